@@ -1,0 +1,1 @@
+"""Comparison and error bounds, on NumPy arrays alone."""

@@ -1,0 +1,141 @@
+"""Error bounds that nobody types. docs/methods.md gives the reasoning."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from opvet.compare.precision import Array, Precision, precision, typical, widen
+from opvet.compare.scan import Bound, Wrong, scan
+from opvet.compare.spread import Spread
+
+# Roundings, in the accumulator, of a result itself: vector math libraries promise up to 4 ulp.
+_RESULT_ROUNDINGS = 16
+# Roundings by which each input may be off: a backward-stable algorithm stays well within them.
+_INPUT_ROUNDINGS = 32
+# Roundings of a typical element that cancellation may leave when nothing is known of the inputs;
+# a float32 matrix product over 4,096 terms needs about 50.
+_BLIND_ROUNDINGS = 96
+# The most that an operator's own spread may claim, in roundings of its result.
+_OWN_SPREAD_CAP = 1024
+# Roundings to 16 bits that a chain of half-precision operators may add; JAX's softmax needs 7.
+_HALF_ROUNDINGS = 8
+# A chain of roundings typically errs by a tenth of its worst case, a half accumulator by more.
+_BULK_FRACTION = 0.1
+# A float32 constant is off by up to 2^-24; this allows for a few, or for one that is squared.
+_SINGLE_CONSTANT = 2.0**-22
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is known about how one output was computed."""
+
+    carrier: Precision
+    """The coarsest type among the inputs and the output."""
+    spread: Spread | None = None
+    output: int = 0
+    """Which of the spread's outputs this is."""
+    own_spread: bool = False
+    """The spread is the operator's own, so a noisy operator could inflate it."""
+    follows_closely: Callable[[], bool] = lambda: True
+    """Whether the operator tracks steps that float32 cannot represent."""
+
+
+def settle(actual: Array, expected: Array, setting: Setting) -> Wrong | Bound:
+    """The bound that `actual` meets, or the elements that miss every bound it is entitled to."""
+    for bound in _widening(actual, expected, setting):
+        if scan(actual, expected, bound, stop=True) is None:
+            return bound
+    wrong = scan(actual, expected, bound)
+    assert wrong is not None
+    if setting.carrier.bits == 16:
+        return _as_half_chain(actual, expected, setting, wrong)
+    if setting.carrier.bits == 64 and not _went_through_single(actual, expected, setting):
+        bound += Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * _cancelled(expected, setting))
+        return scan(actual, expected, bound) or bound
+    return wrong
+
+
+def _widening(actual: Array, expected: Array, setting: Setting) -> Iterator[Bound]:
+    """Bounds from tight to wide. Each costs more to derive, so they are derived on demand."""
+    result, unit = precision(actual.dtype), setting.carrier.accumulator.unit
+    rounding = Bound(result.eps + _RESULT_ROUNDINGS * unit, result.underflow)
+    spread, nudge = setting.spread, _INPUT_ROUNDINGS * unit
+    if spread is None or setting.own_spread:
+        rounding += Bound(nudge, _BLIND_ROUNDINGS * unit * typical(expected))
+    yield rounding
+    if spread is None:
+        return
+    root_terms = 0.0
+    for moves in _spreads(expected, setting, nudge):
+        root_terms = root_terms or math.sqrt(spread.terms(setting.output, 2.0**-10))
+        # Cancellation that the inputs do not show, as in 1 + erf(x), errs by roundings of a
+        # typical intermediate. That lies near the larger outputs, unless they dwarf the inputs.
+        floor = min(typical(moves, 0.75), max(typical(moves), nudge * spread.input_scale)) / 2
+        moved = (moves + floor) * (1 + root_terms / _INPUT_ROUNDINGS)
+        yield rounding + Bound(2 * unit * root_terms, moved)
+
+
+def _spreads(expected: Array, setting: Setting, nudge: float) -> Iterator[Array]:
+    if setting.spread is None:
+        return
+    for moves in setting.spread.growing(setting.output, nudge):
+        if moves.size != expected.size:
+            return
+        moves = moves.reshape(expected.shape)
+        if setting.own_spread:
+            cap = _OWN_SPREAD_CAP / _INPUT_ROUNDINGS * nudge
+            moves = np.fmin(moves, cap * (np.abs(widen(expected)) + typical(expected)))
+        yield np.asarray(moves)
+
+
+def _as_half_chain(actual: Array, expected: Array, setting: Setting, wrong: Wrong) -> Wrong | Bound:
+    """Allow for intermediates rounded to 16 bits, but not for sums kept in 16 bits."""
+    unit, strict = setting.carrier.unit, wrong.bound
+    # A fused kernel rounds nearly every element correctly, and then has no excuse for the rest.
+    misrounded = scan(actual, expected, strict + Bound(-precision(actual.dtype).unit))
+    if misrounded is None or misrounded.count * 100 < actual.size:
+        return wrong
+    nudge = _HALF_ROUNDINGS * unit
+    measured = list(_spreads(expected, setting, nudge))
+    if measured and setting.spread and setting.spread.largest_input >= 32 * actual.size:
+        # In a reduction the roundings of the terms average out, and only the last few remain.
+        bound = strict + Bound(2 * unit, measured[-1] / _HALF_ROUNDINGS)
+        return scan(actual, expected, bound) or bound
+    chain = Bound(nudge, nudge * typical(expected, 0.75))
+    chain += Bound(0, measured[-1]) if measured else Bound(nudge)
+    return within_chain(actual, expected, strict, chain) or strict + chain
+
+
+def within_chain(actual: Array, expected: Array, strict: Bound, chain: Bound) -> Wrong | None:
+    """No element may exceed the worst case of a chain of roundings, and most stay far below."""
+    if wrong := scan(actual, expected, strict + chain):
+        return wrong
+    bulk = scan(actual, expected, (strict + chain) * _BULK_FRACTION + Bound(0, _floor(actual)))
+    return bulk if bulk and bulk.count > actual.size / 3 + math.sqrt(actual.size) else None
+
+
+def _floor(actual: Array) -> float:
+    return precision(actual.dtype).underflow
+
+
+def _went_through_single(actual: Array, expected: Array, setting: Setting) -> bool:
+    """Float32 constants in a float64 kernel are allowed for; float32 arithmetic is not."""
+    if setting.spread is not None:
+        return not setting.follows_closely()
+    return _fits_single(actual) and not _fits_single(expected)
+
+
+def _fits_single(array: Array) -> bool:
+    sample = array.flat[:: max(1, array.size // 256)].real
+    return bool(np.array_equal(sample.astype(np.float32), sample, equal_nan=True))
+
+
+def _cancelled(expected: Array, setting: Setting) -> float | Array:
+    """The size of the terms that each element is a difference of, as far as is known."""
+    nudge = _INPUT_ROUNDINGS * setting.carrier.unit
+    measured = list(_spreads(expected, setting, nudge))
+    if not measured:
+        return typical(expected)
+    return np.asarray(np.minimum(measured[-1] / nudge, 16 * typical(expected)))

@@ -1,0 +1,90 @@
+"""What each dtype can represent, and how large an array's values usually are."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+# Enough values to place a quartile within a few percent.
+_SAMPLE = 256
+# Multiples of the golden ratio spread evenly and fall in step with no row length.
+_SAMPLE_PLACES = np.sort(np.arange(_SAMPLE) * 0.6180339887498949 % 1)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """A floating type; for a complex one, the type of its parts."""
+
+    real: DType
+    bits: int
+    eps: float
+    largest: float
+    underflow: float
+    """Anything smaller may become zero: hardware often flushes the wide types' subnormals."""
+
+    @property
+    def unit(self) -> float:
+        """The largest relative error of one rounding."""
+        return self.eps / 2
+
+    @property
+    def accumulator(self) -> "Precision":
+        """The type in which a sound kernel adds up values of this one."""
+        return self if self.bits >= 32 else precision(np.dtype(np.float32))
+
+
+@cache
+def precision(dtype: DType) -> Precision:
+    info = ml_dtypes.finfo(dtype)
+    underflow = max(float(info.smallest_subnormal), float(np.finfo(np.float32).tiny))
+    if info.bits > 32:
+        underflow = float(np.finfo(np.float64).tiny)
+    return Precision(np.dtype(info.dtype), info.bits, float(info.eps), float(info.max), underflow)
+
+
+@cache
+def category(dtype: DType) -> str:
+    """One of floating, complex, integer, bool and other."""
+    # The kind letters of ml_dtypes' types do not tell floats from integers; their names do.
+    for prefixes, name in (
+        (("float", "bfloat"), "floating"),
+        (("complex",), "complex"),
+        (("int", "uint"), "integer"),
+        (("bool",), "bool"),
+    ):
+        if dtype.name.startswith(prefixes):
+            return name
+    return "other"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return category(dtype) in ("floating", "complex")
+
+
+def coarsest(dtypes: list[DType]) -> Precision:
+    return max(map(precision, dtypes), key=lambda found: found.eps)
+
+
+def widen(array: Array) -> Array:
+    """A copy with floats as float64, complex numbers as complex128 and the rest unchanged."""
+    wide = {"floating": np.float64, "complex": np.complex128}.get(category(array.dtype))
+    return array.astype(wide or array.dtype)
+
+
+def typical(array: Array, quantile: float = 0.5) -> float:
+    """A quantile of the finite, non-zero magnitudes, from a sample; 0 if there are none.
+
+    Unlike a root mean square, it is not carried away by a mask of -1e9 or one huge value.
+    """
+    places = (_SAMPLE_PLACES * array.size).astype(np.intp) if array.size > _SAMPLE else slice(None)
+    sample = array.flat[places]
+    sizes = np.abs(sample if sample.dtype == np.float64 else widen(sample))
+    sizes.sort()
+    first, end = sizes.searchsorted((5e-324, np.inf))
+    return float(sizes[first + int((end - first - 1) * quantile)]) if end > first else 0.0

@@ -1,0 +1,123 @@
+"""Element-by-element comparison against a bound, in a fixed amount of extra memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opvet.compare.precision import Array, category, is_inexact, precision, widen
+
+# Elements per pass: a few temporaries of this length stay in the level 2 cache.
+BLOCK = 1 << 15
+# Wrong elements kept for the message, and for guessing at a constant factor.
+_KEPT = 64
+
+
+@dataclass(frozen=True)
+class Bound:
+    """An element is right if it lies within `relative * |expected| + absolute` of expected."""
+
+    relative: float = 0.0
+    absolute: float | Array = 0.0
+
+    def __add__(self, other: "Bound") -> "Bound":
+        return Bound(self.relative + other.relative, self.absolute + other.absolute)
+
+    def __mul__(self, factor: float) -> "Bound":
+        return Bound(self.relative * factor, self.absolute * factor)
+
+    def at(self, expected: Array, place: int) -> float:
+        absolute = np.broadcast_to(self.absolute, expected.shape).flat[place]
+        return float(self.relative * abs(expected.flat[place].item()) + absolute)
+
+
+@dataclass(frozen=True)
+class Box:
+    """The least and greatest index, on each axis, of a set of elements."""
+
+    first: tuple[int, ...]
+    last: tuple[int, ...]
+
+    @staticmethod
+    def around(places: Array, shape: tuple[int, ...]) -> "Box":
+        axes = np.unravel_index(places, shape) if shape else ()
+        return Box(tuple(int(axis.min()) for axis in axes), tuple(int(axis.max()) for axis in axes))
+
+    def __or__(self, other: "Box") -> "Box":
+        return Box(tuple(map(min, self.first, other.first)), tuple(map(max, self.last, other.last)))
+
+
+@dataclass(frozen=True)
+class Wrong:
+    """The elements that missed `bound`. `places` are flat indices of the worst, worst first."""
+
+    count: int
+    places: list[int]
+    box: Box
+    bound: Bound
+
+
+def scan(actual: Array, expected: Array, bound: Bound, *, stop: bool = False) -> Wrong | None:
+    """Find the wrong elements. With `stop`, return as soon as some are known."""
+    count, start, box = 0, 0, None
+    worst: list[tuple[float, int]] = []
+    per_element = isinstance(bound.absolute, np.ndarray)
+    operands = [actual, expected, *([np.asarray(bound.absolute)] if per_element else [])]
+    blocks = np.nditer(
+        operands, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=BLOCK
+    )
+    with np.errstate(all="ignore"):
+        for got, wanted, *absolute in blocks:
+            local = Bound(bound.relative, *absolute) if per_element else bound
+            places, severity = _misses(got, wanted, local)
+            if places.size:
+                count += places.size
+                around = Box.around(places + start, actual.shape)
+                box = around if box is None else box | around
+                top = np.argsort(-severity, kind="stable")[:_KEPT]
+                found = zip((-severity[top]).tolist(), (places[top] + start).tolist(), strict=True)
+                worst = sorted([*worst, *found])[:_KEPT]
+                if stop:
+                    break
+            start += got.size
+    return None if box is None else Wrong(count, [place for _, place in worst], box, bound)
+
+
+_NOTHING = (np.empty(0, np.intp), np.empty(0))
+
+
+def _misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
+    """Places in one block that miss the bound, and by what multiple of it."""
+    if not is_inexact(actual.dtype):
+        places = np.flatnonzero(actual != expected)
+        return places, np.ones(places.size)
+    if actual.dtype == expected.dtype and actual.tobytes() == expected.tobytes():
+        return _NOTHING
+    got, wanted = _computable(actual), _computable(expected)
+    allowed = np.abs(wanted) * bound.relative + bound.absolute
+    error = np.abs(got - wanted)
+    # Written as a difference so that an infinite bound yields NaN, which accepts nothing.
+    right = error - allowed <= 0
+    if right.all():
+        return _NOTHING
+    places = np.flatnonzero(~right)
+    places = places[~_agree_beyond_range(actual[places], expected[places], allowed[places])]
+    return places, np.nan_to_num(error[places] / allowed[places], nan=np.inf)
+
+
+def _computable(block: Array) -> Array:
+    return block.astype(np.float32) if block.dtype.itemsize < 4 else block
+
+
+def _agree_beyond_range(actual: Array, expected: Array, allowed: Array) -> Array:
+    """NaN and infinity must agree in place; an expectation that overflows the dtype counts."""
+    got, wanted = widen(actual), widen(expected)
+    agree: Array = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+    if category(actual.dtype) == "complex":
+        return agree | (np.isinf(got) & (got == wanted.astype(actual.dtype)))
+    largest = precision(actual.dtype).largest
+    overflows = np.abs(wanted) + allowed > largest
+    infinity = np.copysign(np.inf, wanted)
+    if np.isinf(np.float64(np.inf).astype(actual.dtype)):
+        return agree | (overflows & (got == infinity))
+    # Formats without an infinity either saturate or give NaN, depending on the library.
+    return agree | (overflows & (np.isnan(got) | (got == np.copysign(largest, wanted))))

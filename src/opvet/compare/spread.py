@@ -1,0 +1,99 @@
+"""How far a function's results move when its inputs are off by a few roundings."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from opvet.compare.precision import Array, is_inexact, precision, typical, widen
+
+Function = Callable[[list[Array]], Sequence[Array]]
+
+# Bounds are tried after this many rounds of nudges; most right results need only the first.
+_ROUNDS = (1, 3, 8)
+# Nudging one input in this many moves most outputs only if each reads dozens of inputs.
+_SPARSE = 32
+
+
+class Spread:
+    """Measures `function` around `inputs`. Inputs keep their dtypes, and are never changed."""
+
+    def __init__(self, function: Function, inputs: Sequence[Array], seed: int) -> None:
+        self._function = function
+        self._inputs = inputs
+        self._random = np.random.default_rng(seed)
+        self._rounds: dict[float, list[list[Array] | None]] = {}
+
+    @property
+    def largest_input(self) -> int:
+        return max((array.size for array in self._inputs), default=0)
+
+    @property
+    def input_scale(self) -> float:
+        inexact = [array for array in self._inputs if is_inexact(array.dtype)]
+        return max((typical(array, 0.75) for array in inexact), default=0.0)
+
+    def growing(self, output: int, size: float) -> Iterator[Array]:
+        """Ever better estimates of an output's movement under relative nudges of `size`."""
+        rounds = self._rounds.setdefault(size, [])
+        widest = None
+        for done in range(_ROUNDS[-1]):
+            if done == len(rounds):
+                rounds.append(self._round(size))
+            if (moves := rounds[done]) is not None:
+                widest = moves[output] if widest is None else np.maximum(widest, moves[output])
+            if widest is not None and done + 1 in _ROUNDS:
+                yield widest
+
+    def terms(self, output: int, size: float) -> float:
+        """About how many values are added up into one element of an output."""
+        chosen = [self._random.random(array.shape) < 1 / _SPARSE for array in self._inputs]
+        moves = self._distance(self.nudged(chosen, size), self.nudged(chosen, 0))
+        if moves is None or np.count_nonzero(moves[output]) < moves[output].size / 4:
+            return 1
+        longest_axis = max(max(array.shape, default=1) for array in self._inputs)
+        return max(longest_axis, self.largest_input / moves[output].size)
+
+    def signs(self) -> list[Array]:
+        return [self._random.integers(0, 2, array.shape, np.int8) * 2 - 1 for array in self._inputs]
+
+    def nudged(self, signs: list[Array], size: float | None) -> list[Array]:
+        """The inputs times `1 + sign * size`; None stands for each dtype's least step."""
+        nudged = []
+        for array, sign in zip(self._inputs, signs, strict=True):
+            if is_inexact(array.dtype):
+                step = precision(array.dtype).eps if size is None else size
+                array = np.asarray(widen(array) * (1 + sign * step)).astype(array.dtype)
+            nudged.append(array.copy())
+        return nudged
+
+    def _round(self, size: float) -> list[Array] | None:
+        signs = self.signs()
+        # Measured from the least step, not from the inputs themselves: an input exactly on a
+        # jump, such as round(2.5), has one right answer, and the jump must not widen its bound.
+        sides = [
+            self._distance(self.nudged(side, size), self.nudged(side, None))
+            for side in (signs, [-sign for sign in signs])
+        ]
+        usable = [side for side in sides if side is not None]
+        if not usable or not _same_shapes(usable[0], usable[-1]):
+            return None
+        return list(map(np.maximum, usable[0], usable[-1]))
+
+    def _distance(self, here: list[Array], there: list[Array]) -> list[Array] | None:
+        try:
+            first, second = [[widen(out) for out in self._function(at)] for at in (here, there)]
+        except Exception:  # A nudge can leave the function's domain; that side then says nothing.
+            return None
+        if not _same_shapes(first, second):
+            return None
+        return [_finite_distance(one, other) for one, other in zip(first, second, strict=True)]
+
+
+def _same_shapes(first: list[Array], second: list[Array]) -> bool:
+    return [array.shape for array in first] == [array.shape for array in second]
+
+
+def _finite_distance(one: Array, other: Array) -> Array:
+    distance = np.abs(one * 1.0 - other)
+    return np.where(distance < math.inf, distance, 0.0)

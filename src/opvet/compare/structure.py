@@ -1,0 +1,46 @@
+"""Nested values: tuples, lists, mappings and dataclasses with tensors at the leaves."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+
+def children(value: Any) -> dict[str, Any] | None:
+    """A container's items by the text that reaches them, or None for a leaf."""
+    if isinstance(value, tuple | list):
+        return {f"[{position}]": item for position, item in enumerate(value)}
+    if isinstance(value, Mapping):
+        return {f"[{key!r}]": item for key, item in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f".{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    items = children(value)
+    if items is None:
+        yield path, value
+    else:
+        for step, item in items.items():
+            yield from leaves(item, path + step)
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """Rebuild `value` with changed leaves, visited in the order of `leaves`."""
+    items = children(value)
+    if items is None:
+        return change(value)
+    changed = [map_leaves(change, item) for item in items.values()]
+    if all(new is old for new, old in zip(changed, items.values(), strict=True)):
+        return value
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(changed)
+    if isinstance(value, Mapping):
+        mapping_type: Any = type(value)
+        entries = dict(zip(value, changed, strict=True))
+        return entries if hasattr(value, "default_factory") else mapping_type(entries)
+    rebuilt = copy.copy(value)
+    for field, item in zip(dataclasses.fields(value), changed, strict=True):
+        object.__setattr__(rebuilt, field.name, item)
+    return rebuilt

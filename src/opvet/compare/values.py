@@ -1,0 +1,115 @@
+"""Compare one array with what it should be, and say what is wrong."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opvet.compare.bounds import Setting, settle
+from opvet.compare.patterns import (
+    array_text,
+    element_text,
+    factor_text,
+    numbers_text,
+    rearrangement,
+    region,
+)
+from opvet.compare.precision import Array, is_inexact, precision, widen
+from opvet.compare.scan import Bound, Wrong, scan
+from opvet.findings import Finding, Inconclusive, Mismatch
+
+_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two arrays of one shape that ought to agree."""
+
+    name: str
+    actual: Array
+    expected: Array
+    setting: Setting | None = None
+
+
+def compare_pairs(subject: str, pairs: list[Pair], given: Bound | None) -> None:
+    """Raise unless every pair agrees, within the caller's bound or else a derived one."""
+    with np.errstate(all="ignore"):
+        outcomes = [(pair, _outcome(pair, given)) for pair in pairs]
+        findings = [
+            Finding("value", describe(f"{subject} is wrong", pair, outcome))
+            for pair, outcome in outcomes
+            if isinstance(outcome, Wrong)
+        ]
+        if findings:
+            raise Mismatch(*findings)
+        blind = [
+            pair
+            for pair, bound in outcomes
+            if isinstance(bound, Bound) and _accepts_zeros(pair, bound)
+        ]
+    if blind and (given or len(blind) == len(pairs)):
+        raise Inconclusive(*(_blind_finding(subject, pair, given) for pair in blind))
+
+
+def _outcome(pair: Pair, given: Bound | None) -> Wrong | Bound:
+    if not is_inexact(pair.actual.dtype):
+        given = Bound()
+    if given:
+        return scan(pair.actual, pair.expected, given) or given
+    return settle(pair.actual, pair.expected, pair.setting or Setting(precision(pair.actual.dtype)))
+
+
+def _accepts_zeros(pair: Pair, bound: Bound) -> bool:
+    """Whether all zeros would pass although they are not the right answer."""
+    if not is_inexact(pair.actual.dtype):
+        return False
+    zeros = np.broadcast_to(np.zeros((), pair.actual.dtype), pair.actual.shape)
+    if scan(zeros, pair.expected, bound, stop=True):
+        return False
+    exact = Bound(0, precision(pair.actual.dtype).underflow)
+    return scan(zeros, pair.expected, exact, stop=True) is not None
+
+
+def _blind_finding(subject: str, pair: Pair, given: Bound | None) -> Finding:
+    reason = (
+        f"rtol={given.relative:g} and atol={given.absolute:g} would also accept all zeros. "
+        "Tighten them, or leave them out to get derived bounds."
+        if given
+        else "at these inputs rounding alone could turn the result into all zeros. "
+        "Use inputs whose terms cancel less, or a wider dtype."
+    )
+    where = f"{pair.name} ({array_text(pair.actual)})"
+    return Finding("unchecked", f"{subject} was not really checked at {where}:\n  {reason}")
+
+
+def describe(headline: str, pair: Pair, wrong: Wrong, verbs: str = "got {}, expected {}") -> str:
+    actual, expected = pair.actual, pair.expected
+    share = f"{wrong.count:,} of {actual.size:,} elements"
+    lines = [f"{headline} in {share} of {pair.name} ({array_text(actual)})"]
+    for place in wrong.places[:_SHOWN]:
+        values = numbers_text(actual.flat[place].item(), expected.flat[place].item())
+        allowed = wrong.bound.at(expected, place)
+        margin = f" ± {allowed:.2g}" if 0 < allowed < np.inf else ""
+        where = element_text(pair.name, actual.shape, place)
+        lines.append(f"  at {where}: {verbs.format(*values)}{margin}")
+    if pattern := _pattern(pair, wrong):
+        lines.append(f"  pattern: {pattern}")
+    return "\n".join(lines)
+
+
+def _pattern(pair: Pair, wrong: Wrong) -> str | None:
+    def is_right(candidate: Array) -> bool:
+        return scan(candidate, pair.expected, wrong.bound, stop=True) is None
+
+    if reordered := rearrangement(pair.actual, is_right):
+        return reordered
+    found = [region(pair.actual.shape, wrong.box), _factor(pair, wrong)]
+    return "; ".join(filter(None, found)) or None
+
+
+def _factor(pair: Pair, wrong: Wrong) -> str | None:
+    if not is_inexact(pair.actual.dtype) or wrong.count < 2:
+        return None
+    ratios = widen(pair.actual.flat[wrong.places]) / widen(pair.expected.flat[wrong.places])
+    factor = float(np.median(ratios.real))
+    scatter = 0.02 * abs(factor - 1) + 2 * precision(pair.actual.dtype).eps * abs(factor)
+    return factor_text(factor) if np.all(np.abs(ratios - factor) <= scatter) else None

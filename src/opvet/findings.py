@@ -1,0 +1,38 @@
+"""Verdicts as data, and the exceptions that carry them to the user."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that a check has to say. Kinds are listed in docs/findings.md."""
+
+    kind: str
+    message: str
+
+
+class Verdict(AssertionError):
+    """A check did not pass; `findings` says why."""
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__(*findings)
+        self.findings = list(findings)
+
+    def __str__(self) -> str:
+        return "\n".join(finding.message for finding in self.findings)
+
+
+class Mismatch(Verdict):
+    """The operator is wrong."""
+
+
+class Inconclusive(Verdict):
+    """The check could not have told right from wrong."""
+
+
+class UsageError(Exception):
+    """The check was called in a way that cannot work."""
+
+
+class ReferenceConflict(Mismatch, UsageError):
+    """Operator and reference disagree in shape or structure, and either may be at fault."""

@@ -1,0 +1,149 @@
+"""A user's function bound to its arguments, run on fresh copies so that nothing is disturbed."""
+
+import inspect
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opvet.compare.precision import Array
+from opvet.compare.structure import leaves, map_leaves
+from opvet.findings import UsageError
+from opvet.frameworks import framework_of
+from opvet.frameworks.layout import laid_out_like
+from opvet.frameworks.numpy import Adapter as NumPy
+from opvet.frameworks.protocol import Framework, Function, Tensor
+
+
+@dataclass(frozen=True)
+class Label:
+    """How messages refer to one input."""
+
+    title: str
+    """In a headline: "argument 0"."""
+    name: str
+    """Before an index: "x"."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """An operator and the point at which to check it."""
+
+    name: str
+    framework: Framework
+    function: Function
+    inputs: Sequence[Array]
+    """Never written to: they may be the user's own memory."""
+    templates: Sequence[Tensor]
+    """For each input, a tensor on the right device."""
+    label: Callable[[int], Label]
+
+    def tensors(self, changed: Mapping[int, Array]) -> list[Tensor]:
+        """Fresh tensors for one run. The arrays in `changed` are given away."""
+        tensors = []
+        for index, (array, like) in enumerate(zip(self.inputs, self.templates, strict=True)):
+            values = changed.get(index)
+            if values is None or not array.flags.c_contiguous:
+                values = laid_out_like(array if values is None else values, array)
+            tensors.append(self.framework.from_numpy(values, like))
+        return tensors
+
+    def run(self, changed: Mapping[int, Array]) -> dict[str, Array]:
+        """The outputs, which may be memory that the operator writes to again on its next run."""
+        outputs = self.function(self.tensors(changed))
+        return {name: self.framework.to_numpy(output) for name, output in outputs.items()}
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Leave random state and framework settings as they were found."""
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        try:
+            with self.framework.isolated(self.templates), np.errstate(all="ignore"):
+                yield
+        finally:
+            random.setstate(python_state)
+            # NumPy reads a key given as a list several times faster than one given as an array.
+            state: Any = numpy_state
+            if isinstance(state, tuple):
+                state = (state[0], state[1].tolist(), *state[2:])
+            np.random.set_state(state)
+
+
+class Arguments:
+    """Positional arguments, taken apart into the tensors of one framework and everything else."""
+
+    def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        if not callable(fn):
+            raise UsageError(
+                f"The first argument must be the operator itself, not a {type(fn).__name__}. "
+                "Pass the function, then its arguments: (fn, x), not (fn(x))."
+            )
+        self._fn, self._args = fn, args
+        found = [
+            (position, path, leaf, framework)
+            for position, argument in enumerate(args)
+            for path, leaf in leaves(argument)
+            if (framework := framework_of(leaf))
+        ]
+        self.framework = _single_framework([framework for *_, framework in found])
+        own = [entry for entry in found if entry[3] is self.framework]
+        self.positions = [position for position, *_ in own]
+        self._paths = [path for _, path, *_ in own]
+        self._tensors = [leaf for _, _, leaf, _ in own]
+        self._only_tensors = len(own) == len(args) and not any(self._paths)
+
+    def bind(self) -> Call:
+        inputs = [self.framework.to_numpy(tensor) for tensor in self._tensors]
+        name = _name_of(self._fn)
+        return Call(name, self.framework, self._flat, inputs, self._tensors, self._label)
+
+    def rebuilt(self, tensors: Sequence[Any], other: Callable[[Array], Array] = np.copy) -> Any:
+        """The arguments with `tensors` in place, and `other` applied to stray NumPy arrays."""
+        if self._only_tensors:
+            return tensors
+        remaining = iter(tensors)
+
+        def replace(leaf: Any) -> Any:
+            if framework_of(leaf) is self.framework:
+                return next(remaining)
+            return other(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+        return map_leaves(replace, self._args)
+
+    def parameter_names(self) -> list[str]:
+        """What the function calls each positional argument, where it says."""
+        try:
+            parameters = list(inspect.signature(self._fn).parameters.values())
+        except (TypeError, ValueError):  # Built-in functions often have no signature.
+            parameters = []
+        named = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        default = ["x"] if len(self._args) == 1 else [f"arg{at}" for at in range(len(self._args))]
+        return (named + default[len(named) :])[: len(self._args)]
+
+    def _flat(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        result = self._fn(*self.rebuilt(tensors))
+        owns = self.framework.owns
+        if owns(result):
+            return {"out": result}
+        return {path: leaf for path, leaf in leaves(result, "out") if owns(leaf)}
+
+    def _label(self, index: int) -> Label:
+        position, path = self.positions[index], self._paths[index]
+        return Label(f"argument {position}{path}", self.parameter_names()[position] + path)
+
+
+def _single_framework(frameworks: list[Framework]) -> Framework:
+    # NumPy arrays are welcome beside any framework's tensors, as indices or tables.
+    real = {each.name: each for each in frameworks if not isinstance(each, NumPy)}
+    if len(real) > 1:
+        raise UsageError(
+            f"The arguments mix {' and '.join(real)} tensors. Convert them to one framework."
+        )
+    return next(iter(real.values()), frameworks[0] if frameworks else NumPy())
+
+
+def _name_of(fn: Any) -> str:
+    return getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)

@@ -1,0 +1,80 @@
+"""JAX."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from opvet.compare.precision import Array, is_inexact
+from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
+
+_WIDE = ("float64", "complex128", "int64", "uint64")
+
+
+class Adapter(Framework):
+    name = "JAX"
+    mutable = False
+
+    def owns(self, value: object) -> bool:
+        # Random keys have no NumPy form; they pass through like any other constant.
+        return isinstance(value, jax.Array) and not jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+    def to_numpy(self, tensor: Tensor) -> Array:
+        return np.asarray(tensor)
+
+    def from_numpy(self, array: Array, like: Tensor) -> Tensor:
+        return jax.device_put(array, like.sharding) if like.committed else jnp.asarray(array)
+
+    @contextmanager
+    def isolated(self, tensors: Sequence[Tensor]) -> Iterator[None]:
+        with ExitStack() as stack:
+            if any(tensor.dtype.name in _WIDE for tensor in tensors):
+                stack.enter_context(self.double_precision())
+            if jax.default_backend() != "cpu":
+                # Accelerators multiply float32 at reduced precision unless told otherwise.
+                stack.enter_context(jax.default_matmul_precision("highest"))
+            yield
+
+    def double_precision(self) -> AbstractContextManager[object]:
+        context: AbstractContextManager[object] = jax.enable_x64(True)
+        return context
+
+    def vjp(
+        self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
+    ) -> Linearization:
+        outputs, pullback = jax.vjp(_of(function, tensors, wrt), *(tensors[index] for index in wrt))
+
+        def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor]:
+            seeds = {name: _conjugate(seed) for name, seed in cotangents.items()}
+            return [_conjugate(gradient) for gradient in pullback(seeds)]
+
+        return Linearization(outputs, list(outputs), pull, reusable=True)
+
+    def jvp(
+        self, function: Function, tensors: Sequence[Tensor], index: int, tangent: Tensor
+    ) -> dict[str, Tensor] | None:
+        try:
+            _, tangents = jax.jvp(_of(function, tensors, [index]), [tensors[index]], [tangent])
+        except (TypeError, ValueError) as refusal:
+            if "forward-mode" in str(refusal).lower():  # A custom_vjp rule has none.
+                return None
+            raise
+        return dict(tangents)
+
+
+def _of(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> object:
+    """`function` as a function of the chosen tensors alone, with its inexact outputs alone."""
+
+    def restricted(*chosen: Tensor) -> dict[str, Tensor]:
+        replaced = dict(zip(wrt, chosen, strict=True))
+        outputs = function([replaced.get(index, tensor) for index, tensor in enumerate(tensors)])
+        return {name: output for name, output in outputs.items() if is_inexact(output.dtype)}
+
+    return restricted
+
+
+def _conjugate(tensor: Tensor) -> Tensor:
+    """JAX's cotangents are the conjugates of those that treat a complex number as two reals."""
+    return jnp.conj(tensor) if tensor.dtype.kind == "c" else tensor

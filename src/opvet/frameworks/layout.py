@@ -1,0 +1,51 @@
+"""Copies that keep an array's strides, since many faults show in one memory layout only."""
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from opvet.compare.precision import Array
+
+
+def laid_out_like(values: Array, like: Array) -> Array:
+    """A copy of `values` with the strides of `like`, gaps and broadcasting included."""
+    if like.flags.c_contiguous:
+        return values.copy(order="C")
+    steps = element_strides(like)
+    reach = [step * (size - 1) for step, size in zip(steps, like.shape, strict=True)]
+    memory = np.zeros(1 + sum(map(abs, reach)), values.dtype)
+    start = -sum(distance for distance in reach if distance < 0) * values.itemsize
+    strides = [step * values.itemsize for step in steps]
+    copy: Array = np.ndarray(like.shape, values.dtype, memory.view(np.uint8), start, strides)
+    copy[...] = values
+    return copy
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Whether two elements may share memory, as in a broadcast or a sliding window."""
+    reach = 1
+    for step, size in sorted(zip(map(abs, element_strides(array)), array.shape, strict=True)):
+        if size > 1 and step < reach:
+            return True
+        reach += step * (size - 1)
+    return False
+
+
+def element_strides(array: Array) -> list[int]:
+    return [stride // array.itemsize for stride in array.strides]
+
+
+def span(shape: tuple[int, ...], steps: list[int]) -> int:
+    """How many elements lie between the first and the last, both included."""
+    return 1 + sum(step * (size - 1) for step, size in zip(steps, shape, strict=True))
+
+
+def underlying(array: Array) -> Array:
+    """The stretch of memory that a strided array of a built-in dtype covers."""
+    return as_strided(array, [span(array.shape, element_strides(array))], [array.itemsize])
+
+
+def scattered(values: Array) -> Array:
+    """A copy that is as far from contiguous as can be: transposed in memory, and with gaps."""
+    spaced = np.zeros((2, *values.shape), values.dtype, order="F")[0, ...]
+    spaced[...] = values
+    return spaced

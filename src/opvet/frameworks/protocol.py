@@ -1,0 +1,68 @@
+"""What opvet needs from a framework. Other packages subclass `Framework`: docs/frameworks.md."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from opvet.compare.precision import Array
+from opvet.findings import UsageError
+
+Tensor: TypeAlias = Any
+Function: TypeAlias = Callable[[Sequence[Tensor]], dict[str, Tensor]]
+"""An operator with its nesting removed: tensors in, tensors by name out."""
+
+
+@dataclass(frozen=True)
+class Linearization:
+    """One forward pass, with the means to run it backward."""
+
+    outputs: dict[str, Tensor]
+    tracked: Collection[str]
+    """The outputs that carry a gradient."""
+    pull: Callable[[dict[str, Tensor]], Sequence[Tensor | None]]
+    """From cotangents of the tracked outputs to gradients of the chosen inputs; None is zero.
+    A complex number counts as a pair of real ones, in cotangents and gradients alike."""
+    reusable: bool = False
+    """Whether `pull` may be called twice. A backward kernel may destroy what it saved."""
+
+
+class Framework(ABC):
+    name: str
+    mutable = True
+    """Whether an operator can write to its inputs."""
+
+    @abstractmethod
+    def owns(self, value: object) -> bool:
+        """Whether `value` is one of this framework's tensors."""
+
+    @abstractmethod
+    def to_numpy(self, tensor: Tensor) -> Array:
+        """The values with their dtype and strides. It may share the tensor's memory."""
+
+    @abstractmethod
+    def from_numpy(self, array: Array, like: Tensor) -> Tensor:
+        """A tensor on the device of `like`, with the array's strides. It may keep the array."""
+
+    def isolated(self, tensors: Sequence[Tensor]) -> AbstractContextManager[object]:
+        """Settings fit for checking `tensors`. On exit they and the random state are restored."""
+        return nullcontext()
+
+    def double_precision(self) -> AbstractContextManager[object]:
+        """A context in which 64-bit types stay 64 bits wide."""
+        return nullcontext()
+
+    def vjp(
+        self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
+    ) -> Linearization:
+        """Run `function`, tracking `tensors[i]` for i in `wrt`. Calls may be nested."""
+        raise UsageError(
+            f"{self.name} has no gradients to check. Pass PyTorch, Paddle or JAX tensors."
+        )
+
+    def jvp(
+        self, function: Function, tensors: Sequence[Tensor], index: int, tangent: Tensor
+    ) -> dict[str, Tensor] | None:
+        """The outputs' tangents, where absent means zero; None if there is no forward mode."""
+        return None

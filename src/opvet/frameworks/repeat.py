@@ -1,0 +1,43 @@
+"""Tell an operator that draws random numbers, or races, from one that is merely wrong."""
+
+import numpy as np
+
+from opvet.compare.patterns import element_text, numbers_text
+from opvet.compare.precision import Array, is_inexact, precision, typical
+from opvet.compare.scan import Bound, scan
+from opvet.findings import Finding
+from opvet.frameworks.call import Call
+
+# Dropout on one element repeats itself this often once in a thousand tries.
+_RUNS = 10
+# Atomic additions land in any order, which moves a sum by some roundings and is no fault.
+_REORDERING_ROUNDINGS = 256
+
+
+def randomness(call: Call) -> Finding | None:
+    """A finding if repeated runs on the same inputs differ by more than rounding."""
+    first = {name: output.copy() for name, output in call.run({}).items()}
+    for _ in range(_RUNS):
+        for name, output in call.run({}).items():
+            if change := difference(name, first.get(name, output), output):
+                message = (
+                    f"{call.name} is random or nondeterministic: on the same inputs, {change}\n"
+                    "  Seed it inside the function, or pass its random numbers as an argument."
+                )
+                return Finding("nondeterministic", message)
+    return None
+
+
+def difference(name: str, first: Array, second: Array) -> str | None:
+    if first.shape != second.shape:
+        return f"{name} had shape {first.shape}, then {second.shape}"
+    bound = Bound()
+    if is_inexact(first.dtype):
+        result = precision(first.dtype)
+        slack = max(_REORDERING_ROUNDINGS * result.accumulator.unit, 4 * result.eps)
+        bound = Bound(slack, slack * typical(first))
+    if wrong := scan(np.asarray(second), first, bound, stop=True):
+        place = wrong.places[0]
+        one, other = numbers_text(first.flat[place].item(), second.flat[place].item())
+        return f"{element_text(name, first.shape, place)} was {one}, then {other}"
+    return None

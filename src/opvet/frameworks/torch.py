@@ -1,0 +1,121 @@
+"""PyTorch."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import ml_dtypes
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from opvet.compare.precision import Array
+from opvet.findings import UsageError
+from opvet.frameworks.layout import element_strides, span, underlying
+from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
+
+# Types that NumPy lacks cross over as integers of the same width.
+_EXTENDED = {
+    getattr(torch, name): np.dtype(getattr(ml_dtypes, name))
+    for name in dir(ml_dtypes)
+    if name.startswith(("bfloat", "float8")) and hasattr(torch, name)
+}
+_FROM_EXTENDED = {dtype: native for native, dtype in _EXTENDED.items()}
+_BITS = {1: torch.int8, 2: torch.int16}
+
+
+class Adapter(Framework):
+    name = "PyTorch"
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def to_numpy(self, tensor: Tensor) -> Array:
+        if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
+            raise UsageError("Only dense tensors that hold values can be checked; try .to_dense().")
+        if not tensor.is_cpu and not tensor.is_contiguous():
+            shape, steps = tensor.shape, tensor.stride()
+            memory = tensor.detach().as_strided([span(shape, steps)], [1])
+            tensor = memory.cpu().as_strided(shape, steps)
+        extended = _EXTENDED.get(tensor.dtype)
+        if extended is not None:
+            tensor = tensor.detach().resolve_neg().view(_BITS[extended.itemsize])
+        array: Array = tensor.numpy(force=True)
+        return array if extended is None else array.view(extended)
+
+    def from_numpy(self, array: Array, like: Tensor) -> Tensor:
+        native = _FROM_EXTENDED.get(array.dtype)
+        if native is not None:
+            array = array.view(f"i{array.itemsize}")
+        if like.is_cpu or array.flags.c_contiguous:
+            tensor = torch.from_numpy(array)
+            tensor = tensor if like.is_cpu else tensor.to(like.device)
+        else:
+            memory = torch.from_numpy(underlying(array)).to(like.device)
+            tensor = memory.as_strided(array.shape, element_strides(array))
+        return tensor if native is None else tensor.view(native)
+
+    @contextmanager
+    def isolated(self, tensors: Sequence[Tensor]) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+            for device in {tensor.device for tensor in tensors if not tensor.is_cpu}:
+                module = torch.get_device_module(device)
+                stack.callback(module.set_rng_state, module.get_rng_state(device), device)
+                if device.type == "cuda":
+                    _without_tf32(stack)
+            if torch.is_inference_mode_enabled():
+                stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+            yield
+
+    def vjp(
+        self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
+    ) -> Linearization:
+        nested = any(tensor.requires_grad for tensor in tensors)
+        sources = [tensors[index].requires_grad_() for index in wrt]
+        arguments = list(tensors)
+        for index in wrt:
+            arguments[index] = _writable(tensors[index])
+        outputs = function(arguments)
+
+        def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor | None]:
+            ends, seeds = [outputs[name] for name in cotangents], list(cotangents.values())
+            return list(
+                torch.autograd.grad(ends, sources, seeds, create_graph=nested, allow_unused=True)
+            )
+
+        tracked = [name for name, output in outputs.items() if output.requires_grad]
+        return Linearization(outputs, tracked, pull)
+
+    def jvp(
+        self, function: Function, tensors: Sequence[Tensor], index: int, tangent: Tensor
+    ) -> dict[str, Tensor] | None:
+        arguments = list(tensors)
+        with forward_ad.dual_level():
+            arguments[index] = forward_ad.make_dual(tensors[index], tangent)
+            try:
+                outputs = function(arguments)
+            except NotImplementedError:
+                return None
+            tangents = {name: forward_ad.unpack_dual(out).tangent for name, out in outputs.items()}
+        found = {name: tangent for name, tangent in tangents.items() if tangent is not None}
+        # Operators without a rule, compiled ones for example, may drop every tangent silently.
+        return found or None
+
+
+def _writable(leaf: Tensor) -> Tensor:
+    """A copy with the same strides that an in-place operator may write to."""
+    if leaf.is_contiguous():
+        return leaf.clone()
+    return leaf.new_empty_strided(leaf.shape, leaf.stride()).copy_(leaf)
+
+
+def _without_tf32(stack: ExitStack) -> None:
+    """cuDNN rounds float32 to 10 bits by default, which is a setting and not a fault."""
+    for backend in (
+        torch.backends.cuda.matmul,
+        torch.backends.cudnn.conv,
+        torch.backends.cudnn.rnn,
+    ):
+        stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        backend.fp32_precision = "ieee"

@@ -1,0 +1,72 @@
+"""What the probes that passed could have caught. A check that could not have failed has not passed."""
+
+import numpy as np
+
+from opvet.compare.precision import Array, typical
+from opvet.gradient.differences import SAFETY
+from opvet.gradient.point import Variable
+from opvet.gradient.probe import Probe, Sums
+
+# A check is conclusive if a zero or doubled gradient would miss its bound by this factor.
+CONCLUSIVE = 2
+# More probes run until a gradient scaled by 1.0005 would be caught...
+_AMPLE = 2000
+# ...and so would one element wrong by this much, for all elements but a few.
+_ELEMENT_ERROR = {64: 0.005}
+_COARSE_ELEMENT_ERROR = 0.05
+_UNSEEN_SHARE = 0.002
+
+
+class Coverage:
+    def __init__(self, variable: Variable) -> None:
+        self._variable = variable
+        self.strength = 0.0
+        """The derivative over its bound, at best: the inverse of the least scale error caught."""
+        self.doubt = 0.0
+        """The relative size of the smallest alarm that was neither proved nor refuted."""
+        self.still = False
+        """Most outputs were smooth and stood still, where a slope of one would have shown."""
+        self.rough: Array | None = None
+        """Outputs that were at a kink in every probe."""
+        self._unseen: Array | None = None
+        self.width = variable.values.size
+        """How many elements share a bound, at best."""
+
+    def add(self, probe: Probe, sums: Sums) -> None:
+        variable = self._variable
+        self.strength = max(
+            self.strength, float(np.fmax.reduce(np.abs(sums.measured) / sums.bound))
+        )
+        self.width = min(self.width, probe.step.size // sums.groups)
+        self.rough = probe.slopes.rough if self.rough is None else self.rough & probe.slopes.rough
+        detectable = _ELEMENT_ERROR.get(variable.working.bits, _COARSE_ELEMENT_ERROR)
+        claimed = np.abs(probe.claimed).reshape(sums.groups, -1)
+        unseen = (claimed < (sums.bound * (1 / detectable))[:, None]).ravel()
+        unseen &= probe.gradient != 0
+        unseen |= probe.step == 0
+        self._unseen = unseen if self._unseen is None else self._unseen & unseen
+
+    def add_stillness(self, probe: Probe) -> None:
+        """Note a probe of all elements in which the gradient may be zero throughout."""
+        if self.strength < CONCLUSIVE:
+            sharp = SAFETY * probe.slopes.error < typical(probe.step) / 2
+            still = sharp & ~probe.slopes.rough
+            self.still |= (
+                2 * np.count_nonzero(still) > np.isfinite(probe.variable.point.centre).sum()
+            )
+
+    def excuse(self, places: Array) -> None:
+        """Stop waiting to see elements that cannot be moved."""
+        if self._unseen is not None:
+            self._unseen &= ~places
+
+    @property
+    def ample(self) -> bool:
+        if self.rough is None or self._unseen is None or self.strength < _AMPLE:
+            return False
+        few = np.count_nonzero(self._unseen) <= _UNSEEN_SHARE * self._unseen.size
+        return bool(few and not self.rough.any())
+
+    @property
+    def conclusive(self) -> bool:
+        return self.strength >= CONCLUSIVE and not 0 < self.doubt * self.strength < 1

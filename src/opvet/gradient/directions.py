@@ -1,0 +1,72 @@
+"""Which way to step, and how far."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+
+import numpy as np
+
+from opvet.compare.precision import Array, Precision
+from opvet.gradient.draws import Draws
+from opvet.gradient.point import Variable
+
+
+class Reach(Enum):
+    TIED = auto()
+    """In proportion to each value, and alike for equal ones: signs, zeros and ties all stay."""
+    RELATIVE = auto()
+    """In proportion to each value, or to a typical one where that is zero."""
+    ABSOLUTE = auto()
+    """At least in proportion to a typical value, so that tiny elements move the outputs too."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    reach: Reach
+    size: float
+
+
+# Two steps of this size move a value by half: as far as a difference can sensibly go.
+LARGEST_STEP = 2.0**-2
+
+
+def usual_step(working: Precision) -> float:
+    """Near the cube root of eps, where rounding and curvature cost about the same."""
+    return {64: 2.0**-20, 32: 2.0**-8}.get(working.bits, min(LARGEST_STEP, 2 * working.eps**0.5))
+
+
+@cache
+def ladder(working: Precision) -> list[Plan]:
+    """The two plans that every check runs, then those for what these leave unseen.
+
+    Coarser steps lift faint slopes out of the rounding; finer ones fit between kinks.
+    """
+    usual = usual_step(working)
+    coarser, finer = {
+        64: ([2.0**-11, 2.0**-4], [2.0**-30, 2.0**-42]),
+        32: ([2.0**-5, LARGEST_STEP], [2.0**-13, 2.0**-19]),
+    }.get(working.bits, ([LARGEST_STEP, LARGEST_STEP], [usual / 4, 4 * working.eps]))
+    plans = [Plan(Reach.TIED, usual), Plan(Reach.ABSOLUTE, usual)]
+    for coarse, fine in zip(coarser, finer, strict=True):
+        plans += [Plan(Reach.ABSOLUTE, coarse), Plan(Reach.RELATIVE, fine)]
+    return plans
+
+
+def direction(variable: Variable, reach: Reach, draws: Draws) -> Array:
+    """A random direction whose entries are about as large as the values themselves."""
+    sizes = np.abs(variable.values)
+    if reach is Reach.TIED:
+        return np.multiply(draws.keyed(sizes), variable.values, out=sizes)
+    if reach is Reach.ABSOLUTE:
+        np.maximum(sizes, variable.scale, out=sizes)
+    else:
+        sizes[sizes == 0] = variable.scale
+    sizes *= draws.factors(sizes.size)
+    return sizes
+
+
+def restricted(vector: Array, places: slice | Array | int) -> Array:
+    """A copy that is zero outside `places`."""
+    part = np.zeros_like(vector)
+    part[places] = vector[places]
+    return part

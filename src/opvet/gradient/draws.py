@@ -1,0 +1,42 @@
+"""Random factors in ±[0.5, 1]: never near zero, so no element is left out by chance."""
+
+import random
+from functools import cache
+
+import numpy as np
+
+from opvet.compare.precision import Array
+
+_BANK_BITS = 16
+_TILE = 1 << (_BANK_BITS - 1)
+# 2^64 over the golden ratio: multiplying by it carries every bit of a key into the top ones.
+_MIXER = 0x9E3779B97F4A7C15
+
+
+@cache
+def _bank() -> Array:
+    uniform = np.random.default_rng(0).uniform(-0.5, 0.5, 1 << _BANK_BITS)
+    bank: Array = uniform + np.copysign(0.5, uniform)
+    bank.flags.writeable = False
+    return bank
+
+
+class Draws:
+    """Cuts factors from a fixed bank at seeded offsets, which costs a copy at most."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(seed)
+
+    def factors(self, count: int) -> Array:
+        if count > _TILE:
+            sizes = [min(_TILE, count - start) for start in range(0, count, _TILE)]
+            return np.concatenate([self.factors(size) for size in sizes])
+        start = self._random.getrandbits(_BANK_BITS - 1)
+        return _bank()[start : start + count]
+
+    def keyed(self, keys: Array) -> Array:
+        """Factors that are equal wherever the float64 `keys` are."""
+        mixer = np.uint64(_MIXER ^ self._random.getrandbits(47) << 16)
+        places = keys.view(np.uint64) * mixer
+        places >>= np.uint64(64 - _BANK_BITS)
+        return _bank().take(places.view(np.int64))

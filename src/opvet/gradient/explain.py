@@ -1,0 +1,129 @@
+"""Turn confirmed faults into a message: where, by how much, and in what pattern."""
+
+import numpy as np
+
+from opvet.compare.patterns import factor_text, numbers_text, rearrangement, region
+from opvet.compare.precision import Array
+from opvet.compare.scan import Box
+from opvet.findings import Finding
+from opvet.frameworks.repeat import difference
+from opvet.gradient.differences import SAFETY, central
+from opvet.gradient.directions import restricted
+from opvet.gradient.locate import Fault
+from opvet.gradient.point import Variable, as_reals, from_reals
+from opvet.gradient.probe import Probe, Sums
+
+
+def fault_line(variable: Variable, fault: Fault, rule: str = "backward") -> str:
+    reading, outputs = fault.reading, np.flatnonzero(fault.cotangent)
+    claimed, measured = numbers_text(reading.claimed, reading.measured)
+    if outputs.size > 1:
+        target = f" (a random cotangent on {outputs.size:,} outputs)"
+    else:
+        target = f" (for {variable.point.output_text(outputs[0])})" * (variable.point.size > 1)
+    return (
+        f"  at {variable.element_text(fault.place)}: {rule} gives {claimed}, "
+        f"finite differences {measured} ± {reading.bound:.1g}{target}"
+    )
+
+
+def headline(variable: Variable) -> str:
+    return f"Gradient of {variable.point.call.name} is wrong for {variable.title()}"
+
+
+def explain(probe: Probe, sums: Sums, faults: list[Fault]) -> Finding:
+    variable = probe.variable
+    if change := _backward_varies(probe, faults[0]):
+        message = (
+            f"The backward of {variable.point.call.name} is random or nondeterministic for "
+            f"{variable.title()}: on the same inputs and cotangent, {change}"
+        )
+        return Finding("nondeterministic", message)
+    lines = [headline(variable), *(fault_line(variable, fault) for fault in faults)]
+    if pattern := _cotangent_misuse(probe, faults[0]) or _shape_of_error(probe, sums, faults):
+        lines.append(f"  pattern: {pattern}")
+    return Finding("gradient", "\n".join(lines))
+
+
+def _backward_varies(probe: Probe, fault: Fault) -> str | None:
+    variable = probe.variable
+    first, *later = (
+        from_reals(variable.gradient(fault.cotangent, strided=probe.strided), variable.array)
+        for _ in range(3)
+    )
+    return next(filter(None, (difference("gradient", first, again) for again in later)), None)
+
+
+def _cotangent_misuse(probe: Probe, fault: Fault) -> str | None:
+    variable, reading = probe.variable, fault.reading
+
+    def under(cotangent: Array, strided: bool = probe.strided) -> float:
+        return float(variable.gradient(cotangent, strided=strided)[fault.place])
+
+    usual, margin = under(fault.cotangent), reading.gap * np.abs(fault.cotangent).max() / 4
+    if probe.strided and abs(under(fault.cotangent, strided=False) - usual) > margin:
+        return "only when the cotangent is not contiguous (are its strides ignored?)"
+    opposite = under(-fault.cotangent)
+    if usual and opposite == usual:
+        ignored = under(fault.cotangent * 0) == usual
+        return "the backward ignores " + ("the cotangent" if ignored else "the cotangent's sign")
+    if abs(usual + opposite) > margin:
+        return "the backward is not linear in the cotangent"
+    return None
+
+
+def _shape_of_error(probe: Probe, sums: Sums, faults: list[Fault]) -> str | None:
+    array = probe.variable.array
+    whole = probe.sums(1)
+
+    def is_right(gradient: Array) -> bool:
+        claimed = as_reals(gradient) @ probe.step / probe.unit
+        return bool(abs(claimed - whole.measured[0]) <= whole.bound[0] < whole.residual[0] / 30)
+
+    wide = np.complex128 if array.dtype.kind == "c" else np.float64
+    if reordered := rearrangement(probe.gradient.view(wide).reshape(array.shape), is_right):
+        return reordered
+    found = [region(array.shape, _extent(probe, sums, faults)), _factor(faults)]
+    return "; ".join(filter(None, found)) or None
+
+
+def _factor(faults: list[Fault]) -> str | None:
+    readings = [fault.reading for fault in faults]
+    if any(abs(reading.measured) <= reading.bound for reading in readings):
+        return None
+    ratios = [reading.claimed / reading.measured for reading in readings]
+    scatter = max(reading.bound / abs(reading.measured) for reading in readings)
+    if max(ratios) - min(ratios) > 2 * scatter * abs(ratios[0]) or (len(ratios) < 2 and ratios[0]):
+        return None
+    return factor_text(ratios[0])
+
+
+def _extent(probe: Probe, sums: Sums, faults: list[Fault]) -> Box:
+    """The smallest box that holds the wrong elements, by binary search along each axis."""
+    array = probe.variable.array
+    parts = probe.step.size // array.size
+    known = Box.around(np.array([fault.place // parts for fault in faults]), array.shape)
+    if sums.groups == array.size:
+        return known | Box.around(np.flatnonzero(sums.over), array.shape)
+    places = np.arange(probe.step.size).reshape(*array.shape, parts)
+    first, last = [], []
+    for axis, size in enumerate(array.shape):
+        along = np.moveaxis(places, axis, 0)
+        first.append(_clean_layers(probe, along, known.first[axis]))
+        last.append(size - 1 - _clean_layers(probe, along[::-1], size - 1 - known.last[axis]))
+    return Box(tuple(first), tuple(last))
+
+
+def _clean_layers(probe: Probe, layers: Array, most: int) -> int:
+    """How many leading layers hold no wrong element; at most `most` do."""
+    clean = 0
+    while clean < most:
+        middle = (clean + most + 1) // 2
+        places = layers[clean:middle].ravel()
+        change = central(probe.variable, restricted(probe.step, places))
+        residual = probe.claimed[places].sum() - probe.cotangent @ change / probe.unit
+        if abs(residual) <= SAFETY * np.sqrt(probe.noise[change != 0].sum() + 1):
+            clean = middle
+        else:
+            most = middle - 1
+    return clean

@@ -1,0 +1,118 @@
+"""Second derivatives and forward mode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opvet.compare.precision import Array
+from opvet.findings import Finding, Inconclusive, Mismatch
+from opvet.frameworks.call import Call, Label
+from opvet.frameworks.protocol import Tensor
+from opvet.gradient.differences import SAFETY, central, measure
+from opvet.gradient.directions import direction, ladder, restricted
+from opvet.gradient.draws import Draws
+from opvet.gradient.explain import fault_line
+from opvet.gradient.locate import SUSPECTS, Fault, bisect, try_claim
+from opvet.gradient.point import Point, Variable, from_reals
+
+
+def backward_point(point: Point, draws: Draws) -> Point:
+    """The backward pass as an operator of the inputs and cotangents, to be checked in its turn."""
+    call, count = point.call, len(point.call.inputs)
+    plain = draws.factors(point.size) * np.isfinite(point.centre)
+    cotangents = [from_reals(plain[output.places], output.array) for output in point.outputs]
+
+    def backward(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        linear = call.framework.vjp(call.function, tensors[:count], point.wrt)
+        seeds = zip(point.outputs, tensors[count:], strict=True)
+        tracked = {output.name: seed for output, seed in seeds if output.name in linear.tracked}
+        gradients = linear.pull(tracked) if tracked else [None] * len(point.wrt)
+        return {
+            f"grad_{call.label(index).name}": call.framework.from_numpy(
+                np.zeros_like(call.inputs[index]), call.templates[index]
+            )
+            if gradient is None
+            else gradient
+            for index, gradient in zip(point.wrt, gradients, strict=True)
+        }
+
+    def label(index: int) -> Label:
+        if index < count:
+            return call.label(index)
+        name = point.outputs[index - count].name
+        return Label(f"the cotangent of {name}", f"grad_{name}")
+
+    templates = [*call.templates, *[call.templates[point.wrt[0]]] * len(cotangents)]
+    inputs = [*call.inputs, *cotangents]
+    second = Call(f"{call.name}'s backward", call.framework, backward, inputs, templates, label)
+    try:
+        result = Point(second, [*point.wrt, *range(count, len(inputs))], auxiliary=False)
+        result.gradient(point.wrt[0], np.zeros(result.size))
+    except (RuntimeError, ValueError) as refusal:
+        message = (
+            f"{call.name} passed at order 1, but {call.framework.name} cannot differentiate it "
+            f"twice: {str(refusal).strip()}\n  Give it a second derivative, or use order=1."
+        )
+        raise Inconclusive(Finding("unsupported", message)) from refusal
+    return result
+
+
+def check_forward_mode(variable: Variable, draws: Draws) -> None:
+    """Compare tangents with finite differences, output by output, if there is a forward mode."""
+    __tracebackhide__ = True
+    point = variable.point
+    reverse = variable.gradient(point.representable(draws.factors(point.size).copy()))
+    singular = ~np.isfinite(reverse)
+    for plan in ladder(variable.working)[:2]:
+        along = direction(variable, plan.reach, draws)
+        step = variable.representable(np.where(singular, 0, along) * plan.size)
+        # Scaled up again, so that a half-precision tangent does not underflow.
+        tangent = _tangent(variable, step / plan.size)
+        if tangent is None:
+            return
+        slopes = measure(variable, step, plan.size, slice(None))
+        severity = np.abs(tangent * plan.size - slopes.slope) / slopes.error
+        # Zero times an infinite slope is NaN, so a singular element may spoil any tangent.
+        spoiled = singular.any() | slopes.rough | ~np.isfinite(point.centre)
+        severity = np.where(np.isfinite(tangent), severity, np.where(spoiled, 0, np.inf))
+        for output in np.argsort(-severity, kind="stable")[:SUSPECTS].tolist():
+            if severity[output] > SAFETY:
+                _examine(variable, step, plan.size, output, draws)
+
+
+def _examine(variable: Variable, step: Array, size: float, output: int, draws: Draws) -> None:
+    __tracebackhide__ = True
+    point = variable.point
+
+    def claimed(at: Variable, along: Array) -> float:
+        tangent = _tangent(at, along)
+        return np.nan if tangent is None else float(tangent[output])
+
+    def residual(places: Array) -> float:
+        part = restricted(step, places)
+        claim = claimed(variable, part / size) * size
+        change = float(central(variable, part)[output])
+        return claim - change if np.isfinite(claim) else change
+
+    place = bisect(np.flatnonzero(step), residual)
+    along, cotangent = (
+        restricted(np.ones(step.size), place),
+        restricted(np.ones(point.size), output),
+    )
+    ruling = try_claim(variable, place, cotangent, lambda at: claimed(at, along), draws)
+    if ruling.against:
+        line = fault_line(variable, Fault(place, cotangent, ruling.against), "forward mode")
+        head = f"Forward-mode derivative of {point.call.name} is wrong for {variable.title()}"
+        raise Mismatch(Finding("gradient", f"{head}\n{line}"))
+
+
+def _tangent(variable: Variable, along: Array) -> Array | None:
+    call, framework = variable.point.call, variable.point.call.framework
+    seed = from_reals(along.copy(), variable.array)
+    seed_tensor = framework.from_numpy(seed, call.templates[variable.index])
+    tangents = framework.jvp(call.function, call.tensors({}), variable.index, seed_tensor)
+    if tangents is None:
+        return None
+    return variable.point.joined(
+        {name: framework.to_numpy(each) for name, each in tangents.items()}
+    )

@@ -1,0 +1,168 @@
+"""From a probe that raised an alarm to an entry of the Jacobian that is provably wrong."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from opvet.compare.precision import Array, typical
+from opvet.gradient.confirm import Reading, Ruling, element_steps, read, weigh
+from opvet.gradient.differences import SAFETY, central, relative_floor
+from opvet.gradient.directions import restricted
+from opvet.gradient.draws import Draws
+from opvet.gradient.point import Variable
+from opvet.gradient.probe import Probe, Sums
+
+Claim = Callable[[Variable], float]
+"""What a gradient rule says of one derivative, at any point."""
+
+# Elements examined for one alarm, and shown in a message.
+SUSPECTS = 3
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The derivative of `cotangent · outputs` by one element is wrong."""
+
+    place: int
+    cotangent: Array
+    reading: Reading
+
+
+def bisect(places: Array, residual: Callable[[Array], float]) -> int:
+    """Follow the larger residual down to one place."""
+    while places.size > 1:
+        halves = np.array_split(places, 2)
+        places = max(halves, key=lambda half: np.nan_to_num(abs(residual(half)), nan=math.inf))
+    return int(places[0])
+
+
+def residual_of(probe: Probe, places: Array | slice) -> float:
+    """The probe's residual if only the elements at `places` had moved."""
+    change = central(probe.variable, restricted(probe.step, places))
+    return float(probe.claimed[places].sum() - probe.cotangent @ change / probe.unit)
+
+
+def suspects(probe: Probe, sums: Sums) -> Iterator[tuple[int, int]]:
+    """Elements that may be wrong, likeliest first, each with its group."""
+    width = probe.step.size // sums.groups
+    over = np.flatnonzero(sums.over)
+    severity = sums.residual[over] / sums.bound[over]
+    found: list[int] = []
+    for group in over[np.argsort(-severity, kind="stable")[:SUSPECTS]].tolist():
+        places = np.arange(group * width, (group + 1) * width)
+        places = places[probe.step[places] != 0]
+        while places.size:
+            found.append(bisect(places, lambda half: residual_of(probe, half)))
+            yield found[-1], group
+            places = places[places != found[-1]]
+            if len(found) == SUSPECTS:
+                return
+            if over.size >= SUSPECTS or not places.size:
+                break
+            if abs(residual_of(probe, places)) <= sums.bound[group]:
+                break
+
+
+def examine(probe: Probe, place: int, outputs: Array, draws: Draws) -> Fault | Ruling:
+    """Try one suspect. `outputs` are those that it ought to affect, going by its group."""
+    variable, rulings = probe.variable, []
+    for cotangent in _telling_cotangents(probe, place, outputs, draws):
+        scale = float(np.abs(cotangent).max())
+
+        def claim(at: Variable, cotangent: Array = cotangent, scale: float = scale) -> float:
+            return float(at.gradient(cotangent, strided=probe.strided)[place]) / scale
+
+        unit_cotangent = cotangent / scale
+        if np.count_nonzero(cotangent) == 1:  # Shown as a plain partial derivative.
+            sign = float(unit_cotangent.sum())
+            ruling = try_claim(variable, place, unit_cotangent * sign, _times(claim, sign), draws)
+        else:
+            ruling = try_claim(variable, place, unit_cotangent, claim, draws)
+        if ruling.against:
+            return Fault(place, cotangent, ruling.against)
+        rulings.append(ruling)
+    return max(rulings, key=lambda ruling: ruling.strength, default=Ruling(None))
+
+
+def _times(claim: Claim, factor: float) -> Claim:
+    return lambda variable: factor * claim(variable)
+
+
+def _telling_cotangents(probe: Probe, place: int, outputs: Array, draws: Draws) -> Iterator[Array]:
+    """Cotangents under which the element's gradient may show wrong, simplest first."""
+    variable, point = probe.variable, probe.variable.point
+    column = central(variable, restricted(probe.step, place))
+    shares = probe.cotangent * column
+
+    def residual(places: Array) -> float:
+        gradient = variable.gradient(restricted(probe.cotangent, places), strided=probe.strided)
+        return float(gradient[place] * probe.step[place] - shares[places].sum())
+
+    # The probe's signs are kept, in case they matter, but not its extreme weights.
+    plain = point.representable(np.copysign(draws.factors(point.size), probe.cotangent))
+    likeliest = int(outputs[np.abs(shares[outputs]).argmax()])
+    yield restricted(plain, likeliest)
+    moved = np.flatnonzero((column != 0) & ~probe.slopes.rough)
+    whole = float(probe.claimed[place] * probe.unit - shares.sum())
+    if point.size > 1 and abs(residual(np.array([likeliest])) - whole) > abs(whole) / 2:
+        culprit = bisect(np.arange(point.size), residual)
+        if culprit != likeliest:
+            yield restricted(plain, culprit)
+        # Some faults need several terms to show: a half-precision accumulator, say.
+        if moved.size > 1:
+            yield restricted(plain, moved)
+    # And some need a large or a small cotangent: a clipped one, say.
+    weight = abs(probe.cotangent[likeliest])
+    if weight > 1 or 0 < weight < 0.5:
+        yield restricted(probe.cotangent, likeliest)
+
+
+def try_claim(
+    variable: Variable, place: int, cotangent: Array, claim: Claim, draws: Draws
+) -> Ruling:
+    """Rule on a claimed derivative of `cotangent · outputs` by one element."""
+    claimed = claim(variable)
+    steps = element_steps(variable, place)
+    ruling = weigh([read(variable, *step, cotangent, claimed) for step in steps])
+    if (reading := ruling.against) and _is_rounding(
+        variable, place, cotangent, claim, reading, draws
+    ):
+        return Ruling(None, math.inf)
+    return ruling
+
+
+def _is_rounding(
+    variable: Variable, place: int, cotangent: Array, claim: Claim, reading: Reading, draws: Draws
+) -> bool:
+    """Whether the backward merely lost a slope far smaller than its other ones.
+
+    `1 - sigmoid(x)` is right although it vanishes at x = 40. A tiny slope that is doubled is not.
+    """
+    working, point = variable.working, variable.point
+    if reading.gap <= 4 * variable.precision.underflow:
+        return True
+    sizes = np.abs(variable.gradient(point.representable(draws.factors(point.size).copy())))
+    sizes = sizes[np.isfinite(sizes)]
+    scale = min(float(sizes.max(initial=0)), max(1.0, typical(sizes)))
+    if reading.claimed == 0:
+        return reading.gap <= 4 * working.eps * scale
+    if not reading.gap <= SAFETY * relative_floor(working) * scale:
+        return False
+    if reading.gap < 1e-4 * abs(reading.measured):
+        return True
+    # Rounding gives another ratio at another point; a wrong factor gives the same.
+    values = variable.values.copy()
+    values[place] += (abs(values[place]) or variable.scale) / 29
+    try:
+        elsewhere = variable.moved_to(values)
+    except Exception:  # The other point is outside the domain, which leaves the doubt standing.
+        return True
+    claimed = claim(elsewhere)
+    steps = element_steps(elsewhere, place)
+    again = weigh([read(elsewhere, *step, cotangent, claimed) for step in steps]).against
+    if again is None or again.measured == 0 or reading.measured == 0:
+        return again is None or again.measured != reading.measured
+    ratio = reading.claimed / reading.measured
+    return abs(again.claimed / again.measured - ratio) > 0.02 * abs(ratio - 1)

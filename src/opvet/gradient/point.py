@@ -1,0 +1,224 @@
+"""An operator at one point, seen as a map between flat vectors of float64.
+
+A complex number is a pair of reals, and all outputs that carry a gradient are joined end to end.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from opvet.compare.patterns import array_text, element_text
+from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, typical
+from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
+from opvet.frameworks.call import Call
+from opvet.frameworks.layout import overlaps_itself, scattered
+from opvet.frameworks.protocol import Linearization
+from opvet.frameworks.repeat import difference, randomness
+
+
+def as_reals(array: Array) -> Array:
+    flat = array.ravel()
+    return flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat
+
+
+def from_reals(values: Array, like: Array) -> Array:
+    """The inverse of `as_reals`; it shares memory with `values` where it can."""
+    real = values.astype(precision(like.dtype).real, copy=False)
+    return real.view(like.dtype).reshape(like.shape)
+
+
+def part_text(name: str, like: Array, place: int) -> str:
+    """Name the element, or the part of a complex one, at a place in `as_reals(like)`."""
+    if like.dtype.kind != "c":
+        return element_text(name, like.shape, place)
+    return element_text(name, like.shape, place // 2) + (".imag" if place % 2 else ".real")
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    array: Array
+    places: slice
+    """Where it lies in the joined vector."""
+
+
+class Point:
+    """`auxiliary` says that untracked outputs beside tracked ones are statistics to pass over."""
+
+    def __init__(self, call: Call, wrt: Sequence[int], *, auxiliary: bool = True) -> None:
+        # Elements that share memory cannot be moved one at a time.
+        inputs = [
+            array.copy() if not array.flags.forc and overlaps_itself(array) else array
+            for array in call.inputs
+        ]
+        self.call, self.wrt, self._auxiliary = replace(call, inputs=inputs), wrt, auxiliary
+        linear = self._linearize()
+        self._unspent: Linearization | None = linear
+        self.outputs = self._collect(linear)
+        if not self.outputs:
+            raise UsageError(
+                f"{call.name} returned no floating-point {call.framework.name} tensor, so it has "
+                "no gradient to check. Use check_output for its values."
+            )
+        self.dtypes: list[DType] = [output.array.dtype for output in self.outputs]
+        self.size = self.outputs[-1].places.stop
+        self.centre = self.joined({output.name: output.array for output in self.outputs})
+        self.scratch = np.empty((4, self.size))
+        """Room for one set of differences; reusing it saves most of the page faults."""
+
+    def moved_to(self, inputs: Sequence[Array]) -> "Point":
+        return Point(replace(self.call, inputs=inputs), self.wrt, auxiliary=self._auxiliary)
+
+    def joined(self, arrays: dict[str, Array]) -> Array:
+        """The joined vector of some outputs' arrays; those that are absent count as zero."""
+        vector = np.zeros(self.size)
+        for output in self.outputs:
+            if output.name in arrays:
+                vector[output.places] = as_reals(arrays[output.name])
+        return vector
+
+    def output_text(self, place: int) -> str:
+        output = next(each for each in self.outputs if place < each.places.stop)
+        return part_text(output.name, output.array, place - output.places.start)
+
+    def evaluate(self, changed: dict[int, Array], into: Array) -> None:
+        """Write the outputs at other inputs, or NaN where those lie outside the domain."""
+        try:
+            arrays = self.call.run(changed)
+        except Exception:  # Some operators raise outside their domain where others give NaN.
+            arrays = {}
+        for output in self.outputs:
+            array = arrays.get(output.name)
+            same_shape = array is not None and array.shape == output.array.shape
+            into[output.places] = as_reals(arrays[output.name]) if same_shape else np.nan
+
+    def representable(self, cotangent: Array) -> Array:
+        """Round a cotangent, in place, to what the outputs' dtypes hold."""
+        for output in self.outputs:
+            if (real := precision(output.array.dtype).real) != np.float64:
+                cotangent[output.places] = cotangent[output.places].astype(real)
+        return cotangent
+
+    def gradient(self, index: int, cotangent: Array, *, strided: bool = False) -> Array:
+        """One backward pass; the result is the caller's own."""
+        linear = self._unspent or self._linearize_again()
+        self._unspent = linear if linear.reusable else None
+        framework, seeds = self.call.framework, {}
+        for output in self.outputs:
+            if output.name in linear.tracked:
+                values = from_reals(cotangent[output.places], output.array)
+                values = scattered(values) if strided else values.copy()
+                seeds[output.name] = framework.from_numpy(values, linear.outputs[output.name])
+        try:
+            tensor = linear.pull(seeds)[self.wrt.index(index)] if seeds else None
+        except Exception as error:
+            if strided:
+                error.add_note("opvet passed a cotangent that is not contiguous, as callers may.")
+            raise
+        like = self.call.inputs[index]
+        array = np.zeros_like(like) if tensor is None else framework.to_numpy(tensor)
+        if array.shape != like.shape or (array.dtype.kind == "c") != (like.dtype.kind == "c"):
+            message = (
+                f"Gradient of {self.call.name} for {self.call.label(index).title} "
+                f"({array_text(like)}) has the wrong shape or type: {array_text(array)}"
+            )
+            raise Mismatch(Finding("gradient", message))
+        return as_reals(array).astype(np.float64)
+
+    def require_repeatable(self) -> None:
+        if finding := randomness(self.call):
+            raise Inconclusive(finding)
+
+    @cached_property
+    def rounding(self) -> Array:
+        """Half a unit in the last place of each output."""
+        rounding = np.empty(self.size)
+        for output in self.outputs:
+            sizes = self.centre[output.places]
+            if output.array.dtype.kind == "c":  # Either part errs in proportion to the modulus.
+                sizes = np.abs(sizes.view(np.complex128)).repeat(2)
+            inputs = [self.call.inputs[index].dtype for index in self.wrt]
+            unit = coarsest([output.array.dtype, *inputs]).unit
+            np.multiply(np.abs(sizes), unit, out=rounding[output.places])
+            rounding[output.places] += precision(output.array.dtype).underflow
+        return rounding
+
+    @cached_property
+    def typical_rounding(self) -> float | Array:
+        """For each output, the rounding of a fairly large element of its array."""
+        levels = []
+        for output in self.outputs:
+            size = typical(self.centre[output.places], 0.75) or typical(self.centre, 0.75) or 1.0
+            result = precision(output.array.dtype)
+            levels.append(max(size * result.unit, result.underflow))
+        counts = [output.places.stop - output.places.start for output in self.outputs]
+        return levels[0] if len(levels) == 1 else np.repeat(levels, counts)
+
+    def _linearize(self) -> Linearization:
+        return self.call.framework.vjp(self.call.function, self.call.tensors({}), self.wrt)
+
+    def _linearize_again(self) -> Linearization:
+        """A second forward pass is needed anyway, and shows randomness at no further cost."""
+        linear = self._linearize()
+        for output in self.outputs:
+            again = self.call.framework.to_numpy(linear.outputs[output.name])
+            same = again.shape == output.array.shape and (again == output.array).all()
+            if not same and difference(output.name, output.array, again):
+                self.require_repeatable()
+        return linear
+
+    def _collect(self, linear: Linearization) -> list[Output]:
+        outputs: list[Output] = []
+        for name, tensor in linear.outputs.items():
+            if self._auxiliary and linear.tracked and name not in linear.tracked:
+                continue
+            array = self.call.framework.to_numpy(tensor)
+            if is_inexact(array.dtype):
+                start = outputs[-1].places.stop if outputs else 0
+                stop = start + array.size * (2 if array.dtype.kind == "c" else 1)
+                outputs.append(Output(name, array.copy(), slice(start, stop)))
+        return outputs
+
+
+class Variable:
+    """One input of a point, with the others held still. `rtol` is the caller's own allowance."""
+
+    def __init__(self, point: Point, index: int, rtol: float = 0.0) -> None:
+        self.point, self.index, self.rtol = point, index, rtol
+        self.array = point.call.inputs[index]
+        self.values = as_reals(self.array).astype(np.float64, copy=False)
+        self.precision = precision(self.array.dtype)
+        self.working = coarsest([self.array.dtype, *point.dtypes])
+        self.scale = typical(self.values) or 1.0
+
+    def gradient(self, cotangent: Array, *, strided: bool = False) -> Array:
+        return self.point.gradient(self.index, cotangent, strided=strided)
+
+    def evaluate(self, step: Array, multiple: int, into: Array) -> None:
+        moved = step * multiple
+        moved += self.values
+        self.point.evaluate({self.index: from_reals(moved, self.array)}, into)
+
+    def moved_to(self, values: Array) -> "Variable":
+        inputs = list(self.point.call.inputs)
+        inputs[self.index] = from_reals(values, self.array)
+        return Variable(self.point.moved_to(inputs), self.index, self.rtol)
+
+    def representable(self, step: Array) -> Array:
+        """The step that the dtype really takes; zero where a value is not finite."""
+        step = step + self.values
+        if self.precision.bits < 64:
+            step[:] = step.astype(self.precision.real)
+        step -= self.values
+        if not np.isfinite(step.sum()):
+            step[~np.isfinite(step)] = 0
+        return step
+
+    def element_text(self, place: int) -> str:
+        name = self.point.call.label(self.index).name
+        return f"{part_text(name, self.array, place)} = {self.values[place]:.5}"
+
+    def title(self) -> str:
+        return f"{self.point.call.label(self.index).title} ({array_text(self.array)})"
