@@ -72,7 +72,8 @@ def _widening(actual: Array, expected: Array, setting: Setting) -> Iterator[Boun
         root_terms = root_terms or math.sqrt(spread.terms(setting.output, 2.0**-10))
         # Cancellation that the inputs do not show, as in 1 + erf(x), errs by roundings of a
         # typical intermediate. That lies near the larger outputs, unless they dwarf the inputs.
-        floor = min(typical(moves, 0.75), max(typical(moves), nudge * spread.input_scale)) / 2
+        larger, usual = (typical(moves, at) + nudge * typical(expected, at) / 4 for at in (0.75, 0.5))
+        floor = min(larger, max(usual, nudge * spread.input_scale)) / 2
         moved = (moves + floor) * (1 + root_terms / _INPUT_ROUNDINGS)
         yield rounding + Bound(2 * unit * root_terms, moved)
 
@@ -105,19 +106,18 @@ def _as_half_chain(actual: Array, expected: Array, setting: Setting, wrong: Wron
         return scan(actual, expected, bound) or bound
     chain = Bound(nudge, nudge * typical(expected, 0.75))
     chain += Bound(0, measured[-1]) if measured else Bound(nudge)
-    return within_chain(actual, expected, strict, chain) or strict + chain
+    exact = strict + Bound(-precision(actual.dtype).eps)
+    return within_chain(actual, expected, exact, chain) or exact + chain
 
 
-def within_chain(actual: Array, expected: Array, strict: Bound, chain: Bound) -> Wrong | None:
+def within_chain(
+    actual: Array, expected: Array, strict: Bound, chain: Bound, rarely: Bound | None = None
+) -> Wrong | None:
     """No element may exceed the worst case of a chain of roundings, and most stay far below."""
-    if wrong := scan(actual, expected, strict + chain):
+    if wrong := scan(actual, expected, strict + chain + (rarely or Bound())):
         return wrong
-    bulk = scan(actual, expected, (strict + chain) * _BULK_FRACTION + Bound(0, _floor(actual)))
+    bulk = scan(actual, expected, strict + chain * _BULK_FRACTION)
     return bulk if bulk and bulk.count > actual.size / 3 + math.sqrt(actual.size) else None
-
-
-def _floor(actual: Array) -> float:
-    return precision(actual.dtype).underflow
 
 
 def _went_through_single(actual: Array, expected: Array, setting: Setting) -> bool:

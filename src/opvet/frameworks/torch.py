@@ -32,6 +32,8 @@ class Adapter(Framework):
     def to_numpy(self, tensor: Tensor) -> Array:
         if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
             raise UsageError("Only dense tensors that hold values can be checked; try .to_dense().")
+        if tensor.dtype == torch.complex32:
+            raise UsageError("complex32 cannot be checked; return torch.view_as_real of it.")
         if not tensor.is_cpu and not tensor.is_contiguous():
             shape, steps = tensor.shape, tensor.stride()
             memory = tensor.detach().as_strided([span(shape, steps)], [1])

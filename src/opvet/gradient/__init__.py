@@ -49,7 +49,8 @@ def check_call(
     with call.isolated():
         point = Point(call, wrt)
         outcomes = _check_point(point, rtol, draws)
-        if Outcome.NOISE in outcomes and Outcome.CHECKED not in outcomes:
+        reduces = point.size < max(call.inputs[index].size for index in wrt)
+        if reduces and Outcome.NOISE in outcomes and Outcome.CHECKED not in outcomes:
             message = (
                 f"The outputs of {call.name} are constant but for rounding, so a zero or doubled "
                 "gradient would pass too.\n  Check the operator itself, not a sum that cancels."
@@ -78,7 +79,7 @@ def _check_point(point: Point, rtol: float, draws: Draws) -> list[Outcome]:
     for variable in variables:
         try:
             with ExitStack() as settings:
-                outcomes.append(check_argument(variable, Twins(settings, draws), draws))
+                outcomes.append(check_argument(variable, Twins(settings), draws))
         except Mismatch as mismatch:
             faults += mismatch.findings
         except Inconclusive as doubt:

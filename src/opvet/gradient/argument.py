@@ -6,18 +6,18 @@ from enum import Enum, auto
 import numpy as np
 
 from opvet.compare.patterns import numbers_text
-from opvet.compare.precision import Array
+from opvet.compare.precision import Array, typical
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.gradient.confirm import read, weigh
 from opvet.gradient.coverage import CONCLUSIVE, Coverage
-from opvet.gradient.directions import LARGEST_STEP, Plan, Reach, direction, ladder, restricted
+from opvet.gradient.directions import LARGEST_STEP, Plan, Reach, direction, ladder, restricted, usual_step
 from opvet.gradient.draws import Draws
 from opvet.gradient.explain import explain, headline
 from opvet.gradient.locate import Fault, examine, suspects
 from opvet.gradient.point import Variable
 from opvet.gradient.probe import Probe, Sums, run_probe
 from opvet.gradient.singular import require_singular
-from opvet.gradient.twin import Twins, require_same_gradient
+from opvet.gradient.twin import Twins, is_staircase, require_same_gradient, seen_in_twin
 
 # Probes spent on cutting kinks out of a sum: enough for two kink values among a million.
 _PIECES = 80
@@ -33,20 +33,18 @@ class Outcome(Enum):
 
 def check_argument(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
     __tracebackhide__ = True
+    # Differences in half precision are too blunt to be worth taking if a wider type can serve.
+    blunt = variable.working.bits <= 16
+    if blunt and (outcome := _through_twin(variable, twins, draws)):
+        return outcome
     inquiry = _Inquiry(variable, draws)
     first, second, *further = ladder(variable.working)
     inquiry.probe(first)
     inquiry.probe(second, strided=True)
     if inquiry.coverage.ample:
         return Outcome.CHECKED
-    if wide := twins.of(variable):
-        try:
-            outcome = check_argument(wide, twins, draws)
-        except Inconclusive:
-            pass
-        else:
-            require_same_gradient(variable, wide, draws)
-            return outcome
+    if not blunt and (outcome := _through_twin(variable, twins, draws)):
+        return outcome
     for plan in further:
         inquiry.probe(plan)
         if inquiry.coverage.ample:
@@ -54,6 +52,31 @@ def check_argument(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
     inquiry.probe_between_kinks(second)
     inquiry.probe_along_gradient()
     return inquiry.outcome()
+
+
+def _through_twin(variable: Variable, twins: Twins, draws: Draws) -> Outcome | None:
+    """Check the gradient in a wider dtype, then this one against that; None if that cannot tell."""
+    __tracebackhide__ = True
+    wide = twins.of(variable)
+    if wide is None:
+        return None
+    try:
+        outcome = check_argument(wide, twins, draws)
+    except Inconclusive:
+        return None
+    except Mismatch as mismatch:
+        if is_staircase(variable, wide, draws):
+            return None
+        raise Mismatch(*(seen_in_twin(each, variable, wide) for each in mismatch.findings)) from None
+    require_same_gradient(variable, wide, draws, is_zero=outcome is not Outcome.CHECKED)
+    return outcome
+
+
+def _noise(variable: Variable, cotangent: Array, draws: Draws) -> float:
+    """How far the gradient moves when the inputs move by a few roundings; a real one does not."""
+    gradient = variable.gradient(cotangent)
+    moves = (nearby.gradient(cotangent) - gradient for nearby in variable.jittered(draws))
+    return max(map(typical, moves), default=0.0)
 
 
 class _Inquiry:
@@ -64,6 +87,7 @@ class _Inquiry:
         """Elements at a singularity, which no step moves."""
         # An alarm that comes to nothing shows that an assumption fails, and it is then dropped.
         self._pooled = False
+        self._misled = False
         self._most_groups = variable.values.size
 
     def probe(
@@ -86,6 +110,7 @@ class _Inquiry:
             if alarm is None:
                 return probe
             if self._pooled:
+                self._misled |= alarm == 0
                 self.coverage.doubt = min(filter(None, (self.coverage.doubt, alarm)), default=0)
                 return None
             self._pooled = True
@@ -113,6 +138,8 @@ class _Inquiry:
     def probe_along_gradient(self) -> None:
         """Step along the claimed gradient, where slopes too faint to see singly add up."""
         __tracebackhide__ = True
+        if self._misled:  # Single elements refuted what many showed together, as on a staircase.
+            return
         variable, point = self._variable, self._variable.point
         cotangent = self._plain_cotangent()
         gradient = np.nan_to_num(variable.gradient(cotangent), posinf=0, neginf=0)
@@ -123,9 +150,10 @@ class _Inquiry:
             step = variable.representable(along * size)
             reading = read(variable, step, size, size, cotangent, gradient @ step / size)
             readings.append(reading)
-        ruling = weigh(readings)
-        underflow = 4 * variable.precision.underflow * np.abs(along).sum()
-        if ruling.against and ruling.against.gap > underflow:
+        ruling = weigh(variable, readings)
+        if ruling.against and ruling.against.gap > np.abs(along).sum() * 4 * max(
+            variable.precision.underflow, _noise(variable, cotangent, self._draws)
+        ):
             point.require_repeatable()
             claimed, measured = numbers_text(ruling.against.claimed, ruling.against.measured)
             message = (
@@ -142,21 +170,27 @@ class _Inquiry:
         if coverage.conclusive:
             return Outcome.CHECKED
         variable.point.require_repeatable()
-        if coverage.still and coverage.strength < CONCLUSIVE:
+        if coverage.strength < CONCLUSIVE:
             cotangent = self._plain_cotangent()
             gradient = self._movable(variable.gradient(cotangent))
-            if not gradient.any():
+            if not gradient.any() and (coverage.still or self._is_level_on_both_sides()):
                 return Outcome.ZERO
-            # A real gradient, however small, grows with the cotangent; rounding does not.
-            scaled = variable.point.representable(cotangent * 0.7)
-            stray = self._movable(variable.gradient(scaled)) - 0.7 * gradient
-            if np.abs(stray).max() > np.abs(gradient).max() / 16:
+            if coverage.still and _noise(variable, cotangent, self._draws) > typical(gradient) / 4:
                 return Outcome.NOISE
         message = (
             f"Gradient of {variable.point.call.name} could not be checked for {variable.title()}:"
             f"\n  {self._obstacle()}"
         )
         raise Inconclusive(Finding("unchecked", message))
+
+    def _is_level_on_both_sides(self) -> bool:
+        """True at a jump between constant pieces: floor at an integer, a label compared with 1."""
+        variable, rows = self._variable, self._variable.point.scratch
+        step = direction(variable, Reach.RELATIVE, self._draws) * usual_step(variable.working)
+        for multiple, row in zip((1, 2, -1, -2), rows, strict=True):
+            variable.evaluate(variable.representable(step), multiple, row)
+        jumps = np.abs(rows - variable.point.centre) > 64 * variable.point.rounding
+        return bool(jumps.any() and (rows[0] == rows[1]).all() and (rows[2] == rows[3]).all())
 
     def _follow_up(self, probe: Probe, *, whole: bool) -> float | None:
         """None if the probe passes; else the alarm's relative size, or 0 if it was refuted."""
@@ -222,8 +256,8 @@ class _Inquiry:
 
     def _obstacle(self) -> str:
         variable, coverage = self._variable, self.coverage
-        all_frozen = self._frozen is not None and self._frozen.all()
-        if all_frozen or not np.isfinite(variable.point.centre).any():
+        movable = self._movable(np.isfinite(variable.values)).any()
+        if not movable or not np.isfinite(variable.point.centre).any():
             return "no element has a finite output and gradient. Use inputs inside the domain."
         if variable.rtol >= 1 / CONCLUSIVE:
             return f"rtol={variable.rtol:g} would also accept a zero gradient. Tighten it."
@@ -235,7 +269,8 @@ class _Inquiry:
         if coverage.rough.any():
             return (
                 "the outputs are at a kink, a tie or a jump, or are too noisy, so a zero or "
-                "doubled gradient would pass too. Use inputs away from such points."
+                "doubled gradient would pass too. Use inputs away from such points, or leave this "
+                "argument out with wrt=."
             )
         return (
             "its effect on the outputs is lost in their rounding, so a zero or doubled gradient "

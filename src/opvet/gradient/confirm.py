@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
+import ml_dtypes
 import numpy as np
 
-from opvet.compare.precision import Array
+from opvet.compare.precision import Array, precision
 from opvet.gradient.differences import MUTED, SAFETY, measure
 from opvet.gradient.directions import LARGEST_STEP
 from opvet.gradient.point import Variable
 
 _STEPS = 9
-# Float32 arithmetic inside an operator makes it stand still at relative steps below this.
-_SINGLE_TREAD = 2.0**-21
 
 
 @dataclass(frozen=True)
@@ -64,15 +63,18 @@ def read(
     usable = slopes.error < MUTED
     weights = cotangent[places] / length
     errors = weights * np.where(usable, slopes.error, np.inf)
+    flat = not slopes.slope.any()
+    if flat:  # Perhaps on one tread of a sum such as 1 + erf(x), whose terms are near 1.
+        errors += weights * variable.working.unit * min(1.0, variable.scale)
     measured = float(weights @ slopes.slope)
     # Independent errors add in squares. Where the terms all pull one way, their errors may too.
     bound = SAFETY * _norm(errors)
     if places.size > 1:
         bound += abs(float(errors @ np.sign(slopes.slope)))
     usual = np.broadcast_to(point.typical_rounding, point.size)[places] + point.rounding[places]
-    quiet = _norm(errors) <= 16 * _norm(weights * usual)
+    quiet = flat or _norm(errors) <= 16 * _norm(weights * usual)
     credible = bound < math.inf and (quiet or bound < abs(measured))
-    return Reading(claimed, measured, bound, size, not slopes.slope.any(), credible)
+    return Reading(claimed, measured, bound, size, flat, credible)
 
 
 def _norm(terms: Array) -> float:
@@ -80,7 +82,23 @@ def _norm(terms: Array) -> float:
     return largest * float(np.linalg.norm(terms / largest)) if 0 < largest < math.inf else largest
 
 
-def weigh(readings: list[Reading]) -> Ruling:
+def _tread(variable: Variable) -> float:
+    """The relative step below which the operator may stand still because it rounds inside.
+
+    Any operator may use float32. One that casts its input to a half type gives itself away by
+    having the same outputs when that is done beforehand.
+    """
+    point = variable.point
+    for half in map(np.dtype, (ml_dtypes.bfloat16, np.float16)):
+        step = variable.values.astype(half).astype(np.float64) - variable.values
+        if step.any():
+            variable.evaluate(step, 1, point.scratch[0])
+            if np.array_equal(point.scratch[0], point.centre, equal_nan=True):
+                return precision(half).eps
+    return 4 * float(np.finfo(np.float32).eps)
+
+
+def weigh(variable: Variable, readings: list[Reading]) -> Ruling:
     """Wrong means: two step sizes agree with each other against the claim, and none that could
     have seen the discrepancy finds it absent."""
     credible = [reading for reading in readings if reading.credible]
@@ -91,10 +109,12 @@ def weigh(readings: list[Reading]) -> Ruling:
         for one, other in combinations(against, 2)
         if abs(one.measured - other.measured) <= one.bound + other.bound
     ]
-    witnesses = [each.bound for each in agreeing if not each.flat or each.size > _SINGLE_TREAD]
     if seconded:
+        tread = _tread(variable) if any(each.flat for each in agreeing) else 0
+        witnesses = [each.bound for each in agreeing if not each.flat or each.size > tread]
         # A slope that a step resolves is better evidence than a finer step's standing still.
         sharpest = min(seconded, key=lambda reading: (reading.flat, reading.bound))
         if not any(bound <= sharpest.gap / 2 for bound in witnesses):
             return Ruling(sharpest)
+        return Ruling(None, sharpest.gap / min(witnesses))
     return Ruling(None, max((abs(each.measured) / each.bound for each in agreeing), default=0.0))

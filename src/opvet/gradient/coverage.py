@@ -49,11 +49,11 @@ class Coverage:
     def add_stillness(self, probe: Probe) -> None:
         """Note a probe of all elements in which the gradient may be zero throughout."""
         if self.strength < CONCLUSIVE:
-            sharp = SAFETY * probe.slopes.error < typical(probe.step) / 2
-            still = sharp & ~probe.slopes.rough
-            self.still |= (
-                2 * np.count_nonzero(still) > np.isfinite(probe.variable.point.centre).sum()
-            )
+            # A mean of n elements has slopes of 1/n, which a random step sums to 1/sqrt(n).
+            share = min(1.0, probe.slopes.error.size / probe.step.size) ** 0.5
+            sharp = SAFETY * probe.slopes.error < share * typical(probe.step) / 2
+            finite = np.isfinite(probe.variable.point.centre).sum()
+            self.still |= 2 * np.count_nonzero(sharp & ~probe.slopes.rough) > finite
 
     def excuse(self, places: Array) -> None:
         """Stop waiting to see elements that cannot be moved."""

@@ -46,7 +46,7 @@ def backward_point(point: Point, draws: Draws) -> Point:
     inputs = [*call.inputs, *cotangents]
     second = Call(f"{call.name}'s backward", call.framework, backward, inputs, templates, label)
     try:
-        result = Point(second, [*point.wrt, *range(count, len(inputs))], auxiliary=False)
+        result = Point(second, [*point.wrt, *range(count, len(inputs))], is_backward=True)
         result.gradient(point.wrt[0], np.zeros(result.size))
     except (RuntimeError, ValueError) as refusal:
         message = (

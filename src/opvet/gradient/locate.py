@@ -19,6 +19,8 @@ Claim = Callable[[Variable], float]
 
 # Elements examined for one alarm, and shown in a message.
 SUSPECTS = 3
+# A backward's own noise excuses it up to this many times the root of eps: half its digits.
+_NOISE_CAP = 16
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ def try_claim(
     """Rule on a claimed derivative of `cotangent · outputs` by one element."""
     claimed = claim(variable)
     steps = element_steps(variable, place)
-    ruling = weigh([read(variable, *step, cotangent, claimed) for step in steps])
+    ruling = weigh(variable, [read(variable, *step, cotangent, claimed) for step in steps])
     if (reading := ruling.against) and _is_rounding(
         variable, place, cotangent, claim, reading, draws
     ):
@@ -146,6 +148,14 @@ def _is_rounding(
     sizes = np.abs(variable.gradient(point.representable(draws.factors(point.size).copy())))
     sizes = sizes[np.isfinite(sizes)]
     scale = min(float(sizes.max(initial=0)), max(1.0, typical(sizes)))
+    # A backward that lost a tiny term is differenced as it is, but differentiated as it should be.
+    if point.is_backward and reading.gap <= min(1e4 * working.eps, 1e-5) * max(1, scale):
+        return True
+    # The original claim is left out: a rule that is wrong at one exact value is not noisy.
+    claims = [claim(nearby) for nearby in variable.jittered(draws)]
+    noise = min(4 * float(np.ptp(claims or [0])), _NOISE_CAP * working.eps**0.5 * max(1, scale))
+    if reading.gap <= min(noise, max(1, scale) / 16):
+        return True
     if reading.claimed == 0:
         return reading.gap <= 4 * working.eps * scale
     if not reading.gap <= SAFETY * relative_floor(working) * scale:
@@ -161,7 +171,7 @@ def _is_rounding(
         return True
     claimed = claim(elsewhere)
     steps = element_steps(elsewhere, place)
-    again = weigh([read(elsewhere, *step, cotangent, claimed) for step in steps]).against
+    again = weigh(elsewhere, [read(elsewhere, *step, cotangent, claimed) for step in steps]).against
     if again is None or again.measured == 0 or reading.measured == 0:
         return again is None or again.measured != reading.measured
     ratio = reading.claimed / reading.measured

@@ -3,7 +3,7 @@
 A complex number is a pair of reals, and all outputs that carry a gradient are joined end to end.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,10 @@ from opvet.frameworks.call import Call
 from opvet.frameworks.layout import overlaps_itself, scattered
 from opvet.frameworks.protocol import Linearization
 from opvet.frameworks.repeat import difference, randomness
+from opvet.gradient.draws import Draws
+
+# Enough redraws that quantised noise is unlikely to repeat itself in all.
+_JITTERS = 8
 
 
 def as_reals(array: Array) -> Array:
@@ -45,15 +49,15 @@ class Output:
 
 
 class Point:
-    """`auxiliary` says that untracked outputs beside tracked ones are statistics to pass over."""
+    """`is_backward` says that the operator is itself a backward pass."""
 
-    def __init__(self, call: Call, wrt: Sequence[int], *, auxiliary: bool = True) -> None:
+    def __init__(self, call: Call, wrt: Sequence[int], *, is_backward: bool = False) -> None:
         # Elements that share memory cannot be moved one at a time.
         inputs = [
             array.copy() if not array.flags.forc and overlaps_itself(array) else array
             for array in call.inputs
         ]
-        self.call, self.wrt, self._auxiliary = replace(call, inputs=inputs), wrt, auxiliary
+        self.call, self.wrt, self.is_backward = replace(call, inputs=inputs), wrt, is_backward
         linear = self._linearize()
         self._unspent: Linearization | None = linear
         self.outputs = self._collect(linear)
@@ -69,7 +73,7 @@ class Point:
         """Room for one set of differences; reusing it saves most of the page faults."""
 
     def moved_to(self, inputs: Sequence[Array]) -> "Point":
-        return Point(replace(self.call, inputs=inputs), self.wrt, auxiliary=self._auxiliary)
+        return Point(replace(self.call, inputs=inputs), self.wrt, is_backward=self.is_backward)
 
     def joined(self, arrays: dict[str, Array]) -> Array:
         """The joined vector of some outputs' arrays; those that are absent count as zero."""
@@ -172,7 +176,8 @@ class Point:
     def _collect(self, linear: Linearization) -> list[Output]:
         outputs: list[Output] = []
         for name, tensor in linear.outputs.items():
-            if self._auxiliary and linear.tracked and name not in linear.tracked:
+            # Beside outputs that carry a gradient, those that do not are saved statistics.
+            if not self.is_backward and linear.tracked and name not in linear.tracked:
                 continue
             array = self.call.framework.to_numpy(tensor)
             if is_inexact(array.dtype):
@@ -205,6 +210,21 @@ class Variable:
         inputs = list(self.point.call.inputs)
         inputs[self.index] = from_reals(values, self.array)
         return Variable(self.point.moved_to(inputs), self.index, self.rtol)
+
+    def jittered(self, draws: Draws) -> Iterator["Variable"]:
+        """This variable with all inputs moved by a few roundings, which redraws their noise."""
+        for _ in range(_JITTERS):
+            inputs = list(self.point.call.inputs)
+            for index in self.point.wrt:
+                values = as_reals(inputs[index]).astype(np.float64)
+                values *= 1 + 4 * precision(inputs[index].dtype).eps * draws.factors(values.size)
+                inputs[index] = from_reals(values, inputs[index])
+            try:
+                point = self.point.moved_to(inputs)
+            except Exception:  # Outside the domain.
+                continue
+            if point.size == self.point.size:
+                yield Variable(point, self.index, self.rtol)
 
     def representable(self, step: Array) -> Array:
         """The step that the dtype really takes; zero where a value is not finite."""

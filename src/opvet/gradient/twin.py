@@ -1,11 +1,10 @@
 """The same operator in a wider dtype, where differences see what the narrow one's cannot."""
 
 from contextlib import ExitStack
-from functools import cache
 
 import numpy as np
 
-from opvet.compare.bounds import Setting, within_chain
+from opvet.compare.bounds import within_chain
 from opvet.compare.precision import Array, DType, is_inexact, precision, typical
 from opvet.compare.scan import Bound, scan
 from opvet.compare.spread import Spread
@@ -14,7 +13,8 @@ from opvet.findings import Finding, Mismatch
 from opvet.gradient.differences import central
 from opvet.gradient.directions import Reach, direction, usual_step
 from opvet.gradient.draws import Draws
-from opvet.gradient.point import Point, Variable, as_reals, from_reals
+from opvet.gradient.point import Point, Variable, from_reals
+from opvet.gradient.singular import require_singular
 
 # Worst-case roundings of a backward pass. Wide types get more: long sums are kept in them.
 _HALF_ROUNDINGS, _SINGLE_ROUNDINGS = 16, 512
@@ -23,20 +23,18 @@ _HALF_ROUNDINGS, _SINGLE_ROUNDINGS = 16, 512
 class Twins:
     """Builds twins on demand. A twin may need settings, which then hold until `stack` closes."""
 
-    def __init__(self, stack: ExitStack, draws: Draws) -> None:
-        self._stack, self._draws = stack, draws
-        self._widened = cache(self._widen)
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
 
     def of(self, variable: Variable) -> Variable | None:
-        """The variable in the next wider dtype, if the operator really computes in that."""
+        """The variable in the next wider dtype, if the operator accepts that."""
         if variable.working.bits == 64:
             return None
-        point = self._widened(variable.point, 32 if variable.working.bits < 32 else 64)
+        point = self._widen(variable.point, 32 if variable.working.bits < 32 else 64)
         if point is None:
             return None
         wide = Variable(point, variable.index, variable.rtol)
-        finer = wide.working.bits > variable.working.bits
-        return wide if finer and self._sees_finer_steps(variable, wide) else None
+        return wide if wide.working.bits > variable.working.bits else None
 
     def _widen(self, point: Point, bits: int) -> Point | None:
         inputs = [array.astype(_at_least(array.dtype, bits)) for array in point.call.inputs]
@@ -53,14 +51,23 @@ class Twins:
             return None
         return wide
 
-    def _sees_finer_steps(self, narrow: Variable, wide: Variable) -> bool:
-        """False if the operator casts down inside, which makes the twin a staircase."""
-        along = direction(wide, Reach.RELATIVE, self._draws)
-        coarse, fine = (
-            np.count_nonzero(central(wide, wide.representable(along * size)))
-            for size in (usual_step(narrow.working), narrow.working.eps / 16)
-        )
-        return bool(2 * fine >= coarse)
+
+def is_staircase(narrow: Variable, wide: Variable, draws: Draws) -> bool:
+    """Whether the operator casts down inside, so that its twin stands still under fine steps."""
+    along = direction(wide, Reach.RELATIVE, draws)
+    coarse_size, fine_size = usual_step(narrow.working), narrow.working.eps / 16
+    coarse = central(wide, wide.representable(along * coarse_size))
+    due = np.abs(coarse) * (fine_size / coarse_size) > 16 * wide.point.rounding
+    fine = central(wide, wide.representable(along * fine_size))
+    return bool(2 * np.count_nonzero(fine[due]) < np.count_nonzero(due))
+
+
+def seen_in_twin(finding: Finding, narrow: Variable, wide: Variable) -> Finding:
+    """Restate a finding for the dtype that the user passed."""
+    message = finding.message.replace(wide.title(), narrow.title())
+    if "  measured in " not in message:
+        message += f"\n  measured in {wide.array.dtype}, where differences are sharper"
+    return Finding(finding.kind, message)
 
 
 def _at_least(dtype: DType, bits: int) -> DType:
@@ -73,33 +80,44 @@ def _agree(narrow: Point, wide: Point) -> bool:
     """Whether both dtypes compute one function, up to the narrow one's noise."""
     if [out.array.shape for out in narrow.outputs] != [out.array.shape for out in wide.outputs]:
         return False
-    close = np.abs(narrow.centre - wide.centre) <= 64 * (narrow.rounding + narrow.typical_rounding)
-    return bool(np.count_nonzero(close) >= 0.9 * np.isfinite(narrow.centre).sum())
+    return bool(np.count_nonzero(_close(narrow, wide)) >= 0.9 * np.isfinite(narrow.centre).sum())
 
 
-def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws) -> None:
+def _close(narrow: Point, wide: Point) -> Array:
+    return np.abs(narrow.centre - wide.centre) < 256 * (narrow.rounding + narrow.typical_rounding)
+
+
+def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_zero: bool) -> None:
     """Compare the narrow gradient, element by element, with the wide one that was just verified."""
     __tracebackhide__ = True
     point, working = narrow.point, narrow.working
-    cotangent = point.representable(draws.factors(point.size) * np.isfinite(point.centre))
-    actual, expected = narrow.gradient(cotangent), wide.gradient(cotangent)
-    # Singular elements were examined by the probes, and the two dtypes may overflow differently.
-    passed_over = ~(np.isfinite(actual) & np.isfinite(expected))
-    actual[passed_over] = expected[passed_over] = 0
+    cotangent = point.representable(draws.factors(point.size) * _close(point, wide.point))
+    actual, expected = narrow.gradient(cotangent, strided=True), wide.gradient(cotangent)
+    if not np.isfinite(actual.sum() + expected.sum()):
+        require_singular(narrow, np.isfinite(expected) & ~np.isfinite(actual), draws)
+        singular = ~np.isfinite(actual + expected)
+        actual[singular] = expected[singular] = 0
+    # A slope far below one may be lost altogether, as in a saturated softmax.
+    lost = working.eps**0.5 if is_zero else 64 * working.accumulator.unit
+    lost *= min(1.0, point.size / actual.size)
+    strict = Bound(narrow.rtol, 4 * narrow.precision.underflow + lost)
     nudge = working.unit * (_HALF_ROUNDINGS if working.bits <= 16 else _SINGLE_ROUNDINGS)
-    strict = Bound(narrow.rtol, 4 * narrow.precision.underflow)
     chain = Bound(nudge, nudge * _gradient_scale(narrow, expected))
-    wrong = within_chain(actual, expected, strict, chain)
-    if wrong is None:
+    if (wrong := within_chain(actual, expected, strict, chain)) is None:
         return
 
     def wide_gradient(inputs: list[Array]) -> list[Array]:
         return [wide.point.moved_to(inputs[1:]).gradient(wide.index, inputs[0])]
 
+    # Cancellation inside the backward shows as its own noise. That excuses a few elements and
+    # never the bulk, or a sum in too narrow a type would excuse itself.
+    noise = np.zeros(actual.size)
+    for nearby in narrow.jittered(draws):
+        np.fmax(noise, np.abs(nearby.gradient(cotangent) - actual), out=noise)
+    own = Bound(0, np.minimum(4 * noise, nudge * max(1.0, np.abs(expected).max())))
     spread = Spread(wide_gradient, [cotangent, *wide.point.call.inputs], seed=0)
     for moves in spread.growing(0, nudge):
-        wrong = within_chain(actual, expected, strict, chain + Bound(0, moves))
-        if wrong is None:
+        if (wrong := within_chain(actual, expected, strict, chain + Bound(0, moves), own)) is None:
             return
     point.require_repeatable()
     raise Mismatch(_finding(narrow, wide, actual, expected, wrong.bound))

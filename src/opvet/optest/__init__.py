@@ -1,0 +1,1 @@
+"""Paddle's OpTest, on opvet's checks."""

@@ -1,0 +1,137 @@
+"""Right code passes, however awkward, and the same check fails once its gradient is off."""
+
+import numpy as np
+import pytest
+from kits import normal, only, with_gradient_times
+
+from opvet import check_grad
+
+WIDE = np.logspace(-12, 12, 49)
+TIES = np.round(normal(8, 20) * 2)
+
+
+def layer_norm(k, x):
+    centred = x - x.mean(-1).reshape([-1, 1])
+    return centred / k.ops.sqrt((centred * centred).mean(-1).reshape([-1, 1]) + 1e-5)
+
+
+OPERATORS = {
+    "tanh": (lambda k, x: k.ops.tanh(x), normal(7, 9)),
+    "saturated tanh": (lambda k, x: k.ops.tanh(x), normal(200) * 10),
+    "saturated sigmoid": (lambda k, x: k.nn.sigmoid(x), normal(200) * 20),
+    "gelu tails": (lambda k, x: k.nn.gelu(x), normal(500) * 4),
+    "softplus tails": (lambda k, x: k.nn.softplus(x), normal(200) * 15),
+    "peaked softmax": (lambda k, x: k.softmax(x), normal(6, 50) * 10),
+    "log over 24 decades": (lambda k, x: k.ops.log(x), WIDE),
+    "reciprocal over 24 decades": (lambda k, x: 1 / x, WIDE),
+    "exp over 50 decades": (lambda k, x: k.ops.exp(x), np.linspace(-60, 60, 99)),
+    "tiny outputs": (lambda k, x: 1e-20 * k.ops.sin(x), normal(30)),
+    "huge outputs": (lambda k, x: 1e20 * k.ops.sin(x), normal(30)),
+    "tiny inputs": (lambda k, x: k.ops.exp(x), normal(30) * 1e-3),
+    "offset output": (lambda k, x: x * x + 1e3, normal(30)),
+    "fast oscillation": (lambda k, x: k.ops.sin(300 * x), normal(100)),
+    "oscillation far out": (lambda k, x: k.ops.sin(x), 1e4 + normal(100)),
+    "sin of reciprocal": (lambda k, x: k.ops.sin(1 / x), np.linspace(0.01, 1, 60)),
+    "one minus cos": (lambda k, x: 1 - k.ops.cos(x), normal(60) * 0.1),
+    "offset layer norm": (layer_norm, 100 + normal(4, 32)),
+    "relu with zeros": (lambda k, x: k.nn.relu(x), TIES),
+    "summed abs with zeros": (lambda k, x: k.ops.abs(x).sum(), TIES),
+    "summed clip on its edges": (lambda k, x: k.ops.clip(x, -1, 1).sum(), np.r_[1, -1, normal(40)]),
+    "amax with ties": (lambda k, x: k.ops.amax(x, 1), TIES),
+    "sort": (lambda k, x: k.sort(x), normal(300)),
+    "sawtooth": (lambda k, x: x - k.ops.floor(x), normal(200) * 5),
+    "sqrt partly outside its domain": (lambda k, x: k.ops.sqrt(x), np.r_[-1, 0, 4, np.inf, 0.3]),
+    "cube at zero": (lambda k, x: x * x * x, [0.0, 0.0, 1.5]),
+    "cumsum": (lambda k, x: k.ops.cumsum(x, 0), normal(2000)),
+    "long mean": (lambda k, x: (x * x).mean(), normal(100_000)),
+    "gram matrix": (lambda k, x: x @ x.T, normal(16, 300)),
+    "transpose": (lambda k, x: x.T, normal(5, 8)),
+    "0-d": (lambda k, x: k.ops.exp(x), 0.7),
+    "float32 inside": (lambda k, x: k.cast(k.ops.sin(k.cast(x, "float32")), x.dtype), normal(80)),
+    "bfloat16 inside": (lambda k, x: k.cast(k.cast(x, "bfloat16"), x.dtype) * 3, normal(80)),
+}
+# What a narrow type can show: a gradient this much too large must fail.
+PLANTED = {"float64": 1.001, "float32": 1.001, "float16": 1.05, "bfloat16": 1.25}
+BLUNTED = {"bfloat16 inside": 1.3}
+
+
+def operator_and_input(kit, name, dtype):
+    op, values = OPERATORS[name]
+    return (lambda x: op(kit, x)), kit.tensor(values, dtype)
+
+
+def scaled(kit, fn, factor):
+    identity = with_gradient_times(kit, factor)
+    return lambda x: fn(identity(x))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_right_gradient_passes_and_a_slightly_scaled_one_fails(kit, name, dtype, fails):
+    fn, x = operator_and_input(kit, name, dtype)
+    check_grad(fn, x)
+    fails(check_grad, scaled(kit, fn, BLUNTED.get(name, PLANTED[dtype])), x, kind="gradient")
+
+
+@pytest.mark.parametrize("name", [name for name in OPERATORS if "inside" not in name])
+def test_a_float32_only_kernel_is_judged_in_float32(kit, name, fails):
+    fn, x = operator_and_input(kit, name, "float32")
+    check_grad(only(kit, "float32", fn), x)
+    fails(check_grad, only(kit, "float32", scaled(kit, fn, 1.05)), x, kind="gradient")
+
+
+HALF_OPERATORS = [
+    "tanh",
+    "saturated tanh",
+    "gelu tails",
+    "peaked softmax",
+    "relu with zeros",
+    "summed abs with zeros",
+    "amax with ties",
+    "cube at zero",
+    "gram matrix",
+    "transpose",
+    "long mean",
+    "0-d",
+]
+
+
+@pytest.mark.parametrize("alone", [False, True], ids=["any dtype", "half only"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", HALF_OPERATORS)
+def test_half_precision_is_judged_rightly(kit, name, dtype, alone, fails):
+    op, x = operator_and_input(kit, name, dtype)
+
+    def widened(fn):  # As half kernels work, and since Paddle's CPU wheel has few of them.
+        def kernel(x):
+            return kit.cast(fn(kit.cast(x, "float32") if x.itemsize == 2 else x), x.dtype)
+
+        return only(kit, dtype, kernel) if alone else kernel
+
+    check_grad(widened(op), x)
+    factor = PLANTED[dtype] if alone else 1.01
+    fails(check_grad, widened(scaled(kit, op, factor)), x, kind="gradient")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("values", [normal(50) * 3, normal(50) * 1e4, [0.0, 1.0, -2.0]])
+def test_a_staircase_has_zero_gradient_and_no_other(kit, values, dtype, fails):
+    x = kit.tensor(values, dtype)
+    check_grad(kit.custom(kit.ops.floor, lambda x, grad: grad * 0), x)
+    wrong = kit.custom(kit.ops.floor, lambda x, grad: grad * 0.5)
+    fails(check_grad, wrong, x, verdict=AssertionError)
+
+
+def test_a_backward_that_loses_negligible_slopes_passes(kit):
+    def log_sigmoid(x):
+        return -kit.ops.log1p(kit.ops.exp(-x))
+
+    fn = kit.custom(log_sigmoid, lambda x, grad: grad * (1 - kit.nn.sigmoid(x)))
+    for dtype in ("float64", "float32"):
+        check_grad(fn, kit.tensor(np.linspace(-10, 60, 200), dtype))
+
+
+def test_a_float32_constant_in_a_float64_backward_passes(kit):
+    third = float(np.float32(1 / 3))
+    fn = kit.custom(lambda x: x * x - x / 3, lambda x, grad: grad * (2 * x - third))
+    check_grad(fn, kit.tensor(np.linspace(0.1, 0.3, 5000)))
