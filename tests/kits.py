@@ -110,4 +110,9 @@ def only(kit, dtype, fn):
 def with_gradient_times(kit, factors):
     """The identity, whose backward multiplies by `factors`."""
     scale = kit.tensor(factors)
-    return kit.custom(lambda x: x * 1, lambda x, grad: grad * kit.cast(scale, grad.dtype))
+
+    def backward(x, grad):
+        wide = "float32" if grad.itemsize == 2 else grad.dtype  # Paddle cannot multiply halves.
+        return kit.cast(kit.cast(grad, wide) * kit.cast(scale, wide), grad.dtype)
+
+    return kit.custom(lambda x: x * 1, backward)

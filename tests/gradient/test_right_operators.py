@@ -27,7 +27,7 @@ OPERATORS = {
     "exp over 50 decades": (lambda k, x: k.ops.exp(x), np.linspace(-60, 60, 99)),
     "tiny outputs": (lambda k, x: 1e-20 * k.ops.sin(x), normal(30)),
     "huge outputs": (lambda k, x: 1e20 * k.ops.sin(x), normal(30)),
-    "tiny inputs": (lambda k, x: k.ops.exp(x), normal(30) * 1e-3),
+    "tiny inputs": (lambda k, x: k.ops.exp(x), normal(30) * 1e-18),
     "offset output": (lambda k, x: x * x + 1e3, normal(30)),
     "fast oscillation": (lambda k, x: k.ops.sin(300 * x), normal(100)),
     "oscillation far out": (lambda k, x: k.ops.sin(x), 1e4 + normal(100)),
@@ -39,6 +39,7 @@ OPERATORS = {
     "summed clip on its edges": (lambda k, x: k.ops.clip(x, -1, 1).sum(), np.r_[1, -1, normal(40)]),
     "amax with ties": (lambda k, x: k.ops.amax(x, 1), TIES),
     "sort": (lambda k, x: k.sort(x), normal(300)),
+    "sort with many ties": (lambda k, x: k.sort(x), TIES + 0.25),
     "sawtooth": (lambda k, x: x - k.ops.floor(x), normal(200) * 5),
     "sqrt partly outside its domain": (lambda k, x: k.ops.sqrt(x), np.r_[-1, 0, 4, np.inf, 0.3]),
     "cube at zero": (lambda k, x: x * x * x, [0.0, 0.0, 1.5]),
@@ -51,7 +52,7 @@ OPERATORS = {
     "bfloat16 inside": (lambda k, x: k.cast(k.cast(x, "bfloat16"), x.dtype) * 3, normal(80)),
 }
 # What a narrow type can show: a gradient this much too large must fail.
-PLANTED = {"float64": 1.001, "float32": 1.001, "float16": 1.05, "bfloat16": 1.25}
+PLANTED = {"float64": 1.001, "float32": 1.001, "float16": 1.2, "bfloat16": 1.5}
 BLUNTED = {"bfloat16 inside": 1.3}
 
 

@@ -60,12 +60,14 @@ def _limit(axis: int, shape: tuple[int, ...], first: int, last: int) -> str:
     return f"{noun}s {first} to {last} of {size}{where}"
 
 
-def factor_text(factor: float) -> str:
+def factor_text(factor: float, scatter: float) -> str:
+    """`scatter` is the factor's relative uncertainty."""
     if factor == 0:
         return "zero where it should not be"
-    if math.isclose(factor, -1, rel_tol=1e-3):
+    if math.isclose(factor, -1, rel_tol=max(scatter, 1e-3)):
         return "the sign is flipped"
     digits = 3 + max(0, -math.floor(math.log10(abs(factor - 1) or 1)))
+    digits = max(2, min(digits, math.ceil(-math.log10(scatter))))
     return f"a constant factor: {factor:.{digits}g} times the right value"
 
 

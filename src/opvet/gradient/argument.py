@@ -6,21 +6,24 @@ from enum import Enum, auto
 import numpy as np
 
 from opvet.compare.patterns import numbers_text
-from opvet.compare.precision import Array, typical
+from opvet.compare.precision import Array, Precision, typical
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.gradient.confirm import read, weigh
 from opvet.gradient.coverage import CONCLUSIVE, Coverage
 from opvet.gradient.directions import LARGEST_STEP, Plan, Reach, direction, ladder, restricted, usual_step
 from opvet.gradient.draws import Draws
 from opvet.gradient.explain import explain, headline
+from opvet.gradient.inner import inner_precision
 from opvet.gradient.locate import Fault, examine, suspects
-from opvet.gradient.point import Variable
+from opvet.gradient.point import Point, Variable
 from opvet.gradient.probe import Probe, Sums, run_probe
 from opvet.gradient.singular import require_singular
-from opvet.gradient.twin import Twins, is_staircase, require_same_gradient, seen_in_twin
+from opvet.gradient.twin import Twins, require_same_gradient, seen_in_twin
 
 # Probes spent on cutting kinks out of a sum: enough for two kink values among a million.
 _PIECES = 80
+# Beyond this many elements, float32 noise blurs which of them are wrong.
+_CROWD = 10_000
 
 
 class Outcome(Enum):
@@ -31,7 +34,26 @@ class Outcome(Enum):
     """The outputs stand still, and the gradient is zero but for rounding."""
 
 
+class _RoundsInside(Exception):
+    """The operator is coarser than its dtypes say, so the check must start again."""
+
+    def __init__(self, inner: Precision) -> None:
+        self.inner = inner
+
+
 def check_argument(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
+    """Raise unless the gradient for one input is shown to be right."""
+    __tracebackhide__ = True
+    try:
+        return _check_as_declared(variable, twins, draws)
+    except _RoundsInside as found:
+        inner = found.inner
+    point = variable.point
+    point = Point(point.call, point.wrt, is_backward=point.is_backward, inner=inner)
+    return _check_as_declared(Variable(point, variable.index, variable.rtol), twins, draws)
+
+
+def _check_as_declared(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
     __tracebackhide__ = True
     # Differences in half precision are too blunt to be worth taking if a wider type can serve.
     blunt = variable.working.bits <= 16
@@ -39,8 +61,13 @@ def check_argument(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
         return outcome
     inquiry = _Inquiry(variable, draws)
     first, second, *further = ladder(variable.working)
-    inquiry.probe(first)
-    inquiry.probe(second, strided=True)
+    try:
+        inquiry.probe(first)
+        inquiry.probe(second, strided=True)
+    except Mismatch:
+        if not blunt and variable.values.size > _CROWD:  # A twin outlines the fault more sharply.
+            _through_twin(variable, twins, draws)
+        raise
     if inquiry.coverage.ample:
         return Outcome.CHECKED
     if not blunt and (outcome := _through_twin(variable, twins, draws)):
@@ -50,7 +77,8 @@ def check_argument(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
         if inquiry.coverage.ample:
             return Outcome.CHECKED
     inquiry.probe_between_kinks(second)
-    inquiry.probe_along_gradient()
+    if not inquiry.coverage.sharp:
+        inquiry.probe_along_gradient()
     return inquiry.outcome()
 
 
@@ -65,8 +93,6 @@ def _through_twin(variable: Variable, twins: Twins, draws: Draws) -> Outcome | N
     except Inconclusive:
         return None
     except Mismatch as mismatch:
-        if is_staircase(variable, wide, draws):
-            return None
         raise Mismatch(*(seen_in_twin(each, variable, wide) for each in mismatch.findings)) from None
     require_same_gradient(variable, wide, draws, is_zero=outcome is not Outcome.CHECKED)
     return outcome
@@ -143,7 +169,9 @@ class _Inquiry:
         variable, point = self._variable, self._variable.point
         cotangent = self._plain_cotangent()
         gradient = np.nan_to_num(variable.gradient(cotangent), posinf=0, neginf=0)
-        sizes = np.abs(direction(variable, Reach.RELATIVE, self._draws))
+        # Zeros stay where they are if anything else can move, since so many kinks lie there.
+        reach = Reach.TIED if variable.values.any() else Reach.RELATIVE
+        sizes = np.abs(direction(variable, reach, self._draws))
         along = self._movable(np.where(gradient < 0, -sizes, sizes))
         readings = []
         for size in np.geomspace(LARGEST_STEP, min(variable.working.eps * 4, 0.03), 8):
@@ -216,6 +244,9 @@ class _Inquiry:
     def _investigate(self, probe: Probe, sums: Sums) -> float:
         """Raise if a suspect is wrong. Otherwise say how firmly the suspects were cleared."""
         __tracebackhide__ = True
+        asked = self._pooled or probe.variable.point.inner
+        if not asked and (inner := inner_precision(probe.variable, self._draws)):
+            raise _RoundsInside(inner)
         results = [
             examine(probe, place, probe.group_outputs(group, sums.groups), self._draws)
             for place, group in suspects(probe, sums)

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
-import ml_dtypes
 import numpy as np
 
-from opvet.compare.precision import Array, precision
+from opvet.compare.precision import Array
 from opvet.gradient.differences import MUTED, SAFETY, measure
 from opvet.gradient.directions import LARGEST_STEP
 from opvet.gradient.point import Variable
 
-_STEPS = 9
+_FEWEST_STEPS, _MOST_STEPS = 9, 24
+# Float32 arithmetic, which any operator may use, stands still at relative steps below this.
+_SINGLE_TREAD = 2.0**-21
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,10 @@ class Ruling:
 def element_steps(variable: Variable, place: int) -> Iterator[tuple[Array, float, float]]:
     """Steps of one element from coarse to fine: the vector, its length, its relative size."""
     own = abs(variable.values[place]) or variable.scale
-    largest = LARGEST_STEP * max(own, variable.scale)
-    smallest = max(min(8 * variable.precision.eps, LARGEST_STEP / 8) * own, 1e-300)
-    for length in np.geomspace(largest, smallest, _STEPS):
+    largest = LARGEST_STEP * max(own, variable.scale, 1.0)
+    smallest = max(2 * variable.working.eps * own, 1e-300)
+    count = np.clip(math.log2(largest / smallest) / 5, _FEWEST_STEPS, _MOST_STEPS)
+    for length in np.geomspace(largest, smallest, int(count)):
         step = np.zeros(variable.values.size)
         step[place] = length
         step = variable.representable(step)
@@ -70,32 +72,16 @@ def read(
     # Independent errors add in squares. Where the terms all pull one way, their errors may too.
     bound = SAFETY * _norm(errors)
     if places.size > 1:
-        bound += abs(float(errors @ np.sign(slopes.slope)))
+        bound += 3 * abs(float(errors @ np.sign(slopes.slope)))
     usual = np.broadcast_to(point.typical_rounding, point.size)[places] + point.rounding[places]
     quiet = flat or _norm(errors) <= 16 * _norm(weights * usual)
-    credible = bound < math.inf and (quiet or bound < abs(measured))
+    credible = 0 < bound < math.inf and (quiet or bound < abs(measured))
     return Reading(claimed, measured, bound, size, flat, credible)
 
 
 def _norm(terms: Array) -> float:
     largest = float(np.abs(terms).max(initial=0))
     return largest * float(np.linalg.norm(terms / largest)) if 0 < largest < math.inf else largest
-
-
-def _tread(variable: Variable) -> float:
-    """The relative step below which the operator may stand still because it rounds inside.
-
-    Any operator may use float32. One that casts its input to a half type gives itself away by
-    having the same outputs when that is done beforehand.
-    """
-    point = variable.point
-    for half in map(np.dtype, (ml_dtypes.bfloat16, np.float16)):
-        step = variable.values.astype(half).astype(np.float64) - variable.values
-        if step.any():
-            variable.evaluate(step, 1, point.scratch[0])
-            if np.array_equal(point.scratch[0], point.centre, equal_nan=True):
-                return precision(half).eps
-    return 4 * float(np.finfo(np.float32).eps)
 
 
 def weigh(variable: Variable, readings: list[Reading]) -> Ruling:
@@ -109,12 +95,39 @@ def weigh(variable: Variable, readings: list[Reading]) -> Ruling:
         for one, other in combinations(against, 2)
         if abs(one.measured - other.measured) <= one.bound + other.bound
     ]
+    if seconded and _is_at_a_jump(readings):
+        return Ruling(None, math.inf)
     if seconded:
-        tread = _tread(variable) if any(each.flat for each in agreeing) else 0
-        witnesses = [each.bound for each in agreeing if not each.flat or each.size > tread]
+        tread = variable.point.inner.eps if variable.point.inner else _SINGLE_TREAD
         # A slope that a step resolves is better evidence than a finer step's standing still.
         sharpest = min(seconded, key=lambda reading: (reading.flat, reading.bound))
-        if not any(bound <= sharpest.gap / 2 for bound in witnesses):
-            return Ruling(sharpest)
-        return Ruling(None, sharpest.gap / min(witnesses))
+        witnesses = [
+            each.bound
+            for each in agreeing
+            if each.bound <= 2 * sharpest.gap and each.gap <= sharpest.gap / 2
+            if not each.flat or each.size > tread
+        ]
+        return Ruling(None, 4 * sharpest.gap / min(witnesses)) if witnesses else Ruling(sharpest)
     return Ruling(None, max((abs(each.measured) / each.bound for each in agreeing), default=0.0))
+
+
+def _is_at_a_jump(readings: list[Reading]) -> bool:
+    """At a jump the outputs change by the same amount however fine the step."""
+    coarser, finest = readings[-2:]
+    change, before = finest.measured * finest.size, coarser.measured * coarser.size
+    unclaimed = finest.claimed == 0 and not finest.credible and coarser.size > 1.5 * finest.size
+    return unclaimed and change != 0 and math.isclose(change, before, rel_tol=1e-6)
+
+
+def is_at_a_kink(variable: Variable, place: int) -> bool:
+    """Whether some output bends sharply at every step size, as neither noise nor curves do.
+
+    The other outputs are then no guide either: the middle one of three equal values in a sort
+    stands still whichever way one of them moves, yet it has to give its gradient to one.
+    """
+    for step, _, size in element_steps(variable, place):
+        slopes = measure(variable, step, size, slice(None))
+        moved = slopes.rough | (slopes.slope != 0)
+        if slopes.error[moved].max(initial=0) <= np.abs(slopes.slope).max() / 8:
+            return False
+    return True

@@ -61,8 +61,12 @@ class Coverage:
             self._unseen &= ~places
 
     @property
+    def sharp(self) -> bool:
+        return self.strength >= _AMPLE
+
+    @property
     def ample(self) -> bool:
-        if self.rough is None or self._unseen is None or self.strength < _AMPLE:
+        if self.rough is None or self._unseen is None or not self.sharp:
             return False
         few = np.count_nonzero(self._unseen) <= _UNSEEN_SHARE * self._unseen.size
         return bool(few and not self.rough.any())

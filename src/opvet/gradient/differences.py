@@ -24,7 +24,7 @@ _STENCIL = np.array(
 # Outputs per pass, so that the four differences and their temporaries stay in the cache.
 _BLOCK = 1 << 13
 # An output is rough if it wobbles by this many roundings and by this share of its slope.
-_ROUGH_ROUNDINGS, _ROUGH_SHARE = 16, 1 / 128
+_ROUGH_ROUNDINGS, _ROUGH_SHARE = 32, 1 / 128
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def measure(variable: Variable, step: Array, size: float, places: slice | Array)
         variable.evaluate(step, multiple, row)
     # Rounding inside the operator acts like a slightly wrong step. At finer steps than usual it
     # is left to the wobble to show, since an operator may well have none.
-    inner = working.unit / max(size, usual_step(working))
+    inner = working.unit / 4 / max(size, usual_step(working))
     relative = relative_floor(working) + inner + variable.rtol / SAFETY
     moved, centre, rounding = point.scratch[:, places], point.centre[places], point.rounding[places]
     flat = point.typical_rounding

@@ -18,6 +18,8 @@ class Reach(Enum):
     """In proportion to each value, or to a typical one where that is zero."""
     ABSOLUTE = auto()
     """At least in proportion to a typical value, so that tiny elements move the outputs too."""
+    UNIT = auto()
+    """At least in proportion to 1, for when all the values are tiny."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def ladder(working: Precision) -> list[Plan]:
     plans = [Plan(Reach.TIED, usual), Plan(Reach.ABSOLUTE, usual)]
     for coarse, fine in zip(coarser, finer, strict=True):
         plans += [Plan(Reach.ABSOLUTE, coarse), Plan(Reach.RELATIVE, fine)]
-    return plans
+    return [*plans, Plan(Reach.UNIT, coarser[0])]
 
 
 def direction(variable: Variable, reach: Reach, draws: Draws) -> Array:
@@ -57,10 +59,10 @@ def direction(variable: Variable, reach: Reach, draws: Draws) -> Array:
     sizes = np.abs(variable.values)
     if reach is Reach.TIED:
         return np.multiply(draws.keyed(sizes), variable.values, out=sizes)
-    if reach is Reach.ABSOLUTE:
-        np.maximum(sizes, variable.scale, out=sizes)
-    else:
+    if reach is Reach.RELATIVE:
         sizes[sizes == 0] = variable.scale
+    else:
+        np.maximum(sizes, max(variable.scale, float(reach is Reach.UNIT)), out=sizes)
     sizes *= draws.factors(sizes.size)
     return sizes
 

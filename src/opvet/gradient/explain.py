@@ -95,7 +95,7 @@ def _factor(faults: list[Fault]) -> str | None:
     scatter = max(reading.bound / abs(reading.measured) for reading in readings)
     if max(ratios) - min(ratios) > 2 * scatter * abs(ratios[0]) or (len(ratios) < 2 and ratios[0]):
         return None
-    return factor_text(ratios[0])
+    return factor_text(ratios[0], scatter)
 
 
 def _extent(probe: Probe, sums: Sums, faults: list[Fault]) -> Box:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.compare.precision import Array, typical
-from opvet.gradient.confirm import Reading, Ruling, element_steps, read, weigh
+from opvet.gradient.confirm import Reading, Ruling, element_steps, is_at_a_kink, read, weigh
 from opvet.gradient.differences import SAFETY, central, relative_floor
 from opvet.gradient.directions import restricted
 from opvet.gradient.draws import Draws
@@ -19,6 +19,8 @@ Claim = Callable[[Variable], float]
 
 # Elements examined for one alarm, and shown in a message.
 SUSPECTS = 3
+# A cotangent this many times larger or smaller than usual still fits every dtype.
+_UNUSUAL = 32
 # A backward's own noise excuses it up to this many times the root of eps: half its digits.
 _NOISE_CAP = 16
 
@@ -117,8 +119,8 @@ def _telling_cotangents(probe: Probe, place: int, outputs: Array, draws: Draws) 
             yield restricted(plain, moved)
     # And some need a large or a small cotangent: a clipped one, say.
     weight = abs(probe.cotangent[likeliest])
-    if weight > 1 or 0 < weight < 0.5:
-        yield restricted(probe.cotangent, likeliest)
+    if weight > 1 or weight < 0.5:
+        yield restricted(plain, likeliest) * (_UNUSUAL if weight > 1 else 1 / _UNUSUAL)
 
 
 def try_claim(
@@ -128,8 +130,9 @@ def try_claim(
     claimed = claim(variable)
     steps = element_steps(variable, place)
     ruling = weigh(variable, [read(variable, *step, cotangent, claimed) for step in steps])
-    if (reading := ruling.against) and _is_rounding(
-        variable, place, cotangent, claim, reading, draws
+    if ruling.against and (
+        is_at_a_kink(variable, place)
+        or _is_rounding(variable, place, cotangent, claim, ruling.against, draws)
     ):
         return Ruling(None, math.inf)
     return ruling
@@ -158,7 +161,7 @@ def _is_rounding(
         return True
     if reading.claimed == 0:
         return reading.gap <= 4 * working.eps * scale
-    if not reading.gap <= SAFETY * relative_floor(working) * scale:
+    if not reading.gap <= min(SAFETY**2 * relative_floor(working), 1 / 32) * scale:
         return False
     if reading.gap < 1e-4 * abs(reading.measured):
         return True

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from opvet.compare.patterns import array_text, element_text
-from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, typical
+from opvet.compare.precision import Array, DType, Precision, coarsest, is_inexact, precision, typical
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.frameworks.call import Call
 from opvet.frameworks.layout import overlaps_itself, scattered
@@ -49,15 +49,19 @@ class Output:
 
 
 class Point:
-    """`is_backward` says that the operator is itself a backward pass."""
+    """`is_backward` says that the operator is itself a backward pass.
 
-    def __init__(self, call: Call, wrt: Sequence[int], *, is_backward: bool = False) -> None:
+    `inner` is a type that it computes in, narrower than those it takes and returns.
+    """
+
+    def __init__(self, call: Call, wrt: Sequence[int], *, is_backward: bool = False, inner: Precision | None = None) -> None:
         # Elements that share memory cannot be moved one at a time.
         inputs = [
             array.copy() if not array.flags.forc and overlaps_itself(array) else array
             for array in call.inputs
         ]
         self.call, self.wrt, self.is_backward = replace(call, inputs=inputs), wrt, is_backward
+        self.inner = inner
         linear = self._linearize()
         self._unspent: Linearization | None = linear
         self.outputs = self._collect(linear)
@@ -67,13 +71,14 @@ class Point:
                 "no gradient to check. Use check_output for its values."
             )
         self.dtypes: list[DType] = [output.array.dtype for output in self.outputs]
+        self.dtypes += [inner.real] if inner else []
         self.size = self.outputs[-1].places.stop
         self.centre = self.joined({output.name: output.array for output in self.outputs})
         self.scratch = np.empty((4, self.size))
         """Room for one set of differences; reusing it saves most of the page faults."""
 
     def moved_to(self, inputs: Sequence[Array]) -> "Point":
-        return Point(replace(self.call, inputs=inputs), self.wrt, is_backward=self.is_backward)
+        return Point(replace(self.call, inputs=inputs), self.wrt, is_backward=self.is_backward, inner=self.inner)
 
     def joined(self, arrays: dict[str, Array]) -> Array:
         """The joined vector of some outputs' arrays; those that are absent count as zero."""
@@ -137,16 +142,16 @@ class Point:
 
     @cached_property
     def rounding(self) -> Array:
-        """Half a unit in the last place of each output."""
+        """The usual error of one rounding of each output: half the largest."""
         rounding = np.empty(self.size)
         for output in self.outputs:
             sizes = self.centre[output.places]
             if output.array.dtype.kind == "c":  # Either part errs in proportion to the modulus.
                 sizes = np.abs(sizes.view(np.complex128)).repeat(2)
-            inputs = [self.call.inputs[index].dtype for index in self.wrt]
-            unit = coarsest([output.array.dtype, *inputs]).unit
-            np.multiply(np.abs(sizes), unit, out=rounding[output.places])
-            rounding[output.places] += precision(output.array.dtype).underflow
+            result = self._exactness(output)
+            part = np.abs(sizes, out=rounding[output.places])
+            part *= result.unit / 2
+            part += result.underflow
         return rounding
 
     @cached_property
@@ -155,10 +160,14 @@ class Point:
         levels = []
         for output in self.outputs:
             size = typical(self.centre[output.places], 0.75) or typical(self.centre, 0.75) or 1.0
-            result = precision(output.array.dtype)
+            result = self._exactness(output)
             levels.append(max(size * result.unit, result.underflow))
         counts = [output.places.stop - output.places.start for output in self.outputs]
         return levels[0] if len(levels) == 1 else np.repeat(levels, counts)
+
+    def _exactness(self, output: Output) -> Precision:
+        inputs = [self.call.inputs[index].dtype for index in self.wrt]
+        return self.inner or coarsest([output.array.dtype, *inputs])
 
     def _linearize(self) -> Linearization:
         return self.call.framework.vjp(self.call.function, self.call.tensors({}), self.wrt)

@@ -11,7 +11,7 @@ from opvet.gradient.draws import Draws
 from opvet.gradient.point import Variable
 
 # The most that one output may outweigh a typical one, leaving the backward room in its dtype.
-_WEIGHT_RANGE = {64: 2.0**200, 32: 2.0**30}
+_WEIGHT_RANGE = {64: 2.0**200, 32: 2.0**40}
 _HALF_WEIGHT_RANGE = 2.0**5
 
 
@@ -105,10 +105,11 @@ def run_probe(
         # At most what smooth outputs of the usual size would show: kinks must not raise it.
         usual = typical(slopes.slope, 0.75) * relative_floor(variable.working)
         error = np.maximum(error, 4 * point.typical_rounding + usual)
-    unit = min(typical(error, 0.25), 1e300)
+    limit = _WEIGHT_RANGE.get(variable.working.bits, _HALF_WEIGHT_RANGE)
+    # High enough that the weights of the largest outputs do not underflow.
+    unit = min(max(typical(error, 0.25), typical(point.rounding, 1) / limit**2), 1e300)
     # Dividing by the error mutes outputs at a kink, and lets tiny ones count as much as any.
     cotangent = unit / error
-    limit = _WEIGHT_RANGE.get(variable.working.bits, _HALF_WEIGHT_RANGE)
     np.minimum(cotangent, limit, out=cotangent)
     cotangent *= draws.factors(point.size)
     point.representable(cotangent)

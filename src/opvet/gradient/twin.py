@@ -5,13 +5,11 @@ from contextlib import ExitStack
 import numpy as np
 
 from opvet.compare.bounds import within_chain
-from opvet.compare.precision import Array, DType, is_inexact, precision, typical
+from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, typical
 from opvet.compare.scan import Bound, scan
 from opvet.compare.spread import Spread
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Mismatch
-from opvet.gradient.differences import central
-from opvet.gradient.directions import Reach, direction, usual_step
 from opvet.gradient.draws import Draws
 from opvet.gradient.point import Point, Variable, from_reals
 from opvet.gradient.singular import require_singular
@@ -28,7 +26,7 @@ class Twins:
 
     def of(self, variable: Variable) -> Variable | None:
         """The variable in the next wider dtype, if the operator accepts that."""
-        if variable.working.bits == 64:
+        if variable.working.bits == 64 or variable.point.inner:
             return None
         point = self._widen(variable.point, 32 if variable.working.bits < 32 else 64)
         if point is None:
@@ -50,16 +48,6 @@ class Twins:
         except Exception:  # A kernel for one dtype only; it is then checked in that alone.
             return None
         return wide
-
-
-def is_staircase(narrow: Variable, wide: Variable, draws: Draws) -> bool:
-    """Whether the operator casts down inside, so that its twin stands still under fine steps."""
-    along = direction(wide, Reach.RELATIVE, draws)
-    coarse_size, fine_size = usual_step(narrow.working), narrow.working.eps / 16
-    coarse = central(wide, wide.representable(along * coarse_size))
-    due = np.abs(coarse) * (fine_size / coarse_size) > 16 * wide.point.rounding
-    fine = central(wide, wide.representable(along * fine_size))
-    return bool(2 * np.count_nonzero(fine[due]) < np.count_nonzero(due))
 
 
 def seen_in_twin(finding: Finding, narrow: Variable, wide: Variable) -> Finding:
@@ -84,7 +72,8 @@ def _agree(narrow: Point, wide: Point) -> bool:
 
 
 def _close(narrow: Point, wide: Point) -> Array:
-    return np.abs(narrow.centre - wide.centre) < 256 * (narrow.rounding + narrow.typical_rounding)
+    roundings = 16 / coarsest(narrow.dtypes).eps ** 0.5  # Nearly half the digits may be lost.
+    return np.abs(narrow.centre - wide.centre) < roundings * (narrow.rounding + narrow.typical_rounding)
 
 
 def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_zero: bool) -> None:
@@ -102,6 +91,8 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
     lost *= min(1.0, point.size / actual.size)
     strict = Bound(narrow.rtol, 4 * narrow.precision.underflow + lost)
     nudge = working.unit * (_HALF_ROUNDINGS if working.bits <= 16 else _SINGLE_ROUNDINGS)
+    if working.bits <= 16 and point.size >= 32 * actual.size:
+        nudge /= 4  # Each element is a long sum, in which the roundings of the terms average out.
     chain = Bound(nudge, nudge * _gradient_scale(narrow, expected))
     if (wrong := within_chain(actual, expected, strict, chain)) is None:
         return
@@ -114,7 +105,7 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
     noise = np.zeros(actual.size)
     for nearby in narrow.jittered(draws):
         np.fmax(noise, np.abs(nearby.gradient(cotangent) - actual), out=noise)
-    own = Bound(0, np.minimum(4 * noise, nudge * max(1.0, np.abs(expected).max())))
+    own = Bound(0, np.minimum(4 * noise, np.abs(expected).max()))
     spread = Spread(wide_gradient, [cotangent, *wide.point.call.inputs], seed=0)
     for moves in spread.growing(0, nudge):
         if (wrong := within_chain(actual, expected, strict, chain + Bound(0, moves), own)) is None:

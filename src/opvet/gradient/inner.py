@@ -1,0 +1,56 @@
+"""Notice an operator that computes in a narrower type than it takes, as with `x.float()`."""
+
+import ml_dtypes
+import numpy as np
+
+from opvet.compare.precision import Array, Precision, precision, typical
+from opvet.gradient.differences import central
+from opvet.gradient.directions import LARGEST_STEP, Reach, direction
+from opvet.gradient.draws import Draws
+from opvet.gradient.point import Variable
+
+_NARROWER = [precision(np.dtype(each)) for each in (np.float32, np.float16, ml_dtypes.bfloat16)]
+
+
+def inner_precision(variable: Variable, draws: Draws) -> Precision | None:
+    """The type whose rounding makes the operator a staircase, if there is one."""
+    candidates = [each for each in _NARROWER if each.eps > variable.working.eps]
+    if not candidates:
+        return None
+    along = direction(variable, Reach.RELATIVE, draws)
+
+    def change(size: float) -> Array:
+        return np.abs(central(variable, variable.representable(along * size)))
+
+    finest = variable.working.eps ** (2 / 3 if variable.working.bits == 64 else 5 / 6)
+    # The outputs that a smooth operator would move even at the finest step.
+    due = change(LARGEST_STEP / 4) * (4 * finest / LARGEST_STEP) > 2 * variable.point.rounding
+
+    def most_move(size: float) -> bool:
+        return bool(2 * np.count_nonzero(change(size)[due]) >= np.count_nonzero(due))
+
+    if most_move(finest):
+        return None
+    # Treads wider than any type's rounding are the operator's own, as in floor.
+    found = next((each for each in candidates if most_move(each.eps)), None)
+    if found is None:
+        return None
+    # Cancellation and rounding to decimals make treads too, so a cast must show itself otherwise.
+    cast = _ignores_rounding(variable, found) or _rounds_cotangent(variable, found, draws)
+    return found if cast else None
+
+
+def _rounds_cotangent(variable: Variable, narrow: Precision, draws: Draws) -> bool:
+    """Whether the backward is linear in the cotangent to about that precision, and no better."""
+    cotangent = variable.point.representable(draws.factors(variable.point.size) * 1)
+    gradient = variable.gradient(cotangent)
+    scaled = variable.gradient(variable.point.representable(cotangent * 0.7))
+    stray = typical(scaled - 0.7 * gradient)
+    return narrow.eps / 64 * typical(gradient) < stray < 64 * narrow.eps * typical(gradient)
+
+
+def _ignores_rounding(variable: Variable, narrow: Precision) -> bool:
+    step = variable.values.astype(narrow.real).astype(np.float64) - variable.values
+    point = variable.point
+    variable.evaluate(step, 1, point.scratch[0])
+    return bool(step.any() and np.array_equal(point.scratch[0], point.centre, equal_nan=True))
