@@ -74,7 +74,9 @@ def accepted_samples(op, dtype, count, order):
             usable = usable and all(each.layout == torch.strided for each in tensors + outputs)
             usable = usable and any(out.requires_grad for out in outputs)
             if usable and peer(fn, tensors, check_undefined_grad=False, fast_mode=sum(sizes) > 100):
-                narrowed = [t.detach().to(dtype) if t.dtype == wide else t.detach() for t in tensors]
+                narrowed = [
+                    t.detach().to(dtype) if t.dtype == wide else t.detach() for t in tensors
+                ]
                 fn(*narrowed)
                 yield fn, narrowed
         except Exception:  # The peer rejects the sample, or the dtype has no kernel.

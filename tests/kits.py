@@ -25,6 +25,9 @@ class Torch:
     def cast(self, tensor, dtype):
         return tensor.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
 
+    def erf(self, x):
+        return jax.lax.erf(x) if self.name == "jax" else x.erf()
+
     def softmax(self, x):
         return self.nn.softmax(x, -1)
 

@@ -51,7 +51,9 @@ def test_one_element_in_a_million_is_named_in_a_kernel_for_one_dtype(kit, dtype,
     ],
 )
 def test_the_pattern_of_wrong_elements_is_named(kit, structure, dtype, where, factor, words, fails):
-    fn = {"elementwise": kit.ops.sin, "rows": kit.softmax, "sum": lambda x: (x * x).sum()}[structure]
+    fn = {"elementwise": kit.ops.sin, "rows": kit.softmax, "sum": lambda x: (x * x).sum()}[
+        structure
+    ]
     x = kit.tensor(normal(64, 1000), dtype)
     text = fails(check_grad, planted(kit, fn, x.shape, where, factor), x)
     assert f"wrong for argument 0 ({dtype}, 64x1000)" in text
@@ -178,7 +180,9 @@ def test_a_kink_or_a_nan_elsewhere_does_not_hide_a_nan_gradient(kit, values, dty
 
 def test_a_nan_gradient_beside_elements_outside_the_domain_is_found(kit, fails):
     values = np.r_[-np.arange(1.0, 99), 4, 9]
-    assert "x[99]" in fails(check_grad, planted(kit, kit.ops.sqrt, 100, 99, np.nan), kit.tensor(values))
+    assert "x[99]" in fails(
+        check_grad, planted(kit, kit.ops.sqrt, 100, 99, np.nan), kit.tensor(values)
+    )
 
 
 def test_a_nan_from_the_branch_not_taken_is_found(kit, fails):

@@ -72,8 +72,10 @@ def _widening(actual: Array, expected: Array, setting: Setting) -> Iterator[Boun
         root_terms = root_terms or math.sqrt(spread.terms(setting.output, 2.0**-10))
         # Cancellation that the inputs do not show, as in 1 + erf(x), errs by roundings of a
         # typical intermediate. That lies near the larger outputs, unless they dwarf the inputs.
-        larger, usual = (typical(moves, at) + nudge * typical(expected, at) / 4 for at in (0.75, 0.5))
-        floor = min(larger, max(usual, nudge * spread.input_scale)) / 2
+        larger, smaller = (
+            typical(moves, at) + nudge * typical(expected, at) / 4 for at in (0.75, 0.1)
+        )
+        floor = min(larger, max(smaller, nudge * spread.input_scale)) / 2
         moved = (moves + floor) * (1 + root_terms / _INPUT_ROUNDINGS)
         yield rounding + Bound(2 * unit * root_terms, moved)
 
@@ -104,8 +106,11 @@ def _as_half_chain(actual: Array, expected: Array, setting: Setting, wrong: Wron
         # In a reduction the roundings of the terms average out, and only the last few remain.
         bound = strict + Bound(2 * unit, measured[-1] / _HALF_ROUNDINGS)
         return scan(actual, expected, bound) or bound
-    chain = Bound(nudge, nudge * typical(expected, 0.75))
-    chain += Bound(0, measured[-1]) if measured else Bound(nudge)
+    larger = typical(expected, 0.75)
+    chain = Bound(nudge, nudge * larger)
+    if measured:
+        shortfall = np.fmax(larger - np.abs(widen(expected)), 0)
+        chain = Bound(nudge, np.asarray(measured[-1] + nudge * shortfall))
     exact = strict + Bound(-precision(actual.dtype).eps)
     return within_chain(actual, expected, exact, chain) or exact + chain
 

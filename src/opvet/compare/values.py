@@ -112,4 +112,8 @@ def _factor(pair: Pair, wrong: Wrong) -> str | None:
     ratios = widen(pair.actual.flat[wrong.places]) / widen(pair.expected.flat[wrong.places])
     factor = float(np.median(ratios.real))
     scatter = 0.02 * abs(factor - 1) + 2 * precision(pair.actual.dtype).eps * abs(factor)
-    return factor_text(factor, precision(pair.actual.dtype).eps) if np.all(np.abs(ratios - factor) <= scatter) else None
+    return (
+        factor_text(factor, precision(pair.actual.dtype).eps)
+        if np.all(np.abs(ratios - factor) <= scatter)
+        else None
+    )

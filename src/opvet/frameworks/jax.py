@@ -15,6 +15,7 @@ _WIDE = ("float64", "complex128", "int64", "uint64")
 
 class Adapter(Framework):
     name = "JAX"
+    has_strides = False
     mutable = False
 
     def owns(self, value: object) -> bool:

@@ -1,5 +1,7 @@
 """Copies that keep an array's strides, since many faults show in one memory layout only."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -49,3 +51,20 @@ def scattered(values: Array) -> Array:
     spaced = np.zeros((2, *values.shape), values.dtype, order="F")[0, ...]
     spaced[...] = values
     return spaced
+
+
+def broadcast(values: Array) -> Array:
+    """The first value, seen everywhere through strides of zero.
+
+    The memory behind it has the full size, so a kernel that ignores strides stays in bounds.
+    """
+    memory = np.zeros(values.size, values.dtype)
+    memory[:1] = values.flat[:1]
+    return np.ndarray(values.shape, values.dtype, memory.view(np.uint8), 0, [0] * values.ndim)
+
+
+def contiguous(values: Array) -> Array:
+    return values.copy()
+
+
+Layout = Callable[[Array], Array]

@@ -30,6 +30,7 @@ class Linearization:
 
 class Framework(ABC):
     name: str
+    has_strides = True
     mutable = True
     """Whether an operator can write to its inputs."""
 

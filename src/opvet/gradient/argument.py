@@ -8,9 +8,19 @@ import numpy as np
 from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import Array, Precision, typical
 from opvet.findings import Finding, Inconclusive, Mismatch
+from opvet.frameworks.layout import Layout, contiguous, scattered
+from opvet.gradient.broadcast import require_broadcast_works
 from opvet.gradient.confirm import read, weigh
 from opvet.gradient.coverage import CONCLUSIVE, Coverage
-from opvet.gradient.directions import LARGEST_STEP, Plan, Reach, direction, ladder, restricted, usual_step
+from opvet.gradient.directions import (
+    LARGEST_STEP,
+    Plan,
+    Reach,
+    direction,
+    ladder,
+    restricted,
+    usual_step,
+)
 from opvet.gradient.draws import Draws
 from opvet.gradient.explain import explain, headline
 from opvet.gradient.inner import inner_precision
@@ -58,12 +68,13 @@ def _check_as_declared(variable: Variable, twins: Twins, draws: Draws) -> Outcom
     # Differences in half precision are too blunt to be worth taking if a wider type can serve.
     blunt = variable.working.bits <= 16
     if blunt and (outcome := _through_twin(variable, twins, draws)):
+        require_broadcast_works(variable, None)
         return outcome
     inquiry = _Inquiry(variable, draws)
     first, second, *further = ladder(variable.working)
     try:
         inquiry.probe(first)
-        inquiry.probe(second, strided=True)
+        require_broadcast_works(variable, inquiry.probe(second, scattered))
     except Mismatch:
         if not blunt and variable.values.size > _CROWD:  # A twin outlines the fault more sharply.
             _through_twin(variable, twins, draws)
@@ -93,7 +104,9 @@ def _through_twin(variable: Variable, twins: Twins, draws: Draws) -> Outcome | N
     except Inconclusive:
         return None
     except Mismatch as mismatch:
-        raise Mismatch(*(seen_in_twin(each, variable, wide) for each in mismatch.findings)) from None
+        raise Mismatch(
+            *(seen_in_twin(each, variable, wide) for each in mismatch.findings)
+        ) from None
     require_same_gradient(variable, wide, draws, is_zero=outcome is not Outcome.CHECKED)
     return outcome
 
@@ -117,7 +130,7 @@ class _Inquiry:
         self._most_groups = variable.values.size
 
     def probe(
-        self, plan: Plan, *, strided: bool = False, piece: Array | None = None
+        self, plan: Plan, layout: Layout = contiguous, *, piece: Array | None = None
     ) -> Probe | None:
         """Run one plan, and raise if it leads to a fault. Returns the probe if it passed."""
         __tracebackhide__ = True
@@ -126,9 +139,7 @@ class _Inquiry:
         step *= plan.size
         step = variable.representable(step if piece is None else restricted(step, piece))
         while step.any():
-            probe = run_probe(
-                variable, step, plan.size, self._draws, strided=strided, pooled=self._pooled
-            )
+            probe = run_probe(variable, step, plan.size, self._draws, layout, pooled=self._pooled)
             if not self._is_finite(probe):
                 step = self._movable(step)
                 continue
@@ -201,10 +212,10 @@ class _Inquiry:
         if coverage.strength < CONCLUSIVE:
             cotangent = self._plain_cotangent()
             gradient = self._movable(variable.gradient(cotangent))
-            if not gradient.any() and (coverage.still or self._is_level_on_both_sides()):
-                return Outcome.ZERO
             if coverage.still and _noise(variable, cotangent, self._draws) > typical(gradient) / 4:
                 return Outcome.NOISE
+            if not gradient.any() and (coverage.still or self._is_level_on_both_sides()):
+                return Outcome.ZERO
         message = (
             f"Gradient of {variable.point.call.name} could not be checked for {variable.title()}:"
             f"\n  {self._obstacle()}"

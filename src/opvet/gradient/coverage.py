@@ -34,9 +34,10 @@ class Coverage:
 
     def add(self, probe: Probe, sums: Sums) -> None:
         variable = self._variable
-        self.strength = max(
-            self.strength, float(np.fmax.reduce(np.abs(sums.measured) / sums.bound))
-        )
+        # Not the best group's, which among many noisy ones may be a fluke.
+        ratios = sums.measured / sums.bound
+        strength = typical(ratios, 0.9) or typical(ratios[ratios != 0], 0.9)
+        self.strength = max(self.strength, strength)
         self.width = min(self.width, probe.step.size // sums.groups)
         self.rough = probe.slopes.rough if self.rough is None else self.rough & probe.slopes.rough
         detectable = _ELEMENT_ERROR.get(variable.working.bits, _COARSE_ELEMENT_ERROR)

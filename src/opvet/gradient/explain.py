@@ -6,12 +6,15 @@ from opvet.compare.patterns import factor_text, numbers_text, rearrangement, reg
 from opvet.compare.precision import Array
 from opvet.compare.scan import Box
 from opvet.findings import Finding
+from opvet.frameworks.layout import Layout, contiguous
 from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY, central
 from opvet.gradient.directions import restricted
 from opvet.gradient.locate import Fault
 from opvet.gradient.point import Variable, as_reals, from_reals
 from opvet.gradient.probe import Probe, Sums
+
+STRIDES_IGNORED = "only when the cotangent is not contiguous (are its strides ignored?)"
 
 
 def fault_line(variable: Variable, fault: Fault, rule: str = "backward") -> str:
@@ -48,7 +51,7 @@ def explain(probe: Probe, sums: Sums, faults: list[Fault]) -> Finding:
 def _backward_varies(probe: Probe, fault: Fault) -> str | None:
     variable = probe.variable
     first, *later = (
-        from_reals(variable.gradient(fault.cotangent, strided=probe.strided), variable.array)
+        from_reals(variable.gradient(fault.cotangent, probe.layout), variable.array)
         for _ in range(3)
     )
     return next(filter(None, (difference("gradient", first, again) for again in later)), None)
@@ -57,12 +60,12 @@ def _backward_varies(probe: Probe, fault: Fault) -> str | None:
 def _cotangent_misuse(probe: Probe, fault: Fault) -> str | None:
     variable, reading = probe.variable, fault.reading
 
-    def under(cotangent: Array, strided: bool = probe.strided) -> float:
-        return float(variable.gradient(cotangent, strided=strided)[fault.place])
+    def under(cotangent: Array, layout: Layout = probe.layout) -> float:
+        return float(variable.gradient(cotangent, layout)[fault.place])
 
     usual, margin = under(fault.cotangent), reading.gap * np.abs(fault.cotangent).max() / 4
-    if probe.strided and abs(under(fault.cotangent, strided=False) - usual) > margin:
-        return "only when the cotangent is not contiguous (are its strides ignored?)"
+    if abs(under(fault.cotangent, contiguous) - usual) > margin:
+        return STRIDES_IGNORED
     opposite = under(-fault.cotangent)
     if usual and opposite == usual:
         ignored = under(fault.cotangent * 0) == usual

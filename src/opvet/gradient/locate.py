@@ -76,7 +76,7 @@ def examine(probe: Probe, place: int, outputs: Array, draws: Draws) -> Fault | R
         scale = float(np.abs(cotangent).max())
 
         def claim(at: Variable, cotangent: Array = cotangent, scale: float = scale) -> float:
-            return float(at.gradient(cotangent, strided=probe.strided)[place]) / scale
+            return float(at.gradient(cotangent, probe.layout)[place]) / scale
 
         unit_cotangent = cotangent / scale
         if np.count_nonzero(cotangent) == 1:  # Shown as a plain partial derivative.
@@ -101,7 +101,7 @@ def _telling_cotangents(probe: Probe, place: int, outputs: Array, draws: Draws) 
     shares = probe.cotangent * column
 
     def residual(places: Array) -> float:
-        gradient = variable.gradient(restricted(probe.cotangent, places), strided=probe.strided)
+        gradient = variable.gradient(restricted(probe.cotangent, places), probe.layout)
         return float(gradient[place] * probe.step[place] - shares[places].sum())
 
     # The probe's signs are kept, in case they matter, but not its extreme weights.

@@ -10,11 +10,19 @@ from functools import cached_property
 import numpy as np
 
 from opvet.compare.patterns import array_text, element_text
-from opvet.compare.precision import Array, DType, Precision, coarsest, is_inexact, precision, typical
+from opvet.compare.precision import (
+    Array,
+    DType,
+    Precision,
+    coarsest,
+    is_inexact,
+    precision,
+    typical,
+)
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.frameworks.call import Call
-from opvet.frameworks.layout import overlaps_itself, scattered
-from opvet.frameworks.protocol import Linearization
+from opvet.frameworks.layout import Layout, contiguous, overlaps_itself
+from opvet.frameworks.protocol import Linearization, Tensor
 from opvet.frameworks.repeat import difference, randomness
 from opvet.gradient.draws import Draws
 
@@ -54,7 +62,14 @@ class Point:
     `inner` is a type that it computes in, narrower than those it takes and returns.
     """
 
-    def __init__(self, call: Call, wrt: Sequence[int], *, is_backward: bool = False, inner: Precision | None = None) -> None:
+    def __init__(
+        self,
+        call: Call,
+        wrt: Sequence[int],
+        *,
+        is_backward: bool = False,
+        inner: Precision | None = None,
+    ) -> None:
         # Elements that share memory cannot be moved one at a time.
         inputs = [
             array.copy() if not array.flags.forc and overlaps_itself(array) else array
@@ -74,11 +89,18 @@ class Point:
         self.dtypes += [inner.real] if inner else []
         self.size = self.outputs[-1].places.stop
         self.centre = self.joined({output.name: output.array for output in self.outputs})
+        if linear.reusable:
+            self._expect_again(self.call.function(self.call.tensors({})))
         self.scratch = np.empty((4, self.size))
         """Room for one set of differences; reusing it saves most of the page faults."""
 
     def moved_to(self, inputs: Sequence[Array]) -> "Point":
-        return Point(replace(self.call, inputs=inputs), self.wrt, is_backward=self.is_backward, inner=self.inner)
+        return Point(
+            replace(self.call, inputs=inputs),
+            self.wrt,
+            is_backward=self.is_backward,
+            inner=self.inner,
+        )
 
     def joined(self, arrays: dict[str, Array]) -> Array:
         """The joined vector of some outputs' arrays; those that are absent count as zero."""
@@ -110,7 +132,7 @@ class Point:
                 cotangent[output.places] = cotangent[output.places].astype(real)
         return cotangent
 
-    def gradient(self, index: int, cotangent: Array, *, strided: bool = False) -> Array:
+    def gradient(self, index: int, cotangent: Array, layout: Layout = contiguous) -> Array:
         """One backward pass; the result is the caller's own."""
         linear = self._unspent or self._linearize_again()
         self._unspent = linear if linear.reusable else None
@@ -118,12 +140,12 @@ class Point:
         for output in self.outputs:
             if output.name in linear.tracked:
                 values = from_reals(cotangent[output.places], output.array)
-                values = scattered(values) if strided else values.copy()
+                values = layout(values) if framework.has_strides else values.copy()
                 seeds[output.name] = framework.from_numpy(values, linear.outputs[output.name])
         try:
             tensor = linear.pull(seeds)[self.wrt.index(index)] if seeds else None
         except Exception as error:
-            if strided:
+            if layout is not contiguous:
                 error.add_note("opvet passed a cotangent that is not contiguous, as callers may.")
             raise
         like = self.call.inputs[index]
@@ -175,12 +197,15 @@ class Point:
     def _linearize_again(self) -> Linearization:
         """A second forward pass is needed anyway, and shows randomness at no further cost."""
         linear = self._linearize()
+        self._expect_again(linear.outputs)
+        return linear
+
+    def _expect_again(self, tensors: dict[str, Tensor]) -> None:
         for output in self.outputs:
-            again = self.call.framework.to_numpy(linear.outputs[output.name])
+            again = self.call.framework.to_numpy(tensors[output.name])
             same = again.shape == output.array.shape and (again == output.array).all()
             if not same and difference(output.name, output.array, again):
                 self.require_repeatable()
-        return linear
 
     def _collect(self, linear: Linearization) -> list[Output]:
         outputs: list[Output] = []
@@ -207,8 +232,8 @@ class Variable:
         self.working = coarsest([self.array.dtype, *point.dtypes])
         self.scale = typical(self.values) or 1.0
 
-    def gradient(self, cotangent: Array, *, strided: bool = False) -> Array:
-        return self.point.gradient(self.index, cotangent, strided=strided)
+    def gradient(self, cotangent: Array, layout: Layout = contiguous) -> Array:
+        return self.point.gradient(self.index, cotangent, layout)
 
     def evaluate(self, step: Array, multiple: int, into: Array) -> None:
         moved = step * multiple

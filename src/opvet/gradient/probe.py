@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.compare.precision import Array, typical
+from opvet.frameworks.layout import Layout
 from opvet.gradient.differences import SAFETY, Slopes, measure, relative_floor
 from opvet.gradient.draws import Draws
 from opvet.gradient.point import Variable
@@ -42,7 +43,7 @@ class Probe:
     size: float
     slopes: Slopes
     cotangent: Array
-    strided: bool
+    layout: Layout
     gradient: Array
     unit: float
     """A typical error. The terms below are multiples of it, so their squares stay in range."""
@@ -95,7 +96,7 @@ def _grouped(terms: Array, groups: int) -> Array:
 
 
 def run_probe(
-    variable: Variable, step: Array, size: float, draws: Draws, *, strided: bool, pooled: bool
+    variable: Variable, step: Array, size: float, draws: Draws, layout: Layout, *, pooled: bool
 ) -> Probe:
     """`pooled` trusts no output to be more exact than is usual for the others."""
     point = variable.point
@@ -113,11 +114,11 @@ def run_probe(
     np.minimum(cotangent, limit, out=cotangent)
     cotangent *= draws.factors(point.size)
     point.representable(cotangent)
-    gradient = variable.gradient(cotangent, strided=strided)
+    gradient = variable.gradient(cotangent, layout)
     claimed, measured, noise = gradient * step, cotangent * slopes.slope, cotangent * error
     for terms in (claimed, measured, noise):
         terms *= 1 / unit
     noise *= noise
     return Probe(
-        variable, step, size, slopes, cotangent, strided, gradient, unit, claimed, measured, noise
+        variable, step, size, slopes, cotangent, layout, gradient, unit, claimed, measured, noise
     )

@@ -10,7 +10,9 @@ from opvet.compare.scan import Bound, scan
 from opvet.compare.spread import Spread
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Mismatch
+from opvet.frameworks.layout import scattered
 from opvet.gradient.draws import Draws
+from opvet.gradient.explain import STRIDES_IGNORED
 from opvet.gradient.point import Point, Variable, from_reals
 from opvet.gradient.singular import require_singular
 
@@ -73,7 +75,9 @@ def _agree(narrow: Point, wide: Point) -> bool:
 
 def _close(narrow: Point, wide: Point) -> Array:
     roundings = 16 / coarsest(narrow.dtypes).eps ** 0.5  # Nearly half the digits may be lost.
-    return np.abs(narrow.centre - wide.centre) < roundings * (narrow.rounding + narrow.typical_rounding)
+    return np.abs(narrow.centre - wide.centre) < roundings * (
+        narrow.rounding + narrow.typical_rounding
+    )
 
 
 def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_zero: bool) -> None:
@@ -81,13 +85,14 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
     __tracebackhide__ = True
     point, working = narrow.point, narrow.working
     cotangent = point.representable(draws.factors(point.size) * _close(point, wide.point))
-    actual, expected = narrow.gradient(cotangent, strided=True), wide.gradient(cotangent)
+    actual, expected = narrow.gradient(cotangent, scattered), wide.gradient(cotangent)
     if not np.isfinite(actual.sum() + expected.sum()):
         require_singular(narrow, np.isfinite(expected) & ~np.isfinite(actual), draws)
         singular = ~np.isfinite(actual + expected)
         actual[singular] = expected[singular] = 0
     # A slope far below one may be lost altogether, as in a saturated softmax.
     lost = working.eps**0.5 if is_zero else 64 * working.accumulator.unit
+    lost = max(lost, min(lost * typical(point.centre), np.abs(expected).max() / 1024))
     lost *= min(1.0, point.size / actual.size)
     strict = Bound(narrow.rtol, 4 * narrow.precision.underflow + lost)
     nudge = working.unit * (_HALF_ROUNDINGS if working.bits <= 16 else _SINGLE_ROUNDINGS)
@@ -111,7 +116,10 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
         if (wrong := within_chain(actual, expected, strict, chain + Bound(0, moves), own)) is None:
             return
     point.require_repeatable()
-    raise Mismatch(_finding(narrow, wide, actual, expected, wrong.bound))
+    finding = _finding(narrow, wide, actual, expected, wrong.bound)
+    if within_chain(narrow.gradient(cotangent), expected, wrong.bound, chain) is None:
+        finding = Finding(finding.kind, f"{finding.message}\n  pattern: {STRIDES_IGNORED}")
+    raise Mismatch(finding)
 
 
 def _gradient_scale(variable: Variable, gradient: Array) -> float:

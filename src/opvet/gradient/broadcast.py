@@ -1,0 +1,36 @@
+"""The cotangent that `.sum().backward()` sends: one value, with every stride zero."""
+
+import numpy as np
+
+from opvet.findings import Finding, Mismatch
+from opvet.frameworks.layout import broadcast
+from opvet.frameworks.repeat import difference
+from opvet.gradient.differences import SAFETY
+from opvet.gradient.explain import headline
+from opvet.gradient.point import Variable, from_reals
+from opvet.gradient.probe import Probe
+
+
+def require_broadcast_works(variable: Variable, probe: Probe | None) -> None:
+    """A passing `probe` already knows the answer, which saves a backward pass."""
+    __tracebackhide__ = True
+    point = variable.point
+    if not point.call.framework.has_strides or all(out.array.size < 2 for out in point.outputs):
+        return
+    ones = np.ones(point.size)
+    gradient = variable.gradient(ones, broadcast)
+    if probe is not None:
+        slope, error = probe.slopes.slope, probe.slopes.error
+        gap, bound = abs(gradient @ probe.step - slope.sum()), SAFETY * np.sqrt(error @ error)
+        if gap <= bound < np.sqrt(slope @ slope) / 100:
+            return
+    plain, spread = (
+        from_reals(each, variable.array) for each in (variable.gradient(ones), gradient)
+    )
+    if change := difference("the gradient", plain, spread):
+        point.require_repeatable()
+        message = (
+            f"{headline(variable)}\n  a cotangent of ones, first contiguous and then broadcast: "
+            f"{change}\n  pattern: only when the cotangent is broadcast (are its strides ignored?)"
+        )
+        raise Mismatch(Finding("gradient", message))
