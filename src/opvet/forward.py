@@ -100,7 +100,7 @@ def check_values(
     follows = cache(partial(_follows_closely, call, spread))
     for output, pair in enumerate(pairs):
         if is_inexact(pair.actual.dtype):
-            carrier = coarsest([pair.actual.dtype, *computed])
+            carrier = coarsest([pair.actual.dtype, pair.expected.dtype, *computed])
             setting = Setting(carrier, spread, output, own_spread, follows)
             pairs[output] = Pair(pair.name, pair.actual, pair.expected, setting)
     try:
@@ -213,15 +213,20 @@ def _require_fitting_dtype(pair: Pair, call: Call) -> None:
     got, wanted = pair.actual.dtype, pair.expected.dtype
     if category(got) != category(wanted):
         raise Mismatch(dtype_finding(pair, "Check the reference first, then the operator."))
-    if not is_inexact(got):
-        return
+    if is_inexact(got):
+        require_precise_enough(pair, call, "in the reference")
+
+
+def require_precise_enough(pair: Pair, call: Call, where: str) -> None:
+    """A narrower result would widen its own bound. Nothing returns float8 by accident."""
+    __tracebackhide__ = True
+    got = pair.actual.dtype
     inputs = [array.dtype for array in call.inputs if is_inexact(array.dtype)]
-    entitled = coarsest([wanted, *inputs])
-    # A narrower result would widen its own bound. Nothing returns float8 by accident.
+    entitled = coarsest([pair.expected.dtype, *inputs])
     if inputs and precision(got).eps > entitled.eps and precision(got).bits > 8:
         message = (
-            f"{pair.name} has dtype {got}, less precise than the {entitled.real} inputs. "
-            f"If that is intended, cast the reference's result to {got}."
+            f"{call.name} gives {pair.name} the dtype {got}, less precise than {entitled.real}. "
+            f"If that is intended, cast to {got} {where}."
         )
         raise Mismatch(Finding("dtype", message))
 

@@ -56,10 +56,12 @@ def check_call(
                 "gradient would pass too.\n  Check the operator itself, not a sum that cancels."
             )
             raise Inconclusive(Finding("unchecked", message))
-        if order == 2:
+        if order > 1:
             for variable in _variables(point, rtol):
                 check_forward_mode(variable, draws)
-            _check_point(backward_point(point, draws), rtol, draws)
+        for _ in range(order - 1):
+            point = backward_point(point, draws)
+            _check_point(point, rtol, draws)
 
 
 def _variables(point: Point, rtol: float) -> list[Variable]:

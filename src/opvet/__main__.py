@@ -1,0 +1,3 @@
+from opvet.cli.main import app
+
+app(prog_name="opvet")

@@ -1,0 +1,164 @@
+"""A pytest plugin that gives each test file a process of its own.
+
+Heavy frameworks are imported once, here, and each file runs in a fork. This process holds only
+proxies for the cases, so selection, pytest-xdist and JUnit work on them as on any items.
+"""
+
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from opvet.cli.child import Child, Lost
+from opvet.optest.imports import OP_TEST, StandIns
+from opvet.pytest_plugin import log_run
+
+_CHILD = pytest.StashKey[Child]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--opvet-timeout", type=float, default=60, help="seconds for each case")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    stand_ins = StandIns(overrule=True)
+    stand_ins.install()
+    config.add_cleanup(stand_ins.remove)
+    config.add_cleanup(lambda: _dismiss(config))
+
+
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> Any:
+    # Once a conftest.py has loaded JAX a fork would deadlock, so files then run in this process.
+    if "jax" in sys.modules or not hasattr(os, "fork"):
+        return None
+    return FileProxy.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    if not isinstance(item, CaseProxy):
+        return None
+    log_run(item, lambda: item.run_in_child(nextitem))
+    return True
+
+
+class FileProxy(pytest.File):
+    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
+        _import_frameworks(self.path)
+        try:
+            cases, problems = self.child().listing
+        except Lost as lost:
+            yield LostFile.from_parent(self, name="(import)", lost=lost)
+            return
+        for problem in problems:
+            self.ihook.pytest_collectreport(report=_revived(self.config, problem))
+        yield from _proxies(self, [(nodeid.partition("::")[2], marks) for nodeid, marks in cases])
+
+    def child(self) -> Child:
+        """The process that serves this file. One lives at a time."""
+        stash = self.config.stash
+        if _CHILD not in stash or stash[_CHILD].path != self.path:
+            _dismiss(self.config)
+            assert isinstance(self.parent, pytest.Collector)
+            stash[_CHILD] = Child(self.parent, self.path, self.config.getoption("opvet_timeout"))
+        return stash[_CHILD]
+
+
+class ClassProxy(pytest.Collector):
+    def __init__(self, *, cases: list[tuple[str, list[str]]], **options: Any) -> None:
+        super().__init__(**options)
+        self._cases = cases
+
+    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
+        return _proxies(self, self._cases)
+
+
+def _proxies(parent: pytest.Collector, cases: list[tuple[str, list[str]]]) -> Iterator[Any]:
+    """Rebuild the tree that names such as `TestTrace::test_grad[a::b]` describe."""
+    groups: dict[str, list[tuple[str, list[str]]]] = {}
+    for name, marks in cases:
+        head, _, rest = name.partition("::") if "::" in name.partition("[")[0] else (name, "", "")
+        groups.setdefault(head, []).append((rest, marks))
+    for head, members in groups.items():
+        if members[0][0]:
+            yield ClassProxy.from_parent(parent, name=head, cases=members)
+        else:
+            case = CaseProxy.from_parent(parent, name=head)
+            case.own_markers += [
+                pytest.Mark(mark, (), {}, _ispytest=True) for mark in members[0][1]
+            ]
+            yield case
+
+
+class CaseProxy(pytest.Item):
+    def runtest(self) -> None:
+        raise NotImplementedError("A proxy's case runs in its file's process.")
+
+    def run_in_child(self, following: pytest.Item | None) -> list[pytest.TestReport]:
+        file, started = self.getparent(FileProxy), time.monotonic()
+        assert file is not None
+        try:
+            reports = file.child().run(self.nodeid, following.nodeid if following else None)
+        except Lost as lost:
+            with suppress(KeyError):
+                del self.config.stash[_CHILD]
+            return self._reports_of(lost, time.monotonic() - started)
+        return [_revived(self.config, report) for report in reports]
+
+    def _reports_of(self, lost: Lost, seconds: float) -> list[pytest.TestReport]:
+        kind, message = lost.finding.kind, lost.finding.message
+        place = self.nodeid, self.location, {}
+        return [
+            pytest.TestReport(
+                *place,
+                "failed",
+                message,
+                "call",
+                duration=seconds,
+                opvet_findings=[[kind, message]],
+            ),
+            pytest.TestReport(*place, "passed", None, "teardown"),
+        ]
+
+
+class LostFile(CaseProxy):
+    def __init__(self, *, lost: Lost, **options: Any) -> None:
+        super().__init__(**options)
+        self._lost = lost
+
+    def run_in_child(self, following: pytest.Item | None) -> list[pytest.TestReport]:
+        return self._reports_of(self._lost, 0)
+
+
+def _revived(config: pytest.Config, data: dict[str, Any]) -> Any:
+    return config.hook.pytest_report_from_serializable(config=config, data=data)
+
+
+def _dismiss(config: pytest.Config) -> None:
+    if _CHILD in config.stash:
+        with suppress(ChildProcessError):  # Ctrl-C has closed it already.
+            config.stash[_CHILD].close()
+        del config.stash[_CHILD]
+
+
+def _import_frameworks(path: Path) -> None:
+    """Import what the file will need, where that is safe to fork; each child then has it free."""
+    text = path.read_bytes()
+    # Such a file configures its framework before importing it.
+    if re.search(rb"(?s)environ\b.*^(import|from) (paddle|torch|op_test)", text[:4000], re.M):
+        return
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):  # The child will say why.
+        on_cpu = os.environ.get("OPVET_DEVICE", "cpu") == "cpu"
+        if re.search(rb"\bop_test\b|\bpaddle\b", text) and on_cpu and OP_TEST not in sys.modules:
+            metadata.version("paddlepaddle")  # The GPU builds have other names.
+            import_module(OP_TEST)
+        if re.search(rb"^import torch\b", text, re.M):
+            import_module("torch")

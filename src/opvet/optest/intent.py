@@ -1,0 +1,62 @@
+"""What a test class sets out to check, read from its code."""
+
+import dis
+import inspect
+from functools import cache
+from types import CodeType
+
+
+def code_of(owner: type, method: str) -> list[CodeType]:
+    """A method's code, and that of the class's own methods that it may call."""
+    found: dict[str, list[CodeType]] = {}
+    pending = [method]
+    while pending:
+        name = pending.pop()
+        function = inspect.unwrap(getattr(owner, name, None))  # type: ignore[arg-type]
+        if name in found or not inspect.isfunction(function):
+            continue
+        if not function.__module__.startswith(("opvet.", "unittest")):
+            found[name] = _with_nested(function.__code__)
+            pending += [each for code in found[name] for each in code.co_names]
+    return [code for codes in found.values() for code in codes]
+
+
+def _with_nested(code: CodeType) -> list[CodeType]:
+    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
+    return [code, *(nested for each in inner for nested in _with_nested(each))]
+
+
+def mentions(codes: list[CodeType], *words: str) -> bool:
+    return any(word in name.lower() for code in codes for name in code.co_names for word in words)
+
+
+def is_empty(codes: list[CodeType]) -> bool:
+    return not any(code.co_names or code.co_freevars for code in codes) and not asserts(codes)
+
+
+def asserts(codes: list[CodeType]) -> bool:
+    raising = (
+        step.opname == "RAISE_VARARGS" for code in codes for step in dis.get_instructions(code)
+    )
+    return mentions(codes, "assert", "raises", "fail") or any(raising)
+
+
+def tests_of(owner: type) -> list[str]:
+    return [
+        name for name in dir(owner) if name.startswith("test") and callable(getattr(owner, name))
+    ]
+
+
+@cache
+def checks_nothing(owner: type) -> bool:
+    return all(is_empty(code_of(owner, name)) for name in tests_of(owner))
+
+
+def family_checks_gradient(owner: type) -> bool:
+    """Whether the class, a base of it or a subclass has a test of a gradient."""
+    return any(map(_checks_gradient, (*owner.__mro__, *owner.__subclasses__())))
+
+
+@cache
+def _checks_gradient(owner: type) -> bool:
+    return any(mentions(code_of(owner, name), "grad", "backward") for name in tests_of(owner))

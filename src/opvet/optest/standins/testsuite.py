@@ -1,0 +1,27 @@
+"""What test files import from `testsuite`."""
+
+from typing import Any
+
+from opvet.optest.spec import to_paddle, unpacked
+from opvet.optest.standins.op import Operator
+
+
+def create_op(
+    scope: Any, op_type: str, inputs: dict[str, Any], outputs: dict[str, Any], attrs: dict[str, Any]
+) -> Any:
+    slots = {
+        slot: [value.name for value in unpacked(slot, given)]
+        for slot, given in (inputs | outputs).items()
+    }
+    for names in slots.values():
+        for name in names:
+            scope.var(name).get_tensor()
+    return Operator(op_type, **attrs | slots)
+
+
+def set_input(scope: Any, op: Any, inputs: dict[str, Any], place: Any) -> None:
+    for slot, given in inputs.items():
+        for value in unpacked(slot, given):
+            tensor = scope.var(value.name).get_tensor()
+            tensor.set(to_paddle(value.array), place)
+            tensor.set_recursive_sequence_lengths(value.lod or [])

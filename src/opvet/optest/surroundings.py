@@ -1,0 +1,69 @@
+"""Give Paddle's test files the conditions that Paddle's own runner gives them."""
+
+import ast
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_STATIC_LIST = Path("tools", "static_mode_white_list.py")
+_NEEDS_STATIC = "is only supported in static graph mode"
+
+
+@contextmanager
+def as_paddles_runner(file: Path) -> Iterator[None]:
+    """For a process that runs this one file."""
+    if not _is_paddles(file):
+        yield
+        return
+    import paddle
+
+    if device := os.environ.get("OPVET_DEVICE"):
+        paddle.set_device(device)
+    if (file.parent / "op_test.py").is_file():  # The original makes its neighbours importable.
+        sys.path += [str(file.parent), str(file.parents[1])]
+    lists = (folder / _STATIC_LIST for folder in file.parents)
+    if (listing := next(filter(Path.is_file, lists), None)) and file.stem in _names_in(listing):
+        paddle.enable_static()
+    with ExitStack() as stack:
+        base = paddle.base
+        stack.enter_context(base.program_guard(base.Program(), base.Program()))
+        stack.enter_context(base.scope_guard(base.core.Scope()))
+        yield
+
+
+def in_paddles_order(file: Path, items: list[Any]) -> list[Any]:
+    """unittest runs classes by name, and tests that leave a mode switched on rely on that."""
+    return sorted(items, key=lambda item: item.nodeid.split("::")) if _is_paddles(file) else items
+
+
+def _is_paddles(file: Path) -> bool:
+    return (file.parent / "op_test.py").is_file() or b"op_test" in file.read_bytes()
+
+
+@cache
+def _names_in(listing: Path) -> set[object]:
+    nodes = ast.walk(ast.parse(listing.read_bytes()))
+    return {node.value for node in nodes if isinstance(node, ast.Constant)}
+
+
+def asks_for_static(failure: str) -> bool:
+    return _NEEDS_STATIC in failure
+
+
+@contextmanager
+def paddle_mode(*, static: bool) -> Iterator[None]:
+    import paddle
+
+    switch = {True: paddle.enable_static, False: paddle.disable_static}
+    before = not paddle.in_dynamic_mode()
+    if static != before:
+        switch[static]()
+    try:
+        yield
+    finally:
+        if before == paddle.in_dynamic_mode():
+            switch[before]()

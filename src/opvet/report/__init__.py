@@ -1,0 +1,1 @@
+"""Results as data, and the ways to show them."""

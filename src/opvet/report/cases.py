@@ -1,0 +1,59 @@
+"""One result per case, built from pytest's reports. docs/findings.md gives the JSON format."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import pytest
+
+from opvet.findings import Finding
+
+SCHEMA = 1
+BAD = ("failed", "inconclusive", "unsupported")
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    status: str
+    seconds: float
+    findings: list[Finding]
+
+
+def case_from(reports: Sequence[pytest.TestReport | pytest.CollectReport]) -> Case:
+    """Merge the reports of one case: set-up, subtests, call and teardown."""
+    findings = [finding for report in reports for finding in _findings(report)]
+    seconds = sum(getattr(report, "duration", 0.0) for report in reports)
+    return Case(reports[0].nodeid, _status(reports, findings), round(seconds, 6), findings)
+
+
+def write_json(cases: Sequence[Case], path: Path) -> None:
+    report = {"schema": SCHEMA, "cases": [asdict(case) for case in cases]}
+    path.write_text(json.dumps(report, indent=1) + "\n")
+
+
+def _status(
+    reports: Sequence[pytest.TestReport | pytest.CollectReport], findings: list[Finding]
+) -> str:
+    if errors := {getattr(report, "opvet_error", "") for report in reports if report.failed}:
+        if errors != {"Inconclusive"}:
+            return "failed"
+        unsupported = any(finding.kind == "unsupported" for finding in findings)
+        return "unsupported" if unsupported else "inconclusive"
+    if any(report.skipped and hasattr(report, "wasxfail") for report in reports):
+        return "known"
+    return "skipped" if any(report.skipped for report in reports) else "passed"
+
+
+def _findings(report: pytest.TestReport | pytest.CollectReport) -> list[Finding]:
+    carried = [Finding(*entry) for entry in getattr(report, "opvet_findings", ())]
+    if report.skipped:
+        if isinstance(report.longrepr, tuple | list):
+            return [Finding("not-run", report.longrepr[2].removeprefix("Skipped: "))]
+        return [Finding("known", getattr(report, "wasxfail", "") or "expected to fail")]
+    if report.failed and all(finding.kind == "not-run" for finding in carried):
+        crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
+        kind = "assertion" if crash.startswith(("assert", "AssertionError", "Failed")) else "error"
+        return [Finding(kind, report.longreprtext), *carried]
+    return carried
