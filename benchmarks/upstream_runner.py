@@ -13,15 +13,21 @@ from pathlib import Path
 
 
 class Recorder(unittest.TestResult):
-    def __init__(self):
+    def __init__(self, module):
         super().__init__()
-        self.tests, self.current = {}, {}
+        self.module, self.tests, self.current = module, {}, {}
+
+    def name(self, test):
+        """As pytest names it: classes made by a factory share their own name."""
+        names = vars(sys.modules.get(self.module, sys)).items()
+        owner = next((name for name, value in names if value is type(test)), "")
+        return f"{owner}::{getattr(test, '_testMethodName', test.id())}"
 
     def startTest(self, test):
-        self.current = self.tests[test.id()] = {"status": "passed", "asked": 0, "ran": 0}
+        self.current = self.tests[self.name(test)] = {"status": "passed", "asked": 0, "ran": 0}
 
     def addError(self, test, error):
-        self.tests.setdefault(test.id(), {})["status"] = "failed"
+        self.tests.setdefault(self.name(test), {})["status"] = "failed"
 
     addFailure = addError
 
@@ -30,7 +36,7 @@ class Recorder(unittest.TestResult):
             self.addError(test, error)
 
     def addSkip(self, test, reason):
-        self.tests.setdefault(test.id(), {})["status"] = "skipped"
+        self.tests.setdefault(self.name(test), {})["status"] = "skipped"
 
     def watch(self, owner, name, counter):
         original = getattr(owner, name)
@@ -56,7 +62,7 @@ def main(file, result):
     sys.path[:0] = [str(file.parent), str(root / "test")]
     import paddle
 
-    recorder = Recorder()
+    recorder = Recorder(file.stem)
     owner = importlib.import_module("op_test").OpTest
     for name in ("check_output", "check_grad", "check_output_customized"):
         recorder.watch(owner, name, "asked")

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Generator
 from typing import Any
+from unittest import TestCase
 
 import pytest
 from _pytest.runner import runtestprotocol
@@ -24,6 +25,15 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_collectstart(collector: pytest.Collector) -> None:
     if isinstance(collector, pytest.Module) and _STAND_INS in collector.config.stash:
         collector.config.stash[_STAND_INS].importer = collector.path
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: Any, obj: object) -> list[pytest.Item] | None:
+    """Paddle's files name their mix-ins Test*, which unittest passes over and pytest would not."""
+    if OP_TEST in sys.modules and isinstance(obj, type) and not issubclass(obj, TestCase):
+        mixed_in = any(issubclass(each, TestCase) for each in type.__subclasses__(obj))
+        return [] if mixed_in and _is_paddle_test(collector) else None
+    return None
 
 
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
@@ -50,7 +60,7 @@ def run_item(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.Tes
     return reports
 
 
-def _is_paddle_test(item: pytest.Item) -> bool:
+def _is_paddle_test(item: pytest.Item | pytest.Collector) -> bool:
     """Whether the item's file imports `op_test`, or from it."""
     names = vars(getattr(item, "module", None) or object)
     stand_in = sys.modules.get(OP_TEST)

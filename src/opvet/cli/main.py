@@ -45,7 +45,7 @@ def run(
         _select_device(device)
     arguments = [
         *("-p", "opvet.cli.isolation", "-p", "no:cacheprovider", "--continue-on-collection-errors"),
-        *("--tb=short", "--color=no", "-qq", "--no-summary", f"--opvet-timeout={timeout}"),
+        *("--tb=native", "--color=no", "-qq", "--no-summary", f"--opvet-timeout={timeout}"),
         *(["-k", keyword] if keyword else []),
         *(["-n", str(workers), "--dist=loadfile"] if workers > 1 else ["-n", "0"]),
     ]

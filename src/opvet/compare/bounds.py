@@ -44,17 +44,21 @@ class Setting:
 
 def settle(actual: Array, expected: Array, setting: Setting) -> Wrong | Bound:
     """The bound that `actual` meets, or the elements that miss every bound it is entitled to."""
+    double = setting.carrier.bits == 64
+    constants = Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * typical(expected)) if double else None
     for bound in _widening(actual, expected, setting):
         if scan(actual, expected, bound, stop=True) is None:
             return bound
-    wrong = scan(actual, expected, bound)
-    assert wrong is not None
-    if setting.carrier.bits == 16:
-        return _as_half_chain(actual, expected, setting, wrong)
-    if setting.carrier.bits == 64 and not _went_through_single(actual, expected, setting):
+        # Tried early, since float32 constants are common and further spreads are dear.
+        fits = constants and scan(actual, expected, bound + constants, stop=True) is None
+        if constants and fits and not _went_through_single(actual, expected, setting):
+            return bound + constants
+    if double and not _went_through_single(actual, expected, setting):
         bound += Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * _cancelled(expected, setting))
-        return scan(actual, expected, bound) or bound
-    return wrong
+    wrong = scan(actual, expected, bound)
+    if wrong and setting.carrier.bits == 16:
+        return _as_half_chain(actual, expected, setting, wrong)
+    return wrong or bound
 
 
 def _widening(actual: Array, expected: Array, setting: Setting) -> Iterator[Bound]:
@@ -143,4 +147,6 @@ def _cancelled(expected: Array, setting: Setting) -> float | Array:
     measured = list(_spreads(expected, setting, nudge))
     if not measured:
         return typical(expected)
-    return np.asarray(np.minimum(measured[-1] / nudge, 16 * typical(expected)))
+    most = 32 * typical(expected)
+    # Attributes such as an interpolation's ratio are float32 too, and no nudge reaches them.
+    return most if setting.own_spread else np.asarray(np.minimum(measured[-1] / nudge, most))

@@ -23,6 +23,7 @@ from opvet.optest.modes import LEGACY, PIR, Operator, Request
 from opvet.optest.outputs import check_outputs
 from opvet.optest.places import device_place
 from opvet.optest.spec import read_spec, to_paddle, unknown
+from opvet.optest.surroundings import paddle_mode
 
 # Paddle's tests draw their inputs from the global generators, and were written for these seeds.
 _NUMPY_SEED, _PYTHON_SEED = 123, 124
@@ -153,10 +154,10 @@ class OpTest(unittest.TestCase):
         __tracebackhide__ = True
         with self._operator(place) as operator:
             calls = operator.calls(Request(eager=False, pir=check_pir), None)
-            with operator.attempt(LEGACY):
+            with operator.attempt(LEGACY, None):
                 checker(sorted(map(np.array, self.calc_output(place)), key=_length))
             if PIR in calls:
-                with operator.attempt(PIR):
+                with operator.attempt(PIR, None):
                     checker(sorted(map(to_paddle, calls[PIR].run({}).values()), key=_length))
 
     def calc_output(self, place: Any) -> list[Any]:
@@ -219,7 +220,7 @@ class OpTest(unittest.TestCase):
 
     @contextmanager
     def _operator(self, place: Any) -> Iterator[Operator]:
-        with paddle.base.dygraph.guard(place):
+        with paddle_mode(static=False), paddle.base.framework._dygraph_place_guard(place):
             operator = Operator(self, read_spec(self), place, self.opvet_not_run)
             yield operator
         self._opvet_ran |= operator.ran

@@ -52,7 +52,7 @@ def check_gradients(operator: Operator, request: Request, wanted: Wanted) -> Non
     wrt = [index for index in wrt if is_inexact(spec.inputs[index].array.dtype)]
     shared: tuple[dict[str, Array], list[Array]] | None = None
     for mode, call in operator.calls(request, names).items():
-        with operator.attempt(mode), np.errstate(all="ignore"):
+        with operator.attempt(mode, call), np.errstate(all="ignore"):
             if shared and _agree(_pull(call, wrt, shared[0]), shared[1]):
                 continue
             outputs = {name: out for name, out in call.run({}).items() if is_inexact(out.dtype)}

@@ -142,6 +142,8 @@ class Pir(Graph):
         return self._api.call(self._function, inputs)
 
     def _backward(self, ends: list[Any], sources: list[Any], seeds: list[Any]) -> list[Any]:
+        for end, seed in zip(ends, seeds, strict=True):
+            seed.set_shape(end.shape)  # The inferred shape may have unknown sizes.
         return list(ir_backward.grad(ends, sources, seeds, allow_unused=True))
 
 
@@ -212,4 +214,6 @@ class Legacy(Graph):
         return {name: named[name] for name in hints} or named
 
     def _backward(self, ends: list[Any], sources: list[Any], seeds: list[Any]) -> list[Any]:
+        for end, seed in zip(ends, seeds, strict=True):
+            seed.desc.set_shape(end.shape)
         return list(paddle.static.gradients(ends, sources, seeds))

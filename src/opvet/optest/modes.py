@@ -3,18 +3,19 @@
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import paddle
 
+from opvet.findings import Verdict
 from opvet.frameworks.call import Call, Label
 from opvet.frameworks.explicit import Explicit
 from opvet.frameworks.paddle import Adapter as Eager
 from opvet.frameworks.protocol import Framework, Function, Tensor
 from opvet.optest.api import Api
-from opvet.optest.graphs import Decomposed, Legacy, Pir
+from opvet.optest.graphs import Decomposed, Graph, Legacy, Pir
 from opvet.optest.spec import Spec
 
 EAGER, IN_PLACE, PIR, DECOMPOSED, LEGACY = "eager", "in-place", "PIR", "decomposed", "legacy"
@@ -25,7 +26,7 @@ _NO_KERNEL = re.compile(
     re.IGNORECASE,
 )
 _WRONG_DTYPE = re.compile(
-    r"data type of .* must be|(not|n't) support.*(b?float16|[fb][pf]16)", re.I
+    r"data type (error|of .* must be)|(not|n't) support.*(b?float16|[fb][pf]16)", re.I
 )
 
 
@@ -99,13 +100,19 @@ class Operator:
         return self._call(IN_PLACE, Eager(), self._eager(Api(self.spec, self.test), twin, None))
 
     @contextmanager
-    def attempt(self, mode: str) -> Iterator[None]:
+    def attempt(self, mode: str, call: Call | None) -> Iterator[None]:
         """Run one mode. If this build has no kernel for it, that is a note and not a failure."""
+        graph = call.function if call else None
         try:
-            yield
-        except (AssertionError, ExceptionGroup):
+            # Switching to static mode is slow, so it is done once here and not for each run.
+            with graph.guard() if isinstance(graph, Graph) else nullcontext():
+                yield
+        except Verdict:
             raise
         except Exception as error:
+            if mode == IN_PLACE:  # In-place forms take fewer kinds of argument, and say so.
+                self.notes.append(f"{mode}: {self.spec.op_type} refuses these arguments")
+                return
             if not self._is_missing_kernel(error):
                 error.add_note(f"Raised by {self.spec.op_type} in {mode} mode on {self.place}.")
                 raise

@@ -44,7 +44,7 @@ def check_outputs(
         calls[IN_PLACE] = in_place
     accepted: dict[str, Array] = {}
     for mode, call in calls.items():
-        with operator.attempt(mode), np.errstate(all="ignore"):
+        with operator.attempt(mode, call), np.errstate(all="ignore"):
             results = _run(operator, mode, call, expected)
             if mode == PIR and request.symbolic:
                 _check_symbolic_shapes(operator, call, results)

@@ -1,6 +1,7 @@
 """One result per case, built from pytest's reports. docs/findings.md gives the JSON format."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from opvet.findings import Finding
 
 SCHEMA = 1
 BAD = ("failed", "inconclusive", "unsupported")
+
+_RUNNER_FRAME = re.compile(r'  File ".*[/<](_pytest|pluggy|unittest|opvet|contextlib|frozen |importlib)[/.i].*\n(    .*\n)*')
 
 
 @dataclass(frozen=True)
@@ -55,5 +58,5 @@ def _findings(report: pytest.TestReport | pytest.CollectReport) -> list[Finding]
     if report.failed and all(finding.kind == "not-run" for finding in carried):
         crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
         kind = "assertion" if crash.startswith(("assert", "AssertionError", "Failed")) else "error"
-        return [Finding(kind, report.longreprtext), *carried]
+        return [Finding(kind, _RUNNER_FRAME.sub("", str(report.longrepr)).strip()), *carried]
     return carried
