@@ -35,6 +35,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(lambda: _dismiss(config))
 
 
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """Paddle's op_test.py and prim_op_test.py only look like test files."""
+    helper = collection_path.name.endswith("_test.py") and not collection_path.name.startswith("test_")
+    return True if helper and collection_path.with_name("op_test.py").exists() else None
+
+
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> Any:
     # Once a conftest.py has loaded JAX a fork would deadlock, so files then run in this process.
     if "jax" in sys.modules or not hasattr(os, "fork"):

@@ -45,7 +45,9 @@ class Setting:
 def settle(actual: Array, expected: Array, setting: Setting) -> Wrong | Bound:
     """The bound that `actual` meets, or the elements that miss every bound it is entitled to."""
     double = setting.carrier.bits == 64
-    constants = Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * typical(expected)) if double else None
+    constants = (
+        Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * typical(expected)) if double else None
+    )
     for bound in _widening(actual, expected, setting):
         if scan(actual, expected, bound, stop=True) is None:
             return bound

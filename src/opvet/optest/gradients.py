@@ -15,7 +15,7 @@ from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
 from opvet.gradient.draws import Draws
 from opvet.optest.modes import Operator, Request
-from opvet.optest.spec import from_paddle
+from opvet.optest.spec import from_paddle, unknown
 
 # Two modes that differ by fewer roundings than this share one verdict.
 _MODE_ROUNDINGS = 32
@@ -44,6 +44,11 @@ def check_gradients(operator: Operator, request: Request, wanted: Wanted) -> Non
         raise UsageError("check_grad needs the names of at least one input and one output.")
     if both := set(wanted.inputs) & set(wanted.frozen):
         raise UsageError(f"{both.pop()!r} is both to be checked and in no_grad_set. Drop one.")
+    # A string such as "X" may have been made a set of its letters, or name an absent input.
+    declared = [slot.name for slot in spec.proto.inputs] + [value.name for value in spec.inputs]
+    for name in wanted.frozen:
+        if not any(name in each for each in declared):
+            raise unknown("input for no_grad_set", name, declared)
     wrt = spec.positions(wanted.inputs, spec.inputs, "input")
     names = [spec.outputs[at].name for at in spec.positions(wanted.outputs, spec.outputs, "output")]
     if not any(is_inexact(spec.inputs[index].array.dtype) for index in wrt):

@@ -143,7 +143,7 @@ class Pir(Graph):
 
     def _backward(self, ends: list[Any], sources: list[Any], seeds: list[Any]) -> list[Any]:
         for end, seed in zip(ends, seeds, strict=True):
-            seed.set_shape(end.shape)  # The inferred shape may have unknown sizes.
+            seed.set_type(end.type())  # The inferred shape may have unknown sizes.
         return list(ir_backward.grad(ends, sources, seeds, allow_unused=True))
 
 

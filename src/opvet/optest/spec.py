@@ -83,7 +83,8 @@ def find_proto(op_type: str) -> Any:
 
 def unknown(what: str, name: str, known: Collection[str]) -> UsageError:
     by_folded = {each.lower(): each for each in known}
-    near = get_close_matches(str(name).lower(), by_folded, n=1, cutoff=0.6 if len(known) > 1 else 0)
+    near = get_close_matches(str(name).lower(), by_folded, n=5, cutoff=0.6 if len(known) > 1 else 0)
+    near.sort(key=lambda each: sorted(each) != sorted(str(name).lower()))  # Swapped letters first.
     near = near or [each for each in by_folded if str(name).lower() in each][:1]
     hint = f" Did you mean {by_folded[near[0]]!r}?" if near else ""
     listing = f" There are: {', '.join(known) or 'none'}." if len(known) < 20 else ""

@@ -13,7 +13,9 @@ from opvet.findings import Finding
 SCHEMA = 1
 BAD = ("failed", "inconclusive", "unsupported")
 
-_RUNNER_FRAME = re.compile(r'  File ".*[/<](_pytest|pluggy|unittest|opvet|contextlib|frozen |importlib)[/.i].*\n(    .*\n)*')
+_RUNNER_FRAME = re.compile(
+    r'  File ".*[/<](_pytest|pluggy|unittest|opvet|contextlib|frozen |importlib)[/.i].*\n(    .*\n)*'
+)
 
 
 @dataclass(frozen=True)

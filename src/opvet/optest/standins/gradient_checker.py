@@ -37,7 +37,7 @@ class _Level(Differentiable):
             paddle.static.data(f"seed_{count}_{at}", output.shape, output.dtype)
             for at, output in enumerate(outputs)
         ]
-        for value in (*inputs, *self.seeds):
+        for value in (*inputs, *outputs, *self.seeds):
             value.stop_gradient = False
         self.gradients = ir_backward.grad(outputs, inputs, self.seeds, allow_unused=True)
         # Later levels add to the program, and would need feeds that this one lacks.

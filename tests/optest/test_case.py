@@ -1,0 +1,314 @@
+"""OpTest passes right operators, and has none of the original's blind spots."""
+
+import unittest
+
+import numpy as np
+import paddle
+import pytest
+from kits import Paddle, normal, with_gradient_times
+
+import opvet
+from opvet import Inconclusive, Mismatch, UsageError
+from opvet.optest.standins import op_test
+
+KIT = Paddle()
+X = normal(12, 10)
+
+
+def outcome(check, base=None, **attributes):
+    """Run one test, and return the exception that it raised, why it was skipped, or None."""
+    members = {"test": check, "no_need_check_grad": True} | attributes
+    members = {name: value for name, value in members.items() if value is not None}
+    for name in {"python_api", "public_python_api"} & members.keys():
+        members[name] = staticmethod(members[name])
+    case = type("Case", (opvet.OpTest,), members)("test" if check else "runTest")
+    try:
+        case.debug()
+    except unittest.SkipTest as skip:
+        return f"skipped: {skip}"
+    except Exception as error:
+        return error
+    return None
+
+
+def forward(**options):
+    return lambda self: self.check_output(**options)
+
+
+def gradient(inputs=("X",), output="Out", **options):
+    return lambda self: self.check_grad(inputs, output, **options)
+
+
+def unary(op_type, api, out, x=X, **more):
+    return {
+        "op_type": op_type,
+        "python_api": api,
+        "inputs": {"X": x},
+        "outputs": {"Out": out},
+    } | more
+
+
+def tanh(api=paddle.tanh, x=X, **more):
+    return unary("tanh", api, np.tanh(x), x) | more
+
+
+def softmax(api, x=X):
+    return unary("softmax", api, np.exp(x) / np.exp(x).sum(-1, keepdims=True), x)
+
+
+def scale(api, x, out):
+    return unary("scale", api, out, x, attrs={"scale": 2.0})
+
+
+def assert_raised(result, verdict, words=""):
+    assert isinstance(result, verdict), result
+    assert words in str(result)
+
+
+ALL_MODES = {"check_pir": True, "check_prim_pir": True}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("check", [forward(**ALL_MODES), gradient(**ALL_MODES)])
+def test_a_right_operator_passes_in_every_mode(check, dtype):
+    api = paddle.nn.functional.softmax
+    assert outcome(check, **softmax(api, X.astype(dtype)), prim_op_type="comp") is None
+
+
+def in_static_graphs_only(wrong):
+    return lambda x: paddle.tanh(x) if paddle.in_dynamic_mode() else wrong(x)
+
+
+@pytest.mark.parametrize(
+    ("check", "wrong"),
+    [
+        (forward, lambda x: paddle.tanh(x) * 1.0001),
+        (gradient, lambda x: paddle.tanh(x) + (x - x.detach()) * 0.001),
+    ],
+)
+def test_check_pir_really_runs_the_static_graph(check, wrong):
+    attributes = tanh(in_static_graphs_only(wrong))
+    assert outcome(check(), **attributes) is None
+    assert_raised(outcome(check(check_pir=True), **attributes), Mismatch, "tanh (PIR)")
+
+
+def test_the_decomposed_program_really_runs():
+    attributes = tanh(public_python_api=lambda x: paddle.tanh(x) * 1.001, prim_op_type="comp")
+    assert_raised(outcome(forward(check_prim_pir=True), **attributes), Mismatch, "(decomposed)")
+
+
+def test_the_in_place_form_really_runs(monkeypatch):
+    def api(x):
+        return paddle.tanh(x)
+
+    api.__module__ = "paddle"
+    monkeypatch.setattr(paddle, "api_", lambda x: x.sin_(), raising=False)
+    assert_raised(outcome(forward(), **tanh(api)), Mismatch, "(in-place)")
+
+
+def test_symbolic_shapes_are_really_compared(monkeypatch):
+    def api(x):
+        out = paddle.tanh(x)
+        if not paddle.in_dynamic_mode():  # Inference starts from the shape that the data declares.
+            x.get_defining_op().set_int_array_attr("shape", [12, 11])
+            monkeypatch.setattr(paddle.base.executor, "pir_check_feed_shape_type", lambda *_: True)
+        return out
+
+    assert_raised(outcome(forward(check_pir=True), **tanh(api)), Mismatch, "Symbolic inference")
+
+
+def test_an_operator_without_python_api_runs_by_its_legacy_name():
+    assert outcome(forward(), **tanh(None)) is None
+    assert outcome(gradient(), **tanh(None)) is None
+    assert_raised(outcome(forward(), **unary("tanh", None, np.sin(X))), Mismatch, "(legacy)")
+
+
+def test_no_grad_set_freezes_an_input():
+    frozen = []
+
+    def api(x, y):
+        frozen.append(x.stop_gradient)
+        return x * y
+
+    attributes = unary("elementwise_mul", api, X * X) | {"inputs": {"X": X, "Y": X.copy()}}
+    assert outcome(gradient(["Y"], no_grad_set=set("X"), check_pir=True), **attributes) is None
+    assert all(frozen)
+    assert_raised(outcome(gradient(no_grad_set=set("X")), **attributes), UsageError, "no_grad_set")
+
+
+def test_lists_of_inputs_and_outputs_go_by_their_inner_names():
+    def concat(api):
+        inputs = {"X": [("a", X), ("b", X[:3])]}
+        return unary("concat", api, np.r_[X, X[:3]], attrs={"axis": 0}) | {"inputs": inputs}
+
+    assert outcome(gradient(["b"], check_pir=True), **concat(paddle.concat)) is None
+    wrong = with_gradient_times(KIT, 2.0)
+    faulty = concat(lambda x, axis: paddle.concat([x[0], wrong(x[1])], axis))
+    assert_raised(outcome(gradient(["a", "b"]), **faulty), Mismatch, "input b")
+    parts = [("left", X[:, :5]), ("right", X[:, 5:])]
+    split = unary("split", paddle.split, parts, attrs={"num": 2, "axis": 1})
+    assert outcome(forward(check_pir=True), **split) is None
+    assert outcome(gradient(output=["right"], check_pir=True), **split) is None
+
+
+def test_attributes_reach_parameters_of_the_same_name_in_any_order():
+    def api(x, axis2=1, offset=0, axis1=0):
+        return paddle.trace(x, offset, axis1, axis2)
+
+    attributes = unary("trace", api, np.trace(X, 2), attrs={"offset": 2, "axis1": 0, "axis2": 1})
+    assert outcome(forward(check_pir=True), **attributes | {"inputs": {"Input": X}}) is None
+
+
+@pytest.mark.parametrize("factor", [0.0, -1.0, 100.0, 1.001])
+def test_a_wrong_softmax_gradient_fails(factor):
+    wrong = with_gradient_times(KIT, factor)
+    attributes = softmax(lambda x, axis=-1: paddle.nn.functional.softmax(wrong(x)))
+    assert_raised(outcome(gradient(), **attributes), Mismatch)
+    if factor != 1.001:
+        assert_raised(outcome(gradient(max_relative_error=200), **attributes), Mismatch)
+
+
+def test_a_zero_layer_norm_gradient_fails():
+    zero = with_gradient_times(KIT, 0.0)
+    attributes = unary("layer_norm", lambda x: paddle.nn.functional.layer_norm(zero(x), 10), X)
+    attributes |= {"outputs": {"Y": X}, "python_out_sig": ["Y"]}
+    assert_raised(outcome(gradient(output="Y"), **attributes), Mismatch)
+
+
+@pytest.mark.parametrize(
+    "misuse", [lambda g: g.flip(0), lambda g: g.mean().expand_as(g), lambda g: g * 0 + 1 / X.size]
+)
+def test_a_misused_cotangent_fails(misuse):
+    api = KIT.custom(paddle.tanh, lambda x, grad: misuse(grad) * (1 - x.tanh() ** 2))
+    assert_raised(outcome(gradient(), **tanh(api)), Mismatch)
+    given = [(1 - np.tanh(X) ** 2) / X.size]
+    assert_raised(outcome(gradient(user_defined_grads=given), **tanh(api)), Mismatch)
+
+
+def test_a_transpose_whose_backward_is_a_reshape_fails():
+    wrong = KIT.custom(lambda x: x.T * 1, lambda x, grad: grad.reshape(x.shape))
+    attributes = unary("transpose2", lambda x, perm: wrong(x), X.T, attrs={"axis": [1, 0]})
+    assert_raised(outcome(gradient(), **attributes), Mismatch, "transposed")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_zero_gradient_on_many_elements_fails(dtype):
+    api = KIT.custom(paddle.tanh, lambda x, grad: grad * 0)
+    assert_raised(outcome(gradient(), **tanh(api, normal(2000).astype(dtype))), Mismatch)
+
+
+def test_user_defined_gradients_and_cotangents_are_compared():
+    seed = normal(12, 10, seed=1)
+    right = seed * (1 - np.tanh(X) ** 2)
+    options = {"user_defined_grad_outputs": [seed], "check_pir": True}
+    assert outcome(gradient(user_defined_grads=[right], **options), **tanh()) is None
+    result = outcome(gradient(user_defined_grads=[right * 1.02], **options), **tanh())
+    assert_raised(result, Mismatch, "user_defined_grads")
+
+
+def test_a_surrogate_gradient_that_the_test_states_passes():
+    attributes = unary("fake_quantize_dequantize_abs_max", None, X, X.astype("float32"))
+    attributes |= {"outputs": {"Out": X, "OutScale": np.ones(1)}}
+    assert outcome(gradient(user_defined_grads=[np.ones_like(X) / X.size]), **attributes) is None
+
+
+def test_small_outputs_are_not_zeros():
+    x = (X * 2.5e-6).astype("float32")
+    assert_raised(outcome(forward(), **scale(paddle.scale, x, x * 0)), Mismatch)
+    assert_raised(outcome(forward(atol=1e-4), **scale(paddle.scale, x, x * 3)), Inconclusive)
+
+
+@pytest.mark.parametrize("options", [{}, {"rtol": 1e-12}])
+def test_a_float64_expectation_that_is_slightly_off_fails(options):
+    off = tanh(outputs={"Out": np.tanh(X) * (1 + 9e-6)})
+    assert_raised(outcome(forward(**options), **off), Mismatch)
+    assert outcome(forward(rtol=1e-4), **off) is None
+
+
+def test_a_narrowed_result_and_an_overwritten_input_fail():
+    assert_raised(
+        outcome(forward(), **tanh(lambda x: x.tanh().astype("float32"))), Mismatch, "dtype"
+    )
+    assert_raised(outcome(forward(), **tanh(lambda x: x.tanh_())), Mismatch, "modified input X")
+
+
+def test_float16_on_the_cpu_runs_or_is_skipped_but_never_passes_unrun():
+    x = X.astype("float16")
+    assert outcome(forward(), **tanh(x=x)).startswith("skipped: nothing ran: eager: no float16")
+    raising = tanh(lambda x: 1 / 0, x, outputs={"Out": x * 0 + 999})
+    assert_raised(outcome(forward(), **raising), ZeroDivisionError)
+    assert outcome(forward(), **scale(paddle.scale, x, x * 2)) is None
+    assert_raised(outcome(forward(), **scale(paddle.scale, x, x * 0 + 999)), Mismatch)
+
+
+def test_bfloat16_is_compared_with_the_expected_values():
+    x, twice = map(op_test.convert_float_to_uint16, (X, X * 2))
+    assert outcome(forward(check_pir=True), **scale(paddle.scale, x, twice)) is None
+    assert outcome(gradient(check_pir=True), **scale(paddle.scale, x, twice)) is None
+    constant = op_test.convert_float_to_uint16(X * 0 + 999)
+    assert_raised(outcome(forward(), **scale(paddle.scale, x, constant)), Mismatch)
+    assert_raised(outcome(forward(), **scale(lambda x: paddle.scale(x, -50), x, twice)), Mismatch)
+
+
+def test_lod_is_carried_and_compared():
+    def with_lod(expected):
+        return scale(paddle.scale, (X, [[5, 7]]), (X * 2, expected))
+
+    assert outcome(forward(check_pir=True), **with_lod([[5, 7]])) is None
+    assert_raised(outcome(forward(), **with_lod([[6, 6]])), Mismatch, "LoD")
+
+
+def test_a_customized_checker_gets_each_modes_outputs():
+    seen = []
+    assert (
+        outcome(lambda self: self.check_output_customized(seen.append, check_pir=True), **tanh())
+        is None
+    )
+    np.testing.assert_allclose(seen, [[np.tanh(X)]] * 2)
+
+
+@pytest.mark.parametrize(
+    ("check", "change", "words"),
+    [
+        (forward(), {"op_type": "tahn"}, "Did you mean 'tanh'?"),
+        (forward(), {"op_type": None}, "must set self.op_type"),
+        (forward(), {"inputs": {"Input": X}}, "Did you mean 'X'?"),
+        (forward(), {"outputs": {"out": X}}, "Did you mean 'Out'?"),
+        (forward(), {"op_type": "scale", "attrs": {"scael": 2.0}}, "Did you mean 'scale'?"),
+        (forward(chek_pir=True), {}, "Did you mean 'check_pir'?"),
+        (gradient(["x"]), {}, "Did you mean 'X'?"),
+        (gradient(output="Output"), {}, "Did you mean 'Out'?"),
+        (gradient([]), {}, "at least one input"),
+        (gradient(no_grad_set={"Z"}), {}, "'Z' is no input"),
+    ],
+)
+def test_a_misspelt_name_is_named_with_the_nearest_right_one(check, change, words):
+    assert_raised(outcome(check, **tanh() | change), UsageError, words)
+
+
+def test_a_class_that_checks_nothing_is_named():
+    assert_raised(outcome(None, **tanh()), Inconclusive, "Case checks nothing")
+    assert_raised(outcome(lambda self: None, **tanh()), Inconclusive, "Case checks nothing")
+    assert_raised(outcome(forward(), **tanh(outputs={})), Inconclusive, "nothing to compare")
+    forward_only = outcome(forward(), **tanh(no_need_check_grad=None))
+    assert_raised(forward_only, Inconclusive, "nothing checks the gradient of tanh")
+
+
+def test_a_test_that_ran_nothing_is_skipped_and_one_with_its_own_assertion_passes():
+    def on_gpu_only(self):
+        if paddle.is_compiled_with_cuda():
+            self.check_output()
+
+    assert outcome(lambda self: None, **tanh(test_real=forward())).endswith("the test is empty")
+    assert outcome(on_gpu_only, **tanh()).startswith("skipped: nothing ran")
+    assert outcome(lambda self: self.assertEqual(1, 1), **tanh()) is None
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_check_leaves_paddles_mode_and_the_tests_arrays_as_they_were(static):
+    x = X.copy()
+    with op_test.static_guard() if static else paddle.no_grad():
+        assert outcome(gradient(**ALL_MODES), **tanh(x=x)) is None
+        assert paddle.in_dynamic_mode() != static
+    assert not paddle.base.core._is_bwd_prim_enabled()
+    assert np.array_equal(x, X)
