@@ -157,12 +157,18 @@ def test_complex_values_are_compared(kit, dtype, fails):
     assert "conjugated" in fails(check_output, kit.ops.conj, z, ref=lambda z: z)
 
 
-def test_integers_and_booleans_are_exact_whatever_the_tolerance(kit, fails):
+def test_integers_and_booleans_are_exact_whatever_the_rtol(kit, fails):
     big = kit.tensor(np.array([2**53 + 1]), "int64")
     check_output(lambda x: (x + 1, x > 0), big, ref=lambda x: (x + 1, x > 0))
     text = fails(assert_close, big, np.array([2**53]), rtol=1e-3)
     assert "got 9007199254740993, expected 9007199254740992" in text
     fails(check_output, lambda x: x > 0, big, ref=lambda x: x < 0)
+
+
+def test_an_explicit_atol_applies_to_integers(fails):
+    assert_close(np.uint8([0, 200]), np.uint8([1, 199]), atol=1)
+    fails(assert_close, np.uint8([0, 200]), np.uint8([255, 200]), atol=1)
+    fails(assert_close, np.uint8([1]), np.uint8([1]), atol=1, verdict=Inconclusive)
 
 
 def test_an_index_of_another_width_passes():

@@ -9,7 +9,7 @@ import numpy as np
 
 from opvet.compare.bounds import Setting
 from opvet.compare.patterns import element_text, numbers_text, shape_text
-from opvet.compare.precision import Array, category, coarsest, is_inexact, precision, widen
+from opvet.compare.precision import Array, category, coarsest, is_inexact, precision, sample, widen
 from opvet.compare.scan import Bound, scan
 from opvet.compare.spread import Spread
 from opvet.compare.structure import children, leaves
@@ -237,7 +237,7 @@ def _follows_closely(call: Call, spread: Spread) -> bool:
 
     def response(size: float) -> Array:
         outputs = call.run(dict(enumerate(spread.nudged(signs, size)))).values()
-        return np.concatenate([widen(output).ravel() for output in outputs])
+        return np.concatenate([widen(sample(output)) for output in outputs])
 
     try:
         centre = response(0)

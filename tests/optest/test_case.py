@@ -107,14 +107,18 @@ def test_the_in_place_form_really_runs(monkeypatch):
 
 
 def test_symbolic_shapes_are_really_compared(monkeypatch):
-    def api(x):
-        out = paddle.tanh(x)
-        if not paddle.in_dynamic_mode():  # Inference starts from the shape that the data declares.
-            x.get_defining_op().set_int_array_attr("shape", [12, 11])
-            monkeypatch.setattr(paddle.base.executor, "pir_check_feed_shape_type", lambda *_: True)
-        return out
+    pir = paddle.base.libpaddle.pir
+    analyse = pir.get_shape_constraint_ir_analysis
 
-    assert_raised(outcome(forward(check_pir=True), **tanh(api)), Mismatch, "Symbolic inference")
+    def misled(program):
+        data = program.global_block().ops[0]
+        data.result(0).set_type(pir.create_shaped_type(data.result(0).type(), [12, 11]))
+        data.set_int_array_attr("shape", [12, 11])
+        return analyse(program)
+
+    assert outcome(forward(check_pir=True), **tanh()) is None
+    monkeypatch.setattr(pir, "get_shape_constraint_ir_analysis", misled)
+    assert_raised(outcome(forward(check_pir=True), **tanh()), Mismatch, "Symbolic inference")
 
 
 def test_an_operator_without_python_api_runs_by_its_legacy_name():

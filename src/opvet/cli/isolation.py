@@ -9,7 +9,7 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from importlib import import_module, metadata
 from pathlib import Path
@@ -35,9 +35,22 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(lambda: _dismiss(config))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    """pytest lists a folder again for each file named in it; Paddle's has over a thousand."""
+    report = yield
+    if isinstance(collector, pytest.Directory) and report.passed:
+        vars(collector)["collect"] = lambda: report.result
+    return report
+
+
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
     """Paddle's op_test.py and prim_op_test.py only look like test files."""
-    helper = collection_path.name.endswith("_test.py") and not collection_path.name.startswith("test_")
+    helper = collection_path.name.endswith("_test.py") and not collection_path.name.startswith(
+        "test_"
+    )
     return True if helper and collection_path.with_name("op_test.py").exists() else None
 
 

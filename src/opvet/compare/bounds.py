@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opvet.compare.precision import Array, Precision, precision, typical, widen
+from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.spread import Spread
 
@@ -139,8 +139,8 @@ def _went_through_single(actual: Array, expected: Array, setting: Setting) -> bo
 
 
 def _fits_single(array: Array) -> bool:
-    sample = array.flat[:: max(1, array.size // 256)].real
-    return bool(np.array_equal(sample.astype(np.float32), sample, equal_nan=True))
+    values = sample(array).real
+    return bool(np.array_equal(values.astype(np.float32), values, equal_nan=True))
 
 
 def _cancelled(expected: Array, setting: Setting) -> float | Array:

@@ -77,14 +77,19 @@ def widen(array: Array) -> Array:
     return array.astype(wide or array.dtype)
 
 
+def sample(array: Array) -> Array:
+    """A few hundred elements from all over the array."""
+    places = (_SAMPLE_PLACES * array.size).astype(np.intp) if array.size > _SAMPLE else slice(None)
+    return np.asarray(array[places] if array.ndim == 1 else array.flat[places])
+
+
 def typical(array: Array, quantile: float = 0.5) -> float:
     """A quantile of the finite, non-zero magnitudes, from a sample; 0 if there are none.
 
     Unlike a root mean square, it is not carried away by a mask of -1e9 or one huge value.
     """
-    places = (_SAMPLE_PLACES * array.size).astype(np.intp) if array.size > _SAMPLE else slice(None)
-    sample = array.flat[places]
-    sizes = np.abs(sample if sample.dtype == np.float64 else widen(sample))
+    values = sample(array)
+    sizes = np.abs(values if values.dtype == np.float64 else widen(values) * 1.0)
     sizes.sort()
     first, end = sizes.searchsorted((5e-324, np.inf))
     return float(sizes[first + int((end - first - 1) * quantile)]) if end > first else 0.0

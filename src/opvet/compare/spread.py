@@ -62,9 +62,11 @@ class Spread:
         nudged = []
         for array, sign in zip(self._inputs, signs, strict=True):
             if is_inexact(array.dtype):
-                step = precision(array.dtype).eps if size is None else size
-                array = np.asarray(widen(array) * (1 + sign * step)).astype(array.dtype)
-            nudged.append(array.copy())
+                factors = sign * (precision(array.dtype).eps if size is None else float(size))
+                factors += 1
+                nudged.append(np.asarray(array * factors).astype(array.dtype, copy=False))
+            else:
+                nudged.append(array.copy())
         return nudged
 
     def _round(self, size: float) -> list[Array] | None:

@@ -52,7 +52,8 @@ def compare_pairs(subject: str, pairs: list[Pair], given: Bound | None) -> None:
 
 def _outcome(pair: Pair, given: Bound | None) -> Wrong | Bound:
     if not is_inexact(pair.actual.dtype):
-        given = Bound()
+        # A relative tolerance is meant for the floats beside these; indices must stay exact.
+        given = Bound(0, given.absolute if given and pair.actual.dtype != bool else 0)
     if given:
         return scan(pair.actual, pair.expected, given) or given
     return settle(pair.actual, pair.expected, pair.setting or Setting(precision(pair.actual.dtype)))
@@ -60,12 +61,10 @@ def _outcome(pair: Pair, given: Bound | None) -> Wrong | Bound:
 
 def _accepts_zeros(pair: Pair, bound: Bound) -> bool:
     """Whether all zeros would pass although they are not the right answer."""
-    if not is_inexact(pair.actual.dtype):
-        return False
     zeros = np.broadcast_to(np.zeros((), pair.actual.dtype), pair.actual.shape)
     if scan(zeros, pair.expected, bound, stop=True):
         return False
-    exact = Bound(0, precision(pair.actual.dtype).underflow)
+    exact = Bound(0, precision(zeros.dtype).underflow if is_inexact(zeros.dtype) else 0)
     return scan(zeros, pair.expected, exact, stop=True) is not None
 
 

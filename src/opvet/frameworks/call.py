@@ -40,6 +40,8 @@ class Call:
     templates: Sequence[Tensor]
     """For each input, a tensor on the right device."""
     label: Callable[[int], Label]
+    tracked: Sequence[int] = ()
+    """The inputs whose gradients a backward pass is asked for, if more than those checked."""
 
     def tensors(self, changed: Mapping[int, Array]) -> list[Tensor]:
         """Fresh tensors for one run. The arrays in `changed` are given away."""

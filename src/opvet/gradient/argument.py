@@ -23,7 +23,7 @@ from opvet.gradient.directions import (
 )
 from opvet.gradient.draws import Draws
 from opvet.gradient.explain import explain, headline
-from opvet.gradient.inner import inner_precision
+from opvet.gradient.inner import inner_precision, rounds_cotangent
 from opvet.gradient.locate import Fault, examine, suspects
 from opvet.gradient.point import Point, Variable
 from opvet.gradient.probe import Probe, Sums, run_probe
@@ -104,6 +104,10 @@ def _through_twin(variable: Variable, twins: Twins, draws: Draws) -> Outcome | N
     except Inconclusive:
         return None
     except Mismatch as mismatch:
+        if variable.working.bits <= 16 and rounds_cotangent(
+            wide, variable.working, draws
+        ):  # Its backward stayed narrow.
+            return None
         raise Mismatch(
             *(seen_in_twin(each, variable, wide) for each in mismatch.findings)
         ) from None
@@ -163,7 +167,7 @@ class _Inquiry:
         if self.coverage.width == 1 or (rough is not None and not rough.any()):
             return
         pieces = deque(np.array_split(np.argsort(self._variable.values, kind="stable"), 2))
-        for _ in range(_PIECES):
+        for _ in range(_PIECES if self._variable.point.size < pieces[0].size else _PIECES // 8):
             if not pieces:
                 return
             piece = pieces.popleft()

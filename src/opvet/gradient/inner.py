@@ -36,11 +36,11 @@ def inner_precision(variable: Variable, draws: Draws) -> Precision | None:
     if found is None:
         return None
     # Cancellation and rounding to decimals make treads too, so a cast must show itself otherwise.
-    cast = _ignores_rounding(variable, found) or _rounds_cotangent(variable, found, draws)
+    cast = _ignores_rounding(variable, found) or rounds_cotangent(variable, found, draws)
     return found if cast else None
 
 
-def _rounds_cotangent(variable: Variable, narrow: Precision, draws: Draws) -> bool:
+def rounds_cotangent(variable: Variable, narrow: Precision, draws: Draws) -> bool:
     """Whether the backward is linear in the cotangent to about that precision, and no better."""
     cotangent = variable.point.representable(draws.factors(variable.point.size) * 1)
     gradient = variable.gradient(cotangent)

@@ -76,7 +76,7 @@ class Point:
             for array in call.inputs
         ]
         self.call, self.wrt, self.is_backward = replace(call, inputs=inputs), wrt, is_backward
-        self.inner = inner
+        self.inner, self._tracked = inner, call.tracked or wrt
         linear = self._linearize()
         self._unspent: Linearization | None = linear
         self.outputs = self._collect(linear)
@@ -143,7 +143,7 @@ class Point:
                 values = layout(values) if framework.has_strides else values.copy()
                 seeds[output.name] = framework.from_numpy(values, linear.outputs[output.name])
         try:
-            tensor = linear.pull(seeds)[self.wrt.index(index)] if seeds else None
+            tensor = linear.pull(seeds)[self._tracked.index(index)] if seeds else None
         except Exception as error:
             if layout is not contiguous:
                 error.add_note("opvet passed a cotangent that is not contiguous, as callers may.")
@@ -192,7 +192,7 @@ class Point:
         return self.inner or coarsest([output.array.dtype, *inputs])
 
     def _linearize(self) -> Linearization:
-        return self.call.framework.vjp(self.call.function, self.call.tensors({}), self.wrt)
+        return self.call.framework.vjp(self.call.function, self.call.tensors({}), self._tracked)
 
     def _linearize_again(self) -> Linearization:
         """A second forward pass is needed anyway, and shows randomness at no further cost."""

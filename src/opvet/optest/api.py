@@ -26,7 +26,7 @@ class Api:
     """
 
     def __init__(self, spec: Spec, test: Any) -> None:
-        self._spec = spec
+        self.spec = spec
         self._inputs, self._attrs, outputs = _kernel_signature(spec)
         self._outputs = list(getattr(test, "python_out_sig", outputs))
         self._names = spec.output_names() | getattr(test, "python_out_sig_sub_name", {})
@@ -38,12 +38,12 @@ class Api:
     def call(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         slots = {
             slot: items[0] if len(items) == 1 else items
-            for slot, items in self._spec.slots(tensors).items()
+            for slot, items in self.spec.slots(tensors).items()
         }
         return self._named(function(*self._arguments(function, slots)))
 
     def _arguments(self, function: Callable[..., Any], slots: dict[str, Any]) -> list[Any]:
-        attrs = self._spec.attrs
+        attrs = self.spec.attrs
         values = [slots.get(name, _ABSENT) for name in self._inputs]
         values += [attrs.get(name, slots.get(name, _ABSENT)) for name in self._attrs]
         parameters = _parameters(function)

@@ -18,7 +18,7 @@ except ModuleNotFoundError as missing:
 from opvet.compare.precision import is_inexact
 from opvet.optest import intent
 from opvet.optest.gradients import Wanted, check_gradients
-from opvet.optest.graphs import Graph
+from opvet.optest.legacy import Legacy
 from opvet.optest.modes import LEGACY, PIR, Operator, Request
 from opvet.optest.outputs import check_outputs
 from opvet.optest.places import device_place
@@ -171,7 +171,7 @@ class OpTest(unittest.TestCase):
             names = [value.name for value in operator.spec.outputs]
             only = [name for name in names if name not in no_check_set] if no_check_set else None
             call = operator.calls(Request(eager=False), only)[LEGACY]
-            assert isinstance(call.function, Graph)
+            assert isinstance(call.function, Legacy)
             fetched = call.function.fetch(call.inputs)
             operator.ran = True
         return list(fetched.values()), list(fetched)

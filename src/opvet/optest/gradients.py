@@ -15,7 +15,7 @@ from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
 from opvet.gradient.draws import Draws
 from opvet.optest.modes import Operator, Request
-from opvet.optest.spec import from_paddle, unknown
+from opvet.optest.spec import Spec, from_paddle, unknown
 
 # Two modes that differ by fewer roundings than this share one verdict.
 _MODE_ROUNDINGS = 32
@@ -44,20 +44,20 @@ def check_gradients(operator: Operator, request: Request, wanted: Wanted) -> Non
         raise UsageError("check_grad needs the names of at least one input and one output.")
     if both := set(wanted.inputs) & set(wanted.frozen):
         raise UsageError(f"{both.pop()!r} is both to be checked and in no_grad_set. Drop one.")
-    # A string such as "X" may have been made a set of its letters, or name an absent input.
-    declared = [slot.name for slot in spec.proto.inputs] + [value.name for value in spec.inputs]
-    for name in wanted.frozen:
-        if not any(name in each for each in declared):
-            raise unknown("input for no_grad_set", name, declared)
+    frozen = _frozen(spec, wanted.frozen)
     wrt = spec.positions(wanted.inputs, spec.inputs, "input")
     names = [spec.outputs[at].name for at in spec.positions(wanted.outputs, spec.outputs, "output")]
     if not any(is_inexact(spec.inputs[index].array.dtype) for index in wrt):
         operator.notes.append("gradient: the inputs are integers, which have none")
         return
     wrt = [index for index in wrt if is_inexact(spec.inputs[index].array.dtype)]
+    # As in training, every other input wants its gradient too, unless no_grad_set says not.
+    others = [at for at, value in enumerate(spec.inputs) if is_inexact(value.array.dtype)]
+    tracked = wrt + [at for at in others if at not in wrt and at not in frozen]
     shared: tuple[dict[str, Array], list[Array]] | None = None
-    for mode, call in operator.calls(request, names).items():
-        with operator.attempt(mode, call), np.errstate(all="ignore"):
+    for mode, bare in operator.calls(request, names).items():
+        with operator.attempt(mode, bare), np.errstate(all="ignore"):
+            call = replace(bare, tracked=tracked)
             if shared and _agree(_pull(call, wrt, shared[0]), shared[1]):
                 continue
             outputs = {name: out for name, out in call.run({}).items() if is_inexact(out.dtype)}
@@ -68,6 +68,20 @@ def check_gradients(operator: Operator, request: Request, wanted: Wanted) -> Non
             draws = Draws(0)
             cotangents = {name: _random_like(out, draws) for name, out in outputs.items()}
             shared = shared or (cotangents, _pull(call, wrt, cotangents))
+
+
+def _frozen(spec: Spec, names: Collection[str]) -> list[int]:
+    """Tests write set("X"), so set("Input") and its five letters must be understood too."""
+    declared = sorted({each.name for each in (*spec.proto.inputs, *spec.inputs, *spec.outputs)})
+    spelt_out = len(names) > 1 and all(len(name) == 1 for name in names)
+    for name in () if spelt_out else names:
+        if name not in declared:
+            raise unknown("input for no_grad_set", name, declared)
+    return [
+        at
+        for at, value in enumerate(spec.inputs)
+        if {value.name, value.slot} & set(names) or set(value.name) == set(names)
+    ]
 
 
 def _verify(call: Call, wrt: list[int], outputs: dict[str, Array], wanted: Wanted) -> None:
@@ -92,6 +106,8 @@ def _verify(call: Call, wrt: list[int], outputs: dict[str, Array], wanted: Wante
     expected = [from_paddle(gradient) for gradient in wanted.gradients]
     _require_given(call, wrt, cotangents, expected, rtol or _DEFAULT_RELATIVE_ERROR)
     # One cotangent proves little, so differences are taken as well, unless they cannot apply.
+    if _is_quantizer(call, wrt[0]):
+        return
     try:
         with suppress(Inconclusive):
             _differences(call, wrt, rtol)
@@ -140,6 +156,18 @@ def _require_given(
             raise Mismatch(Finding("gradient", message))
 
 
+def _is_quantizer(call: Call, index: int) -> bool:
+    """Whether fine steps leave the outputs as they are. The largest value may set a scale."""
+    values = call.inputs[index]
+    smaller = np.abs(widen(values)) <= typical(values)
+    step = 1 + smaller * 16 * precision(values.dtype).eps
+    before = {name: output.copy() for name, output in call.run({}).items()}
+    after = call.run({index: np.asarray(widen(values) * step).astype(values.dtype)})
+    sized = [name for name in before if before[name].size == after[name].size == values.size]
+    moved = sum(np.count_nonzero(before[name] != after[name]) for name in sized)
+    return bool(sized) and moved < np.count_nonzero(smaller) / 20
+
+
 def _is_surrogate(call: Call, wrt: list[int], cotangents: dict[str, Array]) -> bool:
     """Whether the gradient that the test asks for is itself not the derivative.
 
@@ -168,18 +196,19 @@ def _is_surrogate(call: Call, wrt: list[int], cotangents: dict[str, Array]) -> b
 
 
 def _pull(call: Call, wrt: Sequence[int], cotangents: dict[str, Array]) -> list[Array]:
+    tracked = call.tracked or wrt
     if isinstance(call.function, Differentiable):
-        found = call.function.pull(call.inputs, wrt, cotangents)
+        found = call.function.pull(call.inputs, tracked, cotangents)
     else:
-        linear = call.framework.vjp(call.function, call.tensors({}), wrt)
+        linear = call.framework.vjp(call.function, call.tensors({}), tracked)
         seeds = {
             name: call.framework.from_numpy(seed.copy(), linear.outputs[name])
             for name, seed in cotangents.items()
             if name in linear.tracked
         }
-        tensors = linear.pull(seeds) if seeds else [None] * len(wrt)
+        tensors = linear.pull(seeds) if seeds else [None] * len(tracked)
         found = [None if each is None else call.framework.to_numpy(each) for each in tensors]
-    pairs = zip(wrt, found, strict=True)
+    pairs = [(index, found[tracked.index(index)]) for index in wrt]
     return [np.zeros_like(call.inputs[index]) if each is None else each for index, each in pairs]
 
 

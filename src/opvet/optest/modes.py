@@ -15,14 +15,15 @@ from opvet.frameworks.explicit import Explicit
 from opvet.frameworks.paddle import Adapter as Eager
 from opvet.frameworks.protocol import Framework, Function, Tensor
 from opvet.optest.api import Api
-from opvet.optest.graphs import Decomposed, Graph, Legacy, Pir
+from opvet.optest.legacy import Legacy
+from opvet.optest.pir import Pir
 from opvet.optest.spec import Spec
 
 EAGER, IN_PLACE, PIR, DECOMPOSED, LEGACY = "eager", "in-place", "PIR", "decomposed", "legacy"
 
 _NO_KERNEL = re.compile(
     r"kernel[^\n]*(is not registered|not found|not be found)|(not find|no|not have) (\w+ )?kernel"
-    r"|kernel with key|no kernels which are registered",
+    r"|kernel with key|can only be used on|no kernels which are registered",
     re.IGNORECASE,
 )
 _WRONG_DTYPE = re.compile(
@@ -57,7 +58,7 @@ class Operator:
     def calls(self, request: Request, only: Collection[str] | None) -> dict[str, Call]:
         """The requested modes, the cheapest to run first. `only` limits their outputs."""
         self.notes.extend(request.unavailable)
-        graph = (self.spec, self.place, only, self.hold)
+        setting = self.place, only, self.hold
         function = getattr(self.test, "python_api", None)
         public = getattr(self.test, "public_python_api", function)
         wanted = request.eager or request.pir or request.decomposed
@@ -70,13 +71,13 @@ class Operator:
             if function and request.eager and not request.only_decomposed:
                 calls[EAGER] = self._call(EAGER, Eager(), self._eager(api, function, only))
             if function and request.pir and not request.only_decomposed:
-                calls[PIR] = self._call(PIR, Explicit(), Pir(api, function, *graph))
+                calls[PIR] = self._call(PIR, Explicit(), Pir(api, function, *setting))
             if request.decomposed:
-                decomposed = Decomposed(api, public, *graph)
-                decomposed.forward_too = getattr(self.test, "prim_op_type", "comp") == "comp"
+                composite = getattr(self.test, "prim_op_type", "comp") == "comp"
+                decomposed = Pir(api, public, *setting, composite, primitive_backward=True)
                 calls[DECOMPOSED] = self._call(DECOMPOSED, Explicit(), decomposed)
         if not (calls and request.only_decomposed):
-            calls[LEGACY] = self._call(LEGACY, Explicit(), Legacy(*graph))
+            calls[LEGACY] = self._call(LEGACY, Explicit(), Legacy(self.spec, *setting))
         return calls
 
     def in_place_call(self) -> Call | None:
@@ -105,7 +106,7 @@ class Operator:
         graph = call.function if call else None
         try:
             # Switching to static mode is slow, so it is done once here and not for each run.
-            with graph.guard() if isinstance(graph, Graph) else nullcontext():
+            with graph.guard() if isinstance(graph, Pir) else nullcontext():
                 yield
         except Verdict:
             raise

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import paddle
 
 from opvet.compare.precision import Array, coarsest, is_inexact, precision
 from opvet.compare.scan import Bound
@@ -14,9 +13,10 @@ from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward import check_values, require_precise_enough, require_unmodified
 from opvet.frameworks.call import Call
-from opvet.optest.graphs import Graph, as_array
+from opvet.optest.legacy import Legacy
 from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, LEGACY, PIR, Operator, Request
-from opvet.optest.spec import Value
+from opvet.optest.pir import Pir
+from opvet.optest.spec import Value, as_array
 
 # Paddle's own OpTest adds this to any atol, so tests that give one were written with it.
 _IMPLIED_RTOL = 1e-5
@@ -58,17 +58,18 @@ def check_outputs(
 
 
 def _same(array: Array, other: Array | None) -> bool:
-    return other is not None and array.dtype == other.dtype and array.tobytes() == other.tobytes()
+    return other is not None and array.dtype == other.dtype and np.array_equal(array, other)
 
 
 def _run(operator: Operator, mode: str, call: Call, expected: list[Value]) -> dict[str, Array]:
     __tracebackhide__ = True
-    if isinstance(call.function, Graph):
+    if isinstance(call.function, Legacy):
         tensors = call.function.fetch(call.inputs)
-        if mode == LEGACY:
-            for value in expected:
-                _require_lod(call, value, tensors[value.name])
+        for value in expected:
+            _require_lod(call, value, tensors[value.name])
         return {name: as_array(tensor) for name, tensor in tensors.items()}
+    if isinstance(call.function, Pir):
+        return call.function(call.inputs)
     inputs = call.tensors({})
     results = {name: call.framework.to_numpy(out) for name, out in call.function(inputs).items()}
     if mode == EAGER:
@@ -137,22 +138,13 @@ def _compare(call: Call, pairs: list[Pair], rtol: float | None, atol: float | No
 
 def _check_symbolic_shapes(operator: Operator, call: Call, results: dict[str, Array]) -> None:
     __tracebackhide__ = True
-    graph, pir = call.function, paddle.base.libpaddle.pir
-    assert isinstance(graph, Graph)
-    with graph.guard():
-        built = graph.built(call.inputs, (), {})
-        if not pir.all_ops_defined_symbol_infer(built.program):
-            operator.notes.append("symbolic shapes: an operator in the program has no inference")
-            return
-        analysis = pir.get_shape_constraint_ir_analysis(built.program)
-        for name, output in built.fetches.items():
-            result = results[name]
-            data = result.ravel().tolist() if result.dtype.kind == "i" else []
-            if output.is_dense_tensor_type():
-                inferred = analysis.get_shape_or_data_for_var(output)
-                if not inferred.is_equal(result.shape, data):
-                    message = (
-                        f"Symbolic inference for {operator.spec.op_type} is wrong: it gives "
-                        f"{name} the shape {inferred.shape()}, and the result has {result.shape}."
-                    )
-                    raise Mismatch(Finding("shape", message))
+    assert isinstance(call.function, Pir)
+    wrong = call.function.misinferred(call.inputs, results)
+    if wrong is None:
+        operator.notes.append("symbolic shapes: an operator in the program has no inference")
+    for name in wrong or ():
+        message = (
+            f"Symbolic inference for {operator.spec.op_type} is wrong: what it infers for {name} "
+            f"does not fit the result, of shape {results[name].shape}."
+        )
+        raise Mismatch(Finding("shape", message))

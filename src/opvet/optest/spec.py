@@ -101,6 +101,18 @@ def to_paddle(array: Array) -> Array:
     return array.view(np.uint16) if array.dtype == BFLOAT16 else array
 
 
+def as_array(tensor: Any) -> Array:
+    """The values of one of Paddle's DenseTensors."""
+    return from_paddle(np.array(tensor))
+
+
+def fill(tensor: Any, array: Array, place: Any, lod: list[list[int]] | None = None) -> Any:
+    tensor.set(to_paddle(array), place)
+    if lod:
+        tensor.set_recursive_sequence_lengths(lod)
+    return tensor
+
+
 def _values(given: Any, role: str, slots: Any, op_type: str) -> list[Value]:
     if not isinstance(given, Mapping):
         raise UsageError(f"self.{role}s must be a dict from names to arrays.")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-from paddle.base import core, framework
+from paddle.base import core
 
+from opvet.optest.legacy import describe_op, runnable
 from opvet.optest.spec import find_proto
 
 
@@ -12,22 +12,9 @@ class _Factory:
     def __call__(self, *args: str, **given: Any) -> Any:
         """`Operator("scale", X="x", Out="y", scale=2.0)`: slots name variables of the scope."""
         proto = find_proto(args[0] if args else given.pop("type"))
-        description = core.ProgramDesc()
-        op = description.block(0).append_op()
-        op.set_type(proto.type)
-        for slots, assign in ((proto.inputs, op.set_input), (proto.outputs, op.set_output)):
-            for slot in slots:
-                names = given.get(slot.name, [])
-                assign(slot.name, [names] if isinstance(names, str) else list(names))
-        known = {*self.get_op_attr_names(proto.type), *self.get_op_extra_attr_names(proto.type)}
-        attrs = {
-            name: value.tolist() if isinstance(value, np.ndarray) else value
-            for name, value in given.items()
-            if name in known and value is not None
-        }
-        for name, value in framework.canonicalize_attrs(attrs, proto).items():
-            op._set_attr(name, value)
-        return core.Operator.create(op.serialize_to_string())
+        slots = {name: [each] if isinstance(each, str) else each for name, each in given.items()}
+        program = core.ProgramDesc()
+        return runnable(describe_op(program.block(0), proto, slots, given))
 
     def get_op_inputs(self, op_type: str) -> list[tuple[str, bool]]:
         return [(slot.name, slot.duplicable) for slot in find_proto(op_type).inputs]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opvet.optest.spec import to_paddle, unpacked
+from opvet.optest.spec import fill, unpacked
 from opvet.optest.standins.op import Operator
 
 
@@ -22,6 +22,4 @@ def create_op(
 def set_input(scope: Any, op: Any, inputs: dict[str, Any], place: Any) -> None:
     for slot, given in inputs.items():
         for value in unpacked(slot, given):
-            tensor = scope.var(value.name).get_tensor()
-            tensor.set(to_paddle(value.array), place)
-            tensor.set_recursive_sequence_lengths(value.lod or [])
+            fill(scope.var(value.name).get_tensor(), value.array, place, value.lod)

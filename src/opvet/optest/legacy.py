@@ -1,0 +1,110 @@
+"""An operator run by its legacy name, straight on a scope: far cheaper than building a program."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from paddle.base import core, framework
+
+from opvet.compare.precision import Array
+from opvet.frameworks.explicit import Differentiable
+from opvet.optest.api import legacy_attrs
+from opvet.optest.spec import Spec, as_array, fill
+
+_GRAD = core.grad_var_suffix()
+
+
+def describe_op(
+    block: Any, proto: Any, slots: Mapping[str, Sequence[str]], attrs: Mapping[str, Any]
+) -> Any:
+    """Append an operator to `block`. `slots` gives variable names for inputs and outputs alike."""
+    op = block.append_op()
+    op.set_type(proto.type)
+    for declared, assign in ((proto.inputs, op.set_input), (proto.outputs, op.set_output)):
+        for slot in declared:
+            assign(slot.name, list(slots.get(slot.name, [])))
+    known = {attr.name for attr in proto.attrs} | set(core.get_op_extra_attrs(proto.type))
+    plain = {
+        name: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        for name, value in attrs.items()
+        if name in known and value is not None
+    }
+    for name, value in framework.canonicalize_attrs(plain, proto).items():
+        op._set_attr(name, value)
+    op.check_attrs()
+    return op
+
+
+def runnable(op: Any) -> Any:
+    return core.Operator.create(op.serialize_to_string())
+
+
+class Legacy(Differentiable):
+    """`only` limits the outputs, and `hold` is called before each run to fix the random state."""
+
+    def __init__(
+        self, spec: Spec, place: Any, only: Collection[str] | None, hold: Callable[[], None]
+    ) -> None:
+        self._spec, self._place, self._only, self._hold = spec, place, only, hold
+        self._inputs = [f"input_{at}" for at in range(len(spec.inputs))]
+        self._program = core.ProgramDesc()
+        self._op: Any = None
+
+    def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        return {name: as_array(tensor) for name, tensor in self.fetch(arrays).items()}
+
+    def fetch(self, arrays: Sequence[Array]) -> dict[str, Any]:
+        """The outputs as Paddle's own tensors, which carry their LoD."""
+        scope = self._forward(arrays)
+        names = [value.name for value in self._spec.outputs] or self._op.output_arg_names()
+        fetched = {}
+        for name in names:
+            if self._only is None or name in self._only:
+                fetched[name] = core.DenseTensor()  # One that outlives the scope.
+                if (result := scope.find_var(name).get_tensor())._is_initialized():
+                    fetched[name]._share_data_with(result)
+                    fetched[name].set_lod(result.lod())
+                else:
+                    fetched[name].set(
+                        np.zeros(0 if 0 not in result.shape() else result.shape()), self._place
+                    )
+        return fetched
+
+    def pull(
+        self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
+    ) -> list[Array | None]:
+        scope = self._forward(arrays)
+        for name, seed in cotangents.items():
+            tensor = scope.var(name + _GRAD).get_tensor()
+            fill(tensor, seed, self._place)
+            tensor.set_lod(scope.find_var(name).get_tensor().lod())
+        frozen = {name + _GRAD for at, name in enumerate(self._inputs) if at not in wrt}
+        for op in core.get_grad_op_desc(self._op, frozen, [])[0]:
+            for name in op.input_arg_names():
+                source = scope.find_var(name.removesuffix(_GRAD))
+                if not scope.find_var(name) and source and source.get_tensor()._is_initialized():
+                    zeros = np.zeros_like(as_array(source.get_tensor()))
+                    fill(scope.var(name).get_tensor(), zeros, self._place)
+            for name in set(op.output_arg_names()) - {core.empty_var_name()}:
+                scope.var(name).get_tensor()
+            runnable(op).run(scope, self._place)
+        found = [scope.find_var(self._inputs[index] + _GRAD) for index in wrt]
+        return [
+            as_array(each.get_tensor()) if each and each.get_tensor()._is_initialized() else None
+            for each in found
+        ]
+
+    def _forward(self, arrays: Sequence[Array]) -> Any:
+        spec, scope = self._spec, core.Scope()
+        if self._op is None:
+            block, slots = self._program.block(0), spec.slots(self._inputs) | spec.output_names()
+            for name in (name for names in slots.values() for name in names):
+                block.var(name.encode())
+            self._op = describe_op(block, spec.proto, slots, legacy_attrs(spec))
+        for name, array, value in zip(self._inputs, arrays, spec.inputs, strict=True):
+            fill(scope.var(name).get_tensor(), array, self._place, value.lod)
+        for name in self._op.output_arg_names():
+            scope.var(name).get_tensor()
+        self._hold()
+        runnable(self._op).run(scope, self._place)
+        return scope

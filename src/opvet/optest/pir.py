@@ -1,0 +1,146 @@
+"""The operator as a PIR static program, built through `python_api`."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import paddle
+from paddle.autograd import ir_backward
+from paddle.base import core
+from paddle.decomposition import decompose
+
+from opvet.compare.precision import Array
+from opvet.frameworks.explicit import Differentiable
+from opvet.optest.api import Api
+from opvet.optest.spec import as_array, fill
+
+
+@dataclass(frozen=True)
+class _Built:
+    program: Any
+    fetches: dict[Any, Any]
+    """Outputs by name, or gradients by their input's position."""
+    scope: Any
+    executor: Any
+
+
+@dataclass
+class Pir(Differentiable):
+    """Builds one program for each set of dtypes and gradients that is asked of it."""
+
+    api: Api
+    function: Callable[..., Any]
+    place: Any
+    only: Collection[str] | None
+    hold: Callable[[], None]
+    """Called before each run, to fix the random state."""
+    primitive_forward: bool = False
+    primitive_backward: bool = False
+
+    def __post_init__(self) -> None:
+        self._built: dict[object, _Built] = {}
+
+    def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        return self._run(arrays, (), {})
+
+    def pull(
+        self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
+    ) -> list[Array | None]:
+        gradients = self._run(arrays, wrt, cotangents)
+        return [gradients.get(index) for index in wrt]
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        before = core._is_fwd_prim_enabled(), core._is_bwd_prim_enabled()
+        _use_primitives(self.primitive_forward, self.primitive_backward)
+        try:
+            with paddle.pir_utils.IrGuard():
+                yield
+        finally:
+            _use_primitives(*before)
+
+    def misinferred(self, arrays: Sequence[Array], results: dict[str, Array]) -> list[str] | None:
+        """Outputs that symbolic inference gets wrong; None if some operator has no inference."""
+        built, pir = self._build(arrays, (), {}), paddle.base.libpaddle.pir
+        if not pir.all_ops_defined_symbol_infer(built.program):
+            return None
+        analysis = pir.get_shape_constraint_ir_analysis(built.program)
+
+        def fits(output: Any, result: Array) -> bool:
+            data = result.ravel().tolist() if result.dtype.kind == "i" else []
+            return bool(analysis.get_shape_or_data_for_var(output).is_equal(result.shape, data))
+
+        dense = {name: out for name, out in built.fetches.items() if out.is_dense_tensor_type()}
+        return [name for name, output in dense.items() if not fits(output, results[name])]
+
+    def _run(
+        self, arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]
+    ) -> dict[Any, Array]:
+        with self.guard():
+            built = self._build(arrays, wrt, seeds)
+            if not built.fetches:
+                return {}
+            lods = [value.lod for value in self.api.spec.inputs] + [None] * len(seeds)
+            feed = {
+                f"data_{at}": fill(core.DenseTensor(), array, self.place, lod)
+                for at, (array, lod) in enumerate(
+                    zip([*arrays, *seeds.values()], lods, strict=True)
+                )
+            }
+            self.hold()
+            fetches = list(built.fetches.values())
+            results = built.executor.run(
+                built.program, feed, fetches, scope=built.scope, return_numpy=False
+            )
+        return dict(zip(built.fetches, map(as_array, results), strict=True))
+
+    def _build(
+        self, arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]
+    ) -> _Built:
+        key = (*(array.dtype for array in arrays), *wrt, *seeds)
+        if key not in self._built:
+            program = paddle.static.Program()
+            with paddle.static.program_guard(program, paddle.static.Program()):
+                data = [
+                    _data(at, array, at in wrt)
+                    for at, array in enumerate([*arrays, *seeds.values()])
+                ]
+                fetches: dict[Any, Any] = self._outputs(program, data[: len(arrays)])
+                if wrt:
+                    ends, sources = [fetches[name] for name in seeds], [data[at] for at in wrt]
+                    fetches = dict(
+                        zip(wrt, _gradients(ends, sources, data[len(arrays) :]), strict=True)
+                    )
+            fetches = {name: value for name, value in fetches.items() if value is not None}
+            self._built[key] = _Built(
+                program, fetches, core.Scope(), paddle.static.Executor(self.place)
+            )
+        return self._built[key]
+
+    def _outputs(self, program: Any, inputs: list[Any]) -> dict[str, Any]:
+        outputs = self.api.call(self.function, inputs)
+        if self.primitive_forward:
+            outputs = dict(zip(outputs, decompose(program, list(outputs.values())), strict=True))
+        return {
+            name: out for name, out in outputs.items() if self.only is None or name in self.only
+        }
+
+
+def _data(position: int, array: Array, tracked: bool) -> Any:
+    dtype = paddle.pir.core.convert_np_dtype_to_dtype_(array.dtype.name)
+    # What paddle.static.data comes down to, less a Python stack trace that it records.
+    value = paddle._pir_ops.data(f"data_{position}", array.shape, dtype, core.Place())
+    value.stop_gradient = not tracked
+    return value
+
+
+def _gradients(ends: list[Any], sources: list[Any], seeds: list[Any]) -> list[Any]:
+    for end, seed in zip(ends, seeds, strict=True):
+        seed.set_type(end.type())  # The inferred shape may have unknown sizes.
+    return list(ir_backward.grad(ends, sources, seeds, allow_unused=True))
+
+
+def _use_primitives(forward: bool, backward: bool) -> None:
+    core._set_prim_forward_enabled(forward)
+    core._set_prim_backward_enabled(backward)
