@@ -9,7 +9,7 @@ from kits import Paddle, normal, with_gradient_times
 
 import opvet
 from opvet import Inconclusive, Mismatch, UsageError
-from opvet.optest.standins import op_test
+from opvet.optest.standins import op_test, utils
 
 KIT = Paddle()
 X = normal(12, 10)
@@ -311,7 +311,7 @@ def test_a_test_that_ran_nothing_is_skipped_and_one_with_its_own_assertion_passe
 @pytest.mark.parametrize("static", [False, True])
 def test_a_check_leaves_paddles_mode_and_the_tests_arrays_as_they_were(static):
     x = X.copy()
-    with op_test.static_guard() if static else paddle.no_grad():
+    with utils.static_guard() if static else paddle.no_grad():
         assert outcome(gradient(**ALL_MODES), **tanh(x=x)) is None
         assert paddle.in_dynamic_mode() != static
     assert not paddle.base.core._is_bwd_prim_enabled()

@@ -50,7 +50,7 @@ def check_program(check, fn):
 def test_higher_derivatives_of_a_program_are_checked(check, fails):
     with utils.static_guard():
         check_program(check, lambda x: x * x * x)
-        fails(check_program, check, lambda x: x * x * x + x.detach())
+        fails(check_program, check, lambda x: (y := x + x.detach()) * y * y)
 
 
 def test_higher_derivatives_in_eager_mode_are_checked(fails):

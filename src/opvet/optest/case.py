@@ -21,6 +21,7 @@ from opvet.optest.gradients import Wanted, check_gradients
 from opvet.optest.legacy import Legacy
 from opvet.optest.modes import LEGACY, PIR, Operator, Request
 from opvet.optest.outputs import check_outputs
+from opvet.optest.pir import primitives
 from opvet.optest.places import device_place
 from opvet.optest.spec import read_spec, to_paddle, unknown
 from opvet.optest.surroundings import paddle_mode
@@ -220,7 +221,9 @@ class OpTest(unittest.TestCase):
 
     @contextmanager
     def _operator(self, place: Any) -> Iterator[Operator]:
-        with paddle_mode(static=False), paddle.base.framework._dygraph_place_guard(place):
+        on_place = paddle.base.framework._dygraph_place_guard(place)
+        # An earlier test may have left any mode switched on.
+        with paddle_mode(static=False), primitives(forward=False, backward=False), on_place:
             operator = Operator(self, read_spec(self), place, self.opvet_not_run)
             yield operator
         self._opvet_ran |= operator.ran

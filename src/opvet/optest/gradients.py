@@ -106,7 +106,8 @@ def _verify(call: Call, wrt: list[int], outputs: dict[str, Array], wanted: Wante
     expected = [from_paddle(gradient) for gradient in wanted.gradients]
     _require_given(call, wrt, cotangents, expected, rtol or _DEFAULT_RELATIVE_ERROR)
     # One cotangent proves little, so differences are taken as well, unless they cannot apply.
-    if _is_quantizer(call, wrt[0]):
+    varied = any((seed != seed.flat[0]).any() for seed in cotangents.values())
+    if (varied and not any(map(np.any, expected))) or _is_quantizer(call, wrt[0]):
         return
     try:
         with suppress(Inconclusive):

@@ -52,13 +52,11 @@ class Pir(Differentiable):
 
     @contextmanager
     def guard(self) -> Iterator[None]:
-        before = core._is_fwd_prim_enabled(), core._is_bwd_prim_enabled()
-        _use_primitives(self.primitive_forward, self.primitive_backward)
-        try:
-            with paddle.pir_utils.IrGuard():
-                yield
-        finally:
-            _use_primitives(*before)
+        with (
+            primitives(self.primitive_forward, self.primitive_backward),
+            paddle.pir_utils.IrGuard(),
+        ):
+            yield
 
     def misinferred(self, arrays: Sequence[Array], results: dict[str, Array]) -> list[str] | None:
         """Outputs that symbolic inference gets wrong; None if some operator has no inference."""
@@ -141,6 +139,14 @@ def _gradients(ends: list[Any], sources: list[Any], seeds: list[Any]) -> list[An
     return list(ir_backward.grad(ends, sources, seeds, allow_unused=True))
 
 
-def _use_primitives(forward: bool, backward: bool) -> None:
+@contextmanager
+def primitives(forward: bool, backward: bool) -> Iterator[None]:
+    """Whether operators, and their gradients, are rewritten into primitive ones."""
+    before = core._is_fwd_prim_enabled(), core._is_bwd_prim_enabled()
     core._set_prim_forward_enabled(forward)
     core._set_prim_backward_enabled(backward)
+    try:
+        yield
+    finally:
+        core._set_prim_forward_enabled(before[0])
+        core._set_prim_backward_enabled(before[1])

@@ -1,7 +1,8 @@
 """What test files import from `op_test`."""
 
 import unittest
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,16 @@ from opvet.compare.precision import Array, widen
 from opvet.optest.places import device_name, device_place
 from opvet.optest.spec import from_paddle
 from opvet.optest.standins.testsuite import set_input
-from opvet.optest.standins.utils import static_guard
 
-paddle_static_guard = static_guard
+
+@contextmanager
+def paddle_static_guard() -> Iterator[None]:
+    """Unlike `utils.static_guard`, this always leaves eager mode on, and tests count on that."""
+    paddle.enable_static()
+    try:
+        yield
+    finally:
+        paddle.disable_static()
 
 
 def convert_float_to_uint16(values: Any, data_format: str = "NCHW") -> Array:
