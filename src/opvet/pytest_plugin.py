@@ -28,12 +28,18 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_pycollect_makeitem(collector: Any, obj: object) -> list[pytest.Item] | None:
-    """Paddle's files name their mix-ins Test*, which unittest passes over and pytest would not."""
-    if OP_TEST in sys.modules and isinstance(obj, type) and not issubclass(obj, TestCase):
-        mixed_in = any(issubclass(each, TestCase) for each in type.__subclasses__(obj))
-        return [] if mixed_in and _is_paddle_test(collector) else None
-    return None
+def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> list[pytest.Item] | None:
+    """Paddle's files have mix-ins and helpers named like tests, which unittest passes over."""
+    if OP_TEST not in sys.modules or not isinstance(collector, pytest.Module):
+        return None
+    if isinstance(obj, type):
+        heirs = [] if issubclass(obj, TestCase) else type.__subclasses__(obj)
+        helper = any(issubclass(each, TestCase) for each in heirs)
+    else:
+        helper = (
+            name.startswith("test") and collector.path.read_bytes().count(f"{name}(".encode()) > 1
+        )
+    return [] if helper and _is_paddle_test(collector) else None
 
 
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
@@ -51,7 +57,7 @@ def log_run(item: pytest.Item, run: Any) -> None:
 
 
 def run_item(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
-    """Many of Paddle's API tests count on their runner for static mode; such a one is rerun in it."""
+    """Many of Paddle's API tests count on their runner for static mode, and are rerun in it."""
     reports = runtestprotocol(item, log=False, nextitem=nextitem)
     failures = "".join(report.longreprtext for report in reports if report.failed)
     if asks_for_static(failures) and _is_paddle_test(item):

@@ -134,7 +134,7 @@ class CaseProxy(pytest.Item):
 
     def _reports_of(self, lost: Lost, seconds: float) -> list[pytest.TestReport]:
         kind, message = lost.finding.kind, lost.finding.message
-        place = self.nodeid, self.location, {}
+        place: Any = self.nodeid, self.location, {}
         return [
             pytest.TestReport(
                 *place,

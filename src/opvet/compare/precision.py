@@ -41,7 +41,7 @@ class Precision:
 
 @cache
 def precision(dtype: DType) -> Precision:
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     underflow = max(float(info.smallest_subnormal), float(np.finfo(np.float32).tiny))
     if info.bits > 32:
         underflow = float(np.finfo(np.float64).tiny)

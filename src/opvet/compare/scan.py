@@ -115,11 +115,12 @@ def _agree_beyond_range(actual: Array, expected: Array, allowed: Array) -> Array
     got, wanted = widen(actual), widen(expected)
     agree: Array = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
     if category(actual.dtype) == "complex":
-        return agree | (np.isinf(got) & (got == wanted.astype(actual.dtype)))
+        agree |= np.isinf(got) & (got == wanted.astype(actual.dtype))
+        return agree
     largest = precision(actual.dtype).largest
     overflows = np.abs(wanted) + allowed > largest
-    infinity = np.copysign(np.inf, wanted)
     if np.isinf(np.float64(np.inf).astype(actual.dtype)):
-        return agree | (overflows & (got == infinity))
-    # Formats without an infinity either saturate or give NaN, depending on the library.
-    return agree | (overflows & (np.isnan(got) | (got == np.copysign(largest, wanted))))
+        agree |= overflows & (got == np.copysign(np.inf, wanted))
+    else:  # Formats without an infinity either saturate or give NaN, depending on the library.
+        agree |= overflows & (np.isnan(got) | (got == np.copysign(largest, wanted)))
+    return agree

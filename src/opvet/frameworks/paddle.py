@@ -28,7 +28,7 @@ class Adapter(Framework):
 
     def to_numpy(self, tensor: Tensor) -> Array:
         array: Array = tensor.numpy()
-        return array.view(_EXTENDED.get(tensor.dtype, array.dtype))
+        return array.view(_EXTENDED[tensor.dtype]) if tensor.dtype in _EXTENDED else array
 
     def from_numpy(self, array: Array, like: Tensor) -> Tensor:
         return to_tensor(array, like.place)

@@ -8,9 +8,10 @@ from typing import Any
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.frameworks.call import Arguments, Call
-from opvet.gradient.argument import Outcome, check_argument
+from opvet.gradient.argument import check_argument
 from opvet.gradient.draws import Draws
 from opvet.gradient.higher import backward_point, check_forward_mode
+from opvet.gradient.inquiry import Outcome
 from opvet.gradient.point import Point, Variable
 from opvet.gradient.twin import Twins
 
@@ -107,7 +108,8 @@ def _chosen(
     names = arguments.parameter_names()
     usable = sorted({arguments.positions[index] for index in inexact})
     positions = []
-    for choice in [wrt] if isinstance(wrt, int | str) else list(wrt) or [wrt]:
+    choices: list[object] = [wrt] if isinstance(wrt, int | str) or not wrt else list(wrt)
+    for choice in choices:
         matches = [at for at in usable if choice in (at, at - len(names), names[at])]
         if not matches:
             options = ", ".join(f"{at} ({names[at]!r})" for at in usable)

@@ -1,54 +1,19 @@
-"""Check the gradient for one input: probe, follow up alarms, and go on until enough was seen."""
+"""Check the gradient for one input: in which dtype, with which probes, until when."""
 
-from collections import deque
-from enum import Enum, auto
-
-import numpy as np
-
-from opvet.compare.patterns import numbers_text
-from opvet.compare.precision import Array, Precision, typical
-from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.frameworks.layout import Layout, contiguous, scattered
+from opvet.findings import Inconclusive, Mismatch
+from opvet.frameworks.layout import scattered
 from opvet.gradient.broadcast import require_broadcast_works
-from opvet.gradient.confirm import read, weigh
-from opvet.gradient.coverage import CONCLUSIVE, Coverage
 from opvet.gradient.directions import (
-    LARGEST_STEP,
-    Plan,
-    Reach,
-    direction,
     ladder,
-    restricted,
-    usual_step,
 )
 from opvet.gradient.draws import Draws
-from opvet.gradient.explain import explain, headline
-from opvet.gradient.inner import inner_precision, rounds_cotangent
-from opvet.gradient.locate import Fault, examine, suspects
+from opvet.gradient.inner import rounds_cotangent
+from opvet.gradient.inquiry import Inquiry, Outcome, RoundsInside
 from opvet.gradient.point import Point, Variable
-from opvet.gradient.probe import Probe, Sums, run_probe
-from opvet.gradient.singular import require_singular
 from opvet.gradient.twin import Twins, require_same_gradient, seen_in_twin
 
-# Probes spent on cutting kinks out of a sum: enough for two kink values among a million.
-_PIECES = 80
 # Beyond this many elements, float32 noise blurs which of them are wrong.
 _CROWD = 10_000
-
-
-class Outcome(Enum):
-    CHECKED = auto()
-    ZERO = auto()
-    """The outputs stand still, and the gradient is exactly zero."""
-    NOISE = auto()
-    """The outputs stand still, and the gradient is zero but for rounding."""
-
-
-class _RoundsInside(Exception):
-    """The operator is coarser than its dtypes say, so the check must start again."""
-
-    def __init__(self, inner: Precision) -> None:
-        self.inner = inner
 
 
 def check_argument(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
@@ -56,7 +21,7 @@ def check_argument(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
     __tracebackhide__ = True
     try:
         return _check_as_declared(variable, twins, draws)
-    except _RoundsInside as found:
+    except RoundsInside as found:
         inner = found.inner
     point = variable.point
     point = Point(point.call, point.wrt, is_backward=point.is_backward, inner=inner)
@@ -70,7 +35,7 @@ def _check_as_declared(variable: Variable, twins: Twins, draws: Draws) -> Outcom
     if blunt and (outcome := _through_twin(variable, twins, draws)):
         require_broadcast_works(variable, None)
         return outcome
-    inquiry = _Inquiry(variable, draws)
+    inquiry = Inquiry(variable, draws)
     first, second, *further = ladder(variable.working)
     try:
         inquiry.probe(first)
@@ -113,212 +78,3 @@ def _through_twin(variable: Variable, twins: Twins, draws: Draws) -> Outcome | N
         ) from None
     require_same_gradient(variable, wide, draws, is_zero=outcome is not Outcome.CHECKED)
     return outcome
-
-
-def _noise(variable: Variable, cotangent: Array, draws: Draws) -> float:
-    """How far the gradient moves when the inputs move by a few roundings; a real one does not."""
-    gradient = variable.gradient(cotangent)
-    moves = (nearby.gradient(cotangent) - gradient for nearby in variable.jittered(draws))
-    return max(map(typical, moves), default=0.0)
-
-
-class _Inquiry:
-    def __init__(self, variable: Variable, draws: Draws) -> None:
-        self._variable, self._draws = variable, draws
-        self.coverage = Coverage(variable)
-        self._frozen: Array | None = None
-        """Elements at a singularity, which no step moves."""
-        # An alarm that comes to nothing shows that an assumption fails, and it is then dropped.
-        self._pooled = False
-        self._misled = False
-        self._most_groups = variable.values.size
-
-    def probe(
-        self, plan: Plan, layout: Layout = contiguous, *, piece: Array | None = None
-    ) -> Probe | None:
-        """Run one plan, and raise if it leads to a fault. Returns the probe if it passed."""
-        __tracebackhide__ = True
-        variable = self._variable
-        step = self._movable(direction(variable, plan.reach, self._draws))
-        step *= plan.size
-        step = variable.representable(step if piece is None else restricted(step, piece))
-        while step.any():
-            probe = run_probe(variable, step, plan.size, self._draws, layout, pooled=self._pooled)
-            if not self._is_finite(probe):
-                step = self._movable(step)
-                continue
-            alarm = self._follow_up(probe, whole=piece is None)
-            if alarm is None:
-                return probe
-            if self._pooled:
-                self._misled |= alarm == 0
-                self.coverage.doubt = min(filter(None, (self.coverage.doubt, alarm)), default=0)
-                return None
-            self._pooled = True
-        return None
-
-    def probe_between_kinks(self, plan: Plan) -> None:
-        """One element at a kink mutes every sum that it enters; the others still need checking.
-
-        Kinks lie at particular values, so halving in order of value isolates them soonest.
-        """
-        __tracebackhide__ = True
-        rough = self.coverage.rough
-        if self.coverage.width == 1 or (rough is not None and not rough.any()):
-            return
-        pieces = deque(np.array_split(np.argsort(self._variable.values, kind="stable"), 2))
-        for _ in range(_PIECES if self._variable.point.size < pieces[0].size else _PIECES // 8):
-            if not pieces:
-                return
-            piece = pieces.popleft()
-            probe = self.probe(plan, piece=piece)
-            ends = self._variable.values[piece[[0, -1]]]
-            if ends[0] != ends[1] and (probe is None or probe.slopes.rough.any()):
-                pieces.extend(np.array_split(piece, 2))
-
-    def probe_along_gradient(self) -> None:
-        """Step along the claimed gradient, where slopes too faint to see singly add up."""
-        __tracebackhide__ = True
-        if self._misled:  # Single elements refuted what many showed together, as on a staircase.
-            return
-        variable, point = self._variable, self._variable.point
-        cotangent = self._plain_cotangent()
-        gradient = np.nan_to_num(variable.gradient(cotangent), posinf=0, neginf=0)
-        # Zeros stay where they are if anything else can move, since so many kinks lie there.
-        reach = Reach.TIED if variable.values.any() else Reach.RELATIVE
-        sizes = np.abs(direction(variable, reach, self._draws))
-        along = self._movable(np.where(gradient < 0, -sizes, sizes))
-        readings = []
-        for size in np.geomspace(LARGEST_STEP, min(variable.working.eps * 4, 0.03), 8):
-            step = variable.representable(along * size)
-            reading = read(variable, step, size, size, cotangent, gradient @ step / size)
-            readings.append(reading)
-        ruling = weigh(variable, readings)
-        if ruling.against and ruling.against.gap > np.abs(along).sum() * 4 * max(
-            variable.precision.underflow, _noise(variable, cotangent, self._draws)
-        ):
-            point.require_repeatable()
-            claimed, measured = numbers_text(ruling.against.claimed, ruling.against.measured)
-            message = (
-                f"{headline(variable)}\n  over all elements together: backward gives {claimed}, "
-                f"finite differences {measured} ± {ruling.against.bound:.1g}\n"
-                "  single elements move the outputs too little in this dtype to be named"
-            )
-            raise Mismatch(Finding("gradient", message))
-        self.coverage.strength = max(self.coverage.strength, ruling.strength)
-
-    def outcome(self) -> Outcome:
-        __tracebackhide__ = True
-        variable, coverage = self._variable, self.coverage
-        if coverage.conclusive:
-            return Outcome.CHECKED
-        variable.point.require_repeatable()
-        if coverage.strength < CONCLUSIVE:
-            cotangent = self._plain_cotangent()
-            gradient = self._movable(variable.gradient(cotangent))
-            if coverage.still and _noise(variable, cotangent, self._draws) > typical(gradient) / 4:
-                return Outcome.NOISE
-            if not gradient.any() and (coverage.still or self._is_level_on_both_sides()):
-                return Outcome.ZERO
-        message = (
-            f"Gradient of {variable.point.call.name} could not be checked for {variable.title()}:"
-            f"\n  {self._obstacle()}"
-        )
-        raise Inconclusive(Finding("unchecked", message))
-
-    def _is_level_on_both_sides(self) -> bool:
-        """True at a jump between constant pieces: floor at an integer, a label compared with 1."""
-        variable, rows = self._variable, self._variable.point.scratch
-        step = direction(variable, Reach.RELATIVE, self._draws) * usual_step(variable.working)
-        for multiple, row in zip((1, 2, -1, -2), rows, strict=True):
-            variable.evaluate(variable.representable(step), multiple, row)
-        jumps = np.abs(rows - variable.point.centre) > 64 * variable.point.rounding
-        return bool(jumps.any() and (rows[0] == rows[1]).all() and (rows[2] == rows[3]).all())
-
-    def _follow_up(self, probe: Probe, *, whole: bool) -> float | None:
-        """None if the probe passes; else the alarm's relative size, or 0 if it was refuted."""
-        __tracebackhide__ = True
-        sums = probe.finest_sums(self._most_groups)
-        while sums.groups > 1 and sums.over.any():
-            self._investigate(probe, sums)
-            if not self._pooled:
-                return 0.0
-            self._most_groups = sums.groups - 1
-            sums = probe.finest_sums(self._most_groups)
-        total = sums if sums.groups == 1 else probe.sums(1)
-        if total.over[0]:
-            alarm = total.residual[0] / max(abs(total.measured[0]), np.linalg.norm(probe.measured))
-            return 0.0 if self._investigate(probe, total) * alarm > 1 else float(alarm)
-        self.coverage.add(probe, sums)
-        if whole:
-            self.coverage.add_stillness(probe)
-        if self._frozen is not None:
-            self.coverage.excuse(self._frozen)
-        return None
-
-    def _investigate(self, probe: Probe, sums: Sums) -> float:
-        """Raise if a suspect is wrong. Otherwise say how firmly the suspects were cleared."""
-        __tracebackhide__ = True
-        asked = self._pooled or probe.variable.point.inner
-        if not asked and (inner := inner_precision(probe.variable, self._draws)):
-            raise _RoundsInside(inner)
-        results = [
-            examine(probe, place, probe.group_outputs(group, sums.groups), self._draws)
-            for place, group in suspects(probe, sums)
-        ]
-        if faults := [result for result in results if isinstance(result, Fault)]:
-            probe.variable.point.require_repeatable()
-            raise Mismatch(explain(probe, sums, faults))
-        return min((each.strength for each in results if not isinstance(each, Fault)), default=0)
-
-    def _is_finite(self, probe: Probe) -> bool:
-        """Whether the probe stands; if not, the elements that spoiled it are dealt with."""
-        __tracebackhide__ = True
-        if np.isfinite(probe.claimed.sum()):
-            return True
-        broken = ~np.isfinite(probe.claimed)
-        fresh = broken if self._frozen is None else broken & ~self._frozen
-        if fresh.any():
-            require_singular(probe.variable, fresh, self._draws)
-            plain = probe.variable.gradient(self._plain_cotangent())
-            if not self._pooled and np.isfinite(plain[fresh]).any():  # The weights overflowed.
-                self._pooled = True
-                return False
-            self._frozen = broken if self._frozen is None else broken | self._frozen
-        if probe.step[broken].any():
-            return False
-        probe.claimed[broken] = probe.gradient[broken] = 0
-        return True
-
-    def _movable(self, vector: Array) -> Array:
-        return vector if self._frozen is None else np.where(self._frozen, 0, vector)
-
-    def _plain_cotangent(self) -> Array:
-        point = self._variable.point
-        usable = np.isfinite(point.centre)
-        if self.coverage.rough is not None and not self.coverage.rough.all():
-            usable &= ~self.coverage.rough
-        return point.representable(self._draws.factors(point.size) * usable)
-
-    def _obstacle(self) -> str:
-        variable, coverage = self._variable, self.coverage
-        movable = self._movable(np.isfinite(variable.values)).any()
-        if not movable or not np.isfinite(variable.point.centre).any():
-            return "no element has a finite output and gradient. Use inputs inside the domain."
-        if variable.rtol >= 1 / CONCLUSIVE:
-            return f"rtol={variable.rtol:g} would also accept a zero gradient. Tighten it."
-        if coverage.rough is None or coverage.doubt:
-            return (
-                "finite differences disagree with the backward, but are too noisy here to prove "
-                "it wrong. Use fewer elements, values nearer to 1, or a wider dtype."
-            )
-        if coverage.rough.any():
-            return (
-                "the outputs are at a kink, a tie or a jump, or are too noisy, so a zero or "
-                "doubled gradient would pass too. Use inputs away from such points, or leave this "
-                "argument out with wrt=."
-            )
-        return (
-            "its effect on the outputs is lost in their rounding, so a zero or doubled gradient "
-            "would pass too. Use inputs that do not saturate the operator, or a wider dtype."
-        )

@@ -1,4 +1,4 @@
-"""Put one claim about a derivative to many step sizes. Only this convicts; a probe just suspects."""
+"""Put one claim about a derivative to many step sizes. A probe suspects; only this convicts."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What the probes that passed could have caught. A check that could not have failed has not passed."""
+"""What the probes that passed could have caught."""
 
 import numpy as np
 

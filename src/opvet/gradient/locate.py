@@ -19,6 +19,8 @@ Claim = Callable[[Variable], float]
 
 # Elements examined for one alarm, and shown in a message.
 SUSPECTS = 3
+# The slope of a sigmoid at 13, where fast kernels stop following it, is 2e-6.
+_CLAMPED_SLOPE = 4e-6
 # A cotangent this many times larger or smaller than usual still fits every dtype.
 _UNUSUAL = 32
 # A backward's own noise excuses it up to this many times the root of eps: half its digits.
@@ -159,11 +161,15 @@ def _is_rounding(
     noise = min(4 * float(np.ptp(claims or [0])), _NOISE_CAP * working.eps**0.5 * max(1, scale))
     if reading.gap <= min(noise, max(1, scale) / 16):
         return True
+    # A forward that clamps where it saturates stands still, while its backward is merely tiny.
+    level = float(np.abs(point.centre[cotangent != 0]).max())
+    if reading.measured == 0 and reading.gap <= _CLAMPED_SLOPE * min(1.0, level):
+        return True
     if reading.claimed == 0:
         return reading.gap <= 4 * working.eps * scale
     if not reading.gap <= min(SAFETY**2 * relative_floor(working), 1 / 32) * scale:
         return False
-    if reading.gap < 1e-4 * abs(reading.measured):
+    if reading.gap < 1e-4 * abs(reading.measured) or reading.measured == 0:
         return True
     # Rounding gives another ratio at another point; a wrong factor gives the same.
     values = variable.values.copy()
@@ -175,7 +181,7 @@ def _is_rounding(
     claimed = claim(elsewhere)
     steps = element_steps(elsewhere, place)
     again = weigh(elsewhere, [read(elsewhere, *step, cotangent, claimed) for step in steps]).against
-    if again is None or again.measured == 0 or reading.measured == 0:
-        return again is None or again.measured != reading.measured
+    if again is None or again.measured == 0:
+        return True
     ratio = reading.claimed / reading.measured
     return abs(again.claimed / again.measured - ratio) > 0.02 * abs(ratio - 1)

@@ -76,7 +76,7 @@ class Probe:
         outputs = self.variable.point.outputs
         if len(outputs) == 1:
             return _grouped(terms, groups)
-        return np.add.reduce([_grouped(terms[output.places], groups) for output in outputs])
+        return np.asarray(sum(_grouped(terms[output.places], groups) for output in outputs))
 
     def _groupings(self) -> list[int]:
         """Products of the leading dimensions that the input and every output share."""
@@ -92,7 +92,7 @@ class Probe:
 def _grouped(terms: Array, groups: int) -> Array:
     if terms.size == groups:
         return terms
-    return np.einsum("ij->i", terms.reshape(groups, terms.size // groups))
+    return np.asarray(np.einsum("ij->i", terms.reshape(groups, terms.size // groups)))
 
 
 def run_probe(

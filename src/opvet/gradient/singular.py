@@ -24,7 +24,7 @@ def require_singular(variable: Variable, suspects: Array, draws: Draws) -> None:
                 f"Gradient of {point.call.name} is not finite for {variable.title()}\n"
                 f"  at {variable.element_text(place)}: backward gives {gradient[place]}, "
                 "although the outputs and their slopes on both sides are finite\n"
-                f"  {np.count_nonzero(broken):,} of {broken.size:,} elements have no finite gradient"
+                f"  {np.count_nonzero(broken):,} of {broken.size:,} elements are like this"
             )
             raise Mismatch(Finding("gradient", message))
 

@@ -75,9 +75,8 @@ def _agree(narrow: Point, wide: Point) -> bool:
 
 def _close(narrow: Point, wide: Point) -> Array:
     roundings = 16 / coarsest(narrow.dtypes).eps ** 0.5  # Nearly half the digits may be lost.
-    return np.abs(narrow.centre - wide.centre) < roundings * (
-        narrow.rounding + narrow.typical_rounding
-    )
+    allowed = roundings * (narrow.rounding + narrow.typical_rounding)
+    return np.asarray(np.abs(narrow.centre - wide.centre) < allowed)
 
 
 def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_zero: bool) -> None:

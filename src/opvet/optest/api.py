@@ -118,6 +118,8 @@ def legacy_attrs(spec: Spec) -> dict[str, Any]:
 def _for_mode(value: Any) -> Any:
     if isinstance(value, core.VarDesc.VarType) and not paddle.in_dynamic_mode():
         return paddle.pir.core.vartype_to_datatype[value]
+    if isinstance(value, core.DataType) and paddle.in_dynamic_mode():
+        return paddle.pir.core.datatype_to_vartype.get(value, value)
     return value
 
 

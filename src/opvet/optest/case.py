@@ -46,7 +46,7 @@ class _UnlessInherited:
     def __get__(self, test: object, owner: type) -> Callable[..., None]:
         if owner is OpTest or owner.__subclasses__() or intent.tests_of(owner):
             raise AttributeError("runTest")
-        return _no_tests if test is None else _no_tests.__get__(test)  # type: ignore[no-any-return]
+        return _no_tests if test is None else _no_tests.__get__(test)
 
 
 def _no_tests(test: object) -> None:
@@ -55,7 +55,7 @@ def _no_tests(test: object) -> None:
 
 
 class OpTest(unittest.TestCase):
-    """Set `op_type`, `python_api`, `inputs`, `attrs` and `outputs` in `setUp`; see docs/optest.md."""
+    """Set `op_type`, `python_api`, `inputs`, `attrs` and `outputs` in `setUp`."""
 
     op_type: str
     inputs: dict[str, Any]
@@ -67,6 +67,7 @@ class OpTest(unittest.TestCase):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self.opvet_not_run: list[str] = []
+        self._opvet_scopes: list[Any] = []
         self._opvet_ran = self._opvet_compared = False
 
     @classmethod
@@ -175,6 +176,7 @@ class OpTest(unittest.TestCase):
             assert isinstance(call.function, Legacy)
             fetched = call.function.fetch(call.inputs)
             operator.ran = True
+            self._opvet_scopes.append(call.function.scope)
         return list(fetched.values()), list(fetched)
 
     def _get_places(self) -> list[Any]:
@@ -225,14 +227,16 @@ class OpTest(unittest.TestCase):
         # An earlier test may have left any mode switched on.
         with paddle_mode(static=False), primitives(forward=False, backward=False), on_place:
             operator = Operator(self, read_spec(self), place, self.opvet_not_run)
+            # A check that raises has run too: some tests expect that.
+            before, self._opvet_ran = self._opvet_ran, True
             yield operator
-        self._opvet_ran |= operator.ran
+        self._opvet_ran = before or operator.ran
 
     def _callTestMethod(self, method: Callable[[], None]) -> None:
         """unittest runs each test through this, which lets a test that did nothing say so."""
         __tracebackhide__ = True
         super()._callTestMethod(method)  # type: ignore[misc]
-        owner = type(self)
+        owner: type = type(self)
         if self._opvet_compared:
             self._require_gradient_test()
         if self._opvet_ran:

@@ -166,7 +166,7 @@ def _is_quantizer(call: Call, index: int) -> bool:
     after = call.run({index: np.asarray(widen(values) * step).astype(values.dtype)})
     sized = [name for name in before if before[name].size == after[name].size == values.size]
     moved = sum(np.count_nonzero(before[name] != after[name]) for name in sized)
-    return bool(sized) and moved < np.count_nonzero(smaller) / 20
+    return bool(sized and moved < np.count_nonzero(smaller) / 20)
 
 
 def _is_surrogate(call: Call, wrt: list[int], cotangents: dict[str, Array]) -> bool:

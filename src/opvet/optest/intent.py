@@ -47,7 +47,6 @@ def tests_of(owner: type) -> list[str]:
     ]
 
 
-@cache
 def checks_nothing(owner: type) -> bool:
     return all(is_empty(code_of(owner, name)) for name in tests_of(owner))
 

@@ -49,26 +49,17 @@ class Legacy(Differentiable):
         self._inputs = [f"input_{at}" for at in range(len(spec.inputs))]
         self._program = core.ProgramDesc()
         self._op: Any = None
+        self.scope: Any = None
 
     def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
         return {name: as_array(tensor) for name, tensor in self.fetch(arrays).items()}
 
     def fetch(self, arrays: Sequence[Array]) -> dict[str, Any]:
-        """The outputs as Paddle's own tensors, which carry their LoD."""
-        scope = self._forward(arrays)
+        """The outputs as Paddle's own tensors, which carry their LoD and live in `self.scope`."""
+        self.scope = self._forward(arrays)
         names = [value.name for value in self._spec.outputs] or self._op.output_arg_names()
-        fetched = {}
-        for name in names:
-            if self._only is None or name in self._only:
-                fetched[name] = core.DenseTensor()  # One that outlives the scope.
-                if (result := scope.find_var(name).get_tensor())._is_initialized():
-                    fetched[name]._share_data_with(result)
-                    fetched[name].set_lod(result.lod())
-                else:
-                    fetched[name].set(
-                        np.zeros(0 if 0 not in result.shape() else result.shape()), self._place
-                    )
-        return fetched
+        wanted = [name for name in names if self._only is None or name in self._only]
+        return {name: self.scope.find_var(name).get_tensor() for name in wanted}
 
     def pull(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]

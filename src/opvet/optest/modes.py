@@ -27,7 +27,9 @@ _NO_KERNEL = re.compile(
     re.IGNORECASE,
 )
 _WRONG_DTYPE = re.compile(
-    r"data type (error|of .* must be)|(not|n't) support.*(b?float16|[fb][pf]16)", re.I
+    r"kernel output args \(0\)|data type (error|of .* must be)"
+    r"|(not|n't) support.*(b?float16|[fb][pf]16)",
+    re.IGNORECASE,
 )
 
 
@@ -60,7 +62,7 @@ class Operator:
         self.notes.extend(request.unavailable)
         setting = self.place, only, self.hold
         function = getattr(self.test, "python_api", None)
-        public = getattr(self.test, "public_python_api", function)
+        public: Any = getattr(self.test, "public_python_api", function)
         wanted = request.eager or request.pir or request.decomposed
         api = Api(self.spec, self.test) if public and wanted else None
         calls = {}
@@ -68,9 +70,10 @@ class Operator:
             if request.pir or request.decomposed:
                 self.notes.append("PIR: the test has no python_api to build a program with")
         else:
-            if function and request.eager and not request.only_decomposed:
+            alone = request.only_decomposed and request.decomposed
+            if function and request.eager and not alone:
                 calls[EAGER] = self._call(EAGER, Eager(), self._eager(api, function, only))
-            if function and request.pir and not request.only_decomposed:
+            if function and request.pir and not alone:
                 calls[PIR] = self._call(PIR, Explicit(), Pir(api, function, *setting))
             if request.decomposed:
                 composite = getattr(self.test, "prim_op_type", "comp") == "comp"
@@ -123,7 +126,8 @@ class Operator:
             self.ran = True
 
     def _is_missing_kernel(self, error: Exception) -> bool:
-        half = any(value.array.dtype.name.endswith("float16") for value in self.spec.inputs)
+        values = self.spec.inputs + self.spec.outputs
+        half = any(value.array.dtype.name.endswith("float16") for value in values)
         return bool(_NO_KERNEL.search(str(error)) or (half and _WRONG_DTYPE.search(str(error))))
 
     def _eager(self, api: Api, function: Any, only: Collection[str] | None) -> Function:

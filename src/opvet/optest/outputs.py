@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import paddle
 
 from opvet.compare.precision import Array, coarsest, is_inexact, precision
 from opvet.compare.scan import Bound
@@ -80,7 +81,9 @@ def _run(operator: Operator, mode: str, call: Call, expected: list[Value]) -> di
 def _updated_inputs(operator: Operator) -> list[int]:
     """Inputs that the operator declares as outputs too, as `Param` and `ParamOut` are."""
     spec = operator.spec
-    if getattr(operator.test.python_api, "__name__", "").endswith("_"):
+    kernels = paddle._C_ops
+    in_place_only = hasattr(kernels, f"{spec.op_type}_") and not hasattr(kernels, spec.op_type)
+    if in_place_only or getattr(operator.test.python_api, "__name__", "").endswith("_"):
         return list(range(len(spec.inputs)))
 
     def stem(slot: str) -> str:
@@ -141,7 +144,7 @@ def _check_symbolic_shapes(operator: Operator, call: Call, results: dict[str, Ar
     assert isinstance(call.function, Pir)
     wrong = call.function.misinferred(call.inputs, results)
     if wrong is None:
-        operator.notes.append("symbolic shapes: an operator in the program has no inference")
+        operator.notes.append("symbolic shapes: Paddle infers none for this program")
     for name in wrong or ():
         message = (
             f"Symbolic inference for {operator.spec.op_type} is wrong: what it infers for {name} "

@@ -59,7 +59,7 @@ class Pir(Differentiable):
             yield
 
     def misinferred(self, arrays: Sequence[Array], results: dict[str, Array]) -> list[str] | None:
-        """Outputs that symbolic inference gets wrong; None if some operator has no inference."""
+        """Outputs that symbolic inference gets wrong; None if it has no answer."""
         built, pir = self._build(arrays, (), {}), paddle.base.libpaddle.pir
         if not pir.all_ops_defined_symbol_infer(built.program):
             return None
@@ -70,7 +70,10 @@ class Pir(Differentiable):
             return bool(analysis.get_shape_or_data_for_var(output).is_equal(result.shape, data))
 
         dense = {name: out for name, out in built.fetches.items() if out.is_dense_tensor_type()}
-        return [name for name, output in dense.items() if not fits(output, results[name])]
+        try:
+            return [name for name, output in dense.items() if not fits(output, results[name])]
+        except ValueError:  # What it inferred is an expression, with no value to compare.
+            return None
 
     def _run(
         self, arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]

@@ -1,5 +1,6 @@
 """An OpTest's attributes, validated and translated once."""
 
+import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -70,7 +71,11 @@ def read_spec(test: Any) -> Spec:
     inputs = _values(getattr(test, "inputs", {}), "input", proto.inputs, op_type)
     outputs = _values(getattr(test, "outputs", {}), "output", proto.outputs, op_type)
     attrs = {key: value for key, value in getattr(test, "attrs", {}).items() if value is not None}
-    _require_spelt_rightly(op_type, proto, attrs)
+    # python_api may take attributes by name that the legacy operator does not know.
+    code = getattr(inspect.unwrap(getattr(test, "python_api", print)), "__code__", None)
+    _require_spelt_rightly(
+        op_type, proto, attrs.keys() - set(code.co_varnames if code else ()), attrs
+    )
     return Spec(op_type, proto, inputs, outputs, attrs)
 
 
@@ -103,6 +108,8 @@ def to_paddle(array: Array) -> Array:
 
 def as_array(tensor: Any) -> Array:
     """The values of one of Paddle's DenseTensors."""
+    if not tensor._is_initialized():
+        return np.zeros(tensor.shape() if 0 in tensor.shape() else 0)
     return from_paddle(np.array(tensor))
 
 
@@ -141,11 +148,13 @@ def unpacked(slot: str, given: Any) -> Iterator[Value]:
             yield Value(slot, name, np.asarray(from_paddle(array), order="C"), lengths)
 
 
-def _require_spelt_rightly(op_type: str, proto: Any, attrs: dict[str, Any]) -> None:
+def _require_spelt_rightly(
+    op_type: str, proto: Any, names: Collection[str], attrs: dict[str, Any]
+) -> None:
     """An unknown attribute that resembles an unset one leaves that at its default, unnoticed."""
     known = [attr.name for attr in proto.attrs if not attr.name.startswith(_BOOKKEEPING)]
     extra = core.get_op_extra_attrs(op_type)
     unset = [name for name in known if name not in attrs]
-    for name in attrs:
+    for name in sorted(names):
         if name not in known and name not in extra and get_close_matches(name, unset, cutoff=0.75):
             raise unknown(f"attribute of {op_type}", name, unset)

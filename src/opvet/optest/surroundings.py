@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import Any
 
 _STATIC_LIST = Path("tools", "static_mode_white_list.py")
-_NEEDS_STATIC = "is only supported in static graph mode"
+# How code written for static graphs fails in eager mode.
+_NEEDS_STATIC = (
+    "supported in static graph mode",
+    "must be Tensor, but got",
+    "attribute 'desc'",
+)
 
 
 @contextmanager
@@ -51,7 +56,7 @@ def _names_in(listing: Path) -> set[object]:
 
 
 def asks_for_static(failure: str) -> bool:
-    return _NEEDS_STATIC in failure
+    return any(sign in failure for sign in _NEEDS_STATIC)
 
 
 @contextmanager

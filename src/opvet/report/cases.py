@@ -14,7 +14,8 @@ SCHEMA = 1
 BAD = ("failed", "inconclusive", "unsupported")
 
 _RUNNER_FRAME = re.compile(
-    r'  File ".*[/<](_pytest|pluggy|unittest|opvet|contextlib|frozen |importlib)[/.i].*\n(    .*\n)*'
+    r'  File "(<frozen .*|.*/(_pytest|pluggy|unittest|importlib)/\w+\.py)".*\n'
+    r"(    .*\n)*"
 )
 
 

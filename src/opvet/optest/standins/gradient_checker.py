@@ -4,6 +4,7 @@ Steps and bounds are derived, so `eps`, `atol` and `rtol` are accepted and not u
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,8 +29,10 @@ def _listed(value: Any) -> list[Any]:
 class _Level(Differentiable):
     """Outputs of a PIR program as a function of some of its data, extended by their backward."""
 
-    def __init__(self, inputs: list[Any], outputs: list[Any], place: Any) -> None:
-        self.inputs, self._outputs = inputs, outputs
+    def __init__(
+        self, inputs: list[Any], outputs: list[Any], place: Any, feeds: dict[str, Array]
+    ) -> None:
+        self.inputs, self._outputs, self._place, self._feeds = inputs, outputs, place, feeds
         self._program = inputs[0].block.program
         self._executor = paddle.static.Executor(place)
         count = len(self._program.global_block().ops)
@@ -43,6 +46,11 @@ class _Level(Differentiable):
         # Later levels add to the program, and would need feeds that this one lacks.
         self._copies = paddle.base.libpaddle.pir.IrMapping()
         self._program = self._program.clone(self._copies)
+
+    def next(self) -> "_Level":
+        """The backward of this level, as a function of its inputs and cotangents."""
+        gradients = [gradient for gradient in self.gradients if gradient is not None]
+        return _Level([*self.inputs, *self.seeds], gradients, self._place, self._feeds)
 
     def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
         idle = [np.zeros(seed.shape, arrays[0].dtype) for seed in self.seeds]
@@ -63,32 +71,35 @@ class _Level(Differentiable):
             for value, array in zip([*self.inputs, *self.seeds], arrays, strict=True)
         }
         copies = [self._copies.look_up(value) for value in fetches]
-        return list(self._executor.run(self._program, feed, copies)) if copies else []
+        return list(self._executor.run(self._program, self._feeds | feed, copies)) if copies else []
 
 
 def _check_program(
-    order: int, x: Any, y: Any, x_init: Any = None, *_: Any, place: Any = None, **unused: Any
+    order: int,
+    x: Any,
+    y: Any,
+    x_init: Any = None,
+    *_: Any,
+    place: Any = None,
+    feeds: dict[str, Array] | None = None,
+    **unused: Any,
 ) -> None:
     __tracebackhide__ = True
-    inputs, outputs, arrays = _listed(x), _listed(y), list(map(np.asarray, _listed(x_init)))
-    if x_init is None or not isinstance(inputs[0], paddle.pir.Value):
+    inputs, outputs = _listed(x), _listed(y)
+    if (x_init is None and not feeds) or not isinstance(inputs[0], paddle.pir.Value):
         raise UsageError(
-            "opvet's gradient_checker needs a PIR program and x_init. For old-IR programs, put "
-            "Paddle's own gradient_checker.py beside the test."
+            "opvet's gradient_checker needs a PIR program and its inputs' values. For old-IR "
+            "programs, put Paddle's own gradient_checker.py beside the test."
         )
-    draws = Draws(0)
+    given = [feeds[value.name] for value in inputs] if feeds else _listed(x_init)
+    arrays, draws = [np.asarray(array) for array in given], Draws(0)
     with paddle.static.program_guard(inputs[0].block.program):
-        for _level in range(order):
-            level = _Level(inputs, outputs, place or device_place())
-            last = _level == order - 1
-            inputs = [*inputs, *level.seeds]
-            outputs = [gradient for gradient in level.gradients if gradient is not None]
-            if not last:
-                shapes = [tuple(seed.shape) for seed in level.seeds]
-                arrays += [
-                    draws.factors(int(np.prod(shape))).reshape(shape).astype(arrays[0].dtype)
-                    for shape in shapes
-                ]
+        level = _Level(inputs, outputs, place or device_place(), feeds or {})
+        for _order in range(1, order):
+            for seed in level.seeds:
+                factors = draws.factors(math.prod(seed.shape))
+                arrays.append(factors.reshape(seed.shape).astype(arrays[0].dtype))
+            level = level.next()
     names = [value.name for value in level.inputs]
     name = f"the program's derivative of order {order - 1}"
     call = Call(name, Explicit(), level, arrays, arrays, lambda at: Label(names[at], names[at]))
@@ -110,6 +121,7 @@ def _check_eager(
         check_call(Arguments(func, (tensors,)).bind(), range(len(tensors)), order=order)
 
 
+grad_check = functools.partial(_check_program, 1)
 double_grad_check = functools.partial(_check_program, 2)
 triple_grad_check = functools.partial(_check_program, 3)
 double_grad_check_for_dygraph = functools.partial(_check_eager, 2)

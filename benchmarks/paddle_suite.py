@@ -1,0 +1,78 @@
+"""Run Paddle's own test files under their op_test.py and under opvet; compare verdicts and time.
+
+Usage: python benchmarks/paddle_suite.py PADDLE/test/legacy_test [test_trace_op.py ...]
+"""
+
+import collections
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+LIMIT = 100  # seconds for one file upstream, where a hang has no other end
+
+
+def timed(command, scratch, limit=None):
+    start = time.perf_counter()
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        subprocess.run(command, cwd=scratch, env=environment, capture_output=True, timeout=limit)
+    return time.perf_counter() - start
+
+
+def upstream(files, scratch):
+    tests, spent = {}, 0
+    for file in files:
+        result = scratch / f"{file.name}.json"
+        runner = Path(__file__).resolve().with_name("upstream_runner.py")
+        spent += timed([sys.executable, runner, file, result], scratch, LIMIT)
+        found = json.loads(result.read_text()) if result.exists() else {}
+        tests |= {f"{file.name}::{name}": test for name, test in found.items()}
+    return tests, spent
+
+
+def ours(files, scratch):
+    report = scratch / "report.json"
+    spent = timed([sys.executable, "-m", "opvet", "run", *files, "--json", report], scratch)
+    cases = {}
+    for case in json.loads(report.read_text())["cases"]:
+        path, _, name = case["id"].partition("::")
+        cases[f"{Path(path).name}::{name}"] = case
+    return cases, spent
+
+
+def really_passed(test, case):
+    """Not by selecting no device, and not by being empty."""
+    if test["status"] != "passed" or (test["asked"] and not test["ran"]):
+        return False
+    return test["ran"] or case["status"] != "skipped"
+
+
+def main(folder, names):
+    files = [folder / name for name in names] or sorted(folder.glob("test_*_op.py"))
+    with tempfile.TemporaryDirectory() as scratch:
+        tests, their_seconds = upstream(files, Path(scratch))
+        cases, our_seconds = ours(files, Path(scratch))
+    missing = {"status": "missing", "findings": [{"message": ""}]}
+    real = [name for name, test in tests.items() if really_passed(test, cases.get(name, missing))]
+    for name in real:
+        if (case := cases.get(name, missing))["status"] != "passed":
+            print(name, case["status"], case["findings"][0]["message"].partition("\n")[0][:120])
+    tally = collections.Counter(cases.get(name, missing)["status"] for name in real)
+    print(f"\n{len(real)} tests really run and pass upstream; here: {dict(tally)}")
+    print(f"{len(files)} files: {their_seconds:.1f} s upstream, {our_seconds:.1f} s here")
+    slowest = sorted(real, key=lambda name: -tests[name].get("grad_seconds", 0))[:10]
+    for name in slowest:
+        theirs, mine = tests[name].get("grad_seconds", 0), cases[name]["seconds"]
+        print(f"{name}: check_grad {theirs:.2f} s upstream, the whole test {mine:.3f} s here")
+    totals = [sum(tests[name].get("grad_seconds", 0) for name in slowest)]
+    totals.append(sum(cases[name]["seconds"] for name in slowest))
+    print(f"the ten slowest gradient tests: {totals[0]:.1f} s upstream, {totals[1]:.2f} s here")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), sys.argv[2:])
