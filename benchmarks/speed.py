@@ -75,9 +75,8 @@ def against_peers():
 
 
 def growth():
-    print(
-        "\n| tanh, elements | `check_grad`, ms | MiB | `check_output`, ms | MiB |\n|--:|--:|--:|--:|--:|"
-    )
+    print("\n| tanh, elements | `check_grad`, ms | MiB | `check_output`, ms | MiB |")
+    print("|--:|--:|--:|--:|--:|")
     for size in (10**4, 10**5, 10**6, 10**7):
         x = randn(size)
         jobs = (

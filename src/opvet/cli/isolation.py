@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
@@ -134,17 +135,10 @@ class CaseProxy(pytest.Item):
 
     def _reports_of(self, lost: Lost, seconds: float) -> list[pytest.TestReport]:
         kind, message = lost.finding.kind, lost.finding.message
-        place: Any = self.nodeid, self.location, {}
+        report = partial(pytest.TestReport, self.nodeid, self.location, {})
         return [
-            pytest.TestReport(
-                *place,
-                "failed",
-                message,
-                "call",
-                duration=seconds,
-                opvet_findings=[[kind, message]],
-            ),
-            pytest.TestReport(*place, "passed", None, "teardown"),
+            report("failed", message, "call", duration=seconds, opvet_findings=[[kind, message]]),
+            report("passed", None, "teardown"),
         ]
 
 

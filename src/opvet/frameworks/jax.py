@@ -10,7 +10,9 @@ import numpy as np
 from opvet.compare.precision import Array, is_inexact
 from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
 
-_WIDE = ("float64", "complex128", "int64", "uint64")
+_WIDE = frozenset(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
+# A compiled identity takes in a NumPy array five times faster than jnp.asarray does.
+_to_device = jax.jit(lambda array: array)
 
 
 class Adapter(Framework):
@@ -20,18 +22,18 @@ class Adapter(Framework):
 
     def owns(self, value: object) -> bool:
         # Random keys have no NumPy form; they pass through like any other constant.
-        return isinstance(value, jax.Array) and not jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+        return isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype)
 
     def to_numpy(self, tensor: Tensor) -> Array:
         return np.asarray(tensor)
 
     def from_numpy(self, array: Array, like: Tensor) -> Tensor:
-        return jax.device_put(array, like.sharding) if like.committed else jnp.asarray(array)
+        return jax.device_put(array, like.sharding) if like.committed else _to_device(array)
 
     @contextmanager
     def isolated(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         with ExitStack() as stack:
-            if any(tensor.dtype.name in _WIDE for tensor in tensors):
+            if any(tensor.dtype in _WIDE for tensor in tensors):
                 stack.enter_context(self.double_precision())
             if jax.default_backend() != "cpu":
                 # Accelerators multiply float32 at reduced precision unless told otherwise.

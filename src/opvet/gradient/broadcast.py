@@ -7,7 +7,7 @@ from opvet.frameworks.layout import broadcast
 from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY
 from opvet.gradient.explain import headline
-from opvet.gradient.point import Variable, from_reals
+from opvet.gradient.point import Variable, dot, from_reals
 from opvet.gradient.probe import Probe
 
 
@@ -21,8 +21,11 @@ def require_broadcast_works(variable: Variable, probe: Probe | None) -> None:
     gradient = variable.gradient(ones, broadcast)
     if probe is not None:
         slope, error = probe.slopes.slope, probe.slopes.error
-        gap, bound = abs(gradient @ probe.step - slope.sum()), SAFETY * np.sqrt(error @ error)
-        if gap <= bound < np.sqrt(slope @ slope) / 100:
+        gap, bound = (
+            abs(dot(gradient, probe.step) - slope.sum()),
+            SAFETY * np.sqrt(dot(error, error)),
+        )
+        if gap <= bound < np.sqrt(dot(slope, slope)) / 100:
             return
     plain, spread = (
         from_reals(each, variable.array) for each in (variable.gradient(ones), gradient)

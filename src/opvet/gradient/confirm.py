@@ -10,7 +10,7 @@ import numpy as np
 from opvet.compare.precision import Array
 from opvet.gradient.differences import MUTED, SAFETY, measure
 from opvet.gradient.directions import LARGEST_STEP
-from opvet.gradient.point import Variable
+from opvet.gradient.point import Variable, dot
 
 _FEWEST_STEPS, _MOST_STEPS = 9, 24
 # Float32 arithmetic, which any operator may use, stands still at relative steps below this.
@@ -68,11 +68,11 @@ def read(
     flat = not slopes.slope.any()
     if flat:  # Perhaps on one tread of a sum such as 1 + erf(x), whose terms are near 1.
         errors += weights * variable.working.unit * min(1.0, variable.scale)
-    measured = float(weights @ slopes.slope)
+    measured = dot(weights, slopes.slope)
     # Independent errors add in squares. Where the terms all pull one way, their errors may too.
     bound = SAFETY * _norm(errors)
     if places.size > 1:
-        bound += 3 * abs(float(errors @ np.sign(slopes.slope)))
+        bound += 3 * abs(dot(errors, np.sign(slopes.slope)))
     usual = np.broadcast_to(point.typical_rounding, point.size)[places] + point.rounding[places]
     quiet = flat or _norm(errors) <= 16 * _norm(weights * usual)
     credible = 0 < bound < math.inf and (quiet or bound < abs(measured))
@@ -81,7 +81,9 @@ def read(
 
 def _norm(terms: Array) -> float:
     largest = float(np.abs(terms).max(initial=0))
-    return largest * float(np.linalg.norm(terms / largest)) if 0 < largest < math.inf else largest
+    return (
+        largest * math.sqrt(np.square(terms / largest).sum()) if 0 < largest < math.inf else largest
+    )
 
 
 def weigh(variable: Variable, readings: list[Reading]) -> Ruling:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opvet.compare.precision import Array, typical
+from opvet.compare.precision import Array, sample, typical
 from opvet.gradient.differences import SAFETY
 from opvet.gradient.point import Variable
 from opvet.gradient.probe import Probe, Sums
@@ -15,6 +15,8 @@ _AMPLE = 2000
 _ELEMENT_ERROR = {64: 0.005}
 _COARSE_ELEMENT_ERROR = 0.05
 _UNSEEN_SHARE = 0.002
+# Where elements share a bound, those whose gradient happens to be near zero stay unseen anyway.
+_UNSEEN_SHARE_IN_GROUPS = 0.01
 
 
 class Coverage:
@@ -35,17 +37,25 @@ class Coverage:
     def add(self, probe: Probe, sums: Sums) -> None:
         variable = self._variable
         # Not the best group's, which among many noisy ones may be a fluke.
-        ratios = sums.measured / sums.bound
-        strength = typical(ratios, 0.9) or typical(ratios[ratios != 0], 0.9)
+        strength = typical(sample(sums.measured) / sample(sums.bound), 0.9)
+        if not strength:  # The few groups that move at all were not in the sample.
+            strength = typical((sums.measured / sums.bound)[sums.measured != 0], 0.9)
         self.strength = max(self.strength, strength)
         self.width = min(self.width, probe.step.size // sums.groups)
         self.rough = probe.slopes.rough if self.rough is None else self.rough & probe.slopes.rough
         detectable = _ELEMENT_ERROR.get(variable.working.bits, _COARSE_ELEMENT_ERROR)
-        claimed = np.abs(probe.claimed).reshape(sums.groups, -1)
-        unseen = (claimed < (sums.bound * (1 / detectable))[:, None]).ravel()
-        unseen &= probe.gradient != 0
-        unseen |= probe.step == 0
-        self._unseen = unseen if self._unseen is None else self._unseen & unseen
+        # Only the elements that earlier probes left unseen are looked at again.
+        places = slice(None) if self._unseen is None else self._unseen
+        width = probe.step.size // sums.groups
+        sizes = np.abs(probe.claimed[places])
+        sizes *= detectable
+        if self._unseen is None:
+            faint = (sizes.reshape(sums.groups, width) < sums.bound[:, None]).ravel()
+        else:
+            faint = sizes < sums.bound[self._unseen // width]
+        faint &= probe.gradient[places] != 0
+        faint |= probe.step[places] == 0
+        self._unseen = np.flatnonzero(faint) if self._unseen is None else self._unseen[faint]
 
     def add_stillness(self, probe: Probe) -> None:
         """Note a probe of all elements in which the gradient may be zero throughout."""
@@ -59,7 +69,7 @@ class Coverage:
     def excuse(self, places: Array) -> None:
         """Stop waiting to see elements that cannot be moved."""
         if self._unseen is not None:
-            self._unseen &= ~places
+            self._unseen = self._unseen[~places[self._unseen]]
 
     @property
     def sharp(self) -> bool:
@@ -69,7 +79,8 @@ class Coverage:
     def ample(self) -> bool:
         if self.rough is None or self._unseen is None or not self.sharp:
             return False
-        few = np.count_nonzero(self._unseen) <= _UNSEEN_SHARE * self._unseen.size
+        share = _UNSEEN_SHARE if self.width == 1 else _UNSEEN_SHARE_IN_GROUPS
+        few = self._unseen.size <= share * self._variable.values.size
         return bool(few and not self.rough.any())
 
     @property

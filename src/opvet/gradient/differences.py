@@ -72,7 +72,7 @@ def measure(variable: Variable, step: Array, size: float, places: slice | Array)
 def _reduce(
     moved: Array, centre: Array, rounding: Array, flat: float | Array, relative: float
 ) -> Slopes:
-    parts = _STENCIL @ (moved - centre)
+    parts = _STENCIL @ moved
     slope = parts[0]
     size, wobble, fourth = np.abs(parts)
     wobble += fourth

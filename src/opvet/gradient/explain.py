@@ -11,7 +11,7 @@ from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY, central
 from opvet.gradient.directions import restricted
 from opvet.gradient.locate import Fault
-from opvet.gradient.point import Variable, as_reals, from_reals
+from opvet.gradient.point import Variable, as_reals, dot, from_reals
 from opvet.gradient.probe import Probe, Sums
 
 STRIDES_IGNORED = "only when the cotangent is not contiguous (are its strides ignored?)"
@@ -80,7 +80,7 @@ def _shape_of_error(probe: Probe, sums: Sums, faults: list[Fault]) -> str | None
     whole = probe.sums(1)
 
     def is_right(gradient: Array) -> bool:
-        claimed = as_reals(gradient) @ probe.step / probe.unit
+        claimed = dot(as_reals(gradient), probe.step) / probe.unit
         return bool(abs(claimed - whole.measured[0]) <= whole.bound[0] < whole.residual[0] / 30)
 
     wide = np.complex128 if array.dtype.kind == "c" else np.float64
@@ -124,7 +124,7 @@ def _clean_layers(probe: Probe, layers: Array, most: int) -> int:
         middle = (clean + most + 1) // 2
         places = layers[clean:middle].ravel()
         change = central(probe.variable, restricted(probe.step, places))
-        residual = probe.claimed[places].sum() - probe.cotangent @ change / probe.unit
+        residual = probe.claimed[places].sum() - dot(probe.cotangent, change) / probe.unit
         if abs(residual) <= SAFETY * np.sqrt(probe.noise[change != 0].sum() + 1):
             clean = middle
         else:

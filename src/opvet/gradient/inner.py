@@ -53,4 +53,4 @@ def _ignores_rounding(variable: Variable, narrow: Precision) -> bool:
     step = variable.values.astype(narrow.real).astype(np.float64) - variable.values
     point = variable.point
     variable.evaluate(step, 1, point.scratch[0])
-    return bool(step.any() and np.array_equal(point.scratch[0], point.centre, equal_nan=True))
+    return bool(step.any() and not point.scratch[0][np.isfinite(point.centre)].any())

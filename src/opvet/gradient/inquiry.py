@@ -23,7 +23,7 @@ from opvet.gradient.draws import Draws
 from opvet.gradient.explain import explain, headline
 from opvet.gradient.inner import inner_precision
 from opvet.gradient.locate import Fault, examine, suspects
-from opvet.gradient.point import Variable
+from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Probe, Sums, run_probe
 from opvet.gradient.singular import require_singular
 
@@ -122,7 +122,7 @@ class Inquiry:
         readings = []
         for size in np.geomspace(LARGEST_STEP, min(variable.working.eps * 4, 0.03), 8):
             step = variable.representable(along * size)
-            reading = read(variable, step, size, size, cotangent, gradient @ step / size)
+            reading = read(variable, step, size, size, cotangent, dot(gradient, step) / size)
             readings.append(reading)
         ruling = weigh(variable, readings)
         if ruling.against and ruling.against.gap > np.abs(along).sum() * 4 * max(
@@ -161,9 +161,10 @@ class Inquiry:
         """True at a jump between constant pieces: floor at an integer, a label compared with 1."""
         variable, rows = self._variable, self._variable.point.scratch
         step = direction(variable, Reach.RELATIVE, self._draws) * usual_step(variable.working)
+        variable.representable(step)
         for multiple, row in zip((1, 2, -1, -2), rows, strict=True):
-            variable.evaluate(variable.representable(step), multiple, row)
-        jumps = np.abs(rows - variable.point.centre) > 64 * variable.point.rounding
+            variable.evaluate(step, multiple, row)
+        jumps = np.abs(rows) > 64 * variable.point.rounding
         return bool(jumps.any() and (rows[0] == rows[1]).all() and (rows[2] == rows[3]).all())
 
     def _follow_up(self, probe: Probe, *, whole: bool) -> float | None:
@@ -178,7 +179,9 @@ class Inquiry:
             sums = probe.finest_sums(self._most_groups)
         total = sums if sums.groups == 1 else probe.sums(1)
         if total.over[0]:
-            alarm = total.residual[0] / max(abs(total.measured[0]), np.linalg.norm(probe.measured))
+            alarm = total.residual[0] / max(
+                abs(total.measured[0]), dot(probe.measured, probe.measured) ** 0.5
+            )
             return 0.0 if self._investigate(probe, total) * alarm > 1 else float(alarm)
         self.coverage.add(probe, sums)
         if whole:

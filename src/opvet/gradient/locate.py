@@ -11,7 +11,7 @@ from opvet.gradient.confirm import Reading, Ruling, element_steps, is_at_a_kink,
 from opvet.gradient.differences import SAFETY, central, relative_floor
 from opvet.gradient.directions import restricted
 from opvet.gradient.draws import Draws
-from opvet.gradient.point import Variable
+from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Probe, Sums
 
 Claim = Callable[[Variable], float]
@@ -47,7 +47,7 @@ def bisect(places: Array, residual: Callable[[Array], float]) -> int:
 def residual_of(probe: Probe, places: Array | slice) -> float:
     """The probe's residual if only the elements at `places` had moved."""
     change = central(probe.variable, restricted(probe.step, places))
-    return float(probe.claimed[places].sum() - probe.cotangent @ change / probe.unit)
+    return float(probe.claimed[places].sum() - dot(probe.cotangent, change) / probe.unit)
 
 
 def suspects(probe: Probe, sums: Sums) -> Iterator[tuple[int, int]]:

@@ -37,8 +37,13 @@ def as_reals(array: Array) -> Array:
 
 def from_reals(values: Array, like: Array) -> Array:
     """The inverse of `as_reals`; it shares memory with `values` where it can."""
-    real = values.astype(precision(like.dtype).real, copy=False)
+    real = values.astype(precision(like.dtype).real, order="C", copy=False)
     return real.view(like.dtype).reshape(like.shape)
+
+
+def dot(left: Array, right: Array) -> float:
+    """Not through BLAS, whose threads would then spin and slow the framework's own."""
+    return float(np.einsum("i,i", left, right))
 
 
 def part_text(name: str, like: Array, place: int) -> str:
@@ -104,6 +109,8 @@ class Point:
 
     def joined(self, arrays: dict[str, Array]) -> Array:
         """The joined vector of some outputs' arrays; those that are absent count as zero."""
+        if len(self.outputs) == 1 and self.outputs[0].name in arrays:
+            return as_reals(arrays[self.outputs[0].name]).astype(np.float64, copy=False)
         vector = np.zeros(self.size)
         for output in self.outputs:
             if output.name in arrays:
@@ -115,15 +122,17 @@ class Point:
         return part_text(output.name, output.array, place - output.places.start)
 
     def evaluate(self, changed: dict[int, Array], into: Array) -> None:
-        """Write the outputs at other inputs, or NaN where those lie outside the domain."""
+        """Write how the outputs change at other inputs; NaN where those are outside the domain."""
         try:
             arrays = self.call.run(changed)
         except Exception:  # Some operators raise outside their domain where others give NaN.
             arrays = {}
         for output in self.outputs:
             array = arrays.get(output.name)
-            same_shape = array is not None and array.shape == output.array.shape
-            into[output.places] = as_reals(arrays[output.name]) if same_shape else np.nan
+            if array is None or array.shape != output.array.shape:
+                into[output.places] = np.nan
+            else:
+                np.subtract(as_reals(array), self.centre[output.places], out=into[output.places])
 
     def representable(self, cotangent: Array) -> Array:
         """Round a cotangent, in place, to what the outputs' dtypes hold."""
@@ -236,8 +245,11 @@ class Variable:
         return self.point.gradient(self.index, cotangent, layout)
 
     def evaluate(self, step: Array, multiple: int, into: Array) -> None:
-        moved = step * multiple
-        moved += self.values
+        if abs(multiple) == 1:
+            moved = self.values + step if multiple > 0 else self.values - step
+        else:
+            moved = step * multiple
+            moved += self.values
         self.point.evaluate({self.index: from_reals(moved, self.array)}, into)
 
     def moved_to(self, values: Array) -> "Variable":
@@ -261,8 +273,8 @@ class Variable:
                 yield Variable(point, self.index, self.rtol)
 
     def representable(self, step: Array) -> Array:
-        """The step that the dtype really takes; zero where a value is not finite."""
-        step = step + self.values
+        """Round a step, in place, to what the dtype really takes; zero at a NaN or infinity."""
+        step += self.values
         if self.precision.bits < 64:
             step[:] = step.astype(self.precision.real)
         step -= self.values

@@ -54,7 +54,9 @@ class Probe:
     def sums(self, groups: int) -> Sums:
         claimed = _grouped(self.claimed, groups)
         measured, variance = self._outputs(self.measured, groups), self._outputs(self.noise, groups)
-        residual, bound = np.abs(claimed - measured), np.sqrt(variance) * SAFETY
+        residual, bound = claimed - measured, np.sqrt(variance)
+        np.abs(residual, out=residual)
+        bound *= SAFETY
         return Sums(measured, residual, bound, residual > bound)
 
     def finest_sums(self, most: int) -> Sums:
@@ -115,10 +117,10 @@ def run_probe(
     cotangent *= draws.factors(point.size)
     point.representable(cotangent)
     gradient = variable.gradient(cotangent, layout)
-    claimed, measured, noise = gradient * step, cotangent * slopes.slope, cotangent * error
-    for terms in (claimed, measured, noise):
-        terms *= 1 / unit
-    noise *= noise
+    claimed, weights = gradient * step, cotangent * (1 / unit)
+    claimed *= 1 / unit
+    measured = weights * slopes.slope
+    noise = np.square(np.multiply(weights, error, out=weights), out=weights)
     return Probe(
         variable, step, size, slopes, cotangent, layout, gradient, unit, claimed, measured, noise
     )

@@ -67,6 +67,6 @@ def _steepest(variable: Variable, place: int, size: float) -> float:
     slopes = []
     for side, row in zip((1, -1), point.scratch, strict=False):
         variable.evaluate(step, side, row)
-        change = np.maximum(np.abs(row - point.centre) - 8 * point.rounding, 0)
+        change = np.maximum(np.abs(row) - 8 * point.rounding, 0)
         slopes.append(change.sum() / step[place])
     return float(np.max(slopes))
