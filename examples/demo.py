@@ -1,5 +1,6 @@
 """Check real operators on three frameworks, then catch two real faults and a planted one."""
 
+import logging
 import time
 import warnings
 
@@ -11,6 +12,7 @@ import opvet
 
 with warnings.catch_warnings(action="ignore"):  # Paddle asks for a compiler cache on import.
     import paddle
+logging.getLogger("jax").setLevel(logging.WARNING)  # Paddle turns everyone's logging up.
 
 
 def show(title, check, *args, expect="passed", **options):

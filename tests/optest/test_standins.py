@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 import paddle
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kits import Paddle, normal
@@ -44,13 +43,12 @@ def check_program(check, fn):
     check([x], fn(x), x_init=normal(2, 3), place=CPU, eps=0.005)
 
 
-@pytest.mark.parametrize(
-    "check", [gradient_checker.double_grad_check, gradient_checker.triple_grad_check]
-)
-def test_higher_derivatives_of_a_program_are_checked(check, fails):
+def test_higher_derivatives_of_a_program_are_checked(fails):
     with utils.static_guard():
-        check_program(check, lambda x: x * x * x)
-        fails(check_program, check, lambda x: (y := x + x.detach()) * y * y)
+        for check in (gradient_checker.double_grad_check, gradient_checker.triple_grad_check):
+            check_program(check, lambda x: x * x * x)
+        for check in (gradient_checker.grad_check, gradient_checker.double_grad_check):
+            fails(check_program, check, lambda x: x * x * x.detach())
 
 
 def test_higher_derivatives_in_eager_mode_are_checked(fails):
