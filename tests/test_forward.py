@@ -279,6 +279,7 @@ def test_randomness_is_reported_as_such(fails):
     ("options", "words"),
     [
         ({}, "needs ref="),
+        ({"ref": np.exp, "inplace": True}, "positions of tensor arguments"),
         ({"ref": np.ones(3)}, "needs ref="),
         ({"ref": np.sum}, "has shape (3,), expected (). Check the reference"),
         ({"ref": lambda x: None}, "Check the reference"),
@@ -307,3 +308,19 @@ def test_one_ulp_passes_and_one_doubled_element_fails(dtype, shape, data):
     actual.flat[data.draw(st.integers(0, actual.size - 1))] *= 2
     with pytest.raises(Mismatch, match="in 1 of"):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])
+def test_a_large_mask_does_not_hide_the_other_elements(mask, fails):
+    scores, masks = as_dtype(normal(32, 40), "float32"), torch.full((32, 40), mask).triu(1).numpy()
+    check_output(np.add, scores, masks, ref=np.add)
+    fails(check_output, lambda s, m: s * 1.001 + m, scores, masks, ref=np.add)
+    fails(assert_close, scores * 1.001 + masks, scores + masks)
+
+
+def test_an_integer_at_a_threshold_may_fall_on_either_side(fails):
+    check_output(lambda x: x > 0.1, torch.tensor([0.1, 0.2]), ref=lambda x: x > 0.1)
+    x, ref = as_dtype(normal(2000), "float16"), lambda x: np.round(x / 0.05).astype("int8")
+    check_output(ref, x, ref=ref)
+    fails(check_output, lambda x: (x / 0.05).astype("int8"), x, ref=ref)
+    fails(check_output, lambda x: x >= 1, np.float32([1, 2]), ref=lambda x: x > 1)

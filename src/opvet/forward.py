@@ -65,10 +65,16 @@ def check_output(
     arguments = Arguments(fn, args)
     call = arguments.bind()
     allowed = {inplace} if isinstance(inplace, int) else set(inplace)
+    if stray := [at for at in allowed if isinstance(at, bool) or at not in arguments.positions]:
+        raise UsageError(f"inplace takes positions of tensor arguments, such as 0, not {stray[0]}.")
     writable = [index for index, at in enumerate(arguments.positions) if at in allowed]
 
     def against_reference(result: Any, inputs: Sequence[Array]) -> list[Pair]:
-        wanted = ref(*arguments.rebuilt([widen(array) for array in inputs], widen))
+        try:
+            wanted = ref(*arguments.rebuilt([widen(array) for array in inputs], widen))
+        except Exception as error:
+            error.add_note("Raised by ref, which gets NumPy arrays with floats as float64.")
+            raise
         return list(_paired(result, wanted, "out", ReferenceConflict))
 
     with call.isolated():
@@ -99,9 +105,9 @@ def check_values(
     computed = [dtype for dtype in inexact if precision(dtype).bits > 8]
     follows = cache(partial(_follows_closely, call, spread))
     for output, pair in enumerate(pairs):
-        if is_inexact(pair.actual.dtype):
-            carrier = coarsest([pair.actual.dtype, pair.expected.dtype, *computed])
-            setting = Setting(carrier, spread, output, own_spread, follows)
+        floats = [each.dtype for each in (pair.actual, pair.expected) if is_inexact(each.dtype)]
+        if floats or computed:
+            setting = Setting(coarsest(floats + computed), spread, output, own_spread, follows)
             pairs[output] = Pair(pair.name, pair.actual, pair.expected, setting)
     try:
         compare_pairs(f"Output of {call.name}", pairs, given)

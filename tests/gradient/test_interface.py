@@ -12,7 +12,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from kits import Torch, normal, only, with_gradient_times
+from kits import Jax, Torch, normal, only, with_gradient_times
 
 from opvet import Inconclusive, UsageError, check_grad
 
@@ -231,6 +231,7 @@ def test_the_number_of_calls_does_not_grow_with_size(size):
         ((torch.ones(3), torch.ones(3)), {}, "the operator itself"),
         ((torch.neg, torch.ones(3)), {"order": 3}, "1 or 2"),
         ((torch.neg, torch.ones(3)), {"wrt": 1}, "Choose from 0"),
+        ((torch.neg, torch.ones(3)), {"wrt": torch.ones(3)}, "Choose from 0"),
         ((torch.neg, torch.ones(3)), {"wrt": []}, "picks no floating tensor"),
         ((torch.neg, torch.ones(3)), {"rtol": -1}, "not negative"),
         ((torch.neg, torch.eye(3).to_sparse()), {}, "dense"),
@@ -258,3 +259,31 @@ def test_any_single_wrong_element_fails_and_the_right_gradient_passes(
     wrong = with_gradient_times(kit, factors)
     with pytest.raises(AssertionError, match="is wrong"):
         check_grad(lambda x: op(wrong(x)) * scale, x, seed=seed)
+
+
+def test_a_transformer_layer_under_autocast_passes():
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        layer = torch.nn.TransformerEncoderLayer(32, 4, 64, 0.0)
+    check_grad(torch.autocast("cpu")(layer), torch.tensor(normal(6, 2, 32)).float())
+
+
+def test_tensors_are_found_inside_a_registered_pytree(fails):
+    class Weights:
+        def __init__(self, w):
+            self.w = w
+
+    jax.tree_util.register_pytree_node(Weights, lambda p: ([p.w], None), lambda _, w: Weights(*w))
+    x, wrong = jnp.arange(1.0, 4), with_gradient_times(Jax(), 2.0)
+    check_grad(lambda p, x: p.w * x, Weights(x), x)
+    assert "argument 0[0]" in fails(check_grad, lambda p, x: wrong(p.w) * x, Weights(x), x)
+
+
+def test_a_twin_that_draws_other_random_numbers_is_not_trusted():
+    key, x = jax.random.key(0), Jax().tensor(normal(8, 9), "float32")
+    check_grad(lambda x: x * jax.random.bernoulli(key, 0.5, x.shape) + 1e3, x)
+
+
+def test_a_sparse_gradient_is_checked():
+    indices = torch.arange(16) % 5
+    check_grad(lambda w: torch.nn.functional.embedding(indices, w, sparse=True), torch.ones(6, 3))

@@ -136,3 +136,15 @@ def test_a_float32_constant_in_a_float64_backward_passes(kit):
     third = float(np.float32(1 / 3))
     fn = kit.custom(lambda x: x * x - x / 3, lambda x, grad: grad * (2 * x - third))
     check_grad(fn, kit.tensor(np.linspace(0.1, 0.3, 5000)))
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner"), [("float32", "float16"), ("float32", "bfloat16"), ("float64", "float32")]
+)
+def test_a_narrow_branch_beside_a_wide_one_is_judged_at_its_precision(kit, outer, inner, fails):
+    def fn(x):
+        return x + kit.ops.tanh(kit.cast(kit.cast(x, inner), x.dtype))
+
+    x = kit.tensor(normal(16, 33), outer)
+    check_grad(fn, x)
+    fails(check_grad, scaled(kit, fn, 1.5), x)

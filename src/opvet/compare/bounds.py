@@ -17,6 +17,8 @@ _INPUT_ROUNDINGS = 32
 # Roundings of a typical element that cancellation may leave when nothing is known of the inputs;
 # a float32 matrix product over 4,096 terms needs about 50.
 _BLIND_ROUNDINGS = 96
+# Roundings before a comparison or a cast to integer: a constant, a product and a sum.
+_THRESHOLD_ROUNDINGS = 3
 # The most that an operator's own spread may claim, in roundings of its result.
 _OWN_SPREAD_CAP = 1024
 # Roundings to 16 bits that a chain of half-precision operators may add; JAX's softmax needs 7.
@@ -63,6 +65,17 @@ def settle(actual: Array, expected: Array, setting: Setting) -> Wrong | Bound:
     return wrong or bound
 
 
+def settle_at_thresholds(
+    actual: Array, expected: Array, setting: Setting, wrong: Wrong
+) -> Wrong | Bound:
+    """An integer or boolean decided within rounding of a threshold may fall on either side."""
+    if not setting.own_spread:
+        for moves in _spreads(expected, setting, _THRESHOLD_ROUNDINGS * setting.carrier.unit):
+            if scan(actual, expected, wrong.bound + Bound(0, moves), stop=True) is None:
+                return wrong.bound + Bound(0, moves)
+    return wrong
+
+
 def _widening(actual: Array, expected: Array, setting: Setting) -> Iterator[Bound]:
     """Bounds from tight to wide. Each costs more to derive, so they are derived on demand."""
     result, unit = precision(actual.dtype), setting.carrier.accumulator.unit
@@ -78,8 +91,9 @@ def _widening(actual: Array, expected: Array, setting: Setting) -> Iterator[Boun
         root_terms = root_terms or math.sqrt(spread.terms(setting.output, 2.0**-10))
         # Cancellation that the inputs do not show, as in 1 + erf(x), errs by roundings of a
         # typical intermediate. That lies near the larger outputs, unless they dwarf the inputs.
+        usual = sample(moves)[np.abs(widen(sample(expected))) <= typical(expected, 1)]
         larger, smaller = (
-            typical(moves, at) + nudge * typical(expected, at) / 4 for at in (0.75, 0.1)
+            typical(usual, q) + nudge * typical(expected, q) / 4 for q in (0.75, 0.1)
         )
         floor = min(larger, max(smaller, nudge * spread.input_scale)) / 2
         moved = (moves + floor) * (1 + root_terms / _INPUT_ROUNDINGS)

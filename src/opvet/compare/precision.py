@@ -16,6 +16,9 @@ _SAMPLE = 256
 # Multiples of the golden ratio spread evenly and fall in step with no row length.
 _SAMPLE_PLACES = np.sort(np.arange(_SAMPLE) * 0.6180339887498949 % 1)
 
+# A mask such as -1e4 or -1e9 is at least this large, and this many times any other value.
+_LEAST_MASK, _MASK_GAP = 1e3, 30
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -86,10 +89,14 @@ def sample(array: Array) -> Array:
 def typical(array: Array, quantile: float = 0.5) -> float:
     """A quantile of the finite, non-zero magnitudes, from a sample; 0 if there are none.
 
-    Unlike a root mean square, it is not carried away by a mask of -1e9 or one huge value.
+    Unlike a root mean square, it is not carried away by one huge value, and it leaves out masks.
     """
     values = sample(array)
     sizes = np.abs(values if values.dtype == np.float64 else widen(values) * 1.0)
     sizes.sort()
     first, end = sizes.searchsorted((5e-324, np.inf))
+    if end > first and sizes[end - 1] >= _LEAST_MASK:
+        masks = sizes.searchsorted(sizes[end - 1] / 4)
+        if masks > first and sizes[masks - 1] * _MASK_GAP < sizes[masks]:
+            end = masks
     return float(sizes[first + int((end - first - 1) * quantile)]) if end > first else 0.0

@@ -89,8 +89,10 @@ def _misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]
     """Places in one block that miss the bound, and by what multiple of it."""
     if not is_inexact(actual.dtype):
         places = np.flatnonzero(actual != expected)
-        if bound.absolute:  # As Python integers, which neither wrap around nor round.
-            places = places[abs(actual[places].astype(object) - expected[places]) > bound.absolute]
+        if places.size and np.any(bound.absolute):
+            # As Python integers, which neither wrap around nor round.
+            gaps = abs(actual[places].astype(object) - expected[places])
+            places = places[gaps > np.broadcast_to(bound.absolute, actual.shape)[places]]
         return places, np.ones(places.size)
     if actual.dtype == expected.dtype and actual.tobytes() == expected.tobytes():
         return _NOTHING

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opvet.compare.bounds import Setting, settle
+from opvet.compare.bounds import Setting, settle, settle_at_thresholds
 from opvet.compare.patterns import (
     array_text,
     element_text,
@@ -51,12 +51,17 @@ def compare_pairs(subject: str, pairs: list[Pair], given: Bound | None) -> None:
 
 
 def _outcome(pair: Pair, given: Bound | None) -> Wrong | Bound:
+    if is_inexact(pair.actual.dtype) and not given:
+        setting = pair.setting or Setting(precision(pair.actual.dtype))
+        return settle(pair.actual, pair.expected, setting)
     if not is_inexact(pair.actual.dtype):
         # A relative tolerance is meant for the floats beside these; indices must stay exact.
         given = Bound(0, given.absolute if given and pair.actual.dtype != bool else 0)
-    if given:
-        return scan(pair.actual, pair.expected, given) or given
-    return settle(pair.actual, pair.expected, pair.setting or Setting(precision(pair.actual.dtype)))
+    assert given
+    wrong = scan(pair.actual, pair.expected, given)
+    if wrong and pair.setting and not is_inexact(pair.actual.dtype):
+        return settle_at_thresholds(pair.actual, pair.expected, pair.setting, wrong)
+    return wrong or given
 
 
 def _accepts_zeros(pair: Pair, bound: Bound) -> bool:

@@ -32,8 +32,8 @@ class Adapter(Framework):
     def to_numpy(self, tensor: Tensor) -> Array:
         if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
             raise UsageError("Only dense tensors that hold values can be checked; try .to_dense().")
-        if tensor.dtype == torch.complex32:
-            raise UsageError("complex32 cannot be checked; return torch.view_as_real of it.")
+        if tensor.dtype == torch.complex32 or tensor.is_quantized:
+            raise UsageError(f"{tensor.dtype} cannot be checked; convert it to a plain dtype.")
         if not tensor.is_cpu and not tensor.is_contiguous():
             shape, steps = tensor.shape, tensor.stride()
             memory = tensor.detach().as_strided([span(shape, steps)], [1])
@@ -82,9 +82,12 @@ class Adapter(Framework):
 
         def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor | None]:
             ends, seeds = [outputs[name] for name in cotangents], list(cotangents.values())
-            return list(
-                torch.autograd.grad(ends, sources, seeds, create_graph=nested, allow_unused=True)
+            found = torch.autograd.grad(
+                ends, sources, seeds, create_graph=nested, allow_unused=True
             )
+            return [
+                each.to_dense() if each is not None and each.is_sparse else each for each in found
+            ]
 
         tracked = [name for name, output in outputs.items() if output.requires_grad]
         return Linearization(outputs, tracked, pull)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from opvet.compare.precision import is_inexact
@@ -108,11 +108,14 @@ def _chosen(
     names = arguments.parameter_names()
     usable = sorted({arguments.positions[index] for index in inexact})
     positions = []
-    choices: list[object] = [wrt] if isinstance(wrt, int | str) or not wrt else list(wrt)
+    choices: list[object] = (
+        list(wrt) if isinstance(wrt, list | tuple | set | range) and wrt else [wrt]
+    )
     for choice in choices:
-        matches = [at for at in usable if choice in (at, at - len(names), names[at])]
+        named = choice if isinstance(choice, Integral | str) else type(choice).__name__
+        matches = [at for at in usable if named in (at, at - len(names), names[at])]
         if not matches:
             options = ", ".join(f"{at} ({names[at]!r})" for at in usable)
-            raise UsageError(f"wrt={choice!r} picks no floating tensor. Choose from {options}.")
+            raise UsageError(f"wrt={named!r} picks no floating tensor. Choose from {options}.")
         positions += matches
     return [index for index in inexact if arguments.positions[index] in positions]

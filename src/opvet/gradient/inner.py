@@ -4,16 +4,18 @@ import ml_dtypes
 import numpy as np
 
 from opvet.compare.precision import Array, Precision, precision, typical
-from opvet.gradient.differences import central
+from opvet.gradient.differences import central, measure
 from opvet.gradient.directions import LARGEST_STEP, Reach, direction
 from opvet.gradient.draws import Draws
 from opvet.gradient.point import Variable
 
 _NARROWER = [precision(np.dtype(each)) for each in (np.float32, np.float16, ml_dtypes.bfloat16)]
+# At steps of two roundings, curvature costs a smooth operator far less of its slope than this.
+_NOISY_SHARE = 1 / 300
 
 
 def inner_precision(variable: Variable, draws: Draws) -> Precision | None:
-    """The type whose rounding makes the operator a staircase, if there is one."""
+    """The type whose rounding makes the operator, or a part of it, a staircase, if there is one."""
     candidates = [each for each in _NARROWER if each.eps > variable.working.eps]
     if not candidates:
         return None
@@ -30,7 +32,9 @@ def inner_precision(variable: Variable, draws: Draws) -> Precision | None:
         return bool(2 * np.count_nonzero(change(size)[due]) >= np.count_nonzero(due))
 
     if most_move(finest):
-        return None
+        return next(
+            (each for each in candidates[::-1] if _rounds_in_part(variable, each, draws)), None
+        )
     # Treads wider than any type's rounding are the operator's own, as in floor.
     found = next((each for each in candidates if most_move(each.eps)), None)
     if found is None:
@@ -40,13 +44,26 @@ def inner_precision(variable: Variable, draws: Draws) -> Precision | None:
     return found if cast else None
 
 
+def _rounds_in_part(variable: Variable, narrow: Precision, draws: Draws) -> bool:
+    """A narrow branch beside a wide one, as in a residual block under autocast.
+
+    Both passes must show it: a backward that alone is narrow is a fault.
+    """
+    if variable.working.bits < 32 or not rounds_cotangent(variable, narrow, draws):
+        return False
+    size = 2 * narrow.eps
+    step = variable.representable(direction(variable, Reach.RELATIVE, draws) * size)
+    slopes = measure(variable, step, size, slice(None))
+    return typical(slopes.error) > _NOISY_SHARE * typical(slopes.slope)
+
+
 def rounds_cotangent(variable: Variable, narrow: Precision, draws: Draws) -> bool:
     """Whether the backward is linear in the cotangent to about that precision, and no better."""
     cotangent = variable.point.representable(draws.factors(variable.point.size) * 1)
     gradient = variable.gradient(cotangent)
     scaled = variable.gradient(variable.point.representable(cotangent * 0.7))
     stray = typical(scaled - 0.7 * gradient)
-    return narrow.eps / 64 * typical(gradient) < stray < 64 * narrow.eps * typical(gradient)
+    return narrow.eps / 32 * typical(gradient) < stray < 64 * narrow.eps * typical(gradient)
 
 
 def _ignores_rounding(variable: Variable, narrow: Precision) -> bool:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from opvet.compare.bounds import within_chain
-from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, typical
+from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, sample, typical
 from opvet.compare.scan import Bound, scan
 from opvet.compare.spread import Spread
 from opvet.compare.values import Pair, describe
@@ -75,7 +75,12 @@ def _agree(narrow: Point, wide: Point) -> bool:
 
 def _close(narrow: Point, wide: Point) -> Array:
     roundings = 16 / coarsest(narrow.dtypes).eps ** 0.5  # Nearly half the digits may be lost.
-    allowed = roundings * (narrow.rounding + narrow.typical_rounding)
+    rounding = narrow.rounding + narrow.typical_rounding
+    # A large offset must not hide that they differ, as when the wider type draws other numbers.
+    variation = (
+        typical(sample(narrow.centre) - np.median(np.nan_to_num(sample(narrow.centre)))) or np.inf
+    )
+    allowed = np.minimum(roundings * rounding, 16 * rounding + variation / 8)
     return np.asarray(np.abs(narrow.centre - wide.centre) < allowed)
 
 

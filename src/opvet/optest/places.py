@@ -22,11 +22,9 @@ def device_name() -> str:
 def place_of(device: str) -> Any:
     try:
         return paddle.device._convert_to_place(device)
-    except ValueError as error:
+    except ValueError:
         present = ", ".join(["cpu", *(paddle.device.get_available_device() or [])])
-        raise UsageError(
-            f"Paddle cannot use device {device!r} (it has: {present}). {error}"
-        ) from None
+        raise UsageError(f"Paddle cannot use device {device!r} (it has: {present}).") from None
 
 
 def device_place() -> Any:

@@ -70,6 +70,10 @@ def read_spec(test: Any) -> Spec:
     proto = find_proto(op_type)
     inputs = _values(getattr(test, "inputs", {}), "input", proto.inputs, op_type)
     outputs = _values(getattr(test, "outputs", {}), "output", proto.outputs, op_type)
+    if not isinstance(getattr(test, "attrs", {}), Mapping):
+        raise UsageError("self.attrs must be a dict from names to values.")
+    if not callable(getattr(test, "python_api", None) or print):
+        raise UsageError("self.python_api must be the function itself, such as paddle.trace.")
     attrs = {key: value for key, value in getattr(test, "attrs", {}).items() if value is not None}
     # python_api may take attributes by name that the legacy operator does not know.
     code = getattr(inspect.unwrap(getattr(test, "python_api", print)), "__code__", None)
