@@ -52,6 +52,23 @@ def really_passed(test, case):
     return test["ran"] or case["status"] != "skipped"
 
 
+def large_softmax_gradient():
+    """A check that Paddle's OpTest would need half a million runs for."""
+    import numpy as np
+    import paddle
+
+    from opvet import OpTest
+
+    class Softmax(OpTest):
+        op_type, python_api = "softmax", staticmethod(paddle.nn.functional.softmax)
+
+    case, x = Softmax("check_grad"), np.random.default_rng(0).standard_normal((64, 4096))
+    case.inputs, case.outputs = {"X": x}, {"Out": x}
+    start = time.perf_counter()
+    case.check_grad(["X"], "Out", check_pir=True)
+    print(f"a 64x4096 softmax gradient, in three modes: {time.perf_counter() - start:.2f} s")
+
+
 def main(folder, names):
     files = [folder / name for name in names] or sorted(folder.glob("test_*_op.py"))
     with tempfile.TemporaryDirectory() as scratch:
@@ -76,3 +93,4 @@ def main(folder, names):
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]).resolve(), sys.argv[2:])
+    large_softmax_gradient()

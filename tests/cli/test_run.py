@@ -110,6 +110,18 @@ def test_a_paddle_checkout_runs_as_under_its_own_runner():
     )
 
 
+def test_flags_set_before_the_imports_hold_for_that_file_alone():
+    source = """
+        import os; {setting}
+        import paddle
+        def test_{name}(): assert paddle.base.core.globals()["FLAGS_check_nan_inf"] == {on}
+    """
+    for name, on in zip("abc", (False, True, False), strict=True):
+        setting = "os.environ['FLAGS_check_nan_inf'] = '1'" * on
+        write(f"test_{name}.py", source.format(name=name, setting=setting, on=on))
+    assert run(".")[0] == 0
+
+
 def test_a_mode_that_did_not_run_is_reported():
     source = EXAMPLE.replace("check_output(check_pir=True", "check_output(check_cinn=True")
     code, cases = run(write("test_op.py", source), "--device", "cpu")

@@ -18,7 +18,7 @@ import pytest
 from _pytest.runner import collect_one_node
 
 from opvet.findings import Finding
-from opvet.optest.surroundings import as_paddles_runner, in_paddles_order
+from opvet.optest.surroundings import apply_early_flags, as_paddles_runner, in_paddles_order
 from opvet.pytest_plugin import run_item
 
 _PR_SET_PDEATHSIG = 1
@@ -97,6 +97,7 @@ def _serve(pipe: Connection, parent: pytest.Collector, path: Path) -> None:
     module = pytest.Module.from_parent(parent, path=path)
     problems: list[pytest.CollectReport] = []
     items = {item.nodeid: item for item in in_paddles_order(path, list(_items(module, problems)))}
+    apply_early_flags(path)
     pipe.send(
         (
             [

@@ -20,6 +20,7 @@ import pytest
 
 from opvet.cli.child import Child, Lost
 from opvet.optest.imports import OP_TEST, StandIns
+from opvet.optest.surroundings import configures_before_import
 from opvet.pytest_plugin import log_run
 
 _CHILD = pytest.StashKey[Child]()
@@ -165,8 +166,7 @@ def _dismiss(config: pytest.Config) -> None:
 def _import_frameworks(path: Path) -> None:
     """Import what the file will need, where that is safe to fork; each child then has it free."""
     text = path.read_bytes()
-    # Such a file configures its framework before importing it.
-    if re.search(rb"(?s)environ\b.*^(import|from) (paddle|torch|op_test)", text[:4000], re.M):
+    if configures_before_import(text):
         return
     with warnings.catch_warnings(action="ignore"), suppress(Exception):  # The child will say why.
         on_cpu = os.environ.get("OPVET_DEVICE", "cpu") == "cpu"

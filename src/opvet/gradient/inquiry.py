@@ -62,6 +62,7 @@ class Inquiry:
         # An alarm that comes to nothing shows that an assumption fails, and it is then dropped.
         self._pooled = False
         self._misled = False
+        self._precision_known = variable.point.inner is not None
         self._most_groups = variable.values.size
 
     def probe(
@@ -193,9 +194,9 @@ class Inquiry:
     def _investigate(self, probe: Probe, sums: Sums) -> float:
         """Raise if a suspect is wrong. Otherwise say how firmly the suspects were cleared."""
         __tracebackhide__ = True
-        asked = self._pooled or probe.variable.point.inner
-        if not asked and (inner := inner_precision(probe.variable, self._draws)):
+        if not self._precision_known and (inner := inner_precision(probe.variable, self._draws)):
             raise RoundsInside(inner)
+        self._precision_known = True
         results = [
             examine(probe, place, probe.group_outputs(group, sums.groups), self._draws)
             for place, group in suspects(probe, sums)

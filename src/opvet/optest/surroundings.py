@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -38,6 +39,24 @@ def as_paddles_runner(file: Path) -> Iterator[None]:
         stack.enter_context(base.program_guard(base.Program(), base.Program()))
         stack.enter_context(base.scope_guard(base.core.Scope()))
         yield
+
+
+def configures_before_import(source: bytes) -> bool:
+    """Whether a file touches the environment before it first imports a framework."""
+    first = re.search(rb"^(import|from) (paddle|torch|op_test)\b", source, re.MULTILINE)
+    return first is not None and b"environ" in source[: first.start()]
+
+
+def apply_early_flags(file: Path) -> None:
+    """Paddle reads FLAGS_ variables when it is imported, which was before this file set them."""
+    paddle, source = sys.modules.get("paddle"), file.read_bytes()
+    if paddle is None or not configures_before_import(source):
+        return
+    flags = paddle.base.core.globals()
+    for name in set(re.findall(r"FLAGS_\w+", source.decode(errors="ignore"))) & set(os.environ):
+        if flags.is_public(name):
+            kind, text = type(flags[name]), os.environ[name]
+            flags[name] = text.lower() in ("1", "true") if kind is bool else kind(text)
 
 
 def in_paddles_order(file: Path, items: list[Any]) -> list[Any]:
