@@ -88,7 +88,7 @@ def main(folder, names):
         print(f"{name}: check_grad {theirs:.2f} s upstream, the whole test {mine:.3f} s here")
     totals = [sum(tests[name].get("grad_seconds", 0) for name in slowest)]
     totals.append(sum(cases[name]["seconds"] for name in slowest))
-    print(f"the ten slowest gradient tests: {totals[0]:.1f} s upstream, {totals[1]:.2f} s here")
+    print(f"the ten slowest check_grad calls: {totals[0]:.1f} s upstream, {totals[1]:.2f} s here")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ class Recorder(unittest.TestResult):
             finally:
                 if name == "check_grad_with_place":
                     spent = time.perf_counter() - start
-                    self.current["grad_seconds"] = self.current.get("grad_seconds", 0) + spent
+                    self.current["grad_seconds"] = max(self.current.get("grad_seconds", 0), spent)
 
         setattr(owner, name, counted)
 

@@ -148,3 +148,9 @@ def test_a_narrow_branch_beside_a_wide_one_is_judged_at_its_precision(kit, outer
     x = kit.tensor(normal(16, 33), outer)
     check_grad(fn, x)
     fails(check_grad, scaled(kit, fn, 1.5), x)
+
+
+def test_one_live_element_among_saturated_ones_is_enough(kit, fails):
+    x = kit.tensor(np.r_[0.5, np.linspace(15, 18, 200)])
+    check_grad(kit.ops.tanh, x)
+    fails(check_grad, scaled(kit, kit.ops.tanh, 1.001), x)

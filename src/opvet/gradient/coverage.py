@@ -9,6 +9,8 @@ from opvet.gradient.probe import Probe, Sums
 
 # A check is conclusive if a zero or doubled gradient would miss its bound by this factor.
 CONCLUSIVE = 2
+# Noise can underestimate its own size by chance, but hardly by this factor.
+_FLUKE = 64
 # More probes run until a gradient scaled by 1.0005 would be caught...
 _AMPLE = 2000
 # ...and so would one element wrong by this much, for all elements but a few.
@@ -38,8 +40,9 @@ class Coverage:
         variable = self._variable
         # Not the best group's, which among many noisy ones may be a fluke.
         strength = typical(sample(sums.measured) / sample(sums.bound), 0.9)
-        if not strength:  # The few groups that move at all were not in the sample.
-            strength = typical((sums.measured / sums.bound)[sums.measured != 0], 0.9)
+        if strength < CONCLUSIVE:  # A few groups may be sharp all the same, beyond any fluke.
+            moving = np.abs(sums.measured / sums.bound)[sums.measured != 0]
+            strength = max(typical(moving, 0.9), float(np.fmax.reduce(moving, initial=0)) / _FLUKE)
         self.strength = max(self.strength, strength)
         self.width = min(self.width, probe.step.size // sums.groups)
         self.rough = probe.slopes.rough if self.rough is None else self.rough & probe.slopes.rough
