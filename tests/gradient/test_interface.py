@@ -287,3 +287,9 @@ def test_a_twin_that_draws_other_random_numbers_is_not_trusted():
 def test_a_sparse_gradient_is_checked():
     indices = torch.arange(16) % 5
     check_grad(lambda w: torch.nn.functional.embedding(indices, w, sparse=True), torch.ones(6, 3))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+def test_a_gradient_that_vanishes_for_a_constant_cotangent_passes(dtype):
+    x = Torch().tensor(normal(16, 64), dtype)
+    check_grad(lambda x: torch.nn.functional.batch_norm(x, None, None, training=True), x)

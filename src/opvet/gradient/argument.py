@@ -33,13 +33,13 @@ def _check_as_declared(variable: Variable, twins: Twins, draws: Draws) -> Outcom
     # Differences in half precision are too blunt to be worth taking if a wider type can serve.
     blunt = variable.working.bits <= 16
     if blunt and (outcome := _through_twin(variable, twins, draws)):
-        require_broadcast_works(variable, None)
+        require_broadcast_works(variable, None, draws)
         return outcome
     inquiry = Inquiry(variable, draws)
     first, second, *further = ladder(variable.working)
     try:
         inquiry.probe(first)
-        require_broadcast_works(variable, inquiry.probe(second, scattered))
+        require_broadcast_works(variable, inquiry.probe(second, scattered), draws)
     except Mismatch:
         if not blunt and variable.values.size > _CROWD:  # A twin outlines the fault more sharply.
             _through_twin(variable, twins, draws)

@@ -2,16 +2,18 @@
 
 import numpy as np
 
+from opvet.compare.precision import typical
 from opvet.findings import Finding, Mismatch
 from opvet.frameworks.layout import broadcast
 from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY
+from opvet.gradient.draws import Draws
 from opvet.gradient.explain import headline
 from opvet.gradient.point import Variable, dot, from_reals
 from opvet.gradient.probe import Probe
 
 
-def require_broadcast_works(variable: Variable, probe: Probe | None) -> None:
+def require_broadcast_works(variable: Variable, probe: Probe | None, draws: Draws) -> None:
     """A passing `probe` already knows the answer, which saves a backward pass."""
     __tracebackhide__ = True
     point = variable.point
@@ -31,6 +33,11 @@ def require_broadcast_works(variable: Variable, probe: Probe | None) -> None:
         from_reals(each, variable.array) for each in (variable.gradient(ones), gradient)
     )
     if change := difference("the gradient", plain, spread):
+        # A normalisation's gradient for a constant cotangent is all rounding, in either layout.
+        varied = variable.gradient(point.representable(draws.factors(point.size) * 1))
+        gap = np.fmax.reduce(np.abs(plain - spread), axis=None)
+        if gap <= variable.working.eps**0.5 * typical(varied, 1):
+            return
         point.require_repeatable()
         message = (
             f"{headline(variable)}\n  a cotangent of ones, first contiguous and then broadcast: "

@@ -62,8 +62,9 @@ def rounds_cotangent(variable: Variable, narrow: Precision, draws: Draws) -> boo
     cotangent = variable.point.representable(draws.factors(variable.point.size) * 1)
     gradient = variable.gradient(cotangent)
     scaled = variable.gradient(variable.point.representable(cotangent * 0.7))
-    stray = typical(scaled - 0.7 * gradient)
-    return narrow.eps / 32 * typical(gradient) < stray < 64 * narrow.eps * typical(gradient)
+    # By the largest entries: in a saturated operator the small ones are noise in any dtype.
+    stray, size = typical(scaled - 0.7 * gradient, 1), typical(gradient, 1)
+    return narrow.eps / 32 * size < stray < 64 * narrow.eps * size
 
 
 def _ignores_rounding(variable: Variable, narrow: Precision) -> bool:
