@@ -154,3 +154,9 @@ def test_one_live_element_among_saturated_ones_is_enough(kit, fails):
     x = kit.tensor(np.r_[0.5, np.linspace(15, 18, 200)])
     check_grad(kit.ops.tanh, x)
     fails(check_grad, scaled(kit, kit.ops.tanh, 1.001), x)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fine_staircase_with_zero_gradient_passes(kit, seed):
+    fn = kit.custom(lambda x: kit.ops.round(x * 1000) / 1000, lambda x, grad: grad * 0)
+    check_grad(fn, kit.tensor(normal(20, seed=seed) * 5, "float32"))

@@ -116,6 +116,8 @@ class Inquiry:
         variable, point = self._variable, self._variable.point
         cotangent = self._plain_cotangent()
         gradient = np.nan_to_num(variable.gradient(cotangent), posinf=0, neginf=0)
+        if self.coverage.still and not gradient.any():  # Finer steps have found the flat treads.
+            return
         # Zeros stay where they are if anything else can move, since so many kinks lie there.
         reach = Reach.TIED if variable.values.any() else Reach.RELATIVE
         sizes = np.abs(direction(variable, reach, self._draws))
