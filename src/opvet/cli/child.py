@@ -98,29 +98,21 @@ def _serve(pipe: Connection, parent: pytest.Collector, path: Path) -> None:
     problems: list[pytest.CollectReport] = []
     items = {item.nodeid: item for item in in_paddles_order(path, list(_items(module, problems)))}
     apply_early_flags(path)
-    pipe.send(
-        (
-            [
-                (nodeid, [mark.name for mark in item.iter_markers()])
-                for nodeid, item in items.items()
-            ],
-            [
-                config.hook.pytest_report_to_serializable(config=config, report=each)
-                for each in problems
-            ],
-        )
-    )
+    cases = [
+        (nodeid, [mark.name for mark in item.iter_markers()]) for nodeid, item in items.items()
+    ]
+    pipe.send((cases, _serialized(config, problems)))
     while True:
         nodeid, following = pipe.recv()
         relay.reports.clear()
         *early, last = run_item(items[nodeid], items.get(following))
-        reports = [*early, *relay.reports, last]
-        pipe.send(
-            [
-                config.hook.pytest_report_to_serializable(config=config, report=each)
-                for each in reports
-            ]
-        )
+        pipe.send(_serialized(config, [*early, *relay.reports, last]))
+
+
+def _serialized(config: pytest.Config, reports: list[Any]) -> list[dict[str, Any]]:
+    return [
+        config.hook.pytest_report_to_serializable(config=config, report=each) for each in reports
+    ]
 
 
 class _Relay:

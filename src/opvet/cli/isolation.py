@@ -20,7 +20,7 @@ import pytest
 
 from opvet.cli.child import Child, Lost
 from opvet.optest.imports import OP_TEST, StandIns
-from opvet.optest.surroundings import configures_before_import
+from opvet.optest.surroundings import DEVICE_VARIABLE, configures_before_import
 from opvet.pytest_plugin import log_run
 
 _CHILD = pytest.StashKey[Child]()
@@ -169,7 +169,7 @@ def _import_frameworks(path: Path) -> None:
     if configures_before_import(text):
         return
     with warnings.catch_warnings(action="ignore"), suppress(Exception):  # The child will say why.
-        on_cpu = os.environ.get("OPVET_DEVICE", "cpu") == "cpu"
+        on_cpu = os.environ.get(DEVICE_VARIABLE, "cpu") == "cpu"
         if re.search(rb"\bop_test\b|\bpaddle\b", text) and on_cpu and OP_TEST not in sys.modules:
             metadata.version("paddlepaddle")  # The GPU builds have other names.
             import_module(OP_TEST)

@@ -8,6 +8,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from opvet.optest.surroundings import DEVICE_VARIABLE
+
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
@@ -93,7 +95,7 @@ def _select_device(device: str) -> None:
         )
         if tried.returncode:
             _refuse(tried.stderr.strip().splitlines()[-1].partition(": ")[2])
-    os.environ["OPVET_DEVICE"] = device
+    os.environ[DEVICE_VARIABLE] = device
 
 
 def _refuse(message: str) -> NoReturn:

@@ -22,7 +22,6 @@ class Recorder:
 
     def __init__(self, progress: Progress) -> None:
         self.cases: list[Case] = []
-        self.trouble = ""
         self._open: dict[str, list[pytest.TestReport]] = {}
         self._progress, self._task = progress, progress.add_task("collecting", total=None)
         self._drawn = 0.0

@@ -34,7 +34,7 @@ def require_broadcast_works(variable: Variable, probe: Probe | None, draws: Draw
     )
     if change := difference("the gradient", plain, spread):
         # A normalisation's gradient for a constant cotangent is all rounding, in either layout.
-        varied = variable.gradient(point.representable(draws.factors(point.size) * 1))
+        varied = variable.gradient(point.plain_cotangent(draws))
         gap = np.fmax.reduce(np.abs(plain - spread), axis=None)
         if gap <= variable.working.eps**0.5 * typical(varied, 1):
             return

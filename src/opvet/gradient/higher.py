@@ -19,7 +19,7 @@ from opvet.gradient.point import Point, Variable, from_reals
 def backward_point(point: Point, draws: Draws) -> Point:
     """The backward pass as an operator of the inputs and cotangents, to be checked in its turn."""
     call, count = point.call, len(point.call.inputs)
-    plain = draws.factors(point.size) * np.isfinite(point.centre)
+    plain = point.plain_cotangent(draws, np.isfinite(point.centre))
     cotangents = [from_reals(plain[output.places], output.array) for output in point.outputs]
 
     def backward(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
@@ -61,7 +61,7 @@ def check_forward_mode(variable: Variable, draws: Draws) -> None:
     """Compare tangents with finite differences, output by output, if there is a forward mode."""
     __tracebackhide__ = True
     point = variable.point
-    reverse = variable.gradient(point.representable(draws.factors(point.size).copy()))
+    reverse = variable.gradient(point.plain_cotangent(draws))
     singular = ~np.isfinite(reverse)
     for plan in ladder(variable.working)[:2]:
         along = direction(variable, plan.reach, draws)

@@ -59,7 +59,7 @@ def _rounds_in_part(variable: Variable, narrow: Precision, draws: Draws) -> bool
 
 def rounds_cotangent(variable: Variable, narrow: Precision, draws: Draws) -> bool:
     """Whether the backward is linear in the cotangent to about that precision, and no better."""
-    cotangent = variable.point.representable(draws.factors(variable.point.size) * 1)
+    cotangent = variable.point.plain_cotangent(draws)
     gradient = variable.gradient(cotangent)
     scaled = variable.gradient(variable.point.representable(cotangent * 0.7))
     # By the largest entries: in a saturated operator the small ones are noise in any dtype.

@@ -235,7 +235,7 @@ class Inquiry:
         usable = np.isfinite(point.centre)
         if self.coverage.rough is not None and not self.coverage.rough.all():
             usable &= ~self.coverage.rough
-        return point.representable(self._draws.factors(point.size) * usable)
+        return point.plain_cotangent(self._draws, usable)
 
     def _obstacle(self) -> str:
         variable, coverage = self._variable, self.coverage

@@ -150,7 +150,7 @@ def _is_rounding(
     working, point = variable.working, variable.point
     if reading.gap <= 4 * variable.precision.underflow:
         return True
-    sizes = np.abs(variable.gradient(point.representable(draws.factors(point.size).copy())))
+    sizes = np.abs(variable.gradient(point.plain_cotangent(draws)))
     sizes = sizes[np.isfinite(sizes)]
     scale = min(float(sizes.max(initial=0)), max(1.0, typical(sizes)))
     # A backward that lost a tiny term is differenced as it is, but differentiated as it should be.

@@ -141,6 +141,10 @@ class Point:
                 cotangent[output.places] = cotangent[output.places].astype(real)
         return cotangent
 
+    def plain_cotangent(self, draws: Draws, usable: Array | bool = True) -> Array:
+        """Random, with no weights, and zero outside the `usable` outputs."""
+        return self.representable(draws.factors(self.size) * usable)
+
     def gradient(self, index: int, cotangent: Array, layout: Layout = contiguous) -> Array:
         """One backward pass; the result is the caller's own."""
         linear = self._unspent or self._linearize_again()

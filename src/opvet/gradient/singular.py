@@ -14,7 +14,7 @@ _EXAMINED = 12
 def require_singular(variable: Variable, suspects: Array, draws: Draws) -> None:
     """Raise if some of the `suspects` has no finite gradient although its slopes are finite."""
     point = variable.point
-    cotangent = point.representable(draws.factors(point.size) * np.isfinite(point.centre))
+    cotangent = point.plain_cotangent(draws, np.isfinite(point.centre))
     gradient = variable.gradient(cotangent)
     broken = suspects & ~np.isfinite(gradient)
     for place in _worth_examining(variable, np.flatnonzero(broken & np.isfinite(variable.values))):

@@ -88,7 +88,7 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
     """Compare the narrow gradient, element by element, with the wide one that was just verified."""
     __tracebackhide__ = True
     point, working = narrow.point, narrow.working
-    cotangent = point.representable(draws.factors(point.size) * _close(point, wide.point))
+    cotangent = point.plain_cotangent(draws, _close(point, wide.point))
     actual, expected = narrow.gradient(cotangent, scattered), wide.gradient(cotangent)
     if not np.isfinite(actual.sum() + expected.sum()):
         require_singular(narrow, np.isfinite(expected) & ~np.isfinite(actual), draws)

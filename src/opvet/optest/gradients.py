@@ -47,13 +47,13 @@ def check_gradients(operator: Operator, request: Request, wanted: Wanted) -> Non
     frozen = _frozen(spec, wanted.frozen)
     wrt = spec.positions(wanted.inputs, spec.inputs, "input")
     names = [spec.outputs[at].name for at in spec.positions(wanted.outputs, spec.outputs, "output")]
-    if not any(is_inexact(spec.inputs[index].array.dtype) for index in wrt):
+    inexact = [at for at, value in enumerate(spec.inputs) if is_inexact(value.array.dtype)]
+    wrt = [at for at in wrt if at in inexact]
+    if not wrt:
         operator.notes.append("gradient: the inputs are integers, which have none")
         return
-    wrt = [index for index in wrt if is_inexact(spec.inputs[index].array.dtype)]
     # As in training, every other input wants its gradient too, unless no_grad_set says not.
-    others = [at for at, value in enumerate(spec.inputs) if is_inexact(value.array.dtype)]
-    tracked = wrt + [at for at in others if at not in wrt and at not in frozen]
+    tracked = wrt + [at for at in inexact if at not in wrt and at not in frozen]
     shared: tuple[dict[str, Array], list[Array]] | None = None
     for mode, bare in operator.calls(request, names).items():
         with operator.attempt(mode, bare), np.errstate(all="ignore"):
@@ -65,9 +65,10 @@ def check_gradients(operator: Operator, request: Request, wanted: Wanted) -> Non
                 operator.notes.append(f"{mode}: python_api does not return {', '.join(names)}")
                 continue
             _verify(call, wrt, outputs, wanted)
-            draws = Draws(0)
-            cotangents = {name: _random_like(out, draws) for name, out in outputs.items()}
-            shared = shared or (cotangents, _pull(call, wrt, cotangents))
+            if shared is None:
+                draws = Draws(0)
+                cotangents = {name: _random_like(out, draws) for name, out in outputs.items()}
+                shared = cotangents, _pull(call, wrt, cotangents)
 
 
 def _frozen(spec: Spec, names: Collection[str]) -> list[int]:

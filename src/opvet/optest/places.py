@@ -6,8 +6,7 @@ from typing import Any
 import paddle
 
 from opvet.findings import UsageError
-
-DEVICE_VARIABLE = "OPVET_DEVICE"
+from opvet.optest.surroundings import DEVICE_VARIABLE
 
 
 def device_name() -> str:

@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+DEVICE_VARIABLE = "OPVET_DEVICE"
+
 _STATIC_LIST = Path("tools", "static_mode_white_list.py")
 # How code written for static graphs fails in eager mode.
 _NEEDS_STATIC = (
@@ -27,7 +29,7 @@ def as_paddles_runner(file: Path) -> Iterator[None]:
         return
     import paddle
 
-    if device := os.environ.get("OPVET_DEVICE"):
+    if device := os.environ.get(DEVICE_VARIABLE):
         paddle.set_device(device)
     if (file.parent / "op_test.py").is_file():  # The original makes its neighbours importable.
         sys.path += [str(file.parent), str(file.parents[1])]
