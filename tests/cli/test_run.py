@@ -122,6 +122,17 @@ def test_flags_set_before_the_imports_hold_for_that_file_alone():
     assert run(".")[0] == 0
 
 
+def test_a_file_that_only_resembles_paddles_is_run_as_it_is():
+    write("op_test.py", "")
+    source = """
+        import sys
+        def test_z_loop_test(): sys.first = True
+        def test_a(): assert sys.first and "pad" "dle" not in sys.modules
+    """
+    write("crop_test.py", source)
+    assert statuses(run(".")[1]) == {"test_z_loop_test": "passed", "test_a": "passed"}
+
+
 def test_a_mode_that_did_not_run_is_reported():
     source = EXAMPLE.replace("check_output(check_pir=True", "check_output(check_cinn=True")
     code, cases = run(write("test_op.py", source), "--device", "cpu")

@@ -20,7 +20,7 @@ import pytest
 
 from opvet.cli.child import Child, Lost
 from opvet.optest.imports import OP_TEST, StandIns
-from opvet.optest.surroundings import DEVICE_VARIABLE, configures_before_import
+from opvet.optest.surroundings import DEVICE_VARIABLE, configures_before_import, is_paddles_helper
 from opvet.pytest_plugin import log_run
 
 _CHILD = pytest.StashKey[Child]()
@@ -49,11 +49,7 @@ def pytest_make_collect_report(
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
-    """Paddle's op_test.py and prim_op_test.py only look like test files."""
-    helper = collection_path.name.endswith("_test.py") and not collection_path.name.startswith(
-        "test_"
-    )
-    return True if helper and collection_path.with_name("op_test.py").exists() else None
+    return is_paddles_helper(collection_path) or None
 
 
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> Any:

@@ -67,7 +67,20 @@ def in_paddles_order(file: Path, items: list[Any]) -> list[Any]:
 
 
 def _is_paddles(file: Path) -> bool:
-    return (file.parent / "op_test.py").is_file() or b"op_test" in file.read_bytes()
+    source = file.read_bytes()
+    beside_original = file.with_name("op_test.py").is_file() and b"paddle" in source
+    return (
+        beside_original or re.search(rb"^\s*(from|import) .*\bop_test\b", source, re.M) is not None
+    )
+
+
+def is_paddles_helper(file: Path) -> bool:
+    """Paddle's op_test.py and prim_op_test.py only look like test files."""
+    if file.name.startswith("test_") or not file.name.endswith("_test.py"):
+        return False
+    return file.name == "op_test.py" or (
+        file.with_name("op_test.py").is_file() and _is_paddles(file)
+    )
 
 
 @cache
