@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+REMARKS = ("not-run", "note")
+"""Kinds that do not fail a case."""
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -84,6 +84,9 @@ def pytest_runtest_makereport(
     if call.when == "call":
         notes = dict.fromkeys(getattr(getattr(item, "instance", None), "opvet_not_run", ()))
         findings += [Finding("not-run", note) for note in notes]
+        if left := getattr(item, "opvet_notes", None):
+            findings += left.findings
+            vars(report)["opvet_details"] = left.details
     if findings:
         vars(report)["opvet_findings"] = [[finding.kind, finding.message] for finding in findings]
         vars(report)["opvet_error"] = type(error).__name__

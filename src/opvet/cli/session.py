@@ -5,14 +5,15 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
 from rich.console import Console
 from rich.progress import Progress
 
-from opvet.report.cases import Case, case_from
+from opvet.report.cases import case_from
 from opvet.report.terminal import progress_bar
+from opvet.suite import Case
 
 _REDRAW_SECONDS = 0.1
 
@@ -51,13 +52,13 @@ class Recorder:
             self._drawn = time.monotonic()
 
 
-def run_session(arguments: list[str]) -> tuple[list[Case], int, str]:
+def run_session(arguments: list[str], plugins: Sequence[object]) -> tuple[list[Case], int, str]:
     """The cases, pytest's exit code, and what pytest itself printed."""
     printed = io.StringIO()
     # pytest captures the standard descriptors, so the bar is drawn on a copy.
     with os.fdopen(os.dup(sys.__stderr__.fileno() if sys.__stderr__ else 2), "w") as screen:
         progress = progress_bar(Console(file=screen))
         recorder = Recorder(progress)
-        with progress, redirect_stdout(printed):
-            code = pytest.main(arguments, plugins=[recorder])
+        with progress, redirect_stdout(printed), redirect_stderr(printed):
+            code = pytest.main(arguments, plugins=[recorder, *plugins])
     return recorder.cases, int(code), printed.getvalue()

@@ -3,15 +3,15 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
-from opvet.findings import Finding
+from opvet.findings import REMARKS, Finding
+from opvet.suite import Case
 
 SCHEMA = 1
-BAD = ("failed", "inconclusive", "unsupported")
 
 _RUNNER_FRAME = re.compile(
     r'  File "(<frozen .*|.*/(_pytest|pluggy|unittest|importlib)/\w+\.py)".*\n'
@@ -19,19 +19,12 @@ _RUNNER_FRAME = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Case:
-    id: str
-    status: str
-    seconds: float
-    findings: list[Finding]
-
-
 def case_from(reports: Sequence[pytest.TestReport | pytest.CollectReport]) -> Case:
     """Merge the reports of one case: set-up, subtests, call and teardown."""
     findings = [finding for report in reports for finding in _findings(report)]
     seconds = sum(getattr(report, "duration", 0.0) for report in reports)
-    return Case(reports[0].nodeid, _status(reports, findings), round(seconds, 6), findings)
+    details = dict(item for each in reports for item in getattr(each, "opvet_details", {}).items())
+    return Case(reports[0].nodeid, _status(reports, findings), round(seconds, 6), findings, details)
 
 
 def write_json(cases: Sequence[Case], path: Path) -> None:
@@ -57,8 +50,8 @@ def _findings(report: pytest.TestReport | pytest.CollectReport) -> list[Finding]
     if report.skipped:
         if isinstance(report.longrepr, tuple | list):
             return [Finding("not-run", report.longrepr[2].removeprefix("Skipped: "))]
-        return [Finding("known", getattr(report, "wasxfail", "") or "expected to fail")]
-    if report.failed and all(finding.kind == "not-run" for finding in carried):
+        return [Finding("known", getattr(report, "wasxfail", "") or "expected to fail"), *carried]
+    if report.failed and all(finding.kind in REMARKS for finding in carried):
         crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
         kind = "assertion" if crash.startswith(("assert", "AssertionError", "Failed")) else "error"
         return [Finding(kind, _RUNNER_FRAME.sub("", str(report.longrepr)).strip()), *carried]

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table as Grid
 from rich.text import Text
 
-from opvet.report.cases import BAD, Case
+from opvet.findings import REMARKS
+from opvet.suite import BAD, Case, Table
 
 _STYLES = {
     "passed": "green",
@@ -35,18 +37,25 @@ def progress_bar(console: Console) -> Progress:
     )
 
 
-def print_summary(console: Console, cases: Sequence[Case], seconds: float) -> None:
+def print_summary(
+    console: Console, cases: Sequence[Case], tables: Sequence[Table], seconds: float
+) -> None:
     for case in cases:
         if case.status in BAD:
             console.print(Text.assemble((case.status.upper(), _STYLES[case.status]), " ", case.id))
             for finding in case.findings:
-                if finding.kind != "not-run":
+                if finding.kind not in REMARKS:
                     console.print(Text(finding.message), end="\n\n")
-    notes = Counter(
-        finding.message for case in cases for finding in case.findings if finding.kind == "not-run"
-    )
+    for table in tables:
+        grid = Grid(title=Text(table.title), title_justify="left", box=None)
+        for column in table.columns:
+            grid.add_column(Text(column))
+        for row in table.rows:
+            grid.add_row(*map(Text, row))
+        console.print(grid, "", soft_wrap=False)
+    notes = Counter(each for case in cases for each in case.findings if each.kind in REMARKS)
     for note, count in notes.most_common(_SHOWN_NOTES):
-        console.print(Text(f"not run ({count}): {note}", "dim"))
+        console.print(Text(f"{note.kind.replace('-', ' ')} ({count}): {note.message}", "dim"))
     if len(notes) > _SHOWN_NOTES:
         console.print(Text(f"and {len(notes) - _SHOWN_NOTES} more reasons; see --json", "dim"))
     counts = Counter(case.status for case in cases)

@@ -1,0 +1,69 @@
+"""What a test command runs and what comes of it, with no pytest in sight."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opvet.findings import Finding
+
+BAD = ("failed", "inconclusive", "unsupported")
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a running case leaves for the report, whether it passes or not."""
+
+    findings: list[Finding] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    """Plain JSON data, from which the command's tables are made."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One case to run. It returns, or raises a `Verdict` or `unittest.SkipTest`."""
+
+    id: str
+    """`group::name`. One worker runs a whole group, in order."""
+    run: Callable[[Notes], None]
+
+
+@dataclass(frozen=True)
+class Case:
+    """The result of one case."""
+
+    id: str
+    status: str
+    seconds: float
+    findings: list[Finding]
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class Suite(ABC):
+    """Subclasses are dataclasses of plain JSON data, so that they can be sent to workers."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Runs once, before any worker starts: the place to check input and to build."""
+
+    @abstractmethod
+    def tasks(self) -> Iterable[Task]:
+        """Runs in every worker, and gives the same ids in the same order in each."""
+
+    def close(self) -> None:  # noqa: B027
+        """Runs in every worker after its last task, also on Ctrl-C."""
+
+    def conclude(self, cases: Sequence[Case]) -> bool:
+        """Runs once, after a whole run. Returns whether all is well."""
+        return not any(case.status in BAD for case in cases)
+
+    @staticmethod
+    def tables(cases: Sequence[Case]) -> list[Table]:
+        """Made from the cases alone, so that merged reports have them too."""
+        return []
