@@ -1,0 +1,89 @@
+"""Read what `support/opvet/events.h` wrote, and turn its stacks into files and lines."""
+
+import os
+import re
+import struct
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from opvet.toolchain.cache import cache_folder
+
+EVENTS_VARIABLE = "OPVET_EVENTS"
+
+_PACKAGE = str(Path(__file__).parents[1])
+_NOT_THE_USERS = re.compile(
+    r"^/usr/(include|lib|src)/|/(site|dist)-packages/|/include/gtest/|^[^/]"
+)
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    raw: tuple[bytes, ...]
+
+    @property
+    def fields(self) -> list[str]:
+        return [field.decode(errors="replace") for field in self.raw]
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{shown(self.file)}:{self.line}"
+
+
+def shown(path: str | Path) -> str:
+    """Relative to the working folder, if it lies inside."""
+    return os.path.realpath(path).removeprefix(f"{Path.cwd()}/")
+
+
+def read_events(path: Path) -> list[Event]:
+    data, at, events = path.read_bytes() if path.exists() else b"", 0, []
+    with suppress(struct.error):  # The writer was killed in the middle of the last one.
+        while at < len(data):
+            (count,) = struct.unpack_from("Q", data, at)
+            sizes = struct.unpack_from(f"{count}Q", data, at + 8)
+            layout, at = "".join(f"{size}s" for size in sizes), at + 8 * (count + 1)
+            name, *fields = struct.unpack_from(layout, data, at)
+            events.append(Event(name.decode(), tuple(fields)))
+            at += sum(sizes)
+    return events
+
+
+def user_places(stack: bytes, modules: Iterable[str | Path] = ()) -> list[Place]:
+    """The frames in the user's own code, innermost first.
+
+    Only what opvet built is read, and `modules`: a framework's library takes seconds to load.
+    """
+    frames = [line.partition(" ")[::2] for line in os.fsdecode(stack).splitlines()]
+    wanted = (str(cache_folder("outputs")), *map(str, modules))
+    found = {}
+    for module in {module for _, module in frames if module.startswith(wanted)}:
+        addresses = tuple(address for address, owner in frames if owner == module)
+        found[module] = dict(zip(addresses, _resolve(module, addresses), strict=False))
+    places = [each for address, owner in frames for each in found.get(owner, {}).get(address, ())]
+    return [
+        place
+        for place in places
+        if not place.file.startswith(_PACKAGE) and not _NOT_THE_USERS.search(place.file)
+    ]
+
+
+@lru_cache(256)
+def _resolve(module: str, addresses: tuple[str, ...]) -> list[list[Place]]:
+    """For each address its line, then the lines that it was inlined into."""
+    done = subprocess.run(["addr2line", "-a", "-i", "-e", module, *addresses], capture_output=True)
+    return [
+        [
+            Place(os.path.normpath(file), int(line))
+            for file, line in re.findall(r"^(.+):([1-9]\d*)(?: \(disc.*)?$", block, re.M)
+        ]
+        for block in re.split(r"(?m)^0x[0-9a-f]+$", os.fsdecode(done.stdout))[1:]
+    ]

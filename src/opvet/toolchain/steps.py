@@ -1,0 +1,64 @@
+"""Compiler commands as data. `build.py` runs them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from opvet.toolchain.compiler import Compiler
+
+SUPPORT = Path(__file__).with_name("support")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One command. Paths in it are absolute, and another step stands for its output."""
+
+    compiler: Compiler
+    suffix: Literal[".gch", ".o", ".so", ".exe"]
+    title: str
+    arguments: tuple["str | Step", ...]
+    source: Path | None = None
+
+    @property
+    def needs(self) -> list["Step"]:
+        return [each for each in self.arguments if isinstance(each, Step)]
+
+
+def precompile(compiler: Compiler, header: Path, flags: Sequence[str]) -> Step:
+    """Sources that use the result must be compiled with the same flags, but for -I and -D."""
+    quick = ("-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp") * compiler.is_clang
+    arguments = (*_common(compiler), *flags, *quick, "-x", "c++-header", str(header))
+    return Step(compiler, ".gch", header.name, arguments, header)
+
+
+def compile_source(
+    compiler: Compiler, source: Path, flags: Sequence[str], header: Step | None = None
+) -> Step:
+    """C or C++, by the file's suffix."""
+    # The cache has checked the header's inputs by content; clang would object to their times.
+    trusting = ("-Xclang", "-fno-validate-pch") if compiler.is_clang else ("-Winvalid-pch",)
+    first: tuple[str | Step, ...] = ("-include", header, *trusting) if header else ()
+    language = "c" if source.suffix == ".c" else "c++"
+    arguments = (*_common(compiler), *first, *flags, "-c", "-x", language, str(source))
+    return Step(compiler, ".o", source.name, arguments, source)
+
+
+def link(
+    compiler: Compiler, title: str, inputs: Sequence[str | Step], *, shared: bool = False
+) -> Step:
+    """`inputs` are objects, libraries and flags, in the linker's order."""
+    linker = ("-fuse-ld=lld",) * compiler.has_lld
+    kind = ("-shared",) if shared else ()
+    return Step(compiler, ".so" if shared else ".exe", title, (*linker, *kind, *inputs, "-pthread"))
+
+
+def support_object(compiler: Compiler, name: str, flags: Sequence[str] = ()) -> Step:
+    """One of opvet's own sources: `events.cpp` or `gtest_main.cpp`."""
+    return compile_source(compiler, SUPPORT / name, ["-std=c++17", "-O1", *flags])
+
+
+def _common(compiler: Compiler) -> tuple[str, ...]:
+    """Line tables are all that a finding needs. Older addr2line misreads clang's DWARF 5."""
+    lines = "-gline-tables-only" if compiler.is_clang else "-g1"
+    return "-gdwarf-4", lines, "-fPIC", "-pipe", "-fdiagnostics-color=never", f"-I{SUPPORT}"

@@ -1,0 +1,23 @@
+// How compiled code reports to opvet. toolchain/events.py reads what this writes.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace opvet {
+
+// Appends one event, a name and its fields, to the file that OPVET_EVENTS names.
+// Returns false where there is no such file, as in a user's own build.
+bool Emit(std::initializer_list<std::string_view> fields);
+
+// The callers of this function, innermost first, for events.py to turn into files and lines.
+std::string Stack();
+
+// One return address, in the same form.
+std::string Place(const void* return_address);
+
+// From now on, a fatal signal or SIGALRM emits {"signal", number, stack, address} before it kills.
+void ReportSignals();
+
+}  // namespace opvet
