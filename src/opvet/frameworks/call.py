@@ -2,6 +2,7 @@
 
 import inspect
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -74,6 +75,17 @@ class Call:
             np.random.set_state(state)
 
 
+class OwnBackward(ABC):
+    """A function of NumPy arrays that brings its backward. NumPy scalars are its settings."""
+
+    @abstractmethod
+    def __call__(self, *args: Any) -> Any: ...
+
+    @abstractmethod
+    def differentiable(self, arguments: "Arguments", call: Call) -> Call:
+        """`call`, with a framework that runs that backward."""
+
+
 class Arguments:
     """Positional arguments, taken apart into the tensors of one framework and everything else."""
 
@@ -88,7 +100,7 @@ class Arguments:
             (position, path, leaf, framework)
             for position, argument in enumerate(args)
             for path, leaf in leaves(argument)
-            if (framework := framework_of(leaf))
+            if (framework := self._owner(leaf))
         ]
         self.framework = _single_framework([framework for *_, framework in found])
         own = [entry for entry in found if entry[3] is self.framework]
@@ -100,7 +112,8 @@ class Arguments:
     def bind(self) -> Call:
         inputs = [self.framework.to_numpy(tensor) for tensor in self._tensors]
         name = _name_of(self._fn)
-        return Call(name, self.framework, self._flat, inputs, self._tensors, self._label)
+        call = Call(name, self.framework, self._flat, inputs, self._tensors, self._label)
+        return self._fn.differentiable(self, call) if isinstance(self._fn, OwnBackward) else call
 
     def rebuilt(self, tensors: Sequence[Any], other: Callable[[Array], Array] = np.copy) -> Any:
         """The arguments with `tensors` in place, and `other` applied to stray NumPy arrays."""
@@ -109,7 +122,7 @@ class Arguments:
         remaining = iter(tensors)
 
         def replace(leaf: Any) -> Any:
-            if framework_of(leaf) is self.framework:
+            if self._owner(leaf) is self.framework:
                 return next(remaining)
             return other(leaf) if isinstance(leaf, np.ndarray) else leaf
 
@@ -124,6 +137,10 @@ class Arguments:
         named = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         default = ["x"] if len(self._args) == 1 else [f"arg{at}" for at in range(len(self._args))]
         return (named + default[len(named) :])[: len(self._args)]
+
+    def _owner(self, leaf: Any) -> Framework | None:
+        is_setting = isinstance(leaf, np.generic) and isinstance(self._fn, OwnBackward)
+        return None if is_setting else framework_of(leaf)
 
     def _flat(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         result = self._fn(*self.rebuilt(tensors))

@@ -29,7 +29,8 @@ class Explicit(NumPy):
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
     ) -> Linearization:
-        assert isinstance(function, Differentiable)
+        if not isinstance(function, Differentiable):
+            raise ValueError("its backward has no backward of its own.")
         outputs = function(tensors)
         tracked = [name for name, output in outputs.items() if is_inexact(output.dtype)]
         return Linearization(

@@ -59,7 +59,8 @@ class Framework(ABC):
     ) -> Linearization:
         """Run `function`, tracking `tensors[i]` for i in `wrt`. Calls may be nested."""
         raise UsageError(
-            f"{self.name} has no gradients to check. Pass PyTorch, Paddle or JAX tensors."
+            f"{self.name} has no gradients to check. Pass PyTorch, Paddle or JAX tensors, or "
+            "give the function its backward with opvet.native.with_backward."
         )
 
     def jvp(

@@ -12,6 +12,8 @@ from opvet.frameworks.call import Call
 _RUNS = 10
 # Atomic additions land in any order, which moves a sum by some roundings and is no fault.
 _REORDERING_ROUNDINGS = 256
+# A sum that moves by more than this share has lost terms, however long it is.
+_LOST_TERMS = 2e-3
 
 
 def randomness(call: Call) -> Finding | None:
@@ -28,13 +30,15 @@ def randomness(call: Call) -> Finding | None:
     return None
 
 
-def difference(name: str, first: Array, second: Array) -> str | None:
+def difference(name: str, first: Array, second: Array, terms: float = 1) -> str | None:
+    """`terms` is how many values each element may be a sum of."""
     if first.shape != second.shape:
         return f"{name} had shape {first.shape}, then {second.shape}"
     bound = Bound()
     if is_inexact(first.dtype):
         result = precision(first.dtype)
-        slack = max(_REORDERING_ROUNDINGS * result.accumulator.unit, 4 * result.eps)
+        reordering = _REORDERING_ROUNDINGS * result.accumulator.unit * terms**0.5
+        slack = max(min(reordering, _LOST_TERMS), 4 * result.eps)
         bound = Bound(slack, slack * typical(first))
     if wrong := scan(np.asarray(second), first, bound, stop=True):
         place = wrong.places[0]

@@ -1,0 +1,75 @@
+"""The buffers of a kernel call, and what the kernel may do with each."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from opvet.compare.precision import Array, DType
+from opvet.findings import UsageError
+from opvet.frameworks import framework_of
+
+
+class Buffer:
+    """The kernel gets a pointer to a private copy in C order. `name` is for messages."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    name: str | None
+    values: Array | None
+    """What it holds before the call. Never written to: it may be the user's own memory."""
+    is_output: bool
+
+
+class _Filled(Buffer):
+    values: Array
+
+    def __init__(self, values: Any, *, name: str | None = None) -> None:
+        framework = framework_of(values)
+        if framework is None:
+            raise UsageError(
+                f"{type(self).__name__} takes an array or a tensor, whose dtype says what C type "
+                f"the kernel reads, not a {type(values).__name__}. Use np.array(values, dtype)."
+            )
+        self.values = framework.to_numpy(values)
+        self.shape, self.dtype, self.name = self.values.shape, _c_type(self.values.dtype), name
+
+
+class In(_Filled):
+    """An array that the kernel may only read."""
+
+    is_output = False
+
+
+class InOut(_Filled):
+    """An array that the kernel may update. The call returns the update, and `values` stays."""
+
+    is_output = True
+
+
+class Out(Buffer):
+    """An array that the kernel must write in full, whatever it held before."""
+
+    values, is_output = None, True
+
+    def __init__(self, shape: int | Sequence[int], dtype: Any, *, name: str | None = None) -> None:
+        sizes: list[Any] = list(shape) if isinstance(shape, Sequence) else [shape]
+        if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
+            raise UsageError(f"Out takes a shape and a dtype, and {shape!r} is no shape.")
+        try:
+            known = np.dtype(dtype)
+        except TypeError:
+            raise UsageError(f"Out takes a NumPy dtype, such as np.float32, not {dtype}.") from None
+        self.shape, self.dtype, self.name = tuple(map(int, sizes)), _c_type(known), name
+
+
+def returned(outputs: Sequence[Array]) -> Any:
+    """What a call gives back: its one output, or a tuple of them in the order of the arguments."""
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _c_type(dtype: DType) -> DType:
+    if dtype.hasobject or not dtype.itemsize:
+        raise UsageError(f"A kernel cannot be given an array of dtype {dtype}; pass numbers.")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
