@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -51,6 +52,13 @@ def find_compiler(*, gtest: bool = False) -> Compiler:
     if gtest and not compiler.has_gtest:
         raise UsageError(f"GoogleTest was not found. Run: {install_command(['gtest'])}")
     return compiler
+
+
+def all_compilers() -> Iterator[Compiler]:
+    """Those to try in turn: g++ first, since OpenMP and `_Float16` come with it."""
+    usual, gcc = find_compiler(), shutil.which("g++")
+    first = _probe(gcc) if gcc and not os.environ.get(COMPILER_VARIABLE) else None
+    yield from dict.fromkeys(filter(None, (first, usual)))
 
 
 def missing_tools() -> list[str]:

@@ -128,11 +128,16 @@ class Program:
 
 
 def death(
-    events: Sequence[Event], status: int, limit: float | None, output: str = "", when: str = ""
+    events: Sequence[Event],
+    status: int,
+    limit: float | None,
+    output: str = "",
+    when: str = "",
+    modules: Sequence[Path] = (),
 ) -> Finding:
     """Why a process ended early. `limit` is the time limit, if that is what stopped it."""
     stacks = [event.raw[1] for event in events if event.name == "signal"]
-    places = user_places(stacks[0]) if stacks else []
+    places = user_places(stacks[0], modules) if stacks else []
     where = "".join(f"\n  {'from' if at else 'at'} {each}" for at, each in enumerate(places[:4]))
     if limit is not None:
         return Finding("timeout", f"Stopped after {limit:g} s{when}.{where}")
