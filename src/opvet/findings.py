@@ -1,9 +1,21 @@
 """Verdicts as data, and the exceptions that carry them to the user."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 REMARKS = ("not-run", "note")
 """Kinds that do not fail a case."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Where in a tensor the error lies, as a heat map. docs/formats.md explains the fields."""
+
+    name: str
+    shape: list[int]
+    width: int
+    cell: list[int]
+    rows: list[str]
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -12,6 +24,7 @@ class Finding:
 
     kind: str
     message: str
+    picture: Picture | None = field(default=None, compare=False, repr=False)
 
 
 class Verdict(AssertionError):

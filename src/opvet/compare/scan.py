@@ -1,5 +1,6 @@
 """Element-by-element comparison against a bound, in a fixed amount of extra memory."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,17 +59,11 @@ class Wrong:
 
 def scan(actual: Array, expected: Array, bound: Bound, *, stop: bool = False) -> Wrong | None:
     """Find the wrong elements. With `stop`, return as soon as some are known."""
-    count, start, box = 0, 0, None
+    count, box = 0, None
     worst: list[tuple[float, int]] = []
-    per_element = isinstance(bound.absolute, np.ndarray)
-    operands = [actual, expected, *([np.asarray(bound.absolute)] if per_element else [])]
-    blocks = np.nditer(
-        operands, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=BLOCK
-    )
     with np.errstate(all="ignore"):
-        for got, wanted, *absolute in blocks:
-            local = Bound(bound.relative, *absolute) if per_element else bound
-            places, severity = _misses(got, wanted, local)
+        for start, got, wanted, local in blocks(actual, expected, bound):
+            places, severity = misses(got, wanted, local)
             if places.size:
                 count += places.size
                 around = Box.around(places + start, actual.shape)
@@ -78,14 +73,27 @@ def scan(actual: Array, expected: Array, bound: Bound, *, stop: bool = False) ->
                 worst = sorted([*worst, *found])[:_KEPT]
                 if stop:
                     break
-            start += got.size
     return None if box is None else Wrong(count, [place for _, place in worst], box, bound)
+
+
+def blocks(
+    actual: Array, expected: Array, bound: Bound
+) -> Iterator[tuple[int, Array, Array, Bound]]:
+    """Matching flat pieces, each after the place where it starts."""
+    start, per_element = 0, isinstance(bound.absolute, np.ndarray)
+    operands = [actual, expected, *([np.asarray(bound.absolute)] if per_element else [])]
+    pieces = np.nditer(
+        operands, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=BLOCK
+    )
+    for got, wanted, *absolute in pieces:
+        yield start, got, wanted, Bound(bound.relative, *absolute) if per_element else bound
+        start += got.size
 
 
 _NOTHING = (np.empty(0, np.intp), np.empty(0))
 
 
-def _misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
+def misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
     """Places in one block that miss the bound, and by what multiple of it."""
     if not is_inexact(actual.dtype):
         places = np.flatnonzero(actual != expected)
@@ -96,9 +104,7 @@ def _misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]
         return places, np.ones(places.size)
     if actual.dtype == expected.dtype and actual.tobytes() == expected.tobytes():
         return _NOTHING
-    got, wanted = _computable(actual), _computable(expected)
-    allowed = np.abs(wanted) * bound.relative + bound.absolute
-    error = np.abs(got - wanted)
+    error, allowed = error_and_allowance(actual, expected, bound)
     # Written as a difference so that an infinite bound yields NaN, which accepts nothing.
     right = error - allowed <= 0
     if right.all():
@@ -106,6 +112,11 @@ def _misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]
     places = np.flatnonzero(~right)
     places = places[~_agree_beyond_range(actual[places], expected[places], allowed[places])]
     return places, np.nan_to_num(error[places] / allowed[places], nan=np.inf)
+
+
+def error_and_allowance(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
+    got, wanted = _computable(actual), _computable(expected)
+    return np.abs(got - wanted), np.abs(wanted) * bound.relative + bound.absolute
 
 
 def _computable(block: Array) -> Array:

@@ -13,9 +13,10 @@ from opvet.compare.patterns import (
     rearrangement,
     region,
 )
+from opvet.compare.picture import error_picture
 from opvet.compare.precision import Array, is_inexact, precision, widen
 from opvet.compare.scan import Bound, Wrong, scan
-from opvet.findings import Finding, Inconclusive, Mismatch
+from opvet.findings import Finding, Inconclusive, Mismatch, Picture
 
 _SHOWN = 3
 
@@ -29,13 +30,16 @@ class Pair:
     expected: Array
     setting: Setting | None = None
 
+    def picture(self, wrong: Wrong) -> Picture:
+        return error_picture(self.name, self.actual, self.expected, wrong.bound)
+
 
 def compare_pairs(subject: str, pairs: list[Pair], given: Bound | None) -> None:
     """Raise unless every pair agrees, within the caller's bound or else a derived one."""
     with np.errstate(all="ignore"):
         outcomes = [(pair, _outcome(pair, given)) for pair in pairs]
         findings = [
-            Finding("value", describe(f"{subject} is wrong", pair, outcome))
+            Finding("value", describe(f"{subject} is wrong", pair, outcome), pair.picture(outcome))
             for pair, outcome in outcomes
             if isinstance(outcome, Wrong)
         ]

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from opvet.compare.picture import error_picture
 from opvet.compare.precision import typical
+from opvet.compare.scan import Bound
 from opvet.findings import Finding, Mismatch
 from opvet.frameworks.layout import broadcast
 from opvet.frameworks.repeat import difference
@@ -36,11 +38,13 @@ def require_broadcast_works(variable: Variable, probe: Probe | None, draws: Draw
         # A normalisation's gradient for a constant cotangent is all rounding, in either layout.
         varied = variable.gradient(point.plain_cotangent(draws))
         gap = np.fmax.reduce(np.abs(plain - spread), axis=None)
-        if gap <= variable.working.eps**0.5 * typical(varied, 1):
+        allowed = variable.working.eps**0.5 * typical(varied, 1)
+        if gap <= allowed:
             return
         point.require_repeatable()
         message = (
             f"{headline(variable)}\n  a cotangent of ones, first contiguous and then broadcast: "
             f"{change}\n  pattern: only when the cotangent is broadcast (are its strides ignored?)"
         )
-        raise Mismatch(Finding("gradient", message))
+        picture = error_picture("the gradient", spread, plain, Bound(0, allowed))
+        raise Mismatch(Finding("gradient", message, picture))

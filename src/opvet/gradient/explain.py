@@ -3,9 +3,10 @@
 import numpy as np
 
 from opvet.compare.patterns import factor_text, numbers_text, rearrangement, region
+from opvet.compare.picture import WITHIN, levels_of
 from opvet.compare.precision import Array
 from opvet.compare.scan import Box
-from opvet.findings import Finding
+from opvet.findings import Finding, Picture
 from opvet.frameworks.layout import Layout, contiguous
 from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY, central
@@ -43,9 +44,28 @@ def explain(probe: Probe, sums: Sums, faults: list[Fault]) -> Finding:
         )
         return Finding("nondeterministic", message)
     lines = [headline(variable), *(fault_line(variable, fault) for fault in faults)]
-    if pattern := _cotangent_misuse(probe, faults[0]) or _shape_of_error(probe, sums, faults):
+    extent = _extent(probe, sums, faults)
+    if pattern := _cotangent_misuse(probe, faults[0]) or _shape_of_error(probe, extent, faults):
         lines.append(f"  pattern: {pattern}")
-    return Finding("gradient", "\n".join(lines))
+    return Finding("gradient", "\n".join(lines), _picture(probe, sums, extent, faults))
+
+
+def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[Fault]) -> Picture:
+    """Drawn from what has been measured already, so it costs no call of the operator."""
+    variable, width = probe.variable, probe.step.size // sums.groups
+    shared = levels_of(sums.residual / sums.bound).repeat(width).reshape(*variable.array.shape, -1)
+    levels = np.minimum(shared, WITHIN)
+    inside = tuple(map(slice, extent.first, np.add(extent.last, 1)))
+    levels[inside] = shared[inside]
+    if sums.groups == variable.array.size:
+        return variable.picture(levels)
+    for fault in faults:
+        levels.flat[fault.place] = levels_of(np.array(fault.reading.gap / fault.reading.bound))
+    note = (
+        f"Elements were measured {variable.array.size // sums.groups:,} at a time, then narrowed "
+        "down to a box. Some inside it may be right."
+    )
+    return variable.picture(levels, note)
 
 
 def _backward_varies(probe: Probe, fault: Fault) -> str | None:
@@ -75,7 +95,7 @@ def _cotangent_misuse(probe: Probe, fault: Fault) -> str | None:
     return None
 
 
-def _shape_of_error(probe: Probe, sums: Sums, faults: list[Fault]) -> str | None:
+def _shape_of_error(probe: Probe, extent: Box, faults: list[Fault]) -> str | None:
     array = probe.variable.array
     whole = probe.sums(1)
 
@@ -86,7 +106,7 @@ def _shape_of_error(probe: Probe, sums: Sums, faults: list[Fault]) -> str | None
     wide = np.complex128 if array.dtype.kind == "c" else np.float64
     if reordered := rearrangement(probe.gradient.view(wide).reshape(array.shape), is_right):
         return reordered
-    found = [region(array.shape, _extent(probe, sums, faults)), _factor(faults)]
+    found = [region(array.shape, extent), _factor(faults)]
     return "; ".join(filter(None, found)) or None
 
 

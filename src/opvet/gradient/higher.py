@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opvet.compare.picture import levels_of, picture
 from opvet.compare.precision import Array
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.call import Call, Label
@@ -77,10 +78,12 @@ def check_forward_mode(variable: Variable, draws: Draws) -> None:
         severity = np.where(np.isfinite(tangent), severity, np.where(spoiled, 0, np.inf))
         for output in np.argsort(-severity, kind="stable")[:SUSPECTS].tolist():
             if severity[output] > SAFETY:
-                _examine(variable, step, plan.size, output, draws)
+                _examine(variable, step, plan.size, output, severity, draws)
 
 
-def _examine(variable: Variable, step: Array, size: float, output: int, draws: Draws) -> None:
+def _examine(
+    variable: Variable, step: Array, size: float, output: int, severity: Array, draws: Draws
+) -> None:
     __tracebackhide__ = True
     point = variable.point
 
@@ -103,7 +106,10 @@ def _examine(variable: Variable, step: Array, size: float, output: int, draws: D
     if ruling.against:
         line = fault_line(variable, Fault(place, cotangent, ruling.against), "forward mode")
         head = f"Forward-mode derivative of {point.call.name} is wrong for {variable.title()}"
-        raise Mismatch(Finding("gradient", f"{head}\n{line}"))
+        shown = next(each for each in point.outputs if output < each.places.stop)
+        levels = levels_of(severity[shown.places] / SAFETY).reshape(*shown.array.shape, -1).max(-1)
+        drawn = picture(f"the tangent of {shown.name}", levels)
+        raise Mismatch(Finding("gradient", f"{head}\n{line}", drawn))
 
 
 def _tangent(variable: Variable, along: Array) -> Array | None:

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from opvet.compare.patterns import array_text, element_text
+from opvet.compare.picture import picture
 from opvet.compare.precision import (
     Array,
     DType,
@@ -19,7 +20,7 @@ from opvet.compare.precision import (
     precision,
     typical,
 )
-from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
+from opvet.findings import Finding, Inconclusive, Mismatch, Picture, UsageError
 from opvet.frameworks.call import Call
 from opvet.frameworks.layout import Layout, contiguous, overlaps_itself
 from opvet.frameworks.protocol import Linearization, Tensor
@@ -289,6 +290,11 @@ class Variable:
     def element_text(self, place: int) -> str:
         name = self.point.call.label(self.index).name
         return f"{part_text(name, self.array, place)} = {self.values[place]:.5}"
+
+    def picture(self, levels: Array, note: str = "") -> Picture:
+        """From one level for each of `values`."""
+        name = f"the gradient for {self.point.call.label(self.index).name}"
+        return picture(name, levels.reshape(*self.array.shape, -1).max(-1), note)
 
     def title(self) -> str:
         return f"{self.point.call.label(self.index).title} ({array_text(self.array)})"

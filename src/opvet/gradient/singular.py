@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opvet.compare.picture import UNBOUNDED
 from opvet.compare.precision import Array
 from opvet.findings import Finding, Mismatch
 from opvet.gradient.directions import restricted, usual_step
@@ -26,7 +27,8 @@ def require_singular(variable: Variable, suspects: Array, draws: Draws) -> None:
                 "although the outputs and their slopes on both sides are finite\n"
                 f"  {np.count_nonzero(broken):,} of {broken.size:,} elements are like this"
             )
-            raise Mismatch(Finding("gradient", message))
+            picture = variable.picture(broken * np.uint8(UNBOUNDED), "Only finiteness is shown.")
+            raise Mismatch(Finding("gradient", message, picture))
 
 
 def _worth_examining(variable: Variable, places: Array) -> list[int]:

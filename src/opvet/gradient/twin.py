@@ -1,6 +1,7 @@
 """The same operator in a wider dtype, where differences see what the narrow one's cannot."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,7 +58,7 @@ def seen_in_twin(finding: Finding, narrow: Variable, wide: Variable) -> Finding:
     message = finding.message.replace(wide.title(), narrow.title())
     if "  measured in " not in message:
         message += f"\n  measured in {wide.array.dtype}, where differences are sharper"
-    return Finding(finding.kind, message)
+    return replace(finding, message=message)
 
 
 def _at_least(dtype: DType, bits: int) -> DType:
@@ -122,7 +123,7 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
     point.require_repeatable()
     finding = _finding(narrow, wide, actual, expected, wrong.bound)
     if within_chain(narrow.gradient(cotangent), expected, wrong.bound, chain) is None:
-        finding = Finding(finding.kind, f"{finding.message}\n  pattern: {STRIDES_IGNORED}")
+        finding = replace(finding, message=f"{finding.message}\n  pattern: {STRIDES_IGNORED}")
     raise Mismatch(finding)
 
 
@@ -145,4 +146,5 @@ def _finding(
     assert wrong is not None
     verbs = f"backward gives {{}}, and in {like.dtype} {{}}"
     text = describe(f"Gradient of {call.name} is wrong for {label.title}", pair, wrong, verbs)
-    return Finding("gradient", f"{text}\n  finite differences confirm the {like.dtype} gradient")
+    text += f"\n  finite differences confirm the {like.dtype} gradient"
+    return Finding("gradient", text, pair.picture(wrong))

@@ -154,8 +154,9 @@ def _require_given(
         )
         bound = Bound(relative, relative * typical(wanted) + floor)
         if wrong := scan(actual, wanted if is_inexact(wanted.dtype) else wanted * 1.0, bound):
-            message = describe(headline, Pair(label.name, actual, wanted), wrong)
-            raise Mismatch(Finding("gradient", message))
+            pair = Pair(label.name, actual, wanted)
+            message = describe(headline, pair, wrong)
+            raise Mismatch(Finding("gradient", message, pair.picture(wrong)))
 
 
 def _is_quantizer(call: Call, index: int) -> bool:
