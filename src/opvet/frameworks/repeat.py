@@ -31,11 +31,11 @@ def randomness(call: Call) -> Finding | None:
 
 
 def difference(name: str, first: Array, second: Array, terms: float = 1) -> str | None:
-    """`terms` is how many values each element may be a sum of."""
+    """`terms` is how many values each element may be a sum of; 0 allows no rounding."""
     if first.shape != second.shape:
         return f"{name} had shape {first.shape}, then {second.shape}"
     bound = Bound()
-    if is_inexact(first.dtype):
+    if terms and is_inexact(first.dtype):
         result = precision(first.dtype)
         reordering = _REORDERING_ROUNDINGS * result.accumulator.unit * terms**0.5
         slack = max(min(reordering, _LOST_TERMS), 4 * result.eps)

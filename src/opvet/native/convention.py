@@ -1,0 +1,61 @@
+"""Arguments in the registers and stack words where a C function looks for them."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opvet.compare.precision import Array, is_inexact
+from opvet.findings import UsageError
+from opvet.native.arguments import Buffer
+
+FLOAT_SLOTS, WORD_SLOTS = 8, 72
+# Under the System V ABI and AAPCS64. The word slots after these lie on the stack.
+_INTEGER_REGISTERS = {"x86_64": 6, "aarch64": 8}
+
+
+@dataclass(frozen=True)
+class Frame:
+    floats: list[int]
+    words: list[int]
+    pointers: list[int]
+    """For each buffer, the word that its address goes in."""
+
+
+def frame_of(arguments: Sequence[Buffer | Array]) -> Frame:
+    """`arguments` are buffers and 0-d arrays."""
+    machine = platform.machine()
+    if machine not in _INTEGER_REGISTERS:
+        raise UsageError(f"Native kernels run on x86_64 and aarch64, not on {machine}.")
+    limit = _INTEGER_REGISTERS[machine]
+    floats: list[int] = []
+    registers: list[int] = []
+    stack: list[int] = []
+    pointers = []
+    for argument in arguments:
+        if isinstance(argument, Buffer):
+            pointers.append(len(registers) + len(stack) * (len(registers) == limit))
+            (registers if len(registers) < limit else stack).append(0)
+        elif not is_inexact(argument.dtype):
+            (registers if len(registers) < limit else stack).append(int(argument) % 2**64)
+        elif machine != "x86_64" and argument.dtype.char in "gFDG":
+            raise UsageError(f"On {machine}, pass a {argument.dtype} by pointer: In(value).")
+        else:
+            words = _words(argument)
+            is_long = argument.dtype.char in "gG"
+            if is_long or len(floats) + len(words) > FLOAT_SLOTS:
+                stack += [0] * (is_long and len(stack) % 2) + words
+            else:
+                floats += words
+    words = _padded(registers, limit) + stack
+    if len(words) > WORD_SLOTS:
+        raise UsageError(f"{len(arguments)} arguments are too many; 72 pointers or integers fit.")
+    return Frame(_padded(floats, FLOAT_SLOTS), _padded(words, WORD_SLOTS), pointers)
+
+
+def _words(scalar: Array) -> list[int]:
+    data = scalar.tobytes()
+    return [int.from_bytes(data[at : at + 8], "little") for at in range(0, len(data), 8)]
+
+
+def _padded(values: list[int], length: int) -> list[int]:
+    return values + [0] * (length - len(values))

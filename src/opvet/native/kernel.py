@@ -1,0 +1,88 @@
+"""`Kernel`: a C function, called as if it were safe."""
+
+import re
+import sys
+import threading
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from opvet.compare.precision import Array
+from opvet.findings import UsageError
+from opvet.native.arguments import returned
+from opvet.native.binding import bind
+from opvet.native.inspection import Inspection
+from opvet.native.library import SOURCE_SUFFIXES, libraries_of
+from opvet.native.prototype import parameters_of
+from opvet.native.trial import byte_size
+from opvet.native.worker import Worker
+
+# An optimiser drops reads whose values go unused, so calls up to this size do without it.
+_UNOPTIMISED_BYTES = 256 << 10
+
+
+class Kernel:
+    """A C-ABI function of a `.c`, `.cpp` or `.so` file, which runs in a process of its own.
+
+    Call it with `In`, `Out` and `InOut` for pointers, None for a null pointer, and scalars. It
+    returns the outputs, or raises `Mismatch` if the function misbehaves. `timeout` is the seconds
+    allowed for one run, and `flags` go to the compiler and the linker.
+    """
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        function: str,
+        *,
+        timeout: float = 10,
+        flags: Sequence[str] = (),
+    ) -> None:
+        __tracebackhide__ = True
+        if not (isinstance(timeout, int | float) and 0 < timeout < 1e9):
+            raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        if isinstance(flags, str):
+            raise UsageError(f"flags takes a list of words, such as {flags.split()}.")
+        self.__name__, self._path = function, _kernel_file(Path(path))
+        if self._path.suffix in SOURCE_SUFFIXES:
+            libraries = libraries_of(self._path, flags)
+        elif flags:
+            raise UsageError(f"{path} is built already, so flags would change nothing.")
+        else:
+            libraries = [self._path]
+        self._parameters = parameters_of(libraries[0], function, Path(path))
+        self._workers = [Worker(library, function, float(timeout)) for library in libraries]
+        self._needs_alignment, self._lock = False, threading.Lock()
+
+    def __call__(self, *arguments: Any) -> Any:
+        __tracebackhide__ = True
+        return returned(self.launch(arguments))
+
+    def launch(self, arguments: Sequence[Any]) -> list[Array]:
+        """The outputs of a call, as a list."""
+        __tracebackhide__ = True
+        named, frame = bind(self.__name__, self._parameters, arguments)
+        is_large = sum(byte_size(each.buffer) for each in named) > _UNOPTIMISED_BYTES
+        worker = self._workers[-1 if is_large else 0]
+        with self._lock:
+            inspection = Inspection(self.__name__, worker, named, frame, self._needs_alignment)
+            try:
+                trial = inspection.result()
+            except BaseException:  # Whatever it did to its heap must not reach the next call.
+                worker.stop()
+                raise
+            worker.rest()
+            self._needs_alignment = inspection.needs_alignment
+        sys.stdout.write(trial.printed)
+        return list(trial.outputs.values())
+
+    def __repr__(self) -> str:
+        return f"Kernel({str(self._path)!r}, {self.__name__!r})"
+
+
+def _kernel_file(path: Path) -> Path:
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file. Give the kernel's .c, .cpp or .so file.")
+    if path.suffix not in SOURCE_SUFFIXES and not re.search(r"\.so[.\d]*$", path.name):
+        raise UsageError(f"{path} is no .c, .cpp or .so file.")
+    return path.absolute()
