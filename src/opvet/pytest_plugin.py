@@ -89,6 +89,9 @@ def pytest_runtest_makereport(
             vars(report)["opvet_details"] = left.details
     if findings:
         vars(report)["opvet_findings"] = [[finding.kind, finding.message] for finding in findings]
+        vars(report)["opvet_pictures"] = {
+            each.message: vars(each.picture) for each in findings if each.picture
+        }
         vars(report)["opvet_error"] = type(error).__name__
     return report
 

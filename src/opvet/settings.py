@@ -32,8 +32,17 @@ class Known(Strict, frozen=True):
         return any(fnmatchcase(case_id, each.replace("[", "[[]")) for each in patterns)
 
 
+class Ssh(Strict, frozen=True):
+    """How `--ssh` finds things on other machines. Empty means the same as here."""
+
+    python: str = ""
+    folder: Annotated[str, msgspec.Meta(pattern=r"^(/|$)")] = ""
+    config: str = ""
+
+
 class _Sections(Strict, frozen=True):
     known: list[Known] = []
+    ssh: dict[str, Any] = {}
     diff: dict[str, Any] = {}
     catalog: dict[str, Any] = {}
     audit: dict[str, Any] = {}

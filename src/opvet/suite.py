@@ -1,5 +1,6 @@
 """What a test command runs and what comes of it, with no pytest in sight."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,13 @@ from typing import Any
 from opvet.findings import Finding
 
 BAD = ("failed", "inconclusive", "unsupported")
+STATUSES = (*BAD, "known", "skipped", "passed")
+"""Worst first."""
+SOURCE_SUFFIXES = (".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".toml")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,14 @@ class Table:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class PythonTests:
+    """Test files that pytest collects by itself."""
+
+    paths: list[str]
+    arguments: list[str]
 
 
 class Suite(ABC):

@@ -1,28 +1,19 @@
-"""What every test command shares: its options, the pytest session, reports and exit status."""
+"""What every test command shares: its options, and how it refuses."""
 
 import inspect
-import sys
-import time
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import wraps
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from opvet.cli.outputs import Html, Json, Junit, Outputs
 from opvet.findings import UsageError
-from opvet.suite import BAD, Suite
+from opvet.suite import PythonTests as PythonTests
+from opvet.suite import Suite, usable_cores
 
-_FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
-
-
-@dataclass(frozen=True)
-class PythonTests:
-    """Test files that pytest collects by itself."""
-
-    paths: list[str]
-    arguments: list[str]
+_MISUSED = 2
 
 
 def refusing(command: Callable[..., None]) -> Callable[..., None]:
@@ -42,10 +33,10 @@ def refusing(command: Callable[..., None]) -> Callable[..., None]:
 def test_command(plan: Callable[..., Suite | PythonTests]) -> Callable[..., None]:
     """Make a command of a function that says what to run, adding the shared options to its own."""
     own = inspect.signature(plan).parameters
-    _, *shared = inspect.signature(_drive).parameters.values()
+    _, _, *shared = inspect.signature(_drive).parameters.values()
 
     def command(**options: Any) -> None:
-        _drive(plan(**{name: options.pop(name) for name in own}), **options)
+        _drive(plan.__name__, plan(**{name: options.pop(name) for name in own}), **options)
 
     command.__name__, command.__doc__ = plan.__name__, plan.__doc__
     parameters = [*own.values(), *shared]
@@ -54,67 +45,37 @@ def test_command(plan: Callable[..., Suite | PythonTests]) -> Callable[..., None
     return refusing(command)
 
 
+def _worker_count(text: str) -> int:
+    if text != "auto" and not (text.isdecimal() and int(text)):
+        raise UsageError(f"-n takes a number from 1 up, or auto, not {text!r}.")
+    return usable_cores() if text == "auto" else int(text)
+
+
+def _shard_of(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {text!r}.")
+    return int(found[1]), int(found[2])
+
+
 def _drive(
+    name: str,
     work: Suite | PythonTests,
     *,
     keyword: Annotated[str, typer.Option("-k", help="Only cases whose names match.")] = "",
-    workers: Annotated[int, typer.Option("-n", min=1, help="Files to run at once.")] = 1,
-    json: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a report here.")] = None,
+    workers: Annotated[
+        str, typer.Option("-n", metavar="N|auto", help="Workers on each machine.")
+    ] = "1",
+    ssh: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="Run on this machine; repeatable.")
+    ] = None,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Run one of N parts.")] = "",
+    json: Json = None,
+    html: Html = None,
+    junit: Junit = None,
 ) -> None:
-    # Imported here, so that --help answers at once.
-    import pytest
-    from rich.console import Console
+    from opvet.cli.job import Job  # Imported here, so that --help answers at once.
 
-    from opvet.cli.items import arguments_for
-    from opvet.cli.known import KnownFailures
-    from opvet.cli.session import run_session
-    from opvet.report.cases import write_json
-    from opvet.report.terminal import print_summary
-    from opvet.settings import Known, section
-
-    started = time.monotonic()
-    known = KnownFailures(section("known", list[Known]))
-    if json:
-        _require_writable(json)
-    arguments = [
-        *("-p", "no:cacheprovider", "--tb=native", "--color=no", "-qq", "--no-summary"),
-        *(["-k", keyword] if keyword else []),
-        *(["-n", str(workers), "--dist=loadfile"] if workers > 1 else []),
-    ]
-    if isinstance(work, Suite):
-        work.prepare()
-        arguments += [*arguments_for(work), *(["-p", "xdist.plugin"] if workers > 1 else [])]
-    else:
-        sys.path.append(str(Path.cwd()))  # As under `python -m pytest`.
-        arguments = ["-n", "0", *arguments, *work.arguments, "--", *work.paths]
-    cases, code, printed = run_session(arguments, [known])
-    if json:
-        write_json(cases, json)
-    if code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
-        raise UsageError(printed.strip() or "pytest could not start; see above.")
-    if not cases and code != pytest.ExitCode.INTERRUPTED:
-        where = f" in {', '.join(work.paths)}" if isinstance(work, PythonTests) else ""
-        naming = " Tests are named test_*." if where else ""
-        hint = f" Nothing matches -k {keyword!r}." if keyword else naming
-        raise UsageError(f"No case found{where}.{hint}")
-    tables = work.tables(cases) if isinstance(work, Suite) else []
-    print_summary(Console(soft_wrap=True), cases, tables, time.monotonic() - started)
-    if code == pytest.ExitCode.INTERRUPTED:
-        raise typer.Exit(_INTERRUPTED)
-    bad = any(case.status in BAD for case in cases)
-    raise typer.Exit(
-        0 if (work.conclude(cases) if isinstance(work, Suite) else not bad) else _FAILED
-    )
-
-
-def _require_writable(report: Path) -> None:
-    """Found out now, and not after an hour of tests."""
-    if report.suffix in (".py", ".c", ".cc", ".cpp", ".h", ".toml"):
-        raise UsageError(
-            f"--json would overwrite {report}. Give the report a name such as report.json."
-        )
-    try:
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.touch()
-    except OSError as error:
-        raise UsageError(f"Cannot write the report to {report}: {error.strerror}.") from None
+    part, count = _shard_of(shard) if shard else None, _worker_count(workers)
+    job = Job(name, work, keyword, count, ssh or [], part, Outputs(json, html, junit))
+    raise typer.Exit(job.run())

@@ -1,7 +1,8 @@
 """A pytest plugin that makes an item of each task of a `Suite`."""
 
+import os
+from collections import Counter
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,16 +11,31 @@ import pytest
 from opvet.findings import UsageError, Verdict
 from opvet.suite import Notes, Suite, Task
 
-_EMPTY_SETTINGS = Path(__file__).with_name("suite.ini")
+SUITE_KEY = "opvet_suite"
+_UNUSED_PLUGINS = ("doctest", "legacypath", "logging", "pastebin", "stepwise", "faulthandler")
+
+
+def suite_name(suite: Suite) -> str:
+    return f"{type(suite).__module__}:{type(suite).__qualname__}"
+
+
+def encoded(suite: Suite) -> str:
+    return f"{suite_name(suite)}:{msgspec.json.encode(suite).decode()}"
+
+
+def decoded(text: str) -> Suite:
+    module, name, fields = text.split(":", 2)
+    suite: Suite = msgspec.json.decode(fields, type=getattr(import_module(module), name))
+    return suite
 
 
 def arguments_for(suite: Suite) -> list[str]:
     """A user's pytest settings and `conftest.py` are for their Python tests, and are left out."""
-    kind = f"{type(suite).__module__}:{type(suite).__qualname__}"
     return [
-        *("-p", __name__, "--noconftest", "-c", str(_EMPTY_SETTINGS), "--rootdir=."),
+        *("-p", __name__, "--noconftest", f"--config-file={os.devnull}", "--rootdir=."),
         *("--assert=plain", "--disable-plugin-autoload", "-p", "opvet.pytest_plugin"),
-        f"--opvet-suite={kind}:{msgspec.json.encode(suite).decode()}",
+        *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
+        f"--opvet-suite={encoded(suite)}",
     ]
 
 
@@ -29,16 +45,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_collection(session: pytest.Session) -> bool:
     config = session.config
-    module, name, fields = config.getoption("opvet_suite").split(":", 2)
-    suite: Suite = msgspec.json.decode(fields, type=getattr(import_module(module), name))
+    # A worker on another machine is sent the suite that was prepared there.
+    suite = decoded(
+        getattr(config, "workerinput", {}).get(SUITE_KEY) or config.getoption(SUITE_KEY)
+    )
     config.add_cleanup(suite.close)
     try:
         tasks = list(suite.tasks())
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
-    session.items = [
-        TaskItem.from_parent(session, name=task.id, nodeid=task.id, task=task) for task in tasks
-    ]
+    seen: Counter[str] = Counter()
+    for task in tasks:
+        # Workers and merged reports would keep only one of two cases with the same id.
+        seen[task.id] += 1
+        name = f"{task.id} ({seen[task.id]})" if seen[task.id] > 1 else task.id
+        session.items.append(TaskItem.from_parent(session, name=name, nodeid=name, task=task))
     config.hook.pytest_collection_modifyitems(session=session, config=config, items=session.items)
     config.hook.pytest_collection_finish(session=session)
     session.testscollected = len(session.items)

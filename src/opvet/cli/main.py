@@ -2,8 +2,8 @@
 
 import typer
 
-from opvet.cli import run
-from opvet.cli.driver import test_command
+from opvet.cli import merge, run
+from opvet.cli.driver import refusing, test_command
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -14,3 +14,4 @@ def main() -> None:
 
 
 app.command()(test_command(run.run))
+app.command()(refusing(merge.merge))

@@ -1,17 +1,12 @@
-"""One result per case, built from pytest's reports. docs/findings.md gives the JSON format."""
+"""One result per case, built from pytest's reports."""
 
-import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
-from pathlib import Path
 
 import pytest
 
-from opvet.findings import REMARKS, Finding
+from opvet.findings import REMARKS, Finding, Picture
 from opvet.suite import Case
-
-SCHEMA = 1
 
 _RUNNER_FRAME = re.compile(
     r'  File "(<frozen .*|.*/(_pytest|pluggy|unittest|importlib)/\w+\.py)".*\n'
@@ -25,11 +20,6 @@ def case_from(reports: Sequence[pytest.TestReport | pytest.CollectReport]) -> Ca
     seconds = sum(getattr(report, "duration", 0.0) for report in reports)
     details = dict(item for each in reports for item in getattr(each, "opvet_details", {}).items())
     return Case(reports[0].nodeid, _status(reports, findings), round(seconds, 6), findings, details)
-
-
-def write_json(cases: Sequence[Case], path: Path) -> None:
-    report = {"schema": SCHEMA, "cases": [asdict(case) for case in cases]}
-    path.write_text(json.dumps(report, indent=1) + "\n")
 
 
 def _status(
@@ -46,7 +36,9 @@ def _status(
 
 
 def _findings(report: pytest.TestReport | pytest.CollectReport) -> list[Finding]:
-    carried = [Finding(*entry) for entry in getattr(report, "opvet_findings", ())]
+    pictures = {text: Picture(**it) for text, it in getattr(report, "opvet_pictures", {}).items()}
+    entries = getattr(report, "opvet_findings", ())
+    carried = [Finding(kind, message, pictures.get(message)) for kind, message in entries]
     if report.skipped:
         if isinstance(report.longrepr, tuple | list):
             return [Finding("not-run", report.longrepr[2].removeprefix("Skipped: "))]

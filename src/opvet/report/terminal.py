@@ -1,14 +1,14 @@
-"""Progress while cases run, and a short summary afterwards."""
+"""The summary that follows a run."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table as Grid
 from rich.text import Text
 
 from opvet.findings import REMARKS
+from opvet.report.stored import Report
 from opvet.suite import BAD, Case, Table
 
 _STYLES = {
@@ -19,47 +19,64 @@ _STYLES = {
     "skipped": "dim",
     "known": "cyan",
 }
-_SHOWN_NOTES = 5
+_SHOWN_NOTES, _SHOWN_FAILURES, _SHOWN_ROWS = 5, 50, 400
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def progress_bar(console: Console) -> Progress:
-    """Redrawn by hand: a refresh thread would be unsafe in a process that forks."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    return Progress(
-        *columns,
-        TimeElapsedColumn(),
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-        disable=not console.is_terminal,
-    )
+def inert(text: str, style: str = "") -> Text:
+    """Text from a test cannot move the cursor or set a colour."""
+    spelt = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return Text(spelt, style)
 
 
-def print_summary(
-    console: Console, cases: Sequence[Case], tables: Sequence[Table], seconds: float
-) -> None:
-    for case in cases:
-        if case.status in BAD:
-            console.print(Text.assemble((case.status.upper(), _STYLES[case.status]), " ", case.id))
-            for finding in case.findings:
-                if finding.kind not in REMARKS:
-                    console.print(Text(finding.message), end="\n\n")
+def print_summary(report: Report, tables: Sequence[Table], *, saved: bool) -> None:
+    """`saved` says that a file holds whatever is left out here."""
+    console, cases = Console(soft_wrap=True), report.cases
+    _print_failures(console, [case for case in cases if case.status in BAD], saved)
     for table in tables:
-        grid = Grid(title=Text(table.title), title_justify="left", box=None)
-        for column in table.columns:
-            grid.add_column(Text(column))
-        for row in table.rows:
-            grid.add_row(*map(Text, row))
-        console.print(grid, "", soft_wrap=False)
+        _print_table(console, table)
     notes = Counter(each for case in cases for each in case.findings if each.kind in REMARKS)
     for note, count in notes.most_common(_SHOWN_NOTES):
-        console.print(Text(f"{note.kind.replace('-', ' ')} ({count}): {note.message}", "dim"))
+        console.print(inert(f"{note.kind.replace('-', ' ')} ({count}): {note.message}", "dim"))
     if len(notes) > _SHOWN_NOTES:
-        console.print(Text(f"and {len(notes) - _SHOWN_NOTES} more reasons; see --json", "dim"))
+        console.print(Text(f"and {len(notes) - _SHOWN_NOTES} more reasons; see --html", "dim"))
+    if not report.complete:
+        console.print(Text("The run was cut short, so some cases are missing.", "yellow"))
     counts = Counter(case.status for case in cases)
     parts = [
         Text(f"{counts[name]} {name}", style) for name, style in _STYLES.items() if counts[name]
     ]
-    console.print(Text(", ").join(parts or [Text("no cases")]) + f" in {seconds:.1f} s")
+    console.print(Text(", ").join(parts or [Text("no cases")]) + f" in {report.seconds:.1f} s")
+
+
+def _print_failures(console: Console, failures: Sequence[Case], saved: bool) -> None:
+    for case in failures[:_SHOWN_FAILURES]:
+        console.print(
+            Text.assemble((case.status.upper(), _STYLES[case.status]), " ", inert(case.id))
+        )
+        for finding in case.findings:
+            if finding.kind not in REMARKS:
+                console.print(inert(finding.message), end="\n\n")
+    rest = failures[_SHOWN_FAILURES:]
+    if rest and not saved:
+        lines = (f"{case.status.upper()} {case.id}" for case in rest)
+        console.out(inert("\n".join(lines)).plain, highlight=False)
+    if rest:
+        where = "the report" if saved else "--html, or pick some with -k"
+        console.print(Text(f"For the messages of {len(rest):,} more cases, see {where}.", "dim"))
+
+
+def _print_table(console: Console, table: Table) -> None:
+    from rich.table import Table as Grid
+
+    grid = Grid(box=None)
+    for column in table.columns:
+        grid.add_column(inert(column), overflow="fold")
+    for row in table.rows[:_SHOWN_ROWS]:
+        grid.add_row(*map(inert, row))
+    console.print(inert(table.title, "bold"))
+    # A log has no width to fit, and a name that is folded cannot be searched for.
+    (console if console.is_terminal else Console(width=200)).print(grid, soft_wrap=False)
+    if len(table.rows) > _SHOWN_ROWS:
+        console.print(Text(f"and {len(table.rows) - _SHOWN_ROWS:,} more rows; see --html", "dim"))
+    console.print()
