@@ -61,6 +61,18 @@ def store(name: str, content: bytes) -> Path:
     return path
 
 
+def store_together(files: dict[str, bytes]) -> Path:
+    """The folder of generated files that include each other by these relative names."""
+    folder = cache_folder("sources") / digest(files)
+    for name, content in files.items():
+        if not (folder / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            _publish(folder / name, content)
+    folder.mkdir(exist_ok=True)
+    os.utime(folder)
+    return folder
+
+
 class Cache:
     """For one build: each file is looked at once."""
 

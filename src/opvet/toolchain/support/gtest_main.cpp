@@ -14,7 +14,15 @@
 
 #include "opvet/events.h"
 
+// A program may define these to load its tests in each case's process. The case "-*" lists them.
+namespace opvet {
+__attribute__((weak)) void LoadTests();
+__attribute__((weak)) void FinishCase();
+}  // namespace opvet
+
 namespace {
+
+void ListCases();
 
 class Listener : public testing::EmptyTestEventListener {
   void OnTestPartResult(const testing::TestPartResult& part) override {
@@ -42,11 +50,17 @@ class Listener : public testing::EmptyTestEventListener {
   dup2(output, STDERR_FILENO);
   setenv("PWD", request[1].c_str(), 1);
   for (size_t at = 3; at < request.size(); ++at) putenv(request[at].data());
+  if (opvet::LoadTests) {
+    opvet::LoadTests();
+    testing::InitGoogleTest();
+    if (request[0] == "-*") ListCases();
+  }
   testing::GTEST_FLAG(filter) = request[0];
   auto& listeners = testing::UnitTest::GetInstance()->listeners();
   delete listeners.Release(listeners.default_result_printer());
   listeners.Append(new Listener);
   const int status = RUN_ALL_TESTS();
+  if (opvet::FinishCase) opvet::FinishCase();
   opvet::Emit({"done"});
   fflush(nullptr);
   _exit(status);
@@ -91,7 +105,7 @@ __attribute__((constructor(101))) void Prepare() {
 
 // The link wraps main, so a test file may have one of its own, which is not called.
 extern "C" int __wrap_main(int argc, char** argv) {
-  testing::InitGoogleTest(&argc, argv);
+  if (!opvet::LoadTests) testing::InitGoogleTest(&argc, argv);
   const char* descriptor = getenv("OPVET_SOCKET");
   if (!descriptor) return RUN_ALL_TESTS();
   const int socket = atoi(descriptor);
