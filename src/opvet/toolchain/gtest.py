@@ -47,7 +47,7 @@ class Program:
     def __init__(
         self, path: Path, timeout: float, environment: Mapping[str, str] | None = None
     ) -> None:
-        self._timeout = timeout
+        self.timeout = timeout
         self._scratch = tempfile.TemporaryDirectory(prefix="opvet-")
         self._events, self._output = (Path(self._scratch.name, each) for each in ("events", "out"))
         self._socket, far_end = socket.socketpair()
@@ -97,7 +97,7 @@ class Program:
 
     def _wait(self) -> int:
         self._late = False
-        for seconds, stop in ((self._timeout, signal.SIGALRM), (_GRACE_SECONDS, signal.SIGKILL)):
+        for seconds, stop in ((self.timeout, signal.SIGALRM), (_GRACE_SECONDS, signal.SIGKILL)):
             with suppress(TimeoutError):
                 return self._read(seconds)
             self._late = True
@@ -121,7 +121,7 @@ class Program:
             output = file.read().decode(errors="replace")
         findings = _failures(events)
         if not any(event.name == "done" for event in events):
-            limit = self._timeout if self._late else None
+            limit = self.timeout if self._late else None
             findings.append(death(events, status, limit, output, when))
         skips = [event.fields[2] for event in events if event.name == "skip"]
         return Run(events, output, findings, (skips[0].strip() or "Skipped.") if skips else None)

@@ -1,0 +1,1 @@
+"""`opvet diff`: one GoogleTest source, built against several libraries and compared."""

@@ -1,0 +1,132 @@
+"""Where two observations of one case differ."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from opvet.cppdiff.observation import Observation, Trace, where
+from opvet.cppdiff.text import Words, differing_words, same_text
+
+# Around a differing word, the letters that are shown of a long piece.
+_CONTEXT = 60
+_LENGTH = "length"
+
+
+@dataclass
+class Side:
+    """One library's part in a comparison. A saved one has an empty trace."""
+
+    name: str
+    seen: Observation
+    trace: Trace = field(default_factory=Trace)
+
+
+@dataclass(frozen=True)
+class Difference:
+    key: str
+    """The same in every run, so that a difference between two runs can excuse this one."""
+    describe: Callable[[], str]
+    shifted: bool = False
+    """It follows a place where one side may have written more words than the other."""
+
+
+def differences(expected: Side, actual: Side) -> list[Difference]:
+    return [*_in_text(expected, actual), *_in_values(expected, actual)]
+
+
+def is_unstable(difference: Difference, *sides: Side) -> bool:
+    """Once the length of the text varies, every word after the first varying one is adrift."""
+    for unstable in (side.seen.unstable for side in sides):
+        if difference.key in unstable:
+            return True
+        label, _, _ = difference.key.rpartition("/")
+        if label and (f"{label}/kind" in unstable or f"{label}/shape" in unstable):
+            return True
+        if _LENGTH in unstable and difference.key.isdigit():
+            varying = [int(key) for key in unstable if key.isdigit()]
+            if varying and int(difference.key) >= min(varying):
+                return True
+    return False
+
+
+def _in_values(expected: Side, actual: Side) -> Iterator[Difference]:
+    first, second = expected.seen.values, actual.seen.values
+    if first == second:
+        return
+    from opvet.cppdiff.values import shown, value_differences  # NumPy is slow to import.
+
+    def placed(label: str, message: str) -> str:
+        stack = actual.trace.value_sites.get(label) or expected.trace.value_sites.get(label, b"")
+        return _at(where(stack), message)
+
+    names = expected.name, actual.name
+    for label in first | second:
+        if label not in first or label not in second:
+            a, b = (shown(x[label]) if label in x else "records nothing" for x in (first, second))
+            found = [("kind", f"{label}: {names[0]} {a}, {names[1]} {b}")]
+        elif first[label] != second[label]:
+            found = list(value_differences(label, first[label], second[label], names))
+        else:
+            continue
+        for aspect, message in found:
+            yield Difference(f"{label}/{aspect}", partial(placed, label, message))
+
+
+def _in_text(expected: Side, actual: Side) -> Iterator[Difference]:
+    if same_text(expected.seen.text, actual.seen.text):
+        return
+    first, second = _Written(expected), _Written(actual)
+    live = second if actual.trace.sites else first
+    places = differing_words(first.words, second.words, live.groups())
+    uneven = len(first.words) != len(second.words)
+    for at in places:
+        yield Difference(str(at), partial(_describe_word, first, second, at), uneven)
+    if uneven:
+        yield Difference(_LENGTH, partial(_describe_length, first, second, bool(places)))
+    elif not places and (gaps := first.spacing()) != (others := second.spacing()):
+        at = next(at for at, (a, b) in enumerate(zip(gaps, others, strict=True)) if a != b)
+        message = f"only the spacing: {first.name} {gaps[at]!r}, {second.name} {others[at]!r}"
+        yield Difference("spacing", lambda: _at(live.place(at - 1), message))
+
+
+class _Written(Words):
+    def __init__(self, side: Side) -> None:
+        super().__init__(side.seen.text)
+        self.name, self._trace = side.name, side.trace
+        self._owners, self._sites = self.piece_of_each(), side.trace.site_numbers()
+
+    def groups(self) -> list[int]:
+        return [self._sites[piece] for piece in self._owners if piece < len(self._sites)]
+
+    def place(self, at: int) -> str:
+        piece = self._owners[max(at, 0)] if self._owners else 0
+        return where(self._trace.sites[self._sites[piece]]) if piece < len(self._sites) else ""
+
+    def quote(self, at: int) -> str:
+        """The word, within the piece that it was written in."""
+        piece = self.pieces[self._owners[at]].strip()
+        if piece == self.words[at]:
+            return piece
+        if len(piece) <= 2 * _CONTEXT:
+            return repr(piece)
+        return repr(" ".join(self.words[max(0, at - 4) : at + 5])[: 2 * _CONTEXT])
+
+
+def _describe_word(first: _Written, second: _Written, at: int) -> str:
+    place = " and ".join(dict.fromkeys(filter(None, (first.place(at), second.place(at)))))
+    return _at(place, f"{first.name} {first.quote(at)}, {second.name} {second.quote(at)}")
+
+
+def _describe_length(first: _Written, second: _Written, diverged: bool) -> str:
+    shorter, longer = sorted((first, second), key=lambda each: len(each.words))
+    at = len(shorter.words)
+    if diverged:
+        return (
+            f"{first.name} records {len(first.words):,} words, {second.name} {len(second.words):,}"
+        )
+    rest = " ".join(longer.words[at : at + 12])[: 2 * _CONTEXT]
+    return _at(longer.place(at), f"{longer.name} goes on with {rest!r}, {shorter.name} stops")
+
+
+def _at(place: str, message: str) -> str:
+    return f"{place}: {message}" if place else message

@@ -1,0 +1,126 @@
+"""What one case did on one library."""
+
+import re
+from array import array
+from collections import Counter
+
+import msgspec
+
+from opvet.cppdiff.cuts import Problem
+from opvet.cppdiff.host import Outcome
+from opvet.cppdiff.pruning import Module
+from opvet.findings import Finding
+from opvet.toolchain.events import user_places
+
+PIECE_END = "\x1f"
+
+_CONTAINER_CHECK = re.compile(
+    r"^(?:/\S+:\d+: )?(.*): Assertion '(.*(?:size|empty|_Nm|_M_len).*)' failed\.$", re.M
+)
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What `OPVET_RECORD` was given."""
+
+    kind: str
+    """One of name, text, exception, numbers and tensor."""
+    type: str = ""
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    data: bytes = b""
+
+
+class Observation(msgspec.Struct, omit_defaults=True):
+    """All that a baseline keeps."""
+
+    unsupported: list[Problem] = []
+    absent: bool = False
+    """The preprocessor left the case out."""
+    skipped: str = ""
+    trouble: list[Finding] = []
+    text: str = ""
+    """Each piece ends with `PIECE_END`."""
+    values: dict[str, Value] = {}
+    """By expression; a repeated one is numbered."""
+    asserted: bool = False
+    unstable: set[str] = set()
+    """The keys of the differences between two runs."""
+    apis: dict[str, bool] = {}
+    """The functions that it names, and whether it got to call each."""
+
+    @property
+    def finished(self) -> bool:
+        return not (self.unsupported or self.absent or self.skipped or self.trouble)
+
+    @property
+    def has_records(self) -> bool:
+        return bool(self.values or self.text.strip())  # PIECE_END counts as a space.
+
+
+class Trace(msgspec.Struct):
+    """Where an observation's records came from. It is good only while the module exists."""
+
+    piece_sites: bytes = b""
+    sites: dict[int, bytes] = {}
+    value_sites: dict[str, bytes] = {}
+    called: set[str] = set()
+
+    def site_numbers(self) -> "array[int]":
+        return array("I", self.piece_sites)
+
+
+def where(stack: bytes) -> str:
+    """The line that wrote a record, and the line of the case that led to it."""
+    places = user_places(stack)
+    if not places:
+        return ""
+    return f"{places[0]}" + (f" (from {places[-1]})" if places[-1] != places[0] else "")
+
+
+def observe(outcome: Outcome, module: Module) -> tuple[Observation, Trace]:
+    run, files = outcome
+    seen, trace = Observation(skipped=run.skipped or ""), Trace()
+    repeats: Counter[str] = Counter()
+    stopped = _container_misuse(run.output)
+    for event in run.events:
+        match event.name, event.raw:
+            case "text", (text, sites):
+                seen.text, trace.piece_sites = _decoded(text), sites
+            case "site", (number, stack):
+                trace.sites[int(number)] = stack
+            case "value", (label, kind, type_name, form, data, stack):
+                repeats[key := _decoded(label)] += 1
+                key += f" #{repeats[key]}" * (repeats[key] > 1)
+                shape, strides = (tuple(map(int, x.split())) for x in form.partition(b";")[::2])
+                seen.values[key] = Value(kind.decode(), type_name.decode(), shape, strides, data)
+                trace.value_sites[key] = stack
+            case "called", (names,):
+                trace.called = set(names.decode().split())
+            case "asserted", _:
+                seen.asserted = True
+            case "unsupported", (number, _):
+                seen.unsupported = module.stubs[int(number)]
+            case "out-of-range", (index, size):
+                stopped = f"Index {int(index)} is out of range for an array of size {int(size)}."
+    seen.text += "".join(_decoded(content) + PIECE_END for content in files.values())
+    seen.trouble = [_renamed(each, stopped) for each in run.findings]
+    return seen, trace
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def _container_misuse(output: str) -> str:
+    found = _CONTAINER_CHECK.search(output[-4000:])
+    name = found and re.search(r"(std::\w+)(?:<[^()]*>)?::(operator\[\]|\w+)\(", found[1])
+    what = f"{name[1]}::{name[2]}" if name else "a standard container"
+    return f"Out of range in {what}: '{found[2]}' does not hold." if found else ""
+
+
+def _renamed(finding: Finding, stopped: str) -> Finding:
+    """A bounds check stops the process, so it arrives as a crash with a stack."""
+    if finding.kind != "crash" or not stopped:
+        return finding
+    stack = [line for line in finding.message.splitlines() if line.startswith(("  at ", "  from "))]
+    return Finding("out-of-bounds", "\n".join([stopped, *stack]))

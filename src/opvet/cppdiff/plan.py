@@ -1,0 +1,93 @@
+"""Which cases each file has, and which of them each library can run."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from opvet.cppdiff.backends import Backend
+from opvet.cppdiff.cuts import Problem
+from opvet.cppdiff.pruning import Job, Module, build_all
+from opvet.cppdiff.recipe import Recipe
+from opvet.cppdiff.sources import Source, written_name
+from opvet.toolchain.compiler import find_compiler
+from opvet.toolchain.events import Place
+
+
+class Written(msgspec.Struct, frozen=True):
+    """What the source says of one case."""
+
+    place: Place
+    fingerprint: str
+    can_fail: bool
+    """It has a check that leaves no trace when it holds, such as `if (wrong) FAIL()`."""
+
+
+class FilePlan(msgspec.Struct, frozen=True):
+    path: str
+    cases: dict[str, Written]
+    declared: list[str]
+    modules: list[Module]
+
+
+def plan_files(
+    sources: Sequence[Source], backends: Sequence[Backend], timeout: float
+) -> list[FilePlan]:
+    compiler = find_compiler(gtest=True)
+    recipes = [Recipe(compiler, backend) for backend in backends]
+    files = [[Job(source, recipe) for recipe in recipes] for source in sources]
+    build_all([job for jobs in files for job in jobs], timeout)
+    return [plan_of(jobs) for jobs in files]
+
+
+def plan_of(jobs: Sequence[Job]) -> FilePlan:
+    """From the finished jobs of one file."""
+    source = jobs[0].source
+    places = {name: place for job in reversed(jobs) for name, place in job.listed.items()}
+    seen = set(map(written_name, places))
+    for name, (text, token) in source.written.items():
+        if name not in seen:
+            places[name] = text.place(token)
+    places |= _lost_macro_cases(jobs, set(places.values()))
+    for job in jobs:
+        for name, place in places.items():
+            if problems := job.module.broken or job.problems_of(name, place) or _lacks(job, name):
+                job.module.blocked[name] = problems
+            elif name in job.listed:
+                job.module.runnable.append(name)
+    ordered = sorted(places.items(), key=lambda item: (item[1].file, item[1].line))
+    cases = {name: _written(source, name, place) for name, place in ordered}
+    return FilePlan(source.path, cases, source.declared, [job.module for job in jobs])
+
+
+def _lacks(job: Job, case: str) -> list[Problem]:
+    """A parameterised case is not listed once the list of its values was cut."""
+    if case in job.listed:
+        return []
+    suite = written_name(case).partition(".")[0]
+    return [
+        problem
+        for unit, cut in job.cuts.units.items()
+        if unit.name.startswith(("INSTANTIATE_", "TYPED_TEST_")) and suite in cut.text.words(unit)
+        for problem in cut.problems
+    ]
+
+
+def _lost_macro_cases(jobs: Sequence[Job], known: set[Place]) -> dict[str, Place]:
+    """A case that a macro defines has no name if it compiles nowhere; the macro's call serves."""
+    source, lost = jobs[0].source, {}
+    macros = {each for text in source.texts for each in text.test_macros}
+    for unit, cut in (item for job in jobs for item in job.cuts.units.items()):
+        first, last = cut.text.place(unit.first), cut.text.place(unit.last)
+        listed = any(x.file == first.file and first.line <= x.line <= last.line for x in known)
+        if unit.name in macros and not listed:
+            call = cut.text.tokens.words[unit.first : unit.body or unit.last + 1]
+            lost["".join(call).removesuffix(";").replace("::", ":")] = first
+    if not known and not lost and any(job.module.broken or job.module.crash for job in jobs):
+        return {"(file)": Place(source.path, 1)}
+    return lost
+
+
+def _written(source: Source, case: str, place: Place) -> Written:
+    found = source.unit_of(case, place)
+    words = set(found[0].words(found[1])) if found else set()
+    return Written(place, source.fingerprint(case), bool(words & source.checks))

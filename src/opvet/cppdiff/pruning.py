@@ -1,0 +1,151 @@
+"""Build every file for every library, cutting out what fails until the rest loads."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from pathlib import Path
+
+import msgspec
+
+from opvet.cppdiff.cuts import Cuts, Problem
+from opvet.cppdiff.diagnostics import Error, Spot, read_errors
+from opvet.cppdiff.host import LISTING, Host, Outcome, host
+from opvet.cppdiff.recipe import Recipe
+from opvet.cppdiff.sources import Source
+from opvet.cppdiff.symbols import Symbols
+from opvet.findings import Finding, UsageError
+from opvet.toolchain.build import Built, build, first_errors
+from opvet.toolchain.events import Place, user_places
+from opvet.toolchain.gtest import Run
+from opvet.toolchain.steps import Step
+
+
+class Module(msgspec.Struct):
+    """One test file, built for one library."""
+
+    backend: str
+    host: str = ""
+    path: str = ""
+    object_path: str = ""
+    runnable: list[str] = []
+    blocked: dict[str, list[Problem]] = {}
+    """The cases whose own code does not build."""
+    stubs: list[list[Problem]] = []
+    """By number, why each function that a case may reach was cut."""
+    dropped: list[Problem] = []
+    """Includes and registrations that the cases run without."""
+    broken: list[Problem] = []
+    """Why nothing in the file builds."""
+    crash: list[Finding] = []
+    """How it died on being loaded."""
+
+
+class Job:
+    """One file on one library."""
+
+    def __init__(self, source: Source, recipe: Recipe) -> None:
+        self.source, self.recipe = source, recipe
+        self.cuts = Cuts(source, recipe.search_path)
+        self.module = Module(recipe.backend.name)
+        self.listed: dict[str, Place] = {}
+        self.done = False
+        self._heavy = recipe.heavy_headers(source)
+
+    def plan(self) -> Step:
+        self._compiled = self.recipe.compile(self.source, self.cuts.store(), self._heavy)
+        self._linked = self.recipe.module(self.source, self._compiled)
+        return self._linked
+
+    def take_build(self, built: dict[Step, Built], timeout: float) -> Future[Outcome] | None:
+        """Cuts what did not compile, or else begins to list the cases."""
+        header, linked = built[self.recipe.header(self._heavy)], built[self._linked]
+        if header.path is None and not self._heavy:
+            raise UsageError(
+                f"GoogleTest does not compile with the flags for {self.module.backend}:\n"
+                + first_errors(header.log)
+            )
+        if header.path is None:
+            self._heavy = ()
+        elif linked.path is None:
+            self._cut(read_errors(linked.log), first_errors(linked.log))
+        else:
+            self.module.host = str(built[self.recipe.host].path)
+            self.module.path = str(linked.path)
+            self.module.object_path = str(built[self._compiled].path)
+            settings = {"OPVET_CHECK_SYMBOLS": "1", "OPVET_RUN": "0", "OPVET_RESULT_FILE": "-"}
+            return self._host.submit(self.module.path, LISTING, timeout, settings)
+        return None
+
+    def take_listing(self, run: Run) -> None:
+        events = {event.name: event for event in run.events}
+        if "unloadable" in events:
+            undefined = self._host.undefined_symbols(self.module.path)
+            symbols = Symbols(self.module.object_path)
+            errors = symbols.link_errors(undefined, lambda file: bool(self.source.text(file)))
+            self._cut(errors, events["unloadable"].fields[0].removeprefix(f"{self.module.path}: "))
+        elif stub := events.get("unsupported"):  # A global's initialiser called what was cut.
+            cause = list(self.cuts.units.values())[int(stub.fields[0])].problems[0]
+            spots = [Spot(each.file, each.line) for each in user_places(stub.raw[1])]
+            errors = [Error(each, cause.message, declared=cause.missing) for each in spots[-1:]]
+            self._cut(errors, cause.message)
+        else:
+            listed = (event.fields for event in run.events if event.name == "case")
+            self.listed = {name: Place(file, int(line)) for name, file, line in listed}
+            self.module.crash = run.findings
+            self._finish()
+
+    def problems_of(self, case: str, place: Place | None) -> list[Problem]:
+        """Why a case was cut, if it was."""
+        if case in self.listed:
+            found = self.source.unit_of(case, self.listed[case])
+            return (
+                self.cuts.units[found[1]].problems if found and found[1] in self.cuts.units else []
+            )
+        found = self.source.unit_of(case, place)
+        for unit, cut in self.cuts.units.items() if found else ():
+            if found and (unit is found[1] or (unit.case and unit.case == found[1].case)):
+                return cut.problems
+        return []
+
+    @property
+    def _host(self) -> Host:
+        return host(self.module.backend, self.module.host)
+
+    def _cut(self, errors: Sequence[Error], said: str) -> None:
+        if not self.cuts.blame(errors):
+            known = [Problem(x.spot.file, x.spot.line, x.message) for x in errors[:3]]
+            self.module.broken = known or [Problem(self.source.path, 1, said)]
+            self._finish()
+
+    def _finish(self) -> None:
+        self.done = True
+        cuts = self.cuts
+        self.module.stubs = [cut.problems for cut in cuts.units.values()]
+        certain = [each for include, each in cuts.includes.items() if not include.directive.depth]
+        macros = {each for text in self.source.texts for each in text.test_macros}
+        self.module.dropped = certain + [
+            cut.problems[0]
+            for unit, cut in cuts.units.items()
+            if cut.whole and unit.name.isupper() and not unit.case and unit.name not in macros
+        ]
+
+
+def build_all(jobs: Sequence[Job], timeout: float) -> None:
+    recipes = list(dict.fromkeys(job.recipe for job in jobs))
+    while waiting := [job for job in jobs if not job.done]:
+        # The largest go first, so that no core is left alone with one at the end.
+        waiting.sort(key=lambda job: -len(job.source.texts[0].code))
+        hosts = [recipe.host for recipe in recipes]
+        built = build([*hosts, *(job.plan() for job in waiting)])
+        for recipe in recipes:
+            _start(recipe, built[recipe.host])
+        listings = [(job, job.take_build(built, timeout)) for job in waiting]
+        for job, listing in listings:
+            if listing:
+                job.take_listing(listing.result()[0])
+
+
+def _start(recipe: Recipe, built: Built) -> None:
+    if not isinstance(built.path, Path):
+        name = recipe.backend.name
+        raise UsageError(f"No program can be linked with {name}:\n{first_errors(built.log)}")
+    host(recipe.backend.name, str(built.path))

@@ -1,0 +1,132 @@
+"""The build steps for one library.
+
+A host program links the library and GoogleTest, once. Each test file becomes a small module that
+the host loads, so no file pays for linking or starting a framework.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from opvet.cppdiff.backends import SUPPORT, Backend
+from opvet.cppdiff.sources import Source, Text
+from opvet.toolchain import steps
+from opvet.toolchain.cache import store, store_together
+from opvet.toolchain.compiler import Compiler
+from opvet.toolchain.gtest import link_tests
+from opvet.toolchain.steps import Step
+
+# A file that includes a header of a group gets the first such precompiled.
+_HEAVY = (
+    ("ATen/ATen.h", "ATen/core/Tensor.h", "ATen/Tensor.h"),
+    ("torch/extension.h", "torch/torch.h", "torch/all.h"),
+)
+_BINDINGS = ("torch/extension.h", "torch/python.h")
+_ARRAY_REFS = ("c10/util/ArrayRef.h", "torch/headeronly/util/HeaderOnlyArrayRef.h")
+_SUBSCRIPT = re.compile(rb"operator\[\]\(\s*(?:const )?[\w:]+ (\w+)\s*\)[^{;]*\{")
+_BOUNDS_CHECK = rb"\g<0> if (\1 >= this->size()) ::opvet::OutOfRange(\1, this->size());"
+
+_LANGUAGE = ("-std=c++20", "-D_GLIBCXX_USE_CXX11_ABI=1", "-w", "-fno-omit-frame-pointer")
+# With a section for each function, the object says which function refers to what.
+_MODULE = ("-D_GLIBCXX_ASSERTIONS", "-ffunction-sections", "-fdata-sections", "-fplt")
+_CLANG = ("-ferror-limit=0", "-fno-spell-checking", "-fno-caret-diagnostics", "-Wno-narrowing")
+_GCC = ("-ftrack-macro-expansion=0", "-fno-diagnostics-show-caret")
+_WHOLE_TRACE = "-ftemplate-backtrace-limit=0"
+
+
+class Recipe:
+    def __init__(self, compiler: Compiler, backend: Backend) -> None:
+        self.compiler, self.backend = compiler, backend
+        quiet = _CLANG if compiler.is_clang else _GCC
+        self._flags = (*_LANGUAGE, *_MODULE, *quiet, _WHOLE_TRACE, *backend.flags, f"-I{SUPPORT}")
+        folders = (self._checked_headers(), *backend.include)
+        self._library = (*backend.switch, *(f"-I{each}" for each in folders))
+        given = [each[2:] for each in backend.flags if each.startswith("-I")]
+        given += [each for each in backend.flags if each.startswith("/")]
+        own = (str(SUPPORT), str(steps.SUPPORT))
+        self.search_path = (*backend.include, *given, *own, *compiler.search_path)
+
+    @cached_property
+    def host(self) -> Step:
+        compiler, backend = self.compiler, self.backend
+        own = [
+            steps.compile_source(compiler, SUPPORT / name, [*_LANGUAGE, "-O1", f"-I{SUPPORT}"])
+            for name in ("module.cpp", "records.cpp")
+        ]
+        flags = [*_LANGUAGE, *backend.flags, *backend.switch, *(f"-I{x}" for x in backend.include)]
+        theirs = [steps.compile_source(compiler, Path(each), flags) for each in backend.sources]
+        has_mock = any(Path(each, "gmock/gmock.h").exists() for each in compiler.search_path)
+        gtest = (
+            "-Wl,--whole-archive",
+            *["-lgmock"] * has_mock,
+            "-lgtest",
+            "-Wl,--no-whole-archive",
+        )
+        libraries = ("-Wl,--no-as-needed", *backend.link, "-Wl,--allow-shlib-undefined")
+        inputs = [*own, *theirs, "-rdynamic", *gtest, *self._runtime_flags(), *libraries]
+        return link_tests(compiler, f"the host for {backend.name}", inputs)
+
+    def header(self, heavy: Sequence[str]) -> Step:
+        lines = "".join(f"#include <{name}>\n" for name in (*heavy, "opvet/prelude.h"))
+        flags = (*self._flags, *self._library) if heavy else self._flags
+        return steps.precompile(self.compiler, store("headers.h", lines.encode()), flags)
+
+    def heavy_headers(self, source: Source) -> tuple[str, ...]:
+        """Only what the file itself includes before any macro or code, so it means the same."""
+        leading = set(_opening_includes(source, source.texts[0]))
+        leading = {x for x in leading if any(Path(at, x).exists() for at in self.search_path)}
+        groups = (*_HEAVY, *((each,) for each in self.backend.precompile))
+        chosen = (next((each for each in group if each in leading), "") for group in groups)
+        return tuple(filter(None, chosen))
+
+    def compile(self, source: Source, copy: Path, heavy: Sequence[str]) -> Step:
+        folders = ("-iquote", str(Path(source.path).parent), *(f"-I{x}" for x in source.folders))
+        flags = (*self._flags, *self._library, *folders)
+        return steps.compile_source(self.compiler, copy, flags, self.header(heavy))
+
+    def module(self, source: Source, compiled: Step) -> Step:
+        names = {each.name for text in source.texts for each in text.includes}
+        python = self.backend.python_link if names & set(_BINDINGS) else ()
+        # The host traces calls through the lazily bound, writable table of the module.
+        inputs = (compiled, "-Wl,-z,lazy,-z,norelro", *python)
+        return steps.link(self.compiler, compiled.title, inputs, shared=True)
+
+    def _runtime_flags(self) -> list[str]:
+        return [each for each in self.backend.flags if each.startswith(("-fopenmp", "-fsanitize"))]
+
+    def _checked_headers(self) -> Path:
+        """A folder that hides the library's `ArrayRef` with a copy whose `[]` checks its index."""
+        copies = {}
+        for name in _ARRAY_REFS:
+            paths = (Path(folder, name) for folder in self.backend.include)
+            if path := next(filter(Path.exists, paths), None):
+                checked, count = _SUBSCRIPT.subn(_BOUNDS_CHECK, path.read_bytes())
+                if count:
+                    marker = b'#include <opvet/host.h>\n#line 1 "%b"\n' % bytes(path)
+                    copies[name] = marker + checked
+        return store_together(copies)
+
+
+def _opening_includes(source: Source, text: Text, depth: int = 0) -> Iterator[str]:
+    """Includes that come unconditionally before all else, here or in a header of the project."""
+    end = min([*_macros(text), *text.tokens.starts[:1], len(text.code)])
+    for each in text.includes:
+        if each.directive.start < end and each.directive.depth == _is_guarded(text):
+            if each not in source.local:
+                yield each.name
+            elif depth < len(source.texts):
+                header = source.local[each]
+                yield from _opening_includes(source, header, depth + 1)
+                if _macros(header):
+                    return
+
+
+def _macros(text: Text) -> list[int]:
+    """Where it defines anything but its include guard."""
+    directives = text.tokens.directives[2 * _is_guarded(text) :]
+    return [each.start for each in directives if each.word in ("define", "undef")]
+
+
+def _is_guarded(text: Text) -> bool:
+    return [each.word for each in text.tokens.directives[:3]] == ["ifndef", "define", "include"]

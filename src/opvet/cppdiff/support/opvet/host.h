@@ -1,0 +1,23 @@
+// What a test file may call in the program that loads it.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace opvet {
+
+void RecordText(std::string_view text);
+
+// `type` names the elements of `data`. `form` is "shape;strides" for a tensor, else "count;".
+void RecordValue(std::string_view label, std::string_view kind, std::string_view type,
+                 std::string_view form, std::string_view data);
+
+// Called by every GoogleTest assertion. Returns 0.
+int Asserted();
+
+// Stands in for the body of a function that does not build on this library.
+[[noreturn]] void Unsupported(int cut);
+
+[[noreturn]] void OutOfRange(std::size_t index, std::size_t size);
+
+}  // namespace opvet

@@ -1,0 +1,18 @@
+// Precompiled, and included before every test file.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+#include <functional>
+#include <mutex>
+#include <shared_mutex>
+
+#include "opvet/record.h"
+
+// GoogleTest reports no assertion that holds, but every assertion begins with this macro.
+#undef GTEST_AMBIGUOUS_ELSE_BLOCKER_
+#define GTEST_AMBIGUOUS_ELSE_BLOCKER_ \
+  switch (::opvet::Asserted())        \
+  case 0:                             \
+  default:

@@ -1,0 +1,117 @@
+"""What the functions in an object file refer to: the source of link errors and of API use."""
+
+import os
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+
+from opvet.cppdiff.diagnostics import Error, Spot, api_name
+from opvet.cppdiff.sources import written_name
+from opvet.toolchain.compiler import environment
+
+_DEFINED = re.compile(r"^[0-9a-f]+ .{7} (\.\S+)\t[0-9a-f]+ +(?:\.hidden )?(\S+)$", re.M)
+_REFERENCE = re.compile(r"^([0-9a-f]+) \S+ +([^\s+-]+)", re.M)
+_NOT_API = re.compile(
+    r"(std|testing|opvet|paddle_api_test|__\w+|_\w+|pybind11)\b|operator (new|delete)"
+    r"|.*(::~|operator=$|::detail::|vtable|typeinfo|guardvariable)"
+)
+_STANDARD = re.compile(r"_ZN?K?(S[tsaiodb]|7testing|9__gnu_cxx)")
+
+
+class Symbols:
+    def __init__(self, path: str, declared: Collection[str] = ()) -> None:
+        """`declared` has the qualified names of the user's own functions and classes."""
+        self._path, self._declared = path, frozenset(declared)
+        table, *blocks = _tool("objdump", "-t", "-r", path).split("\nRELOCATION RECORDS FOR [")
+        self._section = {name: section for section, name in _DEFINED.findall(table)}
+        self._blocks = {
+            section: rest
+            for section, _, rest in (block.partition("]") for block in blocks)
+            if not section.startswith((".debug", ".eh_frame", ".gcc_except"))
+        }
+
+    def link_errors(self, undefined: Collection[str], is_own: Callable[[str], bool]) -> list[Error]:
+        """One for each place in the user's code that leads to an undefined symbol."""
+        users = defaultdict(list)
+        for section, block in self._blocks.items():
+            for offset, target in _REFERENCE.findall(block):
+                users[self._section.get(target, target)].append((section, offset))
+        errors = []
+        names = _demangled(undefined, "-p")
+        for symbol, readable in _demangled(undefined).items():
+            message, name = f"undefined reference to '{readable}'", api_name(names[symbol])
+            reached = [symbol]
+            for target in reached:
+                for section, offset in users[target]:
+                    spot = self._spot(section, offset)
+                    if spot and is_own(spot.file):
+                        errors.append(Error(spot, message, declared=name))
+                    elif section not in reached:
+                        reached.append(section)
+        return errors
+
+    def calls(self, case: str) -> dict[str, str]:
+        """The library functions that a case, its fixture and its helpers name, by symbol."""
+        reached, found = [written_name(case).replace(".", "_") + "_Test"], {}
+        for owner in reached:
+            helpers, functions = self._graph.get(owner, ((), {}))
+            reached += [each for each in helpers if each not in reached]
+            found |= functions
+        return found
+
+    @cached_property
+    def _graph(self) -> dict[str, tuple[set[str], dict[str, str]]]:
+        """For each function or class of the user's, the others and the APIs that it refers to."""
+        names = self._names
+        owners = {symbol: _owner(name, self._declared) for symbol, name in names.items()}
+        graph: dict[str, tuple[set[str], dict[str, str]]] = {}
+        for symbol, owner in owners.items():
+            if owner and symbol in self._section:
+                helpers, functions = graph.setdefault(owner, (set(), {}))
+                for target in self._targets(symbol):
+                    if helper := owners.get(target):
+                        helpers.add(helper)
+                    elif target in names and not _NOT_API.match(names[target]):
+                        functions[target] = names[target]
+        return graph
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        called = {each for block in self._blocks.values() for each in re.findall(r"_Z\w+", block)}
+        symbols = (each for each in {*self._section, *called} if each.startswith("_Z"))
+        wanted = [each for each in symbols if not (_STANDARD.match(each) or each.startswith("_ZT"))]
+        return {symbol: api_name(name) for symbol, name in _demangled(wanted, "-p").items()}
+
+    def _targets(self, symbol: str) -> Iterator[str]:
+        """Functions only. A local one is referred to by its section, which is named after it."""
+        for _, target in _REFERENCE.findall(self._blocks.get(self._section[symbol], "")):
+            target = target.removeprefix(".text.")
+            if self._section.get(target, ".text").startswith(".text"):
+                yield target
+
+    def _spot(self, section: str, offset: str) -> Spot | None:
+        said = _tool("addr2line", "-e", self._path, "-j", section, offset)
+        found = re.match(r"(.+):([1-9]\d*)", said)
+        return Spot(os.path.normpath(found[1]), int(found[2])) if found else None
+
+
+def _owner(name: str, declared: Collection[str]) -> str | None:
+    parts = name.split("::")
+    for count, part in enumerate(parts, 1):
+        if part.endswith("_Test"):
+            return part
+        if (prefix := "::".join(parts[:count])) in declared:
+            return prefix
+    return None
+
+
+def _demangled(symbols: Collection[str], *options: str) -> dict[str, str]:
+    said = _tool("c++filt", *options, given="".join(f"{each}\n" for each in symbols))
+    return dict(zip(symbols, said.splitlines(), strict=True))
+
+
+def _tool(*command: str, given: str = "") -> str:
+    done = subprocess.run(command, input=given.encode(), capture_output=True, env=environment())
+    return os.fsdecode(done.stdout)

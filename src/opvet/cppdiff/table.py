@@ -1,0 +1,71 @@
+"""The compatibility table: what the cases show of each API that they use."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from opvet.cppdiff.verdict import Comparison
+from opvet.suite import Case, Table
+
+_VERDICTS = ("different", "missing", "same", "untested")
+
+
+def evidence(comparison: Comparison, checked: bool, headers: Sequence[str]) -> dict[str, Any]:
+    """What one case says, as JSON data for its `details`."""
+    first, second = comparison.expected.seen, comparison.actual.seen
+    apis = first.apis or second.apis
+    missing = {_qualified(x.missing, apis) for x in second.unsupported if x.missing}
+    if first.finished and (second.trouble or comparison.stable) and not second.unsupported:
+        outcome = "different"
+    elif first.finished and second.finished and checked and not comparison.found:
+        outcome = "same"
+    else:
+        outcome = "untested"
+    return {
+        "outcome": outcome,
+        "called": sorted(name for name, called in apis.items() if called),
+        "not called": sorted(name for name, called in apis.items() if not called),
+        "missing": sorted({*missing, *headers}),
+    }
+
+
+def _qualified(name: str, apis: dict[str, bool]) -> str:
+    """A compiler may leave out the class or namespace, which the other library's calls supply."""
+    matches = [each for each in apis if each.endswith(f"::{name}")]
+    return matches[0] if len(matches) == 1 else name
+
+
+def compatibility(cases: Sequence[Case]) -> list[Table]:
+    pairs: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+    for case in cases:
+        for pair, found in case.details.get("apis", {}).items():
+            pairs[pair][case.id] = found
+    return [table for pair, found in pairs.items() if (table := _table(pair, found)).rows]
+
+
+def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
+    uses: dict[str, Counter[str]] = defaultdict(Counter)
+    for found in cases.values():
+        uses[found["outcome"]].update(found["called"])
+
+    def suspicion(name: str) -> float:
+        return uses["different"][name] / (uses["different"][name] + uses["same"][name])
+
+    shown: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for case_id, found in cases.items():
+        verdicts = dict.fromkeys([*found["called"], *found["not called"]], "untested")
+        if found["outcome"] == "same":
+            verdicts |= dict.fromkeys(found["called"], "same")
+        elif found["outcome"] == "different":
+            # The difference goes to the APIs that agreeing cases vouch for least.
+            worst = max(map(suspicion, found["called"]), default=0)
+            verdicts |= {name: "different" for name in found["called"] if suspicion(name) == worst}
+        for name, verdict in (verdicts | dict.fromkeys(found["missing"], "missing")).items():
+            shown[name][verdict].append(case_id.rpartition("::")[2])
+    rows = []
+    for name, seen in shown.items():
+        verdict = next(each for each in _VERDICTS if each in seen)
+        counts = ", ".join(f"{len(seen[each])} {each}" for each in _VERDICTS[:3] if each in seen)
+        rows.append((name, verdict, counts, seen[verdict][0]))
+    rows.sort(key=lambda row: (_VERDICTS.index(row[1]), row[0]))
+    return Table(f"Compatibility of {pair}", ("API", "Verdict", "Cases", "Example"), rows)

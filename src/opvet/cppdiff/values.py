@@ -1,0 +1,133 @@
+"""Compare what `OPVET_RECORD` recorded, with the core's bounds."""
+
+from collections.abc import Iterator
+
+import ml_dtypes
+import numpy as np
+
+from opvet.compare.bounds import Setting, settle
+from opvet.compare.precision import Array, is_inexact, precision
+from opvet.compare.scan import Bound, Wrong, scan
+from opvet.compare.values import Pair, describe
+from opvet.cppdiff.observation import Value
+from opvet.cppdiff.text import Words, differing_words
+
+_DTYPES = {
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "Half": "float16",
+    "Float": "float32",
+    "Double": "float64",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
+}
+_SHOWN_NUMBERS = 8
+
+
+def value_differences(
+    label: str, expected: Value, actual: Value, names: tuple[str, str]
+) -> Iterator[tuple[str, str]]:
+    """Each aspect that differs, and how."""
+
+    def both(first: object, second: object) -> str:
+        return f"{names[0]} {first}, {names[1]} {second}"
+
+    if expected.kind != actual.kind:
+        yield "kind", f"{label}: {both(shown(expected), shown(actual))}"
+    elif expected.kind in ("name", "text"):
+        if expected.data != actual.data and not _same_words(expected, actual):
+            yield "values", f"{label}: {both(shown(expected), shown(actual))}"
+    elif expected.kind == "numbers":
+        pair = _common(label, _array(expected), _array(actual))
+        if (
+            expected.shape != actual.shape
+            or (wrong := _wrong(pair))
+            and pair.actual.size <= _SHOWN_NUMBERS
+        ):
+            yield "values", f"{label}: {both(shown(expected), shown(actual))}"
+        elif wrong:
+            yield "values", _elements(pair, wrong, names)
+    elif expected.kind == "tensor":
+        if expected.type != actual.type:
+            yield "dtype", f"the dtype of {label}: {both(expected.type, actual.type)}"
+        if expected.shape != actual.shape:
+            yield "shape", f"the shape of {label}: {both([*expected.shape], [*actual.shape])}"
+            return
+        if _steps(expected) != _steps(actual):
+            yield (
+                "strides",
+                f"the strides of {label}: {both([*expected.strides], [*actual.strides])}",
+            )
+        pair = Pair(label, _array(actual), _array(expected))
+        if expected.type == actual.type and (wrong := _wrong(pair)):
+            yield "values", _elements(pair, wrong, names)
+
+
+def shown(value: Value) -> str:
+    text = value.data[:2000].decode(errors="backslashreplace")
+    if value.kind == "tensor":
+        return f"a {value.type} tensor of shape {[*value.shape]}"
+    if value.kind == "exception":
+        lines = [line.strip() for line in text.splitlines() if line.strip(" -")]
+        return f"throws {value.type} ({next(iter(lines), 'no message')[:200]})"
+    if value.kind == "numbers":
+        numbers = _array(value).ravel()
+        listed = ", ".join(map(str, numbers[:_SHOWN_NUMBERS]))
+        more = f", ... ({numbers.size:,} in all)" * (numbers.size > _SHOWN_NUMBERS)
+        return f"[{listed}{more}]" if value.shape else listed
+    return text if value.kind == "name" else repr(text[:200])
+
+
+def _same_words(expected: Value, actual: Value) -> bool:
+    first, second = (Words(each.data.decode("latin-1")) for each in (expected, actual))
+    return first.spacing() == second.spacing() and not differing_words(first.words, second.words)
+
+
+def _array(value: Value) -> Array:
+    """A dtype that NumPy lacks is compared as its bytes."""
+    name = _DTYPES.get(value.type, value.type.lower())
+    kind = getattr(ml_dtypes, name, None) or np.sctypeDict.get(name)
+    count = int(np.prod(value.shape))
+    if isinstance(kind, type) and np.dtype(kind).itemsize * count == len(value.data):
+        return np.frombuffer(value.data, kind).reshape(value.shape)
+    return np.frombuffer(value.data, np.uint8)
+
+
+def _common(label: str, expected: Array, actual: Array) -> Pair:
+    """Libraries return the same number in different C++ types, so only its value counts."""
+    sides = actual, expected
+    if not any(is_inexact(each.dtype) for each in sides):
+        if actual.dtype != expected.dtype and any((each < 0).any() for each in sides):
+            return Pair(label, *(each.astype(np.float64) for each in sides))
+        return Pair(label, actual.astype(expected.dtype), expected)
+    with np.errstate(all="ignore"):
+        # item<double>() of a float32 tensor is no more exact for having been widened.
+        widened = all(np.array_equal(x.astype(np.float32), x, equal_nan=True) for x in sides)
+        whole = all(np.array_equal(np.round(each), each) for each in sides)
+        single = any(each.dtype == np.float32 for each in sides) or (widened and not whole)
+        return Pair(label, *(each.astype(np.float32 if single else np.float64) for each in sides))
+
+
+def _wrong(pair: Pair) -> Wrong | None:
+    if pair.actual.shape != pair.expected.shape:
+        return None
+    with np.errstate(all="ignore"):
+        if not is_inexact(pair.actual.dtype):
+            return scan(pair.actual, pair.expected, Bound())
+        outcome = settle(pair.actual, pair.expected, Setting(precision(pair.actual.dtype)))
+    return outcome if isinstance(outcome, Wrong) else None
+
+
+def _elements(pair: Pair, wrong: Wrong, names: tuple[str, str]) -> str:
+    first, second = (name.replace("{", "{{").replace("}", "}}") for name in names)
+    with np.errstate(all="ignore"):
+        return describe("values differ", pair, wrong, f"{second} {{}}, {first} {{}}")
+
+
+def _steps(value: Value) -> list[int]:
+    """A stride that is never stepped along has no meaning."""
+    pairs = zip(value.shape, value.strides, strict=False)
+    return [stride for size, stride in pairs if size > 1] if all(value.shape) else []
