@@ -1,7 +1,8 @@
 """JAX."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,10 @@ class Adapter(Framework):
     def double_precision(self) -> AbstractContextManager[object]:
         context: AbstractContextManager[object] = jax.enable_x64(True)
         return context
+
+    def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+        compiled: Callable[[list[Any]], Any] = jax.jit(function)
+        return compiled
 
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]

@@ -1,6 +1,6 @@
 """Paddle, in eager mode."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -42,6 +42,11 @@ class Adapter(Framework):
                 stack.enter_context(paddle.base.dygraph.guard())
             stack.enter_context(paddle.enable_grad())
             yield
+
+    def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+        # Without the full graph, whatever cannot be captured silently runs eagerly.
+        compiled: Callable[[list[Any]], Any] = paddle.jit.to_static(function, full_graph=True)
+        return compiled
 
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]

@@ -54,6 +54,14 @@ class Framework(ABC):
         """A context in which 64-bit types stay 64 bits wide."""
         return nullcontext()
 
+    def allocated(self, array: Array, like: Tensor) -> Tensor:
+        """Like `from_numpy`, in memory from the allocator that serves operators' results."""
+        return self.from_numpy(array.copy(), like)
+
+    def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+        """`function` under the framework's compiler, for one set of shapes and dtypes."""
+        raise UsageError(f"{self.name} has no compiler. Leave compiled= out.")
+
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
     ) -> Linearization:

@@ -1,7 +1,8 @@
 """PyTorch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -69,6 +70,18 @@ class Adapter(Framework):
                 stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
             yield
+
+    def allocated(self, array: Array, like: Tensor) -> Tensor:
+        return self.from_numpy(array, like).clone()
+
+    def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+        def entry(arguments: list[Any]) -> Any:
+            return function(arguments)
+
+        # After a few compilations of one code object, Dynamo silently runs it eagerly.
+        entry.__code__ = entry.__code__.replace()
+        compiled: Callable[[list[Any]], Any] = torch.compile(entry, dynamic=False)
+        return compiled
 
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
