@@ -113,7 +113,7 @@ class _Run:
     def _word(self, need: Step) -> str:
         """Compilers find `x.gch` when told to include `x`."""
         path = self.pending[need] + need.suffix if need in self.pending else self.built[need].path
-        return str(path).removesuffix(".gch")
+        return "-fmodule-file=" * (need.suffix == ".pcm") + str(path).removesuffix(".gch")
 
     def _collect(self, step: Step, stem: Path) -> None:
         status, listing = stem.with_suffix(".status"), stem.with_suffix(".d")

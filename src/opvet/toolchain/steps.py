@@ -15,7 +15,7 @@ class Step:
     """One command. Paths in it are absolute, and another step stands for its output."""
 
     compiler: Compiler
-    suffix: Literal[".gch", ".o", ".so", ".exe"]
+    suffix: Literal[".gch", ".pcm", ".o", ".so", ".exe"]
     title: str
     arguments: tuple["str | Step", ...]
     source: Path | None = None
