@@ -17,8 +17,9 @@ from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
 from opvet.frameworks import framework_of
 from opvet.frameworks.call import Arguments, Call
-from opvet.frameworks.protocol import Tensor
+from opvet.frameworks.protocol import Framework, Tensor
 from opvet.frameworks.repeat import randomness
+from opvet.frameworks.resident import passes_on_device
 
 # A relative step that float32 cannot see, and that float64 follows to six digits.
 _BELOW_SINGLE = 2.0**-30
@@ -33,12 +34,20 @@ def assert_close(
     """
     __tracebackhide__ = True
     given = given_bound(rtol, atol)
-    pairs = list(_paired(actual, expected, "actual", Mismatch))
-    for pair in pairs:
-        if pair.actual.dtype != pair.expected.dtype:
-            raise Mismatch(dtype_finding(pair, "Cast one of them if that is intended."))
-    _require_values(pairs)
-    compare_pairs("The result", pairs, given)
+
+    def compare(resident: Framework | None) -> None:
+        __tracebackhide__ = True
+        pairs = list(_paired(actual, expected, "actual", Mismatch, resident))
+        for pair in pairs:
+            if pair.actual.dtype != pair.expected.dtype:
+                raise Mismatch(dtype_finding(pair, "Cast one of them if that is intended."))
+        _require_values(pairs)
+        compare_pairs("The result", pairs, given)
+
+    tensors = [leaf for _, leaf in leaves((actual, expected))]
+    framework = framework_of(tensors[0]) if tensors else None
+    if not (framework and passes_on_device(framework, tensors, compare)):
+        compare(None)
 
 
 def check_output(
@@ -152,10 +161,12 @@ def dtype_finding(pair: Pair, advice: str) -> Finding:
     return Finding("dtype", f"{pair.name} has dtype {types}. {advice}".rstrip())
 
 
-def _paired(actual: Any, expected: Any, name: str, conflict: type[Mismatch]) -> Iterator[Pair]:
+def _paired(
+    actual: Any, expected: Any, name: str, conflict: type[Mismatch], via: Framework | None = None
+) -> Iterator[Pair]:
     """Walk two nestings together, and yield the arrays at their leaves."""
     advice = " Check the reference first, then the operator." * (conflict is ReferenceConflict)
-    got, wanted = _as_array(actual, expected), _as_array(expected, actual)
+    got, wanted = _as_array(actual, expected, via), _as_array(expected, actual, via)
     if got is not None and wanted is not None:
         if got.shape != wanted.shape:
             shapes = f"{got.shape}, expected {wanted.shape}"
@@ -165,7 +176,7 @@ def _paired(actual: Any, expected: Any, name: str, conflict: type[Mismatch]) -> 
     ours, theirs = children(actual), children(expected)
     if ours is not None and theirs is not None and ours.keys() == theirs.keys():
         for step in ours:
-            yield from _paired(ours[step], theirs[step], name + step, conflict)
+            yield from _paired(ours[step], theirs[step], name + step, conflict, via)
     elif ours is not None or theirs is not None or type(actual) is not type(expected):
         outlines = f"{_outline(actual)}, expected {_outline(expected)}"
         raise conflict(Finding("structure", f"{name} is {outlines}.{advice}"))
@@ -173,10 +184,10 @@ def _paired(actual: Any, expected: Any, name: str, conflict: type[Mismatch]) -> 
         raise Mismatch(Finding("value", f"{name} is {actual!r}, expected {expected!r}."))
 
 
-def _as_array(value: Any, other: Any) -> Array | None:
+def _as_array(value: Any, other: Any, via: Framework | None) -> Array | None:
     """Python numbers have no dtype, so they adopt that of a tensor on the other side."""
     if framework := framework_of(value):
-        array = framework.to_numpy(value)
+        array = (via or framework).to_numpy(value)
         if category(array.dtype) == "other":
             raise UsageError(f"Arrays of dtype {array.dtype} cannot be compared; pass numbers.")
         return array

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from opvet.compare.precision import Array, is_inexact
+from opvet.compare.residence import beside, on_host
 from opvet.compare.scan import Bound, blocks, error_and_allowance, misses
 from opvet.findings import Picture
 
@@ -16,14 +17,14 @@ WITHIN, UNBOUNDED = 1, len(_EDGES)
 
 def levels_of(ratios: Array) -> Array:
     """NaN, as from no error against no allowance, is the lowest level."""
-    levels = np.zeros(ratios.shape, np.uint8)
+    levels = np.zeros_like(ratios, np.uint8)
     for edge in _EDGES:
         levels += ratios > edge
     return levels
 
 
 def error_picture(name: str, actual: Array, expected: Array, bound: Bound) -> Picture:
-    levels = np.zeros(actual.size, np.uint8)
+    levels = np.zeros(actual.size, np.uint8, like=beside(actual))
     with np.errstate(all="ignore"):
         for start, got, wanted, local in blocks(actual, expected, bound):
             part = levels[start : start + got.size]
@@ -40,7 +41,7 @@ def picture(name: str, levels: Array, note: str = "") -> Picture:
     """Columns follow the last long axis, and a vector is wrapped. A cell shows its worst level."""
     axes = [size for size in levels.shape if size > 1]
     width = axes[-1] if len(axes) > 1 else _COLUMNS * math.ceil(levels.size / _ROWS / _COLUMNS)
-    width, flat = min(width, levels.size), levels.ravel()
+    width, flat = min(width, levels.size), on_host(levels).ravel()
     if short := -flat.size % width:
         flat = np.concatenate([flat, np.zeros(short, np.uint8)])
     cells = flat.reshape(-1, width)

@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from opvet.compare.residence import Array as Array
+from opvet.compare.residence import is_on_device, on_host
+
 DType: TypeAlias = np.dtype[Any]
 
 # Enough values to place a quartile within a few percent.
@@ -83,6 +84,8 @@ def widen(array: Array) -> Array:
 def sample(array: Array) -> Array:
     """A few hundred elements from all over the array."""
     places = (_SAMPLE_PLACES * array.size).astype(np.intp) if array.size > _SAMPLE else slice(None)
+    if is_on_device(array):
+        return np.asarray(on_host(array.ravel()[places]))
     return np.asarray(array[places] if array.ndim == 1 else array.flat[places])
 
 

@@ -1,14 +1,18 @@
 """Element-by-element comparison against a bound, in a fixed amount of extra memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from opvet.compare.precision import Array, category, is_inexact, precision, widen
+from opvet.compare.residence import is_on_device, on_host
 
 # Elements per pass: a few temporaries of this length stay in the level 2 cache.
 BLOCK = 1 << 15
+# On a GPU: enough to hide the cost of launching kernels.
+DEVICE_BLOCK = 1 << 24
 # Wrong elements kept for the message, and for guessing at a constant factor.
 _KEPT = 64
 
@@ -25,6 +29,9 @@ class Bound:
 
     def __mul__(self, factor: float) -> "Bound":
         return Bound(self.relative * factor, self.absolute * factor)
+
+    def on_host(self) -> "Bound":
+        return Bound(self.relative, on_host(self.absolute))
 
     def at(self, expected: Array, place: int) -> float:
         absolute = np.broadcast_to(self.absolute, expected.shape).flat[place]
@@ -80,11 +87,17 @@ def blocks(
     actual: Array, expected: Array, bound: Bound
 ) -> Iterator[tuple[int, Array, Array, Bound]]:
     """Matching flat pieces, each after the place where it starts."""
-    start, per_element = 0, isinstance(bound.absolute, np.ndarray)
-    operands = [actual, expected, *([np.asarray(bound.absolute)] if per_element else [])]
-    pieces = np.nditer(
-        operands, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=BLOCK
-    )
+    start, per_element = 0, isinstance(bound.absolute, np.ndarray) or is_on_device(bound.absolute)
+    operands: list[Any] = [actual, expected, *([bound.absolute] if per_element else [])]
+    pieces: Iterable[Any]
+    if is_on_device(actual):
+        flat = [np.broadcast_to(each, actual.shape).ravel() for each in operands]
+        starts = range(0, actual.size, DEVICE_BLOCK)
+        pieces = ([each[at : at + DEVICE_BLOCK] for each in flat] for at in starts)
+    else:
+        pieces = np.nditer(
+            operands, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=BLOCK
+        )
     for got, wanted, *absolute in pieces:
         yield start, got, wanted, Bound(bound.relative, *absolute) if per_element else bound
         start += got.size
@@ -102,7 +115,8 @@ def misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
             gaps = abs(actual[places].astype(object) - expected[places])
             places = places[gaps > np.broadcast_to(bound.absolute, actual.shape)[places]]
         return places, np.ones(places.size)
-    if actual.dtype == expected.dtype and actual.tobytes() == expected.tobytes():
+    may_be_copy = actual.dtype == expected.dtype and not is_on_device(actual)
+    if may_be_copy and actual.tobytes() == expected.tobytes():
         return _NOTHING
     error, allowed = error_and_allowance(actual, expected, bound)
     # Written as a difference so that an infinite bound yields NaN, which accepts nothing.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from opvet.compare.precision import Array, is_inexact, precision, typical, widen
+from opvet.compare.residence import beside
 
 Function = Callable[[list[Array]], Sequence[Array]]
 
@@ -55,7 +56,12 @@ class Spread:
         return max(longest_axis, self.largest_input / moves[output].size)
 
     def signs(self) -> list[Array]:
-        return [self._random.integers(0, 2, array.shape, np.int8) * 2 - 1 for array in self._inputs]
+        return [
+            np.asarray(
+                self._random.integers(0, 2, array.shape, np.int8) * 2 - 1, like=beside(array)
+            )
+            for array in self._inputs
+        ]
 
     def nudged(self, signs: list[Array], size: float | None) -> list[Array]:
         """The inputs times `1 + sign * size`; None stands for each dtype's least step."""
@@ -64,7 +70,9 @@ class Spread:
             if is_inexact(array.dtype):
                 factors = sign * (precision(array.dtype).eps if size is None else float(size))
                 factors += 1
-                nudged.append(np.asarray(array * factors).astype(array.dtype, copy=False))
+                nudged.append(
+                    np.asarray(array * factors, like=beside(array)).astype(array.dtype, copy=False)
+                )
             else:
                 nudged.append(array.copy())
         return nudged

@@ -1,6 +1,6 @@
 """Compare one array with what it should be, and say what is wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from opvet.compare.patterns import (
 )
 from opvet.compare.picture import error_picture
 from opvet.compare.precision import Array, is_inexact, precision, widen
+from opvet.compare.residence import beside, on_host
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.findings import Finding, Inconclusive, Mismatch, Picture
 
@@ -70,7 +71,9 @@ def _outcome(pair: Pair, given: Bound | None) -> Wrong | Bound:
 
 def _accepts_zeros(pair: Pair, bound: Bound) -> bool:
     """Whether all zeros would pass although they are not the right answer."""
-    zeros = np.broadcast_to(np.zeros((), pair.actual.dtype), pair.actual.shape)
+    zeros = np.broadcast_to(
+        np.zeros((), pair.actual.dtype, like=beside(pair.actual)), pair.actual.shape
+    )
     if scan(zeros, pair.expected, bound, stop=True):
         return False
     exact = Bound(0, precision(zeros.dtype).underflow if is_inexact(zeros.dtype) else 0)
@@ -90,7 +93,8 @@ def _blind_finding(subject: str, pair: Pair, given: Bound | None) -> Finding:
 
 
 def describe(headline: str, pair: Pair, wrong: Wrong, verbs: str = "got {}, expected {}") -> str:
-    actual, expected = pair.actual, pair.expected
+    actual, expected = on_host(pair.actual), on_host(pair.expected)
+    pair, wrong = Pair(pair.name, actual, expected), replace(wrong, bound=wrong.bound.on_host())
     share = f"{wrong.count:,} of {actual.size:,} elements"
     lines = [f"{headline} in {share} of {pair.name} ({array_text(actual)})"]
     for place in wrong.places[:_SHOWN]:

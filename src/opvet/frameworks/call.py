@@ -109,10 +109,16 @@ class Arguments:
         self._tensors = [leaf for _, _, leaf, _ in own]
         self._only_tensors = len(own) == len(args) and not any(self._paths)
 
-    def bind(self) -> Call:
-        inputs = [self.framework.to_numpy(tensor) for tensor in self._tensors]
+    @property
+    def tensors(self) -> Sequence[Tensor]:
+        return self._tensors
+
+    def bind(self, framework: Framework | None = None) -> Call:
+        """`framework` may stand in for the tensors' own."""
+        framework = framework or self.framework
+        inputs = [framework.to_numpy(tensor) for tensor in self._tensors]
         name = _name_of(self._fn)
-        call = Call(name, self.framework, self._flat, inputs, self._tensors, self._label)
+        call = Call(name, framework, self._flat, inputs, self._tensors, self._label)
         return self._fn.differentiable(self, call) if isinstance(self._fn, OwnBackward) else call
 
     def rebuilt(self, tensors: Sequence[Any], other: Callable[[Array], Array] = np.copy) -> Any:

@@ -31,6 +31,16 @@ class Adapter(Framework):
     def from_numpy(self, array: Array, like: Tensor) -> Tensor:
         return jax.device_put(array, like.sharding) if like.committed else _to_device(array)
 
+    def is_on_accelerator(self, tensor: Tensor) -> bool:
+        return any(device.platform != "cpu" for device in tensor.devices())
+
+    def gpu_of(self, tensor: Tensor) -> int | None:
+        device, *others = tensor.devices()
+        return int(device.local_hardware_id) if device.platform == "gpu" and not others else None
+
+    def from_dlpack(self, array: object) -> Tensor:
+        return jnp.from_dlpack(array)
+
     @contextmanager
     def isolated(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         with ExitStack() as stack:

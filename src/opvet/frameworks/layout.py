@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from opvet.compare.precision import Array
+from opvet.compare.residence import beside, strided
 
 
 def laid_out_like(values: Array, like: Array) -> Array:
@@ -14,10 +15,8 @@ def laid_out_like(values: Array, like: Array) -> Array:
         return values.copy(order="C")
     steps = element_strides(like)
     reach = [step * (size - 1) for step, size in zip(steps, like.shape, strict=True)]
-    memory = np.zeros(1 + sum(map(abs, reach)), values.dtype)
-    start = -sum(distance for distance in reach if distance < 0) * values.itemsize
-    strides = [step * values.itemsize for step in steps]
-    copy: Array = np.ndarray(like.shape, values.dtype, memory.view(np.uint8), start, strides)
+    memory = np.zeros(1 + sum(map(abs, reach)), values.dtype, like=beside(values))
+    copy = strided(memory, like.shape, steps, -sum(distance for distance in reach if distance < 0))
     copy[...] = values
     return copy
 
@@ -48,7 +47,7 @@ def underlying(array: Array) -> Array:
 
 def scattered(values: Array) -> Array:
     """A copy that is as far from contiguous as can be: transposed in memory, and with gaps."""
-    spaced = np.zeros((2, *values.shape), values.dtype, order="F")[0, ...]
+    spaced = np.zeros((2, *values.shape), values.dtype, order="F", like=beside(values))[0, ...]
     spaced[...] = values
     return spaced
 
@@ -58,9 +57,9 @@ def broadcast(values: Array) -> Array:
 
     The memory behind it has the full size, so a kernel that ignores strides stays in bounds.
     """
-    memory = np.zeros(values.size, values.dtype)
+    memory = np.zeros(values.size, values.dtype, like=beside(values))
     memory[:1] = values.flat[:1]
-    return np.ndarray(values.shape, values.dtype, memory.view(np.uint8), 0, [0] * values.ndim)
+    return strided(memory, values.shape, [0] * values.ndim)
 
 
 def contiguous(values: Array) -> Array:

@@ -33,6 +33,9 @@ class Adapter(Framework):
     def from_numpy(self, array: Array, like: Tensor) -> Tensor:
         return to_tensor(array, like.place)
 
+    def is_on_accelerator(self, tensor: Tensor) -> bool:
+        return not tensor.place.is_cpu_place()
+
     @contextmanager
     def isolated(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         with ExitStack() as stack:

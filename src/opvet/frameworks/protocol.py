@@ -46,6 +46,21 @@ class Framework(ABC):
     def from_numpy(self, array: Array, like: Tensor) -> Tensor:
         """A tensor on the device of `like`, with the array's strides. It may keep the array."""
 
+    def is_on_accelerator(self, tensor: Tensor) -> bool:
+        """There, TF32 products and atomic sums are usual, and are allowed for."""
+        return False
+
+    def gpu_of(self, tensor: Tensor) -> int | None:
+        """The number of the tensor's GPU, if the next two methods can share it with CuPy."""
+        return None
+
+    def to_dlpack(self, tensor: Tensor) -> object:
+        """Something with `__dlpack__`."""
+        return tensor
+
+    def from_dlpack(self, array: object) -> Tensor:
+        raise NotImplementedError
+
     def isolated(self, tensors: Sequence[Tensor]) -> AbstractContextManager[object]:
         """Settings fit for checking `tensors`. On exit they and the random state are restored."""
         return nullcontext()

@@ -1,6 +1,5 @@
 """Tell an operator that draws random numbers, or races, from one that is merely wrong."""
 
-import numpy as np
 
 from opvet.compare.patterns import element_text, numbers_text
 from opvet.compare.precision import Array, is_inexact, precision, typical
@@ -40,7 +39,7 @@ def difference(name: str, first: Array, second: Array, terms: float = 1) -> str 
         reordering = _REORDERING_ROUNDINGS * result.accumulator.unit * terms**0.5
         slack = max(min(reordering, _LOST_TERMS), 4 * result.eps)
         bound = Bound(slack, slack * typical(first))
-    if wrong := scan(np.asarray(second), first, bound, stop=True):
+    if wrong := scan(second, first, bound, stop=True):
         place = wrong.places[0]
         one, other = numbers_text(first.flat[place].item(), second.flat[place].item())
         return f"{element_text(name, first.shape, place)} was {one}, then {other}"

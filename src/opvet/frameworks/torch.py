@@ -57,6 +57,18 @@ class Adapter(Framework):
             tensor = memory.as_strided(array.shape, element_strides(array))
         return tensor if native is None else tensor.view(native)
 
+    def is_on_accelerator(self, tensor: Tensor) -> bool:
+        return not tensor.is_cpu
+
+    def gpu_of(self, tensor: Tensor) -> int | None:
+        return int(tensor.device.index) if tensor.is_cuda else None
+
+    def to_dlpack(self, tensor: Tensor) -> object:
+        return tensor.detach().resolve_conj().resolve_neg()
+
+    def from_dlpack(self, array: object) -> Tensor:
+        return torch.from_dlpack(array)
+
     @contextmanager
     def isolated(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         with ExitStack() as stack:

@@ -6,8 +6,11 @@ from numbers import Integral, Real
 from typing import Any
 
 from opvet.compare.precision import is_inexact
+from opvet.compare.residence import beside
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.frameworks.call import Arguments, Call
+from opvet.frameworks.protocol import Framework
+from opvet.frameworks.resident import passes_on_device
 from opvet.gradient.argument import check_argument
 from opvet.gradient.draws import Draws
 from opvet.gradient.higher import backward_point, check_forward_mode
@@ -36,9 +39,14 @@ def check_grad(
     if not (isinstance(rtol, Real) and float(rtol) >= 0):
         raise UsageError(f"rtol must be a number that is not negative, not {rtol!r}.")
     arguments = Arguments(fn, args)
-    call = arguments.bind()
-    indices = _chosen(arguments, call, wrt)
-    check_call(call, indices, order=order, rtol=float(rtol), seed=seed)
+
+    def check(framework: Framework) -> None:
+        __tracebackhide__ = True
+        call = arguments.bind(framework)
+        check_call(call, _chosen(arguments, call, wrt), order=order, rtol=float(rtol), seed=seed)
+
+    if not passes_on_device(arguments.framework, arguments.tensors, check):
+        check(arguments.framework)
 
 
 def check_call(
@@ -46,7 +54,7 @@ def check_call(
 ) -> None:
     """Check the gradient of a bound call for the inputs at `wrt`."""
     __tracebackhide__ = True
-    draws = Draws(seed)
+    draws = Draws(seed, like=beside(call.inputs[0]))
     with call.isolated():
         point = Point(call, wrt)
         outcomes = _check_point(point, rtol, draws)

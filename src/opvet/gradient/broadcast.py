@@ -4,6 +4,7 @@ import numpy as np
 
 from opvet.compare.picture import error_picture
 from opvet.compare.precision import typical
+from opvet.compare.residence import largest_known
 from opvet.compare.scan import Bound
 from opvet.findings import Finding, Mismatch
 from opvet.frameworks.layout import broadcast
@@ -21,7 +22,7 @@ def require_broadcast_works(variable: Variable, probe: Probe | None, draws: Draw
     point = variable.point
     if not point.call.framework.has_strides or all(out.array.size < 2 for out in point.outputs):
         return
-    ones = np.ones(point.size)
+    ones = np.ones_like(point.centre)
     gradient = variable.gradient(ones, broadcast)
     if probe is not None:
         slope, error = probe.slopes.slope, probe.slopes.error
@@ -37,7 +38,7 @@ def require_broadcast_works(variable: Variable, probe: Probe | None, draws: Draw
     if change := difference("the gradient", plain, spread):
         # A normalisation's gradient for a constant cotangent is all rounding, in either layout.
         varied = variable.gradient(point.plain_cotangent(draws))
-        gap = np.fmax.reduce(np.abs(plain - spread), axis=None)
+        gap = largest_known(np.abs(plain - spread))
         allowed = variable.working.eps**0.5 * typical(varied, 1)
         if gap <= allowed:
             return

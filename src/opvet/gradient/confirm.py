@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from opvet.compare.precision import Array
+from opvet.compare.residence import largest
 from opvet.gradient.differences import MUTED, SAFETY, measure
 from opvet.gradient.directions import LARGEST_STEP
 from opvet.gradient.point import Variable, dot
@@ -44,14 +45,12 @@ class Ruling:
 
 def element_steps(variable: Variable, place: int) -> Iterator[tuple[Array, float, float]]:
     """Steps of one element from coarse to fine: the vector, its length, its relative size."""
-    own = abs(variable.values[place]) or variable.scale
-    largest = LARGEST_STEP * max(own, variable.scale, 1.0)
+    own = variable.size_at(place)
+    coarsest = LARGEST_STEP * max(own, variable.scale, 1.0)
     smallest = max(2 * variable.working.eps * own, 1e-300)
-    count = np.clip(math.log2(largest / smallest) / 5, _FEWEST_STEPS, _MOST_STEPS)
-    for length in np.geomspace(largest, smallest, int(count)):
-        step = np.zeros(variable.values.size)
-        step[place] = length
-        step = variable.representable(step)
+    count = np.clip(math.log2(coarsest / smallest) / 5, _FEWEST_STEPS, _MOST_STEPS)
+    for length in np.geomspace(coarsest, smallest, int(count)):
+        step = variable.step_at(place, length)
         if step[place]:
             yield step, float(step[place]), float(step[place] / own)
 
@@ -73,17 +72,16 @@ def read(
     bound = SAFETY * _norm(errors)
     if places.size > 1:
         bound += 3 * abs(dot(errors, np.sign(slopes.slope)))
-    usual = np.broadcast_to(point.typical_rounding, point.size)[places] + point.rounding[places]
+    level = point.typical_rounding
+    usual = (level if isinstance(level, float) else level[places]) + point.rounding[places]
     quiet = flat or _norm(errors) <= 16 * _norm(weights * usual)
     credible = 0 < bound < math.inf and (quiet or bound < abs(measured))
     return Reading(claimed, measured, bound, size, flat, credible)
 
 
 def _norm(terms: Array) -> float:
-    largest = float(np.abs(terms).max(initial=0))
-    return (
-        largest * math.sqrt(np.square(terms / largest).sum()) if 0 < largest < math.inf else largest
-    )
+    most = largest(np.abs(terms))
+    return most * math.sqrt(np.square(terms / most).sum()) if 0 < most < math.inf else most
 
 
 def weigh(variable: Variable, readings: list[Reading]) -> Ruling:
@@ -130,6 +128,6 @@ def is_at_a_kink(variable: Variable, place: int) -> bool:
     for step, _, size in element_steps(variable, place):
         slopes = measure(variable, step, size, slice(None))
         moved = slopes.rough | (slopes.slope != 0)
-        if slopes.error[moved].max(initial=0) <= np.abs(slopes.slope).max() / 8:
+        if largest(slopes.error[moved]) <= np.abs(slopes.slope).max() / 8:
             return False
     return True

@@ -3,6 +3,7 @@
 import numpy as np
 
 from opvet.compare.precision import Array, sample, typical
+from opvet.compare.residence import largest_known
 from opvet.gradient.differences import SAFETY
 from opvet.gradient.point import Variable
 from opvet.gradient.probe import Probe, Sums
@@ -42,7 +43,7 @@ class Coverage:
         strength = typical(sample(sums.measured) / sample(sums.bound), 0.9)
         if strength < CONCLUSIVE:  # A few groups may be sharp all the same, beyond any fluke.
             moving = np.abs(sums.measured / sums.bound)[sums.measured != 0]
-            strength = max(typical(moving, 0.9), float(np.fmax.reduce(moving, initial=0)) / _FLUKE)
+            strength = max(typical(moving, 0.9), largest_known(moving) / _FLUKE)
         self.strength = max(self.strength, strength)
         self.width = min(self.width, probe.step.size // sums.groups)
         self.rough = probe.slopes.rough if self.rough is None else self.rough & probe.slopes.rough
@@ -67,7 +68,7 @@ class Coverage:
             share = min(1.0, probe.slopes.error.size / probe.step.size) ** 0.5
             sharp = SAFETY * probe.slopes.error < share * typical(probe.step) / 2
             finite = np.isfinite(probe.variable.point.centre).sum()
-            self.still |= 2 * np.count_nonzero(sharp & ~probe.slopes.rough) > finite
+            self.still |= bool(2 * np.count_nonzero(sharp & ~probe.slopes.rough) > finite)
 
     def excuse(self, places: Array) -> None:
         """Stop waiting to see elements that cannot be moved."""

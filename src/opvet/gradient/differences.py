@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.compare.precision import Array, Precision
+from opvet.compare.residence import is_on_device
 from opvet.gradient.directions import usual_step
 from opvet.gradient.point import Variable
 
@@ -57,8 +58,8 @@ def measure(variable: Variable, step: Array, size: float, places: slice | Array)
     relative = relative_floor(working) + inner + variable.rtol / SAFETY
     moved, centre, rounding = point.scratch[:, places], point.centre[places], point.rounding[places]
     flat = point.typical_rounding
-    flat = flat[places] if isinstance(flat, np.ndarray) else flat
-    if centre.size <= _BLOCK:
+    flat = flat if isinstance(flat, float) else flat[places]
+    if centre.size <= _BLOCK or is_on_device(centre):
         return _reduce(moved, centre, rounding, flat, relative)
     whole = Slopes(np.empty(centre.size), np.empty(centre.size), np.empty(centre.size, bool))
     for start in range(0, centre.size, _BLOCK):
@@ -72,7 +73,7 @@ def measure(variable: Variable, step: Array, size: float, places: slice | Array)
 def _reduce(
     moved: Array, centre: Array, rounding: Array, flat: float | Array, relative: float
 ) -> Slopes:
-    parts = _STENCIL @ moved
+    parts = np.asarray(_STENCIL, like=moved) @ moved
     slope = parts[0]
     size, wobble, fourth = np.abs(parts)
     wobble += fourth

@@ -24,19 +24,20 @@ def _bank() -> Array:
 class Draws:
     """Cuts factors from a fixed bank at seeded offsets, which costs a copy at most."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, like: Array | None = None) -> None:
         self._random = random.Random(seed)
+        self._bank = np.asarray(_bank(), like=like)
 
     def factors(self, count: int) -> Array:
         if count > _TILE:
             sizes = [min(_TILE, count - start) for start in range(0, count, _TILE)]
             return np.concatenate([self.factors(size) for size in sizes])
         start = self._random.getrandbits(_BANK_BITS - 1)
-        return _bank()[start : start + count]
+        return self._bank[start : start + count]
 
     def keyed(self, keys: Array) -> Array:
         """Factors that are equal wherever the float64 `keys` are."""
         mixer = np.uint64(_MIXER ^ self._random.getrandbits(47) << 16)
         places = keys.view(np.uint64) * mixer
         places >>= np.uint64(64 - _BANK_BITS)
-        return _bank().take(places.view(np.int64))
+        return self._bank.take(places.view(np.int64))

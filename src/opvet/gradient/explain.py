@@ -24,7 +24,7 @@ def fault_line(variable: Variable, fault: Fault, rule: str = "backward") -> str:
     if outputs.size > 1:
         target = f" (a random cotangent on {outputs.size:,} outputs)"
     else:
-        target = f" (for {variable.point.output_text(outputs[0])})" * (variable.point.size > 1)
+        target = f" (for {variable.point.output_text(int(outputs[0]))})" * (variable.point.size > 1)
     return (
         f"  at {variable.element_text(fault.place)}: {rule} gives {claimed}, "
         f"finite differences {measured} ± {reading.bound:.1g}{target}"
@@ -60,7 +60,7 @@ def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[Fault]) -> Pict
     if sums.groups == variable.array.size:
         return variable.picture(levels)
     for fault in faults:
-        levels.flat[fault.place] = levels_of(np.array(fault.reading.gap / fault.reading.bound))
+        levels.flat[fault.place] = int(levels_of(np.array(fault.reading.gap / fault.reading.bound)))
     note = (
         f"Elements were measured {variable.array.size // sums.groups:,} at a time, then narrowed "
         "down to a box. Some inside it may be right."
@@ -128,7 +128,7 @@ def _extent(probe: Probe, sums: Sums, faults: list[Fault]) -> Box:
     known = Box.around(np.array([fault.place // parts for fault in faults]), array.shape)
     if sums.groups == array.size:
         return known | Box.around(np.flatnonzero(sums.over), array.shape)
-    places = np.arange(probe.step.size).reshape(*array.shape, parts)
+    places = np.arange(probe.step.size, like=probe.step).reshape(*array.shape, parts)
     first, last = [], []
     for axis, size in enumerate(array.shape):
         along = np.moveaxis(places, axis, 0)

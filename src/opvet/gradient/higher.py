@@ -48,7 +48,7 @@ def backward_point(point: Point, draws: Draws) -> Point:
     second = Call(f"{call.name}'s backward", call.framework, backward, inputs, templates, label)
     try:
         result = Point(second, [*point.wrt, *range(count, len(inputs))], is_backward=True)
-        result.gradient(point.wrt[0], np.zeros(result.size))
+        result.gradient(point.wrt[0], np.zeros_like(result.centre))
     except (RuntimeError, ValueError) as refusal:
         message = (
             f"{call.name} passed at order 1, but {call.framework.name} cannot differentiate it "
@@ -99,8 +99,8 @@ def _examine(
 
     place = bisect(np.flatnonzero(step), residual)
     along, cotangent = (
-        restricted(np.ones(step.size), place),
-        restricted(np.ones(point.size), output),
+        restricted(np.ones_like(step), place),
+        restricted(np.ones_like(point.centre), output),
     )
     ruling = try_claim(variable, place, cotangent, lambda at: claimed(at, along), draws)
     if ruling.against:

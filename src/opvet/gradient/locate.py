@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.compare.precision import Array, typical
+from opvet.compare.residence import largest
 from opvet.gradient.confirm import Reading, Ruling, element_steps, is_at_a_kink, read, weigh
 from opvet.gradient.differences import SAFETY, central, relative_floor
 from opvet.gradient.directions import restricted
@@ -57,7 +58,7 @@ def suspects(probe: Probe, sums: Sums) -> Iterator[tuple[int, int]]:
     severity = sums.residual[over] / sums.bound[over]
     found: list[int] = []
     for group in over[np.argsort(-severity, kind="stable")[:SUSPECTS]].tolist():
-        places = np.arange(group * width, (group + 1) * width)
+        places = np.arange(group * width, (group + 1) * width, like=over)
         places = places[probe.step[places] != 0]
         while places.size:
             found.append(bisect(places, lambda half: residual_of(probe, half)))
@@ -112,8 +113,11 @@ def _telling_cotangents(probe: Probe, place: int, outputs: Array, draws: Draws) 
     yield restricted(plain, likeliest)
     moved = np.flatnonzero((column != 0) & ~probe.slopes.rough)
     whole = float(probe.claimed[place] * probe.unit - shares.sum())
-    if point.size > 1 and abs(residual(np.array([likeliest])) - whole) > abs(whole) / 2:
-        culprit = bisect(np.arange(point.size), residual)
+    if (
+        point.size > 1
+        and abs(residual(np.array([likeliest], like=shares)) - whole) > abs(whole) / 2
+    ):
+        culprit = bisect(np.arange(point.size, like=shares), residual)
         if culprit != likeliest:
             yield restricted(plain, culprit)
         # Some faults need several terms to show: a half-precision accumulator, say.
@@ -152,7 +156,7 @@ def _is_rounding(
         return True
     sizes = np.abs(variable.gradient(point.plain_cotangent(draws)))
     sizes = sizes[np.isfinite(sizes)]
-    scale = min(float(sizes.max(initial=0)), max(1.0, typical(sizes)))
+    scale = min(largest(sizes), max(1.0, typical(sizes)))
     # A backward that lost a tiny term is differenced as it is, but differentiated as it should be.
     if point.is_backward and reading.gap <= min(1e4 * working.eps, 1e-5) * max(1, scale):
         return True
@@ -173,7 +177,7 @@ def _is_rounding(
         return True
     # Rounding gives another ratio at another point; a wrong factor gives the same.
     values = variable.values.copy()
-    values[place] += (abs(values[place]) or variable.scale) / 29
+    values[place] += variable.size_at(place) / 29
     try:
         elsewhere = variable.moved_to(values)
     except Exception:  # The other point is outside the domain, which leaves the doubt standing.

@@ -97,7 +97,7 @@ class Point:
         self.centre = self.joined({output.name: output.array for output in self.outputs})
         if linear.reusable:
             self._expect_again(self.call.function(self.call.tensors({})))
-        self.scratch = np.empty((4, self.size))
+        self.scratch = np.empty((4, self.size), like=self.centre)
         """Room for one set of differences; reusing it saves most of the page faults."""
 
     def moved_to(self, inputs: Sequence[Array]) -> "Point":
@@ -112,7 +112,7 @@ class Point:
         """The joined vector of some outputs' arrays; those that are absent count as zero."""
         if len(self.outputs) == 1 and self.outputs[0].name in arrays:
             return as_reals(arrays[self.outputs[0].name]).astype(np.float64, copy=False)
-        vector = np.zeros(self.size)
+        vector = np.zeros(self.size, like=self.outputs[0].array)
         for output in self.outputs:
             if output.name in arrays:
                 vector[output.places] = as_reals(arrays[output.name])
@@ -179,7 +179,7 @@ class Point:
     @cached_property
     def rounding(self) -> Array:
         """The usual error of one rounding of each output: half the largest."""
-        rounding = np.empty(self.size)
+        rounding = np.empty_like(self.centre)
         for output in self.outputs:
             sizes = self.centre[output.places]
             if output.array.dtype.kind == "c":  # Either part errs in proportion to the modulus.
@@ -199,7 +199,11 @@ class Point:
             result = self._exactness(output)
             levels.append(max(size * result.unit, result.underflow))
         counts = [output.places.stop - output.places.start for output in self.outputs]
-        return levels[0] if len(levels) == 1 else np.repeat(levels, counts)
+        if len(levels) == 1:
+            return levels[0]
+        return np.concatenate(
+            [np.full(*each, like=self.centre) for each in zip(counts, levels, strict=True)]
+        )
 
     def _exactness(self, output: Output) -> Precision:
         inputs = [self.call.inputs[index].dtype for index in self.wrt]
@@ -287,9 +291,18 @@ class Variable:
             step[~np.isfinite(step)] = 0
         return step
 
+    def step_at(self, place: int, length: float) -> Array:
+        """A representable step of one element."""
+        step = np.zeros_like(self.values)
+        step[place] = length
+        return self.representable(step)
+
+    def size_at(self, place: int) -> float:
+        return abs(float(self.values[place])) or self.scale
+
     def element_text(self, place: int) -> str:
         name = self.point.call.label(self.index).name
-        return f"{part_text(name, self.array, place)} = {self.values[place]:.5}"
+        return f"{part_text(name, self.array, place)} = {float(self.values[place]):.5}"
 
     def picture(self, levels: Array, note: str = "") -> Picture:
         """From one level for each of `values`."""

@@ -72,13 +72,17 @@ class Probe:
     def group_outputs(self, group: int, groups: int) -> Array:
         places = [range(self.noise.size)[output.places] for output in self.variable.point.outputs]
         spans = [(each.start, len(each) // groups) for each in places]
-        return np.concatenate([start + group * size + np.arange(size) for start, size in spans])
+        return np.concatenate(
+            [start + group * size + np.arange(size, like=self.step) for start, size in spans]
+        )
 
     def _outputs(self, terms: Array, groups: int) -> Array:
         outputs = self.variable.point.outputs
         if len(outputs) == 1:
             return _grouped(terms, groups)
-        return np.asarray(sum(_grouped(terms[output.places], groups) for output in outputs))
+        return np.asarray(
+            sum(_grouped(terms[output.places], groups) for output in outputs), like=terms
+        )
 
     def _groupings(self) -> list[int]:
         """Products of the leading dimensions that the input and every output share."""
@@ -94,7 +98,7 @@ class Probe:
 def _grouped(terms: Array, groups: int) -> Array:
     if terms.size == groups:
         return terms
-    return np.asarray(np.einsum("ij->i", terms.reshape(groups, terms.size // groups)))
+    return np.asarray(np.einsum("ij->i", terms.reshape(groups, terms.size // groups)), like=terms)
 
 
 def run_probe(

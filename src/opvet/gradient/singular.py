@@ -5,7 +5,7 @@ import numpy as np
 from opvet.compare.picture import UNBOUNDED
 from opvet.compare.precision import Array
 from opvet.findings import Finding, Mismatch
-from opvet.gradient.directions import restricted, usual_step
+from opvet.gradient.directions import usual_step
 from opvet.gradient.draws import Draws
 from opvet.gradient.point import Variable
 
@@ -64,11 +64,11 @@ def _is_regular(variable: Variable, place: int, broken: Array, cotangent: Array)
 def _steepest(variable: Variable, place: int, size: float) -> float:
     """The larger one-sided slope, less rounding; NaN at the edge of the domain."""
     point = variable.point
-    length = max(size, 2 * variable.precision.eps) * (abs(variable.values[place]) or variable.scale)
-    step = variable.representable(restricted(np.full(variable.values.size, length), place))
+    length = max(size, 2 * variable.precision.eps) * variable.size_at(place)
+    step = variable.step_at(place, length)
     slopes = []
     for side, row in zip((1, -1), point.scratch, strict=False):
         variable.evaluate(step, side, row)
         change = np.maximum(np.abs(row) - 8 * point.rounding, 0)
-        slopes.append(change.sum() / step[place])
+        slopes.append(float(change.sum() / step[place]))
     return float(np.max(slopes))

@@ -44,7 +44,7 @@ class Twins:
                 if bits == 64:
                     settings.enter_context(point.call.framework.double_precision())
                 wide = point.moved_to(inputs)
-                wide.gradient(wide.wrt[0], np.zeros(wide.size))
+                wide.gradient(wide.wrt[0], np.zeros_like(wide.centre))
                 if not _agree(point, wide):
                     return None
                 self._stack.push(settings.pop_all())
@@ -82,7 +82,8 @@ def _close(narrow: Point, wide: Point) -> Array:
         typical(sample(narrow.centre) - np.median(np.nan_to_num(sample(narrow.centre)))) or np.inf
     )
     allowed = np.minimum(roundings * rounding, 16 * rounding + variation / 8)
-    return np.asarray(np.abs(narrow.centre - wide.centre) < allowed)
+    close: Array = np.abs(narrow.centre - wide.centre) < allowed
+    return close
 
 
 def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_zero: bool) -> None:
@@ -97,7 +98,7 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
         actual[singular] = expected[singular] = 0
     # A slope far below one may be lost altogether, as in a saturated softmax.
     lost = working.eps**0.5 if is_zero else 64 * working.accumulator.unit
-    lost = max(lost, min(lost * typical(point.centre), np.abs(expected).max() / 1024))
+    lost = max(lost, min(lost * typical(point.centre), float(np.abs(expected).max()) / 1024))
     lost *= min(1.0, point.size / actual.size)
     strict = Bound(narrow.rtol, 4 * narrow.precision.underflow + lost)
     nudge = working.unit * (_HALF_ROUNDINGS if working.bits <= 16 else _SINGLE_ROUNDINGS)
@@ -112,7 +113,7 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
 
     # Cancellation inside the backward shows as its own noise. That excuses a few elements and
     # never the bulk, or a sum in too narrow a type would excuse itself.
-    noise = np.zeros(actual.size)
+    noise = np.zeros_like(actual)
     for nearby in narrow.jittered(draws):
         np.fmax(noise, np.abs(nearby.gradient(cotangent) - actual), out=noise)
     own = Bound(0, np.minimum(4 * noise, np.abs(expected).max()))
@@ -138,7 +139,7 @@ def _finding(
     narrow: Variable, wide: Variable, actual: Array, expected: Array, bound: Bound
 ) -> Finding:
     call, like = narrow.point.call, wide.array
-    absolute = np.broadcast_to(bound.absolute, actual.shape)[:: actual.size // like.size]
+    absolute = (bound.absolute + np.zeros_like(actual))[:: actual.size // like.size]
     bound = Bound(bound.relative, absolute.reshape(like.shape))
     label = call.label(narrow.index)
     pair = Pair(label.name, from_reals(actual, narrow.array), from_reals(expected, like))

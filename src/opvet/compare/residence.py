@@ -1,0 +1,49 @@
+"""The numerics also run on CuPy's arrays, which stay on a GPU and answer NumPy's functions.
+
+Code that may see them makes new arrays with `like=`, and avoids `np.asarray` and `initial=`.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def is_on_device(array: object) -> bool:
+    return hasattr(array, "get")
+
+
+def beside(array: Array) -> Array | None:
+    """For `like=`, which refuses NumPy's scalars."""
+    return array if is_on_device(array) else None
+
+
+def on_host(array: Any) -> Any:
+    """Numbers and NumPy's own arrays pass through."""
+    return array.get() if is_on_device(array) else array
+
+
+def largest(sizes: Array) -> float:
+    """Of values that are not negative; 0 if there are none."""
+    return float(sizes.max()) if sizes.size else 0.0
+
+
+def largest_known(sizes: Array) -> float:
+    """The same, passing over NaN."""
+    return largest(np.fmax(sizes, 0))
+
+
+def strided(memory: Array, shape: tuple[int, ...], steps: list[int], start: int = 0) -> Array:
+    """A view of flat `memory`, with steps and start in elements."""
+    strides = [step * memory.itemsize for step in steps]
+    view: Array
+    if is_on_device(memory):
+        device_array: Any = type(memory)
+        view = device_array(shape, memory.dtype, memory[start:].data, strides)
+    else:
+        view = np.ndarray(
+            shape, memory.dtype, memory.view(np.uint8), start * memory.itemsize, strides
+        )
+    return view
