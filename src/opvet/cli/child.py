@@ -1,90 +1,29 @@
 """A forked copy of the pytest process that imports one test file and runs its cases on request."""
 
-import ctypes
-import faulthandler
-import multiprocessing
-import os
-import signal
-import sys
-import traceback
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pytest
 from _pytest.runner import collect_one_node
 
-from opvet.findings import Finding
+from opvet.forking import Fork
 from opvet.optest.surroundings import apply_early_flags, as_paddles_runner, in_paddles_order
 from opvet.pytest_plugin import run_item
 
-_PR_SET_PDEATHSIG = 1
 
-
-class Lost(Exception):
-    """The child crashed or hung."""
-
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
-
-
-class Child:
+class Child(Fork):
     def __init__(self, parent: pytest.Collector, path: Path, timeout: float) -> None:
-        self.path, self._timeout = path, timeout
-        self._pipe, far_end = multiprocessing.Pipe()
-        with warnings.catch_warnings(action="ignore"):  # Idle library threads are no hazard.
-            self._pid = os.fork()
-        if self._pid == 0:
-            self._pipe.close()
-            _live(far_end, parent, path)
-        far_end.close()
-        self.listing = self._receive("importing the file")
+        def serve(pipe: Connection) -> None:
+            with as_paddles_runner(path):
+                _serve(pipe, parent, path)
+
+        super().__init__(serve, timeout)
+        self.path, self.listing = path, self.receive("importing the file")
 
     def run(self, nodeid: str, following: str | None) -> Any:
-        with suppress(BrokenPipeError):  # Reported below, as a crash.
-            self._pipe.send((nodeid, following))
-        return self._receive("running this case")
-
-    def close(self) -> int:
-        """End the child, with every process that its tests started."""
-        self._pipe.close()
-        with suppress(ProcessLookupError):
-            os.killpg(self._pid, signal.SIGKILL)
-        return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-
-    def _receive(self, activity: str) -> Any:
-        try:
-            if self._pipe.poll(self._timeout):
-                return self._pipe.recv()
-        except (EOFError, ConnectionResetError):
-            code = self.close()
-            cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-            raise Lost(Finding("crash", f"The process died ({cause}) while {activity}.")) from None
-        except KeyboardInterrupt:
-            self.close()
-            raise
-        self.close()
-        message = f"Stopped after {self._timeout:g} s of {activity}. Raise --timeout if it is slow."
-        raise Lost(Finding("timeout", message))
-
-
-def _live(pipe: Connection, parent: pytest.Collector, path: Path) -> NoReturn:
-    status = 0
-    try:
-        os.setpgid(0, 0)
-        if sys.platform == "linux":  # A hung child must not outlive a parent that is killed.
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        faulthandler.disable()
-        with as_paddles_runner(path), suppress(EOFError):
-            _serve(pipe, parent, path)
-    except BaseException:
-        traceback.print_exc()
-        status = 1
-    finally:
-        os._exit(status)
+        return self.ask((nodeid, following), "running this case")
 
 
 def _serve(pipe: Connection, parent: pytest.Collector, path: Path) -> None:

@@ -5,22 +5,20 @@ proxies for the cases, so selection, pytest-xdist and JUnit work on them as on a
 """
 
 import os
-import re
 import sys
 import time
-import warnings
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from functools import partial
-from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from opvet.cli.child import Child, Lost
-from opvet.optest.imports import OP_TEST, StandIns
-from opvet.optest.surroundings import DEVICE_VARIABLE, configures_before_import, is_paddles_helper
+from opvet.cli.child import Child
+from opvet.forking import Lost
+from opvet.optest.imports import StandIns
+from opvet.optest.surroundings import import_frameworks, is_paddles_helper
 from opvet.pytest_plugin import log_run
 
 _CHILD = pytest.StashKey[Child]()
@@ -69,7 +67,7 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
 
 class FileProxy(pytest.File):
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
-        _import_frameworks(self.path)
+        import_frameworks(self.path)
         try:
             cases, problems = self.child().listing
         except Lost as lost:
@@ -157,17 +155,3 @@ def _dismiss(config: pytest.Config) -> None:
         with suppress(ChildProcessError):  # Ctrl-C has closed it already.
             config.stash[_CHILD].close()
         del config.stash[_CHILD]
-
-
-def _import_frameworks(path: Path) -> None:
-    """Import what the file will need, where that is safe to fork; each child then has it free."""
-    text = path.read_bytes()
-    if configures_before_import(text):
-        return
-    with warnings.catch_warnings(action="ignore"), suppress(Exception):  # The child will say why.
-        on_cpu = os.environ.get(DEVICE_VARIABLE, "cpu") == "cpu"
-        if re.search(rb"\bop_test\b|\bpaddle\b", text) and on_cpu and OP_TEST not in sys.modules:
-            metadata.version("paddlepaddle")  # The GPU builds have other names.
-            import_module(OP_TEST)
-        if re.search(rb"^import torch\b", text, re.M):
-            import_module("torch")

@@ -4,11 +4,15 @@ import ast
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
+
+from opvet.optest.imports import OP_TEST
 
 DEVICE_VARIABLE = "OPVET_DEVICE"
 
@@ -41,6 +45,20 @@ def as_paddles_runner(file: Path) -> Iterator[None]:
         stack.enter_context(base.program_guard(base.Program(), base.Program()))
         stack.enter_context(base.scope_guard(base.core.Scope()))
         yield
+
+
+def import_frameworks(path: Path) -> None:
+    """Import what the file will need, where that is safe to fork; each child then has it free."""
+    text = path.read_bytes()
+    if configures_before_import(text):
+        return
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):  # The child will say why.
+        on_cpu = os.environ.get(DEVICE_VARIABLE, "cpu") == "cpu"
+        if re.search(rb"\bop_test\b|\bpaddle\b", text) and on_cpu and OP_TEST not in sys.modules:
+            metadata.version("paddlepaddle")  # The GPU builds have other names.
+            import_module(OP_TEST)
+        if re.search(rb"^import torch\b", text, re.M):
+            import_module("torch")
 
 
 def configures_before_import(source: bytes) -> bool:
