@@ -16,6 +16,7 @@ from opvet.compare.structure import children, leaves
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
 from opvet.frameworks import framework_of
+from opvet.frameworks.accelerator import sums_in_any_order, tf32_outputs
 from opvet.frameworks.call import Arguments, Call
 from opvet.frameworks.protocol import Framework, Tensor
 from opvet.frameworks.repeat import randomness
@@ -113,10 +114,19 @@ def check_values(
     # Float8 is a storage format: kernels widen it before they compute.
     computed = [dtype for dtype in inexact if precision(dtype).bits > 8]
     follows = cache(partial(_follows_closely, call, spread))
+    tf32 = cache(partial(tf32_outputs, call))
+
+    def reads_tf32(name: str) -> bool:
+        return name in tf32()
+
+    def unordered(name: str) -> bool:
+        return sums_in_any_order(call, lambda: call.run({}).get(name, np.zeros(0)))
+
     for output, pair in enumerate(pairs):
         floats = [each.dtype for each in (pair.actual, pair.expected) if is_inexact(each.dtype)]
         if floats or computed:
-            setting = Setting(coarsest(floats + computed), spread, output, own_spread, follows)
+            evidence = follows, partial(reads_tf32, pair.name), partial(unordered, pair.name)
+            setting = Setting(coarsest(floats + computed), spread, output, own_spread, *evidence)
             pairs[output] = Pair(pair.name, pair.actual, pair.expected, setting)
     try:
         compare_pairs(f"Output of {call.name}", pairs, given)

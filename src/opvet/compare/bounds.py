@@ -27,6 +27,12 @@ _HALF_ROUNDINGS = 8
 _BULK_FRACTION = 0.1
 # A float32 constant is off by up to 2^-24; this allows for a few, or for one that is squared.
 _SINGLE_CONSTANT = 2.0**-22
+# The most that TF32 is off by. Triton truncates, so both factors of every term err one way.
+TF32 = 2.0**-10
+# A sum of n terms in any order strays by about 0.3 * sqrt(n) roundings of a typical result.
+_UNORDERED_ROUNDINGS = 6
+# A result that strays further than this has lost terms, or is a sum too long for its dtype.
+_UNORDERED_LIMIT = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,9 @@ class Setting:
     """The spread is the operator's own, so a noisy operator could inflate it."""
     follows_closely: Callable[[], bool] = lambda: True
     """Whether the operator tracks steps that float32 cannot represent."""
+    reads_tf32: Callable[[], bool] = lambda: False
+    unordered: Callable[[], bool] = lambda: False
+    """Whether it is added up by atomics, in its own dtype and in any order."""
 
 
 def settle(actual: Array, expected: Array, setting: Setting) -> Wrong | Bound:
@@ -61,8 +70,34 @@ def settle(actual: Array, expected: Array, setting: Setting) -> Wrong | Bound:
         bound += Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * _cancelled(expected, setting))
     wrong = scan(actual, expected, bound)
     if wrong and setting.carrier.bits == 16:
-        return _as_half_chain(actual, expected, setting, wrong)
-    return wrong or bound
+        outcome = _as_half_chain(actual, expected, setting, wrong)
+    else:
+        outcome = wrong or bound
+    if isinstance(outcome, Wrong) and (allowed := _on_accelerator(actual, expected, setting)):
+        bias, chain = allowed
+        return within_chain(actual, expected, bound + bias, chain) or bound + bias + chain
+    return outcome
+
+
+def _on_accelerator(actual: Array, expected: Array, setting: Setting) -> tuple[Bound, Bound] | None:
+    """What TF32 or atomics may add: to every element alike, and to each at worst."""
+    if (spread := setting.spread) is None:
+        return None
+    if setting.reads_tf32() and spread.terms(setting.output, TF32 * 4) > 1:
+        moves = [*_spreads(expected, setting, TF32)]
+        return (Bound(2 * TF32), Bound(0, 2 * moves[-1] + typical(moves[-1]))) if moves else None
+    if setting.unordered():
+        return Bound(), unordered_sum(precision(actual.dtype), expected, spread.largest_input)
+    return None
+
+
+def unordered_sum(result: Precision, sums: Array, terms: int) -> Bound:
+    """The worst that the order of adding `terms` values into `sums` does to them."""
+    # Elements that nothing was added to take no share of the terms.
+    filled = sums.size * np.count_nonzero(sample(sums)) / max(1, sample(sums).size)
+    root = math.sqrt(max(1, terms / max(1, filled)))
+    share = min(_UNORDERED_ROUNDINGS * result.unit * root, _UNORDERED_LIMIT)
+    return Bound(share, share * typical(sums))
 
 
 def settle_at_thresholds(

@@ -1,6 +1,6 @@
 """Tell an operator that draws random numbers, or races, from one that is merely wrong."""
 
-
+from opvet.compare.bounds import unordered_sum, within_chain
 from opvet.compare.patterns import element_text, numbers_text
 from opvet.compare.precision import Array, is_inexact, precision, typical
 from opvet.compare.scan import Bound, scan
@@ -18,15 +18,30 @@ _LOST_TERMS = 2e-3
 def randomness(call: Call) -> Finding | None:
     """A finding if repeated runs on the same inputs differ by more than rounding."""
     first = {name: output.copy() for name, output in call.run({}).items()}
+    most_terms = max((array.size for array in call.inputs), default=0)
     for _ in range(_RUNS):
         for name, output in call.run({}).items():
-            if change := difference(name, first.get(name, output), output):
+            before = first.get(name, output)
+            change = difference(name, before, output)
+            if change and not is_reordering(call, before, output, most_terms):
                 message = (
                     f"{call.name} is random or nondeterministic: on the same inputs, {change}\n"
                     "  Seed it inside the function, or pass its random numbers as an argument."
                 )
                 return Finding("nondeterministic", message)
     return None
+
+
+def is_on_accelerator(call: Call) -> bool:
+    return any(map(call.framework.is_on_accelerator, call.templates))
+
+
+def is_reordering(call: Call, first: Array, second: Array, terms: int) -> bool:
+    """Whether atomic additions of `terms` values in all could give both results."""
+    if not (is_on_accelerator(call) and is_inexact(first.dtype) and first.shape == second.shape):
+        return False
+    chain = unordered_sum(precision(first.dtype), first, terms) * 2
+    return within_chain(second, first, Bound(), chain) is None
 
 
 def difference(name: str, first: Array, second: Array, terms: float = 1) -> str | None:

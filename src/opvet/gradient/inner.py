@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from opvet.compare.precision import Array, Precision, precision, typical
+from opvet.frameworks.accelerator import tf32_outputs
 from opvet.gradient.differences import central, measure
 from opvet.gradient.directions import LARGEST_STEP, Reach, direction
 from opvet.gradient.draws import Draws
@@ -19,6 +20,8 @@ def inner_precision(variable: Variable, draws: Draws) -> Precision | None:
     candidates = [each for each in _NARROWER if each.eps > variable.working.eps]
     if not candidates:
         return None
+    if variable.working.bits == 32 and tf32_outputs(variable.point.call):
+        return precision(np.dtype(np.float16))  # Its fraction has the same length.
     along = direction(variable, Reach.RELATIVE, draws)
 
     def change(size: float) -> Array:

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from opvet.compare.bounds import within_chain
+from opvet.compare.bounds import TF32, unordered_sum, within_chain
 from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, sample, typical
 from opvet.compare.scan import Bound, scan
 from opvet.compare.spread import Spread
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Mismatch
+from opvet.frameworks.accelerator import sums_in_any_order, tf32_outputs
 from opvet.frameworks.layout import scattered
 from opvet.gradient.draws import Draws
 from opvet.gradient.explain import STRIDES_IGNORED
@@ -121,11 +122,25 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
     for moves in spread.growing(0, nudge):
         if (wrong := within_chain(actual, expected, strict, chain + Bound(0, moves), own)) is None:
             return
+    if excuse := _on_accelerator(narrow, cotangent, expected):
+        chain += excuse
+        if (wrong := within_chain(actual, expected, strict, chain)) is None:
+            return
     point.require_repeatable()
     finding = _finding(narrow, wide, actual, expected, wrong.bound)
     if within_chain(narrow.gradient(cotangent), expected, wrong.bound, chain) is None:
         finding = replace(finding, message=f"{finding.message}\n  pattern: {STRIDES_IGNORED}")
     raise Mismatch(finding)
+
+
+def _on_accelerator(variable: Variable, cotangent: Array, gradient: Array) -> Bound | None:
+    """A backward may use TF32 if its forward does, and may always use atomics."""
+    point = variable.point
+    if variable.working.bits == 32 and tf32_outputs(point.call):
+        return Bound(1, _gradient_scale(variable, gradient)) * (_HALF_ROUNDINGS * TF32)
+    if sums_in_any_order(point.call, lambda: variable.gradient(cotangent)):
+        return unordered_sum(variable.precision, gradient, point.size)
+    return None
 
 
 def _gradient_scale(variable: Variable, gradient: Array) -> float:

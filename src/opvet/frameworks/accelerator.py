@@ -1,0 +1,69 @@
+"""Two ways in which accelerators are less exact by design. Each must show itself to be excused."""
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from opvet.compare.precision import Array
+from opvet.compare.residence import largest_known
+from opvet.frameworks.call import Call
+from opvet.frameworks.repeat import difference, is_on_accelerator
+
+# TF32 keeps float32's exponent and ten bits of its fraction. This is the last of those.
+_LAST_BIT = np.uint32(1 << 13)
+_KEPT_BITS = ~(_LAST_BIT - 1)
+# Beyond float16's range, which has the same ten bits.
+_HUGE, _TINY = 2.0**17, 2.0**-30
+# Atomic sums often land in the same order twice, but hardly this often.
+_RUNS = 6
+
+
+def tf32_outputs(call: Call) -> Collection[str]:
+    """The outputs that see exactly TF32's bits of some float32 input, as a product on tensor
+    cores does. A cast to float16 or bfloat16 does not pass for that."""
+    found: set[str] = set()
+    if is_on_accelerator(call):
+        for index, array in enumerate(call.inputs):
+            if array.dtype == np.float32 and array.size > 1:
+                try:
+                    found |= _read_as_tf32(call, index)
+                except Exception:  # Outside the domain, so this input shows nothing.
+                    continue
+    return found
+
+
+def _read_as_tf32(call: Call, index: int) -> set[str]:
+    array = call.inputs[index]
+    bits, movable = array.copy().view(np.uint32) & _KEPT_BITS, np.isfinite(array) & (array != 0)
+
+    def run(values: Array) -> dict[str, Array]:
+        outputs = call.run({index: np.where(movable, values, array)})
+        return {name: output.copy() for name, output in outputs.items()}
+
+    def changed(first: dict[str, Array], values: Array) -> set[str]:
+        return {name for name, it in run(values).items() if difference(name, first[name], it)}
+
+    base = run(bits.view(np.float32))
+    # Just under half of the last bit, which neither rounding nor truncation lets through.
+    seen_finely = changed(base, (bits | (_LAST_BIT // 2 - 1)).view(np.float32))
+    names = changed(base, (bits ^ _LAST_BIT).view(np.float32)) - seen_finely
+    # Tensor cores add up in float32, so a result that is itself short was rounded afterwards.
+    names = {it for it in names if _uses_all_bits(base[it])}
+    if not names:
+        return names
+    unit = array / largest_known(np.abs(array) * movable)
+    huge = run(unit * _HUGE)
+    finite = {it for it in names if (np.isfinite(huge[it]) == np.isfinite(base[it])).all()}
+    return finite if finite == names else finite | (names & changed(run(unit * 0), unit * _TINY))
+
+
+def _uses_all_bits(array: Array) -> bool:
+    return array.dtype == np.float32 and bool((array.copy().view(np.uint32) & ~_KEPT_BITS).any())
+
+
+def sums_in_any_order(call: Call, run: Callable[[], Array]) -> bool:
+    """Whether `run` gives results that differ at all, as sums of atomic additions do."""
+    if not is_on_accelerator(call):
+        return False
+    first = run().copy()
+    return any(difference("", first, run(), terms=0) for _ in range(_RUNS))
