@@ -20,6 +20,7 @@ from opvet.toolchain.cache import store_together
 
 Edit = tuple[int, int, str]
 """The start and end of some text, and what replaces it."""
+Edits = dict[Text, list[Edit]]
 
 _KEPT_PROBLEMS = 20
 
@@ -39,12 +40,10 @@ class Cut:
 
 
 class Cuts:
-    def __init__(self, source: Source, search_path: Sequence[str]) -> None:
-        self.source = source
+    def __init__(self, source: Source, search_path: Sequence[str], insertions: Edits) -> None:
+        self.source, self._insertions = source, insertions
         self.units: dict[Unit, Cut] = {}
         self.includes: dict[Include, Problem] = {}
-        self.edits: dict[Text, list[Edit]] = {}
-        """Insertions that others ask for."""
         # A missing header stops the compiler, so each would otherwise cost a round.
         for text in source.texts:
             for each in text.includes:
@@ -82,7 +81,7 @@ class Cuts:
         return before != {unit: cut.whole for unit, cut in self.units.items()}
 
     def _blame_include(self, error: Error) -> bool:
-        if error.requesters:
+        if any(self.source.text(each.file) for each in error.requesters):
             return False
         spots = [error.spot] if self.source.text(error.spot.file) else error.includers
         for spot in spots:
@@ -106,7 +105,21 @@ class Cuts:
             spot, unit, cut = next((each for each in found[::-1] if not each[2].whole), found[-1])
             templates |= {each[1] for each in found} - {unit}
             shown = found[0][0] if not found[0][2].whole else spot
-            yield Problem(shown.file, shown.line, error.message, missing_name(error)), unit, cut
+            yield Problem(shown.file, shown.line, error.message, self._missing(error)), unit, cut
+
+    def _missing(self, error: Error) -> str:
+        """Where a whole namespace is missing, the name that was wanted of it."""
+        name, text = missing_name(error), self.source.text(error.spot.file)
+        if name and text:
+            at, words = text.token_at(error.spot.line, error.spot.column), text.tokens.words
+            while (
+                name.endswith(words[at])
+                and words[at + 1 : at + 2] == ["::"]
+                and at + 2 < len(words)
+            ):
+                at += 2
+                name += f"::{words[at]}"
+        return "" if name.startswith(("std::", "_")) else name
 
     def _at(self, spot: Spot) -> tuple[Spot, Unit, Cut] | None:
         text = self.source.text(spot.file)
@@ -129,15 +142,12 @@ class Cuts:
         removed = [(unit, cut) for unit, cut in self.units.items() if cut.whole and not unit.case]
         if text := self.source.text(problem.file):
             nest = text.units_at(text.token_at(problem.line))
-            names |= {unit.case.partition(".")[0] for unit in nest if unit.case in self._gone()}
+            names |= {unit.case.partition(".")[0] for unit in nest if unit.case}
         if causes := [each for unit, cut in removed if unit.name in names for each in cut.problems]:
             return causes
         # After a first error, a bare unknown name is most often a variable that it left undeclared.
-        follows = not first and "::" not in problem.missing and "declare" in problem.message
-        return [] if follows else [problem]
-
-    def _gone(self) -> set[str]:
-        return {unit.case for unit, cut in self.units.items() if cut.whole and unit.case}
+        echo = "::" not in problem.missing and re.search("declare|^expected", problem.message)
+        return [] if echo and not first else [problem]
 
     def _name(self, text: Text) -> str:
         number = self.source.texts.index(text)
@@ -146,7 +156,11 @@ class Cuts:
         )
 
     def _render(self, text: Text) -> str:
-        edits = [*self._include_edits(text), *self._cut_edits(text), *self.edits.get(text, ())]
+        edits = [
+            *self._include_edits(text),
+            *self._cut_edits(text),
+            *self._insertions.get(text, ()),
+        ]
         pieces, at = [_line_marker(text, 1)], 0
         for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
             if start >= at:

@@ -29,7 +29,7 @@ _MISSING = [
     )
 ]
 # One class under two names: PyTorch splits these, and Paddle does not always.
-_ALIASES = {"at::TensorBase": "at::Tensor", "c10::HeaderOnlyArrayRef": "c10::ArrayRef"}
+_ALIASES = {"TensorBase": "Tensor", "HeaderOnlyArrayRef": "ArrayRef"}
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,9 @@ def read_errors(log: str) -> list[Error]:
             level, message = found[4], found[5]
             if level and level.endswith("error"):
                 errors.append(Error(spot, message, list(context), includers))
-            elif level and errors and message.endswith("requested here"):
+            elif level and errors and re.search("(requested|required) here$", message):
                 errors[-1].requesters.append(spot)
+                errors[-1].includers += includers
             elif level and errors and (note := re.match(r"'(\w+)' declared here", message)):
                 errors[-1].declared = note[1] if "arguments" in errors[-1].message else ""
             elif not level and _REQUESTED.search(message):
@@ -88,19 +89,11 @@ def missing_name(error: Error) -> str:
 
 def api_name(qualified: str) -> str:
     """Without template arguments, parameters or tags."""
-    name, operator, sign = qualified.partition("operator")
-    if operator and (
-        sign[:1].isalnum() or sign[:1] == "_" or name[-1:].isalnum() or name[-1:] == "_"
-    ):
-        name, operator, sign = qualified, "", ""
+    name, operator, sign = [*re.split(r"\b(operator)\b", qualified, maxsplit=1), "", ""][:3]
     name = name.replace("(anonymous namespace)::", "").replace("{anonymous}::", "")
     while name != (shorter := re.sub(r"<[^<>]*>|\([^()]*\)|\[abi:\w+\]", "", name)):
         name = shorter
     name = re.sub(r"\b(?:const|class|struct|enum)\b| ", "", name)
-    scope, joint, last = name.rpartition("::")
-    if scope in _ALIASES:
-        is_constructor = scope.endswith(f"::{last}")
-        scope = _ALIASES[scope]
-        last = scope.rpartition("::")[2] if is_constructor else last
-    sign = re.match(r"\(\)|\[\]|<=>|<<=?|[^\w\s(<]+|<=?| [\w: ]*|", sign)[0]  # type: ignore[index]
-    return f"{scope}{joint}{last}{operator}{sign.rstrip()}"
+    name = "::".join(_ALIASES.get(part, part) for part in name.split("::"))
+    symbol = re.match(r"\(\)|\[\]|<=>|<<=?|[^\w\s(<]+|<=?| [\w: ]*", sign)
+    return f"{name}{operator}{symbol[0].rstrip() if symbol else ''}"

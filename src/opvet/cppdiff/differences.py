@@ -86,7 +86,7 @@ def _in_text(expected: Side, actual: Side) -> Iterator[Difference]:
     elif not places and (gaps := first.spacing()) != (others := second.spacing()):
         at = next(at for at, (a, b) in enumerate(zip(gaps, others, strict=True)) if a != b)
         message = f"only the spacing: {first.name} {gaps[at]!r}, {second.name} {others[at]!r}"
-        yield Difference("spacing", lambda: _at(live.place(at - 1), message))
+        yield Difference("spacing", lambda: _at(live.place(live.piece(at - 1)), message))
 
 
 class _Written(Words):
@@ -98,23 +98,28 @@ class _Written(Words):
     def groups(self) -> list[int]:
         return [self._sites[piece] for piece in self._owners if piece < len(self._sites)]
 
-    def place(self, at: int) -> str:
-        piece = self._owners[max(at, 0)] if self._owners else 0
+    def piece(self, at: int) -> int:
+        return self._owners[max(at, 0)] if self._owners else 0
+
+    def place(self, piece: int) -> str:
         return where(self._trace.sites[self._sites[piece]]) if piece < len(self._sites) else ""
 
-    def quote(self, at: int) -> str:
-        """The word, within the piece that it was written in."""
-        piece = self.pieces[self._owners[at]].strip()
-        if piece == self.words[at]:
-            return piece
-        if len(piece) <= 2 * _CONTEXT:
-            return repr(piece)
+    def quote(self, piece: int, at: int) -> str:
+        """The piece, or of a long one the words around this one."""
+        text = self.pieces[piece].strip()
+        if text == self.words[at]:
+            return text
+        if len(text) <= 2 * _CONTEXT:
+            return repr(text)
         return repr(" ".join(self.words[max(0, at - 4) : at + 5])[: 2 * _CONTEXT])
 
 
 def _describe_word(first: _Written, second: _Written, at: int) -> str:
-    place = " and ".join(dict.fromkeys(filter(None, (first.place(at), second.place(at)))))
-    return _at(place, f"{first.name} {first.quote(at)}, {second.name} {second.quote(at)}")
+    a, b = first.piece(at), second.piece(at)
+    if len(first.pieces) == len(second.pieces):  # One side's piece ended sooner: show that one.
+        a = b = min(a, b)
+    place = " and ".join(dict.fromkeys(filter(None, (first.place(a), second.place(b)))))
+    return _at(place, f"{first.name} {first.quote(a, at)}, {second.name} {second.quote(b, at)}")
 
 
 def _describe_length(first: _Written, second: _Written, diverged: bool) -> str:
@@ -125,7 +130,9 @@ def _describe_length(first: _Written, second: _Written, diverged: bool) -> str:
             f"{first.name} records {len(first.words):,} words, {second.name} {len(second.words):,}"
         )
     rest = " ".join(longer.words[at : at + 12])[: 2 * _CONTEXT]
-    return _at(longer.place(at), f"{longer.name} goes on with {rest!r}, {shorter.name} stops")
+    return _at(
+        longer.place(longer.piece(at)), f"{longer.name} goes on with {rest!r}, {shorter.name} stops"
+    )
 
 
 def _at(place: str, message: str) -> str:

@@ -14,6 +14,7 @@ from opvet.toolchain.events import user_places
 
 PIECE_END = "\x1f"
 
+_BACKTRACE = re.compile(r'\nException raised from .*?(?=" thrown in|\Z)', re.S)
 _CONTAINER_CHECK = re.compile(
     r"^(?:/\S+:\d+: )?(.*): Assertion '(.*(?:size|empty|_Nm|_M_len).*)' failed\.$", re.M
 )
@@ -81,7 +82,7 @@ def observe(outcome: Outcome, module: Module) -> tuple[Observation, Trace]:
     run, files = outcome
     seen, trace = Observation(skipped=run.skipped or ""), Trace()
     repeats: Counter[str] = Counter()
-    stopped = _container_misuse(run.output)
+    stopped, thrown = _container_misuse(run.output), b""
     for event in run.events:
         match event.name, event.raw:
             case "text", (text, sites):
@@ -96,6 +97,8 @@ def observe(outcome: Outcome, module: Module) -> tuple[Observation, Trace]:
                 trace.value_sites[key] = stack
             case "called", (names,):
                 trace.called = set(names.decode().split())
+            case "thrown", (stack,):
+                thrown = stack
             case "asserted", _:
                 seen.asserted = True
             case "unsupported", (number, _):
@@ -103,7 +106,7 @@ def observe(outcome: Outcome, module: Module) -> tuple[Observation, Trace]:
             case "out-of-range", (index, size):
                 stopped = f"Index {int(index)} is out of range for an array of size {int(size)}."
     seen.text += "".join(_decoded(content) + PIECE_END for content in files.values())
-    seen.trouble = [_renamed(each, stopped) for each in run.findings]
+    seen.trouble = [_explained(each, stopped, thrown) for each in run.findings]
     return seen, trace
 
 
@@ -118,8 +121,13 @@ def _container_misuse(output: str) -> str:
     return f"Out of range in {what}: '{found[2]}' does not hold." if found else ""
 
 
-def _renamed(finding: Finding, stopped: str) -> Finding:
-    """A bounds check stops the process, so it arrives as a crash with a stack."""
+def _explained(finding: Finding, stopped: str, thrown: bytes) -> Finding:
+    if finding.kind == "error":
+        place = where(thrown)
+        return Finding(
+            "error", _BACKTRACE.sub("", finding.message) + f"\n  at {place}" * bool(place)
+        )
+    # A bounds check stops the process, so it arrives as a crash with a stack.
     if finding.kind != "crash" or not stopped:
         return finding
     stack = [line for line in finding.message.splitlines() if line.startswith(("  at ", "  from "))]

@@ -35,7 +35,7 @@ def plan_files(
     compiler = find_compiler(gtest=True)
     recipes = [Recipe(compiler, backend) for backend in backends]
     files = [[Job(source, recipe) for recipe in recipes] for source in sources]
-    build_all([job for jobs in files for job in jobs], timeout)
+    build_all(files, timeout)
     return [plan_of(jobs) for jobs in files]
 
 

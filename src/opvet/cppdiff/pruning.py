@@ -1,22 +1,25 @@
 """Build every file for every library, cutting out what fails until the rest loads."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import Future
-from pathlib import Path
 
 import msgspec
 
-from opvet.cppdiff.cuts import Cuts, Problem
-from opvet.cppdiff.diagnostics import Error, Spot, read_errors
+from opvet.cppdiff.cuts import Cuts, Edits, Problem
+from opvet.cppdiff.diagnostics import Error, Spot, missing_name, read_errors
 from opvet.cppdiff.host import LISTING, Host, Outcome, host
 from opvet.cppdiff.recipe import Recipe
 from opvet.cppdiff.sources import Source
 from opvet.cppdiff.symbols import Symbols
 from opvet.findings import Finding, UsageError
 from opvet.toolchain.build import Built, build, first_errors
+from opvet.toolchain.compiler import all_compilers
 from opvet.toolchain.events import Place, user_places
 from opvet.toolchain.gtest import Run
 from opvet.toolchain.steps import Step
+
+_PLAINLY_WRONG = re.compile(r"^expected|file not found|^too (many|few)|^static.assert")
 
 
 class Module(msgspec.Struct):
@@ -42,15 +45,21 @@ class Module(msgspec.Struct):
 class Job:
     """One file on one library."""
 
-    def __init__(self, source: Source, recipe: Recipe) -> None:
-        self.source, self.recipe = source, recipe
-        self.cuts = Cuts(source, recipe.search_path)
+    def __init__(self, source: Source, recipe: Recipe, edits: Edits | None = None) -> None:
+        self.source, self.host = source, recipe.host
         self.module = Module(recipe.backend.name)
         self.listed: dict[str, Place] = {}
-        self.done = False
-        self._heavy = recipe.heavy_headers(source)
+        self._edits = edits or {}
+        self.begin(recipe)
+
+    def begin(self, recipe: Recipe) -> None:
+        self.done, self.module.broken = False, []
+        self.recipe, self._heavy = recipe, recipe.heavy_headers(self.source)
+        self.cuts = Cuts(self.source, recipe.search_path, self._edits)
+        self.errors: list[Error] = []
 
     def plan(self) -> Step:
+        self.errors = []
         self._compiled = self.recipe.compile(self.source, self.cuts.store(), self._heavy)
         self._linked = self.recipe.module(self.source, self._compiled)
         return self._linked
@@ -66,9 +75,10 @@ class Job:
         if header.path is None:
             self._heavy = ()
         elif linked.path is None:
-            self._cut(read_errors(linked.log), first_errors(linked.log))
+            self.errors = read_errors(linked.log)
+            self._cut(self.errors, first_errors(linked.log))
         else:
-            self.module.host = str(built[self.recipe.host].path)
+            self.module.host = str(built[self.host].path)
             self.module.path = str(linked.path)
             self.module.object_path = str(built[self._compiled].path)
             settings = {"OPVET_CHECK_SYMBOLS": "1", "OPVET_RUN": "0", "OPVET_RESULT_FILE": "-"}
@@ -95,16 +105,12 @@ class Job:
 
     def problems_of(self, case: str, place: Place | None) -> list[Problem]:
         """Why a case was cut, if it was."""
-        if case in self.listed:
-            found = self.source.unit_of(case, self.listed[case])
-            return (
-                self.cuts.units[found[1]].problems if found and found[1] in self.cuts.units else []
-            )
-        found = self.source.unit_of(case, place)
-        for unit, cut in self.cuts.units.items() if found else ():
-            if found and (unit is found[1] or (unit.case and unit.case == found[1].case)):
-                return cut.problems
-        return []
+        found = self.source.unit_of(case, self.listed.get(case, place))
+        if found and found[1] in self.cuts.units:
+            return self.cuts.units[found[1]].problems
+        # Another branch of an `#if` may define the same case for this library.
+        twins = (cut for unit, cut in self.cuts.units.items() if unit.case == case and cut.whole)
+        return next((cut.problems for cut in twins if case not in self.listed), [])
 
     @property
     def _host(self) -> Host:
@@ -129,23 +135,49 @@ class Job:
         ]
 
 
-def build_all(jobs: Sequence[Job], timeout: float) -> None:
-    recipes = list(dict.fromkeys(job.recipe for job in jobs))
-    while waiting := [job for job in jobs if not job.done]:
+def build_all(files: Sequence[Sequence[Job]], timeout: float) -> None:
+    """`files` has each file's jobs."""
+    hosts = {job.module.backend: job.host for jobs in files for job in jobs}
+    while waiting := [job for jobs in files for job in jobs if not job.done]:
         # The largest go first, so that no core is left alone with one at the end.
         waiting.sort(key=lambda job: -len(job.source.texts[0].code))
-        hosts = [recipe.host for recipe in recipes]
-        built = build([*hosts, *(job.plan() for job in waiting)])
-        for recipe in recipes:
-            _start(recipe, built[recipe.host])
+        built = build([*(job.plan() for job in waiting), *hosts.values()])
+        for name, step in hosts.items():
+            if built[step].path is None:
+                said = first_errors(built[step].log)
+                raise UsageError(f"No program can be linked with {name}:\n{said}")
+            host(name, str(built[step].path))
         listings = [(job, job.take_build(built, timeout)) for job in waiting]
         for job, listing in listings:
             if listing:
                 job.take_listing(listing.result()[0])
+        for job in (job for jobs in files for job in _at_odds_with_clang(jobs)):
+            if gcc := next((each for each in all_compilers() if not each.is_clang), None):
+                job.begin(Recipe(gcc, job.recipe.backend))
 
 
-def _start(recipe: Recipe, built: Built) -> None:
-    if not isinstance(built.path, Path):
-        name = recipe.backend.name
-        raise UsageError(f"No program can be linked with {name}:\n{first_errors(built.log)}")
-    host(recipe.backend.name, str(built.path))
+def _at_odds_with_clang(jobs: Sequence[Job]) -> list[Job]:
+    """Both libraries and most tests are written for g++, which accepts more than clang does.
+
+    An error may be clang's alone if it is for no missing name, and it either lies in the library's
+    own code or comes with every library.
+    """
+
+    def doubts(job: Job) -> list[Error]:
+        plain = (each for each in job.errors if not _PLAINLY_WRONG.search(each.message))
+        return [each for each in plain if job.recipe.compiler.is_clang and not missing_name(each)]
+
+    def in_library(job: Job) -> bool:
+        first = job.errors[0] if job.errors else None
+        spots = [first.spot, *first.requesters] if first and first in doubts(job) else []
+        return bool(spots) and not any(job.source.text(each.file) for each in spots)
+
+    # Only the first error on a line counts: the rest may be the compiler's confusion.
+    leading = [{each.spot.line: each for each in reversed(job.errors)} for job in jobs]
+    common = set.intersection(
+        *(
+            {each.spot for each in doubts(job) if firsts[each.spot.line] is each}
+            for job, firsts in zip(jobs, leading, strict=True)
+        )
+    )
+    return [job for job in jobs if common or in_library(job)]

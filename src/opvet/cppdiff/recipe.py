@@ -6,13 +6,14 @@ the host loads, so no file pays for linking or starting a framework.
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from opvet.cppdiff.backends import SUPPORT, Backend
 from opvet.cppdiff.sources import Source, Text
 from opvet.toolchain import steps
-from opvet.toolchain.cache import store, store_together
+from opvet.toolchain.cache import store_together
 from opvet.toolchain.compiler import Compiler
 from opvet.toolchain.gtest import link_tests
 from opvet.toolchain.steps import Step
@@ -22,6 +23,7 @@ _HEAVY = (
     ("ATen/ATen.h", "ATen/core/Tensor.h", "ATen/Tensor.h"),
     ("torch/extension.h", "torch/torch.h", "torch/all.h"),
 )
+_LIBRARY_MACRO = re.compile(r"_|NDEBUG|(AT|C10|CAFFE2|TORCH|PADDLE|PD|GTEST|USE|EIGEN)_")
 _BINDINGS = ("torch/extension.h", "torch/python.h")
 _ARRAY_REFS = ("c10/util/ArrayRef.h", "torch/headeronly/util/HeaderOnlyArrayRef.h")
 _SUBSCRIPT = re.compile(rb"operator\[\]\(\s*(?:const )?[\w:]+ (\w+)\s*\)[^{;]*\{")
@@ -31,6 +33,11 @@ _LANGUAGE = ("-std=c++20", "-D_GLIBCXX_USE_CXX11_ABI=1", "-w", "-fno-omit-frame-
 # With a section for each function, the object says which function refers to what.
 _MODULE = ("-D_GLIBCXX_ASSERTIONS", "-ffunction-sections", "-fdata-sections", "-fplt")
 _CLANG = ("-ferror-limit=0", "-fno-spell-checking", "-fno-caret-diagnostics", "-Wno-narrowing")
+# The cache has checked the module's inputs by content; clang would object to their times.
+_CLANG_MODULES = (
+    *("-fmodules", "-fno-implicit-modules", "-fno-implicit-module-maps"),
+    *("-Xclang", "-fno-validate-pch"),
+)
 _GCC = ("-ftrack-macro-expansion=0", "-fno-diagnostics-show-caret")
 _WHOLE_TRACE = "-ftemplate-backtrace-limit=0"
 
@@ -68,9 +75,14 @@ class Recipe:
         return link_tests(compiler, f"the host for {backend.name}", inputs)
 
     def header(self, heavy: Sequence[str]) -> Step:
-        lines = "".join(f"#include <{name}>\n" for name in (*heavy, "opvet/prelude.h"))
+        """For clang a module: with a PCH, each file would instantiate torch's vtables again."""
+        header = _umbrella(heavy)
         flags = (*self._flags, *self._library) if heavy else self._flags
-        return steps.precompile(self.compiler, store("headers.h", lines.encode()), flags)
+        if not self.compiler.is_clang:
+            return steps.precompile(self.compiler, header, flags)
+        emit = (*flags, *_CLANG_MODULES, "-fmodule-name=heavy", "-Xclang", "-emit-module")
+        compiled = steps.compile_source(self.compiler, header.with_suffix(".modulemap"), emit)
+        return replace(compiled, suffix=".pcm", title=header.name)
 
     def heavy_headers(self, source: Source) -> tuple[str, ...]:
         """Only what the file itself includes before any macro or code, so it means the same."""
@@ -83,7 +95,12 @@ class Recipe:
     def compile(self, source: Source, copy: Path, heavy: Sequence[str]) -> Step:
         folders = ("-iquote", str(Path(source.path).parent), *(f"-I{x}" for x in source.folders))
         flags = (*self._flags, *self._library, *folders)
-        return steps.compile_source(self.compiler, copy, flags, self.header(heavy))
+        if not self.compiler.is_clang:
+            return steps.compile_source(self.compiler, copy, flags, self.header(heavy))
+        header = _umbrella(heavy)
+        using = (f"-fmodule-map-file={header.with_suffix('.modulemap')}", "-include", str(header))
+        step = steps.compile_source(self.compiler, copy, (*flags, *_CLANG_MODULES, *using))
+        return replace(step, arguments=(self.header(heavy), *step.arguments))
 
     def module(self, source: Source, compiled: Step) -> Step:
         names = {each.name for text in source.texts for each in text.includes}
@@ -108,6 +125,15 @@ class Recipe:
         return store_together(copies)
 
 
+def _umbrella(heavy: Sequence[str]) -> Path:
+    lines = "".join(f"#include <{name}>\n" for name in (*heavy, "opvet/prelude.h"))
+    files = {
+        "heavy.h": lines.encode(),
+        "heavy.modulemap": (SUPPORT / "heavy.modulemap").read_bytes(),
+    }
+    return store_together(files) / "heavy.h"
+
+
 def _opening_includes(source: Source, text: Text, depth: int = 0) -> Iterator[str]:
     """Includes that come unconditionally before all else, here or in a header of the project."""
     end = min([*_macros(text), *text.tokens.starts[:1], len(text.code)])
@@ -123,9 +149,12 @@ def _opening_includes(source: Source, text: Text, depth: int = 0) -> Iterator[st
 
 
 def _macros(text: Text) -> list[int]:
-    """Where it defines anything but its include guard."""
+    """Where it defines what a library may read: all but its guard and its own switches."""
     directives = text.tokens.directives[2 * _is_guarded(text) :]
-    return [each.start for each in directives if each.word in ("define", "undef")]
+    tested = " ".join(each.rest for each in directives if each.word.startswith(("if", "elif")))
+    own = {name for name in re.findall(r"\w+", tested) if not _LIBRARY_MACRO.match(name)}
+    defining = (each for each in directives if each.word in ("define", "undef"))
+    return [each.start for each in defining if re.split(r"\W", each.rest)[0] not in own]
 
 
 def _is_guarded(text: Text) -> bool:

@@ -101,7 +101,7 @@ class DiffSuite(Suite):
         if not self.save:
             doubted = [side for x in comparisons if x.found for side in (x.expected, x.actual)]
             runner.find_unstable(case, [x for x in live if any(x is each for each in doubted)])
-        self._leave_notes(plan, written, comparisons, notes)
+        self._leave_notes(plan, case, comparisons, notes)
         saved = [side for pair in pairs for side in pair if not any(side is x for x in live)]
         judge(written, [*{id(side): side for side in saved}.values(), *live], comparisons)
 
@@ -126,7 +126,9 @@ class DiffSuite(Suite):
     @cached_property
     def _saved(self) -> tuple[list[str], dict[str, dict[str, Observation]]]:
         baseline = read_baseline(Path(self.baseline))
-        return list(dict(baseline.backends)), {each.fingerprint: each.results for each in baseline.cases}
+        return list(dict(baseline.backends)), {
+            each.fingerprint: each.results for each in baseline.cases
+        }
 
     def _keep(self, plan: FilePlan, case: str, live: list[Side]) -> None:
         results = {side.name: side.seen for side in live}
@@ -135,15 +137,17 @@ class DiffSuite(Suite):
 
     @staticmethod
     def _leave_notes(
-        plan: FilePlan, written: Written, comparisons: list[Comparison], notes: Notes
+        plan: FilePlan, case: str, comparisons: list[Comparison], notes: Notes
     ) -> None:
         dropped = {module.backend: module.dropped for module in plan.modules}
-        for name, problems in dropped.items():
-            said = (f"Built without this on {name}: {problem_text(each)}" for each in problems)
-            notes.findings.extend(Finding("note", each) for each in said)
+        for module in plan.modules:
+            if module.dropped and case in module.runnable:
+                lines = "\n  ".join(map(problem_text, module.dropped))
+                said = f"On {module.backend} the file was built without these lines:\n  {lines}"
+                notes.findings.append(Finding("note", said))
         for each in comparisons:
             seen = each.actual.seen
-            checked = written.can_fail or seen.has_records or seen.asserted
+            checked = plan.cases[case].can_fail or seen.has_records or seen.asserted
             lost = [problem.missing for problem in dropped.get(each.actual.name, ())]
             found = evidence(each, checked, [name for name in lost if name])
             notes.details.setdefault("apis", {})[

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 
 from opvet.cppdiff.diagnostics import Error, Spot, api_name
@@ -95,6 +95,26 @@ class Symbols:
         said = _tool("addr2line", "-e", self._path, "-j", section, offset)
         found = re.match(r"(.+):([1-9]\d*)", said)
         return Spot(os.path.normpath(found[1]), int(found[2])) if found else None
+
+
+def named_after(case: str, apis: Iterable[str]) -> list[str]:
+    """The APIs that a case is about: by its suite's name, as in `AbsTest`, or else by its own."""
+    functions = {api: _words(api.rpartition("::")[2]) for api in apis if not is_constructor(api)}
+    suite, _, name = written_name(case).partition(".")
+    if exact := [
+        api for api, words in functions.items() if words == _words(suite.removesuffix("Test"))
+    ]:
+        return exact
+    found = {api: len(words) for api, words in functions.items() if words in _words(name)}
+    return [api for api, length in found.items() if length == max(found.values())]
+
+
+def is_constructor(api: str) -> bool:
+    return len(parts := api.split("::")) > 1 and parts[-1] == parts[-2]
+
+
+def _words(name: str) -> str:
+    return f" {' '.join(re.findall(r'[A-Z]+(?![a-z])|[A-Z]?[a-z]+', name)).lower()} "
 
 
 def _owner(name: str, declared: Collection[str]) -> str | None:

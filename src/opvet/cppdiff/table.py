@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from opvet.cppdiff.symbols import named_after
 from opvet.cppdiff.verdict import Comparison
 from opvet.suite import Case, Table
 
@@ -57,9 +58,11 @@ def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
         if found["outcome"] == "same":
             verdicts |= dict.fromkeys(found["called"], "same")
         elif found["outcome"] == "different":
-            # The difference goes to the APIs that agreeing cases vouch for least.
-            worst = max(map(suspicion, found["called"]), default=0)
-            verdicts |= {name: "different" for name in found["called"] if suspicion(name) == worst}
+            called = found["called"]
+            unvouched = [name for name in called if not uses["same"][name]]
+            suspects = unvouched or named_after(case_id.rpartition("::")[2], called) or called
+            worst = max(map(suspicion, suspects), default=0)
+            verdicts |= {name: "different" for name in suspects if suspicion(name) == worst}
         for name, verdict in (verdicts | dict.fromkeys(found["missing"], "missing")).items():
             shown[name][verdict].append(case_id.rpartition("::")[2])
     rows = []

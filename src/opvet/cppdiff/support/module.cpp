@@ -2,6 +2,7 @@
 #include "module.h"
 
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <link.h>
 #include <malloc.h>
 #include <sys/mman.h>
@@ -35,6 +36,7 @@ std::vector<Slot> slots;
 std::string path;
 uintptr_t base, end;
 bool asserted;
+thread_local std::string last_throw;
 
 // Fresh memory and addresses differ from run to run, so records of them cannot agree by luck.
 void VaryMemory(int run) {
@@ -104,6 +106,7 @@ void FinishCase() {
   }
   Emit({"called", called});
   if (asserted) Emit({"asserted"});
+  if (!last_throw.empty()) Emit({"thrown", Describe(last_throw)});
   EmitText();
 }
 
@@ -133,6 +136,21 @@ std::string Describe(const std::string& callers) {
     text.append(number).append(path).push_back('\n');
   }
   return text;
+}
+
+// Every throw in the process comes through here, so that an uncaught one can be given its line.
+void Throw(void* error, void* type, void (*destroy)(void*)) asm("__cxa_throw");
+void Throw(void* error, void* type, void (*destroy)(void*)) {
+  static const auto real = reinterpret_cast<decltype(&Throw)>(dlsym(RTLD_NEXT, "__cxa_throw"));
+  void* frames[64];
+  last_throw.clear();
+  for (int at = 0, count = backtrace(frames, std::size(frames)); at < count; ++at) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(frames[at]) - 1;
+    if (base <= address && address < end) {
+      last_throw.append(reinterpret_cast<const char*>(&address), sizeof address);
+    }
+  }
+  real(error, type, destroy);
 }
 
 int Asserted() {
