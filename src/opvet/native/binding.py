@@ -40,11 +40,11 @@ def bind(
     function: str, parameters: Sequence[Parameter] | None, arguments: Sequence[Any]
 ) -> tuple[list[Named], Frame]:
     if parameters is not None and len(parameters) != len(arguments):
-        names = ", ".join(each.name or "?" for each in parameters)
+        listed = ", ".join(each.name or "?" for each in parameters)
         raise UsageError(
-            f"{function}({names}) takes {len(parameters)} arguments, not {len(arguments)}."
+            f"{function}({listed}) takes {len(parameters)} arguments, not {len(arguments)}."
         )
-    buffers, passed = [], []
+    buffers, passed, names = [], [], argument_names(parameters, arguments)
     for position, argument in enumerate(arguments):
         parameter = parameters[position] if parameters else _UNKNOWN
         try:
@@ -53,9 +53,18 @@ def bind(
             name = f" ({parameter.name})" if parameter.name else ""
             raise UsageError(f"Argument {position}{name} of {function} {error}") from None
         if isinstance(argument, Buffer):
-            name = argument.name or parameter.name or f"arg{position}"
-            buffers.append(Named(argument, position, name))
+            buffers.append(Named(argument, position, names[position]))
     return buffers, frame_of(passed)
+
+
+def argument_names(parameters: Sequence[Parameter] | None, arguments: Sequence[Any]) -> list[str]:
+    """No two are the same."""
+    names: list[str] = []
+    for position, argument in enumerate(arguments):
+        declared = parameters[position].name if parameters and position < len(parameters) else ""
+        name = (argument.name if isinstance(argument, Buffer) else "") or declared
+        names.append(name if name and name not in names else f"arg{position}")
+    return names
 
 
 def _passed(argument: Any, parameter: Parameter) -> Buffer | Array:

@@ -11,7 +11,7 @@ from typing import Any
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.native.arguments import returned
-from opvet.native.binding import bind
+from opvet.native.binding import argument_names, bind
 from opvet.native.inspection import Inspection
 from opvet.native.library import SOURCE_SUFFIXES, libraries_of
 from opvet.native.prototype import parameters_of
@@ -43,13 +43,13 @@ class Kernel:
             raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         if isinstance(flags, str):
             raise UsageError(f"flags takes a list of words, such as {flags.split()}.")
-        self.__name__, self._path = function, _kernel_file(Path(path))
-        if self._path.suffix in SOURCE_SUFFIXES:
-            libraries = libraries_of(self._path, flags)
+        self.__name__, self.path = function, _kernel_file(Path(path))
+        if self.path.suffix in SOURCE_SUFFIXES:
+            libraries = libraries_of(self.path, flags)
         elif flags:
             raise UsageError(f"{path} is built already, so flags would change nothing.")
         else:
-            libraries = [self._path]
+            libraries = [self.path]
         self._parameters = parameters_of(libraries[0], function, Path(path))
         self._workers = [Worker(library, function, float(timeout)) for library in libraries]
         self._needs_alignment, self._lock = False, threading.Lock()
@@ -76,8 +76,12 @@ class Kernel:
         sys.stdout.write(trial.printed)
         return list(trial.outputs.values())
 
+    def names(self, arguments: Sequence[Any]) -> list[str]:
+        """What messages call each argument."""
+        return argument_names(self._parameters, arguments)
+
     def __repr__(self) -> str:
-        return f"Kernel({str(self._path)!r}, {self.__name__!r})"
+        return f"Kernel({str(self.path)!r}, {self.__name__!r})"
 
 
 def _kernel_file(path: Path) -> Path:

@@ -1,0 +1,275 @@
+"""The faults that can be planted in an operator's values and gradients, on NumPy arrays alone."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opvet.compare.precision import Array, category, is_inexact, precision, typical, widen
+from opvet.frameworks.call import Call
+from opvet.frameworks.protocol import Function
+
+VECTOR = 16
+"""Elements in a vector loop's step, as for float32 under AVX-512."""
+
+# An operator with a hundred operands has no more ways to go wrong than one with a few.
+_PARTS = 4
+# The significant bits of the next narrower type: float32, float16, bfloat16, float8.
+_NARROWER_BITS = (24, 11, 8, 4)
+# A scale error is this large, or as many roundings of a narrow type.
+_VALUE_ERROR, _GRADIENT_ERROR, _ROUNDINGS = 1e-3, 1e-2, 8
+# Places that fall in step with no row length.
+_INNER, _OTHER = 0.618, 0.382
+
+Outputs = dict[str, Array]
+
+
+class Fault(NamedTuple):
+    kind: str
+    part: str = ""
+    """The input, attribute or output that it concerns; by default the first output."""
+    start: int = 0
+    """For `garbage`: the first element that is spoiled."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}[{self.part}]" if self.part else self.kind
+
+    @property
+    def words(self) -> str:
+        text = _WORDS[self.kind].format(self.part)
+        return f"{text} in {self.part}" if self.part and self.kind in _IN_ARRAY else text
+
+    @property
+    def in_gradient(self) -> bool:
+        return self.kind.startswith(("gradient", "cotangent"))
+
+    @property
+    def reruns(self) -> bool:
+        """Whether it changes what the operator is given, and with that every output."""
+        return self.kind in ("swapped-operands", "ignored-input", "ignored-attribute")
+
+
+class Attribute(NamedTuple):
+    value: Any
+    ignored: Any
+    """What the operator would take if it ignored the value."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One call of an operator. Arrays in one list share a name, and their faults."""
+
+    call: Call
+    names: Sequence[str]
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    with_attribute: Callable[[str, Any], Function] | None = None
+    slots: Mapping[str, str] = field(default_factory=dict)
+    """The shared name of each output, the main one first, where that is not its own."""
+    written: Collection[int] = ()
+
+    def run(self, changed: Mapping[int, Array] | None = None) -> Outputs:
+        with self.call.isolated():
+            given = {at: array.copy() for at, array in (changed or {}).items()}
+            return {name: array.copy() for name, array in self.call.run(given).items()}
+
+    def setting(self, name: str, value: Any) -> "Scene":
+        assert self.with_attribute
+        return replace(self, call=replace(self.call, function=self.with_attribute(name, value)))
+
+    def operands(self) -> list[int]:
+        """The inputs that hold data: not buffers to fill, nor indices beside floats."""
+        arrays = self.call.inputs
+        read = [at for at in range(len(arrays)) if at not in self.written] or list(self.written)
+        floating = [at for at in read if is_inexact(arrays[at].dtype)]
+        return floating or [at for at in read if category(arrays[at].dtype) != "other"]
+
+    def groups(self, outputs: Outputs) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {slot: [] for slot in self.slots.values()}
+        for name in outputs:
+            found.setdefault(self.slots.get(name, name), []).append(name)
+        return found
+
+
+def value_faults(scene: Scene, outputs: Outputs) -> Iterator[Fault]:
+    """Those that may apply. Whether they change anything is another matter."""
+    operands = list(dict.fromkeys(scene.names[at] for at in scene.operands()))[:_PARTS]
+    yield from (Fault(kind) for kind in _IN_ARRAY if kind != "garbage")
+    yield from (Fault("copied-input", name) for name in operands)
+    yield from (Fault("ignored-input", name) for name in operands)
+    yield Fault("swapped-operands")
+    yield from (Fault("ignored-attribute", name) for name in scene.attributes)
+    for name in list(scene.groups(outputs))[1:_PARTS]:
+        yield from (Fault("zeros", name), Fault("one-element", name))
+
+
+def gradient_faults(names: Sequence[str]) -> Iterator[Fault]:
+    for name in list(dict.fromkeys(names))[:_PARTS]:
+        yield from (Fault(kind, name) for kind in _IN_GRADIENT if kind != "gradient-garbage")
+
+
+def targeted(fault: Fault, scene: Scene, outputs: Outputs) -> list[str]:
+    """The outputs that a fault in values falls on."""
+    groups = scene.groups(outputs)
+    main = next(iter(groups), "")
+    return groups.get(fault.part or main if fault.kind in _IN_ARRAY else main, [])
+
+
+@np.errstate(all="ignore")
+def wrong_values(fault: Fault, scene: Scene, outputs: Outputs) -> Outputs:
+    """What a faulty operator gives in place of some of `outputs`."""
+    if fault.reruns:
+        try:
+            return {name: each for name, each in _rerun(fault, scene).items() if name in outputs}
+        except Exception:  # The operator refuses such arguments, so no test is needed to tell.
+            return {}
+    chosen = {name: outputs[name] for name in targeted(fault, scene, outputs)}
+    chosen = {name: each for name, each in chosen.items() if _has_numbers(each)}
+    if fault.kind != "copied-input":
+        return {name: _IN_ARRAY[fault.kind](each, fault.start) for name, each in chosen.items()}
+    sources = [scene.call.inputs[at] for at in scene.operands() if scene.names[at] == fault.part]
+    return {
+        name: source.reshape(each.shape).astype(each.dtype)
+        for name, each in chosen.items()
+        for source in sources[:1]
+        if source.size == each.size and category(source.dtype) == category(each.dtype)
+    }
+
+
+@np.errstate(all="ignore")
+def wrong_gradient(fault: Fault, gradient: Array) -> Array:
+    """For `cotangent-ignored`, `gradient` is the cotangent."""
+    if fault.kind == "cotangent-ignored":
+        return np.ones_like(gradient)
+    return _IN_GRADIENT[fault.kind](gradient, fault.start) if gradient.size else gradient
+
+
+def is_default(attribute: Attribute) -> bool:
+    try:
+        return bool(np.array_equal(attribute.value, attribute.ignored))
+    except (ValueError, TypeError):
+        return False
+
+
+def _rerun(fault: Fault, scene: Scene) -> Outputs:
+    arrays, operands = scene.call.inputs, scene.operands()
+    if fault.kind == "ignored-attribute":
+        attribute = scene.attributes.get(fault.part)
+        if attribute is None or is_default(attribute):
+            return {}
+        return scene.setting(fault.part, attribute.ignored).run()
+    if fault.kind == "ignored-input":
+        zeros = {at: np.zeros_like(arrays[at]) for at in operands if scene.names[at] == fault.part}
+        return scene.run(zeros) if zeros else {}
+    for one, other in combinations(operands, 2):
+        if (arrays[one].shape, arrays[one].dtype) == (arrays[other].shape, arrays[other].dtype):
+            return scene.run({one: arrays[other], other: arrays[one]})
+    return {}
+
+
+def _has_numbers(array: Array) -> bool:
+    return array.size > 0 and category(array.dtype) != "other"
+
+
+def _zeroed(array: Array, start: int, stop: int | None = None) -> Array:
+    wrong = array.copy(order="C")
+    wrong.reshape(-1)[start:stop] = 0
+    return wrong
+
+
+def _moved(array: Array, places: slice, reach: float = 0.25) -> Array:
+    """By a share of each value or of a typical one, whichever is more; integers by one."""
+    wrong = array.copy(order="C")
+    part = wrong.reshape(-1)[places]
+    if not is_inexact(array.dtype):
+        part[:] = part ^ np.ones((), array.dtype)
+        return wrong
+    values = widen(part)
+    step = reach * np.maximum(np.abs(values), typical(array) or 1.0)
+    part[:] = np.where(np.isfinite(values), values + step, 1)
+    return wrong
+
+
+def _element(share: float) -> Callable[[Array, int], Array]:
+    def change(array: Array, _: int) -> Array:
+        place = min(int(share * array.size), array.size - 1)
+        return _moved(array, slice(place, place + 1))
+
+    return change
+
+
+def _garbage(array: Array, start: int) -> Array:
+    return _moved(array, slice(start, None), 1000)
+
+
+def _scaled(array: Array, error: float, roundings: int) -> Array:
+    if not is_inexact(array.dtype):
+        return array
+    factor = 1 + max(error, roundings * precision(array.dtype).eps)
+    return np.asarray(widen(array) * factor).astype(array.dtype)
+
+
+def _coarsened(array: Array, _: int) -> Array:
+    if not is_inexact(array.dtype):
+        return array
+    bits = next((each for each in _NARROWER_BITS if 2.0**-each > precision(array.dtype).eps), 1)
+    values = widen(array).reshape(-1)
+    fractions, exponents = np.frexp(values.view(np.float64))
+    rounded = np.ldexp(np.round(np.ldexp(fractions, bits)), exponents - bits)
+    return np.asarray(rounded.view(values.dtype).reshape(array.shape).astype(array.dtype))
+
+
+def _transposed(array: Array, _: int) -> Array:
+    return array.swapaxes(-1, -2).reshape(array.shape) if array.ndim > 1 else array
+
+
+def _with_nan(array: Array, _: int) -> Array:
+    wrong = array.copy(order="C")
+    if is_inexact(array.dtype):
+        wrong.flat[int(_OTHER * array.size)] = np.nan
+    return wrong
+
+
+_IN_ARRAY: dict[str, Callable[[Array, int], Array]] = {
+    "zeros": lambda array, _: _zeroed(array, 0),
+    "dropped-tail": lambda array, _: _zeroed(array, array.size // VECTOR * VECTOR or array.size),
+    "skipped-tile": lambda array, _: _zeroed(array, array.size // 2, array.size * 3 // 4),
+    "first-element": _element(0),
+    "one-element": _element(_INNER),
+    "last-element": _element(1),
+    "scaled": lambda array, _: _scaled(array, _VALUE_ERROR, _ROUNDINGS),
+    "lower-precision": _coarsened,
+    "transposed": _transposed,
+    "shifted": lambda array, _: np.roll(array, 1),
+    "nan": _with_nan,
+    "garbage": _garbage,
+}
+_IN_GRADIENT: dict[str, Callable[[Array, int], Array]] = {
+    "gradient-zero": lambda array, _: np.zeros_like(array),
+    "gradient-scaled": lambda array, _: _scaled(array, _GRADIENT_ERROR, 2 * _ROUNDINGS),
+    "gradient-element": _element(_INNER),
+    "gradient-garbage": _garbage,
+}
+_WORDS = {
+    "zeros": "zeros",
+    "dropped-tail": "a dropped tail",
+    "skipped-tile": "a skipped tile",
+    "first-element": "a wrong first element",
+    "one-element": "one wrong element",
+    "last-element": "a wrong last element",
+    "scaled": "a small scale error",
+    "lower-precision": "lower precision",
+    "transposed": "a transposed result",
+    "shifted": "a result shifted by one element",
+    "nan": "a NaN",
+    "copied-input": "{} copied through",
+    "ignored-input": "{} read as zeros",
+    "swapped-operands": "swapped operands",
+    "ignored-attribute": "an ignored {}",
+    "gradient-zero": "a zero gradient for {}",
+    "gradient-scaled": "a scaled gradient for {}",
+    "gradient-element": "one wrong element in the gradient for {}",
+    "cotangent-ignored": "a backward that ignores its cotangent",
+}

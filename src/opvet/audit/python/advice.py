@@ -1,0 +1,95 @@
+"""Find out why a fault survived, by planting cruder ones, and say what to add."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable
+
+from opvet.audit.faults import Fault
+from opvet.audit.python.host import Run
+from opvet.audit.python.survey import Plan
+from opvet.audit.python.tolerances import ABSOLUTE, RELATIVE
+
+_LOCAL = (
+    "dropped-tail",
+    "skipped-tile",
+    "one-element",
+    "last-element",
+    "nan",
+    "gradient-element",
+    "transposed",
+)
+# Tests that are questioned about one survivor.
+_ASKED = 8
+
+
+def advice(
+    plan: Plan,
+    survivals: dict[str, Run],
+    notices: Callable[[str, Fault], bool],
+    tolerances: Callable[[str, Fault], list[dict[str, float]]],
+) -> str:
+    """`notices` says whether a test fails under a fault, and `tolerances` which it then uses."""
+    fault = plan.fault
+    changed = [test for test, run in survivals.items() if run.effect.changed][:_ASKED]
+    if plan.hidden and not changed:
+        return f"This test's data hides it: {plan.hidden}."
+    if fault.kind == "cotangent-ignored":
+        return _about_cotangent(bool(survivals), bool(changed))
+    if fault.in_gradient:
+        crude = Fault("gradient-garbage", fault.part)
+    else:
+        crude = Fault("garbage", "" if fault.reruns or fault.kind == "copied-input" else fault.part)
+    readers = (test for test in changed or list(survivals)[:_ASKED] if notices(test, crude))
+    test = next(readers, None)
+    if test is None and fault.in_gradient:
+        return f"There is no gradient check for {fault.part}. Add one, such as check_grad."
+    if test is None:
+        return (
+            f"No assertion depends on the values of {crude.part or 'the result'}. "
+            "Compare them with a reference."
+        )
+    effect = survivals[test].effect
+    if not effect.changed:
+        return "This test's data hides it. Use random values of both signs, drawn for each input."
+    if fault.kind in _LOCAL and not notices(test, crude._replace(start=effect.size - 1)):
+        return _about_unread(effect.size, lambda at: not notices(test, crude._replace(start=at)))
+    if fault.kind == "nan":
+        return "The comparison lets a NaN pass, or skips that element. Use opvet.assert_close."
+    if loose := _accepting(tolerances(test, fault), effect.errors):
+        return f"{loose} accepts {fault.words}. Tighten it, or let opvet's checks derive a bound."
+    worst = max((error for error, _ in effect.errors), default=0)
+    return (
+        f"{test} accepts errors of up to {worst:.2g}, or skips those elements. "
+        "Compare each element with a reference, within a tighter bound."
+    )
+
+
+def _about_unread(size: int, is_unread_from: Callable[[int], bool]) -> str:
+    read = 1 if is_unread_from(1) else bisect_left(range(size), True, key=is_unread_from)
+    fact = "only element 0" if read == 1 else f"nothing after element {read - 1:,}"
+    return f"Of {size:,} elements, {fact} is read. Compare every element."
+
+
+def _about_cotangent(runs_backward: bool, changed: bool) -> str:
+    if runs_backward and not changed:
+        return (
+            "This test's data hides it: every cotangent is all ones, as from .sum().backward(), "
+            "or none is sent. Pass a random one, or use check_grad."
+        )
+    return "There is no gradient check that reads the result. Add one, such as check_grad."
+
+
+def _accepting(seen: list[dict[str, float]], errors: list[tuple[float, float]]) -> str | None:
+    """Name the tolerances of one comparison that are enough to let the errors through."""
+    for given in seen if errors else ():
+        for names in [*([name] for name in given), list(given)]:
+            absolute = sum(given[name] for name in names if name in ABSOLUTE)
+            relative = sum(given[name] for name in names if name in RELATIVE)
+            if all(error <= absolute + relative * size for error, size in errors):
+                return " with ".join(f"{name} {_short(given[name])}" for name in names)
+    return None
+
+
+def _short(number: float) -> str:
+    """As people write tolerances: 1e-2."""
+    return re.sub(r"\.?0*e-0?", "e-", f"{number:.2e}") if number < 0.1 else f"{number:g}"

@@ -1,0 +1,53 @@
+"""The near end of `host.py`: one host at a time, started again whenever it is lost."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from opvet.audit.python.host import Listing, serve
+from opvet.forking import Fork, Lost
+from opvet.optest.surroundings import import_frameworks
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    selections: list[str]
+    """The file, or some tests in it, as pytest takes them."""
+    ops: list[str]
+    timeout: float
+
+
+class Runner:
+    def __init__(self) -> None:
+        self._source: Source | None = None
+        self._fork: Fork | None = None
+
+    def start(self, source: Source) -> Listing:
+        self.stop()
+        file = Path(source.file).resolve()
+        import_frameworks(file)
+        fork = Fork(partial(serve, file, source.selections, source.ops), source.timeout)
+        listing: Listing = fork.receive("importing the file")
+        self._source, self._fork = source, fork
+        return listing
+
+    def ask(self, source: Source, *request: Any) -> Any:
+        if self._fork is None or source != self._source:
+            self.start(source)
+        assert self._fork is not None
+        try:
+            return self._fork.ask(request, "running this test")
+        except (Lost, KeyboardInterrupt):
+            self._fork = None
+            raise
+
+    def stop(self) -> None:
+        if self._fork:
+            self._fork.close()
+        self._fork = None
+
+
+RUNNER = Runner()
+"""Shared, so that the host which surveyed the last file can go on to run its faults."""

@@ -1,0 +1,86 @@
+"""The audit of any mix of paths: hands each to its target, and judges the scores."""
+
+import pkgutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from opvet.audit.score import is_fault, score_tables, scores
+from opvet.audit.target import Options, Target, file_of
+from opvet.findings import UsageError
+from opvet.suite import BAD, Case, Suite, Table, Task
+
+TARGETS = [
+    "opvet.audit.python.target:PythonFiles",
+]
+"""Each is a `Target`. They are asked in this order."""
+
+
+@dataclass
+class Audit(Suite):
+    paths: list[str]
+    options: Options
+    least: float | None
+    """The lowest score that is well, as a share; None if no fault may survive."""
+    prepared: dict[str, Any] = field(default_factory=dict)
+    """The fields of each target that claimed something."""
+
+    def prepare(self) -> None:
+        for path in self.paths:
+            if not file_of(path).exists():
+                raise UsageError(f"{path} does not exist. Give a test file, or a folder of them.")
+        targets, claimed = {}, set[str]()
+        for name in TARGETS:
+            free = [path for path in self.paths if path not in claimed or file_of(path).is_dir()]
+            if not free:
+                break
+            target, taken = pkgutil.resolve_name(name).claim(free, self.options)
+            if taken:
+                targets[name] = target
+                claimed.update(taken)
+        for path in self.paths:
+            if path not in claimed:
+                raise UsageError(
+                    f"{path} holds no test that can be audited. Give a test file, such as "
+                    "test_add.py; a kernel is audited through the test that calls it."
+                )
+        for name, target in targets.items():
+            target.prepare()
+            self.prepared[name] = msgspec.to_builtins(target)
+
+    def tasks(self) -> Iterator[Task]:
+        for target in self._targets:
+            yield from target.tasks()
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for target in self._targets:
+                stack.callback(target.close)
+
+    def conclude(self, cases: Sequence[Case]) -> bool:
+        gated = self.least is not None
+        bad = [case for case in cases if case.status in BAD]
+        if not bad and not any(map(is_fault, cases)):
+            print("No fault could be planted, so there is no score.", file=sys.stderr)
+            return False
+        low = [key for key, score in scores(cases).items() if score.share < (self.least or 0)]
+        for key in low:
+            name = "::".join(filter(None, key))
+            print(f"{name} scores below {100 * (self.least or 0):g}%.", file=sys.stderr)
+        return not low and all(gated and case.details.get("caught") is False for case in bad)
+
+    @staticmethod
+    def tables(cases: Sequence[Case]) -> list[Table]:
+        return score_tables(cases)
+
+    @cached_property
+    def _targets(self) -> list[Target]:
+        return [
+            msgspec.convert(fields, pkgutil.resolve_name(name))
+            for name, fields in self.prepared.items()
+        ]
