@@ -20,8 +20,8 @@ def _inside(value, strict=True):
 
 
 def _call(function, args, options, strict=True):
-    if "initial" in options:
-        raise TypeError("CuPy's reductions have no initial value")
+    if "initial" in options or function is np.full:
+        raise TypeError("CuPy refuses these keywords")
     options = {key: _inside(value, strict) for key, value in options.items()}
     return _outside(function(*_inside(args, strict), **options))
 

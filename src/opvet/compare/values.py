@@ -14,8 +14,8 @@ from opvet.compare.patterns import (
     region,
 )
 from opvet.compare.picture import error_picture
-from opvet.compare.precision import Array, is_inexact, precision, widen
-from opvet.compare.residence import beside, on_host
+from opvet.compare.precision import Array, is_inexact, precision, sample, widen
+from opvet.compare.residence import beside, is_on_device, on_host
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.findings import Finding, Inconclusive, Mismatch, Picture
 
@@ -71,6 +71,10 @@ def _outcome(pair: Pair, given: Bound | None) -> Wrong | Bound:
 
 def _accepts_zeros(pair: Pair, bound: Bound) -> bool:
     """Whether all zeros would pass although they are not the right answer."""
+    if is_on_device(pair.actual) and isinstance(bound.absolute, float | int):
+        some = sample(pair.expected)  # Nearly always enough, and far less than a block there.
+        if scan(np.zeros(some.shape, pair.actual.dtype), some, bound, stop=True):
+            return False
     zeros = np.broadcast_to(
         np.zeros((), pair.actual.dtype, like=beside(pair.actual)), pair.actual.shape
     )

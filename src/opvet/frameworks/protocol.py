@@ -51,7 +51,11 @@ class Framework(ABC):
         return False
 
     def gpu_of(self, tensor: Tensor) -> int | None:
-        """The number of the tensor's GPU, if the next two methods can share it with CuPy."""
+        """The number of the tensor's GPU, if DLPack can share it with CuPy."""
+        return None
+
+    def gpu_allocator(self) -> tuple[Callable[[int, int], int], Callable[[int, int], None]] | None:
+        """Functions from size and GPU to an address, and that free an address on a GPU."""
         return None
 
     def to_dlpack(self, tensor: Tensor) -> object:

@@ -63,6 +63,12 @@ class Adapter(Framework):
     def gpu_of(self, tensor: Tensor) -> int | None:
         return int(tensor.device.index) if tensor.is_cuda else None
 
+    def gpu_allocator(self) -> tuple[Callable[[int, int], int], Callable[[int, int], None]]:
+        return (
+            lambda size, gpu: torch.cuda.caching_allocator_alloc(size, gpu, 0),
+            lambda address, _: torch.cuda.caching_allocator_delete(address),
+        )
+
     def to_dlpack(self, tensor: Tensor) -> object:
         return tensor.detach().resolve_conj().resolve_neg()
 

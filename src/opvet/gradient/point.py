@@ -201,9 +201,8 @@ class Point:
         counts = [output.places.stop - output.places.start for output in self.outputs]
         if len(levels) == 1:
             return levels[0]
-        return np.concatenate(
-            [np.full(*each, like=self.centre) for each in zip(counts, levels, strict=True)]
-        )
+        parts = [np.zeros(count, like=self.centre) for count in counts]
+        return np.concatenate([part + level for part, level in zip(parts, levels, strict=True)])
 
     def _exactness(self, output: Output) -> Precision:
         inputs = [self.call.inputs[index].dtype for index in self.wrt]
