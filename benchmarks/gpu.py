@@ -115,7 +115,7 @@ def right_kernels():
         both = tuple(map(jnp.from_dlpack, (a, b)))
         yield f"JAX product over {depth}", partial(jnp.matmul, precision="default"), both, np.matmul
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
-        for terms in (4, 64, 1024 if dtype.itemsize == 2 else 16384):
+        for terms in (4, 64, 1024 if dtype.itemsize == 2 else 4096):
             index = torch.randint(16, (16 * terms,), device="cuda")
             x, table = random(16 * terms, 32, dtype=dtype), random(16, 32, dtype=dtype)
 

@@ -105,5 +105,5 @@ from_dlpack = Remote.of
 cuda = SimpleNamespace(
     Device=Device,
     using_allocator=nullcontext,
-    MemoryPool=lambda: SimpleNamespace(malloc=None, free_all_blocks=lambda: None),
+    PythonFunctionAllocator=lambda *_: SimpleNamespace(malloc=None),
 )
