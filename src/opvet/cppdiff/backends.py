@@ -23,18 +23,18 @@ class Described(Strict, frozen=True):
 
     kind: Literal["torch", "paddle"] | None = None
     root: str | None = None
-    include: list[str] = []
-    flags: list[str] = []
-    link: list[str] = []
-    sources: list[str] = []
-    precompile: list[str] = []
+    include: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    precompile: tuple[str, ...] = ()
 
 
 class Settings(Strict, frozen=True):
-    compare: list[str] = []
-    include: list[str] = []
-    flags: list[str] = []
-    backends: dict[str, Described] = {}
+    compare: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    backends: dict[str, Described] = msgspec.field(default_factory=dict)
 
 
 class Backend(msgspec.Struct, frozen=True):
@@ -65,7 +65,7 @@ def in_project(path: str) -> str:
 
 
 def default_names(settings: Settings) -> list[str]:
-    return settings.compare or list(dict.fromkeys([*_WHEELS, *settings.backends]))
+    return list(settings.compare or dict.fromkeys([*_WHEELS, *settings.backends]))
 
 
 def is_present(name: str, settings: Settings) -> bool:
@@ -94,7 +94,7 @@ def find_backend(name: str, settings: Settings, flags: list[str]) -> Backend:
         flags=(*settings.flags, *given.flags, *flags),
         link=(*(word for each in given.link for word in _linked(each)), *base.link),
         sources=(*base.sources, *map(in_project, given.sources)),
-        precompile=tuple(given.precompile),
+        precompile=given.precompile,
     )
 
 

@@ -119,7 +119,8 @@ class Cuts:
             ):
                 at += 2
                 name += f"::{words[at]}"
-        return "" if name.startswith(("std::", "_")) else name
+        own = any(f"::{each}".endswith(f"::{name}") for each in self.source.declared)
+        return "" if own or name.startswith(("std::", "_")) else name
 
     def _at(self, spot: Spot) -> tuple[Spot, Unit, Cut] | None:
         text = self.source.text(spot.file)
@@ -130,7 +131,10 @@ class Cuts:
         if not nest:
             return None
         unit = nest.pop()
-        if unit.body and token > unit.body and unit not in self.units:
+        head = text.tokens.words[unit.first : unit.body or unit.first]
+        # A stub would change a return type that is deduced from the body.
+        deduced = "auto" in head[: head.index("(") if "(" in head else 0] and "->" not in head
+        if unit.body and token > unit.body and unit not in self.units and not deduced:
             return spot, unit, Cut(text, False, [])
         if unit.essential and nest:
             unit = nest[-1]
@@ -196,7 +200,8 @@ class Cuts:
 
 def _blank(text: Text, start: int, end: int) -> str:
     """Spaces in place of code. Conditions and macros stay, since later code may need them."""
-    pieces, at = [], start
+    pieces: list[str] = []
+    at = start
     for each in text.tokens.directives:
         if start <= each.start < end and each.word != "include":
             pieces += (

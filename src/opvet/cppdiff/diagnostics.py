@@ -21,7 +21,7 @@ _MISSING = [
         r"no matching constructor for initialization of '(?:const )?(?P<made>[^']+)'",
         r"no matching conversion for functional-style cast from .* to '(?P<made>[^']+)'",
         r"no matching (?:member )?function for call to '(?P<name>[^'(]+)",
-        r"call to (?:member function )?'(?P<name>[^']+)' is ambiguous",
+        r"(?:call to|to member function) '(?P<name>[^']+)' (?:is ambiguous|has type)",
         r"(?:undeclared identifier|unknown type name|no template named) '(?P<name>[^']+)'",
         r"'(?P<name>[\w:]+)' (?:was not declared|has not been declared|does not name a)",
         r"no match for '(?P<name>operator[^']+)'",

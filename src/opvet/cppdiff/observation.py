@@ -65,6 +65,8 @@ class Trace(msgspec.Struct):
     sites: dict[int, bytes] = {}
     value_sites: dict[str, bytes] = {}
     called: set[str] = set()
+    taps: dict[str, list[int]] = {}
+    """In an audit: the sites that were entered, planted and so on."""
 
     def site_numbers(self) -> "array[int]":
         return array("I", self.piece_sites)
@@ -99,6 +101,8 @@ def observe(outcome: Outcome, module: Module) -> tuple[Observation, Trace]:
                 trace.called = set(names.decode().split())
             case "thrown", (stack,):
                 thrown = stack
+            case "tap", (what, number):
+                trace.taps.setdefault(what.decode(), []).append(int(number))
             case "asserted", _:
                 seen.asserted = True
             case "unsupported", (number, _):

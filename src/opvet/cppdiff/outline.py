@@ -24,13 +24,14 @@ class Unit:
     """For a function, its opening brace."""
     case: str | None = None
     """For a test, `Suite.Name`."""
-    members: tuple["Unit", ...] = ()
+    members: tuple["Unit", ...] | None = None
+    """For a class."""
     essential: bool = False
     """A member without which its class would still compile, and act differently."""
 
     def walk(self) -> Iterator["Unit"]:
         yield self
-        for member in self.members:
+        for member in self.members or ():
             yield from member.walk()
 
 
@@ -84,7 +85,7 @@ class _Reader:
         words, partner = self._words, self._partner
         name, angles, at = "", 0, first
         called = assigned = listing = is_class = False
-        members: tuple[Unit, ...] = ()
+        members: tuple[Unit, ...] | None = None
         while at < end and words[at] != ";":
             word, before = words[at], words[at - 1] if at > first else ""
             naming = not (called or assigned or listing or angles)

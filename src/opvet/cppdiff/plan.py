@@ -1,11 +1,12 @@
 """Which cases each file has, and which of them each library can run."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import msgspec
 
 from opvet.cppdiff.backends import Backend
-from opvet.cppdiff.cuts import Problem
+from opvet.cppdiff.cuts import Edits, Problem
 from opvet.cppdiff.pruning import Job, Module, build_all
 from opvet.cppdiff.recipe import Recipe
 from opvet.cppdiff.sources import Source, written_name
@@ -30,11 +31,17 @@ class FilePlan(msgspec.Struct, frozen=True):
 
 
 def plan_files(
-    sources: Sequence[Source], backends: Sequence[Backend], timeout: float
+    sources: Sequence[Source],
+    backends: Sequence[Backend],
+    timeout: float,
+    edits: Sequence[Edits] = (),
 ) -> list[FilePlan]:
     compiler = find_compiler(gtest=True)
     recipes = [Recipe(compiler, backend) for backend in backends]
-    files = [[Job(source, recipe) for recipe in recipes] for source in sources]
+    files = [
+        [Job(source, recipe, each) for recipe in recipes]
+        for source, each in zip_longest(sources, edits)
+    ]
     build_all(files, timeout)
     return [plan_of(jobs) for jobs in files]
 

@@ -71,7 +71,14 @@ class Recipe:
             "-Wl,--no-whole-archive",
         )
         libraries = ("-Wl,--no-as-needed", *backend.link, "-Wl,--allow-shlib-undefined")
-        inputs = [*own, *theirs, "-rdynamic", *gtest, *self._runtime_flags(), *libraries]
+        inputs: list[str | Step] = [
+            *own,
+            *theirs,
+            "-rdynamic",
+            *gtest,
+            *self._runtime_flags(),
+            *libraries,
+        ]
         return link_tests(compiler, f"the host for {backend.name}", inputs)
 
     def header(self, heavy: Sequence[str]) -> Step:
@@ -106,7 +113,7 @@ class Recipe:
         names = {each.name for text in source.texts for each in text.includes}
         python = self.backend.python_link if names & set(_BINDINGS) else ()
         # The host traces calls through the lazily bound, writable table of the module.
-        inputs = (compiled, "-Wl,-z,lazy,-z,norelro", *python)
+        inputs: list[str | Step] = [compiled, "-Wl,-z,lazy,-z,norelro", *python]
         return steps.link(self.compiler, compiled.title, inputs, shared=True)
 
     def _runtime_flags(self) -> list[str]:

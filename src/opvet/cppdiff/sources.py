@@ -94,7 +94,7 @@ class Text:
             if among[at - 1].last < token:
                 break
             found.append(among[at - 1])
-            among = list(found[-1].members)
+            among = list(found[-1].members or ())
         return found
 
     def words(self, unit: Unit) -> list[str]:
@@ -137,7 +137,7 @@ class Source:
     def declared(self) -> list[str]:
         """The qualified names of its own functions and classes."""
         units = (each for text in self.texts for unit in text.units for each in unit.walk())
-        defined = (each for each in units if each.members or (each.body and not each.case))
+        defined = (x for x in units if x.members is not None or (x.body and not x.case))
         return sorted({"::".join((*unit.scope, unit.name)) for unit in defined})
 
     @cached_property
@@ -194,7 +194,7 @@ class Source:
                     self.companions.append(self._add(path))
 
     def _find(self, text: Text, include: Include) -> Path | None:
-        folders = [*[Path(text.path).parent] * include.quoted, *self.folders]
+        folders = [*[str(Path(text.path).parent)] * include.quoted, *self.folders]
         paths = (Path(folder, include.name) for folder in folders)
         found = next((path.resolve() for path in paths if path.is_file()), None)
         if found and found.name == WRITER and "FileManerger" in _read(found).code:

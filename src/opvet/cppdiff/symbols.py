@@ -54,7 +54,8 @@ class Symbols:
 
     def calls(self, case: str) -> dict[str, str]:
         """The library functions that a case, its fixture and its helpers name, by symbol."""
-        reached, found = [written_name(case).replace(".", "_") + "_Test"], {}
+        reached = [written_name(case).replace(".", "_") + "_Test"]
+        found: dict[str, str] = {}
         for owner in reached:
             helpers, functions = self._graph.get(owner, ((), {}))
             reached += [each for each in helpers if each not in reached]

@@ -77,7 +77,10 @@ def _beyond_rounding(
         whole = np.array([float(expected[at]) for at in group]).astype(np.float32)
         bound = settle(whole, whole, Setting(precision(whole.dtype)))
         assert isinstance(bound, Bound)
-        allowed = bound.relative * np.abs(wanted) + bound.absolute + printing
+        # What no float32 can hold was a double, and did not underflow.
+        larger = np.maximum(np.abs(wanted), np.abs(got))
+        floor = np.where(larger.astype(np.float32) == 0, 0, bound.absolute)
+        allowed = bound.relative * np.abs(wanted) + floor + printing
         near = np.isfinite(wanted) & (np.abs(got - wanted) <= allowed)
     right = near | (got == wanted) | (np.isnan(got) & np.isnan(wanted))
     return {at for at, fine in zip(places, right, strict=True) if not fine}

@@ -42,11 +42,8 @@ def value_differences(
             yield "values", f"{label}: {both(shown(expected), shown(actual))}"
     elif expected.kind == "numbers":
         pair = _common(label, _array(expected), _array(actual))
-        if (
-            expected.shape != actual.shape
-            or (wrong := _wrong(pair))
-            and pair.actual.size <= _SHOWN_NUMBERS
-        ):
+        wrong = _wrong(pair)
+        if expected.shape != actual.shape or (wrong and pair.actual.size <= _SHOWN_NUMBERS):
             yield "values", f"{label}: {both(shown(expected), shown(actual))}"
         elif wrong:
             yield "values", _elements(pair, wrong, names)
@@ -101,14 +98,15 @@ def _common(label: str, expected: Array, actual: Array) -> Pair:
     sides = actual, expected
     if not any(is_inexact(each.dtype) for each in sides):
         if actual.dtype != expected.dtype and any((each < 0).any() for each in sides):
-            return Pair(label, *(each.astype(np.float64) for each in sides))
+            return Pair(label, actual.astype(np.float64), expected.astype(np.float64))
         return Pair(label, actual.astype(expected.dtype), expected)
     with np.errstate(all="ignore"):
         # item<double>() of a float32 tensor is no more exact for having been widened.
         widened = all(np.array_equal(x.astype(np.float32), x, equal_nan=True) for x in sides)
         whole = all(np.array_equal(np.round(each), each) for each in sides)
         single = any(each.dtype == np.float32 for each in sides) or (widened and not whole)
-        return Pair(label, *(each.astype(np.float32 if single else np.float64) for each in sides))
+        dtype = np.float32 if single else np.float64
+        return Pair(label, actual.astype(dtype), expected.astype(dtype))
 
 
 def _wrong(pair: Pair) -> Wrong | None:

@@ -1,0 +1,121 @@
+"""Put a tap round each library call in a test file, and a mark in each handler of exceptions."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from opvet.cppdiff.cuts import Edit, Edits
+from opvet.cppdiff.outline import Unit
+from opvet.cppdiff.sources import Source, Text
+from opvet.cppdiff.tokens import is_name
+
+_LINKS = (".", "->", "::")
+_STARTERS = ("return", "else", "do", "case", "throw", "co_return", "not", "and", "or")
+_NOT_LIBRARIES = ("std", "testing", "opvet")
+
+
+@dataclass(frozen=True)
+class Site:
+    text: Text
+    token: int
+    name: str
+    is_statement: bool
+    """Its result is not used, so the fault is that it does nothing."""
+
+
+@dataclass(frozen=True)
+class Handler:
+    """A `catch` that neither looks at its exception nor passes it on."""
+
+    text: Text
+    token: int
+    tried: range
+    is_empty: bool
+
+
+class Taps:
+    def __init__(self, source: Source, names: Collection[str]) -> None:
+        """`names` are those of the library's functions, without their classes and namespaces."""
+        self.sites: list[Site] = []
+        self.handlers: list[Handler] = []
+        self.edits: Edits = {source.texts[0]: [(0, 0, "#include <opvet/tap.h>\n#line 1\n")]}
+        for text in source.texts:
+            functions = (each for unit in text.units for each in unit.walk() if each.body)
+            edits = self.edits.setdefault(text, [])
+            for unit in functions:
+                # Backwards, so that of two calls in a chain the outer one opens first.
+                for at in range(unit.last, unit.body or 0, -1):
+                    if text.tokens.words[at] in names:
+                        edits += self._tap(text, unit, at)
+                    elif text.tokens.words[at] == "catch":
+                        edits += self._mark(text, at)
+
+    def _tap(self, text: Text, unit: Unit, at: int) -> Iterator[Edit]:
+        tokens, words = text.tokens, text.tokens.words
+        paren, first = _after_arguments(words, at + 1), _start(text, at)
+        before = words[first - 1]
+        declares = (is_name(before) and before not in _STARTERS) or before == "~"
+        foreign = words[at - 1] == "::" and words[at - 2] in _NOT_LIBRARIES
+        if words[paren] != "(" or declares or foreign:
+            return
+        last, number = tokens.partner[paren], len(self.sites)
+        nested = words[unit.body : first].count("(") > words[unit.body : first].count(")")
+        alone = before in ";{}" and words[last + 1] == ";" and not (nested and before == ";")
+        self.sites.append(Site(text, at, words[at], alone))
+        start, end = tokens.starts[first], tokens.end(last)
+        if alone:
+            yield start, start, f"if (::opvet::Runs({number})) "
+        else:
+            yield start, start, f"(::opvet::Tap({number}), "
+            yield end, end, ")"
+
+    def _mark(self, text: Text, at: int) -> Iterator[Edit]:
+        tokens, words = text.tokens, text.tokens.words
+        brace = tokens.partner[at + 1] + 1
+        body = words[brace + 1 : tokens.partner[brace]]
+        declared = words[at + 2 : brace - 1]
+        variable = declared[-1] if len(declared) > 1 and declared[-2] != "::" else ""
+        if {variable, "throw", "current_exception"} & set(body) - {".", "&"}:
+            return
+        end = at - 1
+        while words[tokens.partner[end] - 1] == ")":  # An earlier handler of the same block.
+            end = tokens.partner[tokens.partner[end] - 1] - 2
+        mark = f'::opvet::Report("caught", {len(self.handlers)});'
+        self.handlers.append(Handler(text, at, range(tokens.partner[end], end), not body))
+        yield tokens.end(brace), tokens.end(brace), mark
+
+
+def _after_arguments(words: list[str], at: int) -> int:
+    """Past the template arguments that start here, if any do."""
+    depth = 0
+    for end in range(at, len(words)):
+        depth += (words[end] == "<") - (words[end] == ">")
+        if depth == 0 or words[end] in ";{":
+            return end + (end > at and depth == 0)
+    return at
+
+
+def _start(text: Text, at: int) -> int:
+    """The first token of the chain, such as `at::ones(2).sizes`, that ends in this name."""
+    words, partner = text.tokens.words, text.tokens.partner
+    while words[(link := at - 1 - (words[at - 1] == "template"))] in _LINKS:
+        at = link - 1
+        if words[link] == "::" and (
+            words[at] in _STARTERS or not (is_name(words[at]) or words[at] == ">")
+        ):
+            return link
+        while words[at] in (")", "]", "}", ">"):
+            opener = partner[at] if at in partner else _opening_angle(words, at)
+            callee = words[opener - 1]
+            if callee in _STARTERS or not (is_name(callee) or callee in (")", "]", ">")):
+                return opener
+            at = opener - 1
+    return at
+
+
+def _opening_angle(words: list[str], at: int) -> int:
+    depth = 0
+    for start in range(at, 0, -1):
+        depth += (words[start] == ">") - (words[start] == "<")
+        if depth == 0:
+            return start
+    return at
