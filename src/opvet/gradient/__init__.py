@@ -43,7 +43,9 @@ def check_grad(
     def check(framework: Framework) -> None:
         __tracebackhide__ = True
         call = arguments.bind(framework)
-        check_call(call, _chosen(arguments, call, wrt), order=order, rtol=float(rtol), seed=seed)
+        check_call(
+            call, chosen_inputs(arguments, call, wrt), order=order, rtol=float(rtol), seed=seed
+        )
 
     if not passes_on_device(arguments.framework, arguments.tensors, check):
         check(arguments.framework)
@@ -102,7 +104,7 @@ def _check_point(point: Point, rtol: float, draws: Draws) -> list[Outcome]:
     return outcomes
 
 
-def _chosen(
+def chosen_inputs(
     arguments: Arguments, call: Call, wrt: int | str | Collection[int | str] | None
 ) -> list[int]:
     inexact = [index for index, array in enumerate(call.inputs) if is_inexact(array.dtype)]
