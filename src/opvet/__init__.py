@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from opvet.forward import assert_close, check_output
     from opvet.gradient import check_grad
     from opvet.optest.case import OpTest as OpTest
+    from opvet.sweep import check
 
 # OpTest is left out, so that a star import works without Paddle.
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Mismatch",
     "UsageError",
     "assert_close",
+    "check",
     "check_grad",
     "check_output",
 ]
@@ -29,6 +31,7 @@ _HOMES = {
     "assert_close": "forward",
     "check_output": "forward",
     "check_grad": "gradient",
+    "check": "sweep",
     "OpTest": "optest.case",
 }
 

@@ -1,0 +1,93 @@
+"""Entries as data, and the calls that they stand for. docs/catalog.md gives the format."""
+
+import ast
+import linecache
+import tomllib
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from opvet.findings import UsageError
+from opvet.settings import Strict
+
+BUILT_IN = Path(__file__).with_name("entries")
+FRAMEWORKS = ("torch", "paddle", "jax")
+
+# What an expression may call each module by.
+MODULES = {
+    "ref": {"np": "numpy", "sp": "scipy.special", "defs": "opvet.catalog.definitions"},
+    "torch": {"torch": "torch", "F": "torch.nn.functional"},
+    "paddle": {"paddle": "paddle", "F": "paddle.nn.functional"},
+    "jax": {
+        "jax": "jax",
+        "jnp": "jax.numpy",
+        "lax": "jax.lax",
+        "F": "jax.nn",
+        "sp": "jax.scipy.special",
+    },
+}
+
+
+class Entry(Strict, frozen=True):
+    example: dict[str, str] = {"x": "normal(3, 4)"}
+    ref: str | None = None
+    torch: str | None = None
+    paddle: str | None = None
+    jax: str | None = None
+    domain: dict[str, str | tuple[float, float]] = {}
+    wrt: list[str] | None = None
+    order: Literal[0, 1, 2] = 2
+    """The highest that makes sense for it."""
+    imports: list[str] = []
+
+    def spelling(self, where: str) -> str | None:
+        text: str | None = getattr(self, where)
+        return text
+
+    def function(self, name: str, where: str) -> Callable[..., Any]:
+        """The spelling for a framework, or `ref`, as a function of the example's names."""
+        source = f"lambda {', '.join(self.example)}: ({self.spelling(where)})\n"
+        used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+        scope: dict[str, Any] = {
+            alias: import_module(module) for alias, module in MODULES[where].items() if alias in used
+        }
+        for module in self.imports:
+            if (package := module.partition(".")[0]) in used:
+                import_module(module)
+                scope[package] = import_module(package)
+        # Saved cases and compilers read a function's source back.
+        file = f"<{name} for {where}>"
+        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+        function: Callable[..., Any] = eval(compile(source, file, "eval"), scope)
+        function.__name__ = name
+        return function
+
+
+def read_entries(path: Path) -> Mapping[str, Entry]:
+    """Nothing in the file is run here, so every mistake in it shows before any sweep starts."""
+    try:
+        tables = tomllib.loads(path.read_bytes().decode("utf-8-sig", "replace"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path} cannot be used: {error}") from None
+    entries = {}
+    for name, table in tables.items():
+        try:
+            entries[name] = _validated(msgspec.convert(table, Entry))
+        except (ValueError, SyntaxError, msgspec.ValidationError) as error:
+            raise UsageError(f"[{name}] in {path} cannot be used: {error}") from None
+    return entries
+
+
+def _validated(entry: Entry) -> Entry:
+    if not any(map(entry.spelling, FRAMEWORKS)):
+        raise ValueError(f"it needs a spelling under one of {', '.join(FRAMEWORKS)}")
+    if not entry.example or not all(map(str.isidentifier, entry.example)):
+        raise ValueError('example must name each argument, as in { x = "normal(3, 4)" }')
+    if stray := {*entry.domain, *(entry.wrt or ())} - entry.example.keys():
+        raise ValueError(f"{stray.pop()!r} is not among the example's arguments")
+    for text in filter(None, [*entry.example.values(), *map(entry.spelling, MODULES)]):
+        ast.parse(f"({text})", text, "eval")
+    return entry

@@ -1,0 +1,199 @@
+"""One sweep: go through the trials, keep count, and gather one finding for each cause."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from opvet.findings import Finding
+from opvet.sweep.fault import GRADIENT, SECOND, STAGES, VALUE, Fault
+from opvet.sweep.gradients import GradientInspection
+from opvet.sweep.learn import Study, Traits
+from opvet.sweep.outputs import OutputInspection
+from opvet.sweep.shrink import Shrinker
+from opvet.sweep.subject import Aside, Refused, Subject
+from opvet.sweep.trials import Trial, Trials
+from opvet.sweep.values import shows
+
+# A full gradient check is some dozens of runs, so it is left out where one run takes longer.
+_GRADIENT_RUN_SECONDS = 0.02
+# Of the whole budget, what one finding may spend on shrinking.
+_SHRINKING_SHARE = 0.25
+
+
+@dataclass
+class Summary:
+    """What a sweep has tried. `opvet.check` returns it."""
+
+    tried: int = 0
+    set_aside: Counter[str] = field(default_factory=Counter)
+    """Inputs at which some result could not be judged, by reason."""
+    refused: Counter[str] = field(default_factory=Counter)
+    """Inputs at which the operator raised an error, by that error."""
+    notes: list[str] = field(default_factory=list)
+    known: list[Finding] = field(default_factory=list)
+    complete: bool = True
+    """False if time ran out."""
+
+    def __str__(self) -> str:
+        counts = f"{self.set_aside.total()} set aside, {self.refused.total()} refused"
+        lines = [f"{self.tried} inputs tried: {counts}"]
+        lines += [f"  set aside ({count}): {reason}" for reason, count in self.set_aside.items()]
+        lines += [f"  refused ({count}): {error}" for error, count in self.refused.items()]
+        return "\n".join([*lines, *(f"  {note}" for note in self.notes)])
+
+
+@dataclass(frozen=True)
+class Found:
+    stage: str
+    compiled: bool
+    first: Trial
+    """Where it was first seen."""
+    trial: Trial
+    """The least input that shows it."""
+    fault: Fault
+
+    @property
+    def name(self) -> str:
+        """Stable from run to run, so that it can be listed as known."""
+        cause = "ordinary" if self.first.cause == "example" else self.first.cause
+        causes = [cause] * (cause != "ordinary" or not self.first.layout)
+        parts = ["compiled"] * self.compiled + [self.stage, *causes]
+        return "-".join(parts + ["layout"] * bool(self.first.layout))
+
+
+@dataclass(frozen=True)
+class Watch:
+    """For a sweep in a worker that may die: `enter` hears of each step before it is taken."""
+
+    enter: Callable[[str], None] = lambda step: None
+    fatal: Mapping[str, Finding] = field(default_factory=dict)
+    """Steps that an earlier worker did not survive."""
+
+
+def examine(
+    subject: Subject, traits: Traits, trial: Trial, stage: str, seed: int = 0
+) -> Fault | None:
+    """One stage at one input, with no account kept."""
+    try:
+        if stage == VALUE:
+            return OutputInspection(subject, traits, trial).fault()
+        return GradientInspection(subject, traits, trial, STAGES.index(stage), seed).fault()
+    except (Aside, Refused):
+        return None
+
+
+@dataclass
+class Campaign:
+    study: Study
+    traits: Traits
+    summary: Summary
+    seconds: float
+    deadline: float
+    seed: int
+    watch: Watch
+    found: list[Found] = field(default_factory=list)
+    judged_gradient: bool = False
+
+    def run(self, subject: Subject, order: int, *, report_values: bool = True) -> None:
+        self._subject, self._report_values = subject, report_values
+        for number, trial in enumerate(Trials(subject, self.study, few_shapes=bool(subject.eager))):
+            if number and time.monotonic() > self.deadline:
+                self.summary.complete = False
+                return
+            if any(each.stage == VALUE and _is_everywhere(each) for each in self.found):
+                return
+            self._step = f"{'compiled ' * bool(subject.eager)}{number} {trial.label}"
+            try:
+                self._try(trial, order)
+            except Aside as aside:
+                self.summary.set_aside[str(aside)] += 1
+            except Refused as refusal:
+                if trial.cause == "example":
+                    raise refusal.__cause__ or refusal from None
+                self.summary.refused[str(refusal)] += 1
+
+    def _try(self, trial: Trial, order: int) -> None:
+        subject, traits = self._subject, self.traits
+        if self._is_explained(VALUE, trial):
+            return
+        self.summary.tried += 1
+        outputs = OutputInspection(subject, traits, trial)
+        if self._fails(VALUE, trial, outputs.fault):
+            return
+        if outputs.excuses:
+            self.summary.set_aside[min(outputs.excuses)] += 1
+        slow = outputs.seconds > _GRADIENT_RUN_SECONDS and max(map(np.size, trial.arrays)) > 4000
+        for level, stage in enumerate((GRADIENT, SECOND)[:order], 1):
+            if (
+                not trial.gradients
+                or (slow
+                and trial.cause != "example")
+                or self._is_explained(stage, trial)
+            ):
+                return
+            # Each further dtype would cost a compilation, so there the slopes alone decide.
+            plain = bool(subject.eager) or (level == 2 and trial.cause == "length")
+            chosen = replace(trial, thorough=False) if plain else trial
+            gradients = GradientInspection(subject, traits, chosen, level, self.seed)
+            try:
+                if self._fails(stage, chosen, gradients.fault):
+                    return
+            except Aside:
+                if outputs.excuses:
+                    return
+                raise
+            self.judged_gradient |= gradients.judged
+
+    def _fails(self, stage: str, trial: Trial, inspect: Callable[[], Fault | None]) -> bool:
+        subject, step = self._subject, f"{stage}: {self._step}"
+        compiled = bool(subject.eager)
+        if step in self.watch.fatal:
+            self.found.append(Found(stage, compiled, trial, trial, Fault(self.watch.fatal[step])))
+            return True
+        self.watch.enter(step)
+        if (fault := inspect()) is None:
+            self.watch.enter(f"after {step}")
+            return False
+        if stage == VALUE and not self._report_values:
+            return True
+        shrinker = Shrinker(
+            self.study.space,
+            trial,
+            fault,
+            lambda at: examine(subject, self.traits, at, stage, self.seed),
+        )
+        shrinking = f"shrinking {step}"
+        if shrinking not in self.watch.fatal and fault.finding.kind != "timeout":
+            self.watch.enter(shrinking)
+            shrinker.shrink(min(self.deadline, time.monotonic() + self.seconds * _SHRINKING_SHARE))
+        self.watch.enter(f"after {step}")
+        self.found.append(Found(stage, compiled, trial, shrinker.trial, shrinker.fault))
+        return True
+
+    def _is_explained(self, stage: str, trial: Trial) -> bool:
+        """Whether a finding already made would account for a failure here."""
+        example = self.study.space.example
+        for found in self.found:
+            first = found.first
+            if found.stage != stage or (first.layout and not trial.layout):
+                continue
+            if first.ordinary:
+                alike = [each.shape for each in first.arrays] == [
+                    each.shape for each in trial.arrays
+                ]
+                if _is_everywhere(found) or first.layout or alike or first.cause == trial.cause:
+                    return True
+            elif (
+                first.cause == trial.cause
+                or (not trial.ordinary
+                and shows(first.cause, trial.arrays, example))
+            ):
+                return True
+        return False
+
+
+def _is_everywhere(found: Found) -> bool:
+    return found.first.cause in ("example", "ordinary") and not found.first.layout

@@ -1,0 +1,251 @@
+"""Run sweeps within one budget, then save what they found and give the verdict."""
+
+import re
+import shlex
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from opvet.compare.precision import Array, is_inexact
+from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
+from opvet.gradient.draws import Draws
+from opvet.gradient.higher import backward_point
+from opvet.gradient.point import Point
+from opvet.settings import Known, section
+from opvet.sweep.campaign import Campaign, Found, Summary, Watch
+from opvet.sweep.fault import VALUE, Fault
+from opvet.sweep.gradients import gradient_scale
+from opvet.sweep.learn import Study, Traits
+from opvet.sweep.saved import FOLDER, SCHEMA, Recipe, Record, Saved, described
+from opvet.sweep.source import package_of
+from opvet.sweep.space import Domain
+from opvet.sweep.subject import Outputs, Refused, Subject
+from opvet.sweep.trials import Trial
+
+_NO_GRADIENT = re.compile(
+    r"not implemented|not supported|unimplemented|no grad|not registered|not differentiable"
+    r"|(doesn't|does not) (have|support)|differentiation rule|does not work",
+    re.IGNORECASE,
+)
+_SHOWN_ELEMENTS = 12
+
+
+@dataclass(frozen=True)
+class Brief:
+    """One operator with one example, ready to be swept."""
+
+    subject: Subject
+    order: int
+    compiled: Subject | None = None
+    domains: Mapping[int, Domain] = field(default_factory=dict)
+    recipe: Callable[[], Recipe | None] = lambda: None
+    cautious: bool = False
+    """The operator may crash if its arguments' lengths disagree."""
+    values: bool = True
+    """False if another sweep answers for the outputs."""
+
+
+@dataclass(frozen=True)
+class Reported:
+    name: str
+    finding: Finding
+    path: Path | None
+
+
+class Sweep:
+    def __init__(
+        self, seconds: float, seed: int, known: Mapping[str, str], watch: Watch | None = None
+    ) -> None:
+        if not isinstance(known, Mapping) or not all(
+            isinstance(reason, str) and reason.strip() for reason in known.values()
+        ):
+            raise UsageError("known must give each finding's name a reason: {'value-nan': 'why'}.")
+        self._seconds, self._deadline = seconds, time.monotonic() + seconds
+        self._seed, self._known, self._watch = seed, known, watch or Watch()
+        self._title, self._operator = "", ""
+        self._doubts: list[Finding] = []
+        self.summary = Summary()
+        self.reported: list[Reported] = []
+
+    @contextmanager
+    def variation(self, title: str) -> Iterator[None]:
+        """Another dtype or attribute, which the operator is free to refuse."""
+        self._title = title
+        try:
+            yield
+        except Mismatch as mismatch:
+            for finding in mismatch.findings:
+                named = replace(finding, message=f"{finding.message}\n  with {title}")
+                self.reported.append(Reported(f"{VALUE}-{finding.kind}", named, None))
+        except UsageError:
+            raise
+        except Exception as error:
+            first = str(error).strip().partition("\n")[0][:120]
+            self.summary.refused[f"{title}: {type(error).__name__}: {first}"] += 1
+        finally:
+            self._title = ""
+
+    def add(self, brief: Brief) -> None:
+        __tracebackhide__ = True
+        subject = brief.subject
+        self._operator = subject.call.name
+        if self._title and time.monotonic() > self._deadline:
+            self.summary.complete = False
+            return
+        prefix = f"{self._title} " * bool(self._title)
+        fatal = {
+            step.removeprefix(prefix): each
+            for step, each in self._watch.fatal.items()
+            if step.startswith(prefix)
+        }
+        watch = Watch(lambda step: self._watch.enter(prefix + step), fatal)
+        watch.enter("learning")
+        with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
+            try:
+                outputs = subject.run(subject.call.inputs)
+            except Refused as refusal:
+                raise refusal.__cause__ or refusal from None
+            except Mismatch as mismatch:  # A guarded kernel that faults on the example itself.
+                trial = Trial(subject.call.inputs, "example", "the example", ordinary=True)
+                found = Found(VALUE, False, trial, trial, Fault(mismatch.findings[0]))
+                self._report(brief, Traits(), found)
+                return
+            if not outputs:
+                message = f"{subject.call.name} returned no tensor, so nothing was checked."
+                raise Inconclusive(Finding("unchecked", f"{message} Missing return?"))
+            cautious = brief.cautious or "learning" in fatal
+            study = Study(subject, outputs, brief.domains, self._seed, cautious=cautious)
+            order, traits = self._derivatives(brief, outputs, study.traits)
+            campaign = Campaign(
+                study, traits, self.summary, self._seconds, self._deadline, self._seed, watch
+            )
+            campaign.run(subject, order, report_values=brief.values)
+            if brief.compiled:
+                campaign.run(brief.compiled, min(order, 1))
+        for found in campaign.found:
+            self._report(brief, traits, found)
+        if order and not campaign.judged_gradient and not campaign.found:
+            message = (
+                f"Gradient of {subject.call.name} could not be checked at any input: a zero or "
+                "doubled one would pass too.\n  Give ref=, use a wider dtype, or pass order=0."
+            )
+            self._doubts.append(Finding("unchecked", message))
+        if not (subject.reference or traits.twin or brief.compiled or order):
+            self._note("with no ref=, no narrow dtype and no gradient, values met no standard")
+
+    def verdict(self) -> Summary:
+        __tracebackhide__ = True
+        summary, listed = self.summary, section("known", list[Known])
+        if not summary.complete:
+            self._note(
+                f"stopped after {self._seconds:g} s, with inputs left to try; raise seconds="
+            )
+        faults = []
+        for each in self.reported:
+            reasons = [self._known[each.name]] if each.name in self._known else []
+            reasons += [
+                entry.reason
+                for entry in listed
+                if "::" in entry.case and entry.names(f"{self._operator}::{each.name}")
+                if entry.kind in (None, each.finding.kind)
+            ]
+            if reasons:
+                summary.known.append(each.finding)
+                self._note(f"known, {each.name}: {reasons[0]}")
+            else:
+                faults.append(each.finding)
+        for name in self._known.keys() - {each.name for each in self.reported}:
+            self._note(f"{name} is listed as known, but was not found; remove it if it is fixed")
+        if faults or self._doubts:
+            verdict = Mismatch(*faults) if faults else Inconclusive(*self._doubts)
+            verdict.add_note(str(summary))
+            raise verdict
+        if not summary.complete:
+            warnings.warn(f"opvet.check of {self._operator} {summary.notes[0]}", stacklevel=3)
+        return summary
+
+    def _note(self, text: str) -> None:
+        if text not in self.summary.notes:
+            self.summary.notes.insert(
+                0 if text.startswith("stopped") else len(self.summary.notes), text
+            )
+
+    def _derivatives(self, brief: Brief, outputs: Outputs, traits: Traits) -> tuple[int, Traits]:
+        """The order that the operator has, of that which was asked for."""
+        __tracebackhide__ = True
+        subject, order = brief.subject, brief.order
+        if not (order and subject.wrt and any(is_inexact(each.dtype) for each in outputs.values())):
+            return 0, traits
+        try:
+            traits = replace(traits, gradient_scale=gradient_scale(subject))
+        except Verdict:  # The sweep will meet it again, and say it better.
+            return order, traits
+        except Exception as error:
+            if not (isinstance(error, NotImplementedError) or _NO_GRADIENT.search(str(error))):
+                error.add_note("Raised while taking the gradient. Pass order=0 if there is none.")
+                raise
+            self._note(f"no gradient: {str(error).strip().splitlines()[0][:120]}")
+            return 0, traits
+        try:
+            if order == 2:
+                backward_point(Point(subject.call, subject.wrt), Draws(0))
+        except Inconclusive as doubt:
+            self._doubts += doubt.findings
+            return 1, traits
+        return order, traits
+
+    def _report(self, brief: Brief, traits: Traits, found: Found) -> None:
+        if any(each.name == found.name for each in self.reported):  # Seen in another variation.
+            return
+        call, trial = brief.subject.call, found.trial
+        inputs = "; ".join(
+            f"{call.label(at).name} = {_values_text(array)}"
+            for at, array in enumerate(trial.arrays)
+        )
+        origin = f"{found.first.label}{f', with {self._title}' * bool(self._title)}"
+        lines = [found.fault.finding.message, f"  finding {found.name}, from {origin}"]
+        lines.append(f"  least input: {inputs}{f' ({trial.layout})' * bool(trial.layout)}")
+        package = package_of(call.framework)
+        versions = {
+            name: str(getattr(sys.modules.get(name), "__version__", ""))
+            for name in (package, "numpy")
+        }
+        plain = Fault(
+            replace(found.fault.finding, picture=None), found.fault.claim, found.fault.varied
+        )
+        record = Record(
+            *(SCHEMA, call.name, found.name, found.stage, found.compiled, trial.cause, trial.text),
+            *(
+                trial.ordinary,
+                trial.thorough,
+                list(brief.subject.writable),
+                list(brief.subject.wrt),
+            ),
+            *(self._seed, traits, plain, versions, brief.recipe()),
+            [described(array) for array in trial.arrays],
+        )
+        path = None
+        try:
+            path = Saved(record, trial.arrays).write(FOLDER)
+            lines.append(f"  replay: opvet replay {shlex.quote(str(path))}")
+        except OSError as error:
+            lines.append(f"  the case could not be saved: {error}")
+        finding = replace(found.fault.finding, message="\n".join(lines))
+        self.reported.append(Reported(found.name, finding, path))
+
+
+def _values_text(array: Array) -> str:
+    values = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+    flat = values.ravel()
+    if flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size:
+        text = f"{flat.size:,} times {flat[0]}"
+    else:
+        shown = [*flat[:3], "...", *flat[-3:]] if flat.size > _SHOWN_ELEMENTS else flat
+        text = f"[{', '.join(map(str, shown))}]"
+    return f"{text} as {array.dtype} {array.shape}"

@@ -1,0 +1,333 @@
+"""Decide whether an output at an edge input is wrong beyond excuse. docs/sweep.md has the rules."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from opvet.compare.bounds import Setting, settle, settle_at_thresholds
+from opvet.compare.precision import Array, Precision, coarsest, is_inexact, precision, widen
+from opvet.compare.scan import Bound, Wrong, misses, scan
+from opvet.compare.spread import Spread
+from opvet.compare.values import Pair
+from opvet.sweep.learn import Traits
+from opvet.sweep.subject import Arrays, Evaluate, Outputs, Subject, is_narrow
+
+# The derived bounds were fitted to ordinary inputs, one check at a time; a sweep makes hundreds.
+_MARGIN = {16: 2.0, 32: 4.0, 64: 4.0}
+# Relative errors that are no fault at an edge. Subtler ones show on the example.
+_GROSS = {32: 2.0**-13, 64: 2.0**-20}
+# Roundings of an ordinary result that a vanishing one may be off by, as in 1 + erf(x).
+_FLOOR_ROUNDINGS = 16
+# Enough ways to break ties that an index which depends on the way is unlikely to stay put.
+_JITTERS = 12
+
+OVERFLOW, UNSETTLED = "it overflows the dtype", "it is ill-conditioned, or a tie"
+UNDEFINED, CONVENTION = "it is outside the domain", "conventions for NaN and infinity differ"
+
+
+def reach(arrays: Arrays, power: int) -> bool:
+    """Whether that power of every input, and of its reciprocal, stays within its dtype."""
+    for array in arrays:
+        if is_inexact(array.dtype):
+            sizes = np.abs(widen(array))
+            sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
+            limit = max(
+                precision(array.dtype).largest ** (1 / power) / (16 if power == 2 else 1), 32
+            )
+            if sizes.size and (sizes.max() > limit or sizes.min() < 1 / max(limit, 2**14)):
+                return False
+    return True
+
+
+@dataclass
+class Judge:
+    """Holds results at `arrays` to `expected`, which is what `standard` gives there."""
+
+    subject: Subject
+    traits: Traits
+    arrays: Arrays
+    standard: Evaluate
+    expected: Outputs
+    wide: bool
+    """Whether `standard` computes in float64."""
+
+    def __post_init__(self) -> None:
+        self.excuses: set[str] = set()
+        self._floats = [array for array in self.arrays if is_inexact(array.dtype)]
+
+    def wrong(self, name: str, actual: Array, *, tiny: bool = False) -> tuple[Pair, Wrong] | None:
+        expected = self.expected[name]
+        if is_inexact(actual.dtype) and not is_inexact(expected.dtype):
+            expected = expected.astype(np.float64)
+        loose = self._loose(actual)
+        found = self._beyond(name, actual, expected, loose)
+        if found is None and tiny and self.traits.pointwise and is_inexact(actual.dtype):
+            return self._lost_near_zero(name, actual, expected, loose)
+        return found
+
+    def _beyond(
+        self, name: str, actual: Array, expected: Array, loose: Bound
+    ) -> tuple[Pair, Wrong] | None:
+        suspects = _missing(actual, expected, loose)
+        for reason, excused in self._excuses(name, actual, expected, suspects):
+            if (suspects & excused).any():
+                self.excuses.add(reason)
+                suspects = suspects & ~excused
+            if not suspects.any():
+                return None
+        bound = loose
+        if self._floats or is_inexact(actual.dtype):
+            bound = self._derived(name, actual, expected, loose)
+            if not (suspects := suspects & _missing(actual, expected, bound)).any():
+                self.excuses.add(UNSETTLED)
+                return None
+        # What is not in question takes the operator's value, so that it goes unmentioned.
+        common = np.result_type(widen(actual), expected) if is_inexact(actual.dtype) else object
+        pair = Pair(name, actual, np.where(suspects, expected, widen(actual)))
+        if common is object and actual.dtype != expected.dtype:
+            pair = Pair(name, actual, np.where(suspects, expected.astype(actual.dtype), actual))
+        wrong = scan(pair.actual, pair.expected, bound)
+        return (pair, wrong) if wrong else None
+
+    def _loose(self, actual: Array) -> Bound:
+        if not is_inexact(actual.dtype):
+            return Bound()
+        carrier = self._carrier(actual)
+        floor = (_FLOOR_ROUNDINGS if carrier.bits > 16 else 4) * carrier.unit
+        # Float64 kernels hold float32 constants.
+        floor = max(floor, 2.0**-30) * max(
+            self.traits.output_scale, min(self.traits.input_scale, 1)
+        )
+        return Bound(_GROSS.get(carrier.bits, 2 * carrier.eps), floor + carrier.underflow)
+
+    def _carrier(self, actual: Array) -> Precision:
+        dtypes = [each.dtype for each in (*self._floats, actual) if is_inexact(each.dtype)]
+        return coarsest([each for each in dtypes if precision(each).bits > 8] or dtypes)
+
+    def _derived(self, name: str, actual: Array, expected: Array, loose: Bound) -> Bound:
+        def outputs(inputs: list[Array]) -> list[Array]:
+            return [self.standard(inputs)[name]]
+
+        inputs = [widen(array) for array in self.arrays] if self.wide else self.arrays
+        setting = Setting(self._carrier(actual), Spread(outputs, inputs, 0))
+        if is_inexact(actual.dtype):
+            outcome = settle(actual, expected, setting)
+        else:
+            wrong = scan(actual, expected, loose)
+            outcome = settle_at_thresholds(actual, expected, setting, wrong) if wrong else loose
+        bound = outcome.bound if isinstance(outcome, Wrong) else outcome
+        margin = _MARGIN.get(setting.carrier.bits, 1.0) if is_inexact(actual.dtype) else 1.0
+        return bound * margin + loose
+
+    def _excuses(
+        self, name: str, actual: Array, expected: Array, suspects: Array
+    ) -> Iterator[tuple[str, Array | bool]]:
+        """Cheap ones first: the caller stops once no suspect is left."""
+        yield "", False
+        if not is_inexact(actual.dtype):
+            yield from self._for_integers(name, actual, expected)
+            return
+        got, wanted = widen(actual), widen(expected)
+        largest = min(precision(actual.dtype).largest, self._carrier(actual).largest)
+        yield (
+            OVERFLOW,
+            np.isfinite(wanted) & (np.abs(wanted) > largest / 4) & ~(np.abs(got) < largest / 8),
+        )
+        yield OVERFLOW, np.isfinite(wanted) & (np.abs(wanted) > largest)
+        yield from self._for_non_finite(name, got, wanted)
+        if self._has_big_integers:  # They are rounded on their way to a float, or summed first.
+            yield UNSETTLED, np.isfinite(got) | self.traits.pointwise
+        if not reach(self.arrays, 2) and not self.traits.pointwise:
+            # Nobody promises the squares in a norm. Picking an element needs none.
+            picked = [np.abs(widen(array)).ravel() for array in self._floats]
+            yield (
+                OVERFLOW,
+                not np.isin(np.abs(wanted), np.concatenate(picked)).all() or not wanted.any(),
+            )
+        if self.subject.reference and not reach(self.arrays, 4):
+            yield OVERFLOW, "overflow" in self._narrow[1] or self._underflows
+        if self.traits.pointwise:
+            yield UNSETTLED, self._formula_loses(name, got, wanted)
+        else:
+            yield UNSETTLED, self._unsettled(name, got)
+
+    def _for_non_finite(
+        self, name: str, got: Array, wanted: Array
+    ) -> Iterator[tuple[str, Array | bool]]:
+        lost = ~np.isfinite(wanted)
+        has_nan, has_inf = self._reached_by(np.isnan, got), self._reached_by(np.isinf, got)
+        plain = lost & ~has_nan & ~has_inf
+        if plain.any():
+            yield UNDEFINED, plain & ~(self._is_pole(got, wanted) & np.isfinite(got))
+        # An infinity less itself, or times zero, has no one right answer.
+        invented = np.isnan(wanted) & has_inf
+        yield CONVENTION, invented
+        if not self.traits.pointwise and (invented.any() or got.dtype.kind == "c"):
+            yield CONVENTION, has_inf | has_nan & (got.dtype.kind == "c")
+        if self.traits.pointwise and len(self._floats) == 1:
+            yield CONVENTION, has_nan & np.isnan(got)  # A reference written with `where` drops it.
+        if self.subject.reference and has_inf.any():
+            yield OVERFLOW, lost & ("overflow" in self._narrow[1])
+        if (np.isnan(wanted) & has_nan).any():
+            yield CONVENTION, np.isnan(wanted) & self._ignores_nan(name, got)
+
+    def _for_integers(
+        self, name: str, actual: Array, expected: Array
+    ) -> Iterator[tuple[str, Array | bool]]:
+        if actual.dtype != bool:
+            limits, values = np.iinfo(actual.dtype), expected.astype(object)
+            yield OVERFLOW, np.asarray((values < limits.min) | (values > limits.max), bool)
+            if self._floats:  # A cast of something that the integer cannot hold.
+                held = self._reached_by(lambda x: ~(np.abs(x) < limits.max), actual)
+                below = self._reached_by(lambda x: x < limits.min, actual)
+                yield OVERFLOW, (held | below) & self.traits.pointwise
+        if self._has_big_integers and self.subject.reference:
+            yield OVERFLOW, self._wrapped(name, expected)
+        if self._floats and not self.traits.pointwise:
+            # Which of two equals is picked, or where NaN sorts, is open. It must be an index.
+            plausible = (actual >= 0) & (actual <= np.int64(max(map(np.size, self.arrays))))
+            yield (
+                CONVENTION,
+                plausible
+                & self._reached_by(lambda x: ~np.isfinite(x), actual)
+                & (actual.dtype != bool),
+            )
+            yield OVERFLOW, plausible & (not reach(self.arrays, 2))
+        if not self.traits.pointwise:
+            plausible = (actual >= 0) & (actual <= np.int64(max(map(np.size, self.arrays))))
+            yield UNSETTLED, plausible & self._unsettled(name, actual)
+
+    def _lost_near_zero(
+        self, name: str, actual: Array, expected: Array, loose: Bound
+    ) -> tuple[Pair, Wrong] | None:
+        """`exp(x) - 1` is accurate beside 1 and useless beside x. One such branch is let pass."""
+        if len(self._floats) != 1 or self._floats[0].shape != actual.shape or not self.wide:
+            return None
+        sizes = np.abs(widen(self._floats[0]))
+        strict = Bound(
+            max(0.02, 8 * loose.relative),
+            np.asarray(sizes / 64 + precision(actual.dtype).underflow),
+        )
+        if (
+            np.count_nonzero(_missing(actual, expected, strict))
+            <= 0.75 * np.isfinite(expected).sum()
+        ):
+            return None
+        moved = [
+            widen(each) * (1 + 2.0**-30) if is_inexact(each.dtype) else each for each in self.arrays
+        ]
+        if (self.standard(moved)[name] == expected).any():  # The standard has lost them too.
+            return None
+        return self._beyond(name, actual, expected, strict)
+
+    def _reached_by(self, test: Callable[[Array], Array], output: Array) -> Array:
+        """The outputs that an input which passes the test may have a part in."""
+        reached = np.zeros(output.shape, bool)
+        for array in self._floats:
+            found = test(widen(array))
+            local = self.traits.pointwise and array.shape == output.shape
+            reached |= found if local else found.any()
+        return reached
+
+    def _is_pole(self, got: Array, wanted: Array) -> Array:
+        """As log(0) is: infinite by definition, and not through overflow."""
+        if not (self.subject.reference and self.traits.pointwise and len(self._floats) == 1):
+            return np.zeros(got.shape, bool)
+        exact = self._narrow[1] & {"divide", "overflow", "underflow"} == {"divide"}
+        at_zero = self._reached_by(lambda x: x == 0, got)
+        return np.asarray(np.isinf(wanted) & exact & at_zero)
+
+    def _ignores_nan(self, name: str, got: Array) -> Array:
+        """Where the result is the same for any number in place of the NaN, as in 0 * x."""
+        same = np.ones(got.shape, bool)
+        for value in (1e3, -1e3, 0.3):
+            filled = [
+                np.where(np.isnan(each), np.array(value).astype(each.dtype), each)
+                if is_inexact(each.dtype)
+                else each
+                for each in self.arrays
+            ]
+            if (result := self._near(name, filled, got)) is not None:
+                close = np.isclose(
+                    result, got, 0.02, self.traits.output_scale / 1e3, equal_nan=False
+                )
+                same &= close | np.isnan(result)
+        return same
+
+    def _wrapped(self, name: str, expected: Array) -> Array | bool:
+        """Where the reference's own integers have wrapped around."""
+        real = self._near(name, [array.astype(np.float64) for array in self.arrays], expected)
+        if real is None or expected.dtype == bool:
+            return bool(self._narrow[1])
+        largest = max(np.abs(array.astype(np.float64)).max(initial=0) for array in self.arrays)
+        # Floats lose the last digits of what they are given; a wrap loses the first.
+        return np.asarray(~(np.abs(real - expected) <= np.abs(real) / 4 + largest * (1 + 1e-9)))
+
+    def _formula_loses(self, name: str, got: Array, wanted: Array) -> Array | bool:
+        """Where the reference, computed in the operator's dtype, is about as far off."""
+        if not (self.subject.reference and self.wide and is_narrow(self.arrays)):
+            return False
+        narrow = (self._narrow[0] or {}).get(name)
+        if narrow is None or narrow.shape != got.shape or "overflow" in self._narrow[1]:
+            return False
+        return np.asarray(np.abs(got - wanted) <= 8 * np.abs(widen(narrow) - wanted))
+
+    def _unsettled(self, name: str, got: Array) -> Array:
+        """Where inputs a few roundings apart give quite different results."""
+        random, results = np.random.default_rng(0), []
+        for _ in range(_JITTERS):
+            jittered = [self._jittered(array, random) for array in self.arrays]
+            if (result := self._near(name, jittered, got)) is not None:
+                results.append(result.real * 1.0)
+        if not results:
+            return np.full(got.shape, bool(self._floats))
+        low, high = np.min(results, 0), np.max(results, 0)
+        if not is_inexact(got.dtype):
+            return np.asarray(low != high)
+        calm = (high - low <= np.maximum(-low, high) / 4) | (
+            high - low <= self.traits.output_scale / 4
+        )
+        return np.asarray(~calm & np.isfinite(self.expected[name]))
+
+    def _jittered(self, array: Array, random: np.random.Generator) -> Array:
+        if not is_inexact(array.dtype):  # Ties among integers are broken by fractions.
+            fractions = self.subject.reference and not self._floats and array.dtype != bool
+            return array + random.random(array.shape) / 4 if fractions else array
+        kind = precision(array.dtype)
+        size = 32 * kind.accumulator.unit if self.wide else 8 * kind.eps
+        values = widen(array) * (1 + size * random.uniform(-1, 1, array.shape))
+        values = np.where(values == 0, random.uniform(1, 2, array.shape) * kind.eps**2, values)
+        return values if self.wide else values.astype(array.dtype)
+
+    def _near(self, name: str, arrays: Arrays, like: Array) -> Array | None:
+        try:
+            result = self.standard(arrays)[name]
+        except Exception:  # Outside the domain, where it says nothing.
+            return None
+        return widen(result) if result.shape == like.shape else None
+
+    @cached_property
+    def _narrow(self) -> tuple[Outputs | None, set[str]]:
+        return self.subject.flags(self.arrays)
+
+    @property
+    def _underflows(self) -> bool:
+        huge = any((np.abs(widen(array)) > 1).any() for array in self._floats)
+        return "underflow" in self._narrow[1] and not huge
+
+    @cached_property
+    def _has_big_integers(self) -> bool:
+        integers = [array for array in self.arrays if array.dtype.kind in "iu" and array.size]
+        return any(
+            max(int(each.max()), -int(each.min())) >= min(2**23, np.iinfo(each.dtype).max // 2)
+            for each in integers
+        )
+
+
+def _missing(actual: Array, expected: Array, bound: Bound) -> Array:
+    flat = Bound(bound.relative, np.ravel(bound.absolute)) if np.ndim(bound.absolute) else bound
+    mask = np.zeros(actual.size, bool)
+    mask[misses(actual.ravel(), expected.ravel(), flat)[0]] = True
+    return mask.reshape(actual.shape)

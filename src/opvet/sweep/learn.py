@@ -1,0 +1,354 @@
+"""Find out, by trying, what the example leaves open. Nothing here reports a fault."""
+
+import math
+import time
+import tracemalloc
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, islice
+
+import numpy as np
+
+from opvet.compare.precision import Array, category, coarsest, is_inexact, typical, widen
+from opvet.findings import Mismatch
+from opvet.sweep.space import MOST_ELEMENTS, Dim, Domain, Group, Role, Shape, Space, fits
+from opvet.sweep.subject import Arrays, Aside, Outputs, Refused, Subject, is_narrow
+
+# Prime, and past four of the widest vectors: a loop of this length has a body and a tail.
+VECTOR = 67
+# Just past 2^9, 2^12 and 2^15. Each is eight times the last, from which its cost is foretold.
+_LADDER = (515, 4099, 32835)
+_RUN_SECONDS, _RUN_BYTES = 0.4, 64 << 20
+_MOST_SUBSETS = 48
+# A larger example is cut down, since hundreds of inputs are derived from it.
+_HANDY_ELEMENTS = 512
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What kind of function the operator is. A saved case keeps them."""
+
+    pointwise: bool = False
+    """Each output element depends on the inputs at its own place only."""
+    uniform: bool = False
+    """Pointwise, and by the same function at every place."""
+    twin: bool = False
+    """It computes the same function in float64."""
+    input_scale: float = 1.0
+    output_scale: float = 1.0
+    gradient_scale: float = 1.0
+
+
+def roughly_equal(one: Outputs | None, other: Outputs | None) -> bool:
+    if one is None or other is None or one.keys() != other.keys():
+        return False
+    for name, array in one.items():
+        floats = [each.dtype for each in (array, other[name]) if is_inexact(each.dtype)]
+        slack = max(coarsest(floats).eps ** 0.5, 1e-3) if floats else 0.0
+        if array.shape != other[name].shape or not np.allclose(
+            widen(array), widen(other[name]), slack, slack * typical(array), equal_nan=True
+        ):
+            return False
+    return True
+
+
+def _shapes(outputs: Outputs) -> list[Shape]:
+    return [output.shape for output in outputs.values()]
+
+
+class Study:
+    """`cautious` never tries arguments whose lengths disagree, for operators that do not look."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        outputs: Outputs,
+        domains: Mapping[int, Domain],
+        seed: int,
+        *,
+        cautious: bool,
+    ) -> None:
+        self._subject, self._cautious = subject, cautious
+        example = [np.asarray(array, order="C") for array in subject.call.inputs]
+        shapes = [array.shape for array in example]
+        roles = [Role.DATA] * len(example)
+        self.space = Space(
+            example, roles, dict(domains), np.random.default_rng(seed), shapes
+        )
+        self._outputs = outputs
+        self._twin = is_narrow(example) and roughly_equal(self._in_float64(), self._outputs)
+        roles[:] = map(self._role, range(len(example)))
+        self._tie_dimensions()
+        self.traits = self._traits()
+        self._keep_order()
+
+    def batches(self) -> list[int]:
+        """The inputs that may be given leading axes."""
+        space = self.space
+        free = [at for at, role in enumerate(space.roles) if role is not Role.FIXED]
+        ranks = {at: len(space.base[at]) for at in free}
+        for chosen in ([at for at in free if ranks[at] == max(ranks.values())], free[:1]):
+            shapes = [(2, *shape) if at in chosen else shape for at, shape in enumerate(space.base)]
+            if (self._cautious and not self.traits.uniform) or not fits(shapes):
+                return []
+            # Two right functions often part ways at a new rank, as over `axis=1` and `axis=-1`.
+            arrays = space.draw(shapes)
+            ours = self._tried(arrays, by_operator=True)
+            if ours and (not self._subject.reference or roughly_equal(ours, self._tried(arrays))):
+                return chosen
+        return []
+
+    def longest(self, group: Group, shapes: Sequence[Shape]) -> int:
+        """The greatest length at which a run stays within the limits of time and memory."""
+        if self.traits.pointwise:
+            return max((n for n in _LADDER if fits(group.resized(shapes, n))), default=0)
+        length, costs = VECTOR, [self._cost(group.resized(shapes, VECTOR))]
+        for following in _LADDER:
+            if costs[-1] is None or not fits(group.resized(shapes, following)):
+                break
+            # Overheads hide the growth at first, so anything short of linear may be quadratic.
+            before = costs[-2] if len(costs) > 1 and costs[-2] is not None else costs[-1]
+            if len(costs) > 1 and (costs[-1] * np.where(costs[-1] > 16 * before, 64, 8) > 1).any():
+                break
+            length = following
+            if following != _LADDER[-1]:
+                costs.append(self._cost(group.resized(shapes, following)))
+        return length if length > VECTOR else 0
+
+    def _cost(self, shapes: Sequence[Shape]) -> Array | None:
+        """Time, memory and output size, each as a share of its limit."""
+        if not fits(shapes):
+            return None
+        arrays = self.space.draw(shapes)
+        traced = bool(self._subject.reference) and not tracemalloc.is_tracing()
+        if traced:
+            tracemalloc.start()
+        try:
+            outputs = self._tried(arrays)  # Also pays for any compilation.
+            peak = tracemalloc.get_traced_memory()[1] if traced else 0
+        finally:
+            if traced:
+                tracemalloc.stop()
+        started = time.thread_time()
+        if outputs is None or self._tried(arrays) is None:
+            return None
+        # Unseen memory is held down through the time that it takes to fill.
+        seconds = (time.thread_time() - started) * (1 if traced else 4)
+        size = max(map(np.size, outputs.values()), default=0)
+        return np.array([seconds / _RUN_SECONDS, peak / _RUN_BYTES, size / MOST_ELEMENTS])
+
+    def _tried(self, arrays: Arrays, *, by_operator: bool = False) -> Outputs | None:
+        subject = self._subject
+        try:
+            return (subject.run if by_operator or not subject.reference else subject.expect)(arrays)
+        except (Aside, Refused, Mismatch):
+            return None
+
+    def _in_float64(self) -> Outputs | None:
+        try:
+            return self._subject.twin(self.space.example)
+        except Aside:
+            return None
+
+    def _role(self, index: int) -> Role:
+        example = self.space.example
+        array, kind = example[index], category(example[index].dtype)
+        domain = self.space.domains.get(index)
+        is_setting = kind == "integer" and array.ndim == 0 and any(each.ndim for each in example)
+        if kind == "other" or (domain.fixed if domain else is_setting):
+            return Role.FIXED
+        floats = sum(is_inexact(each.dtype) for each in example)
+        if domain or not array.size or kind in ("bool", "complex"):
+            return Role.DATA
+        if kind == "floating":
+            values = set(np.unique(widen(array.flat[:4096])).tolist())
+            return Role.CHOICE if floats > 1 and values in ({0, 1}, {-1, 1}) else Role.DATA
+        # Beside floats, integers are indices until a reference says otherwise.
+        if (self._subject.reference or not (floats or self._cautious)) and self._is_number(index):
+            return Role.DATA
+        return Role.FIXED if self._collides(index) else Role.CHOICE
+
+    def _is_number(self, index: int) -> bool:
+        """Whether large values are taken, and neither index nor size anything."""
+        arrays = list(self.space.example)
+        beyond = max(1000, *(2 * size for array in arrays for size in array.shape))
+        top = min(beyond, np.iinfo(arrays[index].dtype).max)
+        arrays[index] = arrays[index].copy()
+        arrays[index].flat[-1] = top
+        judged = self._tried(arrays)
+        if judged is None or _shapes(judged) != _shapes(self._outputs):
+            return False
+        return self._tried(arrays, by_operator=True) is not None
+
+    def _collides(self, index: int) -> bool:
+        """Whether a repeated index leaves the result to the order of writes, as in a scatter."""
+        example = self.space.example
+        indices = example[index]
+        for axis, size in enumerate(indices.shape):
+            if size < 2 or (np.diff(np.sort(indices, axis), axis=axis) == 0).any():
+                continue
+            repeated = list(example)
+            repeated[index] = np.repeat(indices.take([0], axis), size, axis)
+            for at, other in enumerate(example):
+                for along in np.flatnonzero(np.equal(other.shape, size) & (at != index)).tolist():
+
+                    def ignores_order(arrays: Arrays, axes: Mapping[int, int]) -> bool:
+                        turned = [
+                            np.flip(each, axes.get(n, ())).copy() for n, each in enumerate(arrays)
+                        ]
+                        return roughly_equal(self._tried(arrays), self._tried(turned))
+
+                    axes = {index: axis, at: along}
+                    if ignores_order(example, axes) and not ignores_order(repeated, axes):
+                        return True
+        return False
+
+    def _tie_dimensions(self) -> None:
+        space = self.space
+        alike: dict[int, list[Dim]] = {}
+        single = all(array.size <= 1 for array in space.example)
+        for index, shape in enumerate(space.base):
+            for axis in range(-len(shape), 0):
+                # A length of 1 is taken for granted by too many references to be changed.
+                if space.roles[index] is not Role.FIXED and (shape[axis] > 1 or single):
+                    alike.setdefault(shape[axis], []).append((index, axis))
+        for length in sorted(alike, reverse=True):
+            for group in self._free_groups(alike[length]):
+                space.groups.append(group)
+                self._make_handy(group)
+        space.groups.sort(key=lambda group: min((at, -axis) for at, axis in group.dims))
+
+    def _free_groups(self, dims: list[Dim]) -> Iterator[Group]:
+        if whole := self._grown(dims, whole=True):
+            yield from self._split(whole)
+        elif not self._cautious:
+            for part in self._parts(dims):
+                group = self._grown(part)
+                # A kernel that reads its lengths from one argument takes others that are longer.
+                if group and (self._subject.reference or self._takes(group, -1) is not None):
+                    yield from self._split(group)
+                    yield from self._free_groups([dim for dim in dims if dim not in part])
+                    return
+
+    def _split(self, group: Group) -> Iterator[Group]:
+        for part in () if self._cautious else self._parts(group.dims):
+            rest = [dim for dim in group.dims if dim not in part]
+            if (one := self._grown(part)) and (other := self._grown(rest)):
+                yield from (*self._split(one), *self._split(other))
+                return
+        yield group
+
+    def _parts(self, dims: Sequence[Dim]) -> Iterator[list[Dim]]:
+        """Proper subsets, first those that keep arguments of one shape alike."""
+        bundles: dict[tuple[Shape, int], list[Dim]] = {}
+        for index, axis in dims:
+            bundles.setdefault((self.space.example[index].shape, axis), []).append((index, axis))
+        ways = [list(bundles.values())]
+        if len({index for index, _ in dims}) < len(dims) > len(bundles):
+            ways.append([[dim] for dim in dims])
+        for atoms in ways:
+            subsets = (each for n in range(1, len(atoms)) for each in combinations(atoms, n))
+            for subset in islice(subsets, _MOST_SUBSETS):
+                yield [dim for atom in subset for dim in atom]
+
+    def _grown(self, dims: Sequence[Dim], *, whole: bool = False) -> Group | None:
+        group = Group(tuple(dims))
+        length = group.length(self.space.base)
+        longer = VECTOR + 4 * (length == VECTOR)
+        if not fits(group.resized(self.space.base, longer)):
+            longer = length + 1 if length < VECTOR else length - 1
+        for step in dict.fromkeys((1, math.gcd(length, 64), length if length < VECTOR else 1)):
+            stepped = replace(group, step=step)
+            taken = self._takes(stepped, longer - length)
+            # A fault at a length that every argument shares is what the sweep is looking for.
+            if taken or (whole and taken is False):
+                return stepped
+        return None
+
+    def _takes(self, group: Group, more: int) -> bool | None:
+        """None if that length is refused; False if a guarded kernel faults at it."""
+        subject, space = self._subject, self.space
+        shapes = group.resized(space.base, group.length(space.base) + more)
+        if not fits(shapes) and more > 0:
+            return None
+        arrays = space.draw(shapes)
+        try:
+            wanted = subject.expect(arrays) if subject.reference else None
+            if wanted is None:
+                subject.run(arrays)
+        except (Aside, Refused):
+            return None
+        except Mismatch:
+            return False if more > 0 else None
+        if wanted and _shapes(wanted) != _shapes(self._outputs):
+            # An operator that was written for the example's size alone does not follow.
+            ours = self._tried(arrays, by_operator=True) if self._is_written_out(group) else None
+            if ours and _shapes(ours) == _shapes(self._outputs):
+                return None
+        return True
+
+    def _is_written_out(self, group: Group) -> bool:
+        lengths = {group.length([array.shape for array in self.space.example])}
+        return bool({*lengths, *map(np.size, self.space.example)} & set(self._subject.constants))
+
+    def _make_handy(self, group: Group) -> None:
+        space = self.space
+        sizes, length = list(map(math.prod, space.base)), group.length(space.base)
+        wanted = [5] if max(sizes) < 4 else []
+        if max(sizes) > _HANDY_ELEMENTS:
+            wanted = [each for each in (6 + len(space.groups), 16, 64) if each < length]
+        for each in wanted:
+            shapes = group.resized(space.base, each)
+            arrays = space.draw(shapes)
+            if self._tried(arrays) and self._tried(arrays, by_operator=True):
+                space.base = shapes
+                return
+
+    def _traits(self) -> Traits:
+        space = self.space
+        floats = [space.example[at] for at in space.data("floating", "complex")]
+        results = [each for each in self._outputs.values() if is_inexact(each.dtype)]
+        scales = [
+            max((typical(each, 0.75) for each in some), default=0) for some in (floats, results)
+        ]
+        pointwise, uniform = self._locality()
+        return Traits(pointwise, uniform, self._twin, scales[0] or 1.0, scales[1] or 1.0)
+
+    def _locality(self) -> tuple[bool, bool]:
+        space = self.space
+        full = max(space.base, key=math.prod)
+        spanning = [at for at, shape in enumerate(space.base) if shape == full]
+        if Role.FIXED in [space.roles[at] for at in spanning] or math.prod(full) > MOST_ELEMENTS:
+            return False, False
+        one, other = space.draw(space.base), space.draw(space.base)
+        other = [other[at] if at in spanning else each for at, each in enumerate(one)]
+        first, second = self._tried(one), self._tried(other)
+        if not first or not second or {*_shapes(first), *_shapes(second)} != {full}:
+            return False, False
+        for _ in range(4):
+            mask = space.random.random(full) < 0.5
+            mixed = [
+                np.where(mask, a, b) if a is not b else a for a, b in zip(one, other, strict=True)
+            ]
+            blend = {name: np.where(mask, out, second[name]) for name, out in first.items()}
+            if not roughly_equal(blend, self._tried(mixed)):
+                return False, False
+        if any(at not in spanning and len(shape) for at, shape in enumerate(space.base)):
+            return True, False
+        for _ in range(3):
+            order = space.random.permutation(math.prod(full)).reshape(full)
+            moved = [each.take(order) if each.shape == full else each for each in one]
+            due = {name: np.asarray(out.take(order)) for name, out in first.items()}
+            if not roughly_equal(due, self._tried([np.asarray(each) for each in moved])):
+                return True, False
+        return True, True
+
+    def _keep_order(self) -> None:
+        """Boundaries and segment ids must be sorted, and no reference says so."""
+        space = self.space
+        if self.traits.pointwise or len(space.example) < 2:
+            return
+        for index, array in enumerate(space.example):
+            real = category(array.dtype) in ("floating", "integer")
+            if real and array.ndim == 1 and array.size > 2 and (array[1:] >= array[:-1]).all():
+                space.domains.setdefault(index, Domain.of("sorted"))

@@ -1,0 +1,165 @@
+"""Saved cases: a safetensors file whose metadata is JSON. Loading one runs no code."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import ml_dtypes
+import msgspec
+import numpy as np
+import safetensors
+from safetensors.numpy import save as serialized
+
+from opvet.compare.precision import Array, category
+from opvet.findings import UsageError
+from opvet.frameworks.layout import element_strides
+from opvet.sweep.fault import Fault
+from opvet.sweep.learn import Traits
+from opvet.toolchain.cache import cache_folder
+
+SCHEMA = 1
+FOLDER, SUFFIX = Path(".opvet", "cases"), ".case"
+_KEY = "opvet"
+# No layout that a sweep makes spreads its elements further than this many times their number.
+_WIDEST_SPAN = 1 << 12
+
+
+class Code(msgspec.Struct, frozen=True):
+    """Python source that leaves the operator in `operator`, and perhaps a `reference`."""
+
+    text: str
+    missing: list[str] = []
+    """Names whose values could not be written down."""
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    """How to make the call again."""
+
+    framework: str
+    """The module of its adapter."""
+    arguments: str
+    """A Python expression for each, with the tensors under their `names`."""
+    names: list[str]
+    live: Code
+    """It imports the user's code where it can, so that a replay sees a fix."""
+    standalone: Code
+    """It quotes that code, and leaves the reference out."""
+    folders: list[str] = []
+    """Where that code is imported from."""
+    device: str = "cpu"
+
+
+class Input(msgspec.Struct, frozen=True):
+    dtype: str
+    shape: list[int]
+    strides: list[int]
+
+
+class Record(msgspec.Struct, frozen=True):
+    schema: int
+    operator: str
+    name: str
+    stage: str
+    compiled: bool
+    cause: str
+    text: str
+    ordinary: bool
+    thorough: bool
+    writable: list[int]
+    wrt: list[int]
+    seed: int
+    traits: Traits
+    fault: Fault
+    versions: dict[str, str]
+    recipe: Recipe | None
+    inputs: list[Input]
+
+
+class _Versioned(msgspec.Struct):
+    schema: int
+
+
+@dataclass(frozen=True)
+class Saved:
+    record: Record
+    arrays: Sequence[Array]
+
+    def write(self, folder: Path) -> Path:
+        """Arrays are stored as bytes, since safetensors' NumPy side lacks half of the dtypes."""
+        arrays = {
+            str(at): np.frombuffer(each.tobytes(), np.uint8) for at, each in enumerate(self.arrays)
+        }
+        content = serialized(arrays, {_KEY: msgspec.json.encode(self.record).decode()})
+        stem = (
+            re.sub(r"\W+", "_", self.record.operator, flags=re.ASCII).strip("_")[:60] or "operator"
+        )
+        # Named by what makes it the same case, so that a rerun replaces it.
+        identity = msgspec.json.encode([self.record.name, self.record.recipe, self.record.inputs])
+        identity += b"".join(each.tobytes() for each in self.arrays)
+        path = folder.resolve() / f"{stem}-{hashlib.sha256(identity).hexdigest()[:8]}{SUFFIX}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        self._receipt().touch()
+        return path
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether a sweep of this user's own has written this very code."""
+        return self._receipt().exists()
+
+    def _receipt(self) -> Path:
+        digest = hashlib.sha256(msgspec.json.encode(self.record.recipe)).hexdigest()
+        return cache_folder("receipts") / digest
+
+
+def described(array: Array) -> Input:
+    return Input(array.dtype.name, list(array.shape), element_strides(array))
+
+
+def load(path: Path) -> Saved:
+    if not path.exists() and path.with_name(path.name + SUFFIX).exists():
+        path = path.with_name(path.name + SUFFIX)
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file. A failed sweep names its case, under {FOLDER}.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            text = (file.metadata() or {})[_KEY]
+            if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
+                raise UsageError(
+                    f"{path} has format {schema}, and this opvet reads up to {SCHEMA}. Upgrade opvet."
+                )
+            record = msgspec.json.decode(text, type=Record)
+            arrays = [
+                _array(file.get_tensor(str(at)), each) for at, each in enumerate(record.inputs)
+            ]
+    except (
+        safetensors.SafetensorError,
+        msgspec.MsgspecError,
+        OSError,
+        KeyError,
+        ValueError,
+        TypeError,
+    ) as error:
+        raise UsageError(f"{path} is not a case that opvet saved, or is damaged: {error}") from None
+    return Saved(record, arrays)
+
+
+def _array(raw: Array, form: Input) -> Array:
+    dtype = np.dtype(getattr(ml_dtypes, form.dtype, form.dtype))
+    if category(dtype) == "other":
+        raise ValueError(f"{form.dtype} is no numeric dtype")
+    values = np.frombuffer(raw.tobytes(), dtype).reshape(form.shape).copy()
+    if not values.size or form.strides == element_strides(values):
+        return values
+    reach = [step * (size - 1) for step, size in zip(form.strides, form.shape, strict=True)]
+    if sum(map(abs, reach)) > _WIDEST_SPAN * values.size:
+        return values
+    memory = np.zeros(1 + sum(map(abs, reach)), dtype).view(np.uint8)
+    start = -sum(each for each in reach if each < 0) * dtype.itemsize
+    laid: Array = np.ndarray(
+        form.shape, dtype, memory, start, [each * dtype.itemsize for each in form.strides]
+    )
+    laid[...] = values
+    return laid

@@ -1,0 +1,147 @@
+"""Cut a failing input down: fewer elements first, then plainer values."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from opvet.compare.precision import Array, is_inexact, widen
+from opvet.sweep.fault import Fault
+from opvet.sweep.space import Group, Role, Space
+from opvet.sweep.subject import Arrays
+from opvet.sweep.trials import Trial
+from opvet.sweep.values import shows
+
+_MOST_TRIES = 160
+
+
+class _Spent(Exception):
+    pass
+
+
+class Shrinker:
+    """`examine` gives the fault at a trial, if it has one. `trial` and `fault` are the best yet."""
+
+    def __init__(
+        self, space: Space, trial: Trial, fault: Fault, examine: Callable[[Trial], Fault | None]
+    ) -> None:
+        self._space, self._examine = space, examine
+        self.trial, self.fault = trial, fault
+        self._tries = 0
+        self._must_show = shows(trial.cause, trial.arrays, space.example)
+
+    def shrink(self, deadline: float) -> None:
+        self._deadline = deadline
+        try:
+            self._plain_layout()
+            self._drop_leading_axes()
+            for group in sorted(self._space.groups, key=self._length, reverse=True):
+                self._shorten(group)
+            for index in self._space.data("floating", "complex", "integer"):
+                self._simplify(index)
+        except _Spent:
+            return
+
+    def _keeps_failing(self, arrays: Arrays, trial: Trial | None = None) -> bool:
+        self._tries += 1
+        if self._tries > _MOST_TRIES or time.monotonic() > self._deadline:
+            raise _Spent
+        arrays = [np.array(array, order="C") for array in arrays]
+        if self._must_show and not shows(self.trial.cause, arrays, self._space.example):
+            return False
+        trial = (trial or self.trial).moved_to(arrays)
+        fault = self._examine(trial)
+        if fault is None or _symptom(fault) != _symptom(self.fault):
+            return False
+        self.trial, self.fault = trial, fault
+        return True
+
+    def _plain_layout(self) -> None:
+        trial = self.trial
+        for index in trial.laid if len(trial.laid) > 1 else ():
+            if self._keeps_failing(trial.arrays, replace(trial, laid=[index])):
+                return
+
+    def _drop_leading_axes(self) -> None:
+        while True:
+            pairs = list(zip(self.trial.arrays, self._space.example, strict=True))
+            lower = [array[-1] if array.ndim > usual.ndim else array for array, usual in pairs]
+            if all(array.ndim <= usual.ndim for array, usual in pairs) or not self._keeps_failing(
+                lower
+            ):
+                return
+
+    def _length(self, group: Group) -> int:
+        shapes = [array.shape for array in self.trial.arrays]
+        return (
+            group.length(shapes) if all(len(shapes[at]) >= -axis for at, axis in group.dims) else 0
+        )
+
+    def _shorten(self, group: Group) -> None:
+        step = group.step
+        while (count := self._length(group) // step) > 1:
+            half = (count + 1) // 2
+            windows = [range(1), range(count - 1, count), range(half), range(count - half, count)]
+            if not any(self._keep(group, each) for each in dict.fromkeys(windows)):
+                break
+        # Neither half fails, so there is a least length, or the ends are both needed.
+        for from_end in (True, False):
+            low, high = (self._length(group) // step + 1) // 2, self._length(group) // step
+            while high - low > 1:
+                middle = (low + high) // 2
+                if self._keep(group, range(high - middle, high) if from_end else range(middle)):
+                    high = middle
+                else:
+                    low = middle
+        for dropped in range(count := self._length(group) // step)[::-1] if count <= 8 else ():
+            kept = [at for at in range(self._length(group) // step) if at != dropped]
+            if kept and 0 < dropped < len(kept):
+                self._keep(group, kept)
+
+    def _keep(self, group: Group, blocks: range | list[int]) -> bool:
+        places = (np.array(blocks)[:, None] * group.step + np.arange(group.step)).ravel()
+        arrays = list(self.trial.arrays)
+        for index, axis in group.dims:
+            arrays[index] = arrays[index].take(places, axis)
+        space = self._space
+        free = {at: each for at, each in enumerate(arrays) if space.roles[at] is not Role.FIXED}
+        return self._keeps_failing(space.confined(arrays, free))
+
+    def _simplify(self, index: int) -> None:
+        for change in self._changes(index):
+            array = self.trial.arrays[index]
+            arrays = self._space.confined(self.trial.arrays, {index: change(widen(array))})
+            if arrays[index].tobytes() != array.tobytes():
+                self._keeps_failing(arrays)
+
+    def _changes(self, index: int) -> Iterator[Callable[[Array], Array]]:
+        array = self.trial.arrays[index]
+        places = np.arange(array.size).reshape(array.shape)
+        yield np.ones_like
+        yield lambda x: np.where(np.abs(x) < np.inf, places % 7 + 1, x)
+        if array.size > 8:
+            yield lambda x: np.full_like(x, x.flat[-1])
+        pieces = [
+            np.array(each)
+            for each in np.array_split(np.arange(array.size), min(max(array.size, 1), 8))
+        ]
+        for piece in pieces if array.size > 1 else ():
+            yield lambda x, piece=piece: np.where(np.isin(places, piece), 1, x)  # type: ignore[misc]
+        if is_inexact(array.dtype):
+            yield np.round
+            for digits in (1, 2, 3, 5):
+                yield lambda x, digits=digits: _to_digits(x, digits)  # type: ignore[misc]
+
+
+def _to_digits(values: Array, digits: int) -> Array:
+    if values.dtype.kind == "c":
+        return _to_digits(values.real, digits) + 1j * _to_digits(values.imag, digits)
+    usable = np.isfinite(values) & (values != 0)
+    unit = 10.0 ** (np.floor(np.log10(np.abs(np.where(usable, values, 1)))) - digits + 1)
+    return np.where(usable, np.round(values / unit) * unit, values)
+
+
+def _symptom(fault: Fault) -> tuple[str, bool]:
+    """Two inputs show one fault only if they fail in the same way."""
+    return fault.finding.kind, fault.claim is not None and "n" in fault.claim.got

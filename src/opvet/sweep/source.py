@@ -1,0 +1,360 @@
+"""Write a function down as Python source, with whatever it refers to."""
+
+import ast
+import builtins
+import dis
+import inspect
+import keyword
+import linecache
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from opvet.compare.precision import Array, widen
+from opvet.frameworks import framework_of
+
+# Where libraries publish what they define in private modules.
+_PUBLIC = (
+    *("torch", "torch.nn.functional", "torch.special", "torch.linalg", "torch.fft"),
+    *("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft"),
+    *("jax.numpy", "jax.nn", "jax.lax", "jax.scipy.special", "jax.numpy.linalg", "jax"),
+    *("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "math", "operator"),
+)
+_MOST_LITERAL = 1 << 16
+
+FROM_NUMPY = {
+    "torch": "torch.from_numpy({})",
+    "paddle": "paddle.to_tensor({})",
+    "jax": "jax.numpy.asarray({})",
+}
+
+
+class Unwritable(Exception):
+    pass
+
+
+def package_of(framework: object) -> str:
+    package = type(framework).__module__.removeprefix("opvet.frameworks.")
+    return "numpy" if package == "explicit" else package
+
+
+def number_text(text: str) -> str:
+    """From the `repr` of numbers to source."""
+    text = re.sub(r"\b(nan|inf)j", r"complex(0, \1)", text)
+    return re.sub(r"\b(nan|inf)\b", r"np.\1", text)
+
+
+def array_source(array: Array) -> str:
+    """Narrow floats are written as float32, which holds them, and with no more digits than due."""
+    extended = array.dtype.isbuiltin != 1
+    values = array.astype(np.float32) if extended else array
+    dtype, flat = f"dtype={values.dtype.name!r}", values.ravel()
+    if not flat.size:
+        return f"np.zeros({array.shape}, {dtype})"
+    if flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size:
+        return f"np.full({array.shape}, {number_text(str(flat[0]))}, {dtype})"
+    if flat.size > 16 and np.array_equal(widen(flat), np.arange(flat.size) % 7 + 1):
+        return (
+            f"(np.arange({flat.size}) % 7 + 1).astype({values.dtype.name!r}).reshape({array.shape})"
+        )
+
+    def nested(part: Any) -> str:
+        return f"[{', '.join(map(nested, part))}]" if part.ndim else str(part[()])
+
+    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
+    if flat.size > 16 and starts.size * 4 < flat.size:
+        runs = f"np.array({number_text(nested(flat[starts]))}, {dtype})"
+        return f"{runs}.repeat({np.diff([*starts, flat.size]).tolist()}).reshape({array.shape})"
+    return f"np.array({number_text(nested(values))}, {dtype})"
+
+
+def tensor_source(array: Array, package: str, values: str | None = None) -> str:
+    values = values or array_source(array)
+    tensor = FROM_NUMPY.get(package, "{}").format(values)
+    if array.dtype.isbuiltin == 1:
+        return tensor
+    name = array.dtype.name
+    casts = {
+        "torch": f"to(torch.{name})",
+        "paddle": f"astype({name!r})",
+        "jax": f"astype({name!r})",
+    }
+    return f"{tensor}.{casts.get(package, f'astype(ml_dtypes.{name})')}"
+
+
+class Writer:
+    """Gathers statements. With `quoting`, a user's own code is copied in and not imported."""
+
+    def __init__(self, *, quoting: bool) -> None:
+        self._quoting = quoting
+        self._imports: dict[str, None] = {}
+        self._statements: list[str] = []
+        self._bound: dict[str, int] = {}
+        self.missing: list[str] = []
+        self.folders: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "\n".join([*self._imports, *self._statements])
+
+    def bind(self, name: str, value: Any, origin: Any = None) -> None:
+        """`origin` is the function in whose code the name stands."""
+        if name in self._bound:
+            if self._bound[name] != id(value):  # One name, two meanings.
+                self.missing.append(name)
+            return
+        self._bound[name] = id(value)
+        if isinstance(value, ModuleType):
+            self._use(value)
+            self._imports[f"import {value.__name__}" + f" as {name}" * (name != value.__name__)] = (
+                None
+            )
+            return
+        try:
+            if (text := self.expression(value)) != name:
+                self._statements.append(f"{name} = {text}")
+        except Unwritable:
+            if origin is None or not self._as_its_module_makes_it(name, value, origin):
+                self.missing.append(name)
+                self._statements.append(f"{name} = ...  # A {type(value).__name__}; fill it in.")
+
+    def expression(self, value: Any, given: Mapping[int, str] | None = None) -> str:
+        """`given` has the text for some objects, by their `id`."""
+        each = partial(self.expression, given=given)
+        if given and id(value) in given:
+            return given[id(value)]
+        if type(value) in (bool, int, str, bytes, type(None), type(...), range):
+            return repr(value)
+        if type(value) in (float, complex):
+            return self._with_numpy(number_text(repr(value)))
+        if isinstance(value, slice):
+            return f"slice({each(value.start)}, {each(value.stop)}, {each(value.step)})"
+        if type(value) in (list, tuple):
+            items = ", ".join(map(each, value))
+            return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+        if type(value) is dict:
+            return (
+                "{" + ", ".join(f"{each(key)}: {each(item)}" for key, item in value.items()) + "}"
+            )
+        if isinstance(value, np.dtype):
+            return self._with_numpy(f"np.dtype({value.name!r})")
+        if framework := framework_of(value):
+            return self._tensor(value, framework)
+        if isinstance(value, partial):
+            self._imports["import functools"] = None
+            keywords = [f"{key}={each(item)}" for key, item in value.keywords.items()]
+            return f"functools.partial({', '.join([each(value.func), *map(each, value.args), *keywords])})"
+        return self._imported(value) or self._quoted(value)
+
+    def _with_numpy(self, text: str) -> str:
+        for module, line in (("np.", "import numpy as np"), ("ml_dtypes.", "import ml_dtypes")):
+            if module in text:
+                self._imports[line] = None
+        return text
+
+    def _tensor(self, value: Any, framework: Any) -> str:
+        package = package_of(framework)
+        if package not in (*FROM_NUMPY, "numpy") or np.prod(value.shape) > _MOST_LITERAL:
+            raise Unwritable
+        if package != "numpy":
+            self._imports[f"import {package}"] = None
+        text = tensor_source(framework.to_numpy(value), package)
+        return self._with_numpy(text + "[()]" * isinstance(value, np.generic))
+
+    def _imported(self, value: Any) -> str | None:
+        name = getattr(value, "__name__", None) or str(value).rpartition(".")[2]
+        places = [(each, name) for each in _PUBLIC]
+        places += [(getattr(value, "__module__", None), getattr(value, "__qualname__", name))]
+        owner = getattr(value, "__objclass__", None)
+        places += [("torch", f"Tensor.{name}"), ("builtins", name)] * (
+            owner is not None or callable(value)
+        )
+        places += [(each, None) for each in _PUBLIC] * callable(value)
+        for module_name, path in places:
+            module = sys.modules.get(module_name or "")
+            if (
+                module is None
+                or not _is_importable(module)
+                or (self._quoting and _is_users(module))
+            ):
+                continue
+            path = path or next((key for key, item in vars(module).items() if item is value), "")
+            found: Any = module
+            for step in str(path).split("."):
+                found = getattr(found, step, None) if step.isidentifier() else None
+            if found is value:
+                self._use(module)
+                self._imports[f"import {module_name}"] = None
+                return f"{module_name}.{path}"
+        return None
+
+    def _quoted(self, value: Any) -> str:
+        if inspect.ismethod(value):
+            return f"{self.expression(value.__self__)}.{value.__name__}"
+        function = inspect.unwrap(value) if callable(value) else value
+        if isinstance(value, type):
+            members = (getattr(each, "__func__", each) for each in vars(value).values())
+            function = next((each for each in members if isinstance(each, FunctionType)), None)
+        if not isinstance(function, FunctionType):
+            raise Unwritable
+        node = _definition(function, value if isinstance(value, type) else None)
+        # A wrapper is written down only by the decorator that made it.
+        if (
+            function is not value
+            and not isinstance(value, type)
+            and not getattr(node, "decorator_list", None)
+        ):
+            raise Unwritable
+        if not isinstance(node, ast.Lambda):
+            if self._bound.setdefault(node.name, id(value)) != id(value):
+                raise Unwritable
+        defaults = []
+        if not isinstance(node, ast.ClassDef) and function.__defaults__:
+            defaults = [
+                ast.parse(self.expression(each), mode="eval").body for each in function.__defaults__
+            ]
+        node = ast.parse(ast.unparse(node)).body[0]  # A copy.
+        node = node.value if isinstance(node, ast.Expr) else node
+        if defaults:
+            node.args.defaults = defaults
+        self._bind_names(node, function, [value] if isinstance(value, type) else [])
+        if isinstance(node, ast.Lambda):
+            return f"({ast.unparse(node)})"
+        if (text := ast.unparse(node) + "\n") not in self._statements:
+            self._statements.append(text)
+        return str(node.name)
+
+    def _bind_names(self, node: ast.AST, function: FunctionType, classes: list[type]) -> None:
+        scope = dict(function.__globals__)
+        members = [
+            getattr(each, "__func__", each) for kind in classes for each in vars(kind).values()
+        ]
+        for member in [function, *(each for each in members if isinstance(each, FunctionType))]:
+            for name, cell in zip(
+                member.__code__.co_freevars, member.__closure__ or (), strict=True
+            ):
+                try:
+                    scope[name] = cell.cell_contents
+                except ValueError:  # Not yet assigned.
+                    continue
+        for name in _free_names(node):
+            if name in scope and not name.startswith("@"):
+                self.bind(name, scope[name], function)
+            elif not hasattr(builtins, name):
+                self.missing.append(name)
+
+    def _as_its_module_makes_it(self, name: str, value: Any, origin: FunctionType) -> bool:
+        """Import the name, or else repeat the one assignment that gives it its value."""
+        module = sys.modules.get(origin.__module__)
+        if (
+            module
+            and vars(module).get(name) is value
+            and _is_importable(module)
+            and not self._quoting
+        ):
+            self._use(module)
+            self._imports[f"from {module.__name__} import {name}"] = None
+            return True
+        line = origin.__code__.co_firstlineno
+        assignments = [
+            statement
+            for scope in _scopes(_tree(origin), line)
+            for statement in scope.body
+            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == name
+        ]
+        if len(assignments) != 1:
+            return False
+        self._bind_names(assignments[0].value, origin, [])
+        self._statements.append(ast.unparse(assignments[0]))
+        return True
+
+    def _use(self, module: ModuleType) -> None:
+        if _is_users(module):
+            file = Path(str(module.__file__)).resolve()
+            depth = module.__name__.count(".") + (file.stem == "__init__")
+            if (folder := str(file.parents[min(depth, len(file.parents) - 1)])) not in self.folders:
+                self.folders.append(folder)
+
+
+def identifier(text: str) -> str:
+    name = re.sub(r"\W+", "_", text).strip("_")
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"input_{name}"
+
+
+def _is_importable(module: ModuleType) -> bool:
+    return module.__name__ != "__main__" and all(map(str.isidentifier, module.__name__.split(".")))
+
+
+def _is_users(module: ModuleType) -> bool:
+    file = getattr(module, "__file__", None)
+    libraries = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+    return bool(file) and "-packages" not in str(file) and not str(file).startswith(libraries)
+
+
+def _free_names(node: ast.AST) -> Iterator[str]:
+    """Names that the code reads from outside, as the compiler itself finds them."""
+    own = {getattr(node, "name", "")}
+    codes = [compile(ast.unparse(node), "", "exec")]
+    for code in codes:
+        codes += [each for each in code.co_consts if inspect.iscode(each)]
+        steps = list(dis.get_instructions(code))
+        stored = {step.argval for step in steps if step.opname == "STORE_NAME"}
+        for step in steps:
+            read = step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and not step.argval.startswith("__")
+            if read and step.argval not in own | stored:
+                own.add(step.argval)
+                yield step.argval
+
+
+def _tree(function: FunctionType) -> ast.Module:
+    return _parsed("".join(linecache.getlines(function.__code__.co_filename, function.__globals__)))
+
+
+@cache
+def _parsed(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except SyntaxError:  # The file has been edited since it was imported.
+        return ast.Module([], [])
+
+
+def _scopes(tree: ast.Module, line: int) -> Iterator[Any]:
+    yield tree
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.lineno <= line <= (node.end_lineno or 0):
+            yield node
+
+
+def _definition(function: FunctionType, owner: type | None) -> Any:
+    code = function.__code__
+    spots = [
+        ((line, column), (end_line, end))
+        for line, end_line, column, end in code.co_positions()
+        if line and end_line and column is not None and end
+    ]
+    fitting = []
+    for node in ast.walk(_tree(function)):
+        if owner and isinstance(node, ast.ClassDef) and node.name == owner.__name__:
+            fitting += [node] * (node.lineno <= code.co_firstlineno <= (node.end_lineno or 0))
+        elif not owner and isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+            first = min(each.lineno for each in (node, *node.decorator_list))
+            fitting += [node] * (first == code.co_firstlineno)
+        elif not owner and isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
+            # Several may share a line. This one's instructions all lie within its body.
+            body = node.body
+            start, end = (
+                (body.lineno, body.col_offset),
+                (body.end_lineno or 0, body.end_col_offset or 0),
+            )
+            inside = all(start <= first and last <= end for first, last in spots)
+            fitting += [node] * (node.lineno == code.co_firstlineno and inside)
+    if not fitting:
+        raise Unwritable
+    return fitting[-1]

@@ -1,0 +1,146 @@
+"""The operator under a sweep, with everything that can say what it ought to give."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from numbers import Number
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opvet.compare.precision import Array, is_inexact, precision, widen
+from opvet.compare.structure import children, leaves
+from opvet.findings import Inconclusive, Mismatch
+from opvet.frameworks import framework_of
+from opvet.frameworks.call import Arguments, Call
+from opvet.frameworks.protocol import Function, Tensor
+
+Arrays: TypeAlias = Sequence[Array]
+Outputs: TypeAlias = dict[str, Array]
+Evaluate: TypeAlias = Callable[[Arrays], Outputs]
+
+
+class Aside(Exception):
+    """An input at which right cannot be told from wrong. The text says why."""
+
+
+class Refused(Exception):
+    """The operator raised an error, which is an honest answer to an edge input."""
+
+
+@contextmanager
+def loudly() -> Iterator[None]:
+    """Around runs of the operator. A `Mismatch`, as from a guarded kernel, stays a finding."""
+    try:
+        yield
+    except (Mismatch, Aside, Refused):
+        raise
+    except Inconclusive as doubt:
+        raise Aside("inconclusive") from doubt
+    except Exception as error:
+        first = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
+        raise Refused(f"{type(error).__name__}: {first[:120]}") from error
+
+
+@dataclass(frozen=True)
+class Subject:
+    call: Call
+    """Bound to the example."""
+    reference: Evaluate | None = None
+    """Takes arrays of any dtype, and may write to them."""
+    writable: Collection[int] = ()
+    wrt: Sequence[int] = ()
+    constants: Sequence[float] = ()
+    """Numbers that the operator was given or mentions: its thresholds may be among them."""
+    eager: "Subject | None" = None
+    """The uncompiled form, if this one is compiled."""
+
+    def at(self, arrays: Arrays) -> Call:
+        return replace(self.call, inputs=arrays)
+
+    def run(self, arrays: Arrays) -> Outputs:
+        with loudly():
+            return {name: np.array(each) for name, each in self.at(arrays).run({}).items()}
+
+    def expect(self, arrays: Arrays) -> Outputs:
+        assert self.reference
+        try:
+            return self.reference([widen(array) for array in arrays])
+        except Exception as error:
+            raise Aside("the reference rejects it") from error
+
+    def twin(self, arrays: Arrays) -> Outputs:
+        """The uncompiled operator in float64."""
+        try:
+            with self.call.framework.double_precision():
+                return (self.eager or self).run([widen(array) for array in arrays])
+        except (Refused, Mismatch) as error:
+            raise Aside("the operator refuses it in float64") from error
+
+    def flags(self, arrays: Arrays) -> tuple[Outputs | None, set[str]]:
+        """The reference in the arrays' own dtypes, and the floating-point flags that it raises."""
+        assert self.reference
+        raised: set[str] = set()
+        with np.errstate(all="call", call=lambda flag, _: raised.add(flag.split()[0])):
+            try:
+                return self.reference([array.copy() for array in arrays]), raised
+            except Exception:
+                return None, raised
+
+
+def is_narrow(arrays: Arrays) -> bool:
+    return any(is_inexact(each.dtype) and precision(each.dtype).bits < 64 for each in arrays)
+
+
+def reference_of(ref: Callable[..., Any], arguments: Arguments) -> Evaluate:
+    """`ref` as a function from arrays to outputs. A list of numbers stands for an array too."""
+
+    def named(value: Any, path: str) -> Iterator[tuple[str, Array]]:
+        if framework := framework_of(value):
+            yield path, framework.to_numpy(value)
+            return
+        if all(isinstance(leaf, Number) for _, leaf in leaves(value)):
+            with suppress(ValueError):  # Ragged.
+                yield path, np.asarray(value)
+        for step, item in (children(value) or {}).items():
+            yield from named(item, path + step)
+
+    return lambda arrays: dict(named(ref(*arguments.rebuilt(arrays, widen)), "out"))
+
+
+def with_numbers(fn: Callable[..., Any], arguments: Arguments) -> Function:
+    """A function of NumPy arrays may give Python numbers, which count as outputs too."""
+
+    def flat(arrays: Sequence[Tensor]) -> Outputs:
+        found = leaves(fn(*arguments.rebuilt(arrays)), "out")
+        kinds = np.ndarray | np.generic | Number
+        return {path: np.asarray(leaf) for path, leaf in found if isinstance(leaf, kinds)}
+
+    return flat
+
+
+def compiled_form(subject: Subject, fn: Callable[..., Any], arguments: Arguments) -> Subject:
+    framework, example = subject.call.framework, arguments.rebuilt(subject.call.templates)
+    traced = sorted(set(arguments.positions))
+    order = [traced.index(at) if at in traced else len(traced) + at for at in range(len(example))]
+    constants = [None if at in traced else each for at, each in enumerate(example)]
+
+    def compile_afresh() -> Callable[[list[Any]], Any]:
+        def whole(given: list[Any]) -> Any:
+            joined = [*given, *constants]
+            return fn(*[joined[at] for at in order])
+
+        return framework.compiled(whole)
+
+    unused, programs = [compile_afresh()], {}
+
+    def flat(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        key = tuple((tuple(each.shape), each.dtype) for each in tensors)
+        if key not in programs:
+            programs[key] = unused.pop() if unused else compile_afresh()
+        args = arguments.rebuilt(tensors)
+        found = leaves(programs[key]([args[at] for at in traced]), "out")
+        return {path: leaf for path, leaf in found if framework.owns(leaf)}
+
+    call = replace(subject.call, name=f"{subject.call.name} (compiled)", function=flat)
+    return replace(subject, call=call, eager=subject)

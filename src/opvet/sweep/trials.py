@@ -1,0 +1,254 @@
+"""Every input that a sweep tries, in order: plain before strange, and cheap before dear."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from opvet.compare.patterns import shape_text
+from opvet.compare.precision import Array, category, widen
+from opvet.frameworks.layout import laid_out_like
+from opvet.sweep.learn import VECTOR, Study
+from opvet.sweep.space import Role, Shape, Space, fits
+from opvet.sweep.subject import Arrays, Subject
+from opvet.sweep.values import DENSE, MASKED, Family, families
+
+# Just past 2^14, where one compiler starts to split rows.
+_LONG = 16451
+_HIGH_RANK = 6
+_KINDS = ("floating", "complex", "integer", "bool")
+# Other layouts often have kernels of their own, which are tried on these families too.
+_LAID_OUT = ("one zero", "values times 100", "a few nan", "a few -inf")
+_ON_VECTORS = ("zeros", "ties", "offset", "inf", "nan")
+
+
+def _strided(array: Array) -> Array:
+    spaced = np.zeros((*array.shape, 2), array.dtype)[..., 0]
+    spaced[...] = array
+    return spaced
+
+
+def _broadcast(array: Array) -> Array:
+    axis = next((axis for axis, size in enumerate(array.shape) if size > 1), 0)
+    first = np.broadcast_to(array.take([0], axis), array.shape)
+    return laid_out_like(first, first)
+
+
+def _channels_last(array: Array) -> Array:
+    return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1) if array.ndim > 2 else array
+
+
+LAYOUTS: Mapping[str, Callable[[Array], Array]] = {
+    "transposed": np.asfortranarray,
+    "strided": _strided,
+    "channels-last": _channels_last,
+    "broadcast": _broadcast,
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    arrays: Arrays
+    cause: str
+    """What is special about the values, or else about the shapes."""
+    text: str
+    ordinary: bool = False
+    """The values are like the example's."""
+    gradients: bool = True
+    thorough: bool = False
+    """Whether every element of the gradient is checked, as by `check_grad`."""
+    layout: str = ""
+    laid: Sequence[int] = ()
+    """The inputs that are in that layout."""
+
+    @property
+    def label(self) -> str:
+        shapes = [shape_text(array.shape) for array in self.arrays]
+        for at in self.laid:
+            shapes[at] += f" {self.layout}" * (not self.arrays[at].flags.c_contiguous)
+        return f"{self.text} ({', '.join(shapes)})"
+
+    def moved_to(self, arrays: Arrays) -> "Trial":
+        """The same trial at other arrays, which are put into its layout."""
+        laid = [
+            LAYOUTS[self.layout](array) if at in self.laid and array.size > 1 else array
+            for at, array in enumerate(arrays)
+        ]
+        return replace(self, arrays=laid)
+
+
+class Trials:
+    """`few_shapes` is for a compiled operator, where each new shape costs a compilation."""
+
+    def __init__(self, subject: Subject, study: Study, *, few_shapes: bool = False) -> None:
+        self._subject, self._study, self._few_shapes = subject, study, few_shapes
+        self._space: Space = study.space
+
+    def __iter__(self) -> Iterator[Trial]:
+        space, uniform = self._space, self._study.traits.uniform
+        groups = space.groups[:1] if uniform else space.groups
+        yield Trial(
+            self._subject.call.inputs, "example", "the example", ordinary=True, thorough=True
+        )
+        base = self._plain(space.base, "ordinary")
+        yield base
+        yield from self._laid_out(base, separately=True)
+        thin = self._all_at(1) if uniform else space.base
+        vectors = [group.resized(thin, VECTOR) for group in groups]
+        vectors = [self._plain(shapes, "length") for shapes in vectors if fits(shapes)]
+        yield from vectors
+        if uniform and vectors:
+            yield from self._edges(vectors[0], lambda family: True, separately=True)
+        else:
+            yield from self._edges(base, lambda family: True, separately=True)
+            for vector in vectors[:2]:
+                yield from self._edges(vector, lambda family: family.cause in _ON_VECTORS)
+        for edge in self._edges(
+            base, lambda each: each.text in _LAID_OUT or each.cause == "offset"
+        ):
+            yield from self._laid_out(replace(edge, gradients=False))
+        yield from self._small_shapes()
+        yield from self._long_shapes()
+
+    def _small_shapes(self) -> Iterator[Trial]:
+        space, uniform = self._space, self._study.traits.uniform
+        groups = space.groups[: 1 if uniform or self._few_shapes else None]
+        for group in () if uniform or self._few_shapes or len(groups) < 2 else groups:
+            yield self._plain(group.resized(space.base, 1), "length")
+        if groups:
+            yield (single := self._plain(self._all_at(1), "length"))
+            if not uniform:  # A lone element skips the loops, and whatever guards are in them.
+                yield from self._edges(single, lambda each: each.text in ("all zeros", "all nan"))
+        for group in groups:
+            empty = self._plain(group.resized(space.base, 0), "empty")
+            if self._subject.reference or not space.points_outside(empty.arrays):
+                yield empty
+        if self._few_shapes or (not groups and any(space.base)):
+            return
+        free = [at for at, role in enumerate(space.roles) if role is not Role.FIXED]
+        if len({space.base[at] for at in free} - {()}) == 1:
+            shapes = [() if at in free else shape for at, shape in enumerate(space.base)]
+            yield self._plain(shapes, "0-d")
+        if batched := self._study.batches():
+            extra = (2, 1, 2, 1, 3, 2)[: max(2, _HIGH_RANK - len(space.base[batched[0]]))]
+            shapes = [(*extra, *s) if at in batched else s for at, s in enumerate(space.base)]
+            if fits(shapes):
+                yield (high := self._plain(shapes, "rank"))
+                yield from self._laid_out(replace(high, gradients=False))
+
+    def _long_shapes(self) -> Iterator[Trial]:
+        space, uniform = self._space, self._study.traits.uniform
+        for group in space.groups[:1] if uniform else space.groups:
+            thin = self._all_at(1) if uniform else space.base
+            length = self._study.longest(group, thin)
+            if length < _LONG:
+                slim = self._all_at(2)
+                if slim != thin and (further := self._study.longest(group, slim)) > length:
+                    thin, length = slim, further
+            if not length:
+                continue
+            yield (long := self._plain(group.resized(thin, length), "length"))
+            if not uniform:
+                yield from self._with(replace(long, gradients=False), [MASKED], "floating")
+            if length > _LONG and not self._few_shapes:
+                shorter = self._plain(group.resized(thin, _LONG), "length")
+                yield replace(shorter, gradients=False)
+            if uniform:
+                yield from self._with(long, [DENSE], "floating", separately=True)
+
+    def _all_at(self, length: int) -> list[Shape]:
+        shapes = self._space.base
+        for group in self._space.groups:
+            shapes = group.resized(shapes, min(length, group.length(shapes)))
+        return shapes
+
+    def _plain(self, shapes: Sequence[Shape], cause: str) -> Trial:
+        arrays, thorough = self._space.draw(shapes), cause != "ordinary"
+        return Trial(arrays, cause, "ordinary values", ordinary=True, thorough=thorough)
+
+    def _edges(
+        self, plain: Trial, wanted: Callable[[Family], bool], *, separately: bool = False
+    ) -> Iterator[Trial]:
+        space = self._space
+        for kind in _KINDS:
+            if indices := space.data(kind):
+                found = families(space.example[indices[0]].dtype, self._subject.constants)
+                yield from self._with(plain, list(filter(wanted, found)), kind, separately)
+        if not separately:
+            return
+        for index, role in enumerate(space.roles):
+            array = plain.arrays[index]
+            for end in (np.min, np.max) if role is Role.CHOICE and array.size else ():
+                same = space.confined(plain.arrays, {index: np.full_like(array, end(array))})
+                text = f"the {end.__name__}imum throughout {self._name(index)}"
+                yield Trial(same, "ties", text, gradients=plain.gradients)
+        yield from self._crossed(plain)
+
+    def _with(
+        self, plain: Trial, chosen: Sequence[Family], kind: str, separately: bool = False
+    ) -> Iterator[Trial]:
+        space = self._space
+        indices = [at for at in space.data(kind) if plain.arrays[at].size]
+        own = {
+            at: families(space.example[at].dtype, self._subject.constants)
+            for at in indices
+            if space.example[at].dtype != space.example[indices[0]].dtype
+        }
+        texts = [each.text for each in families(space.example[indices[0]].dtype, ())] if own else []
+        seen = {b"".join(array.tobytes() for array in plain.arrays)}
+        for family in chosen if indices else ():
+            made = {}
+            for at in indices:  # Magnitudes follow each argument's own dtype.
+                maker = (
+                    own[at][texts.index(family.text)]
+                    if at in own and family.text in texts
+                    else family
+                )
+                made[at] = maker.make(widen(plain.arrays[at]))
+            alone = [[at] for at in indices] * (separately and family.separately)
+            for some in [*alone, indices]:
+                arrays = space.confined(plain.arrays, {at: made[at] for at in some})
+                content = b"".join(array.tobytes() for array in arrays)
+                if content not in seen:
+                    seen.add(content)
+                    where = f" in {self._name(some[0])}" if len(some) < len(indices) else ""
+                    thorough = family.text == "mixed signs" and some == indices
+                    text, gradients = family.text + where, plain.gradients
+                    yield Trial(arrays, family.cause, text, gradients=gradients, thorough=thorough)
+
+    def _crossed(self, plain: Trial) -> Iterator[Trial]:
+        """Special values of one argument against those of another, as in 0 ** 0 or max(x, x)."""
+        space = self._space
+        indices = space.data("floating", "integer")
+        if len(indices) < 2 or not all(plain.arrays[at].size for at in indices):
+            return
+        first = plain.arrays[indices[0]]
+        kin = [at for at in indices if category(plain.arrays[at].dtype) == category(first.dtype)]
+        equal = {at: np.resize(first, plain.arrays[at].shape) for at in kin}
+        yield Trial(space.confined(plain.arrays, equal), "ties", "equal arguments")
+        if self._study.traits.pointwise:
+            picks = {
+                at: space.random.choice([0, 1, -1, 2, -2, 3, 0.5], plain.arrays[at].shape)
+                for at in indices
+            }
+            yield Trial(space.confined(plain.arrays, picks), "round", "round numbers in pairs")
+
+    def _laid_out(self, plain: Trial, *, separately: bool = False) -> Iterator[Trial]:
+        if self._few_shapes or not self._subject.call.framework.has_strides:
+            return
+        space = self._space
+        indices = [at for at, array in enumerate(plain.arrays) if array.size > 1]
+        for layout in LAYOUTS:
+            able = indices
+            if layout == "broadcast":  # It repeats values, which these may not bear.
+                bound = [at for at, domain in space.domains.items() if domain.into]
+                able = [at for at in indices if space.roles[at] is Role.DATA and at not in bound]
+                able = [at for at in able if at not in self._subject.writable and plain.ordinary]
+            alone = [[at] for at in able] if separately and len(able) > 1 else []
+            for some in [*alone, able]:
+                laid = replace(plain, layout=layout, laid=some).moved_to(plain.arrays)
+                if not all(array.flags.c_contiguous for array in laid.arrays):
+                    yield laid
+
+    def _name(self, index: int) -> str:
+        return self._subject.call.label(index).name

@@ -1,0 +1,192 @@
+"""Families of edge values. Each is made from ordinary values of the same shape."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opvet.compare.precision import Array, DType, category, precision, typical, widen
+from opvet.sweep.subject import Arrays
+
+# Where common operators bend or jump: clamps, hard activations, roundings and softplus.
+_ROUND = (1, -1, 0.5, -0.5, 2, -2, 3, -3, 6, 1.5, -1.5, 2.5, -2.5, 20)
+# Powers of two left free at each end of a dtype's range, for a doubling or a constant factor.
+_HEADROOM = {16: 3, 32: 8, 64: 8}
+
+
+@dataclass(frozen=True)
+class Family:
+    cause: str
+    """Findings are grouped by it."""
+    text: str
+    make: Callable[[Array], Array]
+    """From widened ordinary values."""
+    separately: bool = True
+    """Whether it is also tried on each argument alone."""
+
+
+def _few(x: Array, values: Array | float, *, single: bool = False) -> Array:
+    """`values` in one element; or in the last, which is in a loop's tail, and some others."""
+    places = np.arange(x.size).reshape(x.shape)
+    chosen = places == x.size // 3 if single else (places % 5 == 1) | (places == x.size - 1)
+    return np.where(chosen, np.asarray(values).astype(x.dtype), x)
+
+
+def _cycled(x: Array, values: Sequence[float], start: int = 0) -> Array:
+    return np.resize(np.roll(np.array(values, x.dtype), start), x.shape)
+
+
+def _signed(x: Array) -> Array:
+    return np.asarray(np.abs(x) * _cycled(x, (1, -1, -1, 1, -1, 1, 1)))
+
+
+def _unit(x: Array) -> Array:
+    return np.asarray(x / (typical(x, 0.75) or 1))
+
+
+def _tied_ends(x: Array) -> Array:
+    """The greatest and the least of each row come twice."""
+    rows = x.reshape(-1, x.shape[-1] if x.ndim else 1).copy()
+    order, each = np.argsort(rows, axis=-1), np.arange(len(rows))
+    for end, beside in ((-1, -2), (0, 1))[: rows.shape[1] // 2]:
+        rows[each, order[:, beside]] = rows[each, order[:, end]]
+    return rows.reshape(x.shape)
+
+
+def _plain() -> Iterator[Family]:
+    yield Family("zeros", "one zero", lambda x: _few(x, 0, single=True))
+    yield Family("zeros", "a few zeros", lambda x: _few(x, 0), separately=False)
+    yield Family("zeros", "all zeros", np.zeros_like)
+    yield Family("ties", "ties", _tied_ends, separately=False)
+    yield Family("ties", "equal values", lambda x: np.full_like(x, x.flat[0]))
+
+
+def families(dtype: DType, constants: Sequence[float]) -> list[Family]:
+    """The same number, in the same order, for every dtype of a category."""
+    if category(dtype) == "bool":
+        return [
+            Family("zeros", "all false", np.zeros_like),
+            Family("ties", "all true", np.ones_like),
+        ]
+    if category(dtype) == "integer":
+        return list(_integers(dtype))
+    floats = _floats(dtype, constants)
+    # Libraries disagree on complex infinities and overflow, and no standard settles it.
+    shunned = ("huge", "tiny", "inf", "nan") if category(dtype) == "complex" else ()
+    return [family for family in floats if family.cause not in shunned]
+
+
+def _integers(dtype: DType) -> Iterator[Family]:
+    limits = np.iinfo(dtype)
+    yield Family("negatives", "mixed signs", lambda x: _signed(x) if limits.min else x)
+    yield from _plain()
+    near = {f"2^{bits}": [2**bits + step for step in (1, -1, 3, 0)] for bits in (24, 31, 53)}
+    near = {text: [*values, *(-each for each in values)] for text, values in near.items()}
+    # The very least is left to the last family: divided by -1, it kills the process.
+    near["the dtype's limits"] = [limits.max, limits.min + 1, limits.max - 1]
+    for text, values in near.items():
+        held = [each for each in values if limits.min < each <= limits.max] or [limits.max // 2]
+
+        def cycle(x: Array, held: Sequence[int] = held) -> Array:
+            return _cycled(x, held)
+
+        def once(x: Array, held: Sequence[int] = held) -> Array:
+            return _few(x, np.array(held[0], x.dtype), single=True)
+
+        yield Family("integers", f"integers near {text}", cycle)
+        yield Family("integers", f"one integer near {text}", once)
+    yield Family("integers", "the least integer", lambda x: _few(x, np.array(limits.min)), False)
+
+
+def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
+    kind = precision(dtype)
+    yield Family("negatives", "mixed signs", _signed)
+    yield Family("negatives", "negative values", lambda x: -np.abs(x), separately=False)
+    yield Family("negatives", "positive values", np.abs, separately=False)
+    yield from _plain()
+    landmarks = [*(sign * each for each in constants for sign in (1, -1) if each), *_ROUND]
+    yield Family("round", "round numbers", lambda x: _cycled(x, list(dict.fromkeys(landmarks))))
+    yield Family("round", "all ones", np.ones_like)
+    yield Family("large", "values times 10", lambda x: _signed(_unit(x)) * 10, separately=False)
+    yield Family("large", "values times 100", lambda x: _signed(_unit(x)) * 100)
+    yield Family("large", "values times -100", lambda x: np.abs(_unit(x)) * -100, separately=False)
+    yield Family("large", "values times 1000", lambda x: np.abs(_unit(x)) * 1000, separately=False)
+    yield Family("large", "one value of 200", lambda x: _few(x, 200, single=True))
+    # Each takes about half of the dtype's digits, which a square then loses altogether.
+    offset = {64: 1e8, 32: 1e4}.get(kind.bits, 1 / 16 / kind.eps)
+    yield Family("offset", f"an offset of {offset:g}", lambda x: _unit(x) + offset)
+    top = math.log2(kind.largest) - _HEADROOM.get(kind.bits, 1)
+    for cause, sign in (("huge", 1), ("tiny", -1)):
+        for share in (0.12, 0.23, 0.45, 0.7, 0.98):
+            scale = 2.0 ** (sign * round(top * share))
+
+            def scaled(x: Array, scale: float = scale) -> Array:
+                return _signed(_unit(x)) * scale
+
+            yield Family(cause, f"values near {scale:.0e}", scaled, share in (0.23, 0.98))
+
+        def ranging(x: Array, sign: int = sign) -> Array:
+            powers = np.linspace(3, top, x.size).reshape(x.shape)
+            return np.asarray(_signed(np.ones_like(x)) * 2.0 ** (sign * powers))
+
+        def one(x: Array, sign: int = sign) -> Array:
+            return _few(x, 2.0 ** (sign * round(top * 0.23)), single=True)
+
+        yield Family(cause, f"{cause} values of every size", ranging)
+        yield Family(cause, f"one {cause} value", one, separately=False)
+    yield Family(
+        "huge", "huge negative values", lambda x: np.abs(_unit(x)) * -(2.0 ** (top - 2)), False
+    )
+    for cause, value in (("inf", np.inf), ("inf", -np.inf), ("nan", np.nan)):
+
+        def some(x: Array, value: float = value) -> Array:
+            return _few(x, value)
+
+        def every(x: Array, value: float = value) -> Array:
+            return np.full_like(x, value)
+
+        yield Family(cause, f"a few {value}", some)
+        yield Family(cause, f"all {value}", every, separately=False)
+    yield MASKED
+    yield Family("nan", "a leading nan", lambda x: _leading(x, np.nan, 1), separately=False)
+
+
+def _leading(x: Array, value: float, count: int) -> Array:
+    return np.where(np.arange(x.size).reshape(x.shape) < count, value, x)
+
+
+def _masked(x: Array) -> Array:
+    """As in masked attention, where a running maximum starts at minus infinity."""
+    length = x.shape[-1] if x.ndim else 1
+    return np.where(np.arange(length) < length // 2, -np.inf, x).reshape(x.shape)
+
+
+def _dense(x: Array) -> Array:
+    powers = np.linspace(-12, 12, x.size).reshape(x.shape)
+    return np.asarray(_signed(np.ones_like(x)) * 2.0**powers)
+
+
+MASKED = Family("inf", "rows that start with -inf", _masked, separately=False)
+DENSE = Family("range", "every size from 2e-4 to 4e+3", _dense)
+"""For a long axis: a fault in one piece of an approximation may span a narrow band only."""
+
+
+def shows(cause: str, arrays: Arrays, example: Arrays) -> bool:
+    """Whether the arrays have what inputs of this cause are made to have."""
+    for array, usual in zip(arrays, example, strict=True):
+        values, scale = widen(array).real * 1.0, typical(usual, 1) or 1.0
+        sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+        if cause in ("large", "offset", "huge", "integers"):
+            found = sizes > 4 * scale
+        elif cause == "negatives":
+            found = ~np.isin(np.sign(values), [0, *np.unique(np.sign(widen(usual).real * 1.0))])
+        elif cause == "ties":
+            found = np.diff(np.sort(sizes)) == 0 if array.dtype.kind not in "iub" else sizes < 0
+        else:
+            tests = {"zeros": values == 0, "inf": np.isinf(values), "nan": np.isnan(values)}
+            found = (tests | {"tiny": sizes < scale / 256}).get(cause, sizes < 0)
+            found = found & (cause != "zeros" or bool(usual.all()))
+        if found.any():
+            return True
+    return False
