@@ -1,5 +1,6 @@
 """`opvet.toml`, the one place for settings. docs/settings.md lists them."""
 
+import re
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,6 +12,7 @@ from opvet.findings import UsageError
 
 FILE_NAME = "opvet.toml"
 
+_UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _Section = TypeVar("_Section")
 
 
@@ -58,12 +60,37 @@ def settings_file(start: Path | None = None) -> Path | None:
 def section(name: str, kind: type[_Section], start: Path | None = None) -> _Section:
     """One section, with its defaults where there is no file. The whole file must be sound."""
     path = settings_file(start)
+    sections = _converted(_read(path) if path else {}, _Sections, str(path))
+    return _converted(getattr(sections, name), kind, f"[{name}] in {path}")
+
+
+def _read(path: Path) -> dict[str, Any]:
     try:
-        data = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
-        sections = msgspec.convert(data, _Sections)
-    except (OSError, ValueError, msgspec.ValidationError) as error:
-        raise UsageError(f"{path} cannot be used: {error}") from None
+        # A comment may be in any encoding that extends ASCII, such as GBK.
+        text = path.read_text("utf-8-sig", "replace")
+        data = tomllib.loads(text)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except ValueError as error:
+        advice = " Save it as UTF-8." if _UNREADABLE in text or "\0" in text else ""
+        raise UsageError(f"{path} cannot be used: {error}.{advice}") from None
+    if _UNREADABLE in str(data):
+        raise UsageError(f"{path} has a value that is not in UTF-8. Save it as UTF-8.")
+    return data
+
+
+def _converted(data: Any, kind: type[_Section], where: str) -> _Section:
     try:
-        return msgspec.convert(getattr(sections, name), kind)
+        return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
-        raise UsageError(f"[{name}] in {path} cannot be used: {error}") from None
+        problem, _, place = str(error).partition(" - at `$")
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.S):
+        from difflib import get_close_matches
+
+        tables = msgspec.json.schema(kind).get("$defs", {}).values()
+        keys = [key for table in tables for key in table.get("properties", ())]
+        close = get_close_matches(unknown[1].lower(), set(keys) - {unknown[1]}, 1)
+        advice = f"Did you mean `{close[0]}`?" if close else f"The keys are {', '.join(keys)}."
+        problem = f"there is no key `{unknown[1]}`. {advice}"
+    place = re.sub(r"\[(\d+)\]", lambda at: f" entry {int(at[1]) + 1}", place).strip(". `")
+    raise UsageError(f"{where} cannot be used{f' at {place}' * bool(place)}: {problem}")
