@@ -146,6 +146,16 @@ def wrong_gradient(fault: Fault, gradient: Array) -> Array:
     return _IN_GRADIENT[fault.kind](gradient, fault.start) if gradient.size else gradient
 
 
+def is_refused(fault: Fault, scene: Scene) -> bool:
+    """Whether the operator would raise on what the fault hands it."""
+    try:
+        if fault.reruns:
+            _rerun(fault, scene)
+    except Exception:
+        return True
+    return False
+
+
 def is_default(attribute: Attribute) -> bool:
     try:
         return bool(np.array_equal(attribute.value, attribute.ignored))

@@ -39,7 +39,10 @@ def advice(
         crude = Fault("gradient-garbage", fault.part)
     else:
         crude = Fault("garbage", "" if fault.reruns or fault.kind == "copied-input" else fault.part)
-    readers = (test for test in changed or list(survivals)[:_ASKED] if notices(test, crude))
+    # A statistic may be blind to either of these, but not to both.
+    zeros = crude._replace(kind="gradient-zero" if fault.in_gradient else "zeros")
+    asked = changed or list(survivals)[:_ASKED]
+    readers = (test for test in asked if notices(test, crude) or notices(test, zeros))
     test = next(readers, None)
     if test is None and fault.in_gradient:
         return f"There is no gradient check for {fault.part}. Add one, such as check_grad."
@@ -51,7 +54,7 @@ def advice(
     effect = survivals[test].effect
     if not effect.changed:
         return "This test's data hides it. Use random values of both signs, drawn for each input."
-    if fault.kind in _LOCAL and not notices(test, crude._replace(start=effect.size - 1)):
+    if fault.kind in _LOCAL and notices(test, crude) and not notices(test, crude._replace(start=effect.size - 1)):
         return _about_unread(effect.size, lambda at: not notices(test, crude._replace(start=at)))
     if fault.kind == "nan":
         return "The comparison lets a NaN pass, or skips that element. Use opvet.assert_close."

@@ -16,6 +16,7 @@ from opvet.audit.faults import (
     Scene,
     gradient_faults,
     is_default,
+    is_refused,
     targeted,
     value_faults,
     wrong_gradient,
@@ -73,7 +74,7 @@ class Student:
                 continue
             if _changes(fault, scene, outputs):
                 study.shown.append(fault)
-            elif fault in self._settled or fault in study.hidden:
+            elif fault in self._settled or fault in study.hidden or is_refused(fault, scene):
                 continue
             elif reason := _hidden_by_size(fault, scene, outputs):
                 study.hidden[fault] = reason

@@ -51,6 +51,8 @@ class Survey:
     failures: list[Failure] = field(default_factory=list)
     unknown: dict[str, str] = field(default_factory=dict)
     passed: int = 0
+    seconds: float = 0
+    """Of processor time, in the tests that use an operator."""
 
 
 def survey(source: Source) -> Survey:
@@ -82,7 +84,7 @@ def survey(source: Source) -> Survey:
     failing = {listing.tests[failure.test] for failure in found.failures}
     busy = {test for name in studies if not name.startswith(RESULT_IN) for test in studies[name]}
     passed = [test for test in tests if runs[test].status == "passed"]
-    found.passed = len(passed)
+    found.passed, found.seconds = len(passed), sum(runs[test].seconds for test in busy)
     idle = [test for test in passed if test not in busy and listing.tests[test] not in failing]
     for subject, by_test in studies.items():
         sound = {test: each for test, each in by_test.items() if listing.tests[test] not in failing}
