@@ -25,7 +25,7 @@ from opvet.suite import Notes, Task
 from opvet.toolchain.events import shown
 
 # The values of `Fault` in tap.h.
-_SPOILING, _SKIPPING = (1, 2, 3, 4), (5,)
+_SPOILING, _SKIP = (1, 2, 3, 4), 5
 _DECIDING = {"if", "?", "switch", "while", "catch", "OPVET_RECORD", "captureStdout", "writeString"}
 
 
@@ -91,6 +91,7 @@ class _FileAudit:
         (clean,), (again,) = self._tapped.run(case), self._tapped.run(case)
         if not (clean.seen.finished and home):
             raise SkipTest("Faults cannot be planted in this case.")
+        self._tapped.name_apis(case, clean)
         clean.seen.unstable = {each.key for each in differences(clean, again)}
         weaknesses = [*self._swallowed(clean)] or [*self._constant(clean, *home)]
         if weaknesses := weaknesses or self._independent(case, clean, *home):
@@ -110,13 +111,15 @@ class _FileAudit:
                 )
 
     def _skipped(self, handler: Handler, clean: Side) -> list[str]:
+        """In `a().b()` the tap of `b` is entered before `a` throws, so the trace decides too."""
         entered = clean.trace.taps.get("entered", ())
+        called = {api.rpartition("::")[2] for api, ran in clean.seen.apis.items() if ran}
         return list(
             dict.fromkeys(
                 f"{site.name}()"
                 for number, site in reversed(list(enumerate(self._taps.sites)))
                 if site.text is handler.text and site.token in handler.tried
-                if number not in entered
+                if number not in entered or site.name not in called
             )
         )
 
@@ -166,16 +169,15 @@ class _FileAudit:
         ]
 
     def _matters(self, case: str, clean: Side, number: int) -> bool | None:
-        """None if no fault could be planted, or each one broke the case before it could tell."""
-        matters = None
-        for fault in _SKIPPING if self._taps.sites[number].is_statement else _SPOILING:
+        """None if nothing can be said: the plainest fault did not fit the call, or broke the case."""
+        unnoticed = set()
+        faults = (_SKIP,) if self._taps.sites[number].is_statement else _SPOILING
+        for fault in faults:
             (faulty,) = self._tapped.run(case, {"OPVET_FAULT": f"{number} {fault}"})
-            if number not in faulty.trace.taps.get("planted", ()):
-                continue
             if any(each.kind == "assertion" for each in faulty.seen.trouble):
                 return True
-            if faulty.seen.finished:
+            if faulty.seen.finished and number in faulty.trace.taps.get("planted", ()):
                 if any(not is_unstable(each, clean) for each in differences(clean, faulty)):
                     return True
-                matters = False
-        return matters
+                unnoticed.add(fault)
+        return False if faults[0] in unnoticed else None

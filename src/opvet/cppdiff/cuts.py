@@ -17,6 +17,7 @@ from opvet.cppdiff.diagnostics import Error, Spot, missing_name
 from opvet.cppdiff.outline import Unit
 from opvet.cppdiff.sources import WRITER, Include, Source, Text
 from opvet.toolchain.cache import store_together
+from opvet.toolchain.events import Place
 
 Edit = tuple[int, int, str]
 """The start and end of some text, and what replaces it."""
@@ -79,6 +80,15 @@ class Cuts:
                 causes = self._causes(problem, first=not known.problems)
                 known.problems += [each for each in causes if each not in known.problems]
         return before != {unit: cut.whole for unit, cut in self.units.items()}
+
+    def blame_global(self, stack: Sequence[Place], causes: list[Problem]) -> bool:
+        """Remove the variable whose initialiser is on this stack."""
+        for place in stack:
+            found = self._at(Spot(place.file, place.line))
+            if found and not found[1].body and found[1] not in self.units:
+                self.units[found[1]] = Cut(found[2].text, True, causes)
+                return True
+        return False
 
     def _blame_include(self, error: Error) -> bool:
         if any(self.source.text(each.file) for each in error.requesters):

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import msgspec
 
 from opvet.cppdiff.cuts import Cuts, Edits, Problem
-from opvet.cppdiff.diagnostics import Error, Spot, missing_name, read_errors
+from opvet.cppdiff.diagnostics import Error, missing_name, read_errors
 from opvet.cppdiff.host import LISTING, Host, Outcome, host
 from opvet.cppdiff.recipe import Recipe
 from opvet.cppdiff.sources import Source
@@ -93,10 +93,10 @@ class Job:
             errors = symbols.link_errors(undefined, lambda file: bool(self.source.text(file)))
             self._cut(errors, events["unloadable"].fields[0].removeprefix(f"{self.module.path}: "))
         elif stub := events.get("unsupported"):  # A global's initialiser called what was cut.
-            cause = list(self.cuts.units.values())[int(stub.fields[0])].problems[0]
-            spots = [Spot(each.file, each.line) for each in user_places(stub.raw[1])]
-            errors = [Error(each, cause.message, declared=cause.missing) for each in spots[-1:]]
-            self._cut(errors, cause.message)
+            causes = list(self.cuts.units.values())[int(stub.fields[0])].problems
+            if not self.cuts.blame_global(user_places(stub.raw[1]), causes):
+                self.module.broken = causes
+                self._finish()
         else:
             listed = (event.fields for event in run.events if event.name == "case")
             self.listed = {name: Place(file, int(line)) for name, file, line in listed}

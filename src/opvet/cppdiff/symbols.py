@@ -99,15 +99,13 @@ class Symbols:
 
 
 def named_after(case: str, apis: Iterable[str]) -> list[str]:
-    """The APIs that a case is about: by its suite's name, as in `AbsTest`, or else by its own."""
+    """The APIs that a case is about: by its own name, or its suite's, as in `AbsTest`."""
     functions = {api: _words(api.rpartition("::")[2]) for api in apis if not is_constructor(api)}
     suite, _, name = written_name(case).partition(".")
-    if exact := [
-        api for api, words in functions.items() if words == _words(suite.removesuffix("Test"))
-    ]:
-        return exact
+    subject = _words(suite.removesuffix("Test"))
     found = {api: len(words) for api, words in functions.items() if words in _words(name)}
-    return [api for api, length in found.items() if length == max(found.values())]
+    longest = {api for api, length in found.items() if length == max(found.values())}
+    return [api for api, words in functions.items() if words == subject or api in longest]
 
 
 def is_constructor(api: str) -> bool:

@@ -37,7 +37,7 @@ constexpr bool Runs(int site) {
 }
 
 template <typename T>
-concept Number = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+concept Number = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_pointer_v<T>;
 
 template <typename T>
 concept View = std::is_trivially_copyable_v<T> && requires(T view) {
@@ -84,6 +84,8 @@ bool Spoil(T& value, Fault fault) {
     return false;
   } else if constexpr (std::is_same_v<T, bool>) {
     value = !value;
+  } else if constexpr (std::is_pointer_v<T>) {
+    value = nullptr;
   } else if constexpr (std::is_enum_v<T>) {
     value = static_cast<T>(static_cast<long long>(value) + (fault == kValues ? 1 : -1));
   } else if constexpr (std::is_arithmetic_v<T>) {

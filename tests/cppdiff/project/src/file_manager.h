@@ -1,0 +1,1 @@
+#error A project's own FileManerger is replaced by opvet's.

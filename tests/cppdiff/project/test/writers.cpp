@@ -1,0 +1,3 @@
+#include "writers.h"
+
+int DefinedBeside() { return 3; }
