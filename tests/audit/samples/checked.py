@@ -1,7 +1,5 @@
 """Tests that call opvet's checks and a native kernel, which need no --op."""
 
-from pathlib import Path
-
 import numpy as np
 from operators import add, blend, draw
 
@@ -9,8 +7,7 @@ import opvet
 from opvet import check_output
 from opvet.native import In, Kernel, Out, with_backward
 
-SOURCE = Path(__file__).parents[3] / "examples/swish.c"
-FORWARD, BACKWARD = Kernel(SOURCE, "swish"), Kernel(SOURCE, "swish_grad")
+FORWARD, BACKWARD = Kernel("swish.c", "swish"), Kernel("swish.c", "swish_grad")
 X, Y = draw(2, 7, 11)
 
 

@@ -54,7 +54,11 @@ def advice(
     effect = survivals[test].effect
     if not effect.changed:
         return "This test's data hides it. Use random values of both signs, drawn for each input."
-    if fault.kind in _LOCAL and notices(test, crude) and not notices(test, crude._replace(start=effect.size - 1)):
+    if (
+        fault.kind in _LOCAL
+        and notices(test, crude)
+        and not notices(test, crude._replace(start=effect.size - 1))
+    ):
         return _about_unread(effect.size, lambda at: not notices(test, crude._replace(start=at)))
     if fault.kind == "nan":
         return "The comparison lets a NaN pass, or skips that element. Use opvet.assert_close."

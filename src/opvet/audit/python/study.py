@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ from opvet.compare.precision import Array, is_inexact, typical, widen
 
 # Calls on which a fault is tried with other data before it is taken to change nothing.
 _TRIES = 4
+# Studying a larger call takes several times its memory, and adds little to smaller ones.
+_LARGE = 1 << 20
 
 
 @dataclass
@@ -48,20 +50,23 @@ class Student:
 
     def __init__(self) -> None:
         self._settled: set[Fault] = set()
-        self._tries: Counter[Fault] = Counter()
+        self._tries: Counter[object] = Counter()
         self._random = np.random.default_rng(0)
 
     @np.errstate(all="ignore")
     def study(self, sight: Sight) -> Study:
         study = Study(partial=sight.partial, backward=sight.backward, origin=sight.origin)
         for sample in sight.samples:
+            if self._settled and sum(array.size for array in sample.scene.call.inputs) > _LARGE:
+                study.partial = True
+                continue
             try:
                 if not sight.wraps_kernel:  # Its values are the kernel's, which is audited itself.
                     self._values(sample, study)
                 self._gradients(sample.scene, sight, study)
             except Exception:  # As when the test expects the call to raise.
                 study.partial = True
-        self._settled.update(study.shown, study.hidden)
+            self._settled.update(study.shown, study.hidden)
         return study
 
     def _values(self, sample: Sample, study: Study) -> None:
@@ -86,11 +91,12 @@ class Student:
 
     def _gradients(self, scene: Scene, sight: Sight, study: Study) -> None:
         """Whether a test shows these depends on its cotangents, so all count as shown."""
-        key = Fault("gradients", ",".join(scene.names))
+        kinds = [(array.dtype, min(array.size, 2)) for array in scene.call.inputs]
+        key = (*scene.names, *kinds, sight.wants_gradients)
         if self._tries[key] >= _TRIES:
             return
         self._tries[key] += 1
-        for each in (scene, *(other for other, _ in self._other_data(scene, {}))):
+        for each in chain([scene], (other for other, _ in self._other_data(scene, {}))):
             with suppress(Exception):  # It has no backward.
                 gradients = self._pull(each, sight.wants_gradients)
                 for fault in gradient_faults([name for name, _ in gradients]):

@@ -18,7 +18,7 @@ from opvet.suite import Task
 from opvet.toolchain.events import shown
 
 # Asking every test about every fault takes time in proportion to their product.
-_FEW_TESTS, _SOME_TESTS, _QUICK_SECONDS = 4, 12, 0.5
+_FEW_TESTS, _SOME_TESTS, _QUICK_SECONDS = 4, 12, 0.2
 _NOT_THE_USERS = ("__pycache__", "node_modules", "build", "dist", "site-packages")
 
 

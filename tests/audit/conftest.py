@@ -1,0 +1,57 @@
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+@dataclass
+class Audited:
+    code: int
+    printed: str
+    cases: list
+
+    def faults(self, subject):
+        """By name, the advice for each survivor and None for each fault that is caught."""
+        return {
+            case["details"]["fault"]: next((each["message"] for each in case["findings"]), None)
+            for case in self.cases
+            if case["details"].get("subject") == subject
+        }
+
+    def survivors(self, subject):
+        return {name: advice for name, advice in self.faults(subject).items() if advice}
+
+    def missed_by(self, test):
+        verdicts = (case["details"] for case in self.cases if case["details"])
+        return {each["fault"] for each in verdicts if each["tests"].get(test) is False}
+
+    def unscored(self):
+        others = (case for case in self.cases if not case["details"])
+        return {case["id"].partition("::")[2]: case["status"] for case in others}
+
+
+@pytest.fixture
+def audit(tmp_path_factory, monkeypatch):
+    """Run the command in a copy of the samples, and require that it leaves them as they were."""
+    folder = shutil.copytree(HERE / "samples", tmp_path_factory.mktemp("audit") / "my tests")
+    shutil.copy(HERE.parents[1] / "examples/swish.c", folder)
+    monkeypatch.chdir(folder)
+
+    def files():
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    def run(*arguments):
+        before, report = files(), folder.with_name("report.json")
+        command = [sys.executable, "-m", "opvet", "audit", *arguments, "--json", report]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert files() == before
+        cases = json.loads(report.read_text())["cases"] if done.returncode != 2 else []
+        return Audited(done.returncode, done.stdout + done.stderr, cases)
+
+    return run

@@ -1,0 +1,176 @@
+"""`opvet audit` on Python tests, driven as a user would drive it."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+GUIDE = ROOT.parent / "shared/seeds/optest-guide.txt"
+BLEND = "operators.blend"
+
+
+def alone(*tests):
+    """A file for each test of the plain sample, so that one run gives each its own advice."""
+    for test in tests:
+        Path(f"test_{test}.py").write_text(f"from plain import test_{test}\n")
+    return [f"test_{test}.py" for test in tests]
+
+
+def advice_in(result, test):
+    cases = (case for case in result.cases if case["id"].startswith(f"test_{test}.py"))
+    return {c["details"]["fault"]: c["findings"][0]["message"] for c in cases if c["findings"]}
+
+
+def test_a_strong_test_catches_every_kind_of_fault_in_values(audit):
+    result = audit("plain.py::test_strong", "plain.py::test_fixture", "--op", BLEND)
+    kinds = {name.partition("[")[0] for name in result.faults(BLEND)}
+    assert kinds >= {"zeros", "copied-input", "dropped-tail", "one-element", "scaled", "nan"}
+    assert kinds >= {"lower-precision", "swapped-operands", "transposed", "shifted"}
+    assert "ignored-attribute[weight]" in result.faults(BLEND)
+    assert result.code == 0 and "17 of 17" in result.printed
+    assert not result.missed_by("test_strong") and not result.missed_by("test_fixture")
+
+
+def test_each_survivor_says_what_to_add(audit):
+    tests = "shape", "first", "first_row", "loose", "by_hand", "ones"
+    result = audit(*alone(*tests), "--op", BLEND)
+    shape, first, row, loose, by_hand, ones = (advice_in(result, test) for test in tests)
+    assert result.code == 1
+    assert {f["kind"] for case in result.cases for f in case["findings"]} == {"survived"}
+    assert len(shape) == 17 and all("No assertion depends" in each for each in shape.values())
+    assert 3 < len(first) < 10 and all("only element 0 is read" in each for each in first.values())
+    assert "nothing after element 10 is read" in row["last-element"]
+    assert "atol 1e-2 accepts zeros" in loose["zeros"]
+    assert by_hand.keys() == {"scaled", "lower-precision", "nan"}
+    assert "lets a NaN pass" in by_hand["nan"]
+    assert "x is all ones" in ones["swapped-operands"]
+    assert "64 divides evenly" in ones["dropped-tail"]
+    assert "weight is always 0.5" in ones["ignored-attribute[weight]"]
+
+
+def test_faults_follow_what_each_operator_really_does(audit):
+    names = [f"operators.{name}" for name in ("add", "subtract_into", "moments")]
+    result = audit("plain.py", *(f"--op={name}" for name in names), "--min-score", "0")
+    add, into, moments = names
+    assert "swapped-operands" not in result.faults(add) and not result.survivors(add)
+    assert "swapped-operands" in result.faults(into) and not result.survivors(into)
+    assert result.survivors(moments).keys() == {"zeros[out[1]]", "one-element[out[1]]"}
+    assert result.unscored() == {"test_wrong": "failed", "test_dies": "failed"}
+    assert result.code == 1
+
+
+def test_a_failing_test_is_reported_and_not_scored(audit):
+    result = audit("plain.py::test_wrong", "--op", BLEND)
+    assert [case["status"] for case in result.cases] == ["failed"]
+    assert result.code == 1 and "np.allclose(blend(X, Y), RIGHT)" in result.printed
+
+
+def test_state_left_by_an_earlier_run_neither_earns_nor_costs_a_catch(audit):
+    result = audit(*alone("once", "cached"), "--op", BLEND, "-k", "zeros")
+    assert [case["status"] for case in result.cases] == ["failed", "passed"]
+
+
+def test_the_least_score_decides_the_exit_status(audit):
+    arguments = "plain.py::test_first", "--op", BLEND
+    assert audit(*arguments, "--min-score", "60%", "-n", "2").code == 0
+    Path("opvet.toml").write_text(f'[audit]\nop = ["{BLEND}"]\nmin-score = 0.9')
+    result = audit(arguments[0])
+    assert result.code == 1 and "scores below 90%" in result.printed
+
+
+def test_checks_and_kernels_need_no_op_and_guards_earn_nothing(audit):
+    result = audit("checked.py", "-k", "not swish_grad")
+    for subject in ("add", "blend", "result in test_result", "swish.c:swish", "swish"):
+        assert result.faults(subject) and not result.survivors(subject)
+    assert "cotangent-ignored" in result.faults("swish")
+    assert result.missed_by("test_kernel_runs") == result.faults("swish.c:swish").keys()
+
+
+def test_survivors_also_survive_real_edits_of_the_kernel(audit):
+    result = audit("weak_kernel.py")
+    edits = {
+        "dropped-tail": "if (i >= n / 16 * 16) y[i] = 0;",
+        "last-element": "if (i == n - 1) y[i] += 1;",
+        "scaled": "y[i] *= 1.001f;",
+        "first-element": "if (i == 0) y[i] += 1;",
+        "zeros": "y[i] = 0;",
+    }
+    source, passes = Path("swish.c").read_text(), set()
+    for fault, edit in edits.items():
+        loop = r"(y\[i\] = x\[i\] \* .*;)"
+        Path("swish.c").write_text(re.sub(loop, rf"{{ \1 {edit} }}", source))
+        test = "import weak_kernel; weak_kernel.test_swish()"
+        if not subprocess.run([sys.executable, "-B", "-c", test], capture_output=True).returncode:
+            passes.add(fault)
+    assert passes == edits.keys() & result.survivors("swish.c:swish").keys()
+    assert passes == {"dropped-tail", "last-element", "scaled"}
+
+
+def test_gradient_faults_show_what_a_torch_test_leaves_out(audit):
+    result = audit("on_torch.py", "--op", "Gate.apply", "--each")
+    for_y = {f"gradient-{kind}[y]" for kind in ("zero", "scaled", "element")}
+    assert result.missed_by("test_checks_x") == for_y
+    assert result.missed_by("test_gradcheck") == {"scaled"}
+    assert result.missed_by("test_sum") >= {"cotangent-ignored", "zeros", *for_y}
+    assert "gradient-zero[x]" in result.missed_by("test_forward") - result.missed_by("test_sum")
+
+
+def test_a_compiled_functions_tolerance_is_read_from_the_source(audit):
+    result = audit("on_torch.py::test_forward", "--op", "on_torch.Gate.apply")
+    advice = result.survivors("on_torch.Gate.apply")
+    assert "atol 1e-2 accepts a small scale error" in advice["scaled"]
+    assert "no gradient check for y" in advice["gradient-zero[y]"]
+
+
+def test_faults_reach_jax_under_its_transformations(audit):
+    result = audit("on_jax.py", "--op", "wave")
+    assert {"one-element", "gradient-scaled[x]"} <= result.faults("wave").keys()
+    assert result.code == 0
+
+
+def test_an_op_test_is_told_of_its_tolerance_and_its_missing_gradient(audit):
+    result = audit("on_paddle.py")
+    subtract, scale = result.survivors("elementwise_sub"), result.survivors("scale")
+    assert len(subtract) == 3 and all("no gradient check for Y" in it for it in subtract.values())
+    assert "atol 1e-2 accepts zeros" in scale["zeros"]
+    assert "bias is always 0.0" in scale["ignored-attribute[bias]"]
+
+
+@pytest.mark.skipif(not GUIDE.exists(), reason="the guide is not beside this checkout")
+def test_the_guides_trace_file_catches_fewer_without_its_gradient_checks(audit):
+    pattern = r"import unittest\nimport numpy as np\nimport paddle\n.*unittest.main\(\)"
+    source = re.search(pattern, GUIDE.read_text(), re.S)[0]
+    Path("test_whole.py").write_text(source)
+    Path("test_less.py").write_text(re.sub(r"    def test_check_grad.*\n.*\n", "", source))
+    result = audit(".")
+    assert not advice_in(result, "whole") and len(advice_in(result, "less")) == 4
+    assert len(result.cases) == 34
+
+
+def test_the_manuals_example_gives_the_manuals_advice(audit):
+    page = (ROOT / "docs/audit.md").read_text()
+    Path("test_softmax.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
+    printed = audit("test_softmax.py", "--op", "test_softmax.softmax").printed
+    shown = re.search(r"\$ opvet audit test_softmax.*?\n(.*?)```", page, re.S)[1]
+    assert [line for line in shown.splitlines() if line.strip(" .") not in printed] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["missing.py"], 2, "missing.py does not exist"),
+        (["swish.c"], 2, "through the test that calls it"),
+        (["plain.py", "--op", "operators.blen"], 2, "no function 'blen'"),
+        (["plain.py", "--op", "nowhere.f"], 2, "cannot be imported"),
+        (["plain.py", "--min-score", "high"], 2, "90% or 0.9"),
+        (["plain.py::test_shape"], 1, "--op module.function"),
+        (["plain.py::test_shape", "--op", "operators.add"], 1, "No passing test calls"),
+        (["plain.py::test_missing", "--op", BLEND], 1, "not found"),
+    ],
+)
+def test_an_audit_that_cannot_work_says_why(audit, arguments, code, words):
+    result = audit(*arguments)
+    assert result.code == code and words in result.printed
