@@ -20,6 +20,7 @@ class Adapter(Framework):
     name = "JAX"
     has_strides = False
     mutable = False
+    compiles = True
 
     def owns(self, value: object) -> bool:
         # Random keys have no NumPy form; they pass through like any other constant.

@@ -33,6 +33,8 @@ class Framework(ABC):
     has_strides = True
     mutable = True
     """Whether an operator can write to its inputs."""
+    compiles = False
+    """Whether even an eager operator is compiled anew for each shape."""
 
     @abstractmethod
     def owns(self, value: object) -> bool:
