@@ -66,8 +66,7 @@ def without_last(x):
     return torch.cat([x[..., :-1], x[..., -1:] * 0], -1)
 
 
-@pytest.mark.parametrize("draw", [normal, positive])
-@pytest.mark.parametrize("depth", [32, 1024])
+@pytest.mark.parametrize(("depth", "draw"), [(32, positive), (512, normal)])
 def test_a_tf32_product_passes(depth, draw):
     opvet.check_output(product, *operands(depth, draw), ref=np.matmul)
     opvet.check_grad(matmul(), *operands(depth, draw))

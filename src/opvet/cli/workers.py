@@ -5,9 +5,9 @@
 
 import os
 import signal
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, SupportsIndex
 
 import pytest
 from xdist.scheduler import LoadFileScheduling
@@ -18,15 +18,43 @@ from opvet.suite import usable_cores
 _FALSE_STARTS = 3
 
 
+class _Ids(list[str]):
+    def __init__(self, ids: Sequence[str]) -> None:
+        super().__init__(ids)
+        self._places = {case: place for place, case in enumerate(ids)}
+
+    def index(self, case: str, *_: SupportsIndex) -> int:
+        return self._places[case]
+
+
 class _Scheduler(LoadFileScheduling):  # type: ignore[misc]
+    """xdist's, but it forgets finished cases; counting them again after each takes minutes."""
+
+    def add_node_collection(self, node: Any, *collected: Any) -> None:
+        super().add_node_collection(node, *collected)
+        if node in self.registered_collections:
+            self.registered_collections[node] = _Ids(self.registered_collections[node])
+
+    def mark_test_complete(self, node: Any, item_index: int, duration: float = 0) -> None:
+        self._forget(node, self.registered_collections[node][item_index])
+        self._reschedule(node)
+
     def remove_node(self, node: Any) -> str | None:
         """xdist would hand a fatal case to the next worker too, and lose that one as well."""
-        units: list[dict[str, bool]] = list(self.assigned_work[node].values())
-        pending = [(unit, case) for unit in units for case, done in unit.items() if not done]
-        for unit, fatal in pending[:1]:
-            unit[fatal] = True
+        fatal = next((case for unit in self.assigned_work[node].values() for case in unit), None)
+        if fatal:
+            self._forget(node, fatal)
         super().remove_node(node)
-        return pending[0][1] if pending else None
+        return fatal
+
+    def _forget(self, node: Any, case: str) -> None:
+        work, group = self.assigned_work[node], self._split_scope(case)
+        del work[group][case]
+        if not work[group]:
+            del work[group]
+
+    def _pending_of(self, workload: dict[str, dict[str, bool]]) -> int:
+        return sum(map(len, workload.values()))
 
 
 class Workers:

@@ -1,0 +1,42 @@
+"""`opvet new`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opvet.findings import UsageError
+
+
+def new(
+    function: Annotated[str, typer.Argument(help="With its module, such as paddle.trace.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The default is test_NAME.py.")
+    ] = None,
+    args: Annotated[
+        str, typer.Option(help='Its arguments, if guesses fail: "normal(6, 7), -1".')
+    ] = "",
+    framework: Annotated[
+        str, typer.Option(help="For a function of your own: torch, paddle or jax.")
+    ] = "",
+) -> None:
+    """Write a test of a function: values, gradients and boundary cases."""
+    from opvet.scaffold.supervise import write_test
+
+    name = f"test_{function.rpartition('.')[2]}.py"
+    path = output / name if output and output.is_dir() else output or Path(name)
+    if path.exists():
+        raise UsageError(f"{path} exists already. Remove it, or name another file with -o.")
+    written = write_test(function, framework, args)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(written.text)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    typer.echo(
+        f"Wrote {path}, with {written.cases} cases. Run it: opvet run {shlex.quote(str(path))}"
+    )
+    for warning in written.warnings:
+        typer.echo(f"  {warning}")

@@ -1,0 +1,96 @@
+"""The function to be tested: its framework and its parameters."""
+
+import inspect
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from types import ModuleType
+from typing import Any
+
+from opvet.catalog.entry import FRAMEWORKS
+from opvet.findings import UsageError
+
+REQUIRED = inspect.Parameter.empty
+_ALIASES = {"jnp": "jax.numpy", "lax": "jax.lax"}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str = ""
+    """Its annotation, or its type in PyTorch's schema."""
+    default: object = REQUIRED
+
+
+@dataclass(frozen=True)
+class Function:
+    path: str
+    module: str
+    """What to import, to be able to write `path`."""
+    value: Callable[..., Any]
+    framework: str
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    def overloads(self) -> list[list[Parameter]]:
+        try:
+            parameters = list(inspect.signature(self.value).parameters.values())
+        except (TypeError, ValueError):
+            parameters = []
+        named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
+        if any(each.default is REQUIRED for each in named):
+            return [[Parameter(it.name, _text(it.annotation), it.default) for it in named]]
+        unknown = [[Parameter(name) for name in "xyz"[:count]] for count in (1, 2, 3)]
+        return [*_from_schemas(self), *unknown]
+
+
+def _text(annotation: object) -> str:
+    return "" if annotation is REQUIRED else str(annotation)
+
+
+def _from_schemas(function: Function) -> Iterator[list[Parameter]]:
+    """PyTorch's built-in functions have no signatures, but their operators do."""
+    if function.framework != "torch":
+        return
+    value, operators = function.value, sys.modules["torch"].ops.aten
+    name = getattr(value, "__name__", function.name)
+    packet = value if hasattr(value, "overloads") else getattr(operators, name, None)
+    for overload in packet.overloads() if packet else ():
+        arguments = getattr(packet, overload)._schema.arguments
+        if any("Tensor" in str(it.type) for it in arguments) and not arguments[-1].is_out:
+            yield [
+                Parameter(
+                    "x" if it.name == "self" else it.name,
+                    str(it.type),
+                    it.default_value if it.has_default_value() else REQUIRED,
+                )
+                for it in arguments
+            ]
+
+
+def find_function(path: str, framework: str = "") -> Function:
+    if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)+", path):
+        raise UsageError(f"Name a function with its module, such as paddle.trace, not {path!r}.")
+    package, _, rest = path.partition(".")
+    path = f"{_ALIASES.get(package, package)}.{rest}"
+    home, _, name = path.rpartition(".")
+    try:
+        owner = pkgutil.resolve_name(home)
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"Cannot import {home}: {error}.") from None
+    if not callable(value := getattr(owner, name, None)) or isinstance(value, type):
+        close = get_close_matches(name, set(dir(owner)) - {name}, 1)
+        advice = f" Did you mean {home}.{close[0]}?" if close else ""
+        raise UsageError(f"{home} has no function {name}.{advice}")
+    package = path.partition(".")[0]
+    loaded = [each for each in FRAMEWORKS if each in sys.modules]
+    chosen = [framework] if framework else [package] if package in FRAMEWORKS else loaded
+    if len(chosen) != 1 or chosen[0] not in FRAMEWORKS:
+        raise UsageError(f"Say which tensors {path} takes: --framework {'|'.join(FRAMEWORKS)}.")
+    is_module = isinstance(owner, ModuleType) and getattr(owner, "__spec__", None) is not None
+    return Function(path, home if is_module and home in sys.modules else package, value, chosen[0])

@@ -1,0 +1,102 @@
+"""`opvet new` writes tests that pass on right code, and fail once it is broken."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from commands import OPVET, call, results, write
+
+import opvet
+from opvet.scaffold.explore import Explorer
+from opvet.scaffold.function import find_function
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+
+
+def attempt(trial, run):
+    """In this process, and without the sweep, which has tests of its own."""
+    try:
+        return None if trial.startswith("edges") else run()
+    except Exception as error:
+        return error
+
+
+def drafted(path, given="", framework=""):
+    return Explorer(find_function(path, framework), attempt).draft(given)
+
+
+def test_a_test_of_trace_has_the_boundary_cases_and_passes():
+    assert "Wrote test_trace.py" in call(*OPVET, "new", "paddle.trace").stdout
+    assert call(*OPVET, "run", "test_trace.py", "--json", "r.json").returncode == 0
+    passed = {it["id"].partition("::")[2] for it in results("r.json") if it["status"] == "passed"}
+    names = "high rank", "axis1=-1", "offset=1", "size one", "float32"
+    assert {f"test_{test}[{name}]" for test in ("values", "gradient") for name in names} <= passed
+    assert {"test_edges", "test_values[empty]"} <= passed
+    assert "does not take these cases: 0-d" in Path("test_trace.py").read_text()
+    assert "exists already" in call(*OPVET, "new", "paddle.trace").stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "case"),
+    [
+        ("torch.sum", "keepdim=True"),
+        ("torch.nn.functional.conv2d", "many rows"),
+        ("torch.linalg.cholesky", "upper=True"),
+        ("torch.tanh_", "0-d"),
+        ("paddle.where", "broadcast"),
+    ],
+)
+def test_arguments_and_a_reference_are_found(path, case):
+    draft = drafted(path)
+    assert case in draft.chosen["values"] and case in draft.chosen["gradient"]
+    assert not any(draft.disputed.values())
+
+
+def test_the_written_test_fails_once_an_option_is_ignored():
+    scope = drafted("torch.cumsum").loaded()
+    scope["test_values"]("dim=0")
+    scope["operator"] = lambda x, dim: x.cumsum(-1)
+    with pytest.raises(opvet.Mismatch):
+        scope["test_values"]("dim=0")
+
+
+def test_a_fault_found_while_writing_is_kept_as_an_expected_failure():
+    write("mine.py", "def square(x): return x * x if x.ndim else x * x.detach()")
+    draft = drafted("mine.square", framework="torch")
+    assert list(draft.disputed["gradient"]) == ["0-d"]
+    assert '"0-d": "Gradient of operator is wrong' in draft.text()
+
+
+def test_without_a_reference_the_values_are_skipped_and_never_passed():
+    write("mine.py", "def odd(x, k): return (x * k).sin() + x")
+    draft = drafted("mine.odd", "normal(3), 2", "torch")
+    assert draft.loaded()["test_values"].pytestmark[-1].args == (True,)
+    assert "k=3" in draft.chosen["gradient"]
+
+
+def test_a_crash_on_one_case_leaves_the_others():
+    write("mine.py", "import os\ndef negative(x): return -x if x.ndim else os.abort()")
+    done = call(*OPVET, "new", "mine.negative", "--framework", "paddle", "-o", "tests/test_it.py")
+    assert "0-d is left out, because it crashed" in done.stdout
+    assert '"high rank"' in Path("tests/test_it.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("path", "given", "words"),
+    [
+        ("trace", "", "with its module"),
+        ("nowhere.trace", "", "Cannot import nowhere"),
+        ("paddle.trce", "", "Did you mean paddle.trace"),
+        ("torch.trace", "normal(3)", "expected a matrix"),
+        ("torch.trace", "normal(", "--args takes"),
+        ("torch.nn.functional.dropout", "", "is random"),
+    ],
+)
+def test_what_cannot_be_tested_is_refused(path, given, words):
+    with pytest.raises(opvet.UsageError, match=words):
+        drafted(path, given)
