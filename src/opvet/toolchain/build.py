@@ -113,7 +113,9 @@ class _Run:
     def _word(self, need: Step) -> str:
         """Compilers find `x.gch` when told to include `x`."""
         path = self.pending[need] + need.suffix if need in self.pending else self.built[need].path
-        return "-fmodule-file=" * (need.suffix == ".pcm") + str(path).removesuffix(".gch")
+        if need.suffix == ".pcm":  # By name, since a module remembers where its imports were built.
+            return f"-fmodule-file={need.title}={path}"
+        return str(path).removesuffix(".gch")
 
     def _collect(self, step: Step, stem: Path) -> None:
         status, listing = stem.with_suffix(".status"), stem.with_suffix(".d")
@@ -125,7 +127,7 @@ class _Run:
             self.built[step] = Built(None, log)
             return
         covered = {path for need in step.needs for path in self.built[need].inputs}
-        ours = str(self._cache.outputs.parent)
+        ours = (str(self._cache.outputs), str(cache_folder("sources")))
         read = [path for path in read_inputs(step, listing) if path.startswith("/")]
         inputs = [path for path in read if path not in covered and not path.startswith(ours)]
         absent = hiding_places(step, read)
