@@ -2,7 +2,7 @@
 
 import typer
 
-from opvet.cli import audit, diff, merge, new, run
+from opvet.cli import audit, diff, kernel, merge, new, run
 from opvet.cli.driver import refusing, test_command
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -14,6 +14,7 @@ def main() -> None:
 
 
 app.command()(test_command(run.run))
+app.command()(test_command(kernel.kernel))
 app.command()(test_command(diff.diff))
 app.command()(test_command(audit.audit))
 app.command()(refusing(merge.merge))

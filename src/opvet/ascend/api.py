@@ -1,0 +1,46 @@
+"""The API that the model has, read from its headers."""
+
+import re
+from functools import cache
+
+from opvet.ascend.building import INCLUDE
+from opvet.ascend.source import code_of
+
+_AREAS = {
+    "Tensors": "opvet/ascend/tensors.h",
+    "Buffers and queues": "opvet/ascend/queues.h",
+    "Copies and atomics": "opvet/ascend/copies.h",
+    "Vector arithmetic": "opvet/ascend/arithmetic.h",
+    "Math library": "opvet/ascend/functions.h",
+    "Comparison and selection": "opvet/ascend/selection.h",
+    "Reductions": "opvet/ascend/reductions.h",
+    "Rearranging": "opvet/ascend/rearranging.h",
+    "Cores and synchronisation": "opvet/ascend/cores.h",
+    "Tensor lists": "opvet/ascend/lists.h",
+    "Scalars": "opvet/ascend/scalars.h",
+    "Host": "tikicpulib.h",
+}
+_DECLARATION = re.compile(
+    r"^(?:enum class|class|struct) (\w+)|^OPVET_[A-Z_]+\((?!\w+Tensor,)([A-Z][a-z]\w*)"
+    r"|^ *(?!return|using)(?:[\w:<>,*&]+ +)+([A-Z][a-z]\w*)\((?=[^;{]*\{)",
+    re.M,
+)
+
+
+@cache
+def api() -> dict[str, list[str]]:
+    return {area: _names(code_of(INCLUDE / header)) for area, header in _AREAS.items()}
+
+
+def api_names() -> set[str]:
+    return {name for names in api().values() for name in names}
+
+
+def api_table() -> str:
+    rows = [f"| {area} | {', '.join(f'`{name}`' for name in api()[area])} |" for area in api()]
+    return "\n".join(["| Area | Names |", "|---|---|", *rows])
+
+
+def _names(code: str) -> list[str]:
+    public = re.sub(r"(?sm)^namespace opvet::ascend \{.*?^\} *$|^ private:.*?^\};", "", code)
+    return sorted({"".join(groups) for groups in _DECLARATION.findall(public)} - {"Name"})

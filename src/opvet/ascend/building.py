@@ -1,0 +1,125 @@
+"""The compiler commands for kernels, their tests and the model."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from opvet.ascend.chips import Chip
+from opvet.ascend.layout import KernelTest
+from opvet.ascend.source import code_of
+from opvet.toolchain.cache import store
+from opvet.toolchain.compiler import Compiler
+from opvet.toolchain.gtest import link_tests
+from opvet.toolchain.steps import Step, compile_source, precompile
+
+INCLUDE, SUPPORT = Path(__file__).with_name("include"), Path(__file__).with_name("support")
+_FALLBACK = Path(__file__).with_name("fallback")
+
+# Defines that no header of opvet's or the system's looks at, so one precompiled header serves all.
+_OPERATORS_OWN = re.compile(r"-D(ORIG_DTYPE_|DTYPE_|FORMAT_|UT_|KERNELUT|OPVET_ENTRY)")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How every source of one program is compiled."""
+
+    compiler: Compiler
+    chip: Chip
+    prelude: str
+    """The header in `support/` that is precompiled."""
+    folders: Sequence[Path]
+    defines: Sequence[str]
+    forced: Sequence[Path]
+
+    def compile(self, source: Path, *more: str) -> Step:
+        common = [*_base(self.chip), *_watching(self.compiler)]
+        common += [each for each in self.defines if not _OPERATORS_OWN.match(each)]
+        forced = [*self.forced, INCLUDE / "opvet/ascend/tiling.h"]
+        flags = [
+            *common,
+            *filter(_OPERATORS_OWN.match, self.defines),
+            *(f"-I{folder}" for folder in self.folders),
+            *("-idirafter", str(_FALLBACK)),
+            *(word for header in forced for word in ("-include", str(header))),
+            *more,
+        ]
+        header = precompile(self.compiler, SUPPORT / self.prelude, common)
+        return compile_source(self.compiler, source, flags, header)
+
+    @property
+    def model(self) -> list[str | Step]:
+        """What a link needs beside the sources."""
+        flags = [*_base(self.chip), "-O3", "-fno-strict-aliasing", "-ffp-contract=off"]
+        return [compile_source(self.compiler, SUPPORT / "model.cpp", flags), _wraps()]
+
+
+def test_program(compiler: Compiler, test: KernelTest) -> Step:
+    defines = [*test.defines, f'-DUT_SOC_VERSION="{test.chip.name}"', "-DKERNELUT=1"]
+    forced = [test.tiling_header] if test.tiling_header else generated_tiling(test.operator, test.code)
+    recipe = Recipe(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
+    # A test that finds its data through __FILE__ must find the scratch copy.
+    relocated = f"-fmacro-prefix-map={test.root}=../../../.."
+    objects = [recipe.compile(source, relocated) for source in (test.file, *test.kernels)]
+    for helper in test.helpers:
+        plain = Recipe(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
+        objects.append(plain.compile(helper))
+    return link_tests(compiler, test.file.name, [*objects, *recipe.model])
+
+
+def generated_tiling(operator: Path | None, code: dict[Path, str]) -> list[Path]:
+    """The structs that CANN would generate from the operator's host header, if none is at hand."""
+    if operator is None:
+        return []
+    host = "".join(map(code_of, sorted(operator.glob("op_host/*.h"))))
+    kernel = "".join(map(code_of, sorted(operator.glob("op_kernel/*.h"))))
+    structs = [
+        match[0]
+        for match in re.finditer(r"(?s)BEGIN_TILING_DATA_DEF\((\w+)\).*?END_TILING_DATA_DEF", host)
+        if not re.search(rf"\b(struct|class)\s+{match[1]}\s*[{{:]", kernel + "".join(code.values()))
+    ]
+    if not structs:
+        return []
+    used = "".join(structs)
+    constants = [
+        match[0]
+        for match in re.finditer(r"const(?:expr)? +u?int\w* +(\w+) *= *\d+\w*;", host)
+        if re.search(rf"\b{match[1]}\b", used)
+    ]
+    names = re.findall(r"BEGIN_TILING_DATA_DEF\((\w+)\)", used)
+    registered = re.findall(r"REGISTER_TILING_DATA_CLASS\([A-Za-z0-9]+, *(\w+)\)", host)
+    lines = [
+        '#include "opvet/ascend/host_tiling.h"',
+        *("namespace opvet_tiling {", *dict.fromkeys(constants), *structs, "}"),
+        *(f"using opvet_tiling::{name};" for name in names),
+        *(f"using OpvetTiling = {name};" for name in registered[:1] if name in names),
+    ]
+    return [store("generated_tiling.h", os.fsencode("\n".join(lines)))]
+
+
+def own_build_flags(chip: Chip) -> list[str]:
+    """For any compiler. The model is then part of the headers, so there is nothing to link."""
+    return ["-std=c++17", "-g", f"-I{INCLUDE}", f"-idirafter{_FALLBACK}", *chip.defines]
+
+
+def _base(chip: Chip) -> list[str]:
+    return ["-std=c++17", "-w", f"-I{INCLUDE}", "-DOPVET_LINKED_MODEL", *chip.defines]
+
+
+def _watching(compiler: Compiler) -> list[str]:
+    """A call before each load and store, which `support/model.cpp` answers."""
+    flags = ["-fsanitize=kernel-address", "-U_FORTIFY_SOURCE", "-ffp-contract=off"]
+    if not compiler.is_clang:
+        return [*flags, "-fpermissive"]
+    options = ("instrumentation-with-call-threshold", "stack", "globals", "opt-same-temp")
+    # Tests are written for g++, which lets these pass.
+    lenient = ["-Wno-everything", "-fno-strict-return", "-fno-sanitize-address-use-after-scope"]
+    return [*flags, *lenient, *(word for each in options for word in ("-mllvm", f"-asan-{each}=0"))]
+
+
+@cache
+def _wraps() -> str:
+    names = re.findall(r"(?m)^OPVET_WRAP\([^,]+,\s*(\w+)", (SUPPORT / "model.cpp").read_text())
+    return ",".join(["-Wl", *(f"--wrap={name}" for name in names)])

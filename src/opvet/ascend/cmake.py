@@ -1,0 +1,33 @@
+"""What a test's `CMakeLists.txt` says in its calls of `AddOpTestCase`."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+_WORD = r'"(?:[^"\\]|\\.)*"|[^\s()"#]+'
+
+
+@dataclass(frozen=True)
+class Declared:
+    socs: list[str]
+    defines: list[str]
+
+
+def declared_cases(path: Path) -> list[Declared]:
+    text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
+    text = re.sub(rf"({_WORD})|#[^\n]*", lambda match: match[1] or "", text)
+    variables: dict[str, str] = {}
+    found = []
+    for command, inside in re.findall(rf"(\w+)\s*\(((?:\s*(?>{_WORD}))*)\s*\)", text):
+        words = [
+            re.sub(r"\$\{(\w+)\}", lambda name: variables.get(name[1], ""), word.strip('"'))
+            for word in re.findall(_WORD, inside)
+        ]
+        if command.lower() == "set" and words:
+            variables[words[0]] = ";".join(words[1:])
+        elif command.lower() in ("addoptestcase", "addopstestcase"):
+            parts = re.split(r"[;\s]+", " ".join(words))
+            socs = [part for part in parts if re.match(r"(?i)ascend\d|kirin|mc\d", part)]
+            found.append(Declared(socs, [part for part in parts if part.startswith("-D")]))
+    return found

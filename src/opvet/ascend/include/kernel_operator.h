@@ -1,0 +1,19 @@
+// opvet's host model of the Ascend C kernel API, for testing kernels meant for Ascend processors.
+#pragma once
+
+#include "opvet/ascend/arithmetic.h"
+#include "opvet/ascend/copies.h"
+#include "opvet/ascend/cores.h"
+#include "opvet/ascend/functions.h"
+#include "opvet/ascend/lists.h"
+#include "opvet/ascend/queues.h"
+#include "opvet/ascend/rearranging.h"
+#include "opvet/ascend/reductions.h"
+#include "opvet/ascend/scalars.h"
+#include "opvet/ascend/selection.h"
+
+// opvet's own builds link the model, and place the tiling macros after the test's tiling header.
+#ifndef OPVET_LINKED_MODEL
+#include "opvet/ascend/model/all.h"
+#include "opvet/ascend/tiling.h"
+#endif

@@ -1,0 +1,78 @@
+// Cores, the workspace, and synchronisation within a core and between cores.
+#pragma once
+
+#include "opvet/ascend/tensors.h"
+
+#define OPVET_EVENT(from, to) from##_##to = PIPE_##from * 16 + PIPE_##to
+
+namespace AscendC {
+
+enum class HardEvent : uint8_t {
+  OPVET_EVENT(S, V), OPVET_EVENT(S, MTE2), OPVET_EVENT(S, MTE3),
+  OPVET_EVENT(V, S), OPVET_EVENT(V, V), OPVET_EVENT(V, MTE2), OPVET_EVENT(V, MTE3),
+  OPVET_EVENT(MTE2, S), OPVET_EVENT(MTE2, V), OPVET_EVENT(MTE2, MTE3),
+  OPVET_EVENT(MTE3, S), OPVET_EVENT(MTE3, V), OPVET_EVENT(MTE3, MTE2),
+};
+using TEventID = int8_t;
+
+}  // namespace AscendC
+
+#undef OPVET_EVENT
+
+namespace opvet::ascend {
+constexpr pipe_t SourceOf(AscendC::HardEvent event) { return pipe_t(int(event) / 16); }
+constexpr pipe_t TargetOf(AscendC::HardEvent event) { return pipe_t(int(event) % 16); }
+}  // namespace opvet::ascend
+
+OPVET_CALL inline void set_flag(pipe_t from, pipe_t to, int32_t id) { opvet::ascend::RaiseFlag(OPVET_HERE, from, to, id); }
+OPVET_CALL inline void wait_flag(pipe_t from, pipe_t to, int32_t id) { opvet::ascend::AwaitFlag(OPVET_HERE, from, to, id); }
+inline void pipe_barrier(pipe_t pipe) { opvet::ascend::Barrier(pipe); }
+
+namespace AscendC {
+
+inline int64_t GetBlockIdx() { return opvet::ascend::BlockIndex(); }
+inline int64_t GetBlockNum() { return opvet::ascend::BlockCount(); }
+inline int64_t GetSubBlockIdx() { return 0; }
+inline int64_t GetSubBlockNum() { return 1; }
+inline int64_t GetTaskRation() { return 1; }
+inline int64_t GetTaskRatio() { return 1; }
+constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
+
+inline void SetSysWorkspace(uint8_t* workspace) { opvet::ascend::SystemWorkspace(workspace); }
+inline void SetSysWorkspaceForce(uint8_t* workspace) { opvet::ascend::SystemWorkspace(workspace); }
+inline uint8_t* GetSysWorkSpacePtr() { return opvet::ascend::SystemWorkspace(nullptr); }
+inline uint8_t* GetUserWorkspace(uint8_t* workspace) { return opvet::ascend::SystemWorkspace(workspace) + RESERVED_WORKSPACE; }
+
+template <HardEvent event>
+OPVET_CALL void SetFlag(int32_t id) {
+  opvet::ascend::RaiseFlag(OPVET_HERE, opvet::ascend::SourceOf(event), opvet::ascend::TargetOf(event), id);
+}
+template <HardEvent event>
+OPVET_CALL void WaitFlag(int32_t id) {
+  opvet::ascend::AwaitFlag(OPVET_HERE, opvet::ascend::SourceOf(event), opvet::ascend::TargetOf(event), id);
+}
+template <pipe_t pipe>
+void PipeBarrier() { opvet::ascend::Barrier(pipe); }
+
+template <pipe_t from, pipe_t to>
+class TQueSync {
+ public:
+  OPVET_CALL void SetFlag(TEventID id) { opvet::ascend::RaiseFlag(OPVET_HERE, from, to, id); }
+  OPVET_CALL void WaitFlag(TEventID id) { opvet::ascend::AwaitFlag(OPVET_HERE, from, to, id); }
+};
+
+template <bool isAIVOnly = true>
+OPVET_CALL void SyncAll() { opvet::ascend::Rendezvous(OPVET_HERE, nullptr, 0); }
+template <bool isAIVOnly = true>
+OPVET_CALL void SyncAll(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&, int32_t cores = 0) {
+  opvet::ascend::Rendezvous(OPVET_HERE, &flags.opvet_place, cores);
+}
+
+enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
+enum class DcciDst { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
+
+// Scalar writes reach memory at once here. Lines that two cores share are a race all the same.
+template <typename T, CacheLine line, DcciDst where = DcciDst::CACHELINE_OUT, typename Tensor>
+void DataCacheCleanAndInvalid(const Tensor&) {}
+
+}  // namespace AscendC

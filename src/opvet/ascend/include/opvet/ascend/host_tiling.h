@@ -1,0 +1,10 @@
+// Turns a tiling struct that is declared for the host into the plain one that a kernel sees.
+#pragma once
+
+#define BEGIN_TILING_DATA_DEF(Struct) struct Struct {
+#define TILING_DATA_FIELD_DEF(Type, name) Type name = 0;
+#define TILING_DATA_FIELD_DEF_ARR(Type, count, name) Type name[count] = {};
+#define TILING_DATA_FIELD_DEF_STRUCT(Struct, name) alignas(8) Struct name;
+#define END_TILING_DATA_DEF \
+  }                         \
+  ;

@@ -1,0 +1,164 @@
+// What the API headers ask of the model. The headers stay thin, so that kernels compile quickly.
+#pragma once
+
+#include "opvet/ascend/numbers.h"
+
+#ifdef OPVET_LINKED_MODEL
+#define OPVET_MODEL
+#else
+#define OPVET_MODEL inline
+#endif
+
+// An API function keeps its own frame, so that its return address is the kernel's line.
+#define OPVET_CALL __attribute__((noinline))
+#define OPVET_SITE(name) (opvet::ascend::Site{name, __builtin_return_address(0)})
+#define OPVET_HERE OPVET_SITE(__func__)
+
+namespace opvet::ascend {
+
+using AscendC::CMPMODE;
+using AscendC::ReduceOrder;
+using AscendC::RoundMode;
+using AscendC::SELMODE;
+using AscendC::TPosition;
+
+struct Site {
+  const char* api;
+  const void* address;
+};
+
+enum class Type { kInt8, kUint8, kInt16, kUint16, kInt32, kUint32, kInt64, kUint64, kHalf, kBfloat16, kFloat, kDouble, kBool, kOther };
+
+template <typename T>
+constexpr Type TypeOf() {
+  using Plain = std::remove_cv_t<T>;
+  if (std::is_same_v<Plain, bool>) return Type::kBool;
+  if (std::is_same_v<Plain, half>) return Type::kHalf;
+  if (std::is_same_v<Plain, bfloat16_t>) return Type::kBfloat16;
+  if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? Type::kFloat : Type::kDouble;
+  if (!std::is_integral_v<T>) return Type::kOther;
+  return Type(2 * __builtin_ctz(sizeof(T)) + std::is_unsigned_v<T>);
+}
+template <typename T>
+constexpr Type kType = TypeOf<T>();
+
+// A parameter from which T is not deduced, so that `Adds(y, x, 1, n)` works for any tensor.
+template <typename T>
+using Scalar = typename std::enable_if<true, T>::type;
+
+// A place in a core's unified buffer. Buffer 0 is none.
+struct Local {
+  int32_t buffer = 0;
+  int64_t address = 0;
+  int64_t bytes = 0;
+};
+
+// A place in global memory. `base` is what SetGlobalBuffer was given.
+struct Global {
+  uint8_t* base = nullptr;
+  uint8_t* address = nullptr;
+};
+
+// A tensor with its strides in 32-byte blocks, or a scalar.
+struct Operand {
+  Local at;
+  Type type = Type::kOther;
+  int64_t block_stride = 1;
+  int64_t repeat_stride = -1;  // Negative: the repeats follow one another.
+  const void* scalar = nullptr;
+};
+
+// Which elements an instruction covers.
+struct Extent {
+  enum Form { kCount, kLeading, kBits } form;
+  bool sets_mask;
+  int64_t count;  // Of all elements, or of the leading ones in each repeat.
+  uint64_t bits[2];
+  int64_t repeats;
+};
+
+inline Extent Count(int64_t count, bool sets_mask = true) {
+  return {Extent::kCount, sets_mask, count, {}, 0};
+}
+inline Extent Repeats(int64_t mask, int64_t repeats, bool sets_mask) {
+  return {Extent::kLeading, sets_mask, mask, {}, repeats};
+}
+template <typename Word>
+Extent Repeats(const Word* mask, int64_t repeats, bool sets_mask) {
+  return {Extent::kBits, sets_mask, 0, {sets_mask ? mask[0] : 0, sets_mask ? mask[1] : 0}, repeats};
+}
+
+// Rows of bytes, with the gap after each row on either side.
+struct Transfer {
+  Type type;
+  int64_t element_bytes, rows, row_bytes, source_gap, destination_gap;
+  bool exact = false;  // DataCopyPad
+  int64_t left = 0, right = 0;
+  const void* padding = nullptr;
+};
+
+enum class Group { kPair, kBlock, kRepeat, kAll };
+
+OPVET_MODEL void* Allocate(size_t bytes);
+OPVET_MODEL void Release(Site site, void* memory);
+OPVET_MODEL void Launch(Site site, const char* text, int64_t blocks, const void* const* arguments, int count, void (*body)(void*), void* closure);
+OPVET_MODEL void UseVectorCoresOnly(bool asked);
+OPVET_MODEL uint64_t& TilingKey();
+OPVET_MODEL int64_t BlockIndex();
+OPVET_MODEL int64_t BlockCount();
+OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given);
+[[noreturn]] OPVET_MODEL void Stop(Site site, const char* kind, const char* reason);
+
+OPVET_MODEL void OpenPipe(Site site, void* pipe);
+OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close);
+OPVET_MODEL void* CurrentPipe();
+OPVET_MODEL Local MakeBuffer(Site site, int64_t bytes);
+OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes);
+OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers, int64_t bytes);
+OPVET_MODEL Local QueueAllocate(Site site, int queue);
+OPVET_MODEL bool QueuePush(Site site, int queue, Local tensor, TPosition from, TPosition to);
+OPVET_MODEL Local QueuePop(Site site, int queue);
+OPVET_MODEL void QueueFree(Site site, int queue, Local tensor);
+OPVET_MODEL void QueueRetire(Site site, int queue);
+struct QueueCounts {
+  int queued, idle;
+};
+OPVET_MODEL QueueCounts QueueState(Site site, int queue);
+
+OPVET_MODEL void RaiseFlag(Site site, pipe_t from, pipe_t to, int id);
+OPVET_MODEL void AwaitFlag(Site site, pipe_t from, pipe_t to, int id);
+OPVET_MODEL int FreeEvent(Site site, pipe_t from, pipe_t to, bool take);
+OPVET_MODEL void ReturnEvent(Site site, pipe_t from, pipe_t to, int id);
+OPVET_MODEL void Barrier(pipe_t pipe);
+OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores);
+
+// These check one scalar access, and return where it may take place.
+OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bool write);
+OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, int bytes, bool write);
+OPVET_MODEL void* LocalPointer(Site site, Local at);
+OPVET_MODEL void MoveBytes(void* to, const void* from, int bytes);
+
+OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer transfer);
+OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer transfer);
+OPVET_MODEL void CopyAcross(Site site, Local to, Local from, Transfer transfer);
+OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, int64_t count);
+OPVET_MODEL void SetAtomic(const char* operation, Type type);
+OPVET_MODEL void SetPadding(const void* value, int bytes);
+
+// `site.api` names the operation.
+OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b = {});
+OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, RoundMode mode);
+OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Operand b, CMPMODE mode);
+OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, Operand a, Operand b, SELMODE mode);
+OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t stride, Operand from, ReduceOrder order);
+OPVET_MODEL void Enumerate(Site site, Extent extent, Operand to, const void* first, const void* step);
+OPVET_MODEL void GatherLanes(Site site, Extent extent, Operand to, Local from, Local offsets);
+OPVET_MODEL uint64_t Compress(Site site, Local to, Operand from, Local pattern, int built_in, int64_t pattern_stride, int64_t repeats, int64_t count);
+OPVET_MODEL void Spread(Site site, Operand to, Local from, int64_t repeats);
+// Element (row, column) of the result comes from row·row_step + column·column_step.
+OPVET_MODEL void Restride(Site site, Operand to, Local from, int64_t rows, int64_t columns, int64_t row_step, int64_t column_step);
+OPVET_MODEL void SetMask(Extent mask);
+OPVET_MODEL void SetCounterMode(bool on);
+OPVET_MODEL void SetDequantizationScale(double scale);
+
+}  // namespace opvet::ascend

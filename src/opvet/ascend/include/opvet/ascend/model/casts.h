@@ -1,0 +1,109 @@
+// Cast: the pairs of types that exist, and each rounding mode.
+#pragma once
+
+#include "opvet/ascend/model/lanes.h"
+
+namespace opvet::ascend {
+
+// The rounding modes of one pair of types, a bit each; none if the chip lacks the pair.
+inline int ModesOf(Type from, Type to) {
+  constexpr int kNone = 1, kRounding = 0b111110, kOdd = 1 << int(RoundMode::CAST_ODD);
+  using T = Type;
+  constexpr struct {
+    Type from;
+    Types to;
+    int modes;
+  } kPairs[] = {
+      {T::kInt8, kTypes<half>, kNone},
+      {T::kUint8, kTypes<half>, kNone},
+      {T::kInt16, kTypes<half>, kNone | kRounding},
+      {T::kInt16, kTypes<float>, kNone},
+      {T::kInt32, kTypes<int16_t, int64_t>, kNone},
+      {T::kInt32, kTypes<half>, kNone | kRounding | kOdd},
+      {T::kInt32, kTypes<float>, kNone | kRounding},
+      {T::kInt64, kTypes<int32_t>, kNone},
+      {T::kInt64, kTypes<float>, kRounding},
+      {T::kHalf, kTypes<int8_t, uint8_t>, kNone | kRounding},
+      {T::kHalf, kTypes<int16_t, int32_t>, kRounding},
+      {T::kHalf, kTypes<float>, kNone},
+      {T::kBfloat16, kTypes<int32_t>, kRounding},
+      {T::kBfloat16, kTypes<float>, kNone},
+      {T::kFloat, kTypes<half>, kNone | kRounding | kOdd},
+      {T::kFloat, kTypes<int16_t, int32_t, int64_t, bfloat16_t, float>, kRounding},
+  };
+  for (const auto& pair : kPairs) {
+    if (pair.from == from && pair.to >> int(to) & 1) return pair.modes;
+  }
+  return 0;
+}
+
+inline double ToWhole(double value, RoundMode mode) {
+  switch (mode) {
+    case RoundMode::CAST_FLOOR: return std::floor(value);
+    case RoundMode::CAST_CEIL: return std::ceil(value);
+    case RoundMode::CAST_ROUND: return std::round(value);
+    case RoundMode::CAST_TRUNC: return std::trunc(value);
+    default: return std::nearbyint(value);
+  }
+}
+
+// Overflow saturates; an infinity stays one where the type has it.
+template <int E, int M>
+uint32_t Saturated(double value, RoundMode mode) {
+  const uint32_t bits = numbers::Narrow<E, M>(value, mode), infinity = ((1u << E) - 1) << M;
+  return bits - ((bits & infinity) == infinity && std::isfinite(value));
+}
+
+template <typename To>
+To Converted(double value, RoundMode mode, bool same_type) {
+  if constexpr (std::is_integral_v<To>) {
+    using Limits = std::numeric_limits<To>;
+    value = ToWhole(value, mode);
+    return value != value ? 0 : value >= double(Limits::max()) ? Limits::max() : value <= double(Limits::min()) ? Limits::min() : To(value);
+  } else if constexpr (sizeof(To) == 2) {
+    const uint16_t bits = std::is_same_v<To, half> ? Saturated<5, 10>(value, mode) : Saturated<8, 7>(value, mode);
+    return __builtin_bit_cast(To, bits);
+  } else {
+    if (same_type) return ToWhole(value, mode);
+    return float(value) == value ? float(value) : __builtin_bit_cast(float, Saturated<8, 23>(value, mode));
+  }
+}
+
+OPVET_MODEL void SetDequantizationScale(double scale) { CoreAt({"SetDeqScale", nullptr}).dequantization_scale = scale; }
+
+OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, RoundMode mode) {
+  const Inside inside;
+  static Block source, result;
+  static Numbers values;
+  const int size = SizeOf(to.type), source_size = SizeOf(from.type), modes = ModesOf(from.type, to.type);
+  const Lanes lanes = Begin(site, extent, std::max(size, source_size));
+  if (!lanes.last) return;
+  constexpr const char* kModes[] = {"NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"};
+  if (OPVET_TYPE_RULES && !(modes >> int(mode) & 1)) {
+    Report(site, "dtype", "from ", NameOf(from.type), " to ", NameOf(to.type), modes ? Text(" with CAST_", kModes[int(mode) % 7]) : "", " does not exist on this chip");
+  }
+  const bool scaled = from.type == Type::kInt32 && to.type == Type::kHalf;
+  const bool faulty = modes > 1 && !scaled && planted.Strikes("rounding", site);
+  if (faulty) mode = mode == RoundMode::CAST_FLOOR ? RoundMode::CAST_CEIL : RoundMode::CAST_FLOOR;
+  FeedsBack(site, lanes, to, from, false);
+  Decode(from.type, Load(site, from, lanes, source), values);
+  if (scaled) {
+    mode = RoundMode::CAST_RINT;
+    for (double& value : values) value *= machine().core->dequantization_scale;
+  }
+  for (size_t at = 0; from.type == Type::kInt64 && at < values.size(); ++at) {
+    // Rounding to odd first keeps the second rounding exact, where 53 bits do not hold the number.
+    int64_t exact;
+    memcpy(&exact, &source.bytes[at * 8], 8);
+    if (std::abs(values[at]) >= 0x1p53 && exact & 0x7FF) values[at] = (exact & ~int64_t{0x7FF}) | 0x800;
+  }
+  WithType(to.type, [&](auto value) {
+    auto* out = reinterpret_cast<decltype(value)*>(result.Resize(values.size() * size).bytes.data());
+    for (size_t at = 0; at < values.size(); ++at) out[at] = Converted<decltype(value)>(values[at], mode, to.type == from.type);
+  });
+  for (size_t at = 0; !source.defined && at < values.size(); ++at) result.Mark(at * size, size, source.OfElement(at, source_size));
+  if (faulty) planted.Taint(result);
+  WriteLocal(site, kVector, to.at, SpansOf(to, lanes), result);
+}
+
+}  // namespace opvet::ascend

@@ -1,0 +1,151 @@
+// DataCopy and DataCopyPad.
+#pragma once
+
+#include "opvet/ascend/model/faults.h"
+#include "opvet/ascend/model/races.h"
+
+namespace opvet::ascend {
+
+constexpr int64_t kMostRows = 4095, kMostRowBytes = 2097151;
+
+// Returns whether there is anything to copy.
+inline bool Validate(Site site, Transfer& copy) {
+  if (const int64_t lost = copy.exact ? 0 : copy.row_bytes % kBlockBytes) {
+    Report(site, "alignment", "is asked for ", copy.row_bytes, " bytes, and the hardware moves only ", copy.row_bytes - lost, ": whole blocks of 32. DataCopyPad takes any length");
+    copy.row_bytes -= lost;
+  }
+  if (copy.row_bytes % copy.element_bytes) Report(site, "alignment", "is given blockLen ", copy.row_bytes, ", which splits an element of ", copy.element_bytes, " bytes");
+  if (copy.rows > kMostRows) Report(site, "capacity", "is given blockCount ", copy.rows, "; the most is ", kMostRows);
+  if (copy.rows && copy.row_bytes > kMostRowBytes) Fail(site, "capacity", "is asked for ", copy.row_bytes, " bytes at once; the most is ", kMostRowBytes);
+  if (copy.rows * copy.row_bytes > 2 * kMostRowBytes) Fail(site, "out-of-bounds", "is asked for ", copy.rows * copy.row_bytes, " bytes, far more than local memory holds");
+  return copy.rows > 0 && copy.row_bytes > 0;
+}
+
+inline Spans Rows(int64_t rows, int64_t bytes, int64_t gap) {
+  if (!gap) return Spans(rows * bytes);
+  Spans spans;
+  for (int64_t row = 0; row < rows; ++row) spans.Add(row * (bytes + gap), bytes);
+  return spans;
+}
+
+// Lays the rows out as they arrive in local memory, each padded to whole blocks.
+inline const Block& Padded(Site site, const Transfer& copy, const Block& rows, int64_t width) {
+  if (width == copy.row_bytes) return rows;
+  const int64_t size = copy.element_bytes, left = copy.left * size;
+  const std::vector<uint8_t>& preset = machine().core->padding;
+  const void* value = copy.padding ? copy.padding : int64_t(preset.size()) == size ? preset.data() : nullptr;
+  if (std::max(copy.left, copy.right) * size > kBlockBytes) Report(site, "capacity", "pads ", std::max(copy.left, copy.right) * size, " bytes on one side; the most is 32");
+  if (size == 8 && copy.padding && *static_cast<const uint64_t*>(copy.padding)) Report(site, "capacity", "pads a 64-bit type with a value other than 0");
+  static Block padded;
+  padded.Resize(copy.rows * width);
+  const bool asked = copy.left || copy.right;
+  const Shadow garbage = asked && !value ? Undefined(OriginAt(site, "uninitialized", "pads with garbage, since isPad is false")) : 0;
+  for (int64_t row = 0; row < copy.rows; ++row) {
+    const int64_t start = row * width, source = row * copy.row_bytes;
+    const auto pad = [&](int64_t begin, int64_t end) {
+      for (int64_t at = begin; at + size <= end; at += size) {
+        if (!asked && copy.row_bytes >= size) {
+          padded.Take(at, rows, source, size);
+        } else {
+          value ? memcpy(&padded.bytes[at], value, size) : memset(&padded.bytes[at], 0xFF, size);
+          padded.Mark(at, size, garbage);
+        }
+      }
+    };
+    pad(start, start + left);
+    padded.Take(start + left, rows, source, copy.row_bytes);
+    pad(start + left + copy.row_bytes, start + width);
+  }
+  return padded;
+}
+
+OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer copy) {
+  const Inside inside;
+  static Block rows;
+  Core& core = Issue(site, kInbound);
+  if (!Validate(site, copy)) return;
+  const bool missing = planted.Strikes("copy", site), shifted = planted.Strikes("offset", site);
+  if (shifted) from.address += copy.element_bytes;
+  const Spans source = Rows(copy.rows, copy.row_bytes, copy.source_gap);
+  if (core.seen[kInbound][kOutbound] != core.issued[kOutbound]) CheckStores(site, kInbound, from.address, source, false);
+  ReadGlobal(site, from, source, rows);
+  if (missing) std::fill(rows.bytes.begin(), rows.bytes.end(), 0);
+  if (missing || shifted) planted.Taint(rows);
+  const int64_t width = RoundUp(copy.row_bytes + (copy.left + copy.right) * copy.element_bytes, kBlockBytes);
+  WriteLocal(site, kInbound, to, Rows(copy.rows, width, copy.destination_gap), Padded(site, copy, rows, width));
+}
+
+inline void CombineAtomically(Site site, Global to, const Spans& target, Block& rows) {
+  static Block old;
+  static Numbers ours, theirs;
+  const Core& core = *machine().core;
+  const Type type = core.atomic_type;
+  RequireType(site, type, kSigned | kTypes<int8_t, bfloat16_t>);
+  double* a = Decode(type, rows, ours);
+  const double* b = Decode(type, ReadGlobal(site, to, target, old, Mode::kAtomic), theirs);
+  const char letter = core.atomic[1];  // Add, Max or Min.
+  const int size = SizeOf(type);
+  for (size_t at = 0; at < ours.size(); ++at) {
+    a[at] = letter == 'd' ? a[at] + b[at] : letter == 'a' ? Larger(a[at], b[at]) : Smaller(a[at], b[at]);
+    rows.Mark(at * size, size, Either(rows.OfElement(at, size), old.OfElement(at, size)));
+  }
+  Encode(type, a, ours.size(), rows.bytes.data());
+}
+
+OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer copy) {
+  const Inside inside;
+  static Block rows;
+  const Core& core = Issue(site, kOutbound);
+  if (copy.exact && planted.Strikes("remainder", site)) {
+    copy.source_gap += RoundUp(copy.row_bytes, kBlockBytes) - copy.row_bytes / kBlockBytes * kBlockBytes;
+    copy.destination_gap += copy.row_bytes % kBlockBytes;
+    copy.row_bytes -= copy.row_bytes % kBlockBytes;
+    planted.reached = true;
+  }
+  if (!Validate(site, copy)) return;
+  if (planted.surveying) planted.busy_cores.insert(core.index);
+  if (planted.StrikesOnce("tile", site)) return void(planted.reached = true);
+  const int64_t slack = RoundUp(copy.row_bytes, kBlockBytes) - copy.row_bytes;
+  ReadLocal(site, kOutbound, from, Rows(copy.rows, copy.row_bytes, slack + copy.source_gap), rows);
+  const Spans target = Rows(copy.rows, copy.row_bytes, copy.destination_gap);
+  CheckStores(site, kOutbound, to.address, target, core.atomic);
+  if (core.atomic) CombineAtomically(site, to, target, rows);
+  WriteGlobal(site, to, target, rows, copy.type, core.atomic ? Mode::kAtomic : Mode::kWrite);
+}
+
+OPVET_MODEL void CopyAcross(Site site, Local to, Local from, Transfer copy) {
+  const Inside inside;
+  static Block rows;
+  Issue(site, kVector);
+  if (!Validate(site, copy)) return;
+  ReadLocal(site, kVector, from, Rows(copy.rows, copy.row_bytes, copy.source_gap), rows);
+  WriteLocal(site, kVector, to, Rows(copy.rows, copy.row_bytes, copy.destination_gap), rows);
+}
+
+// The library routine orders its own copies.
+OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, int64_t count) {
+  const Inside inside;
+  static Block part;
+  const int64_t size = SizeOf(type), step = kModelledBytes / size;
+  CheckGlobal(site, Owner(to.base), to.address, 0, count * size, true, 0);
+  Barrier(PIPE_ALL);
+  for (int64_t done = 0; done < count && uint64_t(done * size) < kArenaBytes; done += step, to.address += step * size) {
+    part.Resize(std::min(step, count - done) * size);
+    if (!Clipped(Owner(to.base), to.address, {0, int64_t(part.bytes.size())}).bytes) break;
+    for (size_t at = 0; at < part.bytes.size(); at += size) memcpy(&part.bytes[at], value, size);
+    WriteGlobal(site, to, Spans(part.bytes.size()), part, type, Mode::kWrite);
+  }
+}
+
+OPVET_MODEL void SetAtomic(const char* operation, Type type) {
+  Core& core = CoreAt({"SetAtomic", nullptr});
+  core.atomic = operation;
+  core.atomic_type = type;
+}
+
+OPVET_MODEL void SetPadding(const void* value, int bytes) {
+  const auto* first = static_cast<const uint8_t*>(value);
+  CoreAt({"SetPadValue", nullptr}).padding.assign(first, first + bytes);
+}
+
+}  // namespace opvet::ascend

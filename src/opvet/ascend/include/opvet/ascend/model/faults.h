@@ -1,0 +1,164 @@
+// Faults that are planted on request, to see whether a test notices. OPVET_FAULT names one.
+//
+// "corrupt" spoils every output. "survey" plants nothing, and lists what the others could act on.
+// The others are NAME:NUMBER,...; their numbers are an allocation's, or places in the program.
+#pragma once
+
+#include "opvet/ascend/model/global.h"
+
+namespace opvet::ascend {
+
+class Planted {
+ public:
+  bool surveying = false;
+  int origin = -1;       // Marks what a faulty instruction made, to see whether it is ever used.
+  bool reached = false;
+
+  void Start() {
+    const char* setting = getenv("OPVET_FAULT");
+    if (!setting || !name_.empty()) return;
+    name_.assign(setting, strcspn(setting, ":"));
+    for (char* rest = const_cast<char*>(setting) + name_.size(); *rest;) numbers_.insert(strtoull(rest + 1, &rest, 16));
+    surveying = name_ == "survey";
+    machine().muted = true;
+    origin = OriginAt({"", nullptr}, "planted");
+  }
+
+  // Whether the fault `name` is to strike this call.
+  bool Strikes(const char* name, Site site) {
+    if (name_.empty()) return false;
+    if (surveying) sites_.emplace(std::make_pair(name, site.address), site.api);
+    return name_ == name && numbers_.count(OffsetOf(site.address));
+  }
+
+  // The same, for the second call at that place on a core, or its only one in a single tile.
+  bool StrikesOnce(const char* name, Site site) {
+    if (!Strikes(name, site) || machine().core->index || struck_) return false;
+    return struck_ = true;
+  }
+
+  bool Skips(int core) const { return name_ == "core" && numbers_.count(core); }
+  void Taint(Block& block) const { block.Mark(0, block.bytes.size(), Undefined(origin)); }
+
+  void NoteRead(const Allocation& owner, int64_t offset, int64_t size) {
+    if (owner.written.empty() || !size) return;
+    std::vector<bool>& seen = read_[owner.serial];
+    seen.resize(owner.bytes);
+    std::fill_n(seen.begin() + offset, size, true);
+  }
+
+  // Called when a launch ends.
+  void Finish() {
+    if (name_.empty()) return;
+    struck_ = false;
+    size_t digest = 0;
+    ForEachAllocation([&](Allocation& owner) {
+      const bool chosen = name_ == "corrupt" || (Spoils() && numbers_.count(owner.serial));
+      if (chosen && !Written(owner).empty()) Spoil(owner);
+      if (owner.workspace) return;
+      for (const auto& [begin, end] : Written(owner)) {
+        const std::string_view bytes(reinterpret_cast<const char*>(begin), end - begin);
+        // Zeros that a skipped write would have put on zeros are no change.
+        for (size_t at = 0; at < bytes.size(); ++at) digest += uint8_t(bytes[at]) * ((begin + at - arena) * 0x9E3779B97F4A7C15 >> 8 | 1);
+        reached |= owner.data && memchr(owner.states + (begin - uintptr_t(owner.data)), origin, end - begin);
+      }
+    });
+    Tell({"outcome", std::to_string(digest), reached || machine().abandoned ? "reached" : ""});
+    if (surveying) Survey();
+  }
+
+  // Called when the test ends.
+  void TellReads() const {
+    for (const auto& [serial, seen] : read_) {
+      const int64_t first = std::find(seen.begin(), seen.end(), true) - seen.begin();
+      Tell({"read", Text(serial), Text(std::count(seen.begin(), seen.end(), true)), Text(first)});
+    }
+  }
+
+  std::set<int> busy_cores;
+
+ private:
+  static void Tell([[maybe_unused]] std::initializer_list<std::string_view> fields) {
+#ifdef OPVET_LINKED_MODEL
+    Emit(fields);
+#endif
+  }
+
+  // The same in every run of one program.
+  static uintptr_t OffsetOf(const void* address) { return uint32_t(uintptr_t(address) - uintptr_t(&machine)); }
+
+  void Survey() {
+    for (const auto& [key, api] : sites_) {
+      Tell({"site", key.first, api, Text(OffsetOf(key.second)), LineOf({api, key.second})});
+    }
+    sites_.clear();
+    for (Allocation& owner : machine().allocations) {
+      int64_t bytes = 0;
+      for (const auto& [begin, end] : Written(owner)) bytes += end - begin;
+      if (!bytes || owner.workspace) continue;
+      Tell({"output", Text(owner.serial), owner.name, NameOf(owner.type), Text(bytes), Text(SizeOf(owner.type)), InputLike(owner) ? "has input" : ""});
+    }
+    if (busy_cores.size() > 1) Tell({"core", Text(*busy_cores.rbegin())});
+    busy_cores.clear();
+  }
+
+  static const Allocation* InputLike(const Allocation& output) {
+    for (const Allocation& each : machine().allocations) {
+      if (each.read && !each.tiling && each.written.empty() && each.bytes == output.bytes) return &each;
+    }
+    return nullptr;
+  }
+
+  bool Spoils() const {
+    for (const char* each : {"zeros", "input", "tail", "element", "scale", "precision", "shift", "nan"}) {
+      if (name_ == each) return true;
+    }
+    return false;
+  }
+
+  // A finite value that no tolerance takes for `value`.
+  static double FarFrom(Type type, double value) {
+    if (type == Type::kBool) return !value;
+    if (!IsFloating(type)) return value ? (value == 1 ? 0 : -value - 100) : 101;
+    if (!std::isfinite(value)) return 1;
+    return value < 0 ? 100 - value / 2 : -100 - value / 2;
+  }
+
+  void Spoil(Allocation& owner) {
+    reached = true;
+    std::vector<uint8_t> bytes;
+    for (const auto& [begin, end] : owner.written) bytes.insert(bytes.end(), (uint8_t*)begin, (uint8_t*)end);
+    const int size = SizeOf(owner.type);
+    const int64_t count = bytes.size() / size;
+    Numbers values;
+    Decode(owner.type, bytes.data(), count, values);
+    const auto set = [&](int64_t at, double value) { Encode(owner.type, &value, 1, &bytes[at * size]); };
+    for (int64_t at = 0; at < count; ++at) {
+      const double value = values[at];
+      if (name_ == "corrupt" || (name_ == "element" && at == count * 2 / 3)) {
+        owner.type == Type::kOther ? void(bytes[at] ^= 0x55) : set(at, FarFrom(owner.type, value));
+      }
+      if (name_ == "zeros" || (name_ == "tail" && at >= count - std::max<int64_t>(1, std::min<int64_t>(count / 8, kBlockBytes / size)))) set(at, 0);
+      if (name_ == "nan" && at == count / 3) set(at, NAN);
+      if (name_ == "shift") set(at, values[(at + 1) % count]);
+      if (name_ == "scale") set(at, value * (size > 2 ? 1.001 : owner.type == Type::kHalf ? 1.02 : 1.1));
+      if (name_ == "precision") set(at, float(bfloat16_t(value)));
+    }
+    const Allocation* input = name_ == "input" ? InputLike(owner) : nullptr;
+    const uint8_t* next = bytes.data();
+    for (const auto& [begin, end] : owner.written) {
+      memcpy((void*)begin, input ? input->data + (begin - uintptr_t(owner.data)) : next, end - begin);
+      next += end - begin;
+    }
+  }
+
+  std::string name_;
+  std::set<uintptr_t> numbers_;
+  bool struck_ = false;
+  std::map<std::pair<std::string, const void*>, const char*> sites_;
+  std::map<int, std::vector<bool>> read_;
+};
+
+inline Planted planted;
+
+}  // namespace opvet::ascend

@@ -1,0 +1,203 @@
+// Global memory: allocations, their bounds, and which of their bytes have been written.
+#pragma once
+
+#include <sys/mman.h>
+
+#include "opvet/ascend/model/local.h"
+
+namespace opvet::ascend {
+
+// One range of addresses holds all that a kernel may point into, so that a plain load or store is
+// told apart from the program's others by one comparison. Local memories come first.
+constexpr uintptr_t kArenaBytes = uintptr_t{1} << 38, kLocalArenaBytes = uintptr_t{1} << 32;
+// Wide enough that a stray address, even past the 16 MiB system workspace, has one clear owner.
+constexpr uintptr_t kGapBytes = 64 << 20;
+constexpr int64_t kPageBytes = 64 << 10, kHugePageBytes = 2 << 20;
+inline uintptr_t arena = ~uintptr_t{0} - kArenaBytes;
+
+inline uint8_t* Commit(uintptr_t offset, int64_t bytes) {
+  static void* const reserved = mmap(nullptr, 2 * kArenaBytes + kHugePageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (reserved != MAP_FAILED) arena = RoundUp(reinterpret_cast<uintptr_t>(reserved), kHugePageBytes);
+  auto* memory = reinterpret_cast<uint8_t*>(arena + offset);
+  if (reserved == MAP_FAILED || offset % kArenaBytes + bytes > kArenaBytes ||
+      mprotect(memory, RoundUp(bytes + 1, kPageBytes), PROT_READ | PROT_WRITE)) {
+    Fail({"GmAlloc", nullptr}, "unsupported", "cannot map ", bytes, " more bytes");
+  }
+  if (bytes >= kHugePageBytes) madvise(memory, bytes, MADV_HUGEPAGE);
+  return memory;
+}
+
+// Memory starts as zeros, as tests written for the vendor's library may assume.
+OPVET_MODEL void* Allocate(size_t bytes) {
+  static uintptr_t next = kLocalArenaBytes + kGapBytes;
+  bytes = std::min<size_t>(bytes, kArenaBytes);
+  Allocation& made = machine().allocations.emplace_back();
+  made.data = Commit(next, bytes);
+  made.states = Commit(next + kArenaBytes, bytes);
+  made.bytes = bytes;
+  made.serial = machine().allocations.size() - 1;
+  made.name = Text("allocation ", made.serial + 1);
+  made.trusted = !kWatched;
+  next += RoundUp(bytes, kHugePageBytes) + kGapBytes;
+  return made.data;
+}
+
+inline Allocation& Owner(const void* pointer) {
+  static Allocation* last = nullptr;
+  const auto owns = [=](const Allocation& each) {
+    return uintptr_t(pointer) - uintptr_t(each.data) + kGapBytes / 4 < each.bytes + kGapBytes;
+  };
+  if (last && owns(*last)) return *last;
+  auto& all = machine().allocations;
+  const auto after = std::partition_point(all.begin(), all.end(), [=](const Allocation& each) {
+    return uintptr_t(each.data) - kGapBytes / 4 <= uintptr_t(pointer);
+  });
+  return after != all.begin() && owns(after[-1]) ? *(last = &after[-1]) : machine().foreign;
+}
+
+// The memory stays, so that a later use is a finding and not a crash.
+OPVET_MODEL void Release(Site, void* memory) {
+  Allocation& allocation = Owner(memory);
+  if (allocation.data == memory && memory) allocation.freed = true;
+}
+
+// Checks [begin, end) from `at`, and returns how many bytes of it lie past the allocation's end.
+// A read may run on to the end of its last block, which is how DataCopy takes a tail.
+inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at, int64_t begin, int64_t end, bool write, int slack) {
+  const char* verb = write ? "writes " : "reads ";
+  if (uintptr_t(at + begin) < kGapBytes / 16 && !owner.data) Fail(site, "out-of-bounds", verb, "through a null pointer; is a SetGlobalBuffer missing?");
+  if (!owner.data) return 0;
+  if (owner.freed) Report(site, "out-of-bounds", verb, owner.name, " after its GmFree");
+  const int64_t before = owner.data - (at + begin), after = at + end - (owner.data + owner.bytes);
+  if (before > 0 || after > slack) {
+    Report(site, "out-of-bounds", verb, before > 0 ? before : after, before > 0 ? " bytes before the start of " : " bytes past the end of ", owner.name, " (", owner.bytes, " bytes)");
+  }
+  return std::max<int64_t>(after, 0);
+}
+
+// The part of a span that lies inside its allocation.
+inline Span Clipped(const Allocation& owner, const uint8_t* at, Span span) {
+  if (!owner.data) return span;
+  const int64_t begin = std::clamp<int64_t>(owner.data - at, span.offset, span.offset + span.bytes);
+  const int64_t end = std::clamp<int64_t>(owner.data + owner.bytes - at, begin, span.offset + span.bytes);
+  return {begin, end - begin};
+}
+
+inline void Record(Site site, Allocation& owner, const uint8_t* at, int64_t bytes, Mode mode) {
+  const uintptr_t begin = uintptr_t(at), end = begin + bytes;
+  const int core = machine().core->index;
+  if (mode == Mode::kRead) {
+    owner.read = true;
+  } else if (!owner.written.empty() && owner.written.back().second == begin) {
+    owner.written.back().second = end;
+  } else {
+    owner.written.emplace_back(begin, end);
+  }
+  // A loop's accesses mostly continue one of the last few.
+  auto& all = owner.accesses;
+  for (auto each = all.rbegin(); each != all.rend() && each < all.rbegin() + 4; ++each) {
+    if (each->core == core && each->mode == mode && each->site.address == site.address && each->begin <= begin && begin <= each->end) {
+      each->end = std::max(each->end, end);
+      return;
+    }
+  }
+  all.push_back({begin, end, site, core, mode});
+}
+
+// The origin of one byte's value if it is undefined, else 0.
+inline int OriginOf(Site site, Allocation& owner, int64_t offset) {
+  const int state = owner.states[offset];
+  if (state != kUnwritten) return state == kWritten ? 0 : state;
+  owner.trusted |= owner.data[offset] != 0;
+  if (owner.trusted) return 0;
+  static const void* last_place;
+  static int last_origin;
+  if (last_place != site.address || !last_origin) {
+    last_place = site.address;
+    last_origin = OriginAt(site, "unfilled", "reads ", Describe(owner, uintptr_t(owner.data + offset)), ", which neither the test nor the kernel has written");
+  }
+  return last_origin;
+}
+
+inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into, Mode mode = Mode::kRead) {
+  into.Resize(spans.bytes);
+  Allocation& owner = Owner(at.base);
+  const bool atomic = mode == Mode::kAtomic;
+  const int64_t past = CheckGlobal(site, owner, at.address, spans.low, spans.high, atomic, atomic ? 0 : kBlockBytes - 1);
+  int64_t done = 0;
+  for (const Span& span : spans) {
+    const Span part = Clipped(owner, at.address, span);
+    if (part.bytes < span.bytes) {
+      memset(&into.bytes[done], 0, span.bytes);
+      if (past && past < kBlockBytes) {
+        const int origin = OriginAt(site, "out-of-bounds", "reads ", past, " bytes past the end of ", owner.name, " (", owner.bytes, " bytes)");
+        into.Mark(done + part.bytes, span.bytes - part.bytes, Undefined(origin));
+      }
+    }
+    const uint8_t* source = at.address + part.offset;
+    const int64_t first = done + part.offset - span.offset;
+    done += span.bytes;
+    if (!part.bytes) continue;
+    memcpy(&into.bytes[first], source, part.bytes);
+    if (!atomic) Record(site, owner, source, part.bytes, mode);
+    if (!owner.data || (owner.trusted && !owner.spoiled)) continue;
+    const int64_t offset = source - owner.data;
+    uint8_t other = 0, hidden = 0;
+    for (int64_t byte = 0; byte < part.bytes; ++byte) other |= owner.states[offset + byte] ^ kWritten;
+    if (!other) continue;
+    for (int64_t byte = 0; byte < part.bytes; ++byte) hidden |= owner.states[offset + byte] ? 0 : source[byte];
+    owner.trusted |= hidden != 0;
+    Shadow* shadow = into.Shadows() + first;
+    for (int64_t byte = 0; byte < part.bytes; ++byte) {
+      if (const int origin = OriginOf(site, owner, offset + byte)) shadow[byte] = Undefined(origin);
+    }
+  }
+  return into;
+}
+
+inline void WriteGlobal(Site site, Global at, const Spans& spans, const Block& from, Type type, Mode mode) {
+  Allocation& owner = Owner(at.base);
+  CheckGlobal(site, owner, at.address, spans.low, spans.high, true, 0);
+  owner.type = type;
+  owner.spoiled |= !from.defined;
+  int64_t done = 0;
+  for (const Span& span : spans) {
+    const Span part = Clipped(owner, at.address, span);
+    uint8_t* target = at.address + part.offset;
+    const int64_t first = done + part.offset - span.offset;
+    done += span.bytes;
+    if (!part.bytes) continue;
+    memcpy(target, &from.bytes[first], part.bytes);
+    Record(site, owner, target, part.bytes, mode);
+    if (!owner.data) continue;
+    uint8_t* states = owner.states + (target - owner.data);
+    memset(states, kWritten, part.bytes);
+    for (int64_t byte = 0; !from.defined && byte < part.bytes; ++byte) {
+      if (const Shadow shadow = from.shadow[first + byte]) states[byte] = shadow >> 8;
+    }
+  }
+}
+
+template <typename Visitor>
+void ForEachAllocation(Visitor visit) {
+  for (Allocation& each : machine().allocations) visit(each);
+  visit(machine().foreign);
+}
+
+// What this launch has written to an allocation, in order and with no byte twice.
+inline auto& Written(Allocation& allocation) {
+  auto& ranges = allocation.written;
+  std::sort(ranges.begin(), ranges.end());
+  size_t kept = 0;
+  for (const auto& range : ranges) {
+    if (kept && range.first <= ranges[kept - 1].second) {
+      ranges[kept - 1].second = std::max(ranges[kept - 1].second, range.second);
+    } else {
+      ranges[kept++] = range;
+    }
+  }
+  ranges.resize(kept);
+  return ranges;
+}
+
+}  // namespace opvet::ascend

@@ -1,0 +1,193 @@
+// A launch: each core is a coroutine that runs until it ends or meets the others at SyncAll.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "opvet/ascend/model/queues.h"
+#include "opvet/ascend/model/races.h"
+#include "opvet/ascend/model/scalars.h"
+
+namespace opvet::ascend {
+
+constexpr int64_t kStackBytes = 4 << 20, kMostBlocks = 65535;
+
+OPVET_MODEL uint64_t& TilingKey() { return machine().tiling_key; }
+OPVET_MODEL int64_t BlockIndex() { return machine().core ? machine().core->index : 0; }
+OPVET_MODEL int64_t BlockCount() { return machine().blocks; }
+
+OPVET_MODEL void UseVectorCoresOnly(bool asked) {
+  if (!asked && IsNew("note", nullptr)) Announce("note", "Only vector cores are modelled, so each block runs on one, whatever the kernel mode.");
+}
+
+OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given) {
+  if (given && Owner(given).data) Owner(given).workspace = true;
+  return given ? machine().workspace = given : machine().workspace;
+}
+
+OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores) {
+  Core& core = CoreAt(site);
+  const int64_t blocks = machine().blocks;
+  if (blocks > OPVET_CORES) Fail(site, "capacity", "would hang: ", blocks, " blocks are launched, and the chip has ", OPVET_CORES, " cores");
+  core.awaited = cores > 0 ? cores : blocks;
+  if (flags) {
+    const Inside inside;
+    static Block words;
+    Allocation& owner = Owner(flags->base);
+    const int64_t bytes = core.awaited * kBlockBytes;
+    CheckGlobal(site, owner, flags->address, 0, bytes, true, 0);
+    ReadGlobal(site, *flags, Spans(bytes), words);
+    if (std::any_of(words.bytes.begin(), words.bytes.end(), [](uint8_t byte) { return byte; }) || words.OfElement(0, bytes)) {
+      Report(site, "uninitialized", "needs ", bytes, " bytes of zeros in its global workspace");
+    }
+    // Every core may zero these words, as the API asks.
+    const uintptr_t begin = uintptr_t(flags->address), end = begin + RoundUp(std::max(bytes, blocks * kBlockBytes), kRepeatBytes);
+    auto& all = owner.accesses;
+    all.erase(std::remove_if(all.begin(), all.end(), [&](const Access& each) { return each.begin >= begin && each.begin < begin + bytes && each.end <= end; }), all.end());
+  }
+  Barrier(PIPE_ALL);
+  core.state = Core::kWaiting;
+  core.waits_at = site;
+  swapcontext(&core.context, &machine().scheduler);
+}
+
+class Scheduler {
+ public:
+  Scheduler(void (*body)(void*), void* closure) : body_(body), closure_(closure) { running_ = this; }
+
+  void Run() {
+    std::vector<std::unique_ptr<Core>> waiting;
+    for (int index = 0; index < machine().blocks && !machine().abandoned; ++index) {
+      if (planted.Skips(index)) {
+        planted.reached = true;
+      } else {
+        Resume(Start(index), waiting);
+      }
+    }
+    while (!waiting.empty() && !machine().abandoned) {
+      Core& first = *waiting[0];
+      if (int64_t(waiting.size()) != first.awaited) {
+        machine().core = &first;
+        Report(first.waits_at, "race", "would hang: it waits for ", first.awaited, " cores, and ", waiting.size(), " reach it");
+        machine().core = nullptr;
+        machine().abandoned = true;
+        break;
+      }
+      CheckCores();
+      for (auto& core : std::exchange(waiting, {})) {
+        if (!machine().abandoned) Resume(std::move(core), waiting);
+      }
+    }
+    CheckCores();
+  }
+
+ private:
+  // Later cores use the same local memories and stacks again.
+  static inline std::vector<LocalMemory*> spare_;
+  static inline Scheduler* running_;
+
+  static void Enter() {
+    inside_model = false;
+    running_->body_(running_->closure_);
+    RequireTensorsFreed(*machine().core);
+    RequireFlagsLowered(*machine().core);
+    machine().core->state = Core::kFinished;
+  }
+
+  static std::unique_ptr<Core> Start(int index) {
+    static std::map<LocalMemory*, void*> stacks;
+    if (spare_.empty()) {
+      const uintptr_t offset = (stacks.size() + 1) * RoundUp(2 * sizeof(LocalMemory), kHugePageBytes);
+      spare_.push_back(reinterpret_cast<LocalMemory*>(Commit(offset % kLocalArenaBytes, sizeof(LocalMemory))));
+      void* stack = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+      mprotect(stacks[spare_.back()] = stack, kPageBytes, PROT_NONE);
+    }
+    auto core = std::make_unique<Core>();
+    core->index = index;
+    core->memory = spare_.back();
+    spare_.pop_back();
+    // Whatever earlier cores did in this memory has finished.
+    core->issued.fill(machine().tick);
+    core->seen.fill(core->issued);
+    getcontext(&core->context);
+    core->context.uc_stack = {stacks[core->memory], 0, kStackBytes};
+    core->context.uc_link = &machine().scheduler;
+    makecontext(&core->context, Enter, 0);
+    return core;
+  }
+
+  static void Resume(std::unique_ptr<Core> core, std::vector<std::unique_ptr<Core>>& waiting) {
+    machine().core = core.get();
+    core->state = Core::kReady;
+    inside_model = false;
+    swapcontext(&machine().scheduler, &core->context);
+    inside_model = true;
+    machine().core = nullptr;
+    core->state == Core::kWaiting ? waiting.push_back(std::move(core)) : spare_.push_back(core->memory);
+  }
+
+  void (*body_)(void*);
+  void* closure_;
+};
+
+// Names allocations after the launch's own words: "add<0>, 8, x, (uint8_t*)(tiling)".
+inline void NameArguments(const char* text, const void* const* arguments, int count) {
+  std::vector<std::string> words(1);
+  int depth = 0;
+  for (bool within = false; *text; ++text) {
+    const bool letter = isalnum(uint8_t(*text)) || *text == '_';
+    depth += (*text == '(' || *text == '[') - (*text == ')' || *text == ']');
+    if (*text == ',' && !depth) words.emplace_back();
+    if (letter && !within && !isdigit(uint8_t(*text))) words.back().clear();
+    if (letter) words.back() += *text;
+    within = letter;
+  }
+  for (int at = 0; at < count && int(words.size()) >= count; ++at) {
+    Allocation& owner = Owner(arguments[at]);
+    if (!owner.data) continue;
+    std::string name = words[words.size() - count + at];
+    if (!owner.element_bytes) owner.name = name;
+    for (char& letter : name) letter = tolower(letter);
+    owner.tiling = at == count - 1;
+    if (name.find("work") != name.npos || name == "ws") SystemWorkspace(owner.data);
+  }
+}
+
+// A short run of undefined bytes may be padding, and counts only once the test reads it.
+inline void ReportUndefinedOutputs() {
+  for (Allocation& owner : machine().allocations) {
+    if (!owner.spoiled || owner.workspace) continue;
+    int64_t first = -1, defined = 0;
+    for (const auto& [begin, end] : Written(owner)) {
+      for (int64_t at = begin - uintptr_t(owner.data), run = 0, last = at + (end - begin); at < last; ++at) {
+        run = owner.states[at] > kWritten ? run + 1 : 0;
+        defined += !run;
+        if (run && first < 0) first = at;
+        if (run == (kWatched ? 2 * kRepeatBytes : kBlockBytes)) ReportReach(owner, at + 1 - run);
+      }
+    }
+    if (first >= 0 && !defined) ReportReach(owner, first);
+  }
+}
+
+OPVET_MODEL void Launch(Site site, const char* text, int64_t blocks, const void* const* arguments, int count, void (*body)(void*), void* closure) {
+  const Inside inside;
+  planted.Start();
+  if (blocks < 1 || blocks > kMostBlocks) return Report(site, "capacity", "is given ", blocks, " blocks; it takes 1 to ", kMostBlocks);
+  machine().blocks = blocks;
+  machine().abandoned = false;
+  ForEachAllocation([](Allocation& each) { each.written.clear(), each.read = false; });
+  NameArguments(text, arguments, count);
+  fflush(nullptr);
+  Scheduler(body, closure).Run();
+  twins.Compare();
+  ReportUndefinedOutputs();
+  planted.Finish();
+#ifdef OPVET_LINKED_MODEL
+  int64_t written = 0;
+  ForEachAllocation([&](Allocation& each) { written += each.written.size(); });
+  Emit({"launch", machine().abandoned ? "abandoned" : written ? "wrote" : "idle"});
+#endif
+}
+
+}  // namespace opvet::ascend

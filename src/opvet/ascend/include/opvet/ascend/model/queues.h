@@ -1,0 +1,181 @@
+// Buffers and queues: their limits, the life of a tensor, and the order that they give to pipes.
+#pragma once
+
+#include "opvet/ascend/model/local.h"
+
+namespace opvet::ascend {
+
+OPVET_MODEL void OpenPipe(Site site, void* pipe) {
+  Core* core = machine().core;
+  if (!core || core->pipe == pipe) return;
+  if (core->pipe) Report(site, "capacity", "is a second one; a kernel may have only one at a time");
+  core->pipe = pipe;
+}
+
+OPVET_MODEL void* CurrentPipe() { return CoreAt({"GetTPipePtr", nullptr}).pipe; }
+
+inline void RequireTensorsFreed(const Core& core) {
+  for (size_t at = core.first_buffer; at < core.buffers.size(); ++at) {
+    const Buffer& buffer = core.buffers[at];
+    if (buffer.state == Buffer::kHeld) Report(buffer.last, "queue", "gives a tensor that is never freed");
+    if (buffer.state == Buffer::kQueued) Report(buffer.last, "queue", "queues a tensor that no DeQue takes");
+  }
+}
+
+OPVET_MODEL void ResetPipe(Site, void* pipe, bool close) {
+  Core* core = machine().core;
+  if (!core || core->pipe != pipe) return;
+  if (close) RequireTensorsFreed(*core), core->pipe = nullptr;
+  Barrier(PIPE_ALL);
+  core->used_bytes = 0;
+  core->first_buffer = core->buffers.size();
+  core->first_queue = core->queues.size();
+  core->taken_events.clear();
+}
+
+OPVET_MODEL Local MakeBuffer(Site site, int64_t asked) {
+  const Inside inside;
+  Core& core = CoreAt(site);
+  const int64_t address = core.used_bytes, bytes = RoundUp(asked, kBlockBytes);
+  core.used_bytes += bytes;
+  if (core.used_bytes > OPVET_BUFFER_BYTES && address <= OPVET_BUFFER_BYTES) {
+    Report(site, "capacity", "brings the kernel's buffers to ", core.used_bytes, " bytes; the chip has ", OPVET_BUFFER_BYTES, " for them");
+  }
+  if (core.used_bytes > kModelledBytes) Abandon();
+  if (core.buffers.size() - core.first_buffer == kMostBuffers) Report(site, "capacity", "makes more than ", kMostBuffers, " buffers");
+  if (core.used_bytes > core.filled_bytes) {  // Garbage that is NaN in every floating type.
+    memset(core.memory->bytes + core.filled_bytes, 0xFF, core.used_bytes - core.filled_bytes);
+    std::fill(core.memory->shadow + core.filled_bytes, core.memory->shadow + core.used_bytes, Undefined(0));
+    core.filled_bytes = core.used_bytes;
+  }
+  core.buffers.push_back({address, bytes});
+  return {int32_t(core.buffers.size() - 1), address, bytes};
+}
+
+OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes) {
+  if (offset % kBlockBytes) Report(site, "alignment", "starts at byte ", offset, ", which is no multiple of ", kBlockBytes);
+  if (whole.buffer && offset + bytes > whole.bytes) {
+    Report(site, "out-of-bounds", "asks for ", offset + bytes, " bytes of a TBuf of ", whole.bytes);
+  }
+  return {whole.buffer, whole.address + offset, bytes};
+}
+
+OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers, int64_t bytes) {
+  Core& core = CoreAt(site);
+  const auto is_cube = [](TPosition at) { return at > TPosition::GM && at < TPosition::VECIN; };
+  if (is_cube(from) || is_cube(to)) Fail(site, "unsupported", "of a cube queue is not modelled");
+  const int id = core.queues.size();
+  core.queues.push_back({from, to, depth, int(core.buffers.size()), int(buffers)});
+  for (int made = 0; made < buffers; ++made) {
+    Buffer& buffer = core.buffers[MakeBuffer(site, bytes).buffer];
+    buffer.queue = id;
+    buffer.state = Buffer::kFree;
+  }
+  int64_t alike = 0;
+  for (int at = core.first_queue; at <= id; ++at) {
+    const Queue& queue = core.queues[at];
+    alike += queue.from == from && queue.to == to && !queue.retired ? queue.count : 0;
+  }
+  if (alike > OPVET_EVENT_IDS && alike - buffers <= OPVET_EVENT_IDS) {
+    Report(site, "capacity", "brings the queue buffers of one position to ", alike, "; the chip has event ids for ", OPVET_EVENT_IDS);
+  }
+  return id;
+}
+
+inline Queue& QueueAt(Site site, int id) {
+  Core& core = CoreAt(site);
+  if (id <= 0 || id >= int(core.queues.size())) Fail(site, "queue", "is called on a queue that InitBuffer has not set up");
+  return core.queues[id];
+}
+
+// The pipes that fill and that empty a queue's tensors. The order that other queues give is not
+// documented, so they count as ordering everything.
+inline std::pair<Pipe, Pipe> EndsOf(TPosition from, TPosition to) {
+  if (from == TPosition::GM) return {kInbound, kVector};
+  if (to == TPosition::GM) return {kVector, kOutbound};
+  if (from == TPosition::VECIN && to == TPosition::VECOUT) return {kInbound, kOutbound};
+  return {kScalar, kScalar};
+}
+
+inline void HandOver(Site site, Core& core, Buffer& buffer, Buffer::State state, Pipe from, Pipe to) {
+  buffer.signal = from == kScalar ? core.issued : Drained(core, from);
+  buffer.waiter = to;
+  buffer.state = state;
+  buffer.last = site;
+}
+
+inline void Receive(Site site, Core& core, Buffer& buffer) {
+  Learn(core.seen[buffer.waiter], buffer.signal);
+  buffer.state = Buffer::kHeld;
+  buffer.last = site;
+}
+
+OPVET_MODEL Local QueueAllocate(Site site, int id) {
+  Queue& queue = QueueAt(site, id);
+  Core& core = *machine().core;
+  for (int tried = 0; tried < queue.count; ++tried) {
+    const int index = queue.first + queue.next++ % queue.count;
+    Buffer& buffer = core.buffers[index];
+    if (buffer.state != Buffer::kFree) continue;
+    Receive(site, core, buffer);
+    std::fill_n(core.memory->shadow + buffer.address, buffer.bytes, Undefined(0));
+    return {index, buffer.address, buffer.bytes};
+  }
+  Fail(site, "queue", "finds all ", queue.count, " of its queue's buffers in use; is a FreeTensor missing?");
+}
+
+inline Buffer& OwnBuffer(Site site, int id, Local tensor) {
+  const Queue& queue = QueueAt(site, id);
+  if (tensor.buffer < queue.first || tensor.buffer >= queue.first + queue.count) {
+    Fail(site, "queue", "is given a tensor that is not from this queue");
+  }
+  Buffer& buffer = machine().core->buffers[tensor.buffer];
+  if (buffer.state == Buffer::kFree) Report(site, "queue", "is given a tensor that is already freed");
+  if (buffer.state == Buffer::kQueued) Report(site, "queue", "is given a tensor that is still in the queue; is a DeQue missing?");
+  return buffer;
+}
+
+OPVET_MODEL bool QueuePush(Site site, int id, Local tensor, TPosition from, TPosition to) {
+  Buffer& buffer = OwnBuffer(site, id, tensor);
+  Queue& queue = QueueAt(site, id);
+  const bool fits = !queue.depth || int(queue.waiting.size()) < queue.depth;
+  if (!fits) Report(site, "queue", "finds its queue full; its depth is ", queue.depth);
+  const auto [filler, emptier] = EndsOf(from, to);
+  HandOver(site, *machine().core, buffer, Buffer::kQueued, filler, emptier);
+  queue.waiting.push_back({tensor.buffer, buffer.address, buffer.bytes});
+  return fits;
+}
+
+OPVET_MODEL Local QueuePop(Site site, int id) {
+  Queue& queue = QueueAt(site, id);
+  if (queue.waiting.empty()) Fail(site, "queue", "finds its queue empty; is an EnQue missing?");
+  const Local tensor = queue.waiting.front();
+  queue.waiting.pop_front();
+  Receive(site, *machine().core, machine().core->buffers[tensor.buffer]);
+  return tensor;
+}
+
+OPVET_MODEL void QueueFree(Site site, int id, Local tensor) {
+  Buffer& buffer = OwnBuffer(site, id, tensor);
+  const auto [filler, emptier] = EndsOf(QueueAt(site, id).from, QueueAt(site, id).to);
+  HandOver(site, *machine().core, buffer, Buffer::kFree, emptier, filler);
+}
+
+OPVET_MODEL void QueueRetire(Site site, int id) {
+  Queue& queue = QueueAt(site, id);
+  Core& core = *machine().core;
+  for (int at = queue.first; at < queue.first + queue.count; ++at) {
+    const Buffer& buffer = core.buffers[at];
+    if (buffer.state == Buffer::kFree) Learn(core.seen[buffer.waiter], buffer.signal);
+  }
+  queue.retired = true;
+}
+
+OPVET_MODEL QueueCounts QueueState(Site site, int id) {
+  const Queue& queue = QueueAt(site, id);
+  const auto first = machine().core->buffers.begin() + queue.first;
+  const auto idle = std::count_if(first, first + queue.count, [](const Buffer& each) { return each.state == Buffer::kFree; });
+  return {int(queue.waiting.size()), int(idle)};
+}
+
+}  // namespace opvet::ascend

@@ -1,0 +1,111 @@
+// Scalar accesses, through a tensor or a plain pointer.
+#pragma once
+
+#include "opvet/ascend/model/faults.h"
+#include "opvet/ascend/model/twins.h"
+
+namespace opvet::ascend {
+
+OPVET_MODEL void MoveBytes(void* to, const void* from, int bytes) {
+  const Inside inside;
+  memcpy(to, from, bytes);
+}
+
+inline void TakeUndefined(uint8_t* bytes, int size, int origin) {
+  if (origin == planted.origin) {
+    planted.reached = true;
+  } else {
+    twins.Vary(bytes, size, origin);
+  }
+}
+
+inline uint8_t* TouchLocal(Site site, Core& core, int64_t address, int64_t size, bool write) {
+  Occupy(site, core, kScalar, write, address, address + size);
+  uint8_t* bytes = core.memory->bytes + address;
+  Shadow* shadow = core.memory->shadow + address;
+  for (int64_t byte = 0; byte < size; ++byte) {
+    if (write) shadow[byte] = 0;
+    if (!shadow[byte]) continue;
+    const uint8_t before = bytes[byte], unknown = shadow[byte];
+    TakeUndefined(bytes + byte, 1, Named(site, shadow[byte]) >> 8);
+    bytes[byte] = (bytes[byte] & unknown) | (before & ~unknown);
+  }
+  return bytes;
+}
+
+OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bool write) {
+  const Inside inside;
+  CheckOperand(site, at, offset, offset + bytes, write, 1);
+  return TouchLocal(site, *machine().core, at.address + offset, bytes, write);
+}
+
+OPVET_MODEL void* LocalPointer(Site site, Local at) {
+  Core& core = CoreAt(site);
+  CheckOperand(site, at, 0, 0, false, 1);
+  const Buffer& buffer = core.buffers[at.buffer];
+  if (!kWatched) TouchLocal(site, core, buffer.address, buffer.bytes, true);
+  return core.memory->bytes + at.address;
+}
+
+// Returns whether the access lies inside its allocation.
+inline bool TouchGlobal(Site site, Allocation& owner, uint8_t* at, int64_t size, bool write, bool lenient) {
+  CheckGlobal(site, owner, at, 0, size, write, 0);
+  const Span part = Clipped(owner, at, {0, size});
+  if (part.bytes) Record(site, owner, at + part.offset, part.bytes, write ? Mode::kScalarWrite : Mode::kRead);
+  for (int64_t byte = part.offset; owner.data && byte < part.offset + part.bytes; ++byte) {
+    const int64_t offset = at + byte - owner.data;
+    if (write) owner.states[offset] = kWritten;
+    if (lenient || owner.states[offset] == kWritten) continue;
+    if (const int origin = OriginOf(site, owner, offset)) {
+      TakeUndefined(at + byte, 1, origin);
+      if (at[byte]) owner.states[offset] = origin;  // A twin's garbage is no sign of being filled.
+    }
+  }
+  return part.bytes == size;
+}
+
+OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, int bytes, bool write) {
+  const Inside inside;
+  static std::vector<uint8_t> nowhere;
+  Core& core = CoreAt(site);
+  Allocation& owner = Owner(at.base);
+  const uintptr_t begin = uintptr_t(at.address + offset);
+  // The compiler makes a scalar access wait for a copy to the same place.
+  const auto store = core.stores.lower_bound(begin + bytes);
+  if (store != core.stores.begin() && std::prev(store)->second.end > begin) Learn(core.seen[kScalar], Drained(core, kOutbound));
+  if (write) owner.type = type;
+  if (TouchGlobal(site, owner, at.address + offset, bytes, write, false)) return at.address + offset;
+  nowhere.assign(bytes, 0);
+  return nowhere.data();
+}
+
+// A plain load or store in the arena, which model.cpp passes on.
+inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool write) {
+  const Inside inside;
+  const Site site = {"A plain pointer", place};
+  Core* core = machine().core;
+  if (uintptr_t(at) - arena < kLocalArenaBytes) {
+    if (!core) return;
+    const int64_t address = at - core->memory->bytes;
+    if (address < 0 || address + size > core->filled_bytes) Fail(site, "out-of-bounds", write ? "writes" : "reads", " outside the kernel's local buffers");
+    TouchLocal(site, *core, address, size, write);
+    return;
+  }
+  Allocation& owner = Owner(at);
+  if (!owner.data) return;
+  if (core) {
+    // Fields of the tiling data that a test leaves at zero are read on purpose.
+    if (TouchGlobal(site, owner, at, size, write, owner.tiling)) return;
+    if (at < owner.data || at + size > owner.data + RoundUp(owner.bytes + 1, kPageBytes)) Abandon();
+    return;
+  }
+  const Span part = Clipped(owner, at, {0, size});
+  const int64_t first = at + part.offset - owner.data;
+  if (write) return void(memset(owner.states + first, kWritten, part.bytes));
+  if (planted.surveying) planted.NoteRead(owner, first, part.bytes);
+  for (int64_t offset = first; owner.spoiled && offset < first + part.bytes; ++offset) {
+    if (owner.states[offset] > kWritten && (offset == first || owner.states[offset] != owner.states[offset - 1])) ReportReach(owner, offset);
+  }
+}
+
+}  // namespace opvet::ascend

@@ -1,0 +1,173 @@
+// The chip: its limits, its cores and its global memory.
+#pragma once
+
+#include <ucontext.h>
+
+#include <array>
+#include <deque>
+#include <map>
+#include <set>
+#include <string>
+
+#include "opvet/ascend/model/values.h"
+
+// chips.py sets these. The defaults are those of the 910B.
+#ifndef OPVET_BUFFER_BYTES
+#define OPVET_BUFFER_BYTES (184 * 1024 - 256)
+#define OPVET_CORES 50
+#define OPVET_EVENT_IDS 8
+#define OPVET_TYPE_RULES 1
+#endif
+
+namespace opvet::ascend {
+
+constexpr int kBlockBytes = 32, kRepeatBytes = 256, kLineBytes = 64;
+constexpr int kMostRepeats = 255, kMostBuffers = 64;
+// Room beyond any chip's, so that a kernel that overruns can go on and show its other faults.
+constexpr int64_t kModelledBytes = 512 << 10;
+
+// The pipes of a vector core.
+enum Pipe { kScalar, kVector, kInbound, kOutbound, kPipes };
+
+// For each pipe, the last of its instructions that is known to have finished.
+using Clock = std::array<uint32_t, kPipes>;
+
+// The ways in which an instruction that is still running may be using a block of local memory.
+enum Use { kVectorWrite, kVectorRead, kInboundWrite, kOutboundRead, kUses };
+
+struct Buffer {
+  enum State { kPlain, kFree, kHeld, kQueued };
+  int64_t address, bytes;
+  int queue = 0;
+  State state = kPlain;
+  Site last = {};     // The call that gave it this state.
+  Clock signal = {};  // What its next holder waits for.
+  Pipe waiter = kScalar;
+};
+
+struct Queue {
+  TPosition from, to;
+  int depth, first, count, next = 0;
+  bool retired = false;
+  std::deque<Local> waiting = {};
+};
+
+struct Flag {
+  Clock signal;
+  Site site;
+};
+
+struct LocalMemory {
+  uint8_t bytes[kModelledBytes];
+  Shadow shadow[kModelledBytes];
+  uint32_t used_at[kUses][kModelledBytes / kBlockBytes];
+};
+
+struct Store {
+  uintptr_t end;
+  uint32_t tick;
+  bool atomic;
+};
+
+struct Core {
+  int index = 0;
+  LocalMemory* memory = nullptr;
+  ucontext_t context;
+  enum { kReady, kWaiting, kFinished } state = kReady;
+  int64_t awaited = 0;  // The number of cores that its SyncAll needs.
+  Site waits_at = {};
+
+  void* pipe = nullptr;
+  int64_t used_bytes = 0, filled_bytes = 0;
+  int first_buffer = 1, first_queue = 1;
+  std::deque<Buffer> buffers{1};
+  std::deque<Queue> queues{1};
+
+  Clock issued = {};
+  std::array<Clock, kPipes> seen = {};
+  std::map<std::array<int, 3>, Flag> flags;
+  std::set<std::array<int, 3>> taken_events;
+  std::map<uintptr_t, Store> stores;  // Outbound copies that may still be running.
+
+  Extent mask = {Extent::kBits, true, 0, {AscendC::FULL_MASK, AscendC::FULL_MASK}, 0};
+  bool counter_mode = false;
+  const char* atomic = nullptr;
+  Type atomic_type = Type::kOther;
+  std::vector<uint8_t> padding;
+  double dequantization_scale = 1;
+};
+
+enum class Mode { kRead, kWrite, kAtomic, kScalarWrite, kLine, kCount };
+
+struct Access {
+  uintptr_t begin, end;
+  Site site;
+  int core;
+  Mode mode;
+};
+
+// A byte of global memory is one of these, or has the origin of its undefined value.
+enum GlobalState : uint8_t { kUnwritten, kWritten };
+
+struct Allocation {
+  uint8_t* data = nullptr;  // Null stands for all memory that is not from GmAlloc.
+  uint8_t* states = nullptr;
+  int64_t bytes = 0;
+  int serial = -1;
+  std::string name;
+  int element_bytes = 0;  // Where it is known, messages count in elements.
+  Type type = Type::kOther;
+  bool freed = false, workspace = false, tiling = false;
+  bool trusted = false;  // Filled by means that are not watched.
+  bool spoiled = false;  // May hold undefined values.
+  bool read = false;
+  std::vector<Access> accesses;                         // Since the cores last met.
+  std::vector<std::pair<uintptr_t, uintptr_t>> written;  // In this launch.
+};
+
+// Why a value is undefined. It becomes a finding if the value reaches an output.
+struct Origin {
+  std::string kind, text;
+};
+
+struct Machine {
+  Core* core = nullptr;
+  int64_t blocks = 1;
+  uint64_t tiling_key = 0;
+  uint8_t* workspace = nullptr;
+  ucontext_t scheduler;
+  bool abandoned = false;
+
+  std::deque<Allocation> allocations;
+  Allocation foreign;
+  std::vector<Origin> origins{2};
+  std::set<std::pair<std::string, const void*>> reported;
+  bool muted = false;
+
+  uint32_t tick = 0;
+  std::array<Site, 1 << 16> recent;  // By tick.
+};
+
+// Never destroyed: tests free memory from static destructors.
+inline Machine& machine() {
+  static Machine* const instance = new Machine();
+  return *instance;
+}
+
+// Whether plain loads and stores are reported to the model, and whether they are the model's own.
+#ifdef OPVET_LINKED_MODEL
+constexpr bool kWatched = true;
+#else
+constexpr bool kWatched = false;
+#endif
+inline bool inside_model = false;
+
+struct Inside {
+  const bool before = inside_model;
+  Inside() { inside_model = true; }
+  ~Inside() { inside_model = before; }
+};
+
+inline int64_t RoundUp(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
+
+}  // namespace opvet::ascend

@@ -1,0 +1,120 @@
+// Bytes on their way through an instruction, with what is known of them.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "opvet/ascend/interface.h"
+
+namespace opvet::ascend {
+
+// For one byte: the low half has a bit set for each undefined bit, and the high half says why.
+using Shadow = uint16_t;
+
+inline Shadow Undefined(int origin) { return origin << 8 | 0xFF; }
+inline Shadow Either(Shadow a, Shadow b) { return a ? a | (b & 0xFF) : b; }
+
+struct Block {
+  std::vector<uint8_t> bytes;
+  std::vector<Shadow> shadow;  // Not kept up while every byte is defined.
+  bool defined = true;
+
+  Block& Resize(int64_t size) {
+    bytes.resize(size);
+    defined = true;
+    return *this;
+  }
+  Shadow* Shadows() {
+    if (defined) shadow.assign(bytes.size(), 0);
+    defined = false;
+    return shadow.data();
+  }
+  void Mark(int64_t begin, int64_t size, Shadow why) {
+    if (why || !defined) std::fill_n(Shadows() + begin, size, why);
+  }
+  // One undefined bit spoils a whole number.
+  Shadow OfElement(int64_t index, int size) const {
+    Shadow all = 0;
+    for (int at = 0; !defined && at < size; ++at) all = Either(all, shadow[index * size + at]);
+    return all ? all | 0xFF : 0;
+  }
+  Shadow OfBit(int64_t index) const {
+    return !defined && shadow[index / 8] >> index % 8 & 1 ? shadow[index / 8] | 0xFF : 0;
+  }
+  bool Bit(int64_t index) const { return bytes[index / 8] >> index % 8 & 1; }
+  void Take(int64_t to, const Block& other, int64_t from, int64_t size) {
+    memcpy(&bytes[to], &other.bytes[from], size);
+    if (other.defined) return Mark(to, size, 0);
+    std::copy_n(&other.shadow[from], size, Shadows() + to);
+  }
+};
+
+// Calls `visit` with a value of the C++ type that `type` stands for.
+template <typename Visitor>
+auto WithType(Type type, Visitor visit) {
+  switch (type) {
+    case Type::kInt8: return visit(int8_t{});
+    case Type::kInt16: return visit(int16_t{});
+    case Type::kUint16: return visit(uint16_t{});
+    case Type::kInt32: return visit(int32_t{});
+    case Type::kUint32: return visit(uint32_t{});
+    case Type::kInt64: return visit(int64_t{});
+    case Type::kUint64: return visit(uint64_t{});
+    case Type::kHalf: return visit(half{});
+    case Type::kBfloat16: return visit(bfloat16_t{});
+    case Type::kFloat: return visit(float{});
+    case Type::kDouble: return visit(double{});
+    default: return visit(uint8_t{});
+  }
+}
+
+inline int SizeOf(Type type) { return WithType(type, [](auto value) { return int{sizeof value}; }); }
+inline bool IsFloating(Type type) { return type >= Type::kHalf && type <= Type::kDouble; }
+inline const char* NameOf(Type type) {
+  constexpr const char* kNames[] = {"int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "uint32_t", "int64_t", "uint64_t", "half", "bfloat16_t", "float", "double", "bool", "this type"};
+  return kNames[int(type)];
+}
+
+// Arithmetic is done in double. Rounding that again gives the right sum, product, quotient and
+// root in any format of up to 24 bits.
+using Numbers = std::vector<double>;
+
+inline double* Decode(Type type, const void* bytes, int64_t count, Numbers& into) {
+  into.resize(count);
+  double* __restrict out = into.data();
+  WithType(type, [=](auto value) {
+    for (int64_t at = 0; at < count; ++at) {
+      memcpy(&value, static_cast<const uint8_t*>(bytes) + at * sizeof value, sizeof value);
+      out[at] = value;
+    }
+  });
+  return out;
+}
+
+inline double* Decode(Type type, const Block& block, Numbers& into) {
+  return Decode(type, block.bytes.data(), block.bytes.size() / SizeOf(type), into);
+}
+
+// Integers wrap.
+inline void Encode(Type type, const double* __restrict numbers, int64_t count, void* bytes) {
+  WithType(type, [=](auto value) {
+    for (int64_t at = 0; at < count; ++at) {
+      if constexpr (std::is_integral_v<decltype(value)>) {
+        value = std::abs(numbers[at]) < 0x1p63 ? int64_t(numbers[at]) : 0;
+      } else {
+        value = numbers[at];
+      }
+      memcpy(static_cast<uint8_t*>(bytes) + at * sizeof value, &value, sizeof value);
+    }
+  });
+}
+
+inline double NumberAt(Type type, const void* bytes) {
+  static Numbers one;
+  return *Decode(type, bytes, 1, one);
+}
+
+inline double Larger(double a, double b) { return a > b || a != a ? a : b; }
+inline double Smaller(double a, double b) { return a < b || a != a ? a : b; }
+
+}  // namespace opvet::ascend

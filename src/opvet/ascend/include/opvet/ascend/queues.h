@@ -1,0 +1,113 @@
+// TPipe, and the buffers and queues that it hands out.
+#pragma once
+
+#include "opvet/ascend/cores.h"
+
+namespace AscendC {
+
+template <TPosition from, TPosition to, int32_t depth, auto mask = 0>
+class TQueBind {
+ public:
+  template <typename T>
+  OPVET_CALL LocalTensor<T> AllocTensor() { return LocalTensor<T>(opvet::ascend::QueueAllocate(OPVET_HERE, id_)); }
+  template <typename T>
+  OPVET_CALL void AllocTensor(LocalTensor<T>& tensor) { tensor.opvet_place = opvet::ascend::QueueAllocate(OPVET_HERE, id_); }
+  template <typename T>
+  OPVET_CALL bool EnQue(const LocalTensor<T>& tensor) {
+    return opvet::ascend::QueuePush(OPVET_HERE, id_, tensor.opvet_place, from, to);
+  }
+  template <TPosition source, TPosition target, typename T>
+  OPVET_CALL bool EnQue(const LocalTensor<T>& tensor) {
+    return opvet::ascend::QueuePush(OPVET_HERE, id_, tensor.opvet_place, source, target);
+  }
+  template <typename T>
+  OPVET_CALL LocalTensor<T> DeQue() { return LocalTensor<T>(opvet::ascend::QueuePop(OPVET_HERE, id_)); }
+  template <TPosition source, TPosition target, typename T>
+  OPVET_CALL LocalTensor<T> DeQue() { return LocalTensor<T>(opvet::ascend::QueuePop(OPVET_HERE, id_)); }
+  template <typename T>
+  OPVET_CALL void DeQue(LocalTensor<T>& tensor) { tensor.opvet_place = opvet::ascend::QueuePop(OPVET_HERE, id_); }
+  template <typename T>
+  OPVET_CALL void FreeTensor(const LocalTensor<T>& tensor) { opvet::ascend::QueueFree(OPVET_HERE, id_, tensor.opvet_place); }
+  OPVET_CALL void FreeAllEvent() { opvet::ascend::QueueRetire(OPVET_HERE, id_); }
+
+  OPVET_CALL int32_t GetTensorCountInQue() { return opvet::ascend::QueueState(OPVET_HERE, id_).queued; }
+  OPVET_CALL bool HasTensorInQue() { return opvet::ascend::QueueState(OPVET_HERE, id_).queued; }
+  OPVET_CALL bool HasIdleBuffer() { return opvet::ascend::QueueState(OPVET_HERE, id_).idle; }
+  OPVET_CALL bool VacantInQue() { return opvet::ascend::QueueState(OPVET_HERE, id_).queued < depth; }
+
+ private:
+  friend class TPipe;
+  int id_ = 0;
+};
+
+template <TPosition position, int32_t depth, auto mask = 0>
+class TQue : public TQueBind<position == TPosition::VECIN ? TPosition::GM : position,
+                             position == TPosition::VECOUT ? TPosition::GM : position, depth, mask> {};
+
+template <TPosition position = TPosition::VECCALC>
+class TBuf {
+ public:
+  template <typename T>
+  OPVET_CALL LocalTensor<T> Get() { return LocalTensor<T>(opvet::ascend::BufferPart(OPVET_HERE, whole_, 0, whole_.bytes)); }
+  template <typename T>
+  OPVET_CALL LocalTensor<T> Get(uint32_t size) {
+    return LocalTensor<T>(opvet::ascend::BufferPart(OPVET_HERE, whole_, 0, size * sizeof(T)));
+  }
+  template <typename T>
+  OPVET_CALL LocalTensor<T> GetWithOffset(uint32_t size, uint32_t offset) {
+    return LocalTensor<T>(opvet::ascend::BufferPart(OPVET_HERE, whole_, offset, size * sizeof(T)));
+  }
+  // A TBuf takes the calls of a queue too, which then order nothing.
+  template <typename T>
+  OPVET_CALL LocalTensor<T> AllocTensor() { return LocalTensor<T>(opvet::ascend::BufferPart(OPVET_HERE, whole_, 0, whole_.bytes)); }
+  template <typename T>
+  void FreeTensor(const LocalTensor<T>&) {}
+
+ private:
+  friend class TPipe;
+  opvet::ascend::Local whole_;
+};
+
+class TPipe {
+ public:
+  OPVET_CALL TPipe() { opvet::ascend::OpenPipe(OPVET_HERE, this); }
+  OPVET_CALL ~TPipe() { opvet::ascend::ResetPipe(OPVET_HERE, this, true); }
+  OPVET_CALL void Init() { opvet::ascend::OpenPipe(OPVET_HERE, this); }
+  OPVET_CALL void Destroy() { opvet::ascend::ResetPipe(OPVET_HERE, this, true); }
+  OPVET_CALL void Reset() { opvet::ascend::ResetPipe(OPVET_HERE, this, false); }
+
+  template <TPosition from, TPosition to, int32_t depth, auto mask>
+  OPVET_CALL bool InitBuffer(TQueBind<from, to, depth, mask>& queue, uint8_t buffers, uint32_t bytes) {
+    queue.id_ = opvet::ascend::MakeQueue(OPVET_HERE, from, to, depth, buffers, bytes);
+    return true;
+  }
+  template <TPosition position>
+  OPVET_CALL bool InitBuffer(TBuf<position>& buffer, uint32_t bytes) {
+    if (position < TPosition::VECIN) opvet::ascend::Stop(OPVET_HERE, "unsupported", "of a cube buffer is not modelled");
+    buffer.whole_ = opvet::ascend::MakeBuffer(OPVET_HERE, bytes);
+    return true;
+  }
+
+  OPVET_CALL TEventID FetchEventID(HardEvent event) { return Event(OPVET_HERE, event, false); }
+  template <HardEvent event>
+  OPVET_CALL TEventID FetchEventID() { return Event(OPVET_HERE, event, false); }
+  template <HardEvent event>
+  OPVET_CALL TEventID AllocEventID() { return Event(OPVET_HERE, event, true); }
+  template <HardEvent event>
+  OPVET_CALL void ReleaseEventID(TEventID id) {
+    opvet::ascend::ReturnEvent(OPVET_HERE, opvet::ascend::SourceOf(event), opvet::ascend::TargetOf(event), id);
+  }
+
+ private:
+  static TEventID Event(opvet::ascend::Site site, HardEvent event, bool take) {
+    return FreeEvent(site, opvet::ascend::SourceOf(event), opvet::ascend::TargetOf(event), take);
+  }
+};
+
+}  // namespace AscendC
+
+inline AscendC::TPipe* GetTPipePtr() { return static_cast<AscendC::TPipe*>(opvet::ascend::CurrentPipe()); }
+
+namespace AscendC {
+using ::GetTPipePtr;
+}

@@ -1,0 +1,69 @@
+// Scalar arithmetic, type traits, assertions and printing.
+#pragma once
+
+#include <algorithm>
+#include <tuple>
+
+#include "opvet/ascend/tensors.h"
+
+namespace opvet::ascend {
+
+OPVET_CALL inline void Require(bool holds, const char* text) {
+  if (!holds) Stop(OPVET_SITE("The kernel's assertion"), "assertion", text);
+}
+
+}  // namespace opvet::ascend
+
+#define ASSERT(condition) opvet::ascend::Require(bool(condition), "fails: " #condition)
+#define ASCENDC_ASSERT(condition, ...) ASSERT(condition)
+#define ascendc_assert(condition, ...) ASSERT(condition)
+
+namespace AscendC {
+
+using ::printf;
+template <typename... Values>
+void PRINTF(const char* format, Values... values) { printf(format, values...); }
+OPVET_CALL inline void Trap() { opvet::ascend::Stop(OPVET_HERE, "crash", "stops the kernel"); }
+
+template <typename T, typename U>
+struct IsSameType : std::is_same<T, U> {};
+template <typename T, typename... Options>
+constexpr bool SupportType() { return (std::is_same_v<T, Options> || ...); }
+
+namespace Std {
+
+using std::bool_constant;
+using std::conditional;
+using std::conditional_t;
+using std::enable_if;
+using std::enable_if_t;
+using std::false_type;
+using std::get;
+using std::integral_constant;
+using std::is_base_of;
+using std::is_convertible;
+using std::is_integral;
+using std::is_integral_v;
+using std::is_same;
+using std::is_same_v;
+using std::make_tuple;
+using std::true_type;
+using std::tuple;
+
+template <typename T, typename U>
+constexpr T min(const T& a, const U& b) { return b < a ? T(b) : a; }
+template <typename T, typename U>
+constexpr T max(const T& a, const U& b) { return a < b ? T(b) : a; }
+
+}  // namespace Std
+
+template <typename T>
+constexpr float ToFloat(const T& value) { return value; }
+constexpr bfloat16_t ToBfloat16(const float& value) { return value; }
+
+constexpr uint32_t Ceil(uint32_t a, uint32_t b) { return b ? (a + b - 1) / b : 0; }
+constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return Ceil(a, b); }
+constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return Ceil(a, b) * b; }
+constexpr int32_t CeilDivision(int32_t a, int32_t b) { return b ? (a + b - 1) / b : 0; }
+
+}  // namespace AscendC

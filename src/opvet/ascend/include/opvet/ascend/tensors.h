@@ -1,0 +1,115 @@
+// LocalTensor and GlobalTensor.
+#pragma once
+
+#include "opvet/ascend/interface.h"
+
+namespace AscendC {
+
+enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL, CACHE_MODE_LAST, CACHE_MODE_PERSISTENT };
+
+template <typename T>
+using PrimT = T;
+
+template <typename T>
+class LocalTensor {
+ public:
+  using PrimType = T;
+
+  LocalTensor() = default;
+  explicit LocalTensor(opvet::ascend::Local place) : opvet_place(place) {}
+
+  LocalTensor operator[](int64_t offset) const {
+    const int64_t bytes = offset * sizeof(T);
+    return LocalTensor({opvet_place.buffer, opvet_place.address + bytes, opvet_place.bytes - bytes});
+  }
+  template <typename U>
+  LocalTensor<U> ReinterpretCast() const { return LocalTensor<U>(opvet_place); }
+
+  OPVET_CALL T GetValue(int64_t index) const {
+    using namespace opvet::ascend;
+    T value;
+    MoveBytes(&value, AccessLocal(OPVET_HERE, opvet_place, index * sizeof(T), sizeof(T), false), sizeof(T));
+    return value;
+  }
+  template <typename U>
+  OPVET_CALL void SetValue(int64_t index, const U given) const {
+    using namespace opvet::ascend;
+    const T value = static_cast<T>(given);
+    MoveBytes(AccessLocal(OPVET_HERE, opvet_place, index * sizeof(T), sizeof(T), true), &value, sizeof(T));
+  }
+  OPVET_CALL T& operator()(int64_t index) const {
+    return *static_cast<T*>(opvet::ascend::LocalPointer(OPVET_HERE, (*this)[index].opvet_place));
+  }
+  OPVET_CALL T* GetPhyAddr(int64_t offset = 0) const {
+    return static_cast<T*>(opvet::ascend::LocalPointer(OPVET_HERE, opvet_place)) + offset;
+  }
+
+  uint32_t GetSize() const { return opvet_place.bytes / sizeof(T); }
+  uint32_t GetLength() const { return opvet_place.bytes; }
+  void SetSize(uint32_t size) { opvet_place.bytes = int64_t{size} * sizeof(T); }
+
+  opvet::ascend::Local opvet_place;
+};
+
+template <typename T>
+class GlobalTensor {
+ public:
+  using PrimType = T;
+
+  void SetGlobalBuffer(T* buffer, uint64_t size = 0) {
+    opvet_place.base = opvet_place.address = (uint8_t*)buffer;
+    size_ = size;
+  }
+  GlobalTensor operator[](int64_t offset) const {
+    GlobalTensor rest = *this;
+    rest.opvet_place.address += offset * int64_t{sizeof(T)};
+    rest.size_ -= offset;
+    return rest;
+  }
+  template <typename U>
+  GlobalTensor<U> ReinterpretCast() const {
+    GlobalTensor<U> same;
+    same.SetGlobalBuffer(nullptr, size_ * sizeof(T) / sizeof(U));
+    same.opvet_place = opvet_place;
+    return same;
+  }
+
+  OPVET_CALL T GetValue(int64_t index) const {
+    using namespace opvet::ascend;
+    std::remove_const_t<T> value;
+    MoveBytes(&value, AccessGlobal(OPVET_HERE, opvet_place, index * sizeof(T), kType<T>, sizeof(T), false), sizeof(T));
+    return value;
+  }
+  OPVET_CALL void SetValue(int64_t index, T value) const {
+    using namespace opvet::ascend;
+    MoveBytes(AccessGlobal(OPVET_HERE, opvet_place, index * sizeof(T), kType<T>, sizeof(T), true), &value, sizeof(T));
+  }
+  T& operator()(int64_t index) const { return *GetPhyAddr(index); }
+  T* GetPhyAddr(int64_t offset = 0) const { return (T*)opvet_place.address + offset; }
+
+  uint64_t GetSize() const { return size_; }
+  // A hint about speed, with no effect on results.
+  template <auto... Modes>
+  void SetL2CacheHint(CacheMode) {}
+
+  opvet::ascend::Global opvet_place;
+
+ private:
+  uint64_t size_ = 0;
+};
+
+}  // namespace AscendC
+
+namespace opvet::ascend {
+
+template <typename T>
+Operand Of(const AscendC::LocalTensor<T>& tensor, int64_t block_stride = 1, int64_t repeat_stride = -1) {
+  return {tensor.opvet_place, kType<T>, block_stride, repeat_stride};
+}
+
+template <typename T>
+Operand Of(const T& scalar, int64_t = 0, int64_t = 0) {
+  return {{}, kType<T>, 0, 0, &scalar};
+}
+
+}  // namespace opvet::ascend

@@ -1,0 +1,51 @@
+// The host side of a kernel test: global memory, and the launch.
+#pragma once
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "kernel_operator.h"
+
+enum class KernelMode { MIX_MODE, AIC_MODE, AIV_MODE, MIX_AIC_1_1 };
+
+namespace opvet::ascend {
+
+template <typename T>
+const void* AsPointer(const T& argument) {
+  if constexpr (std::is_convertible_v<T, const void*>) return argument;
+  return nullptr;
+}
+
+template <typename Kernel, typename... Arguments>
+OPVET_CALL void RunKernel(const char* text, Kernel&& kernel, int64_t blocks,
+                          Arguments... arguments) {
+  auto body = [&] { kernel(arguments...); };
+  const void* pointers[] = {AsPointer(arguments)..., nullptr};
+  Launch(
+      OPVET_SITE("ICPU_RUN_KF"), text, blocks, pointers, sizeof...(arguments),
+      [](void* closure) { (*static_cast<decltype(body)*>(closure))(); }, &body);
+}
+
+}  // namespace opvet::ascend
+
+namespace AscendC {
+
+using ::KernelMode;
+
+inline void* GmAlloc(size_t bytes) { return opvet::ascend::Allocate(bytes); }
+OPVET_CALL inline void GmFree(void* memory) { opvet::ascend::Release(OPVET_HERE, memory); }
+inline void SetKernelMode(KernelMode mode) {
+  opvet::ascend::UseVectorCoresOnly(mode == KernelMode::AIV_MODE);
+}
+
+}  // namespace AscendC
+
+#define ICPU_SET_TILING_KEY(key) (opvet::ascend::TilingKey() = (key))
+#define ICPU_RUN_KF(...) opvet::ascend::RunKernel(#__VA_ARGS__, __VA_ARGS__);

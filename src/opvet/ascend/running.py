@@ -1,0 +1,108 @@
+"""Build kernel tests, and run their cases."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from opvet.ascend.building import test_program
+from opvet.ascend.layout import KernelTest, describe, find_tests
+from opvet.ascend.messages import build_verdict
+from opvet.ascend.scratch import data_copies, scratch
+from opvet.findings import Mismatch, UsageError, Verdict
+from opvet.toolchain.build import Built, build
+from opvet.toolchain.compiler import Compiler, all_compilers, find_compiler
+from opvet.toolchain.events import shown
+from opvet.toolchain.gtest import STOP_AT_FIRST_FAILURE, Program, Run
+
+
+@dataclass(frozen=True)
+class Request:
+    """From the command line."""
+
+    paths: list[str]
+    includes: list[str] = field(default_factory=list)
+    defines: list[str] = field(default_factory=list)
+    soc: str = ""
+    timeout: float = 60
+
+
+@dataclass(frozen=True)
+class BuiltTest:
+    file: str
+    extra: list[str]
+    program: str
+    """Empty if it did not build."""
+    log: str
+
+
+class TestProgram:
+    """One test file. It has its cases, or the `problem` that keeps it from having any."""
+
+    def __init__(self, request: Request, built: BuiltTest) -> None:
+        self.name, self._request, self._built = shown(built.file), request, built
+        self._program: Program | None = None
+        self.cases: list[str] = []
+        self.problem: Verdict | None = None
+        try:
+            with closing(self):
+                self.cases = list(self._started().cases)
+        except Verdict as verdict:
+            self.problem = verdict
+
+    def run(self, case: str, fault: str = "", timeout: float | None = None) -> Run:
+        """`fault` is planted by the model; `model/faults.h` has its names."""
+        planted = {"OPVET_FAULT": fault, **STOP_AT_FIRST_FAILURE} if fault else {}
+        program = self._started()
+        program.timeout = timeout or self._request.timeout
+        with scratch(self._copies) as place:
+            return program.run(case, place.folder, {**place.environment, **planted})
+
+    def close(self) -> None:
+        if self._program:
+            self._program.close()
+        self._program = None
+
+    @cached_property
+    def _copies(self) -> dict[str, Path]:
+        extra = [Path(each) for each in self._built.extra]
+        return data_copies(_described(self._request, Path(self._built.file), extra))
+
+    def _started(self) -> Program:
+        if not self._built.program:
+            raise build_verdict(self._built.log)
+        self._program = self._program or Program(Path(self._built.program), self._request.timeout)
+        return self._program
+
+
+def build_tests(request: Request) -> list[BuiltTest]:
+    for folder in request.includes:
+        if not Path(folder).is_dir():
+            raise UsageError(f"-I {folder}: there is no such folder.")
+    files, extra = find_tests(request.paths, request.soc)
+    tests = [_described(request, file, extra) for file in files]
+    compiler = find_compiler(gtest=True)
+    results = _built(compiler, tests)
+    # Tests are written for g++, and now and then hold something that only it accepts.
+    doubtful = [
+        test
+        for test in tests
+        if not results[test.file].path and isinstance(build_verdict(results[test.file].log), Mismatch)
+    ]
+    if doubtful and (other := next(all_compilers())) != compiler:
+        results |= {file: each for file, each in _built(other, doubtful).items() if each.path}
+    return [
+        BuiltTest(str(file), [str(each) for each in extra], str(built.path or ""), built.log)
+        for file, built in results.items()
+    ]
+
+
+def _described(request: Request, file: Path, extra: Sequence[Path]) -> KernelTest:
+    return describe(file, request.soc, request.includes, request.defines, extra)
+
+
+def _built(compiler: Compiler, tests: Sequence[KernelTest]) -> dict[Path, Built]:
+    steps = {test.file: test_program(compiler, test) for test in tests}
+    built = build(steps.values())
+    return {file: built[step] for file, step in steps.items()}

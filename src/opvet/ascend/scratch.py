@@ -1,0 +1,84 @@
+"""A throwaway place in which a test runs, with copies of the data that it names."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from opvet.ascend.layout import KernelTest
+from opvet.ascend.source import SUFFIXES, string_literals
+
+_SCRIPTS = Path(__file__).with_name("scripts")
+# CANN's repositories run their tests here, and tests find their data by climbing from it.
+_WORKING_FOLDER = "build/tests/ut/op_kernel"
+# Room above the root, for tests that climb further.
+_ROOT = "up/up/up/up/root"
+
+
+@dataclass(frozen=True)
+class Scratch:
+    folder: Path
+    environment: dict[str, str]
+
+
+def data_copies(test: KernelTest) -> dict[str, Path]:
+    """What to copy where, relative to the scratch folder: whatever a string in the test names."""
+    home, working = test.file.parent, f"{_ROOT}/{_WORKING_FOLDER}"
+    copies = {f"{working}/{script.name}": script for script in home.glob("*.py")}
+    code = "".join(test.code.values())
+    if "__FILE__" in code:
+        copies[f"{_ROOT}/{home.relative_to(test.root)}"] = home
+    for word in {word for text in string_literals(code) for word in re.findall(r"[\w./-]+", text)}:
+        parts = [part for part in word.split("/") if part not in ("", ".", "..")]
+        if not parts or len(word) > 250:
+            continue
+        start = f"{working}/{'../' * word.split('/').count('..')}" if word[:2] == ".." else _ROOT
+        # A path from the repository's root; or from some other, if it ends in this test's data.
+        sources = [(parts, test.root.joinpath(*parts))] * (len(parts) > 1)
+        sources += [(parts[: at + 1], home / part) for at, part in enumerate(parts)]
+        for place, source in sources:
+            if source.exists() and not source.is_relative_to(home / "build"):
+                copies[os.path.normpath(Path(start, *place))] = source
+                if place == parts[:1] and start == _ROOT:
+                    copies[f"{working}/{place[0]}"] = source
+                break
+    return {place: source for place, source in sorted(copies.items()) if place[:2] != ".."}
+
+
+@contextmanager
+def scratch(copies: dict[str, Path]) -> Iterator[Scratch]:
+    """Links are followed, so that nothing in it leads back into the user's tree."""
+    with tempfile.TemporaryDirectory(prefix="opvet-") as top:
+        root = Path(top, _ROOT)
+        (root / _WORKING_FOLDER).mkdir(parents=True)
+        for place, source in copies.items():
+            Path(top, place).parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(
+                    source,
+                    Path(top, place),
+                    ignore=shutil.ignore_patterns(".*", "build", *(f"*{each}" for each in SUFFIXES)),
+                    ignore_dangling_symlinks=True,
+                    dirs_exist_ok=True,
+                )
+            else:
+                shutil.copy(source, Path(top, place))
+        yield Scratch(root / _WORKING_FOLDER, _environment(root))
+
+
+def _environment(root: Path) -> dict[str, str]:
+    """The scripts' `python3` is the one that opvet runs in, which has NumPy."""
+
+    def before(variable: str, folder: Path) -> str:
+        return os.pathsep.join(filter(None, (str(folder), os.environ.get(variable))))
+
+    return {
+        "PATH": before("PATH", Path(sys.executable).parent),
+        "PYTHONPATH": before("PYTHONPATH", _SCRIPTS),
+        "OPS_NN_ROOT": str(root),
+    }

@@ -1,0 +1,90 @@
+"""The cases of `opvet kernel`, and the verdict on each."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from unittest import SkipTest
+
+from opvet.ascend.messages import UNFILLED, model_findings, verdict_of
+from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests
+from opvet.findings import REMARKS, Finding, Verdict
+from opvet.suite import Notes, Suite, Task
+from opvet.toolchain.gtest import Run
+
+_TROUBLE = re.compile(r"(?im)^.*(error|fail|no such file|not found).*$")
+
+
+@dataclass
+class KernelTests(Suite):
+    request: Request
+    built: list[BuiltTest] = field(default_factory=list)
+
+    def prepare(self) -> None:
+        self.built = build_tests(self.request)
+
+    def tasks(self) -> Iterator[Task]:
+        for program in self._programs:
+            if program.problem:
+                yield Task(program.name, partial(_raise, program.problem))
+            for case in program.cases:
+                yield Task(f"{program.name}::{case}", partial(judge, program, case))
+
+    def close(self) -> None:
+        for program in vars(self).get("_programs", ()):
+            program.close()
+
+    @cached_property
+    def _programs(self) -> list[TestProgram]:
+        return [TestProgram(self.request, each) for each in self.built]
+
+
+def judge(program: TestProgram, case: str, notes: Notes) -> None:
+    run = program.run(case)
+    reported = model_findings(run.events)
+    notes.findings.extend(each for each in reported if each.kind in REMARKS)
+    findings = [each for each in reported if each.kind not in REMARKS]
+    launches = [event.fields[0] for event in run.events if event.name == "launch"]
+    if "abandoned" not in launches:  # Otherwise the test's own failures only follow from that.
+        findings += run.findings
+    if run.skipped and not findings:
+        raise SkipTest(run.skipped)
+    if all(each.kind == UNFILLED for each in findings):
+        findings = [*_unchecked(program, case, launches), *findings]
+    if findings:
+        *others, last = findings
+        raise verdict_of([*others, Finding(last.kind, last.message + _failed_commands(run))])
+    if said := _failed_commands(run):
+        notes.findings.append(Finding("note", said.strip()))
+
+
+def _unchecked(program: TestProgram, case: str, launches: list[str]) -> list[Finding]:
+    if not launches:
+        return [Finding("unchecked", "The test launches no kernel.")]
+    if "wrote" not in launches:
+        message = "The kernel wrote nothing, so the test shows nothing. Is its tiling key right?"
+        return [Finding("unchecked", message)]
+    corrupted = program.run(case, "corrupt")
+    if corrupted.findings:
+        return []
+    noticed = [event.fields[0] for event in corrupted.events if event.name == "command"]
+    advice = (
+        f"It ignores the failure of `{noticed[-1]}`. Write ASSERT_EQ(system(...), 0)."
+        if noticed
+        else "Compare the output with expected values, in an assertion that can fail."
+    )
+    message = f"The test still passes when every byte of the kernel's output is wrong.\n  {advice}"
+    return [Finding("unchecked", message)]
+
+
+def _failed_commands(run: Run) -> str:
+    commands = [event.fields[0] for event in run.events if event.name == "command"]
+    if not commands:
+        return ""
+    said = [line[0].strip()[:200] for line in _TROUBLE.finditer(run.output)]
+    lines = [f"`{command}` failed in the run with no fault planted." for command in commands[:3]]
+    return "".join(f"\n  {line}" for line in (*lines, *(f"| {line}" for line in said[:3])))
+
+
+def _raise(problem: Verdict, notes: Notes) -> None:
+    raise problem

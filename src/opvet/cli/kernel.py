@@ -1,0 +1,40 @@
+"""`opvet kernel`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from opvet.findings import UsageError
+from opvet.suite import Suite
+
+Includes = Annotated[list[str] | None, typer.Option("-I", metavar="DIR", help="A header folder.")]
+Defines = Annotated[list[str] | None, typer.Option("-D", metavar="NAME=VALUE", help="A macro.")]
+Soc = Annotated[str, typer.Option(metavar="CHIP", help="910B (the default), 310P, 950 and so on.")]
+
+
+def kernel(
+    paths: Annotated[
+        list[str] | None, typer.Argument(help="gtest files, or operators' folders.")
+    ] = None,
+    includes: Includes = None,
+    defines: Defines = None,
+    soc: Soc = "",
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds allowed for each case.")] = 60,
+    cflags: Annotated[bool, typer.Option("--cflags", help="Print flags for your build.")] = False,
+    api: Annotated[bool, typer.Option("--api", help="List the API that is modelled.")] = False,
+) -> Suite:
+    """Run Ascend C kernels under their gtest files, unchanged, with the hardware's rules."""
+    from opvet.ascend.api import api_table
+    from opvet.ascend.building import own_build_flags
+    from opvet.ascend.chips import DEFAULT_SOC, chip_named
+    from opvet.ascend.running import Request
+    from opvet.ascend.suite import KernelTests
+
+    chip = chip_named(soc or DEFAULT_SOC)
+    if cflags or api:
+        typer.echo(shlex.join(own_build_flags(chip)) if cflags else api_table())
+        raise typer.Exit
+    if not paths:
+        raise UsageError("Give a kernel's gtest file, or an operator's folder.")
+    return KernelTests(Request(paths, includes or [], defines or [], soc, timeout))
