@@ -1,17 +1,16 @@
 """Time `opvet diff` beside building each file plainly for both libraries.
 
-    python benchmarks/cpp_diff.py FOLDER [--sample 6] [--exclude PATTERN] [--edit FILE]
+    python benchmarks/cpp_diff.py FOLDER [--sample 7] [--exclude PATTERN] [--edit FILE]
 
 FOLDER holds comparison tests, and is not changed. The plain build is that of a CMake project with
 one program for each file and library: g++ compiles the file, and whatever sources lie in the
-project's src/, then links them. It is measured on a sample of the files and scaled up, on
+project's src/, then links and starts them. It is measured on a sample of the files and scaled up, on
 the assumption that it would keep every core busy.
 """
 
 import argparse
 import json
 import os
-import random
 import re
 import resource
 import shutil
@@ -72,19 +71,20 @@ class Plain:
         return timed(["g++", *self.flags, "-c", source, "-o", output])[1]
 
     def file(self, source):
-        """CPU seconds to compile it and, if it compiles, to link it."""
+        """CPU seconds to compile it, and then if possible to link and start it."""
         output, program = self.scratch / "test.o", self.scratch / "test"
         seconds = self.compile(source, output)
         if output.exists():
             libraries = ["-Wl,--no-as-needed", *self.backend.link, "-lgtest", "-pthread"]
             seconds += timed(["g++", output, *self.objects, *libraries, "-o", program])[1]
+            seconds += timed([program, "--gtest_list_tests"])[1] if program.exists() else 0
         return seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sample", type=int, default=6, help="files to build plainly")
+    parser.add_argument("--sample", type=int, default=7, help="files to build plainly")
     parser.add_argument("--exclude", default="^$", help="a regular expression for paths")
     parser.add_argument("--edit", type=Path, help="the file to edit and rerun; default: sampled")
     options = parser.parse_args()
@@ -92,9 +92,12 @@ def main():
     root = next(
         (x for x in (folder, *folder.parents) if (x / "src/file_manager.h").exists()), folder
     )
-    paths = (Path(source.path) for source in find_sources([str(folder)], []))
-    files = [path for path in paths if not re.search(options.exclude, str(path))]
-    sample = random.Random(0).sample(files, min(options.sample, len(files)))
+    sources = [x for x in find_sources([str(folder)], []) if not re.search(options.exclude, x.path)]
+    files = [Path(source.path) for source in sources]
+    # Evenly spaced, by what decides the cost: whether torch/ headers are included, and the length.
+    sources.sort(key=lambda x: ("<torch/" in x.texts[0].code, len(x.texts[0].code)))
+    count = min(options.sample, len(files))
+    sample = [Path(sources[int((at + 0.5) * len(files) / count)].path) for at in range(count)]
     edited = [options.edit.resolve()] if options.edit else sample
 
     with tempfile.TemporaryDirectory() as name:

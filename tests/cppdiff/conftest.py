@@ -55,7 +55,7 @@ def line_of():
 
 @pytest.fixture
 def project(tmp_path):
-    """A folder whose settings name the mock libraries where they are, so their builds are shared."""
+    """Its settings name the mock libraries where they are, so that their builds are shared."""
     folder = tmp_path / "a project"
     folder.mkdir()
     settings = (PROJECT / "opvet.toml").read_text()

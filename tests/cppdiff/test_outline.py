@@ -11,7 +11,7 @@ DECLARATIONS = {
     "braces": 'const char* braces() { return "}" R"x()" })x"; /* } */ }  // {',
     "letter": "char letter() { return 1'000 ? '}' : '\\''; }",
     "generic": "template <typename T = int, int N = (1 > 2)> auto generic(T x) -> T { return x; }",
-    "Derived": "class Derived final : public Base<int>, Other { Derived() : a{1}, b(2) {} int a; };",
+    "Derived": "class Derived final : public Base<int>, B { Derived() : a{1}, b(2) {} int a; };",
     "lambda": "auto lambda = [](int x) { return x; };",
     "callback": "std::function<void(int)> callback{nullptr};",
     "table": "int table[2] = {1, 2};",

@@ -76,8 +76,8 @@ def test_cases_that_ran_without_an_include_say_so(built):
 @pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 def test_code_that_only_gcc_accepts_is_built_with_it(opvet, project):
     # clang takes the parentheses for a function's parameters.
-    vexing = "TEST(Vexing, Parse) { std::string s(std::string(testing::kDefaultText)); OPVET_RECORD(s); }"
-    constant = 'namespace testing { const char* kDefaultText = "x"; }'
+    vexing = "TEST(Vexing, Parse) { std::string s(std::string(my::kText)); OPVET_RECORD(s); }"
+    constant = 'namespace my { const char* kText = "x"; }'
     (project / "vexing.cpp").write_text(f"#include <ATen/ATen.h>\n{constant}\n{vexing}\n")
     assert opvet("diff", "vexing.cpp", cwd=project).status("Vexing.Parse") == "passed"
 

@@ -169,15 +169,16 @@ class _FileAudit:
         ]
 
     def _matters(self, case: str, clean: Side, number: int) -> bool | None:
-        """None if nothing can be said: the plainest fault did not fit the call, or broke the case."""
-        unnoticed = set()
-        faults = (_SKIP,) if self._taps.sites[number].is_statement else _SPOILING
-        for fault in faults:
+        """None if nothing can be said: no fault fits the call, or one breaks the case."""
+        finished = []
+        for fault in (_SKIP,) if self._taps.sites[number].is_statement else _SPOILING:
             (faulty,) = self._tapped.run(case, {"OPVET_FAULT": f"{number} {fault}"})
             if any(each.kind == "assertion" for each in faulty.seen.trouble):
                 return True
-            if faulty.seen.finished and number in faulty.trace.taps.get("planted", ()):
+            if not faulty.seen.finished:
+                finished.append(False)
+            elif number in faulty.trace.taps.get("planted", ()):
                 if any(not is_unstable(each, clean) for each in differences(clean, faulty)):
                     return True
-                unnoticed.add(fault)
-        return False if faults[0] in unnoticed else None
+                finished.append(True)
+        return False if finished and all(finished) else None

@@ -1,13 +1,15 @@
 """Build every file for every library, cutting out what fails until the rest loads."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Event
 
 import msgspec
 
 from opvet.cppdiff.cuts import Cuts, Edits, Problem
-from opvet.cppdiff.diagnostics import Error, missing_name, read_errors
+from opvet.cppdiff.diagnostics import Error, Spot, missing_name, read_errors
 from opvet.cppdiff.host import LISTING, Host, Outcome, host
 from opvet.cppdiff.recipe import Recipe
 from opvet.cppdiff.sources import Source
@@ -54,31 +56,29 @@ class Job:
 
     def begin(self, recipe: Recipe) -> None:
         self.done, self.module.broken = False, []
-        self.recipe, self._heavy = recipe, recipe.heavy_headers(self.source)
+        self.recipe, self.heavy = recipe, recipe.heavy_headers(self.source)
         self.cuts = Cuts(self.source, recipe.search_path, self._edits)
-        self.errors: list[Error] = []
+        self.rounds: list[list[Error]] = []
 
     def plan(self) -> Step:
-        self.errors = []
-        self._compiled = self.recipe.compile(self.source, self.cuts.store(), self._heavy)
+        self._compiled = self.recipe.compile(self.source, self.cuts.store(), self.heavy)
         self._linked = self.recipe.module(self.source, self._compiled)
         return self._linked
 
     def take_build(self, built: dict[Step, Built], timeout: float) -> Future[Outcome] | None:
         """Cuts what did not compile, or else begins to list the cases."""
-        header, linked = built[self.recipe.header(self._heavy)], built[self._linked]
-        if header.path is None and not self._heavy:
+        header, linked = built[self.recipe.header(self.heavy)], built[self._linked]
+        if header.path is None and not self.heavy:
             raise UsageError(
                 f"GoogleTest does not compile with the flags for {self.module.backend}:\n"
                 + first_errors(header.log)
             )
         if header.path is None:
-            self._heavy = ()
+            self.heavy = ()
         elif linked.path is None:
-            self.errors = read_errors(linked.log)
-            self._cut(self.errors, first_errors(linked.log))
+            self.rounds.append(read_errors(linked.log))
+            self._cut(self.rounds[-1], first_errors(linked.log))
         else:
-            self.module.host = str(built[self.host].path)
             self.module.path = str(linked.path)
             self.module.object_path = str(built[self._compiled].path)
             settings = {"OPVET_CHECK_SYMBOLS": "1", "OPVET_RUN": "0", "OPVET_RESULT_FILE": "-"}
@@ -137,23 +137,49 @@ class Job:
 
 def build_all(files: Sequence[Sequence[Job]], timeout: float) -> None:
     """`files` has each file's jobs."""
-    hosts = {job.module.backend: job.host for jobs in files for job in jobs}
-    while waiting := [job for jobs in files for job in jobs if not job.done]:
-        # The largest go first, so that no core is left alone with one at the end.
-        waiting.sort(key=lambda job: -len(job.source.texts[0].code))
-        built = build([*(job.plan() for job in waiting), *hosts.values()])
-        for name, step in hosts.items():
-            if built[step].path is None:
-                said = first_errors(built[step].log)
-                raise UsageError(f"No program can be linked with {name}:\n{said}")
-            host(name, str(built[step].path))
+    _build_jobs([job for jobs in files for job in jobs], timeout)
+    doubted = [job for jobs in files for job in _at_odds_with_clang(jobs)]
+    if doubted and (gcc := next((each for each in all_compilers() if not each.is_clang), None)):
+        sharing = Counter(job.module.backend for job in doubted)
+        for job in doubted:
+            job.begin(Recipe(gcc, job.recipe.backend))
+            # g++ takes twice as long to precompile headers as to read them. That pays if files
+            # share the result, or if this one is run alone, as it is while it is being edited.
+            if len(files) > 1 and sharing[job.module.backend] == 1:
+                job.heavy = ()
+        _build_jobs(doubted, timeout)
+
+
+def _build_jobs(jobs: Sequence[Job], timeout: float) -> None:
+    """What libraries share is built first. Then no library waits for another's rounds."""
+    hosts = {job.module.backend: job.host for job in jobs}
+    shared = {
+        job.recipe.header(()) for job in jobs if job.recipe.compiler.is_clang or not job.heavy
+    }
+    built = build([*shared, *hosts.values()])
+    for name, step in hosts.items():
+        if built[step].path is None:
+            said = first_errors(built[step].log)
+            raise UsageError(f"No program can be linked with {name}:\n{said}")
+        host(name, str(built[step].path))
+    for job in jobs:
+        job.module.host = str(built[job.host].path)
+    groups = [[job for job in jobs if job.module.backend == name] for name in hosts]
+    stop = Event()
+    with ThreadPoolExecutor(len(groups)) as threads:
+        try:
+            list(threads.map(lambda group: _rounds(group, timeout, stop), groups))
+        finally:
+            stop.set()
+
+
+def _rounds(jobs: Sequence[Job], timeout: float, stop: Event) -> None:
+    while not stop.is_set() and (waiting := [job for job in jobs if not job.done]):
+        built = build([job.plan() for job in waiting])
         listings = [(job, job.take_build(built, timeout)) for job in waiting]
         for job, listing in listings:
             if listing:
                 job.take_listing(listing.result()[0])
-        for job in (job for jobs in files for job in _at_odds_with_clang(jobs)):
-            if gcc := next((each for each in all_compilers() if not each.is_clang), None):
-                job.begin(Recipe(gcc, job.recipe.backend))
 
 
 def _at_odds_with_clang(jobs: Sequence[Job]) -> list[Job]:
@@ -163,21 +189,18 @@ def _at_odds_with_clang(jobs: Sequence[Job]) -> list[Job]:
     own code or comes with every library.
     """
 
-    def doubts(job: Job) -> list[Error]:
-        plain = (each for each in job.errors if not _PLAINLY_WRONG.search(each.message))
-        return [each for each in plain if job.recipe.compiler.is_clang and not missing_name(each)]
+    def is_doubtful(error: Error) -> bool:
+        return not (_PLAINLY_WRONG.search(error.message) or missing_name(error))
 
     def in_library(job: Job) -> bool:
-        first = job.errors[0] if job.errors else None
-        spots = [first.spot, *first.requesters] if first and first in doubts(job) else []
-        return bool(spots) and not any(job.source.text(each.file) for each in spots)
+        firsts = [errors[0] for errors in job.rounds if errors and is_doubtful(errors[0])]
+        spots = ([each.spot, *each.requesters] for each in firsts)
+        return any(not any(job.source.text(spot.file) for spot in each) for each in spots)
 
-    # Only the first error on a line counts: the rest may be the compiler's confusion.
-    leading = [{each.spot.line: each for each in reversed(job.errors)} for job in jobs]
-    common = set.intersection(
-        *(
-            {each.spot for each in doubts(job) if firsts[each.spot.line] is each}
-            for job, firsts in zip(jobs, leading, strict=True)
-        )
-    )
-    return [job for job in jobs if common or in_library(job)]
+    def doubts(job: Job) -> set[Spot]:
+        """Only the first error on a line counts: the rest may be the compiler's confusion."""
+        leading = {each.spot.line: each for errors in job.rounds[::-1] for each in errors[::-1]}
+        return {each.spot for each in leading.values() if is_doubtful(each)}
+
+    common = set.intersection(*map(doubts, jobs))
+    return [job for job in jobs if job.recipe.compiler.is_clang and (common or in_library(job))]

@@ -4,6 +4,7 @@ A host program links the library and GoogleTest, once. Each test file becomes a 
 the host loads, so no file pays for linking or starting a framework.
 """
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,8 +14,8 @@ from pathlib import Path
 from opvet.cppdiff.backends import SUPPORT, Backend
 from opvet.cppdiff.sources import Source, Text
 from opvet.toolchain import steps
-from opvet.toolchain.cache import store_together
-from opvet.toolchain.compiler import Compiler
+from opvet.toolchain.cache import store, store_together
+from opvet.toolchain.compiler import Compiler, all_compilers
 from opvet.toolchain.gtest import link_tests
 from opvet.toolchain.steps import Step
 
@@ -24,6 +25,7 @@ _HEAVY = (
     ("torch/extension.h", "torch/torch.h", "torch/all.h"),
 )
 _LIBRARY_MACRO = re.compile(r"_|NDEBUG|(AT|C10|CAFFE2|TORCH|PADDLE|PD|GTEST|USE|EIGEN)_")
+_PRELUDE = "opvet/prelude.h"
 _BINDINGS = ("torch/extension.h", "torch/python.h")
 _ARRAY_REFS = ("c10/util/ArrayRef.h", "torch/headeronly/util/HeaderOnlyArrayRef.h")
 _SUBSCRIPT = re.compile(rb"operator\[\]\(\s*(?:const )?[\w:]+ (\w+)\s*\)[^{;]*\{")
@@ -45,6 +47,7 @@ _WHOLE_TRACE = "-ftemplate-backtrace-limit=0"
 class Recipe:
     def __init__(self, compiler: Compiler, backend: Backend) -> None:
         self.compiler, self.backend = compiler, backend
+        self._linker = next(all_compilers())  # g++ starts in a fraction of clang's time.
         quiet = _CLANG if compiler.is_clang else _GCC
         self._flags = (*_LANGUAGE, *_MODULE, *quiet, _WHOLE_TRACE, *backend.flags, f"-I{SUPPORT}")
         folders = (self._checked_headers(), *backend.include)
@@ -83,13 +86,19 @@ class Recipe:
 
     def header(self, heavy: Sequence[str]) -> Step:
         """For clang a module: with a PCH, each file would instantiate torch's vtables again."""
-        header = _umbrella(heavy)
         flags = (*self._flags, *self._library) if heavy else self._flags
         if not self.compiler.is_clang:
-            return steps.precompile(self.compiler, header, flags)
-        emit = (*flags, *_CLANG_MODULES, "-fmodule-name=heavy", "-Xclang", "-emit-module")
-        compiled = steps.compile_source(self.compiler, header.with_suffix(".modulemap"), emit)
-        return replace(compiled, suffix=".pcm", title=header.name)
+            lines = "".join(f"#include <{name}>\n" for name in (_PRELUDE, *heavy))
+            return steps.precompile(self.compiler, store("heavy.h", lines.encode()), flags)
+        name = f"headers{len(heavy)}"
+        emit = (*flags, f"-fmodule-name={name}", "-Xclang", "-emit-module")
+        layer = self._on_modules(_layer(heavy), emit, [heavy[:at] for at in range(len(heavy))])
+        return replace(layer, suffix=".pcm", title=name)
+
+    def _on_modules(self, source: Path, flags: Sequence[str], layers: list[Sequence[str]]) -> Step:
+        maps = (f"-fmodule-map-file={_layer(each)}" for each in layers)
+        step = steps.compile_source(self.compiler, source, (*flags, *_CLANG_MODULES, *maps))
+        return replace(step, arguments=(*map(self.header, layers), *step.arguments))
 
     def heavy_headers(self, source: Source) -> tuple[str, ...]:
         """Only what the file itself includes before any macro or code, so it means the same."""
@@ -104,17 +113,15 @@ class Recipe:
         flags = (*self._flags, *self._library, *folders)
         if not self.compiler.is_clang:
             return steps.compile_source(self.compiler, copy, flags, self.header(heavy))
-        header = _umbrella(heavy)
-        using = (f"-fmodule-map-file={header.with_suffix('.modulemap')}", "-include", str(header))
-        step = steps.compile_source(self.compiler, copy, (*flags, *_CLANG_MODULES, *using))
-        return replace(step, arguments=(self.header(heavy), *step.arguments))
+        top = ("-include", str(_layer(heavy).with_suffix(".h")))
+        return self._on_modules(copy, (*flags, *top), [heavy[:at] for at in range(len(heavy) + 1)])
 
     def module(self, source: Source, compiled: Step) -> Step:
         names = {each.name for text in source.texts for each in text.includes}
         python = self.backend.python_link if names & set(_BINDINGS) else ()
         # The host traces calls through the lazily bound, writable table of the module.
         inputs: list[str | Step] = [compiled, "-Wl,-z,lazy,-z,norelro", *python]
-        return steps.link(self.compiler, compiled.title, inputs, shared=True)
+        return steps.link(self._linker, compiled.title, inputs, shared=True)
 
     def _runtime_flags(self) -> list[str]:
         return [each for each in self.backend.flags if each.startswith(("-fopenmp", "-fsanitize"))]
@@ -132,13 +139,13 @@ class Recipe:
         return store_together(copies)
 
 
-def _umbrella(heavy: Sequence[str]) -> Path:
-    lines = "".join(f"#include <{name}>\n" for name in (*heavy, "opvet/prelude.h"))
-    files = {
-        "heavy.h": lines.encode(),
-        "heavy.modulemap": (SUPPORT / "heavy.modulemap").read_bytes(),
-    }
-    return store_together(files) / "heavy.h"
+def _layer(heavy: Sequence[str]) -> Path:
+    """The map of a module that adds the last of these headers to the module of the others."""
+    below = [_layer(heavy[:-1]).with_suffix(".h")] if heavy else []
+    lines = "".join(f"#include <{name}>\n" for name in (*below, (_PRELUDE, *heavy)[-1]))
+    described = (SUPPORT / "heavy.modulemap").read_text().replace("LAYER", str(len(heavy)))
+    files = {"heavy.h": os.fsencode(lines), "heavy.modulemap": described.encode()}
+    return store_together(files) / "heavy.modulemap"
 
 
 def _opening_includes(source: Source, text: Text, depth: int = 0) -> Iterator[str]:
