@@ -31,12 +31,9 @@ def main(file=EXAMPLE, *options):
     bare = cpu_seconds("opvet", "audit", file, *options, "-k", "no_such_fault")
     restart = statistics.median(cpu_seconds("opvet", "run", file) for _ in range(3))
     each = (whole - bare) / faults
-    print(
-        f"{Path(file).name}: {faults} faults in {whole:.1f} s, {each:.3f} s for each after the start"
-    )
-    print(
-        f"A restart takes {restart:.1f} s: {restart * (faults + 1) / whole:.0f}x in all, {restart / each:.0f}x for each"
-    )
+    print(f"{Path(file).name}: {faults} faults in {whole:.1f} s, {each:.3f} s for each")
+    overall = restart * (faults + 1) / whole
+    print(f"A restart takes {restart:.1f} s: {overall:.0f}x in all, {restart / each:.0f}x for each")
 
 
 if __name__ == "__main__":

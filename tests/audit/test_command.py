@@ -83,7 +83,7 @@ def test_the_least_score_decides_the_exit_status(audit):
 
 def test_checks_and_kernels_need_no_op_and_guards_earn_nothing(audit):
     result = audit("checked.py", "-k", "not swish_grad")
-    for subject in ("add", "blend", "result in test_result", "swish.c:swish", "swish"):
+    for subject in ("add", "blend", "negative", "result in test_result", "swish.c:swish", "swish"):
         assert result.faults(subject) and not result.survivors(subject)
     assert "cotangent-ignored" in result.faults("swish")
     assert result.missed_by("test_kernel_runs") == result.faults("swish.c:swish").keys()

@@ -23,6 +23,10 @@ def test_add():
     check_output(lambda x, y: add(x, y), X, Y, ref=np.add)
 
 
+def test_sweep():
+    opvet.check(np.negative, X, ref=lambda x: -x)
+
+
 def test_result():
     opvet.assert_close(X.clip(0), np.maximum(X, 0))
 

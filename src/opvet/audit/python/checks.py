@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial, wraps
+from functools import partial, partialmethod, wraps
+from pathlib import Path
 from typing import Any
 
 import opvet
@@ -15,6 +16,7 @@ from opvet.frameworks.call import Arguments, Call, OwnBackward
 from opvet.frameworks.explicit import Differentiable
 from opvet.native import Kernel, Out
 from opvet.native.arguments import Buffer
+from opvet.sweep.saved import Saved
 
 RESULT_IN = "result in "
 """Begins the subject of a test that only shows `assert_close` a finished result."""
@@ -22,15 +24,21 @@ RESULT_IN = "result in "
 _ANY_CHECK = "(a check)"
 
 
-def install() -> None:
+def install(scratch: Path) -> None:
     """Before the tests are imported, so that they import the wrappers."""
-    for name in {"check_output", "check_grad", "check", "assert_close"} & set(dir(opvet)):
+    for name in ("check_output", "check_grad", "check", "assert_close"):
         check = getattr(opvet, name)
         wrapper = wraps(check)(partial(_compared if name == "assert_close" else _checked, check))
         for home in (opvet, sys.modules[check.__module__]):
             setattr(home, name, wrapper)
+    # A case that shows a planted fault must not lie among the user's own.
+    Saved.write = partialmethod(_saved_in, Saved.write, scratch)  # type: ignore[method-assign, assignment]
     launch = Kernel.launch
     Kernel.launch = lambda self, arguments: _launched(launch, self, arguments)  # type: ignore[method-assign]
+
+
+def _saved_in(saved: Saved, write: Callable[[Saved, Path], Path], scratch: Path, _: Path) -> Path:
+    return write(saved, scratch)
 
 
 def _checked(check: Callable[..., Any], fn: Any, /, *args: Any, **options: Any) -> Any:

@@ -1,25 +1,22 @@
 """The process that imports one test file once, and runs its tests with and without faults."""
 
 import os
-import random
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pytest
 
 from opvet.audit.faults import Fault
-from opvet.audit.python import checks, named, tolerances
+from opvet.audit.python import checks, draws, named, tolerances
 from opvet.audit.python.functions import Site
 from opvet.audit.python.stage import STAGE, Effect, Sight
 from opvet.audit.python.study import Student, Study
@@ -48,6 +45,7 @@ class Run:
     seconds: float
     effect: Effect = field(default_factory=Effect)
     tolerances: list[dict[str, float]] = field(default_factory=list)
+    draws: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -58,22 +56,25 @@ class Plant:
     origin: str
 
 
-def serve(file: Path, selections: list[str], ops: list[str], pipe: Connection) -> None:
+def serve(
+    file: Path, selections: list[str], ops: list[str], scratch: Path, pipe: Connection
+) -> None:
     """In a fork. The user's own pytest settings, plugins and `conftest.py` apply."""
     sys.dont_write_bytecode = True
     sys.path.append(str(Path.cwd()))
-    random.seed(0)
-    np.random.seed(0)
+    # Inputs on which a planted fault showed are nothing to remember.
+    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(scratch)
+    draws.seed()
     StandIns(overrule=True).install()
     if not ops:
-        checks.install()
+        checks.install(scratch)
     with tempfile.TemporaryFile("w+") as printed, as_paddles_runner(file):
         for descriptor in (1, 2):
             os.dup2(printed.fileno(), descriptor)
         sys.stdout = sys.stderr = printed
         quiet = ["-qq", "--tb=native", "--assert=plain", "--color=no", "-n0", "-pno:cacheprovider"]
         host = Host(file, ops, pipe)
-        pytest.main([*quiet, "--", *selections], plugins=[host])
+        pytest.main([*quiet, f"--basetemp={scratch / 'pytest'}", "--", *selections], plugins=[host])
         if not host.served:
             printed.seek(0)
             pipe.send(Listing({}, [Finding("error", printed.read().strip())], {}))
@@ -89,11 +90,20 @@ class Host:
         self._students: dict[str, Student] = defaultdict(Student)
         self._sights: dict[str, Sight] = {}
         self._origins: set[str] = set()
+        self._draws: dict[str, draws.States] = {}
         self.served = False
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._problems.append(Finding("error", _tail(report.longreprtext)))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        self._begin("setup")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        self._begin("call")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
@@ -111,7 +121,7 @@ class Host:
                 unknown[op] = str(error)
         if not self._ops and _OP_TEST_CASE in sys.modules:
             import_module("opvet.audit.python.optest").install()
-        self._restore_random = _random_states()
+        self._imported = draws.states()
         units = {test: _unit(test, item) for test, item in self._items.items()}
         self._pipe.send(Listing(units, self._problems, unknown))
         self.served = True
@@ -125,8 +135,9 @@ class Host:
     def observe(self, test: str, following: str | None) -> Run:
         """Run a test as it is, in its turn, and record how it uses each operator."""
         STAGE.sights = self._sights = {}
+        self._draws = draws.RECORDED[str(self._file), test] = {}
         try:
-            return self._run(test, following)
+            return replace(self._run(test, following), draws=self._draws)
         finally:
             STAGE.sights = None
 
@@ -136,11 +147,11 @@ class Host:
         operators = {
             name: at for name, at in sights.items() if not name.startswith(checks.RESULT_IN)
         }
-        restore = _random_states()
+        saved = draws.states()
         studies = {
             name: self._students[name].study(at) for name, at in (operators or sights).items()
         }
-        restore()
+        draws.restore(saved)
         return studies, STAGE.written
 
     def attempt(self, test: str, plant: Plant | None, watch: bool) -> Run:
@@ -153,7 +164,7 @@ class Host:
             with suppress(UsageError):
                 module = getattr(self._items[test], "module", None)
                 named.install(plant.origin, module, partial(checks.Outside, subject=plant.subject))
-        self._restore_random()
+        self._draws = draws.RECORDED.get((str(self._file), test), {"setup": self._imported})
         if (self._ops or self._origins) and (jax := sys.modules.get("jax")):
             jax.clear_caches()  # A compiled function holds the last fault.
         try:
@@ -162,7 +173,13 @@ class Host:
                 run = self._run(test, None)
         finally:
             STAGE.subject = None
-        return Run(run.status, run.findings, run.seconds, STAGE.effect, seen)
+        return replace(run, effect=STAGE.effect, tolerances=seen)
+
+    def _begin(self, phase: str) -> None:
+        if STAGE.sights is None:
+            draws.restore(self._draws.get(phase, {}))
+        else:
+            self._draws[phase] = draws.states()
 
     def _run(self, test: str, following: str | None) -> Run:
         item, started = self._items[test], time.process_time()
@@ -204,21 +221,3 @@ def _tail(text: str) -> str:
     frames = [at for at, line in enumerate(lines) if line.startswith('  File "')]
     own = [at for at in frames if "/lib/python" not in lines[at] and "<frozen" not in lines[at]]
     return "\n".join(lines[(own or frames or [0])[-1] :][:40])
-
-
-def _random_states() -> Callable[[], None]:
-    """Every run of a test gets the same data, so that only the fault differs between them."""
-    setters: list[tuple[Any, Any]] = [
-        (random.setstate, random.getstate()),
-        (np.random.set_state, np.random.get_state()),
-    ]
-    if torch := sys.modules.get("torch"):
-        setters.append((torch.set_rng_state, torch.get_rng_state()))
-    if paddle := sys.modules.get("paddle"):
-        setters.append((lambda at: paddle.set_rng_state(at, "cpu"), paddle.get_rng_state("cpu")))
-
-    def restore() -> None:
-        for setter, state in setters:
-            setter(state)
-
-    return restore

@@ -1,5 +1,6 @@
 """The near end of `host.py`: one host at a time, started again whenever it is lost."""
 
+import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,12 +24,15 @@ class Runner:
     def __init__(self) -> None:
         self._source: Source | None = None
         self._fork: Fork | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def start(self, source: Source) -> Listing:
         self.stop()
         file = Path(source.file).resolve()
         import_frameworks(file)
-        fork = Fork(partial(serve, file, source.selections, source.ops), source.timeout)
+        self._scratch = tempfile.TemporaryDirectory(prefix="opvet-", ignore_cleanup_errors=True)
+        scratch = Path(self._scratch.name)
+        fork = Fork(partial(serve, file, source.selections, source.ops, scratch), source.timeout)
         listing: Listing = fork.receive("importing the file")
         self._source, self._fork = source, fork
         return listing
@@ -46,7 +50,9 @@ class Runner:
     def stop(self) -> None:
         if self._fork:
             self._fork.close()
-        self._fork = None
+        if self._scratch:
+            self._scratch.cleanup()
+        self._fork = self._scratch = None
 
 
 RUNNER = Runner()

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from opvet.audit.faults import Fault
 from opvet.audit.python.checks import RESULT_IN
+from opvet.audit.python.draws import RECORDED
 from opvet.audit.python.host import Run
 from opvet.audit.python.runner import RUNNER, Source
 from opvet.audit.python.study import Study
@@ -71,6 +73,7 @@ def survey(source: Source) -> Survey:
     for test, following in zip(tests, [*tests[1:], None], strict=False):
         try:
             runs[test] = RUNNER.ask(source, "observe", test, following)
+            RECORDED[str(Path(source.file).resolve()), test] = runs[test].draws
         except Lost as lost:
             runs[test] = Run("failed", [lost.finding], 0)
         if runs[test].status == "passed":
