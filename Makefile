@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench tools
 
-demo: .venv/installed
+demo: tools
 	$(BIN)/python examples/demo.py
 	$(BIN)/opvet run examples/test_diagonal_op.py
 
-test: .venv/installed
+test: tools
 	$(BIN)/python -m pytest -q -n 2
 
 lint: .venv/installed
@@ -18,6 +18,13 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/speed.py
+
+# A compiler, lld and GoogleTest, from the system's package manager.
+tools: .venv/installed
+	@install="$$($(BIN)/opvet doctor --command)"; \
+	if [ -z "$$install" ]; then :; \
+	elif [ "$$(id -u)" = 0 ] || sudo -n true 2>/dev/null; then echo "$$install"; sh -c "$$install"; \
+	else echo "Some C++ tools are missing. To install them, run:"; echo "  $$install"; fi
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -2,7 +2,7 @@
 
 import typer
 
-from opvet.cli import audit, diff, kernel, merge, new, run
+from opvet.cli import audit, diff, doctor, kernel, merge, new, run
 from opvet.cli.driver import refusing, test_command
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -19,3 +19,4 @@ app.command()(test_command(diff.diff))
 app.command()(test_command(audit.audit))
 app.command()(refusing(merge.merge))
 app.command()(refusing(new.new))
+app.command()(refusing(doctor.doctor))

@@ -165,7 +165,7 @@ class Inspection:
             kept = [_holds(run.outputs[index], filler(dtype, fill)) for fill, run in runs.items()]
             places = np.flatnonzero(np.logical_and.reduce(kept))
             if places.size:
-                findings.append(self._unwritten(named, places))
+                findings.append(unwritten(self._name, named, places))
             else:
                 message = (
                     f"{self._name} reads an Out buffer before writing it, so {named.title} depends "
@@ -173,18 +173,6 @@ class Inspection:
                 )
                 findings.append(Finding("uninitialized", message))
         return findings
-
-    def _unwritten(self, named: Named, places: Array) -> Finding:
-        shape = named.buffer.shape
-        listed = ", ".join(named.element(place) for place in places[:3].tolist())
-        pattern = region(shape, Box.around(places, shape))
-        lines = [
-            f"{self._name} leaves {places.size:,} of {math.prod(shape):,} elements of "
-            f"{named.title} unwritten: {listed}{', ...' * (places.size > 3)}",
-            *([f"  pattern: {pattern}"] if pattern else []),
-            "  If it is meant to, give the buffer its first values with InOut.",
-        ]
-        return Finding("unwritten", "\n".join(lines))
 
     def _margins(self, first: Trial) -> list[Finding]:
         """An aligned vector can reach past the end without touching a guard."""
@@ -228,3 +216,16 @@ def _same_bytes(one: Array, other: Array) -> bool:
 
 def _holds(array: Array, value: Array) -> Array:
     return np.asarray((array == value) | ((array != array) & (value != value)))
+
+
+def unwritten(kernel: str, named: Named, places: Array) -> Finding:
+    shape = named.buffer.shape
+    listed = ", ".join(named.element(place) for place in places[:3].tolist())
+    pattern = region(shape, Box.around(places, shape))
+    lines = [
+        f"{kernel} leaves {places.size:,} of {math.prod(shape):,} elements of "
+        f"{named.title} unwritten: {listed}{', ...' * (places.size > 3)}",
+        *([f"  pattern: {pattern}"] if pattern else []),
+        "  If it is meant to, give the buffer its first values with InOut.",
+    ]
+    return Finding("unwritten", "\n".join(lines))
