@@ -65,6 +65,10 @@ class PythonTests:
 class Suite(ABC):
     """Subclasses are dataclasses of plain JSON data, so that they can be sent to workers."""
 
+    def local_option(self) -> str:
+        """An option in use that needs the workers to share this machine's files, if any is."""
+        return ""
+
     def prepare(self) -> None:  # noqa: B027
         """Runs once, before any worker starts: the place to check input and to build."""
 

@@ -7,6 +7,8 @@ from kits import normal, only
 
 import opvet
 from opvet.frameworks import framework_of
+from opvet.frameworks.accelerator import tf32_outputs
+from opvet.frameworks.call import Arguments
 
 REAL = torch.cuda.is_available()
 RANDOM = torch.Generator().manual_seed(0)
@@ -113,6 +115,16 @@ def test_tf32_is_no_excuse_outside_a_product_or_on_a_cpu(fails, monkeypatch):
     monkeypatch.undo()
     a, b = (each.cpu() for each in operands(32))
     fails(opvet.check_output, lambda a, b: truncated(a) @ truncated(b), a, b, ref=np.matmul)
+
+
+@pytest.mark.parametrize("faint", np.geomspace(1e-4, 1, 9))
+def test_an_operator_that_hardly_responds_to_an_input_is_not_taken_for_tf32(faint):
+    x, other = operands(32)
+    for fn, args in (
+        (lambda x: torch.layer_norm(x, [32]), (x + 100,)),
+        (lambda x, bias: x @ other + bias, (x, other[0] * float(faint))),
+    ):
+        assert not tf32_outputs(Arguments(fn, args).bind())
 
 
 def atomic_sum(x, lose=0.0):

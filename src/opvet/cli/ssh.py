@@ -53,6 +53,8 @@ class Machines(Workers):
 
     def get_ready(self, work: Suite | PythonTests) -> None:
         """Check every machine, and prepare the suite on it."""
+        if isinstance(work, Suite) and work.local_option():
+            raise UsageError(f"{work.local_option()} cannot be used with --ssh. Use -n alone.")
         request = {
             "version": version("opvet"),
             "folder": self._folder,

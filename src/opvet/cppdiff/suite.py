@@ -40,6 +40,9 @@ class DiffSuite(Suite):
     inbox: str = ""
     """Where the workers leave results that are to be saved."""
 
+    def local_option(self) -> str:
+        return "--save" if self.save else ""
+
     def prepare(self) -> None:
         settings = known.load_settings()
         sources = find_sources(

@@ -5,13 +5,15 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from opvet.compare.precision import Array
-from opvet.compare.residence import largest_known
+from opvet.compare.residence import beside, largest_known
 from opvet.frameworks.call import Call
 from opvet.frameworks.repeat import difference, is_on_accelerator
 
 # TF32 keeps float32's exponent and ten bits of its fraction. This is the last of those.
 _LAST_BIT = np.uint32(1 << 13)
 _KEPT_BITS = ~(_LAST_BIT - 1)
+# An operator that reads every bit responds to those below the last about ten times this much.
+_BLIND = 1 / 32
 # Beyond float16's range, which has the same ten bits.
 _HUGE, _TINY = 2.0**17, 2.0**-30
 # Atomic sums often land in the same order twice, but hardly this often.
@@ -44,11 +46,17 @@ def _read_as_tf32(call: Call, index: int) -> set[str]:
         return {name for name, it in run(values).items() if difference(name, first[name], it)}
 
     base = run(bits.view(np.float32))
-    # Just under half of the last bit, which neither rounding nor truncation lets through.
-    seen_finely = changed(base, (bits | (_LAST_BIT // 2 - 1)).view(np.float32))
-    names = changed(base, (bits ^ _LAST_BIT).view(np.float32)) - seen_finely
-    # Tensor cores add up in float32, so a result that is itself short was rounded afterwards.
-    names = {it for it in names if _uses_all_bits(base[it])}
+    # Under half of the last bit, which neither rounding nor truncation lets through.
+    dust = np.random.default_rng(0).integers(0, _LAST_BIT // 2, array.shape, np.uint32)
+    fine = run((bits | np.asarray(dust, like=beside(array))).view(np.float32))
+    coarse = run((bits ^ _LAST_BIT).view(np.float32))
+    names = {
+        name
+        for name, it in base.items()
+        # Tensor cores add up in float32, so a result that is itself short was rounded afterwards.
+        if _uses_all_bits(it) and difference(name, it, coarse[name])
+        if largest_known(abs(fine[name] - it)) < _BLIND * largest_known(abs(coarse[name] - it))
+    }
     if not names:
         return names
     unit = array / largest_known(np.abs(array) * movable)
