@@ -32,7 +32,7 @@ MODULES = {
 
 
 class Entry(Strict, frozen=True):
-    example: dict[str, str] = {"x": "normal(3, 4)"}
+    example: dict[str, str] = msgspec.field(default_factory=lambda: {"x": "normal(3, 4)"})
     ref: str | None = None
     torch: str | None = None
     paddle: str | None = None
@@ -52,7 +52,9 @@ class Entry(Strict, frozen=True):
         source = f"lambda {', '.join(self.example)}: ({self.spelling(where)})\n"
         used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
         scope: dict[str, Any] = {
-            alias: import_module(module) for alias, module in MODULES[where].items() if alias in used
+            alias: import_module(module)
+            for alias, module in MODULES[where].items()
+            if alias in used
         }
         for module in self.imports:
             if (package := module.partition(".")[0]) in used:

@@ -18,7 +18,7 @@ import pytest
 from opvet.cli.child import Child
 from opvet.forking import Lost
 from opvet.optest.imports import StandIns
-from opvet.optest.surroundings import import_frameworks, is_paddles_helper
+from opvet.optest.surroundings import SWEEP_VARIABLE, import_frameworks, is_paddles_helper
 from opvet.pytest_plugin import log_run
 
 _CHILD = pytest.StashKey[Child]()
@@ -26,9 +26,12 @@ _CHILD = pytest.StashKey[Child]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--opvet-timeout", type=float, default=60, help="seconds for each case")
+    parser.addoption("--opvet-sweep", action="store_true", help="sweep each OpTest check's inputs")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("opvet_sweep"):
+        os.environ[SWEEP_VARIABLE] = "1"
     stand_ins = StandIns(overrule=True)
     stand_ins.install()
     config.add_cleanup(stand_ins.remove)

@@ -16,6 +16,10 @@ def run(
     paths: Annotated[list[str], typer.Argument(help="Test files, folders or FILE::CASE.")],
     device: Annotated[str, typer.Option(help="For OpTest: cpu, gpu:0, npu:0 and so on.")] = "",
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds allowed for each case.")] = 60,
+    sweep: Annotated[
+        bool,
+        typer.Option("--sweep", help="Also try each OpTest on edge inputs derived from its own."),
+    ] = False,
 ) -> PythonTests:
     """Run Python test files, Paddle's unchanged. A crash or a hang costs one case."""
     for path in paths:
@@ -23,6 +27,7 @@ def run(
     if device:
         _select_device(device)
     isolation = ["-p", "opvet.cli.isolation", f"--opvet-timeout={timeout}"]
+    isolation += ["--opvet-sweep"] * sweep
     return PythonTests(paths, [*isolation, "--continue-on-collection-errors"])
 
 

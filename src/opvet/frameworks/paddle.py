@@ -46,6 +46,9 @@ class Adapter(Framework):
             stack.enter_context(paddle.enable_grad())
             yield
 
+    def can_fork(self, tensors: Sequence[Tensor]) -> bool:
+        return all(self.owns(tensor) and tensor.place.is_cpu_place() for tensor in tensors)
+
     def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         # Without the full graph, whatever cannot be captured silently runs eagerly.
         compiled: Callable[[list[Any]], Any] = paddle.jit.to_static(function, full_graph=True)

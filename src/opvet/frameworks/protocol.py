@@ -75,6 +75,10 @@ class Framework(ABC):
         """A context in which 64-bit types stay 64 bits wide."""
         return nullcontext()
 
+    def can_fork(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether operators on such tensors still run in a fork of this process."""
+        return False
+
     def allocated(self, array: Array, like: Tensor) -> Tensor:
         """Like `from_numpy`, in memory from the allocator that serves operators' results."""
         return self.from_numpy(array.copy(), like)

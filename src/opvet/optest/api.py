@@ -36,13 +36,13 @@ class Api:
         return bool(self._inputs or self._attrs or self._outputs)
 
     def call(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        return self.named(function(*self.arguments(function, tensors)))
+
+    def arguments(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> list[Any]:
         slots = {
             slot: items[0] if len(items) == 1 else items
             for slot, items in self.spec.slots(tensors).items()
         }
-        return self._named(function(*self._arguments(function, slots)))
-
-    def _arguments(self, function: Callable[..., Any], slots: dict[str, Any]) -> list[Any]:
         attrs = self.spec.attrs
         values = [slots.get(name, _ABSENT) for name in self._inputs]
         values += [attrs.get(name, slots.get(name, _ABSENT)) for name in self._attrs]
@@ -67,7 +67,7 @@ class Api:
             arguments.append(_for_mode(value))
         return arguments
 
-    def _named(self, result: Any) -> dict[str, Tensor]:
+    def named(self, result: Any) -> dict[str, Tensor]:
         results = list(result) if isinstance(result, list | tuple) else [result]
         if len(self._outputs) == 1:
             results = [results]

@@ -1,5 +1,6 @@
 """The OpTest base class. Paddle's many keywords are translated here, and go no further."""
 
+import os
 import random
 import unittest
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -24,7 +25,7 @@ from opvet.optest.outputs import check_outputs
 from opvet.optest.pir import primitives
 from opvet.optest.places import device_place
 from opvet.optest.spec import read_spec, to_paddle, unknown
-from opvet.optest.surroundings import paddle_mode
+from opvet.optest.surroundings import SWEEP_VARIABLE, paddle_mode
 
 # Paddle's tests draw their inputs from the global generators, and were written for these seeds.
 _NUMPY_SEED, _PYTHON_SEED = 123, 124
@@ -100,6 +101,11 @@ class OpTest(unittest.TestCase):
         request = self._request(check_dygraph=check_dygraph, **modes)
         with self._operator(place) as operator:
             check_outputs(operator, request, no_check_set or (), rtol, atol or inplace_atol)
+            skipped = set(no_check_set or ())
+            outputs = [
+                each for each in operator.spec.outputs if not {each.slot, each.name} & skipped
+            ]
+            _sweep(operator, request, [each.name for each in outputs])
         self._opvet_compared = operator.ran
 
     def check_grad(self, *args: Any, **options: Any) -> None:
@@ -138,6 +144,10 @@ class OpTest(unittest.TestCase):
         )
         with self._operator(place) as operator:
             check_gradients(operator, request, wanted)
+            if wanted.gradients is None:  # A stated gradient need not be the derivative.
+                spec = operator.spec
+                places = spec.positions(wanted.outputs, spec.outputs, "output")
+                _sweep(operator, request, [spec.outputs[at].name for at in places], wanted.inputs)
 
     def check_output_customized(
         self,
@@ -270,6 +280,16 @@ class OpTest(unittest.TestCase):
                 "@skip_check_grad_ci(reason=...)."
             )
             raise Inconclusive(Finding("unchecked", message))
+
+
+def _sweep(
+    operator: Operator, request: Request, outputs: list[str], inputs: Sequence[str] = ()
+) -> None:
+    __tracebackhide__ = True
+    if os.environ.get(SWEEP_VARIABLE):
+        from opvet.optest.sweeping import sweep_operator
+
+        sweep_operator(operator, request, outputs, inputs)
 
 
 def _listed(value: Any) -> Sequence[Any] | None:

@@ -74,11 +74,11 @@ def _run(operator: Operator, mode: str, call: Call, expected: list[Value]) -> di
     inputs = call.tensors({})
     results = {name: call.framework.to_numpy(out) for name, out in call.function(inputs).items()}
     if mode == EAGER:
-        require_unmodified(call, inputs, _updated_inputs(operator))
+        require_unmodified(call, inputs, updated_inputs(operator))
     return results
 
 
-def _updated_inputs(operator: Operator) -> list[int]:
+def updated_inputs(operator: Operator) -> list[int]:
     """Inputs that the operator declares as outputs too, as `Param` and `ParamOut` are."""
     spec = operator.spec
     kernels = paddle._C_ops

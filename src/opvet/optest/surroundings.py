@@ -15,6 +15,7 @@ from typing import Any
 from opvet.optest.imports import OP_TEST
 
 DEVICE_VARIABLE = "OPVET_DEVICE"
+SWEEP_VARIABLE = "OPVET_SWEEP"
 
 _STATIC_LIST = Path("tools", "static_mode_white_list.py")
 # How code written for static graphs fails in eager mode.

@@ -1,14 +1,19 @@
 """One sweep: go through the trials, keep count, and gather one finding for each cause."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from multiprocessing.connection import Connection
 
 import numpy as np
 
+from opvet.compare.precision import is_inexact
 from opvet.findings import Finding
-from opvet.sweep.fault import GRADIENT, SECOND, STAGES, VALUE, Fault
+from opvet.forking import Fork, Lost
+from opvet.sweep.fault import GRADIENT, SECOND, STAGES, VALUE, Fault, Form
 from opvet.sweep.gradients import GradientInspection
 from opvet.sweep.learn import Study, Traits
 from opvet.sweep.outputs import OutputInspection
@@ -17,10 +22,11 @@ from opvet.sweep.subject import Aside, Refused, Subject
 from opvet.sweep.trials import Trial, Trials
 from opvet.sweep.values import shows
 
-# A full gradient check is some dozens of runs, so it is left out where one run takes longer.
-_GRADIENT_RUN_SECONDS = 0.02
+# A gradient check is a dozen runs or more, so it is left out where one run takes longer.
+_GRADIENT_RUN_SECONDS = 0.1
 # Of the whole budget, what one finding may spend on shrinking.
 _SHRINKING_SHARE = 0.25
+_FORK_SECONDS = 5
 
 
 @dataclass
@@ -64,11 +70,15 @@ class Found:
         return "-".join(parts + ["layout"] * bool(self.first.layout))
 
 
+def _unheard(step: str) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Watch:
     """For a sweep in a worker that may die: `enter` hears of each step before it is taken."""
 
-    enter: Callable[[str], None] = lambda step: None
+    enter: Callable[[str], None] = _unheard
     fatal: Mapping[str, Finding] = field(default_factory=dict)
     """Steps that an earlier worker did not survive."""
 
@@ -76,13 +86,10 @@ class Watch:
 def examine(
     subject: Subject, traits: Traits, trial: Trial, stage: str, seed: int = 0
 ) -> Fault | None:
-    """One stage at one input, with no account kept."""
-    try:
-        if stage == VALUE:
-            return OutputInspection(subject, traits, trial).fault()
-        return GradientInspection(subject, traits, trial, STAGES.index(stage), seed).fault()
-    except (Aside, Refused):
-        return None
+    """One stage at one input, with no account kept. It may raise `Aside` or `Refused`."""
+    if stage == VALUE:
+        return OutputInspection(subject, traits, trial).fault()
+    return GradientInspection(subject, traits, trial, STAGES.index(stage), seed).fault()
 
 
 @dataclass
@@ -99,7 +106,7 @@ class Campaign:
 
     def run(self, subject: Subject, order: int, *, report_values: bool = True) -> None:
         self._subject, self._report_values = subject, report_values
-        for number, trial in enumerate(Trials(subject, self.study, few_shapes=bool(subject.eager))):
+        for number, trial in enumerate(Trials(subject, self.study, gradients=order > 0)):
             if number and time.monotonic() > self.deadline:
                 self.summary.complete = False
                 return
@@ -129,8 +136,7 @@ class Campaign:
         for level, stage in enumerate((GRADIENT, SECOND)[:order], 1):
             if (
                 not trial.gradients
-                or (slow
-                and trial.cause != "example")
+                or (slow and trial.cause != "example")
                 or self._is_explained(stage, trial)
             ):
                 return
@@ -150,8 +156,18 @@ class Campaign:
     def _fails(self, stage: str, trial: Trial, inspect: Callable[[], Fault | None]) -> bool:
         subject, step = self._subject, f"{stage}: {self._step}"
         compiled = bool(subject.eager)
-        if step in self.watch.fatal:
-            self.found.append(Found(stage, compiled, trial, trial, Fault(self.watch.fatal[step])))
+        if death := self.watch.fatal.get(step) or self._dies_in_a_fork(trial, inspect):
+            where = "" if stage == VALUE else "the backward of "
+            fault = Fault(Finding(death.kind, f"{death.message} in {where}{subject.call.name}."))
+            if stage != VALUE:
+                forms = [
+                    Form.of(*each)
+                    for each in subject.run(trial.arrays).items()
+                    if is_inexact(each[1].dtype)
+                ]
+                fault = Fault(fault.finding, outputs=forms)
+            if stage != VALUE or self._report_values:
+                self.found.append(Found(stage, compiled, trial, trial, fault))
             return True
         self.watch.enter(step)
         if (fault := inspect()) is None:
@@ -173,6 +189,32 @@ class Campaign:
         self.found.append(Found(stage, compiled, trial, shrinker.trial, shrinker.fault))
         return True
 
+    def _dies_in_a_fork(self, trial: Trial, inspect: Callable[[], object]) -> Finding | None:
+        """Inputs without elements or axes kill some kernels, and would take the caller along."""
+        call = self._subject.call
+        guarded = self.watch.enter is not _unheard or self._subject.eager or not hasattr(os, "fork")
+        if (
+            guarded
+            or trial.cause not in ("empty", "0-d")
+            or not call.framework.can_fork(call.templates)
+        ):
+            return None
+
+        def serve(pipe: Connection) -> None:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            with suppress(Exception):
+                inspect()
+            pipe.send(None)
+
+        fork = Fork(serve, _FORK_SECONDS)
+        try:
+            fork.receive("running")
+        except Lost as lost:  # A hang may be the fork's own doing.
+            died = lost.finding.kind == "crash"
+            return Finding("crash", lost.finding.message.partition(" while ")[0]) if died else None
+        fork.close()
+        return None
+
     def _is_explained(self, stage: str, trial: Trial) -> bool:
         """Whether a finding already made would account for a failure here."""
         example = self.study.space.example
@@ -186,10 +228,8 @@ class Campaign:
                 ]
                 if _is_everywhere(found) or first.layout or alike or first.cause == trial.cause:
                     return True
-            elif (
-                first.cause == trial.cause
-                or (not trial.ordinary
-                and shows(first.cause, trial.arrays, example))
+            elif first.cause == trial.cause or (
+                not trial.ordinary and shows(first.cause, trial.arrays, example)
             ):
                 return True
         return False

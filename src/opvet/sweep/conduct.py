@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 
 from opvet.compare.precision import Array, is_inexact
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
@@ -104,7 +105,9 @@ class Sweep:
             for step, each in self._watch.fatal.items()
             if step.startswith(prefix)
         }
-        watch = Watch(lambda step: self._watch.enter(prefix + step), fatal)
+        watch = self._watch
+        if prefix and watch != Watch():
+            watch = Watch(lambda step: self._watch.enter(prefix + step), fatal)
         watch.enter("learning")
         with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
             try:
@@ -121,6 +124,7 @@ class Sweep:
                 raise Inconclusive(Finding("unchecked", f"{message} Missing return?"))
             cautious = brief.cautious or "learning" in fatal
             study = Study(subject, outputs, brief.domains, self._seed, cautious=cautious)
+            watch.enter("taking the example's gradient")
             order, traits = self._derivatives(brief, outputs, study.traits)
             campaign = Campaign(
                 study, traits, self.summary, self._seconds, self._deadline, self._seed, watch
@@ -141,11 +145,22 @@ class Sweep:
 
     def verdict(self) -> Summary:
         __tracebackhide__ = True
+        faults, doubts = self.outcome()
+        if faults or doubts:
+            verdict = (
+                Mismatch(*(each.finding for each in faults)) if faults else Inconclusive(*doubts)
+            )
+            verdict.add_note(str(self.summary))
+            raise verdict
+        if not self.summary.complete:
+            warnings.warn(f"opvet.check of {self._operator} {self._overrun}", stacklevel=3)
+        return self.summary
+
+    def outcome(self) -> tuple[list[Reported], list[Finding]]:
+        """The faults that are not listed as known, and what could not be checked."""
         summary, listed = self.summary, section("known", list[Known])
         if not summary.complete:
-            self._note(
-                f"stopped after {self._seconds:g} s, with inputs left to try; raise seconds="
-            )
+            self._note(self._overrun)
         faults = []
         for each in self.reported:
             reasons = [self._known[each.name]] if each.name in self._known else []
@@ -159,22 +174,18 @@ class Sweep:
                 summary.known.append(each.finding)
                 self._note(f"known, {each.name}: {reasons[0]}")
             else:
-                faults.append(each.finding)
+                faults.append(each)
         for name in self._known.keys() - {each.name for each in self.reported}:
             self._note(f"{name} is listed as known, but was not found; remove it if it is fixed")
-        if faults or self._doubts:
-            verdict = Mismatch(*faults) if faults else Inconclusive(*self._doubts)
-            verdict.add_note(str(summary))
-            raise verdict
-        if not summary.complete:
-            warnings.warn(f"opvet.check of {self._operator} {summary.notes[0]}", stacklevel=3)
-        return summary
+        return faults, self._doubts
+
+    @property
+    def _overrun(self) -> str:
+        return f"stopped after {self._seconds:g} s with inputs left to try; allow it more seconds"
 
     def _note(self, text: str) -> None:
         if text not in self.summary.notes:
-            self.summary.notes.insert(
-                0 if text.startswith("stopped") else len(self.summary.notes), text
-            )
+            self.summary.notes.append(text)
 
     def _derivatives(self, brief: Brief, outputs: Outputs, traits: Traits) -> tuple[int, Traits]:
         """The order that the operator has, of that which was asked for."""
@@ -216,9 +227,7 @@ class Sweep:
             name: str(getattr(sys.modules.get(name), "__version__", ""))
             for name in (package, "numpy")
         }
-        plain = Fault(
-            replace(found.fault.finding, picture=None), found.fault.claim, found.fault.varied
-        )
+        plain = structs.replace(found.fault, finding=replace(found.fault.finding, picture=None))
         record = Record(
             *(SCHEMA, call.name, found.name, found.stage, found.compiled, trial.cause, trial.text),
             *(
@@ -228,7 +237,7 @@ class Sweep:
                 list(brief.subject.wrt),
             ),
             *(self._seed, traits, plain, versions, brief.recipe()),
-            [described(array) for array in trial.arrays],
+            [described(call.label(at).name, array) for at, array in enumerate(trial.arrays)],
         )
         path = None
         try:

@@ -1,8 +1,11 @@
 """The oracles for an operator's derivatives at one input."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import Array, typical
@@ -11,9 +14,9 @@ from opvet.gradient import check_call
 from opvet.gradient.draws import Draws
 from opvet.gradient.explain import headline
 from opvet.gradient.higher import backward_point
-from opvet.gradient.point import Point, Variable
-from opvet.sweep.fault import Claim, Fault
-from opvet.sweep.judge import OVERFLOW, reach
+from opvet.gradient.point import Point, Variable, as_reals, from_reals
+from opvet.sweep.fault import Claim, Fault, Form
+from opvet.sweep.judge import reach
 from opvet.sweep.learn import Traits
 from opvet.sweep.outputs import STALE, has_lanes, soil
 from opvet.sweep.slopes import Breach, Slopes
@@ -29,12 +32,25 @@ def varied_cotangent(count: int) -> Array:
     return 1 - np.arange(count) * 3 % 7 / 8
 
 
+def cotangents_for(forms: Sequence[Form], *, varied: bool) -> list[Array]:
+    likes = [np.empty(form.shape, form.numpy) for form in forms]
+    make = varied_cotangent if varied else np.ones
+    return [from_reals(make(as_reals(like).size), like) for like in likes]
+
+
+def _forms(point: Point) -> list[Form]:
+    return [Form.of(output.name, output.array) for output in point.outputs]
+
+
 class _Plain(Draws):
-    def __init__(self, varied: bool) -> None:
-        self._varied = varied
+    """Draws the cotangent that a script can write down."""
+
+    def __init__(self, point: Point, varied: bool) -> None:
+        super().__init__(0)
+        self._cotangents = cotangents_for(_forms(point), varied=varied)
 
     def factors(self, count: int) -> Array:
-        return varied_cotangent(count) if self._varied else np.ones(count)
+        return np.concatenate([as_reals(each).astype(np.float64) for each in self._cotangents])
 
 
 def gradient_scale(subject: Subject) -> float:
@@ -58,9 +74,17 @@ class GradientInspection:
         """Whether a wrong gradient would have failed."""
 
     def fault(self) -> Fault | None:
+        if (fault := self._fault_found()) is None:
+            return None
+        with suppress(Exception):  # A guarded kernel may fault in its forward pass too.
+            point = Point(self._subject.at(self._trial.arrays), self._subject.wrt)
+            fault = structs.replace(fault, outputs=_forms(point))
+        return fault
+
+    def _fault_found(self) -> Fault | None:
         trial = self._trial
         if not self._is_within_reach():
-            raise Aside(OVERFLOW)
+            raise Aside("terms of its gradient overflow the dtype")
         try:
             with loudly():
                 if trial.cause == "empty":
@@ -96,8 +120,8 @@ class GradientInspection:
         except Inconclusive:
             return None
         except Mismatch as mismatch:
-            plain = self._by_slopes()
-            return plain or Fault(mismatch.findings[0], varied=self._varied)
+            plain = self._by_slopes(sharply=True)
+            return Fault(mismatch.findings[0], plain and plain.claim, self._varied)
         self.judged = True
         return None
 
@@ -107,16 +131,16 @@ class GradientInspection:
         point = Point(call, self._subject.wrt)
         for index in self._subject.wrt if self._order == 1 else ():
             soil(call, [call.inputs[index]], STALE[0])
-            gradient = point.gradient(index, np.ones(point.size))
+            gradient = point.gradient(index, _Plain(point, self._varied).factors(point.size))
             if not point.size and gradient.any():
                 place = int(np.argmax(gradient != 0))
                 return self._fault(point, Breach(index, [place], gradient[place], 0.0, 0.0, 0.0))
         return self._by_slopes() if point.size and self._order == 1 else None
 
-    def _by_slopes(self) -> Fault | None:
+    def _by_slopes(self, *, sharply: bool = False) -> Fault | None:
         point, cotangent, gradients = self._pulled(self._trial.arrays)
         function, wide = self._measure(point)
-        slopes = Slopes(point, cotangent, function, self._traits, wide=wide)
+        slopes = Slopes(point, cotangent, function, self._traits, wide=wide, sharply=sharply)
         breach = slopes.breach(gradients)
         self.judged |= slopes.judged > 0
         return self._fault(point, breach) if breach else self._across_lanes(point, gradients)
@@ -124,8 +148,8 @@ class GradientInspection:
     def _pulled(self, arrays: Arrays) -> tuple[Point, Array, dict[int, Array]]:
         point = Point(self._subject.at(arrays), self._subject.wrt)
         if self._order == 2:
-            point = backward_point(point, _Plain(self._varied))
-        cotangent = point.representable(_Plain(self._varied).factors(point.size))
+            point = backward_point(point, _Plain(point, self._varied))
+        cotangent = point.representable(_Plain(point, self._varied).factors(point.size))
         return point, cotangent, {at: point.gradient(at, cotangent) for at in self._subject.wrt}
 
     def _measure(self, point: Point) -> tuple[Evaluate, bool]:

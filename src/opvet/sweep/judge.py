@@ -17,9 +17,9 @@ from opvet.sweep.subject import Arrays, Evaluate, Outputs, Subject, is_narrow
 # The derived bounds were fitted to ordinary inputs, one check at a time; a sweep makes hundreds.
 _MARGIN = {16: 2.0, 32: 4.0, 64: 4.0}
 # Relative errors that are no fault at an edge. Subtler ones show on the example.
-_GROSS = {32: 2.0**-13, 64: 2.0**-20}
+_GROSS = {32: 2.0**-11, 64: 2.0**-20}
 # Roundings of an ordinary result that a vanishing one may be off by, as in 1 + erf(x).
-_FLOOR_ROUNDINGS = 16
+_FLOOR_ROUNDINGS = 256
 # Enough ways to break ties that an index which depends on the way is unlikely to stay put.
 _JITTERS = 12
 
@@ -119,6 +119,10 @@ class Judge:
             outcome = settle_at_thresholds(actual, expected, setting, wrong) if wrong else loose
         bound = outcome.bound if isinstance(outcome, Wrong) else outcome
         margin = _MARGIN.get(setting.carrier.bits, 1.0) if is_inexact(actual.dtype) else 1.0
+        if is_inexact(actual.dtype) and not self.traits.pointwise:
+            # x * scale + shift rounds at the size of x, also where the result does not feel x.
+            offset = 16 * setting.carrier.accumulator.unit * setting.spread.input_scale
+            loose += Bound(0, min(offset, 0.02) * self.traits.output_scale)
         return bound * margin + loose
 
     def _excuses(
@@ -139,7 +143,7 @@ class Judge:
         yield from self._for_non_finite(name, got, wanted)
         if self._has_big_integers:  # They are rounded on their way to a float, or summed first.
             yield UNSETTLED, np.isfinite(got) | self.traits.pointwise
-        if not reach(self.arrays, 2) and not self.traits.pointwise:
+        if not self.traits.pointwise and not reach(self.arrays, 2 if len(self._floats) == 1 else 4):
             # Nobody promises the squares in a norm. Picking an element needs none.
             picked = [np.abs(widen(array)).ravel() for array in self._floats]
             yield (
@@ -150,7 +154,13 @@ class Judge:
             yield OVERFLOW, "overflow" in self._narrow[1] or self._underflows
         if self.traits.pointwise:
             yield UNSETTLED, self._formula_loses(name, got, wanted)
+            # On a jump there is one right answer; far out on a sine there is none.
+            far = self._reached_by(lambda x: np.abs(x) * self._carrier(actual).eps > 2**-10, got)
+            yield UNSETTLED, far & np.isfinite(got) & self._unsettled(name, got)
         else:
+            # Whatever divides by a size adds an epsilon to it, which references often leave out.
+            faint = any(0 < np.abs(widen(each)).max(initial=0) < 2**-20 for each in self._floats)
+            yield UNSETTLED, faint & (np.abs(got) <= np.abs(wanted))
             yield UNSETTLED, self._unsettled(name, got)
 
     def _for_non_finite(
@@ -240,21 +250,20 @@ class Judge:
         return np.asarray(np.isinf(wanted) & exact & at_zero)
 
     def _ignores_nan(self, name: str, got: Array) -> Array:
-        """Where the result is the same for any number in place of the NaN, as in 0 * x."""
-        same = np.ones(got.shape, bool)
-        for value in (1e3, -1e3, 0.3):
+        """Where no number in place of the NaN would matter, as in 0 * x, or only its sign."""
+        results = []
+        for value in (1e3, -1e3, 0.3, -0.3):
             filled = [
                 np.where(np.isnan(each), np.array(value).astype(each.dtype), each)
                 if is_inexact(each.dtype)
                 else each
                 for each in self.arrays
             ]
-            if (result := self._near(name, filled, got)) is not None:
-                close = np.isclose(
-                    result, got, 0.02, self.traits.output_scale / 1e3, equal_nan=False
-                )
-                same &= close | np.isnan(result)
-        return same
+            result = self._near(name, filled, got)
+            results.append(np.full(got.shape, np.nan) if result is None else result)
+        close = np.isclose(results, got, 0.02, self.traits.output_scale / 1e3) | np.isnan(results)
+        by_sign = (results[0] == results[2]) & (results[1] == results[3]) & (np.abs(got) <= 1)
+        return np.asarray(close.all(0) | by_sign & self.traits.pointwise)
 
     def _wrapped(self, name: str, expected: Array) -> Array | bool:
         """Where the reference's own integers have wrapped around."""
@@ -286,9 +295,9 @@ class Judge:
         low, high = np.min(results, 0), np.max(results, 0)
         if not is_inexact(got.dtype):
             return np.asarray(low != high)
-        calm = (high - low <= np.maximum(-low, high) / 4) | (
-            high - low <= self.traits.output_scale / 4
-        )
+        calm = high - low <= np.maximum(-low, high) / 4
+        # Noise around zero is no excuse for NaN.
+        calm |= ~np.isfinite(got) & (high - low <= self.traits.output_scale / 4)
         return np.asarray(~calm & np.isfinite(self.expected[name]))
 
     def _jittered(self, array: Array, random: np.random.Generator) -> Array:

@@ -4,13 +4,16 @@ import math
 import time
 import tracemalloc
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, islice
 
 import numpy as np
 
 from opvet.compare.precision import Array, category, coarsest, is_inexact, typical, widen
 from opvet.findings import Mismatch
+from opvet.gradient.point import Point
 from opvet.sweep.space import MOST_ELEMENTS, Dim, Domain, Group, Role, Shape, Space, fits
 from opvet.sweep.subject import Arrays, Aside, Outputs, Refused, Subject, is_narrow
 
@@ -19,6 +22,7 @@ VECTOR = 67
 # Just past 2^9, 2^12 and 2^15. Each is eight times the last, from which its cost is foretold.
 _LADDER = (515, 4099, 32835)
 _RUN_SECONDS, _RUN_BYTES = 0.4, 64 << 20
+_PULL_SECONDS = 2.0
 _MOST_SUBSETS = 48
 # A larger example is cut down, since hundreds of inputs are derived from it.
 _HANDY_ELEMENTS = 512
@@ -57,7 +61,7 @@ def _shapes(outputs: Outputs) -> list[Shape]:
 
 
 class Study:
-    """`cautious` never tries arguments whose lengths disagree, for operators that do not look."""
+    """`cautious` is for operators that trust their input: no lengths disagree, no indices move."""
 
     def __init__(
         self,
@@ -72,9 +76,7 @@ class Study:
         example = [np.asarray(array, order="C") for array in subject.call.inputs]
         shapes = [array.shape for array in example]
         roles = [Role.DATA] * len(example)
-        self.space = Space(
-            example, roles, dict(domains), np.random.default_rng(seed), shapes
-        )
+        self.space = Space(example, roles, dict(domains), np.random.default_rng(seed), shapes)
         self._outputs = outputs
         self._twin = is_narrow(example) and roughly_equal(self._in_float64(), self._outputs)
         roles[:] = map(self._role, range(len(example)))
@@ -98,6 +100,19 @@ class Study:
                 return chosen
         return []
 
+    @cached_property
+    def slim(self) -> list[Shape]:
+        """Shapes beside which one axis can be long."""
+        space = self.space
+        shapes = space.base
+        for group in space.groups:
+            for length in (2, 3) if len(space.groups) > 2 else (3,):
+                thinner = group.resized(shapes, min(length, group.length(shapes)))
+                if thinner == shapes or self._tried(space.draw(thinner)):
+                    shapes = thinner
+                    break
+        return shapes
+
     def longest(self, group: Group, shapes: Sequence[Shape]) -> int:
         """The greatest length at which a run stays within the limits of time and memory."""
         if self.traits.pointwise:
@@ -114,6 +129,25 @@ class Study:
             if following != _LADDER[-1]:
                 costs.append(self._cost(group.resized(shapes, following)))
         return length if length > VECTOR else 0
+
+    def pulls_quickly(self, group: Group, shapes: Sequence[Shape]) -> bool:
+        """A backward may be quadratic where its forward is linear, as that of a product can be."""
+        subject = self._subject
+        if self.traits.pointwise or subject.call.framework.compiles:
+            return True
+
+        def seconds(length: int) -> float:
+            call = subject.at(self.space.draw(group.resized(shapes, length)))
+            started = time.thread_time()
+            with suppress(Exception):  # The sweep will meet it again.
+                point = Point(call, subject.wrt)
+                point.gradient(subject.wrt[0], np.ones(point.size))
+            return time.thread_time() - started
+
+        # What a run takes at any length, as a kernel in another process does, will not grow.
+        overhead = seconds(group.length(shapes))
+        lengths = _LADDER[-1] // 128, _LADDER[-1] // 16
+        return all((seconds(each) - 2 * overhead) * 16**2 < _PULL_SECONDS for each in lengths)
 
     def _cost(self, shapes: Sequence[Shape]) -> Array | None:
         """Time, memory and output size, each as a share of its limit."""
@@ -164,7 +198,9 @@ class Study:
             values = set(np.unique(widen(array.flat[:4096])).tolist())
             return Role.CHOICE if floats > 1 and values in ({0, 1}, {-1, 1}) else Role.DATA
         # Beside floats, integers are indices until a reference says otherwise.
-        if (self._subject.reference or not (floats or self._cautious)) and self._is_number(index):
+        if self._cautious and (floats or len({each.shape for each in example}) > 1):
+            return Role.FIXED
+        if (self._subject.reference or not floats) and self._is_number(index):
             return Role.DATA
         return Role.FIXED if self._collides(index) else Role.CHOICE
 
@@ -212,8 +248,19 @@ class Study:
                 # A length of 1 is taken for granted by too many references to be changed.
                 if space.roles[index] is not Role.FIXED and (shape[axis] > 1 or single):
                     alike.setdefault(shape[axis], []).append((index, axis))
+        kept = [
+            each
+            for each, role in zip(space.example, space.roles, strict=True)
+            if role is Role.FIXED
+        ]
+        indices = [each for each in kept if category(each.dtype) == "integer" and each.size]
+        if self._cautious and indices:
+            return
+        pointed = max((int(np.abs(each).max()) + 1 for each in indices if each.ndim), default=0)
         for length in sorted(alike, reverse=True):
             for group in self._free_groups(alike[length]):
+                # Indices that stay as they are must keep what they point at.
+                group = replace(group, least=min(length, pointed))
                 space.groups.append(group)
                 self._make_handy(group)
         space.groups.sort(key=lambda group: min((at, -axis) for at, axis in group.dims))

@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 import numpy as np
+from msgspec import structs
 
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.compare.scan import Bound, Wrong, scan
@@ -13,7 +14,7 @@ from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward import check_values, require_unmodified
 from opvet.frameworks.call import Call
 from opvet.frameworks.repeat import difference, randomness
-from opvet.sweep.fault import Claim, Fault
+from opvet.sweep.fault import Claim, Fault, Form
 from opvet.sweep.judge import CONVENTION, Judge, reach
 from opvet.sweep.learn import VECTOR, Traits
 from opvet.sweep.subject import Arrays, Aside, Evaluate, Outputs, Refused, Subject, loudly
@@ -45,15 +46,17 @@ class OutputInspection:
         self._call, self._arrays = subject.at(trial.arrays), trial.arrays
         self.excuses: set[str] = set()
         self.seconds = 0.0
-        """The processor time of one run, where it was repeated."""
+        """The processor time of one run of the reference, or of the operator if that is longer."""
 
     def fault(self) -> Fault | None:
         # First, so that the operator is never given what the reference rejects.
+        started = time.thread_time()
         expected = self._expected()
+        self.seconds = time.thread_time() - started
         try:
             tensors = self._call.tensors({})
             self._actual = self._run(tensors)
-            return (
+            fault = (
                 self._modified(tensors)
                 or self._stale()
                 or self._against_standard(expected)
@@ -61,6 +64,9 @@ class OutputInspection:
             )
         except Mismatch as mismatch:
             return Fault(mismatch.findings[0])
+        return fault and structs.replace(
+            fault, outputs=[Form.of(*each) for each in self._actual.items()]
+        )
 
     def _expected(self) -> Outputs | None:
         subject, arrays = self._subject, self._arrays
@@ -103,7 +109,7 @@ class OutputInspection:
             soil(self._call, list(self._actual.values()), value)
             started = time.thread_time()
             runs.append(self._run(tensors))
-            self.seconds = time.thread_time() - started
+            self.seconds = max(self.seconds, time.thread_time() - started)
         for which, (name, first) in enumerate(self._actual.items()):
             terms = max(1, max(map(np.size, self._arrays)) / max(first.size, 1))
             for later in (run[name] for run in runs):

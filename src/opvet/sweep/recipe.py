@@ -1,6 +1,6 @@
 """From a user's call to the recipe by which a saved case makes it again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opvet.frameworks.call import Arguments, Call
@@ -9,7 +9,11 @@ from opvet.sweep.source import Unwritable, Writer, identifier, package_of
 
 
 def recipe_for(
-    fn: Callable[..., Any], ref: Callable[..., Any] | None, arguments: Arguments, call: Call
+    fn: Callable[..., Any],
+    ref: Callable[..., Any] | None,
+    arguments: Arguments,
+    call: Call,
+    kept: Sequence[str] | None,
 ) -> Recipe:
     marks = [object() for _ in call.inputs]
     names = [identifier(call.label(index).name) for index in range(len(marks))]
@@ -33,4 +37,13 @@ def recipe_for(
     device = (
         str(getattr(template, "device", "cpu")) if package_of(call.framework) == "torch" else "cpu"
     )
-    return Recipe(package_of(call.framework), text, names, codes[0], codes[1], folders, device)
+    return Recipe(
+        package_of(call.framework),
+        text,
+        names,
+        codes[0],
+        codes[1],
+        folders,
+        device,
+        None if kept is None else list(kept),
+    )

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import ml_dtypes
 import msgspec
 import numpy as np
 import safetensors
 from safetensors.numpy import save as serialized
 
-from opvet.compare.precision import Array, category
+from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.frameworks.layout import element_strides
-from opvet.sweep.fault import Fault
+from opvet.sweep.fault import Fault, Form
 from opvet.sweep.learn import Traits
 from opvet.toolchain.cache import cache_folder
 
@@ -49,11 +48,11 @@ class Recipe(msgspec.Struct, frozen=True):
     folders: list[str] = []
     """Where that code is imported from."""
     device: str = "cpu"
+    kept: list[str] | None = None
+    """The outputs that count, if not all do."""
 
 
-class Input(msgspec.Struct, frozen=True):
-    dtype: str
-    shape: list[int]
+class Input(Form, frozen=True):
     strides: list[int]
 
 
@@ -114,8 +113,8 @@ class Saved:
         return cache_folder("receipts") / digest
 
 
-def described(array: Array) -> Input:
-    return Input(array.dtype.name, list(array.shape), element_strides(array))
+def described(name: str, array: Array) -> Input:
+    return Input(name, array.dtype.name, list(array.shape), element_strides(array))
 
 
 def load(path: Path) -> Saved:
@@ -147,9 +146,7 @@ def load(path: Path) -> Saved:
 
 
 def _array(raw: Array, form: Input) -> Array:
-    dtype = np.dtype(getattr(ml_dtypes, form.dtype, form.dtype))
-    if category(dtype) == "other":
-        raise ValueError(f"{form.dtype} is no numeric dtype")
+    dtype = form.numpy
     values = np.frombuffer(raw.tobytes(), dtype).reshape(form.shape).copy()
     if not values.size or form.strides == element_strides(values):
         return values

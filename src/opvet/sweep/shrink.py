@@ -1,15 +1,17 @@
 """Cut a failing input down: fewer elements first, then plainer values."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.sweep.fault import Fault
 from opvet.sweep.space import Group, Role, Space
-from opvet.sweep.subject import Arrays
+from opvet.sweep.subject import Arrays, Aside, Refused
 from opvet.sweep.trials import Trial
 from opvet.sweep.values import shows
 
@@ -29,6 +31,8 @@ class Shrinker:
         self._space, self._examine = space, examine
         self.trial, self.fault = trial, fault
         self._tries = 0
+        # An input that barely fails makes a poor report.
+        self._least_severity = min(_severity(fault) / 2, 16)
         self._must_show = shows(trial.cause, trial.arrays, space.example)
 
     def shrink(self, deadline: float) -> None:
@@ -51,8 +55,13 @@ class Shrinker:
         if self._must_show and not shows(self.trial.cause, arrays, self._space.example):
             return False
         trial = (trial or self.trial).moved_to(arrays)
-        fault = self._examine(trial)
+        try:
+            fault = self._examine(trial)
+        except (Aside, Refused):
+            return False
         if fault is None or _symptom(fault) != _symptom(self.fault):
+            return False
+        if _severity(fault) < self._least_severity:
             return False
         self.trial, self.fault = trial, fault
         return True
@@ -100,6 +109,8 @@ class Shrinker:
                 self._keep(group, kept)
 
     def _keep(self, group: Group, blocks: range | list[int]) -> bool:
+        if len(blocks) * group.step < group.least:
+            return False
         places = (np.array(blocks)[:, None] * group.step + np.arange(group.step)).ravel()
         arrays = list(self.trial.arrays)
         for index, axis in group.dims:
@@ -118,20 +129,18 @@ class Shrinker:
     def _changes(self, index: int) -> Iterator[Callable[[Array], Array]]:
         array = self.trial.arrays[index]
         places = np.arange(array.size).reshape(array.shape)
-        yield np.ones_like
-        yield lambda x: np.where(np.abs(x) < np.inf, places % 7 + 1, x)
-        if array.size > 8:
+        # Equal values are a special case of their own, so only long arrays are made of them.
+        plain = places % 7 + 1 if array.size <= 16 else np.ones_like(places)
+        yield lambda x: plain
+        if array.size > 16:
             yield lambda x: np.full_like(x, x.flat[-1])
-        pieces = [
-            np.array(each)
-            for each in np.array_split(np.arange(array.size), min(max(array.size, 1), 8))
-        ]
-        for piece in pieces if array.size > 1 else ():
-            yield lambda x, piece=piece: np.where(np.isin(places, piece), 1, x)  # type: ignore[misc]
+            yield lambda x: places % 7 + 1
+        for piece in np.array_split(places.ravel(), min(array.size, 8)) if array.size > 1 else ():
+            yield partial(np.where, np.isin(places, piece), plain)
         if is_inexact(array.dtype):
             yield np.round
             for digits in (1, 2, 3, 5):
-                yield lambda x, digits=digits: _to_digits(x, digits)  # type: ignore[misc]
+                yield partial(_to_digits, digits=digits)
 
 
 def _to_digits(values: Array, digits: int) -> Array:
@@ -145,3 +154,12 @@ def _to_digits(values: Array, digits: int) -> Array:
 def _symptom(fault: Fault) -> tuple[str, bool]:
     """Two inputs show one fault only if they fail in the same way."""
     return fault.finding.kind, fault.claim is not None and "n" in fault.claim.got
+
+
+def _severity(fault: Fault) -> float:
+    """The error as a multiple of what was allowed."""
+    claim = fault.claim
+    if claim is None or not claim.slack:
+        return math.inf
+    error = abs(complex(claim.got) - complex(claim.expected))
+    return error / claim.slack if error < math.inf else math.inf

@@ -17,6 +17,9 @@ from opvet.sweep.subject import Arrays, Evaluate
 _EXAMINED = 5
 # Relative errors that are no fault at an edge. Subtler ones show on ordinary values.
 _GROSS = {16: 0.15, 32: 0.01, 64: 0.001}
+# Beyond this, the finest step may span a whole period of a sine, or a tread of a staircase.
+_RESOLVED = 2.0**24
+_LONG = 4000
 # Steps as powers of two of each value, by the width in which the slopes are measured.
 _STEPS = {64: (-8, -13, -18, -23, -28, -33), 32: (-5, -8, -11, -14)}
 
@@ -50,10 +53,20 @@ class _Reading:
 
 
 class Slopes:
-    """Of `cotangent · outputs` at a point. `function` gives the outputs, in float64 if `wide`."""
+    """Of `cotangent · outputs` at a point. `function` gives the outputs, in float64 if `wide`.
+
+    `sharply` is for naming an element of a gradient that is already known to be wrong.
+    """
 
     def __init__(
-        self, point: Point, cotangent: Array, function: Evaluate, traits: Traits, *, wide: bool
+        self,
+        point: Point,
+        cotangent: Array,
+        function: Evaluate,
+        traits: Traits,
+        *,
+        wide: bool,
+        sharply: bool = False,
     ) -> None:
         self._point, self._cotangent, self._function, self._traits = (
             point,
@@ -67,7 +80,12 @@ class Slopes:
         )
         self._measuring = precision(np.dtype(np.float64)) if wide else self._working
         self._centre = self._joined(self._inputs)
-        self._gross = _GROSS.get(self._working.bits, 0.5)
+        floats = [np.abs(widen(each)) for each in self._inputs if is_inexact(each.dtype)]
+        self._magnitude = max(each[np.isfinite(each)].max(initial=0) for each in floats)
+        self._gross = _GROSS.get(self._working.bits, 0.5) / (32 if sharply else 1)
+        self._examined = 64 if sharply else _EXAMINED
+        # A backward that reuses its output, as exp(x - logsumexp(x)) does, inherits its rounding.
+        self._inherited = 0 if traits.pointwise else 4 * self._working.unit * self._magnitude
         self.judged = 0
 
     def breach(self, gradients: dict[int, Array]) -> Breach | None:
@@ -77,7 +95,8 @@ class Slopes:
         local = self._traits.pointwise and not self._point.is_backward
         largest = 0 if local else sizes[np.isfinite(sizes)].max()
         # A backward subtracts terms as large as the gradient usually is, as in 1 - tanh(x)^2.
-        self._floor = max(self._working.eps**0.5, 1e-6) * max(self._traits.gradient_scale, largest)
+        self._floor = max(self._working.eps**0.5, 1e-6) * max(self._usual(local), largest)
+        self._is_finite = np.isfinite(sizes).all()
         found = {at: self._examine(at, gradient) for at, gradient in gradients.items()}
         # Zero times an infinite slope is NaN, so a true singularity may spoil other gradients.
         singular = {at: spoiled for at, (_, spoiled) in found.items()}
@@ -93,6 +112,17 @@ class Slopes:
                     return breach
         return self._lost_at_tie(gradients)
 
+    def _usual(self, local: bool) -> float:
+        """The size of the terms that make up a gradient here."""
+        scale = self._traits.gradient_scale
+        if local:
+            return scale
+        if (size := max(map(np.size, self._inputs))) > _LONG:  # As in a mean.
+            return scale / size
+        return scale * np.clip(
+            self._magnitude / self._traits.input_scale, 1, 0.1 / self._working.eps**0.5
+        )
+
     def _examine(self, index: int, gradient: Array) -> tuple[list[Breach], set[int]]:
         """Elements that break the rule, and those whose gradient is rightly not finite."""
         places = self._chosen(index, gradient)
@@ -102,6 +132,8 @@ class Slopes:
         first = self._read(index, places, self._size(index, places) * 2.0 ** steps[len(steps) // 3])
         slack = self._slack(first)
         passed = first.admits(claimed, slack + first.noise) & np.isfinite(claimed)
+        if self._is_local(index) and not self._is_finite:  # A jump admits any gradient.
+            passed &= np.abs(first.left - first.right) <= slack
         self.judged += np.count_nonzero(passed & (first.noise <= slack))
         if not self._is_local(index):
             passed |= np.cumsum(~passed) > 3
@@ -123,7 +155,9 @@ class Slopes:
             )
             for at in np.flatnonzero(convicted)[:: max(1, np.count_nonzero(convicted) // 4)]
         ]
-        return breaches, set(places[~np.isfinite(claimed) & ~convicted].tolist())
+        coarse, fine = readings[0].steepest, readings[-1].steepest
+        jumps = ~(fine <= 64 * (coarse + readings[-1].noise + self._floor)) & self._is_local(index)
+        return breaches, set(places[(~np.isfinite(claimed) | jumps) & ~convicted].tolist())
 
     def _convicted(self, claimed: Array, readings: list[_Reading]) -> tuple[Array, _Reading]:
         """Two steps in a row must agree against the gradient, and none may speak for it."""
@@ -164,8 +198,14 @@ class Slopes:
         """Whether a finite gradient stays wrong once rounding and other elements are allowed for."""
         index, places = breach.index, np.array(breach.places)
         lengths = np.array([breach.step])
+        if abs(self._values(index)[places[0]]) > _RESOLVED:
+            return False
         random, claimed = np.random.default_rng(0), np.array([breach.gradient])
         gap = min(abs(breach.gradient - breach.left), abs(breach.gradient - breach.right))
+        if gap <= breach.slack + self._inherited * max(
+            abs(breach.left), abs(breach.right), abs(breach.gradient)
+        ):
+            return False
         nudge = 32 * self._working.unit if self._working.bits > 16 else 4 * self._working.unit
         kinked = abs(breach.left - breach.right) > breach.slack
         for _ in range(6):
@@ -257,7 +297,7 @@ class Slopes:
         # An infinite mask rightly spoils the gradient of whatever multiplies it.
         masked = [at for at, each in enumerate(self._inputs) if not np.isfinite(widen(each)).all()]
         places = np.flatnonzero(usable & moderate.all() & (masked in ([], [index])))
-        if places.size <= _EXAMINED:
+        if places.size <= self._examined:
             return places
         own, sizes = gradient[places], np.abs(values[places])
         picks = [

@@ -17,8 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from opvet.compare.precision import Array, widen
+from opvet.compare.precision import Array
 from opvet.frameworks import framework_of
+from opvet.frameworks.call import OwnBackward
 
 # Where libraries publish what they define in private modules.
 _PUBLIC = (
@@ -60,10 +61,8 @@ def array_source(array: Array) -> str:
         return f"np.zeros({array.shape}, {dtype})"
     if flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size:
         return f"np.full({array.shape}, {number_text(str(flat[0]))}, {dtype})"
-    if flat.size > 16 and np.array_equal(widen(flat), np.arange(flat.size) % 7 + 1):
-        return (
-            f"(np.arange({flat.size}) % 7 + 1).astype({values.dtype.name!r}).reshape({array.shape})"
-        )
+    if flat.size > 16 and np.resize(flat[:7], flat.size).tobytes() == flat.tobytes():
+        return f"np.resize({array_source(flat[:7])}, {array.shape})"
 
     def nested(part: Any) -> str:
         return f"[{', '.join(map(nested, part))}]" if part.ndim else str(part[()])
@@ -151,6 +150,10 @@ class Writer:
             self._imports["import functools"] = None
             keywords = [f"{key}={each(item)}" for key, item in value.keywords.items()]
             return f"functools.partial({', '.join([each(value.func), *map(each, value.args), *keywords])})"
+        if isinstance(value, OwnBackward):
+            self._imports["import opvet.native"] = None
+            halves = (each(getattr(value, name)) for name in ("__wrapped__", "backward"))
+            return f"opvet.native.with_backward({', '.join(halves)})"
         return self._imported(value) or self._quoted(value)
 
     def _with_numpy(self, text: str) -> str:

@@ -73,6 +73,7 @@ class Group:
     dims: tuple[Dim, ...]
     step: int = 1
     """The length must be a multiple of this."""
+    least: int = 0
 
     def length(self, shapes: Sequence[Shape]) -> int:
         index, axis = self.dims[0]
@@ -81,7 +82,7 @@ class Group:
     def resized(self, shapes: Sequence[Shape], length: int) -> list[Shape]:
         changed = [list(shape) for shape in shapes]
         for index, axis in self.dims:
-            changed[index][axis] = -(-length // self.step) * self.step
+            changed[index][axis] = -(-max(length, self.least) // self.step) * self.step
         return [tuple(shape) for shape in changed]
 
 

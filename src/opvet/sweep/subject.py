@@ -1,19 +1,15 @@
 """The operator under a sweep, with everything that can say what it ought to give."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from numbers import Number
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from opvet.compare.precision import Array, is_inexact, precision, widen
-from opvet.compare.structure import children, leaves
 from opvet.findings import Inconclusive, Mismatch
-from opvet.frameworks import framework_of
-from opvet.frameworks.call import Arguments, Call
-from opvet.frameworks.protocol import Function, Tensor
+from opvet.frameworks.call import Call
 
 Arrays: TypeAlias = Sequence[Array]
 Outputs: TypeAlias = dict[str, Array]
@@ -90,57 +86,3 @@ class Subject:
 
 def is_narrow(arrays: Arrays) -> bool:
     return any(is_inexact(each.dtype) and precision(each.dtype).bits < 64 for each in arrays)
-
-
-def reference_of(ref: Callable[..., Any], arguments: Arguments) -> Evaluate:
-    """`ref` as a function from arrays to outputs. A list of numbers stands for an array too."""
-
-    def named(value: Any, path: str) -> Iterator[tuple[str, Array]]:
-        if framework := framework_of(value):
-            yield path, framework.to_numpy(value)
-            return
-        if all(isinstance(leaf, Number) for _, leaf in leaves(value)):
-            with suppress(ValueError):  # Ragged.
-                yield path, np.asarray(value)
-        for step, item in (children(value) or {}).items():
-            yield from named(item, path + step)
-
-    return lambda arrays: dict(named(ref(*arguments.rebuilt(arrays, widen)), "out"))
-
-
-def with_numbers(fn: Callable[..., Any], arguments: Arguments) -> Function:
-    """A function of NumPy arrays may give Python numbers, which count as outputs too."""
-
-    def flat(arrays: Sequence[Tensor]) -> Outputs:
-        found = leaves(fn(*arguments.rebuilt(arrays)), "out")
-        kinds = np.ndarray | np.generic | Number
-        return {path: np.asarray(leaf) for path, leaf in found if isinstance(leaf, kinds)}
-
-    return flat
-
-
-def compiled_form(subject: Subject, fn: Callable[..., Any], arguments: Arguments) -> Subject:
-    framework, example = subject.call.framework, arguments.rebuilt(subject.call.templates)
-    traced = sorted(set(arguments.positions))
-    order = [traced.index(at) if at in traced else len(traced) + at for at in range(len(example))]
-    constants = [None if at in traced else each for at, each in enumerate(example)]
-
-    def compile_afresh() -> Callable[[list[Any]], Any]:
-        def whole(given: list[Any]) -> Any:
-            joined = [*given, *constants]
-            return fn(*[joined[at] for at in order])
-
-        return framework.compiled(whole)
-
-    unused, programs = [compile_afresh()], {}
-
-    def flat(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-        key = tuple((tuple(each.shape), each.dtype) for each in tensors)
-        if key not in programs:
-            programs[key] = unused.pop() if unused else compile_afresh()
-        args = arguments.rebuilt(tensors)
-        found = leaves(programs[key]([args[at] for at in traced]), "out")
-        return {path: leaf for path, leaf in found if framework.owns(leaf)}
-
-    call = replace(subject.call, name=f"{subject.call.name} (compiled)", function=flat)
-    return replace(subject, call=call, eager=subject)

@@ -9,13 +9,15 @@ from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array, category, widen
 from opvet.frameworks.layout import laid_out_like
 from opvet.sweep.learn import VECTOR, Study
-from opvet.sweep.space import Role, Shape, Space, fits
+from opvet.sweep.space import Group, Role, Shape, Space, fits
 from opvet.sweep.subject import Arrays, Subject
 from opvet.sweep.values import DENSE, MASKED, Family, families
 
 # Just past 2^14, where one compiler starts to split rows.
 _LONG = 16451
 _HIGH_RANK = 6
+# Among more elements than this, kinks lie so close that a full gradient check takes seconds.
+_THOROUGH_ELEMENTS = 4000
 _KINDS = ("floating", "complex", "integer", "bool")
 # Other layouts often have kernels of their own, which are tried on these families too.
 _LAID_OUT = ("one zero", "values times 100", "a few nan", "a few -inf")
@@ -78,15 +80,14 @@ class Trial:
 
 
 class Trials:
-    """`few_shapes` is for a compiled operator, where each new shape costs a compilation."""
-
-    def __init__(self, subject: Subject, study: Study, *, few_shapes: bool = False) -> None:
-        self._subject, self._study, self._few_shapes = subject, study, few_shapes
+    def __init__(self, subject: Subject, study: Study, *, gradients: bool) -> None:
+        self._subject, self._study, self._gradients = subject, study, gradients
+        # Where each new shape or dtype costs a compilation, fewer are tried.
+        self._frugal = bool(subject.eager) or subject.call.framework.compiles
         self._space: Space = study.space
 
     def __iter__(self) -> Iterator[Trial]:
         space, uniform = self._space, self._study.traits.uniform
-        groups = space.groups[:1] if uniform else space.groups
         yield Trial(
             self._subject.call.inputs, "example", "the example", ordinary=True, thorough=True
         )
@@ -94,9 +95,11 @@ class Trials:
         yield base
         yield from self._laid_out(base, separately=True)
         thin = self._all_at(1) if uniform else space.base
-        vectors = [group.resized(thin, VECTOR) for group in groups]
-        vectors = [self._plain(shapes, "length") for shapes in vectors if fits(shapes)]
+        shapes = [group.resized(thin, VECTOR) for group in self._groups()]
+        vectors = [self._plain(each, "length") for each in shapes if fits(each)]
         yield from vectors
+        for signed in self._edges(base, lambda family: family.text == "mixed signs"):
+            yield replace(signed, thorough=True)
         if uniform and vectors:
             yield from self._edges(vectors[0], lambda family: True, separately=True)
         else:
@@ -107,25 +110,36 @@ class Trials:
             base, lambda each: each.text in _LAID_OUT or each.cause == "offset"
         ):
             yield from self._laid_out(replace(edge, gradients=False))
-        yield from self._small_shapes()
+        yield from self._short_shapes()
         yield from self._long_shapes()
+        if not self._subject.eager:
+            for trial in self._other_ranks():
+                yield replace(trial, gradients=False) if self._frugal else trial
 
-    def _small_shapes(self) -> Iterator[Trial]:
-        space, uniform = self._space, self._study.traits.uniform
-        groups = space.groups[: 1 if uniform or self._few_shapes else None]
-        for group in () if uniform or self._few_shapes or len(groups) < 2 else groups:
+    def _groups(self) -> list[Group]:
+        if self._study.traits.uniform:
+            return self._space.groups[:1]
+        return self._space.groups[: 3 if self._frugal else None]
+
+    def _short_shapes(self) -> Iterator[Trial]:
+        space, groups = self._space, self._groups()
+        for group in groups if len(groups) > 1 and not self._frugal else ():
             yield self._plain(group.resized(space.base, 1), "length")
         if groups:
-            yield (single := self._plain(self._all_at(1), "length"))
-            if not uniform:  # A lone element skips the loops, and whatever guards are in them.
-                yield from self._edges(single, lambda each: each.text in ("all zeros", "all nan"))
-        for group in groups:
+            single = replace(self._plain(self._all_at(1), "length"), gradients=not self._frugal)
+            yield single
+            # A lone element skips the loops, and whatever guards are in them.
+            yield from self._edges(single, lambda each: each.text == "all zeros")
+        for group in groups if self._frugal else space.groups:
             empty = self._plain(group.resized(space.base, 0), "empty")
             if self._subject.reference or not space.points_outside(empty.arrays):
                 yield empty
-        if self._few_shapes or (not groups and any(space.base)):
-            return
+
+    def _other_ranks(self) -> Iterator[Trial]:
+        space = self._space
         free = [at for at, role in enumerate(space.roles) if role is not Role.FIXED]
+        if not space.groups and any(space.base):
+            return
         if len({space.base[at] for at in free} - {()}) == 1:
             shapes = [() if at in free else shape for at, shape in enumerate(space.base)]
             yield self._plain(shapes, "0-d")
@@ -137,24 +151,19 @@ class Trials:
                 yield from self._laid_out(replace(high, gradients=False))
 
     def _long_shapes(self) -> Iterator[Trial]:
-        space, uniform = self._space, self._study.traits.uniform
-        for group in space.groups[:1] if uniform else space.groups:
-            thin = self._all_at(1) if uniform else space.base
-            length = self._study.longest(group, thin)
-            if length < _LONG:
-                slim = self._all_at(2)
-                if slim != thin and (further := self._study.longest(group, slim)) > length:
-                    thin, length = slim, further
-            if not length:
+        study, uniform = self._study, self._study.traits.uniform
+        for group in self._groups():
+            thin = self._all_at(1) if uniform else study.slim
+            if not (length := study.longest(group, thin)):
                 continue
-            yield (long := self._plain(group.resized(thin, length), "length"))
-            if not uniform:
-                yield from self._with(replace(long, gradients=False), [MASKED], "floating")
-            if length > _LONG and not self._few_shapes:
-                shorter = self._plain(group.resized(thin, _LONG), "length")
-                yield replace(shorter, gradients=False)
+            long = self._plain(group.resized(thin, length), "length")
+            yield replace(long, gradients=self._gradients and study.pulls_quickly(group, thin))
             if uniform:
                 yield from self._with(long, [DENSE], "floating", separately=True)
+            else:
+                yield from self._with(replace(long, gradients=False), [MASKED], "floating")
+            if length > _LONG and not self._frugal:
+                yield replace(self._plain(group.resized(thin, _LONG), "length"), gradients=False)
 
     def _all_at(self, length: int) -> list[Shape]:
         shapes = self._space.base
@@ -163,7 +172,10 @@ class Trials:
         return shapes
 
     def _plain(self, shapes: Sequence[Shape], cause: str) -> Trial:
-        arrays, thorough = self._space.draw(shapes), cause != "ordinary"
+        arrays = self._space.draw(shapes)
+        thorough = cause != "ordinary" and max(map(np.size, arrays)) <= _THOROUGH_ELEMENTS * (
+            not self._frugal
+        )
         return Trial(arrays, cause, "ordinary values", ordinary=True, thorough=thorough)
 
     def _edges(
@@ -212,9 +224,8 @@ class Trials:
                 if content not in seen:
                     seen.add(content)
                     where = f" in {self._name(some[0])}" if len(some) < len(indices) else ""
-                    thorough = family.text == "mixed signs" and some == indices
                     text, gradients = family.text + where, plain.gradients
-                    yield Trial(arrays, family.cause, text, gradients=gradients, thorough=thorough)
+                    yield Trial(arrays, family.cause, text, gradients=gradients)
 
     def _crossed(self, plain: Trial) -> Iterator[Trial]:
         """Special values of one argument against those of another, as in 0 ** 0 or max(x, x)."""
@@ -234,7 +245,7 @@ class Trials:
             yield Trial(space.confined(plain.arrays, picks), "round", "round numbers in pairs")
 
     def _laid_out(self, plain: Trial, *, separately: bool = False) -> Iterator[Trial]:
-        if self._few_shapes or not self._subject.call.framework.has_strides:
+        if self._subject.eager or not self._subject.call.framework.has_strides:
             return
         space = self._space
         indices = [at for at, array in enumerate(plain.arrays) if array.size > 1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opvet.compare.precision import Array, DType, category, precision, typical, widen
+from opvet.compare.precision import Array, DType, category, is_inexact, precision, typical, widen
 from opvet.sweep.subject import Arrays
 
 # Where common operators bend or jump: clamps, hard activations, roundings and softplus.
@@ -55,11 +55,11 @@ def _tied_ends(x: Array) -> Array:
 
 
 def _plain() -> Iterator[Family]:
+    yield Family("ties", "ties", _tied_ends, separately=False)
+    yield Family("ties", "equal values", lambda x: np.full_like(x, x.flat[0]))
     yield Family("zeros", "one zero", lambda x: _few(x, 0, single=True))
     yield Family("zeros", "a few zeros", lambda x: _few(x, 0), separately=False)
     yield Family("zeros", "all zeros", np.zeros_like)
-    yield Family("ties", "ties", _tied_ends, separately=False)
-    yield Family("ties", "equal values", lambda x: np.full_like(x, x.flat[0]))
 
 
 def families(dtype: DType, constants: Sequence[float]) -> list[Family]:
@@ -178,11 +178,11 @@ def shows(cause: str, arrays: Arrays, example: Arrays) -> bool:
         values, scale = widen(array).real * 1.0, typical(usual, 1) or 1.0
         sizes = np.abs(values[np.isfinite(values) & (values != 0)])
         if cause in ("large", "offset", "huge", "integers"):
-            found = sizes > 4 * scale
+            found = np.abs(values) > 4 * scale
         elif cause == "negatives":
             found = ~np.isin(np.sign(values), [0, *np.unique(np.sign(widen(usual).real * 1.0))])
         elif cause == "ties":
-            found = np.diff(np.sort(sizes)) == 0 if array.dtype.kind not in "iub" else sizes < 0
+            found = (np.diff(np.sort(values, None)) == 0) & is_inexact(array.dtype)
         else:
             tests = {"zeros": values == 0, "inf": np.isinf(values), "nan": np.isnan(values)}
             found = (tests | {"tiny": sizes < scale / 256}).get(cause, sizes < 0)

@@ -1,0 +1,174 @@
+"""The catalogue as a test command: one case for each operator in each framework."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, Entry, read_entries
+from opvet.catalog.examples import as_tensor, example_arrays
+from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
+from opvet.settings import Strict, section, settings_file
+from opvet.suite import Case, Notes, Suite, Table, Task
+from opvet.sweep import COMPILED_SECONDS, EAGER_SECONDS, add_sweeps
+from opvet.sweep.campaign import Watch
+from opvet.sweep.conduct import Sweep
+from opvet.sweep.space import Domain
+from opvet.sweep.variations import dtype_named
+from opvet.sweep.worker import Worker
+
+# One step may be a framework's import on a busy machine, or a compilation.
+_STEP_SECONDS = 120
+_MARKS = {"passed": "ok", "inconclusive": "?", "unsupported": "?"}
+
+
+class _Settings(Strict, frozen=True):
+    entries: tuple[str, ...] = ()
+
+
+def planned(
+    files: Sequence[Path],
+    frameworks: Sequence[str],
+    order: int,
+    compiled: bool,
+    dtypes: Sequence[str],
+    seconds: float | None,
+) -> "Catalog":
+    for name in frameworks:
+        if name not in FRAMEWORKS:
+            raise UsageError(f"{name!r} is no framework. There are: {', '.join(FRAMEWORKS)}.")
+        if not find_spec(name):
+            raise UsageError(f"{name} is not installed. Install it: pip install 'opvet[{name}]'")
+    if not (frameworks := frameworks or list(filter(find_spec, FRAMEWORKS))):
+        raise UsageError(f"None of {', '.join(FRAMEWORKS)} is installed.")
+    home = (settings_file() or Path("-")).parent
+    added = [Path(os.path.relpath(home / each)) for each in section("catalog", _Settings).entries]
+    return Catalog(
+        list(map(str, files or added)),
+        not files,
+        list(dict.fromkeys(frameworks)),
+        order,
+        compiled,
+        [dtype_named(each).name for each in dtypes],
+        seconds or (COMPILED_SECONDS if compiled else EAGER_SECONDS),
+    )
+
+
+@dataclass
+class Catalog(Suite):
+    files: list[str]
+    built_in: bool
+    frameworks: list[str]
+    order: int
+    compiled: bool
+    dtypes: list[str]
+    seconds: float
+
+    def __post_init__(self) -> None:
+        self._worker: tuple[str, Worker] | None = None
+
+    def prepare(self) -> None:
+        for _, entry in self._entries().values():
+            for given in entry.domain.values():
+                Domain.of(given)
+
+    def tasks(self) -> Iterator[Task]:
+        entries = self._entries()
+        for framework in self.frameworks:
+            for name, (file, entry) in entries.items():
+                if entry.spelling(framework):
+                    run = partial(self._run, framework, name, entry, file.parent.resolve())
+                    yield Task(f"{framework}/{file.stem}::{name}", run)
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker[1].close()
+
+    @staticmethod
+    def tables(cases: Sequence[Case]) -> list[Table]:
+        cells: dict[str, dict[str, str]] = {}
+        for case in cases:
+            found = " ".join(case.details.get("findings", ())) or case.status
+            mark = f"known: {found}" if case.status == "known" else _MARKS.get(case.status, found)
+            cells.setdefault(case.id.partition("::")[2], {})[case.id.partition("/")[0]] = mark
+        columns = [each for each in FRAMEWORKS if any(each in row for row in cells.values())]
+        rows = [[name, *(cells[name].get(each, "-") for each in columns)] for name in sorted(cells)]
+        return [Table("Operators by framework", ["operator", *columns], rows)]
+
+    def _entries(self) -> dict[str, tuple[Path, Entry]]:
+        """A user's entry replaces a built-in one of its name."""
+        paths = [BUILT_IN] * self.built_in + list(map(Path, self.files))
+        files = [
+            file
+            for path in paths
+            for file in (sorted(path.glob("*.toml")) if path.is_dir() else [path])
+        ]
+        entries: dict[str, tuple[Path, Entry]] = {}
+        for file in files:
+            for name, entry in read_entries(file).items():
+                if (
+                    name in entries
+                    and entries[name][0].parent != BUILT_IN
+                    and entries[name][0] != file
+                ):
+                    raise UsageError(
+                        f"[{name}] is in both {entries[name][0]} and {file}. Rename one."
+                    )
+                entries[name] = file, entry
+        return entries
+
+    def _run(self, framework: str, name: str, entry: Entry, folder: Path, notes: Notes) -> None:
+        # One framework to a process, so that one's crash or its threads are not another's.
+        if self._worker is None or self._worker[0] != framework:
+            self.close()
+            self._worker = framework, Worker(self._sweep, _STEP_SECONDS)
+        details, remarks, findings, doubts = self._worker[1].run((framework, name, entry, folder))
+        notes.details.update(details)
+        notes.findings.extend(Finding("note", text) for text in remarks)
+        if findings or doubts:
+            raise Mismatch(*findings) if findings else Inconclusive(*doubts)
+
+    def _sweep(self, request: tuple[str, str, Entry, Path], watch: Watch) -> Any:
+        framework, name, entry, folder = request
+        warnings.simplefilter("ignore")
+        if entry.imports and str(folder) not in sys.path:
+            sys.path.append(str(folder))
+        try:
+            fn, ref = entry.function(name, framework), entry.ref and entry.function(name, "ref")
+            example = tuple(as_tensor(each, framework) for each in example_arrays(entry))
+        except Exception as error:
+            raise UsageError(f"[{name}] cannot be used: {type(error).__name__}: {error}") from None
+        sweep = Sweep(self.seconds, 0, {}, watch)
+        order = min(self.order, entry.order)
+        add_sweeps(
+            sweep,
+            fn,
+            example,
+            ref or None,
+            order,
+            self.compiled,
+            self.dtypes,
+            wrt=entry.wrt,
+            domain=entry.domain,
+        )
+        faults, doubts = sweep.outcome()
+        summary = sweep.summary
+        # That a framework has no second derivative of an operator is no fault of it.
+        notes = [
+            *summary.notes,
+            *("no second derivative" for each in doubts if each.kind == "unsupported"),
+        ]
+        details = {
+            "findings": [each.name for each in faults],
+            "cases": [str(each.path) for each in faults if each.path],
+            "tried": summary.tried,
+            "set_aside": dict(summary.set_aside),
+            "refused": dict(summary.refused),
+        }
+        doubts = [each for each in doubts if each.kind != "unsupported"]
+        return details, notes, [each.finding for each in faults], doubts

@@ -1,0 +1,48 @@
+"""`opvet replay`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def replay(
+    case: Annotated[Path, typer.Argument(help="A file that a failed sweep has saved.")],
+    script: Annotated[
+        bool, typer.Option("--script", help="Print the script; run nothing.")
+    ] = False,
+    trust: Annotated[bool, typer.Option("--trust", help="Run a case saved elsewhere.")] = False,
+    operator: Annotated[
+        str, typer.Option(metavar="MODULE:NAME", help="Run this in place of the saved operator.")
+    ] = "",
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds allowed for the run.")] = 300,
+) -> None:
+    """Rerun a saved failure, and print a stand-alone script for a bug report."""
+    from opvet.findings import Finding, Verdict
+    from opvet.sweep.replay import replayed, require_trust
+    from opvet.sweep.saved import load
+    from opvet.sweep.script import printable, script_for
+    from opvet.sweep.worker import Worker
+
+    saved = load(case)
+    text = script_for(saved)
+    if script:
+        typer.echo(text, nl=False)
+        return
+    if not trust:
+        require_trust(saved)
+    worker = Worker(lambda *_: replayed(saved, operator), timeout)
+    finding: Finding | None
+    try:
+        finding = worker.once(None)
+    except Verdict as verdict:
+        finding = verdict.findings[0]
+    finally:
+        worker.close()
+    # As comments, so that all of the output is a script that runs.
+    verdict_text = f"Still fails: {finding.message}" if finding else "Passes now. It was saved as:"
+    if finding and finding.message == saved.record.fault.finding.message:
+        verdict_text = "Still fails:"
+    lines = printable(verdict_text).splitlines()
+    typer.echo("".join(f"# {line}\n" for line in lines) + "#\n" * (len(lines) > 1) + text, nl=False)
+    raise typer.Exit(1 if finding else 0)

@@ -1,0 +1,101 @@
+"""Run a saved case again."""
+
+import linecache
+import sys
+import warnings
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from opvet.findings import Finding, UsageError
+from opvet.frameworks import framework_of
+from opvet.frameworks.call import Arguments
+from opvet.sweep.binding import compiled_form, subject_for
+from opvet.sweep.campaign import examine
+from opvet.sweep.saved import Recipe, Saved
+from opvet.sweep.script import printable, recipe_of
+from opvet.sweep.source import FROM_NUMPY
+from opvet.sweep.subject import Aside, Refused
+from opvet.sweep.trials import Trial
+
+
+def require_trust(saved: Saved) -> None:
+    recipe = recipe_of(saved)
+    if not saved.is_trusted:
+        code = f"{recipe.live.text}\noperator({recipe.arguments})"
+        where = "".join(f"\nwith modules imported from {folder}" for folder in recipe.folders)
+        raise UsageError(
+            printable(
+                "This case was saved elsewhere, and a replay would run this code of its own:\n\n"
+                f"{code}\n{where}\nPass --trust to run it, or --script to print its script only."
+            )
+        )
+
+
+def replayed(saved: Saved, operator: str = "") -> Finding | None:
+    """The finding as it is now, if there still is one. This runs the case's code."""
+    record, recipe = saved.record, recipe_of(saved)
+    scope = _scope(recipe, operator)
+    tensors = _tensors(saved, recipe)
+    args = eval(f"({recipe.arguments},)", scope | dict(zip(recipe.names, tensors, strict=True)))
+    fn, arguments = scope["operator"], Arguments(scope["operator"], args)
+    subject = subject_for(fn, scope.get("reference"), arguments, recipe.kept)
+    subject = replace(
+        subject,
+        call=replace(subject.call, name=record.operator, inputs=saved.arrays),
+        writable=record.writable,
+        wrt=record.wrt,
+    )
+    subject = compiled_form(subject, fn, arguments) if record.compiled else subject
+    trial = Trial(
+        saved.arrays, record.cause, record.text, record.ordinary, thorough=record.thorough
+    )
+    with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
+        try:
+            fault = examine(subject, record.traits, trial, record.stage, record.seed)
+        except (Aside, Refused) as reason:
+            return Finding("unchecked", f"This input can no longer be judged: {reason}")
+    return fault.finding if fault else None
+
+
+def _scope(recipe: Recipe, operator: str) -> dict[str, Any]:
+    if recipe.live.missing and not operator:
+        raise UsageError(
+            f"The case could not record {', '.join(recipe.live.missing)}. "
+            "Name the function to run: --operator MODULE:NAME."
+        )
+    sys.path += [*recipe.folders, str(Path.cwd())]
+    file, text = "<saved case>", recipe.live.text + "\n"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    scope: dict[str, Any] = {"__name__": "saved_case"}
+    try:
+        exec(compile(text, file, "exec"), scope)
+        if operator:
+            scope["operator"] = resolve_name(operator)
+    except Exception as error:
+        raise UsageError(
+            f"The case's operator cannot be loaded: {type(error).__name__}: {error}"
+        ) from None
+    return scope
+
+
+def _tensors(saved: Saved, recipe: Recipe) -> list[Any]:
+    package = recipe.framework
+    if package == "numpy":
+        return list(saved.arrays)
+    if package not in FROM_NUMPY:
+        raise UsageError(f"Cases of {package} cannot be replayed; the file holds their inputs.")
+    try:
+        scope = {package: import_module(package), "array": np.zeros(1, np.float32)}
+    except ImportError:
+        raise UsageError(f"This case needs {package}, which is not installed.") from None
+    like = eval(FROM_NUMPY[package].format("array"), scope)
+    like = like if recipe.device == "cpu" else like.to(recipe.device)
+    framework = framework_of(like)
+    assert framework
+    with framework.double_precision():
+        return [framework.from_numpy(array.copy(), like) for array in saved.arrays]

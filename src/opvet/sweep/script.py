@@ -1,0 +1,177 @@
+"""A saved case as a script for a bug report. It needs the framework and NumPy, and not opvet."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from opvet.compare.precision import Array
+from opvet.findings import UsageError
+from opvet.frameworks.layout import element_strides, underlying
+from opvet.sweep.fault import SECOND, VALUE, Claim, Form
+from opvet.sweep.gradients import cotangents_for
+from opvet.sweep.outputs import STALE
+from opvet.sweep.saved import Recipe, Saved
+from opvet.sweep.source import number_text, tensor_source
+
+_COMPILERS = {
+    "torch": "torch.compile(run)",
+    "paddle": "paddle.jit.to_static(run, full_graph=True)",
+    "jax": "jax.jit(run)",
+}
+
+
+def recipe_of(saved: Saved) -> Recipe:
+    if saved.record.recipe is None:
+        raise UsageError(
+            f"{saved.record.operator} is no Python function, so this case holds its inputs only. "
+            "Run its test again with opvet run --sweep."
+        )
+    return saved.record.recipe
+
+
+def script_for(saved: Saved) -> str:
+    record, recipe = saved.record, recipe_of(saved)
+    package = recipe.framework
+    versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
+    comments = [*record.fault.finding.message.splitlines(), f"Seen with {versions}."]
+    code = recipe.standalone.text.splitlines()
+    imports = {"import numpy as np", *[f"import {package}"] * (package != "numpy")}
+    imports |= {line for line in code if line.startswith("import ")}
+    body = [*_inputs(saved, recipe), "", *_call(saved, recipe)]
+    imports |= {"import ml_dtypes"} if any("ml_dtypes." in line for line in body) else set()
+    wide = package == "jax" and any(array.dtype.name[-2:] in ("64", "28") for array in saved.arrays)
+    lines = [
+        *(f"# {line}" for line in comments),
+        *sorted(imports),
+        *['jax.config.update("jax_enable_x64", True)'] * wide,
+        "",
+        *(line for line in code if line not in imports),
+        "",
+        *body,
+    ]
+    return printable("\n".join(lines) + "\n")
+
+
+def printable(text: str) -> str:
+    """A control character could hide code from whoever reads it in a terminal."""
+    return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
+
+
+def _inputs(saved: Saved, recipe: Recipe) -> Iterator[str]:
+    package = recipe.framework
+    device = f".to({recipe.device!r})" * (recipe.device != "cpu")
+    for name, array in zip(recipe.names, saved.arrays, strict=True):
+        steps = element_strides(array)
+        if array.flags.c_contiguous or min(steps) < 0 or package == "jax":
+            yield f"{name} = {tensor_source(array, package)}{device}"
+            continue
+        memory = underlying(array.view(f"V{array.itemsize}")).view(array.dtype)
+        yield f"{name} = {tensor_source(memory, package)}{device}"
+        view = f"{package}.as_strided({name}, {list(array.shape)}, {steps})"
+        if package == "numpy":
+            view = f"np.lib.stride_tricks.as_strided({name}, {array.shape}, {array.strides})"
+        yield f"{name} = {view}"
+
+
+def _call(saved: Saved, recipe: Recipe) -> Iterator[str]:
+    record, names, package = saved.record, ", ".join(recipe.names), recipe.framework
+    claim, outputs = record.fault.claim, record.fault.outputs
+    yield from ("", f"def run({names}):", f"    return operator({recipe.arguments})", "", "")
+    if record.compiled:
+        yield f"run = {_COMPILERS[package]}"
+    if record.stage != VALUE:
+        yield from _derivatives(saved, recipe)
+        shown = [claim.which] if claim else record.wrt
+        yield from (f'print("{recipe.names[at]}:", grads[{record.wrt.index(at)}])' for at in shown)
+        if claim and package != "numpy":
+            yield from _assertion(
+                f"grads[{record.wrt.index(claim.which)}]", claim, saved.arrays[claim.which]
+            )
+    elif claim is None:
+        yield from (f"print(run({names}))", f"print(run({names}))")[
+            : 1 + (record.fault.finding.kind == "nondeterministic")
+        ]
+    elif claim.quantity == "stale":
+        form = outputs[claim.which]
+        stale = tensor_source(np.full(form.shape, 1).astype(form.numpy), package)
+        yield from ("results = []", f"for stale in {STALE}:")
+        yield f"    freed = [{stale} * stale for _ in range(16)]"
+        yield from (
+            "    del freed",
+            f"    out = run({names})",
+            f"    results.append({form.name}.tolist())",
+        )
+        yield from (
+            "print(results)",
+            'assert str(results[0]) == str(results[1]), "the result is stale memory"',
+        )
+    else:
+        result = (
+            recipe.names[claim.which] if claim.quantity == "input" else outputs[claim.which].name
+        )
+        yield from (f"out = run({names})", f"print({result})")
+        yield from _assertion(result, claim, None)
+
+
+def _derivatives(saved: Saved, recipe: Recipe) -> Iterator[str]:
+    """Leaves a list in `grads`."""
+    record, names, package = saved.record, ", ".join(recipe.names), recipe.framework
+    sources = [recipe.names[at] for at in record.wrt]
+    listed, ends = ", ".join(sources), ", ".join(form.name for form in record.fault.outputs)
+
+    def seeds(forms: Sequence[Form]) -> str:
+        arrays = cotangents_for(forms, varied=record.fault.varied)
+        # JAX's cotangents are the conjugates of the others'.
+        arrays = [
+            each.conj() if package == "jax" and each.dtype.kind == "c" else each for each in arrays
+        ]
+        device = f".to({recipe.device!r})" * (recipe.device != "cpu")
+        return f"[{', '.join(tensor_source(each, package) + device for each in arrays)}]"
+
+    yield f"cotangents = {seeds(record.fault.outputs)}"
+    again = record.stage == SECOND
+    if again:
+        yield f"second = {seeds([Form.of('', saved.arrays[at]) for at in record.wrt])}"
+    if package == "numpy":
+        yield f"grads = operator.backward({recipe.arguments}, *cotangents)"
+        yield "grads = grads if isinstance(grads, (list, tuple)) else [grads]"
+    elif package == "jax":
+        yield from (
+            "",
+            "",
+            f"def ends({listed}):",
+            f"    out = run({names})",
+            f"    return [{ends}]",
+        )
+        yield from ("", "", f"def backward({listed}):")
+        yield f"    return [g.conj() for g in jax.vjp(ends, {listed})[1](cotangents)]"
+        yield from ("", "")
+        twice = f"[g.conj() for g in jax.vjp(backward, {listed})[1](second)]"
+        yield f"grads = {twice if again else f'backward({listed})'}"
+    else:
+        track = "{}.requires_grad_()" if package == "torch" else "{}.stop_gradient = False"
+        grad = "torch.autograd.grad" if package == "torch" else "paddle.grad"
+        yield from map(track.format, sources)
+        yield f"out = run({', '.join(name + '.clone()' * (at in record.writable) for at, name in enumerate(recipe.names))})"
+        yield f"grads = {grad}([{ends}], [{listed}], cotangents, allow_unused=True{', create_graph=True' * again})"
+        if again:
+            yield "pairs = [(g, s) for g, s in zip(grads, second) if g is not None]"
+            yield f"grads = {grad}([g for g, _ in pairs], [{listed}], [s for _, s in pairs], allow_unused=True)"
+        yield f"grads = [{package}.zeros_like(x) if g is None else g for g, x in zip(grads, [{listed}])]"
+
+
+def _assertion(tensor: str, claim: Claim, gradient_of: Array | None) -> Iterator[str]:
+    expected = number_text(claim.expected)
+    if claim.quantity == "shape":
+        yield f"assert tuple({tensor}.shape) == {expected}, {tensor}.shape"
+        return
+    place, part = claim.places[0], ""
+    if gradient_of is not None and gradient_of.dtype.kind == "c":
+        place, part = place // 2, (".real", ".imag")[place % 2]
+    yield f"got, expected = {tensor}.reshape([-1])[{place}].item(){part}, {expected}"
+    close = f"np.isclose(got, expected, rtol=0, atol={claim.slack:.3g}, equal_nan=True)"
+    exact = claim.expected.lstrip("-").isalnum() and claim.expected.lstrip("-") not in (
+        "nan",
+        "inf",
+    )
+    yield f'assert {"got == expected" if exact and not claim.slack else close}, f"got {{got}}, expected {{expected}}"'
