@@ -1,5 +1,7 @@
 """The `opvet` command. Each subcommand has a file, which imports nothing heavy until it runs."""
 
+from typing import Annotated
+
 import typer
 
 from opvet.cli import audit, catalog, diff, doctor, kernel, merge, new, replay, run
@@ -8,8 +10,20 @@ from opvet.cli.driver import refusing, test_command
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"opvet {version('opvet')}")
+        raise typer.Exit
+
+
 @app.callback()
-def main() -> None:
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
     """Operator tests that cannot pass by accident."""
 
 

@@ -28,7 +28,7 @@ _DESTINATION = re.compile(r"\w[\w.@:%-]*")
 _SSH_OPTIONS = ("-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=20")
 _RELAY = f"import {__name__} as it; channel.send(it.answer(**channel.receive()))"
 _GENERATED = ("build", "dist", "node_modules", "__pycache__")
-_LOCAL_VARIABLES = ("OPVET_CACHE_DIR",)
+_LOCAL_VARIABLES = ("OPVET_CACHE_DIR", "OPVET_CXX")
 
 
 class Machines(Workers):
