@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from opvet.findings import Finding
 
@@ -12,6 +12,8 @@ BAD = ("failed", "inconclusive", "unsupported")
 STATUSES = (*BAD, "known", "skipped", "passed")
 """Worst first."""
 SOURCE_SUFFIXES = (".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".toml")
+
+_File = TypeVar("_File")
 
 
 def usable_cores() -> int:
@@ -62,8 +64,26 @@ class PythonTests:
     arguments: list[str]
 
 
+@dataclass
+class Share:
+    """One shard's part of some files; by default, all of them."""
+
+    index: int = 1
+    count: int = 1
+    names: list[str] = field(default_factory=list)
+    """Of all the files, once they are dealt."""
+
+    def of(self, files: Sequence[_File], name: Callable[[_File], str]) -> list[_File]:
+        self.names = list(map(name, files))
+        return list(files[self.index - 1 :: self.count])
+
+
 class Suite(ABC):
-    """Subclasses are dataclasses of plain JSON data, so that they can be sent to workers."""
+    """Subclasses are dataclasses of plain JSON data, so that they can be sent to workers.
+
+    `--shard` deals out groups of tasks. A suite that builds has a field `share: Share` instead,
+    and deals out its files before it builds them.
+    """
 
     def local_option(self) -> str:
         """An option in use that needs the workers to share this machine's files, if any is."""

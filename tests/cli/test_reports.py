@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 import pytest
 from commands import OPVET, call, results, toy, write
 
+from opvet.suite import Share
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -37,6 +39,12 @@ def test_a_shard_keeps_groups_whole_and_a_spare_one_passes():
     done = call(*OPVET, "merge", "1.json", "3.json")
     assert done.returncode == 2
     assert "Shard 2/3 is missing" in done.stderr
+
+
+def test_a_suite_that_builds_deals_out_its_files_first():
+    share = Share(2, 3)
+    assert share.of("abcde", str.upper) == ["b", "e"]
+    assert share.names == list("ABCDE")
 
 
 def test_junit_xml_has_every_case_with_its_message():

@@ -11,6 +11,7 @@ from opvet.ascend.layout import KernelTest, describe, find_tests
 from opvet.ascend.messages import build_verdict
 from opvet.ascend.scratch import data_copies, scratch
 from opvet.findings import Mismatch, UsageError, Verdict
+from opvet.suite import Share
 from opvet.toolchain.build import Built, build
 from opvet.toolchain.compiler import Compiler, all_compilers, find_compiler
 from opvet.toolchain.events import shown
@@ -76,11 +77,12 @@ class TestProgram:
         return self._program
 
 
-def build_tests(request: Request) -> list[BuiltTest]:
+def build_tests(request: Request, share: Share | None = None) -> list[BuiltTest]:
     for folder in request.includes:
         if not Path(folder).is_dir():
             raise UsageError(f"-I {folder}: there is no such folder.")
     files, extra = find_tests(request.paths, request.soc)
+    files = (share or Share()).of(files, lambda file: file.name)
     tests = [_described(request, file, extra) for file in files]
     compiler = find_compiler(gtest=True)
     results = _built(compiler, tests)

@@ -9,7 +9,7 @@ from unittest import SkipTest
 from opvet.ascend.messages import UNFILLED, model_findings, verdict_of
 from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests
 from opvet.findings import REMARKS, Finding, Verdict
-from opvet.suite import Notes, Suite, Task
+from opvet.suite import Notes, Share, Suite, Task
 from opvet.toolchain.gtest import Run
 
 _TROUBLE = re.compile(r"(?im)^.*(error|fail|no such file|not found).*$")
@@ -19,9 +19,10 @@ _TROUBLE = re.compile(r"(?im)^.*(error|fail|no such file|not found).*$")
 class KernelTests(Suite):
     request: Request
     built: list[BuiltTest] = field(default_factory=list)
+    share: Share = field(default_factory=Share)
 
     def prepare(self) -> None:
-        self.built = build_tests(self.request)
+        self.built = build_tests(self.request, self.share)
 
     def tasks(self) -> Iterator[Task]:
         for program in self._programs:

@@ -19,7 +19,7 @@ from opvet.findings import UsageError
 from opvet.report.stored import Report, Shard
 from opvet.report.terminal import print_summary
 from opvet.settings import Known, section
-from opvet.suite import PythonTests, Suite
+from opvet.suite import PythonTests, Share, Suite
 
 if TYPE_CHECKING:
     from opvet.cli.workers import Workers
@@ -47,7 +47,7 @@ class Job:
         known = KnownFailures(section("known", list[Known]))
         try:
             with on_stop_signals(signal.default_int_handler):
-                ending = self._session([known, census])
+                ending = self._session(census, [known, census])
         except KeyboardInterrupt:
             ending = Ending([], True, pytest.ExitCode.INTERRUPTED, "")
         stopped = ending.code == pytest.ExitCode.INTERRUPTED
@@ -77,14 +77,17 @@ class Job:
             self.outputs.write(replace(report, ok=ok), tables)
         return ok
 
-    def _session(self, plugins: list[object]) -> Ending:
+    def _session(self, census: Census, plugins: list[object]) -> Ending:
         work, suite, junit = self.work, self.suite, self.outputs.junit
         arguments = [
             *("-pno:cacheprovider", "--tb=native", "--color=no", "-qq", "--no-summary"),
             *(["-k", self.keyword] if self.keyword else []),
             *([f"--junitxml={junit.resolve()}"] if junit else []),
         ]
-        if self.shard:
+        share = getattr(suite, "share", None)
+        if self.shard and isinstance(share, Share):
+            share.index, share.count = self.shard
+        elif self.shard:
             arguments += ["-p", "opvet.cli.shard", "--opvet-shard={}/{}".format(*self.shard)]
         if isinstance(work, PythonTests):
             sys.path.append(str(Path.cwd()))  # As under `python -m pytest`.
@@ -95,6 +98,7 @@ class Job:
                 plugins = [*plugins, workers]
             if isinstance(work, Suite):
                 work.prepare()
+                census.groups = share.names if isinstance(share, Share) else []
                 return run_session([*arguments, *arguments_for(work)], plugins)
             # The first -n overrules any in the user's own pytest settings.
             return run_session(["-n0", *arguments, *work.arguments, "--", *work.paths], plugins)

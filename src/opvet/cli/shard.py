@@ -47,7 +47,7 @@ class Census:
         return hashlib.sha256(ascii(self.groups).encode()).hexdigest()[:16]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.groups = list(session.config.stash.get(_GROUPS, {}))
+        self.groups = list(session.config.stash.get(_GROUPS, self.groups))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

@@ -19,6 +19,7 @@ import xdist.workermanage
 
 from opvet.cli.items import SUITE_KEY, decoded, encoded
 from opvet.cli.workers import Workers
+from opvet.compare.structure import leaves
 from opvet.findings import UsageError
 from opvet.settings import FILE_NAME, Ssh, section, settings_file
 from opvet.suite import SOURCE_SUFFIXES, PythonTests, Suite
@@ -200,8 +201,7 @@ def _digest(path: Path) -> str:
 
 def _sources(work: Suite | PythonTests) -> set[Path]:
     """Source files under the working folder, and under each path that the command was given."""
-    fields = vars(work).values()
-    named = [each for field in fields for each in (field if isinstance(field, list) else [field])]
+    named = [each for _, each in leaves(work)]
     roots = {Path(each.partition("::")[0]).resolve() for each in named if isinstance(each, str)}
     found = {root for root in roots if root.name.endswith(SOURCE_SUFFIXES) and root.is_file()}
     for root in {Path.cwd(), *roots}:

@@ -21,7 +21,7 @@ from opvet.cppdiff.sources import find_sources
 from opvet.cppdiff.table import compatibility, evidence
 from opvet.cppdiff.verdict import Comparison, judge, problem_text
 from opvet.findings import Finding, Inconclusive, UsageError
-from opvet.suite import Case, Notes, Suite, Table, Task
+from opvet.suite import Case, Notes, Share, Suite, Table, Task
 from opvet.toolchain.cache import digest
 from opvet.toolchain.events import shown
 
@@ -39,6 +39,7 @@ class DiffSuite(Suite):
     versions: dict[str, str] = field(default_factory=dict)
     inbox: str = ""
     """Where the workers leave results that are to be saved."""
+    share: Share = field(default_factory=Share)
 
     def local_option(self) -> str:
         return "--save" if self.save else ""
@@ -48,6 +49,7 @@ class DiffSuite(Suite):
         sources = find_sources(
             self.paths, [*self.include, *map(known.in_project, settings.include)]
         )
+        sources = self.share.of(sources, lambda source: Path(source.path).name)
         names = self.names or known.default_names(settings)
         if self.baseline:
             read_baseline(Path(self.baseline))
@@ -65,7 +67,7 @@ class DiffSuite(Suite):
             atexit.register(shutil.rmtree, self.inbox, ignore_errors=True)
         self.versions = {backend.name: backend.version for backend in backends}
         try:
-            self.files = plan_files(sources, backends, self.timeout)
+            self.files = plan_files(sources, backends, self.timeout) if sources else []
         except BaseException:
             close_hosts()
             raise
