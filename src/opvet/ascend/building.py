@@ -19,7 +19,7 @@ INCLUDE, SUPPORT = Path(__file__).with_name("include"), Path(__file__).with_name
 _FALLBACK = Path(__file__).with_name("fallback")
 
 # Defines that no header of opvet's or the system's looks at, so one precompiled header serves all.
-_OPERATORS_OWN = re.compile(r"-D(ORIG_DTYPE_|DTYPE_|FORMAT_|UT_|KERNELUT|OPVET_ENTRY)")
+_OPERATORS_OWN = re.compile(r"-D(ORIG_DTYPE_|DTYPE_|FORMAT_|UT_|KERNELUT|OPVET_ENTRY|OpvetTiling)")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ class Recipe:
 
 def test_program(compiler: Compiler, test: KernelTest) -> Step:
     defines = [*test.defines, f'-DUT_SOC_VERSION="{test.chip.name}"', "-DKERNELUT=1"]
-    forced = [test.tiling_header] if test.tiling_header else generated_tiling(test.operator, test.code)
+    forced = (
+        [test.tiling_header] if test.tiling_header else generated_tiling(test.operator, test.code)
+    )
     recipe = Recipe(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
     # A test that finds its data through __FILE__ must find the scratch copy.
     relocated = f"-fmacro-prefix-map={test.root}=../../../.."
@@ -66,7 +68,7 @@ def test_program(compiler: Compiler, test: KernelTest) -> Step:
     for helper in test.helpers:
         plain = Recipe(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
         objects.append(plain.compile(helper))
-    return link_tests(compiler, test.file.name, [*objects, *recipe.model])
+    return link_tests(compiler, test.file.name, [*objects, *recipe.model, "-Wl,-z,muldefs"])
 
 
 def generated_tiling(operator: Path | None, code: dict[Path, str]) -> list[Path]:

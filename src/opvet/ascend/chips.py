@@ -7,9 +7,6 @@ from opvet.findings import UsageError
 
 DEFAULT_SOC = "910B"
 
-# From the 910B on, Ascend C keeps 256 bytes and 8 KiB of the unified buffer for itself.
-_RESERVED_BYTES = 256 + (8 << 10)
-
 
 @dataclass(frozen=True)
 class Chip:
@@ -22,6 +19,11 @@ class Chip:
     event_ids: int = 8
 
     @property
+    def is_newest(self) -> bool:
+        """Its kernels and tests are kept apart, in `arch35` folders."""
+        return self.architecture == 3510
+
+    @property
     def defines(self) -> list[str]:
         """What the vendor's host build defines, then the limits that the model enforces."""
         values = {
@@ -31,6 +33,8 @@ class Chip:
             "__CCE_AICORE__": self.core_version,
             self.macro: 1,
             "OPVET_BUFFER_BYTES": self.buffer_bytes,
+            # Select keeps its scratch in the last 8 KiB. The newest chip's are not counted above.
+            "OPVET_RESERVED_BYTES": 0 if self.is_newest else 8 << 10,
             "OPVET_CORES": self.cores,
             "OPVET_EVENT_IDS": self.event_ids,
             # The types that each instruction takes are known for this architecture only.
@@ -39,7 +43,7 @@ class Chip:
         return [f"-D{name}={value}" for name, value in values.items()]
 
 
-_910B = Chip("Ascend910B1", 2201, 220, "__DAV_C220__", (192 << 10) - _RESERVED_BYTES, 50)
+_910B = Chip("Ascend910B1", 2201, 220, "__DAV_C220__", (192 << 10) - 256, 50)
 _CHIPS = {
     r"910b[12]?|910b2c": _910B,
     r"910b[34](-1)?": replace(_910B, name="Ascend910B3", cores=40),

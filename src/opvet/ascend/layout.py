@@ -10,7 +10,7 @@ from pathlib import Path
 
 from opvet.ascend.chips import DEFAULT_SOC, Chip, chip_named, known_chip
 from opvet.ascend.cmake import declared_cases
-from opvet.ascend.source import SUFFIXES, code_of, has_cases, kernel_names, with_includes
+from opvet.ascend.source import SUFFIXES, code_of, has_cases, kernel_signatures, with_includes
 from opvet.findings import UsageError
 from opvet.toolchain.cache import cache_folder, digest
 
@@ -44,7 +44,7 @@ def is_kernel_test(path: Path) -> bool:
 
 def tests_in(folder: Path, soc: str) -> list[Path]:
     """A folder's kernel tests. Those kept for the newest architecture wait for its `--soc`."""
-    newest = chip_named(soc or DEFAULT_SOC).architecture == 3510
+    newest = chip_named(soc or DEFAULT_SOC).is_newest
     return [
         path
         for path in _sources_under(folder)
@@ -70,15 +70,16 @@ def find_tests(paths: Sequence[str], soc: str) -> tuple[list[Path], list[Path]]:
             (tests if is_test else others).append(path)
     if not tests:
         raise UsageError(f"No case found in {', '.join(paths)}. Give the kernel's gtest file too.")
-    return list(dict.fromkeys(each.resolve() for each in tests)), [each.resolve() for each in others]
+    return list(dict.fromkeys(each.resolve() for each in tests)), [
+        each.resolve() for each in others
+    ]
 
 
 def describe(
     file: Path, soc: str, includes: Sequence[str], defines: Sequence[str], extra: Sequence[Path]
 ) -> KernelTest:
-    operator = next((each for each in file.parents[:5] if _is_operator(each)), None)
+    operator, repository = operator_of(file), repository_of(file)
     home = operator / _TESTS if operator and file.is_relative_to(operator / _TESTS) else file.parent
-    repository = next((up for up in file.parents if (up / _TESTS / "data_utils.h").is_file()), None)
     chip, declared = _chip_and_defines(home / "CMakeLists.txt", soc)
     given = [Path(each).resolve() for each in includes]
     shared = [repository / _TESTS, repository / "tests/ut/common"] if repository else []
@@ -86,15 +87,28 @@ def describe(
     code = with_includes(file, [*given, home, *shared])
     beside = (each.with_suffix(".cpp") for each in code if each.suffix == ".h")
     helpers = [each for each in beside if each.parent in (*given, *shared) and each.is_file()]
-    helpers = [each for each in helpers if each not in code and not kernel_names(code_of(each))]
+    helpers = [
+        each for each in helpers if each not in code and not kernel_signatures(code_of(each))
+    ]
     included = with_includes(file, folders)
     kernels = [each for each in extra if each not in included]
-    if not extra and not any(map(kernel_names, included.values())):
+    # A test that includes its kernel may still declare another build of it.
+    declares = re.search(r"\b__global__\b[^;{}]*;", code[file])
+    if not extra and (declares or not any(map(kernel_signatures, included.values()))):
         kernels = _kernels_of(file, operator, chip, given, "".join(code.values()))
     tiling = _tiling_header(home, operator, repository)
     root = repository or operator or file.parent
     flags = [*declared, *(f"-D{each}" for each in defines)]
     return KernelTest(file, chip, kernels, helpers, folders, flags, tiling, operator, root, code)
+
+
+def operator_of(file: Path) -> Path | None:
+    return next((each for each in file.parents[:5] if _is_operator(each)), None)
+
+
+def repository_of(file: Path) -> Path | None:
+    outer = (operator_of(file) or file).parents
+    return next((each for each in outer if (each / _TESTS / "data_utils.h").is_file()), None)
 
 
 @cache
@@ -161,12 +175,14 @@ def _kernels_of(
         for each in sorted(folder.glob("*"))
         if each.suffix in SUFFIXES and each.is_file()
     ]
-    newest, stem = chip.architecture == 3510, file.stem.removeprefix("test_")
-    sources.sort(key=lambda each: (bool(_NEWEST_ONLY.search(str(each))) != newest, each.stem != stem))
+    newest, stem = chip.is_newest, file.stem.removeprefix("test_")
+    sources.sort(
+        key=lambda each: (bool(_NEWEST_ONLY.search(str(each))) != newest, each.stem != stem)
+    )
     chosen: dict[str, Path] = {}
     for source in sources:
         code = code_of(source)
-        for name in () if has_cases(code) else kernel_names(code):
+        for name in () if has_cases(code) else kernel_signatures(code):
             if re.search(rf"\b{name}\b", test):
                 chosen.setdefault(name, source)
     return list(dict.fromkeys(chosen.values()))

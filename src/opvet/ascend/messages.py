@@ -48,7 +48,9 @@ def with_lines(text: bytes) -> str:
 def verdict_of(findings: Sequence[Finding]) -> Verdict:
     """Something that the model lacks, or that the test leaves undone, is no fault of the kernel."""
     kinds = {finding.kind for finding in findings}
-    blameless = "unsupported" in kinds or ("unchecked" in kinds and kinds <= {"unchecked", UNFILLED})
+    blameless = "unsupported" in kinds or (
+        "unchecked" in kinds and kinds <= {"unchecked", UNFILLED}
+    )
     named = [
         Finding("uninitialized", each.message) if each.kind == UNFILLED else each
         for each in findings

@@ -90,7 +90,8 @@ def build_tests(request: Request, share: Share | None = None) -> list[BuiltTest]
     doubtful = [
         test
         for test in tests
-        if not results[test.file].path and isinstance(build_verdict(results[test.file].log), Mismatch)
+        if not results[test.file].path
+        and isinstance(build_verdict(results[test.file].log), Mismatch)
     ]
     if doubtful and (other := next(all_compilers())) != compiler:
         results |= {file: each for file, each in _built(other, doubtful).items() if each.path}

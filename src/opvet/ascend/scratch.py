@@ -33,9 +33,11 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
     code = "".join(test.code.values())
     if "__FILE__" in code:
         copies[f"{_ROOT}/{home.relative_to(test.root)}"] = home
-    for word in {word for text in string_literals(code) for word in re.findall(r"[\w./-]+", text)}:
+    words = {word for text in string_literals(code) for word in re.findall(r"[\w./-]+", text)}
+    starts = [word for word in words if word.startswith("..") and word.endswith("/")]
+    for word in words | {start + word for start in starts for word in words if "/" in word[1:]}:
         parts = [part for part in word.split("/") if part not in ("", ".", "..")]
-        if not parts or len(word) > 250:
+        if not parts or len(word) > 250 or word in starts or re.search(r"\w/\.\.", word):
             continue
         start = f"{working}/{'../' * word.split('/').count('..')}" if word[:2] == ".." else _ROOT
         # A path from the repository's root; or from some other, if it ends in this test's data.
@@ -62,7 +64,9 @@ def scratch(copies: dict[str, Path]) -> Iterator[Scratch]:
                 shutil.copytree(
                     source,
                     Path(top, place),
-                    ignore=shutil.ignore_patterns(".*", "build", *(f"*{each}" for each in SUFFIXES)),
+                    ignore=shutil.ignore_patterns(
+                        ".*", "build", *(f"*{each}" for each in SUFFIXES)
+                    ),
                     ignore_dangling_symlinks=True,
                     dirs_exist_ok=True,
                 )

@@ -36,9 +36,10 @@ def string_literals(code: str) -> list[str]:
     return ["".join(part[1:-1] for part in re.findall(_STRING, run)) for run in runs]
 
 
-def kernel_names(code: str) -> list[str]:
-    """The entry functions that the code defines."""
-    return re.findall(r"\b__global__\b[^;{}()]*?(\w+)\s*\([^;{}]*\)\s*\{", code)
+def kernel_signatures(code: str) -> dict[str, list[str]]:
+    """The entry functions that the code defines, with the names of their parameters."""
+    found = re.findall(r"\b__global__\b[^;{}]*?\bvoid\s+(\w+)\s*\(([^;{}]*)\)\s*\{", code)
+    return {name: re.findall(r"(\w+)\s*(?:,|$)", listed) for name, listed in found}
 
 
 def has_cases(code: str) -> bool:

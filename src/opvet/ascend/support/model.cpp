@@ -11,18 +11,18 @@ using opvet::ascend::arena;
 using opvet::ascend::inside_model;
 using opvet::ascend::kArenaBytes;
 
-#define OPVET_TOUCH(address, size, write) \
-  if (uintptr_t(address) - arena < kArenaBytes && !inside_model && int64_t(size) > 0) { \
+#define OPVET_TOUCH(address, size, write)                                                       \
+  if (uintptr_t(address) - arena < kArenaBytes && !inside_model && int64_t(size) > 0) {         \
     opvet::ascend::TouchPlainly(__builtin_return_address(0), (uint8_t*)(address), size, write); \
   }
 
-#define OPVET_HOOKS(size) \
+#define OPVET_HOOKS(size)                                                               \
   void __asan_load##size##_noabort(void* address) { OPVET_TOUCH(address, size, false) } \
   void __asan_store##size##_noabort(void* address) { OPVET_TOUCH(address, size, true) }
 
 // Declares the real function, and opens the definition of its wrapper.
 #define OPVET_WRAP(Result, name, ...) \
-  Result __real_##name(__VA_ARGS__); \
+  Result __real_##name(__VA_ARGS__);  \
   Result __wrap_##name(__VA_ARGS__)
 
 extern "C" {
@@ -82,7 +82,8 @@ OPVET_WRAP(size_t, fwrite, const void* from, size_t size, size_t count, FILE* fi
 }
 
 // std::streambuf::sgetn
-OPVET_WRAP(long, _ZNSt15basic_streambufIcSt11char_traitsIcEE5sgetnEPcl, void* self, char* to, long size) {
+OPVET_WRAP(long, _ZNSt15basic_streambufIcSt11char_traitsIcEE5sgetnEPcl, void* self, char* to,
+           long size) {
   size = __real__ZNSt15basic_streambufIcSt11char_traitsIcEE5sgetnEPcl(self, to, size);
   OPVET_TOUCH(to, size, true)
   return size;

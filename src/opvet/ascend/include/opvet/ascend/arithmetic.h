@@ -11,16 +11,26 @@ namespace AscendC {
 
 struct UnaryRepeatParams {
   constexpr UnaryRepeatParams() = default;
-  constexpr UnaryRepeatParams(uint16_t dstBlock, uint16_t srcBlock, uint8_t dstRepeat, uint8_t srcRepeat)
-      : dstBlkStride(dstBlock), srcBlkStride(srcBlock), dstRepStride(dstRepeat), srcRepStride(srcRepeat) {}
+  constexpr UnaryRepeatParams(uint16_t dstBlock, uint16_t srcBlock, uint8_t dstRepeat,
+                              uint8_t srcRepeat)
+      : dstBlkStride(dstBlock),
+        srcBlkStride(srcBlock),
+        dstRepStride(dstRepeat),
+        srcRepStride(srcRepeat) {}
   uint16_t dstBlkStride = 1, srcBlkStride = 1;
   uint8_t dstRepStride = 8, srcRepStride = 8;
 };
 
 struct BinaryRepeatParams {
   constexpr BinaryRepeatParams() = default;
-  constexpr BinaryRepeatParams(uint8_t dstBlock, uint8_t src0Block, uint8_t src1Block, uint8_t dstRepeat, uint8_t src0Repeat, uint8_t src1Repeat)
-      : dstBlkStride(dstBlock), src0BlkStride(src0Block), src1BlkStride(src1Block), dstRepStride(dstRepeat), src0RepStride(src0Repeat), src1RepStride(src1Repeat) {}
+  constexpr BinaryRepeatParams(uint8_t dstBlock, uint8_t src0Block, uint8_t src1Block,
+                               uint8_t dstRepeat, uint8_t src0Repeat, uint8_t src1Repeat)
+      : dstBlkStride(dstBlock),
+        src0BlkStride(src0Block),
+        src1BlkStride(src1Block),
+        dstRepStride(dstRepeat),
+        src0RepStride(src0Repeat),
+        src1RepStride(src1Repeat) {}
   uint8_t dstBlkStride = 1, src0BlkStride = 1, src1BlkStride = 1;
   uint8_t dstRepStride = 8, src0RepStride = 8, src1RepStride = 8;
 };
@@ -34,45 +44,57 @@ void SetVectorMask(uint64_t high, uint64_t low) {
   opvet::ascend::SetMask({opvet::ascend::Extent::kBits, true, 0, {low, high}, 0});
 }
 template <typename T, MaskMode mode = MaskMode::NORMAL>
-void SetVectorMask(int32_t length) { opvet::ascend::SetMask(opvet::ascend::Repeats(length, 0, true)); }
+void SetVectorMask(int32_t length) {
+  opvet::ascend::SetMask(opvet::ascend::Repeats(length, 0, true));
+}
 inline void ResetMask() { SetVectorMask<half>(FULL_MASK, FULL_MASK); }
 
 #define OPVET_STRIDED(name) Of(name, strides.name##BlkStride, strides.name##RepStride)
 
-#define OPVET_UNARY(Name) \
-  template <typename T> \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const int32_t& count) { \
-    using namespace opvet::ascend; \
-    Map(OPVET_HERE, Count(count), Of(dst), Of(src)); \
-  } \
-  template <typename T, bool isSetMask = true, typename Mask, typename Times> \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, Mask mask, Times times, const UnaryRepeatParams& strides) { \
-    using namespace opvet::ascend; \
+#define OPVET_UNARY(Name)                                                                     \
+  template <typename T>                                                                       \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                  \
+                       const int32_t& count) {                                                \
+    using namespace opvet::ascend;                                                            \
+    Map(OPVET_HERE, Count(count), Of(dst), Of(src));                                          \
+  }                                                                                           \
+  template <typename T, bool isSetMask = true, typename Mask, typename Times>                 \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, Mask mask,       \
+                       Times times, const UnaryRepeatParams& strides) {                       \
+    using namespace opvet::ascend;                                                            \
     Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src)); \
   }
 
-#define OPVET_BINARY(Name) \
-  template <typename T> \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1, const int32_t& count) { \
-    using namespace opvet::ascend; \
-    Map(OPVET_HERE, Count(count), Of(dst), Of(src0), Of(src1)); \
-  } \
-  template <typename T, bool isSetMask = true, typename Mask, typename Times> \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1, Mask mask, Times times, const BinaryRepeatParams& strides) { \
-    using namespace opvet::ascend; \
-    Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src0), OPVET_STRIDED(src1)); \
+#define OPVET_BINARY(Name)                                                                    \
+  template <typename T>                                                                       \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0,                 \
+                       const LocalTensor<T>& src1, const int32_t& count) {                    \
+    using namespace opvet::ascend;                                                            \
+    Map(OPVET_HERE, Count(count), Of(dst), Of(src0), Of(src1));                               \
+  }                                                                                           \
+  template <typename T, bool isSetMask = true, typename Mask, typename Times>                 \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0,                 \
+                       const LocalTensor<T>& src1, Mask mask, Times times,                    \
+                       const BinaryRepeatParams& strides) {                                   \
+    using namespace opvet::ascend;                                                            \
+    Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src0), \
+        OPVET_STRIDED(src1));                                                                 \
   }
 
-#define OPVET_WITH_SCALAR(Name) \
-  template <typename T, bool isSetMask = true> \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const opvet::ascend::Scalar<T>& scalar, const int32_t& count) { \
-    using namespace opvet::ascend; \
-    Map(OPVET_HERE, Count(count, isSetMask), Of(dst), Of(src), Of(scalar)); \
-  } \
-  template <typename T, bool isSetMask = true, typename Mask, typename Times> \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const opvet::ascend::Scalar<T>& scalar, Mask mask, Times times, const UnaryRepeatParams& strides) { \
-    using namespace opvet::ascend; \
-    Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src), Of(scalar)); \
+#define OPVET_WITH_SCALAR(Name)                                                              \
+  template <typename T, bool isSetMask = true>                                               \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                 \
+                       const opvet::ascend::Scalar<T>& scalar, const int32_t& count) {       \
+    using namespace opvet::ascend;                                                           \
+    Map(OPVET_HERE, Count(count, isSetMask), Of(dst), Of(src), Of(scalar));                  \
+  }                                                                                          \
+  template <typename T, bool isSetMask = true, typename Mask, typename Times>                \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                 \
+                       const opvet::ascend::Scalar<T>& scalar, Mask mask, Times times,       \
+                       const UnaryRepeatParams& strides) {                                   \
+    using namespace opvet::ascend;                                                           \
+    Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src), \
+        Of(scalar));                                                                         \
   }
 
 OPVET_UNARY(Abs)
@@ -103,47 +125,60 @@ OPVET_WITH_SCALAR(ShiftLeft)
 OPVET_WITH_SCALAR(ShiftRight)
 
 template <typename T, typename U>
-OPVET_CALL void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src, const opvet::ascend::Scalar<U>& scalar, const int32_t& count) {
+OPVET_CALL void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src,
+                     const opvet::ascend::Scalar<U>& scalar, const int32_t& count) {
   using namespace opvet::ascend;
   Map(OPVET_HERE, Count(count), Of(dst), Of(src), Of(scalar));
 }
 template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>
-OPVET_CALL void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src, const opvet::ascend::Scalar<U>& scalar, Mask mask, Times times, const UnaryRepeatParams& strides) {
+OPVET_CALL void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src,
+                     const opvet::ascend::Scalar<U>& scalar, Mask mask, Times times,
+                     const UnaryRepeatParams& strides) {
   using namespace opvet::ascend;
-  Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src), Of(scalar));
+  Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src),
+      Of(scalar));
 }
 
 template <typename T, typename U>
-OPVET_CALL void MulAddDst(const LocalTensor<T>& dst, const LocalTensor<U>& src0, const LocalTensor<U>& src1, const int32_t& count) {
+OPVET_CALL void MulAddDst(const LocalTensor<T>& dst, const LocalTensor<U>& src0,
+                          const LocalTensor<U>& src1, const int32_t& count) {
   using namespace opvet::ascend;
   Map(OPVET_HERE, Count(count), Of(dst), Of(src0), Of(src1));
 }
 template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>
-OPVET_CALL void MulAddDst(const LocalTensor<T>& dst, const LocalTensor<U>& src0, const LocalTensor<U>& src1, Mask mask, Times times, const BinaryRepeatParams& strides) {
+OPVET_CALL void MulAddDst(const LocalTensor<T>& dst, const LocalTensor<U>& src0,
+                          const LocalTensor<U>& src1, Mask mask, Times times,
+                          const BinaryRepeatParams& strides) {
   using namespace opvet::ascend;
-  Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src0), OPVET_STRIDED(src1));
+  Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src0),
+      OPVET_STRIDED(src1));
 }
 
 template <typename T, bool isSetMask = true>
-OPVET_CALL void Duplicate(const LocalTensor<T>& dst, const opvet::ascend::Scalar<T>& scalar, const int32_t& count) {
+OPVET_CALL void Duplicate(const LocalTensor<T>& dst, const opvet::ascend::Scalar<T>& scalar,
+                          const int32_t& count) {
   using namespace opvet::ascend;
   Map(OPVET_HERE, Count(count, isSetMask), Of(dst), Of(scalar));
 }
 template <typename T, bool isSetMask = true, typename Mask, typename Times>
-OPVET_CALL void Duplicate(const LocalTensor<T>& dst, const opvet::ascend::Scalar<T>& scalar, Mask mask, Times times, uint16_t blockStride, uint8_t repeatStride) {
+OPVET_CALL void Duplicate(const LocalTensor<T>& dst, const opvet::ascend::Scalar<T>& scalar,
+                          Mask mask, Times times, uint16_t blockStride, uint8_t repeatStride) {
   using namespace opvet::ascend;
   Map(OPVET_HERE, Repeats(mask, times, isSetMask), Of(dst, blockStride, repeatStride), Of(scalar));
 }
 
 template <typename T, typename U>
-OPVET_CALL void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, const RoundMode& mode, const uint32_t count) {
+OPVET_CALL void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, const RoundMode& mode,
+                     const uint32_t count) {
   using namespace opvet::ascend;
   Convert(OPVET_HERE, Count(count), Of(dst), Of(src), mode);
 }
 template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>
-OPVET_CALL void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, const RoundMode& mode, Mask mask, Times times, const UnaryRepeatParams& strides) {
+OPVET_CALL void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, const RoundMode& mode,
+                     Mask mask, Times times, const UnaryRepeatParams& strides) {
   using namespace opvet::ascend;
-  Convert(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src), mode);
+  Convert(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src),
+          mode);
 }
 inline void SetDeqScale(half scale) { opvet::ascend::SetDequantizationScale(scale); }
 

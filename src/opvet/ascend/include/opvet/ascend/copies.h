@@ -10,14 +10,23 @@ struct DataCopyParams {
   constexpr DataCopyParams(uint16_t count, uint16_t length, uint16_t source, uint16_t destination)
       : blockCount(count), blockLen(length), srcStride(source), dstStride(destination) {}
   uint16_t blockCount = 1, blockLen = 0;
-  union { uint16_t srcStride = 0, srcGap; };
-  union { uint16_t dstStride = 0, dstGap; };
+  union {
+    uint16_t srcStride = 0, srcGap;
+  };
+  union {
+    uint16_t dstStride = 0, dstGap;
+  };
 };
 
 struct DataCopyExtParams {
   constexpr DataCopyExtParams() = default;
-  constexpr DataCopyExtParams(uint16_t count, uint32_t length, uint32_t source, uint32_t destination, uint32_t reserved)
-      : blockCount(count), blockLen(length), srcStride(source), dstStride(destination), rsv(reserved) {}
+  constexpr DataCopyExtParams(uint16_t count, uint32_t length, uint32_t source,
+                              uint32_t destination, uint32_t reserved)
+      : blockCount(count),
+        blockLen(length),
+        srcStride(source),
+        dstStride(destination),
+        rsv(reserved) {}
   uint16_t blockCount = 1;
   uint32_t blockLen = 0, srcStride = 0, dstStride = 0, rsv = 0;
 };
@@ -46,34 +55,46 @@ struct DataCopyPadExtParams {
 namespace opvet::ascend {
 
 template <typename T>
-Transfer Whole(uint32_t count) { return {kType<T>, sizeof(T), 1, int64_t{count} * int64_t{sizeof(T)}, 0, 0}; }
+Transfer Whole(uint32_t count) {
+  return {kType<T>, sizeof(T), 1, int64_t{count} * int64_t{sizeof(T)}, 0, 0};
+}
 
 template <typename T>
 Transfer Blocks(const AscendC::DataCopyParams& rows) {
-  return {kType<T>, sizeof(T), rows.blockCount, rows.blockLen * 32, rows.srcStride * 32, rows.dstStride * 32};
+  return {kType<T>,           sizeof(T),           rows.blockCount,
+          rows.blockLen * 32, rows.srcStride * 32, rows.dstStride * 32};
 }
 
 template <typename T, typename Rows, typename Pad>
 Transfer PaddedIn(const Rows& rows, const Pad& pad) {
-  return {kType<T>, sizeof(T), rows.blockCount, rows.blockLen, rows.srcStride, int64_t{rows.dstStride} * 32,
-          true, pad.leftPadding, pad.rightPadding, pad.isPad ? &pad.paddingValue : nullptr};
+  return {kType<T>,
+          sizeof(T),
+          rows.blockCount,
+          rows.blockLen,
+          rows.srcStride,
+          int64_t{rows.dstStride} * 32,
+          true,
+          pad.leftPadding,
+          pad.rightPadding,
+          pad.isPad ? &pad.paddingValue : nullptr};
 }
 
 template <typename T, typename Rows>
 Transfer ExactOut(const Rows& rows) {
-  return {kType<T>, sizeof(T), rows.blockCount, rows.blockLen, int64_t{rows.srcStride} * 32, rows.dstStride, true};
+  return {kType<T>,       sizeof(T), rows.blockCount, rows.blockLen, int64_t{rows.srcStride} * 32,
+          rows.dstStride, true};
 }
 
 }  // namespace opvet::ascend
 
-#define OPVET_COPY(To, From, Move)                                                          \
-  template <typename T>                                                                     \
-  OPVET_CALL void DataCopy(const To<T>& dst, const From<T>& src, const uint32_t count) {    \
-    Move(OPVET_HERE, dst.opvet_place, src.opvet_place, opvet::ascend::Whole<T>(count));     \
-  }                                                                                         \
-  template <typename T>                                                                     \
+#define OPVET_COPY(To, From, Move)                                                             \
+  template <typename T>                                                                        \
+  OPVET_CALL void DataCopy(const To<T>& dst, const From<T>& src, const uint32_t count) {       \
+    Move(OPVET_HERE, dst.opvet_place, src.opvet_place, opvet::ascend::Whole<T>(count));        \
+  }                                                                                            \
+  template <typename T>                                                                        \
   OPVET_CALL void DataCopy(const To<T>& dst, const From<T>& src, const DataCopyParams& rows) { \
-    Move(OPVET_HERE, dst.opvet_place, src.opvet_place, opvet::ascend::Blocks<T>(rows));     \
+    Move(OPVET_HERE, dst.opvet_place, src.opvet_place, opvet::ascend::Blocks<T>(rows));        \
   }
 
 namespace AscendC {
@@ -83,40 +104,58 @@ OPVET_COPY(GlobalTensor, LocalTensor, opvet::ascend::CopyOut)
 OPVET_COPY(LocalTensor, LocalTensor, opvet::ascend::CopyAcross)
 
 template <typename T>
-OPVET_CALL void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& rows, const DataCopyPadExtParams<T>& pad) {
-  opvet::ascend::CopyIn(OPVET_HERE, dst.opvet_place, src.opvet_place, opvet::ascend::PaddedIn<T>(rows, pad));
+OPVET_CALL void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
+                            const DataCopyExtParams& rows, const DataCopyPadExtParams<T>& pad) {
+  opvet::ascend::CopyIn(OPVET_HERE, dst.opvet_place, src.opvet_place,
+                        opvet::ascend::PaddedIn<T>(rows, pad));
 }
 template <typename T>
-OPVET_CALL void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& rows, const DataCopyPadParams& pad) {
-  opvet::ascend::CopyIn(OPVET_HERE, dst.opvet_place, src.opvet_place, opvet::ascend::PaddedIn<T>(rows, pad));
+OPVET_CALL void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
+                            const DataCopyParams& rows, const DataCopyPadParams& pad) {
+  opvet::ascend::CopyIn(OPVET_HERE, dst.opvet_place, src.opvet_place,
+                        opvet::ascend::PaddedIn<T>(rows, pad));
 }
 template <typename T>
-OPVET_CALL void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& rows) {
-  opvet::ascend::CopyOut(OPVET_HERE, dst.opvet_place, src.opvet_place, opvet::ascend::ExactOut<T>(rows));
+OPVET_CALL void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
+                            const DataCopyExtParams& rows) {
+  opvet::ascend::CopyOut(OPVET_HERE, dst.opvet_place, src.opvet_place,
+                         opvet::ascend::ExactOut<T>(rows));
 }
 template <typename T>
-OPVET_CALL void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& rows) {
-  opvet::ascend::CopyOut(OPVET_HERE, dst.opvet_place, src.opvet_place, opvet::ascend::ExactOut<T>(rows));
+OPVET_CALL void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
+                            const DataCopyParams& rows) {
+  opvet::ascend::CopyOut(OPVET_HERE, dst.opvet_place, src.opvet_place,
+                         opvet::ascend::ExactOut<T>(rows));
 }
 
 template <typename T, TPosition position = TPosition::MAX>
-void SetPadValue(T value) { opvet::ascend::SetPadding(&value, sizeof value); }
-
-template <typename T>
-OPVET_CALL void InitGlobalMemory(const GlobalTensor<T>& dst, uint64_t count, opvet::ascend::Scalar<T> value) {
-  opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count);
-}
-template <typename T>
-OPVET_CALL void InitOutput(const GlobalTensor<T>& dst, uint64_t count, opvet::ascend::Scalar<T> value = {}) {
-  opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count);
+void SetPadValue(T value) {
+  opvet::ascend::SetPadding(&value, sizeof value);
 }
 
 template <typename T>
-void SetAtomicAdd() { opvet::ascend::SetAtomic("Add", opvet::ascend::kType<T>); }
+OPVET_CALL void InitGlobalMemory(const GlobalTensor<T>& dst, uint64_t count,
+                                 opvet::ascend::Scalar<T> value) {
+  opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count);
+}
 template <typename T>
-void SetAtomicMax() { opvet::ascend::SetAtomic("Max", opvet::ascend::kType<T>); }
+OPVET_CALL void InitOutput(const GlobalTensor<T>& dst, uint64_t count,
+                           opvet::ascend::Scalar<T> value = {}) {
+  opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count);
+}
+
 template <typename T>
-void SetAtomicMin() { opvet::ascend::SetAtomic("Min", opvet::ascend::kType<T>); }
+void SetAtomicAdd() {
+  opvet::ascend::SetAtomic("Add", opvet::ascend::kType<T>);
+}
+template <typename T>
+void SetAtomicMax() {
+  opvet::ascend::SetAtomic("Max", opvet::ascend::kType<T>);
+}
+template <typename T>
+void SetAtomicMin() {
+  opvet::ascend::SetAtomic("Min", opvet::ascend::kType<T>);
+}
 inline void SetAtomicNone() { opvet::ascend::SetAtomic(nullptr, opvet::ascend::Type::kOther); }
 inline void DisableDmaAtomic() { SetAtomicNone(); }
 

@@ -8,10 +8,19 @@
 namespace AscendC {
 
 enum class HardEvent : uint8_t {
-  OPVET_EVENT(S, V), OPVET_EVENT(S, MTE2), OPVET_EVENT(S, MTE3),
-  OPVET_EVENT(V, S), OPVET_EVENT(V, V), OPVET_EVENT(V, MTE2), OPVET_EVENT(V, MTE3),
-  OPVET_EVENT(MTE2, S), OPVET_EVENT(MTE2, V), OPVET_EVENT(MTE2, MTE3),
-  OPVET_EVENT(MTE3, S), OPVET_EVENT(MTE3, V), OPVET_EVENT(MTE3, MTE2),
+  OPVET_EVENT(S, V),
+  OPVET_EVENT(S, MTE2),
+  OPVET_EVENT(S, MTE3),
+  OPVET_EVENT(V, S),
+  OPVET_EVENT(V, V),
+  OPVET_EVENT(V, MTE2),
+  OPVET_EVENT(V, MTE3),
+  OPVET_EVENT(MTE2, S),
+  OPVET_EVENT(MTE2, V),
+  OPVET_EVENT(MTE2, MTE3),
+  OPVET_EVENT(MTE3, S),
+  OPVET_EVENT(MTE3, V),
+  OPVET_EVENT(MTE3, MTE2),
 };
 using TEventID = int8_t;
 
@@ -24,8 +33,12 @@ constexpr pipe_t SourceOf(AscendC::HardEvent event) { return pipe_t(int(event) /
 constexpr pipe_t TargetOf(AscendC::HardEvent event) { return pipe_t(int(event) % 16); }
 }  // namespace opvet::ascend
 
-OPVET_CALL inline void set_flag(pipe_t from, pipe_t to, int32_t id) { opvet::ascend::RaiseFlag(OPVET_HERE, from, to, id); }
-OPVET_CALL inline void wait_flag(pipe_t from, pipe_t to, int32_t id) { opvet::ascend::AwaitFlag(OPVET_HERE, from, to, id); }
+OPVET_CALL inline void set_flag(pipe_t from, pipe_t to, int32_t id) {
+  opvet::ascend::RaiseFlag(OPVET_HERE, from, to, id);
+}
+OPVET_CALL inline void wait_flag(pipe_t from, pipe_t to, int32_t id) {
+  opvet::ascend::AwaitFlag(OPVET_HERE, from, to, id);
+}
 inline void pipe_barrier(pipe_t pipe) { opvet::ascend::Barrier(pipe); }
 
 namespace AscendC {
@@ -41,18 +54,24 @@ constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
 inline void SetSysWorkspace(uint8_t* workspace) { opvet::ascend::SystemWorkspace(workspace); }
 inline void SetSysWorkspaceForce(uint8_t* workspace) { opvet::ascend::SystemWorkspace(workspace); }
 inline uint8_t* GetSysWorkSpacePtr() { return opvet::ascend::SystemWorkspace(nullptr); }
-inline uint8_t* GetUserWorkspace(uint8_t* workspace) { return opvet::ascend::SystemWorkspace(workspace) + RESERVED_WORKSPACE; }
+inline uint8_t* GetUserWorkspace(uint8_t* workspace) {
+  return opvet::ascend::SystemWorkspace(workspace) + RESERVED_WORKSPACE;
+}
 
 template <HardEvent event>
 OPVET_CALL void SetFlag(int32_t id) {
-  opvet::ascend::RaiseFlag(OPVET_HERE, opvet::ascend::SourceOf(event), opvet::ascend::TargetOf(event), id);
+  opvet::ascend::RaiseFlag(OPVET_HERE, opvet::ascend::SourceOf(event),
+                           opvet::ascend::TargetOf(event), id);
 }
 template <HardEvent event>
 OPVET_CALL void WaitFlag(int32_t id) {
-  opvet::ascend::AwaitFlag(OPVET_HERE, opvet::ascend::SourceOf(event), opvet::ascend::TargetOf(event), id);
+  opvet::ascend::AwaitFlag(OPVET_HERE, opvet::ascend::SourceOf(event),
+                           opvet::ascend::TargetOf(event), id);
 }
 template <pipe_t pipe>
-void PipeBarrier() { opvet::ascend::Barrier(pipe); }
+void PipeBarrier() {
+  opvet::ascend::Barrier(pipe);
+}
 
 template <pipe_t from, pipe_t to>
 class TQueSync {
@@ -62,9 +81,12 @@ class TQueSync {
 };
 
 template <bool isAIVOnly = true>
-OPVET_CALL void SyncAll() { opvet::ascend::Rendezvous(OPVET_HERE, nullptr, 0); }
+OPVET_CALL void SyncAll() {
+  opvet::ascend::Rendezvous(OPVET_HERE, nullptr, 0);
+}
 template <bool isAIVOnly = true>
-OPVET_CALL void SyncAll(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&, int32_t cores = 0) {
+OPVET_CALL void SyncAll(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&,
+                        int32_t cores = 0) {
   opvet::ascend::Rendezvous(OPVET_HERE, &flags.opvet_place, cores);
 }
 

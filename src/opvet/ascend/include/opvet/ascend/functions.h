@@ -4,24 +4,36 @@
 #include "opvet/ascend/tensors.h"
 
 // Each function comes with and without a scratch buffer, and with and without a count.
-#define OPVET_FORM(Name, parameters, count, ...) \
-  template <typename T, bool isReuseSource = false> \
-  OPVET_CALL void Name parameters { \
-    using namespace opvet::ascend; \
+#define OPVET_FORM(Name, parameters, count, ...)         \
+  template <typename T, bool isReuseSource = false>      \
+  OPVET_CALL void Name parameters {                      \
+    using namespace opvet::ascend;                       \
     Map(OPVET_HERE, Count(count), Of(dst), __VA_ARGS__); \
   }
 #define OPVET_LIST(...) __VA_ARGS__
-#define OPVET_FORMS(Name, sources, size, ...) \
-  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources), size, __VA_ARGS__) \
-  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources, const uint32_t count), count, __VA_ARGS__) \
-  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources, const LocalTensor<uint8_t>&), size, __VA_ARGS__) \
-  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources, const LocalTensor<uint8_t>&, const uint32_t count), count, __VA_ARGS__)
+#define OPVET_FORMS(Name, sources, size, ...)                                                    \
+  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources), size, __VA_ARGS__)           \
+  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources, const uint32_t count), count, \
+             __VA_ARGS__)                                                                        \
+  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources, const LocalTensor<uint8_t>&), \
+             size, __VA_ARGS__)                                                                  \
+  OPVET_FORM(Name,                                                                               \
+             (const LocalTensor<T>& dst, OPVET_LIST sources, const LocalTensor<uint8_t>&,        \
+              const uint32_t count),                                                             \
+             count, __VA_ARGS__)
 
 #define OPVET_OF_ONE(Name) OPVET_FORMS(Name, (const LocalTensor<T>& src), src.GetSize(), Of(src))
-#define OPVET_OF_TWO(Name) OPVET_FORMS(Name, (const LocalTensor<T>& a, const LocalTensor<T>& b), a.GetSize(), Of(a), Of(b))
-#define OPVET_CLAMP(Name) \
-  OPVET_FORM(Name, (const LocalTensor<T>& dst, const LocalTensor<T>& src, const opvet::ascend::Scalar<T> limit, const uint32_t count), count, Of(src), Of(limit)) \
-  OPVET_FORM(Name, (const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>&, const opvet::ascend::Scalar<T> limit, const uint32_t count), count, Of(src), Of(limit))
+#define OPVET_OF_TWO(Name) \
+  OPVET_FORMS(Name, (const LocalTensor<T>& a, const LocalTensor<T>& b), a.GetSize(), Of(a), Of(b))
+#define OPVET_CLAMP(Name)                                                                        \
+  OPVET_FORM(Name,                                                                               \
+             (const LocalTensor<T>& dst, const LocalTensor<T>& src,                              \
+              const opvet::ascend::Scalar<T> limit, const uint32_t count),                       \
+             count, Of(src), Of(limit))                                                          \
+  OPVET_FORM(Name,                                                                               \
+             (const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>&, \
+              const opvet::ascend::Scalar<T> limit, const uint32_t count),                       \
+             count, Of(src), Of(limit))
 
 namespace AscendC {
 
@@ -56,8 +68,10 @@ OPVET_OF_TWO(Power)
 OPVET_OF_TWO(Xor)
 OPVET_CLAMP(ClampMax)
 OPVET_CLAMP(ClampMin)
-OPVET_FORMS(Power, (const LocalTensor<T>& a, const opvet::ascend::Scalar<T>& b), a.GetSize(), Of(a), Of(b))
-OPVET_FORMS(Power, (const opvet::ascend::Scalar<T>& a, const LocalTensor<T>& b), b.GetSize(), Of(a), Of(b))
+OPVET_FORMS(Power, (const LocalTensor<T>& a, const opvet::ascend::Scalar<T>& b), a.GetSize(), Of(a),
+            Of(b))
+OPVET_FORMS(Power, (const opvet::ascend::Scalar<T>& a, const LocalTensor<T>& b), b.GetSize(), Of(a),
+            Of(b))
 
 }  // namespace AscendC
 

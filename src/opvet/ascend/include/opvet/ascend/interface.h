@@ -27,7 +27,22 @@ struct Site {
   const void* address;
 };
 
-enum class Type { kInt8, kUint8, kInt16, kUint16, kInt32, kUint32, kInt64, kUint64, kHalf, kBfloat16, kFloat, kDouble, kBool, kOther };
+enum class Type {
+  kInt8,
+  kUint8,
+  kInt16,
+  kUint16,
+  kInt32,
+  kUint32,
+  kInt64,
+  kUint64,
+  kHalf,
+  kBfloat16,
+  kFloat,
+  kDouble,
+  kBool,
+  kOther
+};
 
 template <typename T>
 constexpr Type TypeOf() {
@@ -100,8 +115,13 @@ struct Transfer {
 enum class Group { kPair, kBlock, kRepeat, kAll };
 
 OPVET_MODEL void* Allocate(size_t bytes);
+OPVET_MODEL void Label(void* memory, const char* name, int element_bytes, bool input,
+                       bool workspace);
+// A byte for each of the allocation's: 0 where nothing has been written.
+OPVET_MODEL const char* WrittenBytes(void* memory);
 OPVET_MODEL void Release(Site site, void* memory);
-OPVET_MODEL void Launch(Site site, const char* text, int64_t blocks, const void* const* arguments, int count, void (*body)(void*), void* closure);
+OPVET_MODEL void Launch(Site site, const char* text, int64_t blocks, const void* const* arguments,
+                        int count, void (*body)(void*), void* closure);
 OPVET_MODEL void UseVectorCoresOnly(bool asked);
 OPVET_MODEL uint64_t& TilingKey();
 OPVET_MODEL int64_t BlockIndex();
@@ -114,7 +134,8 @@ OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close);
 OPVET_MODEL void* CurrentPipe();
 OPVET_MODEL Local MakeBuffer(Site site, int64_t bytes);
 OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes);
-OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers, int64_t bytes);
+OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,
+                          int64_t bytes);
 OPVET_MODEL Local QueueAllocate(Site site, int queue);
 OPVET_MODEL bool QueuePush(Site site, int queue, Local tensor, TPosition from, TPosition to);
 OPVET_MODEL Local QueuePop(Site site, int queue);
@@ -134,7 +155,8 @@ OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores);
 
 // These check one scalar access, and return where it may take place.
 OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bool write);
-OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, int bytes, bool write);
+OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, int bytes,
+                               bool write);
 OPVET_MODEL void* LocalPointer(Site site, Local at);
 OPVET_MODEL void MoveBytes(void* to, const void* from, int bytes);
 
@@ -148,15 +170,21 @@ OPVET_MODEL void SetPadding(const void* value, int bytes);
 // `site.api` names the operation.
 OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b = {});
 OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, RoundMode mode);
-OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Operand b, CMPMODE mode);
-OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, Operand a, Operand b, SELMODE mode);
-OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t stride, Operand from, ReduceOrder order);
-OPVET_MODEL void Enumerate(Site site, Extent extent, Operand to, const void* first, const void* step);
+OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Operand b,
+                              CMPMODE mode);
+OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, Operand a, Operand b,
+                             SELMODE mode);
+OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t stride,
+                        Operand from, ReduceOrder order);
+OPVET_MODEL void Enumerate(Site site, Extent extent, Operand to, const void* first,
+                           const void* step);
 OPVET_MODEL void GatherLanes(Site site, Extent extent, Operand to, Local from, Local offsets);
-OPVET_MODEL uint64_t Compress(Site site, Local to, Operand from, Local pattern, int built_in, int64_t pattern_stride, int64_t repeats, int64_t count);
+OPVET_MODEL uint64_t Compress(Site site, Local to, Operand from, Local pattern, int built_in,
+                              int64_t pattern_stride, int64_t repeats, int64_t count);
 OPVET_MODEL void Spread(Site site, Operand to, Local from, int64_t repeats);
 // Element (row, column) of the result comes from row·row_step + column·column_step.
-OPVET_MODEL void Restride(Site site, Operand to, Local from, int64_t rows, int64_t columns, int64_t row_step, int64_t column_step);
+OPVET_MODEL void Restride(Site site, Operand to, Local from, int64_t rows, int64_t columns,
+                          int64_t row_step, int64_t column_step);
 OPVET_MODEL void SetMask(Extent mask);
 OPVET_MODEL void SetCounterMode(bool on);
 OPVET_MODEL void SetDequantizationScale(double scale);

@@ -36,7 +36,9 @@ class ListTensorDesc {
   void Init(void* list, uint32_t = 0, uint32_t = 0) { words_ = static_cast<uint64_t*>(list); }
 
   template <typename T>
-  T* GetDataPtr(uint32_t index) const { return reinterpret_cast<T*>(words_[words_[0] / 8 + index]); }
+  T* GetDataPtr(uint32_t index) const {
+    return reinterpret_cast<T*>(words_[words_[0] / 8 + index]);
+  }
   template <typename T>
   void GetDesc(TensorDesc<T>& tensor, uint32_t index) const {
     const uint64_t* entry = words_ + 1 + index * EntryWords();

@@ -21,12 +21,22 @@ constexpr uint32_t Pack(bool negative, uint64_t mantissa, int exponent, RoundMod
   const uint64_t rest = drop <= 0 ? 0 : drop <= 64 ? mantissa << (64 - drop) : 1;
   constexpr uint64_t kTie = uint64_t{1} << 63;
   switch (mode) {
-    case RoundMode::CAST_FLOOR: kept += rest && negative; break;
-    case RoundMode::CAST_CEIL: kept += rest && !negative; break;
-    case RoundMode::CAST_ROUND: kept += rest >= kTie; break;
-    case RoundMode::CAST_ODD: kept |= rest != 0; break;
-    case RoundMode::CAST_TRUNC: break;
-    default: kept += (rest > kTie) | ((rest == kTie) & kept);
+    case RoundMode::CAST_FLOOR:
+      kept += rest && negative;
+      break;
+    case RoundMode::CAST_CEIL:
+      kept += rest && !negative;
+      break;
+    case RoundMode::CAST_ROUND:
+      kept += rest >= kTie;
+      break;
+    case RoundMode::CAST_ODD:
+      kept |= rest != 0;
+      break;
+    case RoundMode::CAST_TRUNC:
+      break;
+    default:
+      kept += (rest > kTie) | ((rest == kTie) & kept);
   }
   const uint64_t bits = (uint64_t(field - 1) << M) + kept;
   return sign | uint32_t(bits < kInfinity ? bits : kInfinity);
@@ -38,9 +48,11 @@ constexpr uint32_t Narrow(double value, RoundMode mode = RoundMode::CAST_RINT) {
   const int field = bits >> 52 & 0x7FF;
   const uint64_t fraction = bits & ((uint64_t{1} << 52) - 1);
   if (field == 0x7FF) {
-    return uint32_t(bits >> 63) << (E + M) | ((1u << E) - 1) << M | uint32_t{fraction != 0} << (M - 1);
+    return uint32_t(bits >> 63) << (E + M) | ((1u << E) - 1) << M |
+           uint32_t{fraction != 0} << (M - 1);
   }
-  return Pack<E, M>(bits >> 63, fraction | uint64_t{field != 0} << 52, (field ? field : 1) - 1075, mode);
+  return Pack<E, M>(bits >> 63, fraction | uint64_t{field != 0} << 52, (field ? field : 1) - 1075,
+                    mode);
 }
 
 template <int E, int M>

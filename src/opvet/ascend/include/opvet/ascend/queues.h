@@ -9,9 +9,13 @@ template <TPosition from, TPosition to, int32_t depth, auto mask = 0>
 class TQueBind {
  public:
   template <typename T>
-  OPVET_CALL LocalTensor<T> AllocTensor() { return LocalTensor<T>(opvet::ascend::QueueAllocate(OPVET_HERE, id_)); }
+  OPVET_CALL LocalTensor<T> AllocTensor() {
+    return LocalTensor<T>(opvet::ascend::QueueAllocate(OPVET_HERE, id_));
+  }
   template <typename T>
-  OPVET_CALL void AllocTensor(LocalTensor<T>& tensor) { tensor.opvet_place = opvet::ascend::QueueAllocate(OPVET_HERE, id_); }
+  OPVET_CALL void AllocTensor(LocalTensor<T>& tensor) {
+    tensor.opvet_place = opvet::ascend::QueueAllocate(OPVET_HERE, id_);
+  }
   template <typename T>
   OPVET_CALL bool EnQue(const LocalTensor<T>& tensor) {
     return opvet::ascend::QueuePush(OPVET_HERE, id_, tensor.opvet_place, from, to);
@@ -21,19 +25,31 @@ class TQueBind {
     return opvet::ascend::QueuePush(OPVET_HERE, id_, tensor.opvet_place, source, target);
   }
   template <typename T>
-  OPVET_CALL LocalTensor<T> DeQue() { return LocalTensor<T>(opvet::ascend::QueuePop(OPVET_HERE, id_)); }
+  OPVET_CALL LocalTensor<T> DeQue() {
+    return LocalTensor<T>(opvet::ascend::QueuePop(OPVET_HERE, id_));
+  }
   template <TPosition source, TPosition target, typename T>
-  OPVET_CALL LocalTensor<T> DeQue() { return LocalTensor<T>(opvet::ascend::QueuePop(OPVET_HERE, id_)); }
+  OPVET_CALL LocalTensor<T> DeQue() {
+    return LocalTensor<T>(opvet::ascend::QueuePop(OPVET_HERE, id_));
+  }
   template <typename T>
-  OPVET_CALL void DeQue(LocalTensor<T>& tensor) { tensor.opvet_place = opvet::ascend::QueuePop(OPVET_HERE, id_); }
+  OPVET_CALL void DeQue(LocalTensor<T>& tensor) {
+    tensor.opvet_place = opvet::ascend::QueuePop(OPVET_HERE, id_);
+  }
   template <typename T>
-  OPVET_CALL void FreeTensor(const LocalTensor<T>& tensor) { opvet::ascend::QueueFree(OPVET_HERE, id_, tensor.opvet_place); }
+  OPVET_CALL void FreeTensor(const LocalTensor<T>& tensor) {
+    opvet::ascend::QueueFree(OPVET_HERE, id_, tensor.opvet_place);
+  }
   OPVET_CALL void FreeAllEvent() { opvet::ascend::QueueRetire(OPVET_HERE, id_); }
 
-  OPVET_CALL int32_t GetTensorCountInQue() { return opvet::ascend::QueueState(OPVET_HERE, id_).queued; }
+  OPVET_CALL int32_t GetTensorCountInQue() {
+    return opvet::ascend::QueueState(OPVET_HERE, id_).queued;
+  }
   OPVET_CALL bool HasTensorInQue() { return opvet::ascend::QueueState(OPVET_HERE, id_).queued; }
   OPVET_CALL bool HasIdleBuffer() { return opvet::ascend::QueueState(OPVET_HERE, id_).idle; }
-  OPVET_CALL bool VacantInQue() { return opvet::ascend::QueueState(OPVET_HERE, id_).queued < depth; }
+  OPVET_CALL bool VacantInQue() {
+    return opvet::ascend::QueueState(OPVET_HERE, id_).queued < depth;
+  }
 
  private:
   friend class TPipe;
@@ -41,14 +57,17 @@ class TQueBind {
 };
 
 template <TPosition position, int32_t depth, auto mask = 0>
-class TQue : public TQueBind<position == TPosition::VECIN ? TPosition::GM : position,
-                             position == TPosition::VECOUT ? TPosition::GM : position, depth, mask> {};
+class TQue
+    : public TQueBind<position == TPosition::VECIN ? TPosition::GM : position,
+                      position == TPosition::VECOUT ? TPosition::GM : position, depth, mask> {};
 
 template <TPosition position = TPosition::VECCALC>
 class TBuf {
  public:
   template <typename T>
-  OPVET_CALL LocalTensor<T> Get() { return LocalTensor<T>(opvet::ascend::BufferPart(OPVET_HERE, whole_, 0, whole_.bytes)); }
+  OPVET_CALL LocalTensor<T> Get() {
+    return LocalTensor<T>(opvet::ascend::BufferPart(OPVET_HERE, whole_, 0, whole_.bytes));
+  }
   template <typename T>
   OPVET_CALL LocalTensor<T> Get(uint32_t size) {
     return LocalTensor<T>(opvet::ascend::BufferPart(OPVET_HERE, whole_, 0, size * sizeof(T)));
@@ -59,7 +78,9 @@ class TBuf {
   }
   // A TBuf takes the calls of a queue too, which then order nothing.
   template <typename T>
-  OPVET_CALL LocalTensor<T> AllocTensor() { return LocalTensor<T>(opvet::ascend::BufferPart(OPVET_HERE, whole_, 0, whole_.bytes)); }
+  OPVET_CALL LocalTensor<T> AllocTensor() {
+    return LocalTensor<T>(opvet::ascend::BufferPart(OPVET_HERE, whole_, 0, whole_.bytes));
+  }
   template <typename T>
   void FreeTensor(const LocalTensor<T>&) {}
 
@@ -77,25 +98,32 @@ class TPipe {
   OPVET_CALL void Reset() { opvet::ascend::ResetPipe(OPVET_HERE, this, false); }
 
   template <TPosition from, TPosition to, int32_t depth, auto mask>
-  OPVET_CALL bool InitBuffer(TQueBind<from, to, depth, mask>& queue, uint8_t buffers, uint32_t bytes) {
+  OPVET_CALL bool InitBuffer(TQueBind<from, to, depth, mask>& queue, uint8_t buffers,
+                             uint32_t bytes) {
     queue.id_ = opvet::ascend::MakeQueue(OPVET_HERE, from, to, depth, buffers, bytes);
     return true;
   }
   template <TPosition position>
   OPVET_CALL bool InitBuffer(TBuf<position>& buffer, uint32_t bytes) {
-    if (position < TPosition::VECIN) opvet::ascend::Stop(OPVET_HERE, "unsupported", "of a cube buffer is not modelled");
+    if (position < TPosition::VECIN)
+      opvet::ascend::Stop(OPVET_HERE, "unsupported", "of a cube buffer is not modelled");
     buffer.whole_ = opvet::ascend::MakeBuffer(OPVET_HERE, bytes);
     return true;
   }
 
   OPVET_CALL TEventID FetchEventID(HardEvent event) { return Event(OPVET_HERE, event, false); }
   template <HardEvent event>
-  OPVET_CALL TEventID FetchEventID() { return Event(OPVET_HERE, event, false); }
+  OPVET_CALL TEventID FetchEventID() {
+    return Event(OPVET_HERE, event, false);
+  }
   template <HardEvent event>
-  OPVET_CALL TEventID AllocEventID() { return Event(OPVET_HERE, event, true); }
+  OPVET_CALL TEventID AllocEventID() {
+    return Event(OPVET_HERE, event, true);
+  }
   template <HardEvent event>
   OPVET_CALL void ReleaseEventID(TEventID id) {
-    opvet::ascend::ReturnEvent(OPVET_HERE, opvet::ascend::SourceOf(event), opvet::ascend::TargetOf(event), id);
+    opvet::ascend::ReturnEvent(OPVET_HERE, opvet::ascend::SourceOf(event),
+                               opvet::ascend::TargetOf(event), id);
   }
 
  private:
@@ -106,7 +134,9 @@ class TPipe {
 
 }  // namespace AscendC
 
-inline AscendC::TPipe* GetTPipePtr() { return static_cast<AscendC::TPipe*>(opvet::ascend::CurrentPipe()); }
+inline AscendC::TPipe* GetTPipePtr() {
+  return static_cast<AscendC::TPipe*>(opvet::ascend::CurrentPipe());
+}
 
 namespace AscendC {
 using ::GetTPipePtr;

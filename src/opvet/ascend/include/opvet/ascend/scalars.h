@@ -22,13 +22,17 @@ namespace AscendC {
 
 using ::printf;
 template <typename... Values>
-void PRINTF(const char* format, Values... values) { printf(format, values...); }
+void PRINTF(const char* format, Values... values) {
+  printf(format, values...);
+}
 OPVET_CALL inline void Trap() { opvet::ascend::Stop(OPVET_HERE, "crash", "stops the kernel"); }
 
 template <typename T, typename U>
 struct IsSameType : std::is_same<T, U> {};
 template <typename T, typename... Options>
-constexpr bool SupportType() { return (std::is_same_v<T, Options> || ...); }
+constexpr bool SupportType() {
+  return (std::is_same_v<T, Options> || ...);
+}
 
 namespace Std {
 
@@ -51,14 +55,20 @@ using std::true_type;
 using std::tuple;
 
 template <typename T, typename U>
-constexpr T min(const T& a, const U& b) { return b < a ? T(b) : a; }
+constexpr T min(const T& a, const U& b) {
+  return b < a ? T(b) : a;
+}
 template <typename T, typename U>
-constexpr T max(const T& a, const U& b) { return a < b ? T(b) : a; }
+constexpr T max(const T& a, const U& b) {
+  return a < b ? T(b) : a;
+}
 
 }  // namespace Std
 
 template <typename T>
-constexpr float ToFloat(const T& value) { return value; }
+constexpr float ToFloat(const T& value) {
+  return value;
+}
 constexpr bfloat16_t ToBfloat16(const float& value) { return value; }
 
 constexpr uint32_t Ceil(uint32_t a, uint32_t b) { return b ? (a + b - 1) / b : 0; }

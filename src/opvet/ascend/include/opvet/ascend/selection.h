@@ -3,41 +3,53 @@
 
 #include "opvet/ascend/arithmetic.h"
 
-#define OPVET_COMPARE_SCALAR(Name) \
-  template <typename T, typename U> \
-  OPVET_CALL void Name(const LocalTensor<U>& dst, const LocalTensor<T>& src, const opvet::ascend::Scalar<T> scalar, CMPMODE mode, uint32_t count) { \
-    using namespace opvet::ascend; \
-    CompareLanes(OPVET_HERE, Count(count), dst.opvet_place, Of(src), Of(scalar), mode); \
-  } \
-  template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times> \
-  OPVET_CALL void Name(const LocalTensor<U>& dst, const LocalTensor<T>& src, const opvet::ascend::Scalar<T> scalar, CMPMODE mode, Mask mask, Times times, const UnaryRepeatParams& strides) { \
-    using namespace opvet::ascend; \
-    CompareLanes(OPVET_HERE, Repeats(mask, times, isSetMask), dst.opvet_place, OPVET_STRIDED(src), Of(scalar), mode); \
+#define OPVET_COMPARE_SCALAR(Name)                                                                 \
+  template <typename T, typename U>                                                                \
+  OPVET_CALL void Name(const LocalTensor<U>& dst, const LocalTensor<T>& src,                       \
+                       const opvet::ascend::Scalar<T> scalar, CMPMODE mode, uint32_t count) {      \
+    using namespace opvet::ascend;                                                                 \
+    CompareLanes(OPVET_HERE, Count(count), dst.opvet_place, Of(src), Of(scalar), mode);            \
+  }                                                                                                \
+  template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>          \
+  OPVET_CALL void Name(const LocalTensor<U>& dst, const LocalTensor<T>& src,                       \
+                       const opvet::ascend::Scalar<T> scalar, CMPMODE mode, Mask mask,             \
+                       Times times, const UnaryRepeatParams& strides) {                            \
+    using namespace opvet::ascend;                                                                 \
+    CompareLanes(OPVET_HERE, Repeats(mask, times, isSetMask), dst.opvet_place, OPVET_STRIDED(src), \
+                 Of(scalar), mode);                                                                \
   }
 
-#define OPVET_SELECT(Second) \
-  template <typename T, typename U> \
-  OPVET_CALL void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& src0, Second src1, SELMODE mode, uint32_t count) { \
-    using namespace opvet::ascend; \
-    SelectLanes(OPVET_HERE, Count(count), Of(dst), bits.opvet_place, Of(src0), Of(src1), mode); \
-  } \
-  template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times> \
-  OPVET_CALL void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& src0, Second src1, SELMODE mode, Mask mask, Times times, const BinaryRepeatParams& strides) { \
-    using namespace opvet::ascend; \
-    SelectLanes(OPVET_HERE, Repeats(mask, times, true), OPVET_STRIDED(dst), bits.opvet_place, OPVET_STRIDED(src0), OPVET_STRIDED(src1), mode); \
+#define OPVET_SELECT(Second)                                                                      \
+  template <typename T, typename U>                                                               \
+  OPVET_CALL void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits,                   \
+                         const LocalTensor<T>& src0, Second src1, SELMODE mode, uint32_t count) { \
+    using namespace opvet::ascend;                                                                \
+    SelectLanes(OPVET_HERE, Count(count), Of(dst), bits.opvet_place, Of(src0), Of(src1), mode);   \
+  }                                                                                               \
+  template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>         \
+  OPVET_CALL void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits,                   \
+                         const LocalTensor<T>& src0, Second src1, SELMODE mode, Mask mask,        \
+                         Times times, const BinaryRepeatParams& strides) {                        \
+    using namespace opvet::ascend;                                                                \
+    SelectLanes(OPVET_HERE, Repeats(mask, times, true), OPVET_STRIDED(dst), bits.opvet_place,     \
+                OPVET_STRIDED(src0), OPVET_STRIDED(src1), mode);                                  \
   }
 
 namespace AscendC {
 
 template <typename T, typename U>
-OPVET_CALL void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1, CMPMODE mode, uint32_t count) {
+OPVET_CALL void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0,
+                        const LocalTensor<T>& src1, CMPMODE mode, uint32_t count) {
   using namespace opvet::ascend;
   CompareLanes(OPVET_HERE, Count(count), dst.opvet_place, Of(src0), Of(src1), mode);
 }
 template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>
-OPVET_CALL void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1, CMPMODE mode, Mask mask, Times times, const BinaryRepeatParams& strides) {
+OPVET_CALL void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0,
+                        const LocalTensor<T>& src1, CMPMODE mode, Mask mask, Times times,
+                        const BinaryRepeatParams& strides) {
   using namespace opvet::ascend;
-  CompareLanes(OPVET_HERE, Repeats(mask, times, isSetMask), dst.opvet_place, OPVET_STRIDED(src0), OPVET_STRIDED(src1), mode);
+  CompareLanes(OPVET_HERE, Repeats(mask, times, isSetMask), dst.opvet_place, OPVET_STRIDED(src0),
+               OPVET_STRIDED(src1), mode);
 }
 
 OPVET_COMPARE_SCALAR(CompareScalar)

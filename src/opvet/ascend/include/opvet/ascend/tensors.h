@@ -5,7 +5,12 @@
 
 namespace AscendC {
 
-enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL, CACHE_MODE_LAST, CACHE_MODE_PERSISTENT };
+enum class CacheMode {
+  CACHE_MODE_DISABLE,
+  CACHE_MODE_NORMAL,
+  CACHE_MODE_LAST,
+  CACHE_MODE_PERSISTENT
+};
 
 template <typename T>
 using PrimT = T;
@@ -20,22 +25,27 @@ class LocalTensor {
 
   LocalTensor operator[](int64_t offset) const {
     const int64_t bytes = offset * sizeof(T);
-    return LocalTensor({opvet_place.buffer, opvet_place.address + bytes, opvet_place.bytes - bytes});
+    return LocalTensor(
+        {opvet_place.buffer, opvet_place.address + bytes, opvet_place.bytes - bytes});
   }
   template <typename U>
-  LocalTensor<U> ReinterpretCast() const { return LocalTensor<U>(opvet_place); }
+  LocalTensor<U> ReinterpretCast() const {
+    return LocalTensor<U>(opvet_place);
+  }
 
   OPVET_CALL T GetValue(int64_t index) const {
     using namespace opvet::ascend;
     T value;
-    MoveBytes(&value, AccessLocal(OPVET_HERE, opvet_place, index * sizeof(T), sizeof(T), false), sizeof(T));
+    MoveBytes(&value, AccessLocal(OPVET_HERE, opvet_place, index * sizeof(T), sizeof(T), false),
+              sizeof(T));
     return value;
   }
   template <typename U>
   OPVET_CALL void SetValue(int64_t index, const U given) const {
     using namespace opvet::ascend;
     const T value = static_cast<T>(given);
-    MoveBytes(AccessLocal(OPVET_HERE, opvet_place, index * sizeof(T), sizeof(T), true), &value, sizeof(T));
+    MoveBytes(AccessLocal(OPVET_HERE, opvet_place, index * sizeof(T), sizeof(T), true), &value,
+              sizeof(T));
   }
   OPVET_CALL T& operator()(int64_t index) const {
     return *static_cast<T*>(opvet::ascend::LocalPointer(OPVET_HERE, (*this)[index].opvet_place));
@@ -77,12 +87,15 @@ class GlobalTensor {
   OPVET_CALL T GetValue(int64_t index) const {
     using namespace opvet::ascend;
     std::remove_const_t<T> value;
-    MoveBytes(&value, AccessGlobal(OPVET_HERE, opvet_place, index * sizeof(T), kType<T>, sizeof(T), false), sizeof(T));
+    MoveBytes(&value,
+              AccessGlobal(OPVET_HERE, opvet_place, index * sizeof(T), kType<T>, sizeof(T), false),
+              sizeof(T));
     return value;
   }
   OPVET_CALL void SetValue(int64_t index, T value) const {
     using namespace opvet::ascend;
-    MoveBytes(AccessGlobal(OPVET_HERE, opvet_place, index * sizeof(T), kType<T>, sizeof(T), true), &value, sizeof(T));
+    MoveBytes(AccessGlobal(OPVET_HERE, opvet_place, index * sizeof(T), kType<T>, sizeof(T), true),
+              &value, sizeof(T));
   }
   T& operator()(int64_t index) const { return *GetPhyAddr(index); }
   T* GetPhyAddr(int64_t offset = 0) const { return (T*)opvet_place.address + offset; }
@@ -103,7 +116,8 @@ class GlobalTensor {
 namespace opvet::ascend {
 
 template <typename T>
-Operand Of(const AscendC::LocalTensor<T>& tensor, int64_t block_stride = 1, int64_t repeat_stride = -1) {
+Operand Of(const AscendC::LocalTensor<T>& tensor, int64_t block_stride = 1,
+           int64_t repeat_stride = -1) {
   return {tensor.opvet_place, kType<T>, block_stride, repeat_stride};
 }
 

@@ -39,11 +39,16 @@ inline int ModesOf(Type from, Type to) {
 
 inline double ToWhole(double value, RoundMode mode) {
   switch (mode) {
-    case RoundMode::CAST_FLOOR: return std::floor(value);
-    case RoundMode::CAST_CEIL: return std::ceil(value);
-    case RoundMode::CAST_ROUND: return std::round(value);
-    case RoundMode::CAST_TRUNC: return std::trunc(value);
-    default: return std::nearbyint(value);
+    case RoundMode::CAST_FLOOR:
+      return std::floor(value);
+    case RoundMode::CAST_CEIL:
+      return std::ceil(value);
+    case RoundMode::CAST_ROUND:
+      return std::round(value);
+    case RoundMode::CAST_TRUNC:
+      return std::trunc(value);
+    default:
+      return std::nearbyint(value);
   }
 }
 
@@ -59,28 +64,37 @@ To Converted(double value, RoundMode mode, bool same_type) {
   if constexpr (std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
     value = ToWhole(value, mode);
-    return value != value ? 0 : value >= double(Limits::max()) ? Limits::max() : value <= double(Limits::min()) ? Limits::min() : To(value);
+    return value != value                   ? 0
+           : value >= double(Limits::max()) ? Limits::max()
+           : value <= double(Limits::min()) ? Limits::min()
+                                            : To(value);
   } else if constexpr (sizeof(To) == 2) {
-    const uint16_t bits = std::is_same_v<To, half> ? Saturated<5, 10>(value, mode) : Saturated<8, 7>(value, mode);
+    const uint16_t bits =
+        std::is_same_v<To, half> ? Saturated<5, 10>(value, mode) : Saturated<8, 7>(value, mode);
     return __builtin_bit_cast(To, bits);
   } else {
     if (same_type) return ToWhole(value, mode);
-    return float(value) == value ? float(value) : __builtin_bit_cast(float, Saturated<8, 23>(value, mode));
+    return float(value) == value ? float(value)
+                                 : __builtin_bit_cast(float, Saturated<8, 23>(value, mode));
   }
 }
 
-OPVET_MODEL void SetDequantizationScale(double scale) { CoreAt({"SetDeqScale", nullptr}).dequantization_scale = scale; }
+OPVET_MODEL void SetDequantizationScale(double scale) {
+  CoreAt({"SetDeqScale", nullptr}).dequantization_scale = scale;
+}
 
 OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, RoundMode mode) {
   const Inside inside;
   static Block source, result;
   static Numbers values;
-  const int size = SizeOf(to.type), source_size = SizeOf(from.type), modes = ModesOf(from.type, to.type);
+  const int size = SizeOf(to.type), source_size = SizeOf(from.type),
+            modes = ModesOf(from.type, to.type);
   const Lanes lanes = Begin(site, extent, std::max(size, source_size));
   if (!lanes.last) return;
   constexpr const char* kModes[] = {"NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"};
   if (OPVET_TYPE_RULES && !(modes >> int(mode) & 1)) {
-    Report(site, "dtype", "from ", NameOf(from.type), " to ", NameOf(to.type), modes ? Text(" with CAST_", kModes[int(mode) % 7]) : "", " does not exist on this chip");
+    Report(site, "dtype", "from ", NameOf(from.type), " to ", NameOf(to.type),
+           modes ? Text(" with CAST_", kModes[int(mode) % 7]) : "", " does not exist on this chip");
   }
   const bool scaled = from.type == Type::kInt32 && to.type == Type::kHalf;
   const bool faulty = modes > 1 && !scaled && planted.Strikes("rounding", site);
@@ -95,13 +109,17 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
     // Rounding to odd first keeps the second rounding exact, where 53 bits do not hold the number.
     int64_t exact;
     memcpy(&exact, &source.bytes[at * 8], 8);
-    if (std::abs(values[at]) >= 0x1p53 && exact & 0x7FF) values[at] = (exact & ~int64_t{0x7FF}) | 0x800;
+    if (std::abs(values[at]) >= 0x1p53 && exact & 0x7FF)
+      values[at] = (exact & ~int64_t{0x7FF}) | 0x800;
   }
   WithType(to.type, [&](auto value) {
-    auto* out = reinterpret_cast<decltype(value)*>(result.Resize(values.size() * size).bytes.data());
-    for (size_t at = 0; at < values.size(); ++at) out[at] = Converted<decltype(value)>(values[at], mode, to.type == from.type);
+    auto* out =
+        reinterpret_cast<decltype(value)*>(result.Resize(values.size() * size).bytes.data());
+    for (size_t at = 0; at < values.size(); ++at)
+      out[at] = Converted<decltype(value)>(values[at], mode, to.type == from.type);
   });
-  for (size_t at = 0; !source.defined && at < values.size(); ++at) result.Mark(at * size, size, source.OfElement(at, source_size));
+  for (size_t at = 0; !source.defined && at < values.size(); ++at)
+    result.Mark(at * size, size, source.OfElement(at, source_size));
   if (faulty) planted.Taint(result);
   WriteLocal(site, kVector, to.at, SpansOf(to, lanes), result);
 }

@@ -11,13 +11,22 @@ constexpr int64_t kMostRows = 4095, kMostRowBytes = 2097151;
 // Returns whether there is anything to copy.
 inline bool Validate(Site site, Transfer& copy) {
   if (const int64_t lost = copy.exact ? 0 : copy.row_bytes % kBlockBytes) {
-    Report(site, "alignment", "is asked for ", copy.row_bytes, " bytes, and the hardware moves only ", copy.row_bytes - lost, ": whole blocks of 32. DataCopyPad takes any length");
+    Report(site, "alignment", "is asked for ", copy.row_bytes,
+           " bytes, and the hardware moves only ", copy.row_bytes - lost,
+           ": whole blocks of 32. DataCopyPad takes any length");
     copy.row_bytes -= lost;
   }
-  if (copy.row_bytes % copy.element_bytes) Report(site, "alignment", "is given blockLen ", copy.row_bytes, ", which splits an element of ", copy.element_bytes, " bytes");
-  if (copy.rows > kMostRows) Report(site, "capacity", "is given blockCount ", copy.rows, "; the most is ", kMostRows);
-  if (copy.rows && copy.row_bytes > kMostRowBytes) Fail(site, "capacity", "is asked for ", copy.row_bytes, " bytes at once; the most is ", kMostRowBytes);
-  if (copy.rows * copy.row_bytes > 2 * kMostRowBytes) Fail(site, "out-of-bounds", "is asked for ", copy.rows * copy.row_bytes, " bytes, far more than local memory holds");
+  if (copy.row_bytes % copy.element_bytes)
+    Report(site, "alignment", "is given blockLen ", copy.row_bytes, ", which splits an element of ",
+           copy.element_bytes, " bytes");
+  if (copy.rows > kMostRows)
+    Report(site, "capacity", "is given blockCount ", copy.rows, "; the most is ", kMostRows);
+  if (copy.rows && copy.row_bytes > kMostRowBytes)
+    Fail(site, "capacity", "is asked for ", copy.row_bytes, " bytes at once; the most is ",
+         kMostRowBytes);
+  if (copy.rows * copy.row_bytes > 2 * kMostRowBytes)
+    Fail(site, "out-of-bounds", "is asked for ", copy.rows * copy.row_bytes,
+         " bytes, far more than local memory holds");
   return copy.rows > 0 && copy.row_bytes > 0;
 }
 
@@ -33,13 +42,21 @@ inline const Block& Padded(Site site, const Transfer& copy, const Block& rows, i
   if (width == copy.row_bytes) return rows;
   const int64_t size = copy.element_bytes, left = copy.left * size;
   const std::vector<uint8_t>& preset = machine().core->padding;
-  const void* value = copy.padding ? copy.padding : int64_t(preset.size()) == size ? preset.data() : nullptr;
-  if (std::max(copy.left, copy.right) * size > kBlockBytes) Report(site, "capacity", "pads ", std::max(copy.left, copy.right) * size, " bytes on one side; the most is 32");
-  if (size == 8 && copy.padding && *static_cast<const uint64_t*>(copy.padding)) Report(site, "capacity", "pads a 64-bit type with a value other than 0");
+  const void* value = copy.padding                     ? copy.padding
+                      : int64_t(preset.size()) == size ? preset.data()
+                                                       : nullptr;
+  if (std::max(copy.left, copy.right) * size > kBlockBytes)
+    Report(site, "capacity", "pads ", std::max(copy.left, copy.right) * size,
+           " bytes on one side; the most is 32");
+  if (size == 8 && copy.padding && *static_cast<const uint64_t*>(copy.padding))
+    Report(site, "capacity", "pads a 64-bit type with a value other than 0");
   static Block padded;
   padded.Resize(copy.rows * width);
   const bool asked = copy.left || copy.right;
-  const Shadow garbage = asked && !value ? Undefined(OriginAt(site, "uninitialized", "pads with garbage, since isPad is false")) : 0;
+  const Shadow garbage =
+      asked && !value
+          ? Undefined(OriginAt(site, "uninitialized", "pads with garbage, since isPad is false"))
+          : 0;
   for (int64_t row = 0; row < copy.rows; ++row) {
     const int64_t start = row * width, source = row * copy.row_bytes;
     const auto pad = [&](int64_t begin, int64_t end) {
@@ -67,12 +84,15 @@ OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer copy) {
   const bool missing = planted.Strikes("copy", site), shifted = planted.Strikes("offset", site);
   if (shifted) from.address += copy.element_bytes;
   const Spans source = Rows(copy.rows, copy.row_bytes, copy.source_gap);
-  if (core.seen[kInbound][kOutbound] != core.issued[kOutbound]) CheckStores(site, kInbound, from.address, source, false);
+  if (core.seen[kInbound][kOutbound] != core.issued[kOutbound])
+    CheckStores(site, kInbound, from.address, source, false);
   ReadGlobal(site, from, source, rows);
   if (missing) std::fill(rows.bytes.begin(), rows.bytes.end(), 0);
   if (missing || shifted) planted.Taint(rows);
-  const int64_t width = RoundUp(copy.row_bytes + (copy.left + copy.right) * copy.element_bytes, kBlockBytes);
-  WriteLocal(site, kInbound, to, Rows(copy.rows, width, copy.destination_gap), Padded(site, copy, rows, width));
+  const int64_t width =
+      RoundUp(copy.row_bytes + (copy.left + copy.right) * copy.element_bytes, kBlockBytes);
+  WriteLocal(site, kInbound, to, Rows(copy.rows, width, copy.destination_gap),
+             Padded(site, copy, rows, width));
 }
 
 inline void CombineAtomically(Site site, Global to, const Spans& target, Block& rows) {
@@ -86,7 +106,9 @@ inline void CombineAtomically(Site site, Global to, const Spans& target, Block& 
   const char letter = core.atomic[1];  // Add, Max or Min.
   const int size = SizeOf(type);
   for (size_t at = 0; at < ours.size(); ++at) {
-    a[at] = letter == 'd' ? a[at] + b[at] : letter == 'a' ? Larger(a[at], b[at]) : Smaller(a[at], b[at]);
+    a[at] = letter == 'd'   ? a[at] + b[at]
+            : letter == 'a' ? Larger(a[at], b[at])
+                            : Smaller(a[at], b[at]);
     rows.Mark(at * size, size, Either(rows.OfElement(at, size), old.OfElement(at, size)));
   }
   Encode(type, a, ours.size(), rows.bytes.data());
@@ -97,7 +119,8 @@ OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer copy) {
   static Block rows;
   const Core& core = Issue(site, kOutbound);
   if (copy.exact && planted.Strikes("remainder", site)) {
-    copy.source_gap += RoundUp(copy.row_bytes, kBlockBytes) - copy.row_bytes / kBlockBytes * kBlockBytes;
+    copy.source_gap +=
+        RoundUp(copy.row_bytes, kBlockBytes) - copy.row_bytes / kBlockBytes * kBlockBytes;
     copy.destination_gap += copy.row_bytes % kBlockBytes;
     copy.row_bytes -= copy.row_bytes % kBlockBytes;
     planted.reached = true;
@@ -129,7 +152,8 @@ OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, 
   const int64_t size = SizeOf(type), step = kModelledBytes / size;
   CheckGlobal(site, Owner(to.base), to.address, 0, count * size, true, 0);
   Barrier(PIPE_ALL);
-  for (int64_t done = 0; done < count && uint64_t(done * size) < kArenaBytes; done += step, to.address += step * size) {
+  for (int64_t done = 0; done < count && uint64_t(done * size) < kArenaBytes;
+       done += step, to.address += step * size) {
     part.Resize(std::min(step, count - done) * size);
     if (!Clipped(Owner(to.base), to.address, {0, int64_t(part.bytes.size())}).bytes) break;
     for (size_t at = 0; at < part.bytes.size(); at += size) memcpy(&part.bytes[at], value, size);

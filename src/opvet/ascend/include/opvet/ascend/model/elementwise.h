@@ -18,38 +18,43 @@ struct Operation {
   int traits = kNone;
 };
 
-#define OPVET_LOOP(Number, formula) \
+#define OPVET_LOOP(Number, formula)                                               \
   [](double* __restrict out, const double* as, const double* bs, int64_t count) { \
-    for (int64_t at = 0; at < count; ++at) { \
-      [[maybe_unused]] const Number old = out[at], a = as[at], b = bs[at]; \
-      out[at] = formula; \
-    } \
+    for (int64_t at = 0; at < count; ++at) {                                      \
+      [[maybe_unused]] const Number old = out[at], a = as[at], b = bs[at];        \
+      out[at] = formula;                                                          \
+    }                                                                             \
   }
 #define OPVET_REAL(formula) OPVET_LOOP(double, formula), nullptr
 #define OPVET_INTEGER(formula) OPVET_LOOP(int64_t, uint32_t(formula))
-#define OPVET_FUNCTION(Name, formula) {#Name, kReals, OPVET_REAL(formula), "Copy"}
+#define OPVET_FUNCTION(Name, formula) \
+  { #Name, kReals, OPVET_REAL(formula), "Copy" }
 
 inline uint64_t IntegerPower(int64_t base, int64_t exponent) {
   if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 ? base : 1) : 0;
   uint64_t result = 1;
-  for (uint64_t square = base; exponent; exponent /= 2, square *= square) result *= exponent % 2 ? square : 1;
+  for (uint64_t square = base; exponent; exponent /= 2, square *= square)
+    result *= exponent % 2 ? square : 1;
   return result;
 }
 
 inline const Operation& OperationNamed(const char* name) {
   using O = Operation;
-  constexpr Types kShorts = kTypes<int16_t, uint16_t>, kIntegers = kShorts | kTypes<int32_t, uint32_t>;
+  constexpr Types kShorts = kTypes<int16_t, uint16_t>,
+                  kIntegers = kShorts | kTypes<int32_t, uint32_t>;
   static const Operation kAll[] = {
       {"Add", kSigned, OPVET_REAL(a + b), "Sub", O::kAccumulates},
       {"Sub", kSigned, OPVET_REAL(a - b), "Add", O::kAccumulates | O::kOrdered},
-      {"Mul", kSigned, OPVET_LOOP(double, a * b), OPVET_INTEGER(uint64_t(a) * b), "Add", O::kAccumulates},
+      {"Mul", kSigned, OPVET_LOOP(double, a* b), OPVET_INTEGER(uint64_t(a) * b), "Add",
+       O::kAccumulates},
       {"Div", kReals, OPVET_REAL(a / b), "Mul", O::kOrdered},
       {"Max", kSigned, OPVET_REAL(Larger(a, b)), "Min", O::kAccumulates},
       {"Min", kSigned, OPVET_REAL(Smaller(a, b)), "Max", O::kAccumulates},
       {"AddRelu", kReals | kTypes<int16_t>, OPVET_REAL(Larger(a + b, 0)), "Add", O::kAccumulates},
-      {"SubRelu", kReals | kTypes<int16_t>, OPVET_REAL(Larger(a - b, 0)), "Sub", O::kAccumulates | O::kOrdered},
+      {"SubRelu", kReals | kTypes<int16_t>, OPVET_REAL(Larger(a - b, 0)), "Sub",
+       O::kAccumulates | O::kOrdered},
       {"Adds", kSigned, OPVET_REAL(a + b), "Muls"},
-      {"Muls", kSigned, OPVET_LOOP(double, a * b), OPVET_INTEGER(uint64_t(a) * b), "Adds"},
+      {"Muls", kSigned, OPVET_LOOP(double, a* b), OPVET_INTEGER(uint64_t(a) * b), "Adds"},
       {"Maxs", kSigned, OPVET_REAL(Larger(a, b)), "Mins"},
       {"Mins", kSigned, OPVET_REAL(Smaller(a, b)), "Maxs"},
       {"ClampMax", kReals, OPVET_REAL(Smaller(a, b)), "ClampMin"},
@@ -62,9 +67,12 @@ inline const Operation& OperationNamed(const char* name) {
       {"Or", kShorts, nullptr, OPVET_INTEGER(a | b), "And", O::kBitwise},
       {"Xor", kShorts, nullptr, OPVET_INTEGER(a ^ b), "Or", O::kBitwise},
       {"Not", kShorts, nullptr, OPVET_INTEGER(~a), "Copy", O::kBitwise},
-      {"ShiftLeft", kIntegers, nullptr, OPVET_INTEGER(uint64_t(a) << std::clamp<int64_t>(b, 0, 32)), "ShiftRight"},
-      {"ShiftRight", kIntegers, nullptr, OPVET_INTEGER(a >> std::clamp<int64_t>(b, 0, 32)), "ShiftLeft"},
-      {"Power", kReals | kTypes<int32_t>, OPVET_LOOP(double, std::pow(a, b)), OPVET_INTEGER(IntegerPower(a, b)), "Mul", O::kOrdered},
+      {"ShiftLeft", kIntegers, nullptr, OPVET_INTEGER(uint64_t(a) << std::clamp<int64_t>(b, 0, 32)),
+       "ShiftRight"},
+      {"ShiftRight", kIntegers, nullptr, OPVET_INTEGER(a >> std::clamp<int64_t>(b, 0, 32)),
+       "ShiftLeft"},
+      {"Power", kReals | kTypes<int32_t>, OPVET_LOOP(double, std::pow(a, b)),
+       OPVET_INTEGER(IntegerPower(a, b)), "Mul", O::kOrdered},
       {"Fmod", kReals, OPVET_REAL(std::fmod(a, b)), "Div", O::kOrdered},
       {"Relu", kReals | kTypes<int32_t>, OPVET_REAL(Larger(a, 0)), "Copy"},
       {"Duplicate", kMovable},
@@ -104,7 +112,9 @@ inline const Operation& OperationNamed(const char* name) {
   };
   static std::unordered_map<const char*, const Operation*> known;
   const Operation*& found = known[name];
-  if (!found) found = std::find_if(std::begin(kAll), std::end(kAll), [=](const Operation& each) { return !strcmp(each.name, name); });
+  if (!found)
+    found = std::find_if(std::begin(kAll), std::end(kAll),
+                         [=](const Operation& each) { return !strcmp(each.name, name); });
   if (found == std::end(kAll)) Fail({name, nullptr}, "unsupported", "is not modelled");
   return *found;
 }
@@ -121,21 +131,25 @@ inline void SpreadBitwise(const Operation& operation, Block& a, Block& b, Block&
   const int settling = operation.name[0] == 'A' ? 0 : operation.name[0] == 'O' ? 0xFF : -1;
   for (size_t at = 0; at < result.bytes.size(); ++at) {
     out[at] = Either(as[at], bs[at]);
-    if (settling >= 0) out[at] &= 0xFF00 | ((as[at] | (a.bytes[at] ^ settling)) & (bs[at] | (b.bytes[at] ^ settling)));
+    if (settling >= 0)
+      out[at] &=
+          0xFF00 | ((as[at] | (a.bytes[at] ^ settling)) & (bs[at] | (b.bytes[at] ^ settling)));
     if (!(out[at] & 0xFF)) out[at] = 0;
   }
 }
 
-inline void Compute(Site site, const Operation& operation, const Lanes& lanes, const Operand& to, const Operand& a, const Operand& b, bool faulty) {
+inline void Compute(Site site, const Operation& operation, const Lanes& lanes, const Operand& to,
+                    const Operand& a, const Operand& b, bool faulty) {
   static Block first, second, old, result;
   static Numbers as, bs, out;
   const Spans target = SpansOf(to, lanes);
   Load(site, a, lanes, first);
   if (!operation.real && !operation.integer) {
     if (faulty) planted.Taint(first);
-    return WriteLocal(site, kVector, to.at, target, first);
+    return WriteLocal(site, kVector, to.at, target, first, kBlockBytes, a.scalar);
   }
-  const bool binary = b.scalar || b.type != Type::kOther, reads_old = operation.traits & Operation::kReadsDestination;
+  const bool binary = b.scalar || b.type != Type::kOther,
+             reads_old = operation.traits & Operation::kReadsDestination;
   const int size = SizeOf(to.type), source_size = SizeOf(a.type);
   const int64_t count = target.bytes / size;
   // Bits are bits, whatever type a kernel gives them.
@@ -146,12 +160,15 @@ inline void Compute(Site site, const Operation& operation, const Lanes& lanes, c
   if (binary) Decode(type, other, bs);
   reads_old ? void(Decode(to.type, Load(site, to, lanes, old), out)) : out.resize(as.size());
   const bool whole = operation.integer && (!operation.real || !IsFloating(type));
-  (whole ? operation.integer : operation.real)(out.data(), as.data(), (binary ? bs : as).data(), as.size());
-  Encode(bitwise ? type : to.type, out.data(), out.size(), result.Resize(target.bytes).bytes.data());
+  (whole ? operation.integer : operation.real)(out.data(), as.data(), (binary ? bs : as).data(),
+                                               as.size());
+  Encode(bitwise ? type : to.type, out.data(), out.size(),
+         result.Resize(target.bytes).bytes.data());
   if (!first.defined || !other.defined || (reads_old && !old.defined)) {
     if (bitwise) SpreadBitwise(operation, first, other, result);
     for (int64_t at = 0; !bitwise && at < count; ++at) {
-      const Shadow sources = Either(first.OfElement(at, source_size), other.OfElement(at, source_size));
+      const Shadow sources =
+          Either(first.OfElement(at, source_size), other.OfElement(at, source_size));
       result.Mark(at * size, size, Either(sources, reads_old ? old.OfElement(at, size) : 0));
     }
   }
@@ -171,8 +188,9 @@ OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b)
   if (mistaken) operation = &OperationNamed(operation->mistake);
   if (swapped) std::swap(a, b);
   const bool sums = traits & Operation::kAccumulates && (!to.repeat_stride || !b.repeat_stride);
-  const bool in_turn = FeedsBack(site, lanes, to, a, false) || FeedsBack(site, lanes, to, b, sums) ||
-                       (traits & Operation::kReadsDestination && FeedsBack(site, lanes, to, to, true));
+  const bool in_turn =
+      FeedsBack(site, lanes, to, a, false) || FeedsBack(site, lanes, to, b, sums) ||
+      (traits & Operation::kReadsDestination && FeedsBack(site, lanes, to, to, true));
   if (!in_turn) return Compute(site, *operation, lanes, to, a, b, mistaken || swapped);
   for (int64_t repeat = 0; repeat < lanes.last; ++repeat) {
     Compute(site, *operation, lanes.Only(repeat), to, a, b, mistaken || swapped);

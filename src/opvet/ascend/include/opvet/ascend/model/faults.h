@@ -11,14 +11,15 @@ namespace opvet::ascend {
 class Planted {
  public:
   bool surveying = false;
-  int origin = -1;       // Marks what a faulty instruction made, to see whether it is ever used.
+  int origin = -1;  // Marks what a faulty instruction made, to see whether it is ever used.
   bool reached = false;
 
   void Start() {
     const char* setting = getenv("OPVET_FAULT");
     if (!setting || !name_.empty()) return;
     name_.assign(setting, strcspn(setting, ":"));
-    for (char* rest = const_cast<char*>(setting) + name_.size(); *rest;) numbers_.insert(strtoull(rest + 1, &rest, 16));
+    for (char* rest = const_cast<char*>(setting) + name_.size(); *rest;)
+      numbers_.insert(strtoull(rest + 1, &rest, 16));
     surveying = name_ == "survey";
     machine().muted = true;
     origin = OriginAt({"", nullptr}, "planted");
@@ -59,8 +60,10 @@ class Planted {
       for (const auto& [begin, end] : Written(owner)) {
         const std::string_view bytes(reinterpret_cast<const char*>(begin), end - begin);
         // Zeros that a skipped write would have put on zeros are no change.
-        for (size_t at = 0; at < bytes.size(); ++at) digest += uint8_t(bytes[at]) * ((begin + at - arena) * 0x9E3779B97F4A7C15 >> 8 | 1);
-        reached |= owner.data && memchr(owner.states + (begin - uintptr_t(owner.data)), origin, end - begin);
+        for (size_t at = 0; at < bytes.size(); ++at)
+          digest += uint8_t(bytes[at]) * ((begin + at - arena) * 0x9E3779B97F4A7C15 >> 8 | 1);
+        reached |= owner.data &&
+                   memchr(owner.states + (begin - uintptr_t(owner.data)), origin, end - begin);
       }
     });
     Tell({"outcome", std::to_string(digest), reached || machine().abandoned ? "reached" : ""});
@@ -85,7 +88,9 @@ class Planted {
   }
 
   // The same in every run of one program.
-  static uintptr_t OffsetOf(const void* address) { return uint32_t(uintptr_t(address) - uintptr_t(&machine)); }
+  static uintptr_t OffsetOf(const void* address) {
+    return uint32_t(uintptr_t(address) - uintptr_t(&machine));
+  }
 
   void Survey() {
     for (const auto& [key, api] : sites_) {
@@ -96,7 +101,8 @@ class Planted {
       int64_t bytes = 0;
       for (const auto& [begin, end] : Written(owner)) bytes += end - begin;
       if (!bytes || owner.workspace) continue;
-      Tell({"output", Text(owner.serial), owner.name, NameOf(owner.type), Text(bytes), Text(SizeOf(owner.type)), InputLike(owner) ? "has input" : ""});
+      Tell({"output", Text(owner.serial), owner.name, NameOf(owner.type), Text(bytes),
+            Text(SizeOf(owner.type)), InputLike(owner) ? "has input" : ""});
     }
     if (busy_cores.size() > 1) Tell({"core", Text(*busy_cores.rbegin())});
     busy_cores.clear();
@@ -104,13 +110,15 @@ class Planted {
 
   static const Allocation* InputLike(const Allocation& output) {
     for (const Allocation& each : machine().allocations) {
-      if (each.read && !each.tiling && each.written.empty() && each.bytes == output.bytes) return &each;
+      if (each.read && !each.tiling && each.written.empty() && each.bytes == output.bytes)
+        return &each;
     }
     return nullptr;
   }
 
   bool Spoils() const {
-    for (const char* each : {"zeros", "input", "tail", "element", "scale", "precision", "shift", "nan"}) {
+    for (const char* each :
+         {"zeros", "input", "tail", "element", "scale", "precision", "shift", "nan"}) {
       if (name_ == each) return true;
     }
     return false;
@@ -127,27 +135,35 @@ class Planted {
   void Spoil(Allocation& owner) {
     reached = true;
     std::vector<uint8_t> bytes;
-    for (const auto& [begin, end] : owner.written) bytes.insert(bytes.end(), (uint8_t*)begin, (uint8_t*)end);
+    for (const auto& [begin, end] : owner.written)
+      bytes.insert(bytes.end(), (uint8_t*)begin, (uint8_t*)end);
     const int size = SizeOf(owner.type);
     const int64_t count = bytes.size() / size;
     Numbers values;
     Decode(owner.type, bytes.data(), count, values);
-    const auto set = [&](int64_t at, double value) { Encode(owner.type, &value, 1, &bytes[at * size]); };
+    const auto set = [&](int64_t at, double value) {
+      Encode(owner.type, &value, 1, &bytes[at * size]);
+    };
     for (int64_t at = 0; at < count; ++at) {
       const double value = values[at];
       if (name_ == "corrupt" || (name_ == "element" && at == count * 2 / 3)) {
         owner.type == Type::kOther ? void(bytes[at] ^= 0x55) : set(at, FarFrom(owner.type, value));
       }
-      if (name_ == "zeros" || (name_ == "tail" && at >= count - std::max<int64_t>(1, std::min<int64_t>(count / 8, kBlockBytes / size)))) set(at, 0);
+      if (name_ == "zeros" ||
+          (name_ == "tail" &&
+           at >= count - std::max<int64_t>(1, std::min<int64_t>(count / 8, kBlockBytes / size))))
+        set(at, 0);
       if (name_ == "nan" && at == count / 3) set(at, NAN);
       if (name_ == "shift") set(at, values[(at + 1) % count]);
-      if (name_ == "scale") set(at, value * (size > 2 ? 1.001 : owner.type == Type::kHalf ? 1.02 : 1.1));
+      if (name_ == "scale")
+        set(at, value * (size > 2 ? 1.001 : owner.type == Type::kHalf ? 1.02 : 1.1));
       if (name_ == "precision") set(at, float(bfloat16_t(value)));
     }
     const Allocation* input = name_ == "input" ? InputLike(owner) : nullptr;
     const uint8_t* next = bytes.data();
     for (const auto& [begin, end] : owner.written) {
-      memcpy((void*)begin, input ? input->data + (begin - uintptr_t(owner.data)) : next, end - begin);
+      memcpy((void*)begin, input ? input->data + (begin - uintptr_t(owner.data)) : next,
+             end - begin);
       next += end - begin;
     }
   }

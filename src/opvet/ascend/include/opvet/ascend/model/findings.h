@@ -27,9 +27,13 @@ std::string Text(const Parts&... parts) {
 #ifdef OPVET_LINKED_MODEL
 
 // messages.py turns what lies between the two control characters into a file and a line.
-inline std::string LineOf(Site site) { return Text("\x01", site.address ? Place(site.address) : "", "\x02"); }
+inline std::string LineOf(Site site) {
+  return Text("\x01", site.address ? Place(site.address) : "", "\x02");
+}
 
-inline void Announce(const std::string& kind, const std::string& text) { Emit({"finding", kind, text}); }
+inline void Announce(const std::string& kind, const std::string& text) {
+  Emit({"finding", kind, text});
+}
 
 #else
 
@@ -96,14 +100,16 @@ int OriginAt(Site site, const char* kind, const Parts&... parts) {
   static std::map<std::pair<const void*, const void*>, int> known;
   std::vector<Origin>& origins = machine().origins;
   int& origin = known[{kind, site.address}];
-  if (!origin && origins.size() < 256) origins.push_back({kind, Text(site.api, " ", parts..., At(site))});
+  if (!origin && origins.size() < 256)
+    origins.push_back({kind, Text(site.api, " ", parts..., At(site))});
   return origin ? origin : origin = origins.size() - 1;
 }
 
 inline std::string Describe(const Allocation& allocation, uintptr_t address) {
   if (!allocation.data) return "memory that is not from GmAlloc";
   const int64_t offset = address - reinterpret_cast<uintptr_t>(allocation.data);
-  if (allocation.element_bytes) return Text("element ", offset / allocation.element_bytes, " of ", allocation.name);
+  if (allocation.element_bytes)
+    return Text("element ", offset / allocation.element_bytes, " of ", allocation.name);
   return Text("byte ", offset, " of ", allocation.name);
 }
 
@@ -112,7 +118,8 @@ inline void ReportReach(const Allocation& allocation, int64_t offset) {
   const Origin& origin = machine().origins[index];
   if (!IsNew("origin", reinterpret_cast<void*>(intptr_t{index}))) return;
   const auto address = reinterpret_cast<uintptr_t>(allocation.data + offset);
-  Announce(origin.kind, Text(origin.text, "\n  That value reaches ", Describe(allocation, address), "."));
+  Announce(origin.kind,
+           Text(origin.text, "\n  That value reaches ", Describe(allocation, address), "."));
 }
 
 using Types = unsigned;

@@ -16,8 +16,10 @@ constexpr int64_t kPageBytes = 64 << 10, kHugePageBytes = 2 << 20;
 inline uintptr_t arena = ~uintptr_t{0} - kArenaBytes;
 
 inline uint8_t* Commit(uintptr_t offset, int64_t bytes) {
-  static void* const reserved = mmap(nullptr, 2 * kArenaBytes + kHugePageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (reserved != MAP_FAILED) arena = RoundUp(reinterpret_cast<uintptr_t>(reserved), kHugePageBytes);
+  static void* const reserved = mmap(nullptr, 2 * kArenaBytes + kHugePageBytes, PROT_NONE,
+                                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (reserved != MAP_FAILED)
+    arena = RoundUp(reinterpret_cast<uintptr_t>(reserved), kHugePageBytes);
   auto* memory = reinterpret_cast<uint8_t*>(arena + offset);
   if (reserved == MAP_FAILED || offset % kArenaBytes + bytes > kArenaBytes ||
       mprotect(memory, RoundUp(bytes + 1, kPageBytes), PROT_READ | PROT_WRITE)) {
@@ -55,6 +57,20 @@ inline Allocation& Owner(const void* pointer) {
   return after != all.begin() && owns(after[-1]) ? *(last = &after[-1]) : machine().foreign;
 }
 
+OPVET_MODEL void Label(void* memory, const char* name, int element_bytes, bool input,
+                       bool workspace) {
+  Allocation& owner = Owner(memory);
+  owner.name = name;
+  owner.element_bytes = element_bytes;
+  owner.input = input;
+  owner.workspace = workspace;
+  if (workspace) machine().workspace = owner.data;
+}
+
+OPVET_MODEL const char* WrittenBytes(void* memory) {
+  return reinterpret_cast<const char*>(Owner(memory).states);
+}
+
 // The memory stays, so that a later use is a finding and not a crash.
 OPVET_MODEL void Release(Site, void* memory) {
   Allocation& allocation = Owner(memory);
@@ -63,14 +79,18 @@ OPVET_MODEL void Release(Site, void* memory) {
 
 // Checks [begin, end) from `at`, and returns how many bytes of it lie past the allocation's end.
 // A read may run on to the end of its last block, which is how DataCopy takes a tail.
-inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at, int64_t begin, int64_t end, bool write, int slack) {
+inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at, int64_t begin,
+                           int64_t end, bool write, int slack) {
   const char* verb = write ? "writes " : "reads ";
-  if (uintptr_t(at + begin) < kGapBytes / 16 && !owner.data) Fail(site, "out-of-bounds", verb, "through a null pointer; is a SetGlobalBuffer missing?");
+  if (uintptr_t(at + begin) < kGapBytes / 16 && !owner.data)
+    Fail(site, "out-of-bounds", verb, "through a null pointer; is a SetGlobalBuffer missing?");
   if (!owner.data) return 0;
   if (owner.freed) Report(site, "out-of-bounds", verb, owner.name, " after its GmFree");
   const int64_t before = owner.data - (at + begin), after = at + end - (owner.data + owner.bytes);
   if (before > 0 || after > slack) {
-    Report(site, "out-of-bounds", verb, before > 0 ? before : after, before > 0 ? " bytes before the start of " : " bytes past the end of ", owner.name, " (", owner.bytes, " bytes)");
+    Report(site, "out-of-bounds", verb, before > 0 ? before : after,
+           before > 0 ? " bytes before the start of " : " bytes past the end of ", owner.name, " (",
+           owner.bytes, " bytes)");
   }
   return std::max<int64_t>(after, 0);
 }
@@ -79,13 +99,17 @@ inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at
 inline Span Clipped(const Allocation& owner, const uint8_t* at, Span span) {
   if (!owner.data) return span;
   const int64_t begin = std::clamp<int64_t>(owner.data - at, span.offset, span.offset + span.bytes);
-  const int64_t end = std::clamp<int64_t>(owner.data + owner.bytes - at, begin, span.offset + span.bytes);
+  const int64_t end =
+      std::clamp<int64_t>(owner.data + owner.bytes - at, begin, span.offset + span.bytes);
   return {begin, end - begin};
 }
 
 inline void Record(Site site, Allocation& owner, const uint8_t* at, int64_t bytes, Mode mode) {
   const uintptr_t begin = uintptr_t(at), end = begin + bytes;
   const int core = machine().core->index;
+  if (mode != Mode::kRead && owner.input)
+    Report(site, "input-modified", "writes ", Describe(owner, begin),
+           ", which is an input. If it is meant to, pass that as InOut");
   if (mode == Mode::kRead) {
     owner.read = true;
   } else if (!owner.written.empty() && owner.written.back().second == begin) {
@@ -96,7 +120,8 @@ inline void Record(Site site, Allocation& owner, const uint8_t* at, int64_t byte
   // A loop's accesses mostly continue one of the last few.
   auto& all = owner.accesses;
   for (auto each = all.rbegin(); each != all.rend() && each < all.rbegin() + 4; ++each) {
-    if (each->core == core && each->mode == mode && each->site.address == site.address && each->begin <= begin && begin <= each->end) {
+    if (each->core == core && each->mode == mode && each->site.address == site.address &&
+        each->begin <= begin && begin <= each->end) {
       each->end = std::max(each->end, end);
       return;
     }
@@ -114,23 +139,29 @@ inline int OriginOf(Site site, Allocation& owner, int64_t offset) {
   static int last_origin;
   if (last_place != site.address || !last_origin) {
     last_place = site.address;
-    last_origin = OriginAt(site, "unfilled", "reads ", Describe(owner, uintptr_t(owner.data + offset)), ", which neither the test nor the kernel has written");
+    last_origin =
+        OriginAt(site, "unfilled", "reads ", Describe(owner, uintptr_t(owner.data + offset)),
+                 ", which neither the test nor the kernel has written");
   }
   return last_origin;
 }
 
-inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into, Mode mode = Mode::kRead) {
+inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into,
+                         Mode mode = Mode::kRead) {
   into.Resize(spans.bytes);
   Allocation& owner = Owner(at.base);
   const bool atomic = mode == Mode::kAtomic;
-  const int64_t past = CheckGlobal(site, owner, at.address, spans.low, spans.high, atomic, atomic ? 0 : kBlockBytes - 1);
+  const int64_t past = CheckGlobal(site, owner, at.address, spans.low, spans.high, atomic,
+                                   atomic ? 0 : kBlockBytes - 1);
   int64_t done = 0;
   for (const Span& span : spans) {
     const Span part = Clipped(owner, at.address, span);
     if (part.bytes < span.bytes) {
       memset(&into.bytes[done], 0, span.bytes);
       if (past && past < kBlockBytes) {
-        const int origin = OriginAt(site, "out-of-bounds", "reads ", past, " bytes past the end of ", owner.name, " (", owner.bytes, " bytes)");
+        const int origin =
+            OriginAt(site, "out-of-bounds", "reads ", past, " bytes past the end of ", owner.name,
+                     " (", owner.bytes, " bytes)");
         into.Mark(done + part.bytes, span.bytes - part.bytes, Undefined(origin));
       }
     }
@@ -143,9 +174,11 @@ inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into, 
     if (!owner.data || (owner.trusted && !owner.spoiled)) continue;
     const int64_t offset = source - owner.data;
     uint8_t other = 0, hidden = 0;
-    for (int64_t byte = 0; byte < part.bytes; ++byte) other |= owner.states[offset + byte] ^ kWritten;
+    for (int64_t byte = 0; byte < part.bytes; ++byte)
+      other |= owner.states[offset + byte] ^ kWritten;
     if (!other) continue;
-    for (int64_t byte = 0; byte < part.bytes; ++byte) hidden |= owner.states[offset + byte] ? 0 : source[byte];
+    for (int64_t byte = 0; byte < part.bytes; ++byte)
+      hidden |= owner.states[offset + byte] ? 0 : source[byte];
     owner.trusted |= hidden != 0;
     Shadow* shadow = into.Shadows() + first;
     for (int64_t byte = 0; byte < part.bytes; ++byte) {
@@ -155,7 +188,8 @@ inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into, 
   return into;
 }
 
-inline void WriteGlobal(Site site, Global at, const Spans& spans, const Block& from, Type type, Mode mode) {
+inline void WriteGlobal(Site site, Global at, const Spans& spans, const Block& from, Type type,
+                        Mode mode) {
   Allocation& owner = Owner(at.base);
   CheckGlobal(site, owner, at.address, spans.low, spans.high, true, 0);
   owner.type = type;

@@ -17,7 +17,10 @@ OPVET_MODEL int64_t BlockIndex() { return machine().core ? machine().core->index
 OPVET_MODEL int64_t BlockCount() { return machine().blocks; }
 
 OPVET_MODEL void UseVectorCoresOnly(bool asked) {
-  if (!asked && IsNew("note", nullptr)) Announce("note", "Only vector cores are modelled, so each block runs on one, whatever the kernel mode.");
+  if (!asked && IsNew("note", nullptr))
+    Announce(
+        "note",
+        "Only vector cores are modelled, so each block runs on one, whatever the kernel mode.");
 }
 
 OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given) {
@@ -28,7 +31,9 @@ OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given) {
 OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores) {
   Core& core = CoreAt(site);
   const int64_t blocks = machine().blocks;
-  if (blocks > OPVET_CORES) Fail(site, "capacity", "would hang: ", blocks, " blocks are launched, and the chip has ", OPVET_CORES, " cores");
+  if (blocks > OPVET_CORES)
+    Fail(site, "capacity", "would hang: ", blocks, " blocks are launched, and the chip has ",
+         OPVET_CORES, " cores");
   core.awaited = cores > 0 ? cores : blocks;
   if (flags) {
     const Inside inside;
@@ -37,13 +42,20 @@ OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores) {
     const int64_t bytes = core.awaited * kBlockBytes;
     CheckGlobal(site, owner, flags->address, 0, bytes, true, 0);
     ReadGlobal(site, *flags, Spans(bytes), words);
-    if (std::any_of(words.bytes.begin(), words.bytes.end(), [](uint8_t byte) { return byte; }) || words.OfElement(0, bytes)) {
+    if (std::any_of(words.bytes.begin(), words.bytes.end(), [](uint8_t byte) { return byte; }) ||
+        words.OfElement(0, bytes)) {
       Report(site, "uninitialized", "needs ", bytes, " bytes of zeros in its global workspace");
     }
     // Every core may zero these words, as the API asks.
-    const uintptr_t begin = uintptr_t(flags->address), end = begin + RoundUp(std::max(bytes, blocks * kBlockBytes), kRepeatBytes);
+    const uintptr_t begin = uintptr_t(flags->address),
+                    end = begin + RoundUp(std::max(bytes, blocks * kBlockBytes), kRepeatBytes);
     auto& all = owner.accesses;
-    all.erase(std::remove_if(all.begin(), all.end(), [&](const Access& each) { return each.begin >= begin && each.begin < begin + bytes && each.end <= end; }), all.end());
+    all.erase(std::remove_if(all.begin(), all.end(),
+                             [&](const Access& each) {
+                               return each.begin >= begin && each.begin < begin + bytes &&
+                                      each.end <= end;
+                             }),
+              all.end());
   }
   Barrier(PIPE_ALL);
   core.state = Core::kWaiting;
@@ -53,7 +65,9 @@ OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores) {
 
 class Scheduler {
  public:
-  Scheduler(void (*body)(void*), void* closure) : body_(body), closure_(closure) { running_ = this; }
+  Scheduler(void (*body)(void*), void* closure) : body_(body), closure_(closure) {
+    running_ = this;
+  }
 
   void Run() {
     std::vector<std::unique_ptr<Core>> waiting;
@@ -68,7 +82,8 @@ class Scheduler {
       Core& first = *waiting[0];
       if (int64_t(waiting.size()) != first.awaited) {
         machine().core = &first;
-        Report(first.waits_at, "race", "would hang: it waits for ", first.awaited, " cores, and ", waiting.size(), " reach it");
+        Report(first.waits_at, "race", "would hang: it waits for ", first.awaited, " cores, and ",
+               waiting.size(), " reach it");
         machine().core = nullptr;
         machine().abandoned = true;
         break;
@@ -97,9 +112,12 @@ class Scheduler {
   static std::unique_ptr<Core> Start(int index) {
     static std::map<LocalMemory*, void*> stacks;
     if (spare_.empty()) {
-      const uintptr_t offset = (stacks.size() + 1) * RoundUp(2 * sizeof(LocalMemory), kHugePageBytes);
-      spare_.push_back(reinterpret_cast<LocalMemory*>(Commit(offset % kLocalArenaBytes, sizeof(LocalMemory))));
-      void* stack = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+      const uintptr_t offset =
+          (stacks.size() + 1) * RoundUp(2 * sizeof(LocalMemory), kHugePageBytes);
+      spare_.push_back(
+          reinterpret_cast<LocalMemory*>(Commit(offset % kLocalArenaBytes, sizeof(LocalMemory))));
+      void* stack = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
       mprotect(stacks[spare_.back()] = stack, kPageBytes, PROT_NONE);
     }
     auto core = std::make_unique<Core>();
@@ -123,7 +141,8 @@ class Scheduler {
     swapcontext(&machine().scheduler, &core->context);
     inside_model = true;
     machine().core = nullptr;
-    core->state == Core::kWaiting ? waiting.push_back(std::move(core)) : spare_.push_back(core->memory);
+    core->state == Core::kWaiting ? waiting.push_back(std::move(core))
+                                  : spare_.push_back(core->memory);
   }
 
   void (*body_)(void*);
@@ -142,13 +161,13 @@ inline void NameArguments(const char* text, const void* const* arguments, int co
     if (letter) words.back() += *text;
     within = letter;
   }
-  for (int at = 0; at < count && int(words.size()) >= count; ++at) {
+  for (int at = 0; at < count; ++at) {
     Allocation& owner = Owner(arguments[at]);
     if (!owner.data) continue;
-    std::string name = words[words.size() - count + at];
-    if (!owner.element_bytes) owner.name = name;
+    owner.tiling = at == count - 1 && !owner.element_bytes;
+    if (int(words.size()) <= count) continue;
+    std::string name = owner.name = words[words.size() - count + at];
     for (char& letter : name) letter = tolower(letter);
-    owner.tiling = at == count - 1;
     if (name.find("work") != name.npos || name == "ws") SystemWorkspace(owner.data);
   }
 }
@@ -159,7 +178,8 @@ inline void ReportUndefinedOutputs() {
     if (!owner.spoiled || owner.workspace) continue;
     int64_t first = -1, defined = 0;
     for (const auto& [begin, end] : Written(owner)) {
-      for (int64_t at = begin - uintptr_t(owner.data), run = 0, last = at + (end - begin); at < last; ++at) {
+      for (int64_t at = begin - uintptr_t(owner.data), run = 0, last = at + (end - begin);
+           at < last; ++at) {
         run = owner.states[at] > kWritten ? run + 1 : 0;
         defined += !run;
         if (run && first < 0) first = at;
@@ -170,10 +190,12 @@ inline void ReportUndefinedOutputs() {
   }
 }
 
-OPVET_MODEL void Launch(Site site, const char* text, int64_t blocks, const void* const* arguments, int count, void (*body)(void*), void* closure) {
+OPVET_MODEL void Launch(Site site, const char* text, int64_t blocks, const void* const* arguments,
+                        int count, void (*body)(void*), void* closure) {
   const Inside inside;
   planted.Start();
-  if (blocks < 1 || blocks > kMostBlocks) return Report(site, "capacity", "is given ", blocks, " blocks; it takes 1 to ", kMostBlocks);
+  if (blocks < 1 || blocks > kMostBlocks)
+    return Report(site, "capacity", "is given ", blocks, " blocks; it takes 1 to ", kMostBlocks);
   machine().blocks = blocks;
   machine().abandoned = false;
   ForEachAllocation([](Allocation& each) { each.written.clear(), each.read = false; });

@@ -29,36 +29,43 @@ struct Spans : std::vector<Span> {
 };
 
 // Returns the address at which the tensor's buffer ends. Up to `slack` bytes past it are let by.
-inline int64_t CheckOperand(Site site, Local at, int64_t begin, int64_t end, bool write, int alignment, int slack = 0) {
+inline int64_t CheckOperand(Site site, Local at, int64_t begin, int64_t end, bool write,
+                            int alignment, int slack = 0) {
   const Core& core = CoreAt(site);
   const char* verb = write ? "writes " : "reads ";
-  if (at.buffer <= 0 || at.buffer >= int(core.buffers.size())) Fail(site, "queue", verb, "a tensor that came from no queue or TBuf");
+  if (at.buffer <= 0 || at.buffer >= int(core.buffers.size()))
+    Fail(site, "queue", verb, "a tensor that came from no queue or TBuf");
   const Buffer& buffer = core.buffers[at.buffer];
   if (buffer.state == Buffer::kFree && IsNew("queue", site.address)) {
-    Announce("queue", Text(site.api, " ", verb, "a tensor after its FreeTensor", At(site), "\n  it was freed at ", LineOf(buffer.last)));
+    Announce("queue", Text(site.api, " ", verb, "a tensor after its FreeTensor", At(site),
+                           "\n  it was freed at ", LineOf(buffer.last)));
   }
   if (at.address % alignment) {
-    Report(site, "alignment", verb, "a local tensor that starts ", at.address - buffer.address, " bytes into its buffer; it must start on a multiple of ", alignment);
+    Report(site, "alignment", verb, "a local tensor that starts ", at.address - buffer.address,
+           " bytes into its buffer; it must start on a multiple of ", alignment);
   }
   const int64_t limit = buffer.address + buffer.bytes;
   const int64_t before = buffer.address - (at.address + begin), after = at.address + end - limit;
   const bool lost = at.address + begin < 0 || at.address + end > kModelledBytes;
   if (before > 0 || after > slack || lost) {
-    Report(site, "out-of-bounds", verb, before > 0 ? before : after, before > 0 ? " bytes before the start" : " bytes past the end", " of a local buffer of ", buffer.bytes, " bytes");
+    Report(site, "out-of-bounds", verb, before > 0 ? before : after,
+           before > 0 ? " bytes before the start" : " bytes past the end", " of a local buffer of ",
+           buffer.bytes, " bytes");
   }
   if (lost) Abandon();
   return limit;
 }
 
 // Checks the blocks of [begin, end) against instructions that may still be using them.
-inline void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, int64_t end) {
+inline void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, int64_t end,
+                   bool changes = true) {
   constexpr Pipe kUser[kUses] = {kVector, kVector, kInbound, kOutbound};
   const int64_t first = begin / kBlockBytes, last = (end + kBlockBytes - 1) / kBlockBytes;
   for (int use = 0; use < kUses; ++use) {
     const Pipe other = kUser[use];
     const bool other_writes = use == kVectorWrite || use == kInboundWrite;
     const uint32_t finished = core.seen[pipe][other], *ticks = core.memory->used_at[use];
-    if (!(write || other_writes) || finished == core.issued[other]) continue;
+    if (!((write && changes) || other_writes) || finished == core.issued[other]) continue;
     uint32_t latest = 0;
     for (int64_t block = first; block < last; ++block) latest = std::max(latest, ticks[block]);
     if (latest <= finished || (other == pipe && latest == core.issued[pipe])) continue;
@@ -69,21 +76,26 @@ inline void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, 
     }
   }
   if (pipe == kScalar || first >= last) return;
-  const Use use = pipe == kVector ? (write ? kVectorWrite : kVectorRead) : write ? kInboundWrite : kOutboundRead;
+  const Use use = pipe == kVector ? (write ? kVectorWrite : kVectorRead)
+                  : write         ? kInboundWrite
+                                  : kOutboundRead;
   std::fill(core.memory->used_at[use] + first, core.memory->used_at[use] + last, core.issued[pipe]);
 }
 
 inline Shadow Named(Site site, Shadow shadow) {
   if (!shadow || shadow >> 8) return shadow;
-  return shadow | OriginAt(site, "uninitialized", "reads local memory that nothing has written") << 8;
+  return shadow | OriginAt(site, "uninitialized", "reads local memory that nothing has written")
+                      << 8;
 }
 
 // A vector instruction that rounds its count up to a repeat may read past its buffer, harmlessly
 // unless those lanes are used.
-inline Block& ReadLocal(Site site, Pipe pipe, Local at, const Spans& spans, Block& into, int alignment = kBlockBytes) {
+inline Block& ReadLocal(Site site, Pipe pipe, Local at, const Spans& spans, Block& into,
+                        int alignment = kBlockBytes) {
   into.Resize(spans.bytes);
   if (spans.empty()) return into;
-  const int64_t limit = CheckOperand(site, at, spans.low, spans.high, false, alignment, pipe == kVector ? kRepeatBytes - 1 : 0);
+  const int64_t limit = CheckOperand(site, at, spans.low, spans.high, false, alignment,
+                                     pipe == kVector ? kRepeatBytes - 1 : 0);
   Core& core = *machine().core;
   int64_t done = 0;
   for (const Span& span : spans) {
@@ -97,11 +109,14 @@ inline Block& ReadLocal(Site site, Pipe pipe, Local at, const Spans& spans, Bloc
     if (any) {
       Shadow *out = into.Shadows() + done, fresh = 0;
       for (int64_t byte = 0; byte < inside; ++byte) {
-        out[byte] = shadow[byte] != Undefined(0) ? shadow[byte] : fresh ? fresh : fresh = Named(site, shadow[byte]);
+        out[byte] = shadow[byte] != Undefined(0) ? shadow[byte]
+                    : fresh                      ? fresh
+                                                 : fresh = Named(site, shadow[byte]);
       }
     }
     if (inside < span.bytes && !machine().reported.count({"out-of-bounds", site.address})) {
-      const int origin = OriginAt(site, "out-of-bounds", "reads ", at.address + spans.high - limit, " bytes past the end of a local buffer");
+      const int origin = OriginAt(site, "out-of-bounds", "reads ", at.address + spans.high - limit,
+                                  " bytes past the end of a local buffer");
       into.Mark(done + inside, span.bytes - inside, Undefined(origin));
     }
     done += span.bytes;
@@ -109,14 +124,18 @@ inline Block& ReadLocal(Site site, Pipe pipe, Local at, const Spans& spans, Bloc
   return into;
 }
 
-inline void WriteLocal(Site site, Pipe pipe, Local at, const Spans& spans, const Block& from, int alignment = kBlockBytes) {
+inline void WriteLocal(Site site, Pipe pipe, Local at, const Spans& spans, const Block& from,
+                       int alignment = kBlockBytes, bool constant = false) {
   if (spans.empty()) return;
   CheckOperand(site, at, spans.low, spans.high, true, alignment);
   Core& core = *machine().core;
   int64_t done = 0;
   for (const Span& span : spans) {
     const int64_t begin = at.address + span.offset;
-    Occupy(site, core, pipe, true, begin, begin + span.bytes);
+    // Filling memory with the constant that it holds disturbs no reader.
+    const bool changes =
+        !constant || memcmp(core.memory->bytes + begin, &from.bytes[done], span.bytes);
+    Occupy(site, core, pipe, true, begin, begin + span.bytes, changes);
     memcpy(core.memory->bytes + begin, &from.bytes[done], span.bytes);
     if (from.defined) {
       std::fill_n(core.memory->shadow + begin, span.bytes, 0);

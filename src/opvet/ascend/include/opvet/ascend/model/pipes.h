@@ -30,16 +30,20 @@ inline Clock Drained(const Core& core, Pipe pipe) {
   return clock;
 }
 
-inline void ReportDisorder(Site site, Pipe pipe, bool writes, const char* what, uint32_t tick, Pipe other, bool other_writes) {
+inline void ReportDisorder(Site site, Pipe pipe, bool writes, const char* what, uint32_t tick,
+                           Pipe other, bool other_writes) {
   if (!IsNew("race", site.address)) return;
   const auto& recent = machine().recent;
-  const Site earlier = machine().tick - tick < recent.size() ? recent[tick % recent.size()] : Site{"copy", nullptr};
-  const std::string cure = pipe == other
-      ? Text("PipeBarrier<PIPE_", kPipeNames[pipe], ">()")
-      : Text("a queue, or SetFlag and WaitFlag for HardEvent::", kPipeNames[other], "_", kPipeNames[pipe]);
-  Announce("race", Text(site.api, writes ? " writes " : " reads ", what, " that an earlier ", earlier.api,
-                        " may still be ", other_writes ? "writing" : "reading", At(site), "\n  the earlier one is at ",
-                        LineOf(earlier), "\n  Order them with ", cure, "."));
+  const Site earlier =
+      machine().tick - tick < recent.size() ? recent[tick % recent.size()] : Site{"copy", nullptr};
+  const std::string cure =
+      pipe == other ? Text("PipeBarrier<PIPE_", kPipeNames[pipe], ">()")
+                    : Text("a queue, or SetFlag and WaitFlag for HardEvent::", kPipeNames[other],
+                           "_", kPipeNames[pipe]);
+  Announce("race",
+           Text(site.api, writes ? " writes " : " reads ", what, " that an earlier ", earlier.api,
+                " may still be ", other_writes ? "writing" : "reading", At(site),
+                "\n  the earlier one is at ", LineOf(earlier), "\n  Order them with ", cure, "."));
 }
 
 inline Pipe PipeOf(Site site, pipe_t pipe) {
@@ -55,8 +59,11 @@ inline std::string EventName(const std::array<int, 3>& key) {
 OPVET_MODEL void RaiseFlag(Site site, pipe_t from, pipe_t to, int id) {
   Core& core = CoreAt(site);
   const std::array<int, 3> key = {PipeOf(site, from), PipeOf(site, to), id};
-  if (id < 0 || id >= OPVET_EVENT_IDS) Report(site, "capacity", "uses id ", id, "; ids are 0 to ", OPVET_EVENT_IDS - 1);
-  if (core.flags.count(key)) Report(site, "race", "sets ", EventName(key), " again before any WaitFlag, which may hang the core");
+  if (id < 0 || id >= OPVET_EVENT_IDS)
+    Report(site, "capacity", "uses id ", id, "; ids are 0 to ", OPVET_EVENT_IDS - 1);
+  if (core.flags.count(key))
+    Report(site, "race", "sets ", EventName(key),
+           " again before any WaitFlag, which may hang the core");
   core.flags[key] = {Drained(core, Pipe(key[0])), site};
 }
 
@@ -64,14 +71,17 @@ OPVET_MODEL void AwaitFlag(Site site, pipe_t from, pipe_t to, int id) {
   Core& core = CoreAt(site);
   const std::array<int, 3> key = {PipeOf(site, from), PipeOf(site, to), id};
   const auto flag = core.flags.find(key);
-  if (flag == core.flags.end()) return Report(site, "race", "waits for ", EventName(key), ", which no SetFlag has set; the core would hang");
+  if (flag == core.flags.end())
+    return Report(site, "race", "waits for ", EventName(key),
+                  ", which no SetFlag has set; the core would hang");
   Learn(core.seen[key[1]], flag->second.signal);
   core.flags.erase(flag);
 }
 
 inline void RequireFlagsLowered(const Core& core) {
   for (const auto& [key, flag] : core.flags) {
-    Report(flag.site, "race", "sets ", EventName(key), ", and no WaitFlag follows before the kernel ends");
+    Report(flag.site, "race", "sets ", EventName(key),
+           ", and no WaitFlag follows before the kernel ends");
   }
 }
 
@@ -79,12 +89,15 @@ OPVET_MODEL int FreeEvent(Site site, pipe_t from, pipe_t to, bool take) {
   Core& core = CoreAt(site);
   int id = 0;
   while (core.taken_events.count({from, to, id})) ++id;
-  if (id >= OPVET_EVENT_IDS) Report(site, "capacity", "finds all ", OPVET_EVENT_IDS, " ids of its event taken");
+  if (id >= OPVET_EVENT_IDS)
+    Report(site, "capacity", "finds all ", OPVET_EVENT_IDS, " ids of its event taken");
   if (take) core.taken_events.insert({from, to, id});
   return id;
 }
 
-OPVET_MODEL void ReturnEvent(Site site, pipe_t from, pipe_t to, int id) { CoreAt(site).taken_events.erase({from, to, id}); }
+OPVET_MODEL void ReturnEvent(Site site, pipe_t from, pipe_t to, int id) {
+  CoreAt(site).taken_events.erase({from, to, id});
+}
 
 OPVET_MODEL void Barrier(pipe_t pipe) {
   const Site site = {"PipeBarrier", nullptr};

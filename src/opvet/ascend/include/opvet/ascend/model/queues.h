@@ -17,8 +17,10 @@ OPVET_MODEL void* CurrentPipe() { return CoreAt({"GetTPipePtr", nullptr}).pipe; 
 inline void RequireTensorsFreed(const Core& core) {
   for (size_t at = core.first_buffer; at < core.buffers.size(); ++at) {
     const Buffer& buffer = core.buffers[at];
-    if (buffer.state == Buffer::kHeld) Report(buffer.last, "queue", "gives a tensor that is never freed");
-    if (buffer.state == Buffer::kQueued) Report(buffer.last, "queue", "queues a tensor that no DeQue takes");
+    if (buffer.state == Buffer::kHeld)
+      Report(buffer.last, "queue", "gives a tensor that is never freed");
+    if (buffer.state == Buffer::kQueued)
+      Report(buffer.last, "queue", "queues a tensor that no DeQue takes");
   }
 }
 
@@ -28,6 +30,7 @@ OPVET_MODEL void ResetPipe(Site, void* pipe, bool close) {
   if (close) RequireTensorsFreed(*core), core->pipe = nullptr;
   Barrier(PIPE_ALL);
   core->used_bytes = 0;
+  core->reserve_taken_at = {};
   core->first_buffer = core->buffers.size();
   core->first_queue = core->queues.size();
   core->taken_events.clear();
@@ -39,13 +42,23 @@ OPVET_MODEL Local MakeBuffer(Site site, int64_t asked) {
   const int64_t address = core.used_bytes, bytes = RoundUp(asked, kBlockBytes);
   core.used_bytes += bytes;
   if (core.used_bytes > OPVET_BUFFER_BYTES && address <= OPVET_BUFFER_BYTES) {
-    Report(site, "capacity", "brings the kernel's buffers to ", core.used_bytes, " bytes; the chip has ", OPVET_BUFFER_BYTES, " for them");
+    Report(site, "capacity", "brings the kernel's buffers to ", core.used_bytes,
+           " bytes; the chip has ", OPVET_BUFFER_BYTES, " for them");
+  }
+  constexpr int64_t kUnreserved = OPVET_BUFFER_BYTES - OPVET_RESERVED_BYTES;
+  if (core.used_bytes > kUnreserved && address <= kUnreserved &&
+      core.used_bytes <= OPVET_BUFFER_BYTES) {
+    core.reserve_taken_at = site;
+    Report(site, "note",
+           "reaches into the last 8 KiB of the unified buffer, which is safe only without Select");
   }
   if (core.used_bytes > kModelledBytes) Abandon();
-  if (core.buffers.size() - core.first_buffer == kMostBuffers) Report(site, "capacity", "makes more than ", kMostBuffers, " buffers");
+  if (core.buffers.size() - core.first_buffer == kMostBuffers)
+    Report(site, "capacity", "makes more than ", kMostBuffers, " buffers");
   if (core.used_bytes > core.filled_bytes) {  // Garbage that is NaN in every floating type.
     memset(core.memory->bytes + core.filled_bytes, 0xFF, core.used_bytes - core.filled_bytes);
-    std::fill(core.memory->shadow + core.filled_bytes, core.memory->shadow + core.used_bytes, Undefined(0));
+    std::fill(core.memory->shadow + core.filled_bytes, core.memory->shadow + core.used_bytes,
+              Undefined(0));
     core.filled_bytes = core.used_bytes;
   }
   core.buffers.push_back({address, bytes});
@@ -53,14 +66,16 @@ OPVET_MODEL Local MakeBuffer(Site site, int64_t asked) {
 }
 
 OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes) {
-  if (offset % kBlockBytes) Report(site, "alignment", "starts at byte ", offset, ", which is no multiple of ", kBlockBytes);
+  if (offset % kBlockBytes)
+    Report(site, "alignment", "starts at byte ", offset, ", which is no multiple of ", kBlockBytes);
   if (whole.buffer && offset + bytes > whole.bytes) {
     Report(site, "out-of-bounds", "asks for ", offset + bytes, " bytes of a TBuf of ", whole.bytes);
   }
   return {whole.buffer, whole.address + offset, bytes};
 }
 
-OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers, int64_t bytes) {
+OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,
+                          int64_t bytes) {
   Core& core = CoreAt(site);
   const auto is_cube = [](TPosition at) { return at > TPosition::GM && at < TPosition::VECIN; };
   if (is_cube(from) || is_cube(to)) Fail(site, "unsupported", "of a cube queue is not modelled");
@@ -77,14 +92,16 @@ OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, in
     alike += queue.from == from && queue.to == to && !queue.retired ? queue.count : 0;
   }
   if (alike > OPVET_EVENT_IDS && alike - buffers <= OPVET_EVENT_IDS) {
-    Report(site, "capacity", "brings the queue buffers of one position to ", alike, "; the chip has event ids for ", OPVET_EVENT_IDS);
+    Report(site, "capacity", "brings the queue buffers of one position to ", alike,
+           "; the chip has event ids for ", OPVET_EVENT_IDS);
   }
   return id;
 }
 
 inline Queue& QueueAt(Site site, int id) {
   Core& core = CoreAt(site);
-  if (id <= 0 || id >= int(core.queues.size())) Fail(site, "queue", "is called on a queue that InitBuffer has not set up");
+  if (id <= 0 || id >= int(core.queues.size()))
+    Fail(site, "queue", "is called on a queue that InitBuffer has not set up");
   return core.queues[id];
 }
 
@@ -97,7 +114,8 @@ inline std::pair<Pipe, Pipe> EndsOf(TPosition from, TPosition to) {
   return {kScalar, kScalar};
 }
 
-inline void HandOver(Site site, Core& core, Buffer& buffer, Buffer::State state, Pipe from, Pipe to) {
+inline void HandOver(Site site, Core& core, Buffer& buffer, Buffer::State state, Pipe from,
+                     Pipe to) {
   buffer.signal = from == kScalar ? core.issued : Drained(core, from);
   buffer.waiter = to;
   buffer.state = state;
@@ -121,7 +139,8 @@ OPVET_MODEL Local QueueAllocate(Site site, int id) {
     std::fill_n(core.memory->shadow + buffer.address, buffer.bytes, Undefined(0));
     return {index, buffer.address, buffer.bytes};
   }
-  Fail(site, "queue", "finds all ", queue.count, " of its queue's buffers in use; is a FreeTensor missing?");
+  Fail(site, "queue", "finds all ", queue.count,
+       " of its queue's buffers in use; is a FreeTensor missing?");
 }
 
 inline Buffer& OwnBuffer(Site site, int id, Local tensor) {
@@ -130,8 +149,10 @@ inline Buffer& OwnBuffer(Site site, int id, Local tensor) {
     Fail(site, "queue", "is given a tensor that is not from this queue");
   }
   Buffer& buffer = machine().core->buffers[tensor.buffer];
-  if (buffer.state == Buffer::kFree) Report(site, "queue", "is given a tensor that is already freed");
-  if (buffer.state == Buffer::kQueued) Report(site, "queue", "is given a tensor that is still in the queue; is a DeQue missing?");
+  if (buffer.state == Buffer::kFree)
+    Report(site, "queue", "is given a tensor that is already freed");
+  if (buffer.state == Buffer::kQueued)
+    Report(site, "queue", "is given a tensor that is still in the queue; is a DeQue missing?");
   return buffer;
 }
 
@@ -174,7 +195,8 @@ OPVET_MODEL void QueueRetire(Site site, int id) {
 OPVET_MODEL QueueCounts QueueState(Site site, int id) {
   const Queue& queue = QueueAt(site, id);
   const auto first = machine().core->buffers.begin() + queue.first;
-  const auto idle = std::count_if(first, first + queue.count, [](const Buffer& each) { return each.state == Buffer::kFree; });
+  const auto idle = std::count_if(first, first + queue.count,
+                                  [](const Buffer& each) { return each.state == Buffer::kFree; });
   return {int(queue.waiting.size()), int(idle)};
 }
 

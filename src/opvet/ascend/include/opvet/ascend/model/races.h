@@ -12,15 +12,19 @@ inline bool Conflict(Mode a, Mode b) {
 
 inline void ReportConflict(const Allocation& owner, Access one, Access other) {
   const uintptr_t address = std::max(one.begin, other.begin);
-  if (one.mode != Mode::kLine && (other.mode == Mode::kLine || one.mode == Mode::kRead)) std::swap(one, other);
+  if (one.mode != Mode::kLine && (other.mode == Mode::kLine || one.mode == Mode::kRead))
+    std::swap(one, other);
   if (!IsNew("race", one.site.address)) return;
   const std::string what =
       one.mode == Mode::kLine
-          ? Text(" and core ", other.core, " write within the 64-byte cache line at ", Describe(owner, address),
+          ? Text(" and core ", other.core, " write within the 64-byte cache line at ",
+                 Describe(owner, address),
                  ". A scalar write leaves as a whole line, so one may undo the other")
           : Text(" writes ", Describe(owner, address), ", which core ", other.core,
-                 other.mode == Mode::kRead ? " reads" : " writes too", ", with no SyncAll between them");
-  Announce("race", Text(one.site.api, " on core ", one.core, what, "\n  at ", Where(one.site, one.core), "\n  and ", Where(other.site, other.core)));
+                 other.mode == Mode::kRead ? " reads" : " writes too",
+                 ", with no SyncAll between them");
+  Announce("race", Text(one.site.api, " on core ", one.core, what, "\n  at ",
+                        Where(one.site, one.core), "\n  and ", Where(other.site, other.core)));
 }
 
 // In order of address, each access meets the two cores of each mode that have reached furthest.
@@ -32,7 +36,8 @@ inline void Sweep(const Allocation& owner, std::vector<Access>& accesses) {
   for (const Access& access : accesses) {
     for (const auto& leaders : furthest) {
       for (const Access* other : leaders) {
-        if (other && other->core != access.core && other->end > access.begin && Conflict(other->mode, access.mode)) {
+        if (other && other->core != access.core && other->end > access.begin &&
+            Conflict(other->mode, access.mode)) {
           ReportConflict(owner, access, *other);
         }
       }
@@ -57,7 +62,8 @@ inline void CheckCores() {
     bool scalar = false;
     for (Access& each : accesses) {
       if (each.mode != Mode::kScalarWrite) continue;
-      each = {each.begin / kLineBytes * kLineBytes, uintptr_t(RoundUp(each.end, kLineBytes)), each.site, each.core, Mode::kLine};
+      each = {each.begin / kLineBytes * kLineBytes, uintptr_t(RoundUp(each.end, kLineBytes)),
+              each.site, each.core, Mode::kLine};
       scalar = true;
     }
     if (scalar) Sweep(owner, accesses);

@@ -20,21 +20,27 @@ struct Reducer {
     const Shadow why = Either(a.why, b.why);
     if (letter == 'u') {
       const double sum = a.value + b.value;
-      return {type == Type::kHalf ? float(half(sum)) : type == Type::kFloat ? float(sum) : sum, a.index, why};
+      return {type == Type::kHalf    ? float(half(sum))
+              : type == Type::kFloat ? float(sum)
+                                     : sum,
+              a.index, why};
     }
-    const bool later = a.value == a.value && !(letter == 'a' ? a.value >= b.value : a.value <= b.value);
+    const bool later =
+        a.value == a.value && !(letter == 'a' ? a.value >= b.value : a.value <= b.value);
     return {later ? b.value : a.value, later ? b.index : a.index, why};
   }
 
   Partial Tree(Partial* leaves, int64_t count) const {
     for (int64_t gap = 1; gap < count; gap *= 2) {
-      for (int64_t at = 0; at + gap < count; at += 2 * gap) leaves[at] = (*this)(leaves[at], leaves[at + gap]);
+      for (int64_t at = 0; at + gap < count; at += 2 * gap)
+        leaves[at] = (*this)(leaves[at], leaves[at + gap]);
     }
     return leaves[0];
   }
 };
 
-OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t stride, Operand from, ReduceOrder order) {
+OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t stride,
+                        Operand from, ReduceOrder order) {
   const Inside inside;
   static Block source, result;
   static Numbers values;
@@ -52,18 +58,24 @@ OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t
   leaves.assign(lanes.last * lanes.width, {});
   lanes.ForEach([&](int64_t repeat, int lane, int64_t index) {
     const int64_t place = repeat * lanes.width + lane;
-    leaves[place] = {values[index], group == Group::kAll ? place : lane, source.OfElement(index, size)};
+    leaves[place] = {values[index], group == Group::kAll ? place : lane,
+                     source.OfElement(index, size)};
   });
-  const int members = group == Group::kPair ? 2 : group == Group::kBlock ? kBlockBytes / size : lanes.width;
+  const int members = group == Group::kPair    ? 2
+                      : group == Group::kBlock ? kBlockBytes / size
+                                               : lanes.width;
   results.clear();
-  for (size_t at = 0; at < leaves.size(); at += members) results.push_back(reducer.Tree(&leaves[at], members));
+  for (size_t at = 0; at < leaves.size(); at += members)
+    results.push_back(reducer.Tree(&leaves[at], members));
   if (group == Group::kAll) {
     // Over a count, the repeats are added in turn; over a mask, as a tree again.
-    for (size_t at = 1; lanes.count >= 0 && at < results.size(); ++at) results[0] = reducer(results[0], results[at]);
+    for (size_t at = 1; lanes.count >= 0 && at < results.size(); ++at)
+      results[0] = reducer(results[0], results[at]);
     results.assign(1, lanes.count >= 0 ? results[0] : reducer.Tree(results.data(), results.size()));
   }
 
-  const bool only_index = order == ReduceOrder::ORDER_ONLY_INDEX, index_first = order == ReduceOrder::ORDER_INDEX_VALUE;
+  const bool only_index = order == ReduceOrder::ORDER_ONLY_INDEX,
+             index_first = order == ReduceOrder::ORDER_INDEX_VALUE;
   const int bytes = only_index ? 4 : order == ReduceOrder::ORDER_ONLY_VALUE ? size : 2 * size;
   const int per_repeat = lanes.width / members;
   Spans target;
@@ -73,7 +85,8 @@ OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t
     if (each.index < 0 && group != Group::kPair) continue;
     uint8_t* out = &result.bytes[target.bytes];
     if (!only_index) Encode(from.type, &each.value, 1, out + index_first * size);
-    if (only_index || bytes > size) memcpy(out + (only_index || index_first ? 0 : size), &each.index, only_index ? 4 : size);
+    if (only_index || bytes > size)
+      memcpy(out + (only_index || index_first ? 0 : size), &each.index, only_index ? 4 : size);
     result.Mark(target.bytes, bytes, each.why);
     target.Add((at / per_repeat * stride * per_repeat + at % per_repeat) * bytes, bytes);
   }

@@ -48,10 +48,12 @@ OPVET_MODEL void* LocalPointer(Site site, Local at) {
 }
 
 // Returns whether the access lies inside its allocation.
-inline bool TouchGlobal(Site site, Allocation& owner, uint8_t* at, int64_t size, bool write, bool lenient) {
+inline bool TouchGlobal(Site site, Allocation& owner, uint8_t* at, int64_t size, bool write,
+                        bool lenient) {
   CheckGlobal(site, owner, at, 0, size, write, 0);
   const Span part = Clipped(owner, at, {0, size});
-  if (part.bytes) Record(site, owner, at + part.offset, part.bytes, write ? Mode::kScalarWrite : Mode::kRead);
+  if (part.bytes)
+    Record(site, owner, at + part.offset, part.bytes, write ? Mode::kScalarWrite : Mode::kRead);
   for (int64_t byte = part.offset; owner.data && byte < part.offset + part.bytes; ++byte) {
     const int64_t offset = at + byte - owner.data;
     if (write) owner.states[offset] = kWritten;
@@ -64,7 +66,8 @@ inline bool TouchGlobal(Site site, Allocation& owner, uint8_t* at, int64_t size,
   return part.bytes == size;
 }
 
-OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, int bytes, bool write) {
+OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, int bytes,
+                               bool write) {
   const Inside inside;
   static std::vector<uint8_t> nowhere;
   Core& core = CoreAt(site);
@@ -72,9 +75,11 @@ OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, 
   const uintptr_t begin = uintptr_t(at.address + offset);
   // The compiler makes a scalar access wait for a copy to the same place.
   const auto store = core.stores.lower_bound(begin + bytes);
-  if (store != core.stores.begin() && std::prev(store)->second.end > begin) Learn(core.seen[kScalar], Drained(core, kOutbound));
+  if (store != core.stores.begin() && std::prev(store)->second.end > begin)
+    Learn(core.seen[kScalar], Drained(core, kOutbound));
   if (write) owner.type = type;
-  if (TouchGlobal(site, owner, at.address + offset, bytes, write, false)) return at.address + offset;
+  if (TouchGlobal(site, owner, at.address + offset, bytes, write, false))
+    return at.address + offset;
   nowhere.assign(bytes, 0);
   return nowhere.data();
 }
@@ -87,7 +92,9 @@ inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool writ
   if (uintptr_t(at) - arena < kLocalArenaBytes) {
     if (!core) return;
     const int64_t address = at - core->memory->bytes;
-    if (address < 0 || address + size > core->filled_bytes) Fail(site, "out-of-bounds", write ? "writes" : "reads", " outside the kernel's local buffers");
+    if (address < 0 || address + size > core->filled_bytes)
+      Fail(site, "out-of-bounds", write ? "writes" : "reads",
+           " outside the kernel's local buffers");
     TouchLocal(site, *core, address, size, write);
     return;
   }
@@ -104,7 +111,9 @@ inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool writ
   if (write) return void(memset(owner.states + first, kWritten, part.bytes));
   if (planted.surveying) planted.NoteRead(owner, first, part.bytes);
   for (int64_t offset = first; owner.spoiled && offset < first + part.bytes; ++offset) {
-    if (owner.states[offset] > kWritten && (offset == first || owner.states[offset] != owner.states[offset - 1])) ReportReach(owner, offset);
+    if (owner.states[offset] > kWritten &&
+        (offset == first || owner.states[offset] != owner.states[offset - 1]))
+      ReportReach(owner, offset);
   }
 }
 

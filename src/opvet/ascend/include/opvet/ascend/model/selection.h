@@ -7,16 +7,23 @@ namespace opvet::ascend {
 
 inline bool Holds(CMPMODE mode, double a, double b) {
   switch (mode) {
-    case CMPMODE::LT: return a < b;
-    case CMPMODE::GT: return a > b;
-    case CMPMODE::EQ: return a == b;
-    case CMPMODE::LE: return a <= b;
-    case CMPMODE::GE: return a >= b;
-    default: return a != b;
+    case CMPMODE::LT:
+      return a < b;
+    case CMPMODE::GT:
+      return a > b;
+    case CMPMODE::EQ:
+      return a == b;
+    case CMPMODE::LE:
+      return a <= b;
+    case CMPMODE::GE:
+      return a >= b;
+    default:
+      return a != b;
   }
 }
 
-OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Operand b, CMPMODE mode) {
+OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Operand b,
+                              CMPMODE mode) {
   const Inside inside;
   static Block first, second, bits;
   static Numbers as, bs;
@@ -42,13 +49,19 @@ OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Ope
   if (faulty) planted.Taint(bits);
   WriteLocal(site, kVector, to, Spans(lanes.count / 8), bits);
   if (!skipped) return;
-  const std::string text = Text("skips the last ", skipped, " of its ", lanes.count + skipped, " elements, since the hardware compares whole repeats of 256 bytes");
+  const std::string text =
+      Text("skips the last ", skipped, " of its ", lanes.count + skipped,
+           " elements, since the hardware compares whole repeats of 256 bytes");
   Report(site, "note", text);
-  const int64_t begin = to.address + lanes.count / 8, end = std::min(begin + (skipped + 7) / 8, CheckOperand(site, to, 0, 0, true, kBlockBytes));
-  for (int64_t at = begin; at < end; ++at) machine().core->memory->shadow[at] = Undefined(OriginAt(site, "alignment", text));
+  const int64_t begin = to.address + lanes.count / 8,
+                end = std::min(begin + (skipped + 7) / 8,
+                               CheckOperand(site, to, 0, 0, true, kBlockBytes));
+  for (int64_t at = begin; at < end; ++at)
+    machine().core->memory->shadow[at] = Undefined(OriginAt(site, "alignment", text));
 }
 
-OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, Operand a, Operand b, SELMODE mode) {
+OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, Operand a, Operand b,
+                             SELMODE mode) {
   const Inside inside;
   static Block first, second, bits, result;
   const int size = SizeOf(to.type);
@@ -59,6 +72,13 @@ OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, O
   const bool faulty = planted.Strikes("operands", site);
   // In this mode every repeat uses the mask's first bits again.
   const int64_t step = mode == SELMODE::VSEL_CMPMASK_SPR ? 0 : lanes.width;
+  const Core& core = *machine().core;
+  if (step && core.reserve_taken_at.api && IsNew("capacity", site.address)) {
+    Announce("capacity", Text("Select needs the last 8 KiB of the unified buffer, which leaves ",
+                              OPVET_BUFFER_BYTES - OPVET_RESERVED_BYTES,
+                              " bytes, and the kernel's buffers take ", core.used_bytes, At(site),
+                              "\n  they pass the limit at ", LineOf(core.reserve_taken_at)));
+  }
   const int64_t used = !step ? lanes.width : lanes.count >= 0 ? lanes.count : lanes.last * step;
   ReadLocal(site, kVector, mask, Spans((used + 7) / 8), bits);
   result.Resize(Load(site, a, lanes, first).bytes.size());

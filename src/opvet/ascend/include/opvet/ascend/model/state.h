@@ -13,7 +13,8 @@
 
 // chips.py sets these. The defaults are those of the 910B.
 #ifndef OPVET_BUFFER_BYTES
-#define OPVET_BUFFER_BYTES (184 * 1024 - 256)
+#define OPVET_BUFFER_BYTES (192 * 1024 - 256)
+#define OPVET_RESERVED_BYTES (8 * 1024)
 #define OPVET_CORES 50
 #define OPVET_EVENT_IDS 8
 #define OPVET_TYPE_RULES 1
@@ -79,6 +80,7 @@ struct Core {
 
   void* pipe = nullptr;
   int64_t used_bytes = 0, filled_bytes = 0;
+  Site reserve_taken_at = {};  // The InitBuffer that reached into the bytes that Select uses.
   int first_buffer = 1, first_queue = 1;
   std::deque<Buffer> buffers{1};
   std::deque<Queue> queues{1};
@@ -117,11 +119,11 @@ struct Allocation {
   std::string name;
   int element_bytes = 0;  // Where it is known, messages count in elements.
   Type type = Type::kOther;
-  bool freed = false, workspace = false, tiling = false;
+  bool freed = false, input = false, workspace = false, tiling = false;
   bool trusted = false;  // Filled by means that are not watched.
   bool spoiled = false;  // May hold undefined values.
   bool read = false;
-  std::vector<Access> accesses;                         // Since the cores last met.
+  std::vector<Access> accesses;                          // Since the cores last met.
   std::vector<std::pair<uintptr_t, uintptr_t>> written;  // In this launch.
 };
 

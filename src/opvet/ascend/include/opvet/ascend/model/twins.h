@@ -86,9 +86,12 @@ class Twins {
     std::string all;
     std::vector<char> part(1 << 16);
     for (ssize_t size = 1; size > 0;) {
-      const auto left = std::chrono::duration_cast<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+      const auto left = std::chrono::duration_cast<std::chrono::milliseconds>(
+          deadline - std::chrono::steady_clock::now());
       pollfd ready = {twin.pipe, POLLIN, 0};
-      size = poll(&ready, 1, std::max<int>(left.count(), 100)) > 0 ? read(twin.pipe, part.data(), part.size()) : 0;
+      size = poll(&ready, 1, std::max<int>(left.count(), 100)) > 0
+                 ? read(twin.pipe, part.data(), part.size())
+                 : 0;
       if (size > 0) all.append(part.data(), size);
     }
     kill(twin.id, SIGKILL);
@@ -106,7 +109,8 @@ class Twins {
       at += sizeof begin;
       uint8_t* states = owner.states + (begin - uintptr_t(owner.data));
       for (size_t byte = 0; alike && byte < size; ++byte, ++at) {
-        if (mine[at] != theirs[at] && states[byte] == kWritten) states[byte] = origin_, owner.spoiled = true;
+        if (mine[at] != theirs[at] && states[byte] == kWritten)
+          states[byte] = origin_, owner.spoiled = true;
       }
     });
     if (alike || !IsNew("origin", reinterpret_cast<void*>(intptr_t{origin_}))) return;

@@ -53,25 +53,41 @@ struct Block {
 template <typename Visitor>
 auto WithType(Type type, Visitor visit) {
   switch (type) {
-    case Type::kInt8: return visit(int8_t{});
-    case Type::kInt16: return visit(int16_t{});
-    case Type::kUint16: return visit(uint16_t{});
-    case Type::kInt32: return visit(int32_t{});
-    case Type::kUint32: return visit(uint32_t{});
-    case Type::kInt64: return visit(int64_t{});
-    case Type::kUint64: return visit(uint64_t{});
-    case Type::kHalf: return visit(half{});
-    case Type::kBfloat16: return visit(bfloat16_t{});
-    case Type::kFloat: return visit(float{});
-    case Type::kDouble: return visit(double{});
-    default: return visit(uint8_t{});
+    case Type::kInt8:
+      return visit(int8_t{});
+    case Type::kInt16:
+      return visit(int16_t{});
+    case Type::kUint16:
+      return visit(uint16_t{});
+    case Type::kInt32:
+      return visit(int32_t{});
+    case Type::kUint32:
+      return visit(uint32_t{});
+    case Type::kInt64:
+      return visit(int64_t{});
+    case Type::kUint64:
+      return visit(uint64_t{});
+    case Type::kHalf:
+      return visit(half{});
+    case Type::kBfloat16:
+      return visit(bfloat16_t{});
+    case Type::kFloat:
+      return visit(float{});
+    case Type::kDouble:
+      return visit(double{});
+    default:
+      return visit(uint8_t{});
   }
 }
 
-inline int SizeOf(Type type) { return WithType(type, [](auto value) { return int{sizeof value}; }); }
+inline int SizeOf(Type type) {
+  return WithType(type, [](auto value) { return int{sizeof value}; });
+}
 inline bool IsFloating(Type type) { return type >= Type::kHalf && type <= Type::kDouble; }
 inline const char* NameOf(Type type) {
-  constexpr const char* kNames[] = {"int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "uint32_t", "int64_t", "uint64_t", "half", "bfloat16_t", "float", "double", "bool", "this type"};
+  constexpr const char* kNames[] = {"int8_t",   "uint8_t", "int16_t",  "uint16_t", "int32_t",
+                                    "uint32_t", "int64_t", "uint64_t", "half",     "bfloat16_t",
+                                    "float",    "double",  "bool",     "this type"};
   return kNames[int(type)];
 }
 

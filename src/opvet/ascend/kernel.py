@@ -1,0 +1,185 @@
+"""`Kernel`: an Ascend C kernel, launched from Python on the host model."""
+
+import math
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opvet.ascend.chips import DEFAULT_SOC, chip_named
+from opvet.ascend.entry import find_entry
+from opvet.ascend.messages import model_findings, verdict_of
+from opvet.compare.precision import Array
+from opvet.findings import REMARKS, UsageError
+from opvet.native.arguments import Buffer, returned
+from opvet.native.binding import Named
+from opvet.native.inspection import unwritten
+from opvet.toolchain.events import EVENTS_VARIABLE, read_events
+from opvet.toolchain.gtest import death
+
+# GetUserWorkspace skips this much.
+_SYSTEM_WORKSPACE_BYTES = 16 << 20
+
+
+class Kernel:
+    """A `__global__` function of an Ascend C source file, such as "add" or "add<0>".
+
+    Call it with `In`, `Out` and `InOut` for its tensors, and numbers for its scalars. The
+    workspace and the tiling data that follow them are supplied. It returns the outputs, or raises
+    `Mismatch` if the kernel breaks a rule of the hardware.
+    """
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        function: str,
+        *,
+        includes: Sequence[str | PathLike[str]] = (),
+        defines: Mapping[str, object] | None = None,
+        soc: str = DEFAULT_SOC,
+        tiling_struct: str | None = None,
+        timeout: float = 10,
+    ) -> None:
+        __tracebackhide__ = True
+        if not Path(path).is_file():
+            raise UsageError(f"{path} is not a file. Give the kernel's .cpp file.")
+        if not (isinstance(timeout, int | float) and 0 < timeout < 1e8):
+            raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        if isinstance(includes, str | PathLike) or not isinstance(defines or {}, Mapping):
+            raise UsageError("includes takes a list of folders, and defines a dict.")
+        folders = [Path(each).resolve() for each in includes]
+        macros = [f"{name}={value}" for name, value in (defines or {}).items()]
+        source, chip = Path(path).resolve(), chip_named(soc)
+        self._entry = find_entry(source, function, chip, folders, macros, tiling_struct)
+        self.__name__, self._timeout = function, float(timeout)
+        self._programs: dict[tuple[str, ...], Path] = {}
+
+    def __call__(
+        self,
+        *arguments: Any,
+        blocks: int = 1,
+        tiling: Mapping[str, Any] | None = None,
+        tiling_key: int = 0,
+        workspace: int = 64 << 20,
+    ) -> Any:
+        """`tiling` sets fields by name, and `workspace` is the user's part of it, in bytes."""
+        __tracebackhide__ = True
+        for name, value in (
+            ("blocks", blocks),
+            ("tiling_key", tiling_key),
+            ("workspace", workspace),
+        ):
+            if not (isinstance(value, Integral) and value >= (name == "blocks")):
+                raise UsageError(f"{name} cannot be {value!r}.")
+        fields = dict(sorted(_fields(tiling or {})))
+        supplied = self._supplied(len(arguments), bool(fields), workspace)
+        named = [
+            Named(each, at, each.name or self._entry.parameters[at])
+            for at, each in enumerate(arguments)
+            if isinstance(each, Buffer)
+        ]
+        words = [self._word(at, each) for at, each in enumerate(arguments)]
+        if tuple(fields) not in self._programs:
+            self._programs[tuple(fields)] = self._entry.program(list(fields))
+        command = [self._programs[tuple(fields)], self._timeout, blocks, tiling_key]
+        with tempfile.TemporaryDirectory(prefix="opvet-") as folder:
+            for each in named:
+                if each.buffer.values is not None:
+                    values = np.ascontiguousarray(each.buffer.values, each.buffer.dtype)
+                    values.tofile(Path(folder, str(each.position)))
+            self._run([*map(str, command), *words, *supplied, *fields.values()], Path(folder))
+            outputs = [self._output(each, Path(folder)) for each in named if each.buffer.is_output]
+        return returned(outputs)
+
+    def __repr__(self) -> str:
+        return f"Kernel({str(self._entry.source)!r}, {self.__name__!r})"
+
+    def _supplied(self, given: int, has_tiling: bool, workspace: int) -> list[str]:
+        """The words for the last parameters, which CANN would fill."""
+        parameters = self._entry.parameters
+        rest = parameters[given:]
+        words = ["tiling"] * (bool(rest) and (has_tiling or "tiling" in rest[-1].lower()))
+        if len(rest) > len(words) and re.search(r"(?i)work|^ws$", rest[0]):
+            words.insert(0, f"W:{_SYSTEM_WORKSPACE_BYTES + workspace}:1:{rest[0]}")
+        if given + len(words) != len(parameters) or (has_tiling and not words):
+            raise UsageError(
+                f"{self.__name__}({', '.join(parameters)}) was given {given} arguments. "
+                "Give all but the workspace and the tiling data, which goes in tiling=."
+            )
+        return words
+
+    def _word(self, position: int, argument: Any) -> str:
+        name = self._entry.parameters[position]
+        if isinstance(argument, Buffer):
+            size, role = argument.dtype.itemsize, "O" if argument.is_output else "I"
+            return f"{role}:{math.prod(argument.shape) * size}:{size}:{argument.name or name}"
+        if isinstance(argument, Real | np.generic):
+            return _numbers(name, argument)
+        if argument is not None:
+            raise UsageError(
+                f"Argument {position} ({name}) of {self.__name__} is a {type(argument).__name__}. "
+                "Wrap arrays in In, Out or InOut."
+            )
+        return "null"
+
+    def _run(self, command: list[str], folder: Path) -> None:
+        __tracebackhide__ = True
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env={**os.environ, EVENTS_VARIABLE: str(folder / "events")},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        events, printed = read_events(folder / "events"), done.stdout.decode(errors="replace")
+        if refusal := next((each.fields[0] for each in events if each.name == "usage"), None):
+            raise UsageError(f"{self.__name__}: {refusal}")
+        findings = [each for each in model_findings(events) if each.kind not in REMARKS]
+        if not any(each.name == "done" for each in events):
+            limit = self._timeout if done.returncode == -signal.SIGALRM else None
+            findings.append(death(events, done.returncode, limit, printed))
+        if findings:
+            raise verdict_of(findings)
+        sys.stdout.write(printed)
+
+    def _output(self, named: Named, folder: Path) -> Array:
+        __tracebackhide__ = True
+        dtype, path = named.buffer.dtype, folder / str(named.position)
+        written = np.fromfile(path.with_suffix(".written"), np.uint8)
+        if not written.all():
+            places = np.flatnonzero(~written.reshape(-1, dtype.itemsize).all(axis=1))
+            raise verdict_of([unwritten(self.__name__, named, places)])
+        return np.fromfile(path, np.uint8).view(dtype).reshape(named.buffer.shape)
+
+
+def _fields(tiling: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:
+    """Nested mappings are nested structs."""
+    if not isinstance(tiling, Mapping):
+        raise UsageError(f"tiling takes a dict of field names and numbers, not {tiling!r}.")
+    found = []
+    for name, value in tiling.items():
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise UsageError(f"{name!r} is no name of a tiling field.")
+        if isinstance(value, Mapping):
+            found += _fields(value, f"{prefix}{name}.")
+        else:
+            found.append((prefix + name, _numbers(name, value)))
+    return found
+
+
+def _numbers(name: str, values: Any) -> str:
+    flat = np.asarray(values, object).ravel()
+    try:
+        return ",".join(str(int(x)) if isinstance(x, Integral) else float(x).hex() for x in flat)
+    except (TypeError, ValueError):
+        raise UsageError(f"{name} takes a number, or a list of them, not {values!r}.") from None

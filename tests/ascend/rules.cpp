@@ -1,0 +1,354 @@
+// For each rule, a right kernel and the same kernel with one fault. test_rules.py reads the
+// comments: the kind of finding that is due, on the line that it must name.
+#include <gtest/gtest.h>
+
+#include "tikicpulib.h"
+
+using namespace AscendC;
+
+constexpr int kLength = 100, kChecked = 64;
+
+// A right kernel leaves z[i] == x[i] for the first 64 elements.
+struct Core {
+  Core(GM_ADDR input, GM_ADDR output, GM_ADDR workspace, bool wrong) : wrong(wrong) {
+    x.SetGlobalBuffer((float*)input);
+    z.SetGlobalBuffer((float*)output);
+    work.SetGlobalBuffer((float*)workspace);
+    pipe.InitBuffer(in, 1, 512);
+    pipe.InitBuffer(out, 1, 512);
+    pipe.InitBuffer(spare, 1024);
+    t = spare.Get<float>();
+  }
+  LocalTensor<float> Load() {
+    LocalTensor<float> a = in.AllocTensor<float>();
+    DataCopy(a, x, kChecked);
+    in.EnQue(a);
+    return in.DeQue<float>();
+  }
+  void Store(LocalTensor<float> b, int count = kChecked, int offset = 0) {
+    out.EnQue(b);
+    b = out.DeQue<float>();
+    DataCopyPad(z[offset], b, {1, uint32_t(count * 4), 0, 0, 0});
+    out.FreeTensor(b);
+  }
+  // `step` fills its second tensor from its first.
+  template <typename Step>
+  void Through(Step step) {
+    LocalTensor<float> a = Load(), b = out.AllocTensor<float>();
+    step(a, b);
+    in.FreeTensor(a);
+    Store(b);
+  }
+  void Plain() {
+    if (core == 0) Through([](auto a, auto b) { Adds(b, a, 0, kChecked); });
+  }
+  static void Wait() { PipeBarrier<PIPE_ALL>(); }
+
+  const bool wrong;
+  const int core = GetBlockIdx();
+  TPipe pipe;
+  TQue<TPosition::VECIN, 1> in;
+  TQue<TPosition::VECOUT, 1> out;
+  TBuf<> spare;
+  LocalTensor<float> t;
+  GlobalTensor<float> x, z, work;
+};
+
+template <typename Rule>
+void Try(bool wrong, int blocks) {
+  auto *x = (float*)GmAlloc(kLength * 4), *z = (float*)GmAlloc(kLength * 4);
+  auto* workspace = (uint8_t*)GmAlloc(8192);
+  for (int at = 0; at < kLength; ++at) x[at] = at;
+  memset(workspace, 0, 4096);
+  auto kernel = [=](GM_ADDR x, GM_ADDR z, GM_ADDR workspace) {
+    Rule{{x, z, workspace, wrong}}.Run();
+  };
+  ICPU_RUN_KF(kernel, blocks, (uint8_t*)x, (uint8_t*)z, workspace);
+  for (int at = 0; at < kChecked; ++at) ASSERT_EQ(z[at], x[at]);
+}
+
+#define RULE_ON(Name, right_blocks, wrong_blocks)             \
+  struct Name##Rule : Core {                                  \
+    void Run();                                               \
+  };                                                          \
+  TEST(Name, Right) { Try<Name##Rule>(false, right_blocks); } \
+  TEST(Name, Wrong) { Try<Name##Rule>(true, wrong_blocks); }  \
+  void Name##Rule::Run()
+#define RULE(Name) RULE_ON(Name, 1, 1)
+
+// clang-format off
+RULE(GlobalWritePastTheEnd) {
+  Plain();
+  Duplicate(t, 1, 64), Wait();
+  DataCopyPad(z[64], t, {1, 4u * (36 + wrong), 0, 0, 0});  // out-of-bounds: writes 4 bytes past the end of z
+}
+RULE(GlobalReadBeforeTheStart) {
+  Plain();
+  DataCopy(t, x[-wrong], 8);  // out-of-bounds: reads 4 bytes before the start of x
+}
+RULE(PaddingReadPastTheEndThatIsUsed) {
+  DataCopy(t, x[96], 8), Wait();  // out-of-bounds: reads 16 bytes past the end of x
+  Through([&](auto a, auto b) { ReduceMin(t[8], t, t[16], 4 + wrong), Mins(b, a, 99, 64), Min(b, b, t[8], 1); });
+}
+RULE(ScalarPastTheEnd) {
+  Plain();
+  z.SetValue(99 + wrong, 1);  // out-of-bounds: 4 bytes past the end of z
+}
+RULE(PointerPastTheEnd) {
+  Plain();
+  t.SetValue(0, x.GetPhyAddr()[99 + wrong]);  // out-of-bounds: reads 4 bytes past the end of x
+}
+RULE(MissingGlobalBuffer) {
+  Plain();
+  DataCopy(t, wrong ? GlobalTensor<float>() : x, 8);  // out-of-bounds: null pointer
+}
+RULE(LocalWritePastTheEnd) {
+  Plain();
+  Duplicate(t, 0, 256 + wrong);  // out-of-bounds: 4 bytes past the end of a local buffer of 1024
+}
+RULE(StridesPastTheEnd) {
+  Plain();
+  Duplicate(t, 0, 64, 2, 1, 24 + wrong);  // out-of-bounds: 32 bytes past the end
+}
+RULE(LocalOperandOffABlock) {
+  Plain();
+  Duplicate(t[wrong ? 4 : 8], 0, 8);  // alignment: 16 bytes into its buffer
+}
+RULE(CopyOfPartOfABlock) {
+  Plain();
+  DataCopy(t, x[1], wrong ? 20 : 16);  // alignment: 80 bytes, and the hardware moves only 64
+}
+RULE(CompareOfPartOfARepeat) {
+  Through([&](auto a, auto b) {
+    CompareScalar(t.ReinterpretCast<uint8_t>(), a, -1, CMPMODE::GT, wrong ? 56 : 64);  // alignment: skips the last 56
+    Select(b, t.ReinterpretCast<uint8_t>(), a, 0, SELMODE::VSEL_TENSOR_SCALAR_MODE, 64);
+  });
+}
+RULE(UnifiedBufferFull) {
+  Plain();
+  TBuf<> large;
+  pipe.InitBuffer(large, 192 * 1024 - 256 - 2048 + wrong);  // capacity: 196384 bytes
+}
+RULE(SelectWithoutItsReserve) {
+  TBuf<> large;
+  pipe.InitBuffer(large, 184 * 1024 - 256 - 2048 + wrong);
+  Through([&](auto a, auto b) {
+    Duplicate(t.ReinterpretCast<int16_t>(), -1, 16);
+    Select(b, t.ReinterpretCast<uint8_t>(), a, 0, SELMODE::VSEL_TENSOR_SCALAR_MODE, 64);  // capacity: last 8 KiB
+  });
+}
+RULE(TooManyBuffers) {
+  Plain();
+  TBuf<> many[62];
+  for (int at = 0; at < 61 + wrong; ++at) pipe.InitBuffer(many[at], 32);  // capacity: more than 64
+}
+RULE(TooManyQueueBuffers) {
+  Plain();
+  TQue<TPosition::VECIN, 1> more;
+  pipe.InitBuffer(more, 7 + wrong, 32);  // capacity: one position to 9
+}
+RULE(SecondPipe) {
+  Plain();
+  if (!wrong) pipe.Destroy();
+  TPipe second;  // capacity: only one
+}
+RULE(TooManyRepeats) {
+  Plain();
+  Duplicate(t, 0, 64, 255 + wrong, 1, 0);  // capacity: 256 repeats; the most is 255, and the hardware gets 0
+}
+RULE(MaskWiderThanARepeat) {
+  Plain();
+  Duplicate(t, 0, 64 + wrong, 1, 1, 8);  // capacity: mask of 65
+}
+RULE(TooMuchPadding) {
+  Plain();
+  DataCopyPad(t, x, DataCopyExtParams{1, 4, 0, 0, 0}, {true, 0, uint8_t(8 + wrong), 0});  // capacity: pads 36 bytes
+}
+RULE(TooMuchPaddingThatFillsBlocks) {
+  Plain();
+  DataCopyPad(t, x, DataCopyExtParams{1, 32, 0, 0, 0}, {true, uint8_t(8 << wrong), 0, 0});  // capacity: pads 64 bytes
+}
+RULE(TooManyRows) {
+  Plain();
+  DataCopyPad(t, x, DataCopyExtParams{uint16_t(4095 + wrong), 0, 0, 0, 0}, {});  // capacity: blockCount 4096
+}
+RULE(EventIdOutOfRange) {
+  Plain();
+  SetFlag<HardEvent::V_S>(7 + wrong), WaitFlag<HardEvent::V_S>(7 + wrong);  // capacity: id 8
+}
+RULE_ON(MoreBlocksThanCores, 50, 51) {
+  Plain();
+  SyncAll();  // capacity: 51 blocks
+}
+RULE(EmptyQueue) {
+  Plain();
+  if (wrong) in.DeQue<float>();  // queue: empty
+}
+RULE(QueueDeeperThanDeclared) {
+  Plain();
+  TQue<TPosition::VECIN, 1> shallow;
+  pipe.InitBuffer(shallow, 2, 32);
+  for (int round = 0; round < 2; ++round) {
+    shallow.EnQue(shallow.AllocTensor<float>());  // queue: depth is 1
+    if (!wrong) shallow.FreeTensor(shallow.DeQue<float>());
+  }
+}
+RULE(NoFreeBuffer) {
+  Plain();
+  auto a = in.AllocTensor<float>();
+  if (!wrong) in.FreeTensor(a);
+  in.FreeTensor(in.AllocTensor<float>());  // queue: FreeTensor missing
+}
+RULE(Leak) {
+  Plain();
+  auto a = in.AllocTensor<float>();  // queue: never freed
+  if (!wrong) in.FreeTensor(a);
+}
+RULE(DoubleFree) {
+  Plain();
+  auto a = in.AllocTensor<float>();
+  for (int at = 0; at <= wrong; ++at) in.FreeTensor(a);  // queue: already freed
+}
+RULE(FreeToAnotherQueue) {
+  Plain();
+  auto a = in.AllocTensor<float>();
+  wrong ? out.FreeTensor(a) : in.FreeTensor(a);  // queue: not from this queue
+}
+RULE(UseAfterFree) {
+  auto a = Load(), b = out.AllocTensor<float>();
+  if (wrong) in.FreeTensor(a);
+  Adds(b, a, 0, 64);  // queue: after its FreeTensor
+  if (!wrong) in.FreeTensor(a);
+  Store(b);
+}
+RULE(VectorBeforeItsCopyIn) {
+  auto b = out.AllocTensor<float>();
+  DataCopy(t, x, 64);
+  if (!wrong) SetFlag<HardEvent::MTE2_V>(0), WaitFlag<HardEvent::MTE2_V>(0);
+  Adds(b, t, 0, 64);  // race: HardEvent::MTE2_V
+  Store(b);
+}
+RULE(CopyOutBeforeItsVector) {
+  auto a = Load();
+  Adds(t, a, 0, 64);
+  if (wrong) PipeBarrier<PIPE_V>(); else SetFlag<HardEvent::V_MTE3>(0), WaitFlag<HardEvent::V_MTE3>(0);
+  DataCopy(z, t, 64);  // race: HardEvent::V_MTE3
+  in.FreeTensor(a);
+}
+RULE(ReuseWhileCopyingOut) {
+  DataCopy(t, x, 64), Wait(), DataCopy(z, t, 64);
+  if (!wrong) SetFlag<HardEvent::MTE3_S>(0), WaitFlag<HardEvent::MTE3_S>(0);
+  DataCopy(t, x[8], 64);  // race: HardEvent::MTE3_MTE2
+}
+RULE(OverlappingCopiesIn) {
+  Plain();
+  DataCopy(t, x, 16);
+  if (!wrong) PipeBarrier<PIPE_MTE2>();
+  DataCopy(t[8], x, 16);  // race: PipeBarrier<PIPE_MTE2>
+}
+RULE(OverlappingCopiesOut) {
+  DataCopy(t, x, 64), Wait(), DataCopy(z[8], t, 16);
+  if (!wrong) PipeBarrier<PIPE_MTE3>();
+  DataCopy(z, t, 64);  // race: PipeBarrier<PIPE_MTE3>
+}
+RULE(ReadBackWhileCopyingOut) {
+  DataCopy(t, x, 64), Wait(), DataCopy(z, t, 64);
+  if (!wrong) Wait();
+  DataCopy(t[64], z, 8);  // race: reads global memory
+}
+RULE(WaitWithoutSet) {
+  Plain();
+  SetFlag<HardEvent::V_S>(0), WaitFlag<HardEvent::V_S>(wrong);  // race: no SetFlag
+}
+RULE(SetTwice) {
+  Plain();
+  SetFlag<HardEvent::V_S>(0);
+  SetFlag<HardEvent::V_S>(!wrong);  // race: again before any WaitFlag
+  for (int id = 0; id <= !wrong; ++id) WaitFlag<HardEvent::V_S>(id);
+}
+RULE(OperandsOverlapInPart) {
+  Plain(), Duplicate(t, 1, 256);
+  Adds(t, t[wrong ? 8 : 64], 1, 64);  // race: overlap in part
+}
+RULE(WideningCastOverItsSource) {
+  Plain(), Duplicate(t, 0, 256);
+  Cast(t, t.ReinterpretCast<half>()[wrong ? 0 : 256], RoundMode::CAST_NONE, 256);  // race: earlier one
+}
+RULE_ON(CoresWriteTheSameBytes, 2, 2) {
+  DataCopy(t, x[core * 32], 40), Wait();
+  DataCopy(z[core * 32], t, wrong ? 40 : 32);  // race: byte 128 of z
+}
+RULE_ON(CoresAddWithoutAtomics, 2, 2) {
+  if (core == 0) InitGlobalMemory(z, 64, 0);
+  SyncAll();
+  DataCopy(t, x, 64), Wait(), Muls(t, t, 0.5f, 64), Wait();
+  if (!wrong) SetAtomicAdd<float>();
+  DataCopy(z, t, 64);  // race: writes too
+  SetAtomicNone();
+}
+RULE_ON(ReadOfAnotherCoresResult, 2, 2) {
+  if (core == 0) DataCopy(t, x, 64), Wait(), DataCopy(work, t, 64);  // race: which core 1 reads
+  if (!wrong) SyncAll();
+  if (core == 1) DataCopy(t, work, 64), Wait(), DataCopy(z, t, 64);
+}
+RULE_ON(ScalarsInOneCacheLine, 2, 2) {
+  Plain();
+  work.SetValue(core * (wrong ? 8 : 16), 1);  // race: cache line
+}
+RULE_ON(CoreLeavesBeforeSyncAll, 3, 3) {
+  Plain();
+  if (core < 3 - wrong) SyncAll();  // race: waits for 3 cores, and 2 reach it
+}
+RULE_ON(SoftSyncWithoutZeros, 4, 4) {
+  Plain();
+  SyncAll(work[wrong * 1024].ReinterpretCast<int32_t>(), t.ReinterpretCast<int32_t>());  // uninitialized: 128 bytes of zeros
+}
+RULE(OneLaneNeverComputed) {
+  auto a = Load(), b = out.AllocTensor<float>();
+  Duplicate(t, 0, 64 - wrong);
+  Add(b, a, t, 128);  // uninitialized: reaches byte 252 of z
+  in.FreeTensor(a), Store(b);
+}
+RULE(GarbageInASum) {
+  Through([&](auto a, auto b) {
+    Duplicate(t, 0, 60);
+    ReduceSum(t[128], t, t[64], wrong ? 64 : 60);  // uninitialized: reaches byte 0 of z
+    Adds(b, a, 0, 64), Add(b, b, t[128], 1);
+  });
+}
+RULE(GarbageThatSelectChooses) {
+  Through([&](auto a, auto b) {
+    CompareScalar(t[128].ReinterpretCast<uint8_t>(), a, wrong, CMPMODE::GE, 128);
+    Select(b, t[128].ReinterpretCast<uint8_t>(), a, t, SELMODE::VSEL_TENSOR_TENSOR_MODE, 128);  // uninitialized: byte 0 of z
+  });
+}
+RULE(GarbageScalarThatIsUsed) {
+  Through([&](auto a, auto b) {
+    const float garbage = t.GetValue(0);  // uninitialized: reaches
+    Adds(b, a, wrong && garbage > 0, 64);
+  });
+}
+RULE(GlobalMemoryNeverFilled) {
+  DataCopy(t, work[wrong * 1024], 64), Wait();  // uninitialized: byte 4096 of workspace
+  Through([&](auto a, auto b) { Add(b, a, t, 64); });
+}
+RULE(AtomicSumOntoGarbage) {
+  if (!wrong) InitGlobalMemory(z, 64, 0);
+  DataCopy(t, x, 64), Wait(), SetAtomicAdd<float>();
+  DataCopy(z, t, 64), SetAtomicNone();  // uninitialized: byte 0 of z
+}
+RULE(TypeThatTheChipLacks) {
+  Plain(), Duplicate(t, 0, 64);
+  auto brain = t.ReinterpretCast<bfloat16_t>();
+  if (wrong) Add(brain, brain, brain, 8);  // dtype: does not take bfloat16_t
+}
+RULE(RoundingModeThatThePairLacks) {
+  Plain(), Duplicate(t, 0, 64);
+  Cast(t[64].ReinterpretCast<int32_t>(), t, wrong ? RoundMode::CAST_NONE : RoundMode::CAST_RINT, 8);  // dtype: CAST_NONE
+}
+RULE(CubeBuffer) {
+  Plain();
+  TQue<TPosition::A1, 1> cube;
+  if (wrong) pipe.InitBuffer(cube, 1, 512);  // unsupported: cube
+}
+// clang-format on

@@ -1,0 +1,157 @@
+"""The model computes what the API documents, bit for bit."""
+
+import math
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ml_dtypes import bfloat16, finfo
+
+from opvet.ascend import In, InOut, Kernel
+
+KERNEL = Kernel(Path(__file__).with_name("instructions.cpp"), "compute")
+TYPES = [np.float32, np.float16, bfloat16, np.int32, np.int8, np.int64]
+MODES = {"rint": 1, "floor": 2, "ceil": 3, "round": 4, "trunc": 5, "odd": 6}
+X, Y = np.random.default_rng(0).integers(-50, 50, (2, 1024)).astype(np.float32)
+SEEDS = st.integers(0, 2**32 - 1)
+
+
+def compute(op, x, y=(), n=0, m=0, old=(), into=None):
+    padded = [np.zeros(4096, np.uint8) for _ in range(3)]
+    for room, values in zip(padded, (x, y, old), strict=True):
+        raw = np.asarray(values).view(np.uint8)
+        room[: raw.size] = raw
+    buffers = In(padded[0]), In(padded[1]), InOut(padded[2])
+    return KERNEL(*buffers, TYPES.index(x.dtype.type), op, n, m).view(into or x.dtype)
+
+
+def any_bits(seed, dtype, count=500):
+    """Every exponent, and so subnormals, infinities and NaN too."""
+    return np.frombuffer(np.random.default_rng(seed).bytes(count * np.dtype(dtype).itemsize), dtype)
+
+
+def cast(values, dtype, mode):
+    n = TYPES.index(dtype) * 1024 + values.size
+    return compute(40, values, n=n, m=mode, into=dtype)[: values.size]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@settings(max_examples=3)
+@given(seed=SEEDS)
+def test_arithmetic_is_correctly_rounded(dtype, seed):
+    x, y = any_bits(seed, dtype), any_bits(seed + 1, dtype)
+    exact = [x + y, x - y, x * y, x / y, np.maximum(x, y), np.minimum(x, y), np.sqrt(x), abs(x)]
+    exact += [function(x.astype(np.float64)).astype(dtype) for function in (np.exp, np.tanh)]
+    for op, expected in enumerate(exact):
+        np.testing.assert_array_equal(compute(op, x, y, x.size)[: x.size], expected)
+
+
+def test_integers_wrap():
+    x, y = any_bits(0, np.int32), any_bits(1, np.int32)
+    for op, expected in enumerate([x + y, x - y, x * y]):
+        np.testing.assert_array_equal(compute(op, x, y, x.size)[: x.size], expected)
+
+
+def rounded(value, unit, mode):
+    """A multiple of `unit`, in exact arithmetic."""
+    steps = Fraction(value) / unit
+    away = math.floor(abs(steps) + Fraction(1, 2)) * (1 if steps > 0 else -1)
+    odd = math.floor(steps) if math.floor(steps) % 2 else math.ceil(steps)
+    rules = {"rint": round(steps), "floor": math.floor(steps), "ceil": math.ceil(steps)}
+    return unit * {**rules, "round": away, "trunc": math.trunc(steps), "odd": odd}[mode]
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "mode"),
+    [
+        (source, dtype, mode)
+        for source, dtype in [
+            (np.float32, np.float16),
+            (np.float32, bfloat16),
+            (np.int64, np.float32),
+        ]
+        for mode in MODES
+        if mode != "odd" or dtype == np.float16
+    ],
+)
+@settings(max_examples=2)
+@given(seed=SEEDS)
+def test_a_cast_rounds_in_its_mode_and_saturates(source, dtype, mode, seed):
+    values, limits = any_bits(seed, source, 200), finfo(dtype)
+    if source == np.float32:
+        near = any_bits(seed, dtype, 200).astype(source)
+        ties = (near.view(np.uint32) | 1 << 22 - limits.nmant).view(source)
+        values = np.concatenate([values, near, ties])
+        values = values[np.isfinite(values)]
+    expected = []
+    for value in values.tolist():
+        exponent = math.frexp(value)[1] if source == np.float32 else abs(value).bit_length()
+        unit = Fraction(2) ** (max(exponent - 1, limits.minexp) - limits.nmant)
+        expected.append(max(-float(limits.max), min(rounded(value, unit, mode), float(limits.max))))
+    assert cast(values, dtype, MODES[mode]).astype(np.float64).tolist() == expected
+
+
+@pytest.mark.parametrize("mode", list(MODES)[:5])
+def test_a_cast_to_integers_rounds_and_saturates(mode):
+    values = np.array([-300, -2.5, -1.5, -0.5, 0.25, 0.5, 1.5, 2.5, 126.5, 300], np.float16)
+    expected = [max(-128, min(rounded(value, 1, mode), 127)) for value in values.tolist()]
+    assert cast(values, np.int8, MODES[mode]).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+def test_widening_is_exact(dtype):
+    values = np.arange(0, 2**16, 67, np.uint16).view(dtype)
+    np.testing.assert_array_equal(cast(values, np.float32, 0), values.astype(np.float32))
+
+
+def bits_of(mask):
+    return np.packbits(mask, bitorder="little")
+
+
+STRIDED = X[:256].reshape(2, 8, 2, 8)[:, :, 0] + Y[:16].reshape(2, 1, 8)
+FORMS = {
+    "a scalar": (dict(op=10, n=5, m=3), [*X[:5] * 3, 0]),
+    "onto the old value": (dict(op=11, n=9, m=2, old=Y), X[:9] * 2 + Y[:9]),
+    "strides": (dict(op=20, y=Y, n=64, m=2), STRIDED.ravel()),
+    "a mask of bits": (dict(op=21), [7, 0] * 64 + [0]),
+    "a running sum": (dict(op=22, m=3), X[:192].reshape(3, 64).sum(0)),
+    "a sum": (dict(op=23, n=777), [X[:777].sum(), 0]),
+    "a sum of each repeat": (dict(op=25, n=10, m=3), X[:192].reshape(3, 64)[:, :10].sum(1)),
+    "the most of each block": (dict(op=26, m=2), X[:128].reshape(16, 8).max(1)),
+    "a comparison": (dict(op=27, y=Y, n=128), bits_of(X < Y)[:16].view(np.float32)),
+    "a choice": (dict(op=28, y=bits_of(X > 0), n=99), np.where(X > 0, X, -1)[:99]),
+    "a choice by one mask": (
+        dict(op=29, y=bits_of(X > 0), n=128, old=Y),
+        np.where(np.tile(X[:64] > 0, 2), X[:128], Y[:128]),
+    ),
+    "a block for each element": (dict(op=30, m=2), X[:16].repeat(8)),
+    "a gather": (dict(op=31, y=np.array([40, 0, 8], np.uint32), n=3), X[[11, 1, 3]]),
+    "the odd elements": (dict(op=32), X[1:128:2]),
+    "a sequence": (dict(op=33, n=70, m=5), np.arange(5, 75)),
+    "a broadcast": (dict(op=34), X[:4].repeat(16)),
+    "rows padded with their first element": (
+        dict(op=35),
+        [*X[:3], *X[[0] * 5], *[0] * 8, *X[5:8], *X[[5] * 5]],
+    ),
+    "a row padded with a value": (dict(op=36), [9, *X[:3], 9, 9, 9, 9, 0]),
+    "counter mode": (dict(op=37, y=Y, n=70), [*(X + Y)[:70], 0]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_touches_the_documented_elements(form):
+    arguments, expected = FORMS[form]
+    np.testing.assert_array_equal(compute(x=X, **arguments)[: len(expected)], expected)
+
+
+def test_a_maximum_gives_its_first_index():
+    result = compute(24, X, n=1000)
+    assert (result[0], result.view(np.uint32)[1]) == (X[:1000].max(), X[:1000].argmax())
+
+
+def test_a_half_sum_rounds_at_each_node_of_its_tree():
+    assert compute(23, np.array([2048, 1, 1, 1], np.float16), n=4)[0] == 2050

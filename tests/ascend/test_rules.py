@@ -1,0 +1,44 @@
+"""A planted fault for every rule is caught on its line, and the right kernel beside it passes."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from opvet.ascend.running import Request, TestProgram, build_tests
+from opvet.ascend.suite import judge
+from opvet.findings import Verdict
+from opvet.suite import Notes
+
+SOURCE = Path(__file__).with_name("rules.cpp")
+
+
+def planted_faults():
+    for number, line in enumerate(SOURCE.read_text().splitlines(), 1):
+        if start := re.match(r"RULE(?:_ON)?\((\w+)", line):
+            name = start[1]
+        if due := re.search(r";  // ([a-z-]+): (.*)", line):
+            yield pytest.param(name, due[1], due[2], number, id=name)
+
+
+@pytest.fixture(scope="module")
+def program():
+    request = Request([str(SOURCE)])
+    built = TestProgram(request, *build_tests(request))
+    assert built.problem is None
+    yield built
+    built.close()
+
+
+def test_every_rule_has_its_fault(program):
+    assert {f"{each.id}.Wrong" for each in planted_faults()} == set(program.cases[1::2])
+
+
+@pytest.mark.parametrize(("rule", "kind", "words", "line"), list(planted_faults()))
+def test_the_fault_is_caught_and_the_right_kernel_passes(program, rule, kind, words, line):
+    judge(program, f"{rule}.Right", Notes())
+    with pytest.raises(Verdict) as caught:
+        judge(program, f"{rule}.Wrong", Notes())
+    due = [each.message for each in caught.value.findings if each.kind == kind]
+    place = rf"rules\.cpp:{line}, core \d"
+    assert any(words in message and re.search(place, message) for message in due), str(caught.value)
