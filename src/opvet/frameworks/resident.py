@@ -70,11 +70,14 @@ def passes_on_device(
     with ExitStack() as stack:
         try:
             cupy = import_module("cupy")
-            # A pool of its own, whose memory goes back to the framework afterwards.
-            pool = cupy.cuda.MemoryPool()
             stack.enter_context(cupy.cuda.Device(gpu))
-            stack.enter_context(cupy.cuda.using_allocator(pool.malloc))
-            stack.callback(pool.free_all_blocks)
+            # CuPy's usual pool would keep its memory from the framework afterwards.
+            if shared := framework.gpu_allocator():
+                memory = cupy.cuda.PythonFunctionAllocator(*shared)
+            else:
+                memory = cupy.cuda.MemoryPool()
+                stack.callback(memory.free_all_blocks)
+            stack.enter_context(cupy.cuda.using_allocator(memory.malloc))
             check(Resident(framework, cupy))
         except Mismatch as mismatch:
             faults = mismatch.findings  # Raised afresh, without the frames that hold arrays.
