@@ -122,6 +122,7 @@ def test_an_operator_that_hardly_responds_to_an_input_is_not_taken_for_tf32(fain
     x, other = operands(32)
     for fn, args in (
         (lambda x: torch.layer_norm(x, [32]), (x + 100,)),
+        (lambda x: (x - x.floor()).exp(), (x * 5,)),
         (lambda x, bias: x @ other + bias, (x, other[0] * float(faint))),
     ):
         assert not tf32_outputs(Arguments(fn, args).bind())

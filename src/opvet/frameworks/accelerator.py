@@ -55,7 +55,7 @@ def _read_as_tf32(call: Call, index: int) -> set[str]:
         for name, it in base.items()
         # Tensor cores add up in float32, so a result that is itself short was rounded afterwards.
         if _uses_all_bits(it) and difference(name, it, coarse[name])
-        if largest_known(abs(fine[name] - it)) < _BLIND * largest_known(abs(coarse[name] - it))
+        if _is_blind(abs(fine[name] - it), abs(coarse[name] - it))
     }
     if not names:
         return names
@@ -63,6 +63,11 @@ def _read_as_tf32(call: Call, index: int) -> set[str]:
     huge = run(unit * _HUGE)
     finite = {it for it in names if (np.isfinite(huge[it]) == np.isfinite(base[it])).all()}
     return finite if finite == names else finite | (names & changed(run(unit * 0), unit * _TINY))
+
+
+def _is_blind(fine: Array, coarse: Array) -> bool:
+    """In nearly every element, since one jump makes any other response look small."""
+    return bool(np.count_nonzero(fine < _BLIND * coarse) > 0.9 * np.count_nonzero(coarse > 0))
 
 
 def _uses_all_bits(array: Array) -> bool:
