@@ -27,6 +27,8 @@ _GRADIENT_RUN_SECONDS = 0.1
 # Of the whole budget, what one finding may spend on shrinking.
 _SHRINKING_SHARE = 0.25
 _FORK_SECONDS = 5
+# A fault at some lengths shows at other ranks too, since their sizes are odd ones.
+_LENGTHS = {"length", "0-d", "rank"}
 
 
 @dataclass
@@ -106,7 +108,9 @@ class Campaign:
 
     def run(self, subject: Subject, order: int, *, report_values: bool = True) -> None:
         self._subject, self._report_values = subject, report_values
-        for number, trial in enumerate(Trials(subject, self.study, gradients=order > 0)):
+        trials = Trials(subject, self.study, gradients=order > 0)
+        for number, trial in enumerate(trials):
+            self._went_well = False
             if number and time.monotonic() > self.deadline:
                 self.summary.complete = False
                 return
@@ -121,6 +125,7 @@ class Campaign:
                 if trial.cause == "example":
                     raise refusal.__cause__ or refusal from None
                 self.summary.refused[str(refusal)] += 1
+            trials.went_well = self._went_well
 
     def _try(self, trial: Trial, order: int) -> None:
         subject, traits = self._subject, self.traits
@@ -130,6 +135,7 @@ class Campaign:
         outputs = OutputInspection(subject, traits, trial)
         if self._fails(VALUE, trial, outputs.fault):
             return
+        self._went_well = True
         if outputs.excuses:
             self.summary.set_aside[min(outputs.excuses)] += 1
         slow = outputs.seconds > _GRADIENT_RUN_SECONDS and max(map(np.size, trial.arrays)) > 4000
@@ -226,7 +232,13 @@ class Campaign:
                 alike = [each.shape for each in first.arrays] == [
                     each.shape for each in trial.arrays
                 ]
-                if _is_everywhere(found) or first.layout or alike or first.cause == trial.cause:
+                if (
+                    _is_everywhere(found)
+                    or first.layout
+                    or alike
+                    or {first.cause, trial.cause} <= _LENGTHS
+                    or first.cause == trial.cause
+                ):
                     return True
             elif first.cause == trial.cause or (
                 not trial.ordinary and shows(first.cause, trial.arrays, example)

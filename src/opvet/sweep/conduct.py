@@ -29,9 +29,11 @@ from opvet.sweep.space import Domain
 from opvet.sweep.subject import Outputs, Refused, Subject
 from opvet.sweep.trials import Trial
 
+# How each framework says that an operator has no gradient. Any other error is the backward's own.
 _NO_GRADIENT = re.compile(
-    r"not implemented|not supported|unimplemented|no grad|not registered|not differentiable"
-    r"|(doesn't|does not) (have|support)|differentiation rule|does not work",
+    r"derivative for .* is not implemented|You must implement either the backward"
+    r"|Differentiation rule for .* not implemented|does not support (JVP|differentiation)"
+    r"|differentiation does not work|_grad.* (is )?not (registered|found)|has no gradop",
     re.IGNORECASE,
 )
 _SHOWN_ELEMENTS = 12
@@ -198,7 +200,7 @@ class Sweep:
         except Verdict:  # The sweep will meet it again, and say it better.
             return order, traits
         except Exception as error:
-            if not (isinstance(error, NotImplementedError) or _NO_GRADIENT.search(str(error))):
+            if not _NO_GRADIENT.search(str(error)):
                 error.add_note("Raised while taking the gradient. Pass order=0 if there is none.")
                 raise
             self._note(f"no gradient: {str(error).strip().splitlines()[0][:120]}")

@@ -158,7 +158,7 @@ class GradientInspection:
         if self._order == 2:
             subject = replace(subject, call=point.call, reference=None)
         if subject.reference:
-            return subject.reference, True
+            return subject.expect, True
         return (
             (subject.twin, True)
             if self._traits.twin
@@ -219,6 +219,6 @@ class GradientInspection:
             breach.places[:1],
             repr(float(breach.gradient)),
             repr(float(middle)),
-            float(slack) if len(breach.places) == 1 else abs(middle) * 0.999,
+            float(slack) if len(breach.places) == 1 else float(abs(middle) * 0.999),
         )
         return Fault(Finding("gradient", "\n".join(lines)), claim, self._varied)

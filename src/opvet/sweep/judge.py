@@ -158,6 +158,7 @@ class Judge:
             far = self._reached_by(lambda x: np.abs(x) * self._carrier(actual).eps > 2**-10, got)
             yield UNSETTLED, far & np.isfinite(got) & self._unsettled(name, got)
         else:
+            yield OVERFLOW, np.isnan(got) & self._leaves_range_anyway(name, got)
             # Whatever divides by a size adds an epsilon to it, which references often leave out.
             faint = any(0 < np.abs(widen(each)).max(initial=0) < 2**-20 for each in self._floats)
             yield UNSETTLED, faint & (np.abs(got) <= np.abs(wanted))
@@ -176,6 +177,8 @@ class Judge:
         yield CONVENTION, invented
         if not self.traits.pointwise and (invented.any() or got.dtype.kind == "c"):
             yield CONVENTION, has_inf | has_nan & (got.dtype.kind == "c")
+        if not self.traits.pointwise and (has_inf | has_nan).any():
+            yield CONVENTION, np.isnan(got) & self._is_an_accident(name, wanted)
         if self.traits.pointwise and len(self._floats) == 1:
             yield CONVENTION, has_nan & np.isnan(got)  # A reference written with `where` drops it.
         if self.subject.reference and has_inf.any():
@@ -226,7 +229,7 @@ class Judge:
         ):
             return None
         moved = [
-            widen(each) * (1 + 2.0**-30) if is_inexact(each.dtype) else each for each in self.arrays
+            widen(each) * (1 + 2.0**-20) if is_inexact(each.dtype) else each for each in self.arrays
         ]
         if (self.standard(moved)[name] == expected).any():  # The standard has lost them too.
             return None
@@ -264,6 +267,41 @@ class Judge:
         close = np.isclose(results, got, 0.02, self.traits.output_scale / 1e3) | np.isnan(results)
         by_sign = (results[0] == results[2]) & (results[1] == results[3]) & (np.abs(got) <= 1)
         return np.asarray(close.all(0) | by_sign & self.traits.pointwise)
+
+    def _is_an_accident(self, name: str, wanted: Array) -> bool:
+        """Whether a finite expectation comes from the order of operations, as in an inverse."""
+        results = []
+        for seed in range(2):
+            random, filled = np.random.default_rng(seed), [widen(each) for each in self.arrays]
+            for each in filter(lambda array: array.dtype.kind == "f", filled):
+                sizes = random.uniform(1, 2, each.shape)
+                np.copyto(each, np.copysign(sizes * 2.0**24, each), where=np.isinf(each))
+                np.copyto(each, sizes, where=np.isnan(each))
+            if not self.wide or (result := self._near(name, filled, wanted)) is None:
+                return False
+            results.append(result)
+        floor = self.traits.output_scale / 1e3
+        moves = np.isfinite(wanted) & ~np.isclose(results[0], results[1], 0.01, floor)
+        if any(np.isnan(each).any() for each in self._floats):  # Or NaN is skipped on purpose.
+            return bool(moves.any() and np.isnan(wanted).any())
+        return bool(moves.any())
+
+    def _leaves_range_anyway(self, name: str, got: Array) -> Array | bool:
+        """Where the other inputs overflow or vanish, so that a 0 or an infinity makes NaN of it."""
+        filled = list(self.arrays)
+        for at, array in enumerate(filled):
+            if is_inexact(array.dtype):
+                near_one = (
+                    np.linspace(0.9, 1.1, array.size).reshape(array.shape).astype(array.dtype)
+                )
+                filled[at] = np.where((array == 0) | np.isinf(array), near_one, array)
+        result, kind = (
+            self._near(name, filled, got),
+            coarsest([each.dtype for each in self._floats] or [got.dtype]),
+        )
+        if result is None or max(map(np.size, filled)) < 8:
+            return False
+        return np.asarray((np.abs(result) < kind.underflow) | (np.abs(result) > kind.largest))
 
     def _wrapped(self, name: str, expected: Array) -> Array | bool:
         """Where the reference's own integers have wrapped around."""

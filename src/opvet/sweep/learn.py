@@ -343,11 +343,11 @@ class Study:
         sizes, length = list(map(math.prod, space.base)), group.length(space.base)
         wanted = [5] if max(sizes) < 4 else []
         if max(sizes) > _HANDY_ELEMENTS:
-            wanted = [each for each in (6 + len(space.groups), 16, 64) if each < length]
+            wanted = [each for each in (6 + len(space.groups), 16, 64, 512) if each < length]
         for each in wanted:
             shapes = group.resized(space.base, each)
             arrays = space.draw(shapes)
-            if self._tried(arrays) and self._tried(arrays, by_operator=True):
+            if roughly_equal(self._tried(arrays), self._tried(arrays, by_operator=True)):
                 space.base = shapes
                 return
 
@@ -393,7 +393,7 @@ class Study:
     def _keep_order(self) -> None:
         """Boundaries and segment ids must be sorted, and no reference says so."""
         space = self.space
-        if self.traits.pointwise or len(space.example) < 2:
+        if self.traits.uniform or len(space.example) < 2:
             return
         for index, array in enumerate(space.example):
             real = category(array.dtype) in ("floating", "integer")

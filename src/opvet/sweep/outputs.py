@@ -16,7 +16,7 @@ from opvet.frameworks.call import Call
 from opvet.frameworks.repeat import difference, randomness
 from opvet.sweep.fault import Claim, Fault, Form
 from opvet.sweep.judge import CONVENTION, Judge, reach
-from opvet.sweep.learn import VECTOR, Traits
+from opvet.sweep.learn import VECTOR, Traits, roughly_equal
 from opvet.sweep.subject import Arrays, Aside, Evaluate, Outputs, Refused, Subject, loudly
 from opvet.sweep.trials import Trial
 
@@ -61,6 +61,7 @@ class OutputInspection:
                 or self._stale()
                 or self._against_standard(expected)
                 or self._across_lanes()
+                or self._in_a_window()
             )
         except Mismatch as mismatch:
             return Fault(mismatch.findings[0])
@@ -222,6 +223,44 @@ class OutputInspection:
             return None
         return self._against(reversed_run, other, "at another place the same input gives")
 
+    def _in_a_window(self) -> Fault | None:
+        """Where rows are independent, the last of a long axis come out as they do by themselves."""
+        subject, arrays = self._subject, self._arrays
+        length = max(max(array.shape, default=0) for array in arrays)
+        shapes = [each.shape for each in self._actual.values()]
+        if subject.reference or subject.eager or length < 4 * VECTOR or not self._trial.ordinary:
+            return None
+        if any(shape.count(length) != 1 for shape in shapes):
+            return None
+
+        def cut(array: Array, rows: Array) -> Array:
+            return array.take(rows, array.shape.index(length)) if length in array.shape else array
+
+        def alone(rows: Array, arrays: Arrays = arrays) -> Outputs:
+            return subject.run([cut(array, rows) for array in arrays])
+
+        def agrees(rows: Array) -> bool:
+            return roughly_equal(
+                alone(rows), {name: cut(out, rows) for name, out in self._actual.items()}
+            )
+
+        first, last = np.arange(VECTOR), np.arange(length - VECTOR, length)
+        try:
+            # Early rows, taken in another order and company, show that rows are independent.
+            if agrees(last) or not (agrees(first) and agrees(first * 37 % (2 * VECTOR + 1))):
+                return None
+        except Refused:
+            return None
+
+        def with_window(arrays: Arrays) -> Outputs:
+            outputs = subject.run(arrays)
+            for name, window in alone(last, arrays).items():
+                axis = outputs[name].shape.index(length)
+                np.moveaxis(outputs[name], axis, 0)[last] = np.moveaxis(window, axis, 0)
+            return outputs
+
+        return self._against(with_window, None, "the last rows by themselves give")
+
 
 def has_lanes(traits: Traits, trial: Trial) -> bool:
     size = max(map(np.size, trial.arrays))
@@ -236,4 +275,4 @@ def _claim(quantity: str, which: int, actual: Array, expected: Array, wrong: Wro
     place = wrong.places[0]
     got, wanted = (repr(widen(np.asarray(each.flat[place])).item()) for each in (actual, expected))
     slack = wrong.bound.at(expected, place)
-    return Claim(quantity, which, [place], got, wanted, slack if np.isfinite(slack) else 0.0)
+    return Claim(quantity, which, [place], got, wanted, float(slack) if np.isfinite(slack) else 0.0)

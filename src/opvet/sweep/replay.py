@@ -39,7 +39,8 @@ def require_trust(saved: Saved) -> None:
 def replayed(saved: Saved, operator: str = "") -> Finding | None:
     """The finding as it is now, if there still is one. This runs the case's code."""
     record, recipe = saved.record, recipe_of(saved)
-    scope = _scope(recipe, operator)
+    with warnings.catch_warnings(action="ignore"):
+        scope = _scope(recipe, operator)
     tensors = _tensors(saved, recipe)
     args = eval(f"({recipe.arguments},)", scope | dict(zip(recipe.names, tensors, strict=True)))
     fn, arguments = scope["operator"], Arguments(scope["operator"], args)

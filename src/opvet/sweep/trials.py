@@ -85,6 +85,8 @@ class Trials:
         # Where each new shape or dtype costs a compilation, fewer are tried.
         self._frugal = bool(subject.eager) or subject.call.framework.compiles
         self._space: Space = study.space
+        self.went_well = True
+        """Of the last trial. The caller sets it, so that no edge is tried at a broken shape."""
 
     def __iter__(self) -> Iterator[Trial]:
         space, uniform = self._space, self._study.traits.uniform
@@ -95,9 +97,14 @@ class Trials:
         yield base
         yield from self._laid_out(base, separately=True)
         thin = self._all_at(1) if uniform else space.base
-        shapes = [group.resized(thin, VECTOR) for group in self._groups()]
-        vectors = [self._plain(each, "length") for each in shapes if fits(each)]
-        yield from vectors
+        vectors = []
+        for at, group in enumerate(self._groups()):
+            if fits(shapes := group.resized(thin, VECTOR)):
+                yield (vector := self._plain(shapes, "length"))
+                if self.went_well:
+                    vectors.append(vector)
+                else:  # From here on, only multiples of a length that is known to work.
+                    space.groups[at] = replace(group, step=group.length(space.base))
         for signed in self._edges(base, lambda family: family.text == "mixed signs"):
             yield replace(signed, thorough=True)
         if uniform and vectors:
@@ -128,6 +135,7 @@ class Trials:
         if groups:
             single = replace(self._plain(self._all_at(1), "length"), gradients=not self._frugal)
             yield single
+        if groups and self.went_well:
             # A lone element skips the loops, and whatever guards are in them.
             yield from self._edges(single, lambda each: each.text == "all zeros")
         for group in groups if self._frugal else space.groups:
@@ -158,6 +166,8 @@ class Trials:
                 continue
             long = self._plain(group.resized(thin, length), "length")
             yield replace(long, gradients=self._gradients and study.pulls_quickly(group, thin))
+            if not self.went_well:
+                continue
             if uniform:
                 yield from self._with(long, [DENSE], "floating", separately=True)
             else:
