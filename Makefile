@@ -6,6 +6,7 @@ BIN := .venv/bin
 demo: tools
 	$(BIN)/python examples/demo.py
 	$(BIN)/opvet run examples/test_diagonal_op.py
+	cd examples/diff && ../../$(BIN)/opvet diff .
 
 test: tools
 	$(BIN)/python -m pytest -q -n 2

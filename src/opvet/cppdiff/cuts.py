@@ -24,6 +24,7 @@ Edit = tuple[int, int, str]
 Edits = dict[Text, list[Edit]]
 
 _KEPT_PROBLEMS = 20
+_OPERATOR = re.compile(r"(<<|>>|[-+*/%^&|<>=!])=?")
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -118,10 +119,14 @@ class Cuts:
             yield Problem(shown.file, shown.line, error.message, self._missing(error)), unit, cut
 
     def _missing(self, error: Error) -> str:
-        """Where a whole namespace is missing, the name that was wanted of it."""
+        """The source supplies what a compiler omits: an operator, or a namespace's member."""
         name, text = missing_name(error), self.source.text(error.spot.file)
-        if name and text:
-            at, words = text.token_at(error.spot.line, error.spot.column), text.tokens.words
+        at = text.token_at(error.spot.line, error.spot.column) if text else -1
+        if text and error.message.startswith("invalid operands to binary"):
+            sign = _OPERATOR.match(text.code, text.tokens.starts[at])
+            name = f"operator{sign[0]}" if sign else ""
+        elif text and name:
+            words = text.tokens.words
             while (
                 name.endswith(words[at])
                 and words[at + 1 : at + 2] == ["::"]
@@ -160,7 +165,7 @@ class Cuts:
         if causes := [each for unit, cut in removed if unit.name in names for each in cut.problems]:
             return causes
         # After a first error, a bare unknown name is most often a variable that it left undeclared.
-        echo = "::" not in problem.missing and re.search("declare|^expected", problem.message)
+        echo = "::" not in problem.missing and re.search("declare|^(un)?expected", problem.message)
         return [] if echo and not first else [problem]
 
     def _name(self, text: Text) -> str:

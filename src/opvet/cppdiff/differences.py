@@ -26,6 +26,8 @@ class Difference:
     key: str
     """The same in every run, so that a difference between two runs can excuse this one."""
     describe: Callable[[], str]
+    stack: bytes = b""
+    """Of the code that wrote it."""
     shifted: bool = False
     """It follows a place where one side may have written more words than the other."""
 
@@ -55,10 +57,6 @@ def _in_values(expected: Side, actual: Side) -> Iterator[Difference]:
         return
     from opvet.cppdiff.values import shown, value_differences  # NumPy is slow to import.
 
-    def placed(label: str, message: str) -> str:
-        stack = actual.trace.value_sites.get(label) or expected.trace.value_sites.get(label, b"")
-        return _at(where(stack), message)
-
     names = expected.name, actual.name
     for label in first | second:
         if label not in first or label not in second:
@@ -68,8 +66,9 @@ def _in_values(expected: Side, actual: Side) -> Iterator[Difference]:
             found = list(value_differences(label, first[label], second[label], names))
         else:
             continue
+        stack = actual.trace.value_sites.get(label) or expected.trace.value_sites.get(label, b"")
         for aspect, message in found:
-            yield Difference(f"{label}/{aspect}", partial(placed, label, message))
+            yield Difference(f"{label}/{aspect}", partial(_placed, stack, message), stack)
 
 
 def _in_text(expected: Side, actual: Side) -> Iterator[Difference]:
@@ -80,7 +79,8 @@ def _in_text(expected: Side, actual: Side) -> Iterator[Difference]:
     places = differing_words(first.words, second.words, live.groups())
     uneven = len(first.words) != len(second.words)
     for at in places:
-        yield Difference(str(at), partial(_describe_word, first, second, at), uneven)
+        describe = partial(_describe_word, first, second, at)
+        yield Difference(str(at), describe, live.stack(live.piece(at)), uneven)
     if uneven:
         yield Difference(_LENGTH, partial(_describe_length, first, second, bool(places)))
     elif not places and (gaps := first.spacing()) != (others := second.spacing()):
@@ -101,8 +101,11 @@ class _Written(Words):
     def piece(self, at: int) -> int:
         return self._owners[max(at, 0)] if self._owners else 0
 
+    def stack(self, piece: int) -> bytes:
+        return self._trace.sites[self._sites[piece]] if piece < len(self._sites) else b""
+
     def place(self, piece: int) -> str:
-        return where(self._trace.sites[self._sites[piece]]) if piece < len(self._sites) else ""
+        return where(self.stack(piece))
 
     def quote(self, piece: int, at: int) -> str:
         """The piece, or of a long one the words around this one."""
@@ -133,6 +136,10 @@ def _describe_length(first: _Written, second: _Written, diverged: bool) -> str:
     return _at(
         longer.place(longer.piece(at)), f"{longer.name} goes on with {rest!r}, {shorter.name} stops"
     )
+
+
+def _placed(stack: bytes, message: str) -> str:
+    return _at(where(stack), message)
 
 
 def _at(place: str, message: str) -> str:

@@ -1,12 +1,15 @@
 """The compatibility table: what the cases show of each API that they use."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from opvet.cppdiff.symbols import named_after
 from opvet.cppdiff.verdict import Comparison
 from opvet.suite import Case, Table
+from opvet.toolchain.events import user_places
 
 _VERDICTS = ("different", "missing", "same", "untested")
 
@@ -27,7 +30,18 @@ def evidence(comparison: Comparison, checked: bool, headers: Sequence[str]) -> d
         "called": sorted(name for name, called in apis.items() if called),
         "not called": sorted(name for name, called in apis.items() if not called),
         "missing": sorted({*missing, *headers}),
+        "on the line": _on_the_line(comparison, apis),
     }
+
+
+def _on_the_line(comparison: Comparison, apis: dict[str, bool]) -> list[str]:
+    """Those that the line which wrote the first difference calls."""
+    places = [place for each in comparison.stable[:1] for place in user_places(each.stack)[:1]]
+    lines = (
+        Path(each.file).read_bytes().splitlines()[each.line - 1 : each.line] for each in places
+    )
+    words = {word.decode() for line in lines for word in re.findall(rb"\w+", b"".join(line))}
+    return sorted(name for name, ran in apis.items() if ran and name.rpartition("::")[2] in words)
 
 
 def _qualified(name: str, apis: dict[str, bool]) -> str:
@@ -60,7 +74,8 @@ def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
         elif found["outcome"] == "different":
             called = found["called"]
             unvouched = [name for name in called if not uses["same"][name]]
-            suspects = unvouched or named_after(case_id.rpartition("::")[2], called) or called
+            named = named_after(case_id.rpartition("::")[2], called)
+            suspects = unvouched or named or found["on the line"] or called
             worst = max(map(suspicion, suspects), default=0)
             verdicts |= {name: "different" for name in suspects if suspicion(name) == worst}
         for name, verdict in (verdicts | dict.fromkeys(found["missing"], "missing")).items():

@@ -56,8 +56,11 @@ def differing_words(
 
 
 def _are_floats(first: str, second: str) -> bool:
-    numbers = _IS_NUMBER.fullmatch(first) and _IS_NUMBER.fullmatch(second)
-    return bool(numbers) and not (_IS_INTEGER.fullmatch(first) and _IS_INTEGER.fullmatch(second))
+    """A stream prints a whole float as 2. A format that would pad it to 2.000000 never does."""
+    if not (_IS_NUMBER.fullmatch(first) and _IS_NUMBER.fullmatch(second)):
+        return False
+    others = [each for each in (first, second) if not _IS_INTEGER.fullmatch(each)]
+    return len(others) == 2 or any(not re.search(r"\.\d*0(?!\d)", each) for each in others)
 
 
 def _beyond_rounding(

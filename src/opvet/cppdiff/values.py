@@ -1,6 +1,7 @@
 """Compare what `OPVET_RECORD` recorded, with the core's bounds."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -121,8 +122,11 @@ def _wrong(pair: Pair) -> Wrong | None:
 
 def _elements(pair: Pair, wrong: Wrong, names: tuple[str, str]) -> str:
     first, second = (name.replace("{", "{{").replace("}", "}}") for name in names)
+    headline = "values differ"
+    if not pair.name.isidentifier():  # It would be repeated for every element shown.
+        headline, pair = f"{pair.name}: {headline}", replace(pair, name="result")
     with np.errstate(all="ignore"):
-        return describe("values differ", pair, wrong, f"{second} {{}}, {first} {{}}")
+        return describe(headline, pair, wrong, f"{second} {{}}, {first} {{}}")
 
 
 def _steps(value: Value) -> list[int]:
