@@ -4,8 +4,8 @@
 
 FOLDER holds comparison tests, and is not changed. The plain build is that of a CMake project with
 one program for each file and library: g++ compiles the file, and whatever sources lie in the
-project's src/, then links and starts them. It is measured on a sample of the files and scaled up, on
-the assumption that it would keep every core busy.
+project's src/, then links and starts them. It is measured on a sample of the files and scaled up,
+on the assumption that it would keep every core busy.
 """
 
 import argparse

@@ -22,7 +22,7 @@ _LIMIT_BYTES = 16 << 20
 _MENTIONS_TESTS = re.compile(rf"\b{TEST_MACRO.pattern}\s*\(")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Include:
     directive: Directive
     name: str

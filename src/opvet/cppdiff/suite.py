@@ -78,9 +78,6 @@ class DiffSuite(Suite):
             for case in plan.cases:
                 yield Task(f"{shown(plan.path)}::{case}", partial(self._check, plan, runner, case))
 
-    def local_option(self) -> str:
-        return "--save" if self.save else "--baseline" if self.baseline else ""
-
     def close(self) -> None:
         close_hosts()
 

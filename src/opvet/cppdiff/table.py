@@ -75,7 +75,7 @@ def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
             called = found["called"]
             unvouched = [name for name in called if not uses["same"][name]]
             named = named_after(case_id.rpartition("::")[2], called)
-            suspects = unvouched or named or found["on the line"] or called
+            suspects = named or unvouched or found["on the line"] or called
             worst = max(map(suspicion, suspects), default=0)
             verdicts |= {name: "different" for name in suspects if suspicion(name) == worst}
         for name, verdict in (verdicts | dict.fromkeys(found["missing"], "missing")).items():
