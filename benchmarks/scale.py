@@ -1,4 +1,4 @@
-"""`opvet run` on one worker and on two, then a simulation of more from the measured times."""
+"""A command on one worker and on several, then a simulation of more from the measured times."""
 
 import argparse
 import heapq
@@ -9,12 +9,13 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
 
 def run(*arguments):
     with tempfile.TemporaryDirectory() as folder:
         report, started = Path(folder, "report.json"), time.monotonic()
-        command = [sys.executable, "-m", "opvet", "run", *arguments, "--json", report]
+        command = [sys.executable, "-m", "opvet", *arguments, "--json", report]
         subprocess.run(command, capture_output=True)
         return time.monotonic() - started, json.loads(report.read_text())["cases"]
 
@@ -29,38 +30,52 @@ def last_to_finish(times, workers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", help="Python test files")
-    paths = parser.parse_args().files
-    start, _ = run(paths[0], "-k", "no_such_case")
-    listing = run(*paths, "-k", "no_such_case")[0] - start
-    (serial, cases), (parallel, again) = run(*paths), run(*paths, "-n", "2")
-    same = sum(
-        (one["id"], one["status"]) == (other["id"], other["status"])
-        for one, other in zip(cases, again, strict=True)
-    )
-    print(f"{len(paths)} files, {len(cases):,} cases, {same:,} with the same status on two workers")
-    print(f"One worker {serial:.1f} s, two {parallel:.1f} s: {serial / parallel:.2f}x")
+    parser.add_argument("--workers", default="2", help="the counts to measure, such as 2,4,8")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help="such as: run FILE...")
+    options = parser.parse_args()
+    command, nothing = options.command, ("-k", "no_such_case")
+    run(*command, *nothing)
+    # Every worker lists all the cases; for Python files, that means importing each.
+    start = ready = run(*command, *nothing)[0]
+    if command[0] == "run":
+        start = run(*command[:2], *nothing)[0]
+    serial, cases = run(*command)
+    measured = {}
+    for workers in options.workers.split(","):
+        seconds, again = run(*command, "-n", workers)
+        same = sum(
+            (one["id"], one["status"]) == (other["id"], other["status"])
+            for one, other in zip(cases, again, strict=True)
+        )
+        measured[int(workers)] = f"{serial / seconds:.2f}x"
+        print(f"-n {workers}: {seconds:.1f} s, {same:,} of {len(cases):,} statuses the same")
 
-    files = defaultdict(list)
+    # The first case pays for loading a framework, and does so in every worker.
+    warming = max(0, cases[0]["seconds"] - median(case["seconds"] for case in cases))
+    cases[0]["seconds"] -= warming
+    start, ready = start + warming, ready + warming
+    groups = defaultdict(list)
     for case in cases:
-        files[case["id"].partition("::")[0]].append(case["seconds"])
-    # What the cases do not account for: each file's second import, and pytest's own work.
-    overhead = (serial - start - listing - sum(map(sum, files.values()))) / len(files)
-    in_order = [sum(times) + overhead for times in files.values()]
-    most_cases_first = [sum(it) + overhead for it in sorted(files.values(), key=len, reverse=True)]
-    print(
-        f"Starting {start:.1f} s, listing {listing:.1f} s, the longest file {max(in_order):.1f} s"
-    )
+        group = case["id"] if command[0] == "catalog" else case["id"].partition("::")[0]
+        groups[group].append(case["seconds"])
+    # What the cases do not account for: a file's second import, and pytest's own work.
+    overhead = (serial - ready - sum(map(sum, groups.values()))) / len(groups)
+    in_order = [sum(times) + overhead for times in groups.values()]
+    most_cases_first = [sum(it) + overhead for it in sorted(groups.values(), key=len, reverse=True)]
+    listing = ready - start
+    print(f"Starting {start:.1f} s, listing {listing:.1f} s, longest group {max(in_order):.1f} s")
     for copies in (1, 16):
         whole = start + copies * (serial - start)
-        print(f"\n{copies * len(files):,} files, {whole:,.0f} s in one process")
-        print("| Cores | `-n` | `--shard` |\n|--:|--:|--:|")
+        print(f"\n{copies * len(groups):,} groups, {whole:,.0f} s in one process")
+        print("| Cores | `-n`, measured | `-n`, simulated | `--shard`, simulated |")
         queue = [seconds for seconds in most_cases_first for _ in range(copies)]
-        dealt = [seconds + listing / len(files) for seconds in in_order] * copies
+        dealt = [seconds + listing / len(groups) for seconds in in_order] * copies
         for cores in (2, 4, 8, 16, 32, 64):
             workers = start + copies * listing + last_to_finish(queue, cores)
             shards = start + max(sum(dealt[at::cores]) for at in range(cores))
-            print(f"| {cores} | {whole / workers:.1f}x | {whole / shards:.1f}x |")
+            real = measured.get(cores, "") * (copies == 1)
+            dealing = f"{whole / shards:.1f}x" * (command[0] != "catalog")
+            print(f"| {cores} | {real} | {whole / workers:.1f}x | {dealing} |")
 
 
 if __name__ == "__main__":

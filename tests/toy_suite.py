@@ -19,6 +19,8 @@ class Toy(Suite):
     ids: list[str]
     prepared_in: str = ""
 
+    cases_stand_alone = "ALONE" in os.environ
+
     def prepare(self):
         self.prepared_in = str(Path.cwd())
         if "prepare::wait" in self.ids:
@@ -57,6 +59,8 @@ def act(action, notes):
             wait()
         case "where":
             notes.details.update(folder=str(Path.cwd()), remote="SSH_CONNECTION" in os.environ)
+        case "process":
+            notes.details.update(process=os.getpid())
         case "unplug":
             Path("unplugged").write_text(os.environ["MACHINE"])
             act("kill", notes)

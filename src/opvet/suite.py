@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from opvet.findings import Finding
 
@@ -84,6 +84,9 @@ class Suite(ABC):
     `--shard` deals out groups of tasks. A suite that builds has a field `share: Share` instead,
     and deals out its files before it builds them.
     """
+
+    cases_stand_alone: ClassVar[bool] = False
+    """Whether workers may split a group between them."""
 
     def local_option(self) -> str:
         """An option in use that needs the workers to share this machine's files, if any is."""

@@ -53,6 +53,12 @@ def test_workers_give_the_serial_runs_results_in_its_order():
     assert len(results("r.json")) == len(IDS)
 
 
+@pytest.mark.parametrize(("variables", "processes"), [({}, 1), ({"ALONE": "1"}, 2)])
+def test_a_group_is_split_only_if_its_cases_stand_alone(variables, processes):
+    call(*toy(), "a::process1", "a::process2", "-n2", "--json=r.json", env=os.environ | variables)
+    assert len({case["details"]["process"] for case in results("r.json")}) == processes
+
+
 def test_a_killed_worker_loses_no_other_case():
     ids = ["a::pass1", "a::kill", "a::pass2", "b::pass", "c::kill"]
     assert call(*toy(), *ids, "-n", "2", "--json", "r.json").returncode == 1

@@ -93,6 +93,7 @@ class Job:
             sys.path.append(str(Path.cwd()))  # As under `python -m pytest`.
         with ExitStack() as stack:
             if workers := self._workers():
+                workers.splits_groups = bool(suite and suite.cases_stand_alone)
                 stack.enter_context(workers.running())
                 arguments += [*(["-p", "xdist.plugin"] if suite else []), *workers.arguments()]
                 plugins = [*plugins, workers]

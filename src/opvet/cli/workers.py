@@ -57,9 +57,15 @@ class _Scheduler(LoadFileScheduling):  # type: ignore[misc]
         return sum(map(len, workload.values()))
 
 
+class _CaseScheduler(_Scheduler):
+    def _split_scope(self, nodeid: str) -> str:
+        return nodeid
+
+
 class Workers:
     def __init__(self, each: int, machines: int = 1) -> None:
         self._each, self.count = each, each * machines
+        self.splits_groups = False
         self._lifelines: list[Any] = []
         self._collected: set[Any] = set()
         self._false_starts = 0
@@ -78,7 +84,7 @@ class Workers:
         gateway.remote_exec(f"import {__name__} as it; it.share_cores({self._each})").waitclose()
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        return _Scheduler(config, log)
+        return (_CaseScheduler if self.splits_groups else _Scheduler)(config, log)
 
     def pytest_configure_node(self, node: Any) -> None:
         self._lifelines.append(node.gateway.newchannel())
