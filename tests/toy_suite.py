@@ -60,7 +60,7 @@ def act(action, notes):
         case "where":
             notes.details.update(folder=str(Path.cwd()), remote="SSH_CONNECTION" in os.environ)
         case "process":
-            notes.details.update(process=os.getpid())
+            notes.details.update(process=os.getpid(), threads=os.environ.get("OMP_NUM_THREADS"))
         case "unplug":
             Path("unplugged").write_text(os.environ["MACHINE"])
             act("kill", notes)

@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 from commands import OPVET, call, results, toy, wait_until, write
 
+from opvet.suite import usable_cores
+
 IDS = ["c::pass", "c::fail", "a::skip", "a::pass", "a::pass", "b::doubt", "d::pass"]
 
 
@@ -54,9 +56,11 @@ def test_workers_give_the_serial_runs_results_in_its_order():
 
 
 @pytest.mark.parametrize(("variables", "processes"), [({}, 1), ({"ALONE": "1"}, 2)])
-def test_a_group_is_split_only_if_its_cases_stand_alone(variables, processes):
+def test_a_group_is_split_only_if_its_cases_stand_alone(variables, processes, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
     call(*toy(), "a::process1", "a::process2", "-n2", "--json=r.json", env=os.environ | variables)
     assert len({case["details"]["process"] for case in results("r.json")}) == processes
+    assert results("r.json")[0]["details"]["threads"] == str(max(1, usable_cores() // 2))
 
 
 def test_a_killed_worker_loses_no_other_case():

@@ -73,15 +73,13 @@ class Workers:
     def arguments(self) -> list[str]:
         # Each restart settles one case, so restarts need no limit of their own.
         restarts = "--max-worker-restart=1000000"
-        return ["-p", __name__, f"--numprocesses={self.count}", "--dist=loadfile", restarts]
+        ours = "-p", __name__, f"--opvet-workers={self._each}"
+        return [*ours, f"--numprocesses={self.count}", "--dist=loadfile", restarts]
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Holds for the whole session."""
         yield
-
-    def pytest_xdist_newgateway(self, gateway: Any) -> None:
-        gateway.remote_exec(f"import {__name__} as it; it.share_cores({self._each})").waitclose()
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
         return (_CaseScheduler if self.splits_groups else _Scheduler)(config, log)
@@ -114,9 +112,15 @@ class Workers:
                 lifeline.close()
 
 
-def share_cores(workers: int) -> None:
-    """Runs in a new worker, whose math libraries would each start a thread for every core."""
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // workers)))
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--opvet-workers", type=int, help="on each machine")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Each worker's math libraries would otherwise start a thread for every core."""
+    threads = usable_cores() // early_config.known_args_namespace.opvet_workers
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, threads)))
 
 
 class _Lifeline:
