@@ -4,7 +4,6 @@ import re
 from functools import cache
 
 from opvet.ascend.building import INCLUDE
-from opvet.ascend.source import code_of
 
 _AREAS = {
     "Tensors": "opvet/ascend/tensors.h",
@@ -20,6 +19,7 @@ _AREAS = {
     "Scalars": "opvet/ascend/scalars.h",
     "Host": "tikicpulib.h",
 }
+_INTERNAL = re.compile(r"(?sm)^namespace opvet::ascend \{.*?^\}  // namespace|^ private:.*?^\};")
 _DECLARATION = re.compile(
     r"^(?:enum class|class|struct) (\w+)|^OPVET_[A-Z_]+\((?!\w+Tensor,)([A-Z][a-z]\w*)"
     r"|^ *(?!return|using)(?:[\w:<>,*&]+ +)+([A-Z][a-z]\w*)\((?=[^;{]*\{)",
@@ -29,7 +29,7 @@ _DECLARATION = re.compile(
 
 @cache
 def api() -> dict[str, list[str]]:
-    return {area: _names(code_of(INCLUDE / header)) for area, header in _AREAS.items()}
+    return {area: _names(header) for area, header in _AREAS.items()}
 
 
 def api_names() -> set[str]:
@@ -41,6 +41,6 @@ def api_table() -> str:
     return "\n".join(["| Area | Names |", "|---|---|", *rows])
 
 
-def _names(code: str) -> list[str]:
-    public = re.sub(r"(?sm)^namespace opvet::ascend \{.*?^\} *$|^ private:.*?^\};", "", code)
-    return sorted({"".join(groups) for groups in _DECLARATION.findall(public)} - {"Name"})
+def _names(header: str) -> list[str]:
+    public = _INTERNAL.sub("", (INCLUDE / header).read_text())
+    return sorted({"".join(groups) for groups in _DECLARATION.findall(public)} - {"Name", "Of"})

@@ -18,6 +18,7 @@ from opvet.toolchain.steps import Step, compile_source, precompile
 INCLUDE, SUPPORT = Path(__file__).with_name("include"), Path(__file__).with_name("support")
 _FALLBACK = Path(__file__).with_name("fallback")
 
+_BASE = ("-std=c++17", "-w", f"-I{INCLUDE}", "-DOPVET_LINKED_MODEL")
 # Defines that no header of opvet's or the system's looks at, so one precompiled header serves all.
 _OPERATORS_OWN = re.compile(r"-D(ORIG_DTYPE_|DTYPE_|FORMAT_|UT_|KERNELUT|OPVET_ENTRY|OpvetTiling)")
 
@@ -35,7 +36,7 @@ class Recipe:
     forced: Sequence[Path]
 
     def compile(self, source: Path, *more: str) -> Step:
-        common = [*_base(self.chip), *_watching(self.compiler)]
+        common = [*_BASE, *self.chip.defines, *_watching(self.compiler)]
         common += [each for each in self.defines if not _OPERATORS_OWN.match(each)]
         forced = [*self.forced, INCLUDE / "opvet/ascend/tiling.h"]
         flags = [
@@ -52,7 +53,8 @@ class Recipe:
     @property
     def model(self) -> list[str | Step]:
         """What a link needs beside the sources."""
-        flags = [*_base(self.chip), "-O3", "-fno-strict-aliasing", "-ffp-contract=off"]
+        flags = [*_BASE, "-O3", "-fno-strict-aliasing", "-ffp-contract=off"]
+        flags += ["-mavx2"] * (b" avx2 " in Path("/proc/cpuinfo").read_bytes())
         return [compile_source(self.compiler, SUPPORT / "model.cpp", flags), _wraps()]
 
 
@@ -104,10 +106,6 @@ def generated_tiling(operator: Path | None, code: dict[Path, str]) -> list[Path]
 def own_build_flags(chip: Chip) -> list[str]:
     """For any compiler. The model is then part of the headers, so there is nothing to link."""
     return ["-std=c++17", "-g", f"-I{INCLUDE}", f"-idirafter{_FALLBACK}", *chip.defines]
-
-
-def _base(chip: Chip) -> list[str]:
-    return ["-std=c++17", "-w", f"-I{INCLUDE}", "-DOPVET_LINKED_MODEL", *chip.defines]
 
 
 def _watching(compiler: Compiler) -> list[str]:

@@ -26,19 +26,18 @@ class Chip:
     @property
     def defines(self) -> list[str]:
         """What the vendor's host build defines, then the limits that the model enforces."""
+        # Select keeps its scratch in the last 8 KiB. The newest chip's are not counted above.
+        reserved = 0 if self.is_newest else 8 << 10
+        # The types that each instruction takes are known for this architecture only.
+        type_rules = int(self.architecture == _910B.architecture)
+        limits = self.buffer_bytes, reserved, self.cores, self.event_ids, type_rules
         values = {
             "__CCE_KT_TEST__": 1,
             "ASCENDC_CPU_DEBUG": 1,
             "__NPU_ARCH__": self.architecture,
             "__CCE_AICORE__": self.core_version,
             self.macro: 1,
-            "OPVET_BUFFER_BYTES": self.buffer_bytes,
-            # Select keeps its scratch in the last 8 KiB. The newest chip's are not counted above.
-            "OPVET_RESERVED_BYTES": 0 if self.is_newest else 8 << 10,
-            "OPVET_CORES": self.cores,
-            "OPVET_EVENT_IDS": self.event_ids,
-            # The types that each instruction takes are known for this architecture only.
-            "OPVET_TYPE_RULES": int(self.architecture == _910B.architecture),
+            "OPVET_CHIP": ",".join(map(str, limits)),
         }
         return [f"-D{name}={value}" for name, value in values.items()]
 

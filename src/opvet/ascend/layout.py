@@ -55,7 +55,8 @@ def tests_in(folder: Path, soc: str) -> list[Path]:
 
 def find_tests(paths: Sequence[str], soc: str) -> tuple[list[Path], list[Path]]:
     """The test files among and under `paths`, and the other sources that are named."""
-    tests, others = [], []
+    tests: list[Path] = []
+    others: list[Path] = []
     for path in map(Path, paths):
         if not path.exists():
             raise UsageError(f"{path} does not exist. Give a gtest file, or an operator's folder.")

@@ -1,10 +1,11 @@
 """Build kernel tests, and run their cases."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from opvet.ascend.building import test_program
 from opvet.ascend.layout import KernelTest, describe, find_tests
@@ -41,6 +42,9 @@ class BuiltTest:
 class TestProgram:
     """One test file. It has its cases, or the `problem` that keeps it from having any."""
 
+    __test__ = False  # Not one of pytest's.
+    _latest: ClassVar["TestProgram | None"] = None
+
     def __init__(self, request: Request, built: BuiltTest) -> None:
         self.name, self._request, self._built = shown(built.file), request, built
         self._program: Program | None = None
@@ -52,13 +56,21 @@ class TestProgram:
         except Verdict as verdict:
             self.problem = verdict
 
-    def run(self, case: str, fault: str = "", timeout: float | None = None) -> Run:
+    def run(
+        self,
+        case: str,
+        fault: str = "",
+        timeout: float | None = None,
+        settings: Mapping[str, str] | None = None,
+    ) -> Run:
         """`fault` is planted by the model; `model/faults.h` has its names."""
         planted = {"OPVET_FAULT": fault, **STOP_AT_FIRST_FAILURE} if fault else {}
         program = self._started()
         program.timeout = timeout or self._request.timeout
         with scratch(self._copies) as place:
-            return program.run(case, place.folder, {**place.environment, **planted})
+            return program.run(
+                case, place.folder, {**place.environment, **planted, **(settings or {})}
+            )
 
     def close(self) -> None:
         if self._program:
@@ -73,7 +85,12 @@ class TestProgram:
     def _started(self) -> Program:
         if not self._built.program:
             raise build_verdict(self._built.log)
-        self._program = self._program or Program(Path(self._built.program), self._request.timeout)
+        if not self._program:
+            # Files run in turn, and a folder may hold more of them than there are descriptors.
+            if TestProgram._latest:
+                TestProgram._latest.close()
+            self._program = Program(Path(self._built.program), self._request.timeout)
+            TestProgram._latest = self
         return self._program
 
 

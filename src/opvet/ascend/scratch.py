@@ -85,4 +85,5 @@ def _environment(root: Path) -> dict[str, str]:
         "PATH": before("PATH", Path(sys.executable).parent),
         "PYTHONPATH": before("PYTHONPATH", _SCRIPTS),
         "OPS_NN_ROOT": str(root),
+        "OPVET_ROOT": str(root),
     }

@@ -62,12 +62,14 @@ def judge(program: TestProgram, case: str, notes: Notes) -> None:
 def _unchecked(program: TestProgram, case: str, launches: list[str]) -> list[Finding]:
     if not launches:
         return [Finding("unchecked", "The test launches no kernel.")]
-    if "wrote" not in launches:
-        message = "The kernel wrote nothing, so the test shows nothing. Is its tiling key right?"
-        return [Finding("unchecked", message)]
     corrupted = program.run(case, "corrupt")
     if corrupted.findings:
         return []
+    if "wrote" not in launches:
+        message = (
+            "The kernel wrote nothing, and the test does not check that. Is its tiling key right?"
+        )
+        return [Finding("unchecked", message)]
     noticed = [event.fields[0] for event in corrupted.events if event.name == "command"]
     advice = (
         f"It ignores the failure of `{noticed[-1]}`. Write ASSERT_EQ(system(...), 0)."

@@ -17,6 +17,7 @@ from opvet.suite import BAD, Case, Suite, Table, Task
 
 TARGETS = [
     "opvet.audit.python.target:PythonFiles",
+    "opvet.audit.ascend:KernelFiles",
     "opvet.audit.comparison:ComparisonFiles",
 ]
 """Each is a `Target`. They are asked in this order."""

@@ -19,6 +19,7 @@ class Options:
     each: bool = False
     includes: list[str] = field(default_factory=list)
     defines: list[str] = field(default_factory=list)
+    soc: str = ""
 
 
 class Target(Suite):

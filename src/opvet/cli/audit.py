@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from opvet.cli.kernel import Defines, Includes, Soc
 from opvet.findings import UsageError
 from opvet.suite import Suite
 
@@ -18,12 +19,9 @@ def audit(
         str, typer.Option(metavar="SCORE", help="Pass if every score reaches this: 90% or 0.9.")
     ] = "",
     each: Annotated[bool, typer.Option("--each", help="Score each test, however many.")] = False,
-    includes: Annotated[
-        list[str] | None, typer.Option("-I", metavar="DIR", help="A folder of C++ headers.")
-    ] = None,
-    defines: Annotated[
-        list[str] | None, typer.Option("-D", metavar="NAME=VALUE", help="A C++ macro.")
-    ] = None,
+    includes: Includes = None,
+    defines: Defines = None,
+    soc: Soc = "",
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds allowed for each test.")] = 60,
 ) -> Suite:
     """Plant faults one at a time, and report which of them each test catches."""
@@ -36,7 +34,7 @@ def audit(
         min_score: float | str = ""
 
     settings = section("audit", Settings)
-    options = Options(timeout, op or list(settings.op), each, includes or [], defines or [])
+    options = Options(timeout, op or list(settings.op), each, includes or [], defines or [], soc)
     return Audit(paths, options, _share(min_score or str(settings.min_score)))
 
 

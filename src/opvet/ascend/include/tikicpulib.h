@@ -13,6 +13,10 @@
 
 #include "kernel_operator.h"
 
+#ifndef OPVET_CHIP
+#define OPVET_CHIP
+#endif
+
 enum class KernelMode { MIX_MODE, AIC_MODE, AIV_MODE, MIX_AIC_1_1 };
 
 namespace opvet::ascend {
@@ -29,7 +33,7 @@ OPVET_CALL void RunKernel(const char* text, Kernel&& kernel, int64_t blocks,
   auto body = [&] { kernel(arguments...); };
   const void* pointers[] = {AsPointer(arguments)..., nullptr};
   Launch(
-      OPVET_SITE("ICPU_RUN_KF"), text, blocks, pointers, sizeof...(arguments),
+      OPVET_SITE("ICPU_RUN_KF"), Chip{OPVET_CHIP}, text, blocks, pointers, sizeof...(arguments),
       [](void* closure) { (*static_cast<decltype(body)*>(closure))(); }, &body);
 }
 

@@ -25,6 +25,25 @@ using opvet::ascend::kArenaBytes;
   Result __real_##name(__VA_ARGS__);  \
   Result __wrap_##name(__VA_ARGS__)
 
+extern "C" int __real_system(const char* command);
+
+// An audit runs a test many times. What a data generator made is then kept in OPVET_REPLAYS, and
+// put back in place of running it again.
+static int RunScript(const char* command) {
+  static int count = 0;
+  const char* skipping = getenv("OPVET_SKIP_SCRIPTS");
+  if (opvet::ascend::planted.started()) return skipping && *skipping ? 0 : __real_system(command);
+  if (!getenv("OPVET_REPLAYS")) return __real_system(command);
+  const std::string name = "/" + std::to_string(++count), kept = "\"$OPVET_REPLAYS\"" + name;
+  if (!access((getenv("OPVET_REPLAYS") + name).c_str(), F_OK)) {
+    return __real_system(
+        ("find \"$OPVET_ROOT\" -type f -delete && cp -a " + kept + "/. \"$OPVET_ROOT\"").c_str());
+  }
+  const int status = __real_system(command);
+  if (!status) __real_system(("cp -a \"$OPVET_ROOT\" " + kept).c_str());
+  return status;
+}
+
 extern "C" {
 
 OPVET_HOOKS(1)
@@ -35,6 +54,8 @@ OPVET_HOOKS(16)
 void __asan_loadN_noabort(void* address, size_t size) { OPVET_TOUCH(address, size, false) }
 void __asan_storeN_noabort(void* address, size_t size) { OPVET_TOUCH(address, size, true) }
 void __asan_handle_no_return() {}
+void __asan_before_dynamic_init(const char*) {}
+void __asan_after_dynamic_init() {}
 
 OPVET_WRAP(void*, memcpy, void* to, const void* from, size_t size) {
   OPVET_TOUCH(from, size, false)
@@ -105,9 +126,15 @@ OPVET_WRAP(void*, _ZNSo5writeEPKcl, void* self, const char* from, long size) {
 // A test that ignores the status of its scripts says nothing of it, so it is noted here.
 OPVET_WRAP(int, system, const char* command) {
   fflush(nullptr);
-  const int status = __real_system(command);
+  const int status =
+      command && strstr(command, "python") ? RunScript(command) : __real_system(command);
   if (command && status) opvet::Emit({"command", command});
   return status;
+}
+
+OPVET_WRAP(void, _exit, int status) {
+  opvet::ascend::planted.TellReads();
+  __real__exit(status);
 }
 
 }  // extern "C"

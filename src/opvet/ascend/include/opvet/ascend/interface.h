@@ -22,6 +22,12 @@ using AscendC::RoundMode;
 using AscendC::SELMODE;
 using AscendC::TPosition;
 
+// The 910B's limits, unless chips.py gives others in OPVET_CHIP.
+struct Chip {
+  int64_t buffer_bytes = 192 * 1024 - 256, reserved_bytes = 8 * 1024, cores = 50, event_ids = 8;
+  bool type_rules = true;
+};
+
 struct Site {
   const char* api;
   const void* address;
@@ -120,8 +126,9 @@ OPVET_MODEL void Label(void* memory, const char* name, int element_bytes, bool i
 // A byte for each of the allocation's: 0 where nothing has been written.
 OPVET_MODEL const char* WrittenBytes(void* memory);
 OPVET_MODEL void Release(Site site, void* memory);
-OPVET_MODEL void Launch(Site site, const char* text, int64_t blocks, const void* const* arguments,
-                        int count, void (*body)(void*), void* closure);
+OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks,
+                        const void* const* arguments, int count, void (*body)(void*),
+                        void* closure);
 OPVET_MODEL void UseVectorCoresOnly(bool asked);
 OPVET_MODEL uint64_t& TilingKey();
 OPVET_MODEL int64_t BlockIndex();

@@ -92,7 +92,7 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
   const Lanes lanes = Begin(site, extent, std::max(size, source_size));
   if (!lanes.last) return;
   constexpr const char* kModes[] = {"NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"};
-  if (OPVET_TYPE_RULES && !(modes >> int(mode) & 1)) {
+  if (chip.type_rules && !(modes >> int(mode) & 1)) {
     Report(site, "dtype", "from ", NameOf(from.type), " to ", NameOf(to.type),
            modes ? Text(" with CAST_", kModes[int(mode) % 7]) : "", " does not exist on this chip");
   }

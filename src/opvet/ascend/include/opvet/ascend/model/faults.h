@@ -16,6 +16,8 @@ class Planted {
 
   void Start() {
     const char* setting = getenv("OPVET_FAULT");
+    // Other undefined values would hide the fault's own.
+    for (Allocation& each : machine().allocations) each.trusted |= setting != nullptr;
     if (!setting || !name_.empty()) return;
     name_.assign(setting, strcspn(setting, ":"));
     for (char* rest = const_cast<char*>(setting) + name_.size(); *rest;)
@@ -32,12 +34,13 @@ class Planted {
     return name_ == name && numbers_.count(OffsetOf(site.address));
   }
 
-  // The same, for the second call at that place on a core, or its only one in a single tile.
+  // The same, but only the first such call on core 0.
   bool StrikesOnce(const char* name, Site site) {
     if (!Strikes(name, site) || machine().core->index || struck_) return false;
     return struck_ = true;
   }
 
+  bool started() const { return !name_.empty(); }
   bool Skips(int core) const { return name_ == "core" && numbers_.count(core); }
   void Taint(Block& block) const { block.Mark(0, block.bytes.size(), Undefined(origin)); }
 
@@ -53,6 +56,7 @@ class Planted {
     if (name_.empty()) return;
     struck_ = false;
     size_t digest = 0;
+    if (name_ == "corrupt") SpoilIdleLaunch();
     ForEachAllocation([&](Allocation& owner) {
       const bool chosen = name_ == "corrupt" || (Spoils() && numbers_.count(owner.serial));
       if (chosen && !Written(owner).empty()) Spoil(owner);
@@ -122,6 +126,16 @@ class Planted {
       if (name_ == each) return true;
     }
     return false;
+  }
+
+  // A kernel that is given nothing to do should write nothing, which a test may well check.
+  static void SpoilIdleLaunch() {
+    bool wrote = false;
+    ForEachAllocation([&](Allocation& each) { wrote |= !each.written.empty(); });
+    for (Allocation& each : machine().allocations) {
+      if (wrote || each.read || each.workspace) continue;
+      for (int64_t at = 0; at < std::min(each.bytes, kPageBytes); ++at) each.data[at] ^= 0x55;
+    }
   }
 
   // A finite value that no tolerance takes for `value`.

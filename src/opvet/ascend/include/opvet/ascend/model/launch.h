@@ -31,9 +31,9 @@ OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given) {
 OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores) {
   Core& core = CoreAt(site);
   const int64_t blocks = machine().blocks;
-  if (blocks > OPVET_CORES)
+  if (blocks > chip.cores)
     Fail(site, "capacity", "would hang: ", blocks, " blocks are launched, and the chip has ",
-         OPVET_CORES, " cores");
+         chip.cores, " cores");
   core.awaited = cores > 0 ? cores : blocks;
   if (flags) {
     const Inside inside;
@@ -190,12 +190,14 @@ inline void ReportUndefinedOutputs() {
   }
 }
 
-OPVET_MODEL void Launch(Site site, const char* text, int64_t blocks, const void* const* arguments,
-                        int count, void (*body)(void*), void* closure) {
+OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks,
+                        const void* const* arguments, int count, void (*body)(void*),
+                        void* closure) {
   const Inside inside;
   planted.Start();
   if (blocks < 1 || blocks > kMostBlocks)
     return Report(site, "capacity", "is given ", blocks, " blocks; it takes 1 to ", kMostBlocks);
+  chip = limits;
   machine().blocks = blocks;
   machine().abandoned = false;
   ForEachAllocation([](Allocation& each) { each.written.clear(), each.read = false; });

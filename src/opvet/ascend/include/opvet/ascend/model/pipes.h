@@ -59,8 +59,8 @@ inline std::string EventName(const std::array<int, 3>& key) {
 OPVET_MODEL void RaiseFlag(Site site, pipe_t from, pipe_t to, int id) {
   Core& core = CoreAt(site);
   const std::array<int, 3> key = {PipeOf(site, from), PipeOf(site, to), id};
-  if (id < 0 || id >= OPVET_EVENT_IDS)
-    Report(site, "capacity", "uses id ", id, "; ids are 0 to ", OPVET_EVENT_IDS - 1);
+  if (id < 0 || id >= chip.event_ids)
+    Report(site, "capacity", "uses id ", id, "; ids are 0 to ", chip.event_ids - 1);
   if (core.flags.count(key))
     Report(site, "race", "sets ", EventName(key),
            " again before any WaitFlag, which may hang the core");
@@ -89,8 +89,8 @@ OPVET_MODEL int FreeEvent(Site site, pipe_t from, pipe_t to, bool take) {
   Core& core = CoreAt(site);
   int id = 0;
   while (core.taken_events.count({from, to, id})) ++id;
-  if (id >= OPVET_EVENT_IDS)
-    Report(site, "capacity", "finds all ", OPVET_EVENT_IDS, " ids of its event taken");
+  if (id >= chip.event_ids)
+    Report(site, "capacity", "finds all ", chip.event_ids, " ids of its event taken");
   if (take) core.taken_events.insert({from, to, id});
   return id;
 }

@@ -41,13 +41,13 @@ OPVET_MODEL Local MakeBuffer(Site site, int64_t asked) {
   Core& core = CoreAt(site);
   const int64_t address = core.used_bytes, bytes = RoundUp(asked, kBlockBytes);
   core.used_bytes += bytes;
-  if (core.used_bytes > OPVET_BUFFER_BYTES && address <= OPVET_BUFFER_BYTES) {
+  if (core.used_bytes > chip.buffer_bytes && address <= chip.buffer_bytes) {
     Report(site, "capacity", "brings the kernel's buffers to ", core.used_bytes,
-           " bytes; the chip has ", OPVET_BUFFER_BYTES, " for them");
+           " bytes; the chip has ", chip.buffer_bytes, " for them");
   }
-  constexpr int64_t kUnreserved = OPVET_BUFFER_BYTES - OPVET_RESERVED_BYTES;
-  if (core.used_bytes > kUnreserved && address <= kUnreserved &&
-      core.used_bytes <= OPVET_BUFFER_BYTES) {
+  const int64_t unreserved = chip.buffer_bytes - chip.reserved_bytes;
+  if (core.used_bytes > unreserved && address <= unreserved &&
+      core.used_bytes <= chip.buffer_bytes) {
     core.reserve_taken_at = site;
     Report(site, "note",
            "reaches into the last 8 KiB of the unified buffer, which is safe only without Select");
@@ -91,9 +91,9 @@ OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, in
     const Queue& queue = core.queues[at];
     alike += queue.from == from && queue.to == to && !queue.retired ? queue.count : 0;
   }
-  if (alike > OPVET_EVENT_IDS && alike - buffers <= OPVET_EVENT_IDS) {
+  if (alike > chip.event_ids && alike - buffers <= chip.event_ids) {
     Report(site, "capacity", "brings the queue buffers of one position to ", alike,
-           "; the chip has event ids for ", OPVET_EVENT_IDS);
+           "; the chip has event ids for ", chip.event_ids);
   }
   return id;
 }

@@ -74,6 +74,9 @@ inline void CheckCores() {
 inline void CheckStores(Site site, Pipe pipe, const uint8_t* at, const Spans& spans, bool atomic) {
   Core& core = *machine().core;
   const uint32_t finished = core.seen[pipe][kOutbound];
+  const uint32_t past = std::min(core.seen[kInbound][kOutbound], core.seen[kOutbound][kOutbound]);
+  while (!core.stores.empty() && core.stores.begin()->second.tick <= past)
+    core.stores.erase(core.stores.begin());
   for (const Span& span : spans) {
     const uintptr_t begin = uintptr_t(at + span.offset), end = begin + span.bytes;
     auto each = core.stores.lower_bound(begin);

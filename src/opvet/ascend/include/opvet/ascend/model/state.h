@@ -11,15 +11,6 @@
 
 #include "opvet/ascend/model/values.h"
 
-// chips.py sets these. The defaults are those of the 910B.
-#ifndef OPVET_BUFFER_BYTES
-#define OPVET_BUFFER_BYTES (192 * 1024 - 256)
-#define OPVET_RESERVED_BYTES (8 * 1024)
-#define OPVET_CORES 50
-#define OPVET_EVENT_IDS 8
-#define OPVET_TYPE_RULES 1
-#endif
-
 namespace opvet::ascend {
 
 constexpr int kBlockBytes = 32, kRepeatBytes = 256, kLineBytes = 64;
@@ -149,6 +140,8 @@ struct Machine {
   uint32_t tick = 0;
   std::array<Site, 1 << 16> recent;  // By tick.
 };
+
+inline Chip chip;
 
 // Never destroyed: tests free memory from static destructors.
 inline Machine& machine() {

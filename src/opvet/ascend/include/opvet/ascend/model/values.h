@@ -97,14 +97,10 @@ using Numbers = std::vector<double>;
 
 inline double* Decode(Type type, const void* bytes, int64_t count, Numbers& into) {
   into.resize(count);
-  double* __restrict out = into.data();
-  WithType(type, [=](auto value) {
-    for (int64_t at = 0; at < count; ++at) {
-      memcpy(&value, static_cast<const uint8_t*>(bytes) + at * sizeof value, sizeof value);
-      out[at] = value;
-    }
+  WithType(type, [&](auto value) {
+    std::copy_n(static_cast<const decltype(value)*>(bytes), count, into.data());
   });
-  return out;
+  return into.data();
 }
 
 inline double* Decode(Type type, const Block& block, Numbers& into) {
@@ -112,16 +108,13 @@ inline double* Decode(Type type, const Block& block, Numbers& into) {
 }
 
 // Integers wrap.
-inline void Encode(Type type, const double* __restrict numbers, int64_t count, void* bytes) {
+inline void Encode(Type type, const double* numbers, int64_t count, void* bytes) {
   WithType(type, [=](auto value) {
-    for (int64_t at = 0; at < count; ++at) {
-      if constexpr (std::is_integral_v<decltype(value)>) {
-        value = std::abs(numbers[at]) < 0x1p63 ? int64_t(numbers[at]) : 0;
-      } else {
-        value = numbers[at];
-      }
-      memcpy(static_cast<uint8_t*>(bytes) + at * sizeof value, &value, sizeof value);
-    }
+    using T = decltype(value);
+    std::transform(numbers, numbers + count, static_cast<T*>(bytes), [](double number) -> T {
+      if constexpr (std::is_integral_v<T>) return std::abs(number) < 0x1p63 ? int64_t(number) : 0;
+      return number;
+    });
   });
 }
 

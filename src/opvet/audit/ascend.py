@@ -1,0 +1,162 @@
+"""Ascend C gtest files. The host model plants each fault at run time, in the one build."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Self
+from unittest import SkipTest
+
+from opvet.ascend.layout import is_kernel_test, tests_in
+from opvet.ascend.messages import model_findings, verdict_of
+from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests
+from opvet.ascend.source import SUFFIXES
+from opvet.audit.ascend_faults import KernelFault, advice, faults_in
+from opvet.audit.target import Options, Outcome, Target, file_of, planted, unscored
+from opvet.findings import Mismatch, UsageError
+from opvet.suite import Task
+from opvet.toolchain.gtest import Run
+
+# Each test gets its own score, unless asking all of them would take longer than this.
+_SECONDS_FOR_EACH = 5
+
+
+@dataclass
+class KernelFiles(Target):
+    request: Request
+    each: bool
+    chosen: dict[str, list[str]]
+    """The cases that were named, by file."""
+    built: list[BuiltTest] = field(default_factory=list)
+
+    @classmethod
+    def claim(cls, paths: list[str], options: Options) -> tuple[Self, list[str]]:
+        taken = [path for path in paths if _holds_tests(file_of(path), options.soc)]
+        kernels = [path for path in paths if taken and _is_kernel(Path(path)) and path not in taken]
+        chosen: dict[str, list[str]] = {}
+        for path in taken:
+            if case := path.partition("::")[2]:
+                chosen.setdefault(str(file_of(path).resolve()), []).append(case)
+        files = [str(file_of(path)) for path in (*taken, *kernels)]
+        request = Request(files, options.includes, options.defines, options.soc, options.timeout)
+        return cls(request, options.each, chosen), [*taken, *kernels]
+
+    def prepare(self) -> None:
+        self.built = build_tests(self.request)
+
+    def tasks(self) -> Iterator[Task]:
+        for built in self.built:
+            program = TestProgram(self.request, built)
+            self._open.append(program)
+            if program.problem:
+                yield unscored(program.name, program.problem)
+                continue
+            cases = self.chosen.get(built.file, program.cases)
+            if unknown := set(cases) - set(program.cases):
+                raise UsageError(f"{program.name} has no case {unknown.pop()}.")
+            yield from self._tasks_of(program, cases)
+            program.close()
+
+    def close(self) -> None:
+        for each in self._open:
+            each.close()
+        self._replays.cleanup()
+
+    @cached_property
+    def _open(self) -> list[TestProgram]:
+        return []
+
+    @cached_property
+    def _replays(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="opvet-")
+
+    def _tasks_of(self, program: TestProgram, cases: list[str]) -> Iterator[Task]:
+        studies = []
+        for case in cases:
+            study = _Study(program, case, Path(tempfile.mkdtemp(dir=self._replays.name)))
+            if problem := study.problem():
+                yield unscored(f"{program.name}::{case}", problem)
+            else:
+                studies.append(study)
+        cost = sum(study.seconds * len(study.faults) for study in studies)
+        ask_all = self.each or cost < _SECONDS_FOR_EACH
+        for name, fault in {
+            name: x for study in studies for name, x in study.faults.items()
+        }.items():
+            able = [study for study in studies if name in study.faults]
+            yield planted(program.name, "", name, fault.words, partial(_trial, name, able, ask_all))
+
+
+class _Study:
+    """One case, run as it is."""
+
+    def __init__(self, program: TestProgram, case: str, replays: Path) -> None:
+        self.case, self._program = case, program
+        self._settings = {"OPVET_REPLAYS": str(replays)}
+        started = time.monotonic()
+        self.plain = program.run(case, "survey", settings=self._settings)
+        self.seconds = time.monotonic() - started
+        self.faults: dict[str, KernelFault] = faults_in(self.plain.events)
+
+    def problem(self) -> Exception | None:
+        launches = [event.fields[0] for event in self.plain.events if event.name == "launch"]
+        if "abandoned" in launches:
+            return verdict_of(model_findings(self._program.run(self.case).events))
+        if self.plain.findings:
+            return Mismatch(*self.plain.findings)
+        if self.plain.skipped:
+            return SkipTest(self.plain.skipped)
+        if "wrote" not in launches:
+            return SkipTest("No kernel writes anything in this test, so no fault can be planted.")
+        return None
+
+    @cached_property
+    def blind(self) -> Run | None:
+        """Its run with every output wrong, if it passes even that."""
+        if self._run("none").findings:  # It needs its scripts to really run.
+            self._settings = {}
+        corrupted = self._run("corrupt")
+        return None if corrupted.findings else corrupted
+
+    def under(self, name: str) -> Run:
+        """A test that is blind to its scripts' verdict need not wait for them."""
+        return self._run(self.faults[name].setting, OPVET_SKIP_SCRIPTS="1" if self.blind else "")
+
+    def _run(self, fault: str, **more: str) -> Run:
+        # A fault may keep a kernel going for ever.
+        return self._program.run(
+            self.case, fault, 2 + 10 * self.seconds, {**self._settings, **more}
+        )
+
+
+def _trial(name: str, studies: list[_Study], ask_all: bool) -> Outcome:
+    runs: dict[_Study, Run] = {}
+    for study in sorted(studies, key=lambda each: bool(each.blind)):
+        runs[study] = study.under(name)
+        if runs[study].findings and not ask_all:
+            break
+    tests = {study.case: bool(run.findings) for study, run in runs.items()}
+    if catcher := next((case for case, caught in tests.items() if caught), None):
+        return Outcome(True, tests=tests if ask_all else {}, caught_by=catcher)
+    felt = [study for study, run in runs.items() if any(_outcomes(run, 1))]
+    if not felt:
+        raise SkipTest("What the faulty instruction makes never reaches an output.")
+    changed = [study for study in felt if _outcomes(runs[study], 0) != _outcomes(study.plain, 0)]
+    study = (changed or felt)[0]
+    said = advice(study.faults[name], study.plain.events, study.blind, bool(changed))
+    return Outcome(False, said, tests if ask_all else {})
+
+
+def _outcomes(run: Run, part: int) -> list[str]:
+    """For each launch: a digest of what it wrote, or whether the fault reached that."""
+    return [event.fields[part] for event in run.events if event.name == "outcome"]
+
+
+def _holds_tests(path: Path, soc: str) -> bool:
+    return bool(tests_in(path, soc)) if path.is_dir() else is_kernel_test(path)
+
+
+def _is_kernel(path: Path) -> bool:
+    return path.suffix in SUFFIXES and path.is_file() and b"__aicore__" in path.read_bytes()

@@ -1,0 +1,3 @@
+#pragma once
+
+inline void Settle() { AscendC::PipeBarrier<PIPE_ALL>(); }

@@ -1,0 +1,184 @@
+"""`opvet kernel` and `opvet audit`, on operators laid out as CANN's repositories lay them out."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE, REPOSITORY = ROOT / "examples/ascend", Path(__file__).with_name("repository")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def opvet(*arguments):
+    command = [sys.executable, "-m", "opvet", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def cases(*arguments):
+    """By the last part of their id: the status, the kinds, and the messages."""
+    done = opvet(*arguments, "--json", "report.json")
+    assert done.returncode < 2, done.stderr
+    return {
+        case["id"].rpartition("::")[2]: (
+            case["status"],
+            [each["kind"] for each in case["findings"]],
+            "\n".join(each["message"] for each in case["findings"]),
+        )
+        for case in json.loads(Path("report.json").read_text())["cases"]
+    }
+
+
+def example(name="add", **edits):
+    """A copy of the example, with (old, new) replaced in add.cpp, add.h or test_add.cpp."""
+    folder = shutil.copytree(EXAMPLE, Path(name))
+    for file, (old, new) in edits.items():
+        path = folder / {"kernel": "add.cpp", "header": "add.h", "test": "test_add.cpp"}[file]
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+    return folder / "test_add.cpp"
+
+
+def test_the_reviews_test_is_flagged_before_its_fix_and_passes_after():
+    found = cases("kernel", EXAMPLE / "test_add.cpp")
+    assert found["Add.BeforeReview"][:2] == ("inconclusive", ["unchecked", "uninitialized"])
+    assert found["Add.AfterReview"] == ("passed", [], "")
+
+
+def test_a_wrong_kernel_fails_however_its_files_were_saved():
+    test = example("算子 $x", kernel=("Add(sum", "Sub(sum"))
+    for path in test.parent.glob("add.*"):
+        text = path.read_bytes().replace(b"\n", b"\r\n")
+        path.write_bytes(b"\xef\xbb\xbf" + text + "// 加法\r\n".encode("gbk"))
+    status, kinds, said = cases("kernel", test)["Add.AfterReview"]
+    assert (status, kinds[0]) == ("failed", "assertion")
+    assert "element 1" in said
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "kind", "words"),
+    [
+        ("Add(sum", "Mmad(sum", "unsupported", "unsupported", "misspelt: Mmad."),
+        (
+            "pipe.InitBuffer(sums",
+            "pipe.InitBufPool(sums",
+            "unsupported",
+            "unsupported",
+            "InitBufPool",
+        ),
+        (
+            "using",
+            '#include "lib/matmul_intf.h"\nusing',
+            "unsupported",
+            "unsupported",
+            "matmul_intf",
+        ),
+        ("Add(sum", "Add(summ", "failed", "compile-error", "summ"),
+        ("float> xs", "DTYPE_X> xs", "failed", "compile-error", "-D DTYPE_X=float"),
+    ],
+)
+def test_a_build_that_fails_says_whose_fault_it_is(old, new, status, kind, words):
+    ((found, kinds, said),) = cases("kernel", example(kernel=(old, new))).values()
+    assert (found, kinds) == (status, [kind])
+    assert words in said
+
+
+def test_a_hang_names_the_kernels_line():
+    test = example(kernel=("  TPipe pipe;", "  while (share) continue;\n  TPipe pipe;"))
+    _, kinds, said = cases("kernel", test, "-k", "After", "--timeout", "0.5")["Add.AfterReview"]
+    assert kinds == ["timeout"]
+    assert re.search(r"at add/add\.cpp:\d+", said)
+
+
+def test_an_operator_folder_runs_unchanged_and_is_left_untouched():
+    def contents():
+        return {path: path.read_bytes() for path in REPOSITORY.rglob("*") if path.is_file()}
+
+    before = contents()
+    found = cases("kernel", REPOSITORY / "math/triple")
+    assert found["Triple.AssertsItsScript"] == ("passed", [], "")
+    assert found["Triple.IgnoresItsScript"][:2] == ("inconclusive", ["unchecked"])
+    assert "compare.py" in found["Triple.IgnoresItsScript"][2]
+    assert found["Triple.ChecksThatNothingIsWritten"][0] == "passed"
+    assert found["Triple.UsesTheWrongKey"][:2] == ("inconclusive", ["unchecked"])
+    assert contents() == before
+
+
+def test_the_chip_decides_the_limits():
+    test = example(kernel=("  TPipe pipe;", "  SyncAll();\n  TPipe pipe;"))
+    assert cases("kernel", test, "--soc", "310B")["Add.AfterReview"][1] == ["capacity"]
+
+
+def test_a_users_own_build_enforces_the_rules():
+    example(kernel=("DataCopy(zs[done]", "DataCopy(zs[done + (GetBlockIdx() == 7)]"))
+    flags = shlex.split(opvet("kernel", "--cflags").stdout)
+    Path("main.cpp").write_text(
+        '#include "add/add.cpp"\n#include "tikicpulib.h"\nint main() {'
+        "auto m = [] { return (uint8_t*)GmAlloc(8192); }; AddTiling t{2048, 8};"
+        "ICPU_RUN_KF(add, 8, m(), m(), m(), nullptr, (uint8_t*)&t); }"
+    )
+    subprocess.run(["g++", *flags, "main.cpp"], check=True)
+    done = subprocess.run(["./a.out"], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.search(r"out-of-bounds: .* 4 bytes past .*\n.*add\.cpp:\d+.*core 7", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "Give a kernel's gtest file"),
+        (["gone.cpp"], "does not exist"),
+        (["."], "holds no gtest file"),
+        ([EXAMPLE / "test_add.py"], "not a C++ file"),
+        ([EXAMPLE / "add.cpp"], "No case found"),
+        ([EXAMPLE, "--soc", "4090"], "no chip"),
+        ([EXAMPLE, "-I", "gone"], "no such folder"),
+    ],
+)
+def test_misuse_is_explained(arguments, words):
+    done = opvet("kernel", *arguments)
+    assert done.returncode == 2
+    assert words in done.stderr
+
+
+def test_the_manual_lists_the_api_that_the_headers_have():
+    assert opvet("kernel", "--api").stdout in (ROOT / "docs/ascend.md").read_text()
+
+
+def survivors(*arguments):
+    found = cases("audit", *arguments)
+    return {name: said for name, (_, kinds, said) in found.items() if "survived" in kinds}, len(
+        found
+    )
+
+
+def test_an_audit_scores_the_reviews_test_nothing_before_and_everything_after():
+    before, planted = survivors(f"{EXAMPLE}/test_add.cpp::Add.BeforeReview")
+    assert len(before) == planted >= 15
+    assert survivors(f"{EXAMPLE}/test_add.cpp::Add.AfterReview") == ({}, planted)
+
+
+def test_an_audit_says_what_a_weak_test_lacks():
+    first = example(test=("at < kLength; ++at) EXPECT", "at < 1; ++at) EXPECT"))
+    found, planted = survivors(f"{first}::Add.AfterReview")
+    assert 0 < len(found) < planted
+    assert "Only element 0 of z is read" in found["one-element[z]"]
+    ones = example("ones", test=("x[at] = at;\n    y[at] = 2.0f * at;", "x[at] = y[at] = 1;"))
+    assert "data hides it" in survivors(f"{ones}::Add.AfterReview")[0]["shifted[z]"]
+
+
+def test_an_audit_runs_scripts_and_leaves_out_dead_instructions():
+    test = REPOSITORY / "math/triple/tests/ut/op_kernel/test_triple.cpp"
+    found = cases("audit", f"{test}::Triple.AssertsItsScript")
+    statuses = {name.split(" ")[0]: status for name, (status, _, _) in found.items()}
+    assert statuses.pop("wrong-instruction[Abs") == "skipped"
+    assert set(statuses.values()) == {"passed"}
