@@ -30,7 +30,7 @@ def test_a_fault_keeps_shape_and_dtype_and_spares_the_right_result(dtype, shape)
     for fault in value_faults(scene, {"out": x}):
         for wrong in wrong_values(fault, scene, {"out": x}).values():
             assert (wrong.shape, wrong.dtype) == (x.shape, x.dtype)
-            if fault.kind.endswith("-element"):
+            if fault.kind.endswith("-element") and x.size > 1:
                 assert np.count_nonzero(wrong != x) == 1 and differs(fault, x, wrong)
     assert np.array_equal(x, right)
 
@@ -42,6 +42,7 @@ def test_a_fault_keeps_shape_and_dtype_and_spares_the_right_result(dtype, shape)
         (lambda x, y: (x + 0.1 + y) * 0.3, 2, Fault("swapped-operands")),
         (lambda x: x + 0, 1, Fault("copied-input", "x")),
         (lambda x: np.sign(x), 1, Fault("lower-precision")),
+        (lambda x: x.sum(), 1, Fault("last-element")),
         (lambda x: x @ x.T, 1, Fault("transposed")),
         (lambda x, y: x * 2, 2, Fault("ignored-input", "y")),
         (lambda x, block=64: x * 2, 1, Fault("ignored-attribute", "block")),
@@ -59,6 +60,7 @@ def test_a_fault_that_changes_nothing_for_any_input_is_not_counted(function, cou
         (lambda x: x.clip(0), [abs(X)], Fault("copied-input", "x"), "x is never negative"),
         (lambda x, y: y - x, [X, 2 * X], Fault("copied-input", "x"), "y = 2 * x"),
         (lambda x, y: x + y, [X, 0 * X], Fault("ignored-input", "y"), "y is all zeros"),
+        (lambda x, top=6: x.clip(max=top), [X, 7], Fault("ignored-attribute", "top"), "top makes"),
         (lambda x: x * 3, [np.arange(9.0)], Fault("lower-precision"), "whole numbers"),
         (lambda x, y: x - y, [np.ones(9, int)] * 2, Fault("swapped-operands"), "all ones"),
     ],

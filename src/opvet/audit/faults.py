@@ -205,7 +205,8 @@ def _moved(array: Array, places: slice, reach: float = 0.25) -> Array:
 def _element(share: float) -> Callable[[Array, int], Array]:
     def change(array: Array, _: int) -> Array:
         place = min(int(share * array.size), array.size - 1)
-        return _moved(array, slice(place, place + 1))
+        is_repeat = array.size == 1 and share != _INNER  # A scalar has one such fault, not three.
+        return array if is_repeat else _moved(array, slice(place, place + 1))
 
     return change
 

@@ -111,10 +111,12 @@ class Invocation(OwnBackward):
         }
         given = dict(zip(self.keys, self.values, strict=True))
         # One that can only be given by position cannot be set without those before it.
+        # A ufunc's `where` and `casting` belong to NumPy, and not to the operator.
         unset = {
             name: value
             for name, value in defaults.items()
             if self._parameters[name].kind != inspect.Parameter.POSITIONAL_ONLY
+            and not isinstance(self.function, np.ufunc)
         }
         found = {}
         for name, value in (unset | given).items():

@@ -194,6 +194,8 @@ def _hidden_by_values(
                 if _changes(fault, varied, results):
                     return f"{fault.part} is always {attribute.value!r}. Add a case that changes it"
     elif any(_changes(fault, *other) for other in others):
+        if attribute:
+            return f"{fault.part} makes no difference to these inputs. Add some to which it does"
         return f"{_peculiarity(scene)}. Use random values of both signs, drawn for each input"
     return None
 
