@@ -37,11 +37,11 @@ class Entry(Strict, frozen=True):
     torch: str | None = None
     paddle: str | None = None
     jax: str | None = None
-    domain: dict[str, str | tuple[float, float]] = {}
+    domain: dict[str, str | tuple[float, float]] = msgspec.field(default_factory=dict)
     wrt: list[str] | None = None
     order: Literal[0, 1, 2] = 2
     """The highest that makes sense for it."""
-    imports: list[str] = []
+    imports: tuple[str, ...] = ()
 
     def spelling(self, where: str) -> str | None:
         text: str | None = getattr(self, where)

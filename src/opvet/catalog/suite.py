@@ -16,11 +16,10 @@ from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.settings import Strict, section, settings_file
 from opvet.suite import Case, Notes, Suite, Table, Task
 from opvet.sweep import COMPILED_SECONDS, EAGER_SECONDS, add_sweeps
-from opvet.sweep.campaign import Watch
 from opvet.sweep.conduct import Sweep
 from opvet.sweep.space import Domain
 from opvet.sweep.variations import dtype_named
-from opvet.sweep.worker import Worker
+from opvet.sweep.worker import Watch, Worker
 
 # One step may be a framework's import on a busy machine, or a compilation.
 _STEP_SECONDS = 120
@@ -68,6 +67,8 @@ class Catalog(Suite):
     compiled: bool
     dtypes: list[str]
     seconds: float
+
+    cases_stand_alone = True
 
     def __post_init__(self) -> None:
         self._worker: tuple[str, Worker] | None = None

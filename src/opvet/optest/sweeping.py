@@ -16,10 +16,9 @@ from opvet.optest.api import Api
 from opvet.optest.modes import EAGER, LEGACY, Operator, Request
 from opvet.optest.outputs import updated_inputs
 from opvet.sweep import brief_for
-from opvet.sweep.campaign import Watch
 from opvet.sweep.conduct import Brief, Sweep
 from opvet.sweep.subject import Subject
-from opvet.sweep.worker import Worker
+from opvet.sweep.worker import Watch, Worker
 
 # With a step's own limit, well within the minute that a case is allowed by default.
 _SECONDS, _STEP_SECONDS = 10, 10

@@ -1,32 +1,31 @@
 """One sweep: go through the trials, keep count, and gather one finding for each cause."""
 
+import math
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from multiprocessing.connection import Connection
+from functools import partial
 
 import numpy as np
 
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding
-from opvet.forking import Fork, Lost
 from opvet.sweep.fault import GRADIENT, SECOND, STAGES, VALUE, Fault, Form
 from opvet.sweep.gradients import GradientInspection
 from opvet.sweep.learn import Study, Traits
 from opvet.sweep.outputs import OutputInspection
 from opvet.sweep.shrink import Shrinker
-from opvet.sweep.subject import Aside, Refused, Subject
+from opvet.sweep.subject import Aside, OutOfTime, Refused, Subject
 from opvet.sweep.trials import Trial, Trials
 from opvet.sweep.values import shows
+from opvet.sweep.worker import Watch, death_in_fork
 
 # A gradient check is a dozen runs or more, so it is left out where one run takes longer.
 _GRADIENT_RUN_SECONDS = 0.1
 # Of the whole budget, what one finding may spend on shrinking.
 _SHRINKING_SHARE = 0.25
-_FORK_SECONDS = 5
 # A fault at some lengths shows at other ranks too, since their sizes are odd ones.
 _LENGTHS = {"length", "0-d", "rank"}
 
@@ -72,19 +71,6 @@ class Found:
         return "-".join(parts + ["layout"] * bool(self.first.layout))
 
 
-def _unheard(step: str) -> None:
-    pass
-
-
-@dataclass(frozen=True)
-class Watch:
-    """For a sweep in a worker that may die: `enter` hears of each step before it is taken."""
-
-    enter: Callable[[str], None] = _unheard
-    fatal: Mapping[str, Finding] = field(default_factory=dict)
-    """Steps that an earlier worker did not survive."""
-
-
 def examine(
     subject: Subject, traits: Traits, trial: Trial, stage: str, seed: int = 0
 ) -> Fault | None:
@@ -107,22 +93,27 @@ class Campaign:
     judged_gradient: bool = False
 
     def run(self, subject: Subject, order: int, *, report_values: bool = True) -> None:
-        self._subject, self._report_values = subject, report_values
-        trials = Trials(subject, self.study, gradients=order > 0)
+        self._report_values = report_values
+        try:
+            self._run(subject, order)
+        except OutOfTime:
+            self.summary.complete = False
+
+    def _run(self, subject: Subject, order: int) -> None:
+        timed = subject.until(self.deadline)
+        trials = Trials(timed, self.study, gradients=order > 0)
         for number, trial in enumerate(trials):
-            self._went_well = False
-            if number and time.monotonic() > self.deadline:
-                self.summary.complete = False
-                return
             if any(each.stage == VALUE and _is_everywhere(each) for each in self.found):
                 return
+            # The example is checked however long that takes.
+            self._subject, self._went_well = timed if number else subject, False
             self._step = f"{'compiled ' * bool(subject.eager)}{number} {trial.label}"
             try:
                 self._try(trial, order)
             except Aside as aside:
                 self.summary.set_aside[str(aside)] += 1
             except Refused as refusal:
-                if trial.cause == "example":
+                if trial.cause == "example" and not (self._went_well and subject.eager):
                     raise refusal.__cause__ or refusal from None
                 self.summary.refused[str(refusal)] += 1
             trials.went_well = self._went_well
@@ -160,45 +151,48 @@ class Campaign:
             self.judged_gradient |= gradients.judged
 
     def _fails(self, stage: str, trial: Trial, inspect: Callable[[], Fault | None]) -> bool:
-        subject, step = self._subject, f"{stage}: {self._step}"
-        compiled = bool(subject.eager)
-        if death := self.watch.fatal.get(step) or self._dies_in_a_fork(trial, inspect):
-            where = "" if stage == VALUE else "the backward of "
-            fault = Fault(Finding(death.kind, f"{death.message} in {where}{subject.call.name}."))
-            if stage != VALUE:
-                forms = [
-                    Form.of(*each)
-                    for each in subject.run(trial.arrays).items()
-                    if is_inexact(each[1].dtype)
-                ]
-                fault = Fault(fault.finding, outputs=forms)
-            if stage != VALUE or self._report_values:
-                self.found.append(Found(stage, compiled, trial, trial, fault))
-            return True
-        self.watch.enter(step)
-        if (fault := inspect()) is None:
-            self.watch.enter(f"after {step}")
-            return False
-        if stage == VALUE and not self._report_values:
-            return True
-        shrinker = Shrinker(
-            self.study.space,
-            trial,
-            fault,
-            lambda at: examine(subject, self.traits, at, stage, self.seed),
-        )
-        shrinking = f"shrinking {step}"
-        if shrinking not in self.watch.fatal and fault.finding.kind != "timeout":
-            self.watch.enter(shrinking)
-            shrinker.shrink(min(self.deadline, time.monotonic() + self.seconds * _SHRINKING_SHARE))
+        step = f"{stage}: {self._step}"
+        death = self.watch.fatal.get(step) or self._dies_in_a_fork(trial, inspect)
+        if death is None:
+            self.watch.enter(step)
+        fault = self._fatal(stage, death) if death else inspect()
+        if fault and (stage != VALUE or self._report_values):
+            self.found.append(self._shrunk(stage, trial, fault, bool(death)))
         self.watch.enter(f"after {step}")
-        self.found.append(Found(stage, compiled, trial, shrinker.trial, shrinker.fault))
-        return True
+        return fault is not None
+
+    def _fatal(self, stage: str, death: Finding) -> Fault:
+        where = "" if stage == VALUE else "the backward of "
+        return Fault(Finding(death.kind, f"{death.message} in {where}{self._subject.call.name}."))
+
+    def _shrunk(self, stage: str, first: Trial, fault: Fault, deadly: bool) -> Found:
+        subject, step = self._subject, f"shrinking {stage}: {self._step}"
+
+        def again(trial: Trial) -> Fault | None:
+            run = partial(examine, subject, self.traits, trial, stage, self.seed)
+            if not deadly:
+                return run()
+            return self._fatal(stage, death) if (death := death_in_fork(run)) else None
+
+        shrinker = Shrinker(self.study.space, first, fault, again)
+        safe = not deadly or subject.call.framework.can_fork(subject.call.templates)
+        if safe and step not in self.watch.fatal and fault.finding.kind != "timeout":
+            self.watch.enter(step)
+            share = _SHRINKING_SHARE / (4 if deadly else 1)
+            shrinker.shrink(min(self.deadline, time.monotonic() + self.seconds * share))
+        trial, fault = shrinker.trial, shrinker.fault
+        if deadly and stage != VALUE:  # Its script needs the outputs' shapes.
+            outputs = subject.until(math.inf).run(trial.arrays).items()
+            fault = Fault(
+                fault.finding,
+                outputs=[Form.of(*each) for each in outputs if is_inexact(each[1].dtype)],
+            )
+        return Found(stage, bool(subject.eager), first, trial, fault)
 
     def _dies_in_a_fork(self, trial: Trial, inspect: Callable[[], object]) -> Finding | None:
         """Inputs without elements or axes kill some kernels, and would take the caller along."""
         call = self._subject.call
-        guarded = self.watch.enter is not _unheard or self._subject.eager or not hasattr(os, "fork")
+        guarded = self.watch != Watch() or self._subject.eager or not hasattr(os, "fork")
         if (
             guarded
             or trial.cause not in ("empty", "0-d")
@@ -206,20 +200,9 @@ class Campaign:
         ):
             return None
 
-        def serve(pipe: Connection) -> None:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            with suppress(Exception):
-                inspect()
-            pipe.send(None)
-
-        fork = Fork(serve, _FORK_SECONDS)
-        try:
-            fork.receive("running")
-        except Lost as lost:  # A hang may be the fork's own doing.
-            died = lost.finding.kind == "crash"
-            return Finding("crash", lost.finding.message.partition(" while ")[0]) if died else None
-        fork.close()
-        return None
+        # The example goes through a fork too, to show that the fork is not to blame.
+        death = death_in_fork(inspect)
+        return None if not death or death_in_fork(lambda: call.run({})) else death
 
     def _is_explained(self, stage: str, trial: Trial) -> bool:
         """Whether a finding already made would account for a failure here."""
@@ -241,7 +224,8 @@ class Campaign:
                 ):
                     return True
             elif first.cause == trial.cause or (
-                not trial.ordinary and shows(first.cause, trial.arrays, example)
+                (not trial.ordinary or trial.layout == "broadcast")
+                and shows(first.cause, trial.arrays, example)
             ):
                 return True
         return False

@@ -19,7 +19,7 @@ from opvet.gradient.draws import Draws
 from opvet.gradient.higher import backward_point
 from opvet.gradient.point import Point
 from opvet.settings import Known, section
-from opvet.sweep.campaign import Campaign, Found, Summary, Watch
+from opvet.sweep.campaign import Campaign, Found, Summary
 from opvet.sweep.fault import VALUE, Fault
 from opvet.sweep.gradients import gradient_scale
 from opvet.sweep.learn import Study, Traits
@@ -28,6 +28,7 @@ from opvet.sweep.source import package_of
 from opvet.sweep.space import Domain
 from opvet.sweep.subject import Outputs, Refused, Subject
 from opvet.sweep.trials import Trial
+from opvet.sweep.worker import Watch
 
 # How each framework says that an operator has no gradient. Any other error is the backward's own.
 _NO_GRADIENT = re.compile(
@@ -125,7 +126,9 @@ class Sweep:
                 message = f"{subject.call.name} returned no tensor, so nothing was checked."
                 raise Inconclusive(Finding("unchecked", f"{message} Missing return?"))
             cautious = brief.cautious or "learning" in fatal
-            study = Study(subject, outputs, brief.domains, self._seed, cautious=cautious)
+            study = Study(
+                subject.until(self._deadline), outputs, brief.domains, self._seed, cautious=cautious
+            )
             watch.enter("taking the example's gradient")
             order, traits = self._derivatives(brief, outputs, study.traits)
             campaign = Campaign(

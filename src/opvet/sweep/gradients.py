@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from opvet.compare.patterns import numbers_text
-from opvet.compare.precision import Array, typical
+from opvet.compare.precision import Array, coarsest, typical, widen
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.gradient import check_call
 from opvet.gradient.draws import Draws
@@ -16,10 +16,11 @@ from opvet.gradient.explain import headline
 from opvet.gradient.higher import backward_point
 from opvet.gradient.point import Point, Variable, as_reals, from_reals
 from opvet.sweep.fault import Claim, Fault, Form
-from opvet.sweep.judge import reach
+from opvet.sweep.judge import UNDEFINED, reach
+from opvet.sweep.kinks import Breach, KinkRule
 from opvet.sweep.learn import Traits
 from opvet.sweep.outputs import STALE, has_lanes, soil
-from opvet.sweep.slopes import Breach, Slopes
+from opvet.sweep.slopes import STEPS, Slopes
 from opvet.sweep.subject import Arrays, Aside, Evaluate, Subject, is_narrow, loudly
 from opvet.sweep.trials import Trial
 
@@ -120,7 +121,9 @@ class GradientInspection:
         except Inconclusive:
             return None
         except Mismatch as mismatch:
-            plain = self._by_slopes(sharply=True)
+            plain = None
+            with suppress(Aside):
+                plain = self._by_slopes(sharply=True)
             return Fault(mismatch.findings[0], plain and plain.claim, self._varied)
         self.judged = True
         return None
@@ -134,20 +137,31 @@ class GradientInspection:
             gradient = point.gradient(index, _Plain(point, self._varied).factors(point.size))
             if not point.size and gradient.any():
                 place = int(np.argmax(gradient != 0))
-                return self._fault(point, Breach(index, [place], gradient[place], 0.0, 0.0, 0.0))
+                return self._fault(point, Breach(index, place, gradient[place], 0.0, 0.0))
         return self._by_slopes() if point.size and self._order == 1 else None
 
     def _by_slopes(self, *, sharply: bool = False) -> Fault | None:
         point, cotangent, gradients = self._pulled(self._trial.arrays)
         function, wide = self._measure(point)
-        slopes = Slopes(point, cotangent, function, self._traits, wide=wide, sharply=sharply)
-        breach = slopes.breach(gradients)
-        self.judged |= slopes.judged > 0
+        inputs = [widen(each) if wide else each for each in point.call.inputs]
+        measuring = coarsest(
+            [np.dtype(float)] if wide else [*point.dtypes, *(inputs[at].dtype for at in gradients)]
+        )
+        breach = None
+        if measuring.bits in STEPS:
+            traits = self._traits
+            setting = measuring, traits.spanning, traits.input_scale
+            slopes = Slopes(point, cotangent, function, inputs, *setting)
+            rule = KinkRule(point, gradients, slopes, traits, sharply=sharply)
+            breach = rule.breach()
+            self.judged |= rule.judged > 0
         return self._fault(point, breach) if breach else self._across_lanes(point, gradients)
 
     def _pulled(self, arrays: Arrays) -> tuple[Point, Array, dict[int, Array]]:
         point = Point(self._subject.at(arrays), self._subject.wrt)
         if self._order == 2:
+            if not np.isfinite(point.centre).all():
+                raise Aside(UNDEFINED)
             point = backward_point(point, _Plain(point, self._varied))
         cotangent = point.representable(_Plain(point, self._varied).factors(point.size))
         return point, cotangent, {at: point.gradient(at, cotangent) for at in self._subject.wrt}
@@ -205,8 +219,8 @@ class GradientInspection:
             if smooth
             else f"the slopes on either side are {left} and {right}"
         )
-        where = variable.element_text(breach.places[0])
-        if len(breach.places) > 1:
+        where = variable.element_text(breach.place)
+        if breach.jointly:
             where, slopes = f"{where} and its equals", f"moved together they have the slope {right}"
         lines = [headline(variable), f"  at {where}: backward gives {got}, but {slopes}"]
         if self._varied and point.size > 1:
@@ -216,9 +230,9 @@ class GradientInspection:
         claim = Claim(
             "gradient" if self._order == 1 else "second",
             breach.index,
-            breach.places[:1],
+            [breach.place],
             repr(float(breach.gradient)),
             repr(float(middle)),
-            float(slack) if len(breach.places) == 1 else float(abs(middle) * 0.999),
+            float(abs(middle) * 0.999 if breach.jointly else slack),
         )
         return Fault(Finding("gradient", "\n".join(lines)), claim, self._varied)

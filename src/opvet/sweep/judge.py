@@ -145,11 +145,11 @@ class Judge:
             yield UNSETTLED, np.isfinite(got) | self.traits.pointwise
         if not self.traits.pointwise and not reach(self.arrays, 2 if len(self._floats) == 1 else 4):
             # Nobody promises the squares in a norm. Picking an element needs none.
-            picked = [np.abs(widen(array)).ravel() for array in self._floats]
-            yield (
-                OVERFLOW,
-                not np.isin(np.abs(wanted), np.concatenate(picked)).all() or not wanted.any(),
+            picks = (
+                len(self._floats) == 1
+                and np.isin(np.abs(wanted), np.abs(widen(self._floats[0]))).all()
             )
+            yield OVERFLOW, not (picks and wanted.any())
         if self.subject.reference and not reach(self.arrays, 4):
             yield OVERFLOW, "overflow" in self._narrow[1] or self._underflows
         if self.traits.pointwise:
@@ -238,10 +238,11 @@ class Judge:
     def _reached_by(self, test: Callable[[Array], Array], output: Array) -> Array:
         """The outputs that an input which passes the test may have a part in."""
         reached = np.zeros(output.shape, bool)
-        for array in self._floats:
-            found = test(widen(array))
-            local = self.traits.pointwise and array.shape == output.shape
-            reached |= found if local else found.any()
+        for index, array in enumerate(self.arrays):
+            if is_inexact(array.dtype):
+                found = test(widen(array))
+                local = index in self.traits.spanning and array.shape == output.shape
+                reached |= found if local else found.any()
         return reached
 
     def _is_pole(self, got: Array, wanted: Array) -> Array:

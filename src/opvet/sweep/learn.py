@@ -15,7 +15,7 @@ from opvet.compare.precision import Array, category, coarsest, is_inexact, typic
 from opvet.findings import Mismatch
 from opvet.gradient.point import Point
 from opvet.sweep.space import MOST_ELEMENTS, Dim, Domain, Group, Role, Shape, Space, fits
-from opvet.sweep.subject import Arrays, Aside, Outputs, Refused, Subject, is_narrow
+from opvet.sweep.subject import Arrays, Aside, OutOfTime, Outputs, Refused, Subject, is_narrow
 
 # Prime, and past four of the widest vectors: a loop of this length has a body and a tail.
 VECTOR = 67
@@ -23,6 +23,8 @@ VECTOR = 67
 _LADDER = (515, 4099, 32835)
 _RUN_SECONDS, _RUN_BYTES = 0.4, 64 << 20
 _PULL_SECONDS = 2.0
+# The most elements for an output that grows faster than the length of an axis.
+_STEEP_ELEMENTS = 1 << 16
 _MOST_SUBSETS = 48
 # A larger example is cut down, since hundreds of inputs are derived from it.
 _HANDY_ELEMENTS = 512
@@ -41,6 +43,8 @@ class Traits:
     input_scale: float = 1.0
     output_scale: float = 1.0
     gradient_scale: float = 1.0
+    spanning: tuple[int, ...] = ()
+    """The inputs of a pointwise operator that have the outputs' shape; the others are shared."""
 
 
 def roughly_equal(one: Outputs | None, other: Outputs | None) -> bool:
@@ -58,6 +62,10 @@ def roughly_equal(one: Outputs | None, other: Outputs | None) -> bool:
 
 def _shapes(outputs: Outputs) -> list[Shape]:
     return [output.shape for output in outputs.values()]
+
+
+def _size(outputs: Outputs) -> int:
+    return max(map(np.size, outputs.values()), default=0)
 
 
 class Study:
@@ -78,6 +86,8 @@ class Study:
         roles = [Role.DATA] * len(example)
         self.space = Space(example, roles, dict(domains), np.random.default_rng(seed), shapes)
         self._outputs = outputs
+        # The largest output at the base shapes, and at those last probed.
+        self._size = self._probed = _size(outputs)
         self._twin = is_narrow(example) and roughly_equal(self._in_float64(), self._outputs)
         roles[:] = map(self._role, range(len(example)))
         self._tie_dimensions()
@@ -117,6 +127,8 @@ class Study:
         """The greatest length at which a run stays within the limits of time and memory."""
         if self.traits.pointwise:
             return max((n for n in _LADDER if fits(group.resized(shapes, n))), default=0)
+        if group.most < _LADDER[0]:
+            return 0
         length, costs = VECTOR, [self._cost(group.resized(shapes, VECTOR))]
         for following in _LADDER:
             if costs[-1] is None or not fits(group.resized(shapes, following)):
@@ -168,20 +180,19 @@ class Study:
             return None
         # Unseen memory is held down through the time that it takes to fill.
         seconds = (time.thread_time() - started) * (1 if traced else 4)
-        size = max(map(np.size, outputs.values()), default=0)
-        return np.array([seconds / _RUN_SECONDS, peak / _RUN_BYTES, size / MOST_ELEMENTS])
+        return np.array([seconds / _RUN_SECONDS, peak / _RUN_BYTES, _size(outputs) / MOST_ELEMENTS])
 
     def _tried(self, arrays: Arrays, *, by_operator: bool = False) -> Outputs | None:
         subject = self._subject
         try:
             return (subject.run if by_operator or not subject.reference else subject.expect)(arrays)
-        except (Aside, Refused, Mismatch):
+        except (Aside, Refused, Mismatch, OutOfTime):
             return None
 
     def _in_float64(self) -> Outputs | None:
         try:
             return self._subject.twin(self.space.example)
-        except Aside:
+        except (Aside, OutOfTime):
             return None
 
     def _role(self, index: int) -> Role:
@@ -302,15 +313,26 @@ class Study:
         group = Group(tuple(dims))
         length = group.length(self.space.base)
         longer = VECTOR + 4 * (length == VECTOR)
-        if not fits(group.resized(self.space.base, longer)):
+        # At worst, as in a Kronecker product, the output grows with every one of these axes.
+        worst = self._size * (longer / length) ** len(dims) if length else 0
+        if worst > 4 * MOST_ELEMENTS or not fits(group.resized(self.space.base, longer)):
             longer = length + 1 if length < VECTOR else length - 1
         for step in dict.fromkeys((1, math.gcd(length, 64), length if length < VECTOR else 1)):
             stepped = replace(group, step=step)
             taken = self._takes(stepped, longer - length)
             # A fault at a length that every argument shares is what the sweep is looking for.
             if taken or (whole and taken is False):
-                return stepped
+                grown = stepped.length(stepped.resized(self.space.base, longer))
+                return replace(stepped, most=self._most(length, grown) if taken else stepped.most)
         return None
+
+    def _most(self, length: int, grown: int) -> int:
+        """The length at which the outputs reach their limit, if they go on growing so."""
+        if not (length and grown != length and self._size and self._probed):
+            return MOST_ELEMENTS
+        power = math.log(self._probed / self._size) / math.log(grown / length)
+        room = _STEEP_ELEMENTS / self._size
+        return max(length + 1, int(length * room ** (1 / power))) if power > 1.4 else MOST_ELEMENTS
 
     def _takes(self, group: Group, more: int) -> bool | None:
         """None if that length is refused; False if a guarded kernel faults at it."""
@@ -321,9 +343,8 @@ class Study:
         arrays = space.draw(shapes)
         try:
             wanted = subject.expect(arrays) if subject.reference else None
-            if wanted is None:
-                subject.run(arrays)
-        except (Aside, Refused):
+            self._probed = _size(subject.run(arrays) if wanted is None else wanted)
+        except (Aside, Refused, OutOfTime):
             return None
         except Mismatch:
             return False if more > 0 else None
@@ -347,8 +368,9 @@ class Study:
         for each in wanted:
             shapes = group.resized(space.base, each)
             arrays = space.draw(shapes)
-            if roughly_equal(self._tried(arrays), self._tried(arrays, by_operator=True)):
-                space.base = shapes
+            ours = self._tried(arrays, by_operator=True)
+            if ours and roughly_equal(self._tried(arrays), ours):
+                space.base, self._size = shapes, _size(ours)
                 return
 
     def _traits(self) -> Traits:
@@ -358,13 +380,19 @@ class Study:
         scales = [
             max((typical(each, 0.75) for each in some), default=0) for some in (floats, results)
         ]
-        pointwise, uniform = self._locality()
-        return Traits(pointwise, uniform, self._twin, scales[0] or 1.0, scales[1] or 1.0)
-
-    def _locality(self) -> tuple[bool, bool]:
-        space = self.space
         full = max(space.base, key=math.prod)
-        spanning = [at for at, shape in enumerate(space.base) if shape == full]
+        spanning = tuple(at for at, shape in enumerate(space.base) if shape == full)
+        pointwise, uniform = self._locality(full, spanning)
+        sizes = scales[0] or 1.0, scales[1] or 1.0
+        return Traits(pointwise, uniform, self._twin, *sizes, spanning=spanning * pointwise)
+
+    def _locality(self, full: Shape, spanning: Sequence[int]) -> tuple[bool, bool]:
+        space = self.space
+        # The others must be no more than a bias or a table, as the factors in addmm are not.
+        for shape in space.base:
+            sizes = zip(shape[::-1], full[::-1], strict=False)
+            if len(shape) > 1 and any(size not in (1, whole) for size, whole in sizes):
+                return False, False
         if Role.FIXED in [space.roles[at] for at in spanning] or math.prod(full) > MOST_ELEMENTS:
             return False, False
         one, other = space.draw(space.base), space.draw(space.base)

@@ -230,7 +230,8 @@ class OutputInspection:
         shapes = [each.shape for each in self._actual.values()]
         if subject.reference or subject.eager or length < 4 * VECTOR or not self._trial.ordinary:
             return None
-        if any(shape.count(length) != 1 for shape in shapes):
+        pointing = any(each.dtype.kind in "iu" and length not in each.shape for each in arrays)
+        if pointing or any(shape.count(length) != 1 for shape in shapes):
             return None
 
         def cut(array: Array, rows: Array) -> Array:

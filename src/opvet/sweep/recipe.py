@@ -1,11 +1,16 @@
 """From a user's call to the recipe by which a saved case makes it again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opvet.frameworks.call import Arguments, Call
 from opvet.sweep.saved import Code, Recipe
 from opvet.sweep.source import Unwritable, Writer, identifier, package_of
+
+_SCRIPTS_OWN = (
+    *("np", "torch", "paddle", "jax", "run", "out", "ends", "backward", "cotangents", "second"),
+    *("grads", "got", "expected", "results", "stale", "freed", "zip", "print", "range", "tuple"),
+)
 
 
 def recipe_for(
@@ -15,35 +20,36 @@ def recipe_for(
     call: Call,
     kept: Sequence[str] | None,
 ) -> Recipe:
-    marks = [object() for _ in call.inputs]
-    names = [identifier(call.label(index).name) for index in range(len(marks))]
-    given = {id(mark): name for mark, name in zip(marks, names, strict=True)}
-    codes, folders, text = [], [], ""
-    for quoting in (False, True):
-        writer = Writer(quoting=quoting)
+    live, standalone = Writer(quoting=False), Writer(quoting=True)
+    for writer in (live, standalone):
         writer.bind("operator", fn)
-        if ref and not quoting:
-            writer.bind("reference", ref)
-        texts = []
-        for position, argument in enumerate(arguments.rebuilt(marks)):
-            try:
-                texts.append(writer.expression(argument, given))
-            except Unwritable:
-                texts.append("...")
-                writer.missing.append(f"argument {position}")
-        codes.append(Code(writer.text, writer.missing))
-        folders, text = folders or writer.folders, text or ", ".join(texts)
-    template = call.templates[0]
-    device = (
-        str(getattr(template, "device", "cpu")) if package_of(call.framework) == "torch" else "cpu"
-    )
-    return Recipe(
-        package_of(call.framework),
-        text,
-        names,
-        codes[0],
-        codes[1],
-        folders,
-        device,
-        None if kept is None else list(kept),
-    )
+    if ref:
+        live.bind("reference", ref)
+    names: list[str] = []
+    for index in range(len(call.inputs)):
+        name = identifier(call.label(index).name)
+        while name in {*_SCRIPTS_OWN, *names, *live.names, *standalone.names}:
+            name += "_"
+        names.append(name)
+    marks = [object() for _ in names]
+    given = {id(mark): name for mark, name in zip(marks, names, strict=True)}
+    texts = [_arguments_text(each, arguments.rebuilt(marks), given) for each in (live, standalone)]
+    codes = [
+        Code(each.text, each.missing, text)
+        for each, text in zip((live, standalone), texts, strict=True)
+    ]
+    package = package_of(call.framework)
+    device = str(call.templates[0].device) if package == "torch" else "cpu"
+    outputs = None if kept is None else list(kept)
+    return Recipe(package, names, codes[0], codes[1], live.folders, device, outputs)
+
+
+def _arguments_text(writer: Writer, args: Sequence[Any], given: Mapping[int, str]) -> str:
+    texts = []
+    for position, argument in enumerate(args):
+        try:
+            texts.append(writer.expression(argument, given))
+        except Unwritable:
+            texts.append("...")
+            writer.missing.append(f"argument {position}")
+    return ", ".join(texts)

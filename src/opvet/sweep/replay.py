@@ -26,7 +26,7 @@ from opvet.sweep.trials import Trial
 def require_trust(saved: Saved) -> None:
     recipe = recipe_of(saved)
     if not saved.is_trusted:
-        code = f"{recipe.live.text}\noperator({recipe.arguments})"
+        code = f"{recipe.live.text}\noperator({recipe.live.arguments})"
         where = "".join(f"\nwith modules imported from {folder}" for folder in recipe.folders)
         raise UsageError(
             printable(
@@ -42,7 +42,9 @@ def replayed(saved: Saved, operator: str = "") -> Finding | None:
     with warnings.catch_warnings(action="ignore"):
         scope = _scope(recipe, operator)
     tensors = _tensors(saved, recipe)
-    args = eval(f"({recipe.arguments},)", scope | dict(zip(recipe.names, tensors, strict=True)))
+    args = eval(
+        f"({recipe.live.arguments},)", scope | dict(zip(recipe.names, tensors, strict=True))
+    )
     fn, arguments = scope["operator"], Arguments(scope["operator"], args)
     subject = subject_for(fn, scope.get("reference"), arguments, recipe.kept)
     subject = replace(

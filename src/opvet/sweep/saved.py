@@ -29,8 +29,10 @@ class Code(msgspec.Struct, frozen=True):
     """Python source that leaves the operator in `operator`, and perhaps a `reference`."""
 
     text: str
-    missing: list[str] = []
+    missing: list[str]
     """Names whose values could not be written down."""
+    arguments: str
+    """An expression for each, with the tensors under the recipe's `names`."""
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -38,8 +40,6 @@ class Recipe(msgspec.Struct, frozen=True):
 
     framework: str
     """The module of its adapter."""
-    arguments: str
-    """A Python expression for each, with the tensors under their `names`."""
     names: list[str]
     live: Code
     """It imports the user's code where it can, so that a replay sees a fix."""

@@ -76,7 +76,13 @@ def _inputs(saved: Saved, recipe: Recipe) -> Iterator[str]:
 def _call(saved: Saved, recipe: Recipe) -> Iterator[str]:
     record, names, package = saved.record, ", ".join(recipe.names), recipe.framework
     claim, outputs = record.fault.claim, record.fault.outputs
-    yield from ("", f"def run({names}):", f"    return operator({recipe.arguments})", "", "")
+    yield from (
+        "",
+        f"def run({names}):",
+        f"    return operator({recipe.standalone.arguments})",
+        "",
+        "",
+    )
     if record.compiled:
         yield f"run = {_COMPILERS[package]}"
     if record.stage != VALUE:
@@ -133,7 +139,7 @@ def _derivatives(saved: Saved, recipe: Recipe) -> Iterator[str]:
     if again:
         yield f"second = {seeds([Form.of('', saved.arrays[at]) for at in record.wrt])}"
     if package == "numpy":
-        yield f"grads = operator.backward({recipe.arguments}, *cotangents)"
+        yield f"grads = operator.backward({recipe.standalone.arguments}, *cotangents)"
         yield "grads = grads if isinstance(grads, (list, tuple)) else [grads]"
     elif package == "jax":
         yield from (

@@ -11,15 +11,11 @@ import numpy as np
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.sweep.fault import Fault
 from opvet.sweep.space import Group, Role, Space
-from opvet.sweep.subject import Arrays, Aside, Refused
+from opvet.sweep.subject import Arrays, Aside, OutOfTime, Refused
 from opvet.sweep.trials import Trial
 from opvet.sweep.values import shows
 
 _MOST_TRIES = 160
-
-
-class _Spent(Exception):
-    pass
 
 
 class Shrinker:
@@ -44,13 +40,13 @@ class Shrinker:
                 self._shorten(group)
             for index in self._space.data("floating", "complex", "integer"):
                 self._simplify(index)
-        except _Spent:
+        except OutOfTime:
             return
 
     def _keeps_failing(self, arrays: Arrays, trial: Trial | None = None) -> bool:
         self._tries += 1
         if self._tries > _MOST_TRIES or time.monotonic() > self._deadline:
-            raise _Spent
+            raise OutOfTime
         arrays = [np.array(array, order="C") for array in arrays]
         if self._must_show and not shows(self.trial.cause, arrays, self._space.example):
             return False

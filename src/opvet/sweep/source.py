@@ -9,7 +9,7 @@ import linecache
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -102,6 +102,10 @@ class Writer:
     @property
     def text(self) -> str:
         return "\n".join([*self._imports, *self._statements])
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._bound
 
     def bind(self, name: str, value: Any, origin: Any = None) -> None:
         """`origin` is the function in whose code the name stands."""
@@ -215,9 +219,9 @@ class Writer:
             and not getattr(node, "decorator_list", None)
         ):
             raise Unwritable
-        if not isinstance(node, ast.Lambda):
-            if self._bound.setdefault(node.name, id(value)) != id(value):
-                raise Unwritable
+        named = not isinstance(node, ast.Lambda)
+        if named and self._bound.setdefault(node.name, id(value)) != id(value):
+            raise Unwritable
         defaults = []
         if not isinstance(node, ast.ClassDef) and function.__defaults__:
             defaults = [

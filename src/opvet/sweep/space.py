@@ -74,6 +74,8 @@ class Group:
     step: int = 1
     """The length must be a multiple of this."""
     least: int = 0
+    most: int = MOST_ELEMENTS
+    """Beyond this length the outputs would be too large."""
 
     def length(self, shapes: Sequence[Shape]) -> int:
         index, axis = self.dims[0]

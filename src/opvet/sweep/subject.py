@@ -1,8 +1,10 @@
 """The operator under a sweep, with everything that can say what it ought to give."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from opvet.compare.precision import Array, is_inexact, precision, widen
 from opvet.findings import Inconclusive, Mismatch
 from opvet.frameworks.call import Call
+from opvet.frameworks.protocol import Tensor
 
 Arrays: TypeAlias = Sequence[Array]
 Outputs: TypeAlias = dict[str, Array]
@@ -22,6 +25,20 @@ class Aside(Exception):
 
 class Refused(Exception):
     """The operator raised an error, which is an honest answer to an edge input."""
+
+
+class OutOfTime(BaseException):
+    """Not an `Exception`, which the checks take for the edge of the operator's domain."""
+
+
+@dataclass(frozen=True)
+class _Timed(Call):
+    deadline: float = math.inf
+
+    def tensors(self, changed: Mapping[int, Array]) -> list[Tensor]:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+        return super().tensors(changed)
 
 
 @contextmanager
@@ -50,6 +67,19 @@ class Subject:
     """Numbers that the operator was given or mentions: its thresholds may be among them."""
     eager: "Subject | None" = None
     """The uncompiled form, if this one is compiled."""
+
+    def until(self, deadline: float) -> "Subject":
+        """The same, but no run of the operator or the reference starts after the deadline."""
+
+        def reference(arrays: Arrays) -> Outputs:
+            if time.monotonic() > deadline:
+                raise OutOfTime
+            assert self.reference
+            return self.reference(arrays)
+
+        parts = {each.name: getattr(self.call, each.name) for each in fields(Call)}
+        timed = reference if self.reference else None
+        return replace(self, call=_Timed(**parts, deadline=deadline), reference=timed)
 
     def at(self, arrays: Arrays) -> Call:
         return replace(self.call, inputs=arrays)

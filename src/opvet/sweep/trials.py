@@ -95,14 +95,14 @@ class Trials:
         )
         base = self._plain(space.base, "ordinary")
         yield base
-        yield from self._laid_out(base, separately=True)
         thin = self._all_at(1) if uniform else space.base
         vectors = []
         for at, group in enumerate(self._groups()):
-            if fits(shapes := group.resized(thin, VECTOR)):
-                yield (vector := self._plain(shapes, "length"))
+            if fits(shapes := group.resized(thin, min(VECTOR, group.most))):
+                vector = self._plain(shapes, "length")
+                yield vector if group.most >= VECTOR else replace(vector, thorough=False)
                 if self.went_well:
-                    vectors.append(vector)
+                    vectors += [vector] * (group.most >= VECTOR)
                 else:  # From here on, only multiples of a length that is known to work.
                     space.groups[at] = replace(group, step=group.length(space.base))
         for signed in self._edges(base, lambda family: family.text == "mixed signs"):
@@ -113,6 +113,7 @@ class Trials:
             yield from self._edges(base, lambda family: True, separately=True)
             for vector in vectors[:2]:
                 yield from self._edges(vector, lambda family: family.cause in _ON_VECTORS)
+        yield from self._laid_out(base, separately=True)
         for edge in self._edges(
             base, lambda each: each.text in _LAID_OUT or each.cause == "offset"
         ):

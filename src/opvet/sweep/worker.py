@@ -1,17 +1,55 @@
 """Sweeps in a process of their own, where a crash or a hang costs one input and is a finding."""
 
+import gc
+import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
 
 from opvet.findings import Finding, Mismatch, UsageError, Verdict
 from opvet.forking import Fork, Lost
-from opvet.sweep.campaign import Watch
 
 # An operator that keeps on dying has made its point.
 _MOST_DEATHS = 6
+_FORK_SECONDS = 5
+
+
+def _unheard(step: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Watch:
+    """For a sweep in a worker that may die: `enter` hears of each step before it is taken."""
+
+    enter: Callable[[str], None] = _unheard
+    fatal: Mapping[str, Finding] = field(default_factory=dict)
+    """Steps that an earlier worker did not survive."""
+
+
+def death_in_fork(run: Callable[[], object]) -> Finding | None:
+    """How a fork dies of `run`, if it does. A hang may be the fork's own doing, and is let pass."""
+
+    def quietly(*_: object) -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        with suppress(Exception):
+            run()
+
+    worker = Worker(quietly, _FORK_SECONDS)
+    try:
+        worker.once(None)
+    except Mismatch as lost:
+        return lost.findings[0] if lost.findings[0].kind == "crash" else None
+    finally:
+        worker.close()
+    return None
+
+
+def _cause(death: Finding) -> Finding:
+    return Finding(death.kind, death.message.partition(" while ")[0].partition(" of ")[0])
 
 
 class Worker:
@@ -34,11 +72,13 @@ class Worker:
                 self._fork = None
                 if used:  # An earlier operator may have spoiled the heap.
                     continue
-                cause = lost.finding.message.partition(" while ")[0].partition(" of ")[0]
+                cause = _cause(lost.finding)
                 if self._step in fatal or len(fatal) >= _MOST_DEATHS:
-                    message = f"{cause}, and the sweep could not go on. Last step: {self._step}."
+                    message = (
+                        f"{cause.message}, and the sweep could not go on. Last step: {self._step}."
+                    )
                     raise Mismatch(Finding(lost.finding.kind, message)) from None
-                fatal[self._step] = Finding(lost.finding.kind, cause)
+                fatal[self._step] = cause
 
     def once(self, request: object) -> Any:
         """With no second try."""
@@ -46,7 +86,7 @@ class Worker:
             return self._attempt(request, {})
         except Lost as lost:
             self._fork = None
-            raise Mismatch(lost.finding) from None
+            raise Mismatch(_cause(lost.finding)) from None
 
     def close(self) -> None:
         if self._fork is not None:
@@ -65,6 +105,8 @@ class Worker:
         return content
 
     def _serve(self, pipe: Connection) -> None:
+        # The parent's garbage may own threads, which a fork lacks; collecting it would crash.
+        gc.freeze()
         while True:
             request, fatal = pipe.recv()
             try:

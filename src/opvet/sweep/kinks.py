@@ -1,0 +1,257 @@
+"""The kink rule: a gradient lies between the one-sided slopes, and is finite where they are.
+
+At a smooth point the two slopes are one, so the same rule makes the gradient simply right.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from opvet.compare.precision import Array, coarsest, is_inexact, widen
+from opvet.gradient.point import Point
+from opvet.sweep.learn import Traits
+from opvet.sweep.slopes import Reading, Slopes
+
+# Elements examined in each input of an operator that is not pointwise, and suspects followed up.
+_EXAMINED, _SUSPECTS = 5, 3
+# Relative errors that are no fault at an edge. Subtler ones show on ordinary values.
+_GROSS = {16: 0.15, 32: 0.01, 64: 0.001}
+# Beyond this, the finest step may span a whole period of a sine, or a tread of a staircase.
+_RESOLVED = 2.0**24
+# With more elements, a gradient may be that much smaller than the example's, as a mean's is.
+_LONG = 4000
+
+
+@dataclass(frozen=True)
+class Breach:
+    index: int
+    place: int
+    gradient: float
+    left: float
+    right: float
+    slack: float = 0.0
+    step: float = 0.0
+    jointly: bool = False
+    """The slopes are those of all equal elements, moved together."""
+
+
+class KinkRule:
+    """`sharply` is for naming an element of a gradient that is already known to be wrong."""
+
+    def __init__(
+        self,
+        point: Point,
+        gradients: dict[int, Array],
+        slopes: Slopes,
+        traits: Traits,
+        *,
+        sharply: bool = False,
+    ) -> None:
+        self._point, self._gradients, self._slopes, self._traits = point, gradients, slopes, traits
+        self._working = coarsest([*point.dtypes, *(point.call.inputs[i].dtype for i in point.wrt)])
+        self._gross = _GROSS.get(self._working.bits, 0.5) / (32 if sharply else 1)
+        self._examined = 64 if sharply else _EXAMINED
+        self._floats = [np.abs(widen(each)) for each in slopes.inputs if is_inexact(each.dtype)]
+        self._magnitude = max(each[np.isfinite(each)].max(initial=0) for each in self._floats)
+        sizes = np.abs(np.concatenate(list(gradients.values())))
+        self._is_finite = np.isfinite(sizes).all()
+        shared = not traits.pointwise or point.is_backward
+        # A backward subtracts terms as large as the gradient usually is, as in 1 - tanh(x)^2.
+        share = max(self._working.eps**0.5, 1e-6)
+        self._faint = share * self._usual_terms()
+        self._floor = max(self._faint, share * sizes[np.isfinite(sizes)].max(initial=0) * shared)
+        self.judged = 0
+        """Elements at which a wrong gradient would have shown."""
+
+    def breach(self) -> Breach | None:
+        found = {index: self._examine(index) for index in self._gradients}
+        local = self._slopes.is_local
+        for index, (breaches, _) in found.items():
+            for breach in breaches:
+                # Zero times an infinite slope is NaN, so a singularity may spoil other gradients.
+                spoiled = any(
+                    breach.place in singular if local(at) and local(index) else singular
+                    for at, (_, singular) in found.items()
+                )
+                stands = self._stands(breach) if np.isfinite(breach.gradient) else not spoiled
+                if stands and self._is_resolved(breach) and (local(index) or self._is_continuous()):
+                    return breach
+        return self._lost_at_tie()
+
+    def _usual_terms(self) -> float:
+        scale, size = self._traits.gradient_scale, max(map(np.size, self._floats))
+        if self._traits.pointwise:
+            return scale
+        if size > _LONG:
+            return scale / size
+        growth = max(1, self._magnitude / self._traits.input_scale)
+        if len(self._floats) > 1:  # One argument's size multiplies the other's rounding.
+            return float(scale * max(growth, min(growth, 1e100) ** 2 / 64))
+        return float(scale * min(growth, 0.1 / self._working.eps**0.5))
+
+    def _chosen(self, index: int) -> Array:
+        values, centre = self._slopes.values(index), self._slopes.centre
+        usable = np.isfinite(values)
+        # Near the end of the range, the terms of a right backward overflow.
+        sound = np.abs(centre) < self._working.largest**0.75
+        # The slopes of a function that has other values here say nothing.
+        near = self._gross * np.abs(centre) + self._working.eps**0.5 * self._traits.output_scale
+        sound &= np.abs(centre - self._point.centre) <= near
+        if self._slopes.is_local(index):
+            for finite in map(np.isfinite, self._floats):
+                usable &= finite.ravel() if finite.size == values.size else finite.all()
+            return np.flatnonzero(usable & sound)
+        # An infinite mask rightly spoils the gradient of whatever multiplies it.
+        masks = sum(not np.isfinite(each).all() for each in self._floats) - (not usable.all())
+        places = np.flatnonzero(usable & sound.all() & (not masks))
+        if places.size <= self._examined:
+            return places
+        gradient, values = self._gradients[index][places], values[places]
+        picks = [np.isfinite(gradient).argmin(), np.abs(values).argmin(), values.argmax()]
+        picks += [places.size - 1, np.abs(np.nan_to_num(gradient)).argmax(), places.size // 2]
+        return np.asarray(places[list(dict.fromkeys(map(int, picks)))[:_EXAMINED]])
+
+    def _examine(self, index: int) -> tuple[list[Breach], set[int]]:
+        """Elements that break the rule, and those at a singularity."""
+        slopes, gradient, places = self._slopes, self._gradients[index], self._chosen(index)
+        if not places.size:
+            return [], set()
+        lengths = slopes.sizes(index)[places] * 2.0 ** slopes.steps[len(slopes.steps) // 3]
+        first, claimed = slopes.read(index, places, lengths), gradient[places]
+        slack = self._slack(first)
+        passed = first.admits(claimed, slack + first.noise) & np.isfinite(claimed)
+        self.judged += int(np.count_nonzero(passed & (first.noise <= slack)))
+        if not slopes.is_local(index):
+            passed |= np.cumsum(~passed) > _SUSPECTS
+        elif not self._is_finite:  # A jump admits any gradient, and has to be noticed.
+            passed &= np.isfinite(slack) & (np.abs(first.left - first.right) <= slack)
+        if not (places := places[~passed]).size:
+            return [], set()
+        readings, claimed = list(slopes.ladder(index, places)), gradient[places]
+        convicted, best = self._convicted(claimed, readings)
+        facts = np.stack([claimed, best.left, best.right, self._slack(best), best.step], 1)
+        shown = np.flatnonzero(convicted)[:: max(1, np.count_nonzero(convicted) // 4)]
+        breaches = [Breach(index, int(places[at]), *facts[at].tolist()) for at in shown]
+        tame = readings[-1].steepest < 64 * (
+            readings[0].steepest + readings[-1].noise + self._faint
+        )
+        singular = ~np.isfinite(claimed) | ~tame & slopes.is_local(index)
+        return breaches, set(places[singular & ~convicted].tolist())
+
+    def _convicted(self, claimed: Array, readings: list[Reading]) -> tuple[Array, Reading]:
+        """Two steps in a row must agree against the gradient, and none may speak for it."""
+        finite, acquitted = np.isfinite(claimed), np.zeros(claimed.size, bool)
+        flat = np.all([each.steepest == 0 for each in readings], 0)
+        best = Reading(*np.full((4, claimed.size), np.nan))
+        for fine, coarse in pairwise(reversed(readings)):
+            # Against a gradient that is not finite, a cusp must not hide beneath the floor.
+            agreement = self._gross * fine.steepest + self._faint * finite
+            gap = np.maximum(np.abs(coarse.left - fine.left), np.abs(coarse.right - fine.right))
+            settled = (gap <= agreement / 2) & (fine.noise <= self._slack(fine) / 2)
+            acquitted |= settled & fine.admits(claimed, self._slack(fine) + fine.noise)
+            best = fine.where(settled & ((fine.steepest > 0) | flat), best)
+        for each in readings:
+            close = np.abs(np.stack([each.left, each.right]) - claimed)
+            close = close <= self._gross * np.abs([each.left, each.right]) + self._floor
+            acquitted |= close.any(0) & finite & (each.noise <= self._slack(each))
+        # At a smooth extreme the slopes shrink with the step, and never settle.
+        first, second, third = readings[-len(self._slopes.steps) :][:3]
+        shrinking = second.steepest <= np.maximum(first.steepest / 8, 8 * self._faint)
+        shrinking &= np.maximum(second.steepest, third.steepest) <= first.steepest
+        shrinking &= ~finite & np.isnan(best.left) & (second.noise <= self._floor)
+        best = second.where(shrinking, best)
+        # Teeth finer than any step, as in remainder(1, 1e-30), average out to another slope.
+        finest = readings[-1]
+        teeth = finest.steepest - finest.noise > np.minimum(
+            4 * best.steepest + self._floor, 64 * first.steepest
+        )
+        acquitted |= teeth & finite & (not self._point.is_backward)
+        return (best.steepest < self._working.largest / 64) & ~acquitted, best
+
+    def _slack(self, reading: Reading) -> Array:
+        return np.asarray(self._gross * reading.steepest + self._floor)
+
+    def _is_resolved(self, breach: Breach) -> bool:
+        alone = len(self._floats) == 1 and not np.isfinite(breach.gradient)
+        return bool(alone or abs(self._slopes.values(breach.index)[breach.place]) <= _RESOLVED)
+
+    def _is_continuous(self) -> bool:
+        """A first derivative that jumps, in any input, has no second one to be right about."""
+        slopes, random = self._slopes, np.random.default_rng(0)
+        steps = {at: slopes.sizes(at) for at in self._gradients}
+        steps = {
+            at: np.nan_to_num(each, posinf=0) * random.uniform(-1, 1, each.size)
+            for at, each in steps.items()
+        }
+        for sign in (1, -1) if self._point.is_backward else ():
+            coarse, fine = (
+                np.abs(
+                    slopes.change({at: each * sign * 2.0**power for at, each in steps.items()})[0]
+                ).max()
+                for power in slopes.steps[:3:2]
+            )
+            if not fine <= coarse / 8 + self._faint / 64:
+                return False
+        return True
+
+    def _stands(self, breach: Breach) -> bool:
+        """Whether a finite gradient stays wrong, once rounding and ties are allowed for."""
+        numbers = np.array([breach.left, breach.right, breach.gradient])
+        gap = np.abs(numbers[:2] - breach.gradient).min()
+        # A backward that reuses its output, as exp(x - logsumexp(x)) does, inherits its rounding.
+        inherited = 4 * self._working.unit * self._magnitude * (not self._traits.pointwise)
+        if gap <= breach.slack + inherited * np.abs(numbers).max():
+            return False
+        random, kinked = np.random.default_rng(0), abs(breach.left - breach.right) > breach.slack
+        for _ in range(6):
+            nearby = self._slopes.nudged(
+                self._working.unit * (32 if self._working.bits > 16 else 4), random
+            )
+            near = nearby.read(breach.index, np.array([breach.place]), np.array([breach.step]))
+            moved = np.abs([near.left - breach.left, near.right - breach.right]).min()
+            if near.admits(breach.gradient, self._slack(near)).all() or not (
+                kinked or moved < gap / 4
+            ):
+                return False
+        return self._traits.pointwise or self._is_additive(breach)
+
+    def _is_additive(self, breach: Breach) -> bool:
+        """Among three equals the middle one moves no output, yet may be given the gradient."""
+        slopes, random = self._slopes, np.random.default_rng(0)
+        sizes = np.abs(slopes.values(breach.index))
+        equals = sizes == sizes[breach.place]
+        length = slopes.sizes(breach.index)[breach.place] * 2.0 ** slopes.steps[2]
+        for _ in range(4 if np.count_nonzero(equals) > 2 else 0):
+            one, other = random.uniform(-length, length, (2, sizes.size)) * equals
+            (a, noise), (b, _), (both, _) = (
+                slopes.change({breach.index: each}) for each in (one, other, one + other)
+            )
+            allowed = 0.01 * np.abs([a, b]).max() + 4 * noise.max() + length * self._faint / 64
+            if not np.abs(a + b - both).max() <= allowed:
+                return False
+        return True
+
+    def _lost_at_tie(self) -> Breach | None:
+        """Equal values that move together stay clear of their kink, so some of them has a slope."""
+        slopes, gradients = self._slopes, self._gradients
+        real = all(each.dtype.kind != "c" for each in slopes.inputs)
+        if not (real and np.isfinite(slopes.centre).all()) or self._point.is_backward:
+            return None
+        joined = np.sort(np.concatenate([slopes.values(at) for at in gradients]))
+        tied = joined[1:][(joined[1:] == joined[:-1]) & (np.abs(joined[1:]) < _RESOLVED)]
+        if not (tied := tied[tied != 0]).size:
+            return None
+        members = {at: slopes.values(at) == tied[-1] for at in gradients}
+        if any(gradients[at][mask].any() for at, mask in members.items()):
+            return None
+        found = []
+        for length in np.outer(2.0 ** np.array(slopes.steps[1::2]), [-1, 1]).ravel() * tied[-1]:
+            change, noise = slopes.change({at: mask * length for at, mask in members.items()})
+            if not abs(change.sum()) > max(64 * noise.sum(), 4 * self._floor * abs(length)):
+                return None
+            found.append(float(change.sum() / length))
+        if np.ptp(found) > self._gross * abs(found[0]):
+            return None
+        index = next(at for at, mask in members.items() if mask.any())
+        return Breach(index, int(members[index].argmax()), 0.0, found[2], found[2], jointly=True)
