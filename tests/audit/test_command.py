@@ -25,7 +25,7 @@ def advice_in(result, test):
 
 
 def test_a_strong_test_catches_every_kind_of_fault_in_values(audit):
-    result = audit("plain.py::test_strong", "plain.py::test_fixture", "--op", BLEND)
+    result = audit("plain.py::test_strong", "plain.py::test_fixture", "--op", BLEND, "--each")
     kinds = {name.partition("[")[0] for name in result.faults(BLEND)}
     assert kinds >= {"zeros", "copied-input", "dropped-tail", "one-element", "scaled", "nan"}
     assert kinds >= {"lower-precision", "swapped-operands", "transposed", "shifted"}
@@ -82,7 +82,7 @@ def test_the_least_score_decides_the_exit_status(audit):
 
 
 def test_checks_and_kernels_need_no_op_and_guards_earn_nothing(audit):
-    result = audit("checked.py", "-k", "not swish_grad")
+    result = audit("checked.py", "--each", "-k", "not swish_grad")
     for subject in ("add", "blend", "negative", "result in test_result", "swish.c:swish", "swish"):
         assert result.faults(subject) and not result.survivors(subject)
     assert "cotangent-ignored" in result.faults("swish")

@@ -18,7 +18,8 @@ from opvet.suite import Task
 from opvet.toolchain.events import shown
 
 # Asking every test about every fault takes time in proportion to their product.
-_FEW_TESTS, _SOME_TESTS, _QUICK_SECONDS = 4, 12, 0.2
+# Unasked, it is done for up to so many tests that take up to so many seconds together.
+_SCORED_ALONE = ((12, 0.2), (4, 2.0))
 _NOT_THE_USERS = ("__pycache__", "node_modules", "build", "dist", "site-packages")
 
 
@@ -68,9 +69,9 @@ class PythonFiles(Target):
             if each.passed and not (each.subjects or each.failures):
                 yield unscored(f"{file}::(operator)", self._nothing_to_plant(each.source))
             units = {unit for subject in each.subjects for unit in subject.units.values()}
-            most = _SOME_TESTS if each.seconds < _QUICK_SECONDS else _FEW_TESTS
+            small = any(len(units) <= n and each.seconds < s for n, s in _SCORED_ALONE)
             for subject in each.subjects:
-                trials = Trials(each.source, subject, self.each or len(units) <= most)
+                trials = Trials(each.source, subject, self.each or small)
                 for plan in subject.plans:
                     trial, fault = partial(trials.outcome, plan), plan.fault
                     yield planted(file, subject.name, fault.name, fault.words, trial)
