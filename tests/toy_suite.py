@@ -49,6 +49,8 @@ def act(action, notes):
     match action.rstrip("0123456789"):
         case "fail":
             raise Mismatch(Finding("value", "wrong \x1b[31mred"))
+        case "garble":
+            raise Mismatch(Finding("value", os.fsdecode(b"\xff")))
         case "doubt":
             raise Inconclusive(Finding("unchecked", "vacuous"))
         case "skip":

@@ -70,6 +70,11 @@ def test_a_killed_worker_loses_no_other_case():
     assert found == [(id, ["crash"] * ("kill" in id)) for id in ids]
 
 
+def test_a_message_that_is_not_text_costs_no_worker():
+    call(*toy(), "a::garble", "a::pass", "-n", "2", "--json", "r.json")
+    assert statuses() == {"a::garble": "failed", "a::pass": "passed"}
+
+
 def test_workers_that_cannot_start_are_not_replaced_for_ever():
     done = call(*toy(), "collect::kill", "-n", "2")
     assert done.returncode == 2

@@ -123,6 +123,20 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, threads)))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_report_to_serializable() -> Generator[None, Any, Any]:
+    return _sendable((yield))
+
+
+def _sendable(data: Any) -> Any:
+    """One stray byte in a message, kept as a surrogate, would end the worker that sends it."""
+    if isinstance(data, str):
+        return data.encode(errors="backslashreplace").decode()
+    if isinstance(data, dict):
+        return {_sendable(key): _sendable(value) for key, value in data.items()}
+    return type(data)(map(_sendable, data)) if type(data) in (list, tuple) else data
+
+
 class _Lifeline:
     """Interrupts a worker, once, on Ctrl-C or as soon as its controller stops or dies."""
 
