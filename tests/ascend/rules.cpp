@@ -110,6 +110,14 @@ RULE(StridesPastTheEnd) {
   Plain();
   Duplicate(t, 0, 64, 2, 1, 24 + wrong);  // out-of-bounds: 32 bytes past the end
 }
+RULE(PlacedTensorPastItsEnd) {
+  Plain();
+  Duplicate(LocalTensor<float>(TPosition::VECCALC, 4096, 8), 0, 8 + wrong);  // out-of-bounds: buffer of 32
+}
+RULE(UserWorkspaceTooSmall) {
+  Plain();
+  GetUserWorkspace((uint8_t*)work.GetPhyAddr())[8191 + wrong] = 1;  // out-of-bounds: past the end of workspace
+}
 RULE(LocalOperandOffABlock) {
   Plain();
   Duplicate(t[wrong ? 4 : 8], 0, 8);  // alignment: 16 bytes into its buffer

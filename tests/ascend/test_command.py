@@ -77,10 +77,10 @@ def test_a_wrong_kernel_fails_however_its_files_were_saved():
         ),
         (
             "using",
-            '#include "lib/matmul_intf.h"\nusing',
+            '#include "acl/acl.h"\nusing',
             "unsupported",
             "unsupported",
-            "matmul_intf",
+            "acl/acl.h",
         ),
         ("Add(sum", "Add(summ", "failed", "compile-error", "summ"),
         ("float> xs", "DTYPE_X> xs", "failed", "compile-error", "-D DTYPE_X=float"),

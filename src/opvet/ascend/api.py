@@ -2,8 +2,10 @@
 
 import re
 from functools import cache
+from pathlib import Path
 
-from opvet.ascend.building import INCLUDE
+INCLUDE = Path(__file__).with_name("include")
+
 
 _AREAS = {
     "Tensors": "opvet/ascend/tensors.h",

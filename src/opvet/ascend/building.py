@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from opvet.ascend.api import INCLUDE, api
 from opvet.ascend.chips import Chip
-from opvet.ascend.layout import KernelTest
+from opvet.ascend.layout import TO_ROOT, KernelTest
 from opvet.ascend.source import code_of
-from opvet.toolchain.cache import store
+from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler
 from opvet.toolchain.gtest import link_tests
 from opvet.toolchain.steps import Step, compile_source, precompile
 
-INCLUDE, SUPPORT = Path(__file__).with_name("include"), Path(__file__).with_name("support")
+SUPPORT = Path(__file__).with_name("support")
 _FALLBACK = Path(__file__).with_name("fallback")
 
 _BASE = ("-std=c++17", "-w", f"-I{INCLUDE}", "-DOPVET_LINKED_MODEL")
@@ -43,7 +44,7 @@ class Recipe:
             *common,
             *filter(_OPERATORS_OWN.match, self.defines),
             *(f"-I{folder}" for folder in self.folders),
-            *("-idirafter", str(_FALLBACK)),
+            *("-idirafter", str(_FALLBACK), "-idirafter", str(_parts_of_the_api())),
             *(word for header in forced for word in ("-include", str(header))),
             *more,
         ]
@@ -65,7 +66,7 @@ def test_program(compiler: Compiler, test: KernelTest) -> Step:
     )
     recipe = Recipe(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
     # A test that finds its data through __FILE__ must find the scratch copy.
-    relocated = f"-fmacro-prefix-map={test.root}=../../../.."
+    relocated = f"-fmacro-prefix-map={test.root}={TO_ROOT}"
     objects = [recipe.compile(source, relocated) for source in (test.file, *test.kernels)]
     for helper in test.helpers:
         plain = Recipe(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
@@ -89,13 +90,13 @@ def generated_tiling(operator: Path | None, code: dict[Path, str]) -> list[Path]
     used = "".join(structs)
     constants = [
         match[0]
-        for match in re.finditer(r"const(?:expr)? +u?int\w* +(\w+) *= *\d+\w*;", host)
+        for match in re.finditer(r"const(?:expr)? +\w+ +(\w+) *= *[\d *+]+\w*;", host)
         if re.search(rf"\b{match[1]}\b", used)
     ]
     names = re.findall(r"BEGIN_TILING_DATA_DEF\((\w+)\)", used)
     registered = re.findall(r"REGISTER_TILING_DATA_CLASS\([A-Za-z0-9]+, *(\w+)\)", host)
     lines = [
-        '#include "opvet/ascend/host_tiling.h"',
+        '#include "register/tilingdata_base.h"',
         *("namespace opvet_tiling {", *dict.fromkeys(constants), *structs, "}"),
         *(f"using opvet_tiling::{name};" for name in names),
         *(f"using OpvetTiling = {name};" for name in registered[:1] if name in names),
@@ -105,7 +106,8 @@ def generated_tiling(operator: Path | None, code: dict[Path, str]) -> list[Path]
 
 def own_build_flags(chip: Chip) -> list[str]:
     """For any compiler. The model is then part of the headers, so there is nothing to link."""
-    return ["-std=c++17", "-g", f"-I{INCLUDE}", f"-idirafter{_FALLBACK}", *chip.defines]
+    late = [f"-idirafter{folder}" for folder in (_FALLBACK, _parts_of_the_api())]
+    return ["-std=c++17", "-g", f"-I{INCLUDE}", *late, *chip.defines]
 
 
 def _watching(compiler: Compiler) -> list[str]:
@@ -117,6 +119,22 @@ def _watching(compiler: Compiler) -> list[str]:
     # Tests are written for g++, which lets these pass.
     lenient = ["-Wno-everything", "-fno-strict-return", "-fno-sanitize-address-use-after-scope"]
     return [*flags, *lenient, *(word for each in options for word in ("-mllvm", f"-asan-{each}=0"))]
+
+
+@cache
+def _parts_of_the_api() -> Path:
+    """CANN's headers for parts of the API. Each is the whole model, which names what it lacks."""
+    functions = [name.lower() for name in api()["Math library"]]
+    names = [
+        *(f"kernel_{part}.h" for part in ("common", "fp16", "log", "type", "utils", "tpipe")),
+        *(f"lib/math/kernel_operator_{name}_intf.h" for name in functions),
+        *(f"{folder}/math/{name}.h" for name in functions for folder in ("lib", "adv_api")),
+        "adv_api/pad/broadcast.h",
+        "impl/dav_c220/kernel_operator_reg_others_impl.h",
+        "lib/matmul_intf.h",
+        "lib/sigmoid/kernel_operator_sigmoid_intf.h",
+    ]
+    return store_together(dict.fromkeys(names, b'#include "kernel_operator.h"\n'))
 
 
 @cache

@@ -14,10 +14,11 @@ class Declared:
     defines: list[str]
 
 
-def declared_cases(path: Path) -> list[Declared]:
+def declared_cases(path: Path, source_folder: str) -> list[Declared]:
+    """`source_folder` stands for the folder of the file, as the running test will find it."""
     text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
     text = re.sub(rf"({_WORD})|#[^\n]*", lambda match: match[1] or "", text)
-    variables: dict[str, str] = {}
+    variables = dict.fromkeys(("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR"), source_folder)
     found = []
     for command, inside in re.findall(rf"(\w+)\s*\(((?:\s*(?>{_WORD}))*)\s*\)", text):
         words = [

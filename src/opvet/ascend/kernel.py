@@ -109,7 +109,7 @@ class Kernel:
         rest = parameters[given:]
         words = ["tiling"] * (bool(rest) and (has_tiling or "tiling" in rest[-1].lower()))
         if len(rest) > len(words) and re.search(r"(?i)work|^ws$", rest[0]):
-            words.insert(0, f"W:{_SYSTEM_WORKSPACE_BYTES + workspace}:1:{rest[0]}")
+            words.insert(0, f"W:{_SYSTEM_WORKSPACE_BYTES + max(workspace, 1)}:1:{rest[0]}")
         if given + len(words) != len(parameters) or (has_tiling and not words):
             raise UsageError(
                 f"{self.__name__}({', '.join(parameters)}) was given {given} arguments. "

@@ -9,10 +9,13 @@ from functools import cache
 from pathlib import Path
 
 from opvet.ascend.chips import DEFAULT_SOC, Chip, chip_named, known_chip
-from opvet.ascend.cmake import declared_cases
+from opvet.ascend.cmake import Declared, declared_cases
 from opvet.ascend.source import SUFFIXES, code_of, has_cases, kernel_signatures, with_includes
 from opvet.findings import UsageError
 from opvet.toolchain.cache import cache_folder, digest
+
+TO_ROOT = "../../../.."
+"""From the folder in which CANN's repositories run their tests."""
 
 _TESTS = Path("tests/ut/op_kernel")
 _FOREACH_TILING = Path("foreach/foreach_abs") / _TESTS / "foreach_abs_tiling_def.h"
@@ -81,7 +84,9 @@ def describe(
 ) -> KernelTest:
     operator, repository = operator_of(file), repository_of(file)
     home = operator / _TESTS if operator and file.is_relative_to(operator / _TESTS) else file.parent
-    chip, declared = _chip_and_defines(home / "CMakeLists.txt", soc)
+    root = repository or operator or file.parent
+    cases = declared_cases(home / "CMakeLists.txt", f"{TO_ROOT}/{home.relative_to(root)}")
+    chip, declared = _chip_and_defines(cases, soc)
     given = [Path(each).resolve() for each in includes]
     shared = [repository / _TESTS, repository / "tests/ut/common"] if repository else []
     folders = [*given, home, *shared, *(include_tree(operator, repository) if operator else ())]
@@ -98,7 +103,6 @@ def describe(
     if not extra and (declares or not any(map(kernel_signatures, included.values()))):
         kernels = _kernels_of(file, operator, chip, given, "".join(code.values()))
     tiling = _tiling_header(home, operator, repository)
-    root = repository or operator or file.parent
     flags = [*declared, *(f"-D{each}" for each in defines)]
     return KernelTest(file, chip, kernels, helpers, folders, flags, tiling, operator, root, code)
 
@@ -152,17 +156,17 @@ def _sources_under(folder: Path) -> Iterator[Path]:
             yield from (Path(parent, name) for name in sorted(names) if "test" in name)
 
 
-def _chip_and_defines(cmake: Path, soc: str) -> tuple[Chip, list[str]]:
+def _chip_and_defines(cases: list[Declared], soc: str) -> tuple[Chip, list[str]]:
     """Without `--soc`, a test that is declared for other chips alone runs on the first of them."""
     wanted = chip_named(soc or DEFAULT_SOC)
-    declared = [(known_chip(name), each) for each in declared_cases(cmake) for name in each.socs]
+    declared = [(known_chip(name), each) for each in cases for name in each.socs]
     known = [(chip, each.defines) for chip, each in declared if chip]
     for chip, defines in known:
         if chip.architecture == wanted.architecture:
             return wanted, defines
     if known and not soc:
         return known[0]
-    return wanted, next((each.defines for each in declared_cases(cmake)), [])
+    return wanted, next((each.defines for each in cases), [])
 
 
 def _kernels_of(

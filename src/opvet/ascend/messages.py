@@ -26,9 +26,9 @@ _UNKNOWN_NAME = re.compile(
 _NO_OVERLOAD = re.compile(r"no matching (?:member )?function for call to '(?:[\w:<>, ]+::)?(\w+)")
 # Ascend C's own names are capitalised, or reserved; its headers lie under these folders.
 _LIKE_THE_API = re.compile(
-    r"[A-Z]\w*[a-z]\w*|__\w+|\w+_t|ASCEND\w+|REGIST\w+|(ge|gert|matmul|optiling|platform\w*)"
+    r"(?!\w*Tiling(Data)?$)[A-Z]\w*[a-z]\w*|SoftMaxTiling|TCubeTiling|__\w+|\w+_t|ASCEND\w+|REGIST\w+|(ge|gert|matmul|optiling|platform\w*)"
     r"|(kernel_|lib/|impl/|adv_api/|basic_api/|simt_api/|exe_graph/|graph/|register/|tiling/"
-    r"|platform/|acl/|atvoss/|op_kernel/|ascendc/).*\.h"
+    r"|platform/|log/|op_tiling|acl/|atvoss/|op_kernel/|ascendc/).*\.h"
 )
 
 

@@ -33,7 +33,8 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
     code = "".join(test.code.values())
     if "__FILE__" in code:
         copies[f"{_ROOT}/{home.relative_to(test.root)}"] = home
-    words = {word for text in string_literals(code) for word in re.findall(r"[\w./-]+", text)}
+    texts = [*string_literals(code), *test.defines]
+    words = {word for text in texts for word in re.findall(r"[\w./-]+", text)}
     starts = [word for word in words if word.startswith("..") and word.endswith("/")]
     for word in words | {start + word for start in starts for word in words if "/" in word[1:]}:
         parts = [part for part in word.split("/") if part not in ("", ".", "..")]

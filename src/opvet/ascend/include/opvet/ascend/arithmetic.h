@@ -49,6 +49,17 @@ void SetVectorMask(int32_t length) {
 }
 inline void ResetMask() { SetVectorMask<half>(FULL_MASK, FULL_MASK); }
 
+struct AscendCUtils {
+  template <typename T>
+  static void SetMask(int32_t length) {
+    SetVectorMask<T>(length);
+  }
+  template <typename T>
+  static void SetMask(uint64_t high, uint64_t low) {
+    SetVectorMask<T>(high, low);
+  }
+};
+
 #define OPVET_STRIDED(name) Of(name, strides.name##BlkStride, strides.name##RepStride)
 
 #define OPVET_UNARY(Name)                                                                     \

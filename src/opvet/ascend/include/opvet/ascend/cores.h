@@ -55,7 +55,7 @@ inline void SetSysWorkspace(uint8_t* workspace) { opvet::ascend::SystemWorkspace
 inline void SetSysWorkspaceForce(uint8_t* workspace) { opvet::ascend::SystemWorkspace(workspace); }
 inline uint8_t* GetSysWorkSpacePtr() { return opvet::ascend::SystemWorkspace(nullptr); }
 inline uint8_t* GetUserWorkspace(uint8_t* workspace) {
-  return opvet::ascend::SystemWorkspace(workspace) + RESERVED_WORKSPACE;
+  return opvet::ascend::UserWorkspace(workspace);
 }
 
 template <HardEvent event>

@@ -134,12 +134,14 @@ OPVET_MODEL uint64_t& TilingKey();
 OPVET_MODEL int64_t BlockIndex();
 OPVET_MODEL int64_t BlockCount();
 OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given);
+OPVET_MODEL uint8_t* UserWorkspace(uint8_t* given);
 [[noreturn]] OPVET_MODEL void Stop(Site site, const char* kind, const char* reason);
 
 OPVET_MODEL void OpenPipe(Site site, void* pipe);
 OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close);
 OPVET_MODEL void* CurrentPipe();
 OPVET_MODEL Local MakeBuffer(Site site, int64_t bytes);
+OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes);
 OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes);
 OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,
                           int64_t bytes);

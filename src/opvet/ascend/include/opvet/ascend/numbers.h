@@ -104,6 +104,10 @@ using float16_t = half;
 using float32_t = float;
 
 namespace AscendC {
+// Only so that kernels can compare types with it: instructions on it are unsupported.
+struct int4b_t {
+  uint8_t bits;
+};
 using ::bfloat16_t;
 using ::half;
 }  // namespace AscendC

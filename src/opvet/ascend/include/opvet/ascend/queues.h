@@ -5,6 +5,14 @@
 
 namespace AscendC {
 
+// Hints for the compiler, with no effect on a vector queue's results.
+struct TQueConfig {
+  bool nd2nz = false, nz2nd = false, scmBlockGroup = false;
+  uint32_t bufferLen = 0, bufferNumber = 0, consumerSize = 0;
+  TPosition consumer[8] = {};
+  bool enableStaticEvtId = false, enableLoopQueue = false;
+};
+
 template <TPosition from, TPosition to, int32_t depth, auto mask = 0>
 class TQueBind {
  public:

@@ -21,12 +21,14 @@ class LocalTensor {
   using PrimType = T;
 
   LocalTensor() = default;
+  OPVET_CALL LocalTensor(TPosition, uint32_t address, uint32_t size)
+      : opvet_place(opvet::ascend::PlaceBuffer(OPVET_HERE, address, size * sizeof(T))) {}
   explicit LocalTensor(opvet::ascend::Local place) : opvet_place(place) {}
 
   LocalTensor operator[](int64_t offset) const {
     const int64_t bytes = offset * sizeof(T);
-    return LocalTensor(
-        {opvet_place.buffer, opvet_place.address + bytes, opvet_place.bytes - bytes});
+    return LocalTensor(opvet::ascend::Local{opvet_place.buffer, opvet_place.address + bytes,
+                                            opvet_place.bytes - bytes});
   }
   template <typename U>
   LocalTensor<U> ReinterpretCast() const {

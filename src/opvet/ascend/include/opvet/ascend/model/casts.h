@@ -91,6 +91,8 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
             modes = ModesOf(from.type, to.type);
   const Lanes lanes = Begin(site, extent, std::max(size, source_size));
   if (!lanes.last) return;
+  if (to.type == Type::kOther || from.type == Type::kOther)
+    Fail(site, "unsupported", "of this type is not modelled");
   constexpr const char* kModes[] = {"NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"};
   if (chip.type_rules && !(modes >> int(mode) & 1)) {
     Report(site, "dtype", "from ", NameOf(from.type), " to ", NameOf(to.type),

@@ -28,6 +28,15 @@ OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given) {
   return given ? machine().workspace = given : machine().workspace;
 }
 
+// The framework adds the system's part on a device, so a test may leave it out.
+OPVET_MODEL uint8_t* UserWorkspace(uint8_t* given) {
+  uint8_t* whole = SystemWorkspace(given);
+  const Allocation& owner = Owner(whole);
+  return owner.data && owner.bytes <= AscendC::RESERVED_WORKSPACE
+             ? whole
+             : whole + AscendC::RESERVED_WORKSPACE;
+}
+
 OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores) {
   Core& core = CoreAt(site);
   const int64_t blocks = machine().blocks;

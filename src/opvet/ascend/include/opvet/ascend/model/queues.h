@@ -29,11 +29,21 @@ OPVET_MODEL void ResetPipe(Site, void* pipe, bool close) {
   if (!core || core->pipe != pipe) return;
   if (close) RequireTensorsFreed(*core), core->pipe = nullptr;
   Barrier(PIPE_ALL);
-  core->used_bytes = 0;
+  core->used_bytes = core->made_buffers = 0;
   core->reserve_taken_at = {};
   core->first_buffer = core->buffers.size();
   core->first_queue = core->queues.size();
   core->taken_events.clear();
+}
+
+inline Local AddBuffer(Core& core, int64_t address, int64_t bytes) {
+  if (const int64_t more = address + bytes - core.filled_bytes; more > 0) {
+    memset(core.memory->bytes + core.filled_bytes, 0xFF, more);  // NaN in every floating type.
+    std::fill_n(core.memory->shadow + core.filled_bytes, more, Undefined(0));
+    core.filled_bytes += more;
+  }
+  core.buffers.push_back({address, bytes});
+  return {int32_t(core.buffers.size() - 1), address, bytes};
 }
 
 OPVET_MODEL Local MakeBuffer(Site site, int64_t asked) {
@@ -53,16 +63,18 @@ OPVET_MODEL Local MakeBuffer(Site site, int64_t asked) {
            "reaches into the last 8 KiB of the unified buffer, which is safe only without Select");
   }
   if (core.used_bytes > kModelledBytes) Abandon();
-  if (core.buffers.size() - core.first_buffer == kMostBuffers)
+  if (core.made_buffers++ == kMostBuffers)
     Report(site, "capacity", "makes more than ", kMostBuffers, " buffers");
-  if (core.used_bytes > core.filled_bytes) {  // Garbage that is NaN in every floating type.
-    memset(core.memory->bytes + core.filled_bytes, 0xFF, core.used_bytes - core.filled_bytes);
-    std::fill(core.memory->shadow + core.filled_bytes, core.memory->shadow + core.used_bytes,
-              Undefined(0));
-    core.filled_bytes = core.used_bytes;
-  }
-  core.buffers.push_back({address, bytes});
-  return {int32_t(core.buffers.size() - 1), address, bytes};
+  return AddBuffer(core, address, bytes);
+}
+
+// A tensor at an address of the kernel's own choosing.
+OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes) {
+  const Inside inside;
+  if (address + bytes > chip.buffer_bytes)
+    Fail(site, "capacity", "ends at byte ", address + bytes, "; the chip has ", chip.buffer_bytes);
+  Local place = AddBuffer(CoreAt(site), address, RoundUp(bytes, kBlockBytes));
+  return place.bytes = bytes, place;
 }
 
 OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes) {

@@ -92,6 +92,9 @@ OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t
   }
   if (faulty) planted.Taint(result);
   WriteLocal(site, kVector, to, target, result, std::min(bytes * per_repeat, kBlockBytes));
+  Core& core = *machine().core;
+  // A reduction of a whole tensor ends in scalar code, which waits for it.
+  if (group == Group::kAll) Learn(core.seen[kScalar], Drained(core, kVector));
 }
 
 }  // namespace opvet::ascend

@@ -70,7 +70,7 @@ struct Core {
   Site waits_at = {};
 
   void* pipe = nullptr;
-  int64_t used_bytes = 0, filled_bytes = 0;
+  int64_t used_bytes = 0, filled_bytes = 0, made_buffers = 0;
   Site reserve_taken_at = {};  // The InitBuffer that reached into the bytes that Select uses.
   int first_buffer = 1, first_queue = 1;
   std::deque<Buffer> buffers{1};

@@ -8,3 +8,4 @@
 #define END_TILING_DATA_DEF \
   }                         \
   ;
+#define REGISTER_TILING_DATA_CLASS(Operator, Struct)
