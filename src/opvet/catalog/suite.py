@@ -10,8 +10,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, Entry, read_entries
 from opvet.catalog.examples import as_tensor, example_arrays
+from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.settings import Strict, section, settings_file
 from opvet.suite import Case, Notes, Suite, Table, Task
@@ -141,10 +144,14 @@ class Catalog(Suite):
             sys.path.append(str(folder))
         try:
             fn, ref = entry.function(name, framework), entry.ref and entry.function(name, "ref")
-            example = tuple(as_tensor(each, framework) for each in example_arrays(entry))
+            arrays = example_arrays(entry)
+            example = tuple(as_tensor(each, framework) for each in arrays)
         except Exception as error:
             raise UsageError(f"[{name}] cannot be used: {type(error).__name__}: {error}") from None
         sweep = Sweep(self.seconds, 0, {}, watch)
+        # An entry for integers says nothing of floats, nor the other way round.
+        floats = any(is_inexact(each.dtype) for each in arrays if isinstance(each, np.ndarray))
+        dtypes = [each for each in self.dtypes if is_inexact(dtype_named(each)) == floats]
         order = min(self.order, entry.order)
         add_sweeps(
             sweep,
@@ -153,7 +160,7 @@ class Catalog(Suite):
             ref or None,
             order,
             self.compiled,
-            self.dtypes,
+            dtypes,
             wrt=entry.wrt,
             domain=entry.domain,
         )

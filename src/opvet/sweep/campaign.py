@@ -1,7 +1,6 @@
 """One sweep: go through the trials, keep count, and gather one finding for each cause."""
 
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -17,10 +16,10 @@ from opvet.sweep.gradients import GradientInspection
 from opvet.sweep.learn import Study, Traits
 from opvet.sweep.outputs import OutputInspection
 from opvet.sweep.shrink import Shrinker
-from opvet.sweep.subject import Aside, OutOfTime, Refused, Subject
-from opvet.sweep.trials import Trial, Trials
+from opvet.sweep.subject import Arrays, Aside, OutOfTime, Refused, Subject
+from opvet.sweep.trials import THOROUGH_ELEMENTS, Trial, Trials
 from opvet.sweep.values import shows
-from opvet.sweep.worker import Watch, death_in_fork
+from opvet.sweep.worker import Watch, crash_in_fork
 
 # A gradient check is a dozen runs or more, so it is left out where one run takes longer.
 _GRADIENT_RUN_SECONDS = 0.1
@@ -43,6 +42,12 @@ class Summary:
     known: list[Finding] = field(default_factory=list)
     complete: bool = True
     """False if time ran out."""
+
+    def absorb(self, other: "Summary") -> None:
+        self.tried += other.tried
+        self.set_aside += other.set_aside
+        self.refused += other.refused
+        self.complete &= other.complete
 
     def __str__(self) -> str:
         counts = f"{self.set_aside.total()} set aside, {self.refused.total()} refused"
@@ -81,29 +86,36 @@ def examine(
 
 
 @dataclass
+class Tally:
+    """What a campaign has come to. It is plain data, and can come back from a worker."""
+
+    traits: Traits
+    summary: Summary = field(default_factory=Summary)
+    found: list[Found] = field(default_factory=list)
+    judged_gradient: bool = False
+
+
+@dataclass
 class Campaign:
     study: Study
-    traits: Traits
-    summary: Summary
+    tally: Tally
     seconds: float
     deadline: float
     seed: int
     watch: Watch
-    found: list[Found] = field(default_factory=list)
-    judged_gradient: bool = False
 
     def run(self, subject: Subject, order: int, *, report_values: bool = True) -> None:
         self._report_values = report_values
         try:
             self._run(subject, order)
         except OutOfTime:
-            self.summary.complete = False
+            self.tally.summary.complete = False
 
     def _run(self, subject: Subject, order: int) -> None:
         timed = subject.until(self.deadline)
         trials = Trials(timed, self.study, gradients=order > 0)
         for number, trial in enumerate(trials):
-            if any(each.stage == VALUE and _is_everywhere(each) for each in self.found):
+            if any(each.stage == VALUE and _is_everywhere(each) for each in self.tally.found):
                 return
             # The example is checked however long that takes.
             self._subject, self._went_well = timed if number else subject, False
@@ -111,31 +123,29 @@ class Campaign:
             try:
                 self._try(trial, order)
             except Aside as aside:
-                self.summary.set_aside[str(aside)] += 1
+                self.tally.summary.set_aside[str(aside)] += 1
             except Refused as refusal:
                 if trial.cause == "example" and not (self._went_well and subject.eager):
                     raise refusal.__cause__ or refusal from None
-                self.summary.refused[str(refusal)] += 1
+                self.tally.summary.refused[str(refusal)] += 1
             trials.went_well = self._went_well
 
     def _try(self, trial: Trial, order: int) -> None:
-        subject, traits = self._subject, self.traits
+        subject, traits = self._subject, self.tally.traits
         if self._is_explained(VALUE, trial):
             return
-        self.summary.tried += 1
+        self.tally.summary.tried += 1
         outputs = OutputInspection(subject, traits, trial)
         if self._fails(VALUE, trial, outputs.fault):
             return
         self._went_well = True
         if outputs.excuses:
-            self.summary.set_aside[min(outputs.excuses)] += 1
-        slow = outputs.seconds > _GRADIENT_RUN_SECONDS and max(map(np.size, trial.arrays)) > 4000
-        for level, stage in enumerate((GRADIENT, SECOND)[:order], 1):
-            if (
-                not trial.gradients
-                or (slow and trial.cause != "example")
-                or self._is_explained(stage, trial)
-            ):
+            self.tally.summary.set_aside[min(outputs.excuses)] += 1
+        if max(map(np.size, trial.arrays)) > THOROUGH_ELEMENTS and trial.cause != "example":
+            order = min(order, 2 if traits.pointwise else 1)
+            order *= outputs.seconds <= _GRADIENT_RUN_SECONDS
+        for level, stage in enumerate((GRADIENT, SECOND)[: order * trial.gradients], 1):
+            if self._is_explained(stage, trial):
                 return
             # Each further dtype would cost a compilation, so there the slopes alone decide.
             plain = bool(subject.eager) or (level == 2 and trial.cause == "length")
@@ -148,16 +158,16 @@ class Campaign:
                 if outputs.excuses:
                     return
                 raise
-            self.judged_gradient |= gradients.judged
+            self.tally.judged_gradient |= gradients.judged
 
     def _fails(self, stage: str, trial: Trial, inspect: Callable[[], Fault | None]) -> bool:
         step = f"{stage}: {self._step}"
-        death = self.watch.fatal.get(step) or self._dies_in_a_fork(trial, inspect)
+        death = self.watch.fatal.get(step)
         if death is None:
             self.watch.enter(step)
         fault = self._fatal(stage, death) if death else inspect()
         if fault and (stage != VALUE or self._report_values):
-            self.found.append(self._shrunk(stage, trial, fault, bool(death)))
+            self.tally.found.append(self._shrunk(stage, trial, fault, bool(death)))
         self.watch.enter(f"after {step}")
         return fault is not None
 
@@ -169,10 +179,10 @@ class Campaign:
         subject, step = self._subject, f"shrinking {stage}: {self._step}"
 
         def again(trial: Trial) -> Fault | None:
-            run = partial(examine, subject, self.traits, trial, stage, self.seed)
+            run = partial(examine, subject, self.tally.traits, trial, stage, self.seed)
             if not deadly:
                 return run()
-            return self._fatal(stage, death) if (death := death_in_fork(run)) else None
+            return self._fatal(stage, death) if (death := crash_in_fork(run)) else None
 
         shrinker = Shrinker(self.study.space, first, fault, again)
         safe = not deadly or subject.call.framework.can_fork(subject.call.templates)
@@ -189,46 +199,25 @@ class Campaign:
             )
         return Found(stage, bool(subject.eager), first, trial, fault)
 
-    def _dies_in_a_fork(self, trial: Trial, inspect: Callable[[], object]) -> Finding | None:
-        """Inputs without elements or axes kill some kernels, and would take the caller along."""
-        call = self._subject.call
-        guarded = self.watch != Watch() or self._subject.eager or not hasattr(os, "fork")
-        if (
-            guarded
-            or trial.cause not in ("empty", "0-d")
-            or not call.framework.can_fork(call.templates)
-        ):
-            return None
-
-        # The example goes through a fork too, to show that the fork is not to blame.
-        death = death_in_fork(inspect)
-        return None if not death or death_in_fork(lambda: call.run({})) else death
-
     def _is_explained(self, stage: str, trial: Trial) -> bool:
-        """Whether a finding already made would account for a failure here."""
         example = self.study.space.example
-        for found in self.found:
-            first = found.first
-            if found.stage != stage or (first.layout and not trial.layout):
-                continue
-            if first.ordinary:
-                alike = [each.shape for each in first.arrays] == [
-                    each.shape for each in trial.arrays
-                ]
-                if (
-                    _is_everywhere(found)
-                    or first.layout
-                    or alike
-                    or {first.cause, trial.cause} <= _LENGTHS
-                    or first.cause == trial.cause
-                ):
-                    return True
-            elif first.cause == trial.cause or (
-                (not trial.ordinary or trial.layout == "broadcast")
-                and shows(first.cause, trial.arrays, example)
-            ):
-                return True
+        return any(
+            each.stage == stage and _explains(each, trial, example) for each in self.tally.found
+        )
+
+
+def _explains(found: Found, trial: Trial, example: Arrays) -> bool:
+    """Whether a finding already made would account for a failure at this trial."""
+    first = found.first
+    if first.layout and not trial.layout:
         return False
+    if first.cause == trial.cause or _is_everywhere(found):
+        return True
+    if first.ordinary:
+        alike = [each.shape for each in first.arrays] == [each.shape for each in trial.arrays]
+        return bool(first.layout) or alike or {first.cause, trial.cause} <= _LENGTHS
+    special = not trial.ordinary or trial.layout == "broadcast"
+    return special and shows(first.cause, trial.arrays, example)
 
 
 def _is_everywhere(found: Found) -> bool:

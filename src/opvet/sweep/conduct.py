@@ -1,13 +1,15 @@
 """Run sweeps within one budget, then save what they found and give the verdict."""
 
+import os
 import re
 import shlex
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,16 +21,16 @@ from opvet.gradient.draws import Draws
 from opvet.gradient.higher import backward_point
 from opvet.gradient.point import Point
 from opvet.settings import Known, section
-from opvet.sweep.campaign import Campaign, Found, Summary
+from opvet.sweep.campaign import Campaign, Found, Summary, Tally
 from opvet.sweep.fault import VALUE, Fault
 from opvet.sweep.gradients import gradient_scale
 from opvet.sweep.learn import Study, Traits
 from opvet.sweep.saved import FOLDER, SCHEMA, Recipe, Record, Saved, described
-from opvet.sweep.source import package_of
+from opvet.sweep.source import as_plain, package_of
 from opvet.sweep.space import Domain
 from opvet.sweep.subject import Outputs, Refused, Subject
 from opvet.sweep.trials import Trial
-from opvet.sweep.worker import Watch
+from opvet.sweep.worker import Watch, Worker, survives_fork
 
 # How each framework says that an operator has no gradient. Any other error is the backward's own.
 _NO_GRADIENT = re.compile(
@@ -38,6 +40,8 @@ _NO_GRADIENT = re.compile(
     re.IGNORECASE,
 )
 _SHOWN_ELEMENTS = 12
+# A step that takes longer, in seconds and in runs on the example, is taken for a hang.
+_STEP_SECONDS, _RUNS_IN_A_STEP = 12, 500
 
 
 @dataclass(frozen=True)
@@ -102,17 +106,8 @@ class Sweep:
         if self._title and time.monotonic() > self._deadline:
             self.summary.complete = False
             return
-        prefix = f"{self._title} " * bool(self._title)
-        fatal = {
-            step.removeprefix(prefix): each
-            for step, each in self._watch.fatal.items()
-            if step.startswith(prefix)
-        }
-        watch = self._watch
-        if prefix and watch != Watch():
-            watch = Watch(lambda step: self._watch.enter(prefix + step), fatal)
-        watch.enter("learning")
         with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
+            started = time.monotonic()
             try:
                 outputs = subject.run(subject.call.inputs)
             except Refused as refusal:
@@ -125,28 +120,63 @@ class Sweep:
             if not outputs:
                 message = f"{subject.call.name} returned no tensor, so nothing was checked."
                 raise Inconclusive(Finding("unchecked", f"{message} Missing return?"))
-            cautious = brief.cautious or "learning" in fatal
-            study = Study(
-                subject.until(self._deadline), outputs, brief.domains, self._seed, cautious=cautious
-            )
-            watch.enter("taking the example's gradient")
-            order, traits = self._derivatives(brief, outputs, study.traits)
-            campaign = Campaign(
-                study, traits, self.summary, self._seconds, self._deadline, self._seed, watch
-            )
-            campaign.run(subject, order, report_values=brief.values)
+            order, scale = self._derivatives(brief, outputs)
+            explore = partial(self._explore, brief, outputs, order, scale)
+            tally = self._sheltered(subject, explore, time.monotonic() - started)
             if brief.compiled:
-                campaign.run(brief.compiled, min(order, 1))
-        for found in campaign.found:
-            self._report(brief, traits, found)
-        if order and not campaign.judged_gradient and not campaign.found:
+                tally = explore(tally, self._watch)
+        self.summary.absorb(tally.summary)
+        for found in tally.found:
+            self._report(brief, tally.traits, found)
+        if order and not tally.judged_gradient and not tally.found:
             message = (
                 f"Gradient of {subject.call.name} could not be checked at any input: a zero or "
                 "doubled one would pass too.\n  Give ref=, use a wider dtype, or pass order=0."
             )
             self._doubts.append(Finding("unchecked", message))
-        if not (subject.reference or traits.twin or brief.compiled or order):
+        if not (subject.reference or tally.traits.twin or brief.compiled or order):
             self._note("with no ref=, no narrow dtype and no gradient, values met no standard")
+
+    def _sheltered(
+        self, subject: Subject, explore: Callable[[None, Watch], Tally], example_seconds: float
+    ) -> Tally:
+        """In a fork where there can be one, since some kernels crash or hang at an edge."""
+        call = subject.call
+        if (
+            self._watch == Watch()
+            and hasattr(os, "fork")
+            and call.framework.can_fork(call.templates)
+        ):
+            patience = max(_STEP_SECONDS, _RUNS_IN_A_STEP * example_seconds)
+            # The operator may wait for threads, which a fork lacks.
+            if survives_fork(lambda: call.run({}), 1 + 10 * example_seconds):
+                with closing(Worker(explore, patience)) as worker:
+                    tally: Tally = worker.run(None)
+                    return tally
+        return explore(None, self._watch)
+
+    def _explore(
+        self,
+        brief: Brief,
+        outputs: Outputs,
+        order: int,
+        gradient_scale: float,
+        eager: Tally | None,
+        watch: Watch,
+    ) -> Tally:
+        """The eager operator; or, given what came of that, the compiled one."""
+        watch = watch.under(self._title)
+        watch.enter("learning")
+        timed = brief.subject.until(self._deadline)
+        cautious = brief.cautious or "learning" in watch.fatal
+        study = Study(timed, outputs, brief.domains, self._seed, watch, cautious=cautious)
+        tally = eager or Tally(replace(study.traits, gradient_scale=gradient_scale))
+        campaign = Campaign(study, tally, self._seconds, self._deadline, self._seed, watch)
+        if eager and brief.compiled:
+            campaign.run(brief.compiled, min(order, 1))
+        else:
+            campaign.run(brief.subject, order, report_values=brief.values)
+        return tally
 
     def verdict(self) -> Summary:
         __tracebackhide__ = True
@@ -192,29 +222,31 @@ class Sweep:
         if text not in self.summary.notes:
             self.summary.notes.append(text)
 
-    def _derivatives(self, brief: Brief, outputs: Outputs, traits: Traits) -> tuple[int, Traits]:
-        """The order that the operator has, of that which was asked for."""
+    def _derivatives(self, brief: Brief, outputs: Outputs) -> tuple[int, float]:
+        """The order that the operator has, of that which was asked for, and its gradient's size."""
         __tracebackhide__ = True
         subject, order = brief.subject, brief.order
         if not (order and subject.wrt and any(is_inexact(each.dtype) for each in outputs.values())):
-            return 0, traits
+            return 0, 1.0
         try:
-            traits = replace(traits, gradient_scale=gradient_scale(subject))
+            with subject.call.isolated():
+                scale = gradient_scale(subject)
         except Verdict:  # The sweep will meet it again, and say it better.
-            return order, traits
+            return order, 1.0
         except Exception as error:
             if not _NO_GRADIENT.search(str(error)):
                 error.add_note("Raised while taking the gradient. Pass order=0 if there is none.")
                 raise
             self._note(f"no gradient: {str(error).strip().splitlines()[0][:120]}")
-            return 0, traits
+            return 0, 1.0
         try:
             if order == 2:
-                backward_point(Point(subject.call, subject.wrt), Draws(0))
+                with subject.call.isolated():
+                    backward_point(Point(subject.call, subject.wrt), Draws(0))
         except Inconclusive as doubt:
             self._doubts += doubt.findings
-            return 1, traits
-        return order, traits
+            return 1, scale
+        return order, scale
 
     def _report(self, brief: Brief, traits: Traits, found: Found) -> None:
         if any(each.name == found.name for each in self.reported):  # Seen in another variation.
@@ -255,8 +287,7 @@ class Sweep:
 
 
 def _values_text(array: Array) -> str:
-    values = array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
-    flat = values.ravel()
+    flat = as_plain(array).ravel()
     if flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size:
         text = f"{flat.size:,} times {flat[0]}"
     else:

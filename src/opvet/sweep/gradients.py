@@ -87,7 +87,8 @@ class GradientInspection:
         if not self._is_within_reach():
             raise Aside("terms of its gradient overflow the dtype")
         try:
-            with loudly():
+            # An error in Paddle's backward can leave gradients switched off.
+            with loudly(), self._subject.call.framework.isolated(self._subject.call.templates):
                 if trial.cause == "empty":
                     return self._without_outputs()
                 if trial.thorough and (found := self._in_full()):
@@ -192,7 +193,8 @@ class GradientInspection:
         for index, gradient in gradients.items():
             other = others[index][::-1]
             floor = 0.01 * self._traits.gradient_scale
-            apart = np.flatnonzero(~np.isclose(gradient, other, 0.1, floor, equal_nan=True))
+            numbers = np.isfinite(gradient) | np.isfinite(other)
+            apart = np.flatnonzero(numbers & ~np.isclose(gradient, other, 0.1, floor))
             if apart.size:
                 place, variable = int(apart[-1]), Variable(point, index)
                 here, there = numbers_text(gradient[place], other[place])

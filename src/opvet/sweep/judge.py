@@ -210,7 +210,10 @@ class Judge:
             yield OVERFLOW, plausible & (not reach(self.arrays, 2))
         if not self.traits.pointwise:
             plausible = (actual >= 0) & (actual <= np.int64(max(map(np.size, self.arrays))))
-            yield UNSETTLED, plausible & self._unsettled(name, actual)
+            unsettled = self._unsettled(name, actual)
+            # Among thousands of ties, a few come out the same however they are broken.
+            wrong = actual != expected
+            yield UNSETTLED, plausible & (unsettled | (unsettled[wrong].mean() > 0.9))
 
     def _lost_near_zero(
         self, name: str, actual: Array, expected: Array, loose: Bound

@@ -58,7 +58,7 @@ class KinkRule:
         self._is_finite = np.isfinite(sizes).all()
         shared = not traits.pointwise or point.is_backward
         # A backward subtracts terms as large as the gradient usually is, as in 1 - tanh(x)^2.
-        share = max(self._working.eps**0.5, 1e-6)
+        share = max(self._working.eps**0.5, 1e-6) * (4 if point.is_backward else 1)
         self._faint = share * self._usual_terms()
         self._floor = max(self._faint, share * sizes[np.isfinite(sizes)].max(initial=0) * shared)
         self.judged = 0
@@ -173,8 +173,17 @@ class KinkRule:
         return np.asarray(self._gross * reading.steepest + self._floor)
 
     def _is_resolved(self, breach: Breach) -> bool:
-        alone = len(self._floats) == 1 and not np.isfinite(breach.gradient)
-        return bool(alone or abs(self._slopes.values(breach.index)[breach.place]) <= _RESOLVED)
+        slopes, finite = self._slopes, np.isfinite(breach.gradient)
+        if finite and slopes.is_local(breach.index):  # One argument may be the other's period.
+            sizes = [
+                abs(slopes.values(at)[breach.place])
+                for at in self._gradients
+                if slopes.is_local(at)
+            ]
+            if max(sizes) > _RESOLVED / 16 * min(filter(None, sizes), default=np.inf):
+                return False
+        alone = len(self._floats) == 1 and not finite
+        return bool(alone or abs(slopes.values(breach.index)[breach.place]) <= _RESOLVED)
 
     def _is_continuous(self) -> bool:
         """A first derivative that jumps, in any input, has no second one to be right about."""
@@ -214,21 +223,32 @@ class KinkRule:
                 kinked or moved < gap / 4
             ):
                 return False
-        return self._traits.pointwise or self._is_additive(breach)
+        return self._is_additive(breach, kinked)
 
-    def _is_additive(self, breach: Breach) -> bool:
+    def _is_additive(self, breach: Breach, kinked: bool) -> bool:
         """Among three equals the middle one moves no output, yet may be given the gradient."""
         slopes, random = self._slopes, np.random.default_rng(0)
-        sizes = np.abs(slopes.values(breach.index))
-        equals = sizes == sizes[breach.place]
+        size = abs(slopes.values(breach.index)[breach.place])
+        equals = {at: np.abs(slopes.values(at)) == size for at in self._gradients}
+        for at in filter(slopes.is_local, equals if slopes.is_local(breach.index) else ()):
+            equals[at] &= np.arange(equals[at].size) == breach.place
+        if sum(map(np.count_nonzero, equals.values())) < (3 if kinked else 2):
+            return True
         length = slopes.sizes(breach.index)[breach.place] * 2.0 ** slopes.steps[2]
-        for _ in range(4 if np.count_nonzero(equals) > 2 else 0):
-            one, other = random.uniform(-length, length, (2, sizes.size)) * equals
-            (a, noise), (b, _), (both, _) = (
-                slopes.change({breach.index: each}) for each in (one, other, one + other)
+        for _ in range(4):
+            one, other = (
+                {
+                    at: random.uniform(-length, length, mask.size) * mask
+                    for at, mask in equals.items()
+                }
+                for _ in "ab"
             )
-            allowed = 0.01 * np.abs([a, b]).max() + 4 * noise.max() + length * self._faint / 64
-            if not np.abs(a + b - both).max() <= allowed:
+            both = {at: one[at] + other[at] for at in equals}
+            (a, noise), (b, _), (c, _) = map(slopes.change, (one, other, both))
+            allowed = (
+                0.01 * np.nanmax(np.abs([a, b]), initial=0) + 4 * noise + length * self._faint / 64
+            )
+            if (np.abs(a + b - c) > allowed).any():
                 return False
         return True
 

@@ -16,6 +16,7 @@ from opvet.findings import Mismatch
 from opvet.gradient.point import Point
 from opvet.sweep.space import MOST_ELEMENTS, Dim, Domain, Group, Role, Shape, Space, fits
 from opvet.sweep.subject import Arrays, Aside, OutOfTime, Outputs, Refused, Subject, is_narrow
+from opvet.sweep.worker import Watch
 
 # Prime, and past four of the widest vectors: a loop of this length has a body and a tail.
 VECTOR = 67
@@ -77,10 +78,11 @@ class Study:
         outputs: Outputs,
         domains: Mapping[int, Domain],
         seed: int,
+        watch: Watch,
         *,
         cautious: bool,
     ) -> None:
-        self._subject, self._cautious = subject, cautious
+        self._subject, self._cautious, self._watch = subject, cautious, watch
         example = [np.asarray(array, order="C") for array in subject.call.inputs]
         shapes = [array.shape for array in example]
         roles = [Role.DATA] * len(example)
@@ -185,9 +187,20 @@ class Study:
     def _tried(self, arrays: Arrays, *, by_operator: bool = False) -> Outputs | None:
         subject = self._subject
         try:
-            return (subject.run if by_operator or not subject.reference else subject.expect)(arrays)
+            return (self._run if by_operator or not subject.reference else subject.expect)(arrays)
         except (Aside, Refused, Mismatch, OutOfTime):
             return None
+
+    def _run(self, arrays: Arrays) -> Outputs:
+        """These inputs may well be invalid, so a death counts as a refusal."""
+        step = f"trying {[array.shape for array in arrays]}"
+        if step in self._watch.fatal:
+            raise Refused(self._watch.fatal[step].message)
+        self._watch.enter(step)
+        try:
+            return self._subject.run(arrays)
+        finally:
+            self._watch.enter("learning")
 
     def _in_float64(self) -> Outputs | None:
         try:
@@ -343,7 +356,7 @@ class Study:
         arrays = space.draw(shapes)
         try:
             wanted = subject.expect(arrays) if subject.reference else None
-            self._probed = _size(subject.run(arrays) if wanted is None else wanted)
+            self._probed = _size(self._run(arrays) if wanted is None else wanted)
         except (Aside, Refused, OutOfTime):
             return None
         except Mismatch:

@@ -52,10 +52,14 @@ def number_text(text: str) -> str:
     return re.sub(r"\b(nan|inf)\b", r"np.\1", text)
 
 
+def as_plain(array: Array) -> Array:
+    """In one of NumPy's own dtypes."""
+    return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
+
+
 def array_source(array: Array) -> str:
     """Narrow floats are written as float32, which holds them, and with no more digits than due."""
-    extended = array.dtype.isbuiltin != 1
-    values = array.astype(np.float32) if extended else array
+    values = as_plain(array)
     dtype, flat = f"dtype={values.dtype.name!r}", values.ravel()
     if not flat.size:
         return f"np.zeros({array.shape}, {dtype})"
@@ -77,7 +81,7 @@ def array_source(array: Array) -> str:
 def tensor_source(array: Array, package: str, values: str | None = None) -> str:
     values = values or array_source(array)
     tensor = FROM_NUMPY.get(package, "{}").format(values)
-    if array.dtype.isbuiltin == 1:
+    if as_plain(array) is array:
         return tensor
     name = array.dtype.name
     casts = {

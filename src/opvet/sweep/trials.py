@@ -17,7 +17,7 @@ from opvet.sweep.values import DENSE, MASKED, Family, families
 _LONG = 16451
 _HIGH_RANK = 6
 # Among more elements than this, kinks lie so close that a full gradient check takes seconds.
-_THOROUGH_ELEMENTS = 4000
+THOROUGH_ELEMENTS = 4000
 _KINDS = ("floating", "complex", "integer", "bool")
 # Other layouts often have kernels of their own, which are tried on these families too.
 _LAID_OUT = ("one zero", "values times 100", "a few nan", "a few -inf")
@@ -184,7 +184,7 @@ class Trials:
 
     def _plain(self, shapes: Sequence[Shape], cause: str) -> Trial:
         arrays = self._space.draw(shapes)
-        thorough = cause != "ordinary" and max(map(np.size, arrays)) <= _THOROUGH_ELEMENTS * (
+        thorough = cause != "ordinary" and max(map(np.size, arrays)) <= THOROUGH_ELEMENTS * (
             not self._frugal
         )
         return Trial(arrays, cause, "ordinary values", ordinary=True, thorough=thorough)

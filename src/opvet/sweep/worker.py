@@ -4,7 +4,7 @@ import gc
 import os
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
@@ -13,7 +13,7 @@ from opvet.findings import Finding, Mismatch, UsageError, Verdict
 from opvet.forking import Fork, Lost
 
 # An operator that keeps on dying has made its point.
-_MOST_DEATHS = 6
+_MOST_DEATHS = 12
 _FORK_SECONDS = 5
 
 
@@ -29,22 +29,37 @@ class Watch:
     fatal: Mapping[str, Finding] = field(default_factory=dict)
     """Steps that an earlier worker did not survive."""
 
+    def under(self, title: str) -> "Watch":
+        """For one of several sweeps, whose steps would otherwise have the same names."""
+        prefix = f"{title}: " * bool(title)
+        own = {
+            step.removeprefix(prefix): each
+            for step, each in self.fatal.items()
+            if step.startswith(prefix)
+        }
+        return Watch(lambda step: self.enter(prefix + step), own)
 
-def death_in_fork(run: Callable[[], object]) -> Finding | None:
-    """How a fork dies of `run`, if it does. A hang may be the fork's own doing, and is let pass."""
 
+def survives_fork(run: Callable[[], object], seconds: float) -> bool:
+    return _end_in_fork(run, seconds) is None
+
+
+def crash_in_fork(run: Callable[[], object]) -> Finding | None:
+    death = _end_in_fork(run, _FORK_SECONDS)
+    return death if death and death.kind == "crash" else None
+
+
+def _end_in_fork(run: Callable[[], object], seconds: float) -> Finding | None:
     def quietly(*_: object) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         with suppress(Exception):
             run()
 
-    worker = Worker(quietly, _FORK_SECONDS)
-    try:
-        worker.once(None)
-    except Mismatch as lost:
-        return lost.findings[0] if lost.findings[0].kind == "crash" else None
-    finally:
-        worker.close()
+    with closing(Worker(quietly, seconds)) as worker:
+        try:
+            worker.once(None)
+        except Mismatch as lost:
+            return lost.findings[0]
     return None
 
 
