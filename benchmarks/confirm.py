@@ -171,7 +171,8 @@ def input_text(name, array):
         values = [*values[:2], "…", *values[-3:]]
     text = f"{name} = [{', '.join(values)}]" if array.ndim else f"{name} = {values[0]} (0-d)"
     shape = "x".join(map(str, array.shape))
-    text += f" as {shape}" * (array.ndim > 1 and array.size != 1 or array.size > 12 and "…" in text)
+    if (array.ndim > 1 and array.size != 1) or "…" in text:
+        text += f" as {shape}"
     text += f", strides {[step // array.itemsize for step in array.strides]}" * (
         not array.flags.c_contiguous
     )

@@ -3,6 +3,7 @@
 import inspect
 from functools import reduce
 from itertools import accumulate
+from typing import ClassVar
 
 import mpmath as mp
 import numpy as np
@@ -119,7 +120,7 @@ class Exact(metaclass=Namespace):
 class Special(metaclass=Namespace):
     """Stands in for `scipy.special`."""
 
-    borrowed = {name: name for name in ("erf", "erfc", "erfinv", "gamma", "digamma")}
+    borrowed: ClassVar = {name: name for name in ("erf", "erfc", "erfinv", "gamma", "digamma")}
     expit = real(lambda x: 1 / (1 + mp.exp(-x)))
     logit = real(lambda x: mp.log(x / (1 - x)))
     gammaln = real(lambda x: mp.re(mp.loggamma(x)))

@@ -1,5 +1,7 @@
 """Textbook definitions for references that do not fit on one line. Entries call them `defs`."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -47,8 +49,9 @@ def group_norm(x: Array, groups: int) -> Array:
 
 def windows(x: Array, size: int, step: int, rank: int) -> Array:
     """Each window over the last `rank` axes, with its own elements in one last axis."""
-    view = sliding_window_view(x, (size,) * rank, axis=tuple(range(-rank, 0)))  # type: ignore[call-overload]
-    view = view[(..., *[slice(None, None, step)] * rank, *[slice(None)] * rank)]
+    view = sliding_window_view(x, (size,) * rank, axis=tuple(range(-rank, 0)))
+    steps: Any = (..., *[slice(None, None, step)] * rank, *[slice(None)] * rank)
+    view = view[steps]
     return np.asarray(view.reshape(*view.shape[:-rank], size**rank))
 
 
@@ -56,7 +59,7 @@ def conv(x: Array, weight: Array) -> Array:
     rank = x.ndim - 2
     if x.shape[1] != weight.shape[1] or 0 in weight.shape[2:]:
         raise ValueError("the weight does not fit the input")
-    view = sliding_window_view(x, weight.shape[2:], axis=tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    view = sliding_window_view(x, weight.shape[2:], axis=tuple(range(2, x.ndim)))
     summed = [1, *range(x.ndim, x.ndim + rank)], list(range(1, rank + 2))
     return np.moveaxis(np.tensordot(view, weight, summed), -1, 1)
 

@@ -2,20 +2,14 @@
 
 import os
 import re
-import shlex
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
-import numpy as np
-from msgspec import structs
-
-from opvet.compare.precision import Array, is_inexact
+from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
 from opvet.gradient.draws import Draws
 from opvet.gradient.higher import backward_point
@@ -25,8 +19,8 @@ from opvet.sweep.campaign import Campaign, Found, Summary, Tally
 from opvet.sweep.fault import VALUE, Fault
 from opvet.sweep.gradients import gradient_scale
 from opvet.sweep.learn import Study, Traits
-from opvet.sweep.saved import FOLDER, SCHEMA, Recipe, Record, Saved, described
-from opvet.sweep.source import as_plain, package_of
+from opvet.sweep.reporting import Reported, reported
+from opvet.sweep.saved import Recipe
 from opvet.sweep.space import Domain
 from opvet.sweep.subject import Outputs, Refused, Subject
 from opvet.sweep.trials import Trial
@@ -39,7 +33,6 @@ _NO_GRADIENT = re.compile(
     r"|differentiation does not work|_grad.* (is )?not (registered|found)|has no gradop",
     re.IGNORECASE,
 )
-_SHOWN_ELEMENTS = 12
 # A step that takes longer, in seconds and in runs on the example, is taken for a hang.
 _STEP_SECONDS, _RUNS_IN_A_STEP = 12, 500
 
@@ -57,13 +50,6 @@ class Brief:
     """The operator may crash if its arguments' lengths disagree."""
     values: bool = True
     """False if another sweep answers for the outputs."""
-
-
-@dataclass(frozen=True)
-class Reported:
-    name: str
-    finding: Finding
-    path: Path | None
 
 
 class Sweep:
@@ -249,48 +235,7 @@ class Sweep:
         return order, scale
 
     def _report(self, brief: Brief, traits: Traits, found: Found) -> None:
-        if any(each.name == found.name for each in self.reported):  # Seen in another variation.
-            return
-        call, trial = brief.subject.call, found.trial
-        inputs = "; ".join(
-            f"{call.label(at).name} = {_values_text(array)}"
-            for at, array in enumerate(trial.arrays)
-        )
-        origin = f"{found.first.label}{f', with {self._title}' * bool(self._title)}"
-        lines = [found.fault.finding.message, f"  finding {found.name}, from {origin}"]
-        lines.append(f"  least input: {inputs}{f' ({trial.layout})' * bool(trial.layout)}")
-        package = package_of(call.framework)
-        versions = {
-            name: str(getattr(sys.modules.get(name), "__version__", ""))
-            for name in (package, "numpy")
-        }
-        plain = structs.replace(found.fault, finding=replace(found.fault.finding, picture=None))
-        record = Record(
-            *(SCHEMA, call.name, found.name, found.stage, found.compiled, trial.cause, trial.text),
-            *(
-                trial.ordinary,
-                trial.thorough,
-                list(brief.subject.writable),
-                list(brief.subject.wrt),
-            ),
-            *(self._seed, traits, plain, versions, brief.recipe()),
-            [described(call.label(at).name, array) for at, array in enumerate(trial.arrays)],
-        )
-        path = None
-        try:
-            path = Saved(record, trial.arrays).write(FOLDER)
-            lines.append(f"  replay: opvet replay {shlex.quote(str(path))}")
-        except OSError as error:
-            lines.append(f"  the case could not be saved: {error}")
-        finding = replace(found.fault.finding, message="\n".join(lines))
-        self.reported.append(Reported(found.name, finding, path))
-
-
-def _values_text(array: Array) -> str:
-    flat = as_plain(array).ravel()
-    if flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size:
-        text = f"{flat.size:,} times {flat[0]}"
-    else:
-        shown = [*flat[:3], "...", *flat[-3:]] if flat.size > _SHOWN_ELEMENTS else flat
-        text = f"[{', '.join(map(str, shown))}]"
-    return f"{text} as {array.dtype} {array.shape}"
+        if all(each.name != found.name for each in self.reported):  # Or another variation has it.
+            self.reported.append(
+                reported(found, brief.subject, traits, brief.recipe, self._title, self._seed)
+            )

@@ -125,7 +125,7 @@ class GradientInspection:
             plain = None
             with suppress(Aside):
                 plain = self._by_slopes(sharply=True)
-            return Fault(mismatch.findings[0], plain and plain.claim, self._varied)
+            return Fault(mismatch.findings[0], plain.claim if plain else None, self._varied)
         self.judged = True
         return None
 

@@ -36,7 +36,9 @@ def reach(arrays: Arrays, power: int) -> bool:
             limit = max(
                 precision(array.dtype).largest ** (1 / power) / (16 if power == 2 else 1), 32
             )
-            if sizes.size and (sizes.max() > limit or sizes.min() < 1 / max(limit, 2**14)):
+            if sizes.size and (
+                sizes.max() > limit or sizes.min() < 1 / max(limit, 2 ** (28 / power))
+            ):
                 return False
     return True
 
@@ -111,7 +113,8 @@ class Judge:
             return [self.standard(inputs)[name]]
 
         inputs = [widen(array) for array in self.arrays] if self.wide else self.arrays
-        setting = Setting(self._carrier(actual), Spread(outputs, inputs, 0))
+        spread = Spread(outputs, inputs, 0)
+        setting = Setting(self._carrier(actual), spread)
         if is_inexact(actual.dtype):
             outcome = settle(actual, expected, setting)
         else:
@@ -121,7 +124,7 @@ class Judge:
         margin = _MARGIN.get(setting.carrier.bits, 1.0) if is_inexact(actual.dtype) else 1.0
         if is_inexact(actual.dtype) and not self.traits.pointwise:
             # x * scale + shift rounds at the size of x, also where the result does not feel x.
-            offset = 16 * setting.carrier.accumulator.unit * setting.spread.input_scale
+            offset = 16 * setting.carrier.accumulator.unit * spread.input_scale
             loose += Bound(0, min(offset, 0.02) * self.traits.output_scale)
         return bound * margin + loose
 

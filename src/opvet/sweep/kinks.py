@@ -5,6 +5,7 @@ At a smooth point the two slopes are one, so the same rule makes the gradient si
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -108,7 +109,11 @@ class KinkRule:
         if places.size <= self._examined:
             return places
         gradient, values = self._gradients[index][places], values[places]
-        picks = [np.isfinite(gradient).argmin(), np.abs(values).argmin(), values.argmax()]
+        picks: list[Any] = [
+            np.isfinite(gradient).argmin(),
+            np.abs(values).argmin(),
+            values.argmax(),
+        ]
         picks += [places.size - 1, np.abs(np.nan_to_num(gradient)).argmax(), places.size // 2]
         return np.asarray(places[list(dict.fromkeys(map(int, picks)))[:_EXAMINED]])
 

@@ -197,7 +197,8 @@ class OutputInspection:
             and self._trial.cause == "0-d"
         ):
             return None
-        message = f"Output of {self._call.name} is wrong: {name} has shape {actual.shape}, {source} {expected.shape}"
+        shapes = f"{name} has shape {actual.shape}, {source} {expected.shape}"
+        message = f"Output of {self._call.name} is wrong: {shapes}"
         return Fault(
             Finding("shape", message),
             Claim("shape", which, [], repr(actual.shape), repr(expected.shape)),

@@ -10,6 +10,7 @@ from opvet.sweep.source import Unwritable, Writer, identifier, package_of
 _SCRIPTS_OWN = (
     *("np", "torch", "paddle", "jax", "run", "out", "ends", "backward", "cotangents", "second"),
     *("grads", "got", "expected", "results", "stale", "freed", "zip", "print", "range", "tuple"),
+    *("sources", "list", "str"),
 )
 
 

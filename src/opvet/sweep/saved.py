@@ -127,7 +127,7 @@ def load(path: Path) -> Saved:
             text = (file.metadata() or {})[_KEY]
             if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
                 raise UsageError(
-                    f"{path} has format {schema}, and this opvet reads up to {SCHEMA}. Upgrade opvet."
+                    f"{path} has format {schema}; this opvet reads up to {SCHEMA}. Upgrade it."
                 )
             record = msgspec.json.decode(text, type=Record)
             arrays = [

@@ -158,12 +158,18 @@ def _derivatives(saved: Saved, recipe: Recipe) -> Iterator[str]:
         track = "{}.requires_grad_()" if package == "torch" else "{}.stop_gradient = False"
         grad = "torch.autograd.grad" if package == "torch" else "paddle.grad"
         yield from map(track.format, sources)
-        yield f"out = run({', '.join(name + '.clone()' * (at in record.writable) for at, name in enumerate(recipe.names))})"
-        yield f"grads = {grad}([{ends}], [{listed}], cotangents, allow_unused=True{', create_graph=True' * again})"
+        passed = [
+            each + ".clone()" * (at in record.writable) for at, each in enumerate(recipe.names)
+        ]
+        options = "allow_unused=True" + ", create_graph=True" * again
+        yield f"out = run({', '.join(passed)})"
+        yield f"sources = [{listed}]"
+        yield f"grads = {grad}([{ends}], sources, cotangents, {options})"
         if again:
-            yield "pairs = [(g, s) for g, s in zip(grads, second) if g is not None]"
-            yield f"grads = {grad}([g for g, _ in pairs], [{listed}], [s for _, s in pairs], allow_unused=True)"
-        yield f"grads = [{package}.zeros_like(x) if g is None else g for g, x in zip(grads, [{listed}])]"
+            yield "grads, second = zip(*[(g, s) for g, s in zip(grads, second) if g is not None])"
+            yield f"grads = {grad}(list(grads), sources, list(second), allow_unused=True)"
+        zeros = f"{package}.zeros_like(source)"
+        yield f"grads = [{zeros} if g is None else g for g, source in zip(grads, sources)]"
 
 
 def _assertion(tensor: str, claim: Claim, gradient_of: Array | None) -> Iterator[str]:
@@ -180,4 +186,5 @@ def _assertion(tensor: str, claim: Claim, gradient_of: Array | None) -> Iterator
         "nan",
         "inf",
     )
-    yield f'assert {"got == expected" if exact and not claim.slack else close}, f"got {{got}}, expected {{expected}}"'
+    test = "got == expected" if exact and not claim.slack else close
+    yield f'assert {test}, f"got {{got}}, expected {{expected}}"'

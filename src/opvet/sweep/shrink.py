@@ -132,11 +132,15 @@ class Shrinker:
             yield lambda x: np.full_like(x, x.flat[-1])
             yield lambda x: places % 7 + 1
         for piece in np.array_split(places.ravel(), min(array.size, 8)) if array.size > 1 else ():
-            yield partial(np.where, np.isin(places, piece), plain)
+            yield partial(_with_values, np.isin(places, piece), plain)
         if is_inexact(array.dtype):
             yield np.round
             for digits in (1, 2, 3, 5):
                 yield partial(_to_digits, digits=digits)
+
+
+def _with_values(chosen: Array, plain: Array, values: Array) -> Array:
+    return np.where(chosen, plain, values)
 
 
 def _to_digits(values: Array, digits: int) -> Array:

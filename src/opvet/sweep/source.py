@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import copy
 import dis
 import inspect
 import keyword
@@ -157,7 +158,8 @@ class Writer:
         if isinstance(value, partial):
             self._imports["import functools"] = None
             keywords = [f"{key}={each(item)}" for key, item in value.keywords.items()]
-            return f"functools.partial({', '.join([each(value.func), *map(each, value.args), *keywords])})"
+            parts = [each(value.func), *map(each, value.args), *keywords]
+            return f"functools.partial({', '.join(parts)})"
         if isinstance(value, OwnBackward):
             self._imports["import opvet.native"] = None
             halves = (each(getattr(value, name)) for name in ("__wrapped__", "backward"))
@@ -181,7 +183,7 @@ class Writer:
 
     def _imported(self, value: Any) -> str | None:
         name = getattr(value, "__name__", None) or str(value).rpartition(".")[2]
-        places = [(each, name) for each in _PUBLIC]
+        places: list[tuple[Any, Any]] = [(each, name) for each in _PUBLIC]
         places += [(getattr(value, "__module__", None), getattr(value, "__qualname__", name))]
         owner = getattr(value, "__objclass__", None)
         places += [("torch", f"Tensor.{name}"), ("builtins", name)] * (
@@ -231,8 +233,7 @@ class Writer:
             defaults = [
                 ast.parse(self.expression(each), mode="eval").body for each in function.__defaults__
             ]
-        node = ast.parse(ast.unparse(node)).body[0]  # A copy.
-        node = node.value if isinstance(node, ast.Expr) else node
+        node = copy.deepcopy(node)
         if defaults:
             node.args.defaults = defaults
         self._bind_names(node, function, [value] if isinstance(value, type) else [])
@@ -350,12 +351,12 @@ def _definition(function: FunctionType, owner: type | None) -> Any:
         for line, end_line, column, end in code.co_positions()
         if line and end_line and column is not None and end
     ]
-    fitting = []
+    fitting: list[ast.AST] = []
     for node in ast.walk(_tree(function)):
         if owner and isinstance(node, ast.ClassDef) and node.name == owner.__name__:
             fitting += [node] * (node.lineno <= code.co_firstlineno <= (node.end_lineno or 0))
         elif not owner and isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first = min(each.lineno for each in (node, *node.decorator_list))
+            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
             fitting += [node] * (first == code.co_firstlineno)
         elif not owner and isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
             # Several may share a line. This one's instructions all lie within its body.

@@ -1,0 +1,89 @@
+"""Time `opvet.check` beside Hypothesis driving PyTorch's own checks on as many inputs.
+
+Usage: python benchmarks/sweep.py
+"""
+
+import resource
+import time
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import paddle
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import opvet
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+OPERATORS = {
+    "tanh 3x4": ([(3, 4)], np.tanh, torch.tanh, paddle.tanh, jnp.tanh),
+    "softmax 3x4": (
+        [(3, 4)],
+        softmax,
+        lambda x: x.softmax(-1),
+        paddle.nn.functional.softmax,
+        jax.nn.softmax,
+    ),
+    "matmul 3x4x5": ([(3, 4), (4, 5)], np.matmul, torch.matmul, paddle.matmul, jnp.matmul),
+    "tanh 1024x1024": ([(1024, 1024)], np.tanh, torch.tanh, paddle.tanh, jnp.tanh),
+}
+TENSORS = torch.from_numpy, paddle.to_tensor, jnp.asarray
+
+
+def processor_seconds():
+    """With those of forks, in which Paddle's operators run."""
+    uses = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(each.ru_utime + each.ru_stime for each in uses)
+
+
+def timed(job, *args, **options):
+    started, used = time.perf_counter(), processor_seconds()
+    result = job(*args, **options)
+    return result, f"{processor_seconds() - used:.2f} ({time.perf_counter() - started:.2f})"
+
+
+def by_hypothesis(fn, ref, shapes, count):
+    """Tame values and the example's shapes only: wilder ones would raise false alarms."""
+
+    @settings(max_examples=count, deadline=None, database=None, suppress_health_check=HealthCheck)
+    @given(st.tuples(*(arrays(float, shape, elements=st.floats(-9, 9)) for shape in shapes)))
+    def run(inputs):
+        tensors = [torch.tensor(each, requires_grad=True) for each in inputs]
+        torch.testing.assert_close(fn(*tensors), torch.tensor(ref(*inputs)))
+        torch.autograd.gradcheck(fn, tensors)
+
+    run()
+
+
+def main():
+    warnings.simplefilter("ignore")
+    for make, fn in zip(TENSORS, (torch.sin, paddle.sin, jnp.sin), strict=True):
+        opvet.check_grad(fn, make(np.ones(2, np.float32)))  # Frameworks start up on first use.
+    by_hypothesis(torch.sin, np.sin, [(2,)], 1)
+    print("Seconds of processor time, and on the clock.\n")
+    print("| Operator | Inputs | PyTorch | Paddle | JAX | Hypothesis |\n|---|--:|--:|--:|--:|--:|")
+    for title, (shapes, ref, *functions) in OPERATORS.items():
+        example = [np.random.default_rng(0).normal(size=each).astype(np.float32) for each in shapes]
+        runs = [
+            timed(opvet.check, fn, *map(make, example), ref=ref)
+            for fn, make in zip(functions, TENSORS, strict=True)
+        ]
+        count, peer = runs[0][0].tried, "-"
+        if example[0].size < 100:
+            peer = timed(by_hypothesis, functions[0], ref, shapes, count)[1]
+        print(
+            f"| {title} | {count} | {' | '.join(text for _, text in runs)} | {peer} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""`opvet run --sweep`."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+TESTS = """
+import numpy as np
+import paddle
+from op_test import OpTest
+
+class TestRight(OpTest):
+    api = staticmethod(paddle.tanh)
+
+    def setUp(self):
+        self.op_type, self.python_api = "tanh", self.api
+        x = np.random.uniform(0.5, 1, (3, 4)).astype("float32")
+        self.inputs, self.outputs = {"X": x}, {"Out": np.tanh(x)}
+
+    def test_output(self):
+        self.check_output()
+
+    def test_grad(self):
+        self.check_grad(["X"], "Out")
+
+class TestLegacyOnly(TestRight):
+    api = None
+
+class TestNaive(TestRight):
+    api = staticmethod(lambda x: ((2 * x).exp() - 1) / ((2 * x).exp() + 1))
+"""
+
+
+def test_a_class_that_passes_on_its_own_inputs_fails_on_derived_ones(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("test_tanh_op.py").write_text(TESTS)
+    opvet = [sys.executable, "-m", "opvet"]
+    assert subprocess.run([*opvet, "run", ".", "--sweep", "--json", "report.json"]).returncode == 1
+    cases = json.loads(Path("report.json").read_text())["cases"]
+    failed = {case["id"].partition("::")[2]: case for case in cases if case["status"] != "passed"}
+    assert len(cases) == 6 and "TestNaive::test_output" in failed
+    assert all(name.startswith("TestNaive") for name in failed)
+    message = failed["TestNaive::test_output"]["findings"][0]["message"]
+    assert "finding value-large" in message
+    replay = subprocess.run([*opvet, "replay", message.split()[-1]], capture_output=True, text=True)
+    assert replay.returncode == 1 and "paddle.to_tensor" in replay.stdout

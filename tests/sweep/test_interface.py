@@ -1,0 +1,168 @@
+"""The options, accounts and limits of `opvet.check`."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+import torch
+from kits import Torch, normal
+
+import opvet
+
+X = Torch().tensor(normal(3, 4), "float32")
+
+
+def wrong_at_zero(x):
+    return torch.where(x == 0, 1, 2 * x)
+
+
+def double(x):
+    return 2 * x
+
+
+def test_a_refused_edge_input_is_noted_and_not_failed():
+    def picky(x):
+        if not x.isfinite().all():
+            raise ValueError("finite values only")
+        return 2 * x
+
+    summary = opvet.check(picky, X, ref=double)
+    assert summary.refused["ValueError: finite values only"] >= 6
+    assert "refused" in str(summary)
+
+
+def test_the_operator_never_sees_what_the_reference_rejects():
+    def positive_log(x):
+        if not (x > 0).all():
+            raise ValueError
+        return np.log(x)
+
+    least = []
+    summary = opvet.check(lambda x: least.extend(x.flat) or np.log(x), np.ones(4), ref=positive_log)
+    assert min(least) > 0 and summary.set_aside["the reference rejects it"] > 10
+
+
+def test_an_error_on_the_example_comes_through():
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        opvet.check(torch.matmul, X, X)
+
+
+def test_a_backward_that_raises_is_not_taken_for_a_missing_one():
+    broken = Torch().custom(double, lambda x, g: g * ((x > 0) - (x < 0)))
+    with pytest.raises(RuntimeError, match="bool"):
+        opvet.check(broken, X)
+    assert "no gradient" in opvet.check(torch.heaviside, X, X).notes[0]
+
+
+def test_the_users_tensors_and_random_state_are_left_alone():
+    x, state = X.clone().requires_grad_(), torch.get_rng_state()
+    opvet.check(torch.tanh_, x, ref=np.tanh, inplace=0)
+    assert x.grad is None and torch.equal(x, X) and torch.equal(state, torch.get_rng_state())
+
+
+def test_a_random_operator_is_called_random(fails):
+    assert "random" in fails(opvet.check, torch.nn.functional.dropout, X, kind="nondeterministic")
+
+
+def test_a_sweep_is_the_same_every_time(found):
+    assert found(wrong_at_zero, X, ref=double) == found(wrong_at_zero, X, ref=double)
+
+
+@pytest.mark.parametrize("domain", [(0.1, 9), "positive", lambda x: np.abs(x) + 1, "fixed"])
+def test_a_domain_keeps_inputs_out(domain):
+    assert opvet.check(wrong_at_zero, X.abs(), ref=double, domain={"x": domain}).tried
+
+
+def test_other_dtypes_are_tried_on_request(found):
+    def bad_in_half(x):
+        return x * (3 if x.dtype == torch.bfloat16 else 2)
+
+    opvet.check(bad_in_half, X, ref=double, dtypes=[torch.float64, "int32"])
+    assert (
+        "with bfloat16" in found(bad_in_half, X, ref=double, dtypes=["bfloat16"])["value-ordinary"]
+    )
+
+
+def test_a_refused_dtype_is_noted():
+    summary = opvet.check(lambda x: x.softmax(-1), X, dtypes=["int32"])
+    assert [error for error in summary.refused if error.startswith("int32: ")]
+
+
+def test_other_attributes_are_tried_on_request(found):
+    def cumsum(x, axis):
+        return x.cumsum(max(axis, 0))
+
+    findings = found(cumsum, X, 1, ref=np.cumsum, attributes={"axis": [0, -1]})
+    assert "with axis=-1" in findings["value-ordinary"]
+
+
+def test_a_known_finding_is_excused_and_others_are_not(found):
+    summary = opvet.check(wrong_at_zero, X, ref=double, known={"value-zeros": "reported"})
+    assert summary.notes == ["known, value-zeros: reported"] and len(summary.known) == 1
+    assert "value-zeros" in found(wrong_at_zero, X, ref=double, known={"value-nan": "other"})
+    Path("opvet.toml").write_text('[[known]]\ncase = "wrong_at_zero::value-*"\nreason = "why"')
+    assert opvet.check(wrong_at_zero, X, ref=double).known
+
+
+def test_a_sweep_stops_at_its_budget_and_says_so():
+    starts = []
+
+    def slow(x):
+        starts.append(time.monotonic())
+        time.sleep(0.02)
+        return 2 * x
+
+    with pytest.warns(UserWarning, match="stopped after 0.2 s"):
+        summary = opvet.check(slow, normal(4), seconds=0.2)
+    assert not summary.complete and len(starts) < 20
+
+
+def test_an_operator_of_quadratic_cost_is_not_given_a_long_axis():
+    lengths = []
+
+    def pairwise(x):
+        lengths.append(x.size)
+        return np.abs(x[:, None] - x).sum(-1)
+
+    opvet.check(pairwise, normal(5), ref=pairwise)
+    assert 500 < max(lengths) < 5000
+
+
+def test_a_crash_of_a_paddle_operator_is_a_finding_and_the_sweep_goes_on(found):
+    def fragile(x):
+        if x.size == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x * (3 if x.size > 20000 else 2)
+
+    findings = found(fragile, paddle.to_tensor([1.0, -2.0, 3.0, 4.0]), ref=double, order=0)
+    assert list(findings) == ["value-empty", "value-length"]
+    assert "died (SIGKILL)" in findings["value-empty"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "complaint"),
+    [
+        ((X,), {"order": 3}, "order must be"),
+        ((X,), {"ref": 3}, "ref must be"),
+        ((X,), {"seconds": 0}, "seconds must be"),
+        ((X,), {"dtypes": ["float17"]}, "no dtype"),
+        ((X,), {"domain": {"y": (0, 1)}}, "'y' is no tensor"),
+        ((X,), {"domain": {"x": (1, 0)}}, "A domain is"),
+        ((X,), {"attributes": {"x": [1]}}, "not a tensor"),
+        ((X,), {"known": {"value-nan": " "}}, "a reason"),
+        ((X,), {"ref": np.sum}, "has shape"),
+        ((normal(3),), {"compiled": True}, "no compiler"),
+        ((3.0,), {}, "no tensor"),
+    ],
+)
+def test_bad_use_is_explained(arguments, options, complaint):
+    with pytest.raises(opvet.UsageError, match=complaint):
+        opvet.check(double, *arguments, **options)
+
+
+def test_an_operator_that_returns_nothing_is_inconclusive(fails):
+    fails(opvet.check, lambda x: None, X, verdict=opvet.Inconclusive, kind="unchecked")

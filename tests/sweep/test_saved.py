@@ -1,0 +1,169 @@
+"""Saved cases, their scripts, and `opvet replay`."""
+
+import contextlib
+import functools
+import importlib
+import io
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from kits import Torch, normal
+from msgspec import structs
+
+import opvet
+from opvet.sweep.replay import replayed
+from opvet.sweep.saved import Saved, described, load
+from opvet.sweep.script import script_for
+from opvet.sweep.source import array_source
+
+SAMPLE = Path(__file__).with_name("sample.case")
+X = Torch().tensor(normal(3, 4), "float32")
+SCALE = torch.tensor(2.0)
+KERNEL = "import numpy as np\n\ndef twice(x):\n    return np.where(x == 0, {}, 2 * x)\n"
+
+
+def case_of(message):
+    return Path(shlex.split(re.search(r"opvet replay (.*)", message)[1])[0])
+
+
+def replay(*arguments):
+    command = [sys.executable, "-m", "opvet", "replay", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensors
+        return grad * 2 * x * x / x
+
+
+def scaled(x, by=SCALE, *, shift):
+    return torch.where(x.isnan(), shift, x * by)
+
+
+def contiguous_only(x):
+    return x.as_strided(x.shape, torch.empty(x.shape).stride()) if x.mT.is_contiguous() else x
+
+
+def zeroing(x):
+    x[x.isnan()] = 0
+    return x + 1
+
+
+def stale(x):
+    return x.sum(-1) if x.shape[-1] else np.empty(x.shape[:-1])
+
+
+CASES = {
+    "a custom backward": (Square.apply, [X], {}),
+    "a partial with a tensor": (functools.partial(scaled, shift=1), [X], {"ref": lambda x: 2 * x}),
+    "a layout in bfloat16": (contiguous_only, [X.bfloat16()], {"order": 0}),
+    "a modified input": (zeroing, [X], {"order": 0}),
+    "stale memory": (stale, [normal(3, 4)], {}),
+    "a shape": (lambda x: x.squeeze(), [X], {"ref": lambda x: x}),
+    "nested arguments": (lambda xs, n: (xs[0] * n, xs[1].abs().sqrt() ** 2), [[X, X + 1], 3], {}),
+    "a second derivative": (lambda x: x.relu() ** 2 + (-x).relu() ** 2, [X.double()], {"order": 2}),
+    "big integers": (lambda out: out.double().long(), [torch.arange(4)], {"ref": lambda x: x}),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_replays_and_its_script_fails_without_opvet(name, found):
+    fn, example, options = CASES[name]
+    message = next(iter(found(fn, *example, **options).values()))
+    saved = load(case_of(message))
+    assert replayed(saved).message.split()[:3] == message.split()[:3]
+    script = script_for(saved)
+    assert "opvet" not in script
+    with pytest.raises(AssertionError), contextlib.redirect_stdout(io.StringIO()):
+        exec(script, {})
+
+
+def test_a_replay_sees_a_fix(found, folder, monkeypatch):
+    home = folder / "my kernels"
+    home.mkdir()
+    (home / "my_kernel.py").write_text(KERNEL.format(1))
+    monkeypatch.syspath_prepend(home)
+    twice = importlib.import_module("my_kernel").twice
+    case = case_of(found(twice, normal(4), ref=lambda x: 2 * x)["value-zeros"])
+    failing = replay(case)
+    assert failing.returncode == 1 and "def twice(x):" in failing.stdout
+    with pytest.raises(AssertionError, match=r"got 1\.0, expected 0\.0"):
+        exec(failing.stdout, {})
+    (home / "my_kernel.py").write_text(KERNEL.format("0.000"))
+    fixed = replay(case)
+    assert (fixed.returncode, fixed.stdout.split(".")[0]) == (0, "# Passes now")
+
+
+def test_a_case_from_elsewhere_runs_no_code_until_it_is_trusted(monkeypatch, folder):
+    sample = load(SAMPLE)
+    recipe = sample.record.recipe
+    live = structs.replace(recipe.live, text=f"open('ran', 'w').close()\n{recipe.live.text}")
+    record = structs.replace(sample.record, recipe=structs.replace(recipe, live=live))
+    monkeypatch.setenv("OPVET_CACHE_DIR", str(folder / "theirs"))
+    case = Saved(record, sample.arrays).write(folder)
+    monkeypatch.setenv("OPVET_CACHE_DIR", str(folder / "ours"))
+    refused = replay(case)
+    assert refused.returncode == 2 and "open('ran'" in refused.stderr
+    assert replay(case, "--script").returncode == 0 and not Path("ran").exists()
+    assert replay(case, "--trust").returncode == 1 and Path("ran").exists()
+
+
+def test_an_operator_that_cannot_be_written_down_can_be_named(found):
+    class Opaque:
+        def __call__(self, x):
+            return np.where(x == 0, 1, -x)
+
+    saved = load(case_of(found(Opaque(), normal(4), ref=np.negative)["value-zeros"]))
+    with pytest.raises(opvet.UsageError, match="--operator"):
+        replayed(saved)
+    assert replayed(saved, "numpy:negative") is None
+
+
+def test_the_sample_of_this_format_opens():
+    saved = load(SAMPLE)
+    assert (saved.record.name, saved.arrays[0].tolist()) == ("value-zeros", [0.0])
+    assert "got 1.0, expected 0.0" in replayed(saved).message
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda data: data.replace(b'schema\\":1', b'schema\\":2'), "has format 2"),
+        (lambda data: data[:-3], "damaged"),
+        (lambda data: b"\x80\x04cos\nsystem\n.", "not a case"),
+        (lambda data: data.replace(b"float64", b"object_"), "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_case_is_refused(spoil, complaint):
+    Path("bad.case").write_bytes(spoil(SAMPLE.read_bytes()))
+    with pytest.raises(opvet.UsageError, match=complaint):
+        load(Path("bad.case"))
+
+
+@given(
+    arrays(
+        st.sampled_from(["float16", "float32", "float64", "int64", "bool"]),
+        array_shapes(min_dims=0, min_side=0),
+    )
+)
+def test_any_array_comes_back_from_a_case_and_from_a_script(array):
+    array, record = array.T, load(SAMPLE).record
+    path = Saved(structs.replace(record, inputs=[described("x", array)]), [array]).write(Path())
+    for again in (load(path).arrays[0], eval(array_source(array))):
+        np.testing.assert_array_equal(again, array, strict=True)
