@@ -152,7 +152,7 @@ class Judge:
                 len(self._floats) == 1
                 and np.isin(np.abs(wanted), np.abs(widen(self._floats[0]))).all()
             )
-            yield OVERFLOW, not (picks and wanted.any())
+            yield OVERFLOW, ~np.isfinite(got) | (not (picks and wanted.any()))
         if self.subject.reference and not reach(self.arrays, 4):
             yield OVERFLOW, "overflow" in self._narrow[1] or self._underflows
         if self.traits.pointwise:

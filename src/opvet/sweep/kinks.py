@@ -215,6 +215,8 @@ class KinkRule:
         gap = np.abs(numbers[:2] - breach.gradient).min()
         # A backward that reuses its output, as exp(x - logsumexp(x)) does, inherits its rounding.
         inherited = 4 * self._working.unit * self._magnitude * (not self._traits.pointwise)
+        if len(self._floats) > 1 and inherited and self._magnitude > 512 * self._traits.input_scale:
+            return False  # Products of such arguments have lost all of their fraction.
         if gap <= breach.slack + inherited * np.abs(numbers).max():
             return False
         random, kinked = np.random.default_rng(0), abs(breach.left - breach.right) > breach.slack

@@ -1,29 +1,20 @@
 """Find out, by trying, what the example leaves open. Nothing here reports a fault."""
 
 import math
-import time
-import tracemalloc
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations, islice
 
 import numpy as np
 
-from opvet.compare.precision import Array, category, coarsest, is_inexact, typical, widen
+from opvet.compare.precision import category, coarsest, is_inexact, typical, widen
 from opvet.findings import Mismatch
-from opvet.gradient.point import Point
 from opvet.sweep.space import MOST_ELEMENTS, Dim, Domain, Group, Role, Shape, Space, fits
 from opvet.sweep.subject import Arrays, Aside, OutOfTime, Outputs, Refused, Subject, is_narrow
 from opvet.sweep.worker import Watch
 
 # Prime, and past four of the widest vectors: a loop of this length has a body and a tail.
 VECTOR = 67
-# Just past 2^9, 2^12 and 2^15. Each is eight times the last, from which its cost is foretold.
-_LADDER = (515, 4099, 32835)
-_RUN_SECONDS, _RUN_BYTES = 0.4, 64 << 20
-_PULL_SECONDS = 2.0
 # The most elements for an output that grows faster than the length of an axis.
 _STEEP_ELEMENTS = 1 << 16
 _MOST_SUBSETS = 48
@@ -65,7 +56,7 @@ def _shapes(outputs: Outputs) -> list[Shape]:
     return [output.shape for output in outputs.values()]
 
 
-def _size(outputs: Outputs) -> int:
+def largest(outputs: Outputs) -> int:
     return max(map(np.size, outputs.values()), default=0)
 
 
@@ -89,7 +80,7 @@ class Study:
         self.space = Space(example, roles, dict(domains), np.random.default_rng(seed), shapes)
         self._outputs = outputs
         # The largest output at the base shapes, and at those last probed.
-        self._size = self._probed = _size(outputs)
+        self._size = self._probed = largest(outputs)
         self._twin = is_narrow(example) and roughly_equal(self._in_float64(), self._outputs)
         roles[:] = map(self._role, range(len(example)))
         self._tie_dimensions()
@@ -107,84 +98,13 @@ class Study:
                 return []
             # Two right functions often part ways at a new rank, as over `axis=1` and `axis=-1`.
             arrays = space.draw(shapes)
-            ours = self._tried(arrays, by_operator=True)
-            if ours and (not self._subject.reference or roughly_equal(ours, self._tried(arrays))):
+            ours = self.tried(arrays, by_operator=True)
+            if ours and (not self._subject.reference or roughly_equal(ours, self.tried(arrays))):
                 return chosen
         return []
 
-    @cached_property
-    def slim(self) -> list[Shape]:
-        """Shapes beside which one axis can be long."""
-        space = self.space
-        shapes = space.base
-        for group in space.groups:
-            for length in (2, 3) if len(space.groups) > 2 else (3,):
-                thinner = group.resized(shapes, min(length, group.length(shapes)))
-                if thinner == shapes or self._tried(space.draw(thinner)):
-                    shapes = thinner
-                    break
-        return shapes
-
-    def longest(self, group: Group, shapes: Sequence[Shape]) -> int:
-        """The greatest length at which a run stays within the limits of time and memory."""
-        if self.traits.pointwise:
-            return max((n for n in _LADDER if fits(group.resized(shapes, n))), default=0)
-        if group.most < _LADDER[0]:
-            return 0
-        length, costs = VECTOR, [self._cost(group.resized(shapes, VECTOR))]
-        for following in _LADDER:
-            if costs[-1] is None or not fits(group.resized(shapes, following)):
-                break
-            # Overheads hide the growth at first, so anything short of linear may be quadratic.
-            before = costs[-2] if len(costs) > 1 and costs[-2] is not None else costs[-1]
-            if len(costs) > 1 and (costs[-1] * np.where(costs[-1] > 16 * before, 64, 8) > 1).any():
-                break
-            length = following
-            if following != _LADDER[-1]:
-                costs.append(self._cost(group.resized(shapes, following)))
-        return length if length > VECTOR else 0
-
-    def pulls_quickly(self, group: Group, shapes: Sequence[Shape]) -> bool:
-        """A backward may be quadratic where its forward is linear, as that of a product can be."""
-        subject = self._subject
-        if self.traits.pointwise or subject.call.framework.compiles:
-            return True
-
-        def seconds(length: int) -> float:
-            call = subject.at(self.space.draw(group.resized(shapes, length)))
-            started = time.thread_time()
-            with suppress(Exception):  # The sweep will meet it again.
-                point = Point(call, subject.wrt)
-                point.gradient(subject.wrt[0], np.ones(point.size))
-            return time.thread_time() - started
-
-        # What a run takes at any length, as a kernel in another process does, will not grow.
-        overhead = seconds(group.length(shapes))
-        lengths = _LADDER[-1] // 128, _LADDER[-1] // 16
-        return all((seconds(each) - 2 * overhead) * 16**2 < _PULL_SECONDS for each in lengths)
-
-    def _cost(self, shapes: Sequence[Shape]) -> Array | None:
-        """Time, memory and output size, each as a share of its limit."""
-        if not fits(shapes):
-            return None
-        arrays = self.space.draw(shapes)
-        traced = bool(self._subject.reference) and not tracemalloc.is_tracing()
-        if traced:
-            tracemalloc.start()
-        try:
-            outputs = self._tried(arrays)  # Also pays for any compilation.
-            peak = tracemalloc.get_traced_memory()[1] if traced else 0
-        finally:
-            if traced:
-                tracemalloc.stop()
-        started = time.thread_time()
-        if outputs is None or self._tried(arrays) is None:
-            return None
-        # Unseen memory is held down through the time that it takes to fill.
-        seconds = (time.thread_time() - started) * (1 if traced else 4)
-        return np.array([seconds / _RUN_SECONDS, peak / _RUN_BYTES, _size(outputs) / MOST_ELEMENTS])
-
-    def _tried(self, arrays: Arrays, *, by_operator: bool = False) -> Outputs | None:
+    def tried(self, arrays: Arrays, *, by_operator: bool = False) -> Outputs | None:
+        """By the reference if there is one; None if it is refused."""
         subject = self._subject
         try:
             return (self._run if by_operator or not subject.reference else subject.expect)(arrays)
@@ -235,10 +155,10 @@ class Study:
         top = min(beyond, np.iinfo(arrays[index].dtype).max)
         arrays[index] = arrays[index].copy()
         arrays[index].flat[-1] = top
-        judged = self._tried(arrays)
+        judged = self.tried(arrays)
         if judged is None or _shapes(judged) != _shapes(self._outputs):
             return False
-        return self._tried(arrays, by_operator=True) is not None
+        return self.tried(arrays, by_operator=True) is not None
 
     def _collides(self, index: int) -> bool:
         """Whether a repeated index leaves the result to the order of writes, as in a scatter."""
@@ -256,7 +176,7 @@ class Study:
                         turned = [
                             np.flip(each, axes.get(n, ())).copy() for n, each in enumerate(arrays)
                         ]
-                        return roughly_equal(self._tried(arrays), self._tried(turned))
+                        return roughly_equal(self.tried(arrays), self.tried(turned))
 
                     axes = {index: axis, at: along}
                     if ignores_order(example, axes) and not ignores_order(repeated, axes):
@@ -356,14 +276,14 @@ class Study:
         arrays = space.draw(shapes)
         try:
             wanted = subject.expect(arrays) if subject.reference else None
-            self._probed = _size(self._run(arrays) if wanted is None else wanted)
+            self._probed = largest(self._run(arrays) if wanted is None else wanted)
         except (Aside, Refused, OutOfTime):
             return None
         except Mismatch:
             return False if more > 0 else None
         if wanted and _shapes(wanted) != _shapes(self._outputs):
             # An operator that was written for the example's size alone does not follow.
-            ours = self._tried(arrays, by_operator=True) if self._is_written_out(group) else None
+            ours = self.tried(arrays, by_operator=True) if self._is_written_out(group) else None
             if ours and _shapes(ours) == _shapes(self._outputs):
                 return None
         return True
@@ -381,9 +301,9 @@ class Study:
         for each in wanted:
             shapes = group.resized(space.base, each)
             arrays = space.draw(shapes)
-            ours = self._tried(arrays, by_operator=True)
-            if ours and roughly_equal(self._tried(arrays), ours):
-                space.base, self._size = shapes, _size(ours)
+            ours = self.tried(arrays, by_operator=True)
+            if ours and roughly_equal(self.tried(arrays), ours):
+                space.base, self._size = shapes, largest(ours)
                 return
 
     def _traits(self) -> Traits:
@@ -410,7 +330,7 @@ class Study:
             return False, False
         one, other = space.draw(space.base), space.draw(space.base)
         other = [other[at] if at in spanning else each for at, each in enumerate(one)]
-        first, second = self._tried(one), self._tried(other)
+        first, second = self.tried(one), self.tried(other)
         if not first or not second or {*_shapes(first), *_shapes(second)} != {full}:
             return False, False
         for _ in range(4):
@@ -419,7 +339,7 @@ class Study:
                 np.where(mask, a, b) if a is not b else a for a, b in zip(one, other, strict=True)
             ]
             blend = {name: np.where(mask, out, second[name]) for name, out in first.items()}
-            if not roughly_equal(blend, self._tried(mixed)):
+            if not roughly_equal(blend, self.tried(mixed)):
                 return False, False
         if any(at not in spanning and len(shape) for at, shape in enumerate(space.base)):
             return True, False
@@ -427,7 +347,7 @@ class Study:
             order = space.random.permutation(math.prod(full)).reshape(full)
             moved = [each.take(order) if each.shape == full else each for each in one]
             due = {name: np.asarray(out.take(order)) for name, out in first.items()}
-            if not roughly_equal(due, self._tried([np.asarray(each) for each in moved])):
+            if not roughly_equal(due, self.tried([np.asarray(each) for each in moved])):
                 return True, False
         return True, True
 

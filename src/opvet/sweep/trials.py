@@ -9,6 +9,7 @@ from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array, category, widen
 from opvet.frameworks.layout import laid_out_like
 from opvet.sweep.learn import VECTOR, Study
+from opvet.sweep.lengths import longest, pulls_quickly, slim_shapes
 from opvet.sweep.space import Group, Role, Shape, Space, fits
 from opvet.sweep.subject import Arrays, Subject
 from opvet.sweep.values import DENSE, MASKED, Family, families
@@ -161,12 +162,16 @@ class Trials:
 
     def _long_shapes(self) -> Iterator[Trial]:
         study, uniform = self._study, self._study.traits.uniform
+        subject, thin = self._subject, self._all_at(1) if uniform else slim_shapes(study)
         for group in self._groups():
-            thin = self._all_at(1) if uniform else study.slim
-            if not (length := study.longest(group, thin)):
+            if not (length := longest(subject.eager or subject, study, group, thin)):
                 continue
             long = self._plain(group.resized(thin, length), "length")
-            yield replace(long, gradients=self._gradients and study.pulls_quickly(group, thin))
+            yield replace(
+                long,
+                gradients=self._gradients
+                and pulls_quickly(subject.eager or subject, study, group, thin),
+            )
             if not self.went_well:
                 continue
             if uniform:
