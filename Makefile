@@ -6,6 +6,7 @@ BIN := .venv/bin
 demo: tools
 	$(BIN)/python examples/demo.py
 	$(BIN)/opvet run examples/test_diagonal_op.py
+	$(BIN)/opvet catalog --frameworks torch -k softmax
 	! $(BIN)/opvet kernel examples/ascend/test_add.cpp -k BeforeReview
 	$(BIN)/opvet kernel examples/ascend/test_add.cpp -k AfterReview
 	$(BIN)/opvet audit examples/ascend/test_add.cpp

@@ -12,6 +12,7 @@ import linecache
 import subprocess
 import sys
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import mpmath as mp
@@ -20,10 +21,12 @@ from exact import exact_inputs, exact_reference
 
 from opvet.catalog.entry import BUILT_IN, read_entries
 from opvet.compare.precision import is_inexact, precision
+from opvet.findings import Mismatch
 from opvet.sweep.fault import Form
 from opvet.sweep.gradients import cotangents_for
 from opvet.sweep.saved import load
 from opvet.sweep.script import script_for
+from opvet.sweep.worker import Worker
 
 ENTRIES = {
     name: entry for path in BUILT_IN.glob("*.toml") for name, entry in read_entries(path).items()
@@ -67,7 +70,7 @@ def outside(got, low, high, dtype):
 
 
 def weighted(values, cotangents):
-    return sum((np.asarray(values, object) * cotangents[0].astype(float)).ravel())
+    return sum(np.asarray(values, object).ravel() * cotangents[0].astype(float).ravel())
 
 
 def slopes(function, inputs, index, place):
@@ -110,6 +113,8 @@ def confirm_derivative(saved, reference, inputs, scope):
         abs(low) + abs(high) < 1e25 * (1 + abs(1 / mp.mpf(float(array.flat[place]) or 1))), "a jump"
     )
     require(outside(scope["got"], low - 1e-20, high + 1e-20, array.dtype), f"slopes {low} {high}")
+    if low * high <= 0 and high - low < 1e-20:
+        low = high = 0
     low, high = (
         number(each if abs(each) > 1e-27 or float(array.flat[place]) else 0) for each in (low, high)
     )
@@ -136,10 +141,22 @@ def confirm(saved, entry):
     fault, claim = saved.record.fault, saved.record.fault.claim
     if fault.finding.kind == "crash":
         done = subprocess.run([sys.executable, "-c", script_for(saved)], capture_output=True)
-        require(done.returncode < 0, "its script survives")
+        if done.returncode >= 0:  # Damage to memory need not kill, but the result may be wrong.
+            exec(script_for(saved), scope := {})
+            got = scope["out"].reshape([-1])[0].item()
+            right = np.ravel(exact_reference(entry)(*exact_inputs(saved.arrays)))[0]
+            require(outside(got, right, right, saved.arrays[0].dtype), "its script survives")
+            return f"out[0] = {number(got)}, or the process dies", number(right)
         return "the process dies" + " in the backward" * (
             saved.record.stage != "value"
         ), "a result or an error"
+    if fault.finding.kind == "timeout":
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(
+                [sys.executable, "-c", script_for(saved)], capture_output=True, timeout=20
+            )
+            raise Unconfirmed("its script ends")
+        return "a hang" + " in the backward" * (saved.record.stage != "value"), "a result"
     require(claim, "no single number is claimed")
     scope = run_script(saved)
     if claim.quantity == "stale":
@@ -153,9 +170,23 @@ def confirm(saved, entry):
         return f"shape {tuple(scope['out'].shape)}", f"{right.shape}"
     got, right, dtype = scope["got"], right.flat[claim.places[0]], fault.outputs[claim.which].numpy
     require(outside(got, right, right, dtype) if is_inexact(dtype) else got != right, f"{right}")
-    return f"out[{claim.places[0]}] = {number(got)}", str(right) if dtype.kind in "ib" else number(
-        right
-    )
+    return f"out[{claim.places[0]}] = {number(got)}", str(
+        dtype.type(int(right))
+    ) if dtype.kind in "ib" else number(right)
+
+
+def confirm_apart(saved, entry):
+    """A faulty kernel may spoil the heap. JAX cannot be forked, and so comes last."""
+    if saved.record.recipe.framework == "jax":
+        return confirm(saved, entry)
+    import_module(saved.record.recipe.framework)
+    with contextlib.closing(Worker(lambda *_: confirm(saved, entry), 60)) as worker:
+        try:
+            return worker.once(None)
+        except Mismatch as death:
+            if {death.findings[0].kind, saved.record.fault.finding.kind} != {"crash"}:
+                raise
+    return "the process dies", "a result or an error"
 
 
 def input_text(name, array):
@@ -181,8 +212,9 @@ def input_text(name, array):
 
 def main(reports):
     warnings.simplefilter("ignore")
-    rows, doubts = {name: {} for name in TITLES}, []
-    for case in (case for path in reports for case in json.loads(Path(path).read_text())["cases"]):
+    rows, doubts, seen = {name: {} for name in TITLES}, [], set()
+    cases = [case for path in reports for case in json.loads(Path(path).read_text())["cases"]]
+    for case in sorted(cases, key=lambda case: case["id"].startswith("jax")):
         framework, name = case["id"].partition("/")[0], case["id"].partition("::")[2]
         if case["status"] != "passed" and not case["details"].get("cases"):
             doubts.append(f"{case['id']}: {case['status']}, with no saved case")
@@ -191,9 +223,9 @@ def main(reports):
             if (key := (name, saved.record.name)) in rows[framework]:
                 continue
             try:
-                observed, right = confirm(saved, ENTRIES[name])
+                observed, right = confirm_apart(saved, ENTRIES[name])
             except Exception as error:
-                doubts.append(f"{case['id']} {saved.record.name}: {error!r:.200} {path}")
+                doubts.append(f"{case['id']} {saved.record.name}: {str(error)[-200:]} {path}")
                 continue
             names = [each.name for each in saved.record.inputs]
             inputs = "; ".join(map(input_text, names, saved.arrays))
@@ -201,6 +233,10 @@ def main(reports):
                 "float32"
             }
             call = f"`{ENTRIES[name].spelling(framework)}`" + ", compiled" * saved.record.compiled
+            # In another dtype, the same thing going wrong is most likely the same fault.
+            if dtypes and (framework, name, saved.record.stage) in seen:
+                continue
+            seen.add((framework, name, saved.record.stage))
             rows[framework][key] = call, "; ".join([inputs, *dtypes]), observed, right
     for framework, found in rows.items():
         operators = len({name for name, _ in found})

@@ -96,8 +96,13 @@ class Exact(metaclass=Namespace):
 
     def max(array, axis=None, keepdims=False, initial=None):
         array = np.asarray(array)
-        top = Exact.maximum.reduce(array.ravel() if axis is None else array, axis or 0)
+        top = Exact.maximum.reduce(
+            array.ravel() if axis is None else np.atleast_1d(array), axis or 0
+        )
         return np.expand_dims(top, axis) if keepdims else top
+
+    def asarray(array):
+        return np.asarray(array).view(Numbers)
 
     def var(array, axis, ddof):
         centred = array - array.mean(axis, keepdims=True)

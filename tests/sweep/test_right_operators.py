@@ -55,6 +55,9 @@ RIGHT = {
         [X[0, :3]],
         lambda x: np.sort(x[:3])[1],
     ),
+    "a tie across arguments": (lambda x, y: x.clamp(-y, y), [X, Y.abs()], None),
+    "a product beside a sum": (torch.addmm, [X[:, :2], Y[:, :2], X[:2, 2:]], None),
+    "an example of scalars": (torch.mul, [X[0, 0], Y[0, 0]], np.multiply),
     "a cusp": (lambda x: x.abs().sqrt(), [X], lambda x: np.sqrt(np.abs(x))),
     "an inner cast": (lambda x: x.float().softmax(-1).to(x.dtype), [X.half()], None),
     "a scatter without repeats": (

@@ -24,8 +24,8 @@ from opvet.sweep.space import Domain
 from opvet.sweep.variations import dtype_named
 from opvet.sweep.worker import Watch, Worker
 
-# One step may be a framework's import on a busy machine, or a compilation.
-_STEP_SECONDS = 120
+# One step may be a framework's import on a busy machine.
+_STEP_SECONDS = 45
 _MARKS = {"passed": "ok", "inconclusive": "?", "unsupported": "?"}
 
 
@@ -130,7 +130,7 @@ class Catalog(Suite):
         # One framework to a process, so that one's crash or its threads are not another's.
         if self._worker is None or self._worker[0] != framework:
             self.close()
-            self._worker = framework, Worker(self._sweep, _STEP_SECONDS)
+            self._worker = framework, Worker(self._sweep, max(_STEP_SECONDS, self.seconds))
         details, remarks, findings, doubts = self._worker[1].run((framework, name, entry, folder))
         notes.details.update(details)
         notes.findings.extend(Finding("note", text) for text in remarks)

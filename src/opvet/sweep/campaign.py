@@ -144,11 +144,16 @@ class Campaign:
         if max(map(np.size, trial.arrays)) > THOROUGH_ELEMENTS and trial.cause != "example":
             order = min(order, 2 if traits.pointwise else 1)
             order *= outputs.seconds <= _GRADIENT_RUN_SECONDS
+        # Half types have neither the range nor the digits for a double backward at an edge.
+        if trial.cause != "example" and any(
+            is_inexact(each.dtype) and each.itemsize < 4 for each in trial.arrays
+        ):
+            order = min(order, 1)
         for level, stage in enumerate((GRADIENT, SECOND)[: order * trial.gradients], 1):
             if self._is_explained(stage, trial):
                 return
             # Each further dtype would cost a compilation, so there the slopes alone decide.
-            plain = bool(subject.eager) or (level == 2 and trial.cause == "length")
+            plain = bool(subject.eager) or (level == 2 and trial.cause != "example")
             chosen = replace(trial, thorough=False) if plain else trial
             gradients = GradientInspection(subject, traits, chosen, level, self.seed)
             try:

@@ -91,14 +91,19 @@ class KinkRule:
             return float(scale * max(growth, min(growth, 1e100) ** 2 / 64))
         return float(scale * min(growth, 0.1 / self._working.eps**0.5))
 
-    def _chosen(self, index: int) -> Array:
-        values, centre = self._slopes.values(index), self._slopes.centre
-        usable = np.isfinite(values)
+    def _sound(self) -> Array:
+        """The outputs whose slopes count."""
+        centre = self._slopes.centre
         # Near the end of the range, the terms of a right backward overflow.
         sound = np.abs(centre) < self._working.largest**0.75
         # The slopes of a function that has other values here say nothing.
         near = self._gross * np.abs(centre) + self._working.eps**0.5 * self._traits.output_scale
         sound &= np.abs(centre - self._point.centre) <= near
+        return np.asarray(sound)
+
+    def _chosen(self, index: int) -> Array:
+        values, sound = self._slopes.values(index), self._sound()
+        usable = np.isfinite(values)
         if self._slopes.is_local(index):
             for finite in map(np.isfinite, self._floats):
                 usable &= finite.ravel() if finite.size == values.size else finite.all()
@@ -263,7 +268,7 @@ class KinkRule:
         """Equal values that move together stay clear of their kink, so some of them has a slope."""
         slopes, gradients = self._slopes, self._gradients
         real = all(each.dtype.kind != "c" for each in slopes.inputs)
-        if not (real and np.isfinite(slopes.centre).all()) or self._point.is_backward:
+        if not (real and self._sound().all()) or self._point.is_backward:
             return None
         joined = np.sort(np.concatenate([slopes.values(at) for at in gradients]))
         tied = joined[1:][(joined[1:] == joined[:-1]) & (np.abs(joined[1:]) < _RESOLVED)]
@@ -278,7 +283,10 @@ class KinkRule:
             if not abs(change.sum()) > max(64 * noise.sum(), 4 * self._floor * abs(length)):
                 return None
             found.append(float(change.sum() / length))
-        if np.ptp(found) > self._gross * abs(found[0]):
+        if (
+            np.ptp(found) > self._gross * abs(found[0])
+            or abs(found[0]) > self._working.largest**0.75
+        ):
             return None
         index = next(at for at, mask in members.items() if mask.any())
         return Breach(index, int(members[index].argmax()), 0.0, found[2], found[2], jointly=True)

@@ -82,6 +82,14 @@ class Study:
         # The largest output at the base shapes, and at those last probed.
         self._size = self._probed = largest(outputs)
         self._twin = is_narrow(example) and roughly_equal(self._in_float64(), self._outputs)
+        if not any(shapes) and self.tried(
+            vectors := [array.reshape(1) for array in example], by_operator=True
+        ):
+            # An example of scalars has no axis to lengthen, so it is given one if that is taken.
+            self.space = Space(
+                vectors, roles, dict(domains), self.space.random, [(1,)] * len(shapes)
+            )
+            self._outputs = self.tried(vectors, by_operator=True) or outputs
         roles[:] = map(self._role, range(len(example)))
         self._tie_dimensions()
         self.traits = self._traits()

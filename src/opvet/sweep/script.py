@@ -93,6 +93,9 @@ def _call(saved: Saved, recipe: Recipe) -> Iterator[str]:
             yield from _assertion(
                 f"grads[{record.wrt.index(claim.which)}]", claim, saved.arrays[claim.which]
             )
+    elif record.fault.finding.kind == "crash":
+        yield "for _ in range(1000):  # Damage to memory may take a few runs to show."
+        yield f"    out = run({names})"
     elif claim is None:
         yield from (f"print(run({names}))", f"print(run({names}))")[
             : 1 + (record.fault.finding.kind == "nondeterministic")

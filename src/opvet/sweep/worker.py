@@ -85,7 +85,9 @@ class Worker:
                 return self._attempt(request, fatal)
             except Lost as lost:
                 self._fork = None
-                if used:  # An earlier operator may have spoiled the heap.
+                if (
+                    used and lost.finding.kind == "crash"
+                ):  # An earlier operator may have spoiled the heap.
                     continue
                 cause = _cause(lost.finding)
                 if self._step in fatal or len(fatal) >= _MOST_DEATHS:
