@@ -229,6 +229,35 @@ RULE(UseAfterFree) {
   if (!wrong) in.FreeTensor(a);
   Store(b);
 }
+RULE(UseAfterItsBufferIsGivenAgain) {
+  Plain();
+  auto old = in.AllocTensor<float>();
+  in.FreeTensor(old);
+  auto fresh = in.AllocTensor<float>();
+  Duplicate(wrong ? old : fresh, 0, 8);  // queue: given its buffer to another
+  in.FreeTensor(fresh);
+}
+RULE(PointerIntoTheNextBuffer) {
+  Plain();
+  t.GetPhyAddr()[-wrong] = 1;  // out-of-bounds: outside the local buffers
+}
+RULE(ScratchTooSmall) {
+  Plain(), Duplicate(t, 0, 256);
+  ReduceMax(t, t, t[248], 64, 4 + wrong, 0);  // out-of-bounds: 8 bytes past the end
+}
+RULE(ShiftTooFar) {
+  Plain(), Duplicate(t, 0, 8);
+  ShiftLeft(t.ReinterpretCast<int32_t>(), t.ReinterpretCast<int32_t>(), 32 + wrong, 8);  // capacity: shifts by 33
+}
+RULE(GlobalAddressInsideAnElement) {
+  Plain();
+  DataCopy(t, x.ReinterpretCast<uint8_t>()[4 - wrong].ReinterpretCast<float>(), 8);  // alignment: splits an element
+}
+RULE(AtomicModeOfAnotherType) {
+  Plain(), Duplicate(t, 0, min(8, 9u)), Wait();
+  wrong ? SetAtomicAdd<half>() : SetAtomicAdd<float>();
+  DataCopy(work, t, 8), SetAtomicNone();  // dtype: atomic mode for half
+}
 RULE(VectorBeforeItsCopyIn) {
   auto b = out.AllocTensor<float>();
   DataCopy(t, x, 64);

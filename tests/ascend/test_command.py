@@ -113,6 +113,14 @@ def test_an_operator_folder_runs_unchanged_and_is_left_untouched():
     assert contents() == before
 
 
+def test_a_test_that_fails_its_second_run_for_another_reason_does_not_pass():
+    once = f'{{ ASSERT_EQ(mkdir("{Path.cwd()}/once", 0700), 0); Launch(); }}'
+    ((status, kinds, _),) = cases(
+        "kernel", f"{example(test=('{ Launch(); }', once))}::Add.BeforeReview"
+    ).values()
+    assert (status, kinds[0]) == ("inconclusive", "unchecked")
+
+
 def test_the_chip_decides_the_limits():
     test = example(kernel=("  TPipe pipe;", "  SyncAll();\n  TPipe pipe;"))
     assert cases("kernel", test, "--soc", "310B")["Add.AfterReview"][1] == ["capacity"]
@@ -126,9 +134,10 @@ def test_a_users_own_build_enforces_the_rules():
         "auto m = [] { return (uint8_t*)GmAlloc(8192); }; AddTiling t{2048, 8};"
         "ICPU_RUN_KF(add, 8, m(), m(), m(), nullptr, (uint8_t*)&t); }"
     )
-    subprocess.run(["g++", *flags, "main.cpp"], check=True)
+    subprocess.run(["g++", *flags, "main.cpp", "-shared", "-fPIC", "-o", "all.so"], check=True)
+    subprocess.run(["g++", "./all.so"], check=True)
     done = subprocess.run(["./a.out"], capture_output=True, text=True)
-    assert done.returncode == 1
+    assert done.returncode != 0
     assert re.search(r"out-of-bounds: .* 4 bytes past .*\n.*add\.cpp:\d+.*core 7", done.stderr)
 
 
@@ -173,7 +182,23 @@ def test_an_audit_says_what_a_weak_test_lacks():
     assert 0 < len(found) < planted
     assert "Only element 0 of z is read" in found["one-element[z]"]
     ones = example("ones", test=("x[at] = at;\n    y[at] = 2.0f * at;", "x[at] = y[at] = 1;"))
-    assert "data hides it" in survivors(f"{ones}::Add.AfterReview")[0]["shifted[z]"]
+    hidden = {
+        name.split("[")[0]: said for name, said in survivors(f"{ones}::Add.AfterReview")[0].items()
+    }
+    assert all(
+        "data hides it" in hidden[name] for name in ("shifted", "wrong-offset", "ignored-offset")
+    )
+
+
+def test_an_audit_sees_a_launch_from_python():
+    Path("test_it.py").write_text(
+        "import runpy, numpy as np\n"
+        f"add = runpy.run_path({str(EXAMPLE / 'test_add.py')!r})['add']\n"
+        "def test_it(): assert add(*np.ones((2, 512), 'f4'))[0] == 2"
+    )
+    found, planted = survivors("test_it.py")
+    assert "last-element" in found
+    assert len(found) < planted
 
 
 def test_an_audit_runs_scripts_and_leaves_out_dead_instructions():

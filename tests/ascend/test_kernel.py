@@ -29,6 +29,19 @@ def test_the_example_passes():
     runpy.run_path(str(EXAMPLE / "test_add.py"))["test_add"]()
 
 
+def test_the_manuals_example_passes(monkeypatch):
+    monkeypatch.chdir(EXAMPLE.parents[1])
+    exec(Path("docs/ascend.md").read_text().split("```python\n")[1].split("```")[0], {})
+
+
+def test_tiling_may_be_passed_by_value(tmp_path):
+    source = (
+        "struct Plan { int n; };\n__global__ void fill(GM_ADDR z, const Plan plan) { *z = plan.n; }"
+    )
+    (tmp_path / "fill.cpp").write_text(source)
+    assert Kernel(tmp_path / "fill.cpp", "fill")(Out(1, np.uint8), tiling={"n": 7}) == [7]
+
+
 def test_a_kernel_plugs_into_the_checks(fails):
     opvet.check_output(add, X, X.T.copy().T, ref=np.add)
     fails(opvet.check_output, add, X, X, ref=np.subtract, kind="value")

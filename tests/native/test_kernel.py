@@ -239,3 +239,26 @@ if not os.fork():
 assert os.waitstatus_to_exitcode(os.wait()[1]) == 6 == run()
 """
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True, env=os.environ)
+
+
+def test_a_threaded_sum_that_cancels_is_no_fault_but_a_lost_part_is(tmp_path, fails):
+    (tmp_path / "sum.c").write_text(
+        """
+        #include <pthread.h>
+        #include <unistd.h>
+        static void* idle(void* nothing) { for (;;) pause(); }
+        void sum(const float x[][2], float* total, long n, int lose) {
+          static long calls;
+          pthread_t thread;
+          if (!calls++) pthread_create(&thread, 0, idle, 0);
+          *total = 0;
+          for (long at = lose; at < n; ++at) *total += x[(at + 997 * calls) % n][0];
+        }
+        """
+    )
+    kernel, x = Kernel(tmp_path / "sum.c", "sum"), np.random.default_rng(0).normal(size=(20000, 2))
+    x = (x - x.mean(0)).astype(np.float32)
+    assert abs(kernel(In(x), Out((), np.float32), len(x), 0)) < 0.01
+    fails(kernel, In(x), Out((), np.float32), len(x), 1, kind="nondeterministic")
+    with pytest.raises(opvet.UsageError, match="points to float32"):
+        kernel(In(x.astype(np.float64)), Out((), np.float32), len(x), 0)

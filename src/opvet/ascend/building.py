@@ -66,8 +66,9 @@ def test_program(compiler: Compiler, test: KernelTest) -> Step:
     )
     recipe = Recipe(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
     # A test that finds its data through __FILE__ must find the scratch copy.
-    relocated = f"-fmacro-prefix-map={test.root}={TO_ROOT}"
-    objects = [recipe.compile(source, relocated) for source in (test.file, *test.kernels)]
+    uses_file = "__FILE__" in "".join(test.code.values())
+    relocated = [f"-fmacro-prefix-map={test.root}={TO_ROOT}"] * uses_file
+    objects = [recipe.compile(source, *relocated) for source in (test.file, *test.kernels)]
     for helper in test.helpers:
         plain = Recipe(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
         objects.append(plain.compile(helper))
@@ -94,7 +95,8 @@ def generated_tiling(operator: Path | None, code: dict[Path, str]) -> list[Path]
         if re.search(rf"\b{match[1]}\b", used)
     ]
     names = re.findall(r"BEGIN_TILING_DATA_DEF\((\w+)\)", used)
-    registered = re.findall(r"REGISTER_TILING_DATA_CLASS\([A-Za-z0-9]+, *(\w+)\)", host)
+    # A nested struct is registered as NameOp, and one for a tiling key as Name_1.
+    registered = re.findall(r"REGISTER_TILING_DATA_CLASS\([A-Za-z0-9]+(?<!Op),\s*(\w+)\)", host)
     lines = [
         '#include "register/tilingdata_base.h"',
         *("namespace opvet_tiling {", *dict.fromkeys(constants), *structs, "}"),

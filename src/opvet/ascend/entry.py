@@ -81,7 +81,11 @@ def find_entry(
     named = _NAMED_TILING.findall(re.sub(r"(?m)^\s*#\s*define(.*\\\r?\n)*.*", "", code))
     declared = set(re.findall(r"\bstruct\s+(\w*Tiling\w*)\s*\{", code))
     only = ["OpvetTiling"] if forced else list(declared) * (len(declared) == 1)
-    tiling = tiling or next(iter(named + only), None)
+    last = re.search(rf"\b{name[1]}\s*\([^;{{}}]*?([\w:]+)\s+\w+\s*\)\s*\{{", code)
+    by_value = (
+        [last[1]] if last and re.search(rf"\bstruct\s+{last[1].split(':')[-1]}\b", code) else []
+    )
+    tiling = tiling or next(iter(by_value + named + only), None)
     flags = [f"-D{each}" for each in defines]
     if tiling and not forced and "REGISTER_TILING_DEFAULT" not in code:
         flags.append(f"-DOpvetTiling={tiling}")  # What GET_TILING_DATA declares.

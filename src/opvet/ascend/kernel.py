@@ -60,17 +60,27 @@ class Kernel:
         macros = [f"{name}={value}" for name, value in (defines or {}).items()]
         source, chip = Path(path).resolve(), chip_named(soc)
         self._entry = find_entry(source, function, chip, folders, macros, tiling_struct)
-        self.__name__, self._timeout = function, float(timeout)
+        self.__name__, self.path, self._timeout = function, source, float(timeout)
         self._programs: dict[tuple[str, ...], Path] = {}
 
-    def __call__(
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """`options` are those of `launch`."""
+        __tracebackhide__ = True
+        return returned(self.launch(arguments, **options))
+
+    def names(self, arguments: Sequence[Any]) -> list[str]:
+        """What messages call each argument."""
+        return [*self._entry.parameters, *map(str, range(len(arguments)))][: len(arguments)]
+
+    def launch(
         self,
-        *arguments: Any,
+        arguments: Sequence[Any],
+        *,
         blocks: int = 1,
         tiling: Mapping[str, Any] | None = None,
         tiling_key: int = 0,
         workspace: int = 64 << 20,
-    ) -> Any:
+    ) -> list[Array]:
         """`tiling` sets fields by name, and `workspace` is the user's part of it, in bytes."""
         __tracebackhide__ = True
         for name, value in (
@@ -97,11 +107,10 @@ class Kernel:
                     values = np.ascontiguousarray(each.buffer.values, each.buffer.dtype)
                     values.tofile(Path(folder, str(each.position)))
             self._run([*map(str, command), *words, *supplied, *fields.values()], Path(folder))
-            outputs = [self._output(each, Path(folder)) for each in named if each.buffer.is_output]
-        return returned(outputs)
+            return [self._output(each, Path(folder)) for each in named if each.buffer.is_output]
 
     def __repr__(self) -> str:
-        return f"Kernel({str(self._entry.source)!r}, {self.__name__!r})"
+        return f"Kernel({str(self.path)!r}, {self.__name__!r})"
 
     def _supplied(self, given: int, has_tiling: bool, workspace: int) -> list[str]:
         """The words for the last parameters, which CANN would fill."""

@@ -81,6 +81,8 @@ def _build_finding(log: str) -> Finding:
     if form and form[1] in api_names():
         said = f"opvet's model has no such form of {form[1]}; is the call right?\n{said}"
         return Finding("unsupported", said)
+    if errors and re.search(r"(invalid operands|no match for 'operator).*LocalTensor", errors[0]):
+        return Finding("unsupported", f"opvet's model has no operators on whole tensors.\n{said}")
     if "undefined" in log:
         said += "\n  Name the file that defines it on the command line, after the test."
     return Finding("compile-error", said)

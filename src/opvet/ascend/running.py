@@ -55,6 +55,11 @@ class TestProgram:
                 self.cases = list(self._started().cases)
         except Verdict as verdict:
             self.problem = verdict
+        parts = (path.partition("::") for path in request.paths)
+        named = [case for file, _, case in parts if case and Path(file).samefile(built.file)]
+        if not self.problem and (unknown := set(named) - set(self.cases)):
+            raise UsageError(f"{self.name} has no case {unknown.pop()}.")
+        self.cases = named if named and not self.problem else self.cases
 
     def run(
         self,
@@ -94,11 +99,22 @@ class TestProgram:
         return self._program
 
 
+def launches_in(run: Run) -> list[str]:
+    """How each ended: "wrote", "idle" or "abandoned"."""
+    return [event.fields[0] for event in run.events if event.name == "launch"]
+
+
+def objects(run: Run) -> bool:
+    """Whether a run with a planted fault failed for its sake: after a launch, and not in one."""
+    started = sum(event.name == "launching" for event in run.events)
+    return bool(run.findings) and 0 < started == len(launches_in(run))
+
+
 def build_tests(request: Request, share: Share | None = None) -> list[BuiltTest]:
     for folder in request.includes:
         if not Path(folder).is_dir():
             raise UsageError(f"-I {folder}: there is no such folder.")
-    files, extra = find_tests(request.paths, request.soc)
+    files, extra = find_tests([path.partition("::")[0] for path in request.paths], request.soc)
     files = (share or Share()).of(files, lambda file: file.name)
     tests = [_described(request, file, extra) for file in files]
     compiler = find_compiler(gtest=True)

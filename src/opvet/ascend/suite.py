@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from unittest import SkipTest
 
 from opvet.ascend.messages import UNFILLED, model_findings, verdict_of
-from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests
+from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests, launches_in, objects
 from opvet.findings import REMARKS, Finding, Verdict
 from opvet.suite import Notes, Share, Suite, Task
 from opvet.toolchain.gtest import Run
@@ -45,7 +45,7 @@ def judge(program: TestProgram, case: str, notes: Notes) -> None:
     reported = model_findings(run.events)
     notes.findings.extend(each for each in reported if each.kind in REMARKS)
     findings = [each for each in reported if each.kind not in REMARKS]
-    launches = [event.fields[0] for event in run.events if event.name == "launch"]
+    launches = launches_in(run)
     if "abandoned" not in launches:  # Otherwise the test's own failures only follow from that.
         findings += run.findings
     if run.skipped and not findings:
@@ -63,8 +63,11 @@ def _unchecked(program: TestProgram, case: str, launches: list[str]) -> list[Fin
     if not launches:
         return [Finding("unchecked", "The test launches no kernel.")]
     corrupted = program.run(case, "corrupt")
-    if corrupted.findings:
+    if objects(corrupted):
         return []
+    if corrupted.findings:
+        message = "The test cannot be run twice, so there is no telling whether it checks anything."
+        return [Finding("unchecked", f"{message}\n  {corrupted.findings[0].message}")]
     if "wrote" not in launches:
         message = (
             "The kernel wrote nothing, and the test does not check that. Is its tiling key right?"

@@ -11,11 +11,11 @@ from unittest import SkipTest
 
 from opvet.ascend.layout import is_kernel_test, tests_in
 from opvet.ascend.messages import model_findings, verdict_of
-from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests
+from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests, launches_in, objects
 from opvet.ascend.source import SUFFIXES
 from opvet.audit.ascend_faults import KernelFault, advice, faults_in
 from opvet.audit.target import Options, Outcome, Target, file_of, planted, unscored
-from opvet.findings import Mismatch, UsageError
+from opvet.findings import Mismatch
 from opvet.suite import Task
 from opvet.toolchain.gtest import Run
 
@@ -27,21 +27,15 @@ _SECONDS_FOR_EACH = 5
 class KernelFiles(Target):
     request: Request
     each: bool
-    chosen: dict[str, list[str]]
-    """The cases that were named, by file."""
     built: list[BuiltTest] = field(default_factory=list)
 
     @classmethod
     def claim(cls, paths: list[str], options: Options) -> tuple[Self, list[str]]:
         taken = [path for path in paths if _holds_tests(file_of(path), options.soc)]
         kernels = [path for path in paths if taken and _is_kernel(Path(path)) and path not in taken]
-        chosen: dict[str, list[str]] = {}
-        for path in taken:
-            if case := path.partition("::")[2]:
-                chosen.setdefault(str(file_of(path).resolve()), []).append(case)
-        files = [str(file_of(path)) for path in (*taken, *kernels)]
+        files = [*taken, *kernels]
         request = Request(files, options.includes, options.defines, options.soc, options.timeout)
-        return cls(request, options.each, chosen), [*taken, *kernels]
+        return cls(request, options.each), files
 
     def prepare(self) -> None:
         self.built = build_tests(self.request)
@@ -53,10 +47,7 @@ class KernelFiles(Target):
             if program.problem:
                 yield unscored(program.name, program.problem)
                 continue
-            cases = self.chosen.get(built.file, program.cases)
-            if unknown := set(cases) - set(program.cases):
-                raise UsageError(f"{program.name} has no case {unknown.pop()}.")
-            yield from self._tasks_of(program, cases)
+            yield from self._tasks_of(program)
             program.close()
 
     def close(self) -> None:
@@ -72,9 +63,9 @@ class KernelFiles(Target):
     def _replays(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="opvet-")
 
-    def _tasks_of(self, program: TestProgram, cases: list[str]) -> Iterator[Task]:
+    def _tasks_of(self, program: TestProgram) -> Iterator[Task]:
         studies = []
-        for case in cases:
+        for case in program.cases:
             study = _Study(program, case, Path(tempfile.mkdtemp(dir=self._replays.name)))
             if problem := study.problem():
                 yield unscored(f"{program.name}::{case}", problem)
@@ -101,9 +92,10 @@ class _Study:
         self.faults: dict[str, KernelFault] = faults_in(self.plain.events)
 
     def problem(self) -> Exception | None:
-        launches = [event.fields[0] for event in self.plain.events if event.name == "launch"]
-        if "abandoned" in launches:
-            return verdict_of(model_findings(self._program.run(self.case).events))
+        launches = launches_in(self.plain)
+        if "abandoned" in launches or (self.plain.findings and not launches):
+            unmuted = self._program.run(self.case)
+            return verdict_of(model_findings(unmuted.events) or unmuted.findings)
         if self.plain.findings:
             return Mismatch(*self.plain.findings)
         if self.plain.skipped:
@@ -118,7 +110,7 @@ class _Study:
         if self._run("none").findings:  # It needs its scripts to really run.
             self._settings = {}
         corrupted = self._run("corrupt")
-        return None if corrupted.findings else corrupted
+        return None if objects(corrupted) else corrupted
 
     def under(self, name: str) -> Run:
         """A test that is blind to its scripts' verdict need not wait for them."""
@@ -135,14 +127,14 @@ def _trial(name: str, studies: list[_Study], ask_all: bool) -> Outcome:
     runs: dict[_Study, Run] = {}
     for study in sorted(studies, key=lambda each: bool(each.blind)):
         runs[study] = study.under(name)
-        if runs[study].findings and not ask_all:
+        if objects(runs[study]) and not ask_all:
             break
-    tests = {study.case: bool(run.findings) for study, run in runs.items()}
+    tests = {study.case: objects(run) for study, run in runs.items()}
     if catcher := next((case for case, caught in tests.items() if caught), None):
         return Outcome(True, tests=tests if ask_all else {}, caught_by=catcher)
     felt = [study for study, run in runs.items() if any(_outcomes(run, 1))]
     if not felt:
-        raise SkipTest("What the faulty instruction makes never reaches an output.")
+        raise SkipTest("The fault reaches no output, or crashes the kernel before it can.")
     changed = [study for study in felt if _outcomes(runs[study], 0) != _outcomes(study.plain, 0)]
     study = (changed or felt)[0]
     said = advice(study.faults[name], study.plain.events, study.blind, bool(changed))

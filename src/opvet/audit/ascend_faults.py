@@ -29,6 +29,7 @@ _AT_CALL = {
     "rounding": ("wrong-rounding", "a wrong rounding mode in {}"),
     "copy": ("missing-copy", "a missing {}"),
     "offset": ("wrong-offset", "a source offset that is one element out in {}"),
+    "start": ("ignored-offset", "a source offset that is ignored by {}"),
     "tile": ("skipped-tile", "one tile skipped by {}"),
     "remainder": ("dropped-remainder", "a length rounded down to 32 bytes by {}"),
 }

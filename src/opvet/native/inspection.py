@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from opvet.compare.patterns import region
-from opvet.compare.precision import Array, category
+from opvet.compare.precision import Array, category, precision, widen
 from opvet.compare.scan import Box
 from opvet.findings import Finding, Mismatch
 from opvet.frameworks.repeat import difference
+from opvet.native.arguments import Buffer, In, InOut
 from opvet.native.binding import Named
 from opvet.native.convention import Frame
 from opvet.native.trial import (
@@ -45,11 +46,43 @@ class Inspection:
     def result(self) -> Trial:
         """The run whose outputs the caller gets, or else `Mismatch`."""
         __tracebackhide__ = True
+        try:
+            return self._inspected()
+        except Mismatch:
+            if not self._worker.has_threads or _failed(trial := self._run(_FIRST)):
+                raise
+            if not self._only_cancels(trial):
+                raise
+            return trial
+
+    def _only_cancels(self, trial: Trial) -> bool:
+        """Threads add in any order, which shows in a sum that cancels, but not in one of sizes."""
+        named = [replace(each, buffer=_magnitudes(each.buffer)) for each in self._named]
+        if all(new.buffer is old for new, old in zip(named, self._buffers, strict=True)):
+            return False
+        positive = Inspection(self._name, self._worker, named, self._frame, self.needs_alignment)
+        try:
+            sizes = positive._inspected().outputs
+        except Mismatch:
+            return False
+        for again in (self._run(setting) for setting in (_FIRST, self._opposite()) * _REPEATS):
+            if _failed(again) or not all(
+                _within_rounding(output, again.outputs[index], sizes[index])
+                for index, output in trial.outputs.items()
+            ):
+                return False
+        return True
+
+    def _opposite(self) -> Setting:
+        placement = Placement.WATCHED if self.needs_alignment else Placement.END
+        return Setting(placement, Fill.LOW, frozenset(range(len(self._buffers))), 1)
+
+    def _inspected(self) -> Trial:
+        __tracebackhide__ = True
         first = self._run(_FIRST)
         if _timed_out(first):
             raise Mismatch(self._mishap(first))
-        placement = Placement.WATCHED if self.needs_alignment else Placement.END
-        opposite = Setting(placement, Fill.LOW, frozenset(range(len(self._buffers))), 1)
+        opposite = self._opposite()
         second = self._run(opposite)
         if self._differ(first, second) and self._may_be_misaligned(second, opposite):
             self._require_repeatable(first, _FIRST)
@@ -216,6 +249,21 @@ def _same_bytes(one: Array, other: Array) -> bool:
 
 def _holds(array: Array, value: Array) -> Array:
     return np.asarray((array == value) | ((array != array) & (value != value)))
+
+
+def _magnitudes(buffer: Buffer) -> Buffer:
+    if buffer.values is None or category(buffer.dtype) != "floating":
+        return buffer
+    kind = InOut if buffer.is_output else In
+    return kind(np.abs(buffer.values), name=buffer.name) if (buffer.values < 0).any() else buffer
+
+
+def _within_rounding(a: Array, b: Array, sizes: Array) -> bool:
+    if category(a.dtype) != "floating":
+        return _same_bytes(a, b)
+    return bool(
+        np.all(np.abs(widen(a) - widen(b)) <= 8 * precision(a.dtype).eps * np.abs(widen(sizes)))
+    )
 
 
 def unwritten(kernel: str, named: Named, places: Array) -> Finding:

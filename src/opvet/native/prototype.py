@@ -58,7 +58,8 @@ def _require_exported(elf: Any, function: str, source: Path) -> None:
     if any(name.startswith("_Z") and f"{len(function)}{function}" in name for name in names):
         advice = 'It has C++ linkage; declare it extern "C".'
     elif plain:
-        advice = f"It exports {', '.join(get_close_matches(function, plain, 8, 0))}."
+        advice = f"It exports {', '.join(get_close_matches(function, plain, 8, 0))}"
+        advice += f" and {len(plain) - 8} more." if len(plain) > 8 else "."
     else:
         advice = 'A kernel must not be static, and in C++ must be extern "C".'
     raise UsageError(f"{source} exports no function named {function!r}. {advice}")
@@ -96,7 +97,7 @@ def _name(entry: Any) -> str:
 def _parameter(entry: Any) -> Parameter:
     kind = _type_of(entry)
     if kind is not None and kind.tag.endswith(_POINTERS):
-        return Parameter(_name(entry), "pointer", _dtype(_type_of(kind)))
+        return Parameter(_name(entry), "pointer", _dtype(_element(_type_of(kind))))
     dtype = _dtype(kind)
     return Parameter(_name(entry), "other" if dtype is None else "number", dtype)
 
@@ -106,6 +107,12 @@ def _type_of(entry: Any) -> Any:
         return None
     kind = entry.get_DIE_from_attribute("DW_AT_type")
     return _type_of(kind) if kind.tag.endswith(_ALIASES) else kind
+
+
+def _element(kind: Any) -> Any:
+    return (
+        _element(_type_of(kind)) if kind is not None and kind.tag == "DW_TAG_array_type" else kind
+    )
 
 
 def _dtype(kind: Any) -> DType | None:

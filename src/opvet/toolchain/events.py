@@ -41,7 +41,11 @@ class Place:
 
 def shown(path: str | Path) -> str:
     """Relative to the working folder, if it lies inside."""
-    return os.path.realpath(path).removeprefix(f"{Path.cwd()}/")
+    return (
+        os.path.realpath(path).removeprefix(f"{Path.cwd()}/")
+        if Path(path).is_absolute()
+        else str(path)
+    )
 
 
 def read_events(path: Path) -> list[Event]:

@@ -86,6 +86,12 @@ OPVET_WRAP(ssize_t, read, int file, void* to, size_t size) {
   return count;
 }
 
+OPVET_WRAP(ssize_t, pread, int file, void* to, size_t size, off_t offset) {
+  const ssize_t count = __real_pread(file, to, size, offset);
+  OPVET_TOUCH(to, count, true)
+  return count;
+}
+
 OPVET_WRAP(ssize_t, write, int file, const void* from, size_t size) {
   OPVET_TOUCH(from, size, false)
   return __real_write(file, from, size);

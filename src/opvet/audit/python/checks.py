@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import opvet
+from opvet import ascend
 from opvet.audit.python.functions import Site, call_staged, invocation_of
 from opvet.audit.python.identity import identity
 from opvet.audit.python.stage import STAGE, Sample
@@ -33,8 +34,9 @@ def install(scratch: Path) -> None:
             setattr(home, name, wrapper)
     # A case that shows a planted fault must not lie among the user's own.
     Saved.write = partialmethod(_saved_in, Saved.write, scratch)  # type: ignore[method-assign, assignment]
-    launch = Kernel.launch
-    Kernel.launch = lambda self, arguments: _launched(launch, self, arguments)  # type: ignore[method-assign]
+    kernel: Any
+    for kernel in (Kernel, ascend.Kernel):
+        kernel.launch = partialmethod(_launched, kernel.launch)
 
 
 def _saved_in(saved: Saved, write: Callable[[Saved, Path], Path], scratch: Path, _: Path) -> Path:
@@ -69,7 +71,9 @@ def _compared(check: Callable[..., Any], /, actual: Any, expected: Any, **option
     return check(actual, expected, **options)
 
 
-def _launched(launch: Callable[..., list[Array]], kernel: Kernel, arguments: Sequence[Any]) -> Any:
+def _launched(
+    kernel: Kernel, launch: Callable[..., list[Array]], arguments: Sequence[Any], **options: Any
+) -> Any:
     """Faults go in after the guards have looked, so that only the test can see them."""
     __tracebackhide__ = True
     STAGE.kernel_calls += 1
@@ -79,7 +83,7 @@ def _launched(launch: Callable[..., list[Array]], kernel: Kernel, arguments: Seq
     def run(**given: Any) -> dict[str, Array]:
         __tracebackhide__ = True
         passed = [_refilled(each, given, name) for name, each in named.items()]
-        return dict(zip(outputs, launch(kernel, passed), strict=True))
+        return dict(zip(outputs, launch(kernel, passed, **options), strict=True))
 
     given = {
         name: each.values if isinstance(each, Buffer) else each

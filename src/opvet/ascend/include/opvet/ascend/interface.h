@@ -72,6 +72,7 @@ struct Local {
   int32_t buffer = 0;
   int64_t address = 0;
   int64_t bytes = 0;
+  int32_t lease = 0;  // Which AllocTensor of that buffer gave it.
 };
 
 // A place in global memory. `base` is what SetGlobalBuffer was given.
@@ -184,7 +185,7 @@ OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Ope
 OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, Operand a, Operand b,
                              SELMODE mode);
 OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t stride,
-                        Operand from, ReduceOrder order);
+                        Operand from, ReduceOrder order, const Local* scratch = nullptr);
 OPVET_MODEL void Enumerate(Site site, Extent extent, Operand to, const void* first,
                            const void* step);
 OPVET_MODEL void GatherLanes(Site site, Extent extent, Operand to, Local from, Local offsets);

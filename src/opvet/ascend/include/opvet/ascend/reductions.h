@@ -3,22 +3,24 @@
 
 #include "opvet/ascend/tensors.h"
 
-#define OPVET_REDUCE_ALL(Name)                                                                \
-  template <typename T, bool isSetMask = true>                                                \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                  \
-                       const LocalTensor<T>&, const int32_t count, bool index = false) {      \
-    using namespace opvet::ascend;                                                            \
-    Reduce(OPVET_HERE, Count(count, isSetMask), Group::kAll, dst.opvet_place, 0, Of(src),     \
-           index ? ReduceOrder::ORDER_VALUE_INDEX : ReduceOrder::ORDER_ONLY_VALUE);           \
-  }                                                                                           \
-  template <typename T, typename Mask>                                                        \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                  \
-                       const LocalTensor<T>&, Mask mask, int32_t times, int32_t srcRepStride, \
-                       bool index = false) {                                                  \
-    using namespace opvet::ascend;                                                            \
-    Reduce(OPVET_HERE, Repeats(mask, times, true), Group::kAll, dst.opvet_place, 0,           \
-           Of(src, 1, srcRepStride),                                                          \
-           index ? ReduceOrder::ORDER_VALUE_INDEX : ReduceOrder::ORDER_ONLY_VALUE);           \
+#define OPVET_REDUCE_ALL(Name)                                                                   \
+  template <typename T, bool isSetMask = true>                                                   \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                     \
+                       const LocalTensor<T>& scratch, const int32_t count, bool index = false) { \
+    using namespace opvet::ascend;                                                               \
+    Reduce(OPVET_HERE, Count(count, isSetMask), Group::kAll, dst.opvet_place, 0, Of(src),        \
+           index ? ReduceOrder::ORDER_VALUE_INDEX : ReduceOrder::ORDER_ONLY_VALUE,               \
+           &scratch.opvet_place);                                                                \
+  }                                                                                              \
+  template <typename T, typename Mask>                                                           \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                     \
+                       const LocalTensor<T>& scratch, Mask mask, int32_t times,                  \
+                       int32_t srcRepStride, bool index = false) {                               \
+    using namespace opvet::ascend;                                                               \
+    Reduce(OPVET_HERE, Repeats(mask, times, true), Group::kAll, dst.opvet_place, 0,              \
+           Of(src, 1, srcRepStride),                                                             \
+           index ? ReduceOrder::ORDER_VALUE_INDEX : ReduceOrder::ORDER_ONLY_VALUE,               \
+           &scratch.opvet_place);                                                                \
   }
 
 #define OPVET_REDUCE_REPEATS(Name)                                                                 \

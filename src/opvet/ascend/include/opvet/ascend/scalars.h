@@ -18,6 +18,22 @@ OPVET_CALL inline void Require(bool holds, const char* text) {
 #define ASCENDC_ASSERT(condition, ...) ASSERT(condition)
 #define ascendc_assert(condition, ...) ASSERT(condition)
 
+// The compiler for the device has these built in. The empty pack lets any other definition win.
+namespace opvet::builtins {
+
+template <typename T, typename U, typename... None>
+constexpr std::common_type_t<T, U> min(const T& a, const U& b, None...) {
+  return b < a ? b : a;
+}
+template <typename T, typename U, typename... None>
+constexpr std::common_type_t<T, U> max(const T& a, const U& b, None...) {
+  return a < b ? b : a;
+}
+
+}  // namespace opvet::builtins
+
+using namespace opvet::builtins;
+
 namespace AscendC {
 
 using ::printf;

@@ -28,7 +28,7 @@ class LocalTensor {
   LocalTensor operator[](int64_t offset) const {
     const int64_t bytes = offset * sizeof(T);
     return LocalTensor(opvet::ascend::Local{opvet_place.buffer, opvet_place.address + bytes,
-                                            opvet_place.bytes - bytes});
+                                            opvet_place.bytes - bytes, opvet_place.lease});
   }
   template <typename U>
   LocalTensor<U> ReinterpretCast() const {

@@ -9,7 +9,10 @@ namespace opvet::ascend {
 constexpr int64_t kMostRows = 4095, kMostRowBytes = 2097151;
 
 // Returns whether there is anything to copy.
-inline bool Validate(Site site, Transfer& copy) {
+inline bool Validate(Site site, Transfer& copy, const uint8_t* global = nullptr) {
+  if (!copy.exact && uintptr_t(global) % copy.element_bytes)
+    Report(site, "alignment", "is given a global address that splits an element of ",
+           copy.element_bytes, " bytes");
   if (const int64_t lost = copy.exact ? 0 : copy.row_bytes % kBlockBytes) {
     Report(site, "alignment", "is asked for ", copy.row_bytes,
            " bytes, and the hardware moves only ", copy.row_bytes - lost,
@@ -80,15 +83,21 @@ OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer copy) {
   const Inside inside;
   static Block rows;
   Core& core = Issue(site, kInbound);
-  if (!Validate(site, copy)) return;
-  const bool missing = planted.Strikes("copy", site), shifted = planted.Strikes("offset", site);
-  if (shifted) from.address += copy.element_bytes;
+  if (!Validate(site, copy, from.address)) return;
+  uint8_t* start = Owner(from.base).data;
+  const bool missing = planted.Strikes("copy", site),
+             stuck = start && from.address != start && planted.Strikes("start", site);
+  const bool shifted = copy.row_bytes > copy.element_bytes && planted.Strikes("offset", site);
+  if (stuck) from.address = start;
   const Spans source = Rows(copy.rows, copy.row_bytes, copy.source_gap);
   if (core.seen[kInbound][kOutbound] != core.issued[kOutbound])
     CheckStores(site, kInbound, from.address, source, false);
   ReadGlobal(site, from, source, rows);
   if (missing) std::fill(rows.bytes.begin(), rows.bytes.end(), 0);
-  if (missing || shifted) planted.Taint(rows);
+  // Rotated, since what lies past the end would give the fault away.
+  if (shifted)
+    std::rotate(rows.bytes.begin(), rows.bytes.begin() + copy.element_bytes, rows.bytes.end());
+  if (missing || shifted || stuck) planted.Taint(rows);
   const int64_t width =
       RoundUp(copy.row_bytes + (copy.left + copy.right) * copy.element_bytes, kBlockBytes);
   WriteLocal(site, kInbound, to, Rows(copy.rows, width, copy.destination_gap),
@@ -125,9 +134,16 @@ OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer copy) {
     copy.row_bytes -= copy.row_bytes % kBlockBytes;
     planted.reached = true;
   }
-  if (!Validate(site, copy)) return;
+  if (!Validate(site, copy, to.address)) return;
   if (planted.surveying) planted.busy_cores.insert(core.index);
-  if (planted.StrikesOnce("tile", site)) return void(planted.reached = true);
+  const Allocation& owner = Owner(to.base);
+  const uint64_t to_middle = owner.data + owner.bytes / 2 - to.address;
+  if (to_middle < uint64_t(copy.rows * (copy.row_bytes + copy.destination_gap)) &&
+      planted.Strikes("tile", site))
+    return void(planted.reached = true);
+  if (core.atomic && core.atomic_type != copy.type)
+    Report(site, "dtype", "copies ", NameOf(copy.type), " in the atomic mode for ",
+           NameOf(core.atomic_type));
   const int64_t slack = RoundUp(copy.row_bytes, kBlockBytes) - copy.row_bytes;
   ReadLocal(site, kOutbound, from, Rows(copy.rows, copy.row_bytes, slack + copy.source_gap), rows);
   const Spans target = Rows(copy.rows, copy.row_bytes, copy.destination_gap);

@@ -183,6 +183,11 @@ OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b)
   const Lanes lanes = Begin(site, extent, SizeOf(to.type));
   if (!lanes.last) return;
   RequireType(site, to.type, operation->types);
+  if (const double bits = strncmp(site.api, "Shift", 5) ? 0 : NumberAt(b.type, b.scalar);
+      bits < 0 || bits > 8 * SizeOf(b.type)) {
+    Report(site, "capacity", "shifts by ", int64_t(bits), "; the range is 0 to ",
+           8 * SizeOf(b.type));
+  }
   const bool mistaken = operation->mistake && planted.Strikes("instruction", site);
   const bool swapped = traits & Operation::kOrdered && planted.Strikes("operands", site);
   if (mistaken) operation = &OperationNamed(operation->mistake);

@@ -34,12 +34,6 @@ class Planted {
     return name_ == name && numbers_.count(OffsetOf(site.address));
   }
 
-  // The same, but only the first such call on core 0.
-  bool StrikesOnce(const char* name, Site site) {
-    if (!Strikes(name, site) || machine().core->index || struck_) return false;
-    return struck_ = true;
-  }
-
   bool started() const { return !name_.empty(); }
   bool Skips(int core) const { return name_ == "core" && numbers_.count(core); }
   void Taint(Block& block) const { block.Mark(0, block.bytes.size(), Undefined(origin)); }
@@ -54,7 +48,6 @@ class Planted {
   // Called when a launch ends.
   void Finish() {
     if (name_.empty()) return;
-    struck_ = false;
     size_t digest = 0;
     if (name_ == "corrupt") SpoilIdleLaunch();
     ForEachAllocation([&](Allocation& owner) {
@@ -85,12 +78,6 @@ class Planted {
   std::set<int> busy_cores;
 
  private:
-  static void Tell([[maybe_unused]] std::initializer_list<std::string_view> fields) {
-#ifdef OPVET_LINKED_MODEL
-    Emit(fields);
-#endif
-  }
-
   // The same in every run of one program.
   static uintptr_t OffsetOf(const void* address) {
     return uint32_t(uintptr_t(address) - uintptr_t(&machine));
@@ -184,7 +171,6 @@ class Planted {
 
   std::string name_;
   std::set<uintptr_t> numbers_;
-  bool struck_ = false;
   std::map<std::pair<std::string, const void*>, const char*> sites_;
   std::map<int, std::vector<bool>> read_;
 };

@@ -9,7 +9,7 @@
 #ifdef OPVET_LINKED_MODEL
 #include "opvet/events.h"
 #else
-#include <sys/auxv.h>
+#include <link.h>
 #endif
 
 namespace opvet::ascend {
@@ -24,6 +24,9 @@ std::string Text(const Parts&... parts) {
   return text;
 }
 
+// In a user's own build nothing reads events, so the launch throws its findings when it ends.
+inline std::string unheard;
+
 #ifdef OPVET_LINKED_MODEL
 
 // messages.py turns what lies between the two control characters into a file and a line.
@@ -31,30 +34,40 @@ inline std::string LineOf(Site site) {
   return Text("\x01", site.address ? Place(site.address) : "", "\x02");
 }
 
+inline void Tell(std::initializer_list<std::string_view> fields) { Emit(fields); }
 inline void Announce(const std::string& kind, const std::string& text) {
-  Emit({"finding", kind, text});
+  Tell({"finding", kind, text});
 }
 
 #else
 
 inline std::string LineOf(Site site) {
-  extern const char __executable_start[] asm("__executable_start");
-  const auto start = reinterpret_cast<uintptr_t>(__executable_start);
-  const bool moved = __executable_start[16] == 3;  // The ELF type of a relocatable program.
-  char command[96], line[4096] = "";
-  snprintf(command, sizeof command, "addr2line -e /proc/%d/exe %zx", getpid(),
-           reinterpret_cast<uintptr_t>(site.address) - 1 - moved * start);
-  if (FILE* answer = popen(command, "r")) {
+  std::pair<uintptr_t, std::string> search = {uintptr_t(site.address) - 1, ""};
+  const auto visit = [](dl_phdr_info* module, size_t, void* data) {
+    auto& [address, command] = *static_cast<decltype(search)*>(data);
+    const uintptr_t offset = address - module->dlpi_addr;
+    for (auto* part = module->dlpi_phdr; part < module->dlpi_phdr + module->dlpi_phnum; ++part) {
+      if (part->p_type != PT_LOAD || offset - part->p_vaddr >= part->p_memsz) continue;
+      setenv("OPVET_MODULE",
+             *module->dlpi_name ? module->dlpi_name : Text("/proc/", getpid(), "/exe").c_str(), 1);
+      command =
+          Text("addr2line -e \"$OPVET_MODULE\" $(printf %x ", offset, ") | sed 's/ (disc.*//'");
+    }
+    return 0;
+  };
+  dl_iterate_phdr(visit, &search);
+  char line[4096] = "";
+  if (FILE* answer = popen(search.second.c_str(), "r")) {
     if (fgets(line, sizeof line, answer)) line[strcspn(line, "\n")] = 0;
     pclose(answer);
   }
   return line;
 }
 
-// In a user's own build, nothing reads events; the program itself must fail.
+inline void Tell(std::initializer_list<std::string_view>) {}
 inline void Announce(const std::string& kind, const std::string& text) {
-  fprintf(stderr, "opvet: %s: %s\n", kind.c_str(), text.c_str());
-  if (kind != "note") atexit([] { fflush(nullptr), _exit(1); });
+  const std::string line = Text("opvet: ", kind, ": ", text, "\n");
+  kind == "note" ? void(fputs(line.c_str(), stderr)) : void(unheard += line);
 }
 
 #endif
@@ -78,6 +91,7 @@ void Report(Site site, const char* kind, const Parts&... parts) {
 [[noreturn]] inline void Abandon() {
   machine().abandoned = true;
   if (machine().core) setcontext(&machine().scheduler);
+  fputs(unheard.c_str(), stderr);
   exit(1);
 }
 

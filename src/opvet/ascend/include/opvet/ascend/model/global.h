@@ -133,7 +133,11 @@ inline void Record(Site site, Allocation& owner, const uint8_t* at, int64_t byte
 inline int OriginOf(Site site, Allocation& owner, int64_t offset) {
   const int state = owner.states[offset];
   if (state != kUnwritten) return state == kWritten ? 0 : state;
-  owner.trusted |= owner.data[offset] != 0;
+  // Any byte that is set but was not seen being written shows that the zeros may be meant too.
+  for (int64_t at = 0; !owner.searched && at < std::min<int64_t>(owner.bytes, kGapBytes); ++at) {
+    owner.trusted |= owner.data[at] && owner.states[at] == kUnwritten;
+  }
+  owner.searched = true;
   if (owner.trusted) return 0;
   static const void* last_place;
   static int last_origin;
@@ -173,13 +177,10 @@ inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into,
     if (!atomic) Record(site, owner, source, part.bytes, mode);
     if (!owner.data || (owner.trusted && !owner.spoiled)) continue;
     const int64_t offset = source - owner.data;
-    uint8_t other = 0, hidden = 0;
+    uint8_t other = 0;
     for (int64_t byte = 0; byte < part.bytes; ++byte)
       other |= owner.states[offset + byte] ^ kWritten;
     if (!other) continue;
-    for (int64_t byte = 0; byte < part.bytes; ++byte)
-      hidden |= owner.states[offset + byte] ? 0 : source[byte];
-    owner.trusted |= hidden != 0;
     Shadow* shadow = into.Shadows() + first;
     for (int64_t byte = 0; byte < part.bytes; ++byte) {
       if (const int origin = OriginOf(site, owner, offset + byte)) shadow[byte] = Undefined(origin);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <stdexcept>
 #include <utility>
 
 #include "opvet/ascend/model/queues.h"
@@ -205,22 +206,24 @@ OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks
   const Inside inside;
   planted.Start();
   if (blocks < 1 || blocks > kMostBlocks)
-    return Report(site, "capacity", "is given ", blocks, " blocks; it takes 1 to ", kMostBlocks);
+    Report(site, "capacity", "is given ", blocks, " blocks; it takes 1 to ", kMostBlocks);
+  if (!kWatched) machine().reported.clear();  // Each of the program's tests is to fail.
   chip = limits;
-  machine().blocks = blocks;
+  machine().blocks = blocks > kMostBlocks ? 0 : blocks;
   machine().abandoned = false;
-  ForEachAllocation([](Allocation& each) { each.written.clear(), each.read = false; });
+  ForEachAllocation(
+      [](Allocation& each) { each.written.clear(), each.read = each.searched = false; });
   NameArguments(text, arguments, count);
   fflush(nullptr);
+  Tell({"launching"});
   Scheduler(body, closure).Run();
   twins.Compare();
   ReportUndefinedOutputs();
   planted.Finish();
-#ifdef OPVET_LINKED_MODEL
   int64_t written = 0;
   ForEachAllocation([&](Allocation& each) { written += each.written.size(); });
-  Emit({"launch", machine().abandoned ? "abandoned" : written ? "wrote" : "idle"});
-#endif
+  Tell({"launch", machine().abandoned ? "abandoned" : written ? "wrote" : "idle"});
+  if (!unheard.empty()) throw std::runtime_error(std::exchange(unheard, ""));
 }
 
 }  // namespace opvet::ascend

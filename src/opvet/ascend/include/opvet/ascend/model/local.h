@@ -40,6 +40,9 @@ inline int64_t CheckOperand(Site site, Local at, int64_t begin, int64_t end, boo
     Announce("queue", Text(site.api, " ", verb, "a tensor after its FreeTensor", At(site),
                            "\n  it was freed at ", LineOf(buffer.last)));
   }
+  if (at.lease != buffer.lease)
+    Report(site, "queue", verb,
+           "a tensor after its FreeTensor; AllocTensor has given its buffer to another");
   if (at.address % alignment) {
     Report(site, "alignment", verb, "a local tensor that starts ", at.address - buffer.address,
            " bytes into its buffer; it must start on a multiple of ", alignment);

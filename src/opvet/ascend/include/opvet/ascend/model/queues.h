@@ -149,7 +149,7 @@ OPVET_MODEL Local QueueAllocate(Site site, int id) {
     if (buffer.state != Buffer::kFree) continue;
     Receive(site, core, buffer);
     std::fill_n(core.memory->shadow + buffer.address, buffer.bytes, Undefined(0));
-    return {index, buffer.address, buffer.bytes};
+    return {index, buffer.address, buffer.bytes, ++buffer.lease};
   }
   Fail(site, "queue", "finds all ", queue.count,
        " of its queue's buffers in use; is a FreeTensor missing?");
@@ -175,7 +175,7 @@ OPVET_MODEL bool QueuePush(Site site, int id, Local tensor, TPosition from, TPos
   if (!fits) Report(site, "queue", "finds its queue full; its depth is ", queue.depth);
   const auto [filler, emptier] = EndsOf(from, to);
   HandOver(site, *machine().core, buffer, Buffer::kQueued, filler, emptier);
-  queue.waiting.push_back({tensor.buffer, buffer.address, buffer.bytes});
+  queue.waiting.push_back({tensor.buffer, buffer.address, buffer.bytes, buffer.lease});
   return fits;
 }
 

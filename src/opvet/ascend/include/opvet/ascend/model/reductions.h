@@ -40,7 +40,7 @@ struct Reducer {
 };
 
 OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t stride,
-                        Operand from, ReduceOrder order) {
+                        Operand from, ReduceOrder order, const Local* scratch) {
   const Inside inside;
   static Block source, result;
   static Numbers values;
@@ -51,6 +51,10 @@ OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t
   RequireType(site, from.type, kReals);
   Reducer reducer = {site.api[strlen(site.api) - 2], from.type};
   if (reducer.letter == 'u') order = ReduceOrder::ORDER_ONLY_VALUE;
+  // Each repeat leaves its sum, or its value and index, there. A sum over a count needs no room.
+  if (scratch && (reducer.letter != 'u' || lanes.count < 0)) {
+    CheckOperand(site, *scratch, 0, lanes.last * size * (reducer.letter == 'u' ? 1 : 2), true, 1);
+  }
   const bool faulty = planted.Strikes("instruction", site);
   if (faulty) reducer.letter = reducer.letter == 'a' ? 'i' : 'a';
 

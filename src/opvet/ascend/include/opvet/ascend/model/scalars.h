@@ -42,7 +42,8 @@ OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bo
 OPVET_MODEL void* LocalPointer(Site site, Local at) {
   Core& core = CoreAt(site);
   CheckOperand(site, at, 0, 0, false, 1);
-  const Buffer& buffer = core.buffers[at.buffer];
+  Buffer& buffer = core.buffers[at.buffer];
+  buffer.pointed_at = true;
   if (!kWatched) TouchLocal(site, core, buffer.address, buffer.bytes, true);
   return core.memory->bytes + at.address;
 }
@@ -58,10 +59,7 @@ inline bool TouchGlobal(Site site, Allocation& owner, uint8_t* at, int64_t size,
     const int64_t offset = at + byte - owner.data;
     if (write) owner.states[offset] = kWritten;
     if (lenient || owner.states[offset] == kWritten) continue;
-    if (const int origin = OriginOf(site, owner, offset)) {
-      TakeUndefined(at + byte, 1, origin);
-      if (at[byte]) owner.states[offset] = origin;  // A twin's garbage is no sign of being filled.
-    }
+    if (const int origin = OriginOf(site, owner, offset)) TakeUndefined(at + byte, 1, origin);
   }
   return part.bytes == size;
 }
@@ -92,9 +90,14 @@ inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool writ
   if (uintptr_t(at) - arena < kLocalArenaBytes) {
     if (!core) return;
     const int64_t address = at - core->memory->bytes;
-    if (address < 0 || address + size > core->filled_bytes)
+    const auto holds = [=](const Buffer& each) {
+      return each.pointed_at && each.address <= address &&
+             address + size <= each.address + each.bytes;
+    };
+    if (std::none_of(core->buffers.begin(), core->buffers.end(), holds)) {
       Fail(site, "out-of-bounds", write ? "writes" : "reads",
-           " outside the kernel's local buffers");
+           " outside the local buffers that GetPhyAddr was called on");
+    }
     TouchLocal(site, *core, address, size, write);
     return;
   }

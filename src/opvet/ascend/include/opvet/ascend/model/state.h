@@ -32,6 +32,8 @@ struct Buffer {
   int64_t address, bytes;
   int queue = 0;
   State state = kPlain;
+  int32_t lease = 0;
+  bool pointed_at = false;
   Site last = {};     // The call that gave it this state.
   Clock signal = {};  // What its next holder waits for.
   Pipe waiter = kScalar;
@@ -113,7 +115,7 @@ struct Allocation {
   bool freed = false, input = false, workspace = false, tiling = false;
   bool trusted = false;  // Filled by means that are not watched.
   bool spoiled = false;  // May hold undefined values.
-  bool read = false;
+  bool read = false, searched = false;
   std::vector<Access> accesses;                          // Since the cores last met.
   std::vector<std::pair<uintptr_t, uintptr_t>> written;  // In this launch.
 };
