@@ -7,7 +7,7 @@ demo: tools
 	$(BIN)/python examples/demo.py
 	$(BIN)/opvet run examples/test_diagonal_op.py
 	$(BIN)/opvet catalog --frameworks torch -k softmax
-	! $(BIN)/opvet kernel examples/ascend/test_add.cpp -k BeforeReview
+	$(BIN)/opvet kernel examples/ascend/test_add.cpp -k BeforeReview; test $$? = 1
 	$(BIN)/opvet kernel examples/ascend/test_add.cpp -k AfterReview
 	$(BIN)/opvet audit examples/ascend/test_add.cpp
 	cd examples/diff && ../../$(BIN)/opvet diff .

@@ -205,5 +205,6 @@ def test_an_audit_runs_scripts_and_leaves_out_dead_instructions():
     test = REPOSITORY / "math/triple/tests/ut/op_kernel/test_triple.cpp"
     found = cases("audit", f"{test}::Triple.AssertsItsScript")
     statuses = {name.split(" ")[0]: status for name, (status, _, _) in found.items()}
-    assert statuses.pop("wrong-instruction[Abs") == "skipped"
+    for idle in ("wrong-instruction[Abs", "wrong-instruction[Add", "swapped-operands[Sub"):
+        assert statuses.pop(idle) == "skipped"
     assert set(statuses.values()) == {"passed"}

@@ -13,7 +13,7 @@ from opvet.ascend.layout import is_kernel_test, tests_in
 from opvet.ascend.messages import model_findings, verdict_of
 from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests, launches_in, objects
 from opvet.ascend.source import SUFFIXES
-from opvet.audit.ascend_faults import KernelFault, advice, faults_in
+from opvet.audit.ascend_faults import BY_VALUES_ALONE, KernelFault, advice, faults_in
 from opvet.audit.target import Options, Outcome, Target, file_of, planted, unscored
 from opvet.findings import Mismatch
 from opvet.suite import Task
@@ -116,6 +116,19 @@ class _Study:
         """A test that is blind to its scripts' verdict need not wait for them."""
         return self._run(self.faults[name].setting, OPVET_SKIP_SCRIPTS="1" if self.blind else "")
 
+    def may_differ(self, name: str) -> bool:
+        """Whether other inputs may show a fault that the test's own do not."""
+        fault, varied = self.faults[name], False
+        if fault.kind not in BY_VALUES_ALONE:
+            return True
+        for level in "12":
+            settings = {"OPVET_OTHER_DATA": level, "OPVET_SKIP_SCRIPTS": "1"}
+            right, wrong = (_outcomes(self._run(x, **settings), 0) for x in ("none", fault.setting))
+            if right != wrong:
+                return True
+            varied |= right != _outcomes(self.plain, 0)[: len(right)]
+        return not varied
+
     def _run(self, fault: str, **more: str) -> Run:
         # A fault may keep a kernel going for ever.
         return self._program.run(
@@ -136,6 +149,8 @@ def _trial(name: str, studies: list[_Study], ask_all: bool) -> Outcome:
     if not felt:
         raise SkipTest("The fault reaches no output, or crashes the kernel before it can.")
     changed = [study for study in felt if _outcomes(runs[study], 0) != _outcomes(study.plain, 0)]
+    if not changed and not any(study.may_differ(name) for study in felt[:2]):
+        raise SkipTest("The fault changes nothing, on other inputs either.")
     study = (changed or felt)[0]
     said = advice(study.faults[name], study.plain.events, study.blind, bool(changed))
     return Outcome(False, said, tests if ask_all else {})

@@ -33,6 +33,9 @@ _AT_CALL = {
     "tile": ("skipped-tile", "one tile skipped by {}"),
     "remainder": ("dropped-remainder", "a length rounded down to 32 bytes by {}"),
 }
+BY_VALUES_ALONE = ("instruction", "operands", "rounding")
+"""Faults that no other length or offset would bring out."""
+
 _IF_UNCHANGED = {
     "remainder": "Its lengths divide evenly. Add one that is no multiple of 32 bytes.",
     "precision": "The test's values are exact in bfloat16. Use random ones.",

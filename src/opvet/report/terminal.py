@@ -32,7 +32,9 @@ def inert(text: str, style: str = "") -> Text:
 def print_summary(report: Report, tables: Sequence[Table], *, saved: bool) -> None:
     """`saved` says that a file holds whatever is left out here."""
     console, cases = Console(soft_wrap=True), report.cases
-    _print_failures(console, [case for case in cases if case.status in BAD], saved)
+    # Worst first, so that hundreds of unsupported cases cannot hide a failure.
+    failures = [case for status in BAD for case in cases if case.status == status]
+    _print_failures(console, failures, saved)
     for table in tables:
         _print_table(console, table)
     notes = Counter(each for case in cases for each in case.findings if each.kind in REMARKS)

@@ -19,6 +19,9 @@ extern "C" __global__ __aicore__ void triple(GM_ADDR x, GM_ADDR y, GM_ADDR works
   Settle();
   Cast(wide.Get<float>(), narrow.Get<DTYPE_X>(), RoundMode::CAST_NONE, plan.length);
   Abs(unused.Get<float>(), wide.Get<float>(), plan.length);
+  // x + (x - x), in which neither swapped operands nor a Sub for the Add can matter.
+  Sub(unused.Get<float>(), wide.Get<float>(), wide.Get<float>(), plan.length);
+  Add(wide.Get<float>(), wide.Get<float>(), unused.Get<float>(), plan.length);
   Muls(wide.Get<float>(), wide.Get<float>(), plan.factors[1], plan.length);
   Cast(narrow.Get<DTYPE_X>(), wide.Get<float>(), RoundMode::CAST_RINT, plan.length);
   Settle();

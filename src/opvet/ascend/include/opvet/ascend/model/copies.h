@@ -93,6 +93,7 @@ OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer copy) {
   if (core.seen[kInbound][kOutbound] != core.issued[kOutbound])
     CheckStores(site, kInbound, from.address, source, false);
   ReadGlobal(site, from, source, rows);
+  planted.Vary(from.address, copy.type, rows);
   if (missing) std::fill(rows.bytes.begin(), rows.bytes.end(), 0);
   // Rotated, since what lies past the end would give the fault away.
   if (shifted)

@@ -38,6 +38,22 @@ class Planted {
   bool Skips(int core) const { return name_ == "core" && numbers_.count(core); }
   void Taint(Block& block) const { block.Mark(0, block.bytes.size(), Undefined(origin)); }
 
+  // OPVET_OTHER_DATA replaces floating inputs as they are read: 1 with ordinary numbers, 2 with
+  // extreme ones too. A fault that changes nothing even then is taken to be no fault.
+  void Vary(const uint8_t* source, Type type, Block& block) const {
+    static const int level = getenv("OPVET_OTHER_DATA") ? atoi(getenv("OPVET_OTHER_DATA")) : 0;
+    if (!level || !IsFloating(type) || !Owner(source).written.empty()) return;
+    constexpr double kExtremes[] = {0, 1, 1e-30, 1e-4, 100, 1e30, INFINITY, NAN};
+    for (size_t at = 0; at + SizeOf(type) <= block.bytes.size(); at += SizeOf(type)) {
+      uint64_t bits = uintptr_t(source + at) - arena;
+      for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 29) * 0x9E3779B97F4A7C15;
+      const double size =
+          level == 2 && bits >> 63 ? kExtremes[bits >> 59 & 7] : (bits >> 24 & 0xFFFFFF) * 0x1p-22;
+      const double value = bits >> 62 & 1 && size > 0 ? -size : size;
+      Encode(type, &value, 1, &block.bytes[at]);
+    }
+  }
+
   void NoteRead(const Allocation& owner, int64_t offset, int64_t size) {
     if (owner.written.empty() || !size) return;
     std::vector<bool>& seen = read_[owner.serial];
