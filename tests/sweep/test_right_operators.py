@@ -41,6 +41,16 @@ RIGHT = {
         lambda x: (x - x.mean()) / np.sqrt(x.var() + 1e-5),
     ),
     "an epsilon that follows the dtype": (lambda x: F.rms_norm(x, x.shape[-1:]), [X], None),
+    "a reference that wraps": (
+        lambda a, b: (a & b) + ((a ^ b) >> 1),
+        [WHOLE, WHOLE + 3],
+        lambda a, b: (a + b) // 2,
+    ),
+    "angles made from positions": (
+        lambda x: x + (torch.arange(x.shape[-1], dtype=x.dtype) * 0.1).sin(),
+        [X],
+        None,
+    ),
     "a tail that cancels": (lambda x: x * (1 + torch.erf(x)), [X], None),
     "squares that overflow": (lambda x: x.norm(dim=-1), [X], lambda x: np.linalg.norm(x, axis=-1)),
     "a product that overflows": (torch.prod, [X[0] + 9], np.prod),

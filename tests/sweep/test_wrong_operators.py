@@ -257,3 +257,13 @@ def test_tied_dimensions_are_learnt_from_a_square_example(found):
 
     message = found(product, normal(3, 3), normal(3, 3, seed=1), ref=np.matmul)["value-length"]
     assert "(1, 20001)" in message
+
+
+def test_a_nan_where_the_answer_is_zero_is_no_overflow(found):
+    def mean(x, mask):
+        return torch.where(mask, x, 0).sum() / mask.sum()
+
+    def reference(x, mask):
+        return np.where(mask, x, 0).sum() / max(mask.sum(), 1)
+
+    assert "value-zeros" in found(mean, X, X > 0, ref=reference, order=0)

@@ -23,6 +23,14 @@ class KnownFailures:
         if report.failed and (None in allowed or kinds <= allowed):
             report.outcome = "skipped"
             report.wasxfail = "; ".join(entry.reason for entry in entries)
+        elif report.failed:
+            listed = " or ".join(map(repr, allowed))
+            findings.append(
+                [
+                    "note",
+                    f"{FILE_NAME} expects kind {listed} of {report.nodeid}, not {sorted(kinds)}.",
+                ]
+            )
         elif report.passed:
             report.outcome = "failed"
             report.longrepr = (

@@ -66,6 +66,12 @@ def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
     def suspicion(name: str) -> float:
         return uses["different"][name] / (uses["different"][name] + uses["same"][name])
 
+    singled_out = {
+        name
+        for case_id, found in cases.items()
+        if found["outcome"] == "different"
+        for name in named_after(case_id.rpartition("::")[2], found["called"])
+    }
     shown: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for case_id, found in cases.items():
         verdicts = dict.fromkeys([*found["called"], *found["not called"]], "untested")
@@ -75,7 +81,13 @@ def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
             called = found["called"]
             unvouched = [name for name in called if not uses["same"][name]]
             named = named_after(case_id.rpartition("::")[2], called)
-            suspects = named or unvouched or found["on the line"] or called
+            suspects = (
+                named
+                or [*singled_out.intersection(called)]
+                or unvouched
+                or found["on the line"]
+                or called
+            )
             worst = max(map(suspicion, suspects), default=0)
             verdicts |= {name: "different" for name in suspects if suspicion(name) == worst}
         for name, verdict in (verdicts | dict.fromkeys(found["missing"], "missing")).items():

@@ -171,4 +171,6 @@ def _single_framework(frameworks: list[Framework]) -> Framework:
 
 
 def _name_of(fn: Any) -> str:
-    return getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)
+    inner = getattr(fn, "func", fn)
+    name = getattr(inner, "__name__", type(fn).__name__)
+    return getattr(getattr(inner, "__self__", None), "__name__", name) if name == "apply" else name

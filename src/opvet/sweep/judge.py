@@ -2,12 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from opvet.compare.bounds import Setting, settle, settle_at_thresholds
-from opvet.compare.precision import Array, Precision, coarsest, is_inexact, precision, widen
+from opvet.compare.precision import (
+    Array,
+    Precision,
+    coarsest,
+    is_inexact,
+    precision,
+    typical,
+    widen,
+)
 from opvet.compare.scan import Bound, Wrong, misses, scan
 from opvet.compare.spread import Spread
 from opvet.compare.values import Pair
@@ -126,6 +134,11 @@ class Judge:
             # x * scale + shift rounds at the size of x, also where the result does not feel x.
             offset = 16 * setting.carrier.accumulator.unit * spread.input_scale
             loose += Bound(0, min(offset, 0.02) * self.traits.output_scale)
+        alike = any(each.shape == actual.shape for each in self._floats)
+        if alike and setting.carrier.bits == 32 and not self.traits.uniform:
+            # An angle made from a position, as in a rotary embedding, is rounded at its own size.
+            drift = 2 * setting.carrier.eps * max(actual.shape, default=0)
+            loose += Bound(0, drift * typical(expected))
         return bound * margin + loose
 
     def _excuses(
@@ -308,7 +321,10 @@ class Judge:
         )
         if result is None or max(map(np.size, filled)) < 8:
             return False
-        return np.asarray((np.abs(result) < kind.underflow) | (np.abs(result) > kind.largest))
+        # With nothing replaced, an exact zero is the answer, and no sign of underflow.
+        replaced = not all(map(partial(np.array_equal, equal_nan=True), filled, self.arrays))
+        vanishes = (np.abs(result) < kind.underflow) & (replaced | (result != 0))
+        return np.asarray(vanishes | (np.abs(result) > kind.largest))
 
     def _wrapped(self, name: str, expected: Array) -> Array | bool:
         """Where the reference's own integers have wrapped around."""
@@ -317,7 +333,8 @@ class Judge:
             return bool(self._narrow[1])
         largest = max(np.abs(array.astype(np.float64)).max(initial=0) for array in self.arrays)
         # Floats lose the last digits of what they are given; a wrap loses the first.
-        return np.asarray(~(np.abs(real - expected) <= np.abs(real) / 4 + largest * (1 + 1e-9)))
+        apart = ~(np.abs(real - expected) <= np.abs(real) / 4 + largest * (1 + 1e-9))
+        return np.asarray(apart | (np.abs(real - expected) > max(largest / 2, 2.0**61)))
 
     def _formula_loses(self, name: str, got: Array, wanted: Array) -> Array | bool:
         """Where the reference, computed in the operator's dtype, is about as far off."""

@@ -40,8 +40,20 @@ def longest(subject: Subject, study: Study, group: Group, shapes: Sequence[Shape
     if study.traits.pointwise or not rungs:
         return max(rungs, default=0)
 
+    length = _affordable(study, group, shapes, rungs, traced=bool(subject.reference))
+    # The operator may be quadratic where its reference is not. Each length costs JAX a compilation.
+    if subject.reference and not subject.call.framework.compiles:
+        return min(length, _affordable(study, group, shapes, rungs, traced=False))
+    return length
+
+
+def _affordable(
+    study: Study, group: Group, shapes: Sequence[Shape], rungs: Sequence[int], *, traced: bool
+) -> int:
+    """For the reference if `traced`, else for the operator."""
+
     def cost(length: int) -> Array:
-        return _cost(study, group.resized(shapes, length), traced=bool(subject.reference))
+        return _cost(study, group.resized(shapes, length), traced=traced)
 
     overhead, length = cost(VECTOR), rungs[0]
     linear_rate = np.zeros(3)
@@ -50,7 +62,7 @@ def longest(subject: Subject, study: Study, group: Group, shapes: Sequence[Shape
         # Growth that has not been seen to be linear may be quadratic.
         linear = now <= 1.5 * linear_rate * length
         limits = np.ones(3)
-        if not subject.reference and not linear[0]:
+        if not traced and not linear[0]:
             limits[0] = _FILLING_SECONDS / _RUN_SECONDS
         steps = next(each for each in rungs if each > length), min(2 * length + 1, rungs[-1])
         safe = [each for each in steps if (now * (each / length) ** (2 - linear) <= limits).all()]
@@ -85,14 +97,14 @@ def _cost(study: Study, shapes: Sequence[Shape], *, traced: bool) -> Array:
     if tracing:
         tracemalloc.start()
     try:
-        outputs = study.tried(arrays)  # Also pays for any compilation.
+        outputs = study.tried(arrays, by_operator=not traced)  # Also pays for any compilation.
         peak = tracemalloc.get_traced_memory()[1] if tracing else 0
     finally:
         if tracing:
             tracemalloc.stop()
     clock = time.thread_time if traced else time.process_time  # Frameworks work in other threads.
     started = clock()
-    if outputs is None or study.tried(arrays) is None:
+    if outputs is None or study.tried(arrays, by_operator=not traced) is None:
         return np.full(3, np.nan)
     seconds = clock() - started
     return np.array([seconds / _RUN_SECONDS, peak / _RUN_BYTES, largest(outputs) / MOST_ELEMENTS])
