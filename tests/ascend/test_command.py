@@ -121,6 +121,16 @@ def test_a_test_that_fails_its_second_run_for_another_reason_does_not_pass():
     assert (status, kinds[0]) == ("inconclusive", "unchecked")
 
 
+def test_a_kernel_is_not_guessed_where_two_files_define_it():
+    test = example(kernel=("Add(sum", "INSTRUCTION(sum"))
+    for name in ("one.cpp", "two.cpp"):
+        shutil.copy("add/add.cpp", f"add/{name}")
+    Path("add/add.cpp").unlink()
+    assert "Both add/one.cpp and add/two.cpp define add" in opvet("kernel", test).stderr
+    found = cases("kernel", test, "add/two.cpp", "-D", "INSTRUCTION=Add")
+    assert found["Add.AfterReview"][0] == "passed"
+
+
 def test_the_chip_decides_the_limits():
     test = example(kernel=("  TPipe pipe;", "  SyncAll();\n  TPipe pipe;"))
     assert cases("kernel", test, "--soc", "310B")["Add.AfterReview"][1] == ["capacity"]

@@ -20,8 +20,12 @@ SUPPORT = Path(__file__).with_name("support")
 _FALLBACK = Path(__file__).with_name("fallback")
 
 _BASE = ("-std=c++17", "-w", f"-I{INCLUDE}", "-DOPVET_LINKED_MODEL")
-# Defines that no header of opvet's or the system's looks at, so one precompiled header serves all.
-_OPERATORS_OWN = re.compile(r"-D(ORIG_DTYPE_|DTYPE_|FORMAT_|UT_|KERNELUT|OPVET_ENTRY|OpvetTiling)")
+# Each define that goes into the precompiled header costs another. clang needs only those that
+# libraries look at; g++ refuses the header for any name that it holds, even a parameter's.
+_FOR_LIBRARIES = re.compile(r"-D(_|NDEBUG|GTEST_)")
+_NOT_THE_OPERATORS = re.compile(
+    r"-D(?!(ORIG_)?DTYPE_|FORMAT_|UT_|KERNELUT|OPVET_ENTRY|OpvetTiling)"
+)
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,12 @@ class Recipe:
 
     def compile(self, source: Path, *more: str) -> Step:
         common = [*_BASE, *self.chip.defines, *_watching(self.compiler)]
-        common += [each for each in self.defines if not _OPERATORS_OWN.match(each)]
+        early = _FOR_LIBRARIES if self.compiler.is_clang else _NOT_THE_OPERATORS
+        common += filter(early.match, self.defines)
         forced = [*self.forced, INCLUDE / "opvet/ascend/tiling.h"]
         flags = [
             *common,
-            *filter(_OPERATORS_OWN.match, self.defines),
+            *(each for each in self.defines if not early.match(each)),
             *(f"-I{folder}" for folder in self.folders),
             *("-idirafter", str(_FALLBACK), "-idirafter", str(_parts_of_the_api())),
             *(word for header in forced for word in ("-include", str(header))),

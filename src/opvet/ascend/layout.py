@@ -13,11 +13,13 @@ from opvet.ascend.cmake import Declared, declared_cases
 from opvet.ascend.source import SUFFIXES, code_of, has_cases, kernel_signatures, with_includes
 from opvet.findings import UsageError
 from opvet.toolchain.cache import cache_folder, digest
+from opvet.toolchain.events import shown
 
 TO_ROOT = "../../../.."
 """From the folder in which CANN's repositories run their tests."""
 
 _TESTS = Path("tests/ut/op_kernel")
+# ops-nn gives every operator in its foreach folder this one tiling header.
 _FOREACH_TILING = Path("foreach/foreach_abs") / _TESTS / "foreach_abs_tiling_def.h"
 _NEWEST_ONLY = re.compile(r"/arch35/|_apt\.\w+$")
 
@@ -74,9 +76,8 @@ def find_tests(paths: Sequence[str], soc: str) -> tuple[list[Path], list[Path]]:
             (tests if is_test else others).append(path)
     if not tests:
         raise UsageError(f"No case found in {', '.join(paths)}. Give the kernel's gtest file too.")
-    return list(dict.fromkeys(each.resolve() for each in tests)), [
-        each.resolve() for each in others
-    ]
+    unique = dict.fromkeys(each.resolve() for each in tests)
+    return list(unique), [each.resolve() for each in others]
 
 
 def describe(
@@ -180,16 +181,22 @@ def _kernels_of(
         for each in sorted(folder.glob("*"))
         if each.suffix in SUFFIXES and each.is_file()
     ]
-    newest, stem = chip.is_newest, file.stem.removeprefix("test_")
-    sources.sort(
-        key=lambda each: (bool(_NEWEST_ONLY.search(str(each))) != newest, each.stem != stem)
-    )
+    names = file.stem.removeprefix("test_"), operator and operator.name
+
+    def rank(source: Path) -> tuple[bool, ...]:
+        elsewhere = bool(_NEWEST_ONLY.search(str(source))) != chip.is_newest
+        return elsewhere, *(source.stem != name for name in names)
+
     chosen: dict[str, Path] = {}
-    for source in sources:
+    for source in sorted(sources, key=rank):
         code = code_of(source)
         for name in () if has_cases(code) else kernel_signatures(code):
-            if re.search(rf"\b{name}\b", test):
-                chosen.setdefault(name, source)
+            first = chosen.setdefault(name, source) if re.search(rf"\b{name}\b", test) else source
+            if first != source and first.parent == source.parent and rank(first) == rank(source):
+                raise UsageError(
+                    f"Both {shown(first)} and {shown(source)} define {name}. "
+                    f"Name the one to test after {shown(file)}."
+                )
     return list(dict.fromkeys(chosen.values()))
 
 
