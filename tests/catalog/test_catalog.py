@@ -1,6 +1,7 @@
 """The catalogue's data, and `opvet catalog` as a user runs it."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -79,6 +80,18 @@ def test_own_entries_join_the_built_in_ones_and_a_crash_costs_one_input():
     }
     assert [each["kind"] for each in cases["torch/own::fragile"]["findings"]] == ["value", "crash"]
     assert ["fragile", "value-zeros", "value-empty"] in map(str.split, done.stdout.splitlines())
+
+
+def test_a_misspelt_name_in_an_entry_is_explained_without_a_traceback():
+    Path("own.toml").write_text(
+        '[a]\ntorch = "torch.tanhh(x)"\n[b]\ntorch = "x"\nref = "np.sinn(x)"\n'
+        '[c]\ntorch = "coss(x)"\n[d]\ntorch = "x.expp()"\n[e]\ntorch = "2 * x"'
+    )
+    done = catalog("own.toml", "--order=0")
+    assert done.returncode and "1 passed" in done.stdout
+    assert "Traceback" not in done.stdout + done.stderr
+    for name, typo in zip("abcd", ("tanhh", "sinn", "coss", "expp"), strict=True):
+        assert re.search(rf"\[{name}\] cannot be used: .*'{typo}'", done.stdout)
 
 
 def test_an_unknown_framework_is_refused():

@@ -88,6 +88,7 @@ def test_a_case_replays_and_its_script_fails_without_opvet(name, found):
     message = next(iter(found(fn, *example, **options).values()))
     saved = load(case_of(message))
     assert replayed(saved).message.split()[:3] == message.split()[:3]
+    assert "--operator" not in message
     script = script_for(saved)
     assert "opvet" not in script
     with pytest.raises(AssertionError), contextlib.redirect_stdout(io.StringIO()):
@@ -133,6 +134,12 @@ def test_an_operator_that_cannot_be_written_down_can_be_named(found):
     with pytest.raises(opvet.UsageError, match="--operator"):
         replayed(saved)
     assert replayed(saved, "numpy:negative") is None
+
+
+def test_the_replay_command_of_a_module_asks_for_the_operator(found):
+    message = found(torch.nn.Threshold(0, 1), X, ref=lambda x: x, order=0)["value-ordinary"]
+    assert ".case --operator MODULE:NAME\n" in message
+    assert replayed(load(case_of(message)), "torch:clone") is None
 
 
 def test_the_sample_of_this_format_opens():

@@ -50,7 +50,7 @@ class Entry(Strict, frozen=True):
     def function(self, name: str, where: str) -> Callable[..., Any]:
         """The spelling for a framework, or `ref`, as a function of the example's names."""
         source = f"lambda {', '.join(self.example)}: ({self.spelling(where)})\n"
-        used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+        used = names_in(source)
         scope: dict[str, Any] = {
             alias: import_module(module)
             for alias, module in MODULES[where].items()
@@ -66,6 +66,10 @@ class Entry(Strict, frozen=True):
         function: Callable[..., Any] = eval(compile(source, file, "eval"), scope)
         function.__name__ = name
         return function
+
+
+def names_in(source: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
 
 
 def read_entries(path: Path) -> Mapping[str, Entry]:

@@ -143,27 +143,25 @@ class Catalog(Suite):
         if entry.imports and str(folder) not in sys.path:
             sys.path.append(str(folder))
         try:
-            fn, ref = entry.function(name, framework), entry.ref and entry.function(name, "ref")
+            fn = entry.function(name, framework)
+            ref = entry.function(name, "ref") if entry.ref else None
             arrays = example_arrays(entry)
             example = tuple(as_tensor(each, framework) for each in arrays)
         except Exception as error:
-            raise UsageError(f"[{name}] cannot be used: {type(error).__name__}: {error}") from None
+            raise _unusable(name, error) from None
         sweep = Sweep(self.seconds, 0, {}, watch)
         # An entry for integers says nothing of floats, nor the other way round.
         floats = any(is_inexact(each.dtype) for each in arrays if isinstance(each, np.ndarray))
         dtypes = [each for each in self.dtypes if is_inexact(dtype_named(each)) == floats]
         order = min(self.order, entry.order)
-        add_sweeps(
-            sweep,
-            fn,
-            example,
-            ref or None,
-            order,
-            self.compiled,
-            dtypes,
-            wrt=entry.wrt,
-            domain=entry.domain,
-        )
+        options = {"wrt": entry.wrt, "domain": entry.domain}
+        try:
+            add_sweeps(sweep, fn, example, ref, order, self.compiled, dtypes, {}, **options)
+        except (AttributeError, NameError) as error:
+            # A name that the entry does not spell is missing inside the operator: show where.
+            if any(error.name in each.__code__.co_names for each in (fn, ref) if each):
+                raise _unusable(name, error) from None
+            raise
         faults, doubts = sweep.outcome()
         summary = sweep.summary
         # That a framework has no second derivative of an operator is no fault of it.
@@ -180,3 +178,7 @@ class Catalog(Suite):
         }
         doubts = [each for each in doubts if each.kind != "unsupported"]
         return details, notes, [each.finding for each in faults], doubts
+
+
+def _unusable(name: str, error: Exception) -> UsageError:
+    return UsageError(f"[{name}] cannot be used: {type(error).__name__}: {error}")

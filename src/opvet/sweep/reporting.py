@@ -13,7 +13,7 @@ from opvet.findings import Finding
 from opvet.sweep.campaign import Found
 from opvet.sweep.learn import Traits
 from opvet.sweep.saved import FOLDER, SCHEMA, Recipe, Record, Saved, described
-from opvet.sweep.source import as_plain, package_of
+from opvet.sweep.source import as_plain, is_repetition, package_of
 from opvet.sweep.subject import Subject
 
 _SHOWN_ELEMENTS = 12
@@ -68,7 +68,11 @@ def reported(
     path = None
     try:
         path = Saved(record, trial.arrays).write(FOLDER)
-        lines.append(f"  replay: opvet replay {shlex.quote(str(path))}")
+        command = f"  replay: opvet replay {shlex.quote(str(path))}"
+        if record.recipe and (missing := record.recipe.live.missing):
+            command += f" --operator MODULE:NAME\n  the case could not record {', '.join(missing)}"
+            command += ", so give an importable function or object as MODULE:NAME"
+        lines.append(command)
     except OSError as error:
         lines.append(f"  the case could not be saved: {error}")
     finding = replace(found.fault.finding, message="\n".join(lines))
@@ -77,7 +81,7 @@ def reported(
 
 def _values_text(array: Array) -> str:
     flat = as_plain(array).ravel()
-    if flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size:
+    if is_repetition(flat):
         text = f"{flat.size:,} times {flat[0]}"
     else:
         shown = [*flat[:3], "...", *flat[-3:]] if flat.size > _SHOWN_ELEMENTS else flat

@@ -29,6 +29,7 @@ _PUBLIC = (
     *("jax.numpy", "jax.nn", "jax.lax", "jax.scipy.special", "jax.numpy.linalg", "jax"),
     *("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "math", "operator"),
 )
+# A tensor of more elements is not written out as a literal.
 _MOST_LITERAL = 1 << 16
 
 FROM_NUMPY = {
@@ -58,14 +59,20 @@ def as_plain(array: Array) -> Array:
     return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
 
 
+def is_repetition(flat: Array) -> bool:
+    """Of one value, bit for bit, and too many times to be worth listing."""
+    return flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size
+
+
 def array_source(array: Array) -> str:
     """Narrow floats are written as float32, which holds them, and with no more digits than due."""
     values = as_plain(array)
     dtype, flat = f"dtype={values.dtype.name!r}", values.ravel()
     if not flat.size:
         return f"np.zeros({array.shape}, {dtype})"
-    if flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size:
+    if is_repetition(flat):
         return f"np.full({array.shape}, {number_text(str(flat[0]))}, {dtype})"
+    # Shrinking leaves long arrays that count from 1 to 7 over and over.
     if flat.size > 16 and np.resize(flat[:7], flat.size).tobytes() == flat.tobytes():
         return f"np.resize({array_source(flat[:7])}, {array.shape})"
 
