@@ -1,6 +1,5 @@
 """The test file as data, and as text."""
 
-import ast
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from opvet.catalog.entry import MODULES
+from opvet.catalog.entry import MODULES, names_in
 from opvet.scaffold.examples import Example
 from opvet.scaffold.function import Function
 
@@ -40,7 +39,7 @@ class Draft:
         if self.function.path in self.operator:
             imports.add(f"import {self.function.module}")
         for source, modules in zip(body, (MODULES[framework], MODULES["ref"]), strict=True):
-            used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+            used = names_in(source)
             imports |= {
                 f"import {module} as {alias}" if module != alias else f"import {module}"
                 for alias, module in modules.items()

@@ -94,9 +94,8 @@ class Judge:
                 self.excuses.add(UNSETTLED)
                 return None
         # What is not in question takes the operator's value, so that it goes unmentioned.
-        common = np.result_type(widen(actual), expected) if is_inexact(actual.dtype) else object
         pair = Pair(name, actual, np.where(suspects, expected, widen(actual)))
-        if common is object and actual.dtype != expected.dtype:
+        if not is_inexact(actual.dtype) and actual.dtype != expected.dtype:
             pair = Pair(name, actual, np.where(suspects, expected.astype(actual.dtype), actual))
         wrong = scan(pair.actual, pair.expected, bound)
         return (pair, wrong) if wrong else None
@@ -214,9 +213,11 @@ class Judge:
                 yield OVERFLOW, (held | below) & self.traits.pointwise
         if self._has_big_integers and self.subject.reference:
             yield OVERFLOW, self._wrapped(name, expected)
-        if self._floats and not self.traits.pointwise:
-            # Which of two equals is picked, or where NaN sorts, is open. It must be an index.
-            plausible = (actual >= 0) & (actual <= np.int64(max(map(np.size, self.arrays))))
+        if self.traits.pointwise:
+            return
+        # Which of two equals is picked, or where NaN sorts, is open. It must be an index.
+        plausible = (actual >= 0) & (actual <= np.int64(max(map(np.size, self.arrays))))
+        if self._floats:
             yield (
                 CONVENTION,
                 plausible
@@ -224,12 +225,10 @@ class Judge:
                 & (actual.dtype != bool),
             )
             yield OVERFLOW, plausible & (not reach(self.arrays, 2))
-        if not self.traits.pointwise:
-            plausible = (actual >= 0) & (actual <= np.int64(max(map(np.size, self.arrays))))
-            unsettled = self._unsettled(name, actual)
-            # Among thousands of ties, a few come out the same however they are broken.
-            wrong = actual != expected
-            yield UNSETTLED, plausible & (unsettled | (unsettled[wrong].mean() > 0.9))
+        unsettled = self._unsettled(name, actual)
+        # Among thousands of ties, a few come out the same however they are broken.
+        wrong = actual != expected
+        yield UNSETTLED, plausible & (unsettled | (unsettled[wrong].mean() > 0.9))
 
     def _lost_near_zero(
         self, name: str, actual: Array, expected: Array, loose: Bound

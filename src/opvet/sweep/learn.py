@@ -17,6 +17,7 @@ from opvet.sweep.worker import Watch
 VECTOR = 67
 # The most elements for an output that grows faster than the length of an axis.
 _STEEP_ELEMENTS = 1 << 16
+# Subsets of equally long axes that are tried apart; their number doubles with each axis.
 _MOST_SUBSETS = 48
 # A larger example is cut down, since hundreds of inputs are derived from it.
 _HANDY_ELEMENTS = 512

@@ -15,9 +15,11 @@ from opvet.sweep.subject import Subject
 
 # Just past 2^9, 2^12 and 2^15. Each is eight times the last, from which its cost is foretold.
 _LADDER = (515, 4099, 32835)
+# What one run at a long axis may be foretold to cost.
 _RUN_SECONDS, _RUN_BYTES = 0.4, 64 << 20
 # A framework's own memory cannot be traced, and is held down through the time to fill it.
 _FILLING_SECONDS = 0.02
+# What one backward at the longest length may take, were it quadratic.
 _PULL_SECONDS = 2.0
 
 

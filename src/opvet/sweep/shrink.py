@@ -15,6 +15,7 @@ from opvet.sweep.subject import Arrays, Aside, OutOfTime, Refused
 from opvet.sweep.trials import Trial
 from opvet.sweep.values import shows
 
+# Candidates examined for one finding, however much time is left.
 _MOST_TRIES = 160
 
 
@@ -152,7 +153,7 @@ def _to_digits(values: Array, digits: int) -> Array:
 
 
 def _symptom(fault: Fault) -> tuple[str, bool]:
-    """Two inputs show one fault only if they fail in the same way."""
+    """Two inputs show one fault only if they fail in the same way. An "n" is of nan or inf."""
     return fault.finding.kind, fault.claim is not None and "n" in fault.claim.got
 
 

@@ -14,6 +14,7 @@ from opvet.forking import Fork, Lost
 
 # An operator that keeps on dying has made its point.
 _MOST_DEATHS = 12
+# For one try at shrinking a crash; a run that takes longer counts as no crash.
 _FORK_SECONDS = 5
 
 
@@ -85,9 +86,8 @@ class Worker:
                 return self._attempt(request, fatal)
             except Lost as lost:
                 self._fork = None
-                if (
-                    used and lost.finding.kind == "crash"
-                ):  # An earlier operator may have spoiled the heap.
+                # An earlier operator may have spoiled the heap.
+                if used and lost.finding.kind == "crash":
                     continue
                 cause = _cause(lost.finding)
                 if self._step in fatal or len(fatal) >= _MOST_DEATHS:
