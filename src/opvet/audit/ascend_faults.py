@@ -41,10 +41,11 @@ _IF_UNCHANGED = {
     "precision": "The test's values are exact in bfloat16. Use random ones.",
     "rounding": "No value in the test needs this rounding. Use random ones.",
 }
+_TOO_LOOSE = "The tolerance accepts it. Tighten it to a few roundings of the type."
 _IF_CHANGED = {
     "nan": "The comparison lets NaN through. Write it as `diff <= bound`, which NaN fails.",
-    "scale": "The tolerance accepts it. Tighten it to a few roundings of the type.",
-    "precision": "The tolerance accepts it. Tighten it to a few roundings of the type.",
+    "scale": _TOO_LOOSE,
+    "precision": _TOO_LOOSE,
     "rounding": "The tolerance accepts one unit in the last place. Compare this result exactly.",
     "element": "The comparison lets a few wrong elements through. Require all of them.",
 }

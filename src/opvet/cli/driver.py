@@ -10,8 +10,7 @@ import typer
 
 from opvet.cli.outputs import Html, Json, Junit, Outputs
 from opvet.findings import UsageError
-from opvet.suite import PythonTests as PythonTests
-from opvet.suite import Suite, usable_cores
+from opvet.suite import PythonTests, Suite, usable_cores
 
 _MISUSED = 2
 

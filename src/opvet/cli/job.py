@@ -24,6 +24,7 @@ from opvet.suite import PythonTests, Share, Suite
 if TYPE_CHECKING:
     from opvet.cli.workers import Workers
 
+# Shells give 128 plus the number of the signal, here SIGINT.
 _FAILED, _INTERRUPTED = 1, 130
 _REFUSED = (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR)
 

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from opvet.cli.driver import PythonTests
 from opvet.findings import UsageError
 from opvet.optest.surroundings import DEVICE_VARIABLE
+from opvet.suite import PythonTests
 
 
 def run(

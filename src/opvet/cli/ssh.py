@@ -27,6 +27,8 @@ from opvet.suite import SOURCE_SUFFIXES, PythonTests, Suite
 _DESTINATION = re.compile(r"\w[\w.@:%-]*")
 # No password can be typed, and a machine that has gone silent must not hold the run for ever.
 _SSH_OPTIONS = ("-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=20")
+# ssh's status for its own errors; any other is the remote command's.
+_SSH_FAILED = 255
 _RELAY = f"import {__name__} as it; channel.send(it.answer(**channel.receive()))"
 _GENERATED = ("build", "dist", "node_modules", "__pycache__")
 _LOCAL_VARIABLES = ("OPVET_CACHE_DIR", "OPVET_CXX")
@@ -130,7 +132,7 @@ class Machines(Workers):
         except FileNotFoundError:
             return "ssh is not installed here."
         said = tried.stderr.strip().rpartition("\n")[2]
-        if tried.returncode == 255:
+        if tried.returncode == _SSH_FAILED:
             return f"{said}\n  `ssh {host}` must work without a password."
         advice = (
             f"Install opvet for {self._python} there, or set python under [ssh] in {FILE_NAME}."

@@ -1,5 +1,6 @@
 """Saved results, to compare with later. docs/diff.md gives the format."""
 
+import codecs
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -33,7 +34,7 @@ class Baseline(_Heading):
 
 def read_baseline(path: Path) -> Baseline:
     try:
-        content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
         heading = msgspec.json.decode(content, type=_Heading)
         if heading.format != FORMAT:
             raise UsageError(f"{path} is not a baseline of opvet diff.")

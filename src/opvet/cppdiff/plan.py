@@ -82,11 +82,10 @@ def _lacks(job: Job, case: str) -> list[Problem]:
 def _lost_macro_cases(jobs: Sequence[Job], known: set[Place]) -> dict[str, Place]:
     """A case that a macro defines has no name if it compiles nowhere; the macro's call serves."""
     source, lost = jobs[0].source, {}
-    macros = {each for text in source.texts for each in text.test_macros}
     for unit, cut in (item for job in jobs for item in job.cuts.units.items()):
         first, last = cut.text.place(unit.first), cut.text.place(unit.last)
         listed = any(x.file == first.file and first.line <= x.line <= last.line for x in known)
-        if unit.name in macros and not listed:
+        if unit.name in source.test_macros and not listed:
             call = cut.text.tokens.words[unit.first : unit.body or unit.last + 1]
             lost["".join(call).removesuffix(";").replace("::", ":")] = first
     if not known and not lost and any(job.module.broken or job.module.crash for job in jobs):

@@ -127,7 +127,7 @@ class Job:
         cuts = self.cuts
         self.module.stubs = [cut.problems for cut in cuts.units.values()]
         certain = [each for include, each in cuts.includes.items() if not include.directive.depth]
-        macros = {each for text in self.source.texts for each in text.test_macros}
+        macros = self.source.test_macros
         self.module.dropped = certain + [
             cut.problems[0]
             for unit, cut in cuts.units.items()

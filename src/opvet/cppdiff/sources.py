@@ -126,6 +126,10 @@ class Source:
         return any(_MENTIONS_TESTS.search(text.code) for text in self.texts)
 
     @cached_property
+    def test_macros(self) -> set[str]:
+        return {each for text in self.texts for each in text.test_macros}
+
+    @cached_property
     def written(self) -> dict[str, tuple[Text, int]]:
         return {
             name: (text, token)

@@ -1,5 +1,6 @@
 """C++ as tokens. Text is held as Latin-1, one letter for each byte, so any encoding survives."""
 
+import codecs
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +24,7 @@ _CLOSERS = {")": "(", "]": "[", "}": "{"}
 
 def tidy(content: bytes) -> str:
     """The same code on the same lines, without comments, so editing one builds nothing."""
-    text = content.removeprefix(b"\xef\xbb\xbf").decode("latin-1").replace("\r\n", "\n")
+    text = content.removeprefix(codecs.BOM_UTF8).decode("latin-1").replace("\r\n", "\n")
 
     def without_comment(found: re.Match[str]) -> str:
         if not found["comment"]:

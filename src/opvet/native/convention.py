@@ -8,6 +8,7 @@ from opvet.compare.precision import Array, is_inexact
 from opvet.findings import UsageError
 from opvet.native.arguments import Buffer
 
+# As in worker.cpp. Both calling conventions pass eight floats in registers.
 FLOAT_SLOTS, WORD_SLOTS = 8, 72
 # Under the System V ABI and AAPCS64. The word slots after these lie on the stack.
 _INTEGER_REGISTERS = {"x86_64": 6, "aarch64": 8}
@@ -48,7 +49,9 @@ def frame_of(arguments: Sequence[Buffer | Array]) -> Frame:
                 floats += words
     words = _padded(registers, limit) + stack
     if len(words) > WORD_SLOTS:
-        raise UsageError(f"{len(arguments)} arguments are too many; 72 pointers or integers fit.")
+        raise UsageError(
+            f"{len(arguments)} arguments are too many; {WORD_SLOTS} pointers or integers fit."
+        )
     return Frame(_padded(floats, FLOAT_SLOTS), _padded(words, WORD_SLOTS), pointers)
 
 

@@ -15,6 +15,7 @@ from opvet.findings import UsageError
 
 # Reading this much debug data takes a few tenths of a second.
 _READ_DEBUG_BYTES = 2 << 20
+_SHOWN_NAMES = 8
 _ALIASES = ("typedef", "const_type", "volatile_type", "restrict_type", "enumeration_type")
 _POINTERS = ("pointer_type", "reference_type")
 # By DW_ATE_ code, the letter that NumPy gives such types.
@@ -58,8 +59,8 @@ def _require_exported(elf: Any, function: str, source: Path) -> None:
     if any(name.startswith("_Z") and f"{len(function)}{function}" in name for name in names):
         advice = 'It has C++ linkage; declare it extern "C".'
     elif plain:
-        advice = f"It exports {', '.join(get_close_matches(function, plain, 8, 0))}"
-        advice += f" and {len(plain) - 8} more." if len(plain) > 8 else "."
+        advice = f"It exports {', '.join(get_close_matches(function, plain, _SHOWN_NAMES, 0))}"
+        advice += f" and {len(plain) - _SHOWN_NAMES} more." if len(plain) > _SHOWN_NAMES else "."
     else:
         advice = 'A kernel must not be static, and in C++ must be extern "C".'
     raise UsageError(f"{source} exports no function named {function!r}. {advice}")

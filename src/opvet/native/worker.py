@@ -23,6 +23,7 @@ from opvet.toolchain.events import EVENTS_VARIABLE, read_events
 from opvet.toolchain.gtest import death
 from opvet.toolchain.steps import compile_source, link, support_object
 
+# The size of `Request` in worker.cpp: two words, the frame, and seven words for each buffer.
 _REQUEST_WORDS = 2 + FLOAT_SLOTS + WORD_SLOTS + 7 * WORD_SLOTS
 # How long a stopped kernel has to say where it was.
 _GRACE_SECONDS = 1.0

@@ -32,13 +32,11 @@ def merged(reports: Mapping[str, Report]) -> Report:
 
 
 def _require_every_shard(reports: Mapping[str, Report]) -> None:
+    # A shard that was stopped may not have seen what there was to divide.
+    whole = next((each.shard.of for each in reports.values() if each.shard and each.complete), "")
     runs: dict[tuple[int, str], dict[int, str]] = {}
     for name, report in reports.items():
         if shard := report.shard:
-            # A shard that was stopped may not have seen what there was to divide.
-            whole = next(
-                (each.shard.of for each in reports.values() if each.shard and each.complete), ""
-            )
             run = shard.count, shard.of if report.complete else whole
             runs.setdefault(run, {})[shard.index] = name
     for (count, _), found in runs.items():

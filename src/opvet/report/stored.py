@@ -32,7 +32,7 @@ class Report:
     """The `module:Class` that makes the tables."""
     seconds: float = 0.0
     ok: bool | None = None
-    """Whether the command found all well. The first reports of this schema did not say."""
+    """Whether the command found all well. None if a stored report does not say."""
     complete: bool = True
     shard: Shard | None = None
 

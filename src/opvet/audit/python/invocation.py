@@ -134,7 +134,7 @@ class Invocation(OwnBackward):
 
 def results_of(result: Any) -> dict[str, Tensor]:
     """The tensors in a result by name, or else its plain floats."""
-    found = {re.sub(r"^out\['(\w+)'\]", r"\1", path): leaf for path, leaf in leaves(result, "out")}
+    found = dict(_named_leaves(result))
     tensors = {name: leaf for name, leaf in found.items() if framework_of(leaf)}
     floats = {name: leaf for name, leaf in found.items() if isinstance(leaf, float)}
     return tensors or {name: np.float64(leaf) for name, leaf in floats.items()}
@@ -142,8 +142,13 @@ def results_of(result: Any) -> dict[str, Tensor]:
 
 def with_results(result: Any, changed: Mapping[str, Tensor]) -> Any:
     """`result`, with other tensors under some of the names that `results_of` gives."""
-    names = iter(re.sub(r"^out\['(\w+)'\]", r"\1", path) for path, _ in leaves(result, "out"))
+    names = (name for name, _ in _named_leaves(result))
     return map_leaves(lambda leaf: changed.get(next(names), leaf), result)
+
+
+def _named_leaves(result: Any) -> list[tuple[str, Any]]:
+    """An entry of a returned dictionary goes by its key."""
+    return [(re.sub(r"^out\['(\w+)'\]", r"\1", path), leaf) for path, leaf in leaves(result, "out")]
 
 
 def _parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

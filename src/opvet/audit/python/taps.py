@@ -55,12 +55,9 @@ class _Taped(Taps):
 
         if not self.is_tracked(tensor):
             return tensor
-        alias = self._alias(tensor)
+        alias = tensor.clone()
         alias.register_hook(hook)
         return alias
-
-    def _alias(self, tensor: Tensor) -> Tensor:
-        return tensor.clone()
 
     def _nodes(self, outputs: Sequence[Tensor]) -> Iterator[Any]:
         pending, seen = [each.grad_fn for each in outputs], set[Any]()
@@ -97,7 +94,7 @@ class _Paddle(_Taped):
         return any("PyLayer" in node.name() for node in self._nodes(outputs))
 
 
-class Jax(Taps):
+class _Jax(Taps):
     """Under a transformation a tensor is a tracer, whose values come later."""
 
     def is_tracked(self, tensor: Tensor) -> bool:
@@ -120,7 +117,7 @@ class Jax(Taps):
 def taps_of(tensor: Tensor) -> Taps:
     framework = framework_of(tensor)
     assert framework is not None
-    kinds = {"PyTorch": _Torch, "Paddle": _Paddle, "JAX": Jax}
+    kinds = {"PyTorch": _Torch, "Paddle": _Paddle, "JAX": _Jax}
     return kinds.get(framework.name, Taps)(framework)
 
 
