@@ -27,6 +27,11 @@ class Finding:
     picture: Picture | None = field(default=None, compare=False, repr=False)
 
 
+def failure_kind(said: str) -> str:
+    """For a test that failed with no finding of opvet's, from the line that pytest gives."""
+    return "assertion" if said.startswith(("assert", "AssertionError", "Failed")) else "error"
+
+
 class Verdict(AssertionError):
     """A check did not pass; `findings` says why."""
 

@@ -37,6 +37,15 @@ class Task:
     """`group::name`. One worker runs a whole group, in order."""
     run: Callable[[Notes], None]
 
+    @staticmethod
+    def failing(case: str, error: Exception) -> "Task":
+        """A case whose verdict is known before it runs."""
+
+        def run(notes: Notes) -> None:
+            raise error
+
+        return Task(case, run)
+
 
 @dataclass(frozen=True)
 class Case:

@@ -77,6 +77,12 @@ class TestProgram:
                 case, place.folder, {**place.environment, **planted, **(settings or {})}
             )
 
+    @classmethod
+    def close_open(cls) -> None:
+        """Files run in turn, and a folder may hold more of them than there are descriptors."""
+        if cls._latest:
+            cls._latest.close()
+
     def close(self) -> None:
         if self._program:
             self._program.close()
@@ -91,9 +97,7 @@ class TestProgram:
         if not self._built.program:
             raise build_verdict(self._built.log)
         if not self._program:
-            # Files run in turn, and a folder may hold more of them than there are descriptors.
-            if TestProgram._latest:
-                TestProgram._latest.close()
+            self.close_open()
             self._program = Program(Path(self._built.program), self._request.timeout)
             TestProgram._latest = self
         return self._program
@@ -102,6 +106,10 @@ class TestProgram:
 def launches_in(run: Run) -> list[str]:
     """How each ended: "wrote", "idle" or "abandoned"."""
     return [event.fields[0] for event in run.events if event.name == "launch"]
+
+
+def failed_commands(run: Run) -> list[str]:
+    return [event.fields[0] for event in run.events if event.name == "command"]
 
 
 def objects(run: Run) -> bool:

@@ -3,12 +3,20 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from unittest import SkipTest
 
 from opvet.ascend.messages import UNFILLED, model_findings, verdict_of
-from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests, launches_in, objects
-from opvet.findings import REMARKS, Finding, Verdict
+from opvet.ascend.running import (
+    BuiltTest,
+    Request,
+    TestProgram,
+    build_tests,
+    failed_commands,
+    launches_in,
+    objects,
+)
+from opvet.findings import REMARKS, Finding
 from opvet.suite import Notes, Share, Suite, Task
 from opvet.toolchain.gtest import Run
 
@@ -25,19 +33,15 @@ class KernelTests(Suite):
         self.built = build_tests(self.request, self.share)
 
     def tasks(self) -> Iterator[Task]:
-        for program in self._programs:
+        for built in self.built:
+            program = TestProgram(self.request, built)
             if program.problem:
-                yield Task(program.name, partial(_raise, program.problem))
+                yield Task.failing(program.name, program.problem)
             for case in program.cases:
                 yield Task(f"{program.name}::{case}", partial(judge, program, case))
 
     def close(self) -> None:
-        for program in vars(self).get("_programs", ()):
-            program.close()
-
-    @cached_property
-    def _programs(self) -> list[TestProgram]:
-        return [TestProgram(self.request, each) for each in self.built]
+        TestProgram.close_open()
 
 
 def judge(program: TestProgram, case: str, notes: Notes) -> None:
@@ -54,8 +58,8 @@ def judge(program: TestProgram, case: str, notes: Notes) -> None:
         findings = [*_unchecked(program, case, launches), *findings]
     if findings:
         *others, last = findings
-        raise verdict_of([*others, Finding(last.kind, last.message + _failed_commands(run))])
-    if said := _failed_commands(run):
+        raise verdict_of([*others, Finding(last.kind, last.message + _script_trouble(run))])
+    if said := _script_trouble(run):
         notes.findings.append(Finding("note", said.strip()))
 
 
@@ -73,7 +77,7 @@ def _unchecked(program: TestProgram, case: str, launches: list[str]) -> list[Fin
             "The kernel wrote nothing, and the test does not check that. Is its tiling key right?"
         )
         return [Finding("unchecked", message)]
-    noticed = [event.fields[0] for event in corrupted.events if event.name == "command"]
+    noticed = failed_commands(corrupted)
     advice = (
         f"It ignores the failure of `{noticed[-1]}`. Write ASSERT_EQ(system(...), 0)."
         if noticed
@@ -83,14 +87,10 @@ def _unchecked(program: TestProgram, case: str, launches: list[str]) -> list[Fin
     return [Finding("unchecked", message)]
 
 
-def _failed_commands(run: Run) -> str:
-    commands = [event.fields[0] for event in run.events if event.name == "command"]
+def _script_trouble(run: Run) -> str:
+    commands = failed_commands(run)
     if not commands:
         return ""
     said = [line[0].strip()[:200] for line in _TROUBLE.finditer(run.output)]
     lines = [f"`{command}` failed in the run with no fault planted." for command in commands[:3]]
     return "".join(f"\n  {line}" for line in (*lines, *(f"| {line}" for line in said[:3])))
-
-
-def _raise(problem: Verdict, notes: Notes) -> None:
-    raise problem

@@ -14,7 +14,7 @@ from opvet.ascend.messages import model_findings, verdict_of
 from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests, launches_in, objects
 from opvet.ascend.source import SUFFIXES
 from opvet.audit.ascend_faults import BY_VALUES_ALONE, KernelFault, advice, faults_in
-from opvet.audit.target import Options, Outcome, Target, file_of, planted, unscored
+from opvet.audit.target import Options, Outcome, Target, file_of, planted
 from opvet.findings import Mismatch
 from opvet.suite import Task
 from opvet.toolchain.gtest import Run
@@ -43,21 +43,14 @@ class KernelFiles(Target):
     def tasks(self) -> Iterator[Task]:
         for built in self.built:
             program = TestProgram(self.request, built)
-            self._open.append(program)
             if program.problem:
-                yield unscored(program.name, program.problem)
+                yield Task.failing(program.name, program.problem)
                 continue
             yield from self._tasks_of(program)
-            program.close()
 
     def close(self) -> None:
-        for each in self._open:
-            each.close()
+        TestProgram.close_open()
         self._replays.cleanup()
-
-    @cached_property
-    def _open(self) -> list[TestProgram]:
-        return []
 
     @cached_property
     def _replays(self) -> tempfile.TemporaryDirectory[str]:
@@ -68,7 +61,7 @@ class KernelFiles(Target):
         for case in program.cases:
             study = _Study(program, case, Path(tempfile.mkdtemp(dir=self._replays.name)))
             if problem := study.problem():
-                yield unscored(f"{program.name}::{case}", problem)
+                yield Task.failing(f"{program.name}::{case}", problem)
             else:
                 studies.append(study)
         cost = sum(study.seconds * len(study.faults) for study in studies)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opvet.ascend.messages import with_lines
+from opvet.ascend.running import failed_commands
 from opvet.toolchain.events import Event
 from opvet.toolchain.gtest import Run
 
@@ -73,7 +74,7 @@ def faults_in(events: Sequence[Event]) -> dict[str, KernelFault]:
 
 def advice(fault: KernelFault, survey: Sequence[Event], blind: Run | None, changed: bool) -> str:
     if blind:
-        ignored = [event.fields[0] for event in blind.events if event.name == "command"]
+        ignored = failed_commands(blind)
         if ignored:
             return f"The test ignores the failure of `{ignored[-1]}`. Assert that it returns 0."
         return "The test checks no output. Fill the inputs, and compare every output element."

@@ -23,7 +23,7 @@ class Options:
 
 
 class Target(Suite):
-    """A suite whose tasks come from `planted` and `unscored`. Its `prepare` may set its fields."""
+    """A suite whose tasks come from `planted` and `Task.failing`. `prepare` may set its fields."""
 
     @classmethod
     @abstractmethod
@@ -61,15 +61,6 @@ def planted(file: str, subject: str, fault: str, words: str, trial: Callable[[],
             raise Mismatch(Finding("survived", f"Not caught: {words}.\n  {outcome.advice}"))
 
     return Task("::".join(filter(None, (file, subject, fault))), run)
-
-
-def unscored(case: str, error: Exception) -> Task:
-    """The case of a test that fails as it is, or that cannot be audited."""
-
-    def run(notes: Notes) -> None:
-        raise error
-
-    return Task(case, run)
 
 
 def file_of(path: str) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from opvet.findings import REMARKS, Finding, Picture
+from opvet.findings import REMARKS, Finding, Picture, failure_kind
 from opvet.suite import Case
 
 _RUNNER_FRAME = re.compile(
@@ -45,6 +45,6 @@ def _findings(report: pytest.TestReport | pytest.CollectReport) -> list[Finding]
         return [Finding("known", getattr(report, "wasxfail", "") or "expected to fail"), *carried]
     if report.failed and all(finding.kind in REMARKS for finding in carried):
         crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
-        kind = "assertion" if crash.startswith(("assert", "AssertionError", "Failed")) else "error"
+        kind = failure_kind(crash)
         return [Finding(kind, _RUNNER_FRAME.sub("", str(report.longrepr)).strip()), *carried]
     return carried

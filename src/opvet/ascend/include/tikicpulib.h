@@ -44,7 +44,7 @@ namespace AscendC {
 using ::KernelMode;
 
 inline void* GmAlloc(size_t bytes) { return opvet::ascend::Allocate(bytes); }
-OPVET_CALL inline void GmFree(void* memory) { opvet::ascend::Release(OPVET_HERE, memory); }
+inline void GmFree(void* memory) { opvet::ascend::Release(memory); }
 inline void SetKernelMode(KernelMode mode) {
   opvet::ascend::UseVectorCoresOnly(mode == KernelMode::AIV_MODE);
 }

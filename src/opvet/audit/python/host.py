@@ -20,7 +20,7 @@ from opvet.audit.python import checks, draws, named, tolerances
 from opvet.audit.python.functions import Site
 from opvet.audit.python.stage import STAGE, Effect, Sight
 from opvet.audit.python.study import Student, Study
-from opvet.findings import REMARKS, Finding, UsageError
+from opvet.findings import REMARKS, Finding, UsageError, failure_kind
 from opvet.optest.imports import StandIns
 from opvet.optest.surroundings import apply_early_flags, as_paddles_runner, in_paddles_order
 
@@ -210,7 +210,7 @@ def _unit(test: str, item: pytest.Item) -> str:
 def _findings(report: pytest.TestReport) -> list[Finding]:
     carried = [Finding(*each) for each in getattr(report, "opvet_findings", ())]
     crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
-    kind = "assertion" if crash.startswith(("assert", "AssertionError", "Failed")) else "error"
+    kind = failure_kind(crash)
     own = [finding for finding in carried if finding.kind not in REMARKS]
     return own or [Finding(kind, _tail(report.longreprtext))]
 

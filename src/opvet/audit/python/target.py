@@ -11,7 +11,7 @@ from unittest import SkipTest
 from opvet.audit.python.runner import RUNNER, Source
 from opvet.audit.python.survey import Survey, survey
 from opvet.audit.python.trial import Trials
-from opvet.audit.target import Options, Target, file_of, planted, unscored
+from opvet.audit.target import Options, Target, file_of, planted
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.optest.surroundings import is_paddles_helper
 from opvet.suite import Task
@@ -65,9 +65,9 @@ class PythonFiles(Target):
             for failure in each.failures:
                 verdict = Inconclusive if failure.status == "inconclusive" else Mismatch
                 note = Finding("note", "A test that fails as it is gets no score.")
-                yield unscored(f"{file}::{failure.test}", verdict(*failure.findings, note))
+                yield Task.failing(f"{file}::{failure.test}", verdict(*failure.findings, note))
             if each.passed and not (each.subjects or each.failures):
-                yield unscored(f"{file}::(operator)", self._nothing_to_plant(each.source))
+                yield Task.failing(f"{file}::(operator)", self._nothing_to_plant(each.source))
             units = {unit for subject in each.subjects for unit in subject.units.values()}
             small = any(len(units) <= n and each.seconds < s for n, s in _SCORED_ALONE)
             for subject in each.subjects:
@@ -78,7 +78,7 @@ class PythonFiles(Target):
         audited = {subject.name for each in self.surveys for subject in each.subjects}
         for op in self.sources[0].ops if audited else ():
             if op not in audited:
-                yield unscored(
+                yield Task.failing(
                     f"{op}::(operator)", Inconclusive(Finding("unchecked", _uncalled(op)))
                 )
 

@@ -126,7 +126,7 @@ OPVET_MODEL void Label(void* memory, const char* name, int element_bytes, bool i
                        bool workspace);
 // A byte for each of the allocation's: 0 where nothing has been written.
 OPVET_MODEL const char* WrittenBytes(void* memory);
-OPVET_MODEL void Release(Site site, void* memory);
+OPVET_MODEL void Release(void* memory);
 OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks,
                         const void* const* arguments, int count, void (*body)(void*),
                         void* closure);

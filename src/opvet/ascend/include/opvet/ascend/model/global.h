@@ -72,7 +72,7 @@ OPVET_MODEL const char* WrittenBytes(void* memory) {
 }
 
 // The memory stays, so that a later use is a finding and not a crash.
-OPVET_MODEL void Release(Site, void* memory) {
+OPVET_MODEL void Release(void* memory) {
   Allocation& allocation = Owner(memory);
   if (allocation.data == memory && memory) allocation.freed = true;
 }
