@@ -22,11 +22,11 @@ from exact import exact_inputs, exact_reference
 from opvet.catalog.entry import BUILT_IN, read_entries
 from opvet.compare.precision import is_inexact, precision
 from opvet.findings import Mismatch
+from opvet.process.supervisor import Supervisor
+from opvet.repro.case import load
+from opvet.repro.script import script_for
 from opvet.sweep.fault import Form
 from opvet.sweep.gradients import cotangents_for
-from opvet.sweep.saved import load
-from opvet.sweep.script import script_for
-from opvet.sweep.worker import Worker
 
 ENTRIES = {
     name: entry for path in BUILT_IN.glob("*.toml") for name, entry in read_entries(path).items()
@@ -180,7 +180,7 @@ def confirm_apart(saved, entry):
     if saved.record.recipe.framework == "jax":
         return confirm(saved, entry)
     import_module(saved.record.recipe.framework)
-    with contextlib.closing(Worker(lambda *_: confirm(saved, entry), 60)) as worker:
+    with contextlib.closing(Supervisor(lambda *_: confirm(saved, entry), 60)) as worker:
         try:
             return worker.once(None)
         except Mismatch as death:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from opvet.forward import assert_close, check_output
     from opvet.gradient import check_grad
     from opvet.optest.case import OpTest as OpTest
-    from opvet.sweep import check
+    from opvet.sweep.check import check
 
 # OpTest is left out, so that a star import works without Paddle.
 __all__ = [
@@ -31,7 +31,7 @@ _HOMES = {
     "assert_close": "forward",
     "check_output": "forward",
     "check_grad": "gradient",
-    "check": "sweep",
+    "check": "sweep.check",
     "OpTest": "optest.case",
 }
 

@@ -19,12 +19,45 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Place:
+    """A line of the user's source."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        from opvet.files import shown
+
+        return f"{shown(self.file)}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Element:
+    """One element of a tensor that is wrong. Numbers are Python's own, and may not be finite."""
+
+    index: tuple[int, ...]
+    actual: complex
+    expected: complex
+    bound: float
+
+
+@dataclass(frozen=True)
 class Finding:
-    """One thing that a check has to say. Kinds are listed in docs/findings.md."""
+    """One thing that a check has to say. Kinds and fields are listed in docs/findings.md.
+
+    The message is for people, and is made last. Code reads the other fields.
+    """
 
     kind: str
     message: str
     picture: Picture | None = field(default=None, compare=False, repr=False)
+    tensor: str = field(default="", compare=False)
+    """The name of the result or the argument that is at fault."""
+    worst: Element | None = field(default=None, compare=False)
+    cause: str = field(default="", compare=False)
+    """What ended a process or a test: `SIGSEGV`, `exit status 3`, `60 s` or `KeyError`."""
+    places: tuple[Place, ...] = field(default=(), compare=False)
+    """The user's frames, innermost first."""
 
 
 def failure_kind(said: str) -> str:

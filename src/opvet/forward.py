@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from opvet.compare.bounds import Setting
 from opvet.compare.patterns import element_text, numbers_text, shape_text
+from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, category, coarsest, is_inexact, precision, sample, widen
 from opvet.compare.scan import Bound, scan
-from opvet.compare.spread import Spread
 from opvet.compare.structure import children, leaves
+from opvet.compare.tolerance import ErrorModel
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
 from opvet.frameworks import framework_of
@@ -99,12 +99,17 @@ def check_output(
         def reference(inputs: list[Array]) -> list[Array]:
             return [pair.expected for pair in against_reference(result, inputs)]
 
-        spread = Spread(reference, [widen(array) for array in call.inputs], seed)
+        spread = Sensitivity(reference, [widen(array) for array in call.inputs], seed)
         check_values(call, pairs, given, spread)
 
 
 def check_values(
-    call: Call, pairs: list[Pair], given: Bound | None, spread: Spread, *, own_spread: bool = False
+    call: Call,
+    pairs: list[Pair],
+    given: Bound | None,
+    spread: Sensitivity,
+    *,
+    own_spread: bool = False,
 ) -> None:
     """Compare a call's outputs, where `spread` measures the reference or else the operator."""
     __tracebackhide__ = True
@@ -126,7 +131,7 @@ def check_values(
         floats = [each.dtype for each in (pair.actual, pair.expected) if is_inexact(each.dtype)]
         if floats or computed:
             evidence = follows, partial(reads_tf32, pair.name), partial(unordered, pair.name)
-            setting = Setting(coarsest(floats + computed), spread, output, own_spread, *evidence)
+            setting = ErrorModel(coarsest(floats + computed), spread, output, own_spread, *evidence)
             pairs[output] = Pair(pair.name, pair.actual, pair.expected, setting)
     try:
         compare_pairs(f"Output of {call.name}", pairs, given)
@@ -258,7 +263,7 @@ def require_precise_enough(pair: Pair, call: Call, where: str) -> None:
         raise Mismatch(Finding("dtype", message))
 
 
-def _follows_closely(call: Call, spread: Spread) -> bool:
+def _follows_closely(call: Call, spread: Sensitivity) -> bool:
     """Whether a float64 operator responds in proportion to steps that float32 would lose."""
     signs = spread.signs()
 

@@ -10,7 +10,7 @@ from _pytest.runner import runtestprotocol
 
 from opvet.findings import Finding, UsageError, Verdict
 from opvet.optest.imports import OP_TEST, StandIns
-from opvet.optest.surroundings import asks_for_static, paddle_mode
+from opvet.optest.paddle_env import asks_for_static, paddle_mode
 
 _STAND_INS = pytest.StashKey[StandIns]()
 

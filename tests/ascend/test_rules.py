@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from opvet.ascend.running import Request, TestProgram, build_tests
+from opvet.ascend.running import KernelOptions, TestProgram, build_tests
 from opvet.ascend.suite import judge
 from opvet.findings import Verdict
 from opvet.suite import Notes
@@ -23,7 +23,7 @@ def planted_faults():
 
 @pytest.fixture(scope="module")
 def program():
-    request = Request([str(SOURCE)])
+    request = KernelOptions([str(SOURCE)])
     built = TestProgram(request, *build_tests(request))
     assert built.problem is None
     yield built

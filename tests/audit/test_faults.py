@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opvet.audit.faults import Fault, value_faults, wrong_values
+from opvet.audit.mutants import Mutant, value_faults, wrong_values
 from opvet.audit.python.invocation import Invocation
 from opvet.audit.python.stage import Sample, Sight, differs
 from opvet.audit.python.study import Student
@@ -38,15 +38,15 @@ def test_a_fault_keeps_shape_and_dtype_and_spares_the_right_result(dtype, shape)
 @pytest.mark.parametrize(
     ("function", "count", "fault"),
     [
-        (np.hypot, 2, Fault("swapped-operands")),
-        (lambda x, y: (x + 0.1 + y) * 0.3, 2, Fault("swapped-operands")),
-        (lambda x: x + 0, 1, Fault("copied-input", "x")),
-        (lambda x: np.sign(x), 1, Fault("lower-precision")),
-        (lambda x: x.sum(), 1, Fault("last-element")),
-        (lambda x: x @ x.T, 1, Fault("transposed")),
-        (lambda x, y: x * 2, 2, Fault("ignored-input", "y")),
-        (lambda x, block=64: x * 2, 1, Fault("ignored-attribute", "block")),
-        (lambda x: np.zeros_like(x), 1, Fault("zeros")),
+        (np.hypot, 2, Mutant("swapped-operands")),
+        (lambda x, y: (x + 0.1 + y) * 0.3, 2, Mutant("swapped-operands")),
+        (lambda x: x + 0, 1, Mutant("copied-input", "x")),
+        (lambda x: np.sign(x), 1, Mutant("lower-precision")),
+        (lambda x: x.sum(), 1, Mutant("last-element")),
+        (lambda x: x @ x.T, 1, Mutant("transposed")),
+        (lambda x, y: x * 2, 2, Mutant("ignored-input", "y")),
+        (lambda x, block=64: x * 2, 1, Mutant("ignored-attribute", "block")),
+        (lambda x: np.zeros_like(x), 1, Mutant("zeros")),
     ],
 )
 def test_a_fault_that_changes_nothing_for_any_input_is_not_counted(function, count, fault):
@@ -57,12 +57,12 @@ def test_a_fault_that_changes_nothing_for_any_input_is_not_counted(function, cou
 @pytest.mark.parametrize(
     ("function", "arrays", "fault", "words"),
     [
-        (lambda x: x.clip(0), [abs(X)], Fault("copied-input", "x"), "x is never negative"),
-        (lambda x, y: y - x, [X, 2 * X], Fault("copied-input", "x"), "y = 2 * x"),
-        (lambda x, y: x + y, [X, 0 * X], Fault("ignored-input", "y"), "y is all zeros"),
-        (lambda x, top=6: x.clip(max=top), [X, 7], Fault("ignored-attribute", "top"), "top makes"),
-        (lambda x: x * 3, [np.arange(9.0)], Fault("lower-precision"), "whole numbers"),
-        (lambda x, y: x - y, [np.ones(9, int)] * 2, Fault("swapped-operands"), "all ones"),
+        (lambda x: x.clip(0), [abs(X)], Mutant("copied-input", "x"), "x is never negative"),
+        (lambda x, y: y - x, [X, 2 * X], Mutant("copied-input", "x"), "y = 2 * x"),
+        (lambda x, y: x + y, [X, 0 * X], Mutant("ignored-input", "y"), "y is all zeros"),
+        (lambda x, top=6: x.clip(max=top), [X, 7], Mutant("ignored-attribute", "top"), "top makes"),
+        (lambda x: x * 3, [np.arange(9.0)], Mutant("lower-precision"), "whole numbers"),
+        (lambda x, y: x - y, [np.ones(9, int)] * 2, Mutant("swapped-operands"), "all ones"),
     ],
 )
 def test_a_fault_that_only_the_data_hides_is_counted_and_says_so(function, arrays, fault, words):

@@ -20,10 +20,10 @@ from kits import Torch, normal
 from msgspec import structs
 
 import opvet
-from opvet.sweep.replay import replayed
-from opvet.sweep.saved import Saved, described, load
-from opvet.sweep.script import script_for
-from opvet.sweep.source import array_source
+from opvet.repro.case import SavedCase, described, load
+from opvet.repro.replay import replayed
+from opvet.repro.script import script_for
+from opvet.repro.source import array_source
 
 SAMPLE = Path(__file__).with_name("sample.case")
 X = Torch().tensor(normal(3, 4), "float32")
@@ -117,7 +117,7 @@ def test_a_case_from_elsewhere_runs_no_code_until_it_is_trusted(monkeypatch, fol
     live = structs.replace(recipe.live, text=f"open('ran', 'w').close()\n{recipe.live.text}")
     record = structs.replace(sample.record, recipe=structs.replace(recipe, live=live))
     monkeypatch.setenv("OPVET_CACHE_DIR", str(folder / "theirs"))
-    case = Saved(record, sample.arrays).write(folder)
+    case = SavedCase(record, sample.arrays).write(folder)
     monkeypatch.setenv("OPVET_CACHE_DIR", str(folder / "ours"))
     refused = replay(case)
     assert refused.returncode == 2 and "open('ran'" in refused.stderr
@@ -171,6 +171,6 @@ def test_a_newer_or_damaged_case_is_refused(spoil, complaint):
 )
 def test_any_array_comes_back_from_a_case_and_from_a_script(array):
     array, record = array.T, load(SAMPLE).record
-    path = Saved(structs.replace(record, inputs=[described("x", array)]), [array]).write(Path())
+    path = SavedCase(structs.replace(record, inputs=[described("x", array)]), [array]).write(Path())
     for again in (load(path).arrays[0], eval(array_source(array))):
         np.testing.assert_array_equal(again, array, strict=True)

@@ -7,7 +7,7 @@ import pytest
 from opvet import Mismatch
 from opvet.toolchain.build import build_one
 from opvet.toolchain.compiler import find_compiler
-from opvet.toolchain.gtest import Program, link_tests
+from opvet.toolchain.gtest import GtestProgram, link_tests
 from opvet.toolchain.steps import compile_source
 
 SOURCE = Path(__file__).with_name("mishaps.cpp")
@@ -21,7 +21,7 @@ def binary():
 
 @pytest.fixture
 def program(binary):
-    started = Program(binary, 2)
+    started = GtestProgram(binary, 2)
     yield started
     started.close()
 
@@ -57,4 +57,4 @@ def test_cases_are_listed_with_their_lines_and_may_be_skipped(program, tmp_path)
 
 def test_a_crash_before_main_is_a_finding(binary):
     with pytest.raises(Mismatch, match=r"SIGABRT.* before any case"):
-        Program(binary, 2, {"CRASH_EARLY": "1"})
+        GtestProgram(binary, 2, {"CRASH_EARLY": "1"})

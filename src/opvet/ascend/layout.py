@@ -11,9 +11,9 @@ from pathlib import Path
 from opvet.ascend.chips import DEFAULT_SOC, Chip, chip_named, known_chip
 from opvet.ascend.cmake import Declared, declared_cases
 from opvet.ascend.source import SUFFIXES, code_of, has_cases, kernel_signatures, with_includes
+from opvet.files import cache_folder, shown
 from opvet.findings import UsageError
-from opvet.toolchain.cache import cache_folder, digest
-from opvet.toolchain.events import shown
+from opvet.toolchain.cache import digest
 
 TO_ROOT = "../../../.."
 """From the folder in which CANN's repositories run their tests."""

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from opvet.ascend.api import api_names
+from opvet.files import shown
 from opvet.findings import Finding, Inconclusive, Mismatch, Verdict
 from opvet.toolchain.build import first_errors
-from opvet.toolchain.events import Event, shown, user_places
+from opvet.toolchain.events import Event, user_places
 
 UNFILLED = "unfilled"
 """The model's word for global memory that nobody wrote, which may be the test's fault alone."""

@@ -11,16 +11,16 @@ from opvet.ascend.building import test_program
 from opvet.ascend.layout import KernelTest, describe, find_tests
 from opvet.ascend.messages import build_verdict
 from opvet.ascend.scratch import data_copies, scratch
+from opvet.files import shown
 from opvet.findings import Mismatch, UsageError, Verdict
 from opvet.suite import Share
 from opvet.toolchain.build import Built, build
 from opvet.toolchain.compiler import Compiler, all_compilers, find_compiler
-from opvet.toolchain.events import shown
-from opvet.toolchain.gtest import STOP_AT_FIRST_FAILURE, Program, Run
+from opvet.toolchain.gtest import STOP_AT_FIRST_FAILURE, CaseRun, GtestProgram
 
 
 @dataclass(frozen=True)
-class Request:
+class KernelOptions:
     """From the command line."""
 
     paths: list[str]
@@ -45,9 +45,9 @@ class TestProgram:
     __test__ = False  # Not one of pytest's.
     _latest: ClassVar["TestProgram | None"] = None
 
-    def __init__(self, request: Request, built: BuiltTest) -> None:
+    def __init__(self, request: KernelOptions, built: BuiltTest) -> None:
         self.name, self._request, self._built = shown(built.file), request, built
-        self._program: Program | None = None
+        self._program: GtestProgram | None = None
         self.cases: list[str] = []
         self.problem: Verdict | None = None
         try:
@@ -67,7 +67,7 @@ class TestProgram:
         fault: str = "",
         timeout: float | None = None,
         settings: Mapping[str, str] | None = None,
-    ) -> Run:
+    ) -> CaseRun:
         """`fault` is planted by the model; `model/faults.h` has its names."""
         planted = {"OPVET_FAULT": fault, **STOP_AT_FIRST_FAILURE} if fault else {}
         program = self._started()
@@ -93,32 +93,32 @@ class TestProgram:
         extra = [Path(each) for each in self._built.extra]
         return data_copies(_described(self._request, Path(self._built.file), extra))
 
-    def _started(self) -> Program:
+    def _started(self) -> GtestProgram:
         if not self._built.program:
             raise build_verdict(self._built.log)
         if not self._program:
             self.close_open()
-            self._program = Program(Path(self._built.program), self._request.timeout)
+            self._program = GtestProgram(Path(self._built.program), self._request.timeout)
             TestProgram._latest = self
         return self._program
 
 
-def launches_in(run: Run) -> list[str]:
+def launches_in(run: CaseRun) -> list[str]:
     """How each ended: "wrote", "idle" or "abandoned"."""
     return [event.fields[0] for event in run.events if event.name == "launch"]
 
 
-def failed_commands(run: Run) -> list[str]:
+def failed_commands(run: CaseRun) -> list[str]:
     return [event.fields[0] for event in run.events if event.name == "command"]
 
 
-def objects(run: Run) -> bool:
+def killed(run: CaseRun) -> bool:
     """Whether a run with a planted fault failed for its sake: after a launch, and not in one."""
     started = sum(event.name == "launching" for event in run.events)
     return bool(run.findings) and 0 < started == len(launches_in(run))
 
 
-def build_tests(request: Request, share: Share | None = None) -> list[BuiltTest]:
+def build_tests(request: KernelOptions, share: Share | None = None) -> list[BuiltTest]:
     for folder in request.includes:
         if not Path(folder).is_dir():
             raise UsageError(f"-I {folder}: there is no such folder.")
@@ -142,7 +142,7 @@ def build_tests(request: Request, share: Share | None = None) -> list[BuiltTest]
     ]
 
 
-def _described(request: Request, file: Path, extra: Sequence[Path]) -> KernelTest:
+def _described(request: KernelOptions, file: Path, extra: Sequence[Path]) -> KernelTest:
     return describe(file, request.soc, request.includes, request.defines, extra)
 
 

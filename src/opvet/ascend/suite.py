@@ -9,23 +9,23 @@ from unittest import SkipTest
 from opvet.ascend.messages import UNFILLED, model_findings, verdict_of
 from opvet.ascend.running import (
     BuiltTest,
-    Request,
+    KernelOptions,
     TestProgram,
     build_tests,
     failed_commands,
+    killed,
     launches_in,
-    objects,
 )
 from opvet.findings import REMARKS, Finding
 from opvet.suite import Notes, Share, Suite, Task
-from opvet.toolchain.gtest import Run
+from opvet.toolchain.gtest import CaseRun
 
 _TROUBLE = re.compile(r"(?im)^.*(error|fail|no such file|not found).*$")
 
 
 @dataclass
 class KernelTests(Suite):
-    request: Request
+    request: KernelOptions
     built: list[BuiltTest] = field(default_factory=list)
     share: Share = field(default_factory=Share)
 
@@ -67,7 +67,7 @@ def _unchecked(program: TestProgram, case: str, launches: list[str]) -> list[Fin
     if not launches:
         return [Finding("unchecked", "The test launches no kernel.")]
     corrupted = program.run(case, "corrupt")
-    if objects(corrupted):
+    if killed(corrupted):
         return []
     if corrupted.findings:
         message = "The test cannot be run twice, so there is no telling whether it checks anything."
@@ -87,7 +87,7 @@ def _unchecked(program: TestProgram, case: str, launches: list[str]) -> list[Fin
     return [Finding("unchecked", message)]
 
 
-def _script_trouble(run: Run) -> str:
+def _script_trouble(run: CaseRun) -> str:
     commands = failed_commands(run)
     if not commands:
         return ""

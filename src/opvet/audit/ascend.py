@@ -11,13 +11,20 @@ from unittest import SkipTest
 
 from opvet.ascend.layout import is_kernel_test, tests_in
 from opvet.ascend.messages import model_findings, verdict_of
-from opvet.ascend.running import BuiltTest, Request, TestProgram, build_tests, launches_in, objects
+from opvet.ascend.running import (
+    BuiltTest,
+    KernelOptions,
+    TestProgram,
+    build_tests,
+    killed,
+    launches_in,
+)
 from opvet.ascend.source import SUFFIXES
 from opvet.audit.ascend_faults import BY_VALUES_ALONE, KernelFault, advice, faults_in
 from opvet.audit.target import Options, Outcome, Target, file_of, planted
 from opvet.findings import Mismatch
 from opvet.suite import Task
-from opvet.toolchain.gtest import Run
+from opvet.toolchain.gtest import CaseRun
 
 # Each test gets its own score, unless asking all of them would take longer than this.
 _SECONDS_FOR_EACH = 5
@@ -25,7 +32,7 @@ _SECONDS_FOR_EACH = 5
 
 @dataclass
 class KernelFiles(Target):
-    request: Request
+    request: KernelOptions
     each: bool
     built: list[BuiltTest] = field(default_factory=list)
 
@@ -34,7 +41,9 @@ class KernelFiles(Target):
         taken = [path for path in paths if _holds_tests(file_of(path), options.soc)]
         kernels = [path for path in paths if taken and _is_kernel(Path(path)) and path not in taken]
         files = [*taken, *kernels]
-        request = Request(files, options.includes, options.defines, options.soc, options.timeout)
+        request = KernelOptions(
+            files, options.includes, options.defines, options.soc, options.timeout
+        )
         return cls(request, options.each), files
 
     def prepare(self) -> None:
@@ -98,14 +107,14 @@ class _Study:
         return None
 
     @cached_property
-    def blind(self) -> Run | None:
+    def blind(self) -> CaseRun | None:
         """Its run with every output wrong, if it passes even that."""
         if self._run("none").findings:  # It needs its scripts to really run.
             self._settings = {}
         corrupted = self._run("corrupt")
-        return None if objects(corrupted) else corrupted
+        return None if killed(corrupted) else corrupted
 
-    def under(self, name: str) -> Run:
+    def under(self, name: str) -> CaseRun:
         """A test that is blind to its scripts' verdict need not wait for them."""
         return self._run(self.faults[name].setting, OPVET_SKIP_SCRIPTS="1" if self.blind else "")
 
@@ -122,7 +131,7 @@ class _Study:
             varied |= right != _outcomes(self.plain, 0)[: len(right)]
         return not varied
 
-    def _run(self, fault: str, **more: str) -> Run:
+    def _run(self, fault: str, **more: str) -> CaseRun:
         # A fault may keep a kernel going for ever.
         return self._program.run(
             self.case, fault, 2 + 10 * self.seconds, {**self._settings, **more}
@@ -130,12 +139,12 @@ class _Study:
 
 
 def _trial(name: str, studies: list[_Study], ask_all: bool) -> Outcome:
-    runs: dict[_Study, Run] = {}
+    runs: dict[_Study, CaseRun] = {}
     for study in sorted(studies, key=lambda each: bool(each.blind)):
         runs[study] = study.under(name)
-        if objects(runs[study]) and not ask_all:
+        if killed(runs[study]) and not ask_all:
             break
-    tests = {study.case: objects(run) for study, run in runs.items()}
+    tests = {study.case: killed(run) for study, run in runs.items()}
     if catcher := next((case for case, caught in tests.items() if caught), None):
         return Outcome(True, tests=tests if ask_all else {}, caught_by=catcher)
     felt = [study for study, run in runs.items() if any(_outcomes(run, 1))]
@@ -149,7 +158,7 @@ def _trial(name: str, studies: list[_Study], ask_all: bool) -> Outcome:
     return Outcome(False, said, tests if ask_all else {})
 
 
-def _outcomes(run: Run, part: int) -> list[str]:
+def _outcomes(run: CaseRun, part: int) -> list[str]:
     """For each launch: a digest of what it wrote, or whether the fault reached that."""
     return [event.fields[part] for event in run.events if event.name == "outcome"]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from opvet.ascend.messages import with_lines
 from opvet.ascend.running import failed_commands
 from opvet.toolchain.events import Event
-from opvet.toolchain.gtest import Run
+from opvet.toolchain.gtest import CaseRun
 
 # An operator with a hundred outputs has no more ways to go wrong than one with a few.
 _OUTPUTS = 3
@@ -72,7 +72,9 @@ def faults_in(events: Sequence[Event]) -> dict[str, KernelFault]:
     return faults
 
 
-def advice(fault: KernelFault, survey: Sequence[Event], blind: Run | None, changed: bool) -> str:
+def advice(
+    fault: KernelFault, survey: Sequence[Event], blind: CaseRun | None, changed: bool
+) -> str:
     if blind:
         ignored = failed_commands(blind)
         if ignored:

@@ -16,13 +16,13 @@ from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, Entry, read_entries
 from opvet.catalog.examples import as_tensor, example_arrays
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
+from opvet.process.supervisor import Steps, Supervisor
 from opvet.settings import Strict, section, settings_file
 from opvet.suite import Case, Notes, Suite, Table, Task
-from opvet.sweep import COMPILED_SECONDS, EAGER_SECONDS, add_sweeps
-from opvet.sweep.conduct import Sweep
+from opvet.sweep.check import COMPILED_SECONDS, EAGER_SECONDS, add_sweeps
+from opvet.sweep.engine import Sweep
 from opvet.sweep.space import Domain
 from opvet.sweep.variations import dtype_named
-from opvet.sweep.worker import Watch, Worker
 
 # One step may be a framework's import on a busy machine.
 _STEP_SECONDS = 45
@@ -74,7 +74,7 @@ class Catalog(Suite):
     cases_stand_alone = True
 
     def __post_init__(self) -> None:
-        self._worker: tuple[str, Worker] | None = None
+        self._worker: tuple[str, Supervisor] | None = None
 
     def prepare(self) -> None:
         for _, entry in self._entries().values():
@@ -130,14 +130,14 @@ class Catalog(Suite):
         # One framework to a process, so that one's crash or its threads are not another's.
         if self._worker is None or self._worker[0] != framework:
             self.close()
-            self._worker = framework, Worker(self._sweep, max(_STEP_SECONDS, self.seconds))
+            self._worker = framework, Supervisor(self._sweep, max(_STEP_SECONDS, self.seconds))
         details, remarks, findings, doubts = self._worker[1].run((framework, name, entry, folder))
         notes.details.update(details)
         notes.findings.extend(Finding("note", text) for text in remarks)
         if findings or doubts:
             raise Mismatch(*findings) if findings else Inconclusive(*doubts)
 
-    def _sweep(self, request: tuple[str, str, Entry, Path], watch: Watch) -> Any:
+    def _sweep(self, request: tuple[str, str, Entry, Path], watch: Steps) -> Any:
         framework, name, entry, folder = request
         warnings.simplefilter("ignore")
         if entry.imports and str(folder) not in sys.path:

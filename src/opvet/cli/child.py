@@ -8,12 +8,12 @@ from typing import Any
 import pytest
 from _pytest.runner import collect_one_node
 
-from opvet.forking import Fork
-from opvet.optest.surroundings import apply_early_flags, as_paddles_runner, in_paddles_order
+from opvet.optest.paddle_env import apply_early_flags, as_paddles_runner, in_paddles_order
+from opvet.process.child import Child
 from opvet.pytest_plugin import run_item
 
 
-class Child(Fork):
+class FileChild(Child):
     def __init__(self, parent: pytest.Collector, path: Path, timeout: float) -> None:
         def serve(pipe: Connection) -> None:
             with as_paddles_runner(path):

@@ -28,7 +28,7 @@ def doctor(
     import platform
     from importlib import metadata
 
-    from opvet.toolchain.cache import cache_folder
+    from opvet.files import cache_folder
     from opvet.toolchain.compiler import find_compiler, install_command, missing_tools
 
     missing = missing_tools()

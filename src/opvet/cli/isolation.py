@@ -15,13 +15,13 @@ from typing import Any
 
 import pytest
 
-from opvet.cli.child import Child
-from opvet.forking import Lost
+from opvet.cli.child import FileChild
 from opvet.optest.imports import StandIns
-from opvet.optest.surroundings import SWEEP_VARIABLE, import_frameworks, is_paddles_helper
+from opvet.optest.paddle_env import SWEEP_VARIABLE, import_frameworks, is_paddles_helper
+from opvet.process.child import ChildLost
 from opvet.pytest_plugin import log_run
 
-_CHILD = pytest.StashKey[Child]()
+_CHILD = pytest.StashKey[FileChild]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -73,20 +73,22 @@ class FileProxy(pytest.File):
         import_frameworks(self.path)
         try:
             cases, problems = self.child().listing
-        except Lost as lost:
+        except ChildLost as lost:
             yield LostFile.from_parent(self, name="(import)", lost=lost)
             return
         for problem in problems:
             self.ihook.pytest_collectreport(report=_revived(self.config, problem))
         yield from _proxies(self, [(nodeid.partition("::")[2], marks) for nodeid, marks in cases])
 
-    def child(self) -> Child:
+    def child(self) -> FileChild:
         """The process that serves this file. One lives at a time."""
         stash = self.config.stash
         if _CHILD not in stash or stash[_CHILD].path != self.path:
             _dismiss(self.config)
             assert isinstance(self.parent, pytest.Collector)
-            stash[_CHILD] = Child(self.parent, self.path, self.config.getoption("opvet_timeout"))
+            stash[_CHILD] = FileChild(
+                self.parent, self.path, self.config.getoption("opvet_timeout")
+            )
         return stash[_CHILD]
 
 
@@ -125,13 +127,13 @@ class CaseProxy(pytest.Item):
         assert file is not None
         try:
             reports = file.child().run(self.nodeid, following.nodeid if following else None)
-        except Lost as lost:
+        except ChildLost as lost:
             with suppress(KeyError):
                 del self.config.stash[_CHILD]
             return self._reports_of(lost, time.monotonic() - started)
         return [_revived(self.config, report) for report in reports]
 
-    def _reports_of(self, lost: Lost, seconds: float) -> list[pytest.TestReport]:
+    def _reports_of(self, lost: ChildLost, seconds: float) -> list[pytest.TestReport]:
         kind, message = lost.finding.kind, lost.finding.message
         report = partial(pytest.TestReport, self.nodeid, self.location, {})
         return [
@@ -141,7 +143,7 @@ class CaseProxy(pytest.Item):
 
 
 class LostFile(CaseProxy):
-    def __init__(self, *, lost: Lost, **options: Any) -> None:
+    def __init__(self, *, lost: ChildLost, **options: Any) -> None:
         super().__init__(**options)
         self._lost = lost
 

@@ -28,7 +28,7 @@ def kernel(
     from opvet.ascend.api import api_table
     from opvet.ascend.building import own_build_flags
     from opvet.ascend.chips import DEFAULT_SOC, chip_named
-    from opvet.ascend.running import Request
+    from opvet.ascend.running import KernelOptions
     from opvet.ascend.suite import KernelTests
 
     chip = chip_named(soc or DEFAULT_SOC)
@@ -37,4 +37,4 @@ def kernel(
         raise typer.Exit
     if not paths:
         raise UsageError("Give a kernel's gtest file, or an operator's folder.")
-    return KernelTests(Request(paths, includes or [], defines or [], soc, timeout))
+    return KernelTests(KernelOptions(paths, includes or [], defines or [], soc, timeout))

@@ -19,10 +19,10 @@ def replay(
 ) -> None:
     """Rerun a saved failure, and print a stand-alone script for a bug report."""
     from opvet.findings import Finding, Verdict
-    from opvet.sweep.replay import replayed, require_trust
-    from opvet.sweep.saved import load
-    from opvet.sweep.script import printable, script_for
-    from opvet.sweep.worker import Worker
+    from opvet.process.supervisor import Supervisor
+    from opvet.repro.case import load
+    from opvet.repro.replay import replayed, require_trust
+    from opvet.repro.script import printable, script_for
 
     saved = load(case)
     text = script_for(saved)
@@ -31,7 +31,7 @@ def replay(
         return
     if not trust:
         require_trust(saved)
-    worker = Worker(lambda *_: replayed(saved, operator), timeout)
+    worker = Supervisor(lambda *_: replayed(saved, operator), timeout)
     finding: Finding | None
     try:
         finding = worker.once(None)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from opvet.findings import UsageError
-from opvet.optest.surroundings import DEVICE_VARIABLE
+from opvet.optest.paddle_env import DEVICE_VARIABLE
 from opvet.suite import PythonTests
 
 

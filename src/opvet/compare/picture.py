@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from opvet.compare.device import beside, on_host
 from opvet.compare.precision import Array, is_inexact
-from opvet.compare.residence import beside, on_host
 from opvet.compare.scan import Bound, blocks, error_and_allowance, misses
 from opvet.findings import Picture
 

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from opvet.compare.residence import Array as Array
-from opvet.compare.residence import is_on_device, on_host
+from opvet.compare.device import Array as Array
+from opvet.compare.device import is_on_device, on_host
 
 DType: TypeAlias = np.dtype[Any]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from opvet.compare.device import is_on_device, on_host
 from opvet.compare.precision import Array, category, is_inexact, precision, widen
-from opvet.compare.residence import is_on_device, on_host
 
 # Elements per pass: a few temporaries of this length stay in the level 2 cache.
 BLOCK = 1 << 15

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opvet.compare.bounds import Setting, settle, settle_at_thresholds
+from opvet.compare.device import beside, is_on_device, on_host
 from opvet.compare.patterns import (
     array_text,
     element_text,
@@ -15,8 +15,8 @@ from opvet.compare.patterns import (
 )
 from opvet.compare.picture import error_picture
 from opvet.compare.precision import Array, is_inexact, precision, sample, widen
-from opvet.compare.residence import beside, is_on_device, on_host
 from opvet.compare.scan import Bound, Wrong, scan
+from opvet.compare.tolerance import ErrorModel, derive_tolerance, tolerance_at_thresholds
 from opvet.findings import Finding, Inconclusive, Mismatch, Picture
 
 _SHOWN = 3
@@ -29,7 +29,7 @@ class Pair:
     name: str
     actual: Array
     expected: Array
-    setting: Setting | None = None
+    setting: ErrorModel | None = None
 
     def picture(self, wrong: Wrong) -> Picture:
         return error_picture(self.name, self.actual, self.expected, wrong.bound)
@@ -57,15 +57,15 @@ def compare_pairs(subject: str, pairs: list[Pair], given: Bound | None) -> None:
 
 def _outcome(pair: Pair, given: Bound | None) -> Wrong | Bound:
     if is_inexact(pair.actual.dtype) and not given:
-        setting = pair.setting or Setting(precision(pair.actual.dtype))
-        return settle(pair.actual, pair.expected, setting)
+        setting = pair.setting or ErrorModel(precision(pair.actual.dtype))
+        return derive_tolerance(pair.actual, pair.expected, setting)
     if not is_inexact(pair.actual.dtype):
         # A relative tolerance is meant for the floats beside these; indices must stay exact.
         given = Bound(0, given.absolute if given and pair.actual.dtype != bool else 0)
     assert given
     wrong = scan(pair.actual, pair.expected, given)
     if wrong and pair.setting and not is_inexact(pair.actual.dtype):
-        return settle_at_thresholds(pair.actual, pair.expected, pair.setting, wrong)
+        return tolerance_at_thresholds(pair.actual, pair.expected, pair.setting, wrong)
     return wrong or given
 
 

@@ -16,13 +16,13 @@ from opvet.cppdiff.differences import Side, differences, is_unstable
 from opvet.cppdiff.outline import Unit
 from opvet.cppdiff.plan import FilePlan, plan_files
 from opvet.cppdiff.runner import Runner
-from opvet.cppdiff.sources import Source, Text
+from opvet.cppdiff.sources import TestSource, Text
 from opvet.cppdiff.symbols import Symbols, is_constructor, named_after
 from opvet.cppdiff.taps import Handler, Taps
 from opvet.cppdiff.verdict import judge
+from opvet.files import shown
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.suite import Notes, Task
-from opvet.toolchain.events import shown
 
 # The values of `Fault` in tap.h.
 _SPOILING, _SKIP = (1, 2, 3, 4), 5
@@ -38,7 +38,7 @@ class Tapped(msgspec.Struct, frozen=True):
     folders: list[str]
 
 
-def build_tapped(sources: Sequence[Source], backend: Backend, timeout: float) -> list[Tapped]:
+def build_tapped(sources: Sequence[TestSource], backend: Backend, timeout: float) -> list[Tapped]:
     plain = plan_files(sources, [backend], timeout)
     apis = [_apis(plan) for plan in plain]
     edits = [_taps(source, names).edits for source, names in zip(sources, apis, strict=True)]
@@ -62,7 +62,7 @@ def _apis(plan: FilePlan) -> list[str]:
     return sorted(api for api in found if not is_constructor(api) and "operator" not in api)
 
 
-def _taps(source: Source, apis: Sequence[str]) -> Taps:
+def _taps(source: TestSource, apis: Sequence[str]) -> Taps:
     return Taps(source, {api.rpartition("::")[2] for api in apis})
 
 
@@ -72,8 +72,8 @@ class _FileAudit:
         self._plain, self._tapped = Runner(file.plain, timeout), Runner(file.tapped, timeout)
 
     @cached_property
-    def _source(self) -> Source:
-        return Source(Path(self._file.plain.path), self._file.folders)
+    def _source(self) -> TestSource:
+        return TestSource(Path(self._file.plain.path), self._file.folders)
 
     @cached_property
     def _taps(self) -> Taps:

@@ -15,9 +15,9 @@ import msgspec
 
 from opvet.cppdiff.diagnostics import Error, Spot, missing_name
 from opvet.cppdiff.outline import Unit
-from opvet.cppdiff.sources import WRITER, Include, Source, Text
+from opvet.cppdiff.sources import WRITER, Include, TestSource, Text
+from opvet.findings import Place
 from opvet.toolchain.cache import store_together
-from opvet.toolchain.events import Place
 
 Edit = tuple[int, int, str]
 """The start and end of some text, and what replaces it."""
@@ -42,7 +42,7 @@ class Cut:
 
 
 class Cuts:
-    def __init__(self, source: Source, search_path: Sequence[str], insertions: Edits) -> None:
+    def __init__(self, source: TestSource, search_path: Sequence[str], insertions: Edits) -> None:
         self.source, self._insertions = source, insertions
         self.units: dict[Unit, Cut] = {}
         self.includes: dict[Include, Problem] = {}

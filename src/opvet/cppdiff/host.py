@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opvet.findings import Mismatch, UsageError
-from opvet.toolchain.gtest import Program, Run
+from opvet.toolchain.gtest import CaseRun, GtestProgram
 
 LISTING = "-*"
 
@@ -19,7 +19,7 @@ _START_SECONDS = 120.0
 
 _running: dict[tuple[str, str, int], "Host"] = {}
 
-Outcome = tuple[Run, dict[str, bytes]]
+Outcome = tuple[CaseRun, dict[str, bytes]]
 """What a case did, and the files that it left in its working folder."""
 
 
@@ -29,7 +29,7 @@ class Host:
         # A program dies with the thread that started it, so that thread lives until `close`.
         self._thread = ThreadPoolExecutor(1)
         settings = {"LD_BIND_NOW": "", "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}
-        self._program = self._thread.submit(Program, Path(path), _START_SECONDS, settings)
+        self._program = self._thread.submit(GtestProgram, Path(path), _START_SECONDS, settings)
 
     def submit(
         self, module: str, case: str, timeout: float, settings: Mapping[str, str]

@@ -12,13 +12,13 @@ from opvet.cppdiff.cuts import Cuts, Edits, Problem
 from opvet.cppdiff.diagnostics import Error, Spot, missing_name, read_errors
 from opvet.cppdiff.host import LISTING, Host, Outcome, host
 from opvet.cppdiff.recipe import Recipe
-from opvet.cppdiff.sources import Source
+from opvet.cppdiff.sources import TestSource
 from opvet.cppdiff.symbols import Symbols
-from opvet.findings import Finding, UsageError
+from opvet.findings import Finding, Place, UsageError
 from opvet.toolchain.build import Built, build, first_errors
 from opvet.toolchain.compiler import all_compilers
-from opvet.toolchain.events import Place, user_places
-from opvet.toolchain.gtest import Run
+from opvet.toolchain.events import user_places
+from opvet.toolchain.gtest import CaseRun
 from opvet.toolchain.steps import Step
 
 _PLAINLY_WRONG = re.compile(r"^expected|file not found|^too (many|few)|^static.assert")
@@ -47,7 +47,7 @@ class Module(msgspec.Struct):
 class Job:
     """One file on one library."""
 
-    def __init__(self, source: Source, recipe: Recipe, edits: Edits | None = None) -> None:
+    def __init__(self, source: TestSource, recipe: Recipe, edits: Edits | None = None) -> None:
         self.source, self.host = source, recipe.host
         self.module = Module(recipe.backend.name)
         self.listed: dict[str, Place] = {}
@@ -85,7 +85,7 @@ class Job:
             return self._host.submit(self.module.path, LISTING, timeout, settings)
         return None
 
-    def take_listing(self, run: Run) -> None:
+    def take_listing(self, run: CaseRun) -> None:
         events = {event.name: event for event in run.events}
         if "unloadable" in events:
             undefined = self._host.undefined_symbols(self.module.path)

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from opvet.cppdiff.backends import SUPPORT, Backend
-from opvet.cppdiff.sources import Source, Text
+from opvet.cppdiff.sources import TestSource, Text
 from opvet.toolchain import steps
 from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler, all_compilers
@@ -100,7 +100,7 @@ class Recipe:
         step = steps.compile_source(self.compiler, source, (*flags, *_CLANG_MODULES, *maps))
         return replace(step, arguments=(*map(self.header, layers), *step.arguments))
 
-    def heavy_headers(self, source: Source) -> tuple[str, ...]:
+    def heavy_headers(self, source: TestSource) -> tuple[str, ...]:
         """Only what the file itself includes before any macro or code, so it means the same."""
         leading = set(_opening_includes(source, source.texts[0]))
         leading = {x for x in leading if any(Path(at, x).exists() for at in self.search_path)}
@@ -108,7 +108,7 @@ class Recipe:
         chosen = (next((each for each in group if each in leading), "") for group in groups)
         return tuple(filter(None, chosen))
 
-    def compile(self, source: Source, copy: Path, heavy: Sequence[str]) -> Step:
+    def compile(self, source: TestSource, copy: Path, heavy: Sequence[str]) -> Step:
         folders = ("-iquote", str(Path(source.path).parent), *(f"-I{x}" for x in source.folders))
         flags = (*self._flags, *self._library, *folders)
         if not self.compiler.is_clang:
@@ -116,7 +116,7 @@ class Recipe:
         top = ("-include", str(_layer(heavy).with_suffix(".h")))
         return self._on_modules(copy, (*flags, *top), [heavy[:at] for at in range(len(heavy) + 1)])
 
-    def module(self, source: Source, compiled: Step) -> Step:
+    def module(self, source: TestSource, compiled: Step) -> Step:
         names = {each.name for text in source.texts for each in text.includes}
         python = self.backend.python_link if names & set(_BINDINGS) else ()
         # The host traces calls through the lazily bound, writable table of the module.
@@ -148,7 +148,7 @@ def _layer(heavy: Sequence[str]) -> Path:
     return store_together(files) / "heavy.modulemap"
 
 
-def _opening_includes(source: Source, text: Text, depth: int = 0) -> Iterator[str]:
+def _opening_includes(source: TestSource, text: Text, depth: int = 0) -> Iterator[str]:
     """Includes that come unconditionally before all else, here or in a header of the project."""
     end = min([*_macros(text), *text.tokens.starts[:1], len(text.code)])
     for each in text.includes:

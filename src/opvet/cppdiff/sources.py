@@ -10,9 +10,8 @@ from pathlib import Path
 
 from opvet.cppdiff.outline import TEST_MACRO, Unit, outline, written_cases
 from opvet.cppdiff.tokens import Directive, Tokens, tidy
-from opvet.findings import UsageError
+from opvet.findings import Place, UsageError
 from opvet.toolchain.cache import digest
-from opvet.toolchain.events import Place
 
 WRITER = "file_manager.h"
 
@@ -101,7 +100,7 @@ class Text:
         return self.tokens.words[unit.first : unit.last + 1]
 
 
-class Source:
+class TestSource:
     """A test file, then the headers and sources of the project that it needs."""
 
     def __init__(self, path: Path, folders: Sequence[str]) -> None:
@@ -213,11 +212,11 @@ def written_name(case: str) -> str:
     return f"{parts[-1]}.{name.partition('/')[0]}"
 
 
-def find_sources(paths: Sequence[str], folders: Sequence[str]) -> list[Source]:
+def find_sources(paths: Sequence[str], folders: Sequence[str]) -> list[TestSource]:
     _read.cache_clear()
-    found: dict[str, Source] = {}
+    found: dict[str, TestSource] = {}
     for given in map(Path, paths):
-        sources = [Source(path.resolve(), folders) for path in _candidates(given)]
+        sources = [TestSource(path.resolve(), folders) for path in _candidates(given)]
         tests = {source.path: source for source in sources if source.has_tests}
         if not tests:
             what = "holds no C++ file with" if given.is_dir() else "is not C++ with"

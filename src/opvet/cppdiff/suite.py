@@ -20,10 +20,10 @@ from opvet.cppdiff.runner import Runner
 from opvet.cppdiff.sources import find_sources
 from opvet.cppdiff.table import compatibility, evidence
 from opvet.cppdiff.verdict import Comparison, judge, problem_text
+from opvet.files import shown
 from opvet.findings import Finding, Inconclusive, UsageError
 from opvet.suite import Case, Notes, Share, Suite, Table, Task
 from opvet.toolchain.cache import digest
-from opvet.toolchain.events import shown
 
 
 @dataclass

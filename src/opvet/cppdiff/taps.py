@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opvet.cppdiff.cuts import Edit, Edits
 from opvet.cppdiff.outline import Unit
-from opvet.cppdiff.sources import Source, Text
+from opvet.cppdiff.sources import TestSource, Text
 from opvet.cppdiff.tokens import is_name
 
 _LINKS = (".", "->", "::")
@@ -33,7 +33,7 @@ class Handler:
 
 
 class Taps:
-    def __init__(self, source: Source, names: Collection[str]) -> None:
+    def __init__(self, source: TestSource, names: Collection[str]) -> None:
         """`names` are those of the library's functions, without their classes and namespaces."""
         self.sites: list[Site] = []
         self.handlers: list[Handler] = []

@@ -68,9 +68,9 @@ def _beyond_rounding(
 ) -> set[int]:
     import numpy as np  # Most runs never get here, and NumPy would be a tenth of their time.
 
-    from opvet.compare.bounds import Setting, settle
     from opvet.compare.precision import precision
     from opvet.compare.scan import Bound
+    from opvet.compare.tolerance import ErrorModel, derive_tolerance
 
     places = [at for at in group if at in floats]
     wanted, got = (np.array([float(side[at]) for at in places]) for side in (expected, actual))
@@ -78,7 +78,7 @@ def _beyond_rounding(
     with np.errstate(all="ignore"):
         # Compared with itself, the group yields the bound that the core gives a float32 tensor.
         whole = np.array([float(expected[at]) for at in group]).astype(np.float32)
-        bound = settle(whole, whole, Setting(precision(whole.dtype)))
+        bound = derive_tolerance(whole, whole, ErrorModel(precision(whole.dtype)))
         assert isinstance(bound, Bound)
         # What no float32 can hold was a double, and did not underflow.
         larger = np.maximum(np.abs(wanted), np.abs(got))

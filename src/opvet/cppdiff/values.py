@@ -6,9 +6,9 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 
-from opvet.compare.bounds import Setting, settle
 from opvet.compare.precision import Array, is_inexact, precision
 from opvet.compare.scan import Bound, Wrong, scan
+from opvet.compare.tolerance import ErrorModel, derive_tolerance
 from opvet.compare.values import Pair, describe
 from opvet.cppdiff.observation import Value
 from opvet.cppdiff.text import Words, differing_words
@@ -116,7 +116,9 @@ def _wrong(pair: Pair) -> Wrong | None:
     with np.errstate(all="ignore"):
         if not is_inexact(pair.actual.dtype):
             return scan(pair.actual, pair.expected, Bound())
-        outcome = settle(pair.actual, pair.expected, Setting(precision(pair.actual.dtype)))
+        outcome = derive_tolerance(
+            pair.actual, pair.expected, ErrorModel(precision(pair.actual.dtype))
+        )
     return outcome if isinstance(outcome, Wrong) else None
 
 

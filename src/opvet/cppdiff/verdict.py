@@ -7,8 +7,7 @@ from unittest import SkipTest
 from opvet.cppdiff.cuts import Problem
 from opvet.cppdiff.differences import Difference, Side, differences, is_unstable
 from opvet.cppdiff.plan import Written
-from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.toolchain.events import Place
+from opvet.findings import Finding, Inconclusive, Mismatch, Place
 
 _SHOWN = 3
 

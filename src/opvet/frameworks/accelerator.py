@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from opvet.compare.device import beside, largest_known
 from opvet.compare.precision import Array
-from opvet.compare.residence import beside, largest_known
 from opvet.frameworks.call import Call
 from opvet.frameworks.repeat import difference, is_on_accelerator
 

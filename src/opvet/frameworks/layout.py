@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from opvet.compare.device import beside, strided
 from opvet.compare.precision import Array
-from opvet.compare.residence import beside, strided
 
 
 def laid_out_like(values: Array, like: Array) -> Array:

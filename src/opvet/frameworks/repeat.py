@@ -1,9 +1,9 @@
 """Tell an operator that draws random numbers, or races, from one that is merely wrong."""
 
-from opvet.compare.bounds import unordered_sum, within_chain
 from opvet.compare.patterns import element_text, numbers_text
 from opvet.compare.precision import Array, is_inexact, precision, typical
 from opvet.compare.scan import Bound, scan
+from opvet.compare.tolerance import unordered_sum, within_chain
 from opvet.findings import Finding
 from opvet.frameworks.call import Call
 

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from numbers import Integral, Real
 from typing import Any
 
+from opvet.compare.device import beside
 from opvet.compare.precision import is_inexact
-from opvet.compare.residence import beside
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.frameworks.call import Arguments, Call
 from opvet.frameworks.protocol import Framework
 from opvet.frameworks.resident import passes_on_device
 from opvet.gradient.argument import check_argument
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point, check_forward_mode
 from opvet.gradient.inquiry import Outcome
 from opvet.gradient.point import Point, Variable
@@ -56,7 +56,7 @@ def check_call(
 ) -> None:
     """Check the gradient of a bound call for the inputs at `wrt`."""
     __tracebackhide__ = True
-    draws = Draws(seed, like=beside(call.inputs[0]))
+    draws = RandomFactors(seed, like=beside(call.inputs[0]))
     with call.isolated():
         point = Point(call, wrt)
         outcomes = _check_point(point, rtol, draws)
@@ -79,7 +79,7 @@ def _variables(point: Point, rtol: float) -> list[Variable]:
     return [Variable(point, index, rtol) for index in point.wrt if point.call.inputs[index].size]
 
 
-def _check_point(point: Point, rtol: float, draws: Draws) -> list[Outcome]:
+def _check_point(point: Point, rtol: float, draws: RandomFactors) -> list[Outcome]:
     """Check each input in turn. A fault in one outranks doubt about another."""
     __tracebackhide__ = True
     variables = _variables(point, rtol)

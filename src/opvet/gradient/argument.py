@@ -6,7 +6,7 @@ from opvet.gradient.broadcast import require_broadcast_works
 from opvet.gradient.directions import (
     ladder,
 )
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.inner import rounds_cotangent
 from opvet.gradient.inquiry import Inquiry, Outcome, RoundsInside
 from opvet.gradient.point import Point, Variable
@@ -16,7 +16,7 @@ from opvet.gradient.twin import Twins, require_same_gradient, seen_in_twin
 _CROWD = 10_000
 
 
-def check_argument(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
+def check_argument(variable: Variable, twins: Twins, draws: RandomFactors) -> Outcome:
     """Raise unless the gradient for one input is shown to be right."""
     __tracebackhide__ = True
     try:
@@ -28,7 +28,7 @@ def check_argument(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
     return _check_as_declared(Variable(point, variable.index, variable.rtol), twins, draws)
 
 
-def _check_as_declared(variable: Variable, twins: Twins, draws: Draws) -> Outcome:
+def _check_as_declared(variable: Variable, twins: Twins, draws: RandomFactors) -> Outcome:
     __tracebackhide__ = True
     # Differences in half precision are too blunt to be worth taking if a wider type can serve.
     blunt = variable.working.bits <= 16
@@ -58,7 +58,7 @@ def _check_as_declared(variable: Variable, twins: Twins, draws: Draws) -> Outcom
     return inquiry.outcome()
 
 
-def _through_twin(variable: Variable, twins: Twins, draws: Draws) -> Outcome | None:
+def _through_twin(variable: Variable, twins: Twins, draws: RandomFactors) -> Outcome | None:
     """Check the gradient in a wider dtype, then this one against that; None if that cannot tell."""
     __tracebackhide__ = True
     wide = twins.of(variable)

@@ -2,21 +2,21 @@
 
 import numpy as np
 
+from opvet.compare.device import largest_known
 from opvet.compare.picture import error_picture
 from opvet.compare.precision import typical
-from opvet.compare.residence import largest_known
 from opvet.compare.scan import Bound
 from opvet.findings import Finding, Mismatch
 from opvet.frameworks.layout import broadcast
 from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY
-from opvet.gradient.draws import Draws
 from opvet.gradient.explain import headline
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable, dot, from_reals
 from opvet.gradient.probe import Probe
 
 
-def require_broadcast_works(variable: Variable, probe: Probe | None, draws: Draws) -> None:
+def require_broadcast_works(variable: Variable, probe: Probe | None, draws: RandomFactors) -> None:
     """A passing `probe` already knows the answer, which saves a backward pass."""
     __tracebackhide__ = True
     point = variable.point

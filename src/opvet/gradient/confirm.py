@@ -7,8 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
+from opvet.compare.device import largest
 from opvet.compare.precision import Array
-from opvet.compare.residence import largest
 from opvet.gradient.differences import MUTED, SAFETY, measure
 from opvet.gradient.directions import LARGEST_STEP
 from opvet.gradient.point import Variable, dot

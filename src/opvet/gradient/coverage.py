@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from opvet.compare.device import largest_known
 from opvet.compare.precision import Array, sample, typical
-from opvet.compare.residence import largest_known
 from opvet.gradient.differences import SAFETY
 from opvet.gradient.point import Variable
 from opvet.gradient.probe import Probe, Sums

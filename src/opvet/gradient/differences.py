@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opvet.compare.device import is_on_device
 from opvet.compare.precision import Array, Precision
-from opvet.compare.residence import is_on_device
 from opvet.gradient.directions import usual_step
 from opvet.gradient.point import Variable
 

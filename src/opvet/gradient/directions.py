@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from opvet.compare.precision import Array, Precision
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable
 
 
@@ -54,7 +54,7 @@ def ladder(working: Precision) -> list[Plan]:
     return [*plans, Plan(Reach.UNIT, coarser[0])]
 
 
-def direction(variable: Variable, reach: Reach, draws: Draws) -> Array:
+def direction(variable: Variable, reach: Reach, draws: RandomFactors) -> Array:
     """A random direction whose entries are about as large as the values themselves."""
     sizes = np.abs(variable.values)
     if reach is Reach.TIED:

@@ -11,13 +11,13 @@ from opvet.frameworks.call import Call, Label
 from opvet.frameworks.protocol import Tensor
 from opvet.gradient.differences import SAFETY, central, measure
 from opvet.gradient.directions import direction, ladder, restricted
-from opvet.gradient.draws import Draws
 from opvet.gradient.explain import fault_line
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.locate import SUSPECTS, Fault, bisect, try_claim
 from opvet.gradient.point import Point, Variable, from_reals
 
 
-def backward_point(point: Point, draws: Draws) -> Point:
+def backward_point(point: Point, draws: RandomFactors) -> Point:
     """The backward pass as an operator of the inputs and cotangents, to be checked in its turn."""
     call, count = point.call, len(point.call.inputs)
     plain = point.plain_cotangent(draws, np.isfinite(point.centre))
@@ -58,7 +58,7 @@ def backward_point(point: Point, draws: Draws) -> Point:
     return result
 
 
-def check_forward_mode(variable: Variable, draws: Draws) -> None:
+def check_forward_mode(variable: Variable, draws: RandomFactors) -> None:
     """Compare tangents with finite differences, output by output, if there is a forward mode."""
     __tracebackhide__ = True
     point = variable.point
@@ -82,7 +82,7 @@ def check_forward_mode(variable: Variable, draws: Draws) -> None:
 
 
 def _examine(
-    variable: Variable, step: Array, size: float, output: int, severity: Array, draws: Draws
+    variable: Variable, step: Array, size: float, output: int, severity: Array, draws: RandomFactors
 ) -> None:
     __tracebackhide__ = True
     point = variable.point

@@ -7,7 +7,7 @@ from opvet.compare.precision import Array, Precision, precision, typical
 from opvet.frameworks.accelerator import tf32_outputs
 from opvet.gradient.differences import central, measure
 from opvet.gradient.directions import LARGEST_STEP, Reach, direction
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable
 
 _NARROWER = [precision(np.dtype(each)) for each in (np.float32, np.float16, ml_dtypes.bfloat16)]
@@ -15,7 +15,7 @@ _NARROWER = [precision(np.dtype(each)) for each in (np.float32, np.float16, ml_d
 _NOISY_SHARE = 1 / 300
 
 
-def inner_precision(variable: Variable, draws: Draws) -> Precision | None:
+def inner_precision(variable: Variable, draws: RandomFactors) -> Precision | None:
     """The type whose rounding makes the operator, or a part of it, a staircase, if there is one."""
     candidates = [each for each in _NARROWER if each.eps > variable.working.eps]
     if not candidates:
@@ -47,7 +47,7 @@ def inner_precision(variable: Variable, draws: Draws) -> Precision | None:
     return found if cast else None
 
 
-def _rounds_in_part(variable: Variable, narrow: Precision, draws: Draws) -> bool:
+def _rounds_in_part(variable: Variable, narrow: Precision, draws: RandomFactors) -> bool:
     """A narrow branch beside a wide one, as in a residual block under autocast.
 
     Both passes must show it: a backward that alone is narrow is a fault.
@@ -60,7 +60,7 @@ def _rounds_in_part(variable: Variable, narrow: Precision, draws: Draws) -> bool
     return typical(slopes.error) > _NOISY_SHARE * typical(slopes.slope)
 
 
-def rounds_cotangent(variable: Variable, narrow: Precision, draws: Draws) -> bool:
+def rounds_cotangent(variable: Variable, narrow: Precision, draws: RandomFactors) -> bool:
     """Whether the backward is linear in the cotangent to about that precision, and no better."""
     cotangent = variable.point.plain_cotangent(draws)
     gradient = variable.gradient(cotangent)

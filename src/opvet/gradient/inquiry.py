@@ -19,8 +19,8 @@ from opvet.gradient.directions import (
     restricted,
     usual_step,
 )
-from opvet.gradient.draws import Draws
 from opvet.gradient.explain import explain, headline
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.inner import inner_precision
 from opvet.gradient.locate import Fault, examine, suspects
 from opvet.gradient.point import Variable, dot
@@ -46,7 +46,7 @@ class RoundsInside(Exception):
         self.inner = inner
 
 
-def _noise(variable: Variable, cotangent: Array, draws: Draws) -> float:
+def _noise(variable: Variable, cotangent: Array, draws: RandomFactors) -> float:
     """How far the gradient moves when the inputs move by a few roundings; a real one does not."""
     gradient = variable.gradient(cotangent)
     moves = (nearby.gradient(cotangent) - gradient for nearby in variable.jittered(draws))
@@ -54,7 +54,7 @@ def _noise(variable: Variable, cotangent: Array, draws: Draws) -> float:
 
 
 class Inquiry:
-    def __init__(self, variable: Variable, draws: Draws) -> None:
+    def __init__(self, variable: Variable, draws: RandomFactors) -> None:
         self._variable, self._draws = variable, draws
         self.coverage = Coverage(variable)
         self._frozen: Array | None = None

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opvet.compare.device import largest
 from opvet.compare.precision import Array, typical
-from opvet.compare.residence import largest
 from opvet.gradient.confirm import Reading, Ruling, element_steps, is_at_a_kink, read, weigh
 from opvet.gradient.differences import SAFETY, central, relative_floor
 from opvet.gradient.directions import restricted
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Probe, Sums
 
@@ -72,7 +72,7 @@ def suspects(probe: Probe, sums: Sums) -> Iterator[tuple[int, int]]:
                 break
 
 
-def examine(probe: Probe, place: int, outputs: Array, draws: Draws) -> Fault | Ruling:
+def examine(probe: Probe, place: int, outputs: Array, draws: RandomFactors) -> Fault | Ruling:
     """Try one suspect. `outputs` are those that it ought to affect, going by its group."""
     variable, rulings = probe.variable, []
     for cotangent in _telling_cotangents(probe, place, outputs, draws):
@@ -97,7 +97,9 @@ def _times(claim: Claim, factor: float) -> Claim:
     return lambda variable: factor * claim(variable)
 
 
-def _telling_cotangents(probe: Probe, place: int, outputs: Array, draws: Draws) -> Iterator[Array]:
+def _telling_cotangents(
+    probe: Probe, place: int, outputs: Array, draws: RandomFactors
+) -> Iterator[Array]:
     """Cotangents under which the element's gradient may show wrong, simplest first."""
     variable, point = probe.variable, probe.variable.point
     column = central(variable, restricted(probe.step, place))
@@ -130,7 +132,7 @@ def _telling_cotangents(probe: Probe, place: int, outputs: Array, draws: Draws) 
 
 
 def try_claim(
-    variable: Variable, place: int, cotangent: Array, claim: Claim, draws: Draws
+    variable: Variable, place: int, cotangent: Array, claim: Claim, draws: RandomFactors
 ) -> Ruling:
     """Rule on a claimed derivative of `cotangent · outputs` by one element."""
     claimed = claim(variable)
@@ -145,7 +147,12 @@ def try_claim(
 
 
 def _is_rounding(
-    variable: Variable, place: int, cotangent: Array, claim: Claim, reading: Reading, draws: Draws
+    variable: Variable,
+    place: int,
+    cotangent: Array,
+    claim: Claim,
+    reading: Reading,
+    draws: RandomFactors,
 ) -> bool:
     """Whether the backward merely lost a slope far smaller than its other ones.
 

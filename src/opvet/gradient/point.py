@@ -25,7 +25,7 @@ from opvet.frameworks.call import Call
 from opvet.frameworks.layout import Layout, contiguous, overlaps_itself
 from opvet.frameworks.protocol import Linearization, Tensor
 from opvet.frameworks.repeat import difference, randomness
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 
 # Enough redraws that quantised noise is unlikely to repeat itself in all.
 _JITTERS = 8
@@ -142,7 +142,7 @@ class Point:
                 cotangent[output.places] = cotangent[output.places].astype(real)
         return cotangent
 
-    def plain_cotangent(self, draws: Draws, usable: Array | bool = True) -> Array:
+    def plain_cotangent(self, draws: RandomFactors, usable: Array | bool = True) -> Array:
         """Random, with no weights, and zero outside the `usable` outputs."""
         return self.representable(draws.factors(self.size) * usable)
 
@@ -265,7 +265,7 @@ class Variable:
         inputs[self.index] = from_reals(values, self.array)
         return Variable(self.point.moved_to(inputs), self.index, self.rtol)
 
-    def jittered(self, draws: Draws) -> Iterator["Variable"]:
+    def jittered(self, draws: RandomFactors) -> Iterator["Variable"]:
         """This variable with all inputs moved by a few roundings, which redraws their noise."""
         for _ in range(_JITTERS):
             inputs = list(self.point.call.inputs)

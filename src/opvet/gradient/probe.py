@@ -8,7 +8,7 @@ import numpy as np
 from opvet.compare.precision import Array, typical
 from opvet.frameworks.layout import Layout
 from opvet.gradient.differences import SAFETY, Slopes, measure, relative_floor
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable
 
 # The most that one output may outweigh a typical one, leaving the backward room in its dtype.
@@ -102,7 +102,13 @@ def _grouped(terms: Array, groups: int) -> Array:
 
 
 def run_probe(
-    variable: Variable, step: Array, size: float, draws: Draws, layout: Layout, *, pooled: bool
+    variable: Variable,
+    step: Array,
+    size: float,
+    draws: RandomFactors,
+    layout: Layout,
+    *,
+    pooled: bool,
 ) -> Probe:
     """`pooled` trusts no output to be more exact than is usual for the others."""
     point = variable.point

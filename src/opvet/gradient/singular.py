@@ -6,13 +6,13 @@ from opvet.compare.picture import UNBOUNDED
 from opvet.compare.precision import Array
 from opvet.findings import Finding, Mismatch
 from opvet.gradient.directions import usual_step
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable
 
 _EXAMINED = 12
 
 
-def require_singular(variable: Variable, suspects: Array, draws: Draws) -> None:
+def require_singular(variable: Variable, suspects: Array, draws: RandomFactors) -> None:
     """Raise if some of the `suspects` has no finite gradient although its slopes are finite."""
     point = variable.point
     cotangent = point.plain_cotangent(draws, np.isfinite(point.centre))

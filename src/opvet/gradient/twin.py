@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from opvet.compare.bounds import TF32, unordered_sum, within_chain
+from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, sample, typical
 from opvet.compare.scan import Bound, scan
-from opvet.compare.spread import Spread
+from opvet.compare.tolerance import TF32, unordered_sum, within_chain
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Mismatch
 from opvet.frameworks.accelerator import sums_in_any_order, tf32_outputs
 from opvet.frameworks.layout import scattered
-from opvet.gradient.draws import Draws
 from opvet.gradient.explain import STRIDES_IGNORED
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Point, Variable, from_reals
 from opvet.gradient.singular import require_singular
 
@@ -87,7 +87,9 @@ def _close(narrow: Point, wide: Point) -> Array:
     return close
 
 
-def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_zero: bool) -> None:
+def require_same_gradient(
+    narrow: Variable, wide: Variable, draws: RandomFactors, *, is_zero: bool
+) -> None:
     """Compare the narrow gradient, element by element, with the wide one that was just verified."""
     __tracebackhide__ = True
     point, working = narrow.point, narrow.working
@@ -118,7 +120,7 @@ def require_same_gradient(narrow: Variable, wide: Variable, draws: Draws, *, is_
     for nearby in narrow.jittered(draws):
         np.fmax(noise, np.abs(nearby.gradient(cotangent) - actual), out=noise)
     own = Bound(0, np.minimum(4 * noise, np.abs(expected).max()))
-    spread = Spread(wide_gradient, [cotangent, *wide.point.call.inputs], seed=0)
+    spread = Sensitivity(wide_gradient, [cotangent, *wide.point.call.inputs], seed=0)
     for moves in spread.growing(0, nudge):
         if (wrong := within_chain(actual, expected, strict, chain + Bound(0, moves), own)) is None:
             return

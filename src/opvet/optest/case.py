@@ -22,10 +22,10 @@ from opvet.optest.gradients import Wanted, check_gradients
 from opvet.optest.legacy import Legacy
 from opvet.optest.modes import LEGACY, PIR, Operator, Request
 from opvet.optest.outputs import check_outputs
+from opvet.optest.paddle_env import SWEEP_VARIABLE, paddle_mode
 from opvet.optest.pir import primitives
 from opvet.optest.places import device_place
 from opvet.optest.spec import read_spec, to_paddle, unknown
-from opvet.optest.surroundings import SWEEP_VARIABLE, paddle_mode
 
 # Paddle's tests draw their inputs from the global generators, and were written for these seeds.
 _NUMPY_SEED, _PYTHON_SEED = 123, 124

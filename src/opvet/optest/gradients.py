@@ -13,7 +13,7 @@ from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
 from opvet.frameworks.call import Call
 from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 from opvet.optest.modes import Operator, Request
 from opvet.optest.spec import Spec, from_paddle, unknown
 
@@ -66,7 +66,7 @@ def check_gradients(operator: Operator, request: Request, wanted: Wanted) -> Non
                 continue
             _verify(call, wrt, outputs, wanted)
             if shared is None:
-                draws = Draws(0)
+                draws = RandomFactors(0)
                 cotangents = {name: _random_like(out, draws) for name, out in outputs.items()}
                 shared = cotangents, _pull(call, wrt, cotangents)
 
@@ -215,7 +215,7 @@ def _pull(call: Call, wrt: Sequence[int], cotangents: dict[str, Array]) -> list[
     return [np.zeros_like(call.inputs[index]) if each is None else each for index, each in pairs]
 
 
-def _random_like(output: Array, draws: Draws) -> Array:
+def _random_like(output: Array, draws: RandomFactors) -> Array:
     values = draws.factors(output.size)
     if output.dtype.kind == "c":
         values = values + 1j * draws.factors(output.size)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import paddle
 
+from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, coarsest, is_inexact, precision
 from opvet.compare.scan import Bound
-from opvet.compare.spread import Spread
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward import check_values, require_precise_enough, require_unmodified
@@ -129,7 +129,7 @@ def _compare(call: Call, pairs: list[Pair], rtol: float | None, atol: float | No
         return [results[pair.name] for pair in pairs]
 
     try:
-        check_values(call, pairs, None, Spread(own_outputs, call.inputs, 0), own_spread=True)
+        check_values(call, pairs, None, Sensitivity(own_outputs, call.inputs, 0), own_spread=True)
     except Mismatch:
         if given is None:
             raise

@@ -6,7 +6,7 @@ from typing import Any
 import paddle
 
 from opvet.findings import UsageError
-from opvet.optest.surroundings import DEVICE_VARIABLE
+from opvet.optest.paddle_env import DEVICE_VARIABLE
 
 
 def device_name() -> str:

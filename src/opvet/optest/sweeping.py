@@ -15,10 +15,10 @@ from opvet.frameworks.repeat import randomness
 from opvet.optest.api import Api
 from opvet.optest.modes import EAGER, LEGACY, Operator, Request
 from opvet.optest.outputs import updated_inputs
-from opvet.sweep import brief_for
-from opvet.sweep.conduct import Brief, Sweep
-from opvet.sweep.subject import Subject
-from opvet.sweep.worker import Watch, Worker
+from opvet.process.supervisor import Steps, Supervisor
+from opvet.sweep.check import config_for
+from opvet.sweep.engine import Sweep, SweepConfig
+from opvet.sweep.subject import OpUnderTest
 
 # With a step's own limit, well within the minute that a case is allowed by default.
 _SECONDS, _STEP_SECONDS = 10, 10
@@ -32,7 +32,7 @@ def sweep_operator(
     if not operator.ran:
         return
 
-    def work(_: object, watch: Watch | None) -> tuple[list[Any], list[str]]:
+    def work(_: object, watch: Steps | None) -> tuple[list[Any], list[str]]:
         brief = _brief(operator, request, outputs, inputs)
         if isinstance(brief, str):
             return [], [brief]
@@ -43,7 +43,7 @@ def sweep_operator(
 
     # A process that has opened an accelerator cannot be forked.
     if isinstance(operator.place, paddle.CPUPlace) and hasattr(os, "fork"):
-        worker = Worker(work, _STEP_SECONDS)
+        worker = Supervisor(work, _STEP_SECONDS)
         try:
             faults, notes = worker.run(None)
         finally:
@@ -57,7 +57,7 @@ def sweep_operator(
 
 def _brief(
     operator: Operator, request: Request, outputs: Collection[str], inputs: Sequence[str]
-) -> Brief | str:
+) -> SweepConfig | str:
     """The sweep, or why there is none."""
     spec = operator.spec
     if not spec.inputs or any(value.lod for value in spec.inputs):
@@ -80,14 +80,16 @@ def _brief(
         if randomness(calls[mode]):
             return "the operator is random"
         if mode == LEGACY:
-            brief = Brief(Subject(calls[mode], wrt=wrt), int(bool(wrt)))
+            brief = SweepConfig(OpUnderTest(calls[mode], wrt=wrt), int(bool(wrt)))
         else:
             brief = _eager(operator, calls[mode], outputs, wrt)
         return replace(brief, cautious=True, values=not inputs)
     return "neither the eager nor the legacy mode runs"
 
 
-def _eager(operator: Operator, call: Call, outputs: Collection[str], wrt: Sequence[int]) -> Brief:
+def _eager(
+    operator: Operator, call: Call, outputs: Collection[str], wrt: Sequence[int]
+) -> SweepConfig:
     """As a plain call of `python_api`, so that a saved case needs no test to replay it."""
     api, function = Api(operator.spec, operator.test), operator.test.python_api
     args = tuple(api.arguments(function, tensors := call.tensors({})))
@@ -95,7 +97,7 @@ def _eager(operator: Operator, call: Call, outputs: Collection[str], wrt: Sequen
     result = function(*fresh)
     named = {id(tensor) for name, tensor in api.named(result).items() if name in outputs}
     kept = [path for path, leaf in leaves(result, "out") if id(leaf) in named]
-    brief = brief_for(function, args, None, 0, False, kept=kept)
+    brief = config_for(function, args, None, 0, False, kept=kept)
     places = {id(tensor): at for at, tensor in enumerate(brief.subject.call.templates)}
 
     def moved(indices: Collection[int]) -> list[int]:

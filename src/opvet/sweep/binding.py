@@ -1,4 +1,4 @@
-"""From a user's function, arguments and reference to a `Subject`."""
+"""From a user's function, arguments and reference to a `OpUnderTest`."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +14,7 @@ from opvet.frameworks import framework_of
 from opvet.frameworks.call import Arguments
 from opvet.frameworks.numpy import Adapter as NumPy
 from opvet.frameworks.protocol import Function, Tensor
-from opvet.sweep.subject import Evaluate, Outputs, Subject
+from opvet.sweep.subject import Evaluate, OpUnderTest, Outputs
 
 
 def subject_for(
@@ -22,7 +22,7 @@ def subject_for(
     ref: Callable[..., Any] | None,
     arguments: Arguments,
     kept: Collection[str] | None = None,
-) -> Subject:
+) -> OpUnderTest:
     """`kept` names the outputs that count, if not all do."""
     call = arguments.bind()
     whole = _with_numbers(fn, arguments) if type(call.framework) is NumPy else call.function
@@ -30,7 +30,7 @@ def subject_for(
     def some(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         return {name: each for name, each in whole(tensors).items() if name in (kept or ())}
 
-    return Subject(
+    return OpUnderTest(
         replace(call, function=whole if kept is None else some),
         _reference_of(ref, arguments) if ref else None,
         constants=_constants(fn, arguments.rebuilt(call.templates)),
@@ -75,7 +75,9 @@ def _with_numbers(fn: Callable[..., Any], arguments: Arguments) -> Function:
     return flat
 
 
-def compiled_form(subject: Subject, fn: Callable[..., Any], arguments: Arguments) -> Subject:
+def compiled_form(
+    subject: OpUnderTest, fn: Callable[..., Any], arguments: Arguments
+) -> OpUnderTest:
     framework, example = subject.call.framework, arguments.rebuilt(subject.call.templates)
     traced = sorted(set(arguments.positions))
     order = [traced.index(at) if at in traced else len(traced) + at for at in range(len(example))]

@@ -11,15 +11,15 @@ import numpy as np
 
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding
+from opvet.process.supervisor import Steps, crash_in_fork
 from opvet.sweep.fault import GRADIENT, SECOND, STAGES, VALUE, Fault, Form
+from opvet.sweep.generate import THOROUGH_ELEMENTS, Sample, SampleGenerator
 from opvet.sweep.gradients import GradientInspection
-from opvet.sweep.learn import Study, Traits
+from opvet.sweep.infer import Study, Traits
 from opvet.sweep.outputs import OutputInspection
 from opvet.sweep.shrink import Shrinker
-from opvet.sweep.subject import Arrays, Aside, OutOfTime, Refused, Subject
-from opvet.sweep.trials import THOROUGH_ELEMENTS, Trial, Trials
+from opvet.sweep.subject import Arrays, Aside, OpUnderTest, OutOfTime, Refused
 from opvet.sweep.values import shows
-from opvet.sweep.worker import Watch, crash_in_fork
 
 # A gradient check is a dozen runs or more, so it is left out where one run takes longer.
 _GRADIENT_RUN_SECONDS = 0.1
@@ -61,9 +61,9 @@ class Summary:
 class Found:
     stage: str
     compiled: bool
-    first: Trial
+    first: Sample
     """Where it was first seen."""
-    trial: Trial
+    trial: Sample
     """The least input that shows it."""
     fault: Fault
 
@@ -77,7 +77,7 @@ class Found:
 
 
 def examine(
-    subject: Subject, traits: Traits, trial: Trial, stage: str, seed: int = 0
+    subject: OpUnderTest, traits: Traits, trial: Sample, stage: str, seed: int = 0
 ) -> Fault | None:
     """One stage at one input, with no account kept. It may raise `Aside` or `Refused`."""
     if stage == VALUE:
@@ -102,18 +102,18 @@ class Campaign:
     seconds: float
     deadline: float
     seed: int
-    watch: Watch
+    watch: Steps
 
-    def run(self, subject: Subject, order: int, *, report_values: bool = True) -> None:
+    def run(self, subject: OpUnderTest, order: int, *, report_values: bool = True) -> None:
         self._report_values = report_values
         try:
             self._run(subject, order)
         except OutOfTime:
             self.tally.summary.complete = False
 
-    def _run(self, subject: Subject, order: int) -> None:
+    def _run(self, subject: OpUnderTest, order: int) -> None:
         timed = subject.until(self.deadline)
-        trials = Trials(timed, self.study, gradients=order > 0)
+        trials = SampleGenerator(timed, self.study, gradients=order > 0)
         for number, trial in enumerate(trials):
             if any(each.stage == VALUE and _is_everywhere(each) for each in self.tally.found):
                 return
@@ -130,7 +130,7 @@ class Campaign:
                 self.tally.summary.refused[str(refusal)] += 1
             trials.went_well = self._went_well
 
-    def _try(self, trial: Trial, order: int) -> None:
+    def _try(self, trial: Sample, order: int) -> None:
         subject, traits = self._subject, self.tally.traits
         if self._is_explained(VALUE, trial):
             return
@@ -165,7 +165,7 @@ class Campaign:
                 raise
             self.tally.judged_gradient |= gradients.judged
 
-    def _fails(self, stage: str, trial: Trial, inspect: Callable[[], Fault | None]) -> bool:
+    def _fails(self, stage: str, trial: Sample, inspect: Callable[[], Fault | None]) -> bool:
         step = f"{stage}: {self._step}"
         death = self.watch.fatal.get(step)
         if death is None:
@@ -180,10 +180,10 @@ class Campaign:
         where = "" if stage == VALUE else "the backward of "
         return Fault(Finding(death.kind, f"{death.message} in {where}{self._subject.call.name}."))
 
-    def _shrunk(self, stage: str, first: Trial, fault: Fault, deadly: bool) -> Found:
+    def _shrunk(self, stage: str, first: Sample, fault: Fault, deadly: bool) -> Found:
         subject, step = self._subject, f"shrinking {stage}: {self._step}"
 
-        def again(trial: Trial) -> Fault | None:
+        def again(trial: Sample) -> Fault | None:
             run = partial(examine, subject, self.tally.traits, trial, stage, self.seed)
             if not deadly:
                 return run()
@@ -204,14 +204,14 @@ class Campaign:
             )
         return Found(stage, bool(subject.eager), first, trial, fault)
 
-    def _is_explained(self, stage: str, trial: Trial) -> bool:
+    def _is_explained(self, stage: str, trial: Sample) -> bool:
         example = self.study.space.example
         return any(
             each.stage == stage and _explains(each, trial, example) for each in self.tally.found
         )
 
 
-def _explains(found: Found, trial: Trial, example: Arrays) -> bool:
+def _explains(found: Found, trial: Sample, example: Arrays) -> bool:
     """Whether a finding already made would account for a failure at this trial."""
     first = found.first
     if first.layout and not trial.layout:

@@ -11,18 +11,18 @@ from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import Array, coarsest, typical, widen
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.gradient import check_call
-from opvet.gradient.draws import Draws
 from opvet.gradient.explain import headline
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point
 from opvet.gradient.point import Point, Variable, as_reals, from_reals
 from opvet.sweep.fault import Claim, Fault, Form
+from opvet.sweep.generate import Sample
+from opvet.sweep.infer import Traits
 from opvet.sweep.judge import UNDEFINED, reach
 from opvet.sweep.kinks import Breach, KinkRule
-from opvet.sweep.learn import Traits
 from opvet.sweep.outputs import STALE, has_lanes, soil
 from opvet.sweep.slopes import STEPS, Slopes
-from opvet.sweep.subject import Arrays, Aside, Evaluate, Subject, is_narrow, loudly
-from opvet.sweep.trials import Trial
+from opvet.sweep.subject import Arrays, Aside, Evaluate, OpUnderTest, is_narrow, loudly
 
 # A right backward loses digits over a long axis, and at values that nobody chose.
 _DERIVED_RTOL = 0.004
@@ -43,7 +43,7 @@ def _forms(point: Point) -> list[Form]:
     return [Form.of(output.name, output.array) for output in point.outputs]
 
 
-class _Plain(Draws):
+class _Plain(RandomFactors):
     """Draws the cotangent that a script can write down."""
 
     def __init__(self, point: Point, varied: bool) -> None:
@@ -54,7 +54,7 @@ class _Plain(Draws):
         return np.concatenate([as_reals(each).astype(np.float64) for each in self._cotangents])
 
 
-def gradient_scale(subject: Subject) -> float:
+def gradient_scale(subject: OpUnderTest) -> float:
     """How large the gradient is at the example. An error of the backward comes through."""
     point = Point(subject.call, subject.wrt)
     cotangent = point.representable(varied_cotangent(point.size) * np.isfinite(point.centre))
@@ -66,7 +66,7 @@ class GradientInspection:
     """Raises `Aside` or `Refused` where the input says nothing."""
 
     def __init__(
-        self, subject: Subject, traits: Traits, trial: Trial, order: int, seed: int
+        self, subject: OpUnderTest, traits: Traits, trial: Sample, order: int, seed: int
     ) -> None:
         self._subject, self._traits, self._trial = subject, traits, trial
         self._order, self._seed = order, seed

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from opvet.compare.bounds import Setting, settle, settle_at_thresholds
+from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import (
     Array,
     Precision,
@@ -17,10 +17,10 @@ from opvet.compare.precision import (
     widen,
 )
 from opvet.compare.scan import Bound, Wrong, misses, scan
-from opvet.compare.spread import Spread
+from opvet.compare.tolerance import ErrorModel, derive_tolerance, tolerance_at_thresholds
 from opvet.compare.values import Pair
-from opvet.sweep.learn import Traits
-from opvet.sweep.subject import Arrays, Evaluate, Outputs, Subject, is_narrow
+from opvet.sweep.infer import Traits
+from opvet.sweep.subject import Arrays, Evaluate, OpUnderTest, Outputs, is_narrow
 
 # The derived bounds were fitted to ordinary inputs, one check at a time; a sweep makes hundreds.
 _MARGIN = {16: 2.0, 32: 4.0, 64: 4.0}
@@ -55,7 +55,7 @@ def reach(arrays: Arrays, power: int) -> bool:
 class Judge:
     """Holds results at `arrays` to `expected`, which is what `standard` gives there."""
 
-    subject: Subject
+    subject: OpUnderTest
     traits: Traits
     arrays: Arrays
     standard: Evaluate
@@ -103,13 +103,15 @@ class Judge:
     def _loose(self, actual: Array) -> Bound:
         if not is_inexact(actual.dtype):
             return Bound()
-        carrier = self._carrier(actual)
-        floor = (_FLOOR_ROUNDINGS if carrier.bits > 16 else 4) * carrier.unit
+        compute_dtype = self._carrier(actual)
+        floor = (_FLOOR_ROUNDINGS if compute_dtype.bits > 16 else 4) * compute_dtype.unit
         # Float64 kernels hold float32 constants.
         floor = max(floor, 2.0**-30) * max(
             self.traits.output_scale, min(self.traits.input_scale, 1)
         )
-        return Bound(_GROSS.get(carrier.bits, 2 * carrier.eps), floor + carrier.underflow)
+        return Bound(
+            _GROSS.get(compute_dtype.bits, 2 * compute_dtype.eps), floor + compute_dtype.underflow
+        )
 
     def _carrier(self, actual: Array) -> Precision:
         dtypes = [each.dtype for each in (*self._floats, actual) if is_inexact(each.dtype)]
@@ -120,23 +122,23 @@ class Judge:
             return [self.standard(inputs)[name]]
 
         inputs = [widen(array) for array in self.arrays] if self.wide else self.arrays
-        spread = Spread(outputs, inputs, 0)
-        setting = Setting(self._carrier(actual), spread)
+        spread = Sensitivity(outputs, inputs, 0)
+        setting = ErrorModel(self._carrier(actual), spread)
         if is_inexact(actual.dtype):
-            outcome = settle(actual, expected, setting)
+            outcome = derive_tolerance(actual, expected, setting)
         else:
             wrong = scan(actual, expected, loose)
-            outcome = settle_at_thresholds(actual, expected, setting, wrong) if wrong else loose
+            outcome = tolerance_at_thresholds(actual, expected, setting, wrong) if wrong else loose
         bound = outcome.bound if isinstance(outcome, Wrong) else outcome
-        margin = _MARGIN.get(setting.carrier.bits, 1.0) if is_inexact(actual.dtype) else 1.0
+        margin = _MARGIN.get(setting.compute_dtype.bits, 1.0) if is_inexact(actual.dtype) else 1.0
         if is_inexact(actual.dtype) and not self.traits.pointwise:
             # x * scale + shift rounds at the size of x, also where the result does not feel x.
-            offset = 16 * setting.carrier.accumulator.unit * spread.input_scale
+            offset = 16 * setting.compute_dtype.accumulator.unit * spread.input_scale
             loose += Bound(0, min(offset, 0.02) * self.traits.output_scale)
         alike = any(each.shape == actual.shape for each in self._floats)
-        if alike and setting.carrier.bits == 32 and not self.traits.uniform:
+        if alike and setting.compute_dtype.bits == 32 and not self.traits.uniform:
             # An angle made from a position, as in a rotary embedding, is rounded at its own size.
-            drift = 2 * setting.carrier.eps * max(actual.shape, default=0)
+            drift = 2 * setting.compute_dtype.eps * max(actual.shape, default=0)
             loose += Bound(0, drift * typical(expected))
         return bound * margin + loose
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from opvet.compare.precision import Array, coarsest, is_inexact, widen
 from opvet.gradient.point import Point
-from opvet.sweep.learn import Traits
+from opvet.sweep.infer import Traits
 from opvet.sweep.slopes import Reading, Slopes
 
 # Elements examined in each input of an operator that is not pointwise, and suspects followed up.

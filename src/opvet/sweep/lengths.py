@@ -9,9 +9,9 @@ import numpy as np
 
 from opvet.compare.precision import Array
 from opvet.gradient.point import Point
-from opvet.sweep.learn import VECTOR, Study, largest
+from opvet.sweep.infer import VECTOR, Study, largest
 from opvet.sweep.space import MOST_ELEMENTS, Group, Shape, fits
-from opvet.sweep.subject import Subject
+from opvet.sweep.subject import OpUnderTest
 
 # Just past 2^9, 2^12 and 2^15. Each is eight times the last, from which its cost is foretold.
 _LADDER = (515, 4099, 32835)
@@ -36,7 +36,7 @@ def slim_shapes(study: Study) -> list[Shape]:
     return shapes
 
 
-def longest(subject: Subject, study: Study, group: Group, shapes: Sequence[Shape]) -> int:
+def longest(subject: OpUnderTest, study: Study, group: Group, shapes: Sequence[Shape]) -> int:
     """0 if no length beyond a vector's will do."""
     rungs = [each for each in _LADDER if each <= group.most and fits(group.resized(shapes, each))]
     if study.traits.pointwise or not rungs:
@@ -74,7 +74,9 @@ def _affordable(
     return length
 
 
-def pulls_quickly(subject: Subject, study: Study, group: Group, shapes: Sequence[Shape]) -> bool:
+def pulls_quickly(
+    subject: OpUnderTest, study: Study, group: Group, shapes: Sequence[Shape]
+) -> bool:
     """A backward may be quadratic where its forward is linear, as that of a product can be."""
     if study.traits.pointwise or subject.call.framework.compiles:
         return True

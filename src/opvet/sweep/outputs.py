@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 from msgspec import structs
 
+from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.compare.scan import Bound, Wrong, scan
-from opvet.compare.spread import Spread
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward import check_values, require_unmodified
 from opvet.frameworks.call import Call
 from opvet.frameworks.repeat import difference, randomness
 from opvet.sweep.fault import Claim, Fault, Form
+from opvet.sweep.generate import Sample
+from opvet.sweep.infer import VECTOR, Traits, roughly_equal
 from opvet.sweep.judge import CONVENTION, Judge, reach
-from opvet.sweep.learn import VECTOR, Traits, roughly_equal
-from opvet.sweep.subject import Arrays, Aside, Evaluate, Outputs, Refused, Subject, loudly
-from opvet.sweep.trials import Trial
+from opvet.sweep.subject import Arrays, Aside, Evaluate, OpUnderTest, Outputs, Refused, loudly
 
 # Every dtype holds these, and few right results are made of them.
 STALE = (77, 101)
@@ -41,7 +41,7 @@ def soil(call: Call, like: Arrays, value: int) -> None:
 class OutputInspection:
     """Raises `Aside` or `Refused` where the input says nothing."""
 
-    def __init__(self, subject: Subject, traits: Traits, trial: Trial) -> None:
+    def __init__(self, subject: OpUnderTest, traits: Traits, trial: Sample) -> None:
         self._subject, self._traits, self._trial = subject, traits, trial
         self._call, self._arrays = subject.at(trial.arrays), trial.arrays
         self.excuses: set[str] = set()
@@ -152,7 +152,7 @@ class OutputInspection:
         """The user's own example is held to the bounds of `check_output`, with no excuses."""
         names, subject = list(self._actual), self._subject
         pairs = [Pair(name, self._actual[name], expected[name]) for name in names]
-        spread = Spread(
+        spread = Sensitivity(
             lambda inputs: [*map(subject.expect(inputs).__getitem__, names)],
             [widen(array) for array in self._arrays],
             0,
@@ -264,12 +264,12 @@ class OutputInspection:
         return self._against(with_window, None, "the last rows by themselves give")
 
 
-def has_lanes(traits: Traits, trial: Trial) -> bool:
+def has_lanes(traits: Traits, trial: Sample) -> bool:
     size = max(map(np.size, trial.arrays))
     return traits.uniform and not trial.ordinary and not trial.layout and 1 < size <= VECTOR
 
 
-def _contiguous(subject: Subject, arrays: Arrays) -> Outputs:
+def _contiguous(subject: OpUnderTest, arrays: Arrays) -> Outputs:
     return subject.run([array.copy(order="C") for array in arrays])
 
 

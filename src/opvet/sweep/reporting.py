@@ -10,11 +10,11 @@ from msgspec import structs
 
 from opvet.compare.precision import Array
 from opvet.findings import Finding
+from opvet.repro.case import FOLDER, SCHEMA, Recipe, Record, SavedCase, described
+from opvet.repro.source import as_plain, is_repetition, package_of
 from opvet.sweep.campaign import Found
-from opvet.sweep.learn import Traits
-from opvet.sweep.saved import FOLDER, SCHEMA, Recipe, Record, Saved, described
-from opvet.sweep.source import as_plain, is_repetition, package_of
-from opvet.sweep.subject import Subject
+from opvet.sweep.infer import Traits
+from opvet.sweep.subject import OpUnderTest
 
 _SHOWN_ELEMENTS = 12
 
@@ -28,7 +28,7 @@ class Reported:
 
 def reported(
     found: Found,
-    subject: Subject,
+    subject: OpUnderTest,
     traits: Traits,
     recipe: Callable[[], Recipe | None],
     variation: str,
@@ -67,7 +67,7 @@ def reported(
     )
     path = None
     try:
-        path = Saved(record, trial.arrays).write(FOLDER)
+        path = SavedCase(record, trial.arrays).write(FOLDER)
         command = f"  replay: opvet replay {shlex.quote(str(path))}"
         if record.recipe and (missing := record.recipe.live.missing):
             command += f" --operator MODULE:NAME\n  the case could not record {', '.join(missing)}"

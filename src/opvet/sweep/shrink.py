@@ -10,9 +10,9 @@ import numpy as np
 
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.sweep.fault import Fault
+from opvet.sweep.generate import Sample
 from opvet.sweep.space import Group, Role, Space
 from opvet.sweep.subject import Arrays, Aside, OutOfTime, Refused
-from opvet.sweep.trials import Trial
 from opvet.sweep.values import shows
 
 # Candidates examined for one finding, however much time is left.
@@ -23,7 +23,7 @@ class Shrinker:
     """`examine` gives the fault at a trial, if it has one. `trial` and `fault` are the best yet."""
 
     def __init__(
-        self, space: Space, trial: Trial, fault: Fault, examine: Callable[[Trial], Fault | None]
+        self, space: Space, trial: Sample, fault: Fault, examine: Callable[[Sample], Fault | None]
     ) -> None:
         self._space, self._examine = space, examine
         self.trial, self.fault = trial, fault
@@ -44,7 +44,7 @@ class Shrinker:
         except OutOfTime:
             return
 
-    def _keeps_failing(self, arrays: Arrays, trial: Trial | None = None) -> bool:
+    def _keeps_failing(self, arrays: Arrays, trial: Sample | None = None) -> bool:
         self._tries += 1
         if self._tries > _MOST_TRIES or time.monotonic() > self._deadline:
             raise OutOfTime

@@ -56,7 +56,7 @@ def loudly() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Subject:
+class OpUnderTest:
     call: Call
     """Bound to the example."""
     reference: Evaluate | None = None
@@ -65,10 +65,10 @@ class Subject:
     wrt: Sequence[int] = ()
     constants: Sequence[float] = ()
     """Numbers that the operator was given or mentions: its thresholds may be among them."""
-    eager: "Subject | None" = None
+    eager: "OpUnderTest | None" = None
     """The uncompiled form, if this one is compiled."""
 
-    def until(self, deadline: float) -> "Subject":
+    def until(self, deadline: float) -> "OpUnderTest":
         """The same, but no run of the operator or the reference starts after the deadline."""
 
         def reference(arrays: Arrays) -> Outputs:

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import ninja
 
+from opvet.files import cache_folder
 from opvet.findings import UsageError
-from opvet.toolchain.cache import Cache, Record, cache_folder, digest, trim
+from opvet.toolchain.cache import Cache, Record, digest, trim
 from opvet.toolchain.compiler import environment
 from opvet.toolchain.inputs import dependency_flags, hiding_places, read_inputs
 from opvet.toolchain.steps import Step

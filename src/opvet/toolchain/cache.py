@@ -14,9 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import platformdirs
 
-CACHE_VARIABLE = "OPVET_CACHE_DIR"
+from opvet.files import cache_folder
 
 _LIMIT_BYTES = 4 << 30
 # Nothing younger is evicted, since a run in progress may be about to use it.
@@ -38,13 +37,6 @@ class Record(msgspec.Struct, frozen=True):
     """By path: a stamp that spares reading the file, and its digest."""
     absent: list[str]
     """Paths at which a new file would hide one of the inputs."""
-
-
-def cache_folder(part: str) -> Path:
-    root = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("opvet")
-    folder = Path(root, "builds-1", part).resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def digest(*parts: object) -> str:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from opvet.toolchain.cache import cache_folder
+from opvet.files import cache_folder
+from opvet.findings import Place
 
 EVENTS_VARIABLE = "OPVET_EVENTS"
 
@@ -28,24 +29,6 @@ class Event:
     @property
     def fields(self) -> list[str]:
         return [field.decode(errors="replace") for field in self.raw]
-
-
-@dataclass(frozen=True)
-class Place:
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{shown(self.file)}:{self.line}"
-
-
-def shown(path: str | Path) -> str:
-    """Relative to the working folder, if it lies inside."""
-    return (
-        os.path.realpath(path).removeprefix(f"{Path.cwd()}/")
-        if Path(path).is_absolute()
-        else str(path)
-    )
 
 
 def read_events(path: Path) -> list[Event]:

@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from opvet.findings import Finding, Mismatch
+from opvet.findings import Finding, Mismatch, Place
 from opvet.toolchain.compiler import Compiler
-from opvet.toolchain.events import EVENTS_VARIABLE, Event, Place, read_events, user_places
+from opvet.toolchain.events import EVENTS_VARIABLE, Event, read_events, user_places
 from opvet.toolchain.steps import Step, link, support_object
 
 STOP_AT_FIRST_FAILURE = {"OPVET_FAILURE_LIMIT": "1"}
@@ -25,13 +25,13 @@ _GRACE_SECONDS = 1.0
 
 
 def link_tests(compiler: Compiler, title: str, inputs: Sequence[str | Step]) -> Step:
-    """A program for `Program`, from objects that hold tests and the libraries that they need."""
+    """Link a `GtestProgram` from objects that hold tests, and the libraries that they need."""
     support = [support_object(compiler, name) for name in ("gtest_main.cpp", "events.cpp")]
     return link(compiler, title, [*support, *inputs, "-Wl,--wrap=main", "-lgtest", "-ldl"])
 
 
 @dataclass(frozen=True)
-class Run:
+class CaseRun:
     """What one case did."""
 
     events: list[Event]
@@ -41,7 +41,7 @@ class Run:
     skipped: str | None
 
 
-class Program:
+class GtestProgram:
     """A started program. One that dies before `main` raises `Mismatch`."""
 
     def __init__(
@@ -75,10 +75,10 @@ class Program:
         listed = (event.fields for event in read_events(self._events) if event.name == "case")
         self.cases = {name: Place(file, int(line)) for name, file, line in listed}
 
-    def run(self, case: str, folder: Path, environment: Mapping[str, str] | None = None) -> Run:
+    def run(self, case: str, folder: Path, environment: Mapping[str, str] | None = None) -> CaseRun:
         """Run one case, with `folder` as its working folder."""
         if re.search(r"(^|[./])DISABLED_", case):
-            return Run([], "", [], "The case is disabled.")
+            return CaseRun([], "", [], "The case is disabled.")
         for file in (self._events, self._output):
             file.unlink(missing_ok=True)
         settings = [f"{name}={value}" for name, value in (environment or {}).items()]
@@ -114,7 +114,7 @@ class Program:
             line += letter
         return int(line)
 
-    def _result(self, status: int, when: str) -> Run:
+    def _result(self, status: int, when: str) -> CaseRun:
         events, self._running = read_events(self._events), self._process.pid
         with self._output.open("rb") as file:
             file.seek(max(0, self._output.stat().st_size - _KEPT_OUTPUT_BYTES))
@@ -124,7 +124,9 @@ class Program:
             limit = self.timeout if self._late else None
             findings.append(death(events, status, limit, output, when))
         skips = [event.fields[2] for event in events if event.name == "skip"]
-        return Run(events, output, findings, (skips[0].strip() or "Skipped.") if skips else None)
+        return CaseRun(
+            events, output, findings, (skips[0].strip() or "Skipped.") if skips else None
+        )
 
 
 def death(

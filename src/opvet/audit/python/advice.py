@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable
 
-from opvet.audit.faults import Fault
+from opvet.audit.mutants import Mutant
 from opvet.audit.python.host import Run
 from opvet.audit.python.survey import Plan
 from opvet.audit.python.tolerances import ABSOLUTE, RELATIVE
@@ -25,8 +25,8 @@ _ASKED = 8
 def advice(
     plan: Plan,
     survivals: dict[str, Run],
-    notices: Callable[[str, Fault], bool],
-    tolerances: Callable[[str, Fault], list[dict[str, float]]],
+    notices: Callable[[str, Mutant], bool],
+    tolerances: Callable[[str, Mutant], list[dict[str, float]]],
 ) -> str:
     """`notices` says whether a test fails under a fault, and `tolerances` which it then uses."""
     fault = plan.fault
@@ -36,9 +36,11 @@ def advice(
     if fault.kind == "cotangent-ignored":
         return _about_cotangent(bool(survivals), bool(changed))
     if fault.in_gradient:
-        crude = Fault("gradient-garbage", fault.part)
+        crude = Mutant("gradient-garbage", fault.part)
     else:
-        crude = Fault("garbage", "" if fault.reruns or fault.kind == "copied-input" else fault.part)
+        crude = Mutant(
+            "garbage", "" if fault.reruns or fault.kind == "copied-input" else fault.part
+        )
     # A statistic may be blind to either of these, but not to both.
     zeros = crude._replace(kind="gradient-zero" if fault.in_gradient else "zeros")
     asked = changed or list(survivals)[:_ASKED]

@@ -17,7 +17,7 @@ from opvet.frameworks.call import Arguments, Call, OwnBackward
 from opvet.frameworks.explicit import Differentiable
 from opvet.native import Kernel, Out
 from opvet.native.arguments import Buffer
-from opvet.sweep.saved import Saved
+from opvet.repro.case import SavedCase
 
 RESULT_IN = "result in "
 """Begins the subject of a test that only shows `assert_close` a finished result."""
@@ -33,13 +33,15 @@ def install(scratch: Path) -> None:
         for home in (opvet, sys.modules[check.__module__]):
             setattr(home, name, wrapper)
     # A case that shows a planted fault must not lie among the user's own.
-    Saved.write = partialmethod(_saved_in, Saved.write, scratch)  # type: ignore[method-assign, assignment]
+    SavedCase.write = partialmethod(_saved_in, SavedCase.write, scratch)  # type: ignore[method-assign, assignment]
     kernel: Any
     for kernel in (Kernel, ascend.Kernel):
         kernel.launch = partialmethod(_launched, kernel.launch)
 
 
-def _saved_in(saved: Saved, write: Callable[[Saved, Path], Path], scratch: Path, _: Path) -> Path:
+def _saved_in(
+    saved: SavedCase, write: Callable[[SavedCase, Path], Path], scratch: Path, _: Path
+) -> Path:
     return write(saved, scratch)
 
 

@@ -7,7 +7,7 @@ from functools import wraps
 from types import MethodType
 from typing import Any
 
-from opvet.audit.faults import Outputs, Scene
+from opvet.audit.mutants import Outputs, Scene
 from opvet.audit.python.invocation import Invocation, results_of, with_results
 from opvet.audit.python.stage import STAGE, Effect, Sample, Sight
 from opvet.audit.python.taps import is_tracer, taps_of, when_known

@@ -15,14 +15,14 @@ from typing import Any
 
 import pytest
 
-from opvet.audit.faults import Fault
+from opvet.audit.mutants import Mutant
 from opvet.audit.python import checks, draws, named, tolerances
 from opvet.audit.python.functions import Site
 from opvet.audit.python.stage import STAGE, Effect, Sight
 from opvet.audit.python.study import Student, Study
 from opvet.findings import REMARKS, Finding, UsageError, failure_kind
 from opvet.optest.imports import StandIns
-from opvet.optest.surroundings import apply_early_flags, as_paddles_runner, in_paddles_order
+from opvet.optest.paddle_env import apply_early_flags, as_paddles_runner, in_paddles_order
 
 _OP_TEST_CASE = "opvet.optest.case"
 
@@ -51,7 +51,7 @@ class Run:
 @dataclass(frozen=True)
 class Plant:
     subject: str
-    fault: Fault
+    fault: Mutant
     written: list[str]
     origin: str
 

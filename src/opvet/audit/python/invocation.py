@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.audit.faults import Attribute, Scene
+from opvet.audit.mutants import Attribute, Scene
 from opvet.audit.python.taps import is_tracer, stand_in
 from opvet.compare.precision import Array
 from opvet.compare.structure import leaves, map_leaves

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from paddle.base import core
 
-from opvet.audit.faults import Attribute, Scene
+from opvet.audit.mutants import Attribute, Scene
 from opvet.audit.python.functions import tapped_inputs, tapped_outputs
 from opvet.audit.python.stage import STAGE, Sample, Sight
 from opvet.compare.precision import Array

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from opvet.audit.python.host import Listing, serve
-from opvet.forking import Fork, Lost
-from opvet.optest.surroundings import import_frameworks
+from opvet.optest.paddle_env import import_frameworks
+from opvet.process.child import Child, ChildLost
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Source:
 class Runner:
     def __init__(self) -> None:
         self._source: Source | None = None
-        self._fork: Fork | None = None
+        self._fork: Child | None = None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def start(self, source: Source) -> Listing:
@@ -32,7 +32,7 @@ class Runner:
         import_frameworks(file)
         self._scratch = tempfile.TemporaryDirectory(prefix="opvet-", ignore_cleanup_errors=True)
         scratch = Path(self._scratch.name)
-        fork = Fork(partial(serve, file, source.selections, source.ops, scratch), source.timeout)
+        fork = Child(partial(serve, file, source.selections, source.ops, scratch), source.timeout)
         listing: Listing = fork.receive("importing the file")
         self._source, self._fork = source, fork
         return listing
@@ -43,7 +43,7 @@ class Runner:
         assert self._fork is not None
         try:
             return self._fork.ask(request, "running this test")
-        except (Lost, KeyboardInterrupt):
+        except (ChildLost, KeyboardInterrupt):
             self._fork = None
             raise
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opvet.audit.faults import Fault, Outputs, Scene, wrong_gradient, wrong_values
+from opvet.audit.mutants import Mutant, Outputs, Scene, wrong_gradient, wrong_values
 from opvet.compare.precision import Array, category, sample, widen
 from opvet.frameworks.repeat import difference
 
@@ -65,7 +65,7 @@ class Stage:
 
     test: str = ""
     subject: str | None = None
-    fault: Fault = field(default_factory=lambda: Fault(""))
+    fault: Mutant = field(default_factory=lambda: Mutant(""))
     sights: dict[str, Sight] | None = None
     effect: Effect = field(default_factory=Effect)
     written: dict[str, set[str]] = field(default_factory=dict)
@@ -143,7 +143,7 @@ class Stage:
 
 
 @np.errstate(all="ignore")
-def differs(fault: Fault, right: Array, wrong: Array) -> bool:
+def differs(fault: Mutant, right: Array, wrong: Array) -> bool:
     """By more than a right operator might, which may add in another order."""
     if right.dtype != wrong.dtype or category(right.dtype) == "other":
         return right.dtype != wrong.dtype

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from opvet.audit.faults import (
+from opvet.audit.mutants import (
     VECTOR,
-    Fault,
+    Mutant,
     Outputs,
     Scene,
     gradient_faults,
@@ -36,9 +36,9 @@ _LARGE = 1 << 20
 class Study:
     """One test's use of one operator."""
 
-    shown: list[Fault] = field(default_factory=list)
+    shown: list[Mutant] = field(default_factory=list)
     """The faults that change its results."""
-    hidden: dict[Fault, str] = field(default_factory=dict)
+    hidden: dict[Mutant, str] = field(default_factory=dict)
     """Those that change only other results, each with what is special about these."""
     partial: bool = False
     backward: bool = False
@@ -49,7 +49,7 @@ class Student:
     """For one operator. It remembers what it has tried, since tests resemble each other."""
 
     def __init__(self) -> None:
-        self._settled: set[Fault] = set()
+        self._settled: set[Mutant] = set()
         self._tries: Counter[object] = Counter()
         self._random = np.random.default_rng(0)
 
@@ -104,7 +104,7 @@ class Student:
                     if any(differs(fault, array, wrong_gradient(fault, array)) for array in own):
                         study.shown += [fault] * (fault not in study.shown)
                 if any(np.any(array) for _, array in gradients):
-                    fault = Fault("cotangent-ignored")
+                    fault = Mutant("cotangent-ignored")
                     study.shown += [fault] * (fault not in study.shown)
                 if all(np.any(array) for _, array in gradients):
                     return
@@ -154,7 +154,7 @@ class Student:
         return np.asarray(centre + spread * noise).astype(array.dtype)
 
 
-def _changes(fault: Fault, scene: Scene, outputs: Outputs) -> bool:
+def _changes(fault: Mutant, scene: Scene, outputs: Outputs) -> bool:
     wrong = wrong_values(fault, scene, outputs)
     results = [name for name in wrong if name in (scene.slots or wrong)]
     return any(differs(fault, outputs[name], wrong[name]) for name in results)
@@ -164,7 +164,7 @@ def _repeats(scene: Scene, outputs: Outputs) -> bool:
     """A random or stateful operator changes when it is run again, fault or no fault."""
     try:
         again = scene.run()
-        return not any(differs(Fault(""), outputs[name], again[name]) for name in outputs)
+        return not any(differs(Mutant(""), outputs[name], again[name]) for name in outputs)
     except Exception:
         return False
 
@@ -173,7 +173,7 @@ def _is_finite(outputs: Outputs) -> bool:
     return all(np.isfinite(each).all() for each in outputs.values() if is_inexact(each.dtype))
 
 
-def _hidden_by_size(fault: Fault, scene: Scene, outputs: Outputs) -> str | None:
+def _hidden_by_size(fault: Mutant, scene: Scene, outputs: Outputs) -> str | None:
     sizes = [outputs[name].size for name in targeted(fault, scene, outputs)]
     if fault.kind == "dropped-tail" and any(size and size % VECTOR == 0 for size in sizes):
         return (
@@ -184,7 +184,7 @@ def _hidden_by_size(fault: Fault, scene: Scene, outputs: Outputs) -> str | None:
 
 
 def _hidden_by_values(
-    fault: Fault, scene: Scene, others: list[tuple[Scene, Outputs]], outputs: Outputs
+    fault: Mutant, scene: Scene, others: list[tuple[Scene, Outputs]], outputs: Outputs
 ) -> str | None:
     attribute = scene.attributes.get(fault.part) if fault.kind == "ignored-attribute" else None
     if attribute and is_default(attribute):

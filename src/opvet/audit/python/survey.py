@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opvet.audit.faults import Fault
+from opvet.audit.mutants import Mutant
 from opvet.audit.python.checks import RESULT_IN
 from opvet.audit.python.draws import RECORDED
 from opvet.audit.python.host import Run
 from opvet.audit.python.runner import RUNNER, Source
 from opvet.audit.python.study import Study
 from opvet.findings import Finding
-from opvet.forking import Lost
+from opvet.process.child import ChildLost
 
 # A gradient check moves the inputs, but neither their sizes nor the attributes.
 _NOT_IN_THE_VALUES = ("dropped-tail", "ignored-attribute")
@@ -20,7 +20,7 @@ _NOT_IN_THE_VALUES = ("dropped-tail", "ignored-attribute")
 
 @dataclass(frozen=True)
 class Plan:
-    fault: Fault
+    fault: Mutant
     tests: list[str]
     """Those in which it may change something, the quickest first."""
     hidden: str
@@ -60,7 +60,7 @@ class Survey:
 def survey(source: Source) -> Survey:
     try:
         listing = RUNNER.start(source)
-    except Lost as lost:
+    except ChildLost as lost:
         return Survey(source, failures=[Failure("(import)", "failed", [lost.finding])])
     found = Survey(source, unknown=listing.unknown)
     if listing.problems:
@@ -74,10 +74,10 @@ def survey(source: Source) -> Survey:
         try:
             runs[test] = RUNNER.ask(source, "observe", test, following)
             RECORDED[str(Path(source.file).resolve()), test] = runs[test].draws
-        except Lost as lost:
+        except ChildLost as lost:
             runs[test] = Run("failed", [lost.finding], 0)
         if runs[test].status == "passed":
-            with suppress(Lost):
+            with suppress(ChildLost):
                 seen, filled = RUNNER.ask(source, "study")
                 for subject, study in seen.items():
                     studies[subject][test] = study
@@ -116,6 +116,6 @@ def _plans(all_: dict[str, Study], sound: dict[str, Study], runs: dict[str, Run]
     return plans
 
 
-def _may_show(study: Study, fault: Fault) -> bool:
+def _may_show(study: Study, fault: Mutant) -> bool:
     is_moved = study.backward and fault.kind not in _NOT_IN_THE_VALUES
     return study.partial or is_moved or bool(study.origin)

@@ -12,10 +12,10 @@ from opvet.audit.python.runner import RUNNER, Source
 from opvet.audit.python.survey import Survey, survey
 from opvet.audit.python.trial import Trials
 from opvet.audit.target import Options, Target, file_of, planted
+from opvet.files import shown
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
-from opvet.optest.surroundings import is_paddles_helper
+from opvet.optest.paddle_env import is_paddles_helper
 from opvet.suite import Task
-from opvet.toolchain.events import shown
 
 # Asking every test about every fault takes time in proportion to their product.
 # Unasked, it is done for up to so many tests that take up to so many seconds together.

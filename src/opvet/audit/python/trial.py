@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from unittest import SkipTest
 
-from opvet.audit.faults import Fault
+from opvet.audit.mutants import Mutant
 from opvet.audit.python.advice import advice
 from opvet.audit.python.host import Plant, Run
 from opvet.audit.python.runner import RUNNER, Source
 from opvet.audit.python.survey import Plan, Subject
 from opvet.audit.target import Outcome
-from opvet.forking import Lost
+from opvet.process.child import ChildLost
 
 # What opvet's guards find in a kernel that is handed a faulty result.
 _GUARDS = {"out-of-bounds", "unwritten", "uninitialized", "input-modified", "crash", "timeout"}
@@ -28,7 +28,7 @@ class Trials:
     each: bool
     _needs_fresh_host: set[str] = field(default_factory=set)
     _unsteady: set[str] = field(default_factory=set)
-    _probes: dict[tuple[str, Fault], bool] = field(default_factory=dict)
+    _probes: dict[tuple[str, Mutant], bool] = field(default_factory=dict)
 
     def outcome(self, plan: Plan) -> Outcome:
         units = self.subject.units
@@ -43,7 +43,7 @@ class Trials:
                 caught, run = self._judged(test, plan.fault)
             except _Unsteady:
                 obstacle = f"{test} does not pass when it is run by itself"
-            except Lost as lost:
+            except ChildLost as lost:
                 obstacle = f"it ends in a {lost.finding.kind}, which is no assertion"
             else:
                 if caught:
@@ -59,7 +59,7 @@ class Trials:
             raise SkipTest(f"A fault in {self.subject.name} is not counted: {obstacle}.")
         return Outcome(False, advice(plan, survivals, self._notices, self._tolerances), alone)
 
-    def _judged(self, test: str, fault: Fault) -> tuple[bool, Run]:
+    def _judged(self, test: str, fault: Mutant) -> tuple[bool, Run]:
         """To catch a fault, a test must fail on what it changed, and then pass without it."""
         if test in self._unsteady:
             raise _Unsteady
@@ -75,7 +75,7 @@ class Trials:
         (self._unsteady if is_fresh else self._needs_fresh_host).add(test)
         return self._judged(test, fault)
 
-    def _attempt(self, test: str, fault: Fault | None, watch: bool = False) -> Run:
+    def _attempt(self, test: str, fault: Mutant | None, watch: bool = False) -> Run:
         is_fresh = test in self._needs_fresh_host
         if is_fresh:
             RUNNER.stop()
@@ -86,18 +86,18 @@ class Trials:
             RUNNER.stop()
         return run
 
-    def _notices(self, test: str, fault: Fault) -> bool:
+    def _notices(self, test: str, fault: Mutant) -> bool:
         if (test, fault) not in self._probes:
             try:
                 self._probes[test, fault] = self._judged(test, fault)[0]
-            except (Lost, _Unsteady):
+            except (ChildLost, _Unsteady):
                 self._probes[test, fault] = True
         return self._probes[test, fault]
 
-    def _tolerances(self, test: str, fault: Fault) -> list[dict[str, float]]:
+    def _tolerances(self, test: str, fault: Mutant) -> list[dict[str, float]]:
         try:
             return self._attempt(test, fault, watch=True).tolerances
-        except Lost:
+        except ChildLost:
             return []
 
 

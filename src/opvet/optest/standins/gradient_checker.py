@@ -17,9 +17,9 @@ from opvet.findings import UsageError
 from opvet.frameworks.call import Arguments, Call, Label
 from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
+from opvet.optest.paddle_env import paddle_mode
 from opvet.optest.places import device_place
-from opvet.optest.surroundings import paddle_mode
 
 
 def _listed(value: Any) -> list[Any]:
@@ -92,7 +92,7 @@ def _check_program(
             "programs, put Paddle's own gradient_checker.py beside the test."
         )
     given = [feeds[value.name] for value in inputs] if feeds else _listed(x_init)
-    arrays, draws = [np.asarray(array) for array in given], Draws(0)
+    arrays, draws = [np.asarray(array) for array in given], RandomFactors(0)
     with paddle.static.program_guard(inputs[0].block.program):
         level = _Level(inputs, outputs, place or device_place(), feeds or {})
         for _order in range(1, order):

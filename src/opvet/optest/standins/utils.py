@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from opvet.optest.surroundings import paddle_mode
+from opvet.optest.paddle_env import paddle_mode
 
 static_guard = functools.partial(paddle_mode, static=True)
 dygraph_guard = functools.partial(paddle_mode, static=False)

@@ -21,7 +21,7 @@ def _bank() -> Array:
     return bank
 
 
-class Draws:
+class RandomFactors:
     """Cuts factors from a fixed bank at seeded offsets, which costs a copy at most."""
 
     def __init__(self, seed: int, like: Array | None = None) -> None:

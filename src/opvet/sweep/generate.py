@@ -8,10 +8,10 @@ import numpy as np
 from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array, category, widen
 from opvet.frameworks.layout import laid_out_like
-from opvet.sweep.learn import VECTOR, Study
+from opvet.sweep.infer import VECTOR, Study
 from opvet.sweep.lengths import longest, pulls_quickly, slim_shapes
 from opvet.sweep.space import Group, Role, Shape, Space, fits
-from opvet.sweep.subject import Arrays, Subject
+from opvet.sweep.subject import Arrays, OpUnderTest
 from opvet.sweep.values import DENSE, MASKED, Family, families
 
 # Just past 2^14, where one compiler starts to split rows.
@@ -50,7 +50,7 @@ LAYOUTS: Mapping[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class Trial:
+class Sample:
     arrays: Arrays
     cause: str
     """What is special about the values, or else about the shapes."""
@@ -71,7 +71,7 @@ class Trial:
             shapes[at] += f" {self.layout}" * (not self.arrays[at].flags.c_contiguous)
         return f"{self.text} ({', '.join(shapes)})"
 
-    def moved_to(self, arrays: Arrays) -> "Trial":
+    def moved_to(self, arrays: Arrays) -> "Sample":
         """The same trial at other arrays, which are put into its layout."""
         laid = [
             LAYOUTS[self.layout](array) if at in self.laid and array.size > 1 else array
@@ -80,8 +80,8 @@ class Trial:
         return replace(self, arrays=laid)
 
 
-class Trials:
-    def __init__(self, subject: Subject, study: Study, *, gradients: bool) -> None:
+class SampleGenerator:
+    def __init__(self, subject: OpUnderTest, study: Study, *, gradients: bool) -> None:
         self._subject, self._study, self._gradients = subject, study, gradients
         # Where each new shape or dtype costs a compilation, fewer are tried.
         self._frugal = bool(subject.eager) or subject.call.framework.compiles
@@ -89,9 +89,9 @@ class Trials:
         self.went_well = True
         """Of the last trial. The caller sets it, so that no edge is tried at a broken shape."""
 
-    def __iter__(self) -> Iterator[Trial]:
+    def __iter__(self) -> Iterator[Sample]:
         space, uniform = self._space, self._study.traits.uniform
-        yield Trial(
+        yield Sample(
             self._subject.call.inputs, "example", "the example", ordinary=True, thorough=True
         )
         base = self._plain(space.base, "ordinary")
@@ -130,7 +130,7 @@ class Trials:
             return self._space.groups[:1]
         return self._space.groups[: 3 if self._frugal else None]
 
-    def _short_shapes(self) -> Iterator[Trial]:
+    def _short_shapes(self) -> Iterator[Sample]:
         space, groups = self._space, self._groups()
         for group in groups if len(groups) > 1 and not self._frugal else ():
             yield self._plain(group.resized(space.base, 1), "length")
@@ -145,7 +145,7 @@ class Trials:
             if self._subject.reference or not space.points_outside(empty.arrays):
                 yield empty
 
-    def _other_ranks(self) -> Iterator[Trial]:
+    def _other_ranks(self) -> Iterator[Sample]:
         space = self._space
         free = [at for at, role in enumerate(space.roles) if role is not Role.FIXED]
         if not space.groups and any(space.base):
@@ -160,7 +160,7 @@ class Trials:
                 yield (high := self._plain(shapes, "rank"))
                 yield from self._laid_out(replace(high, gradients=False))
 
-    def _long_shapes(self) -> Iterator[Trial]:
+    def _long_shapes(self) -> Iterator[Sample]:
         study, uniform = self._study, self._study.traits.uniform
         subject, thin = self._subject, self._all_at(1) if uniform else slim_shapes(study)
         for group in self._groups():
@@ -187,16 +187,16 @@ class Trials:
             shapes = group.resized(shapes, min(length, group.length(shapes)))
         return shapes
 
-    def _plain(self, shapes: Sequence[Shape], cause: str) -> Trial:
+    def _plain(self, shapes: Sequence[Shape], cause: str) -> Sample:
         arrays = self._space.draw(shapes)
         thorough = cause != "ordinary" and max(map(np.size, arrays)) <= THOROUGH_ELEMENTS * (
             not self._frugal
         )
-        return Trial(arrays, cause, "ordinary values", ordinary=True, thorough=thorough)
+        return Sample(arrays, cause, "ordinary values", ordinary=True, thorough=thorough)
 
     def _edges(
-        self, plain: Trial, wanted: Callable[[Family], bool], *, separately: bool = False
-    ) -> Iterator[Trial]:
+        self, plain: Sample, wanted: Callable[[Family], bool], *, separately: bool = False
+    ) -> Iterator[Sample]:
         space = self._space
         for kind in _KINDS:
             if indices := space.data(kind):
@@ -209,12 +209,12 @@ class Trials:
             for end in (np.min, np.max) if role is Role.CHOICE and array.size else ():
                 same = space.confined(plain.arrays, {index: np.full_like(array, end(array))})
                 text = f"the {end.__name__}imum throughout {self._name(index)}"
-                yield Trial(same, "ties", text, gradients=plain.gradients)
+                yield Sample(same, "ties", text, gradients=plain.gradients)
         yield from self._crossed(plain)
 
     def _with(
-        self, plain: Trial, chosen: Sequence[Family], kind: str, separately: bool = False
-    ) -> Iterator[Trial]:
+        self, plain: Sample, chosen: Sequence[Family], kind: str, separately: bool = False
+    ) -> Iterator[Sample]:
         space = self._space
         indices = [at for at in space.data(kind) if plain.arrays[at].size]
         own = {
@@ -241,9 +241,9 @@ class Trials:
                     seen.add(content)
                     where = f" in {self._name(some[0])}" if len(some) < len(indices) else ""
                     text, gradients = family.text + where, plain.gradients
-                    yield Trial(arrays, family.cause, text, gradients=gradients)
+                    yield Sample(arrays, family.cause, text, gradients=gradients)
 
-    def _crossed(self, plain: Trial) -> Iterator[Trial]:
+    def _crossed(self, plain: Sample) -> Iterator[Sample]:
         """Special values of one argument against those of another, as in 0 ** 0 or max(x, x)."""
         space = self._space
         indices = space.data("floating", "integer")
@@ -252,15 +252,15 @@ class Trials:
         first = plain.arrays[indices[0]]
         kin = [at for at in indices if category(plain.arrays[at].dtype) == category(first.dtype)]
         equal = {at: np.resize(first, plain.arrays[at].shape) for at in kin}
-        yield Trial(space.confined(plain.arrays, equal), "ties", "equal arguments")
+        yield Sample(space.confined(plain.arrays, equal), "ties", "equal arguments")
         if self._study.traits.pointwise:
             picks = {
                 at: space.random.choice([0, 1, -1, 2, -2, 3, 0.5], plain.arrays[at].shape)
                 for at in indices
             }
-            yield Trial(space.confined(plain.arrays, picks), "round", "round numbers in pairs")
+            yield Sample(space.confined(plain.arrays, picks), "round", "round numbers in pairs")
 
-    def _laid_out(self, plain: Trial, *, separately: bool = False) -> Iterator[Trial]:
+    def _laid_out(self, plain: Sample, *, separately: bool = False) -> Iterator[Sample]:
         if self._subject.eager or not self._subject.call.framework.has_strides:
             return
         space = self._space

@@ -7,11 +7,11 @@ import numpy as np
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.frameworks.layout import element_strides, underlying
+from opvet.repro.case import Recipe, SavedCase
+from opvet.repro.source import number_text, tensor_source
 from opvet.sweep.fault import SECOND, VALUE, Claim, Form
 from opvet.sweep.gradients import cotangents_for
 from opvet.sweep.outputs import STALE
-from opvet.sweep.saved import Recipe, Saved
-from opvet.sweep.source import number_text, tensor_source
 
 _COMPILERS = {
     "torch": "torch.compile(run)",
@@ -20,7 +20,7 @@ _COMPILERS = {
 }
 
 
-def recipe_of(saved: Saved) -> Recipe:
+def recipe_of(saved: SavedCase) -> Recipe:
     if saved.record.recipe is None:
         raise UsageError(
             f"{saved.record.operator} is no Python function, so this case holds its inputs only. "
@@ -29,7 +29,7 @@ def recipe_of(saved: Saved) -> Recipe:
     return saved.record.recipe
 
 
-def script_for(saved: Saved) -> str:
+def script_for(saved: SavedCase) -> str:
     record, recipe = saved.record, recipe_of(saved)
     package = recipe.framework
     versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
@@ -57,7 +57,7 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
 
 
-def _inputs(saved: Saved, recipe: Recipe) -> Iterator[str]:
+def _inputs(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
     package = recipe.framework
     device = f".to({recipe.device!r})" * (recipe.device != "cpu")
     for name, array in zip(recipe.names, saved.arrays, strict=True):
@@ -73,7 +73,7 @@ def _inputs(saved: Saved, recipe: Recipe) -> Iterator[str]:
         yield f"{name} = {view}"
 
 
-def _call(saved: Saved, recipe: Recipe) -> Iterator[str]:
+def _call(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
     record, names, package = saved.record, ", ".join(recipe.names), recipe.framework
     claim, outputs = record.fault.claim, record.fault.outputs
     yield from (
@@ -122,7 +122,7 @@ def _call(saved: Saved, recipe: Recipe) -> Iterator[str]:
         yield from _assertion(result, claim, None)
 
 
-def _derivatives(saved: Saved, recipe: Recipe) -> Iterator[str]:
+def _derivatives(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
     """Leaves a list in `grads`."""
     record, names, package = saved.record, ", ".join(recipe.names), recipe.framework
     sources = [recipe.names[at] for at in record.wrt]

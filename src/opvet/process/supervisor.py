@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from opvet.findings import Finding, Mismatch, UsageError, Verdict
-from opvet.forking import Fork, Lost
+from opvet.process.child import Child, ChildLost
 
 # An operator that keeps on dying has made its point.
 _MOST_DEATHS = 12
@@ -23,14 +23,14 @@ def _unheard(step: str) -> None:
 
 
 @dataclass(frozen=True)
-class Watch:
+class Steps:
     """For a sweep in a worker that may die: `enter` hears of each step before it is taken."""
 
     enter: Callable[[str], None] = _unheard
     fatal: Mapping[str, Finding] = field(default_factory=dict)
     """Steps that an earlier worker did not survive."""
 
-    def under(self, title: str) -> "Watch":
+    def under(self, title: str) -> "Steps":
         """For one of several sweeps, whose steps would otherwise have the same names."""
         prefix = f"{title}: " * bool(title)
         own = {
@@ -38,7 +38,7 @@ class Watch:
             for step, each in self.fatal.items()
             if step.startswith(prefix)
         }
-        return Watch(lambda step: self.enter(prefix + step), own)
+        return Steps(lambda step: self.enter(prefix + step), own)
 
 
 def survives_fork(run: Callable[[], object], seconds: float) -> bool:
@@ -56,7 +56,7 @@ def _end_in_fork(run: Callable[[], object], seconds: float) -> Finding | None:
         with suppress(Exception):
             run()
 
-    with closing(Worker(quietly, seconds)) as worker:
+    with closing(Supervisor(quietly, seconds)) as worker:
         try:
             worker.once(None)
         except Mismatch as lost:
@@ -68,15 +68,15 @@ def _cause(death: Finding) -> Finding:
     return Finding(death.kind, death.message.partition(" while ")[0].partition(" of ")[0])
 
 
-class Worker:
+class Supervisor:
     """`work` runs in a fork, which is made on first use and again after each death.
 
     `timeout` is for one step. What `work` returns or raises comes back from `run`.
     """
 
-    def __init__(self, work: Callable[[Any, Watch], Any], timeout: float) -> None:
+    def __init__(self, work: Callable[[Any, Steps], Any], timeout: float) -> None:
         self._work, self._timeout = work, timeout
-        self._fork: Fork | None = None
+        self._fork: Child | None = None
 
     def run(self, request: object) -> Any:
         fatal: dict[str, Finding] = {}
@@ -84,7 +84,7 @@ class Worker:
             used, self._step = self._fork is not None, "starting"
             try:
                 return self._attempt(request, fatal)
-            except Lost as lost:
+            except ChildLost as lost:
                 self._fork = None
                 # An earlier operator may have spoiled the heap.
                 if used and lost.finding.kind == "crash":
@@ -101,7 +101,7 @@ class Worker:
         """With no second try."""
         try:
             return self._attempt(request, {})
-        except Lost as lost:
+        except ChildLost as lost:
             self._fork = None
             raise Mismatch(_cause(lost.finding)) from None
 
@@ -112,7 +112,7 @@ class Worker:
         self._fork = None
 
     def _attempt(self, request: object, fatal: dict[str, Finding]) -> Any:
-        self._fork = self._fork or Fork(self._serve, self._timeout)
+        self._fork = self._fork or Child(self._serve, self._timeout)
         kind, content = self._fork.ask((request, fatal), "sweeping")
         while kind == "step":
             self._step = content
@@ -128,7 +128,7 @@ class Worker:
             request, fatal = pipe.recv()
             try:
                 pipe.send(
-                    ("done", self._work(request, Watch(lambda at: pipe.send(("step", at)), fatal)))
+                    ("done", self._work(request, Steps(lambda at: pipe.send(("step", at)), fatal)))
                 )
             except (Verdict, UsageError) as error:
                 pipe.send(("raised", error))

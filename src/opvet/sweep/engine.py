@@ -11,20 +11,20 @@ from functools import partial
 
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
-from opvet.gradient.draws import Draws
+from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point
 from opvet.gradient.point import Point
+from opvet.process.supervisor import Steps, Supervisor, survives_fork
+from opvet.repro.case import Recipe
 from opvet.settings import Known, section
 from opvet.sweep.campaign import Campaign, Found, Summary, Tally
 from opvet.sweep.fault import VALUE, Fault
+from opvet.sweep.generate import Sample
 from opvet.sweep.gradients import gradient_scale
-from opvet.sweep.learn import Study, Traits
+from opvet.sweep.infer import Study, Traits
 from opvet.sweep.reporting import Reported, reported
-from opvet.sweep.saved import Recipe
 from opvet.sweep.space import Domain
-from opvet.sweep.subject import Outputs, Refused, Subject
-from opvet.sweep.trials import Trial
-from opvet.sweep.worker import Watch, Worker, survives_fork
+from opvet.sweep.subject import OpUnderTest, Outputs, Refused
 
 # How each framework says that an operator has no gradient. Any other error is the backward's own.
 _NO_GRADIENT = re.compile(
@@ -38,12 +38,12 @@ _STEP_SECONDS, _RUNS_IN_A_STEP = 12, 500
 
 
 @dataclass(frozen=True)
-class Brief:
+class SweepConfig:
     """One operator with one example, ready to be swept."""
 
-    subject: Subject
+    subject: OpUnderTest
     order: int
-    compiled: Subject | None = None
+    compiled: OpUnderTest | None = None
     domains: Mapping[int, Domain] = field(default_factory=dict)
     recipe: Callable[[], Recipe | None] = lambda: None
     cautious: bool = False
@@ -54,14 +54,14 @@ class Brief:
 
 class Sweep:
     def __init__(
-        self, seconds: float, seed: int, known: Mapping[str, str], watch: Watch | None = None
+        self, seconds: float, seed: int, known: Mapping[str, str], watch: Steps | None = None
     ) -> None:
         if not isinstance(known, Mapping) or not all(
             isinstance(reason, str) and reason.strip() for reason in known.values()
         ):
             raise UsageError("known must give each finding's name a reason: {'value-nan': 'why'}.")
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
-        self._seed, self._known, self._watch = seed, known, watch or Watch()
+        self._seed, self._known, self._watch = seed, known, watch or Steps()
         self._title, self._operator = "", ""
         self._doubts: list[Finding] = []
         self.summary = Summary()
@@ -85,7 +85,7 @@ class Sweep:
         finally:
             self._title = ""
 
-    def add(self, brief: Brief) -> None:
+    def add(self, brief: SweepConfig) -> None:
         __tracebackhide__ = True
         subject = brief.subject
         self._operator = subject.call.name
@@ -99,7 +99,7 @@ class Sweep:
             except Refused as refusal:
                 raise refusal.__cause__ or refusal from None
             except Mismatch as mismatch:  # A guarded kernel that faults on the example itself.
-                trial = Trial(subject.call.inputs, "example", "the example", ordinary=True)
+                trial = Sample(subject.call.inputs, "example", "the example", ordinary=True)
                 found = Found(VALUE, False, trial, trial, Fault(mismatch.findings[0]))
                 self._report(brief, Traits(), found)
                 return
@@ -124,31 +124,31 @@ class Sweep:
             self._note("with no ref=, no narrow dtype and no gradient, values met no standard")
 
     def _sheltered(
-        self, subject: Subject, explore: Callable[[None, Watch], Tally], example_seconds: float
+        self, subject: OpUnderTest, explore: Callable[[None, Steps], Tally], example_seconds: float
     ) -> Tally:
         """In a fork where there can be one, since some kernels crash or hang at an edge."""
         call = subject.call
         if (
-            self._watch == Watch()
+            self._watch == Steps()
             and hasattr(os, "fork")
             and call.framework.can_fork(call.templates)
         ):
             patience = max(_STEP_SECONDS, _RUNS_IN_A_STEP * example_seconds)
             # The operator may wait for threads, which a fork lacks.
             if survives_fork(lambda: call.run({}), 1 + 10 * example_seconds):
-                with closing(Worker(explore, patience)) as worker:
+                with closing(Supervisor(explore, patience)) as worker:
                     tally: Tally = worker.run(None)
                     return tally
         return explore(None, self._watch)
 
     def _explore(
         self,
-        brief: Brief,
+        brief: SweepConfig,
         outputs: Outputs,
         order: int,
         gradient_scale: float,
         eager: Tally | None,
-        watch: Watch,
+        watch: Steps,
     ) -> Tally:
         """The eager operator; or, given what came of that, the compiled one."""
         watch = watch.under(self._title)
@@ -208,7 +208,7 @@ class Sweep:
         if text not in self.summary.notes:
             self.summary.notes.append(text)
 
-    def _derivatives(self, brief: Brief, outputs: Outputs) -> tuple[int, float]:
+    def _derivatives(self, brief: SweepConfig, outputs: Outputs) -> tuple[int, float]:
         """The order that the operator has, of that which was asked for, and its gradient's size."""
         __tracebackhide__ = True
         subject, order = brief.subject, brief.order
@@ -228,13 +228,13 @@ class Sweep:
         try:
             if order == 2:
                 with subject.call.isolated():
-                    backward_point(Point(subject.call, subject.wrt), Draws(0))
+                    backward_point(Point(subject.call, subject.wrt), RandomFactors(0))
         except Inconclusive as doubt:
             self._doubts += doubt.findings
             return 1, scale
         return order, scale
 
-    def _report(self, brief: Brief, traits: Traits, found: Found) -> None:
+    def _report(self, brief: SweepConfig, traits: Traits, found: Found) -> None:
         if all(each.name != found.name for each in self.reported):  # Or another variation has it.
             self.reported.append(
                 reported(found, brief.subject, traits, brief.recipe, self._title, self._seed)

@@ -14,16 +14,16 @@ import numpy as np
 from opvet.findings import Finding, UsageError
 from opvet.frameworks import framework_of
 from opvet.frameworks.call import Arguments
+from opvet.repro.case import Recipe, SavedCase
+from opvet.repro.script import printable, recipe_of
+from opvet.repro.source import FROM_NUMPY
 from opvet.sweep.binding import compiled_form, subject_for
 from opvet.sweep.campaign import examine
-from opvet.sweep.saved import Recipe, Saved
-from opvet.sweep.script import printable, recipe_of
-from opvet.sweep.source import FROM_NUMPY
+from opvet.sweep.generate import Sample
 from opvet.sweep.subject import Aside, Refused
-from opvet.sweep.trials import Trial
 
 
-def require_trust(saved: Saved) -> None:
+def require_trust(saved: SavedCase) -> None:
     recipe = recipe_of(saved)
     if not saved.is_trusted:
         code = f"{recipe.live.text}\noperator({recipe.live.arguments})"
@@ -36,7 +36,7 @@ def require_trust(saved: Saved) -> None:
         )
 
 
-def replayed(saved: Saved, operator: str = "") -> Finding | None:
+def replayed(saved: SavedCase, operator: str = "") -> Finding | None:
     """The finding as it is now, if there still is one. This runs the case's code."""
     record, recipe = saved.record, recipe_of(saved)
     with warnings.catch_warnings(action="ignore"):
@@ -54,7 +54,7 @@ def replayed(saved: Saved, operator: str = "") -> Finding | None:
         wrt=record.wrt,
     )
     subject = compiled_form(subject, fn, arguments) if record.compiled else subject
-    trial = Trial(
+    trial = Sample(
         saved.arrays, record.cause, record.text, record.ordinary, thorough=record.thorough
     )
     with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
@@ -86,7 +86,7 @@ def _scope(recipe: Recipe, operator: str) -> dict[str, Any]:
     return scope
 
 
-def _tensors(saved: Saved, recipe: Recipe) -> list[Any]:
+def _tensors(saved: SavedCase, recipe: Recipe) -> list[Any]:
     package = recipe.framework
     if package == "numpy":
         return list(saved.arrays)

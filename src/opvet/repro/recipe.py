@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opvet.frameworks.call import Arguments, Call
-from opvet.sweep.saved import Code, Recipe
-from opvet.sweep.source import Unwritable, Writer, identifier, package_of
+from opvet.repro.case import Code, Recipe
+from opvet.repro.source import Unwritable, Writer, identifier, package_of
 
 _SCRIPTS_OWN = (
     *("np", "torch", "paddle", "jax", "run", "out", "ends", "backward", "cotangents", "second"),

@@ -12,11 +12,11 @@ import safetensors
 from safetensors.numpy import save as serialized
 
 from opvet.compare.precision import Array
+from opvet.files import cache_folder
 from opvet.findings import UsageError
 from opvet.frameworks.layout import element_strides
 from opvet.sweep.fault import Fault, Form
-from opvet.sweep.learn import Traits
-from opvet.toolchain.cache import cache_folder
+from opvet.sweep.infer import Traits
 
 SCHEMA = 1
 FOLDER, SUFFIX = Path(".opvet", "cases"), ".case"
@@ -81,7 +81,7 @@ class _Versioned(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedCase:
     record: Record
     arrays: Sequence[Array]
 
@@ -117,7 +117,7 @@ def described(name: str, array: Array) -> Input:
     return Input(name, array.dtype.name, list(array.shape), element_strides(array))
 
 
-def load(path: Path) -> Saved:
+def load(path: Path) -> SavedCase:
     if not path.exists() and path.with_name(path.name + SUFFIX).exists():
         path = path.with_name(path.name + SUFFIX)
     if not path.is_file():
@@ -142,7 +142,7 @@ def load(path: Path) -> Saved:
         TypeError,
     ) as error:
         raise UsageError(f"{path} is not a case that opvet saved, or is damaged: {error}") from None
-    return Saved(record, arrays)
+    return SavedCase(record, arrays)
 
 
 def _array(raw: Array, form: Input) -> Array:

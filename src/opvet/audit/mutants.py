@@ -26,7 +26,7 @@ _INNER, _OTHER = 0.618, 0.382
 Outputs = dict[str, Array]
 
 
-class Fault(NamedTuple):
+class Mutant(NamedTuple):
     kind: str
     part: str = ""
     """The input, attribute or output that it concerns; by default the first output."""
@@ -93,24 +93,24 @@ class Scene:
         return found
 
 
-def value_faults(scene: Scene, outputs: Outputs) -> Iterator[Fault]:
+def value_faults(scene: Scene, outputs: Outputs) -> Iterator[Mutant]:
     """Those that may apply. Whether they change anything is another matter."""
     operands = list(dict.fromkeys(scene.names[at] for at in scene.operands()))[:_PARTS]
-    yield from (Fault(kind) for kind in _IN_ARRAY if kind != "garbage")
-    yield from (Fault("copied-input", name) for name in operands)
-    yield from (Fault("ignored-input", name) for name in operands)
-    yield Fault("swapped-operands")
-    yield from (Fault("ignored-attribute", name) for name in scene.attributes)
+    yield from (Mutant(kind) for kind in _IN_ARRAY if kind != "garbage")
+    yield from (Mutant("copied-input", name) for name in operands)
+    yield from (Mutant("ignored-input", name) for name in operands)
+    yield Mutant("swapped-operands")
+    yield from (Mutant("ignored-attribute", name) for name in scene.attributes)
     for name in list(scene.groups(outputs))[1:_PARTS]:
-        yield from (Fault("zeros", name), Fault("one-element", name))
+        yield from (Mutant("zeros", name), Mutant("one-element", name))
 
 
-def gradient_faults(names: Sequence[str]) -> Iterator[Fault]:
+def gradient_faults(names: Sequence[str]) -> Iterator[Mutant]:
     for name in list(dict.fromkeys(names))[:_PARTS]:
-        yield from (Fault(kind, name) for kind in _IN_GRADIENT if kind != "gradient-garbage")
+        yield from (Mutant(kind, name) for kind in _IN_GRADIENT if kind != "gradient-garbage")
 
 
-def targeted(fault: Fault, scene: Scene, outputs: Outputs) -> list[str]:
+def targeted(fault: Mutant, scene: Scene, outputs: Outputs) -> list[str]:
     """The outputs that a fault in values falls on."""
     groups = scene.groups(outputs)
     main = next(iter(groups), "")
@@ -118,7 +118,7 @@ def targeted(fault: Fault, scene: Scene, outputs: Outputs) -> list[str]:
 
 
 @np.errstate(all="ignore")
-def wrong_values(fault: Fault, scene: Scene, outputs: Outputs) -> Outputs:
+def wrong_values(fault: Mutant, scene: Scene, outputs: Outputs) -> Outputs:
     """What a faulty operator gives in place of some of `outputs`."""
     if fault.reruns:
         try:
@@ -139,14 +139,14 @@ def wrong_values(fault: Fault, scene: Scene, outputs: Outputs) -> Outputs:
 
 
 @np.errstate(all="ignore")
-def wrong_gradient(fault: Fault, gradient: Array) -> Array:
+def wrong_gradient(fault: Mutant, gradient: Array) -> Array:
     """For `cotangent-ignored`, `gradient` is the cotangent."""
     if fault.kind == "cotangent-ignored":
         return np.ones_like(gradient)
     return _IN_GRADIENT[fault.kind](gradient, fault.start) if gradient.size else gradient
 
 
-def is_refused(fault: Fault, scene: Scene) -> bool:
+def is_refused(fault: Mutant, scene: Scene) -> bool:
     """Whether the operator would raise on what the fault hands it."""
     try:
         if fault.reruns:
@@ -163,7 +163,7 @@ def is_default(attribute: Attribute) -> bool:
         return False
 
 
-def _rerun(fault: Fault, scene: Scene) -> Outputs:
+def _rerun(fault: Mutant, scene: Scene) -> Outputs:
     arrays, operands = scene.call.inputs, scene.operands()
     if fault.kind == "ignored-attribute":
         attribute = scene.attributes.get(fault.part)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from opvet.compare.device import beside
 from opvet.compare.precision import Array, is_inexact, precision, typical, widen
-from opvet.compare.residence import beside
 
 Function = Callable[[list[Array]], Sequence[Array]]
 
@@ -16,7 +16,7 @@ _ROUNDS = (1, 3, 8)
 _SPARSE = 32
 
 
-class Spread:
+class Sensitivity:
     """Measures `function` around `inputs`. Inputs keep their dtypes, and are never changed."""
 
     def __init__(self, function: Function, inputs: Sequence[Array], seed: int) -> None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
 from opvet.compare.scan import Bound, Wrong, scan
-from opvet.compare.spread import Spread
 
 # Roundings, in the accumulator, of a result itself: vector math libraries promise up to 4 ulp.
 _RESULT_ROUNDINGS = 16
@@ -36,12 +36,12 @@ _UNORDERED_LIMIT = 0.25
 
 
 @dataclass(frozen=True)
-class Setting:
+class ErrorModel:
     """What is known about how one output was computed."""
 
-    carrier: Precision
+    compute_dtype: Precision
     """The coarsest type among the inputs and the output."""
-    spread: Spread | None = None
+    spread: Sensitivity | None = None
     output: int = 0
     """Which of the spread's outputs this is."""
     own_spread: bool = False
@@ -53,9 +53,9 @@ class Setting:
     """Whether it is added up by atomics, in its own dtype and in any order."""
 
 
-def settle(actual: Array, expected: Array, setting: Setting) -> Wrong | Bound:
+def derive_tolerance(actual: Array, expected: Array, setting: ErrorModel) -> Wrong | Bound:
     """The bound that `actual` meets, or the elements that miss every bound it is entitled to."""
-    double = setting.carrier.bits == 64
+    double = setting.compute_dtype.bits == 64
     constants = (
         Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * typical(expected)) if double else None
     )
@@ -69,7 +69,7 @@ def settle(actual: Array, expected: Array, setting: Setting) -> Wrong | Bound:
     if double and not _went_through_single(actual, expected, setting):
         bound += Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * _cancelled(expected, setting))
     wrong = scan(actual, expected, bound)
-    if wrong and setting.carrier.bits == 16:
+    if wrong and setting.compute_dtype.bits == 16:
         outcome = _as_half_chain(actual, expected, setting, wrong)
     else:
         outcome = wrong or bound
@@ -79,7 +79,9 @@ def settle(actual: Array, expected: Array, setting: Setting) -> Wrong | Bound:
     return outcome
 
 
-def _on_accelerator(actual: Array, expected: Array, setting: Setting) -> tuple[Bound, Bound] | None:
+def _on_accelerator(
+    actual: Array, expected: Array, setting: ErrorModel
+) -> tuple[Bound, Bound] | None:
     """What TF32 or atomics may add: to every element alike, and to each at worst."""
     if (spread := setting.spread) is None:
         return None
@@ -100,20 +102,20 @@ def unordered_sum(result: Precision, sums: Array, terms: int) -> Bound:
     return Bound(share, share * typical(sums))
 
 
-def settle_at_thresholds(
-    actual: Array, expected: Array, setting: Setting, wrong: Wrong
+def tolerance_at_thresholds(
+    actual: Array, expected: Array, setting: ErrorModel, wrong: Wrong
 ) -> Wrong | Bound:
     """An integer or boolean decided within rounding of a threshold may fall on either side."""
     if not setting.own_spread:
-        for moves in _spreads(expected, setting, _THRESHOLD_ROUNDINGS * setting.carrier.unit):
+        for moves in _spreads(expected, setting, _THRESHOLD_ROUNDINGS * setting.compute_dtype.unit):
             if scan(actual, expected, wrong.bound + Bound(0, moves), stop=True) is None:
                 return wrong.bound + Bound(0, moves)
     return wrong
 
 
-def _widening(actual: Array, expected: Array, setting: Setting) -> Iterator[Bound]:
+def _widening(actual: Array, expected: Array, setting: ErrorModel) -> Iterator[Bound]:
     """Bounds from tight to wide. Each costs more to derive, so they are derived on demand."""
-    result, unit = precision(actual.dtype), setting.carrier.accumulator.unit
+    result, unit = precision(actual.dtype), setting.compute_dtype.accumulator.unit
     rounding = Bound(result.eps + _RESULT_ROUNDINGS * unit, result.underflow)
     spread, nudge = setting.spread, _INPUT_ROUNDINGS * unit
     if spread is None or setting.own_spread:
@@ -135,7 +137,7 @@ def _widening(actual: Array, expected: Array, setting: Setting) -> Iterator[Boun
         yield rounding + Bound(2 * unit * root_terms, moved)
 
 
-def _spreads(expected: Array, setting: Setting, nudge: float) -> Iterator[Array]:
+def _spreads(expected: Array, setting: ErrorModel, nudge: float) -> Iterator[Array]:
     if setting.spread is None:
         return
     for moves in setting.spread.growing(setting.output, nudge):
@@ -148,9 +150,11 @@ def _spreads(expected: Array, setting: Setting, nudge: float) -> Iterator[Array]
         yield np.asarray(moves)
 
 
-def _as_half_chain(actual: Array, expected: Array, setting: Setting, wrong: Wrong) -> Wrong | Bound:
+def _as_half_chain(
+    actual: Array, expected: Array, setting: ErrorModel, wrong: Wrong
+) -> Wrong | Bound:
     """Allow for intermediates rounded to 16 bits, but not for sums kept in 16 bits."""
-    unit, strict = setting.carrier.unit, wrong.bound
+    unit, strict = setting.compute_dtype.unit, wrong.bound
     # A fused kernel rounds nearly every element correctly, and then has no excuse for the rest.
     misrounded = scan(actual, expected, strict + Bound(-precision(actual.dtype).unit))
     if misrounded is None or misrounded.count * 100 < actual.size:
@@ -180,7 +184,7 @@ def within_chain(
     return bulk if bulk and bulk.count > actual.size / 3 + math.sqrt(actual.size) else None
 
 
-def _went_through_single(actual: Array, expected: Array, setting: Setting) -> bool:
+def _went_through_single(actual: Array, expected: Array, setting: ErrorModel) -> bool:
     """Float32 constants in a float64 kernel are allowed for; float32 arithmetic is not."""
     if setting.spread is not None:
         return not setting.follows_closely()
@@ -192,9 +196,9 @@ def _fits_single(array: Array) -> bool:
     return bool(np.array_equal(values.astype(np.float32), values, equal_nan=True))
 
 
-def _cancelled(expected: Array, setting: Setting) -> float | Array:
+def _cancelled(expected: Array, setting: ErrorModel) -> float | Array:
     """The size of the terms that each element is a difference of, as far as is known."""
-    nudge = _INPUT_ROUNDINGS * setting.carrier.unit
+    nudge = _INPUT_ROUNDINGS * setting.compute_dtype.unit
     measured = list(_spreads(expected, setting, nudge))
     if not measured:
         return typical(expected)

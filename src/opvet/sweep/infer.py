@@ -9,9 +9,9 @@ import numpy as np
 
 from opvet.compare.precision import category, coarsest, is_inexact, typical, widen
 from opvet.findings import Mismatch
+from opvet.process.supervisor import Steps
 from opvet.sweep.space import MOST_ELEMENTS, Dim, Domain, Group, Role, Shape, Space, fits
-from opvet.sweep.subject import Arrays, Aside, OutOfTime, Outputs, Refused, Subject, is_narrow
-from opvet.sweep.worker import Watch
+from opvet.sweep.subject import Arrays, Aside, OpUnderTest, OutOfTime, Outputs, Refused, is_narrow
 
 # Prime, and past four of the widest vectors: a loop of this length has a body and a tail.
 VECTOR = 67
@@ -66,11 +66,11 @@ class Study:
 
     def __init__(
         self,
-        subject: Subject,
+        subject: OpUnderTest,
         outputs: Outputs,
         domains: Mapping[int, Domain],
         seed: int,
-        watch: Watch,
+        watch: Steps,
         *,
         cautious: bool,
     ) -> None:

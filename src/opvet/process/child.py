@@ -18,14 +18,14 @@ from opvet.findings import Finding
 _PR_SET_PDEATHSIG = 1
 
 
-class Lost(Exception):
+class ChildLost(Exception):
     """The child crashed or hung."""
 
     def __init__(self, finding: Finding) -> None:
         self.finding = finding
 
 
-class Fork:
+class Child:
     def __init__(self, serve: Callable[[Connection], None], timeout: float) -> None:
         self._timeout = timeout
         self._pipe, far_end = multiprocessing.Pipe()
@@ -55,13 +55,15 @@ class Fork:
         except (EOFError, ConnectionResetError):
             code = self.close()
             cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-            raise Lost(Finding("crash", f"The process died ({cause}) while {activity}.")) from None
+            raise ChildLost(
+                Finding("crash", f"The process died ({cause}) while {activity}.")
+            ) from None
         except KeyboardInterrupt:
             self.close()
             raise
         self.close()
         message = f"Stopped after {self._timeout:g} s of {activity}. Raise --timeout if it is slow."
-        raise Lost(Finding("timeout", message))
+        raise ChildLost(Finding("timeout", message))
 
 
 def _live(pipe: Connection, serve: Callable[[Connection], None]) -> NoReturn:

@@ -1,0 +1,1 @@
+"""How a child process starts, dies and gets replaced."""
