@@ -4,7 +4,7 @@ import os
 import re
 import struct
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -61,6 +61,11 @@ def user_places(stack: bytes, modules: Iterable[str | Path] = ()) -> list[Place]
         for place in places
         if not place.file.startswith(_PACKAGE) and not _NOT_THE_USERS.search(place.file)
     ]
+
+
+def stack_text(places: Sequence[Place]) -> str:
+    """The innermost frames, as lines to append to a message."""
+    return "".join(f"\n  {'from' if at else 'at'} {place}" for at, place in enumerate(places[:4]))
 
 
 @lru_cache(256)

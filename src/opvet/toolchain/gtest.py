@@ -13,7 +13,7 @@ from pathlib import Path
 
 from opvet.findings import Finding, Mismatch, Place
 from opvet.toolchain.compiler import Compiler
-from opvet.toolchain.events import EVENTS_VARIABLE, Event, read_events, user_places
+from opvet.toolchain.events import EVENTS_VARIABLE, Event, read_events, stack_text, user_places
 from opvet.toolchain.steps import Step, link, support_object
 
 STOP_AT_FIRST_FAILURE = {"OPVET_FAILURE_LIMIT": "1"}
@@ -139,13 +139,17 @@ def death(
 ) -> Finding:
     """Why a process ended early. `limit` is the time limit, if that is what stopped it."""
     stacks = [event.raw[1] for event in events if event.name == "signal"]
-    places = user_places(stacks[0], modules) if stacks else []
-    where = "".join(f"\n  {'from' if at else 'at'} {each}" for at, each in enumerate(places[:4]))
+    places = tuple(user_places(stacks[-1], modules)) if stacks else ()
+    where = stack_text(places)
     if limit is not None:
-        return Finding("timeout", f"Stopped after {limit:g} s{when}.{where}")
+        cause = f"{limit:g} s"
+        return Finding(
+            "timeout", f"Stopped after {cause}{when}.{where}", cause=cause, places=places
+        )
     cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
     said = "".join(f"\n  | {line[:300]}" for line in output.strip().splitlines()[-4:])
-    return Finding("crash", f"The process died ({cause}){when}.{where}{said}")
+    message = f"The process died ({cause}){when}.{where}{said}"
+    return Finding("crash", message, cause=cause, places=places)
 
 
 def _failures(events: Sequence[Event]) -> list[Finding]:
@@ -153,8 +157,14 @@ def _failures(events: Sequence[Event]) -> list[Finding]:
     findings = []
     for event in failed[:_SHOWN_FAILURES]:
         file, line, message = event.fields
-        where = f"{Place(file, int(line))}: " if file else ""
-        findings.append(Finding("assertion" if file else "error", where + message.strip()[:2000]))
+        message = message.strip()[:2000]
+        if file:
+            place = Place(file, int(line))
+            findings.append(
+                Finding("assertion", f"{place}: {message}", cause="assertion", places=(place,))
+            )
+        else:
+            findings.append(Finding("error", message, cause="exception"))
     if more := len(failed) - len(findings):
         findings.append(Finding("assertion", f"At least {more:,} more assertions failed."))
     return findings
