@@ -2,8 +2,16 @@
 
 from dataclasses import dataclass, field
 
-REMARKS = ("not-run", "note")
+REMARKS = ("not-run", "note", "warning")
 """Kinds that do not fail a case."""
+DEATHS = ("crash", "timeout")
+KINDS = (
+    *("value", "gradient", "shape", "dtype", "structure", "input-modified", "nondeterministic"),
+    *("out-of-bounds", "unwritten", "uninitialized", "alignment", "capacity", "queue", "race"),
+    *("differs", "compile-error", "survived", "unchecked", "unsupported"),
+    *("usage", "assertion", "error", "stale", *DEATHS),
+)
+"""Kinds that do. docs/findings.md explains each."""
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import re
 import tomllib
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from opvet.findings import UsageError
+from opvet.findings import DEATHS, KINDS, UsageError
 
 FILE_NAME = "opvet.toml"
 
@@ -23,9 +24,19 @@ class Strict(msgspec.Struct, forbid_unknown_fields=True, frozen=True, rename="ke
 class Known(Strict, frozen=True):
     """A case that is expected to fail."""
 
-    case: str
+    case: Annotated[str, msgspec.Meta(pattern=r"\S")]
     reason: Annotated[str, msgspec.Meta(pattern=r"\S")]
     kind: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in (None, *KINDS):
+            raise ValueError(
+                f"there is no kind `{self.kind}`. {_advice(self.kind, KINDS, 'kinds')}"
+            )
+
+    def excuses(self, kind: str) -> bool:
+        """A crash or a hang is excused only by an entry that names its kind."""
+        return kind == self.kind if self.kind else kind not in DEATHS
 
     def names(self, case_id: str) -> bool:
         """Folders, and the file too, may be left out of the entry."""
@@ -85,12 +96,15 @@ def _converted(data: Any, kind: type[_Section], where: str) -> _Section:
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.S):
-        from difflib import get_close_matches
-
         tables = msgspec.json.schema(kind).get("$defs", {}).values()
         keys = [key for table in tables for key in table.get("properties", ())]
-        close = get_close_matches(unknown[1].lower(), set(keys) - {unknown[1]}, 1)
-        advice = f"Did you mean `{close[0]}`?" if close else f"The keys are {', '.join(keys)}."
-        problem = f"there is no key `{unknown[1]}`. {advice}"
+        problem = f"there is no key `{unknown[1]}`. {_advice(unknown[1], keys, 'keys')}"
     place = re.sub(r"\[(\d+)\]", lambda at: f" entry {int(at[1]) + 1}", place).strip(". `")
-    raise UsageError(f"{where} cannot be used{f' at {place}' * bool(place)}: {problem}")
+    raise UsageError(f"{where} cannot be used{f' at {place}' if place else ''}: {problem}")
+
+
+def _advice(wrong: str, choices: Sequence[str], noun: str) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(wrong.lower(), set(choices) - {wrong}, 1)
+    return f"Did you mean `{close[0]}`?" if close else f"The {noun} are {', '.join(choices)}."

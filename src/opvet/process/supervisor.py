@@ -1,11 +1,10 @@
-"""Sweeps in a process of their own, where a crash or a hang costs one input and is a finding."""
+"""Work in a child that is replaced when it dies, so that a crash or a hang costs one step."""
 
-import gc
 import os
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -18,119 +17,123 @@ _MOST_DEATHS = 12
 _FORK_SECONDS = 5
 
 
-def _unheard(step: str) -> None:
+class ChildError(RuntimeError):
+    """The work raised an exception that is no verdict. The message is its traceback."""
+
+
+def _ignore(step: str) -> None:
     pass
 
 
 @dataclass(frozen=True)
 class Steps:
-    """For a sweep in a worker that may die: `enter` hears of each step before it is taken."""
+    """How supervised work names each step before it takes it, and learns which to leave out."""
 
-    enter: Callable[[str], None] = _unheard
+    enter: Callable[[str], None] = _ignore
     fatal: Mapping[str, Finding] = field(default_factory=dict)
-    """Steps that an earlier worker did not survive."""
+    """The steps that an earlier child did not survive."""
 
     def under(self, title: str) -> "Steps":
-        """For one of several sweeps, whose steps would otherwise have the same names."""
-        prefix = f"{title}: " * bool(title)
+        """Steps for one of several sweeps, which would otherwise have the same names."""
+        prefix = f"{title}: " if title else ""
         own = {
-            step.removeprefix(prefix): each
-            for step, each in self.fatal.items()
+            step.removeprefix(prefix): death
+            for step, death in self.fatal.items()
             if step.startswith(prefix)
         }
         return Steps(lambda step: self.enter(prefix + step), own)
 
 
-def survives_fork(run: Callable[[], object], seconds: float) -> bool:
-    return _end_in_fork(run, seconds) is None
-
-
-def crash_in_fork(run: Callable[[], object]) -> Finding | None:
-    death = _end_in_fork(run, _FORK_SECONDS)
-    return death if death and death.kind == "crash" else None
-
-
-def _end_in_fork(run: Callable[[], object], seconds: float) -> Finding | None:
-    def quietly(*_: object) -> None:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        with suppress(Exception):
-            run()
-
-    with closing(Supervisor(quietly, seconds)) as worker:
-        try:
-            worker.once(None)
-        except Mismatch as lost:
-            return lost.findings[0]
-    return None
-
-
-def _cause(death: Finding) -> Finding:
-    return Finding(death.kind, death.message.partition(" while ")[0].partition(" of ")[0])
-
-
 class Supervisor:
-    """`work` runs in a fork, which is made on first use and again after each death.
+    """Runs `work` in a fork, which is made on first use and again after each death.
 
     `timeout` is for one step. What `work` returns or raises comes back from `run`.
     """
 
     def __init__(self, work: Callable[[Any, Steps], Any], timeout: float) -> None:
         self._work, self._timeout = work, timeout
-        self._fork: Child | None = None
+        self._child: Child | None = None
+        self._step = ""
 
     def run(self, request: object) -> Any:
+        """After a death the work starts again, and is told of the step that was fatal."""
         fatal: dict[str, Finding] = {}
         while True:
-            used, self._step = self._fork is not None, "starting"
+            reused = self._child is not None
             try:
                 return self._attempt(request, fatal)
             except ChildLost as lost:
-                self._fork = None
-                # An earlier operator may have spoiled the heap.
-                if used and lost.finding.kind == "crash":
-                    continue
-                cause = _cause(lost.finding)
-                if self._step in fatal or len(fatal) >= _MOST_DEATHS:
-                    message = (
-                        f"{cause.message}, and the sweep could not go on. Last step: {self._step}."
-                    )
-                    raise Mismatch(Finding(lost.finding.kind, message)) from None
-                fatal[self._step] = cause
+                death = _briefly(lost.finding)
+            if reused and death.kind == "crash":  # An earlier request may have spoiled the heap.
+                continue
+            if self._step in fatal or len(fatal) >= _MOST_DEATHS:
+                message = f"{death.message}, and opvet could not go on. Last step: {self._step}."
+                raise Mismatch(replace(death, message=message))
+            fatal[self._step] = death
 
     def once(self, request: object) -> Any:
-        """With no second try."""
+        """Run with no second try. A death is a `Mismatch`."""
         try:
             return self._attempt(request, {})
         except ChildLost as lost:
-            self._fork = None
-            raise Mismatch(_cause(lost.finding)) from None
+            raise Mismatch(_briefly(lost.finding)) from None
 
     def close(self) -> None:
-        if self._fork is not None:
-            with suppress(ChildProcessError):  # Ctrl-C has closed it already.
-                self._fork.close()
-        self._fork = None
+        if self._child:
+            self._child.close()
+        self._child = None
 
     def _attempt(self, request: object, fatal: dict[str, Finding]) -> Any:
-        self._fork = self._fork or Child(self._serve, self._timeout)
-        kind, content = self._fork.ask((request, fatal), "sweeping")
+        child, self._child = self._child or Child(self._serve, self._timeout), None
+        kind, content = "step", "starting"
+        child.send((request, fatal))
         while kind == "step":
             self._step = content
-            kind, content = self._fork.receive("sweeping")
+            kind, content = child.receive(self._step)
+        self._child = child
+        result: Any = content
         if kind == "raised":
-            raise content
-        return content
+            raise result
+        return result
 
     def _serve(self, pipe: Connection) -> None:
-        # The parent's garbage may own threads, which a fork lacks; collecting it would crash.
-        gc.freeze()
         while True:
             request, fatal = pipe.recv()
+            steps = Steps(lambda step: pipe.send(("step", step)), fatal)
             try:
-                pipe.send(
-                    ("done", self._work(request, Steps(lambda at: pipe.send(("step", at)), fatal)))
-                )
+                pipe.send(("done", self._work(request, steps)))
             except (Verdict, UsageError) as error:
                 pipe.send(("raised", error))
             except Exception:  # A framework's own exceptions may not unpickle.
-                pipe.send(("raised", Mismatch(Finding("error", traceback.format_exc(-4).strip()))))
+                pipe.send(("raised", ChildError(traceback.format_exc(-4).strip())))
+
+
+def survives_fork(run: Callable[[], object], seconds: float) -> bool:
+    return _death_in_fork(run, seconds) is None
+
+
+def crash_in_fork(run: Callable[[], object]) -> Finding | None:
+    death = _death_in_fork(run, _FORK_SECONDS)
+    return death if death and death.kind == "crash" else None
+
+
+def _death_in_fork(run: Callable[[], object], seconds: float) -> Finding | None:
+    def quietly(pipe: Connection) -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        with suppress(Exception):  # The question is only whether the process lives.
+            run()
+        pipe.send(None)
+
+    with closing(Child(quietly, seconds)) as child:
+        try:
+            child.receive("trying")
+        except ChildLost as lost:
+            return _briefly(lost.finding)
+    return None
+
+
+def _briefly(death: Finding) -> Finding:
+    """The same finding, worded as the start of a sentence."""
+    if death.kind == "timeout":
+        return replace(death, message=f"Stopped after {death.cause}")
+    return replace(death, message=f"The process died ({death.cause})")

@@ -1,17 +1,18 @@
 """Explore in another process, since a guess at a native function's arguments may crash it."""
 
-import multiprocessing
 import os
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from opvet.findings import UsageError
+from opvet.findings import Mismatch, UsageError
+from opvet.process.cleanup import scratch_folder
+from opvet.process.supervisor import Steps, Supervisor
 
-_MOST_CRASHES = 12
+# One trial may be a whole sweep, which takes 30 s by default, after the framework's import.
 _TRIAL_SECONDS = 90
 
 
@@ -23,41 +24,19 @@ class Written:
 
 
 def write_test(path: str, framework: str, given: str) -> Written:
-    with TemporaryDirectory() as scratch:  # For whatever the trials save.
-        return _supervised(path, framework, given, scratch)
+    with scratch_folder() as scratch:  # For whatever the trials save.
+        explore = partial(_explore, path, framework, given)
+        with closing(Supervisor(explore, _TRIAL_SECONDS)) as supervisor:
+            try:
+                written: Written = supervisor.run(scratch)
+            except Mismatch:
+                raise UsageError(
+                    f"{path} keeps crashing or hanging. Give it sound arguments with --args."
+                ) from None
+    return written
 
 
-def _supervised(path: str, *request: str) -> Written:
-    """After a crash it starts again, and passes over the trial that caused it."""
-    fatal: set[str] = set()
-    context = multiprocessing.get_context("spawn")
-    while len(fatal) <= _MOST_CRASHES:
-        near, far = context.Pipe(duplex=False)
-        process = context.Process(target=_explore, args=(far, fatal, path, *request))
-        process.start()
-        far.close()
-        trial = ""
-        try:
-            while near.poll(_TRIAL_SECONDS):
-                if isinstance(message := near.recv(), Written):
-                    return message
-                if isinstance(message, UsageError):
-                    raise message
-                trial = message
-        except EOFError:
-            pass
-        finally:
-            process.kill()
-            process.join()
-        if not trial or trial in fatal:
-            break
-        fatal.add(trial)
-    raise UsageError(f"{path} keeps crashing or hanging. Give it sound arguments with --args.")
-
-
-def _explore(
-    pipe: Connection, fatal: set[str], path: str, framework: str, given: str, scratch: str
-) -> None:
+def _explore(path: str, framework: str, given: str, scratch: Path, steps: Steps) -> Written:
     for stream in (1, 2):  # Frameworks complain at length about wrong guesses.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     sys.path.append(str(Path.cwd()))
@@ -65,9 +44,9 @@ def _explore(
     from opvet.scaffold.function import find_function
 
     def attempt(trial: str, run: Callable[[], object]) -> BaseException | None:
-        if trial in fatal:
+        if trial in steps.fatal:
             return Crashed("it crashed or hung.")
-        pipe.send(trial)
+        steps.enter(trial)
         try:
             run()
         except Exception as error:
@@ -80,8 +59,7 @@ def _explore(
         draft = Explorer(function, attempt).draft(given)
     except Exception as error:
         known = isinstance(error, UsageError)
-        pipe.send(UsageError(str(error) if known else f"Cannot test {path}: {error!r}"))
-        return
+        raise UsageError(str(error) if known else f"Cannot test {path}: {error!r}") from None
     warnings = [
         f"test_{test} is marked as failing on {name}: {reason}"
         for test, failures in draft.disputed.items()
@@ -91,4 +69,4 @@ def _explore(
         warnings.append("No reference was found, so values are unchecked until you write one.")
     elif lacking := [name for name in draft.cases if name not in draft.chosen["values"]]:
         warnings.append(f"The reference does not cover these cases yet: {', '.join(lacking)}.")
-    pipe.send(Written(draft.text(), len(draft.cases), [*draft.remarks, *warnings]))
+    return Written(draft.text(), len(draft.cases), [*draft.remarks, *warnings])
