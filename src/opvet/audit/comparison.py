@@ -12,7 +12,7 @@ from opvet.audit.target import Options, Outcome, Target, planted
 from opvet.cppdiff import backends
 from opvet.cppdiff.audit import Tapped, audit_tasks, build_tapped
 from opvet.cppdiff.host import close_hosts
-from opvet.cppdiff.sources import TestSource, find_sources
+from opvet.cppdiff.sources import ComparisonSource, find_sources
 from opvet.findings import Mismatch, UsageError
 from opvet.suite import Notes, Task
 
@@ -48,10 +48,10 @@ class ComparisonFiles(Target):
         close_hosts()
 
 
-def _comparisons(paths: list[str], folders: list[str]) -> list[TestSource]:
+def _comparisons(paths: list[str], folders: list[str]) -> list[ComparisonSource]:
     with suppress(UsageError):  # They may be another target's.
         found = find_sources(paths, folders)
-        return [x for x in found if any(_COMPARES.search(text.code) for text in x.texts)]
+        return [x for x in found if any(_COMPARES.search(text.code) for text in x.files)]
     return []
 
 

@@ -13,16 +13,17 @@ import msgspec
 
 from opvet.cppdiff.backends import Backend
 from opvet.cppdiff.differences import Side, differences, is_unstable
-from opvet.cppdiff.outline import Unit
 from opvet.cppdiff.plan import FilePlan, plan_files
 from opvet.cppdiff.runner import Runner
-from opvet.cppdiff.sources import TestSource, Text
+from opvet.cppdiff.sources import ComparisonSource
 from opvet.cppdiff.symbols import Symbols, is_constructor, named_after
 from opvet.cppdiff.taps import Handler, Taps
 from opvet.cppdiff.verdict import judge
 from opvet.files import shown
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.suite import Notes, Task
+from opvet.toolchain.outline import Unit
+from opvet.toolchain.sources import SourceFile
 
 # The values of `Fault` in tap.h.
 _SPOILING, _SKIP = (1, 2, 3, 4), 5
@@ -38,7 +39,9 @@ class Tapped(msgspec.Struct, frozen=True):
     folders: list[str]
 
 
-def build_tapped(sources: Sequence[TestSource], backend: Backend, timeout: float) -> list[Tapped]:
+def build_tapped(
+    sources: Sequence[ComparisonSource], backend: Backend, timeout: float
+) -> list[Tapped]:
     plain = plan_files(sources, [backend], timeout)
     apis = [_apis(plan) for plan in plain]
     edits = [_taps(source, names).edits for source, names in zip(sources, apis, strict=True)]
@@ -62,7 +65,7 @@ def _apis(plan: FilePlan) -> list[str]:
     return sorted(api for api in found if not is_constructor(api) and "operator" not in api)
 
 
-def _taps(source: TestSource, apis: Sequence[str]) -> Taps:
+def _taps(source: ComparisonSource, apis: Sequence[str]) -> Taps:
     return Taps(source, {api.rpartition("::")[2] for api in apis})
 
 
@@ -72,8 +75,8 @@ class _FileAudit:
         self._plain, self._tapped = Runner(file.plain, timeout), Runner(file.tapped, timeout)
 
     @cached_property
-    def _source(self) -> TestSource:
-        return TestSource(Path(self._file.plain.path), self._file.folders)
+    def _source(self) -> ComparisonSource:
+        return ComparisonSource(Path(self._file.plain.path), self._file.folders)
 
     @cached_property
     def _taps(self) -> Taps:
@@ -123,7 +126,7 @@ class _FileAudit:
             )
         )
 
-    def _constant(self, clean: Side, text: Text, unit: Unit) -> Iterator[str]:
+    def _constant(self, clean: Side, text: SourceFile, unit: Unit) -> Iterator[str]:
         words = text.tokens.words[unit.body : unit.last]
         helpers = {name.rpartition("::")[2] for name in self._source.declared}
         streamed = [
@@ -144,7 +147,7 @@ class _FileAudit:
                 "more than that it compiles and runs. Record a result, with OPVET_RECORD(...)."
             )
 
-    def _independent(self, case: str, clean: Side, text: Text, unit: Unit) -> list[str]:
+    def _independent(self, case: str, clean: Side, text: SourceFile, unit: Unit) -> list[str]:
         """The call under test is the one that the case is named after, or else any of its own."""
         sites = {number: self._taps.sites[number] for number in clean.trace.taps.get("entered", ())}
         own = {

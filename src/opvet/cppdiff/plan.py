@@ -9,7 +9,7 @@ from opvet.cppdiff.backends import Backend
 from opvet.cppdiff.cuts import Edits, Problem
 from opvet.cppdiff.pruning import Job, Module, build_all
 from opvet.cppdiff.recipe import Recipe
-from opvet.cppdiff.sources import TestSource, written_name
+from opvet.cppdiff.sources import ComparisonSource, written_name
 from opvet.findings import Place
 from opvet.toolchain.compiler import find_compiler
 
@@ -31,7 +31,7 @@ class FilePlan(msgspec.Struct, frozen=True):
 
 
 def plan_files(
-    sources: Sequence[TestSource],
+    sources: Sequence[ComparisonSource],
     backends: Sequence[Backend],
     timeout: float,
     edits: Sequence[Edits] = (),
@@ -93,7 +93,7 @@ def _lost_macro_cases(jobs: Sequence[Job], known: set[Place]) -> dict[str, Place
     return lost
 
 
-def _written(source: TestSource, case: str, place: Place) -> Written:
+def _written(source: ComparisonSource, case: str, place: Place) -> Written:
     found = source.unit_of(case, place)
     words = set(found[0].words(found[1])) if found else set()
     return Written(place, source.fingerprint(case), bool(words & source.checks))

@@ -9,19 +9,19 @@ from threading import Event
 import msgspec
 
 from opvet.cppdiff.cuts import Cuts, Edits, Problem
-from opvet.cppdiff.diagnostics import Error, Spot, missing_name, read_errors
 from opvet.cppdiff.host import LISTING, Host, Outcome, host
 from opvet.cppdiff.recipe import Recipe
-from opvet.cppdiff.sources import TestSource
+from opvet.cppdiff.sources import ComparisonSource
 from opvet.cppdiff.symbols import Symbols
 from opvet.findings import Finding, Place, UsageError
-from opvet.toolchain.build import Built, build, first_errors
+from opvet.toolchain.build import Built, build
 from opvet.toolchain.compiler import all_compilers
+from opvet.toolchain.diagnostics import BuildError, Position, first_errors, read_errors
 from opvet.toolchain.events import user_places
 from opvet.toolchain.gtest import CaseRun
 from opvet.toolchain.steps import Step
 
-_PLAINLY_WRONG = re.compile(r"^expected|file not found|^too (many|few)|^static.assert")
+_PLAINLY_WRONG = re.compile(r"^expected|^too (many|few)|^static.assert")
 
 
 class Module(msgspec.Struct):
@@ -47,7 +47,9 @@ class Module(msgspec.Struct):
 class Job:
     """One file on one library."""
 
-    def __init__(self, source: TestSource, recipe: Recipe, edits: Edits | None = None) -> None:
+    def __init__(
+        self, source: ComparisonSource, recipe: Recipe, edits: Edits | None = None
+    ) -> None:
         self.source, self.host = source, recipe.host
         self.module = Module(recipe.backend.name)
         self.listed: dict[str, Place] = {}
@@ -58,7 +60,7 @@ class Job:
         self.done, self.module.broken = False, []
         self.recipe, self.heavy = recipe, recipe.heavy_headers(self.source)
         self.cuts = Cuts(self.source, recipe.search_path, self._edits)
-        self.rounds: list[list[Error]] = []
+        self.rounds: list[list[BuildError]] = []
 
     def plan(self) -> Step:
         self._compiled = self.recipe.compile(self.source, self.cuts.store(), self.heavy)
@@ -76,7 +78,7 @@ class Job:
         if header.path is None:
             self.heavy = ()
         elif linked.path is None:
-            self.rounds.append(read_errors(linked.log))
+            self.rounds.append([error for error in read_errors(linked.log) if error.position.file])
             self._cut(self.rounds[-1], first_errors(linked.log))
         else:
             self.module.path = str(linked.path)
@@ -90,7 +92,7 @@ class Job:
         if "unloadable" in events:
             undefined = self._host.undefined_symbols(self.module.path)
             symbols = Symbols(self.module.object_path)
-            errors = symbols.link_errors(undefined, lambda file: bool(self.source.text(file)))
+            errors = symbols.link_errors(undefined, lambda file: bool(self.source.file(file)))
             self._cut(errors, events["unloadable"].fields[0].removeprefix(f"{self.module.path}: "))
         elif stub := events.get("unsupported"):  # A global's initialiser called what was cut.
             causes = list(self.cuts.units.values())[int(stub.fields[0])].problems
@@ -116,9 +118,9 @@ class Job:
     def _host(self) -> Host:
         return host(self.module.backend, self.module.host)
 
-    def _cut(self, errors: Sequence[Error], said: str) -> None:
+    def _cut(self, errors: Sequence[BuildError], said: str) -> None:
         if not self.cuts.blame(errors):
-            known = [Problem(x.spot.file, x.spot.line, x.message) for x in errors[:3]]
+            known = [Problem(x.position.file, x.position.line, x.message) for x in errors[:3]]
             self.module.broken = known or [Problem(self.source.path, 1, said)]
             self._finish()
 
@@ -189,18 +191,20 @@ def _at_odds_with_clang(jobs: Sequence[Job]) -> list[Job]:
     own code or comes with every library.
     """
 
-    def is_doubtful(error: Error) -> bool:
-        return not (_PLAINLY_WRONG.search(error.message) or missing_name(error))
+    def is_doubtful(error: BuildError) -> bool:
+        return not (_PLAINLY_WRONG.search(error.message) or error.name)
 
     def in_library(job: Job) -> bool:
         firsts = [errors[0] for errors in job.rounds if errors and is_doubtful(errors[0])]
-        spots = ([each.spot, *each.requesters] for each in firsts)
-        return any(not any(job.source.text(spot.file) for spot in each) for each in spots)
+        positions = ([each.position, *each.requesters] for each in firsts)
+        return any(
+            not any(job.source.file(position.file) for position in each) for each in positions
+        )
 
-    def doubts(job: Job) -> set[Spot]:
+    def doubts(job: Job) -> set[Position]:
         """Only the first error on a line counts: the rest may be the compiler's confusion."""
-        leading = {each.spot.line: each for errors in job.rounds[::-1] for each in errors[::-1]}
-        return {each.spot for each in leading.values() if is_doubtful(each)}
+        leading = {each.position.line: each for errors in job.rounds[::-1] for each in errors[::-1]}
+        return {each.position for each in leading.values() if is_doubtful(each)}
 
     common = set.intersection(*map(doubts, jobs))
     return [job for job in jobs if job.recipe.compiler.is_clang and (common or in_library(job))]

@@ -12,11 +12,12 @@ from functools import cached_property
 from pathlib import Path
 
 from opvet.cppdiff.backends import SUPPORT, Backend
-from opvet.cppdiff.sources import TestSource, Text
+from opvet.cppdiff.sources import ComparisonSource
 from opvet.toolchain import steps
 from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler, all_compilers
 from opvet.toolchain.gtest import link_tests
+from opvet.toolchain.sources import SourceFile
 from opvet.toolchain.steps import Step
 
 # A file that includes a header of a group gets the first such precompiled.
@@ -100,15 +101,15 @@ class Recipe:
         step = steps.compile_source(self.compiler, source, (*flags, *_CLANG_MODULES, *maps))
         return replace(step, arguments=(*map(self.header, layers), *step.arguments))
 
-    def heavy_headers(self, source: TestSource) -> tuple[str, ...]:
+    def heavy_headers(self, source: ComparisonSource) -> tuple[str, ...]:
         """Only what the file itself includes before any macro or code, so it means the same."""
-        leading = set(_opening_includes(source, source.texts[0]))
+        leading = set(_opening_includes(source, source.files[0]))
         leading = {x for x in leading if any(Path(at, x).exists() for at in self.search_path)}
         groups = (*_HEAVY, *((each,) for each in self.backend.precompile))
         chosen = (next((each for each in group if each in leading), "") for group in groups)
         return tuple(filter(None, chosen))
 
-    def compile(self, source: TestSource, copy: Path, heavy: Sequence[str]) -> Step:
+    def compile(self, source: ComparisonSource, copy: Path, heavy: Sequence[str]) -> Step:
         folders = ("-iquote", str(Path(source.path).parent), *(f"-I{x}" for x in source.folders))
         flags = (*self._flags, *self._library, *folders)
         if not self.compiler.is_clang:
@@ -116,8 +117,8 @@ class Recipe:
         top = ("-include", str(_layer(heavy).with_suffix(".h")))
         return self._on_modules(copy, (*flags, *top), [heavy[:at] for at in range(len(heavy) + 1)])
 
-    def module(self, source: TestSource, compiled: Step) -> Step:
-        names = {each.name for text in source.texts for each in text.includes}
+    def module(self, source: ComparisonSource, compiled: Step) -> Step:
+        names = {each.name for text in source.files for each in text.includes}
         python = self.backend.python_link if names & set(_BINDINGS) else ()
         # The host traces calls through the lazily bound, writable table of the module.
         inputs: list[str | Step] = [compiled, "-Wl,-z,lazy,-z,norelro", *python]
@@ -148,28 +149,28 @@ def _layer(heavy: Sequence[str]) -> Path:
     return store_together(files) / "heavy.modulemap"
 
 
-def _opening_includes(source: TestSource, text: Text, depth: int = 0) -> Iterator[str]:
+def _opening_includes(source: ComparisonSource, text: SourceFile, depth: int = 0) -> Iterator[str]:
     """Includes that come unconditionally before all else, here or in a header of the project."""
     end = min([*_macros(text), *text.tokens.starts[:1], len(text.code)])
     for each in text.includes:
         if each.directive.start < end and each.directive.depth == _is_guarded(text):
             if each not in source.local:
                 yield each.name
-            elif depth < len(source.texts):
+            elif depth < len(source.files):
                 header = source.local[each]
                 yield from _opening_includes(source, header, depth + 1)
                 if _macros(header):
                     return
 
 
-def _macros(text: Text) -> list[int]:
+def _macros(text: SourceFile) -> list[int]:
     """Where it defines what a library may read: all but its guard and its own switches."""
-    directives = text.tokens.directives[2 * _is_guarded(text) :]
+    directives = text.directives[2 * _is_guarded(text) :]
     tested = " ".join(each.rest for each in directives if each.word.startswith(("if", "elif")))
     own = {name for name in re.findall(r"\w+", tested) if not _LIBRARY_MACRO.match(name)}
     defining = (each for each in directives if each.word in ("define", "undef"))
     return [each.start for each in defining if re.split(r"\W", each.rest)[0] not in own]
 
 
-def _is_guarded(text: Text) -> bool:
-    return [each.word for each in text.tokens.directives[:3]] == ["ifndef", "define", "include"]
+def _is_guarded(text: SourceFile) -> bool:
+    return [each.word for each in text.directives[:3]] == ["ifndef", "define", "include"]

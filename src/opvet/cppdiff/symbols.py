@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 
-from opvet.cppdiff.diagnostics import Error, Spot, api_name
 from opvet.cppdiff.sources import written_name
 from opvet.toolchain.compiler import environment
+from opvet.toolchain.diagnostics import BuildError, Position, api_name
 
 _DEFINED = re.compile(r"^[0-9a-f]+ .{7} (\.\S+)\t[0-9a-f]+ +(?:\.hidden )?(\S+)$", re.M)
 _REFERENCE = re.compile(r"^([0-9a-f]+) \S+ +([^\s+-]+)", re.M)
@@ -32,7 +32,9 @@ class Symbols:
             if not section.startswith((".debug", ".eh_frame", ".gcc_except"))
         }
 
-    def link_errors(self, undefined: Collection[str], is_own: Callable[[str], bool]) -> list[Error]:
+    def link_errors(
+        self, undefined: Collection[str], is_own: Callable[[str], bool]
+    ) -> list[BuildError]:
         """One for each place in the user's code that leads to an undefined symbol."""
         users = defaultdict(list)
         for section, block in self._blocks.items():
@@ -45,9 +47,9 @@ class Symbols:
             reached = [symbol]
             for target in reached:
                 for section, offset in users[target]:
-                    spot = self._spot(section, offset)
-                    if spot and is_own(spot.file):
-                        errors.append(Error(spot, message, declared=name))
+                    position = self._position(section, offset)
+                    if position and is_own(position.file):
+                        errors.append(BuildError(position, message, "symbol", name))
                     elif section not in reached:
                         reached.append(section)
         return errors
@@ -92,10 +94,10 @@ class Symbols:
             if self._section.get(target, ".text").startswith(".text"):
                 yield target
 
-    def _spot(self, section: str, offset: str) -> Spot | None:
+    def _position(self, section: str, offset: str) -> Position | None:
         said = _tool("addr2line", "-e", self._path, "-j", section, offset)
         found = re.match(r"(.+):([1-9]\d*)", said)
-        return Spot(os.path.normpath(found[1]), int(found[2])) if found else None
+        return Position(os.path.normpath(found[1]), int(found[2])) if found else None
 
 
 def named_after(case: str, apis: Iterable[str]) -> list[str]:

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from opvet.cppdiff.cuts import Edit, Edits
-from opvet.cppdiff.outline import Unit
-from opvet.cppdiff.sources import TestSource, Text
-from opvet.cppdiff.tokens import is_name
+from opvet.cppdiff.sources import ComparisonSource
+from opvet.toolchain.outline import Unit
+from opvet.toolchain.sources import SourceFile
 
 _LINKS = (".", "->", "::")
 _STARTERS = ("return", "else", "do", "case", "throw", "co_return", "not", "and", "or")
@@ -15,7 +15,7 @@ _NOT_LIBRARIES = ("std", "testing", "opvet")
 
 @dataclass(frozen=True)
 class Site:
-    text: Text
+    text: SourceFile
     token: int
     name: str
     is_statement: bool
@@ -26,20 +26,20 @@ class Site:
 class Handler:
     """A `catch` that neither looks at its exception nor passes it on."""
 
-    text: Text
+    text: SourceFile
     token: int
     tried: range
     is_empty: bool
 
 
 class Taps:
-    def __init__(self, source: TestSource, names: Collection[str]) -> None:
+    def __init__(self, source: ComparisonSource, names: Collection[str]) -> None:
         """`names` are those of the library's functions, without their classes and namespaces."""
         self.sites: list[Site] = []
         self.handlers: list[Handler] = []
-        self.edits: Edits = {source.texts[0]: [(0, 0, "#include <opvet/tap.h>\n#line 1\n")]}
-        for text in source.texts:
-            functions = (each for unit in text.units for each in unit.walk() if each.body)
+        self.edits: Edits = {source.files[0]: [(0, 0, "#include <opvet/tap.h>\n#line 1\n")]}
+        for text in source.files:
+            functions = (unit for unit in text.all_units() if unit.body)
             edits = self.edits.setdefault(text, [])
             for unit in functions:
                 # Backwards, so that of two calls in a chain the outer one opens first.
@@ -49,11 +49,11 @@ class Taps:
                     elif text.tokens.words[at] == "catch":
                         edits += self._mark(text, at)
 
-    def _tap(self, text: Text, unit: Unit, at: int) -> Iterator[Edit]:
+    def _tap(self, text: SourceFile, unit: Unit, at: int) -> Iterator[Edit]:
         tokens, words = text.tokens, text.tokens.words
         paren, first = _after_arguments(words, at + 1), _start(text, at)
         before = words[first - 1]
-        declares = (is_name(before) and before not in _STARTERS) or before == "~"
+        declares = (before.isidentifier() and before not in _STARTERS) or before == "~"
         foreign = words[at - 1] == "::" and words[at - 2] in _NOT_LIBRARIES
         if words[paren] != "(" or declares or foreign:
             return
@@ -68,7 +68,7 @@ class Taps:
             yield start, start, f"(::opvet::Tap({number}), "
             yield end, end, ")"
 
-    def _mark(self, text: Text, at: int) -> Iterator[Edit]:
+    def _mark(self, text: SourceFile, at: int) -> Iterator[Edit]:
         tokens, words = text.tokens, text.tokens.words
         brace = tokens.partner[at + 1] + 1
         body = words[brace + 1 : tokens.partner[brace]]
@@ -94,19 +94,19 @@ def _after_arguments(words: list[str], at: int) -> int:
     return at
 
 
-def _start(text: Text, at: int) -> int:
+def _start(text: SourceFile, at: int) -> int:
     """The first token of the chain, such as `at::ones(2).sizes`, that ends in this name."""
     words, partner = text.tokens.words, text.tokens.partner
     while words[(link := at - 1 - (words[at - 1] == "template"))] in _LINKS:
         at = link - 1
         if words[link] == "::" and (
-            words[at] in _STARTERS or not (is_name(words[at]) or words[at] == ">")
+            words[at] in _STARTERS or not (words[at].isidentifier() or words[at] == ">")
         ):
             return link
         while words[at] in (")", "]", "}", ">"):
             opener = partner[at] if at in partner else _opening_angle(words, at)
             callee = words[opener - 1]
-            if callee in _STARTERS or not (is_name(callee) or callee in (")", "]", ">")):
+            if callee in _STARTERS or not (callee.isidentifier() or callee in (")", "]", ">")):
                 return opener
             at = opener - 1
     return at

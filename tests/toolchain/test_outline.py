@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opvet.cppdiff.outline import outline
-from opvet.cppdiff.tokens import Tokens, tidy
+from opvet.toolchain.lexer import Tokens, without_comments
+from opvet.toolchain.outline import outline
 
 DECLARATIONS = {
     "plain": "int plain(int x) { return x; }",
@@ -26,7 +26,7 @@ DECLARATIONS = {
 
 
 def units(code):
-    text = tidy(code.encode())
+    text = without_comments(code.encode())
     return outline(text, Tokens(text))
 
 
@@ -45,5 +45,5 @@ def test_a_class_has_members_and_a_test_has_its_name():
 
 @given(st.text(alphabet="{}()[]<>;:,=#\\\"'/*\n a1", max_size=60))
 def test_no_text_breaks_the_reader_or_moves_a_line(code):
-    assert tidy(code.encode()).count("\n") == code.count("\n")
+    assert without_comments(code.encode()).count("\n") == code.count("\n")
     assert all(unit.first <= unit.last for unit in units(code))

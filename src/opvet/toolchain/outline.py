@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opvet.cppdiff.tokens import Tokens, is_name
+from opvet.toolchain.lexer import Tokens
 
 TEST_MACRO = re.compile(r"(?:GTEST_|TYPED_)?TEST(?:_[FP])?")
 
@@ -21,11 +21,11 @@ class Unit:
     name: str
     scope: tuple[str, ...]
     body: int | None = None
-    """For a function, its opening brace."""
+    """The opening brace of a function."""
     case: str | None = None
-    """For a test, `Suite.Name`."""
+    """The name of a test, as `Suite.Name`."""
     members: tuple["Unit", ...] | None = None
-    """For a class."""
+    """It is None unless this is a class."""
     essential: bool = False
     """A member without which its class would still compile, and act differently."""
 
@@ -36,7 +36,7 @@ class Unit:
 
 
 def outline(text: str, tokens: Tokens) -> list[Unit]:
-    """Empty if the brackets do not pair up."""
+    """The declarations of a file. There are none if its brackets do not pair up."""
     if not tokens.partner:
         return []
     return list(_Reader(text, tokens).units(0, len(tokens.words), ()))
@@ -64,7 +64,7 @@ class _Reader:
                 at += 1
             elif brace := self._block(at, end):
                 names = words[at + 1 : brace] if words[at] != "extern" else []
-                inner = [each for each in names if is_name(each) and each != "namespace"]
+                inner = [each for each in names if each.isidentifier() and each != "namespace"]
                 yield from self.units(brace + 1, self._partner[brace], (*scope, *inner))
                 at = self._partner[brace] + 1
             else:
@@ -92,7 +92,7 @@ class _Reader:
             if word == "operator" and naming:
                 name, called = "operator", True
                 at = next((each for each in range(at + 2, end) if words[each] == "("), at)
-            elif word == "<" and not (called or assigned) and is_name(before):
+            elif word == "<" and not (called or assigned) and before.isidentifier():
                 angles += 1
             elif word == ">" and angles:
                 angles -= 1
@@ -111,7 +111,7 @@ class _Reader:
                 assigned, listing = assigned or word == "=", word == ":"
             elif word in _CLASS_WORDS and naming:
                 is_class = before != "enum"
-            elif is_name(word) and naming and word not in ("final", *_NO_FUNCTIONS):
+            elif word.isidentifier() and naming and word not in ("final", *_NO_FUNCTIONS):
                 name = word
             at = max(at, partner.get(at, at)) + 1
         return Unit(first, min(at, end - 1), name, scope, members=members)
@@ -122,7 +122,11 @@ class _Reader:
         if close + 1 >= end or not self._words[paren - 1].isupper():
             return False
         gap = self._text[tokens.end(close) : tokens.starts[close + 1]]
-        return "\n" in gap and is_name(self._words[close + 1]) and self._words[close + 1] != "try"
+        return (
+            "\n" in gap
+            and self._words[close + 1].isidentifier()
+            and self._words[close + 1] != "try"
+        )
 
     def _function(
         self, first: int, brace: int, end: int, name: str, scope: tuple[str, ...]
