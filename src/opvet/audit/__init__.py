@@ -1,1 +1,1 @@
-"""Plant faults, and count those that a test catches. docs/audit.md describes it."""
+"""Mutation testing of operators: count the mutants that tests kill. See docs/audit.md."""

@@ -3,59 +3,56 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from opvet.suite import Case, Table
+
+Scores = dict[tuple[str, str], "Score"]
 
 
 @dataclass
 class Score:
-    caught: int = 0
-    planted: int = 0
+    killed: int = 0
+    mutants: int = 0
 
     @property
     def share(self) -> float:
-        return self.caught / self.planted
+        return self.killed / self.mutants
 
-    def count(self, caught: bool) -> None:
-        self.caught += caught
-        self.planted += 1
+    def count(self, killed: bool) -> None:
+        self.killed += killed
+        self.mutants += 1
 
     def cells(self) -> list[str]:
-        """Rounded down, so that a score that looks high enough is."""
-        return [f"{self.caught} of {self.planted}", f"{100 * self.caught // self.planted}%"]
+        """The percentage is rounded down, so that a score that looks high enough is."""
+        return [f"{self.killed} of {self.mutants}", f"{100 * self.killed // self.mutants}%"]
 
 
-def is_fault(case: Case) -> bool:
-    return "caught" in case.details
+def counted(cases: Sequence[Case]) -> list[Case]:
+    """The mutants that make up the scores. One that `opvet.toml` lists as known is excused."""
+    return [case for case in cases if "caught" in case.details and case.status != "known"]
 
 
-def scores(cases: Sequence[Case]) -> dict[tuple[str, str], Score]:
-    """By file and subject."""
-    found: dict[tuple[str, str], Score] = defaultdict(Score)
-    for details in _counted(cases):
-        found[details["file"], details["subject"]].count(details["caught"])
+def scores(cases: Sequence[Case]) -> Scores:
+    """There is one for each file and operator."""
+    found: Scores = defaultdict(Score)
+    for case in counted(cases):
+        found[case.details["file"], case.details["subject"]].count(case.details["caught"])
     return found
 
 
 def score_tables(cases: Sequence[Case]) -> list[Table]:
-    alone: dict[tuple[str, str], Score] = defaultdict(Score)
-    for details in _counted(cases):
-        for test, caught in details["tests"].items():
-            alone[f"{details['file']}::{test}", details["subject"]].count(caught)
-    together = scores(cases)
-    tables = [("Each test alone", "Test", alone)] * (len(alone) > len({key[1] for key in alone}))
-    return [
-        Table(
-            title,
-            [first, "Operator", "Caught", "Score"],
-            [[*key, *score.cells()] for key, score in rows.items()],
-        )
-        for title, first, rows in [*tables, ("Scores", "File", together)]
-        if rows
-    ]
+    alone: Scores = defaultdict(Score)
+    for details in (case.details for case in counted(cases)):
+        for test, killed in details["tests"].items():
+            alone[f"{details['file']}::{test}", details["subject"]].count(killed)
+    tables = []
+    if len(alone) > len({operator for _, operator in alone}):
+        tables.append(_table("Each test alone", "Test", alone))
+    if together := scores(cases):
+        tables.append(_table("Scores", "File", together))
+    return tables
 
 
-def _counted(cases: Sequence[Case]) -> list[dict[str, Any]]:
-    """A survivor that `opvet.toml` lists as known has been excused."""
-    return [case.details for case in cases if is_fault(case) and case.status != "known"]
+def _table(title: str, first_column: str, found: Scores) -> Table:
+    rows = [[*key, *score.cells()] for key, score in found.items()]
+    return Table(title, [first_column, "Operator", "Killed", "Score"], rows)

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from opvet.audit.score import is_fault, score_tables, scores
+from opvet.audit.score import counted, score_tables, scores
 from opvet.audit.target import Options, Target, file_of
 from opvet.findings import UsageError
 from opvet.suite import BAD, Case, Suite, Table, Task
@@ -28,7 +29,7 @@ class Audit(Suite):
     paths: list[str]
     options: Options
     least: float | None
-    """The lowest score that is well, as a share; None if no fault may survive."""
+    """The lowest score that passes, as a share. With None, no mutant may survive."""
     prepared: dict[str, Any] = field(default_factory=dict)
     """The fields of each target that claimed something."""
 
@@ -65,16 +66,21 @@ class Audit(Suite):
                 stack.callback(target.close)
 
     def conclude(self, cases: Sequence[Case]) -> bool:
-        gated = self.least is not None
+        """Every file needs a score. A least score excuses survivors, and nothing else."""
+        tried = [case for case in counted(cases) if case.status in ("passed", "failed")]
+        excused = [case for case in cases if case.status == "known"] if tried else []
+        unscored = _files_of(cases) - _files_of([*tried, *excused])
+        complaints = [f"{file} could not be scored." for file in sorted(unscored)]
+        for key, score in scores(cases).items():
+            if self.least and score.share < self.least:
+                name = "::".join(filter(None, key))
+                complaints.append(f"{name} scores below {100 * self.least:g}%.")
+        for complaint in complaints:
+            print(complaint, file=sys.stderr)
         bad = [case for case in cases if case.status in BAD]
-        if not bad and not any(map(is_fault, cases)):
-            print("No fault could be planted, so there is no score.", file=sys.stderr)
-            return False
-        low = [key for key, score in scores(cases).items() if score.share < (self.least or 0)]
-        for key in low:
-            name = "::".join(filter(None, key))
-            print(f"{name} scores below {100 * (self.least or 0):g}%.", file=sys.stderr)
-        return not low and all(gated and case.details.get("caught") is False for case in bad)
+        if self.least is not None:
+            bad = [case for case in bad if case.details.get("caught") is not False]
+        return bool(tried) and not (complaints or bad)
 
     @staticmethod
     def tables(cases: Sequence[Case]) -> list[Table]:
@@ -86,3 +92,7 @@ class Audit(Suite):
             msgspec.convert(fields, pkgutil.resolve_name(name))
             for name, fields in self.prepared.items()
         ]
+
+
+def _files_of(cases: Sequence[Case]) -> set[Path]:
+    return {file_of(case.id) for case in cases}

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from opvet.findings import Finding, Mismatch
+from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.suite import Notes, Suite, Task
+
+MOST_SCORED_ALONE = 4
+"""Up to this many tests get scores of their own unasked. Each then runs against every mutant."""
 
 
 @dataclass(frozen=True)
 class Options:
-    """From the command line. A target reads those that concern it."""
+    """The options of the command. A target reads those that concern it."""
 
     timeout: float = 60
     ops: list[str] = field(default_factory=list)
@@ -36,29 +39,35 @@ class Target(Suite):
 
 @dataclass(frozen=True)
 class Outcome:
-    """What the tests made of one fault."""
+    """What the tests made of one mutant."""
 
     caught: bool
     advice: str = ""
-    """For a survivor: what to add to the test."""
+    """What to add to the tests, if the mutant survived."""
     tests: Mapping[str, bool] = field(default_factory=dict)
-    """Whether each test catches it by itself, if all were asked. It gives each its own score."""
+    """Whether each test kills it by itself, if all were asked. It gives each its own score."""
     caught_by: str = ""
 
 
 def planted(file: str, subject: str, fault: str, words: str, trial: Callable[[], Outcome]) -> Task:
-    """The case of one fault. Faults with the same file and `subject` make up one score.
+    """The case of the mutant named `fault`. Those with one file and `subject` make up a score.
 
-    `fault` is a short name and `words` describes it. If `trial` finds that the fault changes
-    nothing for any input, it raises `unittest.SkipTest`, and the fault is not counted.
+    `trial` raises `unittest.SkipTest` for an equivalent mutant, which is not counted. It raises
+    `Inconclusive` for one that could not be tried, which counts as not killed.
     """
 
     def run(notes: Notes) -> None:
-        outcome = trial()
-        notes.details.update(file=file, subject=subject, fault=fault, caught=outcome.caught)
-        notes.details.update(tests=dict(outcome.tests), caught_by=outcome.caught_by)
+        def record(outcome: Outcome) -> None:
+            notes.details.update(file=file, subject=subject, fault=fault, caught=outcome.caught)
+            notes.details.update(tests=dict(outcome.tests), caught_by=outcome.caught_by)
+
+        try:
+            record(outcome := trial())
+        except Inconclusive:
+            record(Outcome(False))
+            raise
         if not outcome.caught:
-            raise Mismatch(Finding("survived", f"Not caught: {words}.\n  {outcome.advice}"))
+            raise Mismatch(Finding("survived", f"Survived: {words}.\n  {outcome.advice}"))
 
     return Task("::".join(filter(None, (file, subject, fault))), run)
 

@@ -24,16 +24,16 @@ def audit(
     soc: Soc = "",
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds allowed for each test.")] = 60,
 ) -> Suite:
-    """Plant faults one at a time, and report which of them each test catches."""
+    """Break an operator in one way at a time, and report which mutants the tests kill."""
     from opvet.audit.suite import Audit
     from opvet.audit.target import Options
     from opvet.settings import Strict, section
 
-    class Settings(Strict, frozen=True):
+    class AuditSettings(Strict, frozen=True):
         op: tuple[str, ...] = ()
         min_score: float | str = ""
 
-    settings = section("audit", Settings)
+    settings = section("audit", AuditSettings)
     options = Options(timeout, op or list(settings.op), each, includes or [], defines or [], soc)
     return Audit(paths, options, _share(min_score or str(settings.min_score)))
 
