@@ -15,6 +15,7 @@ from hypothesis.extra import numpy as arrays
 from kits import Jax, Torch, as_dtype, normal
 
 from opvet import Inconclusive, Mismatch, UsageError, assert_close, check_output
+from opvet.findings import Element
 
 ERF = np.vectorize(math.erf)
 
@@ -324,3 +325,10 @@ def test_an_integer_at_a_threshold_may_fall_on_either_side(fails):
     check_output(ref, x, ref=ref)
     fails(check_output, lambda x: (x / 0.05).astype("int8"), x, ref=ref)
     fails(check_output, lambda x: x >= 1, np.float32([1, 2]), ref=lambda x: x > 1)
+
+
+def test_a_value_finding_names_its_tensor_and_worst_element():
+    with pytest.raises(Mismatch) as caught:
+        assert_close({"y": np.array([[1, 2.5], [7, 4]])}, {"y": [[1, 2], [3, 4]]}, atol=0.25)
+    (finding,) = caught.value.findings
+    assert (finding.tensor, finding.worst) == ("actual['y']", Element((1, 0), 7, 3, 0.25))

@@ -168,12 +168,12 @@ def require_unmodified(call: Call, tensors: Sequence[Tensor], writable: Collecti
             f"{call.name} modified {call.label(index).title}: {change}\n"
             "  If it is meant to, give the argument's position as inplace=."
         )
-        raise Mismatch(Finding("input-modified", message))
+        raise Mismatch(Finding("input-modified", message, tensor=call.label(index).name))
 
 
 def dtype_finding(pair: Pair, advice: str) -> Finding:
     types = f"{pair.actual.dtype}, expected {pair.expected.dtype}"
-    return Finding("dtype", f"{pair.name} has dtype {types}. {advice}".rstrip())
+    return Finding("dtype", f"{pair.name} has dtype {types}. {advice}".rstrip(), tensor=pair.name)
 
 
 def _paired(
@@ -185,7 +185,7 @@ def _paired(
     if got is not None and wanted is not None:
         if got.shape != wanted.shape:
             shapes = f"{got.shape}, expected {wanted.shape}"
-            raise conflict(Finding("shape", f"{name} has shape {shapes}.{advice}"))
+            raise conflict(Finding("shape", f"{name} has shape {shapes}.{advice}", tensor=name))
         yield Pair(name, got, wanted)
         return
     ours, theirs = children(actual), children(expected)
@@ -194,9 +194,11 @@ def _paired(
             yield from _paired(ours[step], theirs[step], name + step, conflict, via)
     elif ours is not None or theirs is not None or type(actual) is not type(expected):
         outlines = f"{_outline(actual)}, expected {_outline(expected)}"
-        raise conflict(Finding("structure", f"{name} is {outlines}.{advice}"))
+        raise conflict(Finding("structure", f"{name} is {outlines}.{advice}", tensor=name))
     elif actual != expected:
-        raise Mismatch(Finding("value", f"{name} is {actual!r}, expected {expected!r}."))
+        raise Mismatch(
+            Finding("value", f"{name} is {actual!r}, expected {expected!r}.", tensor=name)
+        )
 
 
 def _as_array(value: Any, other: Any, via: Framework | None) -> Array | None:
@@ -260,7 +262,7 @@ def require_precise_enough(pair: Pair, call: Call, where: str) -> None:
             f"{call.name} gives {pair.name} the dtype {got}, less precise than {entitled.real}. "
             f"If that is intended, cast to {got} {where}."
         )
-        raise Mismatch(Finding("dtype", message))
+        raise Mismatch(Finding("dtype", message, tensor=pair.name))
 
 
 def _follows_closely(call: Call, spread: Sensitivity) -> bool:

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kits import Jax, Torch, normal, only, with_gradient_times
 
-from opvet import Inconclusive, UsageError, check_grad
+from opvet import Inconclusive, Mismatch, UsageError, check_grad
 
 
 def test_each_of_several_inputs_is_checked_unless_some_are_chosen(kit, fails):
@@ -293,3 +293,15 @@ def test_a_sparse_gradient_is_checked():
 def test_a_gradient_that_vanishes_for_a_constant_cotangent_passes(dtype):
     x = Torch().tensor(normal(16, 64), dtype)
     check_grad(lambda x: torch.nn.functional.batch_norm(x, None, None, training=True), x)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_a_gradient_finding_names_its_argument_and_worst_element(dtype):
+    kit, factors = Torch(), np.ones((3, 4))
+    factors[2, 1] = 2
+    wrong, x = with_gradient_times(kit, factors), kit.tensor(normal(3, 4), dtype)
+    with pytest.raises(Mismatch) as caught:
+        check_grad(lambda values: wrong(values) * 3, x)
+    (finding,) = caught.value.findings
+    assert (finding.tensor, finding.worst.index) == ("values", (2, 1))
+    assert (finding.worst.actual, finding.worst.expected) == pytest.approx((6, 3), rel=1e-3)

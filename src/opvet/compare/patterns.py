@@ -17,10 +17,12 @@ def array_text(array: Array) -> str:
     return f"{array.dtype}, {shape_text(array.shape)}"
 
 
+def index_of(shape: tuple[int, ...], place: int) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(place, shape)))
+
+
 def element_text(name: str, shape: tuple[int, ...], place: int) -> str:
-    if not shape:
-        return name
-    return f"{name}[{', '.join(str(index) for index in np.unravel_index(place, shape))}]"
+    return f"{name}{list(index_of(shape, place))}" if shape else name
 
 
 def numbers_text(*values: complex) -> list[str]:

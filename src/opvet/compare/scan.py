@@ -34,7 +34,9 @@ class Bound:
         return Bound(self.relative, on_host(self.absolute))
 
     def at(self, expected: Array, place: int) -> float:
-        absolute = np.broadcast_to(self.absolute, expected.shape).flat[place]
+        absolute = self.absolute
+        if not isinstance(absolute, float | int):
+            absolute = np.broadcast_to(absolute, expected.shape).flat[place].item()
         return float(self.relative * abs(expected.flat[place].item()) + absolute)
 
 

@@ -9,6 +9,7 @@ from opvet.compare.patterns import (
     array_text,
     element_text,
     factor_text,
+    index_of,
     numbers_text,
     rearrangement,
     region,
@@ -17,7 +18,7 @@ from opvet.compare.picture import error_picture
 from opvet.compare.precision import Array, is_inexact, precision, sample, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.tolerance import ErrorModel, derive_tolerance, tolerance_at_thresholds
-from opvet.findings import Finding, Inconclusive, Mismatch, Picture
+from opvet.findings import Element, Finding, Inconclusive, Mismatch, Picture
 
 _SHOWN = 3
 
@@ -34,13 +35,21 @@ class Pair:
     def picture(self, wrong: Wrong) -> Picture:
         return error_picture(self.name, self.actual, self.expected, wrong.bound)
 
+    def finding(self, kind: str, message: str, wrong: Wrong) -> Finding:
+        """A finding that names this pair, and has its picture and its worst element."""
+        place = wrong.places[0]
+        got, wanted = self.actual.flat[place].item(), self.expected.flat[place].item()
+        bound = wrong.bound.at(self.expected, place)
+        worst = Element(index_of(self.actual.shape, place), got, wanted, bound)
+        return Finding(kind, message, self.picture(wrong), self.name, worst)
+
 
 def compare_pairs(subject: str, pairs: list[Pair], given: Bound | None) -> None:
     """Raise unless every pair agrees, within the caller's bound or else a derived one."""
     with np.errstate(all="ignore"):
         outcomes = [(pair, _outcome(pair, given)) for pair in pairs]
         findings = [
-            Finding("value", describe(f"{subject} is wrong", pair, outcome), pair.picture(outcome))
+            pair.finding("value", describe(f"{subject} is wrong", pair, outcome), outcome)
             for pair, outcome in outcomes
             if isinstance(outcome, Wrong)
         ]
@@ -93,7 +102,9 @@ def _blind_finding(subject: str, pair: Pair, given: Bound | None) -> Finding:
         "Use inputs whose terms cancel less, or a wider dtype."
     )
     where = f"{pair.name} ({array_text(pair.actual)})"
-    return Finding("unchecked", f"{subject} was not really checked at {where}:\n  {reason}")
+    return Finding(
+        "unchecked", f"{subject} was not really checked at {where}:\n  {reason}", tensor=pair.name
+    )
 
 
 def describe(headline: str, pair: Pair, wrong: Wrong, verbs: str = "got {}, expected {}") -> str:

@@ -1,10 +1,12 @@
 """A user's function bound to its arguments, run on fresh copies so that nothing is disturbed."""
 
 import inspect
+import os
 import random
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +19,18 @@ from opvet.frameworks import framework_of
 from opvet.frameworks.layout import laid_out_like
 from opvet.frameworks.numpy import Adapter as NumPy
 from opvet.frameworks.protocol import Framework, Function, Tensor
+
+# Random state, warning filters and frameworks' settings belong to the process, so checks take
+# turns. A fork gets a new lock, since the thread that holds the old one may not exist there.
+_turn = threading.RLock()
+
+
+def _renew_turn() -> None:
+    global _turn
+    _turn = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_turn)
 
 
 @dataclass(frozen=True)
@@ -61,18 +75,16 @@ class Call:
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
-        """Leave random state and framework settings as they were found."""
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        try:
-            with self.framework.isolated(self.templates), np.errstate(all="ignore"):
-                yield
-        finally:
-            random.setstate(python_state)
+        """Keep other threads' checks out, and leave random state and settings as they were."""
+        with _turn, ExitStack() as restore:
+            restore.callback(random.setstate, random.getstate())
+            state: Any = np.random.get_state()
             # NumPy reads a key given as a list several times faster than one given as an array.
-            state: Any = numpy_state
             if isinstance(state, tuple):
                 state = (state[0], state[1].tolist(), *state[2:])
-            np.random.set_state(state)
+            restore.callback(np.random.set_state, state)
+            with self.framework.isolated(self.templates), np.errstate(all="ignore"):
+                yield
 
 
 class OwnBackward(ABC):

@@ -28,7 +28,7 @@ def randomness(call: Call) -> Finding | None:
                     f"{call.name} is random or nondeterministic: on the same inputs, {change}\n"
                     "  Seed it inside the function, or pass its random numbers as an argument."
                 )
-                return Finding("nondeterministic", message)
+                return Finding("nondeterministic", message, tensor=name)
     return None
 
 

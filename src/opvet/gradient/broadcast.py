@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from opvet.compare.device import largest_known
-from opvet.compare.picture import error_picture
 from opvet.compare.precision import typical
-from opvet.compare.scan import Bound
-from opvet.findings import Finding, Mismatch
+from opvet.compare.scan import Bound, scan
+from opvet.compare.values import Pair
+from opvet.findings import Mismatch
 from opvet.frameworks.layout import broadcast
 from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY
@@ -38,14 +37,12 @@ def require_broadcast_works(variable: Variable, probe: Probe | None, draws: Rand
     if change := difference("the gradient", plain, spread):
         # A normalisation's gradient for a constant cotangent is all rounding, in either layout.
         varied = variable.gradient(point.plain_cotangent(draws))
-        gap = largest_known(np.abs(plain - spread))
-        allowed = variable.working.eps**0.5 * typical(varied, 1)
-        if gap <= allowed:
+        allowed = Bound(0, variable.working.eps**0.5 * typical(varied, 1))
+        if not (wrong := scan(spread, plain, allowed)):
             return
         point.require_repeatable()
         message = (
             f"{headline(variable)}\n  a cotangent of ones, first contiguous and then broadcast: "
             f"{change}\n  pattern: only when the cotangent is broadcast (are its strides ignored?)"
         )
-        picture = error_picture("the gradient", spread, plain, Bound(0, allowed))
-        raise Mismatch(Finding("gradient", message, picture))
+        raise Mismatch(Pair(variable.name, spread, plain).finding("gradient", message, wrong))

@@ -42,12 +42,13 @@ def explain(probe: Probe, sums: Sums, faults: list[Fault]) -> Finding:
             f"The backward of {variable.point.call.name} is random or nondeterministic for "
             f"{variable.title()}: on the same inputs and cotangent, {change}"
         )
-        return Finding("nondeterministic", message)
+        return Finding("nondeterministic", message, tensor=variable.name)
     lines = [headline(variable), *(fault_line(variable, fault) for fault in faults)]
     extent = _extent(probe, sums, faults)
     if pattern := _cotangent_misuse(probe, faults[0]) or _shape_of_error(probe, extent, faults):
         lines.append(f"  pattern: {pattern}")
-    return Finding("gradient", "\n".join(lines), _picture(probe, sums, extent, faults))
+    picture, worst = _picture(probe, sums, extent, faults), faults[0].element(variable)
+    return Finding("gradient", "\n".join(lines), picture, variable.name, worst)
 
 
 def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[Fault]) -> Picture:

@@ -104,12 +104,13 @@ def _examine(
     )
     ruling = try_claim(variable, place, cotangent, lambda at: claimed(at, along), draws)
     if ruling.against:
-        line = fault_line(variable, Fault(place, cotangent, ruling.against), "forward mode")
+        fault = Fault(place, cotangent, ruling.against)
+        line, worst = fault_line(variable, fault, "forward mode"), fault.element(variable)
         head = f"Forward-mode derivative of {point.call.name} is wrong for {variable.title()}"
         shown = next(each for each in point.outputs if output < each.places.stop)
         levels = levels_of(severity[shown.places] / SAFETY).reshape(*shown.array.shape, -1).max(-1)
         drawn = picture(f"the tangent of {shown.name}", levels)
-        raise Mismatch(Finding("gradient", f"{head}\n{line}", drawn))
+        raise Mismatch(Finding("gradient", f"{head}\n{line}", drawn, variable.name, worst))
 
 
 def _tangent(variable: Variable, along: Array) -> Array | None:

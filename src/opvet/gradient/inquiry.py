@@ -138,7 +138,7 @@ class Inquiry:
                 f"finite differences {measured} ± {ruling.against.bound:.1g}\n"
                 "  single elements move the outputs too little in this dtype to be named"
             )
-            raise Mismatch(Finding("gradient", message))
+            raise Mismatch(Finding("gradient", message, tensor=variable.name))
         self.coverage.strength = max(self.coverage.strength, ruling.strength)
 
     def outcome(self) -> Outcome:
@@ -158,7 +158,7 @@ class Inquiry:
             f"Gradient of {variable.point.call.name} could not be checked for {variable.title()}:"
             f"\n  {self._obstacle()}"
         )
-        raise Inconclusive(Finding("unchecked", message))
+        raise Inconclusive(Finding("unchecked", message, tensor=variable.name))
 
     def _is_level_on_both_sides(self) -> bool:
         """True at a jump between constant pieces: floor at an integer, a label compared with 1."""

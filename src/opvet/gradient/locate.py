@@ -8,6 +8,7 @@ import numpy as np
 
 from opvet.compare.device import largest
 from opvet.compare.precision import Array, typical
+from opvet.findings import Element
 from opvet.gradient.confirm import Reading, Ruling, element_steps, is_at_a_kink, read, weigh
 from opvet.gradient.differences import SAFETY, central, relative_floor
 from opvet.gradient.directions import restricted
@@ -35,6 +36,10 @@ class Fault:
     place: int
     cotangent: Array
     reading: Reading
+
+    def element(self, variable: Variable) -> Element:
+        reading = self.reading
+        return variable.element(self.place, reading.claimed, reading.measured, reading.bound)
 
 
 def bisect(places: Array, residual: Callable[[Array], float]) -> int:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opvet.compare.patterns import array_text, element_text
+from opvet.compare.patterns import array_text, element_text, index_of
 from opvet.compare.picture import picture
 from opvet.compare.precision import (
     Array,
@@ -20,7 +20,7 @@ from opvet.compare.precision import (
     precision,
     typical,
 )
-from opvet.findings import Finding, Inconclusive, Mismatch, Picture, UsageError
+from opvet.findings import Element, Finding, Inconclusive, Mismatch, Picture, UsageError
 from opvet.frameworks.call import Call
 from opvet.frameworks.layout import Layout, contiguous, overlaps_itself
 from opvet.frameworks.protocol import Linearization, Tensor
@@ -169,7 +169,7 @@ class Point:
                 f"Gradient of {self.call.name} for {self.call.label(index).title} "
                 f"({array_text(like)}) has the wrong shape or type: {array_text(array)}"
             )
-            raise Mismatch(Finding("gradient", message))
+            raise Mismatch(Finding("gradient", message, tensor=self.call.label(index).name))
         return as_reals(array).astype(np.float64)
 
     def require_repeatable(self) -> None:
@@ -299,13 +299,21 @@ class Variable:
     def size_at(self, place: int) -> float:
         return abs(float(self.values[place])) or self.scale
 
+    @property
+    def name(self) -> str:
+        return self.point.call.label(self.index).name
+
+    def element(self, place: int, claimed: float, measured: float, bound: float) -> Element:
+        """A wrong derivative by one of `values`. Both parts of a complex number share an index."""
+        index = index_of(self.array.shape, place * self.array.size // self.values.size)
+        return Element(index, float(claimed), float(measured), float(bound))
+
     def element_text(self, place: int) -> str:
-        name = self.point.call.label(self.index).name
-        return f"{part_text(name, self.array, place)} = {float(self.values[place]):.5}"
+        return f"{part_text(self.name, self.array, place)} = {float(self.values[place]):.5}"
 
     def picture(self, levels: Array, note: str = "") -> Picture:
         """From one level for each of `values`."""
-        name = f"the gradient for {self.point.call.label(self.index).name}"
+        name = f"the gradient for {self.name}"
         return picture(name, levels.reshape(*self.array.shape, -1).max(-1), note)
 
     def title(self) -> str:

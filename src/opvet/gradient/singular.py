@@ -5,9 +5,10 @@ import numpy as np
 from opvet.compare.picture import UNBOUNDED
 from opvet.compare.precision import Array
 from opvet.findings import Finding, Mismatch
+from opvet.gradient.differences import central
 from opvet.gradient.directions import usual_step
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.point import Variable
+from opvet.gradient.point import Variable, dot
 
 _EXAMINED = 12
 
@@ -28,7 +29,10 @@ def require_singular(variable: Variable, suspects: Array, draws: RandomFactors) 
                 f"  {np.count_nonzero(broken):,} of {broken.size:,} elements are like this"
             )
             picture = variable.picture(broken * np.uint8(UNBOUNDED), "Only finiteness is shown.")
-            raise Mismatch(Finding("gradient", message, picture))
+            step = variable.step_at(place, usual_step(variable.working) * variable.size_at(place))
+            slope = dot(cotangent, central(variable, step)) / step[place]
+            worst = variable.element(place, gradient[place], slope, np.inf)
+            raise Mismatch(Finding("gradient", message, picture, variable.name, worst))
 
 
 def _worth_examining(variable: Variable, places: Array) -> list[int]:

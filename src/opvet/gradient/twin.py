@@ -165,4 +165,4 @@ def _finding(
     verbs = f"backward gives {{}}, and in {like.dtype} {{}}"
     text = describe(f"Gradient of {call.name} is wrong for {label.title}", pair, wrong, verbs)
     text += f"\n  finite differences confirm the {like.dtype} gradient"
-    return Finding("gradient", text, pair.picture(wrong))
+    return pair.finding("gradient", text, wrong)
