@@ -1,4 +1,7 @@
-"""Operator tests that cannot pass by accident."""
+"""Operator tests that cannot pass by accident.
+
+PYTEST_DONT_REWRITE
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

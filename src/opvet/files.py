@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from secrets import token_hex
 
 from opvet.findings import UsageError
 
@@ -96,7 +95,7 @@ def require_replaceable(
     try:
         if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
             raise UsageError(f"{option} would overwrite {path}, an input of this run. {advice}.")
-        if path.is_file() and path.stat().st_size and not is_own(path):
+        if path.is_file() and not is_stream(path) and path.stat().st_size and not is_own(path):
             raise UsageError(
                 f"{option} would overwrite {path}, which {option} did not write. {advice}, or "
                 "remove that file."
@@ -111,10 +110,11 @@ def require_replaceable(
 def replace_file(path: Path, content: bytes) -> None:
     """Write a file whole or not at all, so that a full disk or a kill keeps the earlier one."""
     target = path.resolve()
-    partial = target.with_name(f".opvet-{token_hex(8)}")
+    partial = target.with_name(f".opvet-{os.urandom(8).hex()}")
     try:
-        if path.exists() and not path.is_file():  # A device or a pipe, such as /dev/stdout.
-            path.write_bytes(content)
+        if is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(content)
             return
         partial.write_bytes(content)
         partial.replace(target)
@@ -123,3 +123,8 @@ def replace_file(path: Path, content: bytes) -> None:
     finally:
         if os.path.lexists(partial):
             partial.unlink()
+
+
+def is_stream(path: Path) -> bool:
+    """Whether a path is a device, a pipe or an open descriptor, such as `/dev/stdout`."""
+    return str(path).startswith(("/dev/std", "/dev/fd/")) or (path.exists() and not path.is_file())

@@ -11,13 +11,12 @@ from opvet.findings import Finding
 BAD = ("failed", "inconclusive", "unsupported")
 STATUSES = (*BAD, "known", "skipped", "passed")
 """Worst first."""
-SOURCE_SUFFIXES = (".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".toml")
 
 _File = TypeVar("_File")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,8 @@ class Case:
     seconds: float
     findings: list[Finding]
     details: dict[str, Any] = field(default_factory=dict)
+    output: str = ""
+    """The end of what it printed, if it did not pass."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,9 @@ class PythonTests:
     """Test files that pytest collects by itself."""
 
     paths: list[str]
-    arguments: list[str]
+    options: list[str]
+    """The user's own options for pytest."""
+    timeout: float
 
 
 @dataclass

@@ -1,18 +1,32 @@
 """What every test command shares: its options, and how it refuses."""
 
 import inspect
+import io
 import re
+import sys
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from opvet.cli.outputs import Html, Json, Junit, Outputs
 from opvet.findings import UsageError
 from opvet.suite import PythonTests, Suite, usable_cores
 
+Json = Annotated[Path | None, typer.Option(dir_okay=False, help="Write a JSON report here.")]
+Html = Annotated[Path | None, typer.Option(dir_okay=False, help="Write a web page here.")]
+Junit = Annotated[
+    Path | None,
+    typer.Option("--junit", "--junitxml", dir_okay=False, help="Write JUnit XML here."),
+]
+
 _MISUSED = 2
+# The shards of one run may differ in these options, which name places and limits.
+_OF_THE_MACHINE = {
+    *("paths", "files", "include", "includes", "save", "baseline"),
+    *("device", "timeout", "seconds"),
+}
 
 
 def refusing(command: Callable[..., None]) -> Callable[..., None]:
@@ -20,6 +34,8 @@ def refusing(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def guarded(**options: Any) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may lack a message's letters.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             command(**options)
         except UsageError as error:
@@ -35,7 +51,7 @@ def test_command(plan: Callable[..., Suite | PythonTests]) -> Callable[..., None
     _, _, *shared = inspect.signature(_drive).parameters.values()
 
     def command(**options: Any) -> None:
-        _drive(plan.__name__, plan(**{name: options.pop(name) for name in own}), **options)
+        _drive(plan, {name: options.pop(name) for name in own}, **options)
 
     command.__name__, command.__doc__ = plan.__name__, plan.__doc__
     parameters = [*own.values(), *shared]
@@ -58,8 +74,8 @@ def _shard_of(text: str) -> tuple[int, int]:
 
 
 def _drive(
-    name: str,
-    work: Suite | PythonTests,
+    plan: Callable[..., Suite | PythonTests],
+    own: dict[str, Any],
     *,
     keyword: Annotated[str, typer.Option("-k", help="Only cases whose names match.")] = "",
     workers: Annotated[
@@ -73,8 +89,26 @@ def _drive(
     html: Html = None,
     junit: Junit = None,
 ) -> None:
-    from opvet.cli.job import Job  # Imported here, so that --help answers at once.
+    # Imported here, so that --help answers at once.
+    from opvet.process.guard import guarded
+    from opvet.report.outputs import Outputs
+    from opvet.report.stored import Report, Shard
 
+    name, outputs = plan.__name__, Outputs(json, html, junit)
     part, count = _shard_of(shard) if shard else None, _worker_count(workers)
-    job = Job(name, work, keyword, count, ssh or [], part, Outputs(json, html, junit))
-    raise typer.Exit(job.run())
+    paths = list(map(str, own.get("paths") or ()))
+    outputs.require_safe([Path(path.partition("::")[0]) for path in paths])
+    outputs.withdraw(Report([], name, ok=False, complete=False, shard=part and Shard(*part)))
+    work = plan(**own)
+    selection = [keyword, {option: own[option] for option in own if option not in _OF_THE_MACHINE}]
+    selection += [path.partition("::")[2] for path in paths if "::" in path]
+
+    def run() -> int:
+        from opvet.runner.job import Job
+
+        return Job(name, work, keyword, count, ssh or [], part, outputs, selection).run()
+
+    if isinstance(work, PythonTests):
+        selection += work.options
+        raise typer.Exit(guarded(run))
+    raise typer.Exit(run())

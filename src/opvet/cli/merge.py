@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opvet.cli.outputs import Html, Json, Outputs
+from opvet.cli.driver import Html, Json
 from opvet.findings import UsageError
 
 
@@ -16,15 +16,13 @@ def merge(
 ) -> None:
     """Join the reports of several shards or runs into one verdict, or turn one into a page."""
     from opvet.report.merge import merged
-    from opvet.report.stored import read_report
+    from opvet.report.outputs import Outputs
+    from opvet.report.stored import Report, read_report
     from opvet.report.terminal import print_summary
 
-    for path in filter(None, (json, html)):
-        if path.resolve() in {each.resolve() for each in reports}:
-            raise UsageError(
-                f"{path} is one of the reports to merge. Give the result another name."
-            )
     outputs = Outputs(json, html)
+    outputs.require_safe(reports, merging=True)
+    outputs.withdraw(Report([], ok=False, complete=False, merged=True))
     report = merged({str(path): read_report(path) for path in reports})
     if not report.cases and report.complete:
         raise UsageError("No case found in these reports.")

@@ -1,34 +1,44 @@
 """`opvet run`."""
 
+import math
 import os
-import sys
+from contextlib import closing
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from opvet.findings import UsageError
-from opvet.optest.paddle_env import DEVICE_VARIABLE
+from opvet.optest.paddle_env import DEVICE_VARIABLE, SWEEP_VARIABLE
 from opvet.suite import PythonTests
 
 
 def run(
-    paths: Annotated[list[str], typer.Argument(help="Test files, folders or FILE::CASE.")],
+    paths: Annotated[
+        list[str],
+        typer.Argument(help="Test files, folders or FILE::CASE. Options after -- go to pytest."),
+    ],
     device: Annotated[str, typer.Option(help="For OpTest: cpu, gpu:0, npu:0 and so on.")] = "",
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds allowed for each case.")] = 60,
     sweep: Annotated[
         bool,
         typer.Option("--sweep", help="Also try each OpTest on edge inputs derived from its own."),
     ] = False,
+    last_failed: Annotated[
+        bool, typer.Option("--lf", "--last-failed", help="Only the cases that failed last time.")
+    ] = False,
 ) -> PythonTests:
     """Run Python test files, Paddle's unchanged. A crash or a hang costs one case."""
-    for path in paths:
+    tests = list(takewhile(lambda path: not path.startswith("-"), paths))
+    options = paths[len(tests) :]
+    for path in tests:
         _require_runnable(Path(path.partition("::")[0]))
     if device:
         _select_device(device)
-    isolation = ["-p", "opvet.cli.isolation", f"--opvet-timeout={timeout}"]
-    isolation += ["--opvet-sweep"] * sweep
-    return PythonTests(paths, [*isolation, "--continue-on-collection-errors"])
+    if sweep:
+        os.environ[SWEEP_VARIABLE] = "1"
+    return PythonTests(tests, [*options, "--lf"] if last_failed else options, timeout)
 
 
 def _require_runnable(path: Path) -> None:
@@ -40,14 +50,15 @@ def _require_runnable(path: Path) -> None:
 
 
 def _select_device(device: str) -> None:
-    import subprocess
+    from opvet.process.supervisor import Supervisor
+
+    def probe(*_: object) -> None:
+        from opvet.optest.places import place_of
+
+        place_of(device)
 
     # Tried in another process: this one is about to fork, and must not open a GPU first.
-    probe = "import sys; from opvet.optest.places import place_of; place_of(sys.argv[1])"
     if device != "cpu":
-        tried = subprocess.run(
-            [sys.executable, "-c", probe, device], capture_output=True, text=True
-        )
-        if tried.returncode:
-            raise UsageError(tried.stderr.strip().splitlines()[-1].partition(": ")[2])
+        with closing(Supervisor(probe, math.inf)) as supervisor:
+            supervisor.once(None)
     os.environ[DEVICE_VARIABLE] = device

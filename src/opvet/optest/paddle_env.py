@@ -3,27 +3,23 @@
 import ast
 import os
 import re
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from opvet.optest.imports import OP_TEST
+from opvet.optest.imports import OP_TEST, is_original
 
 DEVICE_VARIABLE = "OPVET_DEVICE"
 SWEEP_VARIABLE = "OPVET_SWEEP"
 
 _STATIC_LIST = Path("tools", "static_mode_white_list.py")
-# How code written for static graphs fails in eager mode.
-_NEEDS_STATIC = (
-    "supported in static graph mode",
-    "must be Tensor, but got",
-    "attribute 'desc'",
-)
 
 
 @contextmanager
@@ -60,6 +56,8 @@ def import_frameworks(path: Path) -> None:
             import_module(OP_TEST)
         if re.search(rb"^import torch\b", text, re.M):
             import_module("torch")
+    # Paddle takes this signal over when it is imported.
+    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
 def configures_before_import(source: bytes) -> bool:
@@ -86,30 +84,26 @@ def in_paddles_order(file: Path, items: list[Any]) -> list[Any]:
 
 
 def _is_paddles(file: Path) -> bool:
-    source = file.read_bytes()
-    beside_original = file.with_name("op_test.py").is_file() and b"paddle" in source
-    return (
-        beside_original or re.search(rb"^\s*(from|import) .*\bop_test\b", source, re.M) is not None
-    )
+    source, neighbour = file.read_bytes(), file.with_name("op_test.py")
+    if neighbour.is_file():
+        return is_original(neighbour) and re.search(rb"paddle|op_test", source) is not None
+    imports = re.search(rb"^\s*(from|import) .*\bop_test\b", source, re.MULTILINE)
+    return imports is not None and find_spec("paddle") is not None
 
 
 def is_paddles_helper(file: Path) -> bool:
-    """Paddle's op_test.py and prim_op_test.py only look like test files."""
+    """Paddle's op_test.py, and neighbours such as prim_op_test.py, only look like test files."""
     if file.name.startswith("test_") or not file.name.endswith("_test.py"):
         return False
-    return file.name == "op_test.py" or (
-        file.with_name("op_test.py").is_file() and _is_paddles(file)
-    )
+    if not is_original(file.with_name("op_test.py")):
+        return False
+    return file.name == "op_test.py" or not re.search(rb"\bdef test", file.read_bytes())
 
 
 @cache
 def _names_in(listing: Path) -> set[object]:
     nodes = ast.walk(ast.parse(listing.read_bytes()))
     return {node.value for node in nodes if isinstance(node, ast.Constant)}
-
-
-def asks_for_static(failure: str) -> bool:
-    return any(sign in failure for sign in _NEEDS_STATIC)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Join reports. A gap among them must not look like a clean run."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from opvet.findings import UsageError
 from opvet.report.stored import Report
@@ -21,14 +22,18 @@ def merged(reports: Mapping[str, Report]) -> Report:
         # A case that ran twice keeps its worse result.
         earlier = cases.setdefault(case.id, case)
         cases[case.id] = min(earlier, case, key=lambda each: STATUSES.index(each.status))
-    return Report(
+    whole = Report(
         sorted(cases.values(), key=lambda case: case.id.partition("::")[0]),
         commands[0],
-        parts[0].suite,
+        max(part.suite for part in parts),
         round(sum(report.seconds for report in parts), 3),
-        ok=all(report.is_well and report.complete for report in parts),
-        complete=all(report.complete for report in parts),
+        # One part may have skipped all its cases, as long as another checked something.
+        ok=all(part.is_well or (part.only_skipped and part.is_sound) for part in parts),
+        complete=all(part.complete for part in parts),
+        findings=list(dict.fromkeys(finding for part in parts for finding in part.findings)),
+        merged=True,
     )
+    return replace(whole, ok=whole.is_well)
 
 
 def _require_every_shard(reports: Mapping[str, Report]) -> None:
@@ -45,5 +50,5 @@ def _require_every_shard(reports: Mapping[str, Report]) -> None:
             raise UsageError(
                 f"Shard {missing}/{count} is missing from the run of "
                 f"{', '.join(found.values())}.{others} Give the report of every shard, "
-                "each run on the same files."
+                "each run on the same files with the same options."
             )

@@ -1,19 +1,26 @@
 """A whole run as data, and its JSON form. docs/formats.md gives the format."""
 
 import json
-import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from importlib import import_module
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
 
-from opvet.findings import Finding, UsageError
-from opvet.suite import BAD, STATUSES, Case, Suite, Table
+from opvet.findings import REMARKS, Finding, UsageError
+from opvet.report.findings import finding_from_json, finding_to_json
+from opvet.suite import BAD, STATUSES, Case, Table
 
 SCHEMA = 1
+
+# A report names a key of this table, and never the code itself.
+_SUITES = {
+    "audit": "opvet.audit.suite:Audit",
+    "catalog": "opvet.catalog.suite:Catalog",
+    "diff": "opvet.cppdiff.suite:DiffSuite",
+}
 
 
 @dataclass(frozen=True)
@@ -29,47 +36,56 @@ class Report:
     cases: list[Case]
     command: str = ""
     suite: str = ""
-    """The `module:Class` that makes the tables."""
+    """The command that makes the tables, if any does."""
     seconds: float = 0.0
     ok: bool | None = None
     """Whether the command found all well. None if a stored report does not say."""
     complete: bool = True
     shard: Shard | None = None
+    findings: list[Finding] = field(default_factory=list)
+    """Those about the whole run, and not about one case."""
+    merged: bool = False
+
+    @property
+    def only_skipped(self) -> bool:
+        return bool(self.cases) and all(case.status == "skipped" for case in self.cases)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the run itself went well, whatever came of its cases."""
+        return self.complete and all(finding.kind in REMARKS for finding in self.findings)
 
     @property
     def is_well(self) -> bool:
+        if self.only_skipped or not self.is_sound:
+            return False
         return not any(case.status in BAD for case in self.cases) if self.ok is None else self.ok
 
     def stored_tables(self) -> list[Table]:
-        """For a report that was read from a file, which may name nothing but opvet's own code."""
-        if not (named := re.fullmatch(r"(opvet(?:\.[a-z]\w*)+):(\w+)", self.suite)):
-            return []
         try:
-            kind = getattr(import_module(named[1]), named[2])
-            return kind.tables(self.cases) if issubclass(kind, Suite) else []
-        except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
+            suite = _SUITES.get(self.suite)
+            return list(resolve_name(suite).tables(self.cases)) if suite else []
+        except (LookupError, TypeError, ValueError) as error:
             raise UsageError(
                 f"The tables of `opvet {self.command}` cannot be made from these reports "
-                f"({error!r}). Were they edited, or written by another version?"
+                f"({error!r}). Were they edited?"
             ) from None
 
 
 def plain_cases(cases: Sequence[Case]) -> list[dict[str, Any]]:
-    return [
-        {"id": case.id, "status": case.status, "seconds": case.seconds}
-        | {"findings": list(map(_plain_finding, case.findings)), "details": case.details}
-        for case in cases
-    ]
-
-
-def _plain_finding(finding: Finding) -> dict[str, Any]:
-    picture = {"picture": asdict(finding.picture)} if finding.picture else {}
-    return {"kind": finding.kind, "message": finding.message, **picture}
+    plain = []
+    for case in cases:
+        findings = list(map(finding_to_json, case.findings))
+        plain.append({**vars(case), "findings": findings})
+        if not case.output:
+            del plain[-1]["output"]
+    return plain
 
 
 def json_text(report: Report) -> str:
     """One case to a line, which suits grep and diff."""
-    head = {"schema": SCHEMA, **asdict(replace(report, cases=[]))}
+    head = {"schema": SCHEMA, **asdict(replace(report, cases=[], findings=[]))}
+    head["findings"] = list(map(finding_to_json, report.findings))
     del head["cases"]
     cases = ",\n".join(map(json.dumps, plain_cases(report.cases)))
     return f'{json.dumps(head)[:-1]}, "cases": [\n{cases}\n]}}\n'
@@ -85,11 +101,18 @@ def read_report(path: Path) -> Report:
             raise UsageError(
                 f"{path} has schema {schema}, and this opvet reads up to {SCHEMA}. Upgrade opvet."
             )
-        report = msgspec.convert(data, Report)
+        for owner in (data, *data.get("cases", ())):
+            owner["findings"] = list(map(finding_from_json, owner.get("findings", ())))
+        report = _migrated(msgspec.convert(data, Report))
         if odd := [case for case in report.cases if case.status not in STATUSES]:
             raise ValueError(f"{odd[0].id} has the status {odd[0].status!r}")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, msgspec.ValidationError) as error:
         raise UsageError(f"{path} is not a report written by --json: {error}") from None
     return report
+
+
+def _migrated(report: Report) -> Report:
+    """Version 0.2 named a suite by its `module:Class`."""
+    return replace(report, suite=report.command) if ":" in report.suite else report

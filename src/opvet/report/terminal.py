@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from opvet.findings import REMARKS
+from opvet.findings import REMARKS, Finding
 from opvet.report.stored import Report
 from opvet.suite import BAD, Case, Table
 
@@ -19,7 +19,7 @@ _STYLES = {
     "skipped": "dim",
     "known": "cyan",
 }
-_SHOWN_NOTES, _SHOWN_FAILURES, _SHOWN_ROWS = 5, 50, 400
+_SHOWN_REMARKS, _SHOWN_FAILURES, _SHOWN_ROWS, _SHOWN_LINES = 10, 50, 400, 30
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -37,11 +37,14 @@ def print_summary(report: Report, tables: Sequence[Table], *, saved: bool) -> No
     _print_failures(console, failures, saved)
     for table in tables:
         _print_table(console, table)
-    notes = Counter(each for case in cases for each in case.findings if each.kind in REMARKS)
-    for note, count in notes.most_common(_SHOWN_NOTES):
-        console.print(inert(f"{note.kind.replace('-', ' ')} ({count}): {note.message}", "dim"))
-    if len(notes) > _SHOWN_NOTES:
-        console.print(Text(f"and {len(notes) - _SHOWN_NOTES} more reasons; see --html", "dim"))
+    findings = [*report.findings, *(finding for case in cases for finding in case.findings)]
+    _print_remarks(console, [each for each in findings if each.kind == "warning"], "yellow")
+    _print_remarks(console, [each for each in findings if each.kind in ("note", "not-run")], "dim")
+    for finding in report.findings:
+        if finding.kind not in REMARKS:
+            console.print(inert(finding.message, "red"))
+    if report.only_skipped:
+        console.print(Text("Every case was skipped, so nothing was checked.", "yellow"))
     if not report.complete:
         console.print(Text("The run was cut short, so some cases are missing.", "yellow"))
     counts = Counter(case.status for case in cases)
@@ -49,6 +52,14 @@ def print_summary(report: Report, tables: Sequence[Table], *, saved: bool) -> No
         Text(f"{counts[name]} {name}", style) for name, style in _STYLES.items() if counts[name]
     ]
     console.print(Text(", ").join(parts or [Text("no cases")]) + f" in {report.seconds:.1f} s")
+
+
+def _print_remarks(console: Console, findings: Sequence[Finding], style: str) -> None:
+    remarks = Counter(findings)
+    for remark, count in remarks.most_common(_SHOWN_REMARKS):
+        console.print(inert(f"{remark.kind.replace('-', ' ')} ({count}): {remark.message}", style))
+    if len(remarks) > _SHOWN_REMARKS:
+        console.print(Text(f"and {len(remarks) - _SHOWN_REMARKS} more; see --html", style))
 
 
 def _print_failures(console: Console, failures: Sequence[Case], saved: bool) -> None:
@@ -59,6 +70,9 @@ def _print_failures(console: Console, failures: Sequence[Case], saved: bool) -> 
         for finding in case.findings:
             if finding.kind not in REMARKS:
                 console.print(inert(finding.message), end="\n\n")
+        if case.output:
+            lines = (f"  | {line}" for line in case.output.splitlines()[-_SHOWN_LINES:])
+            console.print(inert("\n".join(["It printed:", *lines]), "dim"), end="\n\n")
     rest = failures[_SHOWN_FAILURES:]
     if rest and not saved:
         lines = (f"{case.status.upper()} {case.id}" for case in rest)

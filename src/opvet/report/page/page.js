@@ -101,7 +101,9 @@ function caseView(each, position) {
     element("span", "quiet", `${each.seconds.toFixed(2)} s`),
   );
   const view = element("details", "", summary);
-  const fill = () => view.childElementCount > 1 || view.append(...each.findings.map(findingView));
+  const printed = each.output ? [{ kind: "note", message: `It printed:\n${each.output}` }] : [];
+  const fill = () =>
+    view.childElementCount > 1 || view.append(...[...each.findings, ...printed].map(findingView));
   view.ontoggle = fill;
   if (position < OPEN_AT_FIRST && bad.includes(each.status)) {
     view.open = true;

@@ -1,18 +1,19 @@
 """Run on several workers through pytest-xdist, and survive the loss of one.
 
-`Workers` is a plugin of the controlling process; the module itself is a plugin of each worker.
+`Workers` is a plugin of the controlling process; `InWorker` is a plugin of each worker.
 """
 
 import os
 import signal
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, SupportsIndex
 
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
-from opvet.suite import usable_cores
+from opvet.findings import Finding
+from opvet.runner.reports import failed_report, sendable
 
 # A worker that dies while collecting is replaced this often; the cause is then no accident.
 _FALSE_STARTS = 3
@@ -30,6 +31,10 @@ class _Ids(list[str]):
 class _Scheduler(LoadFileScheduling):  # type: ignore[misc]
     """xdist's, but it forgets finished cases; counting them again after each takes minutes."""
 
+    def __init__(self, config: pytest.Config, log: Any, blame: Callable[[str], str]) -> None:
+        super().__init__(config, log)
+        self._blame = blame
+
     def add_node_collection(self, node: Any, *collected: Any) -> None:
         super().add_node_collection(node, *collected)
         if node in self.registered_collections:
@@ -41,9 +46,10 @@ class _Scheduler(LoadFileScheduling):  # type: ignore[misc]
 
     def remove_node(self, node: Any) -> str | None:
         """xdist would hand a fatal case to the next worker too, and lose that one as well."""
-        fatal = next((case for unit in self.assigned_work[node].values() for case in unit), None)
-        if fatal:
-            self._forget(node, fatal)
+        item = next((name for unit in self.assigned_work[node].values() for name in unit), None)
+        fatal = self._blame(item) if item else None
+        if item and fatal == item:
+            self._forget(node, item)
         super().remove_node(node)
         return fatal
 
@@ -54,12 +60,16 @@ class _Scheduler(LoadFileScheduling):  # type: ignore[misc]
             del work[group]
 
     def _pending_of(self, workload: dict[str, dict[str, bool]]) -> int:
-        return sum(map(len, workload.values()))
+        """A worker gets more once it has two cases or fewer, so a whole file counts as two."""
+        return sum(2 if group in unit else len(unit) for group, unit in workload.items())
 
 
 class _CaseScheduler(_Scheduler):
     def _split_scope(self, nodeid: str) -> str:
         return nodeid
+
+    def _pending_of(self, workload: dict[str, dict[str, bool]]) -> int:
+        return len(workload)
 
 
 class Workers:
@@ -69,12 +79,15 @@ class Workers:
         self._lifelines: list[Any] = []
         self._collected: set[Any] = set()
         self._false_starts = 0
+        self._started: list[str] = []
+        self._running: set[str] = set()
+        self._done: list[str] = []
+        """Cases that a worker must leave out when it takes over a dead worker's file."""
 
     def arguments(self) -> list[str]:
         # Each restart settles one case, so restarts need no limit of their own.
         restarts = "--max-worker-restart=1000000"
-        ours = "-p", __name__, f"--opvet-workers={self._each}"
-        return [*ours, f"--numprocesses={self.count}", "--dist=loadfile", restarts]
+        return ["-p", "xdist", f"--numprocesses={self.count}", "--dist=loadfile", restarts]
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -82,11 +95,30 @@ class Workers:
         yield
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        return (_CaseScheduler if self.splits_groups else _Scheduler)(config, log)
+        return (_CaseScheduler if self.splits_groups else _Scheduler)(config, log, self._blame)
 
     def pytest_configure_node(self, node: Any) -> None:
         self._lifelines.append(node.gateway.newchannel())
-        node.workerinput["opvet_lifeline"] = self._lifelines[-1]
+        node.workerinput.update(opvet_lifeline=self._lifelines[-1], opvet_done=self._done)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._started.append(nodeid)
+        self._running.add(nodeid)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self._running.discard(nodeid)
+
+    def _blame(self, item: str) -> str:
+        """The case that a dead worker was running. For a Python file, that is not the item."""
+        cases = [case for case in self._started if case.startswith(f"{item}::")]
+        if "::" in item or not cases or cases[-1] not in self._running:
+            return item
+        self._running.discard(cases[-1])
+        self._done += cases
+        for lifeline in self._lifelines:
+            with suppress(OSError):
+                lifeline.send(cases)
+        return cases[-1]
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
         self._collected.add(node)
@@ -100,8 +132,8 @@ class Workers:
     def pytest_handlecrashitem(self, report: Any, sched: Any) -> None:
         """Restate xdist's report as the failed call and the teardown that others expect."""
         message = "The worker died while running this case, or the connection to it was lost."
-        call = pytest.TestReport(report.nodeid, report.location, {}, "failed", message, "call")
-        vars(call).update(node=report.node, opvet_findings=[["crash", message]])
+        finding = Finding("crash", message)
+        call = failed_report(report.nodeid, finding, "call", node=report.node)
         sched.config.hook.pytest_runtest_logreport(report=call)
         vars(report).update(when="teardown", outcome="passed", longrepr=None)
 
@@ -112,41 +144,23 @@ class Workers:
                 lifeline.close()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--opvet-workers", type=int, help="on each machine")
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Each worker's math libraries would otherwise start a thread for every core."""
-    threads = usable_cores() // early_config.known_args_namespace.opvet_workers
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, threads)))
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_report_to_serializable() -> Generator[None, Any, Any]:
-    return _sendable((yield))
-
-
-def _sendable(data: Any) -> Any:
-    """One stray byte in a message, kept as a surrogate, would end the worker that sends it."""
-    if isinstance(data, str):
-        return data.encode(errors="backslashreplace").decode()
-    if isinstance(data, dict):
-        return {_sendable(key): _sendable(value) for key, value in data.items()}
-    return type(data)(map(_sendable, data)) if type(data) in (list, tuple) else data
-
-
-class _Lifeline:
+class InWorker:
     """Interrupts a worker, once, on Ctrl-C or as soon as its controller stops or dies."""
 
-    def __init__(self, channel: Any) -> None:
-        self._armed = True
+    def __init__(self, config: Any) -> None:
+        self._armed, self._done = True, config.workerinput["opvet_done"]
         signal.signal(signal.SIGINT, self._interrupt)
-        channel.setcallback(self._cut, endmarker=None)
+        config.workerinput["opvet_lifeline"].setcallback(self._hear, endmarker=None)
 
-    def _cut(self, _: None) -> None:
-        os.kill(os.getpid(), signal.SIGINT)
+    def _hear(self, cases: list[str] | None) -> None:
+        if cases is None:
+            os.kill(os.getpid(), signal.SIGINT)
+        else:
+            self._done += cases
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_to_serializable(self) -> Generator[None, Any, Any]:
+        return sendable((yield))
 
     def _interrupt(self, *_: object) -> None:
         if self._armed:
@@ -160,8 +174,3 @@ class _Lifeline:
         with suppress(OSError):
             yield
         return None
-
-
-def pytest_sessionstart(session: pytest.Session) -> None:
-    if lifeline := getattr(session.config, "workerinput", {}).get("opvet_lifeline"):
-        session.config.pluginmanager.register(_Lifeline(lifeline))

@@ -17,12 +17,13 @@ import execnet
 import pytest
 import xdist.workermanage
 
-from opvet.cli.items import SUITE_KEY, decoded, encoded
-from opvet.cli.workers import Workers
 from opvet.compare.structure import leaves
+from opvet.files import SOURCES, files_under
 from opvet.findings import UsageError
+from opvet.runner.plan import SUITE_KEY, decoded, encoded
+from opvet.runner.workers import Workers
 from opvet.settings import FILE_NAME, Ssh, section, settings_file
-from opvet.suite import SOURCE_SUFFIXES, PythonTests, Suite
+from opvet.suite import PythonTests, Suite
 
 _DESTINATION = re.compile(r"\w[\w.@:%-]*")
 # No password can be typed, and a machine that has gone silent must not hold the run for ever.
@@ -30,7 +31,8 @@ _SSH_OPTIONS = ("-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval
 # ssh's status for its own errors; any other is the remote command's.
 _SSH_FAILED = 255
 _RELAY = f"import {__name__} as it; channel.send(it.answer(**channel.receive()))"
-_GENERATED = ("build", "dist", "node_modules", "__pycache__")
+# Packaging leaves copies of the sources in these.
+_GENERATED = ("build", "dist")
 _LOCAL_VARIABLES = ("OPVET_CACHE_DIR", "OPVET_CXX")
 
 
@@ -49,9 +51,8 @@ class Machines(Workers):
         settings, home = section("ssh", Ssh), (settings_file() or Path(FILE_NAME)).parent
         self._python = settings.python or sys.executable
         self._folder = settings.folder.rstrip("/") or str(Path.cwd())
-        self._config = ["-F", str(home / Path(settings.config).expanduser())] * bool(
-            settings.config
-        )
+        config = str(home / Path(settings.config).expanduser())
+        self._config = ["-F", config] if settings.config else []
         self._suites: dict[str, str] = {}
 
     def get_ready(self, work: Suite | PythonTests) -> None:
@@ -76,12 +77,11 @@ class Machines(Workers):
     def running(self) -> Iterator[None]:
         with pytest.MonkeyPatch.context() as patch:
             # xdist would copy pytest into the user's folder, and refuse paths outside its copies.
-            patch.setattr(xdist.workermanage.NodeManager, "_getrsyncdirs", lambda _: [], False)
+            patch.setattr(xdist.workermanage.NodeManager, "_getrsyncdirs", lambda _: [])
             patch.setattr(
                 xdist.workermanage,
                 "make_reltoroot",
                 lambda _, arguments: list(map(self._moved, arguments)),
-                False,
             )
             yield
 
@@ -205,14 +205,6 @@ def _sources(work: Suite | PythonTests) -> set[Path]:
     """Source files under the working folder, and under each path that the command was given."""
     named = [each for _, each in leaves(work)]
     roots = {Path(each.partition("::")[0]).resolve() for each in named if isinstance(each, str)}
-    found = {root for root in roots if root.name.endswith(SOURCE_SUFFIXES) and root.is_file()}
-    for root in {Path.cwd(), *roots}:
-        for folder, folders, files in os.walk(root):
-            folders[:] = [name for name in folders if not _is_generated(Path(folder, name))]
-            found.update(Path(folder, name) for name in files if name.endswith(SOURCE_SUFFIXES))
-    return found
-
-
-def _is_generated(folder: Path) -> bool:
-    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-    return folder.name.startswith(".") or folder.name in _GENERATED or is_environment
+    existing = filter(Path.exists, {Path.cwd(), *roots})
+    walks = (files_under(root, SOURCES, lambda at: at.name in _GENERATED) for root in existing)
+    return {file for walk in walks for file in walk}

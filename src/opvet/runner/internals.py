@@ -1,0 +1,84 @@
+"""What the runner needs of pytest, pluggy and xdist beyond their documented interfaces.
+
+`pyproject.toml` bounds their versions, and CI runs the lowest and the highest.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+from _pytest.warnings import catch_warnings_for_item
+
+# Of a test's output, only this much is read into memory: the end, which tells most.
+_KEPT_OUTPUT_BYTES = 1 << 20
+
+
+def divert_hooks(config: pytest.Config, handlers: Mapping[str, Callable[..., object]]) -> None:
+    """Send these hooks to these functions, and to no plugin. Earlier diversions end."""
+    manager: Any = config.pluginmanager
+    usual = vars(manager).setdefault("opvet_usual_hookexec", manager._inner_hookexec)
+
+    def call(name: str, methods: Sequence[Any], arguments: Any, first_result: bool) -> Any:
+        if name in handlers:
+            return handlers[name](**arguments)
+        return usual(name, methods, arguments, first_result)
+
+    manager._inner_hookexec = call
+
+
+def recording_warnings(config: pytest.Config) -> AbstractContextManager[None]:
+    """Apply the user's warning filters, as pytest does while it collects."""
+    return catch_warnings_for_item(config, config.hook, "collect", None)
+
+
+def run_unlogged(item: pytest.Item, following: pytest.Item | None) -> list[pytest.TestReport]:
+    return runtestprotocol(item, log=False, nextitem=following)
+
+
+def forget_earlier_run(item: pytest.Item) -> None:
+    """An item keeps its test's instance and failures, which must not reach its next run."""
+    if hasattr(item, "_instance"):
+        del item._instance
+        vars(item)["_obj"] = None
+    vars(item).pop("_excinfo", None)
+
+
+def lacks_fixture(item: pytest.Function) -> bool:
+    """Whether the function has a parameter that pytest cannot fill."""
+    info = item._fixtureinfo
+    return bool(set(info.argnames) - set(info.name2fixturedefs) - {"request"})
+
+
+def share_temporary_folder(config: pytest.Config) -> None:
+    """Make the base of `tmp_path` before forking, or each fork would make and leave its own."""
+    if factory := getattr(config, "_tmp_path_factory", None):
+        factory.getbasetemp()
+
+
+def limit_captured_output(config: pytest.Config) -> None:
+    captures = getattr(config.pluginmanager.getplugin("capturemanager"), "_global_capturing", None)
+    for capture in (captures.out, captures.err) if captures else ():
+        capture.snap = partial(_snap_end, capture.snap, capture.tmpfile.fileno())
+
+
+def _snap_end(snap: Callable[[], str], descriptor: int) -> str:
+    if (excess := os.fstat(descriptor).st_size - _KEPT_OUTPUT_BYTES) > 0:
+        end = os.pread(descriptor, _KEPT_OUTPUT_BYTES, excess)
+        os.ftruncate(descriptor, os.pwrite(descriptor, end, 0))
+    return snap()
+
+
+def captured_output(config: pytest.Config) -> str:
+    """What a fork printed and did not live to report. It shares this process's capture files."""
+    manager = config.pluginmanager.getplugin("capturemanager")
+    return "".join(manager.read_global_capture()) if manager else ""
+
+
+def link_to_controller(config: pytest.Config) -> Any:
+    """The plugin through which an xdist worker reports, or None outside a worker."""
+    plugins = config.pluginmanager.get_plugins()
+    return next((each for each in plugins if type(each).__name__ == "WorkerInteractor"), None)
