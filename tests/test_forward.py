@@ -285,6 +285,7 @@ def test_randomness_is_reported_as_such(fails):
         ({"ref": np.sum}, "has shape (3,), expected (). Check the reference"),
         ({"ref": lambda x: None}, "Check the reference"),
         ({"ref": np.exp, "rtol": float("nan")}, "not negative"),
+        ({"ref": np.exp, "atol": math.inf}, "finite"),
     ],
 )
 def test_bad_use_says_what_to_do(options, words, fails):
@@ -332,3 +333,40 @@ def test_a_value_finding_names_its_tensor_and_worst_element():
         assert_close({"y": np.array([[1, 2.5], [7, 4]])}, {"y": [[1, 2], [3, 4]]}, atol=0.25)
     (finding,) = caught.value.findings
     assert (finding.tensor, finding.worst) == ("actual['y']", Element((1, 0), 7, 3, 0.25))
+
+
+def test_a_result_that_is_nan_throughout_is_inconclusive(fails):
+    x, nan = np.linspace(1, 2, 300), np.full(300, np.nan)
+    assert "NaN throughout" in fails(check_output, np.sqrt, -x, ref=np.log, verdict=Inconclusive)
+    fails(assert_close, nan, nan, verdict=Inconclusive, kind="unchecked")
+    fails(assert_close, {"x": x, "loss": nan[0]}, {"x": x, "loss": nan[0]}, verdict=Inconclusive)
+    assert_close(np.r_[nan, 1], np.r_[nan, 1])
+
+
+def test_nan_is_checked_where_it_is_written_down_or_passed_in(fails):
+    assert_close(torch.tensor(-1.0).sqrt(), math.nan)
+    assert_close(torch.tensor([-1.0, -2.0]).sqrt(), [math.nan] * 2)
+    fails(assert_close, torch.tensor(1.0).sqrt(), math.nan)
+    x = torch.tensor([1.0, math.nan])
+    check_output(torch.sum, x, ref=np.sum)
+    fails(check_output, torch.nansum, x, ref=np.sum)
+
+
+@pytest.mark.parametrize("expected", [[0.0, 0.0], [np.nan, 1.0], [np.inf, 1.0]])
+def test_zeros_and_nan_do_not_hide_a_vacuous_tolerance(expected, fails):
+    expected = np.array(expected)
+    assert_close(expected + 1e-4, expected, atol=1e-3)
+    fails(assert_close, expected + 5, expected, atol=1e30, verdict=Inconclusive)
+
+
+def test_a_coarse_argument_loosens_only_the_results_that_depend_on_it(fails):
+    x, half = Torch().tensor(normal(500), "float32"), Torch().tensor(normal(500) * 0, "bfloat16")
+
+    def fn(x, half, error=0.0):
+        return x.tanh() * (1 + error), x * torch.nn.functional.softplus(half)
+
+    def ref(x, half):
+        return np.tanh(x), x * np.logaddexp(half, 0)
+
+    check_output(fn, x, half, ref=ref)
+    assert "out[0]" in fails(check_output, lambda x, half: fn(x, half, 1e-4), x, half, ref=ref)

@@ -1,8 +1,9 @@
 """Checks of forward values."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
-from numbers import Number, Real
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, category, coarsest, is_inexact, precision, sample, widen
 from opvet.compare.scan import Bound, scan
 from opvet.compare.structure import children, leaves
-from opvet.compare.tolerance import ErrorModel
-from opvet.compare.values import Pair, compare_pairs
+from opvet.compare.tolerance import ErrorModel, given_bound
+from opvet.compare.values import Pair, blind_finding, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
 from opvet.frameworks import framework_of
 from opvet.frameworks.accelerator import sums_in_any_order, tf32_outputs
@@ -22,8 +23,11 @@ from opvet.frameworks.protocol import Framework, Tensor
 from opvet.frameworks.repeat import randomness
 from opvet.frameworks.resident import passes_on_device
 
+__tracebackhide__ = True
+
 # A relative step that float32 cannot see, and that float64 follows to six digits.
 _BELOW_SINGLE = 2.0**-30
+_CHECK_REFERENCE = "Check the reference first, then the operator."
 
 
 def assert_close(
@@ -33,17 +37,16 @@ def assert_close(
 
     Shapes and dtypes must be equal. Integers and booleans are compared exactly.
     """
-    __tracebackhide__ = True
     given = given_bound(rtol, atol)
 
     def compare(resident: Framework | None) -> None:
-        __tracebackhide__ = True
         pairs = list(_paired(actual, expected, "actual", Mismatch, resident))
         for pair in pairs:
             if pair.actual.dtype != pair.expected.dtype:
                 raise Mismatch(dtype_finding(pair, "Cast one of them if that is intended."))
         _require_values(pairs)
         compare_pairs("The result", pairs, given)
+        _require_numbers("The result", pairs, expected, "actual")
 
     tensors = [leaf for _, leaf in leaves((actual, expected))]
     framework = framework_of(tensors[0]) if tensors else None
@@ -65,7 +68,6 @@ def check_output(
     `ref` gets NumPy arrays: floats widened to float64, the rest unchanged. `inplace` gives the
     positions of arguments that `fn` is meant to overwrite; a change to any other is a fault.
     """
-    __tracebackhide__ = True
     if not callable(ref):
         raise UsageError(
             "check_output needs ref=, a function of NumPy arrays that computes the right result. "
@@ -74,65 +76,71 @@ def check_output(
     given = given_bound(rtol, atol)
     arguments = Arguments(fn, args)
     call = arguments.bind()
-    allowed = {inplace} if isinstance(inplace, int) else set(inplace)
-    if stray := [at for at in allowed if isinstance(at, bool) or at not in arguments.positions]:
-        raise UsageError(f"inplace takes positions of tensor arguments, such as 0, not {stray[0]}.")
-    writable = [index for index, at in enumerate(arguments.positions) if at in allowed]
+    writable = writable_inputs(arguments, inplace)
 
-    def against_reference(result: Any, inputs: Sequence[Array]) -> list[Pair]:
+    def run_reference(inputs: Sequence[Array]) -> Any:
         try:
-            wanted = ref(*arguments.rebuilt([widen(array) for array in inputs], widen))
+            return ref(*arguments.rebuilt([widen(array) for array in inputs], widen))
         except Exception as error:
             error.add_note("Raised by ref, which gets NumPy arrays with floats as float64.")
             raise
-        return list(_paired(result, wanted, "out", ReferenceConflict))
 
     with call.isolated():
         tensors = call.tensors({})
         result = fn(*arguments.rebuilt(tensors))
         require_unmodified(call, tensors, writable)
-        pairs = against_reference(result, call.inputs)
+        wanted = run_reference(call.inputs)
+        pairs = list(_paired(result, wanted, "out", ReferenceConflict))
         _require_values(pairs)
         for pair in pairs:
             _require_fitting_dtype(pair, call)
 
         def reference(inputs: list[Array]) -> list[Array]:
-            return [pair.expected for pair in against_reference(result, inputs)]
+            moved = _paired(result, run_reference(inputs), "out", ReferenceConflict)
+            return [pair.expected for pair in moved]
 
-        spread = Sensitivity(reference, [widen(array) for array in call.inputs], seed)
-        check_values(call, pairs, given, spread)
+        sensitivity = Sensitivity(reference, [widen(array) for array in call.inputs], seed)
+        check_values(call, pairs, given, sensitivity)
+        _require_numbers(f"Output of {call.name}", pairs, wanted, "out", call.inputs)
+
+
+def writable_inputs(arguments: Arguments, inplace: int | Collection[int]) -> list[int]:
+    """The indices of the tensors in the arguments that `inplace` gives by position."""
+    allowed = {inplace} if isinstance(inplace, int) else set(inplace)
+    if stray := [at for at in allowed if isinstance(at, bool) or at not in arguments.positions]:
+        raise UsageError(f"inplace takes positions of tensor arguments, such as 0, not {stray[0]}.")
+    return [index for index, at in enumerate(arguments.positions) if at in allowed]
 
 
 def check_values(
     call: Call,
     pairs: list[Pair],
     given: Bound | None,
-    spread: Sensitivity,
+    sensitivity: Sensitivity,
     *,
     own_spread: bool = False,
 ) -> None:
-    """Compare a call's outputs, where `spread` measures the reference or else the operator."""
-    __tracebackhide__ = True
-    # Copied, because the operator may reuse its output buffer when it is run again below.
-    pairs = [Pair(pair.name, pair.actual.copy(), pair.expected) for pair in pairs]
-    inexact = [array.dtype for array in call.inputs if is_inexact(array.dtype)]
-    # Float8 is a storage format: kernels widen it before they compute.
-    computed = [dtype for dtype in inexact if precision(dtype).bits > 8]
-    follows = cache(partial(_follows_closely, call, spread))
+    """Compare a call's outputs, where `sensitivity` measures the reference or else the operator."""
+    follows = cache(partial(_follows_closely, call, sensitivity))
     tf32 = cache(partial(tf32_outputs, call))
 
-    def reads_tf32(name: str) -> bool:
-        return name in tf32()
+    def modelled(output: int, pair: Pair) -> Pair:
+        model, name = None, pair.name
+        if dtypes := _computed_in(call, pair, partial(sensitivity.depends, output)):
+            model = ErrorModel(
+                coarsest(dtypes),
+                sensitivity,
+                output,
+                own_spread,
+                follows,
+                lambda: name in tf32(),
+                lambda: sums_in_any_order(call, lambda: call.run({}).get(name, np.zeros(0))),
+            )
+        return replace(pair, model=model)
 
-    def unordered(name: str) -> bool:
-        return sums_in_any_order(call, lambda: call.run({}).get(name, np.zeros(0)))
-
-    for output, pair in enumerate(pairs):
-        floats = [each.dtype for each in (pair.actual, pair.expected) if is_inexact(each.dtype)]
-        if floats or computed:
-            evidence = follows, partial(reads_tf32, pair.name), partial(unordered, pair.name)
-            setting = ErrorModel(coarsest(floats + computed), spread, output, own_spread, *evidence)
-            pairs[output] = Pair(pair.name, pair.actual, pair.expected, setting)
+    # Copied, because the operator may reuse its output buffer when it is run again below.
+    pairs = [replace(pair, actual=pair.actual.copy()) for pair in pairs]
+    pairs = [modelled(output, pair) for output, pair in enumerate(pairs)]
     try:
         compare_pairs(f"Output of {call.name}", pairs, given)
     except Mismatch:
@@ -141,16 +149,22 @@ def check_values(
         raise
 
 
-def given_bound(rtol: float | None, atol: float | None) -> Bound | None:
-    for name, value in (("rtol", rtol), ("atol", atol)):
-        if value is not None and not (isinstance(value, Real) and float(value) >= 0):
-            raise UsageError(f"{name} must be a number that is not negative, not {value!r}.")
-    return None if rtol is None and atol is None else Bound(float(rtol or 0), float(atol or 0))
+def _computed_in(call: Call, pair: Pair, depends: Callable[[int], bool]) -> list[np.dtype[Any]]:
+    """The floating types that a result may have passed through."""
+    own = [array.dtype for array in (pair.actual, pair.expected) if is_inexact(array.dtype)]
+    # Float8 is a storage format: kernels widen it before they compute.
+    steps = {
+        index: precision(array.dtype).eps
+        for index, array in enumerate(call.inputs)
+        if is_inexact(array.dtype) and precision(array.dtype).bits > 8
+    }
+    # An input that is coarser than the result and the other inputs counts only where it is used.
+    usual = max([min(steps.values(), default=0), *(precision(dtype).eps for dtype in own)])
+    return own + [call.inputs[at].dtype for at in steps if steps[at] <= usual or depends(at)]
 
 
 def require_unmodified(call: Call, tensors: Sequence[Tensor], writable: Collection[int]) -> None:
     """Raise if a run on `tensors` left any of them different from the call's inputs."""
-    __tracebackhide__ = True
     for index, (before, tensor) in enumerate(zip(call.inputs, tensors, strict=True)):
         if index in writable or not call.framework.mutable:
             continue
@@ -180,7 +194,7 @@ def _paired(
     actual: Any, expected: Any, name: str, conflict: type[Mismatch], via: Framework | None = None
 ) -> Iterator[Pair]:
     """Walk two nestings together, and yield the arrays at their leaves."""
-    advice = " Check the reference first, then the operator." * (conflict is ReferenceConflict)
+    advice = f" {_CHECK_REFERENCE}" if conflict is ReferenceConflict else ""
     got, wanted = _as_array(actual, expected, via), _as_array(expected, actual, via)
     if got is not None and wanted is not None:
         if got.shape != wanted.shape:
@@ -210,9 +224,8 @@ def _as_array(value: Any, other: Any, via: Framework | None) -> Array | None:
         return array
     partner = framework_of(other)
     listed = partner and isinstance(value, list | tuple)
-    if not all(
-        isinstance(leaf, Number) for _, leaf in (leaves(value) if listed else [("", value)])
-    ):
+    items = [leaf for _, leaf in leaves(value)] if listed else [value]
+    if not all(isinstance(item, Number) for item in items):
         return None
     try:
         array = np.asarray(value)
@@ -222,7 +235,7 @@ def _as_array(value: Any, other: Any, via: Framework | None) -> Array | None:
         return array
     dtype = partner.to_numpy(other).dtype
     with np.errstate(all="ignore"):
-        fits = np.iscomplexobj(array) <= (dtype.kind == "c")
+        fits = dtype.kind == "c" or not np.iscomplexobj(array)
         if fits and (is_inexact(dtype) or np.array_equal(array.astype(dtype), array)):
             return array.astype(dtype)
     return array
@@ -242,18 +255,34 @@ def _require_values(pairs: list[Pair]) -> None:
         raise Inconclusive(Finding("unchecked", message))
 
 
+def _require_numbers(
+    subject: str, pairs: list[Pair], expected: Any, root: str, inputs: Sequence[Array] = ()
+) -> None:
+    """Two unrelated computations agree on NaN, unless it was written down or passed in."""
+    for pair in pairs:
+        if not (pair.actual.size and np.isnan(sample(pair.expected)).all()):
+            continue
+        is_computed = framework_of(dict(leaves(expected, root)).get(pair.name))
+        is_passed_in = any(np.isnan(array).any() for array in inputs)
+        if is_computed and not is_passed_in and np.isnan(pair.expected).all():
+            reason = (
+                "both sides are NaN throughout. Use inputs inside the domain. If NaN is the right "
+                "answer, expect it as math.nan or as a list of that."
+            )
+            raise Inconclusive(blind_finding(subject, pair, reason))
+
+
 def _require_fitting_dtype(pair: Pair, call: Call) -> None:
     """The reference works in float64, so it fixes the dtype only where it chose another."""
     got, wanted = pair.actual.dtype, pair.expected.dtype
     if category(got) != category(wanted):
-        raise Mismatch(dtype_finding(pair, "Check the reference first, then the operator."))
+        raise Mismatch(dtype_finding(pair, _CHECK_REFERENCE))
     if is_inexact(got):
         require_precise_enough(pair, call, "in the reference")
 
 
 def require_precise_enough(pair: Pair, call: Call, where: str) -> None:
     """A narrower result would widen its own bound. Nothing returns float8 by accident."""
-    __tracebackhide__ = True
     got = pair.actual.dtype
     inputs = [array.dtype for array in call.inputs if is_inexact(array.dtype)]
     entitled = coarsest([pair.expected.dtype, *inputs])
@@ -265,18 +294,18 @@ def require_precise_enough(pair: Pair, call: Call, where: str) -> None:
         raise Mismatch(Finding("dtype", message, tensor=pair.name))
 
 
-def _follows_closely(call: Call, spread: Sensitivity) -> bool:
+def _follows_closely(call: Call, sensitivity: Sensitivity) -> bool:
     """Whether a float64 operator responds in proportion to steps that float32 would lose."""
-    signs = spread.signs()
+    signs = sensitivity.signs()
 
     def response(size: float) -> Array:
-        outputs = call.run(dict(enumerate(spread.nudged(signs, size)))).values()
+        outputs = call.run(dict(enumerate(sensitivity.perturbed(signs, size)))).values()
         return np.concatenate([widen(sample(output)) for output in outputs])
 
     try:
         centre = response(0)
         fine, coarse = response(_BELOW_SINGLE) - centre, response(_BELOW_SINGLE * 2**10) - centre
-    except Exception:  # The steps left the operator's domain, so they prove nothing against it.
-        return True
+    except Exception:  # The steps left the operator's domain, so they earn it no allowance.
+        return False
     strays = np.abs(fine * 2**10 - coarse) > np.abs(coarse) / 2
     return bool(np.count_nonzero(strays) * 2 <= np.count_nonzero(coarse))

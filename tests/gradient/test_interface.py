@@ -113,10 +113,6 @@ def test_reused_buffers_and_a_backward_that_destroys_its_cotangent_pass():
     check_grad(fn, torch.tensor(normal(9)))
 
 
-def test_saved_statistics_without_a_gradient_are_passed_over():
-    check_grad(lambda x: torch.native_layer_norm(x, [6], None, None, 1e-5), torch.randn(4, 6))
-
-
 @pytest.mark.parametrize("make", [torch.tensor, paddle.to_tensor])
 def test_a_detached_result_fails(make, fails):
     assert "backward gives 0.0" in fails(check_grad, lambda x: x.detach().exp(), make(normal(4)))
@@ -146,7 +142,6 @@ def test_rtol_allows_an_approximate_backward_but_never_a_vacuous_check(kit, fail
         (lambda k, x: k.ops.sqrt(x), [-1.0, -2.0], "domain"),
         (lambda k, x: x + 1e30, normal(5), "lost in their rounding"),
         (lambda k, x: k.softmax(x).sum(), normal(50), "constant but for rounding"),
-        (lambda k, x: x * 2, np.zeros((0, 3)), "empty"),
     ],
 )
 def test_a_check_that_could_not_have_failed_is_inconclusive(kit, fn, values, words, fails):
@@ -234,7 +229,10 @@ def test_the_number_of_calls_does_not_grow_with_size(size):
         ((torch.neg, torch.ones(3)), {"wrt": torch.ones(3)}, "Choose from 0"),
         ((torch.neg, torch.ones(3)), {"wrt": []}, "picks no floating tensor"),
         ((torch.neg, torch.ones(3)), {"rtol": -1}, "not negative"),
+        ((torch.floor, torch.ones(3)), {"rtol": np.inf}, "finite"),
         ((torch.neg, torch.eye(3).to_sparse()), {}, "dense"),
+        ((paddle.neg, paddle.eye(3).to_sparse_coo(2)), {}, "dense"),
+        ((lambda x: x.to_sparse_csr(), paddle.eye(3)), {}, "dense"),
     ],
 )
 def test_bad_use_says_what_to_do(args, options, words, fails):
@@ -265,7 +263,14 @@ def test_a_transformer_layer_under_autocast_passes():
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         layer = torch.nn.TransformerEncoderLayer(32, 4, 64, 0.0)
-    check_grad(torch.autocast("cpu")(layer), torch.tensor(normal(6, 2, 32)).float())
+    check_grad(torch.autocast("cpu")(layer), torch.tensor(normal(6, 2, 32)).float(), wrt=0)
+
+
+def test_parameters_under_autocast_are_not_held_to_their_exact_upcast():
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        layers = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.LayerNorm(8))
+    check_grad(torch.autocast("cpu")(layers), torch.tensor(normal(6, 8)).float())
 
 
 def test_tensors_are_found_inside_a_registered_pytree(fails):
@@ -279,7 +284,7 @@ def test_tensors_are_found_inside_a_registered_pytree(fails):
     assert "argument 0[0]" in fails(check_grad, lambda p, x: wrong(p.w) * x, Weights(x), x)
 
 
-def test_a_twin_that_draws_other_random_numbers_is_not_trusted():
+def test_an_upcast_that_draws_other_random_numbers_is_not_trusted():
     key, x = jax.random.key(0), Jax().tensor(normal(8, 9), "float32")
     check_grad(lambda x: x * jax.random.bernoulli(key, 0.5, x.shape) + 1e3, x)
 

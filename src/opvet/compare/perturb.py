@@ -10,10 +10,27 @@ from opvet.compare.precision import Array, is_inexact, precision, typical, widen
 
 Function = Callable[[list[Array]], Sequence[Array]]
 
-# Bounds are tried after this many rounds of nudges; most right results need only the first.
+# Bounds are tried after this many rounds of perturbations; most right results need only the first.
 _ROUNDS = (1, 3, 8)
-# Nudging one input in this many moves most outputs only if each reads dozens of inputs.
+# Perturbing one input in this many moves most outputs only if each reads dozens of inputs.
 _SPARSE = 32
+# Beyond the usual thresholds of activations and clamps, and finite in float16.
+_FAR = 1e4
+
+
+def perturbed(array: Array, shares: Array) -> Array:
+    """A copy with each element multiplied by `1 + share`, and rounded to its dtype again."""
+    return np.asarray(array * (1 + shares), like=beside(array)).astype(array.dtype, copy=False)
+
+
+def replacements(array: Array) -> Iterator[Array]:
+    """Quite other values, mildest first. A function that none of them changes ignores the array."""
+    negated = perturbed(array, np.asarray(-2.0, like=beside(array)))
+    yield negated
+    for value in (0, 1, _FAR, -_FAR, math.nan):
+        filled = np.empty_like(negated)
+        filled[...] = value
+        yield filled
 
 
 class Sensitivity:
@@ -34,8 +51,8 @@ class Sensitivity:
         inexact = [array for array in self._inputs if is_inexact(array.dtype)]
         return max((typical(array, 0.75) for array in inexact), default=0.0)
 
-    def growing(self, output: int, size: float) -> Iterator[Array]:
-        """Ever better estimates of an output's movement under relative nudges of `size`."""
+    def estimates(self, output: int, size: float) -> Iterator[Array]:
+        """Ever better estimates of an output's movement under relative perturbations of `size`."""
         rounds = self._rounds.setdefault(size, [])
         widest = None
         for done in range(_ROUNDS[-1]):
@@ -49,40 +66,51 @@ class Sensitivity:
     def terms(self, output: int, size: float) -> float:
         """About how many values are added up into one element of an output."""
         chosen = [self._random.random(array.shape) < 1 / _SPARSE for array in self._inputs]
-        moves = self._distance(self.nudged(chosen, size), self.nudged(chosen, 0))
+        moves = self._distance(self.perturbed(chosen, size), self.perturbed(chosen, 0))
         if moves is None or np.count_nonzero(moves[output]) < moves[output].size / 4:
             return 1
         longest_axis = max(max(array.shape, default=1) for array in self._inputs)
         return max(longest_axis, self.largest_input / moves[output].size)
 
+    def depends(self, output: int, index: int) -> bool:
+        """Whether an output is seen to depend on an input. An error shows that it was read."""
+        if not self._inputs[index].size:
+            return False
+
+        def result(values: Array) -> Array:
+            inputs = [array.copy() for array in self._inputs]
+            inputs[index] = values
+            return widen(self._function(inputs)[output])
+
+        before = result(self._inputs[index].copy())
+        try:
+            results = map(result, replacements(self._inputs[index]))
+            return not all(np.array_equal(before, after, equal_nan=True) for after in results)
+        except Exception:
+            return True
+
     def signs(self) -> list[Array]:
+        drawn = (self._random.integers(0, 2, array.shape, np.int8) for array in self._inputs)
         return [
-            np.asarray(
-                self._random.integers(0, 2, array.shape, np.int8) * 2 - 1, like=beside(array)
-            )
-            for array in self._inputs
+            np.asarray(bits * 2 - 1, like=beside(array))
+            for bits, array in zip(drawn, self._inputs, strict=True)
         ]
 
-    def nudged(self, signs: list[Array], size: float | None) -> list[Array]:
+    def perturbed(self, signs: list[Array], size: float | None) -> list[Array]:
         """The inputs times `1 + sign * size`; None stands for each dtype's least step."""
-        nudged = []
-        for array, sign in zip(self._inputs, signs, strict=True):
-            if is_inexact(array.dtype):
-                factors = sign * (precision(array.dtype).eps if size is None else float(size))
-                factors += 1
-                nudged.append(
-                    np.asarray(array * factors, like=beside(array)).astype(array.dtype, copy=False)
-                )
-            else:
-                nudged.append(array.copy())
-        return nudged
+        return [
+            perturbed(array, sign * (precision(array.dtype).eps if size is None else float(size)))
+            if is_inexact(array.dtype)
+            else array.copy()
+            for array, sign in zip(self._inputs, signs, strict=True)
+        ]
 
     def _round(self, size: float) -> list[Array] | None:
         signs = self.signs()
         # Measured from the least step, not from the inputs themselves: an input exactly on a
         # jump, such as round(2.5), has one right answer, and the jump must not widen its bound.
         sides = [
-            self._distance(self.nudged(side, size), self.nudged(side, None))
+            self._distance(self.perturbed(side, size), self.perturbed(side, None))
             for side in (signs, [-sign for sign in signs])
         ]
         usable = [side for side in sides if side is not None]
@@ -93,7 +121,7 @@ class Sensitivity:
     def _distance(self, here: list[Array], there: list[Array]) -> list[Array] | None:
         try:
             first, second = [[widen(out) for out in self._function(at)] for at in (here, there)]
-        except Exception:  # A nudge can leave the function's domain; that side then says nothing.
+        except Exception:  # That side has left the domain, and says nothing.
             return None
         if not _same_shapes(first, second):
             return None

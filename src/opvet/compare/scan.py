@@ -115,7 +115,7 @@ def misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
         if places.size and np.any(bound.absolute):
             # As Python integers, which neither wrap around nor round.
             gaps = abs(actual[places].astype(object) - expected[places])
-            places = places[gaps > np.broadcast_to(bound.absolute, actual.shape)[places]]
+            places = places[~(gaps <= np.broadcast_to(bound.absolute, actual.shape)[places])]
         return places, np.ones(places.size)
     may_be_copy = actual.dtype == expected.dtype and not is_on_device(actual)
     if may_be_copy and actual.tobytes() == expected.tobytes():

@@ -1,14 +1,16 @@
-"""Error bounds that nobody types. docs/methods.md gives the reasoning."""
+"""How much error is fair. docs/methods.md gives the reasoning."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
 from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
 from opvet.compare.scan import Bound, Wrong, scan
+from opvet.findings import UsageError
 
 # Roundings, in the accumulator, of a result itself: vector math libraries promise up to 4 ulp.
 _RESULT_ROUNDINGS = 16
@@ -19,8 +21,8 @@ _INPUT_ROUNDINGS = 32
 _BLIND_ROUNDINGS = 96
 # Roundings before a comparison or a cast to integer: a constant, a product and a sum.
 _THRESHOLD_ROUNDINGS = 3
-# The most that an operator's own spread may claim, in roundings of its result.
-_OWN_SPREAD_CAP = 1024
+# The most that an operator's own sensitivity may claim, in roundings of its result.
+_OWN_SENSITIVITY_CAP = 1024
 # Roundings to 16 bits that a chain of half-precision operators may add; JAX's softmax needs 7.
 _HALF_ROUNDINGS = 8
 # A chain of roundings typically errs by a tenth of its worst case, a half accumulator by more.
@@ -33,6 +35,10 @@ TF32 = 2.0**-10
 _UNORDERED_ROUNDINGS = 6
 # A result that strays further than this has lost terms, or is a sum too long for its dtype.
 _UNORDERED_LIMIT = 0.25
+# Threads add up in any order, which moves a sum by some roundings from run to run.
+_REORDERING_ROUNDINGS = 256
+# A sum that moves by more than this share between runs has lost terms, however long it is.
+_LOST_TERMS = 2e-3
 
 
 @dataclass(frozen=True)
@@ -41,11 +47,11 @@ class ErrorModel:
 
     compute_dtype: Precision
     """The coarsest type among the inputs and the output."""
-    spread: Sensitivity | None = None
+    sensitivity: Sensitivity | None = None
     output: int = 0
-    """Which of the spread's outputs this is."""
-    own_spread: bool = False
-    """The spread is the operator's own, so a noisy operator could inflate it."""
+    """Which of the sensitivity's outputs this is."""
+    is_own: bool = False
+    """The sensitivity is the operator's own, so a noisy operator could inflate it."""
     follows_closely: Callable[[], bool] = lambda: True
     """Whether the operator tracks steps that float32 cannot represent."""
     reads_tf32: Callable[[], bool] = lambda: False
@@ -53,43 +59,51 @@ class ErrorModel:
     """Whether it is added up by atomics, in its own dtype and in any order."""
 
 
-def derive_tolerance(actual: Array, expected: Array, setting: ErrorModel) -> Wrong | Bound:
+def given_bound(rtol: float | None, atol: float | None) -> Bound | None:
+    """The caller's own tolerance, if there is one."""
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+            raise UsageError(f"{name} must be a finite number that is not negative, not {value!r}.")
+    return None if rtol is None and atol is None else Bound(float(rtol or 0), float(atol or 0))
+
+
+def derive_tolerance(actual: Array, expected: Array, model: ErrorModel) -> Wrong | Bound:
     """The bound that `actual` meets, or the elements that miss every bound it is entitled to."""
-    double = setting.compute_dtype.bits == 64
+    double = model.compute_dtype.bits == 64
     constants = (
         Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * typical(expected)) if double else None
     )
-    for bound in _widening(actual, expected, setting):
+    for bound in _widening(actual, expected, model):
         if scan(actual, expected, bound, stop=True) is None:
             return bound
-        # Tried early, since float32 constants are common and further spreads are dear.
+        # Tried early, since float32 constants are common and further rounds are expensive.
         fits = constants and scan(actual, expected, bound + constants, stop=True) is None
-        if constants and fits and not _went_through_single(actual, expected, setting):
+        if constants and fits and not _went_through_single(actual, expected, model):
             return bound + constants
-    if double and not _went_through_single(actual, expected, setting):
-        bound += Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * _cancelled(expected, setting))
+    if double and not _went_through_single(actual, expected, model):
+        bound += Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * _cancelled(expected, model))
     wrong = scan(actual, expected, bound)
-    if wrong and setting.compute_dtype.bits == 16:
-        outcome = _as_half_chain(actual, expected, setting, wrong)
+    if wrong and model.compute_dtype.bits == 16:
+        outcome = _as_half_chain(actual, expected, model, wrong)
     else:
         outcome = wrong or bound
-    if isinstance(outcome, Wrong) and (allowed := _on_accelerator(actual, expected, setting)):
+    if isinstance(outcome, Wrong) and (allowed := _on_accelerator(actual, expected, model)):
         bias, chain = allowed
         return within_chain(actual, expected, bound + bias, chain) or bound + bias + chain
     return outcome
 
 
 def _on_accelerator(
-    actual: Array, expected: Array, setting: ErrorModel
+    actual: Array, expected: Array, model: ErrorModel
 ) -> tuple[Bound, Bound] | None:
     """What TF32 or atomics may add: to every element alike, and to each at worst."""
-    if (spread := setting.spread) is None:
+    if (sensitivity := model.sensitivity) is None:
         return None
-    if setting.reads_tf32() and spread.terms(setting.output, TF32 * 4) > 1:
-        moves = [*_spreads(expected, setting, TF32)]
+    if model.reads_tf32() and sensitivity.terms(model.output, TF32 * 4) > 1:
+        moves = [*_movements(expected, model, TF32)]
         return (Bound(2 * TF32), Bound(0, 2 * moves[-1] + typical(moves[-1]))) if moves else None
-    if setting.unordered():
-        return Bound(), unordered_sum(precision(actual.dtype), expected, spread.largest_input)
+    if model.unordered():
+        return Bound(), unordered_sum(precision(actual.dtype), expected, sensitivity.largest_input)
     return None
 
 
@@ -102,74 +116,82 @@ def unordered_sum(result: Precision, sums: Array, terms: int) -> Bound:
     return Bound(share, share * typical(sums))
 
 
+def tolerance_between_runs(first: Array, terms: float) -> Bound:
+    """How far a second run may stray from the first, where each element sums `terms` values."""
+    result = precision(first.dtype)
+    reordering = _REORDERING_ROUNDINGS * result.accumulator.unit * terms**0.5
+    slack = max(min(reordering, _LOST_TERMS), 4 * result.eps)
+    return Bound(slack, slack * typical(first))
+
+
 def tolerance_at_thresholds(
-    actual: Array, expected: Array, setting: ErrorModel, wrong: Wrong
+    actual: Array, expected: Array, model: ErrorModel, wrong: Wrong
 ) -> Wrong | Bound:
     """An integer or boolean decided within rounding of a threshold may fall on either side."""
-    if not setting.own_spread:
-        for moves in _spreads(expected, setting, _THRESHOLD_ROUNDINGS * setting.compute_dtype.unit):
+    if not model.is_own:
+        for moves in _movements(expected, model, _THRESHOLD_ROUNDINGS * model.compute_dtype.unit):
             if scan(actual, expected, wrong.bound + Bound(0, moves), stop=True) is None:
                 return wrong.bound + Bound(0, moves)
     return wrong
 
 
-def _widening(actual: Array, expected: Array, setting: ErrorModel) -> Iterator[Bound]:
+def _widening(actual: Array, expected: Array, model: ErrorModel) -> Iterator[Bound]:
     """Bounds from tight to wide. Each costs more to derive, so they are derived on demand."""
-    result, unit = precision(actual.dtype), setting.compute_dtype.accumulator.unit
+    result, unit = precision(actual.dtype), model.compute_dtype.accumulator.unit
     rounding = Bound(result.eps + _RESULT_ROUNDINGS * unit, result.underflow)
-    spread, nudge = setting.spread, _INPUT_ROUNDINGS * unit
-    if spread is None or setting.own_spread:
-        rounding += Bound(nudge, _BLIND_ROUNDINGS * unit * typical(expected))
+    sensitivity, perturbation = model.sensitivity, _INPUT_ROUNDINGS * unit
+    if sensitivity is None or model.is_own:
+        rounding += Bound(perturbation, _BLIND_ROUNDINGS * unit * typical(expected))
     yield rounding
-    if spread is None:
+    if sensitivity is None:
         return
     root_terms = 0.0
-    for moves in _spreads(expected, setting, nudge):
-        root_terms = root_terms or math.sqrt(spread.terms(setting.output, 2.0**-10))
+    for moves in _movements(expected, model, perturbation):
+        root_terms = root_terms or math.sqrt(sensitivity.terms(model.output, 2.0**-10))
         # Cancellation that the inputs do not show, as in 1 + erf(x), errs by roundings of a
         # typical intermediate. That lies near the larger outputs, unless they dwarf the inputs.
         usual = sample(moves)[np.abs(widen(sample(expected))) <= typical(expected, 1)]
         larger, smaller = (
-            typical(usual, q) + nudge * typical(expected, q) / 4 for q in (0.75, 0.1)
+            typical(usual, q) + perturbation * typical(expected, q) / 4 for q in (0.75, 0.1)
         )
-        floor = min(larger, max(smaller, nudge * spread.input_scale)) / 2
+        floor = min(larger, max(smaller, perturbation * sensitivity.input_scale)) / 2
         moved = (moves + floor) * (1 + root_terms / _INPUT_ROUNDINGS)
         yield rounding + Bound(2 * unit * root_terms, moved)
 
 
-def _spreads(expected: Array, setting: ErrorModel, nudge: float) -> Iterator[Array]:
-    if setting.spread is None:
+def _movements(expected: Array, model: ErrorModel, perturbation: float) -> Iterator[Array]:
+    if model.sensitivity is None:
         return
-    for moves in setting.spread.growing(setting.output, nudge):
+    for moves in model.sensitivity.estimates(model.output, perturbation):
         if moves.size != expected.size:
             return
         moves = moves.reshape(expected.shape)
-        if setting.own_spread:
-            cap = _OWN_SPREAD_CAP / _INPUT_ROUNDINGS * nudge
+        if model.is_own:
+            cap = _OWN_SENSITIVITY_CAP / _INPUT_ROUNDINGS * perturbation
             moves = np.fmin(moves, cap * (np.abs(widen(expected)) + typical(expected)))
         yield np.asarray(moves)
 
 
 def _as_half_chain(
-    actual: Array, expected: Array, setting: ErrorModel, wrong: Wrong
+    actual: Array, expected: Array, model: ErrorModel, wrong: Wrong
 ) -> Wrong | Bound:
     """Allow for intermediates rounded to 16 bits, but not for sums kept in 16 bits."""
-    unit, strict = setting.compute_dtype.unit, wrong.bound
+    unit, strict = model.compute_dtype.unit, wrong.bound
     # A fused kernel rounds nearly every element correctly, and then has no excuse for the rest.
     misrounded = scan(actual, expected, strict + Bound(-precision(actual.dtype).unit))
     if misrounded is None or misrounded.count * 100 < actual.size:
         return wrong
-    nudge = _HALF_ROUNDINGS * unit
-    measured = list(_spreads(expected, setting, nudge))
-    if measured and setting.spread and setting.spread.largest_input >= 32 * actual.size:
+    perturbation = _HALF_ROUNDINGS * unit
+    measured = list(_movements(expected, model, perturbation))
+    if measured and model.sensitivity and model.sensitivity.largest_input >= 32 * actual.size:
         # In a reduction the roundings of the terms average out, and only the last few remain.
         bound = strict + Bound(2 * unit, measured[-1] / _HALF_ROUNDINGS)
         return scan(actual, expected, bound) or bound
     larger = typical(expected, 0.75)
-    chain = Bound(nudge, nudge * larger)
+    chain = Bound(perturbation, perturbation * larger)
     if measured:
         shortfall = np.fmax(larger - np.abs(widen(expected)), 0)
-        chain = Bound(nudge, np.asarray(measured[-1] + nudge * shortfall))
+        chain = Bound(perturbation, np.asarray(measured[-1] + perturbation * shortfall))
     exact = strict + Bound(-precision(actual.dtype).eps)
     return within_chain(actual, expected, exact, chain) or exact + chain
 
@@ -184,10 +206,10 @@ def within_chain(
     return bulk if bulk and bulk.count > actual.size / 3 + math.sqrt(actual.size) else None
 
 
-def _went_through_single(actual: Array, expected: Array, setting: ErrorModel) -> bool:
+def _went_through_single(actual: Array, expected: Array, model: ErrorModel) -> bool:
     """Float32 constants in a float64 kernel are allowed for; float32 arithmetic is not."""
-    if setting.spread is not None:
-        return not setting.follows_closely()
+    if model.sensitivity is not None:
+        return not model.follows_closely()
     return _fits_single(actual) and not _fits_single(expected)
 
 
@@ -196,12 +218,12 @@ def _fits_single(array: Array) -> bool:
     return bool(np.array_equal(values.astype(np.float32), values, equal_nan=True))
 
 
-def _cancelled(expected: Array, setting: ErrorModel) -> float | Array:
+def _cancelled(expected: Array, model: ErrorModel) -> float | Array:
     """The size of the terms that each element is a difference of, as far as is known."""
-    nudge = _INPUT_ROUNDINGS * setting.compute_dtype.unit
-    measured = list(_spreads(expected, setting, nudge))
+    perturbation = _INPUT_ROUNDINGS * model.compute_dtype.unit
+    measured = list(_movements(expected, model, perturbation))
     if not measured:
         return typical(expected)
     most = 32 * typical(expected)
-    # Attributes such as an interpolation's ratio are float32 too, and no nudge reaches them.
-    return most if setting.own_spread else np.asarray(np.minimum(measured[-1] / nudge, most))
+    # Attributes such as an interpolation's ratio are float32 too, and are never perturbed.
+    return most if model.is_own else np.asarray(np.minimum(measured[-1] / perturbation, most))

@@ -1,22 +1,15 @@
 """Compare one array with what it should be, and say what is wrong."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
-from opvet.compare.device import beside, is_on_device, on_host
-from opvet.compare.patterns import (
-    array_text,
-    element_text,
-    factor_text,
-    index_of,
-    numbers_text,
-    rearrangement,
-    region,
-)
+from opvet.compare import patterns
+from opvet.compare.device import on_host
 from opvet.compare.picture import error_picture
 from opvet.compare.precision import Array, is_inexact, precision, sample, widen
-from opvet.compare.scan import Bound, Wrong, scan
+from opvet.compare.scan import Bound, Wrong, blocks, misses, scan
 from opvet.compare.tolerance import ErrorModel, derive_tolerance, tolerance_at_thresholds
 from opvet.findings import Element, Finding, Inconclusive, Mismatch, Picture
 
@@ -30,7 +23,7 @@ class Pair:
     name: str
     actual: Array
     expected: Array
-    setting: ErrorModel | None = None
+    model: ErrorModel | None = None
 
     def picture(self, wrong: Wrong) -> Picture:
         return error_picture(self.name, self.actual, self.expected, wrong.bound)
@@ -40,7 +33,7 @@ class Pair:
         place = wrong.places[0]
         got, wanted = self.actual.flat[place].item(), self.expected.flat[place].item()
         bound = wrong.bound.at(self.expected, place)
-        worst = Element(index_of(self.actual.shape, place), got, wanted, bound)
+        worst = Element(patterns.index_of(self.actual.shape, place), got, wanted, bound)
         return Finding(kind, message, self.picture(wrong), self.name, worst)
 
 
@@ -56,67 +49,75 @@ def compare_pairs(subject: str, pairs: list[Pair], given: Bound | None) -> None:
         if findings:
             raise Mismatch(*findings)
         blind = [
-            pair
+            blind_finding(subject, pair, reason)
             for pair, bound in outcomes
-            if isinstance(bound, Bound) and _accepts_zeros(pair, bound)
+            if isinstance(bound, Bound) and (reason := _blindness(pair, bound, bool(given)))
         ]
     if blind and (given or len(blind) == len(pairs)):
-        raise Inconclusive(*(_blind_finding(subject, pair, given) for pair in blind))
+        raise Inconclusive(*blind)
 
 
 def _outcome(pair: Pair, given: Bound | None) -> Wrong | Bound:
     if is_inexact(pair.actual.dtype) and not given:
-        setting = pair.setting or ErrorModel(precision(pair.actual.dtype))
-        return derive_tolerance(pair.actual, pair.expected, setting)
+        model = pair.model or ErrorModel(precision(pair.actual.dtype))
+        return derive_tolerance(pair.actual, pair.expected, model)
     if not is_inexact(pair.actual.dtype):
         # A relative tolerance is meant for the floats beside these; indices must stay exact.
         given = Bound(0, given.absolute if given and pair.actual.dtype != bool else 0)
     assert given
     wrong = scan(pair.actual, pair.expected, given)
-    if wrong and pair.setting and not is_inexact(pair.actual.dtype):
-        return tolerance_at_thresholds(pair.actual, pair.expected, pair.setting, wrong)
+    if wrong and pair.model and not is_inexact(pair.actual.dtype):
+        return tolerance_at_thresholds(pair.actual, pair.expected, pair.model, wrong)
     return wrong or given
 
 
+def _blindness(pair: Pair, bound: Bound, is_given: bool) -> str | None:
+    """Why a pair would meet its bound with a plainly wrong result too, if it would."""
+    if not _accepts_zeros(pair, bound):
+        return None
+    dtype = pair.actual.dtype
+    if not _accepts_zeros(pair, Bound(0, precision(dtype).underflow if is_inexact(dtype) else 0)):
+        if not is_given:
+            return (
+                "at these inputs rounding alone could turn the result into all zeros. "
+                "Use inputs whose terms cancel less, or a wider dtype."
+            )
+        wrong = "all zeros"
+    elif is_given and pair.actual.size and np.any(bound.absolute > 1):
+        wrong = "all ones, and more, where zeros are expected"
+    else:
+        return None
+    return f"the tolerance would also accept {wrong}. Tighten rtol and atol, or leave them out."
+
+
 def _accepts_zeros(pair: Pair, bound: Bound) -> bool:
-    """Whether all zeros would pass although they are not the right answer."""
-    if is_on_device(pair.actual) and isinstance(bound.absolute, float | int):
-        some = sample(pair.expected)  # Nearly always enough, and far less than a block there.
-        if scan(np.zeros(some.shape, pair.actual.dtype), some, bound, stop=True):
-            return False
-    zeros = np.broadcast_to(
-        np.zeros((), pair.actual.dtype, like=beside(pair.actual)), pair.actual.shape
+    """Whether zeros would pass in place of every finite value. One NaN does not make a check."""
+    parts = blocks(pair.actual, pair.expected, bound)
+    if isinstance(bound.absolute, float | int):  # A sample nearly always decides, and is cheap.
+        some = sample(pair.expected)
+        parts = chain([(0, np.zeros(some.shape, pair.actual.dtype), some, bound)], parts)
+    return not any(
+        np.isfinite(wanted[misses(np.zeros_like(got), wanted, local)[0]]).any()
+        for _, got, wanted, local in parts
     )
-    if scan(zeros, pair.expected, bound, stop=True):
-        return False
-    exact = Bound(0, precision(zeros.dtype).underflow if is_inexact(zeros.dtype) else 0)
-    return scan(zeros, pair.expected, exact, stop=True) is not None
 
 
-def _blind_finding(subject: str, pair: Pair, given: Bound | None) -> Finding:
-    reason = (
-        f"rtol={given.relative:g} and atol={given.absolute:g} would also accept all zeros. "
-        "Tighten them, or leave them out to get derived bounds."
-        if given
-        else "at these inputs rounding alone could turn the result into all zeros. "
-        "Use inputs whose terms cancel less, or a wider dtype."
-    )
-    where = f"{pair.name} ({array_text(pair.actual)})"
-    return Finding(
-        "unchecked", f"{subject} was not really checked at {where}:\n  {reason}", tensor=pair.name
-    )
+def blind_finding(subject: str, pair: Pair, reason: str) -> Finding:
+    where = f"{pair.name} ({patterns.array_text(pair.actual)})"
+    message = f"{subject} was not really checked at {where}:\n  {reason}"
+    return Finding("unchecked", message, tensor=pair.name)
 
 
 def describe(headline: str, pair: Pair, wrong: Wrong, verbs: str = "got {}, expected {}") -> str:
     actual, expected = on_host(pair.actual), on_host(pair.expected)
     pair, wrong = Pair(pair.name, actual, expected), replace(wrong, bound=wrong.bound.on_host())
     share = f"{wrong.count:,} of {actual.size:,} elements"
-    lines = [f"{headline} in {share} of {pair.name} ({array_text(actual)})"]
+    lines = [f"{headline} in {share} of {pair.name} ({patterns.array_text(actual)})"]
     for place in wrong.places[:_SHOWN]:
-        values = numbers_text(actual.flat[place].item(), expected.flat[place].item())
+        values = patterns.numbers_text(actual.flat[place].item(), expected.flat[place].item())
         allowed = wrong.bound.at(expected, place)
         margin = f" ± {allowed:.2g}" if 0 < allowed < np.inf else ""
-        where = element_text(pair.name, actual.shape, place)
+        where = patterns.element_text(pair.name, actual.shape, place)
         lines.append(f"  at {where}: {verbs.format(*values)}{margin}")
     if pattern := _pattern(pair, wrong):
         lines.append(f"  pattern: {pattern}")
@@ -127,9 +128,9 @@ def _pattern(pair: Pair, wrong: Wrong) -> str | None:
     def is_right(candidate: Array) -> bool:
         return scan(candidate, pair.expected, wrong.bound, stop=True) is None
 
-    if reordered := rearrangement(pair.actual, is_right):
+    if reordered := patterns.rearrangement(pair.actual, is_right):
         return reordered
-    found = [region(pair.actual.shape, wrong.box), _factor(pair, wrong)]
+    found = [patterns.region(pair.actual.shape, wrong.box), _factor(pair, wrong)]
     return "; ".join(filter(None, found)) or None
 
 
@@ -139,8 +140,6 @@ def _factor(pair: Pair, wrong: Wrong) -> str | None:
     ratios = widen(pair.actual.flat[wrong.places]) / widen(pair.expected.flat[wrong.places])
     factor = float(np.median(ratios.real))
     scatter = 0.02 * abs(factor - 1) + 2 * precision(pair.actual.dtype).eps * abs(factor)
-    return (
-        factor_text(factor, precision(pair.actual.dtype).eps)
-        if np.all(np.abs(ratios - factor) <= scatter)
-        else None
-    )
+    if not np.all(np.abs(ratios - factor) <= scatter):
+        return None
+    return patterns.factor_text(factor, precision(pair.actual.dtype).eps)

@@ -1,13 +1,14 @@
 """Two ways in which accelerators are less exact by design. Each must show itself to be excused."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
 import numpy as np
 
 from opvet.compare.device import beside, largest_known
 from opvet.compare.precision import Array
 from opvet.frameworks.call import Call
-from opvet.frameworks.repeat import difference, is_on_accelerator
+from opvet.frameworks.repeat import difference
 
 # TF32 keeps float32's exponent and ten bits of its fraction. This is the last of those.
 _LAST_BIT = np.uint32(1 << 13)
@@ -24,13 +25,10 @@ def tf32_outputs(call: Call) -> Collection[str]:
     """The outputs that see exactly TF32's bits of some float32 input, as a product on tensor
     cores does. A cast to float16 or bfloat16 does not pass for that."""
     found: set[str] = set()
-    if is_on_accelerator(call):
-        for index, array in enumerate(call.inputs):
-            if array.dtype == np.float32 and array.size > 1:
-                try:
-                    found |= _read_as_tf32(call, index)
-                except Exception:  # Outside the domain, so this input shows nothing.
-                    continue
+    for index, array in enumerate(call.inputs):
+        if call.on_accelerator and array.dtype == np.float32 and array.size > 1:
+            with suppress(Exception):  # Outside the domain, an input earns no allowance.
+                found |= _read_as_tf32(call, index)
     return found
 
 
@@ -76,7 +74,7 @@ def _uses_all_bits(array: Array) -> bool:
 
 def sums_in_any_order(call: Call, run: Callable[[], Array]) -> bool:
     """Whether `run` gives results that differ at all, as sums of atomic additions do."""
-    if not is_on_accelerator(call):
+    if not call.on_accelerator:
         return False
     first = run().copy()
     return any(difference("", first, run(), terms=0) for _ in range(_RUNS))

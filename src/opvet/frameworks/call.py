@@ -6,8 +6,9 @@ import random
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,10 @@ class Call:
     tracked: Sequence[int] = ()
     """The inputs whose gradients a backward pass is asked for, if more than those checked."""
 
+    @property
+    def on_accelerator(self) -> bool:
+        return any(map(self.framework.is_on_accelerator, self.templates))
+
     def tensors(self, changed: Mapping[int, Array]) -> list[Tensor]:
         """Fresh tensors for one run. The arrays in `changed` are given away."""
         tensors = []
@@ -99,9 +104,14 @@ class OwnBackward(ABC):
 
 
 class Arguments:
-    """Positional arguments, taken apart into the tensors of one framework and everything else."""
+    """Positional arguments, taken apart into the tensors of one framework and everything else.
 
-    def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    With `with_parameters`, the trainable parameters of a module follow as further inputs.
+    """
+
+    def __init__(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], *, with_parameters: bool = False
+    ) -> None:
         if not callable(fn):
             raise UsageError(
                 f"The first argument must be the operator itself, not a {type(fn).__name__}. "
@@ -118,19 +128,15 @@ class Arguments:
         own = [entry for entry in found if entry[3] is self.framework]
         self.positions = [position for position, *_ in own]
         self._paths = [path for _, path, *_ in own]
-        self._tensors = [leaf for _, _, leaf, _ in own]
+        self.parameters = self.framework.parameters(_module_of(fn)) if with_parameters else {}
+        self.tensors = [*(leaf for _, _, leaf, _ in own), *self.parameters.values()]
         self._only_tensors = len(own) == len(args) and not any(self._paths)
-
-    @property
-    def tensors(self) -> Sequence[Tensor]:
-        return self._tensors
 
     def bind(self, framework: Framework | None = None) -> Call:
         """`framework` may stand in for the tensors' own."""
         framework = framework or self.framework
-        inputs = [framework.to_numpy(tensor) for tensor in self._tensors]
-        name = _name_of(self._fn)
-        call = Call(name, framework, self._flat, inputs, self._tensors, self._label)
+        inputs = [framework.to_numpy(tensor) for tensor in self.tensors]
+        call = Call(_name_of(self._fn), framework, self._flat, inputs, self.tensors, self._label)
         return self._fn.differentiable(self, call) if isinstance(self._fn, OwnBackward) else call
 
     def rebuilt(self, tensors: Sequence[Any], other: Callable[[Array], Array] = np.copy) -> Any:
@@ -161,13 +167,29 @@ class Arguments:
         return None if is_setting else framework_of(leaf)
 
     def _flat(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-        result = self._fn(*self.rebuilt(tensors))
+        count = len(self.positions)
+        with self._replacing_parameters(tensors[count:]) if self.parameters else nullcontext():
+            result = self._fn(*self.rebuilt(tensors[:count]))
         owns = self.framework.owns
         if owns(result):
             return {"out": result}
         return {path: leaf for path, leaf in leaves(result, "out") if owns(leaf)}
 
+    @contextmanager
+    def _replacing_parameters(self, tensors: Sequence[Tensor]) -> Iterator[None]:
+        """Give each layer a copy of its attributes, with `tensors` in place of the parameters."""
+        new = dict(zip(map(id, self.parameters.values()), tensors, strict=True))
+        with ExitStack() as restore:
+            for layer in self.framework.layers(_module_of(self._fn)):
+                attributes = map_leaves(lambda leaf: new.get(id(leaf), leaf), dict(vars(layer)))
+                restore.callback(object.__setattr__, layer, "__dict__", vars(layer))
+                object.__setattr__(layer, "__dict__", attributes)
+            yield
+
     def _label(self, index: int) -> Label:
+        if index >= len(self.positions):
+            name = list(self.parameters)[index - len(self.positions)]
+            return Label(f"parameter {name}", name)
         position, path = self.positions[index], self._paths[index]
         return Label(f"argument {position}{path}", self.parameter_names()[position] + path)
 
@@ -180,6 +202,12 @@ def _single_framework(frameworks: list[Framework]) -> Framework:
             f"The arguments mix {' and '.join(real)} tensors. Convert them to one framework."
         )
     return next(iter(real.values()), frameworks[0] if frameworks else NumPy())
+
+
+def _module_of(fn: Any) -> object:
+    """What `fn` calls, if it is a `partial`, a decorated function or a bound `forward`."""
+    inner = inspect.unwrap(fn.func if isinstance(fn, partial) else fn)
+    return inner.__self__ if inspect.ismethod(inner) and inner.__name__ == "forward" else inner
 
 
 def _name_of(fn: Any) -> str:

@@ -1,14 +1,17 @@
 """Paddle, in eager mode."""
 
-from collections.abc import Callable, Iterator, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import ml_dtypes
 import numpy as np
 import paddle
 
 from opvet.compare.precision import Array, is_inexact
+from opvet.findings import UsageError
 from opvet.frameworks.layout import element_strides, underlying
 from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
 
@@ -18,15 +21,20 @@ _EXTENDED = {
     getattr(paddle, name): np.dtype(getattr(ml_dtypes, name))
     for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 }
+# The parameters seen so far, by the address of their node in the graph.
+_PARAMETERS: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 class Adapter(Framework):
     name = "Paddle"
+    reports_unused = True
 
     def owns(self, value: object) -> bool:
         return isinstance(value, paddle.Tensor)
 
     def to_numpy(self, tensor: Tensor) -> Array:
+        if tensor.is_sparse():  # Paddle would end the process.
+            raise UsageError("Only dense tensors can be checked; try .to_dense().")
         array: Array = tensor.numpy()
         return array.view(_EXTENDED[tensor.dtype]) if tensor.dtype in _EXTENDED else array
 
@@ -54,6 +62,24 @@ class Adapter(Framework):
         compiled: Callable[[list[Any]], Any] = paddle.jit.to_static(function, full_graph=True)
         return compiled
 
+    def parameters(self, module: object) -> dict[str, Tensor]:
+        named = module.named_parameters() if isinstance(module, paddle.nn.Layer) else ()
+        return {name: tensor for name, tensor in named if not tensor.stop_gradient}
+
+    def layers(self, module: Any) -> Iterable[object]:
+        layers = module.sublayers(include_self=True)
+        # A captured program would keep the stand-ins for its parameters for ever.
+        captured = paddle.jit.dy2static.program_translator.ASTStaticFunction
+        return [] if any(isinstance(layer.forward, captured) for layer in layers) else layers
+
+    def saving(self, note: Callable[[Tensor], None]) -> Any:
+        def pack(tensor: Tensor) -> Tensor:
+            if tensor.stop_gradient:
+                note(tensor)
+            return tensor
+
+        return paddle.autograd.saved_tensors_hooks(pack, lambda packed: packed)
+
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
     ) -> Linearization:
@@ -74,7 +100,9 @@ class Adapter(Framework):
                 seeds[id(end)] = end, (seed + seeds[id(end)][1] if id(end) in seeds else seed)
             ends, summed = map(list, zip(*seeds.values(), strict=True))
             sources = [tensors[index] for index in wrt]
-            return list(paddle.grad(ends, sources, summed, create_graph=nested, allow_unused=True))
+            sources += [] if nested else _other_parameters(ends, sources)
+            found = paddle.grad(ends, sources, summed, create_graph=nested, allow_unused=True)
+            return list(found[: len(wrt)])
 
         tracked = [
             name
@@ -92,6 +120,25 @@ def to_tensor(array: Array, place: Any) -> Tensor:
         return paddle.to_tensor(array, place=place)
     memory = paddle.to_tensor(underlying(array), place=place)
     return paddle.as_strided(memory, array.shape, element_strides(array))
+
+
+def _other_parameters(ends: list[Tensor], sources: list[Tensor]) -> list[Tensor]:
+    """The parameters that a function holds itself. Unless their gradients are asked for too,
+    `paddle.grad` raises in recurrent layers and in a `PyLayer`."""
+    seen, leaves = {source.grad_fn.node_ptr() for source in sources}, set()
+    nodes = [end.grad_fn for end in ends]
+    while nodes:
+        if (node := nodes.pop()) and node.node_ptr() not in seen:
+            seen.add(node.node_ptr())
+            nodes += node.next_functions
+            if node.name() == "GradNodeAccumulation":
+                leaves.add(node.node_ptr())
+    if leaves.difference(_PARAMETERS):  # Paddle offers no way from a node to its tensor.
+        kind = paddle.base.framework.EagerParamBase
+        for found in gc.get_referrers(kind):
+            if type(found) is kind and not found.stop_gradient:
+                _PARAMETERS[found.grad_fn.node_ptr()] = found
+    return [_PARAMETERS[leaf] for leaf in sorted(leaves) if leaf in _PARAMETERS]
 
 
 def _strided_clone(leaf: Tensor) -> Tensor:

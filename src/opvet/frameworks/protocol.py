@@ -1,7 +1,7 @@
 """What opvet needs from a framework. Other packages subclass `Framework`: docs/frameworks.md."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -35,6 +35,8 @@ class Framework(ABC):
     """Whether an operator can write to its inputs."""
     compiles = False
     """Whether even an eager operator is compiled anew for each shape."""
+    reports_unused = False
+    """Whether `pull` gives None, and not zeros, for each input that the backward never reaches."""
 
     @abstractmethod
     def owns(self, value: object) -> bool:
@@ -86,6 +88,18 @@ class Framework(ABC):
     def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         """`function` under the framework's compiler, for one set of shapes and dtypes."""
         raise UsageError(f"{self.name} has no compiler. Leave compiled= out.")
+
+    def parameters(self, module: object) -> dict[str, Tensor]:
+        """The trainable parameters of a module, by name. Anything else has none."""
+        return {}
+
+    def layers(self, module: Any) -> Iterable[object]:
+        """The module and those inside it, whose attributes may be replaced during a call."""
+        return [module]
+
+    def saving(self, note: Callable[[Tensor], None]) -> AbstractContextManager[object]:
+        """A context in which `note` sees each constant that is saved for a backward pass."""
+        return nullcontext()
 
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]

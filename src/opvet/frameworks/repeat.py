@@ -1,18 +1,14 @@
 """Tell an operator that draws random numbers, or races, from one that is merely wrong."""
 
 from opvet.compare.patterns import element_text, numbers_text
-from opvet.compare.precision import Array, is_inexact, precision, typical
+from opvet.compare.precision import Array, is_inexact, precision
 from opvet.compare.scan import Bound, scan
-from opvet.compare.tolerance import unordered_sum, within_chain
+from opvet.compare.tolerance import tolerance_between_runs, unordered_sum, within_chain
 from opvet.findings import Finding
 from opvet.frameworks.call import Call
 
 # Dropout on one element repeats itself this often once in a thousand tries.
 _RUNS = 10
-# Atomic additions land in any order, which moves a sum by some roundings and is no fault.
-_REORDERING_ROUNDINGS = 256
-# A sum that moves by more than this share has lost terms, however long it is.
-_LOST_TERMS = 2e-3
 
 
 def randomness(call: Call) -> Finding | None:
@@ -23,7 +19,7 @@ def randomness(call: Call) -> Finding | None:
         for name, output in call.run({}).items():
             before = first.get(name, output)
             change = difference(name, before, output)
-            if change and not is_reordering(call, before, output, most_terms):
+            if change and not _is_reordering(call, before, output, most_terms):
                 message = (
                     f"{call.name} is random or nondeterministic: on the same inputs, {change}\n"
                     "  Seed it inside the function, or pass its random numbers as an argument."
@@ -32,13 +28,9 @@ def randomness(call: Call) -> Finding | None:
     return None
 
 
-def is_on_accelerator(call: Call) -> bool:
-    return any(map(call.framework.is_on_accelerator, call.templates))
-
-
-def is_reordering(call: Call, first: Array, second: Array, terms: int) -> bool:
+def _is_reordering(call: Call, first: Array, second: Array, terms: int) -> bool:
     """Whether atomic additions of `terms` values in all could give both results."""
-    if not (is_on_accelerator(call) and is_inexact(first.dtype) and first.shape == second.shape):
+    if not (call.on_accelerator and is_inexact(first.dtype) and first.shape == second.shape):
         return False
     chain = unordered_sum(precision(first.dtype), first, terms) * 2
     return within_chain(second, first, Bound(), chain) is None
@@ -48,12 +40,7 @@ def difference(name: str, first: Array, second: Array, terms: float = 1) -> str 
     """`terms` is how many values each element may be a sum of; 0 allows no rounding."""
     if first.shape != second.shape:
         return f"{name} had shape {first.shape}, then {second.shape}"
-    bound = Bound()
-    if terms and is_inexact(first.dtype):
-        result = precision(first.dtype)
-        reordering = _REORDERING_ROUNDINGS * result.accumulator.unit * terms**0.5
-        slack = max(min(reordering, _LOST_TERMS), 4 * result.eps)
-        bound = Bound(slack, slack * typical(first))
+    bound = tolerance_between_runs(first, terms) if terms and is_inexact(first.dtype) else Bound()
     if wrong := scan(second, first, bound, stop=True):
         place = wrong.places[0]
         one, other = numbers_text(first.flat[place].item(), second.flat[place].item())

@@ -1,14 +1,15 @@
 """Keep large tensors on their GPU: CuPy views them, and the same numerics run there."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
+from copy import copy
 from importlib import import_module
 from math import prod
 from typing import Any
 
 from opvet.compare.precision import Array
 from opvet.findings import Finding, Mismatch
-from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
+from opvet.frameworks.protocol import Framework, Tensor
 
 # Below this many elements, launching kernels costs more than copying to the host and back.
 LEAST_SIZE = 1 << 20
@@ -16,44 +17,22 @@ LEAST_SIZE = 1 << 20
 _LEFT_TO_THE_HOST = Exception
 
 
-class Resident(Framework):
-    """Another framework, whose tensors cross over as CuPy arrays that share their memory."""
-
-    def __init__(self, inner: Framework, cupy: Any) -> None:
-        self._inner, self._cupy = inner, cupy
-        self.name, self.has_strides, self.mutable = inner.name, inner.has_strides, inner.mutable
-
-    def owns(self, value: object) -> bool:
-        return self._inner.owns(value)
+def _resident(inner: Framework, cupy: Any) -> Framework:
+    """A copy of an adapter, whose tensors cross over as CuPy arrays that share their memory."""
 
     # Each library has its own streams and reuses freed memory at once, so a handover waits.
-    def to_numpy(self, tensor: Tensor) -> Array:
-        array: Array = self._cupy.from_dlpack(self._inner.to_dlpack(tensor))
-        self._cupy.cuda.Device().synchronize()
+    def to_numpy(tensor: Tensor) -> Array:
+        array: Array = cupy.from_dlpack(inner.to_dlpack(tensor))
+        cupy.cuda.Device().synchronize()
         return array
 
-    def from_numpy(self, array: Array, like: Tensor) -> Tensor:
-        self._cupy.cuda.Device().synchronize()
-        return self._inner.from_dlpack(array)
+    def from_numpy(array: Array, like: Tensor) -> Tensor:
+        cupy.cuda.Device().synchronize()
+        return inner.from_dlpack(array)
 
-    def is_on_accelerator(self, tensor: Tensor) -> bool:
-        return True
-
-    def isolated(self, tensors: Sequence[Tensor]) -> AbstractContextManager[object]:
-        return self._inner.isolated(tensors)
-
-    def double_precision(self) -> AbstractContextManager[object]:
-        return self._inner.double_precision()
-
-    def vjp(
-        self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
-    ) -> Linearization:
-        return self._inner.vjp(function, tensors, wrt)
-
-    def jvp(
-        self, function: Function, tensors: Sequence[Tensor], index: int, tangent: Tensor
-    ) -> dict[str, Tensor] | None:
-        return self._inner.jvp(function, tensors, index, tangent)
+    resident = copy(inner)
+    vars(resident).update(to_numpy=to_numpy, from_numpy=from_numpy)
+    return resident
 
 
 def passes_on_device(
@@ -78,7 +57,7 @@ def passes_on_device(
                 memory = cupy.cuda.MemoryPool()
                 stack.callback(memory.free_all_blocks)
             stack.enter_context(cupy.cuda.using_allocator(memory.malloc))
-            check(Resident(framework, cupy))
+            check(_resident(framework, cupy))
         except Mismatch as mismatch:
             faults = mismatch.findings  # Raised afresh, without the frames that hold arrays.
         except _LEFT_TO_THE_HOST:

@@ -1,7 +1,7 @@
 """PyTorch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import ml_dtypes
@@ -22,10 +22,12 @@ _EXTENDED = {
 }
 _FROM_EXTENDED = {dtype: native for native, dtype in _EXTENDED.items()}
 _BITS = {1: torch.int8, 2: torch.int16}
+_CUDA_LEVELS = ("all", "matmul", "conv", "rnn")
 
 
 class Adapter(Framework):
     name = "PyTorch"
+    reports_unused = True
 
     def owns(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
@@ -101,6 +103,21 @@ class Adapter(Framework):
         compiled: Callable[[list[Any]], Any] = torch.compile(entry, dynamic=False)
         return compiled
 
+    def parameters(self, module: object) -> dict[str, Tensor]:
+        named = module.named_parameters() if isinstance(module, torch.nn.Module) else ()
+        return {name: tensor for name, tensor in named if tensor.requires_grad}
+
+    def layers(self, module: Any) -> Iterable[object]:
+        return list(module.modules())
+
+    def saving(self, note: Callable[[Tensor], None]) -> Any:
+        def pack(tensor: Tensor) -> Tensor:
+            if not tensor.requires_grad and tensor.layout == torch.strided:
+                note(tensor)
+            return tensor.detach()
+
+        return torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed)
+
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
     ) -> Linearization:
@@ -148,10 +165,19 @@ def _writable(leaf: Tensor) -> Tensor:
 
 def _without_tf32(stack: ExitStack) -> None:
     """cuDNN rounds float32 to 10 bits by default, which is a setting and not a fault."""
-    for backend in (
-        torch.backends.cuda.matmul,
-        torch.backends.cudnn.conv,
-        torch.backends.cudnn.rnn,
-    ):
-        stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-        backend.fp32_precision = "ieee"
+    get, put = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
+    # There are older switches too, which raise when read unless they agree with the newer ones.
+    with suppress(RuntimeError):
+        if get("cuda", "all") == "none" and torch.backends.cudnn.allow_tf32:
+            stack.callback(torch._C._set_cudnn_allow_tf32, True)
+            torch._C._set_cudnn_allow_tf32(False)
+    with suppress(RuntimeError):
+        if (matmul := torch.get_float32_matmul_precision()) != "highest":
+            stack.callback(put, "mkldnn", "matmul", get("mkldnn", "matmul"))
+            stack.callback(torch.set_float32_matmul_precision, matmul)
+            torch.set_float32_matmul_precision("highest")
+    # Parents come first, so a level that only inherits its value is never written to.
+    for backend, op in (("generic", "all"), *(("cuda", op) for op in _CUDA_LEVELS)):
+        if get(backend, op) == "tf32":
+            stack.callback(put, backend, op, "tf32")
+            put(backend, op, "ieee")

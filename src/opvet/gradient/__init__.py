@@ -1,22 +1,25 @@
 """Gradient checks at constant cost. docs/methods.md describes the method."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from opvet.compare.device import beside
 from opvet.compare.precision import is_inexact
+from opvet.compare.scan import Bound
+from opvet.compare.tolerance import given_bound
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.frameworks.call import Arguments, Call
 from opvet.frameworks.protocol import Framework
 from opvet.frameworks.resident import passes_on_device
 from opvet.gradient.argument import check_argument
+from opvet.gradient.connected import require_connected
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point, check_forward_mode
-from opvet.gradient.inquiry import Outcome
 from opvet.gradient.point import Point, Variable
-from opvet.gradient.twin import Twins
+from opvet.gradient.search import Evidence
+
+__tracebackhide__ = True
 
 
 def check_grad(
@@ -29,23 +32,22 @@ def check_grad(
 ) -> None:
     """Check the gradient of `fn(*args)` against finite differences.
 
-    Every floating or complex argument is checked, unless `wrt` picks some by position or name.
-    `order=2` adds second derivatives, and forward mode where there is one. `rtol` allows for a
-    backward that is approximate on purpose.
+    Every floating or complex argument is checked, and every trainable parameter if `fn` is a
+    module, unless `wrt` picks arguments by position or name. `order=2` adds second derivatives,
+    and forward mode where there is one. `rtol` allows for a backward that is approximate.
     """
-    __tracebackhide__ = True
     if order not in (1, 2):
         raise UsageError(f"order must be 1 or 2, not {order!r}.")
-    if not (isinstance(rtol, Real) and float(rtol) >= 0):
-        raise UsageError(f"rtol must be a number that is not negative, not {rtol!r}.")
-    arguments = Arguments(fn, args)
+    rtol = (given_bound(rtol, None) or Bound()).relative
+    arguments = Arguments(fn, args, with_parameters=wrt is None)
 
     def check(framework: Framework) -> None:
-        __tracebackhide__ = True
         call = arguments.bind(framework)
-        check_call(
-            call, chosen_inputs(arguments, call, wrt), order=order, rtol=float(rtol), seed=seed
-        )
+        chosen = chosen_inputs(arguments, call, wrt)
+        with call.isolated():
+            point = Point(call, chosen)
+            _check_orders(point, order, rtol, seed)
+            require_connected(point)
 
     if not passes_on_device(arguments.framework, arguments.tensors, check):
         check(arguments.framework)
@@ -55,44 +57,34 @@ def check_call(
     call: Call, wrt: Sequence[int], *, order: int = 1, rtol: float = 0.0, seed: int = 0
 ) -> None:
     """Check the gradient of a bound call for the inputs at `wrt`."""
-    __tracebackhide__ = True
-    draws = RandomFactors(seed, like=beside(call.inputs[0]))
     with call.isolated():
-        point = Point(call, wrt)
-        outcomes = _check_point(point, rtol, draws)
-        reduces = point.size < max(call.inputs[index].size for index in wrt)
-        if reduces and Outcome.NOISE in outcomes and Outcome.CHECKED not in outcomes:
-            message = (
-                f"The outputs of {call.name} are constant but for rounding, so a zero or doubled "
-                "gradient would pass too.\n  Check the operator itself, not a sum that cancels."
-            )
-            raise Inconclusive(Finding("unchecked", message))
-        if order > 1:
-            for variable in _variables(point, rtol):
-                check_forward_mode(variable, draws)
-        for _ in range(order - 1):
-            point = backward_point(point, draws)
-            _check_point(point, rtol, draws)
+        _check_orders(Point(call, wrt), order, rtol, seed)
 
 
-def _variables(point: Point, rtol: float) -> list[Variable]:
-    return [Variable(point, index, rtol) for index in point.wrt if point.call.inputs[index].size]
+def _check_orders(point: Point, order: int, rtol: float, seed: int) -> None:
+    call, rng = point.call, RandomFactors(seed, like=beside(point.centre))
+    evidence = _check_point(point, rtol, rng)
+    reduces = point.size < max(call.inputs[index].size for index in point.wrt)
+    if reduces and Evidence.NOISE in evidence and Evidence.CHECKED not in evidence:
+        message = (
+            f"The outputs of {call.name} are constant but for rounding, so a zero or doubled "
+            "gradient would pass too.\n  Check the operator itself, not a sum that cancels."
+        )
+        raise Inconclusive(Finding("unchecked", message))
+    for index in point.wrt:
+        if order > 1 and point.size and call.inputs[index].size:
+            check_forward_mode(Variable(point, index, rtol), rng)
+    for _ in range(order - 1):
+        point = backward_point(point, rng)
+        _check_point(point, rtol, rng)
 
 
-def _check_point(point: Point, rtol: float, draws: RandomFactors) -> list[Outcome]:
+def _check_point(point: Point, rtol: float, rng: RandomFactors) -> list[Evidence]:
     """Check each input in turn. A fault in one outranks doubt about another."""
-    __tracebackhide__ = True
-    variables = _variables(point, rtol)
-    if not variables or not point.size:
-        for index in point.wrt:  # The backward must still run, and give the right shapes.
-            point.gradient(index, point.centre)
-        message = f"{point.call.name} has empty inputs or outputs here, so no gradient is wrong."
-        raise Inconclusive(Finding("unchecked", f"{message} Use inputs with elements."))
-    outcomes, faults, doubts = [], [], []
-    for variable in variables:
+    evidence, faults, doubts = [], [], []
+    for index in point.wrt:
         try:
-            with ExitStack() as settings:
-                outcomes.append(check_argument(variable, Twins(settings), draws))
+            evidence.append(check_argument(Variable(point, index, rtol), rng))
         except Mismatch as mismatch:
             faults += mismatch.findings
         except Inconclusive as doubt:
@@ -101,7 +93,7 @@ def _check_point(point: Point, rtol: float, draws: RandomFactors) -> list[Outcom
                 break
     if faults or doubts:
         raise Mismatch(*faults) if faults else Inconclusive(*doubts)
-    return outcomes
+    return evidence
 
 
 def chosen_inputs(
@@ -118,9 +110,8 @@ def chosen_inputs(
     names = arguments.parameter_names()
     usable = sorted({arguments.positions[index] for index in inexact})
     positions = []
-    choices: list[object] = (
-        list(wrt) if isinstance(wrt, list | tuple | set | range) and wrt else [wrt]
-    )
+    is_several = isinstance(wrt, list | tuple | set | range) and wrt
+    choices: Any = wrt if is_several else [wrt]
     for choice in choices:
         named = choice if isinstance(choice, Integral | str) else type(choice).__name__
         matches = [at for at in usable if named in (at, at - len(names), names[at])]

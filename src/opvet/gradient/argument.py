@@ -1,80 +1,86 @@
 """Check the gradient for one input: in which dtype, with which probes, until when."""
 
-from opvet.findings import Inconclusive, Mismatch
+from dataclasses import replace
+
+from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.layout import scattered
 from opvet.gradient.broadcast import require_broadcast_works
-from opvet.gradient.directions import (
-    ladder,
-)
+from opvet.gradient.directions import ladder
+from opvet.gradient.explain import headline
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.inner import rounds_cotangent
-from opvet.gradient.inquiry import Inquiry, Outcome, RoundsInside
-from opvet.gradient.point import Point, Variable
-from opvet.gradient.twin import Twins, require_same_gradient, seen_in_twin
+from opvet.gradient.inner import inner_precision, rounds_cotangent
+from opvet.gradient.point import Variable
+from opvet.gradient.search import Evidence, ProbeSchedule, RoundsInside
+from opvet.gradient.upcast import require_same_gradient, upcast
+
+__tracebackhide__ = True
 
 # Beyond this many elements, float32 noise blurs which of them are wrong.
 _CROWD = 10_000
 
 
-def check_argument(variable: Variable, twins: Twins, draws: RandomFactors) -> Outcome:
+def check_argument(variable: Variable, rng: RandomFactors) -> Evidence:
     """Raise unless the gradient for one input is shown to be right."""
-    __tracebackhide__ = True
+    if not (variable.values.size and variable.point.size):
+        # There are no slopes, but the backward must run, and give zeros of the right shape.
+        if variable.gradient(variable.point.plain_cotangent(rng)).any():
+            message = f"{headline(variable)}\n  the outputs are empty, but the gradient is not zero"
+            raise variable.mismatch(Finding("gradient", message))
+        return Evidence.ZERO
     try:
-        return _check_as_declared(variable, twins, draws)
+        return _check_as_declared(variable, rng)
     except RoundsInside as found:
-        inner = found.inner
-    point = variable.point
-    point = Point(point.call, point.wrt, is_backward=point.is_backward, inner=inner)
-    return _check_as_declared(Variable(point, variable.index, variable.rtol), twins, draws)
+        point = replace(variable.point, inner=found.inner)
+    return _check_as_declared(replace(variable, point=point), rng)
 
 
-def _check_as_declared(variable: Variable, twins: Twins, draws: RandomFactors) -> Outcome:
-    __tracebackhide__ = True
+def _check_as_declared(variable: Variable, rng: RandomFactors) -> Evidence:
     # Differences in half precision are too blunt to be worth taking if a wider type can serve.
     blunt = variable.working.bits <= 16
-    if blunt and (outcome := _through_twin(variable, twins, draws)):
-        require_broadcast_works(variable, None, draws)
-        return outcome
-    inquiry = Inquiry(variable, draws)
+    if blunt and (evidence := _through_upcast(variable, rng)):
+        require_broadcast_works(variable, None, rng)
+        return evidence
+    schedule = ProbeSchedule(variable, rng)
     first, second, *further = ladder(variable.working)
     try:
-        inquiry.probe(first)
-        require_broadcast_works(variable, inquiry.probe(second, scattered), draws)
+        schedule.probe(first)
+        require_broadcast_works(variable, schedule.probe(second, scattered), rng)
     except Mismatch:
-        if not blunt and variable.values.size > _CROWD:  # A twin outlines the fault more sharply.
-            _through_twin(variable, twins, draws)
+        if not blunt and variable.values.size > _CROWD:  # An upcast outlines a fault better.
+            _through_upcast(variable, rng)
         raise
-    if inquiry.coverage.ample:
-        return Outcome.CHECKED
-    if not blunt and (outcome := _through_twin(variable, twins, draws)):
-        return outcome
+    if schedule.coverage.ample:
+        return Evidence.CHECKED
+    if not blunt and (evidence := _through_upcast(variable, rng)):
+        return evidence
     for plan in further:
-        inquiry.probe(plan)
-        if inquiry.coverage.ample:
-            return Outcome.CHECKED
-    inquiry.probe_between_kinks(second)
-    if not inquiry.coverage.sharp:
-        inquiry.probe_along_gradient()
-    return inquiry.outcome()
+        schedule.probe(plan)
+        if schedule.coverage.ample:
+            return Evidence.CHECKED
+    schedule.probe_between_kinks(second)
+    if not schedule.coverage.sharp:
+        schedule.probe_along_gradient()
+    return schedule.evidence()
 
 
-def _through_twin(variable: Variable, twins: Twins, draws: RandomFactors) -> Outcome | None:
+def _through_upcast(variable: Variable, rng: RandomFactors) -> Evidence | None:
     """Check the gradient in a wider dtype, then this one against that; None if that cannot tell."""
-    __tracebackhide__ = True
-    wide = twins.of(variable)
-    if wide is None:
-        return None
-    try:
-        outcome = check_argument(wide, twins, draws)
-    except Inconclusive:
-        return None
-    except Mismatch as mismatch:
-        if variable.working.bits <= 16 and rounds_cotangent(
-            wide, variable.working, draws
-        ):  # Its backward stayed narrow.
+    with upcast(variable) as wide:
+        if wide is None:
             return None
-        raise Mismatch(
-            *(seen_in_twin(each, variable, wide) for each in mismatch.findings)
-        ) from None
-    require_same_gradient(variable, wide, draws, is_zero=outcome is not Outcome.CHECKED)
-    return outcome
+        try:
+            evidence = check_argument(wide, rng)
+        except Inconclusive:
+            return None
+        except Mismatch:
+            if variable.working.bits <= 16 and rounds_cotangent(wide, variable.working, rng):
+                return None  # Its backward stayed narrow.
+            raise
+        try:
+            require_same_gradient(variable, wide, rng, is_zero=evidence is not Evidence.CHECKED)
+        except Mismatch:
+            # Autocast narrows float32 and leaves float64 alone, so only the upcast is exact.
+            if variable.working.bits == 32 and (inner := inner_precision(variable, rng)):
+                raise RoundsInside(inner) from None
+            raise
+    return evidence

@@ -5,7 +5,6 @@ import numpy as np
 from opvet.compare.precision import typical
 from opvet.compare.scan import Bound, scan
 from opvet.compare.values import Pair
-from opvet.findings import Mismatch
 from opvet.frameworks.layout import broadcast
 from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY
@@ -15,7 +14,7 @@ from opvet.gradient.point import Variable, dot, from_reals
 from opvet.gradient.probe import Probe
 
 
-def require_broadcast_works(variable: Variable, probe: Probe | None, draws: RandomFactors) -> None:
+def require_broadcast_works(variable: Variable, probe: Probe | None, rng: RandomFactors) -> None:
     """A passing `probe` already knows the answer, which saves a backward pass."""
     __tracebackhide__ = True
     point = variable.point
@@ -25,24 +24,23 @@ def require_broadcast_works(variable: Variable, probe: Probe | None, draws: Rand
     gradient = variable.gradient(ones, broadcast)
     if probe is not None:
         slope, error = probe.slopes.slope, probe.slopes.error
-        gap, bound = (
-            abs(dot(gradient, probe.step) - slope.sum()),
-            SAFETY * np.sqrt(dot(error, error)),
-        )
+        gap = abs(dot(gradient, probe.step) - slope.sum())
+        bound = SAFETY * np.sqrt(dot(error, error))
         if gap <= bound < np.sqrt(dot(slope, slope)) / 100:
             return
-    plain, spread = (
-        from_reals(each, variable.array) for each in (variable.gradient(ones), gradient)
-    )
-    if change := difference("the gradient", plain, spread):
+    plain = from_reals(variable.gradient(ones), variable.array)
+    actual = from_reals(gradient, variable.array)
+    if change := difference("the gradient", plain, actual):
         # A normalisation's gradient for a constant cotangent is all rounding, in either layout.
-        varied = variable.gradient(point.plain_cotangent(draws))
+        varied = variable.gradient(point.plain_cotangent(rng))
         allowed = Bound(0, variable.working.eps**0.5 * typical(varied, 1))
-        if not (wrong := scan(spread, plain, allowed)):
+        if not (wrong := scan(actual, plain, allowed)):
             return
         point.require_repeatable()
         message = (
             f"{headline(variable)}\n  a cotangent of ones, first contiguous and then broadcast: "
             f"{change}\n  pattern: only when the cotangent is broadcast (are its strides ignored?)"
         )
-        raise Mismatch(Pair(variable.name, spread, plain).finding("gradient", message, wrong))
+        raise variable.mismatch(
+            Pair(variable.name, actual, plain).finding("gradient", message, wrong)
+        )

@@ -1,4 +1,4 @@
-"""Put one claim about a derivative to many step sizes. A probe suspects; only this convicts."""
+"""Measure one derivative at many step sizes, to confirm or refute the alarm of a probe."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _SINGLE_TREAD = 2.0**-21
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     """A derivative by one step size, beside what the gradient rule claims for it."""
 
     claimed: float
@@ -36,14 +36,14 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Ruling:
-    against: Reading | None
-    """The sharpest reading that proves the claim wrong, if it is proved wrong."""
+class Confirmation:
+    violation: Measurement | None
+    """The sharpest measurement that proves the claim wrong, if it is proved wrong."""
     strength: float = 0.0
     """Otherwise, the derivative over the tightest bound within which the claim was met."""
 
 
-def element_steps(variable: Variable, place: int) -> Iterator[tuple[Array, float, float]]:
+def _element_steps(variable: Variable, place: int) -> Iterator[tuple[Array, float, float]]:
     """Steps of one element from coarse to fine: the vector, its length, its relative size."""
     own = variable.size_at(place)
     coarsest = LARGEST_STEP * max(own, variable.scale, 1.0)
@@ -55,9 +55,9 @@ def element_steps(variable: Variable, place: int) -> Iterator[tuple[Array, float
             yield step, float(step[place]), float(step[place] / own)
 
 
-def read(
+def measure_claim(
     variable: Variable, step: Array, length: float, size: float, cotangent: Array, claimed: float
-) -> Reading:
+) -> Measurement:
     """Measure `cotangent · outputs` along `step`, per `length`."""
     point, places = variable.point, np.flatnonzero(cotangent)
     slopes = measure(variable, step, size, places)
@@ -76,7 +76,7 @@ def read(
     usual = (level if isinstance(level, float) else level[places]) + point.rounding[places]
     quiet = flat or _norm(errors) <= 16 * _norm(weights * usual)
     credible = 0 < bound < math.inf and (quiet or bound < abs(measured))
-    return Reading(claimed, measured, bound, size, flat, credible)
+    return Measurement(claimed, measured, bound, size, flat, credible)
 
 
 def _norm(terms: Array) -> float:
@@ -84,36 +84,49 @@ def _norm(terms: Array) -> float:
     return most * math.sqrt(np.square(terms / most).sum()) if 0 < most < math.inf else most
 
 
-def weigh(variable: Variable, readings: list[Reading]) -> Ruling:
+def confirm(variable: Variable, measurements: list[Measurement]) -> Confirmation:
     """Wrong means: two step sizes agree with each other against the claim, and none that could
     have seen the discrepancy finds it absent."""
-    credible = [reading for reading in readings if reading.credible]
-    against = [reading for reading in credible if not reading.gap <= reading.bound]
-    agreeing = [reading for reading in credible if reading.gap <= reading.bound]
-    seconded = [
-        min(one, other, key=lambda reading: reading.bound)
+    credible = [measurement for measurement in measurements if measurement.credible]
+    against = [measurement for measurement in credible if not measurement.gap <= measurement.bound]
+    agreeing = [measurement for measurement in credible if measurement.gap <= measurement.bound]
+    repeated = [
+        min(one, other, key=lambda measurement: measurement.bound)
         for one, other in combinations(against, 2)
         if abs(one.measured - other.measured) <= one.bound + other.bound
     ]
-    if seconded and _is_at_a_jump(readings):
-        return Ruling(None, math.inf)
-    if seconded:
+    if repeated and _is_at_a_jump(measurements):
+        return Confirmation(None, math.inf)
+    if repeated:
         tread = variable.point.inner.eps if variable.point.inner else _SINGLE_TREAD
         # A slope that a step resolves is better evidence than a finer step's standing still.
-        sharpest = min(seconded, key=lambda reading: (reading.flat, reading.bound))
-        witnesses = [
+        sharpest = min(repeated, key=lambda measurement: (measurement.flat, measurement.bound))
+        refuting = [
             each.bound
             for each in agreeing
             if each.bound <= 2 * sharpest.gap and each.gap <= sharpest.gap / 2
             if not each.flat or each.size > tread
         ]
-        return Ruling(None, 4 * sharpest.gap / min(witnesses)) if witnesses else Ruling(sharpest)
-    return Ruling(None, max((abs(each.measured) / each.bound for each in agreeing), default=0.0))
+        return (
+            Confirmation(None, 4 * sharpest.gap / min(refuting))
+            if refuting
+            else Confirmation(sharpest)
+        )
+    return Confirmation(
+        None, max((abs(each.measured) / each.bound for each in agreeing), default=0.0)
+    )
 
 
-def _is_at_a_jump(readings: list[Reading]) -> bool:
+def confirm_element(
+    variable: Variable, place: int, cotangent: Array, claimed: float
+) -> Confirmation:
+    steps = _element_steps(variable, place)
+    return confirm(variable, [measure_claim(variable, *step, cotangent, claimed) for step in steps])
+
+
+def _is_at_a_jump(measurements: list[Measurement]) -> bool:
     """At a jump the outputs change by the same amount however fine the step."""
-    coarser, finest = readings[-2:]
+    coarser, finest = measurements[-2:]
     change, before = finest.measured * finest.size, coarser.measured * coarser.size
     unclaimed = finest.claimed == 0 and not finest.credible and coarser.size > 1.5 * finest.size
     return unclaimed and change != 0 and math.isclose(change, before, rel_tol=1e-6)
@@ -125,7 +138,7 @@ def is_at_a_kink(variable: Variable, place: int) -> bool:
     The other outputs are then no guide either: the middle one of three equal values in a sort
     stands still whichever way one of them moves, yet it has to give its gradient to one.
     """
-    for step, _, size in element_steps(variable, place):
+    for step, _, size in _element_steps(variable, place):
         slopes = measure(variable, step, size, slice(None))
         moved = slopes.rough | (slopes.slope != 0)
         if largest(slopes.error[moved]) <= np.abs(slopes.slope).max() / 8:

@@ -70,7 +70,7 @@ class Coverage:
             finite = np.isfinite(probe.variable.point.centre).sum()
             self.still |= bool(2 * np.count_nonzero(sharp & ~probe.slopes.rough) > finite)
 
-    def excuse(self, places: Array) -> None:
+    def set_aside(self, places: Array) -> None:
         """Stop waiting to see elements that cannot be moved."""
         if self._unseen is not None:
             self._unseen = self._unseen[~places[self._unseen]]

@@ -29,7 +29,7 @@ _ROUGH_ROUNDINGS, _ROUGH_SHARE = 32, 1 / 128
 
 
 @dataclass(frozen=True)
-class Slopes:
+class Differences:
     """Changes of the outputs per step."""
 
     slope: Array
@@ -47,7 +47,7 @@ def relative_floor(working: Precision) -> float:
     return {64: 2.0**-23, 32: 2.0**-19}.get(working.bits, working.unit)
 
 
-def measure(variable: Variable, step: Array, size: float, places: slice | Array) -> Slopes:
+def measure(variable: Variable, step: Array, size: float, places: slice | Array) -> Differences:
     """Difference the outputs at `places` along `step`, which is `size` times the values."""
     point, working = variable.point, variable.working
     for multiple, row in zip(_MULTIPLES, point.scratch, strict=True):
@@ -61,7 +61,7 @@ def measure(variable: Variable, step: Array, size: float, places: slice | Array)
     flat = flat if isinstance(flat, float) else flat[places]
     if centre.size <= _BLOCK or is_on_device(centre):
         return _reduce(moved, centre, rounding, flat, relative)
-    whole = Slopes(np.empty(centre.size), np.empty(centre.size), np.empty(centre.size, bool))
+    whole = Differences(np.empty(centre.size), np.empty(centre.size), np.empty(centre.size, bool))
     for start in range(0, centre.size, _BLOCK):
         at = slice(start, start + _BLOCK)
         level = flat[at] if isinstance(flat, np.ndarray) else flat
@@ -72,7 +72,7 @@ def measure(variable: Variable, step: Array, size: float, places: slice | Array)
 
 def _reduce(
     moved: Array, centre: Array, rounding: Array, flat: float | Array, relative: float
-) -> Slopes:
+) -> Differences:
     parts = np.asarray(_STENCIL, like=moved) @ moved
     slope = parts[0]
     size, wobble, fourth = np.abs(parts)
@@ -88,7 +88,7 @@ def _reduce(
         lost = ~np.isfinite(error)
         slope[lost], error[lost] = 0, MUTED
         rough[lost] = np.isfinite(centre[lost])
-    return Slopes(slope, error, rough)
+    return Differences(slope, error, rough)
 
 
 def central(variable: Variable, step: Array) -> Array:

@@ -23,7 +23,7 @@ class Reach(Enum):
 
 
 @dataclass(frozen=True)
-class Plan:
+class StepPlan:
     reach: Reach
     size: float
 
@@ -38,7 +38,7 @@ def usual_step(working: Precision) -> float:
 
 
 @cache
-def ladder(working: Precision) -> list[Plan]:
+def ladder(working: Precision) -> list[StepPlan]:
     """The two plans that every check runs, then those for what these leave unseen.
 
     Coarser steps lift faint slopes out of the rounding; finer ones fit between kinks.
@@ -48,22 +48,22 @@ def ladder(working: Precision) -> list[Plan]:
         64: ([2.0**-11, 2.0**-4], [2.0**-30, 2.0**-42]),
         32: ([2.0**-5, LARGEST_STEP], [2.0**-13, 2.0**-19]),
     }.get(working.bits, ([LARGEST_STEP, LARGEST_STEP], [usual / 4, 4 * working.eps]))
-    plans = [Plan(Reach.TIED, usual), Plan(Reach.ABSOLUTE, usual)]
+    plans = [StepPlan(Reach.TIED, usual), StepPlan(Reach.ABSOLUTE, usual)]
     for coarse, fine in zip(coarser, finer, strict=True):
-        plans += [Plan(Reach.ABSOLUTE, coarse), Plan(Reach.RELATIVE, fine)]
-    return [*plans, Plan(Reach.UNIT, coarser[0])]
+        plans += [StepPlan(Reach.ABSOLUTE, coarse), StepPlan(Reach.RELATIVE, fine)]
+    return [*plans, StepPlan(Reach.UNIT, coarser[0])]
 
 
-def direction(variable: Variable, reach: Reach, draws: RandomFactors) -> Array:
+def direction(variable: Variable, reach: Reach, rng: RandomFactors) -> Array:
     """A random direction whose entries are about as large as the values themselves."""
     sizes = np.abs(variable.values)
     if reach is Reach.TIED:
-        return np.multiply(draws.keyed(sizes), variable.values, out=sizes)
+        return np.multiply(rng.keyed(sizes), variable.values, out=sizes)
     if reach is Reach.RELATIVE:
         sizes[sizes == 0] = variable.scale
     else:
         np.maximum(sizes, max(variable.scale, float(reach is Reach.UNIT)), out=sizes)
-    sizes *= draws.factors(sizes.size)
+    sizes *= rng.factors(sizes.size)
     return sizes
 
 

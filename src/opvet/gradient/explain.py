@@ -11,23 +11,24 @@ from opvet.frameworks.layout import Layout, contiguous
 from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY, central
 from opvet.gradient.directions import restricted
-from opvet.gradient.locate import Fault
+from opvet.gradient.locate import WrongDerivative
 from opvet.gradient.point import Variable, as_reals, dot, from_reals
 from opvet.gradient.probe import Probe, Sums
 
 STRIDES_IGNORED = "only when the cotangent is not contiguous (are its strides ignored?)"
 
 
-def fault_line(variable: Variable, fault: Fault, rule: str = "backward") -> str:
-    reading, outputs = fault.reading, np.flatnonzero(fault.cotangent)
-    claimed, measured = numbers_text(reading.claimed, reading.measured)
+def fault_line(variable: Variable, fault: WrongDerivative, rule: str = "backward") -> str:
+    measurement, outputs = fault.measurement, np.flatnonzero(fault.cotangent)
+    claimed, measured = numbers_text(measurement.claimed, measurement.measured)
+    target = ""
     if outputs.size > 1:
         target = f" (a random cotangent on {outputs.size:,} outputs)"
-    else:
-        target = f" (for {variable.point.output_text(int(outputs[0]))})" * (variable.point.size > 1)
+    elif variable.point.size > 1:
+        target = f" (for {variable.point.output_text(int(outputs[0]))})"
     return (
         f"  at {variable.element_text(fault.place)}: {rule} gives {claimed}, "
-        f"finite differences {measured} ± {reading.bound:.1g}{target}"
+        f"finite differences {measured} ± {measurement.bound:.1g}{target}"
     )
 
 
@@ -35,23 +36,23 @@ def headline(variable: Variable) -> str:
     return f"Gradient of {variable.point.call.name} is wrong for {variable.title()}"
 
 
-def explain(probe: Probe, sums: Sums, faults: list[Fault]) -> Finding:
+def explain(probe: Probe, sums: Sums, faults: list[WrongDerivative]) -> Finding:
     variable = probe.variable
     if change := _backward_varies(probe, faults[0]):
         message = (
             f"The backward of {variable.point.call.name} is random or nondeterministic for "
             f"{variable.title()}: on the same inputs and cotangent, {change}"
         )
-        return Finding("nondeterministic", message, tensor=variable.name)
+        return Finding("nondeterministic", message)
     lines = [headline(variable), *(fault_line(variable, fault) for fault in faults)]
     extent = _extent(probe, sums, faults)
     if pattern := _cotangent_misuse(probe, faults[0]) or _shape_of_error(probe, extent, faults):
         lines.append(f"  pattern: {pattern}")
-    picture, worst = _picture(probe, sums, extent, faults), faults[0].element(variable)
-    return Finding("gradient", "\n".join(lines), picture, variable.name, worst)
+    picture = _picture(probe, sums, extent, faults)
+    return Finding("gradient", "\n".join(lines), picture, worst=faults[0].element(variable))
 
 
-def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[Fault]) -> Picture:
+def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[WrongDerivative]) -> Picture:
     """Drawn from what has been measured already, so it costs no call of the operator."""
     variable, width = probe.variable, probe.step.size // sums.groups
     shared = levels_of(sums.residual / sums.bound).repeat(width).reshape(*variable.array.shape, -1)
@@ -61,7 +62,9 @@ def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[Fault]) -> Pict
     if sums.groups == variable.array.size:
         return variable.picture(levels)
     for fault in faults:
-        levels.flat[fault.place] = int(levels_of(np.array(fault.reading.gap / fault.reading.bound)))
+        levels.flat[fault.place] = int(
+            levels_of(np.array(fault.measurement.gap / fault.measurement.bound))
+        )
     note = (
         f"Elements were measured {variable.array.size // sums.groups:,} at a time, then narrowed "
         "down to a box. Some inside it may be right."
@@ -69,7 +72,7 @@ def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[Fault]) -> Pict
     return variable.picture(levels, note)
 
 
-def _backward_varies(probe: Probe, fault: Fault) -> str | None:
+def _backward_varies(probe: Probe, fault: WrongDerivative) -> str | None:
     variable = probe.variable
     first, *later = (
         from_reals(variable.gradient(fault.cotangent, probe.layout), variable.array)
@@ -78,13 +81,13 @@ def _backward_varies(probe: Probe, fault: Fault) -> str | None:
     return next(filter(None, (difference("gradient", first, again) for again in later)), None)
 
 
-def _cotangent_misuse(probe: Probe, fault: Fault) -> str | None:
-    variable, reading = probe.variable, fault.reading
+def _cotangent_misuse(probe: Probe, fault: WrongDerivative) -> str | None:
+    variable, measurement = probe.variable, fault.measurement
 
     def under(cotangent: Array, layout: Layout = probe.layout) -> float:
         return float(variable.gradient(cotangent, layout)[fault.place])
 
-    usual, margin = under(fault.cotangent), reading.gap * np.abs(fault.cotangent).max() / 4
+    usual, margin = under(fault.cotangent), measurement.gap * np.abs(fault.cotangent).max() / 4
     if abs(under(fault.cotangent, contiguous) - usual) > margin:
         return STRIDES_IGNORED
     opposite = under(-fault.cotangent)
@@ -96,7 +99,7 @@ def _cotangent_misuse(probe: Probe, fault: Fault) -> str | None:
     return None
 
 
-def _shape_of_error(probe: Probe, extent: Box, faults: list[Fault]) -> str | None:
+def _shape_of_error(probe: Probe, extent: Box, faults: list[WrongDerivative]) -> str | None:
     array = probe.variable.array
     whole = probe.sums(1)
 
@@ -111,18 +114,18 @@ def _shape_of_error(probe: Probe, extent: Box, faults: list[Fault]) -> str | Non
     return "; ".join(filter(None, found)) or None
 
 
-def _factor(faults: list[Fault]) -> str | None:
-    readings = [fault.reading for fault in faults]
-    if any(abs(reading.measured) <= reading.bound for reading in readings):
+def _factor(faults: list[WrongDerivative]) -> str | None:
+    measurements = [fault.measurement for fault in faults]
+    if any(abs(measurement.measured) <= measurement.bound for measurement in measurements):
         return None
-    ratios = [reading.claimed / reading.measured for reading in readings]
-    scatter = max(reading.bound / abs(reading.measured) for reading in readings)
+    ratios = [measurement.claimed / measurement.measured for measurement in measurements]
+    scatter = max(measurement.bound / abs(measurement.measured) for measurement in measurements)
     if max(ratios) - min(ratios) > 2 * scatter * abs(ratios[0]) or (len(ratios) < 2 and ratios[0]):
         return None
     return factor_text(ratios[0], scatter)
 
 
-def _extent(probe: Probe, sums: Sums, faults: list[Fault]) -> Box:
+def _extent(probe: Probe, sums: Sums, faults: list[WrongDerivative]) -> Box:
     """The smallest box that holds the wrong elements, by binary search along each axis."""
     array = probe.variable.array
     parts = probe.step.size // array.size

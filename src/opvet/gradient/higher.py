@@ -13,14 +13,14 @@ from opvet.gradient.differences import SAFETY, central, measure
 from opvet.gradient.directions import direction, ladder, restricted
 from opvet.gradient.explain import fault_line
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.locate import SUSPECTS, Fault, bisect, try_claim
+from opvet.gradient.locate import SUSPECTS, WrongDerivative, bisect, try_claim
 from opvet.gradient.point import Point, Variable, from_reals
 
 
-def backward_point(point: Point, draws: RandomFactors) -> Point:
+def backward_point(point: Point, rng: RandomFactors) -> Point:
     """The backward pass as an operator of the inputs and cotangents, to be checked in its turn."""
     call, count = point.call, len(point.call.inputs)
-    plain = point.plain_cotangent(draws, np.isfinite(point.centre))
+    plain = point.plain_cotangent(rng, np.isfinite(point.centre))
     cotangents = [from_reals(plain[output.places], output.array) for output in point.outputs]
 
     def backward(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
@@ -58,14 +58,14 @@ def backward_point(point: Point, draws: RandomFactors) -> Point:
     return result
 
 
-def check_forward_mode(variable: Variable, draws: RandomFactors) -> None:
+def check_forward_mode(variable: Variable, rng: RandomFactors) -> None:
     """Compare tangents with finite differences, output by output, if there is a forward mode."""
     __tracebackhide__ = True
     point = variable.point
-    reverse = variable.gradient(point.plain_cotangent(draws))
+    reverse = variable.gradient(point.plain_cotangent(rng))
     singular = ~np.isfinite(reverse)
     for plan in ladder(variable.working)[:2]:
-        along = direction(variable, plan.reach, draws)
+        along = direction(variable, plan.reach, rng)
         step = variable.representable(np.where(singular, 0, along) * plan.size)
         # Scaled up again, so that a half-precision tangent does not underflow.
         tangent = _tangent(variable, step / plan.size)
@@ -78,11 +78,11 @@ def check_forward_mode(variable: Variable, draws: RandomFactors) -> None:
         severity = np.where(np.isfinite(tangent), severity, np.where(spoiled, 0, np.inf))
         for output in np.argsort(-severity, kind="stable")[:SUSPECTS].tolist():
             if severity[output] > SAFETY:
-                _examine(variable, step, plan.size, output, severity, draws)
+                _examine(variable, step, plan.size, output, severity, rng)
 
 
 def _examine(
-    variable: Variable, step: Array, size: float, output: int, severity: Array, draws: RandomFactors
+    variable: Variable, step: Array, size: float, output: int, severity: Array, rng: RandomFactors
 ) -> None:
     __tracebackhide__ = True
     point = variable.point
@@ -98,13 +98,11 @@ def _examine(
         return claim - change if np.isfinite(claim) else change
 
     place = bisect(np.flatnonzero(step), residual)
-    along, cotangent = (
-        restricted(np.ones_like(step), place),
-        restricted(np.ones_like(point.centre), output),
-    )
-    ruling = try_claim(variable, place, cotangent, lambda at: claimed(at, along), draws)
-    if ruling.against:
-        fault = Fault(place, cotangent, ruling.against)
+    along = restricted(np.ones_like(step), place)
+    cotangent = restricted(np.ones_like(point.centre), output)
+    confirmation = try_claim(variable, place, cotangent, lambda at: claimed(at, along), rng)
+    if confirmation.violation:
+        fault = WrongDerivative(place, cotangent, confirmation.violation)
         line, worst = fault_line(variable, fault, "forward mode"), fault.element(variable)
         head = f"Forward-mode derivative of {point.call.name} is wrong for {variable.title()}"
         shown = next(each for each in point.outputs if output < each.places.stop)

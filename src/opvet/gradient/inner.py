@@ -15,14 +15,14 @@ _NARROWER = [precision(np.dtype(each)) for each in (np.float32, np.float16, ml_d
 _NOISY_SHARE = 1 / 300
 
 
-def inner_precision(variable: Variable, draws: RandomFactors) -> Precision | None:
+def inner_precision(variable: Variable, rng: RandomFactors) -> Precision | None:
     """The type whose rounding makes the operator, or a part of it, a staircase, if there is one."""
     candidates = [each for each in _NARROWER if each.eps > variable.working.eps]
     if not candidates:
         return None
     if variable.working.bits == 32 and tf32_outputs(variable.point.call):
         return precision(np.dtype(np.float16))  # Its fraction has the same length.
-    along = direction(variable, Reach.RELATIVE, draws)
+    along = direction(variable, Reach.RELATIVE, rng)
 
     def change(size: float) -> Array:
         return np.abs(central(variable, variable.representable(along * size)))
@@ -36,33 +36,33 @@ def inner_precision(variable: Variable, draws: RandomFactors) -> Precision | Non
 
     if most_move(finest):
         return next(
-            (each for each in candidates[::-1] if _rounds_in_part(variable, each, draws)), None
+            (each for each in candidates[::-1] if _rounds_in_part(variable, each, rng)), None
         )
     # Treads wider than any type's rounding are the operator's own, as in floor.
     found = next((each for each in candidates if most_move(each.eps)), None)
     if found is None:
         return None
     # Cancellation and rounding to decimals make treads too, so a cast must show itself otherwise.
-    cast = _ignores_rounding(variable, found) or rounds_cotangent(variable, found, draws)
+    cast = _ignores_rounding(variable, found) or rounds_cotangent(variable, found, rng)
     return found if cast else None
 
 
-def _rounds_in_part(variable: Variable, narrow: Precision, draws: RandomFactors) -> bool:
+def _rounds_in_part(variable: Variable, narrow: Precision, rng: RandomFactors) -> bool:
     """A narrow branch beside a wide one, as in a residual block under autocast.
 
     Both passes must show it: a backward that alone is narrow is a fault.
     """
-    if variable.working.bits < 32 or not rounds_cotangent(variable, narrow, draws):
+    if variable.working.bits < 32 or not rounds_cotangent(variable, narrow, rng):
         return False
     size = 2 * narrow.eps
-    step = variable.representable(direction(variable, Reach.RELATIVE, draws) * size)
+    step = variable.representable(direction(variable, Reach.RELATIVE, rng) * size)
     slopes = measure(variable, step, size, slice(None))
     return typical(slopes.error) > _NOISY_SHARE * typical(slopes.slope)
 
 
-def rounds_cotangent(variable: Variable, narrow: Precision, draws: RandomFactors) -> bool:
+def rounds_cotangent(variable: Variable, narrow: Precision, rng: RandomFactors) -> bool:
     """Whether the backward is linear in the cotangent to about that precision, and no better."""
-    cotangent = variable.point.plain_cotangent(draws)
+    cotangent = variable.point.plain_cotangent(rng)
     gradient = variable.gradient(cotangent)
     scaled = variable.gradient(variable.point.representable(cotangent * 0.7))
     # By the largest entries: in a saturated operator the small ones are noise in any dtype.

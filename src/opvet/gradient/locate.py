@@ -9,14 +9,14 @@ import numpy as np
 from opvet.compare.device import largest
 from opvet.compare.precision import Array, typical
 from opvet.findings import Element
-from opvet.gradient.confirm import Reading, Ruling, element_steps, is_at_a_kink, read, weigh
+from opvet.gradient.confirm import Confirmation, Measurement, confirm_element, is_at_a_kink
 from opvet.gradient.differences import SAFETY, central, relative_floor
 from opvet.gradient.directions import restricted
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Probe, Sums
 
-Claim = Callable[[Variable], float]
+DerivativeRule = Callable[[Variable], float]
 """What a gradient rule says of one derivative, at any point."""
 
 # Elements examined for one alarm, and shown in a message.
@@ -30,16 +30,18 @@ _NOISE_CAP = 16
 
 
 @dataclass(frozen=True)
-class Fault:
+class WrongDerivative:
     """The derivative of `cotangent · outputs` by one element is wrong."""
 
     place: int
     cotangent: Array
-    reading: Reading
+    measurement: Measurement
 
     def element(self, variable: Variable) -> Element:
-        reading = self.reading
-        return variable.element(self.place, reading.claimed, reading.measured, reading.bound)
+        measurement = self.measurement
+        return variable.element(
+            self.place, measurement.claimed, measurement.measured, measurement.bound
+        )
 
 
 def bisect(places: Array, residual: Callable[[Array], float]) -> int:
@@ -77,33 +79,30 @@ def suspects(probe: Probe, sums: Sums) -> Iterator[tuple[int, int]]:
                 break
 
 
-def examine(probe: Probe, place: int, outputs: Array, draws: RandomFactors) -> Fault | Ruling:
+def examine(
+    probe: Probe, place: int, outputs: Array, rng: RandomFactors
+) -> WrongDerivative | Confirmation:
     """Try one suspect. `outputs` are those that it ought to affect, going by its group."""
-    variable, rulings = probe.variable, []
-    for cotangent in _telling_cotangents(probe, place, outputs, draws):
-        scale = float(np.abs(cotangent).max())
+    variable, confirmations = probe.variable, []
+    for cotangent in _telling_cotangents(probe, place, outputs, rng):
+        # A single output is shown as a plain partial derivative, so its sign is divided out too.
+        is_single = np.count_nonzero(cotangent) == 1
+        scale = float(cotangent.sum() if is_single else np.abs(cotangent).max())
 
         def claim(at: Variable, cotangent: Array = cotangent, scale: float = scale) -> float:
             return float(at.gradient(cotangent, probe.layout)[place]) / scale
 
-        unit_cotangent = cotangent / scale
-        if np.count_nonzero(cotangent) == 1:  # Shown as a plain partial derivative.
-            sign = float(unit_cotangent.sum())
-            ruling = try_claim(variable, place, unit_cotangent * sign, _times(claim, sign), draws)
-        else:
-            ruling = try_claim(variable, place, unit_cotangent, claim, draws)
-        if ruling.against:
-            return Fault(place, cotangent, ruling.against)
-        rulings.append(ruling)
-    return max(rulings, key=lambda ruling: ruling.strength, default=Ruling(None))
-
-
-def _times(claim: Claim, factor: float) -> Claim:
-    return lambda variable: factor * claim(variable)
+        confirmation = try_claim(variable, place, cotangent / scale, claim, rng)
+        if confirmation.violation:
+            return WrongDerivative(place, cotangent, confirmation.violation)
+        confirmations.append(confirmation)
+    return max(
+        confirmations, key=lambda confirmation: confirmation.strength, default=Confirmation(None)
+    )
 
 
 def _telling_cotangents(
-    probe: Probe, place: int, outputs: Array, draws: RandomFactors
+    probe: Probe, place: int, outputs: Array, rng: RandomFactors
 ) -> Iterator[Array]:
     """Cotangents under which the element's gradient may show wrong, simplest first."""
     variable, point = probe.variable, probe.variable.point
@@ -115,15 +114,13 @@ def _telling_cotangents(
         return float(gradient[place] * probe.step[place] - shares[places].sum())
 
     # The probe's signs are kept, in case they matter, but not its extreme weights.
-    plain = point.representable(np.copysign(draws.factors(point.size), probe.cotangent))
+    plain = point.representable(np.copysign(rng.factors(point.size), probe.cotangent))
     likeliest = int(outputs[np.abs(shares[outputs]).argmax()])
     yield restricted(plain, likeliest)
     moved = np.flatnonzero((column != 0) & ~probe.slopes.rough)
     whole = float(probe.claimed[place] * probe.unit - shares.sum())
-    if (
-        point.size > 1
-        and abs(residual(np.array([likeliest], like=shares)) - whole) > abs(whole) / 2
-    ):
+    explained = residual(np.array([likeliest], like=shares)) if point.size > 1 else whole
+    if abs(explained - whole) > abs(whole) / 2:
         culprit = bisect(np.arange(point.size, like=shares), residual)
         if culprit != likeliest:
             yield restricted(plain, culprit)
@@ -137,55 +134,53 @@ def _telling_cotangents(
 
 
 def try_claim(
-    variable: Variable, place: int, cotangent: Array, claim: Claim, draws: RandomFactors
-) -> Ruling:
-    """Rule on a claimed derivative of `cotangent · outputs` by one element."""
-    claimed = claim(variable)
-    steps = element_steps(variable, place)
-    ruling = weigh(variable, [read(variable, *step, cotangent, claimed) for step in steps])
-    if ruling.against and (
+    variable: Variable, place: int, cotangent: Array, claim: DerivativeRule, rng: RandomFactors
+) -> Confirmation:
+    """Test a claimed derivative of `cotangent · outputs` by one element."""
+    confirmation = confirm_element(variable, place, cotangent, claim(variable))
+    if (violation := confirmation.violation) and (
         is_at_a_kink(variable, place)
-        or _is_rounding(variable, place, cotangent, claim, ruling.against, draws)
+        or _is_rounding(variable, place, cotangent, claim, violation, rng)
     ):
-        return Ruling(None, math.inf)
-    return ruling
+        return Confirmation(None, math.inf)
+    return confirmation
 
 
 def _is_rounding(
     variable: Variable,
     place: int,
     cotangent: Array,
-    claim: Claim,
-    reading: Reading,
-    draws: RandomFactors,
+    claim: DerivativeRule,
+    measurement: Measurement,
+    rng: RandomFactors,
 ) -> bool:
     """Whether the backward merely lost a slope far smaller than its other ones.
 
     `1 - sigmoid(x)` is right although it vanishes at x = 40. A tiny slope that is doubled is not.
     """
     working, point = variable.working, variable.point
-    if reading.gap <= 4 * variable.precision.underflow:
+    if measurement.gap <= 4 * variable.precision.underflow:
         return True
-    sizes = np.abs(variable.gradient(point.plain_cotangent(draws)))
+    sizes = np.abs(variable.gradient(point.plain_cotangent(rng)))
     sizes = sizes[np.isfinite(sizes)]
     scale = min(largest(sizes), max(1.0, typical(sizes)))
     # A backward that lost a tiny term is differenced as it is, but differentiated as it should be.
-    if point.is_backward and reading.gap <= min(1e4 * working.eps, 1e-5) * max(1, scale):
+    if point.is_backward and measurement.gap <= min(1e4 * working.eps, 1e-5) * max(1, scale):
         return True
     # The original claim is left out: a rule that is wrong at one exact value is not noisy.
-    claims = [claim(nearby) for nearby in variable.jittered(draws)]
+    claims = [claim(nearby) for nearby in variable.neighbours(rng)]
     noise = min(4 * float(np.ptp(claims or [0])), _NOISE_CAP * working.eps**0.5 * max(1, scale))
-    if reading.gap <= min(noise, max(1, scale) / 16):
+    if measurement.gap <= min(noise, max(1, scale) / 16):
         return True
     # A forward that clamps where it saturates stands still, while its backward is merely tiny.
     level = float(np.abs(point.centre[cotangent != 0]).max())
-    if reading.measured == 0 and reading.gap <= _CLAMPED_SLOPE * min(1.0, level):
+    if measurement.measured == 0 and measurement.gap <= _CLAMPED_SLOPE * min(1.0, level):
         return True
-    if reading.claimed == 0:
-        return reading.gap <= 4 * working.eps * scale
-    if not reading.gap <= min(SAFETY**2 * relative_floor(working), 1 / 32) * scale:
+    if measurement.claimed == 0:
+        return measurement.gap <= 4 * working.eps * scale
+    if not measurement.gap <= min(SAFETY**2 * relative_floor(working), 1 / 32) * scale:
         return False
-    if reading.gap < 1e-4 * abs(reading.measured) or reading.measured == 0:
+    if measurement.gap < 1e-4 * abs(measurement.measured) or measurement.measured == 0:
         return True
     # Rounding gives another ratio at another point; a wrong factor gives the same.
     values = variable.values.copy()
@@ -194,10 +189,8 @@ def _is_rounding(
         elsewhere = variable.moved_to(values)
     except Exception:  # The other point is outside the domain, which leaves the doubt standing.
         return True
-    claimed = claim(elsewhere)
-    steps = element_steps(elsewhere, place)
-    again = weigh(elsewhere, [read(elsewhere, *step, cotangent, claimed) for step in steps]).against
+    again = confirm_element(elsewhere, place, cotangent, claim(elsewhere)).violation
     if again is None or again.measured == 0:
         return True
-    ratio = reading.claimed / reading.measured
+    ratio = measurement.claimed / measurement.measured
     return abs(again.claimed / again.measured - ratio) > 0.02 * abs(ratio - 1)

@@ -10,16 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from opvet.compare.patterns import array_text, element_text, index_of
+from opvet.compare.perturb import perturbed
 from opvet.compare.picture import picture
-from opvet.compare.precision import (
-    Array,
-    DType,
-    Precision,
-    coarsest,
-    is_inexact,
-    precision,
-    typical,
-)
+from opvet.compare.precision import Array, Precision, coarsest, is_inexact, precision, typical
 from opvet.findings import Element, Finding, Inconclusive, Mismatch, Picture, UsageError
 from opvet.frameworks.call import Call
 from opvet.frameworks.layout import Layout, contiguous, overlaps_itself
@@ -28,7 +21,7 @@ from opvet.frameworks.repeat import difference, randomness
 from opvet.gradient.factors import RandomFactors
 
 # Enough redraws that quantised noise is unlikely to repeat itself in all.
-_JITTERS = 8
+_PERTURBATIONS = 8
 
 
 def as_reals(array: Array) -> Array:
@@ -62,37 +55,37 @@ class Output:
     """Where it lies in the joined vector."""
 
 
+@dataclass(eq=False)
 class Point:
-    """`is_backward` says that the operator is itself a backward pass.
+    call: Call
+    wrt: Sequence[int]
+    is_backward: bool = False
+    """Whether the operator is itself a backward pass."""
+    inner: Precision | None = None
+    """A type that it computes in, narrower than those that it takes and returns."""
 
-    `inner` is a type that it computes in, narrower than those it takes and returns.
-    """
-
-    def __init__(
-        self,
-        call: Call,
-        wrt: Sequence[int],
-        *,
-        is_backward: bool = False,
-        inner: Precision | None = None,
-    ) -> None:
+    def __post_init__(self) -> None:
         # Elements that share memory cannot be moved one at a time.
         inputs = [
             array.copy() if not array.flags.forc and overlaps_itself(array) else array
-            for array in call.inputs
+            for array in self.call.inputs
         ]
-        self.call, self.wrt, self.is_backward = replace(call, inputs=inputs), wrt, is_backward
-        self.inner, self._tracked = inner, call.tracked or wrt
+        self.call = call = replace(self.call, inputs=inputs)
+        self._tracked = call.tracked or self.wrt
+        self.reached: set[int] = set()
+        """The inputs that a backward pass is known to have reached."""
         linear = self._linearize()
         self._unspent: Linearization | None = linear
+        self.untracked: list[str] = []
+        """The floating outputs that carry no gradient, beside others that do."""
         self.outputs = self._collect(linear)
         if not self.outputs:
             raise UsageError(
                 f"{call.name} returned no floating-point {call.framework.name} tensor, so it has "
                 "no gradient to check. Use check_output for its values."
             )
-        self.dtypes: list[DType] = [output.array.dtype for output in self.outputs]
-        self.dtypes += [inner.real] if inner else []
+        self.dtypes = [output.array.dtype for output in self.outputs]
+        self.dtypes += [self.inner.real] if self.inner else []
         self.size = self.outputs[-1].places.stop
         self.centre = self.joined({output.name: output.array for output in self.outputs})
         if linear.reusable:
@@ -101,12 +94,7 @@ class Point:
         """Room for one set of differences; reusing it saves most of the page faults."""
 
     def moved_to(self, inputs: Sequence[Array]) -> "Point":
-        return Point(
-            replace(self.call, inputs=inputs),
-            self.wrt,
-            is_backward=self.is_backward,
-            inner=self.inner,
-        )
+        return replace(self, call=replace(self.call, inputs=inputs))
 
     def joined(self, arrays: dict[str, Array]) -> Array:
         """The joined vector of some outputs' arrays; those that are absent count as zero."""
@@ -142,9 +130,9 @@ class Point:
                 cotangent[output.places] = cotangent[output.places].astype(real)
         return cotangent
 
-    def plain_cotangent(self, draws: RandomFactors, usable: Array | bool = True) -> Array:
+    def plain_cotangent(self, rng: RandomFactors, usable: Array | bool = True) -> Array:
         """Random, with no weights, and zero outside the `usable` outputs."""
-        return self.representable(draws.factors(self.size) * usable)
+        return self.representable(rng.factors(self.size) * usable)
 
     def gradient(self, index: int, cotangent: Array, layout: Layout = contiguous) -> Array:
         """One backward pass; the result is the caller's own."""
@@ -170,6 +158,8 @@ class Point:
                 f"({array_text(like)}) has the wrong shape or type: {array_text(array)}"
             )
             raise Mismatch(Finding("gradient", message, tensor=self.call.label(index).name))
+        if tensor is not None and (framework.reports_unused or array.any()):
+            self.reached.add(index)
         return as_reals(array).astype(np.float64)
 
     def require_repeatable(self) -> None:
@@ -198,11 +188,12 @@ class Point:
             size = typical(self.centre[output.places], 0.75) or typical(self.centre, 0.75) or 1.0
             result = self._exactness(output)
             levels.append(max(size * result.unit, result.underflow))
-        counts = [output.places.stop - output.places.start for output in self.outputs]
         if len(levels) == 1:
             return levels[0]
-        parts = [np.zeros(count, like=self.centre) for count in counts]
-        return np.concatenate([part + level for part, level in zip(parts, levels, strict=True)])
+        joined = np.empty_like(self.centre)
+        for output, level in zip(self.outputs, levels, strict=True):
+            joined[output.places] = level
+        return joined
 
     def _exactness(self, output: Output) -> Precision:
         inputs = [self.call.inputs[index].dtype for index in self.wrt]
@@ -227,26 +218,34 @@ class Point:
     def _collect(self, linear: Linearization) -> list[Output]:
         outputs: list[Output] = []
         for name, tensor in linear.outputs.items():
-            # Beside outputs that carry a gradient, those that do not are saved statistics.
-            if not self.is_backward and linear.tracked and name not in linear.tracked:
-                continue
             array = self.call.framework.to_numpy(tensor)
-            if is_inexact(array.dtype):
+            if not is_inexact(array.dtype):
+                continue
+            if linear.tracked and name not in linear.tracked and not self.is_backward:
+                self.untracked.append(name)
+            else:
                 start = outputs[-1].places.stop if outputs else 0
                 stop = start + array.size * (2 if array.dtype.kind == "c" else 1)
                 outputs.append(Output(name, array.copy(), slice(start, stop)))
         return outputs
 
 
+@dataclass(eq=False)
 class Variable:
-    """One input of a point, with the others held still. `rtol` is the caller's own allowance."""
+    """One input of a point, with the others held still."""
 
-    def __init__(self, point: Point, index: int, rtol: float = 0.0) -> None:
-        self.point, self.index, self.rtol = point, index, rtol
-        self.array = point.call.inputs[index]
+    point: Point
+    index: int
+    rtol: float = 0.0
+    """The caller's own allowance."""
+    given: Array | None = None
+    """The input as the user gave it, if this one is an upcast."""
+
+    def __post_init__(self) -> None:
+        self.array = self.point.call.inputs[self.index]
         self.values = as_reals(self.array).astype(np.float64, copy=False)
         self.precision = precision(self.array.dtype)
-        self.working = coarsest([self.array.dtype, *point.dtypes])
+        self.working = coarsest([self.array.dtype, *self.point.dtypes])
         self.scale = typical(self.values) or 1.0
 
     def gradient(self, cotangent: Array, layout: Layout = contiguous) -> Array:
@@ -263,22 +262,22 @@ class Variable:
     def moved_to(self, values: Array) -> "Variable":
         inputs = list(self.point.call.inputs)
         inputs[self.index] = from_reals(values, self.array)
-        return Variable(self.point.moved_to(inputs), self.index, self.rtol)
+        return replace(self, point=self.point.moved_to(inputs))
 
-    def jittered(self, draws: RandomFactors) -> Iterator["Variable"]:
+    def neighbours(self, rng: RandomFactors) -> Iterator["Variable"]:
         """This variable with all inputs moved by a few roundings, which redraws their noise."""
-        for _ in range(_JITTERS):
+        for _ in range(_PERTURBATIONS):
             inputs = list(self.point.call.inputs)
             for index in self.point.wrt:
-                values = as_reals(inputs[index]).astype(np.float64)
-                values *= 1 + 4 * precision(inputs[index].dtype).eps * draws.factors(values.size)
-                inputs[index] = from_reals(values, inputs[index])
+                values = as_reals(inputs[index])
+                shares = 4 * precision(values.dtype).eps * rng.factors(values.size)
+                inputs[index] = from_reals(perturbed(values, shares), inputs[index])
             try:
                 point = self.point.moved_to(inputs)
             except Exception:  # Outside the domain.
                 continue
             if point.size == self.point.size:
-                yield Variable(point, self.index, self.rtol)
+                yield replace(self, point=point)
 
     def representable(self, step: Array) -> Array:
         """Round a step, in place, to what the dtype really takes; zero at a NaN or infinity."""
@@ -317,4 +316,12 @@ class Variable:
         return picture(name, levels.reshape(*self.array.shape, -1).max(-1), note)
 
     def title(self) -> str:
-        return f"{self.point.call.label(self.index).title} ({array_text(self.array)})"
+        shown = self.array if self.given is None else self.given
+        return f"{self.point.call.label(self.index).title} ({array_text(shown)})"
+
+    def mismatch(self, finding: Finding) -> Mismatch:
+        """The verdict for a finding about this input, which says so if it was made in an upcast."""
+        message = finding.message
+        if self.given is not None:
+            message += f"\n  measured in {self.array.dtype}, where differences are sharper"
+        return Mismatch(replace(finding, message=message, tensor=self.name))

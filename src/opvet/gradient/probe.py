@@ -7,7 +7,7 @@ import numpy as np
 
 from opvet.compare.precision import Array, typical
 from opvet.frameworks.layout import Layout
-from opvet.gradient.differences import SAFETY, Slopes, measure, relative_floor
+from opvet.gradient.differences import SAFETY, Differences, measure, relative_floor
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable
 
@@ -41,7 +41,7 @@ class Probe:
     variable: Variable
     step: Array
     size: float
-    slopes: Slopes
+    slopes: Differences
     cotangent: Array
     layout: Layout
     gradient: Array
@@ -105,7 +105,7 @@ def run_probe(
     variable: Variable,
     step: Array,
     size: float,
-    draws: RandomFactors,
+    rng: RandomFactors,
     layout: Layout,
     *,
     pooled: bool,
@@ -124,7 +124,7 @@ def run_probe(
     # Dividing by the error mutes outputs at a kink, and lets tiny ones count as much as any.
     cotangent = unit / error
     np.minimum(cotangent, limit, out=cotangent)
-    cotangent *= draws.factors(point.size)
+    cotangent *= rng.factors(point.size)
     point.representable(cotangent)
     gradient = variable.gradient(cotangent, layout)
     claimed, weights = gradient * step, cotangent * (1 / unit)

@@ -4,7 +4,7 @@ import numpy as np
 
 from opvet.compare.picture import UNBOUNDED
 from opvet.compare.precision import Array
-from opvet.findings import Finding, Mismatch
+from opvet.findings import Finding
 from opvet.gradient.differences import central
 from opvet.gradient.directions import usual_step
 from opvet.gradient.factors import RandomFactors
@@ -13,10 +13,10 @@ from opvet.gradient.point import Variable, dot
 _EXAMINED = 12
 
 
-def require_singular(variable: Variable, suspects: Array, draws: RandomFactors) -> None:
+def require_singular(variable: Variable, suspects: Array, rng: RandomFactors) -> None:
     """Raise if some of the `suspects` has no finite gradient although its slopes are finite."""
     point = variable.point
-    cotangent = point.plain_cotangent(draws, np.isfinite(point.centre))
+    cotangent = point.plain_cotangent(rng, np.isfinite(point.centre))
     gradient = variable.gradient(cotangent)
     broken = suspects & ~np.isfinite(gradient)
     for place in _worth_examining(variable, np.flatnonzero(broken & np.isfinite(variable.values))):
@@ -28,15 +28,16 @@ def require_singular(variable: Variable, suspects: Array, draws: RandomFactors) 
                 "although the outputs and their slopes on both sides are finite\n"
                 f"  {np.count_nonzero(broken):,} of {broken.size:,} elements are like this"
             )
-            picture = variable.picture(broken * np.uint8(UNBOUNDED), "Only finiteness is shown.")
+            levels = np.where(broken, UNBOUNDED, 0).astype(np.uint8)
+            picture = variable.picture(levels, "Only finiteness is shown.")
             step = variable.step_at(place, usual_step(variable.working) * variable.size_at(place))
             slope = dot(cotangent, central(variable, step)) / step[place]
             worst = variable.element(place, gradient[place], slope, np.inf)
-            raise Mismatch(Finding("gradient", message, picture, variable.name, worst))
+            raise variable.mismatch(Finding("gradient", message, picture, worst=worst))
 
 
 def _worth_examining(variable: Variable, places: Array) -> list[int]:
-    """A spread of distinct values, from elements whose own output is finite if that is known."""
+    """A range of distinct values, from elements whose own output is finite if that is known."""
     centre = variable.point.centre
     if centre.size == variable.values.size and np.isfinite(centre[places]).any():
         places = places[np.isfinite(centre[places])]
@@ -55,9 +56,8 @@ def _is_regular(variable: Variable, place: int, broken: Array, cotangent: Array)
             variable = variable.moved_to(np.where(broken, variable.values[place], variable.values))
         except Exception:  # The operator refuses that input, so nothing can be shown.
             return False
-        if variable.point.size != cotangent.size or np.isfinite(
-            variable.gradient(cotangent)[place]
-        ):
+        same_shape = variable.point.size == cotangent.size
+        if not same_shape or np.isfinite(variable.gradient(cotangent)[place]):
             return False
     size = usual_step(variable.working)
     coarse, fine = (_steepest(variable, place, each) for each in (size, size / 16))

@@ -7,31 +7,27 @@ import numpy as np
 
 from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import Array, Precision, typical
-from opvet.findings import Finding, Inconclusive, Mismatch
+from opvet.findings import Finding, Inconclusive
 from opvet.frameworks.layout import Layout, contiguous
-from opvet.gradient.confirm import read, weigh
+from opvet.gradient import directions
+from opvet.gradient.confirm import confirm, measure_claim
 from opvet.gradient.coverage import CONCLUSIVE, Coverage
-from opvet.gradient.directions import (
-    LARGEST_STEP,
-    Plan,
-    Reach,
-    direction,
-    restricted,
-    usual_step,
-)
+from opvet.gradient.directions import Reach, StepPlan, direction, restricted
 from opvet.gradient.explain import explain, headline
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.inner import inner_precision
-from opvet.gradient.locate import Fault, examine, suspects
+from opvet.gradient.locate import WrongDerivative, examine, suspects
 from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Probe, Sums, run_probe
 from opvet.gradient.singular import require_singular
+
+__tracebackhide__ = True
 
 # Probes spent on cutting kinks out of a sum: enough for two kink values among a million.
 _PIECES = 80
 
 
-class Outcome(Enum):
+class Evidence(Enum):
     CHECKED = auto()
     ZERO = auto()
     """The outputs stand still, and the gradient is exactly zero."""
@@ -46,16 +42,16 @@ class RoundsInside(Exception):
         self.inner = inner
 
 
-def _noise(variable: Variable, cotangent: Array, draws: RandomFactors) -> float:
+def _noise(variable: Variable, cotangent: Array, rng: RandomFactors) -> float:
     """How far the gradient moves when the inputs move by a few roundings; a real one does not."""
     gradient = variable.gradient(cotangent)
-    moves = (nearby.gradient(cotangent) - gradient for nearby in variable.jittered(draws))
+    moves = (nearby.gradient(cotangent) - gradient for nearby in variable.neighbours(rng))
     return max(map(typical, moves), default=0.0)
 
 
-class Inquiry:
-    def __init__(self, variable: Variable, draws: RandomFactors) -> None:
-        self._variable, self._draws = variable, draws
+class ProbeSchedule:
+    def __init__(self, variable: Variable, rng: RandomFactors) -> None:
+        self._variable, self._rng = variable, rng
         self.coverage = Coverage(variable)
         self._frozen: Array | None = None
         """Elements at a singularity, which no step moves."""
@@ -66,16 +62,15 @@ class Inquiry:
         self._most_groups = variable.values.size
 
     def probe(
-        self, plan: Plan, layout: Layout = contiguous, *, piece: Array | None = None
+        self, plan: StepPlan, layout: Layout = contiguous, *, piece: Array | None = None
     ) -> Probe | None:
         """Run one plan, and raise if it leads to a fault. Returns the probe if it passed."""
-        __tracebackhide__ = True
         variable = self._variable
-        step = self._movable(direction(variable, plan.reach, self._draws))
+        step = self._movable(direction(variable, plan.reach, self._rng))
         step *= plan.size
         step = variable.representable(step if piece is None else restricted(step, piece))
         while step.any():
-            probe = run_probe(variable, step, plan.size, self._draws, layout, pooled=self._pooled)
+            probe = run_probe(variable, step, plan.size, self._rng, layout, pooled=self._pooled)
             if not self._is_finite(probe):
                 step = self._movable(step)
                 continue
@@ -89,12 +84,11 @@ class Inquiry:
             self._pooled = True
         return None
 
-    def probe_between_kinks(self, plan: Plan) -> None:
+    def probe_between_kinks(self, plan: StepPlan) -> None:
         """One element at a kink mutes every sum that it enters; the others still need checking.
 
         Kinks lie at particular values, so halving in order of value isolates them soonest.
         """
-        __tracebackhide__ = True
         rough = self.coverage.rough
         if self.coverage.width == 1 or (rough is not None and not rough.any()):
             return
@@ -110,7 +104,6 @@ class Inquiry:
 
     def probe_along_gradient(self) -> None:
         """Step along the claimed gradient, where slopes too faint to see singly add up."""
-        __tracebackhide__ = True
         if self._misled:  # Single elements refuted what many showed together, as on a staircase.
             return
         variable, point = self._variable, self._variable.point
@@ -120,40 +113,39 @@ class Inquiry:
             return
         # Zeros stay where they are if anything else can move, since so many kinks lie there.
         reach = Reach.TIED if variable.values.any() else Reach.RELATIVE
-        sizes = np.abs(direction(variable, reach, self._draws))
+        sizes = np.abs(direction(variable, reach, self._rng))
         along = self._movable(np.where(gradient < 0, -sizes, sizes))
-        readings = []
-        for size in np.geomspace(LARGEST_STEP, min(variable.working.eps * 4, 0.03), 8):
+        measurements = []
+        for size in np.geomspace(directions.LARGEST_STEP, min(variable.working.eps * 4, 0.03), 8):
             step = variable.representable(along * size)
-            reading = read(variable, step, size, size, cotangent, dot(gradient, step) / size)
-            readings.append(reading)
-        ruling = weigh(variable, readings)
-        if ruling.against and ruling.against.gap > np.abs(along).sum() * 4 * max(
-            variable.precision.underflow, _noise(variable, cotangent, self._draws)
+            claimed = dot(gradient, step) / size
+            measurements.append(measure_claim(variable, step, size, size, cotangent, claimed))
+        confirmation = confirm(variable, measurements)
+        if (violation := confirmation.violation) and violation.gap > np.abs(along).sum() * 4 * max(
+            variable.precision.underflow, _noise(variable, cotangent, self._rng)
         ):
             point.require_repeatable()
-            claimed, measured = numbers_text(ruling.against.claimed, ruling.against.measured)
+            given, measured = numbers_text(violation.claimed, violation.measured)
             message = (
-                f"{headline(variable)}\n  over all elements together: backward gives {claimed}, "
-                f"finite differences {measured} ± {ruling.against.bound:.1g}\n"
+                f"{headline(variable)}\n  over all elements together: backward gives {given}, "
+                f"finite differences {measured} ± {violation.bound:.1g}\n"
                 "  single elements move the outputs too little in this dtype to be named"
             )
-            raise Mismatch(Finding("gradient", message, tensor=variable.name))
-        self.coverage.strength = max(self.coverage.strength, ruling.strength)
+            raise variable.mismatch(Finding("gradient", message))
+        self.coverage.strength = max(self.coverage.strength, confirmation.strength)
 
-    def outcome(self) -> Outcome:
-        __tracebackhide__ = True
+    def evidence(self) -> Evidence:
         variable, coverage = self._variable, self.coverage
         if coverage.conclusive:
-            return Outcome.CHECKED
+            return Evidence.CHECKED
         variable.point.require_repeatable()
         if coverage.strength < CONCLUSIVE:
             cotangent = self._plain_cotangent()
             gradient = self._movable(variable.gradient(cotangent))
-            if coverage.still and _noise(variable, cotangent, self._draws) > typical(gradient) / 4:
-                return Outcome.NOISE
+            if coverage.still and _noise(variable, cotangent, self._rng) > typical(gradient) / 4:
+                return Evidence.NOISE
             if not gradient.any() and (coverage.still or self._is_level_on_both_sides()):
-                return Outcome.ZERO
+                return Evidence.ZERO
         message = (
             f"Gradient of {variable.point.call.name} could not be checked for {variable.title()}:"
             f"\n  {self._obstacle()}"
@@ -163,7 +155,9 @@ class Inquiry:
     def _is_level_on_both_sides(self) -> bool:
         """True at a jump between constant pieces: floor at an integer, a label compared with 1."""
         variable, rows = self._variable, self._variable.point.scratch
-        step = direction(variable, Reach.RELATIVE, self._draws) * usual_step(variable.working)
+        step = direction(variable, Reach.RELATIVE, self._rng) * directions.usual_step(
+            variable.working
+        )
         variable.representable(step)
         for multiple, row in zip((1, 2, -1, -2), rows, strict=True):
             variable.evaluate(step, multiple, row)
@@ -172,7 +166,6 @@ class Inquiry:
 
     def _follow_up(self, probe: Probe, *, whole: bool) -> float | None:
         """None if the probe passes; else the alarm's relative size, or 0 if it was refuted."""
-        __tracebackhide__ = True
         sums = probe.finest_sums(self._most_groups)
         while sums.groups > 1 and sums.over.any():
             self._investigate(probe, sums)
@@ -190,33 +183,33 @@ class Inquiry:
         if whole:
             self.coverage.add_stillness(probe)
         if self._frozen is not None:
-            self.coverage.excuse(self._frozen)
+            self.coverage.set_aside(self._frozen)
         return None
 
     def _investigate(self, probe: Probe, sums: Sums) -> float:
         """Raise if a suspect is wrong. Otherwise say how firmly the suspects were cleared."""
-        __tracebackhide__ = True
-        if not self._precision_known and (inner := inner_precision(probe.variable, self._draws)):
+        if not self._precision_known and (inner := inner_precision(probe.variable, self._rng)):
             raise RoundsInside(inner)
         self._precision_known = True
         results = [
-            examine(probe, place, probe.group_outputs(group, sums.groups), self._draws)
+            examine(probe, place, probe.group_outputs(group, sums.groups), self._rng)
             for place, group in suspects(probe, sums)
         ]
-        if faults := [result for result in results if isinstance(result, Fault)]:
+        if faults := [result for result in results if isinstance(result, WrongDerivative)]:
             probe.variable.point.require_repeatable()
-            raise Mismatch(explain(probe, sums, faults))
-        return min((each.strength for each in results if not isinstance(each, Fault)), default=0)
+            raise probe.variable.mismatch(explain(probe, sums, faults))
+        return min(
+            (each.strength for each in results if not isinstance(each, WrongDerivative)), default=0
+        )
 
     def _is_finite(self, probe: Probe) -> bool:
         """Whether the probe stands; if not, the elements that spoiled it are dealt with."""
-        __tracebackhide__ = True
         if np.isfinite(probe.claimed.sum()):
             return True
         broken = ~np.isfinite(probe.claimed)
         fresh = broken if self._frozen is None else broken & ~self._frozen
         if fresh.any():
-            require_singular(probe.variable, fresh, self._draws)
+            require_singular(probe.variable, fresh, self._rng)
             plain = probe.variable.gradient(self._plain_cotangent())
             if not self._pooled and np.isfinite(plain[fresh]).any():  # The weights overflowed.
                 self._pooled = True
@@ -235,7 +228,7 @@ class Inquiry:
         usable = np.isfinite(point.centre)
         if self.coverage.rough is not None and not self.coverage.rough.all():
             usable &= ~self.coverage.rough
-        return point.plain_cotangent(self._draws, usable)
+        return point.plain_cotangent(self._rng, usable)
 
     def _obstacle(self) -> str:
         variable, coverage = self._variable, self.coverage

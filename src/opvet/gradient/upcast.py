@@ -1,6 +1,7 @@
 """The same operator in a wider dtype, where differences see what the narrow one's cannot."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from opvet.compare.precision import Array, DType, coarsest, is_inexact, precisio
 from opvet.compare.scan import Bound, scan
 from opvet.compare.tolerance import TF32, unordered_sum, within_chain
 from opvet.compare.values import Pair, describe
-from opvet.findings import Finding, Mismatch
+from opvet.findings import Finding
 from opvet.frameworks.accelerator import sums_in_any_order, tf32_outputs
 from opvet.frameworks.layout import scattered
 from opvet.gradient.explain import STRIDES_IGNORED
@@ -22,44 +23,23 @@ from opvet.gradient.singular import require_singular
 _HALF_ROUNDINGS, _SINGLE_ROUNDINGS = 16, 512
 
 
-class Twins:
-    """Builds twins on demand. A twin may need settings, which then hold until `stack` closes."""
-
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack
-
-    def of(self, variable: Variable) -> Variable | None:
-        """The variable in the next wider dtype, if the operator accepts that."""
-        if variable.working.bits == 64 or variable.point.inner:
-            return None
-        point = self._widen(variable.point, 32 if variable.working.bits < 32 else 64)
-        if point is None:
-            return None
-        wide = Variable(point, variable.index, variable.rtol)
-        return wide if wide.working.bits > variable.working.bits else None
-
-    def _widen(self, point: Point, bits: int) -> Point | None:
-        inputs = [array.astype(_at_least(array.dtype, bits)) for array in point.call.inputs]
+@contextmanager
+def upcast(variable: Variable) -> Iterator[Variable | None]:
+    """The variable in the next wider dtype, if the operator accepts that."""
+    point, bits = variable.point, 32 if variable.working.bits < 32 else 64
+    if variable.working.bits == 64 or point.inner:
+        yield None
+        return
+    inputs = [array.astype(_at_least(array.dtype, bits)) for array in point.call.inputs]
+    given = variable.array if variable.given is None else variable.given
+    with point.call.framework.double_precision() if bits == 64 else nullcontext():
         try:
-            with ExitStack() as settings:
-                if bits == 64:
-                    settings.enter_context(point.call.framework.double_precision())
-                wide = point.moved_to(inputs)
-                wide.gradient(wide.wrt[0], np.zeros_like(wide.centre))
-                if not _agree(point, wide):
-                    return None
-                self._stack.push(settings.pop_all())
+            wide = replace(variable, point=point.moved_to(inputs), given=given)
+            wide.point.gradient(point.wrt[0], np.zeros_like(wide.point.centre))
         except Exception:  # A kernel for one dtype only; it is then checked in that alone.
-            return None
-        return wide
-
-
-def seen_in_twin(finding: Finding, narrow: Variable, wide: Variable) -> Finding:
-    """Restate a finding for the dtype that the user passed."""
-    message = finding.message.replace(wide.title(), narrow.title())
-    if "  measured in " not in message:
-        message += f"\n  measured in {wide.array.dtype}, where differences are sharper"
-    return replace(finding, message=message)
+            wide = variable
+        is_wider = wide.working.bits > variable.working.bits
+        yield wide if is_wider and _agree(point, wide.point) else None
 
 
 def _at_least(dtype: DType, bits: int) -> DType:
@@ -79,24 +59,23 @@ def _close(narrow: Point, wide: Point) -> Array:
     roundings = 16 / coarsest(narrow.dtypes).eps ** 0.5  # Nearly half the digits may be lost.
     rounding = narrow.rounding + narrow.typical_rounding
     # A large offset must not hide that they differ, as when the wider type draws other numbers.
-    variation = (
-        typical(sample(narrow.centre) - np.median(np.nan_to_num(sample(narrow.centre)))) or np.inf
-    )
+    some = sample(narrow.centre)
+    variation = typical(some - np.median(np.nan_to_num(some))) or np.inf
     allowed = np.minimum(roundings * rounding, 16 * rounding + variation / 8)
     close: Array = np.abs(narrow.centre - wide.centre) < allowed
     return close
 
 
 def require_same_gradient(
-    narrow: Variable, wide: Variable, draws: RandomFactors, *, is_zero: bool
+    narrow: Variable, wide: Variable, rng: RandomFactors, *, is_zero: bool
 ) -> None:
     """Compare the narrow gradient, element by element, with the wide one that was just verified."""
     __tracebackhide__ = True
     point, working = narrow.point, narrow.working
-    cotangent = point.plain_cotangent(draws, _close(point, wide.point))
+    cotangent = point.plain_cotangent(rng, _close(point, wide.point))
     actual, expected = narrow.gradient(cotangent, scattered), wide.gradient(cotangent)
     if not np.isfinite(actual.sum() + expected.sum()):
-        require_singular(narrow, np.isfinite(expected) & ~np.isfinite(actual), draws)
+        require_singular(narrow, np.isfinite(expected) & ~np.isfinite(actual), rng)
         singular = ~np.isfinite(actual + expected)
         actual[singular] = expected[singular] = 0
     # A slope far below one may be lost altogether, as in a saturated softmax.
@@ -104,10 +83,10 @@ def require_same_gradient(
     lost = max(lost, min(lost * typical(point.centre), float(np.abs(expected).max()) / 1024))
     lost *= min(1.0, point.size / actual.size)
     strict = Bound(narrow.rtol, 4 * narrow.precision.underflow + lost)
-    nudge = working.unit * (_HALF_ROUNDINGS if working.bits <= 16 else _SINGLE_ROUNDINGS)
+    share = working.unit * (_HALF_ROUNDINGS if working.bits <= 16 else _SINGLE_ROUNDINGS)
     if working.bits <= 16 and point.size >= 32 * actual.size:
-        nudge /= 4  # Each element is a long sum, in which the roundings of the terms average out.
-    chain = Bound(nudge, nudge * _gradient_scale(narrow, expected))
+        share /= 4  # Each element is a long sum, in which the roundings of the terms average out.
+    chain = Bound(share, share * _gradient_scale(narrow, expected))
     if (wrong := within_chain(actual, expected, strict, chain)) is None:
         return
 
@@ -117,22 +96,22 @@ def require_same_gradient(
     # Cancellation inside the backward shows as its own noise. That excuses a few elements and
     # never the bulk, or a sum in too narrow a type would excuse itself.
     noise = np.zeros_like(actual)
-    for nearby in narrow.jittered(draws):
+    for nearby in narrow.neighbours(rng):
         np.fmax(noise, np.abs(nearby.gradient(cotangent) - actual), out=noise)
     own = Bound(0, np.minimum(4 * noise, np.abs(expected).max()))
-    spread = Sensitivity(wide_gradient, [cotangent, *wide.point.call.inputs], seed=0)
-    for moves in spread.growing(0, nudge):
+    sensitivity = Sensitivity(wide_gradient, [cotangent, *wide.point.call.inputs], seed=0)
+    for moves in sensitivity.estimates(0, share):
         if (wrong := within_chain(actual, expected, strict, chain + Bound(0, moves), own)) is None:
             return
-    if excuse := _on_accelerator(narrow, cotangent, expected):
-        chain += excuse
+    if allowance := _on_accelerator(narrow, cotangent, expected):
+        chain += allowance
         if (wrong := within_chain(actual, expected, strict, chain)) is None:
             return
     point.require_repeatable()
     finding = _finding(narrow, wide, actual, expected, wrong.bound)
     if within_chain(narrow.gradient(cotangent), expected, wrong.bound, chain) is None:
         finding = replace(finding, message=f"{finding.message}\n  pattern: {STRIDES_IGNORED}")
-    raise Mismatch(finding)
+    raise narrow.mismatch(finding)
 
 
 def _on_accelerator(variable: Variable, cotangent: Array, gradient: Array) -> Bound | None:

@@ -1,0 +1,78 @@
+"""A gradient check says nothing of an argument or an output that the backward never meets."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opvet.compare.device import beside
+from opvet.compare.perturb import replacements
+from opvet.findings import Finding, Inconclusive
+from opvet.frameworks.protocol import Tensor
+from opvet.frameworks.repeat import difference
+from opvet.gradient.differences import SAFETY, measure
+from opvet.gradient.directions import Reach, direction, usual_step
+from opvet.gradient.factors import RandomFactors
+from opvet.gradient.point import Point, Variable
+
+
+def require_connected(point: Point) -> None:
+    """Raise if the function ignores an input, or if an output was detached beside others."""
+    __tracebackhide__ = True
+    call, rng = point.call, RandomFactors(0, like=beside(point.centre))
+    doubts = []
+    for index in point.wrt:
+        if point.size and call.inputs[index].size and _is_ignored(point, index, rng):
+            message = (
+                f"{call.name} ignores {call.label(index).title}, so its gradient was not checked.\n"
+                "  To leave it out, name the other arguments in wrt=. A function gets copies of "
+                "its arguments; if it calls a module, check that module itself."
+            )
+            doubts.append(Finding("unchecked", message, tensor=call.label(index).name))
+    for name in point.untracked:
+        if _has_slope(point, name, rng) and not _is_saved(point, name):
+            message = (
+                f"{name} of {call.name} changes with the inputs, but has no gradient. Is it "
+                "detached by accident?\n  If it needs none, leave it out: lambda x: fn(x)[0]."
+            )
+            doubts.append(Finding("unchecked", message, tensor=name))
+    if doubts:
+        raise Inconclusive(*doubts)
+
+
+def _is_ignored(point: Point, index: int, rng: RandomFactors) -> bool:
+    """A comparison has no backward either, but its result changes with its input."""
+    if index not in point.reached:
+        point.gradient(index, point.plain_cotangent(rng))
+    if index in point.reached:
+        return False
+    for values in replacements(point.call.inputs[index]):
+        try:
+            results = point.call.run({index: values})
+        except Exception:  # It has read the values, since it refuses them.
+            return False
+        if any(difference("", out.array, results[out.name]) for out in point.outputs):
+            return False
+    return True
+
+
+def _has_slope(point: Point, name: str, rng: RandomFactors) -> bool:
+    call = point.call
+    alone = replace(call, function=lambda tensors: {name: call.function(tensors)[name]})
+    point = replace(point, call=alone)
+    for variable in (Variable(point, index) for index in point.wrt):
+        size = usual_step(variable.working)
+        step = variable.representable(direction(variable, Reach.ABSOLUTE, rng) * size)
+        differences = measure(variable, step, size, slice(None))
+        if (np.abs(differences.slope) / SAFETY > differences.error).any():
+            return True
+    return False
+
+
+def _is_saved(point: Point, name: str) -> bool:
+    """Whether an output is a statistic that the backward reads, such as a normalisation's mean."""
+    call, to_numpy = point.call, point.call.framework.to_numpy
+    saved: list[Tensor] = []
+    with call.framework.saving(saved.append):
+        output = call.framework.vjp(call.function, call.tensors({}), point.wrt).outputs[name]
+    values = to_numpy(output).ravel()
+    return any(np.array_equal(to_numpy(each).ravel(), values, equal_nan=True) for each in saved)
