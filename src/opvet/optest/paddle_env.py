@@ -19,6 +19,8 @@ from opvet.optest.imports import OP_TEST, is_original
 DEVICE_VARIABLE = "OPVET_DEVICE"
 SWEEP_VARIABLE = "OPVET_SWEEP"
 
+# The libraries that are slow to import, and safe to fork once imported.
+_TOP_IMPORT = re.compile(rb"^(?:import|from) (torch|numpy)\b", re.MULTILINE)
 _STATIC_LIST = Path("tools", "static_mode_white_list.py")
 
 
@@ -54,8 +56,11 @@ def import_frameworks(path: Path) -> None:
         if re.search(rb"\bop_test\b|\bpaddle\b", text) and on_cpu and OP_TEST not in sys.modules:
             metadata.version("paddlepaddle")  # The GPU builds have other names.
             import_module(OP_TEST)
-        if re.search(rb"^import torch\b", text, re.M):
-            import_module("torch")
+        for name in _TOP_IMPORT.findall(text):
+            import_module(name.decode())
+        if re.search(rb"^(import|from) .*\bopvet\b", text, re.MULTILINE):
+            import_module("opvet.forward")
+            import_module("opvet.gradient")
     # Paddle takes this signal over when it is imported.
     signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 

@@ -73,13 +73,12 @@ class Report:
 
 
 def plain_cases(cases: Sequence[Case]) -> list[dict[str, Any]]:
-    plain = []
-    for case in cases:
-        findings = list(map(finding_to_json, case.findings))
-        plain.append({**vars(case), "findings": findings})
-        if not case.output:
-            del plain[-1]["output"]
-    return plain
+    return [
+        {"id": case.id, "status": case.status, "seconds": case.seconds}
+        | {"findings": list(map(finding_to_json, case.findings)), "details": case.details}
+        | ({"output": case.output} if case.output else {})
+        for case in cases
+    ]
 
 
 def json_text(report: Report) -> str:

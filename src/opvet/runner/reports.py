@@ -11,7 +11,7 @@ from opvet.report.findings import finding_from_json, finding_to_json
 from opvet.suite import Case
 
 _RUNNER_FRAME = re.compile(
-    r'  File "(<frozen .*|.*/(_pytest|pluggy|unittest|importlib)/\w+\.py)".*\n'
+    r'  File "(<frozen .*|.*/(_pytest|pluggy|unittest|importlib|opvet/runner)/\w+\.py)".*\n'
     r"(    .*\n)*"
 )
 # A report of thousands of failures should still open quickly.
