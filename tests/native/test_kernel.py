@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opvet
-from opvet.native import In, InOut, Kernel, Out, with_backward
+from opvet.native import In, InOut, Kernel, Out, with_backward, worker
 
 RIGHT, WRONG = (Path(__file__).with_name(name) for name in ("right.c", "wrong.c"))
 X = np.random.default_rng(0).normal(size=103).astype(np.float32)
@@ -217,6 +217,27 @@ def test_an_overrun_in_the_backward_fails_check_grad(fails):
 def test_a_backward_must_give_every_gradient():
     with pytest.raises(opvet.UsageError, match=r"each floating array \(x, y\)"):
         opvet.check_grad(with_backward(add, lambda x, y, dz: dz), X, X)
+
+
+def test_more_kernels_may_live_than_there_are_descriptors(monkeypatch):
+    monkeypatch.setattr(worker, "_MOST_PROCESSES", 3)
+    kernels, counts = [Kernel(RIGHT, "add") for _ in range(8)], []
+    for adding in kernels * 2:
+        assert np.array_equal(adding(In(X), In(X), Out(103, X.dtype), 103), X + X)
+        counts.append(len(list(Path("/proc/self/fd").iterdir())))
+    assert counts[-1] <= counts[2]
+
+
+@pytest.mark.parametrize("timeout", [float("inf"), 1e300, 10**400])
+def test_a_time_limit_may_be_huge(timeout):
+    assert np.array_equal(unary(RIGHT, "aligned_double", timeout=timeout), X * 2)
+
+
+def test_a_finding_names_its_buffer_and_its_line():
+    with pytest.raises(opvet.Mismatch) as caught:
+        unary(WRONG, "reads_before")
+    (finding,) = caught.value.findings
+    assert finding.tensor == "x" and str(finding.places[0]).endswith(place_of("reads_before"))
 
 
 def test_threads_can_share_a_kernel():

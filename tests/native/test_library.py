@@ -44,7 +44,8 @@ def test_either_compiler_alone_builds_a_file_as_it_was_saved(
     lines = ['#include "value.h"', 'extern "C" void set(int* out, int at) {', "out[at] = kValue; }"]
     text = "\r\n".join([*lines, "void mangled() {} // 注释", 'extern "C" void f() { throw 1; }'])
     Path("a kernel.cpp").write_bytes(b"\xef\xbb\xbf" + text.encode("gbk"))
-    flags = ["-I", "my headers", "-DBASE=6"]
+    Path("flags").write_text('-isystem "my headers" -lm')
+    flags = ["@flags", "-DBASE=6"]
     kernel = Kernel("a kernel.cpp", "set", flags=flags)
     assert kernel(Out(1, np.int32), 0) == 7
     assert "out[1]" in (message := fails(kernel, Out(1, np.int32), 1))
@@ -88,6 +89,7 @@ def test_a_call_that_c_would_misread_is_refused(arguments, words):
         (lambda: Kernel(__file__, "f"), "no .c, .cpp or .so"),
         (lambda: Kernel(RIGHT, "expf"), "exports no function named 'expf'"),
         (lambda: Kernel(RIGHT, "add", timeout=0), "timeout"),
+        (lambda: Kernel(RIGHT, "add", timeout=float("nan")), "timeout"),
         (lambda: Kernel(RIGHT, "add", flags="-O3"), "list of words"),
         (lambda: In([1.0]), "not a list"),
         (lambda: In(np.array([None])), "dtype object"),

@@ -3,11 +3,9 @@
 import math
 import os
 import re
-import signal
-import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -23,8 +21,9 @@ from opvet.findings import REMARKS, UsageError
 from opvet.native.arguments import Buffer, returned
 from opvet.native.binding import Named
 from opvet.native.inspection import unwritten
-from opvet.toolchain.events import EVENTS_VARIABLE, read_events
-from opvet.toolchain.gtest import death
+from opvet.process.cleanup import scratch_folder
+from opvet.process.program import Program, time_limit
+from opvet.toolchain.events import death, read_events
 
 # GetUserWorkspace skips this much.
 _SYSTEM_WORKSPACE_BYTES = 16 << 20
@@ -52,15 +51,14 @@ class Kernel:
         __tracebackhide__ = True
         if not Path(path).is_file():
             raise UsageError(f"{path} is not a file. Give the kernel's .cpp file.")
-        if not (isinstance(timeout, int | float) and 0 < timeout < 1e8):
-            raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        self._timeout = time_limit(timeout)
         if isinstance(includes, str | PathLike) or not isinstance(defines or {}, Mapping):
             raise UsageError("includes takes a list of folders, and defines a dict.")
         folders = [Path(each).resolve() for each in includes]
         macros = [f"{name}={value}" for name, value in (defines or {}).items()]
         source, chip = Path(path).resolve(), chip_named(soc)
         self._entry = find_entry(source, function, chip, folders, macros, tiling_struct)
-        self.__name__, self.path, self._timeout = function, source, float(timeout)
+        self.__name__, self.path = function, source
         self._programs: dict[tuple[str, ...], Path] = {}
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -83,12 +81,9 @@ class Kernel:
     ) -> list[Array]:
         """`tiling` sets fields by name, and `workspace` is the user's part of it, in bytes."""
         __tracebackhide__ = True
-        for name, value in (
-            ("blocks", blocks),
-            ("tiling_key", tiling_key),
-            ("workspace", workspace),
-        ):
-            if not (isinstance(value, Integral) and value >= (name == "blocks")):
+        counts = {"blocks": (blocks, 1), "tiling_key": (tiling_key, 0), "workspace": (workspace, 0)}
+        for name, (value, least) in counts.items():
+            if not (isinstance(value, Integral) and value >= least):
                 raise UsageError(f"{name} cannot be {value!r}.")
         fields = dict(sorted(_fields(tiling or {})))
         supplied = self._supplied(len(arguments), bool(fields), workspace)
@@ -100,14 +95,14 @@ class Kernel:
         words = [self._word(at, each) for at, each in enumerate(arguments)]
         if tuple(fields) not in self._programs:
             self._programs[tuple(fields)] = self._entry.program(list(fields))
-        command = [self._programs[tuple(fields)], self._timeout, blocks, tiling_key]
-        with tempfile.TemporaryDirectory(prefix="opvet-") as folder:
+        command = [self._programs[tuple(fields)], blocks, tiling_key]
+        with scratch_folder() as folder:
             for each in named:
                 if each.buffer.values is not None:
                     values = np.ascontiguousarray(each.buffer.values, each.buffer.dtype)
-                    values.tofile(Path(folder, str(each.position)))
-            self._run([*map(str, command), *words, *supplied, *fields.values()], Path(folder))
-            return [self._output(each, Path(folder)) for each in named if each.buffer.is_output]
+                    values.tofile(folder / str(each.position))
+            self._run([*map(str, command), *words, *supplied, *fields.values()], folder)
+            return [self._output(each, folder) for each in named if each.buffer.is_output]
 
     def __repr__(self) -> str:
         return f"Kernel({str(self.path)!r}, {self.__name__!r})"
@@ -116,7 +111,7 @@ class Kernel:
         """The words for the last parameters, which CANN would fill."""
         parameters = self._entry.parameters
         rest = parameters[given:]
-        words = ["tiling"] * (bool(rest) and (has_tiling or "tiling" in rest[-1].lower()))
+        words = ["tiling"] if rest and (has_tiling or "tiling" in rest[-1].lower()) else []
         if len(rest) > len(words) and re.search(r"(?i)work|^ws$", rest[0]):
             words.insert(0, f"W:{_SYSTEM_WORKSPACE_BYTES + max(workspace, 1)}:1:{rest[0]}")
         if given + len(words) != len(parameters) or (has_tiling and not words):
@@ -142,21 +137,15 @@ class Kernel:
 
     def _run(self, command: list[str], folder: Path) -> None:
         __tracebackhide__ = True
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            env={**os.environ, EVENTS_VARIABLE: str(folder / "events")},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        events, printed = read_events(folder / "events"), done.stdout.decode(errors="replace")
+        with closing(Program(command, os.environ, folder)) as program:
+            program.receive(self._timeout)
+            status, events = program.end(), read_events(program.take_events())
+            printed = program.take_output()
         if refusal := next((each.fields[0] for each in events if each.name == "usage"), None):
             raise UsageError(f"{self.__name__}: {refusal}")
         findings = [each for each in model_findings(events) if each.kind not in REMARKS]
-        if not any(each.name == "done" for each in events):
-            limit = self._timeout if done.returncode == -signal.SIGALRM else None
-            findings.append(death(events, done.returncode, limit, printed))
+        if status or not any(each.name == "done" for each in events):
+            findings.append(death(events, status, program.exceeded, printed))
         if findings:
             raise verdict_of(findings)
         sys.stdout.write(printed)

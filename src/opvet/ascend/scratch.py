@@ -4,20 +4,22 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from opvet.ascend.layout import KernelTest
-from opvet.ascend.source import SUFFIXES, string_literals
+from opvet.files import CPP_SOURCES
+from opvet.process.cleanup import scratch_folder
+from opvet.toolchain.lexer import string_literals
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 # CANN's repositories run their tests here, and tests find their data by climbing from it.
 _WORKING_FOLDER = "build/tests/ut/op_kernel"
 # Room above the root, for tests that climb further.
 _ROOT = "up/up/up/up/root"
+_NOT_DATA = shutil.ignore_patterns(".*", "build", "*.asc", *(f"*{each}" for each in CPP_SOURCES))
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
             continue
         start = f"{working}/{'../' * word.split('/').count('..')}" if word[:2] == ".." else _ROOT
         # A path from the repository's root; or from some other, if it ends in this test's data.
-        sources = [(parts, test.root.joinpath(*parts))] * (len(parts) > 1)
+        sources = [(parts, test.root.joinpath(*parts))] if len(parts) > 1 else []
         sources += [(parts[: at + 1], home / part) for at, part in enumerate(parts)]
         for place, source in sources:
             if source.exists() and not source.is_relative_to(home / "build"):
@@ -56,23 +58,22 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
 @contextmanager
 def scratch(copies: dict[str, Path]) -> Iterator[Scratch]:
     """Links are followed, so that nothing in it leads back into the user's tree."""
-    with tempfile.TemporaryDirectory(prefix="opvet-") as top:
-        root = Path(top, _ROOT)
+    with scratch_folder() as top:
+        root = top / _ROOT
         (root / _WORKING_FOLDER).mkdir(parents=True)
         for place, source in copies.items():
-            Path(top, place).parent.mkdir(parents=True, exist_ok=True)
+            target = top / place
+            target.parent.mkdir(parents=True, exist_ok=True)
             if source.is_dir():
                 shutil.copytree(
                     source,
-                    Path(top, place),
-                    ignore=shutil.ignore_patterns(
-                        ".*", "build", *(f"*{each}" for each in SUFFIXES)
-                    ),
+                    target,
+                    ignore=_NOT_DATA,
                     ignore_dangling_symlinks=True,
                     dirs_exist_ok=True,
                 )
             else:
-                shutil.copy(source, Path(top, place))
+                shutil.copy(source, target)
         yield Scratch(root / _WORKING_FOLDER, _environment(root))
 
 

@@ -45,7 +45,10 @@ def doctor(
         rows["compiler"] = find_compiler().version
     except UsageError as error:
         rows["compiler"] = str(error)
-    rows["build cache"] = str(cache_folder("").parent)
+    try:
+        rows["build cache"] = str(cache_folder("").parent)
+    except UsageError as error:
+        rows["build cache"] = str(error)
     for name, state in rows.items():
         typer.echo(f"{name:12} {state}")
     if missing:

@@ -3,37 +3,36 @@
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from opvet.findings import Mismatch, UsageError
+from opvet.process.cleanup import scratch_folder
+from opvet.toolchain.gtest import LISTING as LISTING
 from opvet.toolchain.gtest import CaseRun, GtestProgram
-
-LISTING = "-*"
 
 # Loading a framework from a cold disk may take far longer than a case is allowed.
 _START_SECONDS = 120.0
 
 _running: dict[tuple[str, str, int], "Host"] = {}
 
-Outcome = tuple[CaseRun, dict[str, bytes]]
+CaseOutput = tuple[CaseRun, dict[str, bytes]]
 """What a case did, and the files that it left in its working folder."""
+Outcome = CaseOutput
 
 
 class Host:
     def __init__(self, name: str, path: str) -> None:
         self._name, self._path = name, path
-        # A program dies with the thread that started it, so that thread lives until `close`.
         self._thread = ThreadPoolExecutor(1)
         settings = {"LD_BIND_NOW": "", "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}
         self._program = self._thread.submit(GtestProgram, Path(path), _START_SECONDS, settings)
 
     def submit(
         self, module: str, case: str, timeout: float, settings: Mapping[str, str]
-    ) -> Future[Outcome]:
+    ) -> Future[CaseOutput]:
         return self._thread.submit(self._run, case, timeout, {"OPVET_MODULE": module, **settings})
 
     def undefined_symbols(self, module: str) -> list[str]:
@@ -50,7 +49,7 @@ class Host:
             self._program.result().close()
         self._thread.shutdown(cancel_futures=True)
 
-    def _run(self, case: str, timeout: float, settings: Mapping[str, str]) -> Outcome:
+    def _run(self, case: str, timeout: float, settings: Mapping[str, str]) -> CaseOutput:
         try:
             program = self._program.result()
         except Mismatch as error:
@@ -58,9 +57,9 @@ class Host:
                 f"A program linked with {self._name} does not start. {error}"
             ) from None
         program.timeout = timeout
-        with tempfile.TemporaryDirectory(prefix="opvet-") as folder:
-            run = program.run(case, Path(folder), settings)
-            paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+        with scratch_folder() as folder:
+            run = program.run(case, folder, settings)
+            paths = sorted(path for path in folder.rglob("*") if path.is_file())
             return run, {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 

@@ -13,9 +13,9 @@ from opvet.findings import UsageError
 from opvet.frameworks import framework_of
 from opvet.native.arguments import Buffer
 from opvet.native.convention import Frame, frame_of
-from opvet.native.prototype import Parameter
+from opvet.native.prototype import CParameter
 
-_UNKNOWN = Parameter("", "other", None)
+_UNKNOWN = CParameter("", "other", None)
 # A number converts to any category that comes later.
 _CATEGORIES = ("bool", "integer", "floating", "complex")
 
@@ -37,7 +37,7 @@ class Named:
 
 
 def bind(
-    function: str, parameters: Sequence[Parameter] | None, arguments: Sequence[Any]
+    function: str, parameters: Sequence[CParameter] | None, arguments: Sequence[Any]
 ) -> tuple[list[Named], Frame]:
     if parameters is not None and len(parameters) != len(arguments):
         listed = ", ".join(each.name or "?" for each in parameters)
@@ -57,7 +57,7 @@ def bind(
     return buffers, frame_of(passed)
 
 
-def argument_names(parameters: Sequence[Parameter] | None, arguments: Sequence[Any]) -> list[str]:
+def argument_names(parameters: Sequence[CParameter] | None, arguments: Sequence[Any]) -> list[str]:
     """No two are the same."""
     names: list[str] = []
     for position, argument in enumerate(arguments):
@@ -67,7 +67,7 @@ def argument_names(parameters: Sequence[Parameter] | None, arguments: Sequence[A
     return names
 
 
-def _passed(argument: Any, parameter: Parameter) -> Buffer | Array:
+def _passed(argument: Any, parameter: CParameter) -> Buffer | Array:
     if isinstance(argument, Buffer):
         if parameter.form == "number":
             raise UsageError(f"is a number ({parameter.dtype}), but was given a buffer.")

@@ -34,7 +34,7 @@ def frame_of(arguments: Sequence[Buffer | Array]) -> Frame:
     pointers = []
     for argument in arguments:
         if isinstance(argument, Buffer):
-            pointers.append(len(registers) + len(stack) * (len(registers) == limit))
+            pointers.append(len(registers) if len(registers) < limit else limit + len(stack))
             (registers if len(registers) < limit else stack).append(0)
         elif not is_inexact(argument.dtype):
             (registers if len(registers) < limit else stack).append(int(argument) % 2**64)
@@ -44,7 +44,7 @@ def frame_of(arguments: Sequence[Buffer | Array]) -> Frame:
             words = _words(argument)
             is_long = argument.dtype.char in "gG"
             if is_long or len(floats) + len(words) > FLOAT_SLOTS:
-                stack += [0] * (is_long and len(stack) % 2) + words
+                stack += [0, *words] if is_long and len(stack) % 2 else words  # 16-byte aligned.
             else:
                 floats += words
     words = _padded(registers, limit) + stack

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import threading
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -12,11 +11,12 @@ from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.native.arguments import returned
 from opvet.native.binding import argument_names, bind
+from opvet.native.guarded_run import byte_size
 from opvet.native.inspection import Inspection
 from opvet.native.library import SOURCE_SUFFIXES, libraries_of
 from opvet.native.prototype import parameters_of
-from opvet.native.trial import byte_size
-from opvet.native.worker import Worker
+from opvet.native.worker import KernelProcess
+from opvet.process.program import time_limit
 
 # An optimiser drops reads whose values go unused, so calls up to this size do without it.
 _UNOPTIMISED_BYTES = 256 << 10
@@ -39,8 +39,7 @@ class Kernel:
         flags: Sequence[str] = (),
     ) -> None:
         __tracebackhide__ = True
-        if not (isinstance(timeout, int | float) and 0 < timeout < 1e9):
-            raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        timeout = time_limit(timeout)
         if isinstance(flags, str):
             raise UsageError(f"flags takes a list of words, such as {flags.split()}.")
         self.__name__, self.path = function, _kernel_file(Path(path))
@@ -51,8 +50,8 @@ class Kernel:
         else:
             libraries = [self.path]
         self._parameters = parameters_of(libraries[0], function, Path(path))
-        self._workers = [Worker(library, function, float(timeout)) for library in libraries]
-        self._needs_alignment, self._lock = False, threading.Lock()
+        self._processes = [KernelProcess(library, function, timeout) for library in libraries]
+        self._needs_alignment = False
 
     def __call__(self, *arguments: Any) -> Any:
         __tracebackhide__ = True
@@ -63,18 +62,13 @@ class Kernel:
         __tracebackhide__ = True
         named, frame = bind(self.__name__, self._parameters, arguments)
         is_large = sum(byte_size(each.buffer) for each in named) > _UNOPTIMISED_BYTES
-        worker = self._workers[-1 if is_large else 0]
-        with self._lock:
-            inspection = Inspection(self.__name__, worker, named, frame, self._needs_alignment)
-            try:
-                trial = inspection.result()
-            except BaseException:  # Whatever it did to its heap must not reach the next call.
-                worker.stop()
-                raise
-            worker.rest()
+        process = self._processes[-1 if is_large else 0]
+        with process.reserved():
+            inspection = Inspection(self.__name__, process, named, frame, self._needs_alignment)
+            run = inspection.result()
             self._needs_alignment = inspection.needs_alignment
-        sys.stdout.write(trial.printed)
-        return list(trial.outputs.values())
+        sys.stdout.write(run.printed)
+        return list(run.outputs.values())
 
     def names(self, arguments: Sequence[Any]) -> list[str]:
         """What messages call each argument."""

@@ -1,21 +1,26 @@
 """Build a kernel's source file into a shared library."""
 
+import os
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
+from opvet.files import CPP_SOURCES
 from opvet.findings import Finding, Mismatch, UsageError
-from opvet.toolchain.build import build, first_errors
-from opvet.toolchain.cache import digest
+from opvet.toolchain.build import build
 from opvet.toolchain.compiler import Compiler, all_compilers
+from opvet.toolchain.diagnostics import first_errors
+from opvet.toolchain.inputs import words_in
+from opvet.toolchain.sources import with_includes
 from opvet.toolchain.steps import Step, compile_source, link
 
-SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
+SOURCE_SUFFIXES = (".c", *CPP_SOURCES)
 
 _LINKER_FLAG = re.compile(r"-[lL]|-Wl,|[^-].*\.(a|o|so[.\d]*)$")
-_PATH_FLAG = re.compile(r"(-[IL])(.+)")
-_BEFORE_PATH = ("-I", "-L", "-isystem", "-iquote", "-include")
+_PATH_FLAG = re.compile(
+    r"(-[BIL]|-isystem|-iquote|-idirafter|-include|-imacros|--?specs=)(?!-)(.*)"
+)
+_OPENMP = re.compile(r"(?i)pragma\W+omp|omp\.h")
 
 
 class BuildError(Mismatch, UsageError):
@@ -39,27 +44,28 @@ def libraries_of(source: Path, flags: Sequence[str]) -> list[Path]:
 
 
 def _anchored(flags: Sequence[str]) -> list[str]:
-    """Builds run in a folder of their own, so paths are made absolute and joined to -I and -L."""
+    """Builds run in a folder of their own, so paths are made absolute and joined to their flags."""
     words: list[str] = []
     for flag in map(str, flags):
-        if words and words[-1] in _BEFORE_PATH[:2]:
+        if words and (match := _PATH_FLAG.fullmatch(words[-1])) and not match[2]:
             flag = words.pop() + flag
-        if match := _PATH_FLAG.fullmatch(flag):
-            flag = match[1] + str(Path(match[2]).resolve())
-        elif (words and words[-1] in _BEFORE_PATH) or (flag[:1] != "-" and Path(flag).is_file()):
-            flag = str(Path(flag).resolve())
-        words.append(flag)
+        if flag.startswith("@") and Path(flag[1:]).is_file():
+            words += _anchored(words_in(os.fsdecode(Path(flag[1:]).read_bytes())))
+        elif (match := _PATH_FLAG.fullmatch(flag)) and match[2]:
+            words.append(match[1] + str(Path(match[2]).absolute()))
+        else:
+            words.append(
+                str(Path(flag).absolute()) if flag[:1] != "-" and Path(flag).is_file() else flag
+            )
     return words
 
 
 def _step(compiler: Compiler, source: Path, flags: Sequence[str]) -> Step:
     # clang's OpenMP library is a package of its own, so it is asked for only where it is used.
-    threaded = not compiler.is_clang or re.search(rb"pragma\s+omp|omp\.h", source.read_bytes())
-    openmp = ["-fopenmp"] if threaded else []
+    openmp = ["-fopenmp"] if not compiler.is_clang or _uses_openmp(source, flags) else []
     standard = [] if source.suffix == ".c" else ["-std=gnu++17"]
     # Without fused multiply-adds, every level of optimisation gives the same bits.
-    ours = ["-g2", "-march=native", f"-DOPVET_PROCESSOR={_processor()}", "-ffp-contract=off"]
-    ours += ["-fstack-protector-strong"]
+    ours = ["-g2", "-march=native", "-ffp-contract=off", "-fstack-protector-strong"]
     linking = [flag for flag in flags if _LINKER_FLAG.match(flag)]
     compiling = [flag for flag in flags if flag not in linking]
     found_at = [f"-Wl,-rpath,{flag[2:]}" for flag in linking if flag.startswith("-L")]
@@ -69,8 +75,6 @@ def _step(compiler: Compiler, source: Path, flags: Sequence[str]) -> Step:
     return link(compiler, source.name, [*strict, code, *linking, *found_at, *openmp], shared=True)
 
 
-@cache
-def _processor() -> str:
-    """Machines may share a cache folder, and code for one processor may crash on another."""
-    features = re.search(r"^(flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
-    return digest(features and features[0])
+def _uses_openmp(source: Path, flags: Sequence[str]) -> bool:
+    files = with_includes(source, [flag[2:] for flag in flags if flag.startswith("-I")])
+    return any(_OPENMP.search(file.code) for file in files.values())

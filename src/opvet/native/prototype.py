@@ -23,14 +23,14 @@ _KINDS = {2: "b", 3: "c", 4: "f", 5: "i", 6: "i", 7: "u", 8: "u"}
 
 
 @dataclass(frozen=True)
-class Parameter:
+class CParameter:
     name: str
     form: Literal["pointer", "number", "other"]
     dtype: DType | None
     """Of the number, or of the number pointed at."""
 
 
-def parameters_of(library: Path, function: str, source: Path) -> list[Parameter] | None:
+def parameters_of(library: Path, function: str, source: Path) -> list[CParameter] | None:
     """None where the library does not say. `source` is the file that the user named."""
     try:
         with library.open("rb") as file:
@@ -66,7 +66,7 @@ def _require_exported(elf: Any, function: str, source: Path) -> None:
     raise UsageError(f"{source} exports no function named {function!r}. {advice}")
 
 
-def _declared(dwarf: Any, function: str) -> list[Parameter] | None:
+def _declared(dwarf: Any, function: str) -> list[CParameter] | None:
     try:
         for unit in dwarf.iter_CUs():
             for entry in _functions(unit.get_top_DIE()):
@@ -95,12 +95,12 @@ def _name(entry: Any) -> str:
     return attribute.value.decode(errors="replace") if attribute else ""
 
 
-def _parameter(entry: Any) -> Parameter:
+def _parameter(entry: Any) -> CParameter:
     kind = _type_of(entry)
     if kind is not None and kind.tag.endswith(_POINTERS):
-        return Parameter(_name(entry), "pointer", _dtype(_element(_type_of(kind))))
+        return CParameter(_name(entry), "pointer", _dtype(_element(_type_of(kind))))
     dtype = _dtype(kind)
-    return Parameter(_name(entry), "other" if dtype is None else "number", dtype)
+    return CParameter(_name(entry), "other" if dtype is None else "number", dtype)
 
 
 def _type_of(entry: Any) -> Any:

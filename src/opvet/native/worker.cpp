@@ -1,11 +1,9 @@
 // Loads one kernel, and calls it on buffers that lie between guard pages. worker.py drives it.
 #include <dlfcn.h>
 #include <malloc.h>
-#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -44,7 +42,7 @@ constexpr size_t kStackGarbageBytes = 1 << 16;
 
 Request request;
 char* pages[kBuffers];
-int steps_left, channel;
+int steps_left;
 size_t page_bytes;
 bool threaded;
 struct sigaction report_fault, report_trap;
@@ -95,7 +93,7 @@ void OnFault(int, siginfo_t* info, void* context) {
     char index[24], bytes[24];
     snprintf(index, sizeof index, "%zu", at);
     snprintf(bytes, sizeof bytes, "%td", static_cast<ptrdiff_t>(place));
-    opvet::Emit({"stray", index, bytes, verb});
+    opvet::Emit({"bad-access", index, bytes, verb});
   }
   // The instruction now runs again, and faults into the handler that records the stack.
   sigaction(SIGSEGV, &report_fault, nullptr);
@@ -153,30 +151,12 @@ void Call(void* kernel, std::index_sequence<F...>, std::index_sequence<W...>) {
   reinterpret_cast<Function>(kernel)(request.floats[F]..., request.words[W]...);
 }
 
-// A hung kernel must not outlive a caller that is killed.
-void* DieWithCaller(void*) {
-  pollfd caller = {channel, POLLRDHUP, 0};
-  while (poll(&caller, 1, -1) < 1) {
-  }
-  kill(0, SIGKILL);
-  return nullptr;
-}
-
 void Prepare() {
-  const rlimit no_core = {0, 0}, printed = {1 << 26, 1 << 26};
-  setrlimit(RLIMIT_CORE, &no_core);
-  setrlimit(RLIMIT_FSIZE, &printed);  // A hung kernel may print without end.
-  signal(SIGXFSZ, SIG_IGN);
   setvbuf(stdout, nullptr, _IOLBF, 0);
   page_bytes = sysconf(_SC_PAGESIZE);
-  sigset_t signals;
-  sigfillset(&signals);
-  pthread_sigmask(SIG_SETMASK, &signals, nullptr);
-  pthread_t thread;
-  pthread_create(&thread, nullptr, DieWithCaller, nullptr);
-  threaded = false;
-  sigemptyset(&signals);
-  pthread_sigmask(SIG_SETMASK, &signals, nullptr);
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
   opvet::ReportSignals();
   Handle(SIGSEGV, OnFault, &report_fault);
   Handle(SIGTRAP, OnTrap, &report_trap);
@@ -192,16 +172,16 @@ extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attribute
   return create(thread, attributes, start, argument);
 }
 
-// The arguments are the library, the function, the socket and the shared file.
+// The arguments are the library, the function and the shared file.
 int main(int, char** argv) {
-  channel = atoi(argv[3]);
+  const int socket = opvet::TakeSocket();
   Prepare();
   void* library = dlopen(argv[1], RTLD_NOW);
   void* kernel = library ? dlsym(library, argv[2]) : nullptr;
   if (!kernel) Refuse(dlerror());
-  while (write(channel, threaded ? "t" : ".", 1) == 1 &&
-         recv(channel, &request, sizeof request, MSG_WAITALL) == sizeof request) {
-    for (size_t at = 0; at < request.count; ++at) Map(at, atoi(argv[4]));
+  while (write(socket, threaded ? "1" : "0", 1) == 1 &&
+         TEMP_FAILURE_RETRY(recv(socket, &request, sizeof request, 0)) > 0) {
+    for (size_t at = 0; at < request.count; ++at) Map(at, atoi(argv[3]));
     steps_left = kSteps;
     Watch(true);
     LeaveGarbage();

@@ -2,36 +2,32 @@
 
 import mmap
 import os
-import signal
-import socket
-import subprocess
+import threading
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from opvet.compare.precision import Array
 from opvet.findings import Finding, UsageError
-from opvet.native.convention import FLOAT_SLOTS, WORD_SLOTS, Frame
+from opvet.native.convention import Frame
+from opvet.process.program import Program
 from opvet.toolchain.build import build_one
-from opvet.toolchain.compiler import Compiler, find_compiler
-from opvet.toolchain.events import EVENTS_VARIABLE, read_events
-from opvet.toolchain.gtest import death
+from opvet.toolchain.compiler import all_compilers
+from opvet.toolchain.events import death, read_events
 from opvet.toolchain.steps import compile_source, link, support_object
 
-# The size of `Request` in worker.cpp: two words, the frame, and seven words for each buffer.
-_REQUEST_WORDS = 2 + FLOAT_SLOTS + WORD_SLOTS + 7 * WORD_SLOTS
-# How long a stopped kernel has to say where it was.
-_GRACE_SECONDS = 1.0
 # Loading a large library is no fault of the kernel's.
 _LEAST_LOAD_SECONDS = 10.0
-_KEPT_OUTPUT_BYTES = 1 << 16
 # Shared memory beyond this is given back after each call.
 _KEPT_MEMORY_BYTES = 64 << 20
+# Each takes five descriptors, of the 1,024 that a process is commonly allowed.
+_MOST_PROCESSES = 64
+
+_in_order_of_use: "weakref.WeakKeyDictionary[KernelProcess, None]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -48,155 +44,107 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Stray:
-    """An access that was stopped, `byte` bytes from the start of a buffer."""
+class BadAccess:
+    """A forbidden read or write, `byte` bytes from the start of a buffer."""
 
     buffer: int
     byte: int
     verb: str
 
 
-class Died(Exception):
-    def __init__(self, finding: Finding, stray: Stray | None) -> None:
-        self.finding, self.stray = finding, stray
+class KernelDied(Exception):
+    def __init__(self, finding: Finding, access: BadAccess | None) -> None:
+        self.finding, self.access = finding, access
 
 
-class Worker:
-    """Starts when it is needed, and again after a death."""
+class KernelProcess:
+    """It starts when it is needed, and again after a death or after making room for another."""
 
     def __init__(self, library: Path, function: str, timeout: float) -> None:
         self._library, self._function, self._timeout = library, function, timeout
-        self._process: _Process | None = None
+        self._program: Program | None = None
+        self._lock, self._owner = threading.Lock(), os.getpid()
+        self._memory: Array = np.empty(0, np.uint8)
         self.has_threads = False
 
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Hold the process for the runs of one call."""
+        with self._lock:
+            _in_order_of_use.pop(self, None)
+            _in_order_of_use[self] = None
+            try:
+                yield
+            except BaseException:  # Whatever the kernel did to its heap must not reach the next.
+                self._stop()
+                raise
+            if self._memory.size > _KEPT_MEMORY_BYTES:
+                self._resize(mmap.PAGESIZE)
+
     def memory(self, size: int) -> Array:
-        """The bytes that `Region`s refer to, in a worker that is ready to run."""
-        # A forked copy of the caller must not speak to its parent's worker.
-        if self._process is None or self._process.owner != os.getpid():
-            self._process = _Process(self._library, self._function)
-            self._await(max(self._timeout, _LEAST_LOAD_SECONDS), " while loading")
-        return self._process.memory(size)
+        """The bytes that `Region`s refer to, in a process that is ready to run."""
+        # A forked copy of the caller must not speak to its parent's process.
+        if self._program is None or self._owner != os.getpid():
+            self._start()
+        if size >= self._memory.size:
+            self._resize(size + mmap.PAGESIZE)
+        return self._memory
 
     def run(self, regions: Sequence[Region], frame: Frame, garbage: int) -> str:
         """Call the kernel once, and return what it printed. `garbage` fills its stack and heap."""
-        assert self._process is not None
+        assert self._program is not None
         words = [len(regions), garbage, *frame.floats, *frame.words]
         for region, slot in zip(regions, frame.pointers, strict=True):
             words += [*vars(region).values(), slot]
-        request = np.zeros(_REQUEST_WORDS, np.uint64)
-        request[: len(words)] = words
-        with suppress(BrokenPipeError):  # Reported below, as a crash.
-            self._process.socket.sendall(request.data)
-        self._await(self._timeout, "")
-        return self._process.printed()
+        self._program.send(np.array(words, np.uint64).tobytes())
+        self._await(self._program, self._timeout, "")
+        return self._program.take_output()
 
-    def rest(self) -> None:
-        """Between calls."""
-        if self._process and self._process.size > _KEPT_MEMORY_BYTES:
-            self._process.resize(mmap.PAGESIZE)
-
-    def stop(self) -> None:
-        if self._process:
-            self._process.close()
-        self._process = None
-
-    def _await(self, seconds: float, when: str) -> None:
-        process = self._process
-        assert process is not None
-        try:
-            answer = process.answer(seconds)
-            if answer:
-                self.has_threads = answer == b"t"
-                return
-            if answer is None:
-                process.child.send_signal(signal.SIGALRM)
-            with suppress(subprocess.TimeoutExpired):
-                process.child.wait(_GRACE_SECONDS)
-            events, printed = read_events(process.events), process.printed()
-        except BaseException:
-            self.stop()
-            raise
-        self.stop()
-        for event in events:
-            if event.name == "refused":
-                raise UsageError(f"{self._function} cannot be run: {event.fields[0]}")
-        limit = seconds if answer is None else None
-        finding = death(events, process.child.returncode, limit, printed, when, [self._library])
-        strays = (event.fields for event in events if event.name == "stray")
-        raise Died(finding, next((Stray(int(a), int(b), verb) for a, b, verb in strays), None))
-
-
-class _Process:
-    def __init__(self, library: Path, function: str) -> None:
-        program = _program(find_compiler())
-        self.owner, self.size = os.getpid(), 0
-        # These files have no names, so nothing is left behind when the caller is killed.
-        self._shared, self._output, self._events = files = [
-            os.memfd_create(name) for name in ("buffers", "output", "events")
-        ]
-        self.events = Path(f"/proc/self/fd/{self._events}")
-        self.socket, far_end = socket.socketpair()
+    def _start(self) -> None:
+        self._stop()
+        for reference in _in_order_of_use.keyrefs()[:-_MOST_PROCESSES]:
+            if (idle := reference()) and idle._lock.acquire(blocking=False):
+                idle._stop()
+                _in_order_of_use.pop(idle, None)
+                idle._lock.release()
         environment = {
             "OMP_WAIT_POLICY": "passive",  # Idle threads would spin while the caller works.
             **os.environ,
             "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",  # Cached blocks get no garbage.
-            EVENTS_VARIABLE: str(self.events),
         }
-        with far_end:
-            self.child = subprocess.Popen(
-                [program, library, function, str(far_end.fileno()), str(self._shared)],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                env=environment,
-                pass_fds=[far_end.fileno(), self._shared, self._events],
-                start_new_session=True,
-            )
-        self.close = weakref.finalize(self, _close, self.owner, self.child, self.socket, files)
+        command = [str(_worker_program()), str(self._library), self._function]
+        self._owner, self._shared = os.getpid(), os.memfd_create("buffers")
+        self._program = Program([*command, str(self._shared)], environment, None, [self._shared])
+        self._await(self._program, max(self._timeout, _LEAST_LOAD_SECONDS), " while loading")
 
-    def answer(self, seconds: float) -> bytes | None:
-        """Empty if the process has ended, and None if it is still at work."""
-        self.socket.settimeout(seconds)
-        try:
-            return self.socket.recv(1)
-        except ConnectionResetError:
-            return b""
-        except TimeoutError:
-            return None
+    def _stop(self) -> None:
+        if self._program:
+            self._program.close()
+        self._program, self._memory = None, np.empty(0, np.uint8)
 
-    def memory(self, size: int) -> Array:
-        if size >= self.size:
-            self.resize(size + mmap.PAGESIZE)
-        return self._bytes
-
-    def resize(self, size: int) -> None:
+    def _resize(self, size: int) -> None:
         os.ftruncate(self._shared, size)
-        self.size, self._bytes = size, np.frombuffer(mmap.mmap(self._shared, size), np.uint8)
+        self._memory = np.frombuffer(mmap.mmap(self._shared, size), np.uint8)
 
-    def printed(self) -> str:
-        """What the kernel has printed since this was last asked."""
-        end = os.lseek(self._output, 0, os.SEEK_CUR)
-        if not end:
-            return ""
-        text = os.pread(self._output, _KEPT_OUTPUT_BYTES, max(0, end - _KEPT_OUTPUT_BYTES))
-        os.ftruncate(self._output, os.lseek(self._output, 0, os.SEEK_SET))
-        return text.decode(errors="replace")
-
-
-def _close(
-    owner: int, child: "subprocess.Popen[bytes]", channel: socket.socket, files: list[int]
-) -> None:
-    if owner == os.getpid():
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-    child.wait()  # In a forked copy this returns at once.
-    channel.close()
-    for file in files:
-        os.close(file)
+    def _await(self, program: Program, seconds: float, when: str) -> None:
+        answer = program.receive(seconds)
+        if answer is not None and program.exceeded is None:
+            self.has_threads = bool(answer)
+            return
+        status, events = program.end(), read_events(program.take_events())
+        printed = program.take_output()
+        self._stop()
+        for event in events:
+            if event.name == "refused":
+                raise UsageError(f"{self._function} cannot be run: {event.fields[0]}")
+        finding = death(events, status, program.exceeded, printed, when, [self._library])
+        reported = (event.fields for event in events if event.name == "bad-access")
+        accesses = (BadAccess(int(buffer), int(byte), verb) for buffer, byte, verb in reported)
+        raise KernelDied(finding, next(accesses, None))
 
 
-@cache
-def _program(compiler: Compiler) -> Path:
+def _worker_program() -> Path:
+    compiler = next(all_compilers())
     main = compile_source(compiler, Path(__file__).with_suffix(".cpp"), ["-std=c++17", "-O1"])
     events = support_object(compiler, "events.cpp")
     return build_one(link(compiler, "the kernel worker", [main, events, "-ldl", "-rdynamic"]))

@@ -1,29 +1,33 @@
-"""Run the steps that the cache lacks, through ninja."""
+"""Run the steps that the cache lacks, side by side."""
 
 import os
 import re
-import shlex
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
-
-import ninja
+from threading import Event
 
 from opvet.files import cache_folder
 from opvet.findings import UsageError
-from opvet.toolchain.cache import Cache, Record, digest, trim
-from opvet.toolchain.compiler import environment
-from opvet.toolchain.inputs import dependency_flags, hiding_places, read_inputs
-from opvet.toolchain.steps import Step
+from opvet.process.child import death_cause
+from opvet.process.cleanup import scratch_folder, started
+from opvet.suite import usable_cores
+from opvet.toolchain.cache import Cache, CacheEntry, digest, trim
+from opvet.toolchain.compiler import HEADER_SEARCH
+from opvet.toolchain.diagnostics import first_errors as first_errors
+from opvet.toolchain.inputs import DEPENDENCY_FILE, reads_of, reporting_flags
+from opvet.toolchain.steps import Step, language_of
 
-# Failures that say nothing of the source, or that a new file could cure, are not remembered.
-_PASSING_TROUBLE = re.compile(
-    r"No space left|Killed|out of memory|Cannot allocate|internal compiler error"
-    r"|file not found|No such file|unable to find library|cannot find -l"
-)
+# A failure is remembered only if it blames the code, and not the machine or a missing file.
+_IN_THE_CODE = re.compile(r":\d+: error: |undefined (reference|symbol)")
+_CUT_SHORT = re.compile(r"fatal error: (?!too many)|internal compiler error|cannot find|unable to")
 
 
 @dataclass(frozen=True)
@@ -33,19 +37,36 @@ class Built:
     log: str
     """What the compiler said, or said of the first needed step that failed."""
     inputs: Iterable[str] = ()
-    """The files that it read, apart from those that the steps it needs read."""
+    """What it depends on, apart from what the steps that it needs depend on."""
 
 
-def build(steps: Iterable[Step]) -> dict[Step, Built]:
-    """The result of each step, and of each that they need. A failure stops only its dependants."""
-    run = _Run()
-    for step in steps:
-        run.plan(step)
-    if run.pending:
-        with tempfile.TemporaryDirectory(dir=cache_folder("work")) as folder:
-            run.execute(Path(folder))
-        trim()
-    return run.built
+def build(steps: Iterable[Step], stop: Event | None = None) -> dict[Step, Built]:
+    """The result of each step, and of each that they need. A failure stops only its dependants.
+
+    Ctrl-C ends the compilers. It does not reach a build in another thread, so `stop` does that.
+    """
+    builder, built = _Builder(stop or Event()), dict[Step, Built]()
+    order = TopologicalSorter(_graph(steps))
+    order.prepare()
+    running: dict[Future[Built], Step] = {}
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        try:
+            while order.is_active():
+                for step in (ready := order.get_ready()):
+                    needs = {need: built[need] for need in step.needs}
+                    if known := builder.known(step, needs):
+                        built[step] = known
+                        order.done(step)
+                    else:
+                        running[pool.submit(builder.execute, step, needs)] = step
+                for future in () if ready else wait(running, None, FIRST_COMPLETED).done:
+                    built[running[future]] = future.result()
+                    order.done(running.pop(future))
+        except BaseException:
+            builder.stop.set()
+            pool.shutdown(cancel_futures=True)
+            raise
+    return built
 
 
 def build_one(step: Step) -> Path:
@@ -56,100 +77,94 @@ def build_one(step: Step) -> Path:
     return built.path
 
 
-def first_errors(log: str, lines: int = 12) -> str:
-    """The log from its first error on, cut to a readable length."""
-    said = log.strip().splitlines()
-    start = next((at for at, line in enumerate(said) if re.search("error|undefined", line)), 0)
-    return "\n".join(line[:400] for line in said[start : start + lines])
+def _graph(steps: Iterable[Step]) -> dict[Step, list[Step]]:
+    graph: dict[Step, list[Step]] = {}
+    for step in steps:
+        graph |= {**_graph(step.needs), step: step.needs}
+    return graph
 
 
-class _Run:
-    def __init__(self) -> None:
-        self.built: dict[Step, Built] = {}
-        self.pending: dict[Step, str] = {}
-        """In an order that has each step after those it needs; the value names its files."""
-        self._cache = Cache()
+class _Builder:
+    def __init__(self, stop: Event) -> None:
+        self.stop, self._cache = stop, Cache()
 
-    def plan(self, step: Step) -> None:
-        if step in self.built or step in self.pending:
-            return
-        for need in step.needs:
-            self.plan(need)
-        if all(need in self.built for need in step.needs):
-            if self._inherits_failure(step):
-                return
-            if record := self._cache.lookup(self._key(step), step.suffix):
-                self._settle(step, record)
-                return
-        self.pending[step] = str(len(self.pending))
+    def known(self, step: Step, needs: Mapping[Step, Built]) -> Built | None:
+        """The result of a step that need not run, or cannot."""
+        if failed := [need for need in needs.values() if need.path is None]:
+            return Built(None, failed[0].log)
+        entry = self._cache.lookup(self._key(step, needs))
+        return _built(entry) if entry else None
 
-    def execute(self, folder: Path) -> None:
-        rules = ["rule run\n command = $line\n description = building $title\n"]
-        rules += [self._rule(step) for step in self.pending]
-        (folder / "build.ninja").write_bytes(os.fsencode("".join(rules)))
-        command = [str(Path(ninja.BIN_DIR, "ninja")), "-j", str(len(os.sched_getaffinity(0)))]
-        shown = sys.stderr if sys.stderr.isatty() else subprocess.DEVNULL
-        try:
-            subprocess.run(command, cwd=folder, env=environment(), stdout=shown)
-        finally:  # What was finished before a Ctrl-C is kept.
-            for step, name in self.pending.items():
-                if not self._inherits_failure(step):
-                    self._collect(step, folder / name)
+    def execute(self, step: Step, needs: Mapping[Step, Built]) -> Built:
+        key, began, name = self._key(step, needs), time.time_ns(), f"output{step.suffix}"
+        command = [*_command(step, needs), *reporting_flags(step), "-o", name]
+        with scratch_folder(cache_folder("work")) as folder:
+            status, said, plan = self._run(step, command, folder)
+            log = os.fsencode(HEADER_SEARCH.sub("", said)).decode(errors="replace")
+            listed = folder / DEPENDENCY_FILE
+            is_lasting = status == 1 and _IN_THE_CODE.search(log) and not _CUT_SHORT.search(log)
+            if not (listed.exists() and (is_lasting if status else (folder / name).exists())):
+                return Built(None, log or f"The compiler made nothing ({death_cause(status)}).")
+            covered = {path for need in needs.values() for path in need.inputs}
+            reads = reads_of(step, os.fsdecode(listed.read_bytes()), plan, said, covered)
+            entry = self._cache.remember(key, None if status else folder / name, log, reads, began)
+        trim()
+        return _built(entry)
 
-    def _rule(self, step: Step) -> str:
-        name = self.pending[step]
-        words = [each if isinstance(each, str) else self._word(each) for each in step.arguments]
-        output = [*dependency_flags(step, f"{name}.d"), "-o", name + step.suffix]
-        line = shlex.join([step.compiler.path, *words, *output])
-        if "\n" in line:
-            raise UsageError(f"A path or flag for {step.title} holds a line break.")
-        waits = [self.pending[need] + need.suffix for need in step.needs if need in self.pending]
-        guards = "".join(f"test -e {wait} && " for wait in waits)
-        line = f"{guards}{line} >{name}.log 2>&1; echo $? >{name}.status".replace("$", "$$")
-        title = re.sub(r"[^\w .-]", "_", step.title)
-        return (
-            f"build {name}{step.suffix}: run {' '.join(waits)}\n line = {line}\n title = {title}\n"
-        )
+    def _run(self, step: Step, command: list[str], folder: Path) -> tuple[int, str, str]:
+        """The command's status and output, and what the driver says that it does for it."""
+        options = {
+            "cwd": folder,
+            "env": {**dict(step.compiler.environment), "TMPDIR": str(folder)},
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        _show_progress(f"building {step.title}")
+        with started(command, **options) as real, started([*command, "-###"], **options) as asked:
+            plan, said = self._output(asked), self._output(real)
+        _show_progress("")
+        return real.returncode, said, plan
 
-    def _word(self, need: Step) -> str:
-        """Compilers find `x.gch` when told to include `x`."""
-        path = self.pending[need] + need.suffix if need in self.pending else self.built[need].path
-        if need.suffix == ".pcm":  # By name, since a module remembers where its imports were built.
-            return f"-fmodule-file={need.title}={path}"
-        return str(path).removesuffix(".gch")
+    def _output(self, process: "subprocess.Popen[bytes]") -> str:
+        while not self.stop.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                return os.fsdecode(process.communicate(timeout=0.1)[0])
+        raise CancelledError
 
-    def _collect(self, step: Step, stem: Path) -> None:
-        status, listing = stem.with_suffix(".status"), stem.with_suffix(".d")
-        if not status.exists():
-            self.built[step] = Built(None, f"The build of {step.title} was cut short.")
-            return
-        code, log = status.read_text().strip(), stem.with_suffix(".log").read_text(errors="replace")
-        if code != "0" and (code != "1" or _PASSING_TROUBLE.search(log) or not listing.exists()):
-            self.built[step] = Built(None, log)
-            return
-        covered = {path for need in step.needs for path in self.built[need].inputs}
-        ours = (str(self._cache.outputs), str(cache_folder("sources")))
-        read = [path for path in read_inputs(step, listing) if path.startswith("/")]
-        inputs = [path for path in read if path not in covered and not path.startswith(ours)]
-        absent = hiding_places(step, read)
-        record = self._cache.remember(self._key(step), code == "0", log, inputs, absent)
-        if path := self._settle(step, record):
-            stem.with_suffix(step.suffix).replace(path)
+    def _key(self, step: Step, needs: Mapping[Step, Built]) -> str:
+        compiler, command = step.compiler, _command(step, needs)
+        parts = [str(self._cache.outputs), compiler.identity, step.suffix, *command]
+        if step.source:
+            parts.append(compiler.header_search(language_of(step.source)))
+            parts.append(self._cache.content(str(step.source)))
+        if any(word.endswith("=native") for word in command):
+            parts.append(_processor())
+        return digest(parts)
 
-    def _settle(self, step: Step, record: Record) -> Path | None:
-        path = self._cache.outputs / (record.result + step.suffix) if record.succeeded else None
-        self.built[step] = Built(path, record.log, record.inputs)
-        return path
 
-    def _inherits_failure(self, step: Step) -> bool:
-        failed = [self.built[need] for need in step.needs if self.built[need].path is None]
-        if failed:
-            self.built[step] = Built(None, failed[0].log)
-        return bool(failed)
+def _built(entry: CacheEntry) -> Built:
+    return Built(Path(entry.output) if entry.output else None, entry.log, entry.files)
 
-    def _key(self, step: Step) -> str:
-        words = [
-            each if isinstance(each, str) else self.built[each].path for each in step.arguments
-        ]
-        source = self._cache.file_digest(str(step.source)) if step.source else ""
-        return digest(step.compiler.identity, step.suffix, words, source)
+
+def _command(step: Step, needs: Mapping[Step, Built]) -> list[str]:
+    words = [step.compiler.path]
+    for argument in step.arguments:
+        if isinstance(argument, str):
+            words.append(argument)
+        elif argument.suffix == ".pcm":  # A module is given by name, as its importers know it.
+            words.append(f"-fmodule-file={argument.title}={needs[argument].path}")
+        else:  # Compilers find `x.gch` when they are told to include `x`.
+            words.append(str(needs[argument].path).removesuffix(".gch"))
+    return words
+
+
+def _show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+
+@cache
+def _processor() -> str:
+    """Machines may share a cache folder, and code for one processor may crash on another."""
+    features = re.search(r"^(flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
+    return features[0] if features else ""

@@ -1,42 +1,57 @@
-"""Build results, stored under a hash of everything that went into them.
+"""Build results, each stored with the state of everything that went into it.
 
-Entries appear by renaming and never change, so parallel and interrupted runs need no lock.
+Files appear by renaming, and an output's name depends on its bytes. So parallel and interrupted
+runs need no lock, and no run replaces another's program with a different one.
 """
 
 import hashlib
 import os
 import re
 import shutil
-import tempfile
+import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
-from opvet.files import cache_folder
+from opvet.files import SOURCES, cache_folder, replace_file
 
 _LIMIT_BYTES = 4 << 30
 # Nothing younger is evicted, since a run in progress may be about to use it.
 _SPARED_SECONDS = 6 * 3600
-# Large libraries are replaced and not edited, so their time stamp stands for their content.
+# Large libraries and programs are replaced and not edited, so their times stand for their content.
 _LIBRARY, _HASHED_BYTES = re.compile(r"\.(a|so[.\d]*)$"), 1 << 20
 # File times tick every few milliseconds on Linux, and every two seconds on FAT.
 _TICK_NS = 2 * 10**9
 
+Stamp = tuple[int, ...]
+"""A file's change time, modification time, size and inode. It is empty if there is no file."""
 
-class Record(msgspec.Struct, frozen=True):
-    """What one command read, and what came of it."""
 
-    result: str
-    """A hash of the command and of all that it read."""
-    succeeded: bool
+@dataclass(frozen=True)
+class Reads:
+    """All that the result of a command depends on, beside its arguments."""
+
+    opened: set[str]
+    """The files that the command is known to have read."""
+    possible: set[str]
+    """Other paths whose content or absence may have mattered."""
+    folders: set[str]
+    names: set[str]
+    """A folder counts as changed when it gains or loses an entry with one of these names."""
+
+
+class CacheEntry(msgspec.Struct, frozen=True):
+    output: str
+    """Empty if the command failed."""
     log: str
-    inputs: dict[str, tuple[str, str]]
-    """By path: a stamp that spares reading the file, and its digest."""
-    absent: list[str]
-    """Paths at which a new file would hide one of the inputs."""
+    files: dict[str, tuple[Stamp | None, str]]
+    """Each input, folder and output has a digest, and a stamp that spares computing it."""
+    names: set[str]
 
 
 def digest(*parts: object) -> str:
@@ -45,104 +60,153 @@ def digest(*parts: object) -> str:
 
 def store(name: str, content: bytes) -> Path:
     """A generated source file, at a path that only this content has."""
-    path = cache_folder("sources") / digest(content) / name
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        _publish(path, content)
-    os.utime(path.parent)
-    return path
+    return store_together({name: content}) / name
 
 
 def store_together(files: dict[str, bytes]) -> Path:
     """The folder of generated files that include each other by these relative names."""
     folder = cache_folder("sources") / digest(files)
-    for name, content in files.items():
-        if not (folder / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            _publish(folder / name, content)
     folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        path = folder / name
+        if not path.exists() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path, content)
     os.utime(folder)
     return folder
 
 
 class Cache:
-    """For one build: each file is looked at once."""
+    """It serves one build, in which lookups share what they learn of each file."""
 
     def __init__(self) -> None:
         self.outputs, self._records = cache_folder("outputs"), cache_folder("records")
-        self.started = time.time_ns()
-        self._stamps: dict[str, str] = {}
-        self._digests: dict[str, str] = {}
+        self._root = f"{self.outputs.parent}/"
+        self._opened_at, self._stamp = time.time_ns(), cache(stamp_of)
 
-    def lookup(self, key: str, suffix: str) -> Record | None:
+    def lookup(self, key: str) -> CacheEntry | None:
+        """None if the entry is missing or damaged, or if anything that it depends on differs."""
         try:
-            record = msgspec.msgpack.decode((self._records / key).read_bytes(), type=Record)
+            checksum, _, body = (self._records / key).read_bytes().partition(b" ")
+            if checksum != _checksum(key, body):
+                return None
+            entry, renewed = msgspec.msgpack.decode(body, type=CacheEntry), {}
+            for path, (stamp, content) in entry.files.items():
+                if self._stamp(path) != stamp:
+                    if self.content(path, entry.names) != content:
+                        return None
+                    renewed[path] = _trusted(self._stamp(path), self._opened_at), content
+            # `trim` goes by modification times. Touching spoils the stamp, so it is seldom done.
+            if entry.output and _age(Path(entry.output)) > _SPARED_SECONDS / 2:
+                os.utime(entry.output)
+                renewed[entry.output] = stamp_of(entry.output), entry.files[entry.output][1]
             os.utime(self._records / key)
-            if record.succeeded:
-                os.utime(self.outputs / f"{record.result}{suffix}")
         except (OSError, msgspec.DecodeError):
             return None
-        changed = any(
-            self._stamp(path) != stamp and self.file_digest(path) != content
-            for path, (stamp, content) in record.inputs.items()
-        )
-        return None if changed or any(map(self._stamp, record.absent)) else record
+        if any(entry.files[path] != state for path, state in renewed.items()):
+            entry.files.update(renewed)
+            self._write(key, entry)
+        return entry
 
     def remember(
-        self, key: str, succeeded: bool, log: str, inputs: Iterable[str], absent: Iterable[str]
-    ) -> Record:
-        """A file that was saved while the compiler ran makes the result good for this run only."""
-        seen, settled = {}, True
-        for path in inputs:
-            content = self.file_digest(path)
-            changed = Path(path).stat().st_ctime_ns if content else self.started
-            settled &= changed < self.started
-            seen[path] = self._stamp(path) if changed < self.started - _TICK_NS else "-", content
-        contents = sorted((path, content) for path, (_, content) in seen.items())
-        result = digest(key, contents if settled else os.urandom(16))
-        record = Record(result, succeeded, log, seen, list(absent))
-        if settled:
-            _publish(self._records / key, msgspec.msgpack.encode(record))
-        return record
+        self, key: str, output: Path | None, log: str, reads: Reads, started: int
+    ) -> CacheEntry:
+        """An input that changed after `started` makes the result good for this run only."""
+        files = {}
+        for path in sorted(reads.opened | reads.possible | reads.folders):
+            if not path.startswith(self._root):  # Those are named for their content.
+                stamp, content = stamp_of(path), self.content(path, reads.names)
+                files[path] = _trusted(stamp, started), content
+        present = {path for path, (_, content) in files.items() if content}
+        parents = {parent for path in present & reads.folders for parent in Path(path).parents}
+        links = [str(parent) for parent in parents if parent.is_symlink()]
+        is_settled = (
+            reads.opened & files.keys() <= present
+            and not any(_changed_since(started, path, os.stat) for path in present)
+            and not any(_changed_since(started, path, os.lstat) for path in (*present, *links))
+        )
+        kept = ""
+        if output:
+            state = [(path, content) for path, (_, content) in files.items()]
+            content = self.content(str(output))
+            name = digest(key, content, state if is_settled else os.urandom(16))
+            kept = str(output.replace(self.outputs / f"{name}{output.suffix}"))
+            files[kept] = stamp_of(kept), content
+        entry = CacheEntry(kept, log, files, reads.names)
+        if is_settled:
+            self._write(key, entry)
+        return entry
 
-    def file_digest(self, path: str) -> str:
-        """Empty for a file that does not exist."""
-        if path not in self._digests:
-            try:
-                large = _LIBRARY.search(path) and Path(path).stat().st_size > _HASHED_BYTES
-                content = self._stamp(path).encode() if large else Path(path).read_bytes()
-                self._digests[path] = hashlib.sha256(content).hexdigest()[:32]
-            except OSError:
-                self._digests[path] = ""
-        return self._digests[path]
+    def content(self, path: str, names: Collection[str] = ()) -> str:
+        """A digest of a file, or of which `names` a folder holds. Empty if there is nothing."""
+        with suppress(OSError):
+            status = Path(path).stat()
+            if stat.S_ISDIR(status.st_mode):
+                present = sorted(name for name in listing(path) if name in names)
+                return digest(present) if present else ""
+            if status.st_size > _HASHED_BYTES and not path.startswith(self._root):
+                if _LIBRARY.search(path):
+                    return digest(stamp_of(path))
+                if status.st_mode & stat.S_IXUSR and not path.endswith(SOURCES):
+                    return digest(status.st_size, status.st_mtime_ns)
+            if stat.S_ISREG(status.st_mode):
+                with Path(path).open("rb") as file:
+                    return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return ""
 
-    def _stamp(self, path: str) -> str:
-        if path not in self._stamps:
-            try:
-                stat = os.stat(path)  # noqa: PTH116 - thousands of calls; Path doubles their cost
-                self._stamps[path] = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-            except OSError:
-                self._stamps[path] = ""
-        return self._stamps[path]
+    def _write(self, key: str, entry: CacheEntry) -> None:
+        body = msgspec.msgpack.encode(entry)
+        replace_file(self._records / key, _checksum(key, body) + b" " + body)
+
+
+def stamp_of(path: str) -> Stamp:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - thousands of calls; Path doubles their cost
+    except OSError:
+        return ()
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def listing(folder: str) -> set[str]:
+    try:
+        return set(os.listdir(folder))  # noqa: PTH208 - as above
+    except OSError:
+        return set()
 
 
 def trim() -> None:
-    """Evict what was used longest ago, and what killed runs left behind."""
-    marker, spared = cache_folder("") / "trimmed", time.time() - _SPARED_SECONDS
-    if marker.exists() and marker.stat().st_mtime > spared:
+    """Evict what was used longest ago, and what a power cut left behind."""
+    marker = cache_folder("") / "trimmed"
+    if marker.exists() and _age(marker) < _SPARED_SECONDS:
         return
     marker.touch()
     with suppress(OSError):  # Another run is trimming too.
-        parts = ("outputs", "records", "sources", "work")
-        entries = [(each.stat(), each) for part in parts for each in cache_folder(part).iterdir()]
-        total = 0
-        for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-            total += stat.st_size
-            if stat.st_mtime < spared and (total > _LIMIT_BYTES or path.parent.name == "work"):
+        parts, total = ("outputs", "records", "sources", "work"), 0
+        for path in sorted((x for part in parts for x in cache_folder(part).iterdir()), key=_age):
+            total += path.stat().st_size
+            if _age(path) > _SPARED_SECONDS and (
+                total > _LIMIT_BYTES or path.parent.name == "work"
+            ):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def _publish(path: Path, content: bytes) -> None:
-    with tempfile.NamedTemporaryFile(dir=cache_folder("work"), delete=False) as file:
-        file.write(content)
-    Path(file.name).replace(path)
+def _age(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).hexdigest().encode()
+
+
+def _trusted(stamp: Stamp, moment: int) -> Stamp | None:
+    """A file that changed within a tick of `moment` could change again and keep its stamp."""
+    return None if stamp and stamp[0] > moment - _TICK_NS else stamp
+
+
+def _changed_since(moment: int, path: str, status_of: Callable[[str], os.stat_result]) -> bool:
+    try:
+        changed = status_of(path).st_ctime_ns
+    except OSError:
+        return True
+    is_rounded = changed % 10**9 == 0
+    return changed >= (moment - _TICK_NS if is_rounded else moment)

@@ -4,14 +4,27 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from opvet.findings import UsageError
+from opvet.toolchain.cache import digest, stamp_of
 
 COMPILER_VARIABLE = "OPVET_CXX"
+
+TOOLS = ("as", "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "specs")
+"""What a driver looks up by name, without saying where it found it."""
+HEADER_SEARCH = re.compile(
+    r'(?ms)^(?:clang -cc1 version|ignoring \w+ directory|#include "\.\.\." search)'
+    r".*?^End of search list\.\n"
+)
+"""What `-v` makes the preprocessor print."""
+
+# These change an output, yet no tool reports them.
+_UNREPORTED_VARIABLES = ("LD_RUN_PATH", "SOURCE_DATE_EPOCH")
+_TEMPORARY_NAME = re.compile(r"(?<=/)(cc|null-)\w{6}\b(?!/)")
 
 # What each package manager calls the things that opvet can use.
 _PACKAGES = {
@@ -24,12 +37,23 @@ _PACKAGES = {
 
 @dataclass(frozen=True)
 class Compiler:
+    """A compiler as it was when it was found, with the environment of that moment."""
+
     path: str
     version: str
     identity: str
-    """Changes whenever the compiler, or where it looks for headers, does."""
-    search_path: tuple[str, ...]
+    """Changes with the programs that the driver runs, and with the arguments that it adds."""
     has_lld: bool
+    environment: frozenset[tuple[str, str]] = field(compare=False, repr=False)
+
+    def header_search(self, language: str) -> str:
+        """Where the preprocessor says that it looks. Empty if it finds no standard library."""
+        return _header_search(self, language, self.environment)
+
+    @property
+    def search_path(self) -> list[str]:
+        folders = re.findall(r"(?m)^ (/.*)", self.header_search("c++"))
+        return [os.path.realpath(folder) for folder in folders]
 
     @property
     def is_clang(self) -> bool:
@@ -56,9 +80,11 @@ def find_compiler(*, gtest: bool = False) -> Compiler:
 
 def all_compilers() -> Iterator[Compiler]:
     """Those to try in turn: g++ first, since OpenMP and `_Float16` come with it."""
-    usual, gcc = find_compiler(), shutil.which("g++")
-    first = _probe(gcc) if gcc and not os.environ.get(COMPILER_VARIABLE) else None
-    yield from dict.fromkeys(filter(None, (first, usual)))
+    gcc = None if os.environ.get(COMPILER_VARIABLE) else shutil.which("g++")
+    if first := gcc and _probe(gcc):
+        yield first
+    if (usual := find_compiler()) != first:
+        yield usual
 
 
 def missing_tools() -> list[str]:
@@ -66,14 +92,14 @@ def missing_tools() -> list[str]:
     found = {name: shutil.which(program) for name, program in programs.items()}
     compilers = [_probe(path) for path in (found["g++"], found["clang"]) if path]
     has_gtest = any(compiler and compiler.has_gtest for compiler in compilers)
-    return [name for name, path in found.items() if not path] + ["gtest"] * (not has_gtest)
+    return [name for name, is_found in {**found, "gtest": has_gtest}.items() if not is_found]
 
 
 def install_command(tools: list[str]) -> str:
     managers = (each for each in _PACKAGES if shutil.which(each.split()[0]))
     manager = next(managers, next(iter(_PACKAGES)))
-    sudo = "sudo " * (os.geteuid() != 0)
-    refresh = f"{sudo}apt-get update && " * manager.startswith("apt")
+    sudo = "sudo " if os.geteuid() else ""
+    refresh = f"{sudo}apt-get update && " if manager.startswith("apt") else ""
     return f"{refresh}{sudo}{manager} {' '.join(_PACKAGES[manager][tool] for tool in tools)}"
 
 
@@ -82,16 +108,37 @@ def environment() -> dict[str, str]:
     return {**os.environ, "LC_ALL": "C"}
 
 
-@cache
-def _probe(path: str) -> Compiler | None:
-    command = [path, "-E", "-v", "-x", "c++", "-include", "cstddef", os.devnull]
-    done = subprocess.run(command, capture_output=True, cwd="/", env=environment())
-    said = os.fsdecode(done.stderr)
-    version = re.search(r"^.*(?:gcc|clang) version .*", said, re.M)
-    folders = re.search(r"<\.\.\.> search starts here:\n(.*?)End of search", said, re.S)
-    if done.returncode or not version or not folders:
+def _probe(program: str) -> Compiler | None:
+    """The driver is asked each time, since a variable, a file or a wrapper may have changed it."""
+    path, variables = str(Path(program).absolute()), environment()
+    plan = _ask([path, "-###", "-x", "c++", os.devnull], variables)
+    if not (version := re.search(r"(?m)^.*(?:gcc|clang) version .*", plan)):
         return None
-    search_path = tuple(os.path.realpath(line.strip()) for line in folders[1].splitlines())
-    stat = Path(path).stat()
-    identity = f"{path} {stat.st_size} {stat.st_mtime_ns} {version[0]} {search_path}"
-    return Compiler(path, version[0].strip(), identity, search_path, bool(shutil.which("ld.lld")))
+    tools = {name: found for name in TOOLS if (found := shutil.which(name))}
+    identity = digest(
+        _TEMPORARY_NAME.sub("", plan),
+        # The modification time and size are the same in every container of one image.
+        [(found, stamp_of(found)[1:3]) for found in (path, *tools.values())],
+        [variables.get(name) for name in _UNREPORTED_VARIABLES],
+    )
+    snapshot = frozenset(variables.items())
+    compiler = Compiler(path, version[0].strip(), identity, "ld.lld" in tools, snapshot)
+    return compiler if compiler.header_search("c++") else None
+
+
+@lru_cache(32)
+def _header_search(compiler: Compiler, language: str, variables: frozenset[tuple[str, str]]) -> str:
+    header = "cstddef" if language == "c++" else "stddef.h"
+    command = [compiler.path, "-E", "-Wp,-v", "-x", language, "-include", header, os.devnull]
+    return "".join(HEADER_SEARCH.findall(_ask(command, dict(variables))))
+
+
+def _ask(command: list[str], variables: Mapping[str, str]) -> str:
+    """What a compiler says of itself, or nothing if it fails."""
+    try:
+        done = subprocess.run(
+            command, capture_output=True, check=True, cwd="/", env={**variables, "TMPDIR": "/tmp"}
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+    return os.fsdecode(done.stderr)

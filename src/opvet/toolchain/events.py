@@ -11,9 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from opvet.files import cache_folder
-from opvet.findings import Place
-
-EVENTS_VARIABLE = "OPVET_EVENTS"
+from opvet.findings import Finding, Place
+from opvet.process.child import death_cause
 
 _PACKAGE = str(Path(__file__).parents[1])
 _NOT_THE_USERS = re.compile(
@@ -31,8 +30,8 @@ class Event:
         return [field.decode(errors="replace") for field in self.raw]
 
 
-def read_events(path: Path) -> list[Event]:
-    data, at, events = path.read_bytes() if path.exists() else b"", 0, []
+def read_events(data: bytes) -> list[Event]:
+    at, events = 0, []
     with suppress(struct.error):  # The writer was killed in the middle of the last one.
         while at < len(data):
             (count,) = struct.unpack_from("Q", data, at)
@@ -42,6 +41,27 @@ def read_events(path: Path) -> list[Event]:
             events.append(Event(name.decode(), tuple(fields)))
             at += sum(sizes)
     return events
+
+
+def death(
+    events: Sequence[Event],
+    status: int,
+    limit: float | None,
+    output: str,
+    when: str = "",
+    modules: Sequence[Path] = (),
+) -> Finding:
+    """Why a process ended early. `limit` is the time limit, if that is what stopped it."""
+    # The children of death tests leave stacks too.
+    signals = (event for event in events if event.name == "signal")
+    stacks = [event.raw[1] for event in signals if int(event.raw[0]) == -status]
+    places = tuple(user_places(stacks[-1], modules)) if stacks else ()
+    if limit is not None:
+        message = f"Stopped after {limit:g} s{when}.{stack_text(places)}"
+        return Finding("timeout", message, cause=f"{limit:g} s", places=places)
+    said = "".join(f"\n  | {line[:300]}" for line in output.strip().splitlines()[-4:])
+    message = f"The process died ({death_cause(status)}){when}.{stack_text(places)}{said}"
+    return Finding("crash", message, cause=death_cause(status), places=places)
 
 
 def user_places(stack: bytes, modules: Iterable[str | Path] = ()) -> list[Place]:

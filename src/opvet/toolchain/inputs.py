@@ -1,53 +1,139 @@
-"""Which files a command read, and where a new file would change what it reads."""
+"""Which files a command read, and where a new file would change what it reads.
+
+The compiler says so in three ways. `-MD` and `--dependency-file` list what was opened, `-Wp,-v`
+lists the folders that were searched for headers, and `-###` shows the programs that the driver
+runs, with their files and folders. No compiler lists a name that it sought in vain, as for
+`__has_include`, so those names are taken from the text that it read.
+"""
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
+from opvet.toolchain.cache import Reads, listing
+from opvet.toolchain.compiler import HEADER_SEARCH, TOOLS
 from opvet.toolchain.steps import Step
 
-_SEARCH_FLAGS = ("-I", "-iquote", "-isystem", "-idirafter")
+DEPENDENCY_FILE = "dependencies"
+
+_WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+""")
+_PATH_IN_WORD = re.compile(r"(?:-(?!D)[^/]*|@)?(/.*)")
+_NAMED_FILE = re.compile(r'inc(?:lude(?:_next)?|bin)[\s(\\]*[<"]([^>"\\\n]+)')
+# A name may also reach `__has_include` through a macro.
+_MACRO_LINE = re.compile(r"#[ \t]*(?:define|if|elif)\b(?:.*\\\r?\n)*.*")
+_NAME_IN_MACRO = re.compile(r'[<"]([\w.][\w./+-]*)[>"]|([\w./+-]+\.(?:h|hh|hpp|cuh|inc))\b')
 
 
-def dependency_flags(step: Step, file: str) -> list[str]:
-    return ["-MD", "-MF", file] if step.source else [f"-Wl,--dependency-file={file}"]
+def reporting_flags(step: Step) -> list[str]:
+    if step.source:
+        return ["-MD", "-MF", DEPENDENCY_FILE, "-Wp,-v"]
+    return [f"-Wl,--dependency-file={DEPENDENCY_FILE}"]
 
 
-def read_inputs(step: Step, file: Path) -> list[str]:
-    """The first rule of a Makefile fragment. GNU ld escapes nothing, but gives a line each."""
-    rule = os.fsdecode(file.read_bytes()).partition(":")[2].replace("\\\n", "\0").partition("\n")[0]
-    names = re.split(r"\0|(?<!\\) " if step.source else r"\0", rule)
-    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", name.strip()) for name in names if name.strip()]
+def words_in(text: str) -> list[str]:
+    """Split a response file, or a command as `-###` prints it."""
+    quoting = re.compile(r"""\\(.)|"((?:\\.|[^"\\])*)"|'([^']*)'""")
+
+    def unquoted(match: re.Match[str]) -> str:
+        return match[1] or match[3] or re.sub(r"\\(.)", r"\1", match[2] or "")
+
+    return [quoting.sub(unquoted, word) for word in _WORD.findall(text)]
 
 
-def hiding_places(step: Step, inputs: Collection[str]) -> list[str]:
-    """For each name under which a header may have been found, the places that lack it."""
-    if not step.source:
-        return []
-    words = [each for each in step.arguments if isinstance(each, str)]
-    given = [after for flag, after in pairwise(words) if flag in _SEARCH_FLAGS]
-    given += [word[2:] for word in words if word.startswith("-I") and word[2:]]
-    roots = [os.path.normpath(each) + "/" for each in (*given, *step.compiler.search_path)]
-    paths = [os.path.normpath(each) for each in inputs]
-    names = {path[len(root) :] for path in paths for root in roots if path.startswith(root)}
-    # A quoted include looks beside its includer first; installed headers gain no neighbours.
-    installed = (*step.compiler.search_path, *(each for each in roots if "-packages/" in each))
-    beside = {path.rpartition("/")[0] for path in paths if not path.startswith(installed)}
-    listing = cache(_listing)
-    places = set()
-    for folder in {*(each.rstrip("/") for each in roots[: len(given)]), *beside}:
-        for name in names:
-            place = folder
-            for part in name.split("/"):
-                present, place = part in listing(place), f"{place}/{part}"
-                if not present:
-                    places.add(place)
-                    break
-    return sorted(places)
+def reads_of(step: Step, rule: str, plan: str, log: str, covered: Collection[str]) -> Reads:
+    """`rule` is the dependency file, and `plan` what `-###` printed.
+
+    `covered` are the inputs of the steps that this one needs, which are checked there.
+    """
+    words = _words(step, plan)
+    named = {match[1] for word in words if (match := _PATH_IN_WORD.fullmatch(word))}
+    given = set(filter(os.path.isfile, named))
+    opened = {path for path in _prerequisites(step, rule) if path not in covered}
+    roots = _header_folders(log) if step.source else set()
+    names = {*TOOLS, *(path.rpartition("/")[2] for path in given)}
+    if step.source:
+        names |= {path[len(root) :] for path in opened for root in roots if path.startswith(root)}
+        names |= _names_in("\n".join(f"#define {word}" for word in words))
+        names |= {name for path in opened for name in _names_in(_text(path))}
+        names |= {f"{name}.gch" for name in names}  # g++ prefers a precompiled header.
+    else:
+        stems = {re.sub(r"\.(a|so)$", "", path.rpartition("/")[2]) for path in opened}
+        names |= {stem + suffix for stem in stems for suffix in ("", ".a", ".so")}
+    beside = {path.rpartition("/")[0] for path in opened}
+    found, folders = _search({*roots, *beside, *(named - given)}, names)
+    parts = {part for name in names for part in name.split("/")}
+    return Reads(opened, {step.compiler.path, *given, *found}.difference(covered), folders, parts)
 
 
-def _listing(folder: str) -> set[str]:
-    return {each.name for each in Path(folder).iterdir()} if Path(folder).is_dir() else set()
+def _words(step: Step, plan: str) -> set[str]:
+    """The words of every command, with those in response files, and the paths in other lines."""
+    words = [word for word in step.arguments if isinstance(word, str)]
+    for line in plan.splitlines():
+        if line.startswith(" "):
+            words += words_in(line)
+        elif "/" in line:  # Such as "Reading specs from /x" and "COMPILER_PATH=/x:/y".
+            words += line[line.index("/") :].split(":")
+    seen = set()
+    while words:
+        if (word := words.pop()) not in seen:
+            seen.add(word)
+            if word.startswith("@"):
+                words += words_in(_text(word[1:]))
+    return seen
+
+
+def _prerequisites(step: Step, rule: str) -> Iterator[str]:
+    """Read the first rule of a Makefile fragment. GNU ld escapes nothing, but gives a line each."""
+    names = rule.partition(":")[2].replace("\\\n", "\0").partition("\n")[0]
+    for name in re.split(r"\0|(?<!\\) " if step.source else r"\0", names):
+        if name.strip().startswith("/"):  # Other paths lie in the command's scratch folder.
+            yield re.sub(r"\\([ #])|\$(\$)", r"\1\2", name.strip())
+
+
+def _header_folders(log: str) -> set[str]:
+    """Each ends with a slash. Those that do not exist yet are among them."""
+    said = "".join(HEADER_SEARCH.findall(log))
+    found = re.findall(r'(?m)^ (/.*)|^ignoring \w+ directory "(/.*)"$', said)
+    return {(used or ignored).rstrip("/") + "/" for used, ignored in found}
+
+
+def _names_in(text: str) -> set[str]:
+    in_macros = _NAME_IN_MACRO.findall("\n".join(_MACRO_LINE.findall(text)))
+    return {*_NAMED_FILE.findall(text), *(quoted or bare for quoted, bare in in_macros)}
+
+
+def _search(starts: Iterable[str], names: Collection[str]) -> tuple[set[str], set[str]]:
+    """Look for each name from each folder. Return what exists, and the folders that decide it."""
+    found, folders, entries = {name for name in names if name[:1] == "/"}, set(), cache(listing)
+
+    def descend(folder: str, branches: dict[str, list[str]]) -> None:
+        folders.add(folder)
+        for first in branches.keys() & (entries(folder) | {".", ".."}):
+            if "" in branches[first]:
+                found.add(f"{folder}/{first}")
+            if deeper := list(filter(None, branches[first])):
+                descend(f"{folder}/{first}", _by_first_part(deeper))
+
+    branches = _by_first_part(names)
+    for start in {start.rstrip("/") for start in starts} - {""}:
+        descend(start, branches)
+    return found, folders
+
+
+def _by_first_part(names: Iterable[str]) -> dict[str, list[str]]:
+    branches: dict[str, list[str]] = {}
+    for name in names:
+        first, _, rest = name.partition("/")
+        branches.setdefault(first, []).append(rest.lstrip("/"))
+    return branches
+
+
+def _text(path: str) -> str:
+    """A module or a precompiled header is no text, and neither is a file that has gone."""
+    with suppress(OSError):
+        if not path.endswith((".pcm", ".gch")):
+            return os.fsdecode(Path(path).read_bytes())
+    return ""

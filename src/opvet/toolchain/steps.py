@@ -9,6 +9,8 @@ from opvet.toolchain.compiler import Compiler
 
 SUPPORT = Path(__file__).with_name("support")
 
+_CLANG_PRECOMPILING = ("-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp")
+
 
 @dataclass(frozen=True)
 class Step:
@@ -25,9 +27,13 @@ class Step:
         return [each for each in self.arguments if isinstance(each, Step)]
 
 
+def language_of(source: Path) -> str:
+    return "c" if source.suffix == ".c" else "c++"
+
+
 def precompile(compiler: Compiler, header: Path, flags: Sequence[str]) -> Step:
     """Sources that use the result must be compiled with the same flags, but for -I and -D."""
-    quick = ("-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp") * compiler.is_clang
+    quick = _CLANG_PRECOMPILING if compiler.is_clang else ()
     arguments = (*_common(compiler), *flags, *quick, "-x", "c++-header", str(header))
     return Step(compiler, ".gch", header.name, arguments, header)
 
@@ -39,8 +45,7 @@ def compile_source(
     # The cache has checked the header's inputs by content; clang would object to their times.
     trusting = ("-Xclang", "-fno-validate-pch") if compiler.is_clang else ("-Winvalid-pch",)
     first: tuple[str | Step, ...] = ("-include", header, *trusting) if header else ()
-    language = "c" if source.suffix == ".c" else "c++"
-    arguments = (*_common(compiler), *first, *flags, "-c", "-x", language, str(source))
+    arguments = (*_common(compiler), *first, *flags, "-c", "-x", language_of(source), str(source))
     return Step(compiler, ".o", source.name, arguments, source)
 
 
@@ -48,17 +53,18 @@ def link(
     compiler: Compiler, title: str, inputs: Sequence[str | Step], *, shared: bool = False
 ) -> Step:
     """`inputs` are objects, libraries and flags, in the linker's order."""
-    linker = ("-fuse-ld=lld",) * compiler.has_lld
+    linker = ("-fuse-ld=lld",) if compiler.has_lld else ()
     kind = ("-shared",) if shared else ()
     return Step(compiler, ".so" if shared else ".exe", title, (*linker, *kind, *inputs, "-pthread"))
 
 
-def support_object(compiler: Compiler, name: str, flags: Sequence[str] = ()) -> Step:
+def support_object(compiler: Compiler, name: str) -> Step:
     """One of opvet's own sources: `events.cpp` or `gtest_main.cpp`."""
-    return compile_source(compiler, SUPPORT / name, ["-std=c++17", "-O1", *flags])
+    return compile_source(compiler, SUPPORT / name, ["-std=c++17", "-O1"])
 
 
 def _common(compiler: Compiler) -> tuple[str, ...]:
     """Line tables are all that a finding needs. Older addr2line misreads clang's DWARF 5."""
-    lines = "-gline-tables-only" if compiler.is_clang else "-g1"
-    return "-gdwarf-4", lines, "-fPIC", "-pipe", "-fdiagnostics-color=never", f"-I{SUPPORT}"
+    # g++ would otherwise report the target of a linked system header, and not the link.
+    own = ("-gline-tables-only",) if compiler.is_clang else ("-g1", "-fno-canonical-system-headers")
+    return "-gdwarf-4", *own, "-fPIC", "-pipe", "-fdiagnostics-color=never", f"-I{SUPPORT}"

@@ -1,10 +1,8 @@
 // Launches a kernel once for kernel.py. The kernel's source is included before this file.
 //
-// Arguments: seconds, blocks, tiling key, a word for each parameter, then a list of numbers for
-// each tiling field. A word is a number, "null", "tiling", or ROLE:BYTES:ELEMENT_BYTES:NAME. The
-// data of a buffer is in the file named for its position.
-#include <sys/time.h>
-
+// Arguments: blocks, tiling key, a word for each parameter, then a list of numbers for each tiling
+// field. A word is a number, "null", "tiling", or ROLE:BYTES:ELEMENT_BYTES:NAME. The data of a
+// buffer is in the file named for its position.
 #include <cstdlib>
 #include <tuple>
 
@@ -112,12 +110,9 @@ void Run(void (*kernel)(Parameters...), int64_t blocks) {
 
 extern "C" int __wrap_main(int, char** argv) {
   opvet::ReportSignals();
-  const double seconds = atof(argv[1]);
-  const itimerval limit = {{}, {time_t(seconds), suseconds_t((seconds - time_t(seconds)) * 1e6)}};
-  setitimer(ITIMER_REAL, &limit, nullptr);
-  ICPU_SET_TILING_KEY(strtoull(argv[3], nullptr, 10));
-  opvet::launcher::words = argv + 4;
-  opvet::launcher::Run(OPVET_ENTRY, atoll(argv[2]));
+  ICPU_SET_TILING_KEY(strtoull(argv[2], nullptr, 10));
+  opvet::launcher::words = argv + 3;
+  opvet::launcher::Run(OPVET_ENTRY, atoll(argv[1]));
   opvet::Emit({"done"});
   return 0;
 }

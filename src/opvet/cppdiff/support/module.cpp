@@ -6,7 +6,6 @@
 #include <link.h>
 #include <malloc.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdint>
 #include <cstdio>
@@ -16,6 +15,7 @@
 
 #include "opvet/events.h"
 #include "opvet/file_manager.h"
+#include "opvet/gtest_main.h"
 #include "opvet/host.h"
 
 paddle_api_test::ThreadSafeParam g_custom_param;
@@ -72,6 +72,7 @@ void WatchCalls(void* module) {
     const Elf64_Sym& symbol = symbols[ELF64_R_SYM(entries[at].r_info)];
     const char* name = reinterpret_cast<const char*>(table[DT_STRTAB]) + symbol.st_name;
     auto* place = reinterpret_cast<uintptr_t*>(base + entries[at].r_offset);
+    if (!strcmp(name, "_ZN7testing8UnitTest3RunEv")) *place = uintptr_t(&RunSelected);
     slots.push_back({name, place, *place});
     // As in a program, the file's own copy of an inline function wins: a library's copy has no
     // bounds checks, and may be older than its header.
@@ -84,19 +85,18 @@ void WatchCalls(void* module) {
 
 }  // namespace
 
-void LoadTests() {
+Main LoadTests() {
   path = getenv("OPVET_MODULE");
   g_custom_param.set(getenv("OPVET_RESULT_FILE"));
   VaryMemory(atoi(getenv("OPVET_RUN")));
-  const bool check_symbols = getenv("OPVET_CHECK_SYMBOLS");
-  void* module = dlopen(path.c_str(), check_symbols ? RTLD_NOW : RTLD_LAZY);
+  void* module = dlopen(path.c_str(), getenv("OPVET_CHECK_SYMBOLS") ? RTLD_NOW : RTLD_LAZY);
   if (!module) {
     Emit({"unloadable", dlerror()});
-    Emit({"done"});
-    _exit(1);
+    EndCase();
   }
   FindExtent();
-  if (!check_symbols) WatchCalls(module);
+  WatchCalls(module);
+  return reinterpret_cast<Main>(dlsym(module, "main"));
 }
 
 void FinishCase() {
@@ -160,8 +160,7 @@ int Asserted() {
 
 void Unsupported(int cut) {
   Emit({"unsupported", std::to_string(cut), Stack()});
-  Emit({"done"});
-  _exit(1);
+  EndCase();
 }
 
 void OutOfRange(size_t index, size_t size) {

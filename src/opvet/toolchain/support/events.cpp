@@ -5,9 +5,11 @@
 #include <fcntl.h>
 #include <link.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -27,10 +29,8 @@ size_t Describe(uintptr_t address, char* out) {
                RTLD_DL_LINKMAP)) {
     return 0;
   }
-  char self[4096] = {};
-  if (!*map->l_name && readlink("/proc/self/exe", self, sizeof self - 1) < 0) return 0;
   return snprintf(out, kLineBytes, "%zx %s\n", static_cast<size_t>(address - map->l_addr),
-                  *map->l_name ? map->l_name : self);
+                  *map->l_name ? map->l_name : program_invocation_name);
 }
 
 // A return address lies after its call, perhaps on the next line. The one at `exact` is no call's.
@@ -44,13 +44,12 @@ std::string_view Walk(int first, int exact) {
   return {text, size};
 }
 
-void OnSignal(int number, siginfo_t* info, void*) {
-  char name[16], address[32];
+void OnSignal(int number) {
+  char name[16];
   snprintf(name, sizeof name, "%d", number);
-  snprintf(address, sizeof address, "%zu", reinterpret_cast<size_t>(info->si_addr));
   constexpr int kInterrupted = 3;  // After Walk, this handler and the kernel's trampoline.
   auto volatile walk = Walk;       // Not to be inlined, or the count above is wrong.
-  Emit({"signal", name, walk(kInterrupted, kInterrupted), address});
+  Emit({"signal", name, walk(kInterrupted, kInterrupted)});
   raise(number);
 }
 
@@ -83,17 +82,28 @@ std::string Place(const void* return_address) {
 }
 
 void ReportSignals() {
+  const rlimit no_core = {0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
   void* frame;
   backtrace(&frame, 1);  // The first call loads a library, which a handler must not.
   static char spare[1 << 17];
   const stack_t stack = {spare, 0, sizeof spare};
   sigaltstack(&stack, nullptr);
   struct sigaction action = {};
-  action.sa_sigaction = OnSignal;
-  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND | SA_NODEFER;
+  action.sa_handler = OnSignal;
+  action.sa_flags = SA_ONSTACK | SA_RESETHAND | SA_NODEFER;
   for (int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, SIGALRM}) {
     sigaction(number, &action, nullptr);
   }
+  for (int number = SIGRTMIN; number <= SIGRTMAX; ++number) sigaction(number, &action, nullptr);
+}
+
+int TakeSocket() {
+  const char* given = getenv("OPVET_SOCKET");
+  const int socket = given ? atoi(given) : -1;
+  unsetenv("OPVET_SOCKET");
+  fcntl(socket, F_SETFD, FD_CLOEXEC);
+  return socket;
 }
 
 }  // namespace opvet

@@ -1,28 +1,26 @@
-// A main for GoogleTest that starts once and forks for each case; toolchain/gtest.py drives it.
-#include <fcntl.h>
+// Starts a GoogleTest program once and forks for each case; toolchain/gtest.py drives it.
+//
+// Each fork calls the program's own main, whose RUN_ALL_TESTS then runs that one case.
 #include <gtest/gtest.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cstdio>
-#include <cstdlib>
-#include <string>
-#include <vector>
+#include <algorithm>
+#include <cstring>
 
 #include "opvet/events.h"
+#include "opvet/gtest_main.h"
 
-// A program may define these to load its tests in each case's process. The case "-*" lists them.
-namespace opvet {
-__attribute__((weak)) void LoadTests();
-__attribute__((weak)) void FinishCase();
-}  // namespace opvet
+extern "C" int __real_main(int, char**, char**);
+extern "C" int __real__ZN7testing8UnitTest3RunEv(testing::UnitTest*);
 
 namespace {
 
-void ListCases();
+int failures = 0;
+bool is_driven = false, has_run = false;
 
 class Listener : public testing::EmptyTestEventListener {
   void OnTestPartResult(const testing::TestPartResult& part) override {
@@ -32,58 +30,15 @@ class Listener : public testing::EmptyTestEventListener {
                  part.message()});
     // An assertion in a loop over a large tensor may fail a million times.
     const char* limit = getenv("OPVET_FAILURE_LIMIT");
-    if (part.failed() && ++failures_ >= (limit ? atoi(limit) : 1000)) {
-      opvet::Emit({"done"});
-      _exit(1);
-    }
+    if (part.failed() && ++failures >= (limit ? atoi(limit) : 1000)) opvet::EndCase();
   }
-  int failures_ = 0;
+
+  void OnTestIterationEnd(const testing::UnitTest& all, int) override {
+    has_run = all.test_to_run_count() > 0;
+  }
 };
 
-// A request is: the case, its working folder, its output file, then NAME=VALUE settings.
-[[noreturn]] void RunCase(std::vector<std::string>& request) {
-  setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  const int output = open(request[2].c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
-  if (output < 0 || chdir(request[1].c_str()) != 0) _exit(126);
-  dup2(output, STDOUT_FILENO);
-  dup2(output, STDERR_FILENO);
-  setenv("PWD", request[1].c_str(), 1);
-  for (size_t at = 3; at < request.size(); ++at) putenv(request[at].data());
-  if (opvet::LoadTests) {
-    opvet::LoadTests();
-    testing::InitGoogleTest();
-    if (request[0] == "-*") ListCases();
-  }
-  testing::GTEST_FLAG(filter) = request[0];
-  auto& listeners = testing::UnitTest::GetInstance()->listeners();
-  delete listeners.Release(listeners.default_result_printer());
-  listeners.Append(new Listener);
-  const int status = RUN_ALL_TESTS();
-  if (opvet::FinishCase) opvet::FinishCase();
-  opvet::Emit({"done"});
-  fflush(nullptr);
-  _exit(status);
-}
-
-// Fields end with a NUL, and an empty one ends the request.
-std::vector<std::string> ReadRequest(int socket) {
-  std::vector<std::string> fields(1);
-  for (char letter; read(socket, &letter, 1) == 1;) {
-    if (letter) {
-      fields.back() += letter;
-    } else if (fields.back().empty()) {
-      fields.pop_back();
-      return fields;
-    } else {
-      fields.emplace_back();
-    }
-  }
-  return {};
-}
-
-void ListCases() {
-  const testing::UnitTest& all = *testing::UnitTest::GetInstance();
+void ListCases(const testing::UnitTest& all) {
   for (int group = 0; group < all.total_test_suite_count(); ++group) {
     const testing::TestSuite& suite = *all.GetTestSuite(group);
     for (int at = 0; at < suite.total_test_count(); ++at) {
@@ -94,39 +49,87 @@ void ListCases() {
   }
 }
 
-// Before any static constructor of the tests, since those may crash too.
-__attribute__((constructor(101))) void Prepare() {
-  const rlimit no_core = {0, 0};
-  setrlimit(RLIMIT_CORE, &no_core);
-  opvet::ReportSignals();
+int DefaultMain(int argc, char** argv, char**) {
+  testing::InitGoogleTest(&argc, argv);
+  return RUN_ALL_TESTS();
 }
+
+int CallMain(int argc, char** argv) {
+  const opvet::Main own = opvet::LoadTests ? opvet::LoadTests() : __real_main;
+  return (own ? own : DefaultMain)(argc, argv, environ);
+}
+
+// A request is the case, its working folder, then NAME=VALUE settings. Each ends with a NUL.
+[[noreturn]] void RunCase(char* request, const char* end, int argc, char** argv) {
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  is_driven = true;
+  setenv("OPVET_CASE", request, 1);  // For the child of a threadsafe death test too.
+  char* field = strchr(request, 0) + 1;
+  if (chdir(field) != 0) _exit(126);
+  setenv("PWD", field, 1);
+  while ((field = strchr(field, 0) + 1) < end) putenv(field);
+  testing::UnitTest::GetInstance()->listeners().Append(new Listener);
+  const int status = CallMain(argc, argv);
+  fflush(nullptr);
+  _exit(status);
+}
+
+// Before any static constructor of the tests, since those may crash too.
+__attribute__((constructor(101))) void Prepare() { opvet::ReportSignals(); }
 
 }  // namespace
 
-// The link wraps main, so a test file may have one of its own, which is not called.
+void opvet::EndCase() {
+  Emit({"done"});
+  _exit(0);
+}
+
+int opvet::RunSelected(testing::UnitTest* all) {
+  const std::string selected = getenv("OPVET_CASE") ? getenv("OPVET_CASE") : "*";
+  std::string& filter = testing::GTEST_FLAG(filter) = selected;
+  for (char special : {'-', ':'}) std::replace(filter.begin(), filter.end(), special, '?');
+  if (!is_driven) return __real__ZN7testing8UnitTest3RunEv(all);
+  Emit({"running"});
+  if (selected == "-*") {
+    ListCases(*all);
+    EndCase();
+  }
+  delete all->listeners().Release(all->listeners().default_result_printer());
+  const int status = __real__ZN7testing8UnitTest3RunEv(all);
+  if (!failures && (status || !has_run)) {
+    Emit({"exception", "", "0",
+          has_run ? "An assertion failed before main." : "RUN_ALL_TESTS did not run the case."});
+  }
+  if (FinishCase) FinishCase();
+  Emit({"done"});
+  return status;
+}
+
+__attribute__((weak)) int main(int argc, char** argv) { return DefaultMain(argc, argv, environ); }
+
 extern "C" int __wrap_main(int argc, char** argv) {
-  if (!opvet::LoadTests) testing::InitGoogleTest(&argc, argv);
-  const char* descriptor = getenv("OPVET_SOCKET");
-  if (!descriptor) return RUN_ALL_TESTS();
-  const int socket = atoi(descriptor);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  ListCases();
-  dprintf(socket, "0\n");
-  for (std::vector<std::string> request; !(request = ReadRequest(socket)).empty();) {
+  const int socket = opvet::TakeSocket();
+  if (socket < 0) {
+    // A threadsafe death test has started the program anew, in the folder where it first began.
+    if (const char* folder = getenv("PWD"); folder && chdir(folder) != 0) return 126;
+    return CallMain(argc, argv);
+  }
+  dprintf(socket, "0");
+  static char request[1 << 18];
+  for (ssize_t size; (size = TEMP_FAILURE_RETRY(recv(socket, request, sizeof request, 0))) > 0;) {
     fflush(nullptr);
     const pid_t child = fork();
     if (child < 0) return 1;
     if (child == 0) {
       close(socket);
-      RunCase(request);
+      RunCase(request, request + size, argc, argv);
     }
     setpgid(child, child);
-    dprintf(socket, "%d\n", child);
+    dprintf(socket, "%d", child);
     int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-    }
-    kill(-child, SIGKILL);
-    dprintf(socket, "%d\n", status);
+    if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return 1;
+    dprintf(socket, "%d", status);
   }
   _exit(0);
 }

@@ -17,7 +17,10 @@ std::string Stack();
 // One return address, in the same form.
 std::string Place(const void* return_address);
 
-// From now on, a fatal signal or SIGALRM emits {"signal", number, stack, address} before it kills.
+// From now on, a fatal signal or SIGALRM emits {"signal", number, stack} before it kills.
 void ReportSignals();
+
+// The socket to process/program.py, or -1. Programs that this one starts do not get it.
+int TakeSocket();
 
 }  // namespace opvet

@@ -11,11 +11,12 @@ import ml_dtypes
 import numpy as np
 
 from opvet.compare.precision import Array, DType, category, precision
+from opvet.findings import Finding
 from opvet.native.arguments import Buffer
 from opvet.native.convention import Frame
-from opvet.native.worker import Died, Region, Stray, Worker
+from opvet.native.worker import BadAccess, KernelDied, KernelProcess, Region
 
-# That of the widest vector registers.
+# The alignment of the widest vector registers.
 ALIGNMENT = 64
 # Bytes for the stack and the heap. As floats they are huge, and of either sign.
 _GARBAGE = (0x7F, 0xFE)
@@ -37,7 +38,7 @@ class Fill(Enum):
 
 
 @dataclass(frozen=True)
-class Setting:
+class MemorySetup:
     placement: Placement
     old: Fill = Fill.HIGH
     """What each `Out` holds beforehand."""
@@ -47,33 +48,43 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Trial:
+class GuardedRun:
     outputs: dict[int, Array]
-    """By the buffer's index."""
+    """The keys are the indices of the buffers."""
     printed: str = ""
-    death: Died | None = None
-    smudge: Stray | None = None
-    """A write beside a buffer that no guard page stopped."""
+    death: Finding | None = None
+    access: BadAccess | None = None
+    """With a death, what a guard page stopped. Without one, a write that changed a canary."""
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.death or self.access)
+
+    @property
+    def timed_out(self) -> bool:
+        return self.death is not None and self.death.kind == "timeout"
 
 
-def run_trial(worker: Worker, buffers: Sequence[Buffer], frame: Frame, setting: Setting) -> Trial:
+def run_guarded(
+    process: KernelProcess, buffers: Sequence[Buffer], frame: Frame, setup: MemorySetup
+) -> GuardedRun:
     regions, size = [], 0
     for buffer in buffers:
-        regions.append(_region(buffer, size, setting.placement))
+        regions.append(_region(buffer, size, setup.placement))
         size += regions[-1].length
     try:
-        memory = worker.memory(size)
+        memory = process.memory(size)
         parts = [_parts(memory, region) for region in regions]
         arrays = [
-            _prepared(buffer, parts[index], setting.old, index in setting.margins)
+            _prepared(buffer, parts[index], setup.old, index in setup.margins)
             for index, buffer in enumerate(buffers)
         ]
-        printed = worker.run(regions, frame, _GARBAGE[setting.garbage])
-    except Died as death:
-        return Trial({}, death=death)
+        printed = process.run(regions, frame, _GARBAGE[setup.garbage])
+    except KernelDied as died:
+        return GuardedRun({}, death=died.finding, access=died.access)
     outputs = {index: arrays[index].copy() for index, each in enumerate(buffers) if each.is_output}
-    smudges = (_smudge(index, parts[index], index in setting.margins) for index in outputs)
-    return Trial(outputs, printed, smudge=next(filter(None, smudges), None))
+    hits = (_canary_hit(index, parts[index], index in setup.margins) for index in outputs)
+    return GuardedRun(outputs, printed, access=next(filter(None, hits), None))
 
 
 def byte_size(buffer: Buffer) -> int:
@@ -125,11 +136,11 @@ def _prepared(buffer: Buffer, parts: tuple[Array, Array, Array], old: Fill, seco
     return array
 
 
-def _smudge(index: int, parts: tuple[Array, Array, Array], second: bool) -> Stray | None:
+def _canary_hit(index: int, parts: tuple[Array, Array, Array], second: bool) -> BadAccess | None:
     before, own, after = parts
     canary = bytes([_CANARIES[second]])
     if spoiled := len(after.tobytes().lstrip(canary)):
-        return Stray(index, own.size + after.size - spoiled, "writes")
+        return BadAccess(index, own.size + after.size - spoiled, "writes")
     if spoiled := len(before.tobytes().rstrip(canary)):
-        return Stray(index, spoiled - 1 - before.size, "writes")
+        return BadAccess(index, spoiled - 1 - before.size, "writes")
     return None
