@@ -93,8 +93,10 @@ def require_replaceable(
     """
     advice = f"Give {option} another name"
     try:
-        if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
-            raise UsageError(f"{option} would overwrite {path}, an input of this run. {advice}.")
+        if path.resolve() in {each.resolve() for each in inputs}:
+            raise UsageError(
+                f"{option} would overwrite {path}, which this run also uses. {advice}."
+            )
         if path.is_file() and not is_stream(path) and path.stat().st_size and not is_own(path):
             raise UsageError(
                 f"{option} would overwrite {path}, which {option} did not write. {advice}, or "

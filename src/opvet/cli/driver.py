@@ -96,8 +96,9 @@ def _drive(
 
     name, outputs = plan.__name__, Outputs(json, html, junit)
     part, count = _shard_of(shard) if shard else None, _worker_count(workers)
-    paths = list(map(str, own.get("paths") or ()))
-    outputs.require_safe([Path(path.partition("::")[0]) for path in paths])
+    paths = own.get("paths") or []
+    others = filter(None, [*paths, own.get("baseline"), own.get("save")])
+    outputs.require_safe([Path(path.partition("::")[0]) for path in others])
     outputs.withdraw(Report([], name, ok=False, complete=False, shard=part and Shard(*part)))
     work = plan(**own)
     selection = [keyword, {option: own[option] for option in own if option not in _OF_THE_MACHINE}]

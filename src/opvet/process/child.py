@@ -4,6 +4,7 @@ import faulthandler
 import gc
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -54,6 +55,8 @@ class Child:
         self._status: int | None = None
         self._pipe, far_end = Pipe()
         _pipes.add(self._pipe)
+        self._poller = select.poll()  # The pipe's own `poll` sets one up for each message.
+        self._poller.register(self._pipe, select.POLLIN)
         with far_end:
             self._process = _spawn(far_end) if spawn else None
             self.pid = self._process.pid if self._process else _fork(serve, far_end)
@@ -74,7 +77,8 @@ class Child:
         if not same_step:
             self._started = time.monotonic()
         try:
-            if self._pipe.poll(poll_seconds(self._started + self._timeout - time.monotonic())):
+            left = poll_seconds(self._started + self._timeout - time.monotonic())
+            if self._poller.poll(left and 1000 * left):
                 return self._pipe.recv()
         except (EOFError, ConnectionResetError):
             cause = death_cause(self.close())

@@ -3,6 +3,7 @@
 This process holds one item for each file, and replays the child's reports to pytest's plugins.
 """
 
+import marshal
 import os
 import time
 import warnings
@@ -19,7 +20,7 @@ from opvet.process.child import Child, ChildLost, can_fork
 from opvet.runner import internals, relay
 from opvet.runner.collect import FoundFile, find_files
 from opvet.runner.plan import RunPlan
-from opvet.runner.reports import failed_report
+from opvet.runner.reports import Note, failed_report
 from opvet.runner.shard import dealt
 
 
@@ -46,9 +47,9 @@ class FileItem(pytest.Item):
         self._case: str | None = None
         super().__init__(**options, path=file.path)
         self._file, self._plan, self._forks = file, plan, forks
-        self._listing: dict[str, Any] | None = None
+        self._listing: dict[str, Any] = {}
         self._started: list[str] = []
-        self._began, self._phase = 0.0, ""
+        self._hooks = self.ihook  # pytest would work out anew, each time, which plugins apply.
 
     @property
     def nodeid(self) -> str:
@@ -59,13 +60,12 @@ class FileItem(pytest.Item):
         """Run the file's cases. After a crash or a hang, the rest run in a new process."""
         done_elsewhere = getattr(self.config, "workerinput", {}).get("opvet_done", ())
         while loss := self._attempt({*done_elsewhere, *self._started}):
-            if self._case is None:
-                self._begin(f"{self.name}::({'between cases' if self._listing else 'import'})")
-                self._fail(loss)
-                return
+            importing = self._case is None
+            if importing:
+                self._begin(f"{self.name}::(import)", (self.name, None, "(import)"))
             self._fail(loss)
-            assert self._listing is not None
-            if len(self._started) >= self._listing["selected"] or self.session.shouldfail:
+            left = self._listing.get("selected", 0) - len(self._started)
+            if importing or left <= 0 or self.session.shouldfail:
                 return
 
     def _attempt(self, done: Collection[str]) -> Finding | None:
@@ -77,55 +77,62 @@ class FileItem(pytest.Item):
             file = FoundFile(self.path, self._file.names)
             serve = partial(relay.in_new_process, self.config.invocation_params, file, done)
         with closing(Child(serve, self._plan.timeout, spawn=not self._forks)) as child:
+            event = "start"
             while True:
                 activity = "running this case" if self._case else "importing the file"
                 try:
-                    event, content = child.receive(activity, same_step=self._phase != "")
+                    events = marshal.loads(child.receive(activity, same_step=event != "start"))
                 except ChildLost as lost:
                     return lost.finding
-                if event == "end":
-                    return self._end(**content)
-                self._replay(event, content, child)
+                for event, content in events:
+                    if event == "end":
+                        return self._end(**content)
+                    self._replay(event, content)
+                if event == "start" and self._plan.workers and self._forks:
+                    child.send("heard")
 
-    def _replay(self, event: str, content: Any, child: Child) -> None:
-        hook = self.config.hook
+    def _replay(self, event: str, content: Any) -> None:
+        revive = partial(self.config.hook.pytest_report_from_serializable, config=self.config)
         if event == "listing":
             self._listing = self._listing or content
         elif event == "start":
             self._begin(*content)
-            if self._plan.workers and self._forks:
-                child.send("heard")
         elif event == "report":
-            self._log(hook.pytest_report_from_serializable(config=self.config, data=content))
+            self._log(revive(data=content))
         elif event == "finish":
             self._finish()
         elif event == "problem" and not self._started:
-            report = hook.pytest_report_from_serializable(config=self.config, data=content)
-            vars(report)["opvet_file"] = self.name
-            self.ihook.pytest_collectreport(report=report)
-        elif event == "warning":
-            category, text, file, line = content.pop("warning")
-            content["warning_message"] = warnings.WarningMessage(
-                category(text), category, file, line
+            self._hooks.pytest_collectreport(
+                report=revive(data=content | {"opvet_file": self.name})
             )
-            hook.pytest_warning_recorded.call_historic(kwargs=content)
+        elif event == "warning":
+            self._warn(Warning, *content)
+        elif event == "stand-in":
+            self._warn(
+                Note, f"opvet's OpTest stands in for {content}, which is not run.", "", 0, ""
+            )
 
-    def _begin(self, case: str, location: Any = None) -> None:
-        self._case, self._began, self._phase = case, time.monotonic(), ""
-        self._location = location or (self.name, None, case)
+    def _warn(self, category: type[Warning], text: str, file: str, line: int, case: str) -> None:
+        warning = warnings.WarningMessage(category(text), category, file, line)
+        about = {"when": "runtest" if case else "collect", "nodeid": case, "location": None}
+        self.config.hook.pytest_warning_recorded.call_historic(
+            kwargs={"warning_message": warning, **about}
+        )
+
+    def _begin(self, case: str, location: Any) -> None:
+        self._case, self._location, self._began = case, location, time.monotonic()
         self._started.append(case)
-        self.ihook.pytest_runtest_logstart(nodeid=case, location=self._location)
+        self._hooks.pytest_runtest_logstart(nodeid=case, location=location)
 
     def _log(self, report: pytest.TestReport) -> None:
         vars(report)["opvet_file"] = self.name
         if len(self._started) == 1:
             vars(report)["opvet_listing"] = self._listing
-        self._phase = report.when
-        self.ihook.pytest_runtest_logreport(report=report)
+        self._hooks.pytest_runtest_logreport(report=report)
 
     def _finish(self) -> None:
-        self.ihook.pytest_runtest_logfinish(nodeid=self._case, location=self._location)
-        self._case, self._phase = None, ""
+        self._hooks.pytest_runtest_logfinish(nodeid=self._case, location=self._location)
+        self._case = None
 
     def _fail(self, loss: Finding) -> None:
         """Give the reports that the lost case still owed."""

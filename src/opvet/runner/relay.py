@@ -1,11 +1,13 @@
 """The process of one test file. It runs the cases, and sends what pytest reports to its parent."""
 
 import faulthandler
+import marshal
 import os
 import traceback
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from multiprocessing.connection import Connection
 from typing import Any
@@ -17,7 +19,7 @@ from opvet.optest.imports import StandIns
 from opvet.runner import internals
 from opvet.runner.collect import FoundFile, find_files, imported, open_session
 from opvet.runner.plan import RunPlan
-from opvet.runner.reports import AnyReport, Note, sendable
+from opvet.runner.reports import AnyReport, sendable
 
 # A crash deep in a framework has the test's own line within so many frames.
 _SHOWN_FRAMES = 4
@@ -28,7 +30,8 @@ def in_fork(
 ) -> None:
     if link := internals.link_to_controller(session.config):
         session.config.pluginmanager.unregister(link)
-    pipe.send(("end", _Relay(session, pipe, waits=bool(link)).run(file, done)))
+    relay = _Relay(session.config, pipe, waits=bool(link))
+    relay.send("end", relay.run(session, file, done))
 
 
 def in_new_process(
@@ -38,48 +41,54 @@ def in_new_process(
     pipe: Connection,
 ) -> None:
     """Where a fork is not safe, pytest starts again with the same arguments."""
-    ending = {"error": "pytest could not start again in the process of this file."}
+    endings = []
 
     def run(session: pytest.Session) -> None:
         session.config.args[:] = [str(file.path)]
         internals.limit_captured_output(session.config)
         found = replace(find_files(session)[0], names=file.names)
-        ending.clear()
-        ending.update(_Relay(session, pipe, waits=False).run(found, done))
+        relay = _Relay(session.config, pipe, waits=False)
+        endings.append(partial(relay.send, "end", relay.run(session, found, done)))
         internals.divert_hooks(session.config, {})
 
     os.chdir(invocation.dir)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     open_session([*invocation.args, *RunPlan().arguments()], run)
-    pipe.send(("end", ending))
+    for send_ending in endings:  # Only now, as the parent kills a child that has ended.
+        send_ending()
 
 
 class _Relay:
-    """With `waits`, no case starts until an xdist worker has told its controller of it.
+    """Events wait until one comes that the parent must hear of at once, such as a case's start.
 
-    The controller then knows which case was running if the worker is killed.
+    With `waits`, no case starts until an xdist worker has told its controller of it. The
+    controller then knows which case was running if the worker is killed.
     """
 
-    def __init__(self, session: pytest.Session, pipe: Connection, *, waits: bool) -> None:
-        self._session, self._pipe, self._waits = session, pipe, waits
+    def __init__(self, config: pytest.Config, pipe: Connection, *, waits: bool) -> None:
+        self._config, self._pipe, self._waits = config, pipe, waits
+        self._events: list[tuple[str, object]] = []
+
+    def run(self, session: pytest.Session, file: FoundFile, done: Collection[str]) -> object:
+        """Returns how the file ended, as arguments of `FileItem._end`."""
         handlers: dict[str, Callable[..., object]] = {
-            "pytest_collectreport": self._collected,
+            "pytest_collectreport": partial(self._report, session, "problem"),
             "pytest_runtest_logstart": self._start,
-            "pytest_runtest_logreport": self._report,
-            "pytest_runtest_logfinish": lambda **_: self._send("finish", None),
+            "pytest_runtest_logreport": partial(self._report, session, "report"),
+            "pytest_runtest_logfinish": lambda **_: self._events.append(("finish", None)),
             "pytest_warning_recorded": self._warning,
         }
-        internals.divert_hooks(session.config, handlers)
-
-    def run(self, file: FoundFile, done: Collection[str]) -> dict[str, str]:
-        """Returns how the file ended, as arguments of `FileItem._end`."""
-        session = self._session
+        internals.divert_hooks(self._config, handlers)
         faulthandler.enable(2, all_threads=False)  # A crash's traceback joins the case's output.
         try:
             with imported(session, file) as collected:
-                self._send("listing", {"collected": collected, "selected": len(session.items)})
-                self._note_stand_ins()
-                self._run([item for item in session.items if item.nodeid not in done])
+                listing = {"collected": collected, "selected": len(session.items)}
+                self._events.append(("listing", listing))
+                self._events += [("stand-in", shown(each)) for each in StandIns.overruled]
+                items = [item for item in session.items if item.nodeid not in done]
+                for item, following in zip_longest(items, items[1:]):
+                    if not (session.shouldfail or session.shouldstop):
+                        self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         except pytest.UsageError as error:
             return {"refusal": "\n".join(map(str, error.args))}
         except (pytest.exit.Exception, session.Failed, KeyboardInterrupt) as error:
@@ -88,45 +97,33 @@ class _Relay:
             return {"error": traceback.format_exc(-_SHOWN_FRAMES).strip()}
         return {"stop": str(session.shouldfail or session.shouldstop or "")}
 
-    def _run(self, items: list[pytest.Item]) -> None:
-        session = self._session
-        for item, following in zip_longest(items, items[1:]):
-            session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            if session.shouldfail or session.shouldstop:
-                return
-
-    def _send(self, event: str, content: object) -> None:
+    def send(self, event: str, content: object) -> None:
         if self._pipe.closed:  # A fork made by the test has run past the test's end.
             os._exit(0)
-        self._pipe.send((event, content))
+        events, self._events = [*self._events, (event, content)], []
+        try:  # marshal takes plain data alone, so the parent need import nothing to read it.
+            self._pipe.send(marshal.dumps(events))
+        except ValueError:
+            self._pipe.send(marshal.dumps(sendable(events)))
 
     def _start(self, nodeid: str, location: Any) -> None:
-        self._send("start", sendable((nodeid, location)))
+        self.send("start", (nodeid, location))
         if self._waits:
             self._pipe.recv()
 
-    def _collected(self, report: pytest.CollectReport) -> None:
-        if not report.passed:
-            self._pass_on("problem", report)
+    def _report(self, session: pytest.Session, event: str, report: AnyReport) -> None:
+        is_subtest = hasattr(report, "context")
+        if (event == "problem" and report.passed) or (is_subtest and not report.failed):
+            return
+        session.pytest_runtest_logreport(report)  # It counts failures for --maxfail.
+        data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
+        if report.failed:  # A crash in the teardown must not hide it.
+            self.send(event, data)
+        else:
+            self._events.append((event, data))
 
-    def _report(self, report: pytest.TestReport) -> None:
-        if report.failed or not hasattr(report, "context"):  # Subtests count only if they fail.
-            self._pass_on("report", report)
-
-    def _pass_on(self, event: str, report: AnyReport) -> None:
-        config = self._session.config
-        self._session.pytest_runtest_logreport(report)  # It counts failures for --maxfail.
-        data = config.hook.pytest_report_to_serializable(config=config, report=report)
-        self._send(event, sendable(data))
-
-    def _warning(self, warning_message: warnings.WarningMessage, **about: Any) -> None:
+    def _warning(self, warning_message: warnings.WarningMessage, nodeid: str, **_: Any) -> None:
         """Its class may not exist in the parent, so it goes by name."""
         text = f"{warning_message.category.__name__}: {warning_message.message}"
         place = warning_message.filename, warning_message.lineno
-        self._send("warning", sendable(about) | {"warning": (Warning, *sendable((text, *place)))})
-
-    def _note_stand_ins(self) -> None:
-        for original in StandIns.overruled:
-            text = f"opvet's OpTest stands in for {shown(original)}, which is not run."
-            about = {"when": "collect", "nodeid": "", "location": None}
-            self._send("warning", about | {"warning": (Note, text, "", 0)})
+        self._events.append(("warning", (text, *place, nodeid)))
