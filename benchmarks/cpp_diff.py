@@ -22,7 +22,7 @@ from collections import Counter
 from pathlib import Path
 from statistics import mean, median
 
-from opvet.cppdiff.backends import Settings, find_backend
+from opvet.cppdiff.backends import DiffSettings, find_backend
 from opvet.cppdiff.sources import find_sources
 
 CORES = len(os.sched_getaffinity(0))
@@ -59,7 +59,7 @@ class Plain:
     """The plain build for one library."""
 
     def __init__(self, name, root, scratch):
-        self.backend, self.scratch = find_backend(name, Settings(), []), scratch
+        self.backend, self.scratch = find_backend(name, DiffSettings(), []), scratch
         folders = [*self.backend.include, root, root / "src"]
         self.flags = ["-std=c++20", "-w", *self.backend.switch, *(f"-I{x}" for x in folders)]
         sources = sorted(root.glob("src/*.cpp"))
@@ -95,7 +95,7 @@ def main():
     sources = [x for x in find_sources([str(folder)], []) if not re.search(options.exclude, x.path)]
     files = [Path(source.path) for source in sources]
     # Evenly spaced, by what decides the cost: whether torch/ headers are included, and the length.
-    sources.sort(key=lambda x: ("<torch/" in x.texts[0].code, len(x.texts[0].code)))
+    sources.sort(key=lambda x: ("<torch/" in x.files[0].code, len(x.files[0].code)))
     count = min(options.sample, len(files))
     sample = [Path(sources[int((at + 0.5) * len(files) / count)].path) for at in range(count)]
     edited = [options.edit.resolve()] if options.edit else sample

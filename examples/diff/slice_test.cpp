@@ -23,7 +23,7 @@ TEST(Reshape, InfersOneSize) {
   OPVET_RECORD(column.device().type());
 }
 
-TEST(Reshape, RefusesAnotherCount) { OPVET_RECORD(Grid().reshape({5})); }
+TEST(Reshape, RefusesAnotherCount) { OPVET_RECORD_MAY_THROW(Grid().reshape({5})); }
 
 TEST(Sum, OfFloats) { OPVET_RECORD(at::sum(at::full({1000}, 0.1, at::kFloat))); }
 

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from opvet.audit.ascend_mutants import mutants_in
+from opvet.toolchain.events import Event
+
 ROOT = Path(__file__).parents[2]
 EXAMPLE, REPOSITORY = ROOT / "examples/ascend", Path(__file__).with_name("repository")
 
@@ -55,7 +58,7 @@ def test_the_reviews_test_is_flagged_before_its_fix_and_passes_after():
 
 
 def test_a_wrong_kernel_fails_however_its_files_were_saved():
-    test = example("算子 $x", kernel=("Add(sum", "Sub(sum"))
+    test = example('算子 $x "error" \\ #1:2', kernel=("Add(sum", "Sub(sum"))
     for path in test.parent.glob("add.*"):
         text = path.read_bytes().replace(b"\n", b"\r\n")
         path.write_bytes(b"\xef\xbb\xbf" + text + "// 加法\r\n".encode("gbk"))
@@ -113,12 +116,27 @@ def test_an_operator_folder_runs_unchanged_and_is_left_untouched():
     assert contents() == before
 
 
-def test_a_test_that_fails_its_second_run_for_another_reason_does_not_pass():
-    once = f'{{ ASSERT_EQ(mkdir("{Path.cwd()}/once", 0700), 0); Launch(); }}'
-    ((status, kinds, _),) = cases(
-        "kernel", f"{example(test=('{ Launch(); }', once))}::Add.BeforeReview"
-    ).values()
-    assert (status, kinds[0]) == ("inconclusive", "unchecked")
+def test_a_pass_that_does_not_rest_on_the_output_is_no_pass():
+    more = f"""
+        #define ONCE(name) ASSERT_EQ(mkdir("{Path.cwd()}/" name, 0700), 0)
+        #define COMPARE(command) Launch(); system(command); EXPECT_EQ(z[0], 0)
+        TEST_F(Add, FailsItsSecondStart) {{ ONCE("before"); Launch(); }}
+        TEST_F(Add, FailsItsSecondEnd) {{ Launch(); ONCE("after"); }}
+        TEST_F(Add, IgnoresAComparison) {{ Fill(x, y); COMPARE("cmp /dev/null /dev/zero"); }}
+        TEST_F(Add, FailsToTidyUp) {{ Fill(x, y); COMPARE("rm absent"); }}
+    """
+    fill = "void Fill(float* x, float* y) { memset(x, 0, 8192), memset(y, 0, 8192); }"
+    test = example(test=("// Fills nothing", f"{fill}{more}\n//"))
+    found = cases("kernel", test, "-k", "not Review")
+    assert {name: (status, kinds[0]) for name, (status, kinds, _) in found.items()} == {
+        "Add.FailsItsSecondStart": ("inconclusive", "unchecked"),
+        "Add.FailsItsSecondEnd": ("inconclusive", "unchecked"),
+        "Add.IgnoresAComparison": ("inconclusive", "unchecked"),
+        "Add.FailsToTidyUp": ("passed", "note"),
+    }
+    Path("after").rmdir()
+    ((status, _, said),) = cases("audit", f"{test}::Add.FailsItsSecondEnd").values()
+    assert (status, "cannot be run twice" in said) == ("inconclusive", True)
 
 
 def test_a_kernel_is_not_guessed_where_two_files_define_it():
@@ -129,6 +147,19 @@ def test_a_kernel_is_not_guessed_where_two_files_define_it():
     assert "Both add/one.cpp and add/two.cpp define add" in opvet("kernel", test).stderr
     found = cases("kernel", test, "add/two.cpp", "-D", "INSTRUCTION=Add")
     assert found["Add.AfterReview"][0] == "passed"
+
+
+def test_every_gtest_file_of_a_folder_gets_a_verdict():
+    Path("all/build").mkdir(parents=True)
+    Path("all/build/test_add.cpp").write_text("#if 0\nTEST(A, B) { ICPU_RUN_KF(add); }\n#endif")
+    Path("all/arch35").mkdir()
+    shutil.copy(EXAMPLE / "test_add.cpp", "all/arch35")
+    Path("all/test_tiling.cpp").write_text("TEST(Host, Tiling) {}")
+    found = {name: (status, said) for name, (status, _, said) in cases("kernel", "all").items()}
+    assert {status for status, _ in found.values()} == {"skipped"}
+    assert "leaves out every case" in found["all/build/test_add.cpp"][1]
+    assert "--soc 950" in found["all/arch35/test_add.cpp"][1]
+    assert "no kernel test" in found["all/test_tiling.cpp"][1]
 
 
 def test_the_chip_decides_the_limits():
@@ -198,6 +229,13 @@ def test_an_audit_says_what_a_weak_test_lacks():
     assert all(
         "data hides it" in hidden[name] for name in ("shifted", "wrong-offset", "ignored-offset")
     )
+
+
+def test_an_audit_mutates_every_output():
+    def output(serial):
+        return Event("output", (b"%d" % serial, b"y%d" % serial, b"float", b"64", b"4", b""))
+
+    assert "one-element[y5]" in mutants_in([output(serial) for serial in range(6)])
 
 
 def test_an_audit_sees_a_launch_from_python():

@@ -34,12 +34,13 @@ def test_the_manuals_example_passes(monkeypatch):
     exec(Path("docs/ascend.md").read_text().split("```python\n")[1].split("```")[0], {})
 
 
-def test_tiling_may_be_passed_by_value(tmp_path):
+def test_tiling_may_be_passed_by_value_to_a_kernel_in_any_folder(tmp_path):
     source = (
         "struct Plan { int n; };\n__global__ void fill(GM_ADDR z, const Plan plan) { *z = plan.n; }"
     )
-    (tmp_path / "fill.cpp").write_text(source)
-    assert Kernel(tmp_path / "fill.cpp", "fill")(Out(1, np.uint8), tiling={"n": 7}) == [7]
+    (path := tmp_path / 'a "b" \\ $c #1:2' / "fill.cpp").parent.mkdir()
+    path.write_text(f'auto before = R"("/*)";\n{source}\n/* after */')
+    assert Kernel(path, "fill")(Out(1, np.uint8), tiling={"n": 7}) == [7]
 
 
 def test_a_kernel_plugs_into_the_checks(fails):

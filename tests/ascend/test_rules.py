@@ -1,11 +1,12 @@
-"""A planted fault for every rule is caught on its line, and the right kernel beside it passes."""
+"""A kernel that breaks a rule is caught on its line, and the right kernel beside it passes."""
 
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from opvet.ascend.running import KernelOptions, TestProgram, build_tests
+from opvet.ascend.running import KernelOptions, KernelProgram, build_tests
 from opvet.ascend.suite import judge
 from opvet.findings import Verdict
 from opvet.suite import Notes
@@ -13,7 +14,7 @@ from opvet.suite import Notes
 SOURCE = Path(__file__).with_name("rules.cpp")
 
 
-def planted_faults():
+def broken_rules():
     for number, line in enumerate(SOURCE.read_text().splitlines(), 1):
         if start := re.match(r"RULE(?:_ON)?\((\w+)", line):
             name = start[1]
@@ -24,21 +25,22 @@ def planted_faults():
 @pytest.fixture(scope="module")
 def program():
     request = KernelOptions([str(SOURCE)])
-    built = TestProgram(request, *build_tests(request))
-    assert built.problem is None
-    yield built
-    built.close()
+    with ExitStack() as running:
+        built = KernelProgram(request, *build_tests(request), running)
+        assert built.problem is None
+        yield built
 
 
 def test_every_rule_has_its_fault(program):
-    assert {f"{each.id}.Wrong" for each in planted_faults()} == set(program.cases[1::2])
+    assert {f"{each.id}.Wrong" for each in broken_rules()} == set(program.cases[1::2])
 
 
-@pytest.mark.parametrize(("rule", "kind", "words", "line"), list(planted_faults()))
+@pytest.mark.parametrize(("rule", "kind", "words", "line"), list(broken_rules()))
 def test_the_fault_is_caught_and_the_right_kernel_passes(program, rule, kind, words, line):
     judge(program, f"{rule}.Right", Notes())
     with pytest.raises(Verdict) as caught:
         judge(program, f"{rule}.Wrong", Notes())
     due = [each.message for each in caught.value.findings if each.kind == kind]
     place = rf"rules\.cpp:{line}, core \d"
+    assert all(each.places for each in caught.value.findings if each.kind == kind)
     assert any(words in message and re.search(place, message) for message in due), str(caught.value)

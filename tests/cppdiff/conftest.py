@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).with_name("project")
+AWKWARD = 'a "project" \\ $x #1:2'
 
 
 @dataclass
@@ -54,13 +55,18 @@ def line_of():
 
 
 @pytest.fixture
-def project(tmp_path):
+def awkward(tmp_path):
+    """A folder whose name means something to shells, compilers and linkers."""
+    (tmp_path / AWKWARD).mkdir()
+    return tmp_path / AWKWARD
+
+
+@pytest.fixture
+def project(awkward):
     """Its settings name the mock libraries where they are, so that their builds are shared."""
-    folder = tmp_path / "a project"
-    folder.mkdir()
     settings = (PROJECT / "opvet.toml").read_text()
     for name in ("mock", "left_only"):
         settings = settings.replace(f'"{name}"', json.dumps(str(PROJECT / name)))
-    (folder / "opvet.toml").write_text(settings)
-    shutil.copy(PROJECT / "test/small.cpp", folder)
-    return folder
+    (awkward / "opvet.toml").write_text(settings)
+    shutil.copy(PROJECT / "test/small.cpp", awkward)
+    return awkward

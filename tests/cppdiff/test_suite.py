@@ -42,6 +42,11 @@ def test_a_file_as_people_save_it_gives_the_same_result_and_nothing_is_left(opve
     assert sorted(project.rglob("*")) == before
 
 
+def test_a_file_with_no_case_left_says_so(opvet, project):
+    (project / "none.cpp").write_text("#include <gtest/gtest.h>\n#if 0\nCASE(1)\n#endif\n")
+    assert statuses(opvet("diff", "none.cpp", cwd=project)) == {"(file)": "skipped"}
+
+
 def test_a_known_difference_passes_until_it_is_gone(opvet, project):
     entries = ["Small.Differs", "Small.Lacking", "Small.Address"]
     with (project / "opvet.toml").open("a") as file:
@@ -78,35 +83,35 @@ def test_the_committed_baseline_opens_and_saving_some_cases_keeps_the_rest(opvet
     assert cases == {name: ["left"] for name in SMALL} | {"Small.Same": ["left", "right"]}
 
 
-def test_a_changed_header_flag_or_library_is_never_stale(opvet, tmp_path):
+def test_a_changed_header_flag_or_library_is_never_stale(opvet, awkward):
     def library(number):
         source = f"int linked() {{ return {number}; }}".encode()
-        command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", tmp_path / "libb.so"]
-        subprocess.run(command, input=source, check=True)
+        command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", awkward / "libb.so"]
+        subprocess.run([*command, "-Wl,-soname,libb.so"], input=source, check=True)
 
     for name in "ab":
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "deep.h").write_text("inline int deep() { return 1; }\n")
-        (tmp_path / name / "lib.h").write_text('#pragma once\n#include "deep.h"\nint linked();\n')
-    (tmp_path / "a.cpp").write_text("int linked() { return 1; }\n")
-    (tmp_path / "opvet.toml").write_text(
+        shutil.copytree(Path(__file__).with_name("project") / "mock/c10", awkward / name / "c10")
+        (awkward / name / "deep.h").write_text("inline int deep() { return 1; }\n")
+        (awkward / name / "lib.h").write_text('#pragma once\n#include "deep.h"\nint linked();\n')
+    (awkward / "a.cpp").write_text("int linked() { return 1; }\n")
+    (awkward / "opvet.toml").write_text(
         '[diff]\ncompare = ["a", "b"]\n'
         '[diff.backends.a]\ninclude = ["a"]\nsources = ["a.cpp"]\n'
         '[diff.backends.b]\ninclude = ["b"]\nlink = ["libb.so"]\nprecompile = ["lib.h"]\n'
     )
-    (tmp_path / "test.cpp").write_text(
-        "#include <lib.h>\n"
-        "TEST(Fresh, Header) { OPVET_RECORD(deep()); }\n"
+    (awkward / "test.cpp").write_text(
+        "#include <lib.h>\n#include <c10/util/ArrayRef.h>\n"
+        "TEST(Fresh, Header) { c10::ArrayRef<int>* used; OPVET_RECORD(deep()); }\n"
         "TEST(Fresh, Library) { OPVET_RECORD(linked()); }\n"
         "TEST(Fresh, Flag) { EXPECT_EQ(FLAG, 1); }\n"
     )
     library(1)
-    assert opvet("diff", "test.cpp", "-DFLAG=1", cwd=tmp_path).code == 0
+    assert opvet("diff", "test.cpp", "-DFLAG=1", cwd=awkward).code == 0
     library(2)
-    replace(tmp_path / "b/deep.h", "1", "2")
-    result = opvet("diff", "test.cpp", "-DFLAG=1", cwd=tmp_path)
+    replace(awkward / "b/deep.h", "1", "2")
+    result = opvet("diff", "test.cpp", "-DFLAG=1", cwd=awkward)
     assert list(statuses(result).values()) == ["failed", "failed", "passed"]
-    assert opvet("diff", "test.cpp", "-DFLAG=2", cwd=tmp_path).status("Fresh.Flag") == "failed"
+    assert opvet("diff", "test.cpp", "-DFLAG=2", cwd=awkward).status("Fresh.Flag") == "failed"
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,11 @@ def test_libraries_that_agree_pass(ran, case):
         ("Typed.Array", "left [2, 3], right [2, 4]"),
         ("Typed.Double", "left 1.0, right 1.00001"),
         ("Typed.Exception", "left 2, right throws std::runtime_error (no device)"),
+        ("Typed.Refusal", "left 2, right throws"),
+        ("Typed.String", "left 'v 2.100002', right 'v 2.100001'"),
+        ("Typed.Overflow", "left 1e+300, right inf"),
+        ("Typed.NoStorage", "left 24 bytes, right 0 bytes"),
+        ("Text.Version", "left 'v 2.1', right 'v 2.10'"),
         ("Typed.Extra", "at #2: left records nothing, right 1"),
     ],
 )
@@ -74,8 +79,8 @@ def test_a_mishap_fails_even_if_both_sides_have_it(ran, line_of, case, kind, sid
     assert line_of("running.cpp", case.replace(".", ", ") + ")") in ran.said(case)
 
 
-@pytest.mark.parametrize("case", ["Checks.Nothing", "Checks.NeverReached"])
-def test_a_case_that_neither_records_nor_asserts_is_inconclusive(ran, case):
+@pytest.mark.parametrize("case", ["Checks.Nothing", "Checks.NeverReached", "Checks.ThrowsUnasked"])
+def test_a_case_that_checks_nothing_or_throws_everywhere_unasked_is_inconclusive(ran, case):
     assert (ran.status(case), ran.kinds(case)) == ("inconclusive", {"unchecked"})
 
 

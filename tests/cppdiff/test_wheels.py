@@ -3,10 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
-SEED = ROOT.parent / "shared/seeds/TensorTest.txt"
 
 
 def test_the_example_finds_paddles_real_differences(opvet):
@@ -18,12 +15,16 @@ def test_the_example_finds_paddles_real_differences(opvet):
     assert result.code == 0
 
 
-@pytest.mark.skipif(not SEED.exists(), reason="the seed file is not here")
-def test_an_existing_test_file_runs_unchanged(opvet, tmp_path):
-    (tmp_path / "TensorTest.cpp").write_bytes(SEED.read_bytes().partition(b"\n")[2])
-    result = opvet("diff", "TensorTest.cpp", cwd=tmp_path)
-    counts = Counter(case["status"] for case in result.cases.values())
-    assert counts == {"passed": 16, "failed": 2, "unsupported": 11}
-    assert "TensorTest.cpp:101: torch 0, paddle 1" in result.said("TensorTest.Device")
-    assert "TensorTest.cpp:111: torch -1, paddle 0" in result.said("TensorTest.GetDevice")
-    assert "On torch: Index 1 is out of range" in result.said("TensorTest.AllDim")
+def test_a_file_in_the_style_of_existing_tests_runs_unchanged(opvet):
+    result = opvet("diff", "wheels.cpp", cwd=Path(__file__).parent)
+    assert {name: result.kinds(name) for name in result.cases} == {
+        "Written.Extents": set(),
+        "Written.Element": set(),
+        "Written.DeviceIndex": {"differs"},
+        "Written.ThirdExtent": {"out-of-bounds"},
+        "Written.Flipped": {"unsupported", "compile-error"},
+        "Fresh.CopiesBeforeAnyOperatorHasRun": set(),
+    }
+    assert "wheels.cpp:32: torch -1, paddle 0" in result.said("Written.DeviceIndex")
+    assert "On torch: Index 2 is out of range" in result.said("Written.ThirdExtent")
+    assert "for want of at::Tensor::flip" in result.said("Written.Flipped")

@@ -10,10 +10,10 @@ from pathlib import Path
 from opvet.ascend.api import INCLUDE, api
 from opvet.ascend.chips import Chip
 from opvet.ascend.layout import TO_ROOT, KernelTest
-from opvet.ascend.source import code_of
 from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler
 from opvet.toolchain.gtest import link_tests
+from opvet.toolchain.sources import read_source
 from opvet.toolchain.steps import Step, compile_source, precompile
 
 SUPPORT = Path(__file__).with_name("support")
@@ -29,7 +29,7 @@ _NOT_THE_OPERATORS = re.compile(
 
 
 @dataclass(frozen=True)
-class Recipe:
+class KernelSteps:
     """How every source of one program is compiled."""
 
     compiler: Compiler
@@ -40,17 +40,18 @@ class Recipe:
     defines: Sequence[str]
     forced: Sequence[Path]
 
-    def compile(self, source: Path, *more: str) -> Step:
+    def compile(self, source: Path, *more: str, kernel: Path | None = None) -> Step:
+        """`kernel` is included before the source."""
         common = [*_BASE, *self.chip.defines, *_watching(self.compiler)]
         early = _FOR_LIBRARIES if self.compiler.is_clang else _NOT_THE_OPERATORS
         common += filter(early.match, self.defines)
-        forced = [*self.forced, INCLUDE / "opvet/ascend/tiling.h"]
+        forced = [*self.forced, INCLUDE / "opvet/ascend/tiling.h", *filter(None, [kernel])]
         flags = [
             *common,
             *(each for each in self.defines if not early.match(each)),
             *(f"-I{folder}" for folder in self.folders),
             *("-idirafter", str(_FALLBACK), "-idirafter", str(_parts_of_the_api())),
-            *(word for header in forced for word in ("-include", str(header))),
+            *_including(forced),
             *more,
         ]
         header = precompile(self.compiler, SUPPORT / self.prelude, common)
@@ -60,36 +61,35 @@ class Recipe:
     def model(self) -> list[str | Step]:
         """What a link needs beside the sources."""
         flags = [*_BASE, "-O3", "-fno-strict-aliasing", "-ffp-contract=off"]
-        flags += ["-mavx2"] * (b" avx2 " in Path("/proc/cpuinfo").read_bytes())
+        if b" avx2 " in Path("/proc/cpuinfo").read_bytes():
+            flags.append("-mavx2")
         return [compile_source(self.compiler, SUPPORT / "model.cpp", flags), _wraps()]
 
 
 def test_program(compiler: Compiler, test: KernelTest) -> Step:
     defines = [*test.defines, f'-DUT_SOC_VERSION="{test.chip.name}"', "-DKERNELUT=1"]
-    forced = (
-        [test.tiling_header] if test.tiling_header else generated_tiling(test.operator, test.code)
-    )
-    recipe = Recipe(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
+    code = "".join(test.code.values())
+    forced = [test.tiling_header] if test.tiling_header else generated_tiling(test.operator, code)
+    recipe = KernelSteps(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
     # A test that finds its data through __FILE__ must find the scratch copy.
-    uses_file = "__FILE__" in "".join(test.code.values())
-    relocated = [f"-fmacro-prefix-map={test.root}={TO_ROOT}"] * uses_file
+    relocated = [f"-fmacro-prefix-map={test.root}={TO_ROOT}"] if "__FILE__" in code else []
     objects = [recipe.compile(source, *relocated) for source in (test.file, *test.kernels)]
     for helper in test.helpers:
-        plain = Recipe(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
+        plain = KernelSteps(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
         objects.append(plain.compile(helper))
     return link_tests(compiler, test.file.name, [*objects, *recipe.model, "-Wl,-z,muldefs"])
 
 
-def generated_tiling(operator: Path | None, code: dict[Path, str]) -> list[Path]:
+def generated_tiling(operator: Path | None, code: str) -> list[Path]:
     """The structs that CANN would generate from the operator's host header, if none is at hand."""
     if operator is None:
         return []
-    host = "".join(map(code_of, sorted(operator.glob("op_host/*.h"))))
-    kernel = "".join(map(code_of, sorted(operator.glob("op_kernel/*.h"))))
+    host = "".join(read_source(path).code for path in sorted(operator.glob("op_host/*.h")))
+    kernel = "".join(read_source(path).code for path in sorted(operator.glob("op_kernel/*.h")))
     structs = [
         match[0]
         for match in re.finditer(r"(?s)BEGIN_TILING_DATA_DEF\((\w+)\).*?END_TILING_DATA_DEF", host)
-        if not re.search(rf"\b(struct|class)\s+{match[1]}\s*[{{:]", kernel + "".join(code.values()))
+        if not re.search(rf"\b(struct|class)\s+{match[1]}\s*[{{:]", kernel + code)
     ]
     if not structs:
         return []
@@ -108,13 +108,20 @@ def generated_tiling(operator: Path | None, code: dict[Path, str]) -> list[Path]
         *(f"using opvet_tiling::{name};" for name in names),
         *(f"using OpvetTiling = {name};" for name in registered[:1] if name in names),
     ]
-    return [store("generated_tiling.h", os.fsencode("\n".join(lines)))]
+    return [store("generated_tiling.h", "\n".join(lines).encode("latin-1"))]
 
 
 def own_build_flags(chip: Chip) -> list[str]:
-    """For any compiler. The model is then part of the headers, so there is nothing to link."""
+    """Flags for any compiler. The model is then in the headers, so there is nothing to link."""
     late = [f"-idirafter{folder}" for folder in (_FALLBACK, _parts_of_the_api())]
     return ["-std=c++17", "-g", f"-I{INCLUDE}", *late, *chip.defines]
+
+
+def _including(headers: Sequence[Path]) -> list[str]:
+    """The flags that include these first. clang's `-include` takes no path that holds a quote."""
+    names = (f"<{path}>" if '"' in str(path) else f'"{path}"' for path in headers)
+    header = store("opvet_forced.h", os.fsencode("".join(f"#include {x}\n" for x in names)))
+    return ["-iquote", str(header.parent), "-include", header.name]
 
 
 def _watching(compiler: Compiler) -> list[str]:

@@ -9,12 +9,12 @@ _WORD = r'"(?:[^"\\]|\\.)*"|[^\s()"#]+'
 
 
 @dataclass(frozen=True)
-class Declared:
+class CMakeCase:
     socs: list[str]
     defines: list[str]
 
 
-def declared_cases(path: Path, source_folder: str) -> list[Declared]:
+def declared_cases(path: Path, source_folder: str) -> list[CMakeCase]:
     """`source_folder` stands for the folder of the file, as the running test will find it."""
     text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
     text = re.sub(rf"({_WORD})|#[^\n]*", lambda match: match[1] or "", text)
@@ -30,5 +30,5 @@ def declared_cases(path: Path, source_folder: str) -> list[Declared]:
         elif command.lower() in ("addoptestcase", "addopstestcase"):
             parts = re.split(r"[;\s]+", " ".join(words))
             socs = [part for part in parts if re.match(r"(?i)ascend\d|kirin|mc\d", part)]
-            found.append(Declared(socs, [part for part in parts if part.startswith("-D")]))
+            found.append(CMakeCase(socs, [part for part in parts if part.startswith("-D")]))
     return found

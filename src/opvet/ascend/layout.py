@@ -1,26 +1,27 @@
 """Find kernel tests, and all that CANN's repositories would build each of them with."""
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from opvet.ascend.chips import DEFAULT_SOC, Chip, chip_named, known_chip
-from opvet.ascend.cmake import Declared, declared_cases
-from opvet.ascend.source import SUFFIXES, code_of, has_cases, kernel_signatures, with_includes
-from opvet.files import cache_folder, shown
+from opvet.ascend.cmake import CMakeCase, declared_cases
+from opvet.files import CPP_SOURCES, cache_folder, files_under, shown
 from opvet.findings import UsageError
 from opvet.toolchain.cache import digest
+from opvet.toolchain.sources import SourceFile, read_source, with_includes
 
+SUFFIXES = (*CPP_SOURCES, ".asc")
 TO_ROOT = "../../../.."
-"""From the folder in which CANN's repositories run their tests."""
+"""The way up from the folder in which CANN's repositories run their tests."""
 
 _TESTS = Path("tests/ut/op_kernel")
 # ops-nn gives every operator in its foreach folder this one tiling header.
 _FOREACH_TILING = Path("foreach/foreach_abs") / _TESTS / "foreach_abs_tiling_def.h"
+_KERNEL = re.compile(r"\b__global__\b[^;{}]*?\bvoid\s+(\w+)\s*\(([^;{}]*)\)\s*\{")
 _NEWEST_ONLY = re.compile(r"/arch35/|_apt\.\w+$")
 
 
@@ -29,7 +30,7 @@ class KernelTest:
     file: Path
     chip: Chip
     kernels: list[Path]
-    """Compiled apart from the test, like the helpers."""
+    """They are compiled apart from the test, as the helpers are."""
     helpers: list[Path]
     folders: list[Path]
     defines: list[str]
@@ -40,68 +41,62 @@ class KernelTest:
     code: dict[Path, str]
 
 
-def is_kernel_test(path: Path) -> bool:
-    if path.suffix not in SUFFIXES:
-        return False
-    code = "".join(with_includes(path.resolve()).values())
-    return has_cases(code) and bool(re.search(r"tikicpulib\.h|ICPU_RUN_KF", code))
+def kernel_signatures(sources: Iterable[SourceFile]) -> dict[str, list[str]]:
+    """The entry functions that these files define, with the names of their parameters."""
+    found = (kernel for source in sources for kernel in _KERNEL.findall(source.bare_code))
+    return {name: re.findall(r"(\w+)\s*(?:,|$)", listed) for name, listed in found}
 
 
-def tests_in(folder: Path, soc: str) -> list[Path]:
-    """A folder's kernel tests. Those kept for the newest architecture wait for its `--soc`."""
-    newest = chip_named(soc or DEFAULT_SOC).is_newest
-    return [
-        path
-        for path in _sources_under(folder)
-        if (newest or not _NEWEST_ONLY.search(f"/{path.relative_to(folder)}"))
-        and is_kernel_test(path)
-    ]
+def is_kernel_test(path: Path, includes: Sequence[str]) -> bool:
+    sources = _test_sources(path.resolve(), includes).values()
+    launches = any(re.search(r"tikicpulib\.h|ICPU_RUN_KF", source.code) for source in sources)
+    return launches and any(source.has_cases for source in sources)
 
 
-def find_tests(paths: Sequence[str], soc: str) -> tuple[list[Path], list[Path]]:
-    """The test files among and under `paths`, and the other sources that are named."""
-    tests: list[Path] = []
+def find_tests(
+    paths: Sequence[str], soc: str, includes: Sequence[str]
+) -> tuple[dict[Path, str], list[Path]]:
+    """The gtest files, each with the reason to skip it if it has one; and the other sources."""
+    tests: dict[Path, str] = {}
     others: list[Path] = []
     for path in map(Path, paths):
         if not path.exists():
             raise UsageError(f"{path} does not exist. Give a gtest file, or an operator's folder.")
         if path.is_dir():
-            if not (found := tests_in(path, soc)):
+            found = [file for file in files_under(path, SUFFIXES) if _has_cases(file, includes)]
+            if not any(is_kernel_test(file, includes) for file in found):
                 raise UsageError(f"{path} holds no gtest file that includes tikicpulib.h.")
-            tests += found
+            for file in found:
+                if tests.get(file.resolve()) != "":  # Another path may have asked for it.
+                    tests[file.resolve()] = _why_skipped(file, path, soc, includes)
         elif path.suffix not in SUFFIXES:
             raise UsageError(f"{path} is not a C++ file. Give a gtest file, such as test_add.cpp.")
+        elif _has_cases(path, includes):
+            tests[path.resolve()] = ""
         else:
-            is_test = has_cases("".join(with_includes(path.resolve()).values()))
-            (tests if is_test else others).append(path)
+            others.append(path.resolve())
     if not tests:
         raise UsageError(f"No case found in {', '.join(paths)}. Give the kernel's gtest file too.")
-    unique = dict.fromkeys(each.resolve() for each in tests)
-    return list(unique), [each.resolve() for each in others]
+    return tests, others
 
 
 def describe(
     file: Path, soc: str, includes: Sequence[str], defines: Sequence[str], extra: Sequence[Path]
 ) -> KernelTest:
     operator, repository = operator_of(file), repository_of(file)
-    home = operator / _TESTS if operator and file.is_relative_to(operator / _TESTS) else file.parent
-    root = repository or operator or file.parent
+    home, root = _home_of(file), repository or operator or file.parent
     cases = declared_cases(home / "CMakeLists.txt", f"{TO_ROOT}/{home.relative_to(root)}")
     chip, declared = _chip_and_defines(cases, soc)
-    given = [Path(each).resolve() for each in includes]
-    shared = [repository / _TESTS, repository / "tests/ut/common"] if repository else []
-    folders = [*given, home, *shared, *(include_tree(operator, repository) if operator else ())]
-    code = with_includes(file, [*given, home, *shared])
-    beside = (each.with_suffix(".cpp") for each in code if each.suffix == ".h")
-    helpers = [each for each in beside if each.parent in (*given, *shared) and each.is_file()]
-    helpers = [
-        each for each in helpers if each not in code and not kernel_signatures(code_of(each))
-    ]
+    given, folders = [Path(each).resolve() for each in includes], _test_folders(file, includes)
+    code = {path: source.code for path, source in with_includes(file, folders).items()}
+    helpers = _helpers(code, [folder for folder in folders if folder != home or folder in given])
+    folders += include_tree(operator, repository) if operator else []
     included = with_includes(file, folders)
     kernels = [each for each in extra if each not in included]
+    _require_one_definition([*included, *kernels], kernels)
     # A test that includes its kernel may still declare another build of it.
-    declares = re.search(r"\b__global__\b[^;{}]*;", code[file])
-    if not extra and (declares or not any(map(kernel_signatures, included.values()))):
+    declares = re.search(r"\b__global__\b[^;{}]*;", included[file].bare_code)
+    if not extra and (declares or not kernel_signatures(included.values())):
         kernels = _kernels_of(file, operator, chip, given, "".join(code.values()))
     tiling = _tiling_header(home, operator, repository)
     flags = [*declared, *(f"-D{each}" for each in defines)]
@@ -124,7 +119,8 @@ def include_tree(operator: Path, repository: Path | None) -> list[Path]:
     Here that tree is made of links. Its real, empty folders are where such names start from.
     """
     near = operator.parent.glob("*/op_kernel")
-    links = {**_kernel_folders(repository), **{each.parent.name: each for each in sorted(near)}}
+    far = _kernel_folders(repository) if repository else {}
+    links = far | {each.parent.name: each for each in sorted(near)}
     tree = cache_folder("trees") / digest(links)
     if not (tree / "_/_").is_dir():
         tree.mkdir(exist_ok=True)
@@ -137,9 +133,9 @@ def include_tree(operator: Path, repository: Path | None) -> list[Path]:
 
 
 @cache
-def _kernel_folders(repository: Path | None) -> dict[str, Path]:
-    patterns = ("*/*/*/op_kernel", "*/*/op_kernel") if repository else ()
-    found = (each for pattern in patterns for each in sorted((repository or Path()).glob(pattern)))
+def _kernel_folders(repository: Path) -> dict[str, Path]:
+    patterns = ("*/*/*/op_kernel", "*/*/op_kernel")
+    found = (each for pattern in patterns for each in sorted(repository.glob(pattern)))
     return {each.parent.name: each for each in found if each.parent.name != "ut"}
 
 
@@ -147,17 +143,52 @@ def _is_operator(folder: Path) -> bool:
     return folder.name != "ut" and (folder / "op_kernel").is_dir()
 
 
-def _sources_under(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        skipped = ("op_host", "op_api", "op_graph", "third_party", "build")
-        folders[:] = sorted(each for each in folders if each[0] != "." and each not in skipped)
-        if Path(parent).name != "op_kernel" or not _is_operator(Path(parent).parent):
-            yield from (Path(parent, name) for name in sorted(names))
-        else:  # The kernels themselves, which are many, unless a test lies among them.
-            yield from (Path(parent, name) for name in sorted(names) if "test" in name)
+def _home_of(test: Path) -> Path:
+    operator = operator_of(test)
+    return operator / _TESTS if operator and test.is_relative_to(operator / _TESTS) else test.parent
 
 
-def _chip_and_defines(cases: list[Declared], soc: str) -> tuple[Chip, list[str]]:
+def _test_folders(test: Path, includes: Sequence[str]) -> list[Path]:
+    repository = repository_of(test)
+    shared = [repository / _TESTS, repository / "tests/ut/common"] if repository else []
+    return [*(Path(each).resolve() for each in includes), _home_of(test), *shared]
+
+
+def _test_sources(test: Path, includes: Sequence[str]) -> dict[Path, SourceFile]:
+    return with_includes(test, _test_folders(test, includes))
+
+
+def _has_cases(path: Path, includes: Sequence[str]) -> bool:
+    return any(source.has_cases for source in _test_sources(path.resolve(), includes).values())
+
+
+def _why_skipped(test: Path, folder: Path, soc: str, includes: Sequence[str]) -> str:
+    if not is_kernel_test(test, includes):
+        return "It is no kernel test: it does not include tikicpulib.h."
+    newest_only = _NEWEST_ONLY.search(f"/{test.relative_to(folder)}")
+    if newest_only and not chip_named(soc or DEFAULT_SOC).is_newest:
+        return "It is kept for the newest architecture. Run it with --soc 950."
+    return ""
+
+
+def _helpers(read: Collection[Path], shared: Sequence[Path]) -> list[Path]:
+    """The sources beside the shared headers that a test reads."""
+    beside = (x.with_suffix(".cpp") for x in read if x.suffix == ".h" and x.parent in shared)
+    apart = [path for path in beside if path.is_file() and path not in read]
+    return [path for path in apart if not kernel_signatures([read_source(path)])]
+
+
+def _require_one_definition(linked: Sequence[Path], named: Sequence[Path]) -> None:
+    """The linker takes the first definition, so a later file would go untested."""
+    first: dict[str, Path] = {}
+    for path in dict.fromkeys(linked):
+        for name in kernel_signatures([read_source(path)]):
+            if first.setdefault(name, path) != path and path in named:
+                both = f"Both {shown(first[name])} and {shown(path)} define {name}"
+                raise UsageError(f"{both}, and only the first would be run. Leave one out.")
+
+
+def _chip_and_defines(cases: list[CMakeCase], soc: str) -> tuple[Chip, list[str]]:
     """Without `--soc`, a test that is declared for other chips alone runs on the first of them."""
     wanted = chip_named(soc or DEFAULT_SOC)
     declared = [(known_chip(name), each) for each in cases for name in each.socs]
@@ -189,8 +220,8 @@ def _kernels_of(
 
     chosen: dict[str, Path] = {}
     for source in sorted(sources, key=rank):
-        code = code_of(source)
-        for name in () if has_cases(code) else kernel_signatures(code):
+        code = read_source(source)
+        for name in () if code.has_cases else kernel_signatures([code]):
             first = chosen.setdefault(name, source) if re.search(rf"\b{name}\b", test) else source
             if first != source and first.parent == source.parent and rank(first) == rank(source):
                 raise UsageError(

@@ -2,32 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from opvet.ascend.api import api_names
-from opvet.files import shown
-from opvet.findings import Finding, Inconclusive, Mismatch, Verdict
-from opvet.toolchain.build import first_errors
+from opvet.findings import Finding, Inconclusive, Mismatch, Place, Verdict
+from opvet.toolchain.diagnostics import BuildError, first_errors, read_errors
 from opvet.toolchain.events import Event, user_places
 
 UNFILLED = "unfilled"
 """The model's word for global memory that nobody wrote, which may be the test's fault alone."""
 
-_UNKNOWN_NAME = re.compile(
-    # clang
-    r"undeclared identifier '(?P<a>\w+)'|(?:unknown type name|no template named) '(?P<b>\w+)'"
-    r"|no (?:member|type|template) named '(?P<c>\w+)' in (?:namespace )?'AscendC"
-    r"|'(?P<d>[^']+)' file not found"
-    # g++
-    r"|'(?P<e>[\w:]+)' (?:was not declared|has not been declared|does not name a)"
-    r"|no arguments to '(?P<f>\w+)' that depend"
-    r"|'(?P<g>\w+)' (?:is not a member of|in namespace) 'AscendC"
-    r"|AscendC::[^']*' (?:\{[^}]*\} )?has no member named '(?P<h>\w+)'"
-    r"|error: (?P<i>\S+): No such file"
-)
-_NO_OVERLOAD = re.compile(r"no matching (?:member )?function for call to '(?:[\w:<>, ]+::)?(\w+)")
+_ADDRESS = re.compile(rb"\x01([^\x02]*)\x02")
 # Ascend C's own names are capitalised, or reserved; its headers lie under these folders.
 _LIKE_THE_API = re.compile(
-    r"(?!\w*Tiling(Data)?$)[A-Z]\w*[a-z]\w*|SoftMaxTiling|TCubeTiling|__\w+|\w+_t|ASCEND\w+|REGIST\w+|(ge|gert|matmul|optiling|platform\w*)"
+    r"(?!\w*Tiling(Data)?$)[A-Z]\w*[a-z]\w*|SoftMaxTiling|TCubeTiling|__\w+|\w+_t|ASCEND\w+|REGIST\w+"
+    r"|(ge|gert|matmul|optiling|platform\w*)"
     r"|(kernel_|lib/|impl/|adv_api/|basic_api/|simt_api/|exe_graph/|graph/|register/|tiling/"
     r"|platform/|log/|op_tiling|acl/|atvoss/|op_kernel/|ascendc/).*\.h"
 )
@@ -35,15 +24,23 @@ _LIKE_THE_API = re.compile(
 
 def model_findings(events: Sequence[Event]) -> list[Finding]:
     raw = [(event.fields[0], event.raw[1]) for event in events if event.name == "finding"]
-    return list(dict.fromkeys(Finding(kind, with_lines(text)) for kind, text in raw))
+    return list(dict.fromkeys(_model_finding(kind, text) for kind, text in raw))
 
 
-def with_lines(text: bytes) -> str:
+def _model_finding(kind: str, text: bytes) -> Finding:
+    """The model's text holds addresses, which are given as lines."""
+
     def line(address: re.Match[bytes]) -> bytes:
-        places = user_places(address[1])
-        return str(places[0] if places else "an unknown line").encode(errors="replace")
+        return str(place_in(address[0]) or "an unknown line").encode(errors="replace")
 
-    return re.sub(rb"\x01([^\x02]*)\x02", line, text).decode(errors="replace")
+    places = tuple(filter(None, [place_in(text)]))
+    return Finding(kind, _ADDRESS.sub(line, text).decode(errors="replace"), places=places)
+
+
+def place_in(text: bytes) -> Place | None:
+    """The line of the first address in a text of the model's."""
+    address = _ADDRESS.search(text)
+    return next(iter(user_places(address[1])), None) if address else None
 
 
 def verdict_of(findings: Sequence[Finding]) -> Verdict:
@@ -52,43 +49,42 @@ def verdict_of(findings: Sequence[Finding]) -> Verdict:
     blameless = "unsupported" in kinds or (
         "unchecked" in kinds and kinds <= {"unchecked", UNFILLED}
     )
-    named = [
-        Finding("uninitialized", each.message) if each.kind == UNFILLED else each
-        for each in findings
-    ]
+    named = [replace(x, kind="uninitialized") if x.kind == UNFILLED else x for x in findings]
     return Inconclusive(*named) if blameless else Mismatch(*named)
 
 
 def build_verdict(log: str) -> Verdict:
-    return verdict_of([_build_finding(log)])
+    errors = read_errors(log)
+    places = tuple(Place(x.position.file, x.position.line) for x in errors[:1] if x.position.file)
+    if errors and (lacking := _lacking_in_the_model(errors)):
+        message = f"{lacking}\n{first_errors(log, 6)}"
+        return Inconclusive(Finding("unsupported", message, places=places))
+    message = first_errors(log)
+    if errors and re.match(r"(ORIG_)?DTYPE_", errors[0].name):
+        message += f"\n  Define it, as in -D {errors[0].name}=float."
+    elif any(error.lacks == "symbol" for error in errors):
+        message += "\n  Name the file that defines it on the command line, after the test."
+    return Mismatch(Finding("compile-error", message, places=places))
 
 
-def _build_finding(log: str) -> Finding:
-    """`unsupported` if the first error is a name that the vendor's headers would have had."""
-    log = re.sub(r"(?m)^/[^:\n]+(?=:\d)", lambda path: shown(path[0]), log)
-    errors = [line for line in log.splitlines() if re.search(r"\berror\b", line)]
-    unknown = [_unknown_name(line) for line in errors]
-    said = first_errors(log)
-    if unknown and re.match(r"(ORIG_)?DTYPE_", unknown[0]):
-        return Finding("compile-error", f"{said}\n  Define it, as in -D {unknown[0]}=float.")
-    if unknown and _LIKE_THE_API.fullmatch(unknown[0]):
-        names = dict.fromkeys(name for name in unknown if _LIKE_THE_API.fullmatch(name))
-        return Finding(
-            "unsupported",
-            f"Not in opvet's model of Ascend C, or misspelt: {', '.join(list(names)[:6])}. "
-            f"`opvet kernel --api` lists the model.\n{first_errors(log, 3)}",
+def _lacking_in_the_model(errors: Sequence[BuildError]) -> str:
+    """What the model lacks, if the first error is for something that the vendor's headers have."""
+    first, function = errors[0], errors[0].name.rpartition("::")[2]
+    if _name_of_the_api(first):
+        names = list(dict.fromkeys(filter(None, map(_name_of_the_api, errors))))
+        return (
+            f"Not in opvet's model of Ascend C, or misspelt: {', '.join(names[:6])}. "
+            "`opvet kernel --api` lists the model."
         )
-    form = _NO_OVERLOAD.search(errors[0]) if errors else None
-    if form and form[1] in api_names():
-        said = f"opvet's model has no such form of {form[1]}; is the call right?\n{said}"
-        return Finding("unsupported", said)
-    if errors and re.search(r"(invalid operands|no match for 'operator).*LocalTensor", errors[0]):
-        return Finding("unsupported", f"opvet's model has no operators on whole tensors.\n{said}")
-    if "undefined" in log:
-        said += "\n  Name the file that defines it on the command line, after the test."
-    return Finding("compile-error", said)
+    if first.lacks == "overload" and function in api_names():
+        return f"opvet's model has no such form of {function}; is the call right?"
+    is_operator = function.startswith("operator") or first.message.startswith("invalid operands")
+    if is_operator and "LocalTensor" in first.message:
+        return "opvet's model has no operators on whole tensors."
+    return ""
 
 
-def _unknown_name(line: str) -> str:
-    match = _UNKNOWN_NAME.search(line)
-    return match[match.lastgroup or 0].rpartition("::")[2] if match else ""
+def _name_of_the_api(error: BuildError) -> str:
+    scope, _, name = error.name.rpartition("::")
+    unknown = error.lacks in ("name", "header") and scope.partition("::")[0] in ("", "AscendC")
+    return name if unknown and _LIKE_THE_API.fullmatch(name) else ""

@@ -1,11 +1,11 @@
 """Build kernel tests, and run their cases."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from unittest import SkipTest
 
 from opvet.ascend.building import test_program
 from opvet.ascend.layout import KernelTest, describe, find_tests
@@ -21,7 +21,7 @@ from opvet.toolchain.gtest import STOP_AT_FIRST_FAILURE, CaseRun, GtestProgram
 
 @dataclass(frozen=True)
 class KernelOptions:
-    """From the command line."""
+    """The options of the command line."""
 
     paths: list[str]
     includes: list[str] = field(default_factory=list)
@@ -34,59 +34,42 @@ class KernelOptions:
 class BuiltTest:
     file: str
     extra: list[str]
-    program: str
-    """Empty if it did not build."""
-    log: str
+    program: str = ""
+    """It is empty if the file did not build."""
+    log: str = ""
+    skipped: str = ""
+    """Why the file was not built, if it was not."""
 
 
-class TestProgram:
+class KernelProgram:
     """One test file. It has its cases, or the `problem` that keeps it from having any."""
 
-    __test__ = False  # Not one of pytest's.
-    _latest: ClassVar["TestProgram | None"] = None
-
-    def __init__(self, request: KernelOptions, built: BuiltTest) -> None:
+    def __init__(self, request: KernelOptions, built: BuiltTest, running: ExitStack) -> None:
+        """`running` holds one started program at a time, since descriptors are few."""
         self.name, self._request, self._built = shown(built.file), request, built
+        self._running = running
         self._program: GtestProgram | None = None
         self.cases: list[str] = []
-        self.problem: Verdict | None = None
+        self.problem: Verdict | SkipTest | None = None
         try:
-            with closing(self):
+            with running:
                 self.cases = list(self._started().cases)
-        except Verdict as verdict:
-            self.problem = verdict
+        except (Verdict, SkipTest) as problem:
+            self.problem = problem
+        if not (self.cases or self.problem):
+            self.problem = SkipTest("The preprocessor leaves out every case.")
         parts = (path.partition("::") for path in request.paths)
         named = [case for file, _, case in parts if case and Path(file).samefile(built.file)]
         if not self.problem and (unknown := set(named) - set(self.cases)):
             raise UsageError(f"{self.name} has no case {unknown.pop()}.")
         self.cases = named if named and not self.problem else self.cases
 
-    def run(
-        self,
-        case: str,
-        fault: str = "",
-        timeout: float | None = None,
-        settings: Mapping[str, str] | None = None,
-    ) -> CaseRun:
-        """`fault` is planted by the model; `model/faults.h` has its names."""
-        planted = {"OPVET_FAULT": fault, **STOP_AT_FIRST_FAILURE} if fault else {}
-        program = self._started()
-        program.timeout = timeout or self._request.timeout
+    def run(self, case: str, mutant: str = "", **settings: str) -> CaseRun:
+        """`model/mutants.h` has the names of the mutants."""
+        if mutant:
+            settings |= {"OPVET_MUTANT": mutant, **STOP_AT_FIRST_FAILURE}
         with scratch(self._copies) as place:
-            return program.run(
-                case, place.folder, {**place.environment, **planted, **(settings or {})}
-            )
-
-    @classmethod
-    def close_open(cls) -> None:
-        """Files run in turn, and a folder may hold more of them than there are descriptors."""
-        if cls._latest:
-            cls._latest.close()
-
-    def close(self) -> None:
-        if self._program:
-            self._program.close()
-        self._program = None
+            return self._started().run(case, place.folder, {**place.environment, **settings})
 
     @cached_property
     def _copies(self) -> dict[str, Path]:
@@ -94,17 +77,20 @@ class TestProgram:
         return data_copies(_described(self._request, Path(self._built.file), extra))
 
     def _started(self) -> GtestProgram:
+        if self._built.skipped:
+            raise SkipTest(self._built.skipped)
         if not self._built.program:
             raise build_verdict(self._built.log)
         if not self._program:
-            self.close_open()
+            self._running.close()
             self._program = GtestProgram(Path(self._built.program), self._request.timeout)
-            TestProgram._latest = self
+            self._running.callback(self._program.close)
+            self._running.callback(setattr, self, "_program", None)
         return self._program
 
 
 def launches_in(run: CaseRun) -> list[str]:
-    """How each ended: "wrote", "idle" or "abandoned"."""
+    """How each launch ended: "wrote", "idle" or "abandoned"."""
     return [event.fields[0] for event in run.events if event.name == "launch"]
 
 
@@ -112,8 +98,15 @@ def failed_commands(run: CaseRun) -> list[str]:
     return [event.fields[0] for event in run.events if event.name == "command"]
 
 
+def ignored_failures(run: CaseRun) -> list[str]:
+    """The commands that failed once the outputs were there to compare. `rm` compares nothing."""
+    ends = [at for at, event in enumerate(run.events) if event.name == "launch"]
+    later = failed_commands(replace(run, events=run.events[max(ends, default=0) :]))
+    return [command for command in later if not command.startswith("rm ")]
+
+
 def killed(run: CaseRun) -> bool:
-    """Whether a run with a planted fault failed for its sake: after a launch, and not in one."""
+    """Whether a run with a mutant failed for the mutant's sake: after a launch, not in one."""
     started = sum(event.name == "launching" for event in run.events)
     return bool(run.findings) and 0 < started == len(launches_in(run))
 
@@ -122,9 +115,10 @@ def build_tests(request: KernelOptions, share: Share | None = None) -> list[Buil
     for folder in request.includes:
         if not Path(folder).is_dir():
             raise UsageError(f"-I {folder}: there is no such folder.")
-    files, extra = find_tests([path.partition("::")[0] for path in request.paths], request.soc)
-    files = (share or Share()).of(files, lambda file: file.name)
-    tests = [_described(request, file, extra) for file in files]
+    paths = [path.partition("::")[0] for path in request.paths]
+    reasons, extra = find_tests(paths, request.soc, request.includes)
+    files = (share or Share()).of(list(reasons), lambda file: file.name)
+    tests = [_described(request, file, extra) for file in files if not reasons[file]]
     compiler = find_compiler(gtest=True)
     results = _built(compiler, tests)
     # Tests are written for g++, and now and then hold something that only it accepts.
@@ -139,7 +133,7 @@ def build_tests(request: KernelOptions, share: Share | None = None) -> list[Buil
     return [
         BuiltTest(str(file), [str(each) for each in extra], str(built.path or ""), built.log)
         for file, built in results.items()
-    ]
+    ] + [BuiltTest(str(file), [], skipped=reasons[file]) for file in files if reasons[file]]
 
 
 def _described(request: KernelOptions, file: Path, extra: Sequence[Path]) -> KernelTest:

@@ -1,33 +1,31 @@
-"""Ascend C gtest files. The host model plants each fault at run time, in the one build."""
+"""Ascend C gtest files. The host model makes each mutant at run time, in the one build."""
 
-import tempfile
-import time
+import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 from unittest import SkipTest
 
-from opvet.ascend.layout import is_kernel_test, tests_in
+from opvet.ascend.layout import SUFFIXES, is_kernel_test
 from opvet.ascend.messages import model_findings, verdict_of
 from opvet.ascend.running import (
     BuiltTest,
     KernelOptions,
-    TestProgram,
+    KernelProgram,
     build_tests,
     killed,
     launches_in,
 )
-from opvet.ascend.source import SUFFIXES
-from opvet.audit.ascend_faults import BY_VALUES_ALONE, KernelFault, advice, faults_in
-from opvet.audit.target import Options, Outcome, Target, file_of, planted
-from opvet.findings import Mismatch
+from opvet.audit.ascend_mutants import BY_VALUES_ALONE, advice, mutants_in
+from opvet.audit.target import MOST_SCORED_ALONE, Options, Outcome, Target, file_of, planted
+from opvet.files import files_under, shown
+from opvet.findings import Finding, Inconclusive, Mismatch
+from opvet.process.cleanup import scratch_folder
 from opvet.suite import Task
 from opvet.toolchain.gtest import CaseRun
-
-# Each test gets its own score, unless asking all of them would take longer than this.
-_SECONDS_FOR_EACH = 5
 
 
 @dataclass
@@ -38,7 +36,7 @@ class KernelFiles(Target):
 
     @classmethod
     def claim(cls, paths: list[str], options: Options) -> tuple[Self, list[str]]:
-        taken = [path for path in paths if _holds_tests(file_of(path), options.soc)]
+        taken = [path for path in paths if _holds_tests(file_of(path), options.includes)]
         kernels = [path for path in paths if taken and _is_kernel(Path(path)) and path not in taken]
         files = [*taken, *kernels]
         request = KernelOptions(
@@ -47,51 +45,52 @@ class KernelFiles(Target):
         return cls(request, options.each), files
 
     def prepare(self) -> None:
-        self.built = build_tests(self.request)
+        for built in build_tests(self.request):
+            if built.skipped:
+                print(f"{shown(built.file)} is left out. {built.skipped}", file=sys.stderr)
+            else:
+                self.built.append(built)
 
     def tasks(self) -> Iterator[Task]:
+        running = self._open.enter_context(ExitStack())
         for built in self.built:
-            program = TestProgram(self.request, built)
+            program = KernelProgram(self.request, built, running)
             if program.problem:
                 yield Task.failing(program.name, program.problem)
-                continue
-            yield from self._tasks_of(program)
+            else:
+                yield from self._tasks_of(program)
 
     def close(self) -> None:
-        TestProgram.close_open()
-        self._replays.cleanup()
+        self._open.close()
 
     @cached_property
-    def _replays(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="opvet-")
+    def _open(self) -> ExitStack:
+        return ExitStack()
 
-    def _tasks_of(self, program: TestProgram) -> Iterator[Task]:
-        studies = []
+    def _tasks_of(self, program: KernelProgram) -> Iterator[Task]:
+        baselines = []
         for case in program.cases:
-            study = _Study(program, case, Path(tempfile.mkdtemp(dir=self._replays.name)))
-            if problem := study.problem():
+            baseline = _KernelBaseline(program, case, self._open.enter_context(scratch_folder()))
+            if problem := baseline.problem():
                 yield Task.failing(f"{program.name}::{case}", problem)
             else:
-                studies.append(study)
-        cost = sum(study.seconds * len(study.faults) for study in studies)
-        ask_all = self.each or cost < _SECONDS_FOR_EACH
-        for name, fault in {
-            name: x for study in studies for name, x in study.faults.items()
-        }.items():
-            able = [study for study in studies if name in study.faults]
-            yield planted(program.name, "", name, fault.words, partial(_trial, name, able, ask_all))
+                baselines.append(baseline)
+        ask_all = self.each or len(baselines) <= MOST_SCORED_ALONE
+        mutants = {name: x for baseline in baselines for name, x in baseline.mutants.items()}
+        for name, mutant in mutants.items():
+            able = [baseline for baseline in baselines if name in baseline.mutants]
+            trial = partial(_run_mutant, name, able, ask_all)
+            yield planted(program.name, "", name, mutant.words, trial)
 
 
-class _Study:
+class _KernelBaseline:
     """One case, run as it is."""
 
-    def __init__(self, program: TestProgram, case: str, replays: Path) -> None:
+    def __init__(self, program: KernelProgram, case: str, replays: Path) -> None:
         self.case, self._program = case, program
         self._settings = {"OPVET_REPLAYS": str(replays)}
-        started = time.monotonic()
-        self.plain = program.run(case, "survey", settings=self._settings)
-        self.seconds = time.monotonic() - started
-        self.faults: dict[str, KernelFault] = faults_in(self.plain.events)
+        self.plain = self._run("baseline")
+        self.mutants = mutants_in(self.plain.events)
 
     def problem(self) -> Exception | None:
         launches = launches_in(self.plain)
@@ -103,68 +102,77 @@ class _Study:
         if self.plain.skipped:
             return SkipTest(self.plain.skipped)
         if "wrote" not in launches:
-            return SkipTest("No kernel writes anything in this test, so no fault can be planted.")
+            return SkipTest("No kernel writes anything in this test, so it has no mutants.")
+        if self._run("none").findings:  # It may need its scripts to really run.
+            self._settings = {}
+            if again := self._run("none").findings:
+                message = "The test cannot be run twice, so every mutant would seem to be killed."
+                return Inconclusive(Finding("unchecked", f"{message}\n  {again[0].message}"))
         return None
 
     @cached_property
     def blind(self) -> CaseRun | None:
         """Its run with every output wrong, if it passes even that."""
-        if self._run("none").findings:  # It needs its scripts to really run.
-            self._settings = {}
         corrupted = self._run("corrupt")
         return None if killed(corrupted) else corrupted
 
     def under(self, name: str) -> CaseRun:
         """A test that is blind to its scripts' verdict need not wait for them."""
-        return self._run(self.faults[name].setting, OPVET_SKIP_SCRIPTS="1" if self.blind else "")
+        return self._run(self.mutants[name].setting, OPVET_SKIP_SCRIPTS="1" if self.blind else "")
 
     def may_differ(self, name: str) -> bool:
-        """Whether other inputs may show a fault that the test's own do not."""
-        fault, varied = self.faults[name], False
-        if fault.kind not in BY_VALUES_ALONE:
+        """Whether other inputs may show a mutant that the test's own do not."""
+        mutant, varied = self.mutants[name], False
+        if mutant.kind not in BY_VALUES_ALONE:
             return True
         for level in "12":
             settings = {"OPVET_OTHER_DATA": level, "OPVET_SKIP_SCRIPTS": "1"}
-            right, wrong = (_outcomes(self._run(x, **settings), 0) for x in ("none", fault.setting))
+            right, wrong = (_digests(self._run(x, **settings)) for x in ("none", mutant.setting))
             if right != wrong:
                 return True
-            varied |= right != _outcomes(self.plain, 0)[: len(right)]
+            varied |= right != _digests(self.plain)[: len(right)]
         return not varied
 
-    def _run(self, fault: str, **more: str) -> CaseRun:
-        # A fault may keep a kernel going for ever.
-        return self._program.run(
-            self.case, fault, 2 + 10 * self.seconds, {**self._settings, **more}
-        )
+    def _run(self, mutant: str, **more: str) -> CaseRun:
+        return self._program.run(self.case, mutant, **self._settings, **more)
 
 
-def _trial(name: str, studies: list[_Study], ask_all: bool) -> Outcome:
-    runs: dict[_Study, CaseRun] = {}
-    for study in sorted(studies, key=lambda each: bool(each.blind)):
-        runs[study] = study.under(name)
-        if killed(runs[study]) and not ask_all:
+def _run_mutant(name: str, baselines: list[_KernelBaseline], ask_all: bool) -> Outcome:
+    runs: dict[_KernelBaseline, CaseRun] = {}
+    for baseline in sorted(baselines, key=lambda each: bool(each.blind)):
+        runs[baseline] = baseline.under(name)
+        if killed(runs[baseline]) and not ask_all:
             break
-    tests = {study.case: killed(run) for study, run in runs.items()}
+    tests = {baseline.case: killed(run) for baseline, run in runs.items()}
     if catcher := next((case for case, caught in tests.items() if caught), None):
         return Outcome(True, tests=tests if ask_all else {}, caught_by=catcher)
-    felt = [study for study, run in runs.items() if any(_outcomes(run, 1))]
+    felt = [baseline for baseline, run in runs.items() if _reaches_an_output(run)]
+    if not felt and (stopped := [run.findings[0] for run in runs.values() if run.findings]):
+        message = "The mutant stops the kernel before the test can see any output."
+        raise Inconclusive(Finding("unchecked", f"{message}\n  {stopped[0].message}"))
     if not felt:
-        raise SkipTest("The fault reaches no output, or crashes the kernel before it can.")
-    changed = [study for study in felt if _outcomes(runs[study], 0) != _outcomes(study.plain, 0)]
-    if not changed and not any(study.may_differ(name) for study in felt[:2]):
-        raise SkipTest("The fault changes nothing, on other inputs either.")
-    study = (changed or felt)[0]
-    said = advice(study.faults[name], study.plain.events, study.blind, bool(changed))
+        raise SkipTest("The mutant reaches no output.")
+    changed = [
+        baseline for baseline in felt if _digests(runs[baseline]) != _digests(baseline.plain)
+    ]
+    if not changed and not any(baseline.may_differ(name) for baseline in felt):
+        raise SkipTest("The mutant changes nothing, on other inputs either.")
+    baseline = (changed or felt)[0]
+    said = advice(baseline.mutants[name], baseline.plain.events, baseline.blind, bool(changed))
     return Outcome(False, said, tests if ask_all else {})
 
 
-def _outcomes(run: CaseRun, part: int) -> list[str]:
-    """For each launch: a digest of what it wrote, or whether the fault reached that."""
-    return [event.fields[part] for event in run.events if event.name == "outcome"]
+def _digests(run: CaseRun) -> list[str]:
+    """A digest of what each launch wrote."""
+    return [event.fields[0] for event in run.events if event.name == "outcome"]
 
 
-def _holds_tests(path: Path, soc: str) -> bool:
-    return bool(tests_in(path, soc)) if path.is_dir() else is_kernel_test(path)
+def _reaches_an_output(run: CaseRun) -> bool:
+    return any(event.fields[1] for event in run.events if event.name == "outcome")
+
+
+def _holds_tests(path: Path, includes: list[str]) -> bool:
+    return any(is_kernel_test(file, includes) for file in files_under(path, SUFFIXES))
 
 
 def _is_kernel(path: Path) -> bool:

@@ -1,19 +1,21 @@
-"""C++ comparison files, those that `opvet diff` runs. Each case counts as one fault."""
+"""C++ comparison files, those that `opvet diff` runs. Each case counts as one mutant."""
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Self
+from unittest import SkipTest
 
+from opvet.ascend.layout import is_kernel_test
 from opvet.audit.target import Options, Outcome, Target, planted
 from opvet.cppdiff import backends
-from opvet.cppdiff.audit import Tapped, audit_tasks, build_tapped
+from opvet.cppdiff.audit import HookedFile, audit_tasks, build_hooked
 from opvet.cppdiff.host import close_hosts
-from opvet.cppdiff.sources import ComparisonSource, find_sources
-from opvet.findings import Mismatch, UsageError
+from opvet.cppdiff.sources import ComparisonSource, find_sources, sources_under
+from opvet.files import shown
+from opvet.findings import Mismatch
 from opvet.suite import Notes, Task
 
 _COMPARES = re.compile(r'OPVET_RECORD|FileManerger|#\s*include\s*[<"](ATen|c10|torch)/')
@@ -23,11 +25,14 @@ _COMPARES = re.compile(r'OPVET_RECORD|FileManerger|#\s*include\s*[<"](ATen|c10|t
 class ComparisonFiles(Target):
     paths: list[str]
     options: Options
-    files: list[Tapped] = field(default_factory=list)
+    files: list[HookedFile] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    """The GoogleTest files beside them that no target can audit."""
 
     @classmethod
     def claim(cls, paths: list[str], options: Options) -> tuple[Self, list[str]]:
-        taken = [path for path in paths if _comparisons([path], [])]
+        folders = _folders(options)
+        taken = [x for x in paths if any(map(_compares, sources_under(Path(x), folders)))]
         return cls(taken, options), taken
 
     def prepare(self) -> None:
@@ -35,11 +40,17 @@ class ComparisonFiles(Target):
         names = backends.default_names(settings)
         name = next((each for each in names if backends.is_present(each, settings)), names[0])
         backend = backends.find_backend(name, settings, [f"-D{x}" for x in self.options.defines])
-        folders = [str(Path(each).resolve()) for each in self.options.includes]
-        sources = _comparisons(self.paths, [*folders, *map(backends.in_project, settings.include)])
-        self.files = build_tapped(sources, backend, self.options.timeout)
+        sources = find_sources(self.paths, _folders(self.options))
+        others = (Path(source.path) for source in sources if not _compares(source))
+        self.others = [
+            shown(path) for path in others if not is_kernel_test(path, self.options.includes)
+        ]
+        sources = list(filter(_compares, sources))
+        self.files = build_hooked(sources, backend, self.options.timeout)
 
     def tasks(self) -> Iterator[Task]:
+        for file in self.others:
+            yield Task.failing(file, SkipTest("It records nothing, and launches no kernel."))
         for task in audit_tasks(self.files, self.options.timeout):
             file, _, case = task.id.partition("::")
             yield planted(file, "", case, "a library that gets this wrong", partial(_trial, task))
@@ -48,11 +59,13 @@ class ComparisonFiles(Target):
         close_hosts()
 
 
-def _comparisons(paths: list[str], folders: list[str]) -> list[ComparisonSource]:
-    with suppress(UsageError):  # They may be another target's.
-        found = find_sources(paths, folders)
-        return [x for x in found if any(_COMPARES.search(text.code) for text in x.files)]
-    return []
+def _folders(options: Options) -> list[str]:
+    given = (str(Path(folder).resolve()) for folder in options.includes)
+    return [*given, *map(backends.in_project, backends.load_settings().include)]
+
+
+def _compares(source: ComparisonSource) -> bool:
+    return any(_COMPARES.search(file.code) for file in source.files)
 
 
 def _trial(task: Task) -> Outcome:

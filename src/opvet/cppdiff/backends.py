@@ -3,14 +3,17 @@
 import os
 import re
 import sysconfig
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from opvet.files import cache_folder
 from opvet.findings import UsageError
 from opvet.settings import FILE_NAME, Strict, section, settings_file
+from opvet.toolchain.cache import digest
 
 SUPPORT = Path(__file__).with_name("support")
 
@@ -18,7 +21,7 @@ _WHEELS = {"torch": "torch", "paddle": "paddlepaddle"}
 _COMPAT = "include/paddle/phi/api/include/compat"
 
 
-class Described(Strict, frozen=True):
+class BackendSettings(Strict, frozen=True):
     """One `[diff.backends.NAME]` table."""
 
     kind: Literal["torch", "paddle"] | None = None
@@ -30,11 +33,11 @@ class Described(Strict, frozen=True):
     precompile: tuple[str, ...] = ()
 
 
-class Settings(Strict, frozen=True):
+class DiffSettings(Strict, frozen=True):
     compare: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
-    backends: dict[str, Described] = msgspec.field(default_factory=dict)
+    backends: dict[str, BackendSettings] = msgspec.field(default_factory=dict)
 
 
 class Backend(msgspec.Struct, frozen=True):
@@ -51,8 +54,8 @@ class Backend(msgspec.Struct, frozen=True):
     precompile: tuple[str, ...] = ()
 
 
-def load_settings() -> Settings:
-    return section("diff", Settings)
+def load_settings() -> DiffSettings:
+    return section("diff", DiffSettings)
 
 
 def in_project(path: str) -> str:
@@ -64,23 +67,23 @@ def in_project(path: str) -> str:
     return str(found)
 
 
-def default_names(settings: Settings) -> list[str]:
+def default_names(settings: DiffSettings) -> list[str]:
     return list(settings.compare or dict.fromkeys([*_WHEELS, *settings.backends]))
 
 
-def is_present(name: str, settings: Settings) -> bool:
-    root = settings.backends.get(name, Described()).root
+def is_present(name: str, settings: DiffSettings) -> bool:
+    root = settings.backends.get(name, BackendSettings()).root
     return name not in _WHEELS or bool(root or _wheel(name))
 
 
-def find_backend(name: str, settings: Settings, flags: list[str]) -> Backend:
+def find_backend(name: str, settings: DiffSettings, flags: list[str]) -> Backend:
     if name not in settings.backends and name not in _WHEELS:
         names = ", ".join(dict.fromkeys([*_WHEELS, *settings.backends]))
         raise UsageError(
             f"There is no back end {name!r}. Choose from {names}, "
             f"or describe it under [diff.backends.{name}] in {FILE_NAME}."
         )
-    given = settings.backends.get(name, Described())
+    given = settings.backends.get(name, BackendSettings())
     kind = given.kind or (name if name in _WHEELS else None)
     if given.root and not kind:
         raise UsageError(
@@ -111,6 +114,10 @@ def _linked(item: str) -> tuple[str, ...]:
 
 
 def _run_path(folder: str | Path) -> tuple[str, ...]:
+    if ":" in str(folder):  # A colon parts the folders of a run path, and cannot be escaped.
+        target, folder = folder, cache_folder("trees") / digest(folder)
+        with suppress(FileExistsError):
+            folder.symlink_to(target)
     return "-Xlinker", "-rpath", "-Xlinker", str(folder)
 
 

@@ -1,23 +1,25 @@
-"""Saved results, to compare with later. docs/diff.md gives the format."""
+"""SavedCase results, to compare with later. docs/diff.md gives the format."""
 
 import codecs
-import tempfile
+import fcntl
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from opvet.cppdiff.observation import Observation
+from opvet.files import replace_file
 from opvet.findings import UsageError
 
 FORMAT, VERSION = "opvet-diff-baseline", 1
 
 
-class Saved(msgspec.Struct):
+class SavedCase(msgspec.Struct):
     file: str
     case: str
     fingerprint: str
-    """Of the case's code, so the file may move but the case may not change."""
+    """A digest of the case's code, so the file may move but the case may not change."""
     results: dict[str, Observation]
 
 
@@ -26,13 +28,19 @@ class _Heading(msgspec.Struct):
     version: int
 
 
-class Baseline(_Heading):
+class SavedResults(_Heading):
     backends: list[tuple[str, str]]
     """The name and version of each library, the reference first."""
-    cases: list[Saved]
+    cases: list[SavedCase]
+
+    def results_of(self, file: str, fingerprint: str) -> dict[str, Observation]:
+        """Several files may hold the same code, and then a file's own results count."""
+        alike = [case for case in self.cases if case.fingerprint == fingerprint]
+        alike.sort(key=lambda case: case.file == file)
+        return {name: seen for case in alike for name, seen in case.results.items()}
 
 
-def read_baseline(path: Path) -> Baseline:
+def read_baseline(path: Path) -> SavedResults:
     try:
         content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
         heading = msgspec.json.decode(content, type=_Heading)
@@ -43,35 +51,36 @@ def read_baseline(path: Path) -> Baseline:
                 f"{path} is a baseline of version {heading.version}, and this opvet reads "
                 f"version {VERSION}. Upgrade opvet."
             )
-        return msgspec.json.decode(content, type=Baseline)
+        return msgspec.json.decode(content, type=SavedResults)
     except OSError as error:
         raise UsageError(f"Cannot read the baseline {path}: {error.strerror}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is not a baseline of opvet diff: {error}.") from None
 
 
-def check_destination(path: Path) -> None:
-    """Found out before the build, and no other file is ever overwritten."""
-    if path.exists():
-        read_baseline(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise UsageError(f"Cannot write the baseline {path}: {error.strerror}.") from None
-
-
-def save_baseline(path: Path, backends: dict[str, str], cases: Iterable[Saved]) -> None:
+def save_baseline(path: Path, backends: dict[str, str], cases: Iterable[SavedCase]) -> None:
     """What the file holds of other cases and libraries stays."""
-    old = read_baseline(path) if path.exists() else Baseline(FORMAT, VERSION, [], [])
-    merged = {(each.file, each.case): each for each in old.cases}
-    for each in cases:
-        before = merged.get((each.file, each.case))
-        if before and before.fingerprint == each.fingerprint:
-            each.results = before.results | each.results
-        merged[each.file, each.case] = each
-    libraries = list((dict(old.backends) | backends).items())
-    new = Baseline(FORMAT, VERSION, libraries, [merged[x] for x in sorted(merged)])
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(new, order="deterministic")) + b"\n")
-    draft.replace(path)
+    folder = os.open(path.resolve().parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)  # Shards may save to one file at the same time.
+        empty = SavedResults(FORMAT, VERSION, [], [])
+        old = read_baseline(path) if path.is_file() and path.stat().st_size else empty
+        libraries = list((dict(old.backends) | backends).items())
+        new = SavedResults(FORMAT, VERSION, libraries, _merged(old.cases, cases))
+        encoded = msgspec.json.encode(new, order="deterministic")
+        replace_file(path, msgspec.json.format(encoded) + b"\n")
+    finally:
+        os.close(folder)
+
+
+def _merged(old: list[SavedCase], new: Iterable[SavedCase]) -> list[SavedCase]:
+    """A case whose file has moved takes its results along, and leaves no stale copy behind."""
+    merged = {(case.file, case.case): case for case in old}
+    moved = {case.fingerprint: case for case in old if not Path(case.file).exists()}
+    for case in new:
+        for before in (merged.get((case.file, case.case)), moved.pop(case.fingerprint, None)):
+            if before and before.fingerprint == case.fingerprint:
+                case.results = before.results | case.results
+                merged.pop((before.file, before.case), None)
+        merged[case.file, case.case] = case
+    return [merged[key] for key in sorted(merged)]

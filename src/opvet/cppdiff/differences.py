@@ -12,7 +12,7 @@ _CONTEXT = 60
 _LENGTH = "length"
 
 
-@dataclass
+@dataclass(eq=False)
 class Side:
     """One library's part in a comparison. A saved one has an empty trace."""
 
@@ -24,10 +24,10 @@ class Side:
 @dataclass(frozen=True)
 class Difference:
     key: str
-    """The same in every run, so that a difference between two runs can excuse this one."""
+    """It is the same in every run, so that a difference between two runs can excuse this one."""
     describe: Callable[[], str]
     stack: bytes = b""
-    """Of the code that wrote it."""
+    """The stack of the code that wrote it."""
     shifted: bool = False
     """It follows a place where one side may have written more words than the other."""
 
@@ -74,7 +74,7 @@ def _in_values(expected: Side, actual: Side) -> Iterator[Difference]:
 def _in_text(expected: Side, actual: Side) -> Iterator[Difference]:
     if same_text(expected.seen.text, actual.seen.text):
         return
-    first, second = _Written(expected), _Written(actual)
+    first, second = _SideText(expected), _SideText(actual)
     live = second if actual.trace.sites else first
     places = differing_words(first.words, second.words, live.groups())
     uneven = len(first.words) != len(second.words)
@@ -89,7 +89,7 @@ def _in_text(expected: Side, actual: Side) -> Iterator[Difference]:
         yield Difference("spacing", lambda: _at(live.place(live.piece(at - 1)), message))
 
 
-class _Written(Words):
+class _SideText(Words):
     def __init__(self, side: Side) -> None:
         super().__init__(side.seen.text)
         self.name, self._trace = side.name, side.trace
@@ -117,7 +117,7 @@ class _Written(Words):
         return repr(" ".join(self.words[max(0, at - 4) : at + 5])[: 2 * _CONTEXT])
 
 
-def _describe_word(first: _Written, second: _Written, at: int) -> str:
+def _describe_word(first: _SideText, second: _SideText, at: int) -> str:
     a, b = first.piece(at), second.piece(at)
     if len(first.pieces) == len(second.pieces):  # One side's piece ended sooner: show that one.
         a = b = min(a, b)
@@ -125,7 +125,7 @@ def _describe_word(first: _Written, second: _Written, at: int) -> str:
     return _at(place, f"{first.name} {first.quote(a, at)}, {second.name} {second.quote(b, at)}")
 
 
-def _describe_length(first: _Written, second: _Written, diverged: bool) -> str:
+def _describe_length(first: _SideText, second: _SideText, diverged: bool) -> str:
     shorter, longer = sorted((first, second), key=lambda each: len(each.words))
     at = len(shorter.words)
     if diverged:

@@ -3,14 +3,15 @@
 import re
 from array import array
 from collections import Counter
+from dataclasses import replace
 
 import msgspec
 
 from opvet.cppdiff.cuts import Problem
-from opvet.cppdiff.host import Outcome
-from opvet.cppdiff.pruning import Module
+from opvet.cppdiff.pruning import BuiltModule
 from opvet.findings import Finding
-from opvet.toolchain.events import user_places
+from opvet.toolchain.events import stack_text, user_places
+from opvet.toolchain.gtest import CaseRun
 
 PIECE_END = "\x1f"
 
@@ -20,12 +21,13 @@ _CONTAINER_CHECK = re.compile(
 )
 
 
-class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+class RecordedValue(msgspec.Struct, frozen=True, omit_defaults=True):
     """What `OPVET_RECORD` was given."""
 
     kind: str
-    """One of name, text, exception, numbers and tensor."""
+    """One of name, text, numbers, tensor and exception; or refusal, an exception that may be."""
     type: str = ""
+    """A dtype, or an exception's class. For text that `operator<<` made, it is "printed"."""
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     data: bytes = b""
@@ -41,8 +43,8 @@ class Observation(msgspec.Struct, omit_defaults=True):
     trouble: list[Finding] = []
     text: str = ""
     """Each piece ends with `PIECE_END`."""
-    values: dict[str, Value] = {}
-    """By expression; a repeated one is numbered."""
+    values: dict[str, RecordedValue] = {}
+    """The keys are expressions, and a repeated one is numbered."""
     asserted: bool = False
     unstable: set[str] = set()
     """The keys of the differences between two runs."""
@@ -57,6 +59,11 @@ class Observation(msgspec.Struct, omit_defaults=True):
     def has_records(self) -> bool:
         return bool(self.values or self.text.strip())  # PIECE_END counts as a space.
 
+    @property
+    def threw(self) -> list[str]:
+        """The recorded expressions that threw, though the test did not say that they might."""
+        return [label for label, value in self.values.items() if value.kind == "exception"]
+
 
 class Trace(msgspec.Struct):
     """Where an observation's records came from. It is good only while the module exists."""
@@ -65,8 +72,8 @@ class Trace(msgspec.Struct):
     sites: dict[int, bytes] = {}
     value_sites: dict[str, bytes] = {}
     called: set[str] = set()
-    taps: dict[str, list[int]] = {}
-    """In an audit: the sites that were entered, planted and so on."""
+    hooks: dict[str, list[int]] = {}
+    """In an audit, the numbers of the hooks that were "entered", "mutated" or "caught"."""
 
     def site_numbers(self) -> "array[int]":
         return array("I", self.piece_sites)
@@ -75,13 +82,14 @@ class Trace(msgspec.Struct):
 def where(stack: bytes) -> str:
     """The line that wrote a record, and the line of the case that led to it."""
     places = user_places(stack)
-    if not places:
-        return ""
-    return f"{places[0]}" + (f" (from {places[-1]})" if places[-1] != places[0] else "")
+    if places and places[-1] != places[0]:
+        return f"{places[0]} (from {places[-1]})"
+    return str(places[0]) if places else ""
 
 
-def observe(outcome: Outcome, module: Module) -> tuple[Observation, Trace]:
-    run, files = outcome
+def observe(
+    run: CaseRun, files: dict[str, bytes], module: BuiltModule
+) -> tuple[Observation, Trace]:
     seen, trace = Observation(skipped=run.skipped or ""), Trace()
     repeats: Counter[str] = Counter()
     stopped, thrown = _container_misuse(run.output), b""
@@ -93,16 +101,19 @@ def observe(outcome: Outcome, module: Module) -> tuple[Observation, Trace]:
                 trace.sites[int(number)] = stack
             case "value", (label, kind, type_name, form, data, stack):
                 repeats[key := _decoded(label)] += 1
-                key += f" #{repeats[key]}" * (repeats[key] > 1)
+                if repeats[key] > 1:
+                    key += f" #{repeats[key]}"
                 shape, strides = (tuple(map(int, x.split())) for x in form.partition(b";")[::2])
-                seen.values[key] = Value(kind.decode(), type_name.decode(), shape, strides, data)
+                seen.values[key] = RecordedValue(
+                    kind.decode(), type_name.decode(), shape, strides, data
+                )
                 trace.value_sites[key] = stack
             case "called", (names,):
                 trace.called = set(names.decode().split())
             case "thrown", (stack,):
                 thrown = stack
-            case "tap", (what, number):
-                trace.taps.setdefault(what.decode(), []).append(int(number))
+            case "hook", (what, number):
+                trace.hooks.setdefault(what.decode(), []).append(int(number))
             case "asserted", _:
                 seen.asserted = True
             case "unsupported", (number, _):
@@ -127,12 +138,9 @@ def _container_misuse(output: str) -> str:
 
 def _explained(finding: Finding, stopped: str, thrown: bytes) -> Finding:
     if finding.kind == "error":
-        place = where(thrown)
-        return Finding(
-            "error", _BACKTRACE.sub("", finding.message) + f"\n  at {place}" * bool(place)
-        )
-    # A bounds check stops the process, so it arrives as a crash with a stack.
-    if finding.kind != "crash" or not stopped:
-        return finding
-    stack = [line for line in finding.message.splitlines() if line.startswith(("  at ", "  from "))]
-    return Finding("out-of-bounds", "\n".join([stopped, *stack]))
+        places = tuple(user_places(thrown))
+        message = _BACKTRACE.sub("", finding.message) + stack_text(places)
+        return replace(finding, message=message, places=places)
+    if finding.kind == "crash" and stopped:  # A bounds check aborts the process.
+        return replace(finding, kind="out-of-bounds", message=stopped + stack_text(finding.places))
+    return finding

@@ -6,15 +6,15 @@ from itertools import zip_longest
 import msgspec
 
 from opvet.cppdiff.backends import Backend
+from opvet.cppdiff.building import BackendSteps
 from opvet.cppdiff.cuts import Edits, Problem
-from opvet.cppdiff.pruning import Job, Module, build_all
-from opvet.cppdiff.recipe import Recipe
+from opvet.cppdiff.pruning import BuiltModule, FileBuild, build_all
 from opvet.cppdiff.sources import ComparisonSource, written_name
 from opvet.findings import Place
 from opvet.toolchain.compiler import find_compiler
 
 
-class Written(msgspec.Struct, frozen=True):
+class WrittenCase(msgspec.Struct, frozen=True):
     """What the source says of one case."""
 
     place: Place
@@ -25,9 +25,9 @@ class Written(msgspec.Struct, frozen=True):
 
 class FilePlan(msgspec.Struct, frozen=True):
     path: str
-    cases: dict[str, Written]
+    cases: dict[str, WrittenCase]
     declared: list[str]
-    modules: list[Module]
+    modules: list[BuiltModule]
 
 
 def plan_files(
@@ -37,24 +37,25 @@ def plan_files(
     edits: Sequence[Edits] = (),
 ) -> list[FilePlan]:
     compiler = find_compiler(gtest=True)
-    recipes = [Recipe(compiler, backend) for backend in backends]
+    recipes = [BackendSteps(compiler, backend) for backend in backends]
     files = [
-        [Job(source, recipe, each) for recipe in recipes]
+        [FileBuild(source, recipe, each) for recipe in recipes]
         for source, each in zip_longest(sources, edits)
     ]
     build_all(files, timeout)
     return [plan_of(jobs) for jobs in files]
 
 
-def plan_of(jobs: Sequence[Job]) -> FilePlan:
-    """From the finished jobs of one file."""
+def plan_of(jobs: Sequence[FileBuild]) -> FilePlan:
+    """The plan of one file, from its finished builds."""
     source = jobs[0].source
     places = {name: place for job in reversed(jobs) for name, place in job.listed.items()}
     seen = set(map(written_name, places))
-    for name, (text, token) in source.written.items():
+    for name, (file, token) in source.written.items():
         if name not in seen:
-            places[name] = text.place(token)
+            places[name] = file.place(token)
     places |= _lost_macro_cases(jobs, set(places.values()))
+    places = places or {"(file)": Place(source.path, 1)}  # Even a file with no case gets a verdict.
     for job in jobs:
         for name, place in places.items():
             if problems := job.module.broken or job.problems_of(name, place) or _lacks(job, name):
@@ -66,7 +67,7 @@ def plan_of(jobs: Sequence[Job]) -> FilePlan:
     return FilePlan(source.path, cases, source.declared, [job.module for job in jobs])
 
 
-def _lacks(job: Job, case: str) -> list[Problem]:
+def _lacks(job: FileBuild, case: str) -> list[Problem]:
     """A parameterised case is not listed once the list of its values was cut."""
     if case in job.listed:
         return []
@@ -74,26 +75,24 @@ def _lacks(job: Job, case: str) -> list[Problem]:
     return [
         problem
         for unit, cut in job.cuts.units.items()
-        if unit.name.startswith(("INSTANTIATE_", "TYPED_TEST_")) and suite in cut.text.words(unit)
+        if unit.name.startswith(("INSTANTIATE_", "TYPED_TEST_")) and suite in cut.file.words(unit)
         for problem in cut.problems
     ]
 
 
-def _lost_macro_cases(jobs: Sequence[Job], known: set[Place]) -> dict[str, Place]:
+def _lost_macro_cases(jobs: Sequence[FileBuild], known: set[Place]) -> dict[str, Place]:
     """A case that a macro defines has no name if it compiles nowhere; the macro's call serves."""
     source, lost = jobs[0].source, {}
     for unit, cut in (item for job in jobs for item in job.cuts.units.items()):
-        first, last = cut.text.place(unit.first), cut.text.place(unit.last)
+        first, last = cut.file.place(unit.first), cut.file.place(unit.last)
         listed = any(x.file == first.file and first.line <= x.line <= last.line for x in known)
         if unit.name in source.test_macros and not listed:
-            call = cut.text.tokens.words[unit.first : unit.body or unit.last + 1]
+            call = cut.file.tokens.words[unit.first : unit.body or unit.last + 1]
             lost["".join(call).removesuffix(";").replace("::", ":")] = first
-    if not known and not lost and any(job.module.broken or job.module.crash for job in jobs):
-        return {"(file)": Place(source.path, 1)}
     return lost
 
 
-def _written(source: ComparisonSource, case: str, place: Place) -> Written:
+def _written(source: ComparisonSource, case: str, place: Place) -> WrittenCase:
     found = source.unit_of(case, place)
     words = set(found[0].words(found[1])) if found else set()
-    return Written(place, source.fingerprint(case), bool(words & source.checks))
+    return WrittenCase(place, source.fingerprint(case), bool(words & source.checks))

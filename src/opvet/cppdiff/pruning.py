@@ -8,9 +8,9 @@ from threading import Event
 
 import msgspec
 
+from opvet.cppdiff.building import BackendSteps
 from opvet.cppdiff.cuts import Cuts, Edits, Problem
 from opvet.cppdiff.host import LISTING, Host, Outcome, host
-from opvet.cppdiff.recipe import Recipe
 from opvet.cppdiff.sources import ComparisonSource
 from opvet.cppdiff.symbols import Symbols
 from opvet.findings import Finding, Place, UsageError
@@ -24,7 +24,7 @@ from opvet.toolchain.steps import Step
 _PLAINLY_WRONG = re.compile(r"^expected|^too (many|few)|^static.assert")
 
 
-class Module(msgspec.Struct):
+class BuiltModule(msgspec.Struct):
     """One test file, built for one library."""
 
     backend: str
@@ -44,19 +44,19 @@ class Module(msgspec.Struct):
     """How it died on being loaded."""
 
 
-class Job:
-    """One file on one library."""
+class FileBuild:
+    """The rounds of compiling and cutting that one file takes on one library."""
 
     def __init__(
-        self, source: ComparisonSource, recipe: Recipe, edits: Edits | None = None
+        self, source: ComparisonSource, recipe: BackendSteps, edits: Edits | None = None
     ) -> None:
         self.source, self.host = source, recipe.host
-        self.module = Module(recipe.backend.name)
+        self.module = BuiltModule(recipe.backend.name)
         self.listed: dict[str, Place] = {}
         self._edits = edits or {}
         self.begin(recipe)
 
-    def begin(self, recipe: Recipe) -> None:
+    def begin(self, recipe: BackendSteps) -> None:
         self.done, self.module.broken = False, []
         self.recipe, self.heavy = recipe, recipe.heavy_headers(self.source)
         self.cuts = Cuts(self.source, recipe.search_path, self._edits)
@@ -68,7 +68,7 @@ class Job:
         return self._linked
 
     def take_build(self, built: dict[Step, Built], timeout: float) -> Future[Outcome] | None:
-        """Cuts what did not compile, or else begins to list the cases."""
+        """Cut what did not compile, or else begin to list the cases."""
         header, linked = built[self.recipe.header(self.heavy)], built[self._linked]
         if header.path is None and not self.heavy:
             raise UsageError(
@@ -111,8 +111,8 @@ class Job:
         if found and found[1] in self.cuts.units:
             return self.cuts.units[found[1]].problems
         # Another branch of an `#if` may define the same case for this library.
-        twins = (cut for unit, cut in self.cuts.units.items() if unit.case == case and cut.whole)
-        return next((cut.problems for cut in twins if case not in self.listed), [])
+        branches = (cut for unit, cut in self.cuts.units.items() if unit.case == case and cut.whole)
+        return next((cut.problems for cut in branches if case not in self.listed), [])
 
     @property
     def _host(self) -> Host:
@@ -137,14 +137,14 @@ class Job:
         ]
 
 
-def build_all(files: Sequence[Sequence[Job]], timeout: float) -> None:
-    """`files` has each file's jobs."""
+def build_all(files: Sequence[Sequence[FileBuild]], timeout: float) -> None:
+    """`files` has each file's builds, one for each library."""
     _build_jobs([job for jobs in files for job in jobs], timeout)
     doubted = [job for jobs in files for job in _at_odds_with_clang(jobs)]
     if doubted and (gcc := next((each for each in all_compilers() if not each.is_clang), None)):
         sharing = Counter(job.module.backend for job in doubted)
         for job in doubted:
-            job.begin(Recipe(gcc, job.recipe.backend))
+            job.begin(BackendSteps(gcc, job.recipe.backend))
             # g++ takes twice as long to precompile headers as to read them. That pays if files
             # share the result, or if this one is run alone, as it is while it is being edited.
             if len(files) > 1 and sharing[job.module.backend] == 1:
@@ -152,7 +152,7 @@ def build_all(files: Sequence[Sequence[Job]], timeout: float) -> None:
         _build_jobs(doubted, timeout)
 
 
-def _build_jobs(jobs: Sequence[Job], timeout: float) -> None:
+def _build_jobs(jobs: Sequence[FileBuild], timeout: float) -> None:
     """What libraries share is built first. Then no library waits for another's rounds."""
     hosts = {job.module.backend: job.host for job in jobs}
     shared = {
@@ -175,7 +175,7 @@ def _build_jobs(jobs: Sequence[Job], timeout: float) -> None:
             stop.set()
 
 
-def _rounds(jobs: Sequence[Job], timeout: float, stop: Event) -> None:
+def _rounds(jobs: Sequence[FileBuild], timeout: float, stop: Event) -> None:
     while not stop.is_set() and (waiting := [job for job in jobs if not job.done]):
         built = build([job.plan() for job in waiting])
         listings = [(job, job.take_build(built, timeout)) for job in waiting]
@@ -184,7 +184,7 @@ def _rounds(jobs: Sequence[Job], timeout: float, stop: Event) -> None:
                 job.take_listing(listing.result()[0])
 
 
-def _at_odds_with_clang(jobs: Sequence[Job]) -> list[Job]:
+def _at_odds_with_clang(jobs: Sequence[FileBuild]) -> list[FileBuild]:
     """Both libraries and most tests are written for g++, which accepts more than clang does.
 
     An error may be clang's alone if it is for no missing name, and it either lies in the library's
@@ -194,14 +194,14 @@ def _at_odds_with_clang(jobs: Sequence[Job]) -> list[Job]:
     def is_doubtful(error: BuildError) -> bool:
         return not (_PLAINLY_WRONG.search(error.message) or error.name)
 
-    def in_library(job: Job) -> bool:
+    def in_library(job: FileBuild) -> bool:
         firsts = [errors[0] for errors in job.rounds if errors and is_doubtful(errors[0])]
         positions = ([each.position, *each.requesters] for each in firsts)
         return any(
             not any(job.source.file(position.file) for position in each) for each in positions
         )
 
-    def doubts(job: Job) -> set[Position]:
+    def doubts(job: FileBuild) -> set[Position]:
         """Only the first error on a line counts: the rest may be the compiler's confusion."""
         leading = {each.position.line: each for errors in job.rounds[::-1] for each in errors[::-1]}
         return {each.position for each in leading.values() if is_doubtful(each)}

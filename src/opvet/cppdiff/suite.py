@@ -1,9 +1,9 @@
 """The suite behind `opvet diff`."""
 
 import atexit
-import shutil
-import tempfile
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,19 +11,22 @@ from pathlib import Path
 import msgspec
 
 from opvet.cppdiff import backends as known
-from opvet.cppdiff.baseline import Saved, check_destination, read_baseline, save_baseline
+from opvet.cppdiff.baseline import SavedCase, SavedResults, read_baseline, save_baseline
 from opvet.cppdiff.differences import Side
 from opvet.cppdiff.host import close_hosts
-from opvet.cppdiff.observation import Observation
-from opvet.cppdiff.plan import FilePlan, Written, plan_files
-from opvet.cppdiff.runner import Runner
+from opvet.cppdiff.plan import FilePlan, WrittenCase, plan_files
+from opvet.cppdiff.running import CaseRunner
 from opvet.cppdiff.sources import find_sources
 from opvet.cppdiff.table import compatibility, evidence
-from opvet.cppdiff.verdict import Comparison, judge, problem_text
-from opvet.files import shown
+from opvet.cppdiff.verdict import Comparison, judge, problem_text, why_unchecked
+from opvet.files import require_replaceable, shown
 from opvet.findings import Finding, Inconclusive, UsageError
+from opvet.process.cleanup import scratch_folder
 from opvet.suite import Case, Notes, Share, Suite, Table, Task
 from opvet.toolchain.cache import digest
+
+# The two libraries of a saved run had the numbers 0 and 1.
+_FIRST_RUN_AFTER_SAVING = 2
 
 
 @dataclass
@@ -51,8 +54,8 @@ class DiffSuite(Suite):
         )
         sources = self.share.of(sources, lambda source: Path(source.path).name)
         names = self.names or known.default_names(settings)
-        if self.baseline:
-            read_baseline(Path(self.baseline))
+        if self.baseline and not self._saved.backends:
+            raise UsageError(f"{self.baseline} holds no library's results. Save it again.")
         if (self.baseline or self.save) and not self.names:
             names = [each for each in names if known.is_present(each, settings)] or names
         backends = [known.find_backend(name, settings, self.flags) for name in dict.fromkeys(names)]
@@ -62,9 +65,10 @@ class DiffSuite(Suite):
                 "Name a second back end, or give --baseline or --save."
             )
         if self.save:
-            check_destination(Path(self.save))
-            self.inbox = tempfile.mkdtemp(prefix="opvet-")
-            atexit.register(shutil.rmtree, self.inbox, ignore_errors=True)
+            require_replaceable(Path(self.save), "--save", lambda path: bool(read_baseline(path)))
+            until_exit = ExitStack()
+            self.inbox = str(until_exit.enter_context(scratch_folder()))
+            atexit.register(until_exit.close)
         self.versions = {backend.name: backend.version for backend in backends}
         try:
             self.files = plan_files(sources, backends, self.timeout) if sources else []
@@ -74,7 +78,7 @@ class DiffSuite(Suite):
 
     def tasks(self) -> Iterator[Task]:
         for plan in self.files:
-            runner = Runner(plan, self.timeout, first_run=2 * bool(self.baseline))
+            runner = CaseRunner(plan, self.timeout, _FIRST_RUN_AFTER_SAVING if self.baseline else 0)
             for case in plan.cases:
                 yield Task(f"{shown(plan.path)}::{case}", partial(self._check, plan, runner, case))
 
@@ -83,9 +87,14 @@ class DiffSuite(Suite):
 
     def conclude(self, cases: Sequence[Case]) -> bool:
         close_hosts()
-        if self.save:
+        if self._would_accept_a_failure(cases):
+            advice = "To accept these results, save them without --baseline."
+            print(
+                f"Not every case passed, so {self.save} stays as it was. {advice}", file=sys.stderr
+            )
+        elif self.save:
             paths = Path(self.inbox).iterdir()
-            saved = (msgspec.msgpack.decode(path.read_bytes(), type=Saved) for path in paths)
+            saved = (msgspec.msgpack.decode(path.read_bytes(), type=SavedCase) for path in paths)
             save_baseline(Path(self.save), self.versions, saved)
         return super().conclude(cases)
 
@@ -93,7 +102,14 @@ class DiffSuite(Suite):
     def tables(cases: Sequence[Case]) -> list[Table]:
         return compatibility(cases)
 
-    def _check(self, plan: FilePlan, runner: Runner, case: str, notes: Notes) -> None:
+    def _would_accept_a_failure(self, cases: Sequence[Case]) -> bool:
+        """A known failure counts too: saving it would make the wrong result the expected one."""
+        if not (self.baseline and Path(self.save).is_file()):
+            return False
+        failed = any(case.status not in ("passed", "skipped") for case in cases)
+        return failed and Path(self.save).samefile(self.baseline)
+
+    def _check(self, plan: FilePlan, runner: CaseRunner, case: str, notes: Notes) -> None:
         written, live = plan.cases[case], runner.run(case)
         best = max(live, key=lambda side: (side.seen.finished, not side.seen.unsupported))
         for side in live if self.save else [best]:
@@ -101,21 +117,21 @@ class DiffSuite(Suite):
         if self.save:
             runner.find_unstable(case, live)
             self._keep(plan, case, live)
-        pairs = self._pairs(written, live)
+        pairs = self._pairs(shown(plan.path), written, live)
         comparisons = [Comparison(*pair) for pair in pairs]
         if not self.save:
             doubted = [side for x in comparisons if x.found for side in (x.expected, x.actual)]
-            runner.find_unstable(case, [x for x in live if any(x is each for each in doubted)])
+            runner.find_unstable(case, [side for side in live if side in doubted])
         self._leave_notes(plan, case, comparisons, notes)
-        saved = [side for pair in pairs for side in pair if not any(side is x for x in live)]
-        judge(written, [*{id(side): side for side in saved}.values(), *live], comparisons)
+        saved = dict.fromkeys(side for pair in pairs for side in pair if side not in live)
+        judge(written, [*saved, *live], comparisons)
 
-    def _pairs(self, written: Written, live: list[Side]) -> list[tuple[Side, Side]]:
+    def _pairs(self, file: str, written: WrittenCase, live: list[Side]) -> list[tuple[Side, Side]]:
         """The first library is the reference; a baseline stands in for those that are not here."""
         if not self.baseline:
             return [(live[0], each) for each in live[1:]]
-        order, cases = self._saved
-        results = cases.get(written.fingerprint, {})
+        order = [name for name, _ in self._saved.backends]
+        results = self._saved.results_of(file, written.fingerprint)
         names = [name for name in order if name not in self.versions] or order
         if lacking := [name for name in names if name not in results]:
             message = (
@@ -129,15 +145,12 @@ class DiffSuite(Suite):
         return [(saved[names[0]], each) for each in (*list(saved.values())[1:], *live)]
 
     @cached_property
-    def _saved(self) -> tuple[list[str], dict[str, dict[str, Observation]]]:
-        baseline = read_baseline(Path(self.baseline))
-        return list(dict(baseline.backends)), {
-            each.fingerprint: each.results for each in baseline.cases
-        }
+    def _saved(self) -> SavedResults:
+        return read_baseline(Path(self.baseline))
 
     def _keep(self, plan: FilePlan, case: str, live: list[Side]) -> None:
         results = {side.name: side.seen for side in live}
-        saved = Saved(shown(plan.path), case, plan.cases[case].fingerprint, results)
+        saved = SavedCase(shown(plan.path), case, plan.cases[case].fingerprint, results)
         Path(self.inbox, digest(plan.path, case)).write_bytes(msgspec.msgpack.encode(saved))
 
     @staticmethod
@@ -150,11 +163,9 @@ class DiffSuite(Suite):
                 lines = "\n  ".join(map(problem_text, module.dropped))
                 said = f"On {module.backend} the file was built without these lines:\n  {lines}"
                 notes.findings.append(Finding("note", said))
-        for each in comparisons:
-            seen = each.actual.seen
-            checked = plan.cases[case].can_fail or seen.has_records or seen.asserted
-            lost = [problem.missing for problem in dropped.get(each.actual.name, ())]
-            found = evidence(each, checked, [name for name in lost if name])
-            notes.details.setdefault("apis", {})[
-                f"{each.actual.name} with {each.expected.name}"
-            ] = found
+        for comparison in comparisons:
+            actual, expected = comparison.actual, comparison.expected
+            checked = not why_unchecked(plan.cases[case], actual.seen)
+            lost = [problem.missing for problem in dropped.get(actual.name, ()) if problem.missing]
+            apis = notes.details.setdefault("apis", {})
+            apis[f"{actual.name} with {expected.name}"] = evidence(comparison, checked, lost)

@@ -2,12 +2,14 @@
 
 import os
 import re
-import subprocess
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
+from subprocess import PIPE
 
 from opvet.cppdiff.sources import written_name
+from opvet.findings import UsageError
+from opvet.process.cleanup import started
 from opvet.toolchain.compiler import environment
 from opvet.toolchain.diagnostics import BuildError, Position, api_name
 
@@ -134,5 +136,8 @@ def _demangled(symbols: Collection[str], *options: str) -> dict[str, str]:
 
 
 def _tool(*command: str, given: str = "") -> str:
-    done = subprocess.run(command, input=given.encode(), capture_output=True, env=environment())
-    return os.fsdecode(done.stdout)
+    with started(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment()) as tool:
+        said, complaint = tool.communicate(given.encode())
+    if tool.returncode:
+        raise UsageError(f"{command[0]} failed: {os.fsdecode(complaint).strip()}")
+    return os.fsdecode(said)

@@ -10,9 +10,11 @@ _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf)"
 # A number glued to a word or to more digits, as in float32 or 2.13.0, is a part of that word.
 _TOKEN = re.compile(rf"{_NUMBER}(?!\w|\.\d)|\w+(?:\.\d+)*|\S")
 _IS_NUMBER, _IS_INTEGER = re.compile(_NUMBER, re.ASCII), re.compile(r"[-+]?\d+")
+# Equal numbers are spelt alike, but for the sign of zero and the point that file_manager.h adds.
+_ONE_SPELLING = re.compile(r"-?(\S+) -?\1|(-?\d{6})\.? \2\.?")
 # A number with fewer digits than this was not rounded for printing: 0.5 is not nearly 0.6.
 _ROUNDED_DIGITS = 5
-_TO_STRING_DECIMALS = 6
+_TO_STRING_DECIMALS = 6  # std::to_string prints with %f.
 
 
 class Words:
@@ -56,11 +58,16 @@ def differing_words(
 
 
 def _are_floats(first: str, second: str) -> bool:
-    """A stream prints a whole float as 2. A format that would pad it to 2.000000 never does."""
+    """Whether one format could have printed both, from two floats that are not the same."""
     if not (_IS_NUMBER.fullmatch(first) and _IS_NUMBER.fullmatch(second)):
         return False
-    others = [each for each in (first, second) if not _IS_INTEGER.fullmatch(each)]
-    return len(others) == 2 or any(not re.search(r"\.\d*0(?!\d)", each) for each in others)
+    if _IS_INTEGER.fullmatch(first) and _IS_INTEGER.fullmatch(second):
+        return False
+    if float(first) == float(second) and not _ONE_SPELLING.fullmatch(f"{first} {second}"):
+        return False
+    # A format that pads with zeros gives every number as many decimals.
+    one, other = ("".join(re.findall(r"\.(\d*)", number)) for number in (first, second))
+    return len(one) == len(other) or not (one.endswith("0") or other.endswith("0"))
 
 
 def _beyond_rounding(

@@ -10,7 +10,7 @@ from opvet.compare.precision import Array, is_inexact, precision
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.tolerance import ErrorModel, derive_tolerance
 from opvet.compare.values import Pair, describe
-from opvet.cppdiff.observation import Value
+from opvet.cppdiff.observation import RecordedValue
 from opvet.cppdiff.text import Words, differing_words
 
 _DTYPES = {
@@ -29,7 +29,7 @@ _SHOWN_NUMBERS = 8
 
 
 def value_differences(
-    label: str, expected: Value, actual: Value, names: tuple[str, str]
+    label: str, expected: RecordedValue, actual: RecordedValue, names: tuple[str, str]
 ) -> Iterator[tuple[str, str]]:
     """Each aspect that differs, and how."""
 
@@ -39,7 +39,7 @@ def value_differences(
     if expected.kind != actual.kind:
         yield "kind", f"{label}: {both(shown(expected), shown(actual))}"
     elif expected.kind in ("name", "text"):
-        if expected.data != actual.data and not _same_words(expected, actual):
+        if not _same_text(expected, actual):
             yield "values", f"{label}: {both(shown(expected), shown(actual))}"
     elif expected.kind == "numbers":
         pair = _common(label, _array(expected), _array(actual))
@@ -49,42 +49,51 @@ def value_differences(
         elif wrong:
             yield "values", _elements(pair, wrong, names)
     elif expected.kind == "tensor":
-        if expected.type != actual.type:
-            yield "dtype", f"the dtype of {label}: {both(expected.type, actual.type)}"
-        if expected.shape != actual.shape:
-            yield "shape", f"the shape of {label}: {both([*expected.shape], [*actual.shape])}"
-            return
-        if _steps(expected) != _steps(actual):
-            yield (
-                "strides",
-                f"the strides of {label}: {both([*expected.strides], [*actual.strides])}",
-            )
+        for aspect, first, second in _unlike_aspects(expected, actual):
+            yield aspect, f"the {aspect} of {label}: {both(first, second)}"
         pair = Pair(label, _array(actual), _array(expected))
         if expected.type == actual.type and (wrong := _wrong(pair)):
             yield "values", _elements(pair, wrong, names)
 
 
-def shown(value: Value) -> str:
+def _unlike_aspects(
+    expected: RecordedValue, actual: RecordedValue
+) -> Iterator[tuple[str, object, object]]:
+    if expected.type != actual.type:
+        yield "dtype", expected.type, actual.type
+    if expected.shape != actual.shape:
+        yield "shape", [*expected.shape], [*actual.shape]
+    elif _steps(expected) != _steps(actual):
+        yield "strides", [*expected.strides], [*actual.strides]
+    elif expected.type == actual.type and len(expected.data) != len(actual.data):
+        yield "storage", f"{len(expected.data):,} bytes", f"{len(actual.data):,} bytes"
+
+
+def shown(value: RecordedValue) -> str:
     text = value.data[:2000].decode(errors="backslashreplace")
     if value.kind == "tensor":
         return f"a {value.type} tensor of shape {[*value.shape]}"
-    if value.kind == "exception":
+    if value.kind in ("exception", "refusal"):
         lines = [line.strip() for line in text.splitlines() if line.strip(" -")]
         return f"throws {value.type} ({next(iter(lines), 'no message')[:200]})"
     if value.kind == "numbers":
         numbers = _array(value).ravel()
         listed = ", ".join(map(str, numbers[:_SHOWN_NUMBERS]))
-        more = f", ... ({numbers.size:,} in all)" * (numbers.size > _SHOWN_NUMBERS)
-        return f"[{listed}{more}]" if value.shape else listed
+        if numbers.size > _SHOWN_NUMBERS:
+            listed += f", ... ({numbers.size:,} in all)"
+        return f"[{listed}]" if value.shape else listed
     return text if value.kind == "name" else repr(text[:200])
 
 
-def _same_words(expected: Value, actual: Value) -> bool:
+def _same_text(expected: RecordedValue, actual: RecordedValue) -> bool:
+    """A string is exact. Only what `operator<<` printed may hold rounded numbers."""
+    if "printed" not in (expected.type, actual.type):
+        return expected.data == actual.data
     first, second = (Words(each.data.decode("latin-1")) for each in (expected, actual))
     return first.spacing() == second.spacing() and not differing_words(first.words, second.words)
 
 
-def _array(value: Value) -> Array:
+def _array(value: RecordedValue) -> Array:
     """A dtype that NumPy lacks is compared as its bytes."""
     name = _DTYPES.get(value.type, value.type.lower())
     kind = getattr(ml_dtypes, name, None) or np.sctypeDict.get(name)
@@ -106,7 +115,8 @@ def _common(label: str, expected: Array, actual: Array) -> Pair:
         widened = all(np.array_equal(x.astype(np.float32), x, equal_nan=True) for x in sides)
         whole = all(np.array_equal(np.round(each), each) for each in sides)
         single = any(each.dtype == np.float32 for each in sides) or (widened and not whole)
-        dtype = np.float32 if single else np.float64
+        overflows = any((np.isinf(x.astype(np.float32)) != np.isinf(x)).any() for x in sides)
+        dtype = np.float32 if single and not overflows else np.float64
         return Pair(label, actual.astype(dtype), expected.astype(dtype))
 
 
@@ -116,9 +126,8 @@ def _wrong(pair: Pair) -> Wrong | None:
     with np.errstate(all="ignore"):
         if not is_inexact(pair.actual.dtype):
             return scan(pair.actual, pair.expected, Bound())
-        outcome = derive_tolerance(
-            pair.actual, pair.expected, ErrorModel(precision(pair.actual.dtype))
-        )
+        model = ErrorModel(precision(pair.actual.dtype))
+        outcome = derive_tolerance(pair.actual, pair.expected, model)
     return outcome if isinstance(outcome, Wrong) else None
 
 
@@ -131,7 +140,7 @@ def _elements(pair: Pair, wrong: Wrong, names: tuple[str, str]) -> str:
         return describe(headline, pair, wrong, f"{second} {{}}, {first} {{}}")
 
 
-def _steps(value: Value) -> list[int]:
+def _steps(value: RecordedValue) -> list[int]:
     """A stride that is never stepped along has no meaning."""
     pairs = zip(value.shape, value.strides, strict=False)
     return [stride for size, stride in pairs if size > 1] if all(value.shape) else []

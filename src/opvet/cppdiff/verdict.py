@@ -1,19 +1,22 @@
 """Judge one case from what each library did."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from dataclasses import replace
 from unittest import SkipTest
 
 from opvet.cppdiff.cuts import Problem
 from opvet.cppdiff.differences import Difference, Side, differences, is_unstable
-from opvet.cppdiff.plan import Written
+from opvet.cppdiff.observation import Observation
+from opvet.cppdiff.plan import WrittenCase
 from opvet.findings import Finding, Inconclusive, Mismatch, Place
+from opvet.toolchain.diagnostics import SHOWN_LETTERS
+from opvet.toolchain.events import user_places
 
 _SHOWN = 3
 
 
 class Comparison:
-    """Two sides that both ran to their end."""
+    """Two sides, and their differences if both ran to their end."""
 
     def __init__(self, expected: Side, actual: Side) -> None:
         self.expected, self.actual = expected, actual
@@ -27,18 +30,18 @@ class Comparison:
     def findings(self) -> list[Finding]:
         first, second = self.expected.name, self.actual.name
         if stable := self.stable:
-            return [Finding("differs", _listed(f"{first} and {second} differ", stable))]
+            return [_listed("differs", f"{first} and {second} differ", stable)]
         if self.found:
             varying = " and ".join(x.name for x in (self.expected, self.actual) if x.seen.unstable)
             headline = f"Records vary from run to run on {varying}, so they cannot be compared"
-            return [Finding("nondeterministic", _listed(headline, self.found))]
+            return [_listed("nondeterministic", headline, self.found)]
         return []
 
 
-def judge(written: Written, sides: Sequence[Side], comparisons: Sequence[Comparison]) -> None:
-    """Returns only if the case passed."""
+def judge(written: WrittenCase, sides: Sequence[Side], comparisons: Sequence[Comparison]) -> None:
+    """Raise the verdict, unless the case passed."""
     trouble = [
-        Finding(each.kind, f"On {side.name}: {each.message}")
+        replace(each, message=f"On {side.name}: {each.message}")
         for side in sides
         for each in side.seen.trouble
     ]
@@ -52,20 +55,28 @@ def judge(written: Written, sides: Sequence[Side], comparisons: Sequence[Compari
         raise Mismatch(*trouble, *compared, *lacking)
     if lacking or compared:
         raise Inconclusive(*lacking, *trouble, *compared)
-    checked = (side.seen.has_records or side.seen.asserted for side in sides)
-    if not (written.can_fail or any(checked)):
-        _unchecked(written)
+    reasons = [why_unchecked(written, side.seen) for side in sides]
+    if all(reasons):
+        message = f"{written.place}: {reasons[0]}"
+        raise Inconclusive(Finding("unchecked", message, places=(written.place,)))
 
 
-def _unchecked(written: Written) -> NoReturn:
-    message = (
-        f"{written.place}: the case neither records nor asserts, so any library would pass it. "
+def why_unchecked(written: WrittenCase, seen: Observation) -> str:
+    """The reason, if there is one, that agreement with this observation would show nothing."""
+    if seen.threw:
+        return (
+            f"{seen.threw[0]} throws on every library, so no result was compared. Mend the call; "
+            "or if it is meant to throw, write OPVET_RECORD_MAY_THROW(...)."
+        )
+    if written.can_fail or seen.has_records or seen.asserted:
+        return ""
+    return (
+        "the case neither records nor asserts, so any library would pass it. "
         "Add OPVET_RECORD(...) or an EXPECT."
     )
-    raise Inconclusive(Finding("unchecked", message))
 
 
-def _lacking(side: Side, written: Written) -> list[Finding]:
+def _lacking(side: Side, written: WrittenCase) -> list[Finding]:
     if side.seen.absent:
         return [Finding("unsupported", f"{written.place}: the case is left out on {side.name}.")]
     if side.seen.skipped:
@@ -74,18 +85,21 @@ def _lacking(side: Side, written: Written) -> list[Finding]:
         return []
     names = ", ".join(dict.fromkeys(each.missing for each in problems if each.missing))
     headline = f"It does not build on {side.name}" + (f", for want of {names}." if names else ".")
-    lines = [problem_text(each) for each in problems[:_SHOWN]]
-    return [Finding("unsupported", headline), Finding("compile-error", "\n".join(lines))]
+    said = "\n".join(map(problem_text, problems[:_SHOWN]))
+    places = (Place(problems[0].file, problems[0].line),)
+    return [Finding("unsupported", headline), Finding("compile-error", said, places=places)]
 
 
 def problem_text(problem: Problem) -> str:
-    return f"{Place(problem.file, problem.line)}: {problem.message[:400]}"
+    return f"{Place(problem.file, problem.line)}: {problem.message[:SHOWN_LETTERS]}"
 
 
-def _listed(headline: str, found: Sequence[Difference]) -> str:
+def _listed(kind: str, headline: str, found: Sequence[Difference]) -> Finding:
     """After texts of unequal length part, only the first unequal word means anything."""
     shifted = [each for each in found if each.shifted][:1]
     found = [*shifted, *(each for each in found if not each.shifted)]
     lines = [each.describe().replace("\n", "\n  ") for each in found[:_SHOWN]]
-    more = [f"and {len(found) - _SHOWN:,} more"] * (len(found) > _SHOWN)
-    return "\n  ".join([f"{headline}:", *lines, *more])
+    if len(found) > _SHOWN:
+        lines.append(f"and {len(found) - _SHOWN:,} more")
+    places = tuple(user_places(found[0].stack))
+    return Finding(kind, "\n  ".join([f"{headline}:", *lines]), places=places)

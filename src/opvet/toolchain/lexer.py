@@ -61,6 +61,13 @@ def as_file_name(text: str) -> str:
     return os.fsdecode(text.encode("latin-1"))
 
 
+def line_marker(path: str, line: int) -> str:
+    """The directive that has a compiler take the next line for that line of that file."""
+    name = os.fsencode(path).decode("latin-1")
+    escaped = re.sub(r'["\\\n]', lambda letter: f"\\{ord(letter[0]):03o}", name)
+    return f'#line {line} "{escaped}"\n'
+
+
 def _content(piece: re.Match[str]) -> str | None:
     return piece["plain"] if piece["raw"] is None else piece["raw"]
 

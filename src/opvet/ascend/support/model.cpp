@@ -32,7 +32,7 @@ extern "C" int __real_system(const char* command);
 static int RunScript(const char* command) {
   static int count = 0;
   const char* skipping = getenv("OPVET_SKIP_SCRIPTS");
-  if (opvet::ascend::planted.started()) return skipping && *skipping ? 0 : __real_system(command);
+  if (opvet::ascend::mutant.started()) return skipping && *skipping ? 0 : __real_system(command);
   if (!getenv("OPVET_REPLAYS")) return __real_system(command);
   const std::string name = "/" + std::to_string(++count), kept = "\"$OPVET_REPLAYS\"" + name;
   if (!access((getenv("OPVET_REPLAYS") + name).c_str(), F_OK)) {
@@ -139,7 +139,7 @@ OPVET_WRAP(int, system, const char* command) {
 }
 
 OPVET_WRAP(void, _exit, int status) {
-  opvet::ascend::planted.TellReads();
+  opvet::ascend::mutant.TellReads();
   __real__exit(status);
 }
 

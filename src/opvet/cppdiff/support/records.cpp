@@ -106,7 +106,7 @@ void RecordValue(std::string_view label, std::string_view kind, std::string_view
   Emit({"value", label, kind, type, form, data, Describe(Callers())});
 }
 
-void RecordException(const char* label) {
+void RecordException(const char* label, const char* kind) {
   const std::type_info* thrown = abi::__cxa_current_exception_type();
   const char* type = thrown ? abi::__cxa_demangle(thrown->name(), nullptr, nullptr, nullptr) : "";
   std::string message;
@@ -116,7 +116,7 @@ void RecordException(const char* label) {
     message = error.what();
   } catch (...) {
   }
-  RecordValue(label, "exception", type ? type : "", "", message);
+  RecordValue(label, kind, type ? type : "", "", message);
 }
 
 void RecordTensor(const std::string& label, const std::string& dtype, const void* data,

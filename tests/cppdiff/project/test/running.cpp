@@ -16,6 +16,7 @@ TEST(Text, Same) { Write("size", at::arange(2, 3).sizes()[1], 0.5); }
 TEST(Text, Integer) { Write(at::arange(2, 3).get_device()); }
 TEST(Text, Rounding) { Write(std::to_string(kRight ? 0.3333334 : 0.3333336)); }
 TEST(Text, Float) { Write(kRight ? 0.5 : 0.501); }
+TEST(Text, Version) { Write(kRight ? "v 2.10" : "v 2.1"); }
 TEST(Text, Longer) { kRight ? Write(1, 2, 3) : Write(1, 2); }
 TEST(Text, Printed) {
   paddle_api_test::FileManerger file(g_custom_param.get());
@@ -49,6 +50,10 @@ TEST(Checks, ByHand) {
   if (at::arange(2, 3).numel() != 6) FAIL();
 }
 TEST(Checks, Nothing) { at::arange(2, 3).neg(); }
+TEST(Checks, ThrowsUnasked) {
+  OPVET_RECORD(at::arange(2, 3));
+  OPVET_RECORD(at::arange(2, 3).cuda().neg());
+}
 TEST(Checks, NeverReached) {
   for (int each : std::vector<int>()) EXPECT_EQ(each, 0);
 }
@@ -59,12 +64,18 @@ at::Tensor Changed(void (*change)(at::Tensor&)) {
   return tensor;
 }
 
+struct Printed {
+  double value;
+  friend std::ostream& operator<<(std::ostream& out, Printed it) { return out << it.value; }
+};
+
 TEST(Typed, Same) {
   OPVET_RECORD(at::arange(2, 3));
   OPVET_RECORD(at::arange(0, 3));
   OPVET_RECORD(at::arange(2, 3).sizes());
   OPVET_RECORD(at::ScalarType::Float);
-  OPVET_RECORD(at::arange(1, 1).cuda());
+  OPVET_RECORD_MAY_THROW(at::arange(1, 1).cuda());
+  OPVET_RECORD(Printed{kRight ? 0.333333 : 0.333334});
   OPVET_RECORD(at::arange(1, 1).fill_(2));
   OPVET_RECORD(std::conditional_t<kRight, int8_t, size_t>(3));
   OPVET_RECORD(std::make_tuple(1.5, "text", std::optional<bool>()));
@@ -88,6 +99,12 @@ TEST(Typed, Enum) { OPVET_RECORD(kRight ? at::ScalarType::Int : at::ScalarType::
 TEST(Typed, Array) { OPVET_RECORD(at::arange(2, kRight ? 4 : 3).sizes()); }
 TEST(Typed, Double) { OPVET_RECORD(kRight ? 1.00001 : 1.0); }
 TEST(Typed, Exception) { OPVET_RECORD(kRight ? at::arange(1, 1).cuda().dim() : 2); }
+TEST(Typed, Refusal) { OPVET_RECORD_MAY_THROW(kRight ? at::arange(1, 1).cuda().dim() : 2); }
+TEST(Typed, String) { OPVET_RECORD(kRight ? "v 2.100001" : "v 2.100002"); }
+TEST(Typed, Overflow) { OPVET_RECORD(std::conditional_t<kRight, float, double>(1e300)); }
+TEST(Typed, NoStorage) {
+  OPVET_RECORD(Changed([](at::Tensor& x) { x.values = std::vector<float>(); }));
+}
 TEST(Typed, Extra) {
   for (int at = 0; at < 1 + kRight; ++at) OPVET_RECORD(at);
 }

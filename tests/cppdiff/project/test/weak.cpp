@@ -19,6 +19,7 @@ TEST(Strong, ExpectsAnException) {
     Write("threw");
   }
 }
+TEST(Cuda, MayThrow) { OPVET_RECORD_MAY_THROW(at::arange(2, 3).cuda()); }
 TEST(Strong, ReadsItsException) {
   try {
     Write(at::arange(2, 3).cuda().numel());
@@ -52,6 +53,9 @@ TEST(Weak, Literals) {
   file.createFile();
   file << "fine";
 }
+TEST(Weak, Throws) { OPVET_RECORD(at::arange(2, 3).cuda().neg()); }
 TEST(Weak, Nothing) { at::arange(2, 3).dim(); }
+
+TEST(Untried, Constant) { OPVET_RECORD(at::ScalarType::Int); }
 
 TEST(Broken, Fails) { EXPECT_EQ(at::arange(2, 3).dim(), 3); }

@@ -1,4 +1,5 @@
 // OPVET_RECORD(expression): record a value by its type, or that computing it threw.
+// OPVET_RECORD_MAY_THROW(expression): the same, where an exception on every library is a pass.
 // Types are told by what they can do, so this header needs no library's headers.
 #pragma once
 
@@ -13,18 +14,20 @@
 
 #include "opvet/host.h"
 
-#define OPVET_RECORD(...)                                               \
-  do {                                                                  \
-    try {                                                               \
-      (::opvet::Recorder{#__VA_ARGS__}, (__VA_ARGS__), ::opvet::End{}); \
-    } catch (...) {                                                     \
-      ::opvet::RecordException(#__VA_ARGS__);                           \
-    }                                                                   \
+#define OPVET_RECORD(...) OPVET_RECORD_AS_("exception", #__VA_ARGS__, __VA_ARGS__)
+#define OPVET_RECORD_MAY_THROW(...) OPVET_RECORD_AS_("refusal", #__VA_ARGS__, __VA_ARGS__)
+#define OPVET_RECORD_AS_(thrown, label, ...)                     \
+  do {                                                           \
+    try {                                                        \
+      (::opvet::Recorder{label}, (__VA_ARGS__), ::opvet::End{}); \
+    } catch (...) {                                              \
+      ::opvet::RecordException(label, thrown);                   \
+    }                                                            \
   } while (false)
 
 namespace opvet {
 
-void RecordException(const char* label);
+void RecordException(const char* label, const char* kind);
 
 // `names` holds the compiler's text for EnumNames, whose values count up from `first`.
 std::string EnumName(const char* names, long long first, long long value);
@@ -182,7 +185,7 @@ void Record(const std::string& label, const T& value) {
         "OPVET_RECORD cannot record this type. Record its parts, or give it operator<<.");
     std::ostringstream text;
     text << value;
-    RecordValue(label, "text", "", "", text.str());
+    RecordValue(label, "text", "printed", "", text.str());
   }
 }
 

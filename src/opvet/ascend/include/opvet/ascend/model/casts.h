@@ -99,8 +99,8 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
            modes ? Text(" with CAST_", kModes[int(mode) % 7]) : "", " does not exist on this chip");
   }
   const bool scaled = from.type == Type::kInt32 && to.type == Type::kHalf;
-  const bool faulty = modes > 1 && !scaled && planted.Strikes("rounding", site);
-  if (faulty) mode = mode == RoundMode::CAST_FLOOR ? RoundMode::CAST_CEIL : RoundMode::CAST_FLOOR;
+  const bool mutated = modes > 1 && !scaled && mutant.Strikes("rounding", site);
+  if (mutated) mode = mode == RoundMode::CAST_FLOOR ? RoundMode::CAST_CEIL : RoundMode::CAST_FLOOR;
   FeedsBack(site, lanes, to, from, false);
   Decode(from.type, Load(site, from, lanes, source), values);
   if (scaled) {
@@ -122,7 +122,7 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
   });
   for (size_t at = 0; !source.defined && at < values.size(); ++at)
     result.Mark(at * size, size, source.OfElement(at, source_size));
-  if (faulty) planted.Taint(result);
+  if (mutated) mutant.Taint(result);
   WriteLocal(site, kVector, to.at, SpansOf(to, lanes), result);
 }
 

@@ -1,7 +1,7 @@
 // DataCopy and DataCopyPad.
 #pragma once
 
-#include "opvet/ascend/model/faults.h"
+#include "opvet/ascend/model/mutants.h"
 #include "opvet/ascend/model/races.h"
 
 namespace opvet::ascend {
@@ -85,20 +85,20 @@ OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer copy) {
   Core& core = Issue(site, kInbound);
   if (!Validate(site, copy, from.address)) return;
   uint8_t* start = Owner(from.base).data;
-  const bool missing = planted.Strikes("copy", site),
-             stuck = start && from.address != start && planted.Strikes("start", site);
-  const bool shifted = copy.row_bytes > copy.element_bytes && planted.Strikes("offset", site);
+  const bool missing = mutant.Strikes("copy", site),
+             stuck = start && from.address != start && mutant.Strikes("start", site);
+  const bool shifted = copy.row_bytes > copy.element_bytes && mutant.Strikes("offset", site);
   if (stuck) from.address = start;
   const Spans source = Rows(copy.rows, copy.row_bytes, copy.source_gap);
   if (core.seen[kInbound][kOutbound] != core.issued[kOutbound])
     CheckStores(site, kInbound, from.address, source, false);
   ReadGlobal(site, from, source, rows);
-  planted.Vary(from.address, copy.type, rows);
+  mutant.Vary(from.address, copy.type, rows);
   if (missing) std::fill(rows.bytes.begin(), rows.bytes.end(), 0);
   // Rotated, since what lies past the end would give the fault away.
   if (shifted)
     std::rotate(rows.bytes.begin(), rows.bytes.begin() + copy.element_bytes, rows.bytes.end());
-  if (missing || shifted || stuck) planted.Taint(rows);
+  if (missing || shifted || stuck) mutant.Taint(rows);
   const int64_t width =
       RoundUp(copy.row_bytes + (copy.left + copy.right) * copy.element_bytes, kBlockBytes);
   WriteLocal(site, kInbound, to, Rows(copy.rows, width, copy.destination_gap),
@@ -128,20 +128,20 @@ OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer copy) {
   const Inside inside;
   static Block rows;
   const Core& core = Issue(site, kOutbound);
-  if (copy.exact && planted.Strikes("remainder", site)) {
+  if (copy.exact && mutant.Strikes("remainder", site)) {
     copy.source_gap +=
         RoundUp(copy.row_bytes, kBlockBytes) - copy.row_bytes / kBlockBytes * kBlockBytes;
     copy.destination_gap += copy.row_bytes % kBlockBytes;
     copy.row_bytes -= copy.row_bytes % kBlockBytes;
-    planted.reached = true;
+    mutant.reached = true;
   }
   if (!Validate(site, copy, to.address)) return;
-  if (planted.surveying) planted.busy_cores.insert(core.index);
+  if (mutant.is_baseline) mutant.busy_cores.insert(core.index);
   const Allocation& owner = Owner(to.base);
   const uint64_t to_middle = owner.data + owner.bytes / 2 - to.address;
   if (to_middle < uint64_t(copy.rows * (copy.row_bytes + copy.destination_gap)) &&
-      planted.Strikes("tile", site))
-    return void(planted.reached = true);
+      mutant.Strikes("tile", site))
+    return void(mutant.reached = true);
   if (core.atomic && core.atomic_type != copy.type)
     Report(site, "dtype", "copies ", NameOf(copy.type), " in the atomic mode for ",
            NameOf(core.atomic_type));

@@ -139,13 +139,13 @@ inline void SpreadBitwise(const Operation& operation, Block& a, Block& b, Block&
 }
 
 inline void Compute(Site site, const Operation& operation, const Lanes& lanes, const Operand& to,
-                    const Operand& a, const Operand& b, bool faulty) {
+                    const Operand& a, const Operand& b, bool mutated) {
   static Block first, second, old, result;
   static Numbers as, bs, out;
   const Spans target = SpansOf(to, lanes);
   Load(site, a, lanes, first);
   if (!operation.real && !operation.integer) {
-    if (faulty) planted.Taint(first);
+    if (mutated) mutant.Taint(first);
     return WriteLocal(site, kVector, to.at, target, first, kBlockBytes, a.scalar);
   }
   const bool binary = b.scalar || b.type != Type::kOther,
@@ -172,7 +172,7 @@ inline void Compute(Site site, const Operation& operation, const Lanes& lanes, c
       result.Mark(at * size, size, Either(sources, reads_old ? old.OfElement(at, size) : 0));
     }
   }
-  if (faulty) planted.Taint(result);
+  if (mutated) mutant.Taint(result);
   WriteLocal(site, kVector, to.at, target, result);
 }
 
@@ -188,8 +188,8 @@ OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b)
     Report(site, "capacity", "shifts by ", int64_t(bits), "; the range is 0 to ",
            8 * SizeOf(b.type));
   }
-  const bool mistaken = operation->mistake && planted.Strikes("instruction", site);
-  const bool swapped = traits & Operation::kOrdered && planted.Strikes("operands", site);
+  const bool mistaken = operation->mistake && mutant.Strikes("instruction", site);
+  const bool swapped = traits & Operation::kOrdered && mutant.Strikes("operands", site);
   if (mistaken) operation = &OperationNamed(operation->mistake);
   if (swapped) std::swap(a, b);
   const bool sums = traits & Operation::kAccumulates && (!to.repeat_stride || !b.repeat_stride);

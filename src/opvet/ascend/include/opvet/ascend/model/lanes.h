@@ -1,7 +1,7 @@
 // Which bytes a vector instruction touches, from its count or its mask, repeats and strides.
 #pragma once
 
-#include "opvet/ascend/model/faults.h"
+#include "opvet/ascend/model/mutants.h"
 
 namespace opvet::ascend {
 

@@ -82,8 +82,8 @@ class Scheduler {
   void Run() {
     std::vector<std::unique_ptr<Core>> waiting;
     for (int index = 0; index < machine().blocks && !machine().abandoned; ++index) {
-      if (planted.Skips(index)) {
-        planted.reached = true;
+      if (mutant.Skips(index)) {
+        mutant.reached = true;
       } else {
         Resume(Start(index), waiting);
       }
@@ -204,7 +204,7 @@ OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks
                         const void* const* arguments, int count, void (*body)(void*),
                         void* closure) {
   const Inside inside;
-  planted.Start();
+  mutant.Start();
   if (blocks < 1 || blocks > kMostBlocks)
     Report(site, "capacity", "is given ", blocks, " blocks; it takes 1 to ", kMostBlocks);
   if (!kWatched) machine().reported.clear();  // Each of the program's tests is to fail.
@@ -217,9 +217,9 @@ OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks
   fflush(nullptr);
   Tell({"launching"});
   Scheduler(body, closure).Run();
-  twins.Compare();
+  undefined_reads.Compare();
   ReportUndefinedOutputs();
-  planted.Finish();
+  mutant.Finish();
   int64_t written = 0;
   ForEachAllocation([&](Allocation& each) { written += each.written.size(); });
   Tell({"launch", machine().abandoned ? "abandoned" : written ? "wrote" : "idle"});

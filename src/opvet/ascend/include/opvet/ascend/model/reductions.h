@@ -55,8 +55,8 @@ OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t
   if (scratch && (reducer.letter != 'u' || lanes.count < 0)) {
     CheckOperand(site, *scratch, 0, lanes.last * size * (reducer.letter == 'u' ? 1 : 2), true, 1);
   }
-  const bool faulty = planted.Strikes("instruction", site);
-  if (faulty) reducer.letter = reducer.letter == 'a' ? 'i' : 'a';
+  const bool mutated = mutant.Strikes("instruction", site);
+  if (mutated) reducer.letter = reducer.letter == 'a' ? 'i' : 'a';
 
   Decode(from.type, Load(site, from, lanes, source), values);
   leaves.assign(lanes.last * lanes.width, {});
@@ -94,7 +94,7 @@ OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t
     result.Mark(target.bytes, bytes, each.why);
     target.Add((at / per_repeat * stride * per_repeat + at % per_repeat) * bytes, bytes);
   }
-  if (faulty) planted.Taint(result);
+  if (mutated) mutant.Taint(result);
   WriteLocal(site, kVector, to, target, result, std::min(bytes * per_repeat, kBlockBytes));
   Core& core = *machine().core;
   // A reduction of a whole tensor ends in scalar code, which waits for it.

@@ -1,8 +1,8 @@
 // Scalar accesses, through a tensor or a plain pointer.
 #pragma once
 
-#include "opvet/ascend/model/faults.h"
-#include "opvet/ascend/model/twins.h"
+#include "opvet/ascend/model/mutants.h"
+#include "opvet/ascend/model/undefined_reads.h"
 
 namespace opvet::ascend {
 
@@ -12,10 +12,10 @@ OPVET_MODEL void MoveBytes(void* to, const void* from, int bytes) {
 }
 
 inline void TakeUndefined(uint8_t* bytes, int size, int origin) {
-  if (origin == planted.origin) {
-    planted.reached = true;
+  if (origin == mutant.origin) {
+    mutant.reached = true;
   } else {
-    twins.Vary(bytes, size, origin);
+    undefined_reads.Vary(bytes, size, origin);
   }
 }
 
@@ -112,7 +112,7 @@ inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool writ
   const Span part = Clipped(owner, at, {0, size});
   const int64_t first = at + part.offset - owner.data;
   if (write) return void(memset(owner.states + first, kWritten, part.bytes));
-  if (planted.surveying) planted.NoteRead(owner, first, part.bytes);
+  if (mutant.is_baseline) mutant.NoteRead(owner, first, part.bytes);
   for (int64_t offset = first; owner.spoiled && offset < first + part.bytes; ++offset) {
     if (owner.states[offset] > kWritten &&
         (offset == first || owner.states[offset] != owner.states[offset - 1]))

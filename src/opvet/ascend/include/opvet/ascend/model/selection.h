@@ -35,18 +35,18 @@ OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Ope
   lanes.count = lanes.last * lanes.width;
   if (!lanes.count && !skipped) return;
   RequireType(site, a.type, mode == CMPMODE::EQ ? kReals | kTypes<int32_t> : kReals);
-  const bool faulty = planted.Strikes("instruction", site);
+  const bool mutated = mutant.Strikes("instruction", site);
   Decode(a.type, Load(site, a, lanes, first), as);
   Decode(a.type, Load(site, b, lanes, second), bs);
   bits.Resize(lanes.count / 8).bytes.assign(lanes.count / 8, 0);
   for (int64_t at = 0; at < lanes.count; ++at) {
-    bits.bytes[at / 8] |= (Holds(mode, as[at], bs[at]) != faulty) << at % 8;
+    bits.bytes[at / 8] |= (Holds(mode, as[at], bs[at]) != mutated) << at % 8;
     if (const Shadow why = Either(first.OfElement(at, size), second.OfElement(at, size))) {
       Shadow& shadow = bits.Shadows()[at / 8];
       shadow = Either(shadow, (why & 0xFF00) | 1 << at % 8);
     }
   }
-  if (faulty) planted.Taint(bits);
+  if (mutated) mutant.Taint(bits);
   WriteLocal(site, kVector, to, Spans(lanes.count / 8), bits);
   if (!skipped) return;
   const std::string text =
@@ -69,7 +69,7 @@ OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, O
   if (!lanes.last) return;
   RequireType(site, to.type, kReals);
   FeedsBack(site, lanes, to, a, false), FeedsBack(site, lanes, to, b, false);
-  const bool faulty = planted.Strikes("operands", site);
+  const bool mutated = mutant.Strikes("operands", site);
   // In this mode every repeat uses the mask's first bits again.
   const int64_t step = mode == SELMODE::VSEL_CMPMASK_SPR ? 0 : lanes.width;
   const Core& core = *machine().core;
@@ -85,10 +85,10 @@ OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, O
   Load(site, b, lanes, second);
   lanes.ForEach([&](int64_t repeat, int lane, int64_t index) {
     const int64_t bit = repeat * step + lane;
-    result.Take(index * size, bits.Bit(bit) != faulty ? first : second, index * size, size);
+    result.Take(index * size, bits.Bit(bit) != mutated ? first : second, index * size, size);
     if (const Shadow why = bits.OfBit(bit)) result.Mark(index * size, size, why);
   });
-  if (faulty) planted.Taint(result);
+  if (mutated) mutant.Taint(result);
   WriteLocal(site, kVector, to.at, SpansOf(to, lanes), result);
 }
 

@@ -1,5 +1,5 @@
-// Faults in the results of library calls, for an audit. cppdiff/taps.py puts a tap round each call,
-// and OPVET_FAULT="SITE KIND" turns one on.
+// Mutants of library calls, for an audit. cppdiff/hooks.py puts a hook round each call, and
+// OPVET_MUTANT="CALL KIND" turns one on.
 #pragma once
 
 #include <cstdio>
@@ -14,25 +14,25 @@
 
 namespace opvet {
 
-enum Fault { kNone, kValues, kShape, kDtype, kNothing, kSkip };
+enum Mutant { kNone, kValues, kShape, kDtype, kNothing, kSkip };
 
-inline void Report(const char* what, int site) {
+inline void Report(const char* what, int call) {
   static thread_local std::set<std::pair<std::string, int>> reported;
-  if (reported.emplace(what, site).second) Emit({"tap", what, std::to_string(site)});
+  if (reported.emplace(what, call).second) Emit({"hook", what, std::to_string(call)});
 }
 
-inline Fault FaultAt(int site) {
+inline Mutant MutantAt(int call) {
   int chosen = -1, kind = kNone;
-  if (const char* text = getenv("OPVET_FAULT")) sscanf(text, "%d %d", &chosen, &kind);
-  return chosen == site ? static_cast<Fault>(kind) : kNone;
+  if (const char* text = getenv("OPVET_MUTANT")) sscanf(text, "%d %d", &chosen, &kind);
+  return chosen == call ? static_cast<Mutant>(kind) : kNone;
 }
 
 // For a call that is a whole statement.
-constexpr bool Runs(int site) {
+constexpr bool Runs(int call) {
   if (std::is_constant_evaluated()) return true;
-  Report("entered", site);
-  if (FaultAt(site) != kSkip) return true;
-  Report("planted", site);
+  Report("entered", call);
+  if (MutantAt(call) != kSkip) return true;
+  Report("mutated", call);
   return false;
 }
 
@@ -46,9 +46,9 @@ concept View = std::is_trivially_copyable_v<T> && requires(T view) {
 };
 
 template <typename T>
-bool SpoilTensor(T& tensor, Fault fault) {
+bool MutateTensor(T& tensor, Mutant mutant) {
   if constexpr (requires { tensor.new_ones(tensor.sizes()).transpose(0, -1); }) {
-    if (fault == kShape) {
+    if (mutant == kShape) {
       std::vector<std::int64_t> sizes = {7};
       for (const std::int64_t size : tensor.sizes()) sizes.push_back(size + 1);
       tensor = tensor.new_ones(sizes).transpose(0, -1);
@@ -57,15 +57,15 @@ bool SpoilTensor(T& tensor, Fault fault) {
   }
   using Dtype = decltype(tensor.scalar_type());
   if constexpr (requires { tensor.toType(Dtype::Double); }) {
-    if (fault == kDtype) {
+    if (mutant == kDtype) {
       tensor = tensor.toType(tensor.scalar_type() == Dtype::Double ? Dtype::Int : Dtype::Double);
       return true;
     }
   }
   if constexpr (requires { T().defined(); }) {
-    if (fault == kNothing) return tensor = T(), true;
+    if (mutant == kNothing) return tensor = T(), true;
   }
-  if (fault != kValues || tensor.numel() == 0) return false;
+  if (mutant != kValues || tensor.numel() == 0) return false;
   if constexpr (requires { tensor = tensor.clone(); }) tensor = tensor.clone();
   // A high bit and a low one change any number, and only the low one is allowed in a bool.
   const std::size_t item = tensor.element_size();
@@ -77,43 +77,43 @@ bool SpoilTensor(T& tensor, Fault fault) {
 }
 
 template <typename T>
-bool Spoil(T& value, Fault fault) {
+bool Mutate(T& value, Mutant mutant) {
   if constexpr (TensorLike<T>) {
-    return SpoilTensor(value, fault);
-  } else if (fault != kValues && fault != kShape) {
+    return MutateTensor(value, mutant);
+  } else if (mutant != kValues && mutant != kShape) {
     return false;
   } else if constexpr (std::is_same_v<T, bool>) {
     value = !value;
   } else if constexpr (std::is_pointer_v<T>) {
     value = nullptr;
   } else if constexpr (std::is_enum_v<T>) {
-    value = static_cast<T>(static_cast<long long>(value) + (fault == kValues ? 1 : -1));
+    value = static_cast<T>(static_cast<long long>(value) + (mutant == kValues ? 1 : -1));
   } else if constexpr (std::is_arithmetic_v<T>) {
-    value = fault == kValues ? (value == 0 ? 1 : 0) : value + 1;
+    value = mutant == kValues ? (value == 0 ? 1 : 0) : value + 1;
   } else if constexpr (View<T>) {
     if (value.size() == 0) return false;
-    value = value.slice(fault == kValues, value.size() - 1);
+    value = value.slice(mutant == kValues, value.size() - 1);
   } else {
-    value = fault == kValues ? value + "?" : "";
+    value = mutant == kValues ? value + "?" : "";
   }
   return true;
 }
 
-struct Tap {
-  constexpr explicit Tap(int site) : site(site) {
-    if (!std::is_constant_evaluated()) Report("entered", site);
+struct Hook {
+  constexpr explicit Hook(int call) : call(call) {
+    if (!std::is_constant_evaluated()) Report("entered", call);
   }
-  int site;
+  int call;
 };
 
 // Any other type, a reference and void go through the built-in comma, untouched.
 template <typename T, typename Plain = std::remove_const_t<T>>
 requires(!std::is_reference_v<T> && (Number<Plain> || TensorLike<Plain> || View<Plain> || std::is_same_v<Plain, std::string>)) constexpr Plain operator,(
-    Tap tap, T&& result) {
+    Hook hook, T&& result) {
   Plain value = static_cast<T&&>(result);
   if (std::is_constant_evaluated()) return value;
-  if (const Fault fault = FaultAt(tap.site); fault != kNone && Spoil(value, fault)) {
-    Report("planted", tap.site);
+  if (const Mutant mutant = MutantAt(hook.call); mutant != kNone && Mutate(value, mutant)) {
+    Report("mutated", hook.call);
   }
   return value;
 }

@@ -1,7 +1,7 @@
 // Whether an undefined value that a scalar read took matters to the output.
 //
 // Scalars cannot be followed through the kernel's own C++. At the first such read the process
-// forks, and each twin goes on with other garbage. Output bytes that then differ are undefined.
+// forks, and each copy goes on with other garbage. Output bytes that then differ are undefined.
 #pragma once
 
 #include <poll.h>
@@ -14,7 +14,7 @@
 
 namespace opvet::ascend {
 
-class Twins {
+class UndefinedReads {
  public:
   // Called with the bytes that are about to be read, and why they are undefined.
   void Vary(uint8_t* bytes, int size, int origin) {
@@ -22,26 +22,26 @@ class Twins {
     if (garbage_ >= 0) memset(bytes, garbage_, size);
   }
 
-  // Called when the launch ends. A twin ends here.
+  // Called when the launch ends. A copy ends here.
   void Compare() {
     if (garbage_ >= 0) {
       const std::string mine = Outputs();
       for (size_t sent = 0; sent < mine.size();) {
-        const ssize_t more = write(twins_.back().pipe, &mine[sent], mine.size() - sent);
+        const ssize_t more = write(copies_.back().pipe, &mine[sent], mine.size() - sent);
         sent += more > 0 ? more : mine.size();
       }
       _exit(0);
     }
-    // Garbage in a loop's bound may keep a twin going for ever.
+    // Garbage in a loop's bound may keep a copy going for ever.
     const auto now = std::chrono::steady_clock::now();
     const auto deadline = now + 4 * (now - forked_) + std::chrono::seconds(3);
-    const std::string mine = twins_.empty() ? "" : Outputs();
-    for (const Twin& twin : twins_) Mark(mine, Collect(twin, deadline));
+    const std::string mine = copies_.empty() ? "" : Outputs();
+    for (const Forked& copy : copies_) Mark(mine, Collect(copy, deadline));
     *this = {};
   }
 
  private:
-  struct Twin {
+  struct Forked {
     pid_t id;
     int pipe;
   };
@@ -52,10 +52,10 @@ class Twins {
     // Zero, and a large number of each sign in every type. The original has NaN or zero.
     for (int garbage : {0x00, 0x6B, 0xEB}) {
       int ends[2];
-      if (pipe(ends)) return;
-      const pid_t id = fork();
+      const pid_t id = pipe(ends) ? -1 : fork();
+      if (id < 0) return Announce("unchecked", "Cannot fork to follow an undefined value.");
       close(ends[id ? 1 : 0]);
-      if (id >= 0) twins_.push_back({id, ends[id ? 0 : 1]});
+      copies_.push_back({id, ends[id ? 0 : 1]});
       if (id) continue;
       garbage_ = garbage;
       machine().muted = true;
@@ -82,21 +82,21 @@ class Twins {
     return all;
   }
 
-  static std::string Collect(Twin twin, std::chrono::steady_clock::time_point deadline) {
+  static std::string Collect(Forked copy, std::chrono::steady_clock::time_point deadline) {
     std::string all;
     std::vector<char> part(1 << 16);
     for (ssize_t size = 1; size > 0;) {
       const auto left = std::chrono::duration_cast<std::chrono::milliseconds>(
           deadline - std::chrono::steady_clock::now());
-      pollfd ready = {twin.pipe, POLLIN, 0};
+      pollfd ready = {copy.pipe, POLLIN, 0};
       size = poll(&ready, 1, std::max<int>(left.count(), 100)) > 0
-                 ? read(twin.pipe, part.data(), part.size())
+                 ? read(copy.pipe, part.data(), part.size())
                  : 0;
       if (size > 0) all.append(part.data(), size);
     }
-    kill(twin.id, SIGKILL);
-    waitpid(twin.id, nullptr, 0);
-    close(twin.pipe);
+    kill(copy.id, SIGKILL);
+    waitpid(copy.id, nullptr, 0);
+    close(copy.pipe);
     return all;
   }
 
@@ -118,11 +118,11 @@ class Twins {
     Announce(origin.kind, origin.text + "\n  That value decides where the kernel reads or writes.");
   }
 
-  std::vector<Twin> twins_;
+  std::vector<Forked> copies_;
   int origin_ = 0, garbage_ = -1;
   std::chrono::steady_clock::time_point forked_;
 };
 
-inline Twins twins;
+inline UndefinedReads undefined_reads;
 
 }  // namespace opvet::ascend

@@ -8,14 +8,14 @@ from opvet.cppdiff.differences import Side, differences
 from opvet.cppdiff.host import Outcome, host
 from opvet.cppdiff.observation import Observation, observe
 from opvet.cppdiff.plan import FilePlan
-from opvet.cppdiff.pruning import Module
+from opvet.cppdiff.pruning import BuiltModule
 from opvet.cppdiff.symbols import Symbols
 
 # A coin that both libraries toss is taken for a real difference once in 4^3 times that it differs.
 _RERUNS = 3
 
 
-class Runner:
+class CaseRunner:
     def __init__(self, plan: FilePlan, timeout: float, first_run: int = 0) -> None:
         """Runs with different numbers find different bytes in memory that they never wrote."""
         self._plan, self._timeout, self._first_run = plan, timeout, first_run
@@ -52,7 +52,7 @@ class Runner:
             side.seen.apis[name] = side.seen.apis.get(name) or symbol in side.trace.called
 
     def _start(
-        self, module: Module, case: str, attempt: int, settings: Mapping[str, str]
+        self, module: BuiltModule, case: str, attempt: int, settings: Mapping[str, str]
     ) -> Future[Outcome] | None:
         if case not in module.runnable:
             return None
@@ -61,9 +61,9 @@ class Runner:
         serving = host(module.backend, module.host, min(attempt, 1))
         return serving.submit(module.path, case, self._timeout, {**ours, **settings})
 
-    def _side(self, module: Module, case: str, run: Future[Outcome] | None) -> Side:
+    def _side(self, module: BuiltModule, case: str, run: Future[Outcome] | None) -> Side:
         if run:
-            return Side(module.backend, *observe(run.result(), module))
+            return Side(module.backend, *observe(*run.result(), module))
         if case in module.blocked:
             return Side(module.backend, Observation(unsupported=module.blocked[case]))
         return Side(module.backend, Observation(trouble=module.crash, absent=not module.crash))

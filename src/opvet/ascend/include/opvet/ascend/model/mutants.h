@@ -1,6 +1,6 @@
-// Faults that are planted on request, to see whether a test notices. OPVET_FAULT names one.
+// Mutants of a kernel, made on request to see whether a test notices. OPVET_MUTANT names one.
 //
-// "corrupt" spoils every output. "survey" plants nothing, and lists what the others could act on.
+// "corrupt" spoils every output. "baseline" changes nothing, and lists what mutants could act on.
 // The others are NAME:NUMBER,...; their numbers are an allocation's, or places in the program.
 #pragma once
 
@@ -8,29 +8,29 @@
 
 namespace opvet::ascend {
 
-class Planted {
+class Mutant {
  public:
-  bool surveying = false;
-  int origin = -1;  // Marks what a faulty instruction made, to see whether it is ever used.
+  bool is_baseline = false;
+  int origin = -1;  // Marks what a mutated instruction made, to see whether it is ever used.
   bool reached = false;
 
   void Start() {
-    const char* setting = getenv("OPVET_FAULT");
-    // Other undefined values would hide the fault's own.
+    const char* setting = getenv("OPVET_MUTANT");
+    // Other undefined values would hide the mutant's own.
     for (Allocation& each : machine().allocations) each.trusted |= setting != nullptr;
     if (!setting || !name_.empty()) return;
     name_.assign(setting, strcspn(setting, ":"));
     for (char* rest = const_cast<char*>(setting) + name_.size(); *rest;)
       numbers_.insert(strtoull(rest + 1, &rest, 16));
-    surveying = name_ == "survey";
+    is_baseline = name_ == "baseline";
     machine().muted = true;
-    origin = OriginAt({"", nullptr}, "planted");
+    origin = OriginAt({"", nullptr}, "mutant");
   }
 
-  // Whether the fault `name` is to strike this call.
+  // Whether the mutant `name` is to strike this call.
   bool Strikes(const char* name, Site site) {
     if (name_.empty()) return false;
-    if (surveying) sites_.emplace(std::make_pair(name, site.address), site.api);
+    if (is_baseline) sites_.emplace(std::make_pair(name, site.address), site.api);
     return name_ == name && numbers_.count(OffsetOf(site.address));
   }
 
@@ -39,7 +39,7 @@ class Planted {
   void Taint(Block& block) const { block.Mark(0, block.bytes.size(), Undefined(origin)); }
 
   // OPVET_OTHER_DATA replaces floating inputs as they are read: 1 with ordinary numbers, 2 with
-  // extreme ones too. A fault that changes nothing even then is taken to be no fault.
+  // extreme ones too. A mutant that changes nothing even then is taken to be equivalent.
   void Vary(const uint8_t* source, Type type, Block& block) const {
     static const int level = getenv("OPVET_OTHER_DATA") ? atoi(getenv("OPVET_OTHER_DATA")) : 0;
     if (!level || !IsFloating(type) || !Owner(source).written.empty()) return;
@@ -80,7 +80,7 @@ class Planted {
       }
     });
     Tell({"outcome", std::to_string(digest), reached || machine().abandoned ? "reached" : ""});
-    if (surveying) Survey();
+    if (is_baseline) ListTargets();
   }
 
   // Called when the test ends.
@@ -99,7 +99,7 @@ class Planted {
     return uint32_t(uintptr_t(address) - uintptr_t(&machine));
   }
 
-  void Survey() {
+  void ListTargets() {
     for (const auto& [key, api] : sites_) {
       Tell({"site", key.first, api, Text(OffsetOf(key.second)), LineOf({api, key.second})});
     }
@@ -191,6 +191,6 @@ class Planted {
   std::map<int, std::vector<bool>> read_;
 };
 
-inline Planted planted;
+inline Mutant mutant;
 
 }  // namespace opvet::ascend

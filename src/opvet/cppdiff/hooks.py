@@ -1,4 +1,4 @@
-"""Put a tap round each library call in a test file, and a mark in each handler of exceptions."""
+"""Put a hook round each library call in a test file, and a mark in each handler of exceptions."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -10,66 +10,67 @@ from opvet.toolchain.sources import SourceFile
 
 _LINKS = (".", "->", "::")
 _STARTERS = ("return", "else", "do", "case", "throw", "co_return", "not", "and", "or")
+_ANGLES = {"<": 1, ">": -1}
 _NOT_LIBRARIES = ("std", "testing", "opvet")
 
 
 @dataclass(frozen=True)
-class Site:
-    text: SourceFile
+class HookedCall:
+    file: SourceFile
     token: int
     name: str
     is_statement: bool
-    """Its result is not used, so the fault is that it does nothing."""
+    """Its result is not used, so the mutant is that it does nothing."""
 
 
 @dataclass(frozen=True)
-class Handler:
+class CatchBlock:
     """A `catch` that neither looks at its exception nor passes it on."""
 
-    text: SourceFile
+    file: SourceFile
     token: int
     tried: range
     is_empty: bool
 
 
-class Taps:
+class CallHooks:
     def __init__(self, source: ComparisonSource, names: Collection[str]) -> None:
         """`names` are those of the library's functions, without their classes and namespaces."""
-        self.sites: list[Site] = []
-        self.handlers: list[Handler] = []
-        self.edits: Edits = {source.files[0]: [(0, 0, "#include <opvet/tap.h>\n#line 1\n")]}
-        for text in source.files:
-            functions = (unit for unit in text.all_units() if unit.body)
-            edits = self.edits.setdefault(text, [])
+        self.calls: list[HookedCall] = []
+        self.handlers: list[CatchBlock] = []
+        self.edits: Edits = {source.files[0]: [(0, 0, "#include <opvet/hook.h>\n#line 1\n")]}
+        for file in source.files:
+            functions = (unit for unit in file.all_units() if unit.body)
+            edits = self.edits.setdefault(file, [])
             for unit in functions:
                 # Backwards, so that of two calls in a chain the outer one opens first.
                 for at in range(unit.last, unit.body or 0, -1):
-                    if text.tokens.words[at] in names:
-                        edits += self._tap(text, unit, at)
-                    elif text.tokens.words[at] == "catch":
-                        edits += self._mark(text, at)
+                    if file.tokens.words[at] in names:
+                        edits += self._hook(file, unit, at)
+                    elif file.tokens.words[at] == "catch":
+                        edits += self._mark(file, at)
 
-    def _tap(self, text: SourceFile, unit: Unit, at: int) -> Iterator[Edit]:
-        tokens, words = text.tokens, text.tokens.words
-        paren, first = _after_arguments(words, at + 1), _start(text, at)
+    def _hook(self, file: SourceFile, unit: Unit, at: int) -> Iterator[Edit]:
+        tokens, words = file.tokens, file.tokens.words
+        paren, first = _after_arguments(words, at + 1), _start(file, at)
         before = words[first - 1]
         declares = (before.isidentifier() and before not in _STARTERS) or before == "~"
         foreign = words[at - 1] == "::" and words[at - 2] in _NOT_LIBRARIES
         if words[paren] != "(" or declares or foreign:
             return
-        last, number = tokens.partner[paren], len(self.sites)
+        last, number = tokens.partner[paren], len(self.calls)
         nested = words[unit.body : first].count("(") > words[unit.body : first].count(")")
         alone = before in ";{}" and words[last + 1] == ";" and not (nested and before == ";")
-        self.sites.append(Site(text, at, words[at], alone))
+        self.calls.append(HookedCall(file, at, words[at], alone))
         start, end = tokens.starts[first], tokens.end(last)
         if alone:
             yield start, start, f"if (::opvet::Runs({number})) "
         else:
-            yield start, start, f"(::opvet::Tap({number}), "
+            yield start, start, f"(::opvet::Hook({number}), "
             yield end, end, ")"
 
-    def _mark(self, text: SourceFile, at: int) -> Iterator[Edit]:
-        tokens, words = text.tokens, text.tokens.words
+    def _mark(self, file: SourceFile, at: int) -> Iterator[Edit]:
+        tokens, words = file.tokens, file.tokens.words
         brace = tokens.partner[at + 1] + 1
         body = words[brace + 1 : tokens.partner[brace]]
         declared = words[at + 2 : brace - 1]
@@ -80,7 +81,7 @@ class Taps:
         while words[tokens.partner[end] - 1] == ")":  # An earlier handler of the same block.
             end = tokens.partner[tokens.partner[end] - 1] - 2
         mark = f'::opvet::Report("caught", {len(self.handlers)});'
-        self.handlers.append(Handler(text, at, range(tokens.partner[end], end), not body))
+        self.handlers.append(CatchBlock(file, at, range(tokens.partner[end], end), not body))
         yield tokens.end(brace), tokens.end(brace), mark
 
 
@@ -88,16 +89,16 @@ def _after_arguments(words: list[str], at: int) -> int:
     """Past the template arguments that start here, if any do."""
     depth = 0
     for end in range(at, len(words)):
-        depth += (words[end] == "<") - (words[end] == ">")
+        depth += _ANGLES.get(words[end], 0)
         if depth == 0 or words[end] in ";{":
-            return end + (end > at and depth == 0)
+            return end + 1 if end > at and depth == 0 else end
     return at
 
 
-def _start(text: SourceFile, at: int) -> int:
+def _start(file: SourceFile, at: int) -> int:
     """The first token of the chain, such as `at::ones(2).sizes`, that ends in this name."""
-    words, partner = text.tokens.words, text.tokens.partner
-    while words[(link := at - 1 - (words[at - 1] == "template"))] in _LINKS:
+    words, partner = file.tokens.words, file.tokens.partner
+    while words[(link := at - 2 if words[at - 1] == "template" else at - 1)] in _LINKS:
         at = link - 1
         if words[link] == "::" and (
             words[at] in _STARTERS or not (words[at].isidentifier() or words[at] == ">")
@@ -115,7 +116,7 @@ def _start(text: SourceFile, at: int) -> int:
 def _opening_angle(words: list[str], at: int) -> int:
     depth = 0
     for start in range(at, 0, -1):
-        depth += (words[start] == ">") - (words[start] == "<")
+        depth += _ANGLES.get(words[start], 0)
         if depth == 0:
             return start
     return at

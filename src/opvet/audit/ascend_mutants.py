@@ -1,15 +1,15 @@
-"""The faults that the Ascend model can plant in one run, and what a survivor says of the test."""
+"""The mutants that the Ascend model can make of one run, and what a survivor says of the test."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opvet.ascend.messages import with_lines
+from opvet.ascend.messages import place_in
 from opvet.ascend.running import failed_commands
 from opvet.toolchain.events import Event
 from opvet.toolchain.gtest import CaseRun
 
-# An operator with a hundred outputs has no more ways to go wrong than one with a few.
+# Outputs after these get one mutant each, which is enough to show one that is never compared.
 _OUTPUTS = 3
 _FLOATING = ("half", "bfloat16_t", "float", "double")
 
@@ -35,7 +35,7 @@ _AT_CALL = {
     "remainder": ("dropped-remainder", "a length rounded down to 32 bytes by {}"),
 }
 BY_VALUES_ALONE = ("instruction", "operands", "rounding")
-"""Faults that no other length or offset would bring out."""
+"""Mutants that no other length or offset would bring out."""
 
 _IF_UNCHANGED = {
     "remainder": "Its lengths divide evenly. Add one that is no multiple of 32 bytes.",
@@ -53,7 +53,7 @@ _IF_CHANGED = {
 
 
 @dataclass(frozen=True)
-class KernelFault:
+class KernelMutant:
     kind: str
     words: str
     numbers: tuple[int, ...]
@@ -63,17 +63,17 @@ class KernelFault:
         return f"{self.kind}:{','.join(f'{number:x}' for number in self.numbers)}"
 
 
-def faults_in(events: Sequence[Event]) -> dict[str, KernelFault]:
-    """By name. The instantiations of one template line make one fault."""
-    faults: dict[str, KernelFault] = {}
-    for name, fault in (*_in_outputs(events), *_at_calls(events)):
-        numbers = faults[name].numbers if name in faults else ()
-        faults[name] = replace(fault, numbers=tuple({*numbers, *fault.numbers}))
-    return faults
+def mutants_in(events: Sequence[Event]) -> dict[str, KernelMutant]:
+    """The mutants by name. The instantiations of one template line make one mutant."""
+    mutants: dict[str, KernelMutant] = {}
+    for name, mutant in (*_in_outputs(events), *_at_calls(events)):
+        numbers = mutants[name].numbers if name in mutants else ()
+        mutants[name] = replace(mutant, numbers=tuple({*numbers, *mutant.numbers}))
+    return mutants
 
 
 def advice(
-    fault: KernelFault, survey: Sequence[Event], blind: CaseRun | None, changed: bool
+    mutant: KernelMutant, baseline: Sequence[Event], blind: CaseRun | None, changed: bool
 ) -> str:
     if blind:
         ignored = failed_commands(blind)
@@ -82,24 +82,24 @@ def advice(
         return "The test checks no output. Fill the inputs, and compare every output element."
     if not changed:
         general = "Its inputs are too regular. Use random values of both signs, unlike each other."
-        return f"Only this test's data hides it. {_IF_UNCHANGED.get(fault.kind, general)}"
-    reads = {event.fields[0]: event.fields[1:] for event in survey if event.name == "read"}
-    for serial, name, _, written, size, _ in (x.fields for x in survey if x.name == "output"):
+        return f"Only this test's data hides it. {_IF_UNCHANGED.get(mutant.kind, general)}"
+    reads = {event.fields[0]: event.fields[1:] for event in baseline if event.name == "read"}
+    for serial, name, _, written, size, _ in (x.fields for x in baseline if x.name == "output"):
         count, first = (int(each) // int(size) for each in reads.get(serial, (0, 0)))
-        if fault.kind in _IN_OUTPUT and int(serial) not in fault.numbers:
+        if mutant.kind in _IN_OUTPUT and int(serial) not in mutant.numbers:
             continue
         if count < (total := int(written) // int(size)):
             amounts = {0: "No element of {} is", 1: f"Only element {first} of {{}} is"}
             amount = amounts.get(count, f"Only {count:,} of the {total:,} elements of {{}} are")
             return f"{amount.format(name)} read. Compare them all."
     return _IF_CHANGED.get(
-        fault.kind, "The tolerance accepts it. Tighten it, or use larger values."
+        mutant.kind, "The tolerance accepts it. Tighten it, or use larger values."
     )
 
 
-def _in_outputs(events: Sequence[Event]) -> Iterator[tuple[str, KernelFault]]:
+def _in_outputs(events: Sequence[Event]) -> Iterator[tuple[str, KernelMutant]]:
     outputs = {event.fields[0]: event.fields[1:] for event in events if event.name == "output"}
-    for serial, (name, dtype, written, size, has_input) in list(outputs.items())[:_OUTPUTS]:
+    for count, (serial, (name, dtype, written, size, has_input)) in enumerate(outputs.items()):
         applies = {
             "input": has_input,
             "shift": int(written) > int(size),
@@ -107,20 +107,19 @@ def _in_outputs(events: Sequence[Event]) -> Iterator[tuple[str, KernelFault]]:
             **dict.fromkeys(("scale", "nan"), dtype in _FLOATING),
         }
         for kind, (title, words) in _IN_OUTPUT.items():
-            if applies.get(kind, True):
-                yield f"{title}[{name}]", KernelFault(kind, words.format(name), (int(serial),))
+            if applies.get(kind, True) and (count < _OUTPUTS or kind == "element"):
+                yield f"{title}[{name}]", KernelMutant(kind, words.format(name), (int(serial),))
 
 
-def _at_calls(events: Sequence[Event]) -> Iterator[tuple[str, KernelFault]]:
+def _at_calls(events: Sequence[Event]) -> Iterator[tuple[str, KernelMutant]]:
     found = []
     for event in events:
         if event.name == "site":
             kind, api, number, _ = event.fields
-            (title, words), line = _AT_CALL[kind], with_lines(event.raw[3])
-            fault = KernelFault(kind, words.format(f"{api} at {line}"), (int(number),))
-            found.append((f"{title}[{api} {Path(line).name}]", fault))
+            (title, words), line = _AT_CALL[kind], place_in(event.raw[3]) or "an unknown line"
+            mutant = KernelMutant(kind, words.format(f"{api} at {line}"), (int(number),))
+            found.append((f"{title}[{api} {Path(str(line)).name}]", mutant))
         elif event.name == "core":
-            found.append(
-                ("skipped-core", KernelFault("core", "a skipped core", (int(event.fields[0]),)))
-            )
+            mutant = KernelMutant("core", "a skipped core", (int(event.fields[0]),))
+            found.append(("skipped-core", mutant))
     yield from sorted(found, key=lambda each: each[0])

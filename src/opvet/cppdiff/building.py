@@ -17,6 +17,7 @@ from opvet.toolchain import steps
 from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler, all_compilers
 from opvet.toolchain.gtest import link_tests
+from opvet.toolchain.lexer import line_marker
 from opvet.toolchain.sources import SourceFile
 from opvet.toolchain.steps import Step
 
@@ -26,7 +27,7 @@ _HEAVY = (
     ("torch/extension.h", "torch/torch.h", "torch/all.h"),
 )
 _LIBRARY_MACRO = re.compile(r"_|NDEBUG|(AT|C10|CAFFE2|TORCH|PADDLE|PD|GTEST|USE|EIGEN)_")
-_PRELUDE = "opvet/prelude.h"
+_PRELUDE, _LAYER = "opvet/prelude.h", "opvet_heavy.h"
 _BINDINGS = ("torch/extension.h", "torch/python.h")
 _ARRAY_REFS = ("c10/util/ArrayRef.h", "torch/headeronly/util/HeaderOnlyArrayRef.h")
 _SUBSCRIPT = re.compile(rb"operator\[\]\(\s*(?:const )?[\w:]+ (\w+)\s*\)[^{;]*\{")
@@ -45,7 +46,7 @@ _GCC = ("-ftrack-macro-expansion=0", "-fno-diagnostics-show-caret")
 _WHOLE_TRACE = "-ftemplate-backtrace-limit=0"
 
 
-class Recipe:
+class BackendSteps:
     def __init__(self, compiler: Compiler, backend: Backend) -> None:
         self.compiler, self.backend = compiler, backend
         self._linker = next(all_compilers())  # g++ starts in a fraction of clang's time.
@@ -68,21 +69,11 @@ class Recipe:
         flags = [*_LANGUAGE, *backend.flags, *backend.switch, *(f"-I{x}" for x in backend.include)]
         theirs = [steps.compile_source(compiler, Path(each), flags) for each in backend.sources]
         has_mock = any(Path(each, "gmock/gmock.h").exists() for each in compiler.search_path)
-        gtest = (
-            "-Wl,--whole-archive",
-            *["-lgmock"] * has_mock,
-            "-lgtest",
-            "-Wl,--no-whole-archive",
-        )
+        gtest = ("-lgmock", "-lgtest") if has_mock else ("-lgtest",)
+        exported = ("-rdynamic", "-Wl,--whole-archive", *gtest, "-Wl,--no-whole-archive")
+        runtimes = [flag for flag in backend.flags if flag.startswith(("-fopenmp", "-fsanitize"))]
         libraries = ("-Wl,--no-as-needed", *backend.link, "-Wl,--allow-shlib-undefined")
-        inputs: list[str | Step] = [
-            *own,
-            *theirs,
-            "-rdynamic",
-            *gtest,
-            *self._runtime_flags(),
-            *libraries,
-        ]
+        inputs: list[str | Step] = [*own, *theirs, *exported, *runtimes, *libraries]
         return link_tests(compiler, f"the host for {backend.name}", inputs)
 
     def header(self, heavy: Sequence[str]) -> Step:
@@ -90,7 +81,7 @@ class Recipe:
         flags = (*self._flags, *self._library) if heavy else self._flags
         if not self.compiler.is_clang:
             lines = "".join(f"#include <{name}>\n" for name in (_PRELUDE, *heavy))
-            return steps.precompile(self.compiler, store("heavy.h", lines.encode()), flags)
+            return steps.precompile(self.compiler, store(_LAYER, lines.encode()), flags)
         name = f"headers{len(heavy)}"
         emit = (*flags, f"-fmodule-name={name}", "-Xclang", "-emit-module")
         layer = self._on_modules(_layer(heavy), emit, [heavy[:at] for at in range(len(heavy))])
@@ -114,18 +105,16 @@ class Recipe:
         flags = (*self._flags, *self._library, *folders)
         if not self.compiler.is_clang:
             return steps.compile_source(self.compiler, copy, flags, self.header(heavy))
-        top = ("-include", str(_layer(heavy).with_suffix(".h")))
+        # By name, since clang cannot include a path that holds a quote.
+        top = ("-iquote", str(_layer(heavy).parent), "-include", _LAYER)
         return self._on_modules(copy, (*flags, *top), [heavy[:at] for at in range(len(heavy) + 1)])
 
     def module(self, source: ComparisonSource, compiled: Step) -> Step:
-        names = {each.name for text in source.files for each in text.includes}
+        names = {each.name for file in source.files for each in file.includes}
         python = self.backend.python_link if names & set(_BINDINGS) else ()
         # The host traces calls through the lazily bound, writable table of the module.
         inputs: list[str | Step] = [compiled, "-Wl,-z,lazy,-z,norelro", *python]
         return steps.link(self._linker, compiled.title, inputs, shared=True)
-
-    def _runtime_flags(self) -> list[str]:
-        return [each for each in self.backend.flags if each.startswith(("-fopenmp", "-fsanitize"))]
 
     def _checked_headers(self) -> Path:
         """A folder that hides the library's `ArrayRef` with a copy whose `[]` checks its index."""
@@ -135,25 +124,25 @@ class Recipe:
             if path := next(filter(Path.exists, paths), None):
                 checked, count = _SUBSCRIPT.subn(_BOUNDS_CHECK, path.read_bytes())
                 if count:
-                    marker = b'#include <opvet/host.h>\n#line 1 "%b"\n' % bytes(path)
-                    copies[name] = marker + checked
+                    marker = "#include <opvet/host.h>\n" + line_marker(str(path), 1)
+                    copies[name] = marker.encode("latin-1") + checked
         return store_together(copies)
 
 
 def _layer(heavy: Sequence[str]) -> Path:
     """The map of a module that adds the last of these headers to the module of the others."""
-    below = [_layer(heavy[:-1]).with_suffix(".h")] if heavy else []
+    below = [_layer(heavy[:-1]).with_name(_LAYER)] if heavy else []
     lines = "".join(f"#include <{name}>\n" for name in (*below, (_PRELUDE, *heavy)[-1]))
     described = (SUPPORT / "heavy.modulemap").read_text().replace("LAYER", str(len(heavy)))
-    files = {"heavy.h": os.fsencode(lines), "heavy.modulemap": described.encode()}
+    files = {_LAYER: os.fsencode(lines), "heavy.modulemap": described.encode()}
     return store_together(files) / "heavy.modulemap"
 
 
-def _opening_includes(source: ComparisonSource, text: SourceFile, depth: int = 0) -> Iterator[str]:
+def _opening_includes(source: ComparisonSource, file: SourceFile, depth: int = 0) -> Iterator[str]:
     """Includes that come unconditionally before all else, here or in a header of the project."""
-    end = min([*_macros(text), *text.tokens.starts[:1], len(text.code)])
-    for each in text.includes:
-        if each.directive.start < end and each.directive.depth == _is_guarded(text):
+    end = min([*_macros(file), *file.tokens.starts[:1], len(file.code)])
+    for each in file.includes:
+        if each.directive.start < end and each.directive.depth == (1 if _is_guarded(file) else 0):
             if each not in source.local:
                 yield each.name
             elif depth < len(source.files):
@@ -163,14 +152,14 @@ def _opening_includes(source: ComparisonSource, text: SourceFile, depth: int = 0
                     return
 
 
-def _macros(text: SourceFile) -> list[int]:
+def _macros(file: SourceFile) -> list[int]:
     """Where it defines what a library may read: all but its guard and its own switches."""
-    directives = text.directives[2 * _is_guarded(text) :]
+    directives = file.directives[2:] if _is_guarded(file) else file.directives
     tested = " ".join(each.rest for each in directives if each.word.startswith(("if", "elif")))
     own = {name for name in re.findall(r"\w+", tested) if not _LIBRARY_MACRO.match(name)}
     defining = (each for each in directives if each.word in ("define", "undef"))
     return [each.start for each in defining if re.split(r"\W", each.rest)[0] not in own]
 
 
-def _is_guarded(text: SourceFile) -> bool:
-    return [each.word for each in text.directives[:3]] == ["ifndef", "define", "include"]
+def _is_guarded(file: SourceFile) -> bool:
+    return [each.word for each in file.directives[:3]] == ["ifndef", "define", "include"]
