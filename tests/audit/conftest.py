@@ -2,7 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -16,16 +16,22 @@ class Audited:
     printed: str
     cases: list
 
-    def faults(self, subject):
-        """By name, the advice for each survivor and None for each fault that is caught."""
+    def mutants(self, subject):
+        """By name, the advice for each survivor and None for each mutant that is killed."""
         return {
             case["details"]["fault"]: next((each["message"] for each in case["findings"]), None)
             for case in self.cases
             if case["details"].get("subject") == subject
         }
 
+    def of(self, file):
+        return replace(self, cases=[case for case in self.cases if case["id"].startswith(file)])
+
+    def statuses(self):
+        return {case["id"].rpartition("::")[2]: case["status"] for case in self.cases}
+
     def survivors(self, subject):
-        return {name: advice for name, advice in self.faults(subject).items() if advice}
+        return {name: advice for name, advice in self.mutants(subject).items() if advice}
 
     def missed_by(self, test):
         verdicts = (case["details"] for case in self.cases if case["details"])

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-GUIDE = ROOT.parent / "shared/seeds/optest-guide.txt"
 BLEND = "operators.blend"
 
 
@@ -24,12 +23,12 @@ def advice_in(result, test):
     return {c["details"]["fault"]: c["findings"][0]["message"] for c in cases if c["findings"]}
 
 
-def test_a_strong_test_catches_every_kind_of_fault_in_values(audit):
+def test_a_strong_test_kills_every_kind_of_mutant_in_values(audit):
     result = audit("plain.py::test_strong", "plain.py::test_fixture", "--op", BLEND, "--each")
-    kinds = {name.partition("[")[0] for name in result.faults(BLEND)}
+    kinds = {name.partition("[")[0] for name in result.mutants(BLEND)}
     assert kinds >= {"zeros", "copied-input", "dropped-tail", "one-element", "scaled", "nan"}
     assert kinds >= {"lower-precision", "swapped-operands", "transposed", "shifted"}
-    assert "ignored-attribute[weight]" in result.faults(BLEND)
+    assert "ignored-attribute[weight]" in result.mutants(BLEND)
     assert result.code == 0 and "17 of 17" in result.printed
     assert not result.missed_by("test_strong") and not result.missed_by("test_fixture")
 
@@ -51,12 +50,12 @@ def test_each_survivor_says_what_to_add(audit):
     assert "weight is always 0.5" in ones["ignored-attribute[weight]"]
 
 
-def test_faults_follow_what_each_operator_really_does(audit):
+def test_mutants_follow_what_each_operator_really_does(audit):
     names = [f"operators.{name}" for name in ("add", "subtract_into", "moments")]
     result = audit("plain.py", *(f"--op={name}" for name in names), "--min-score", "0")
     add, into, moments = names
-    assert "swapped-operands" not in result.faults(add) and not result.survivors(add)
-    assert "swapped-operands" in result.faults(into) and not result.survivors(into)
+    assert "swapped-operands" not in result.mutants(add) and not result.survivors(add)
+    assert "swapped-operands" in result.mutants(into) and not result.survivors(into)
     assert result.survivors(moments).keys() == {"zeros[out[1]]", "one-element[out[1]]"}
     assert result.unscored() == {"test_wrong": "failed", "test_dies": "failed"}
     assert result.code == 1
@@ -68,7 +67,7 @@ def test_a_failing_test_is_reported_and_not_scored(audit):
     assert result.code == 1 and "np.allclose(blend(X, Y), RIGHT)" in result.printed
 
 
-def test_state_left_by_an_earlier_run_neither_earns_nor_costs_a_catch(audit):
+def test_state_left_by_an_earlier_run_neither_earns_nor_costs_a_kill(audit):
     result = audit(*alone("once", "cached"), "--op", BLEND, "-k", "zeros")
     assert [case["status"] for case in result.cases] == ["failed", "passed"]
 
@@ -84,9 +83,9 @@ def test_the_least_score_decides_the_exit_status(audit):
 def test_checks_and_kernels_need_no_op_and_guards_earn_nothing(audit):
     result = audit("checked.py", "--each", "-k", "not swish_grad")
     for subject in ("add", "blend", "negative", "result in test_result", "swish.c:swish", "swish"):
-        assert result.faults(subject) and not result.survivors(subject)
-    assert "cotangent-ignored" in result.faults("swish")
-    assert result.missed_by("test_kernel_runs") == result.faults("swish.c:swish").keys()
+        assert result.mutants(subject) and not result.survivors(subject)
+    assert "cotangent-ignored" in result.mutants("swish")
+    assert result.missed_by("test_kernel_runs") == result.mutants("swish.c:swish").keys()
 
 
 def test_survivors_also_survive_real_edits_of_the_kernel(audit):
@@ -109,7 +108,7 @@ def test_survivors_also_survive_real_edits_of_the_kernel(audit):
     assert passes == {"dropped-tail", "last-element", "scaled"}
 
 
-def test_gradient_faults_show_what_a_torch_test_leaves_out(audit):
+def test_gradient_mutants_show_what_a_torch_test_leaves_out(audit):
     result = audit("on_torch.py", "--op", "Gate.apply", "--each")
     for_y = {f"gradient-{kind}[y]" for kind in ("zero", "scaled", "element")}
     assert result.missed_by("test_checks_x") == for_y
@@ -125,10 +124,11 @@ def test_a_compiled_functions_tolerance_is_read_from_the_source(audit):
     assert "no gradient check for y" in advice["gradient-zero[y]"]
 
 
-def test_faults_reach_jax_under_its_transformations(audit):
+def test_mutants_reach_jax_under_its_transformations(audit):
     result = audit("on_jax.py", "--op", "wave")
-    assert {"one-element", "gradient-scaled[x]"} <= result.faults("wave").keys()
-    assert result.code == 0
+    assert {"one-element", "gradient-scaled[x]"} <= result.mutants("wave").keys()
+    assert {"ignored-input[x]", "ignored-attribute[pace]"} <= result.mutants("wave").keys()
+    assert result.code == 0 and not result.unscored()
 
 
 def test_an_op_test_is_told_of_its_tolerance_and_its_missing_gradient(audit):
@@ -139,15 +139,17 @@ def test_an_op_test_is_told_of_its_tolerance_and_its_missing_gradient(audit):
     assert "bias is always 0.0" in scale["ignored-attribute[bias]"]
 
 
-@pytest.mark.skipif(not GUIDE.exists(), reason="the guide is not beside this checkout")
-def test_the_guides_trace_file_catches_fewer_without_its_gradient_checks(audit):
-    pattern = r"import unittest\nimport numpy as np\nimport paddle\n.*unittest.main\(\)"
-    source = re.search(pattern, GUIDE.read_text(), re.S)[0]
+def test_a_file_in_paddles_style_kills_fewer_without_its_gradient_check(audit):
+    source = Path("paddle_style.py").read_text()
     Path("test_whole.py").write_text(source)
     Path("test_less.py").write_text(re.sub(r"    def test_check_grad.*\n.*\n", "", source))
     result = audit(".")
-    assert not advice_in(result, "whole") and len(advice_in(result, "less")) == 4
-    assert len(result.cases) == 34
+    whole, less = result.of("test_whole.py"), result.of("test_less.py")
+    assert whole.mutants("cumsum").keys() == less.mutants("cumsum").keys()
+    assert {"ignored-attribute[reverse]", "transposed"} <= whole.mutants("cumsum").keys()
+    assert not whole.survivors("cumsum")
+    gradients = {f"gradient-{kind}[X]" for kind in ("zero", "scaled", "element")}
+    assert less.survivors("cumsum").keys() == {*gradients, "cotangent-ignored"}
 
 
 def test_the_manuals_example_gives_the_manuals_advice(audit):

@@ -1,4 +1,4 @@
-"""The faults that can be planted in an operator's values and gradients, on NumPy arrays alone."""
+"""The mutants of an operator's values and gradients, as functions of NumPy arrays."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,29 +9,27 @@ import numpy as np
 
 from opvet.compare.precision import Array, category, is_inexact, precision, typical, widen
 from opvet.frameworks.call import Call
-from opvet.frameworks.protocol import Function
+from opvet.frameworks.protocol import Function, Tensor
 
 VECTOR = 16
 """Elements in a vector loop's step, as for float32 under AVX-512."""
 
-# An operator with a hundred operands has no more ways to go wrong than one with a few.
-_PARTS = 4
 # The significant bits of the next narrower type: float32, float16, bfloat16, float8.
 _NARROWER_BITS = (24, 11, 8, 4)
-# A scale error is this large, or as many roundings of a narrow type.
+# A scale error is this large, or as many roundings of a narrow type. docs/audit.md states them.
 _VALUE_ERROR, _GRADIENT_ERROR, _ROUNDINGS = 1e-3, 1e-2, 8
-# Places that fall in step with no row length.
+# These shares of an array, from the golden ratio, fall in step with no row length.
 _INNER, _OTHER = 0.618, 0.382
 
-Outputs = dict[str, Array]
+Arrays = dict[str, Array]
 
 
 class Mutant(NamedTuple):
     kind: str
     part: str = ""
-    """The input, attribute or output that it concerns; by default the first output."""
+    """The input, attribute or output that it concerns. By default it is the first output."""
     start: int = 0
-    """For `garbage`: the first element that is spoiled."""
+    """The first element that a `garbage` mutant spoils."""
 
     @property
     def name(self) -> str:
@@ -59,8 +57,8 @@ class Attribute(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
-    """One call of an operator. Arrays in one list share a name, and their faults."""
+class RecordedCall:
+    """One call of an operator. Arrays in one list share a name, and their mutants."""
 
     call: Call
     names: Sequence[str]
@@ -69,15 +67,15 @@ class Scene:
     slots: Mapping[str, str] = field(default_factory=dict)
     """The shared name of each output, the main one first, where that is not its own."""
     written: Collection[int] = ()
+    outputs: Arrays | None = None
+    """What the test got from the call, if that is known."""
 
-    def run(self, changed: Mapping[int, Array] | None = None) -> Outputs:
+    def run(self) -> Arrays:
         with self.call.isolated():
-            given = {at: array.copy() for at, array in (changed or {}).items()}
-            return {name: array.copy() for name, array in self.call.run(given).items()}
+            return {name: array.copy() for name, array in self.call.run({}).items()}
 
-    def setting(self, name: str, value: Any) -> "Scene":
-        assert self.with_attribute
-        return replace(self, call=replace(self.call, function=self.with_attribute(name, value)))
+    def at(self, inputs: Sequence[Array]) -> "RecordedCall":
+        return replace(self, call=replace(self.call, inputs=inputs), outputs=None)
 
     def operands(self) -> list[int]:
         """The inputs that hold data: not buffers to fill, nor indices beside floats."""
@@ -86,50 +84,53 @@ class Scene:
         floating = [at for at in read if is_inexact(arrays[at].dtype)]
         return floating or [at for at in read if category(arrays[at].dtype) != "other"]
 
-    def groups(self, outputs: Outputs) -> dict[str, list[str]]:
+    def groups(self, outputs: Arrays) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {slot: [] for slot in self.slots.values()}
         for name in outputs:
             found.setdefault(self.slots.get(name, name), []).append(name)
         return found
 
 
-def value_faults(scene: Scene, outputs: Outputs) -> Iterator[Mutant]:
-    """Those that may apply. Whether they change anything is another matter."""
-    operands = list(dict.fromkeys(scene.names[at] for at in scene.operands()))[:_PARTS]
+def value_mutants(recorded: RecordedCall, outputs: Arrays) -> Iterator[Mutant]:
+    """The mutants that may apply to a call. Some of them may be equivalent."""
+    operands = list(dict.fromkeys(recorded.names[at] for at in recorded.operands()))
     yield from (Mutant(kind) for kind in _IN_ARRAY if kind != "garbage")
     yield from (Mutant("copied-input", name) for name in operands)
     yield from (Mutant("ignored-input", name) for name in operands)
     yield Mutant("swapped-operands")
-    yield from (Mutant("ignored-attribute", name) for name in scene.attributes)
-    for name in list(scene.groups(outputs))[1:_PARTS]:
+    yield from (Mutant("ignored-attribute", name) for name in recorded.attributes)
+    for name in list(recorded.groups(outputs))[1:]:
         yield from (Mutant("zeros", name), Mutant("one-element", name))
 
 
-def gradient_faults(names: Sequence[str]) -> Iterator[Mutant]:
-    for name in list(dict.fromkeys(names))[:_PARTS]:
+def gradient_mutants(names: Sequence[str]) -> Iterator[Mutant]:
+    for name in dict.fromkeys(names):
         yield from (Mutant(kind, name) for kind in _IN_GRADIENT if kind != "gradient-garbage")
 
 
-def targeted(fault: Mutant, scene: Scene, outputs: Outputs) -> list[str]:
-    """The outputs that a fault in values falls on."""
-    groups = scene.groups(outputs)
+def targeted(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> list[str]:
+    """The outputs that a mutant in values falls on."""
+    groups = recorded.groups(outputs)
     main = next(iter(groups), "")
-    return groups.get(fault.part or main if fault.kind in _IN_ARRAY else main, [])
+    return groups.get(mutant.part or main if mutant.kind in _IN_ARRAY else main, [])
 
 
 @np.errstate(all="ignore")
-def wrong_values(fault: Mutant, scene: Scene, outputs: Outputs) -> Outputs:
-    """What a faulty operator gives in place of some of `outputs`."""
-    if fault.reruns:
+def wrong_values(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arrays:
+    """What the mutant gives in place of some of `outputs`."""
+    if mutant.reruns:
         try:
-            return {name: each for name, each in _rerun(fault, scene).items() if name in outputs}
+            wrong = _rerun(mutant, recorded)
         except Exception:  # The operator refuses such arguments, so no test is needed to tell.
             return {}
-    chosen = {name: outputs[name] for name in targeted(fault, scene, outputs)}
-    chosen = {name: each for name, each in chosen.items() if _has_numbers(each)}
-    if fault.kind != "copied-input":
-        return {name: _IN_ARRAY[fault.kind](each, fault.start) for name, each in chosen.items()}
-    sources = [scene.call.inputs[at] for at in scene.operands() if scene.names[at] == fault.part]
+        return {name: array for name, array in wrong.items() if name in outputs}
+    chosen = {name: outputs[name] for name in targeted(mutant, recorded, outputs)}
+    chosen = {name: array for name, array in chosen.items() if _has_numbers(array)}
+    if mutant.kind != "copied-input":
+        return {name: _IN_ARRAY[mutant.kind](each, mutant.start) for name, each in chosen.items()}
+    sources = [
+        recorded.call.inputs[at] for at in recorded.operands() if recorded.names[at] == mutant.part
+    ]
     return {
         name: source.reshape(each.shape).astype(each.dtype)
         for name, each in chosen.items()
@@ -139,18 +140,18 @@ def wrong_values(fault: Mutant, scene: Scene, outputs: Outputs) -> Outputs:
 
 
 @np.errstate(all="ignore")
-def wrong_gradient(fault: Mutant, gradient: Array) -> Array:
+def wrong_gradient(mutant: Mutant, gradient: Array) -> Array:
     """For `cotangent-ignored`, `gradient` is the cotangent."""
-    if fault.kind == "cotangent-ignored":
+    if mutant.kind == "cotangent-ignored":
         return np.ones_like(gradient)
-    return _IN_GRADIENT[fault.kind](gradient, fault.start) if gradient.size else gradient
+    return _IN_GRADIENT[mutant.kind](gradient, mutant.start) if gradient.size else gradient
 
 
-def is_refused(fault: Mutant, scene: Scene) -> bool:
-    """Whether the operator would raise on what the fault hands it."""
+def is_refused(mutant: Mutant, recorded: RecordedCall) -> bool:
+    """Whether the operator would raise on what the mutant hands it."""
     try:
-        if fault.reruns:
-            _rerun(fault, scene)
+        if mutant.reruns:
+            _rerun(mutant, recorded)
     except Exception:
         return True
     return False
@@ -163,20 +164,33 @@ def is_default(attribute: Attribute) -> bool:
         return False
 
 
-def _rerun(fault: Mutant, scene: Scene) -> Outputs:
-    arrays, operands = scene.call.inputs, scene.operands()
-    if fault.kind == "ignored-attribute":
-        attribute = scene.attributes.get(fault.part)
-        if attribute is None or is_default(attribute):
-            return {}
-        return scene.setting(fault.part, attribute.ignored).run()
-    if fault.kind == "ignored-input":
-        zeros = {at: np.zeros_like(arrays[at]) for at in operands if scene.names[at] == fault.part}
-        return scene.run(zeros) if zeros else {}
+def altered_call(
+    mutant: Mutant, recorded: RecordedCall, inputs: Sequence[Tensor]
+) -> tuple[Function, list[Tensor]] | None:
+    """The function and inputs of a mutant that reruns, or None if it leaves this call alone."""
+    function, altered, operands = recorded.call.function, list(inputs), recorded.operands()
+    if mutant.kind == "ignored-attribute":
+        attribute = recorded.attributes.get(mutant.part)
+        if attribute is None or is_default(attribute) or not recorded.with_attribute:
+            return None
+        return recorded.with_attribute(mutant.part, attribute.ignored), altered
+    if mutant.kind == "ignored-input":
+        ignored = [at for at in operands if recorded.names[at] == mutant.part]
+        for at in ignored:
+            altered[at] = np.zeros(inputs[at].shape, inputs[at].dtype)
+        return (function, altered) if ignored else None
     for one, other in combinations(operands, 2):
-        if (arrays[one].shape, arrays[one].dtype) == (arrays[other].shape, arrays[other].dtype):
-            return scene.run({one: arrays[other], other: arrays[one]})
-    return {}
+        if (inputs[one].shape, inputs[one].dtype) == (inputs[other].shape, inputs[other].dtype):
+            altered[one], altered[other] = inputs[other], inputs[one]
+            return function, altered
+    return None
+
+
+def _rerun(mutant: Mutant, recorded: RecordedCall) -> Arrays:
+    if not (altered := altered_call(mutant, recorded, recorded.call.inputs)):
+        return {}
+    call = replace(recorded.call, function=altered[0], inputs=altered[1])
+    return replace(recorded, call=call).run()
 
 
 def _has_numbers(array: Array) -> bool:
@@ -190,7 +204,7 @@ def _zeroed(array: Array, start: int, stop: int | None = None) -> Array:
 
 
 def _moved(array: Array, places: slice, reach: float = 0.25) -> Array:
-    """By a share of each value or of a typical one, whichever is more; integers by one."""
+    """Move floats by a share of their size or of a typical one, and integers by one."""
     wrong = array.copy(order="C")
     part = wrong.reshape(-1)[places]
     if not is_inexact(array.dtype):
@@ -205,7 +219,7 @@ def _moved(array: Array, places: slice, reach: float = 0.25) -> Array:
 def _element(share: float) -> Callable[[Array, int], Array]:
     def change(array: Array, _: int) -> Array:
         place = min(int(share * array.size), array.size - 1)
-        is_repeat = array.size == 1 and share != _INNER  # A scalar has one such fault, not three.
+        is_repeat = array.size == 1 and share != _INNER  # A scalar has one such mutant, not three.
         return array if is_repeat else _moved(array, slice(place, place + 1))
 
     return change

@@ -1,1 +1,1 @@
-"""The audit of Python tests. Read `target.py` first, then `host.py` and `stage.py`."""
+"""The audit of Python tests. Read `target.py` first, then `baseline.py` and `tester.py`."""

@@ -1,12 +1,12 @@
-"""Find out why a fault survived, by planting cruder ones, and say what to add."""
+"""Find out why a mutant survived, by trying cruder ones, and say what to add."""
 
 import re
 from bisect import bisect_left
 from collections.abc import Callable
 
 from opvet.audit.mutants import Mutant
-from opvet.audit.python.host import Run
-from opvet.audit.python.survey import Plan
+from opvet.audit.python.baseline import PlannedMutant
+from opvet.audit.python.host import AuditedRun
 from opvet.audit.python.tolerances import ABSOLUTE, RELATIVE
 
 _LOCAL = (
@@ -18,54 +18,54 @@ _LOCAL = (
     "gradient-element",
     "transposed",
 )
-# Tests that are questioned about one survivor.
+# This many tests are questioned about one survivor. It bounds the advice, and not the verdict.
 _ASKED = 8
 
 
 def advice(
-    plan: Plan,
-    survivals: dict[str, Run],
+    plan: PlannedMutant,
+    survivals: dict[str, AuditedRun],
     notices: Callable[[str, Mutant], bool],
     tolerances: Callable[[str, Mutant], list[dict[str, float]]],
 ) -> str:
-    """`notices` says whether a test fails under a fault, and `tolerances` which it then uses."""
-    fault = plan.fault
+    """`notices` says whether a test fails under a mutant, and `tolerances` which it then uses."""
+    mutant = plan.mutant
     changed = [test for test, run in survivals.items() if run.effect.changed][:_ASKED]
     if plan.hidden and not changed:
         return f"This test's data hides it: {plan.hidden}."
-    if fault.kind == "cotangent-ignored":
+    if mutant.kind == "cotangent-ignored":
         return _about_cotangent(bool(survivals), bool(changed))
-    if fault.in_gradient:
-        crude = Mutant("gradient-garbage", fault.part)
+    if mutant.in_gradient:
+        crude = Mutant("gradient-garbage", mutant.part)
     else:
         crude = Mutant(
-            "garbage", "" if fault.reruns or fault.kind == "copied-input" else fault.part
+            "garbage", "" if mutant.reruns or mutant.kind == "copied-input" else mutant.part
         )
     # A statistic may be blind to either of these, but not to both.
-    zeros = crude._replace(kind="gradient-zero" if fault.in_gradient else "zeros")
+    zeros = crude._replace(kind="gradient-zero" if mutant.in_gradient else "zeros")
     asked = changed or list(survivals)[:_ASKED]
     readers = (test for test in asked if notices(test, crude) or notices(test, zeros))
     test = next(readers, None)
-    if test is None and fault.in_gradient:
-        return f"There is no gradient check for {fault.part}. Add one, such as check_grad."
+    if test is None and mutant.in_gradient:
+        return f"There is no gradient check for {mutant.part}. Add one, such as check_grad."
     if test is None:
         return (
             f"No assertion depends on the values of {crude.part or 'the result'}. "
-            "Compare them with a reference."
+            "Compare them with a reference that does not call the operator."
         )
     effect = survivals[test].effect
     if not effect.changed:
         return "This test's data hides it. Use random values of both signs, drawn for each input."
     if (
-        fault.kind in _LOCAL
+        mutant.kind in _LOCAL
         and notices(test, crude)
         and not notices(test, crude._replace(start=effect.size - 1))
     ):
         return _about_unread(effect.size, lambda at: not notices(test, crude._replace(start=at)))
-    if fault.kind == "nan":
+    if mutant.kind == "nan":
         return "The comparison lets a NaN pass, or skips that element. Use opvet.assert_close."
-    if loose := _accepting(tolerances(test, fault), effect.errors):
-        return f"{loose} accepts {fault.words}. Tighten it, or let opvet's checks derive a bound."
+    if loose := _accepting(tolerances(test, mutant), effect.errors):
+        return f"{loose} accepts {mutant.words}. Tighten it, or let opvet's checks derive a bound."
     worst = max((error for error, _ in effect.errors), default=0)
     return (
         f"{test} accepts errors of up to {worst:.2g}, or skips those elements. "

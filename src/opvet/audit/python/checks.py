@@ -1,5 +1,6 @@
 """Find the operator in a test that calls opvet's checks or a native kernel."""
 
+import ast
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,9 +10,10 @@ from typing import Any
 
 import opvet
 from opvet import ascend
-from opvet.audit.python.functions import Site, call_staged, invocation_of
+from opvet.audit.python.frames import call_in
 from opvet.audit.python.identity import identity
-from opvet.audit.python.stage import STAGE, Sample
+from opvet.audit.python.injector import INJECTOR
+from opvet.audit.python.wrapper import Wrapper, call_operator, invocation_of
 from opvet.compare.precision import Array
 from opvet.frameworks.call import Arguments, Call, OwnBackward
 from opvet.frameworks.explicit import Differentiable
@@ -26,13 +28,13 @@ _ANY_CHECK = "(a check)"
 
 
 def install(scratch: Path) -> None:
-    """Before the tests are imported, so that they import the wrappers."""
+    """Call this before the tests are imported, so that they import the wrappers."""
     for name in ("check_output", "check_grad", "check", "assert_close"):
         check = getattr(opvet, name)
         wrapper = wraps(check)(partial(_compared if name == "assert_close" else _checked, check))
         for home in (opvet, sys.modules[check.__module__]):
             setattr(home, name, wrapper)
-    # A case that shows a planted fault must not lie among the user's own.
+    # A case that shows a mutant must not lie among the user's own.
     SavedCase.write = partialmethod(_saved_in, SavedCase.write, scratch)  # type: ignore[method-assign, assignment]
     kernel: Any
     for kernel in (Kernel, ascend.Kernel):
@@ -47,38 +49,59 @@ def _saved_in(
 
 def _checked(check: Callable[..., Any], fn: Any, /, *args: Any, **options: Any) -> Any:
     __tracebackhide__ = True
-    if STAGE.hides(_ANY_CHECK) or not callable(fn):
+    if INJECTOR.hides(_ANY_CHECK) or not callable(fn):
         return check(fn, *args, **options)
-    (subject, origin), kernel_calls = identity(fn, STAGE.test), STAGE.kernel_calls
-    if sight := STAGE.sight(subject):
-        sight.origin = origin
-        sight.backward |= check.__name__ != "check_output"
-        sight.partial |= check.__name__ == "check"
-        sight.add(lambda: Sample(invocation_of(subject, fn, args, {}).scene()))
-    elif STAGE.plants(subject):
-        fn = _Paired(fn, subject) if isinstance(fn, OwnBackward) else Site(fn, subject)
+    (subject, origin), kernel_calls = identity(fn, INJECTOR.test), INJECTOR.kernel_calls
+    if log := INJECTOR.log(subject):
+        log.origin = origin
+        log.backward |= check.__name__ != "check_output" and options.get("order") != 0
+        log.partial |= check.__name__ == "check"
+        log.add(lambda: invocation_of(subject, fn, args, {}).record())
+    elif INJECTOR.mutates(subject):
+        if callable(ref := options.get("ref")):
+            options["ref"] = _unshielded(Wrapper(ref, subject) if ref is fn else ref)
+        fn = _Paired(fn, subject) if isinstance(fn, OwnBackward) else Wrapper(fn, subject)
     try:
-        with STAGE.inside(_ANY_CHECK):
+        with INJECTOR.inside(_ANY_CHECK):
             return check(fn, *args, **options)
     finally:
-        if sight:
-            sight.wraps_kernel |= STAGE.kernel_calls > kernel_calls
+        if log:
+            log.wraps_kernel |= INJECTOR.kernel_calls > kernel_calls
+
+
+def _unshielded(ref: Callable[..., Any]) -> Callable[..., Any]:
+    """A reference that calls the operator would share a real fault, so it shares the mutant."""
+
+    @wraps(ref, updated=())
+    def reference(*args: Any) -> Any:
+        with INJECTOR.outside(_ANY_CHECK):
+            return ref(*args)
+
+    return reference
 
 
 def _compared(check: Callable[..., Any], /, actual: Any, expected: Any, **options: Any) -> Any:
     __tracebackhide__ = True
-    if not STAGE.hides(_ANY_CHECK):
-        wrong = call_staged(RESULT_IN + STAGE.test, lambda: actual, (), {})
-        return check(wrong, wrong if expected is actual else expected, **options)
-    return check(actual, expected, **options)
+    if INJECTOR.hides(_ANY_CHECK):
+        return check(actual, expected, **options)
+
+    def mutated(result: Any) -> Any:
+        return call_operator(RESULT_IN + INJECTOR.test, lambda: result, (), {})
+
+    # One expression on both sides runs the same code twice, so both sides get the mutant.
+    call = call_in(sys._getframe(1))
+    sides = [ast.dump(side) for side in call.args] if call else []
+    if expected is actual or (len(sides) == 2 and sides[0] == sides[1]):
+        expected = mutated(expected)
+    return check(mutated(actual), expected, **options)
 
 
 def _launched(
     kernel: Kernel, launch: Callable[..., list[Array]], arguments: Sequence[Any], **options: Any
 ) -> Any:
-    """Faults go in after the guards have looked, so that only the test can see them."""
+    """Mutants go in after the guards have looked, so that only the test can see them."""
     __tracebackhide__ = True
-    STAGE.kernel_calls += 1
+    INJECTOR.kernel_calls += 1
     named = dict(zip(kernel.names(arguments), arguments, strict=True))
     outputs = [name for name, each in named.items() if isinstance(each, Buffer) and each.is_output]
 
@@ -92,7 +115,7 @@ def _launched(
         for name, each in named.items()
         if not isinstance(each, Out)
     }
-    return list(call_staged(f"{kernel.path.name}:{kernel.__name__}", run, (), given).values())
+    return list(call_operator(f"{kernel.path.name}:{kernel.__name__}", run, (), given).values())
 
 
 def _refilled(argument: Any, given: dict[str, Any], name: str) -> Any:
@@ -102,25 +125,25 @@ def _refilled(argument: Any, given: dict[str, Any], name: str) -> Any:
     return kind(given[name], name=argument.name) if isinstance(argument, Buffer) else given[name]
 
 
-class Outside(Site):
-    """For the calls that tests make directly of a function that they also give to a check."""
+class DirectWrapper(Wrapper):
+    """Mutates the direct calls of a function that tests also give to a check, but not opvet's."""
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
-        call = self.__wrapped__ if STAGE.hides(_ANY_CHECK) else super().__call__
+        call = self.__wrapped__ if INJECTOR.hides(_ANY_CHECK) else super().__call__
         return call(*args, **keywords)
 
 
-class _Paired(Site, OwnBackward):
+class _Paired(Wrapper, OwnBackward):
     def differentiable(self, arguments: Arguments, call: Call) -> Call:
         assert isinstance(self.__wrapped__, OwnBackward)
         call = self.__wrapped__.differentiable(arguments, call)
         names = [arguments.parameter_names()[at] for at in arguments.positions]
         assert isinstance(call.function, Differentiable)
-        return replace(call, function=_FaultyBackward(call.function, names))
+        return replace(call, function=_MutatedBackward(call.function, names))
 
 
-class _FaultyBackward(Differentiable):
+class _MutatedBackward(Differentiable):
     def __init__(self, right: Differentiable, names: list[str]) -> None:
         self._right, self._names = right, names
 
@@ -131,4 +154,4 @@ class _FaultyBackward(Differentiable):
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
     ) -> Sequence[Array | None]:
         names = [self._names[at] for at in wrt]
-        return STAGE.pull(partial(self._right.pull, arrays, wrt), names, cotangents)
+        return INJECTOR.pull(partial(self._right.pull, arrays, wrt), names, cotangents)

@@ -1,4 +1,4 @@
-"""Give each run of a test the random data of its first, so that only the fault differs."""
+"""Give each run of a test the random data of its first, so that only the mutant differs."""
 
 import pickle
 import random
@@ -12,11 +12,11 @@ import numpy as np
 States = dict[str, Any]
 
 RECORDED: dict[tuple[str, str], dict[str, States]] = {}
-"""By file and test, and then by pytest's phase. A host inherits what its parent has gathered."""
+"""The states by file and test, and then by pytest's phase. A child inherits its parent's."""
 
 
 def seed() -> None:
-    """So that an audit of a test which seeds nothing gives the same score each time."""
+    """With this, a test that seeds nothing gets the same score each time."""
     random.seed(0)
     np.random.seed(0)
     if torch := sys.modules.get("torch"):

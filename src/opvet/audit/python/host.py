@@ -1,9 +1,8 @@
-"""The process that imports one test file once, and runs its tests with and without faults."""
+"""The process that imports one test file once, and runs its tests with and without mutants."""
 
 import os
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -17,9 +16,10 @@ import pytest
 
 from opvet.audit.mutants import Mutant
 from opvet.audit.python import checks, draws, named, tolerances
-from opvet.audit.python.functions import Site
-from opvet.audit.python.stage import STAGE, Effect, Sight
-from opvet.audit.python.study import Student, Study
+from opvet.audit.python.applicable import MutantFinder, OperatorUse
+from opvet.audit.python.frames import is_opvets_error
+from opvet.audit.python.injector import INJECTOR, CallLog, Effect
+from opvet.audit.python.wrapper import Wrapper
 from opvet.findings import REMARKS, Finding, UsageError, failure_kind
 from opvet.optest.imports import StandIns
 from opvet.optest.paddle_env import apply_early_flags, as_paddles_runner, in_paddles_order
@@ -38,20 +38,21 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Run:
+class AuditedRun:
     status: str
     """passed, failed, inconclusive or skipped."""
     findings: list[Finding]
-    seconds: float
+    opvets_error: str
     effect: Effect = field(default_factory=Effect)
     tolerances: list[dict[str, float]] = field(default_factory=list)
     draws: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Plant:
+class Injection:
     subject: str
-    fault: Mutant
+    mutant: Mutant
+    placebo: bool
     written: list[str]
     origin: str
 
@@ -62,7 +63,7 @@ def serve(
     """In a fork. The user's own pytest settings, plugins and `conftest.py` apply."""
     sys.dont_write_bytecode = True
     sys.path.append(str(Path.cwd()))
-    # Inputs on which a planted fault showed are nothing to remember.
+    # Inputs on which a mutant showed are nothing to remember.
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(scratch)
     draws.seed()
     StandIns(overrule=True).install()
@@ -73,22 +74,22 @@ def serve(
             os.dup2(printed.fileno(), descriptor)
         sys.stdout = sys.stderr = printed
         quiet = ["-qq", "--tb=native", "--assert=plain", "--color=no", "-n0", "-pno:cacheprovider"]
-        host = Host(file, ops, pipe)
+        host = AuditPlugin(file, ops, pipe)
         pytest.main([*quiet, f"--basetemp={scratch / 'pytest'}", "--", *selections], plugins=[host])
         if not host.served:
             printed.seek(0)
             pipe.send(Listing({}, [Finding("error", printed.read().strip())], {}))
 
 
-class Host:
+class AuditPlugin:
     """A pytest plugin. A request names one of its methods, and gives the arguments."""
 
     def __init__(self, file: Path, ops: list[str], pipe: Connection) -> None:
         self._file, self._ops, self._pipe = file, ops, pipe
         self._problems: list[Finding] = []
         self._reports: list[pytest.TestReport] = []
-        self._students: dict[str, Student] = defaultdict(Student)
-        self._sights: dict[str, Sight] = {}
+        self._finders: dict[str, MutantFinder] = defaultdict(MutantFinder)
+        self._logs: dict[str, CallLog] = {}
         self._origins: set[str] = set()
         self._draws: dict[str, draws.States] = {}
         self.served = False
@@ -108,6 +109,10 @@ class Host:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
 
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
+        if call.excinfo and is_opvets_error(call.excinfo.value):
+            self._opvets_error = repr(call.excinfo.value)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = in_paddles_order(self._file, session.items)
@@ -116,7 +121,7 @@ class Host:
         unknown = {}
         for op in self._ops if items else ():
             try:
-                named.install(op, getattr(items[0], "module", None), partial(Site, subject=op))
+                named.install(op, getattr(items[0], "module", None), partial(Wrapper, subject=op))
             except UsageError as error:
                 unknown[op] = str(error)
         if not self._ops and _OP_TEST_CASE in sys.modules:
@@ -132,58 +137,55 @@ class Host:
                 return True
             self._pipe.send(getattr(self, method)(*arguments))
 
-    def observe(self, test: str, following: str | None) -> Run:
+    def observe(self, test: str, following: str | None) -> AuditedRun:
         """Run a test as it is, in its turn, and record how it uses each operator."""
-        STAGE.sights = self._sights = {}
+        INJECTOR.logs = self._logs = {}
         self._draws = draws.RECORDED[str(self._file), test] = {}
         try:
             return replace(self._run(test, following), draws=self._draws)
         finally:
-            STAGE.sights = None
+            INJECTOR.logs = None
 
-    def study(self) -> tuple[dict[str, Study], dict[str, set[str]]]:
-        """Of the test just observed. Asked apart, since other data may crash an operator."""
-        sights, self._sights = self._sights, {}
-        operators = {
-            name: at for name, at in sights.items() if not name.startswith(checks.RESULT_IN)
-        }
+    def uses(self) -> dict[str, OperatorUse]:
+        """The last test's use of each operator. It is asked apart, as other data may be fatal."""
+        logs, self._logs = self._logs, {}
+        operators = {name: logs[name] for name in logs if not name.startswith(checks.RESULT_IN)}
         saved = draws.states()
-        studies = {
-            name: self._students[name].study(at) for name, at in (operators or sights).items()
-        }
+        uses = {name: self._finders[name].applicable(logs[name]) for name in operators or logs}
         draws.restore(saved)
-        return studies, STAGE.written
+        return uses
 
-    def attempt(self, test: str, plant: Plant | None, watch: bool) -> Run:
+    def attempt(self, test: str, injection: Injection, watch: bool) -> AuditedRun:
         """Run a test by itself, fixtures and all. `watch` asks for the tolerances that it uses."""
-        if plant:
-            STAGE.subject, STAGE.fault = plant.subject, plant.fault
-            STAGE.written.setdefault(plant.subject, set()).update(plant.written)
-        if plant and plant.origin and plant.origin not in self._origins:
-            self._origins.add(plant.origin)
-            with suppress(UsageError):
+        subject, origin = injection.subject, injection.origin
+        INJECTOR.subject, INJECTOR.mutant = subject, injection.mutant
+        INJECTOR.placebo = injection.placebo
+        INJECTOR.written.setdefault(subject, set()).update(injection.written)
+        if origin and origin not in self._origins:
+            self._origins.add(origin)
+            with suppress(UsageError):  # Direct calls then kill nothing.
                 module = getattr(self._items[test], "module", None)
-                named.install(plant.origin, module, partial(checks.Outside, subject=plant.subject))
+                named.install(origin, module, partial(checks.DirectWrapper, subject=subject))
         self._draws = draws.RECORDED.get((str(self._file), test), {"setup": self._imported})
         if (self._ops or self._origins) and (jax := sys.modules.get("jax")):
-            jax.clear_caches()  # A compiled function holds the last fault.
+            jax.clear_caches()  # A compiled function holds the last mutant.
         try:
             with ExitStack() as stack:
                 seen = stack.enter_context(tolerances.watching()) if watch else []
                 run = self._run(test, None)
         finally:
-            STAGE.subject = None
-        return replace(run, effect=STAGE.effect, tolerances=seen)
+            INJECTOR.subject = None
+        return replace(run, effect=INJECTOR.effect, tolerances=seen)
 
     def _begin(self, phase: str) -> None:
-        if STAGE.sights is None:
+        if INJECTOR.logs is None:
             draws.restore(self._draws.get(phase, {}))
         else:
             self._draws[phase] = draws.states()
 
-    def _run(self, test: str, following: str | None) -> Run:
-        item, started = self._items[test], time.process_time()
-        STAGE.test, STAGE.effect, self._reports = test.partition("[")[0], Effect(), []
+    def _run(self, test: str, following: str | None) -> AuditedRun:
+        item, self._opvets_error = self._items[test], ""
+        INJECTOR.test, INJECTOR.effect, self._reports = test.partition("[")[0], Effect(), []
         # A test's instance and its earlier failures are kept on the item, which is run many times.
         if hasattr(item, "_instance"):
             del item._instance
@@ -196,7 +198,7 @@ class Host:
             doubted = all(getattr(each, "opvet_error", "") == "Inconclusive" for each in failed)
             status = "inconclusive" if doubted else "failed"
         findings = [finding for report in failed[:3] for finding in _findings(report)]
-        return Run(status, findings, time.process_time() - started)
+        return AuditedRun(status, findings, self._opvets_error)
 
 
 def _unit(test: str, item: pytest.Item) -> str:

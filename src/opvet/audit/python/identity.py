@@ -4,7 +4,7 @@ import dis
 from functools import partial
 from typing import Any
 
-from opvet.audit.python.functions import Site
+from opvet.audit.python.wrapper import Wrapper
 from opvet.frameworks.call import OwnBackward
 
 _PREAMBLE = ("RESUME", "COPY_FREE_VARS", "PUSH_NULL", "MAKE_CELL")
@@ -14,7 +14,7 @@ def identity(fn: Any, test: str) -> tuple[str, str]:
     """Its name in the report, and as `--op` would give it, if it has such a name."""
     if isinstance(fn, partial):
         return identity(fn.func, test)
-    if isinstance(fn, Site | OwnBackward):
+    if isinstance(fn, Wrapper | OwnBackward):
         return identity(getattr(fn, "__wrapped__", None), test)
     name: str = getattr(fn, "__name__", type(fn).__name__)
     if name == "apply" and isinstance(owner := getattr(fn, "__self__", None), type):

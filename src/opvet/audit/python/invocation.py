@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from opvet.audit.mutants import Attribute, Scene
-from opvet.audit.python.taps import is_tracer, stand_in
+from opvet.audit.mutants import Attribute, RecordedCall
+from opvet.audit.python.hooks import is_tracer, stand_in
 from opvet.compare.precision import Array
 from opvet.compare.structure import leaves, map_leaves
 from opvet.frameworks import framework_of
@@ -56,8 +56,8 @@ class Invocation(OwnBackward):
         """The result with other tensors in place of its own."""
         return self(*self._arguments.rebuilt(tensors, lambda array: array))
 
-    def scene(self) -> Scene:
-        """With copies of the inputs as they are now; a tracer's are made up."""
+    def record(self) -> RecordedCall:
+        """The record has copies of the inputs as they are now. A tracer's values are made up."""
         known = map_leaves(lambda each: stand_in(each) if is_tracer(each) else each, self.values)
         arguments = Arguments(self, tuple(known))
         call = arguments.bind()
@@ -75,17 +75,19 @@ class Invocation(OwnBackward):
         )
         inputs = [laid_out_like(array, array) for array in call.inputs]
         call = replace(call, function=function, inputs=inputs)
-        return Scene(call, self.names, self._attributes(), with_attribute)
+        return RecordedCall(call, self.names, self._attributes(), with_attribute)
 
-    def note_writes(self, scene: Scene) -> Scene:
-        """After the call: the scene, knowing which arguments hold results."""
-        framework = scene.call.framework
+    def note_writes(self, recorded: RecordedCall) -> RecordedCall:
+        """Once the call has returned, add to its record which arguments hold results."""
+        framework = recorded.call.framework
         if framework.mutable:
-            pairs = zip(self.names, scene.call.inputs, self.tensors, strict=True)
+            pairs = zip(self.names, recorded.call.inputs, self.tensors, strict=True)
             self.written.update(
                 name for name, old, new in pairs if not _same(old, framework.to_numpy(new))
             )
-        return replace(scene, written=[at for at, n in enumerate(self.names) if n in self.written])
+        return replace(
+            recorded, written=[at for at, n in enumerate(self.names) if n in self.written]
+        )
 
     def filled(self, tensors: Sequence[Tensor], result: Any) -> dict[str, Tensor]:
         """The arguments that hold the results of a function which returns none."""
@@ -156,8 +158,7 @@ def _parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramet
     if isinstance(owner, type) and function.__name__ == "apply" and hasattr(owner, "forward"):
         declared = list(_parameters_of(owner.forward).items())
         # An autograd function's forward takes a context first, unless it is set up apart.
-        is_apart = "setup_context" in vars(owner)
-        return dict(declared[not is_apart :])
+        return dict(declared if "setup_context" in vars(owner) else declared[1:])
     try:
         return inspect.signature(function).parameters
     except (TypeError, ValueError):  # Built-in functions often have no signature.

@@ -1,4 +1,4 @@
-"""Plant faults in every mode in which an `OpTest` runs its operator."""
+"""Mutate an `OpTest`'s operator in every mode in which it runs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from paddle.base import core
 
-from opvet.audit.mutants import Attribute, Scene
-from opvet.audit.python.functions import tapped_inputs, tapped_outputs
-from opvet.audit.python.stage import STAGE, Sample, Sight
+from opvet.audit.mutants import Attribute, RecordedCall
+from opvet.audit.python.injector import INJECTOR, CallLog
+from opvet.audit.python.wrapper import hooked_inputs, mutated_outputs
 from opvet.compare.precision import Array
 from opvet.frameworks.call import Call
 from opvet.frameworks.explicit import Explicit
@@ -32,17 +32,17 @@ def install() -> None:
 
 def _bind(self: Operator, mode: str, framework: Framework, function: Function) -> Call:
     subject = self.spec.op_type
-    if sight := STAGE.sight(subject):
+    if log := INJECTOR.log(subject):
         if not hasattr(self, "audited"):
             vars(self)["audited"] = True
-            sight.add(lambda: Sample(_scene(self)))
-        function = _watched(function, sight)
-    elif STAGE.plants(subject):
-        function = _faulty(_scene(self), function, self.place)
+            log.add(lambda: _recorded(self))
+        function = _watched(function, log)
+    elif INJECTOR.mutates(subject):
+        function = _mutated(_recorded(self), function, self.place)
     return _BIND(self, mode, framework, function)
 
 
-def _scene(operator: Operator) -> Scene:
+def _recorded(operator: Operator) -> RecordedCall:
     """Legacy mode stands for the operator, since every test has it."""
     spec = operator.spec
 
@@ -64,64 +64,60 @@ def _scene(operator: Operator) -> Scene:
     call = _BIND(operator, LEGACY, Explicit(), with_attribute("", None))
     inputs = [array.copy() for array in call.inputs]
     names = [value.slot for value in spec.inputs]
-    return Scene(replace(call, inputs=inputs), names, attributes, with_attribute, slots)
+    return RecordedCall(replace(call, inputs=inputs), names, attributes, with_attribute, slots)
 
 
-def _watched(function: Function, sight: Sight) -> Function:
+def _watched(function: Function, log: CallLog) -> Function:
     if not isinstance(function, Legacy | Pir):
 
         def eager(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-            sight.backward |= not all(tensor.stop_gradient for tensor in tensors)
+            log.backward |= not all(tensor.stop_gradient for tensor in tensors)
             return function(tensors)
 
         return eager
     pull = function.pull
 
     def noted(*given: Any) -> Any:
-        sight.backward = True
+        log.backward = True
         return pull(*given)
 
     vars(function)["pull"] = noted
     return function
 
 
-def _faulty(scene: Scene, function: Function, place: Any) -> Function:
+def _mutated(recorded: RecordedCall, function: Function, place: Any) -> Function:
     """The checks tell the modes apart by type, so those objects are changed and not wrapped."""
-
-    def at(arrays: Sequence[Array]) -> Scene:
-        return replace(scene, call=replace(scene.call, inputs=arrays))
-
     if not isinstance(function, Legacy | Pir):
 
         def eager(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-            now = at([from_paddle(tensor.numpy()) for tensor in tensors])
-            outputs = function(tapped_inputs(scene.names, tensors))
-            return outputs | tapped_outputs(now, tensors, outputs)
+            now = recorded.at([from_paddle(tensor.numpy()) for tensor in tensors])
+            outputs = function(hooked_inputs(recorded.names, tensors))
+            return outputs | mutated_outputs(now, tensors, outputs)
 
         return eager
     pull = function.pull
 
-    def faulty_pull(arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]) -> Any:
-        return STAGE.pull(partial(pull, arrays, wrt), [scene.names[at] for at in wrt], seeds)
+    def mutated_pull(arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]) -> Any:
+        return INJECTOR.pull(partial(pull, arrays, wrt), [recorded.names[at] for at in wrt], seeds)
 
-    vars(function)["pull"] = faulty_pull
+    vars(function)["pull"] = mutated_pull
     if isinstance(function, Legacy):
         fetch = function.fetch
 
-        def faulty_fetch(arrays: Sequence[Array]) -> dict[str, Any]:
+        def mutated_fetch(arrays: Sequence[Array]) -> dict[str, Any]:
             tensors = fetch(arrays)
             right = {name: as_array(tensor) for name, tensor in tensors.items()}
-            for name, array in STAGE.values(at(arrays), right).items():
+            for name, array in INJECTOR.values(recorded.at(arrays), right).items():
                 fill(tensors[name], np.asarray(array, order="C"), place)
             return tensors
 
-        vars(function)["fetch"] = faulty_fetch
+        vars(function)["fetch"] = mutated_fetch
     else:
         run = function._run
 
-        def faulty_run(arrays: Sequence[Array], wrt: Sequence[int], seeds: Any) -> Any:
+        def mutated_run(arrays: Sequence[Array], wrt: Sequence[int], seeds: Any) -> Any:
             right = run(arrays, wrt, seeds)
-            return right if wrt else right | STAGE.values(at(arrays), right)
+            return right if wrt else right | INJECTOR.values(recorded.at(arrays), right)
 
-        vars(function)["_run"] = faulty_run
+        vars(function)["_run"] = mutated_run
     return function

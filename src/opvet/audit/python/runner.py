@@ -12,8 +12,8 @@ from opvet.process.child import Child, ChildLost
 
 
 @dataclass(frozen=True)
-class Source:
-    file: str
+class AuditedFile:
+    path: str
     selections: list[str]
     """The file, or some tests in it, as pytest takes them."""
     ops: list[str]
@@ -22,13 +22,13 @@ class Source:
 
 class Runner:
     def __init__(self) -> None:
-        self._source: Source | None = None
+        self._source: AuditedFile | None = None
         self._fork: Child | None = None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
-    def start(self, source: Source) -> Listing:
+    def start(self, source: AuditedFile) -> Listing:
         self.stop()
-        file = Path(source.file).resolve()
+        file = Path(source.path).resolve()
         import_frameworks(file)
         self._scratch = tempfile.TemporaryDirectory(prefix="opvet-", ignore_cleanup_errors=True)
         scratch = Path(self._scratch.name)
@@ -37,7 +37,7 @@ class Runner:
         self._source, self._fork = source, fork
         return listing
 
-    def ask(self, source: Source, *request: Any) -> Any:
+    def ask(self, source: AuditedFile, *request: Any) -> Any:
         if self._fork is None or source != self._source:
             self.start(source)
         assert self._fork is not None
@@ -56,4 +56,4 @@ class Runner:
 
 
 RUNNER = Runner()
-"""Shared, so that the host which surveyed the last file can go on to run its faults."""
+"""Shared, so that the host which ran the last baseline can go on to run its mutants."""

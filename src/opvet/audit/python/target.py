@@ -1,117 +1,121 @@
 """Python test files as a target of the audit."""
 
-import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Self
-from unittest import SkipTest
 
-from opvet.audit.python.runner import RUNNER, Source
-from opvet.audit.python.survey import Survey, survey
-from opvet.audit.python.trial import Trials
-from opvet.audit.target import Options, Target, file_of, planted
-from opvet.files import shown
+from opvet.audit.python.baseline import FileBaseline, run_baseline
+from opvet.audit.python.runner import RUNNER, AuditedFile
+from opvet.audit.python.tester import MutantTester
+from opvet.audit.target import MOST_SCORED_ALONE, Options, Target, file_of, planted
+from opvet.files import files_under, shown
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.optest.paddle_env import is_paddles_helper
 from opvet.suite import Task
 
-# Asking every test about every fault takes time in proportion to their product.
-# Unasked, it is done for up to so many tests that take up to so many seconds together.
-_SCORED_ALONE = ((12, 0.2), (4, 2.0))
-_NOT_THE_USERS = ("__pycache__", "node_modules", "build", "dist", "site-packages")
-
 
 @dataclass
 class PythonFiles(Target):
-    sources: list[Source]
+    files: list[AuditedFile]
     named: list[str]
     """The files that were asked for themselves, and not found in a folder."""
-    each: bool
-    surveys: list[Survey] = field(default_factory=list)
+    options: Options
+    baselines: list[FileBaseline] = field(default_factory=list)
 
     @classmethod
     def claim(cls, paths: list[str], options: Options) -> tuple[Self, list[str]]:
+        found = {path: _test_files(file_of(path)) for path in paths}
         chosen: dict[str, list[str]] = {}
-        taken = []
         for path in paths:
-            files = list(_test_files(file_of(path)))
-            taken += [path] * bool(files)
-            for file in files:
-                test = "".join(path.partition("::")[1:])
-                chosen.setdefault(shown(file), []).append(shown(file) + test)
-        sources = [
-            Source(file, [file] if file in tests else tests, options.ops, options.timeout)
+            test = "".join(path.partition("::")[1:])
+            for file in map(shown, found[path]):
+                chosen.setdefault(file, []).append(file + test)
+        files = [
+            AuditedFile(file, [file] if file in tests else tests, options.ops, options.timeout)
             for file, tests in chosen.items()
         ]
-        named = [shown(file_of(path)) for path in taken]
-        return cls(sources, named, options.each), taken
+        taken = [path for path in paths if found[path]]
+        return cls(files, [shown(file_of(path)) for path in taken], options), taken
 
     def prepare(self) -> None:
         try:
-            self.surveys = [survey(source) for source in self.sources]
-            imported = [each for each in self.surveys if each.passed or each.unknown]
-            for op in self.sources[0].ops if imported else ():
-                if all(op in each.unknown for each in imported):
+            baselines = list(map(run_baseline, self.files))
+            imported = [each for each in baselines if each.passed or each.unknown]
+            for op in self.options.ops if imported else ():
+                if all(op in baseline.unknown for baseline in imported):
                     raise UsageError(imported[0].unknown[op])
+            self.baselines = list(filter(self._concerns_the_audit, baselines))
+            if not self.baselines:
+                raise UsageError(_uncalled(self.options.ops))
         except BaseException:
             self.close()
             raise
 
     def tasks(self) -> Iterator[Task]:
-        for each in self.surveys:
-            file = each.source.file
-            for failure in each.failures:
-                verdict = Inconclusive if failure.status == "inconclusive" else Mismatch
-                note = Finding("note", "A test that fails as it is gets no score.")
-                yield Task.failing(f"{file}::{failure.test}", verdict(*failure.findings, note))
-            if each.passed and not (each.subjects or each.failures):
-                yield Task.failing(f"{file}::(operator)", self._nothing_to_plant(each.source))
-            units = {unit for subject in each.subjects for unit in subject.units.values()}
-            small = any(len(units) <= n and each.seconds < s for n, s in _SCORED_ALONE)
-            for subject in each.subjects:
-                trials = Trials(each.source, subject, self.each or small)
-                for plan in subject.plans:
-                    trial, fault = partial(trials.outcome, plan), plan.fault
-                    yield planted(file, subject.name, fault.name, fault.words, trial)
-        audited = {subject.name for each in self.surveys for subject in each.subjects}
-        for op in self.sources[0].ops if audited else ():
+        for baseline in self.baselines:
+            yield from self._unscored(baseline)
+            yield from self._mutants(baseline)
+        audited = {operator.name for each in self.baselines for operator in each.operators}
+        for op in self.options.ops if audited else ():
             if op not in audited:
-                yield Task.failing(
-                    f"{op}::(operator)", Inconclusive(Finding("unchecked", _uncalled(op)))
-                )
+                yield _unchecked(f"{op}::(operator)", _uncalled([op]))
 
     def close(self) -> None:
         RUNNER.stop()
 
-    def _nothing_to_plant(self, source: Source) -> Exception:
-        if source.ops:
-            message = _uncalled(" or ".join(source.ops))
-        else:
-            message = (
+    def _concerns_the_audit(self, baseline: FileBaseline) -> bool:
+        """With `--op`, a folder's other files are left out: they neither call it nor name it."""
+        path, ops = baseline.file.path, self.options.ops
+        if not ops or path in self.named:
+            return True
+        words = set(re.findall(r"\w+", Path(path).read_text("utf-8", "replace")))
+        is_mentioned = any(re.split("[.:]", op)[-1] in words for op in ops)
+        return is_mentioned or bool(baseline.operators or baseline.failed or baseline.inconclusive)
+
+    def _unscored(self, baseline: FileBaseline) -> Iterator[Task]:
+        path = baseline.file.path
+        note = Finding("note", "This counts towards no score, and fails the audit.")
+        for test, findings in baseline.failed.items():
+            yield Task.failing(f"{path}::{test}", Mismatch(*findings, note))
+        for test, findings in baseline.inconclusive.items():
+            yield Task.failing(f"{path}::{test}", Inconclusive(*findings, note))
+        if baseline.operators or baseline.failed or baseline.inconclusive:
+            return
+        if self.options.ops:
+            reason = _uncalled(self.options.ops)
+        elif baseline.passed:
+            reason = (
                 "No test runs an OpTest's operator, an opvet check or a native kernel. "
                 "Name the function under test with --op module.function."
             )
-        is_named = source.file in self.named
-        return Inconclusive(Finding("unchecked", message)) if is_named else SkipTest(message)
+        else:
+            reason = "The file has no test, or skips them all. `opvet run` on it tells why."
+        yield _unchecked(f"{path}::(operator)", reason)
+
+    def _mutants(self, baseline: FileBaseline) -> Iterator[Task]:
+        units = {unit for operator in baseline.operators for unit in operator.units.values()}
+        scores_alone = self.options.each or len(units) <= MOST_SCORED_ALONE
+        for operator in baseline.operators:
+            tester = MutantTester(baseline.file, operator, scores_alone)
+            for plan in operator.plans:
+                mutant, trial = plan.mutant, partial(tester.run_mutant, plan)
+                yield planted(baseline.file.path, operator.name, mutant.name, mutant.words, trial)
 
 
-def _uncalled(op: str) -> str:
-    return f"No passing test calls {op} and gets a tensor from it."
+def _unchecked(case: str, reason: str) -> Task:
+    return Task.failing(case, Inconclusive(Finding("unchecked", reason)))
 
 
-def _test_files(path: Path) -> Iterator[Path]:
+def _uncalled(ops: list[str]) -> str:
+    return f"No passing test calls {' or '.join(ops)} and gets a tensor from it."
+
+
+def _test_files(path: Path) -> list[Path]:
+    files = list(files_under(path, [".py"]))
     if path.is_file():
-        yield from [path] * (path.suffix == ".py")
-    for folder, inner, names in os.walk(path):
-        is_environment = "pyvenv.cfg" in names
-        inner[:] = sorted(
-            name
-            for name in inner
-            if not (is_environment or name[0] == "." or name in _NOT_THE_USERS)
-        )
-        files = (Path(folder, name) for name in sorted(names))
-        for file in files:
-            if (file.match("test_*.py") or file.match("*_test.py")) and not is_paddles_helper(file):
-                yield file
+        return files
+    tests = (file for file in files if file.match("test_*.py") or file.match("*_test.py"))
+    return [file for file in tests if not is_paddles_helper(file)]

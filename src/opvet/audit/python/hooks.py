@@ -1,7 +1,7 @@
 """Change a tensor's values, or its gradient, without cutting it out of its framework's graph."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,12 @@ from opvet.frameworks.protocol import Tensor
 
 Change = Callable[[Array], Array]
 
+# A search of a graph stops here, since Paddle's nodes have no identity to tell them by.
+_MOST_NODES = 10_000
 
-class Taps:
-    """For frameworks without gradients."""
+
+class Hooks:
+    """This class serves frameworks without gradients."""
 
     def __init__(self, framework: Framework) -> None:
         self.framework = framework
@@ -23,20 +26,22 @@ class Taps:
         return False
 
     def replaced(self, tensor: Tensor, array: Array) -> Tensor:
-        return self.framework.from_numpy(np.array(array), tensor)
+        copy = np.empty_like(self.framework.to_numpy(tensor), array.dtype, shape=array.shape)
+        copy[...] = array  # It has the order in memory that the operator gave its result.
+        return self.framework.from_numpy(copy, tensor)
 
     def overwrite(self, tensor: Tensor, array: Array) -> None:
         tensor[...] = self.replaced(tensor, array)
 
-    def regraded(self, tensor: Tensor, change: Change) -> Tensor:
+    def with_grad_hook(self, tensor: Tensor, change: Change) -> Tensor:
         """The same values; the gradient that flows back through them is changed."""
         return tensor
 
-    def has_own_backward(self, outputs: Sequence[Tensor]) -> bool:
+    def has_own_backward(self, output: Tensor) -> bool:
         return False
 
 
-class _Taped(Taps):
+class _Taped(Hooks):
     """PyTorch and Paddle. A clone passes gradients on, whatever is then written into it."""
 
     def replaced(self, tensor: Tensor, array: Array) -> Tensor:
@@ -47,7 +52,7 @@ class _Taped(Taps):
         self.overwrite(clone, array)
         return clone
 
-    def regraded(self, tensor: Tensor, change: Change) -> Tensor:
+    def with_grad_hook(self, tensor: Tensor, change: Change) -> Tensor:
         def hook(gradient: Tensor) -> Tensor:
             if gradient is None:
                 return None
@@ -59,9 +64,9 @@ class _Taped(Taps):
         alias.register_hook(hook)
         return alias
 
-    def _nodes(self, outputs: Sequence[Tensor]) -> Iterator[Any]:
-        pending, seen = [each.grad_fn for each in outputs], set[Any]()
-        while pending and len(seen) < 10_000:  # Paddle's nodes have no identity to tell them by.
+    def _nodes(self, output: Tensor) -> Iterator[Any]:
+        pending, seen = [output.grad_fn], set[Any]()
+        while pending and len(seen) < _MOST_NODES:
             if (node := pending.pop()) is not None and node not in seen:
                 seen.add(node)
                 yield node
@@ -77,9 +82,9 @@ class _Torch(_Taped):
     def overwrite(self, tensor: Tensor, array: Array) -> None:
         tensor.data.copy_(self.framework.from_numpy(np.array(array), tensor))
 
-    def has_own_backward(self, outputs: Sequence[Tensor]) -> bool:
+    def has_own_backward(self, output: Tensor) -> bool:
         written = sys.modules["torch"].autograd.function.BackwardCFunction
-        return any(isinstance(node, written) for node in self._nodes(outputs))
+        return any(isinstance(node, written) for node in self._nodes(output))
 
 
 class _Paddle(_Taped):
@@ -90,11 +95,11 @@ class _Paddle(_Taped):
         source = self.framework.from_numpy(np.array(array, order="C"), tensor)
         tensor.get_tensor()._share_data_with(source.get_tensor())
 
-    def has_own_backward(self, outputs: Sequence[Tensor]) -> bool:
-        return any("PyLayer" in node.name() for node in self._nodes(outputs))
+    def has_own_backward(self, output: Tensor) -> bool:
+        return any("PyLayer" in node.name() for node in self._nodes(output))
 
 
-class _Jax(Taps):
+class _Jax(Hooks):
     """Under a transformation a tensor is a tracer, whose values come later."""
 
     def is_tracked(self, tensor: Tensor) -> bool:
@@ -103,9 +108,9 @@ class _Jax(Taps):
     def replaced(self, tensor: Tensor, array: Array) -> Tensor:
         return sys.modules["jax"].numpy.asarray(array)
 
-    def regraded(self, tensor: Tensor, change: Change) -> Tensor:
+    def with_grad_hook(self, tensor: Tensor, change: Change) -> Tensor:
         def backward(_: None, gradient: Tensor) -> list[Tensor]:
-            return when_known([gradient], [], lambda arrays, *_: [change(arrays[0])])
+            return when_known([gradient], [], lambda arrays, _: [change(arrays[0])])
 
         if not is_tracer(tensor) or not is_inexact(tensor.dtype):
             return tensor
@@ -114,11 +119,11 @@ class _Jax(Taps):
         return identity(tensor)
 
 
-def taps_of(tensor: Tensor) -> Taps:
+def hooks_of(tensor: Tensor) -> Hooks:
     framework = framework_of(tensor)
     assert framework is not None
     kinds = {"PyTorch": _Torch, "Paddle": _Paddle, "JAX": _Jax}
-    return kinds.get(framework.name, Taps)(framework)
+    return kinds.get(framework.name, Hooks)(framework)
 
 
 def is_tracer(value: object) -> bool:
@@ -137,23 +142,23 @@ def stand_in(tracer: Tensor) -> Tensor:
 def when_known(
     tensors: list[Tensor],
     others: list[Tensor],
-    change: Callable[[list[Array], list[Array], bool], list[Array]],
+    change: Callable[[list[Array], list[Array]], list[Array]],
 ) -> list[Tensor]:
     """JAX's `tensors`, changed once they have values. Derivatives pass through as they are.
 
-    `change` gets their values and those of `others`, and whether it may itself call JAX.
+    `change` gets their values and those of `others`. It must not call JAX.
     """
     jax = sys.modules["jax"]
 
-    def apply(values: list[Tensor], given: list[Tensor], may_call: bool = False) -> list[Array]:
-        return change(list(map(np.asarray, values)), list(map(np.asarray, given)), may_call)
+    def apply(values: list[Tensor], given: list[Tensor]) -> list[Array]:
+        return change(list(map(np.asarray, values)), list(map(np.asarray, given)))
 
     def changed(values: list[Tensor], given: list[Tensor]) -> Any:
         if not any(map(is_tracer, [*values, *given])):
-            return list(map(jax.numpy.asarray, apply(values, given, True)))
+            return list(map(jax.numpy.asarray, apply(values, given)))
         shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in values]
         return jax.pure_callback(apply, shapes, values, given, vmap_method="sequential")
 
-    tap = jax.custom_jvp(changed)
-    tap.defjvp(lambda primals, tangents: (tap(*primals), tangents[0]))
-    return list(tap(tensors, others))
+    hook = jax.custom_jvp(changed)
+    hook.defjvp(lambda primals, tangents: (hook(*primals), tangents[0]))
+    return list(hook(tensors, others))

@@ -1,0 +1,265 @@
+"""Find the mutants that apply to an operator: all but those that no data shows, the equivalent."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import chain, combinations
+from typing import Any
+
+import numpy as np
+
+from opvet.audit.mutants import (
+    VECTOR,
+    Arrays,
+    Mutant,
+    RecordedCall,
+    gradient_mutants,
+    is_default,
+    is_refused,
+    targeted,
+    value_mutants,
+    wrong_gradient,
+    wrong_values,
+)
+from opvet.audit.python.hooks import hooks_of
+from opvet.audit.python.injector import CallLog, differs
+from opvet.compare.precision import Array, is_inexact, typical, widen
+
+# A mutant is tried with other data on this many calls before it is taken to be equivalent.
+_TRIES = 4
+# Trying a mutant takes several times a call's memory, so a larger call only looks for new ones.
+_LARGE = 1 << 20
+# One element hides most mutants. This shape has a tail, and unequal axes.
+_SEVERAL = (5, 7)
+
+_Result = tuple[RecordedCall, Arrays]
+
+
+@dataclass
+class OperatorUse:
+    """One test's use of one operator. The fields that `CallLog` also has mean the same."""
+
+    partial: bool
+    backward: bool
+    origin: str
+    error: str
+    written: set[str] = field(default_factory=set)
+    """The arguments in which the operator leaves its results."""
+    elements: int = 0
+    """The size of its inputs, which stands for the cost of the test."""
+    shown: list[Mutant] = field(default_factory=list)
+    """The mutants that change its results."""
+    hidden: dict[Mutant, str] = field(default_factory=dict)
+    """Those that change only other results, each with what is special about these."""
+
+
+class MutantFinder:
+    """It serves one operator, and remembers what it has tried, since tests resemble each other."""
+
+    def __init__(self) -> None:
+        self._found: set[Mutant] = set()
+        self._tries: Counter[object] = Counter()
+        self._random = np.random.default_rng(0)
+
+    @np.errstate(all="ignore")
+    def applicable(self, log: CallLog) -> OperatorUse:
+        use = OperatorUse(log.partial, log.backward, log.origin, log.error)
+        for recorded in log.calls:
+            elements = sum(array.size for array in recorded.call.inputs)
+            use.elements += elements
+            use.written.update(recorded.names[at] for at in recorded.written)
+            try:
+                outputs = recorded.run() if recorded.outputs is None else recorded.outputs
+            except Exception as error:  # The test may expect the call to raise.
+                use.partial, use.error = True, repr(error)
+                continue
+            known = set(self._found) if elements > _LARGE else set()
+            use.partial |= bool(known)
+            if not log.wraps_kernel:  # Its values are the kernel's, which is audited itself.
+                mutants = [each for each in value_mutants(recorded, outputs) if each not in known]
+                self._try_values(mutants, recorded, outputs, use)
+            if not any(mutant.in_gradient for mutant in known):
+                self._try_gradients(recorded, log, use)
+            self._found.update(use.shown, use.hidden)
+        return use
+
+    def _try_values(
+        self, mutants: list[Mutant], recorded: RecordedCall, outputs: Arrays, use: OperatorUse
+    ) -> None:
+        repeats = cache(partial(_repeats, recorded, outputs))
+        others = cache(lambda: list(self._other_data(recorded, outputs)))
+        for mutant in mutants:
+            if mutant in use.shown:
+                continue
+            if _changes(mutant, recorded, outputs):
+                use.shown.append(mutant)
+            elif mutant in self._found or is_refused(mutant, recorded):
+                continue
+            elif reason := _hidden_by_size(mutant, recorded, outputs):
+                use.hidden[mutant] = reason
+            elif self._tries[mutant] < _TRIES and (repeats() or not mutant.reruns):
+                self._tries[mutant] += 1
+                if reason := _hidden_by_values(mutant, recorded, others(), outputs):
+                    use.hidden[mutant] = reason
+
+    def _try_gradients(self, recorded: RecordedCall, log: CallLog, use: OperatorUse) -> None:
+        """Whether a test shows these depends on its cotangents, so all count as shown."""
+        inputs = recorded.call.inputs
+        kinds = [(array.dtype, min(array.size, 2)) for array in inputs]
+        key = (*recorded.names, *kinds, log.wants_gradients, log.backward)
+        if self._tries[key] >= _TRIES:
+            return
+        self._tries[key] += 1
+        for call in chain([recorded], (other for other, _ in self._other_data(recorded, {}))):
+            gradients = self._gradients(call, log)
+            for mutant in gradient_mutants([name for name, _ in gradients]):
+                own = (array for name, array in gradients if name == mutant.part)
+                if any(differs(mutant, array, wrong_gradient(mutant, array)) for array in own):
+                    use.shown.append(mutant)
+            if any(np.any(array) for _, array in gradients):
+                use.shown.append(Mutant("cotangent-ignored"))
+            if all(np.any(array) for _, array in gradients):
+                return
+
+    def _gradients(self, recorded: RecordedCall, log: CallLog) -> list[tuple[str, Array]]:
+        """The gradients of the operands for a random cotangent, each with its operand's name."""
+        call, framework = recorded.call, recorded.call.framework
+        wrt = [at for at in recorded.operands() if is_inexact(call.inputs[at].dtype)]
+        with call.isolated():
+            try:
+                linear = framework.vjp(call.function, call.tensors({}), wrt)
+            except Exception:  # It cannot be differentiated.
+                return []
+            results = [name for name in linear.tracked if name in (recorded.slots or [name])]
+            ends = {name: linear.outputs[name] for name in results}
+            counts = (log.wants_gradients or hooks_of(e).has_own_backward(e) for e in ends.values())
+            if not (wrt and any(counts)):
+                return []
+            seeds = {
+                name: framework.from_numpy(self._like(framework.to_numpy(end), 1, 1), end)
+                for name, end in ends.items()
+            }
+            try:
+                found = linear.pull(seeds)
+            except Exception:
+                # If the test's backward works where this one fails, no mutant is known equivalent.
+                unknown = wrt if log.backward else []
+                return [(recorded.names[at], np.ones_like(call.inputs[at])) for at in unknown]
+            pairs = zip(wrt, found, strict=True)
+            return [(recorded.names[at], framework.to_numpy(g)) for at, g in pairs if g is not None]
+
+    def _other_data(self, recorded: RecordedCall, outputs: Arrays) -> Iterator[_Result]:
+        """Try values near the test's, then of either sign, then wide. Give those in the domain."""
+        arrays, operands = recorded.call.inputs, recorded.operands()
+        recipes: list[tuple[bool, float, tuple[int, ...]]] = [
+            (True, 0.25, ()),
+            (False, 1, ()),
+            (False, 8, ()),
+        ]
+        if all(arrays[at].size == 1 for at in operands):
+            recipes.append((True, 0.25, _SEVERAL))
+        for near, spread, shape in recipes if operands else ():
+            inputs = list(arrays)
+            for at in operands:
+                array = np.resize(arrays[at], shape) if shape else arrays[at]
+                inputs[at] = self._like(array, array if near else 0, spread)
+            other = recorded.at(inputs)
+            try:
+                results = other.run()
+            except Exception:  # The operator refuses them.
+                continue
+            if _is_finite(results) or not _is_finite(outputs):
+                yield other, results
+
+    def _like(self, array: Array, centre: Array | float, spread: float) -> Array:
+        if not is_inexact(array.dtype):  # They may be indices, so they keep to their range.
+            top = max(int(array.max(initial=1)), 1)
+            return np.asarray(
+                self._random.integers(0, top, array.shape, endpoint=True), array.dtype
+            )
+        noise: Any = self._random.normal(size=array.shape)
+        if array.dtype.kind == "c":
+            noise = noise + 1j * self._random.normal(size=array.shape)
+        if isinstance(centre, np.ndarray):
+            centre, noise = widen(centre), np.abs(noise) * (typical(centre) or 1)
+        return np.asarray(centre + spread * noise).astype(array.dtype)
+
+
+def _changes(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> bool:
+    wrong = wrong_values(mutant, recorded, outputs)
+    results = [name for name in wrong if name in (recorded.slots or wrong)]
+    return any(differs(mutant, outputs[name], wrong[name]) for name in results)
+
+
+def _repeats(recorded: RecordedCall, outputs: Arrays) -> bool:
+    """A random or stateful operator changes when it is run again, whatever it is given."""
+    try:
+        again = recorded.run()
+        return not any(differs(Mutant(""), outputs[name], again[name]) for name in outputs)
+    except Exception:
+        return False
+
+
+def _is_finite(outputs: Arrays) -> bool:
+    return all(np.isfinite(each).all() for each in outputs.values() if is_inexact(each.dtype))
+
+
+def _hidden_by_size(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> str | None:
+    sizes = [outputs[name].size for name in targeted(mutant, recorded, outputs)]
+    if mutant.kind == "dropped-tail" and any(size and size % VECTOR == 0 for size in sizes):
+        return (
+            f"a length of {max(sizes):,} divides evenly by {VECTOR}. "
+            "Add a case with an odd length, which leaves a loop a tail"
+        )
+    return None
+
+
+def _hidden_by_values(
+    mutant: Mutant, recorded: RecordedCall, others: list[_Result], outputs: Arrays
+) -> str | None:
+    attribute = recorded.attributes.get(mutant.part) if mutant.kind == "ignored-attribute" else None
+    if attribute and is_default(attribute):
+        for value in _other_values(attribute.value):
+            for each, results in [(recorded, outputs), *others]:
+                varied = replace(each, attributes={mutant.part: attribute._replace(ignored=value)})
+                if _changes(mutant, varied, results):
+                    return (
+                        f"{mutant.part} is always {attribute.value!r}. Add a case that changes it"
+                    )
+    elif any(_changes(mutant, *other) for other in others):
+        if attribute:
+            return f"{mutant.part} makes no difference to these inputs. Add some to which it does"
+        if all(recorded.call.inputs[at].size == 1 for at in recorded.operands()):
+            return "each input has only one element. Add a case with many"
+        return f"{_peculiarity(recorded)}. Use random values of both signs, drawn for each input"
+    return None
+
+
+def _other_values(value: Any) -> list[Any]:
+    if isinstance(value, bool | np.bool_):
+        return [not value]
+    if isinstance(value, int | np.integer):
+        return [value + 1, value - 1]
+    return [value / 2 + 0.125, value + 1] if isinstance(value, float | np.floating) else []
+
+
+def _peculiarity(recorded: RecordedCall) -> str:
+    arrays = {
+        recorded.names[at]: widen(recorded.call.inputs[at]) * 1.0 for at in recorded.operands()
+    }
+    arrays = {name: array for name, array in arrays.items() if array.size}
+    constant = {name: a.flat[0] for name, a in arrays.items() if (a == a.flat[0]).all()}
+    words: dict[Any, str] = {0: "zeros", 1: "ones"}
+    facts = [f"{name} is all {words.get(at, f'{at:g}')}" for name, at in constant.items()]
+    for (one, a), (other, b) in combinations(arrays.items(), 2):
+        if a.shape == b.shape and not {one, other} & constant.keys():
+            ratio = np.vdot(a, b) / np.vdot(a, a)
+            if np.allclose(b, ratio * a, rtol=1e-2, atol=0):
+                facts.append(f"{other} = {'' if np.isclose(ratio, 1) else f'{ratio:.3g} * '}{one}")
+    varied = {name: array for name, array in arrays.items() if name not in constant}
+    facts += [
+        f"{name} holds only whole numbers" for name, a in varied.items() if (a == a.round()).all()
+    ]
+    signs = [f"{name} is never negative" for name, a in varied.items() if (a.real >= 0).all()]
+    return ", and ".join([*facts, *signs][:3]) or "its values are a special case"

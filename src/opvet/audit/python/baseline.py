@@ -1,0 +1,122 @@
+"""Run a file unmutated, and plan which mutants to make and which tests to run against each."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opvet.audit.mutants import Mutant
+from opvet.audit.python.applicable import OperatorUse
+from opvet.audit.python.checks import RESULT_IN
+from opvet.audit.python.draws import RECORDED
+from opvet.audit.python.runner import RUNNER, AuditedFile
+from opvet.findings import Finding
+from opvet.process.child import ChildLost
+
+# A gradient check moves the inputs, but neither their sizes nor the attributes.
+_NOT_IN_THE_VALUES = ("dropped-tail", "ignored-attribute")
+
+
+@dataclass(frozen=True)
+class PlannedMutant:
+    mutant: Mutant
+    tests: list[str]
+    """The tests in which it may change something, the cheapest first."""
+    hidden: str
+    """What is special about the data, if no test was seen to show the mutant."""
+
+
+@dataclass(frozen=True)
+class AuditedOperator:
+    name: str
+    plans: list[PlannedMutant]
+    units: dict[str, str]
+    """For each test that uses the operator, the class or function that shares its score."""
+    written: list[str]
+    origin: str
+    bystanders: list[str]
+    """Tests that may call it directly, where others give it to a check."""
+
+
+@dataclass
+class FileBaseline:
+    file: AuditedFile
+    operators: list[AuditedOperator] = field(default_factory=list)
+    failed: dict[str, list[Finding]] = field(default_factory=dict)
+    """The findings of each test that fails unmutated."""
+    inconclusive: dict[str, list[Finding]] = field(default_factory=dict)
+    """Those of each test or operator that cannot be audited for another reason."""
+    unknown: dict[str, str] = field(default_factory=dict)
+    passed: list[str] = field(default_factory=list)
+
+
+def run_baseline(file: AuditedFile) -> FileBaseline:
+    try:
+        listing = RUNNER.start(file)
+    except ChildLost as lost:
+        return FileBaseline(file, failed={"(import)": [lost.finding]})
+    if listing.problems:
+        return FileBaseline(file, failed={"(import)": listing.problems})
+    baseline = FileBaseline(file, unknown=listing.unknown)
+    if file.ops and len(listing.unknown) == len(file.ops):
+        return baseline
+    tests = list(listing.tests)
+    uses: dict[str, dict[str, OperatorUse]] = defaultdict(dict)
+    for test, following in zip(tests, [*tests[1:], None], strict=False):
+        for name, use in _observe(baseline, test, following).items():
+            uses[name][test] = use
+    busy = {test for name in uses if not name.startswith(RESULT_IN) for test in uses[name]}
+    idle = [test for test in baseline.passed if test not in busy]
+    for name, by_test in uses.items():
+        if plans := _plans(by_test):
+            units = {test: listing.tests[test] for test in by_test}
+            written = sorted({argument for use in by_test.values() for argument in use.written})
+            origin = max(use.origin for use in by_test.values())
+            bystanders = idle if origin else []
+            operator = AuditedOperator(name, plans, units, written, origin, bystanders)
+            baseline.operators.append(operator)
+        elif error := max(use.error for use in by_test.values()):
+            message = f"No call of {name} can be mutated: {error}. Test it on dense eager tensors."
+            baseline.inconclusive[f"{name}::(operator)"] = [Finding("unchecked", message)]
+    return baseline
+
+
+def _observe(baseline: FileBaseline, test: str, following: str | None) -> dict[str, OperatorUse]:
+    """Run one test and enter its result. If it passes, give its use of each operator."""
+    try:
+        run = RUNNER.ask(baseline.file, "observe", test, following)
+    except ChildLost as lost:
+        baseline.failed[test] = [lost.finding]
+        return {}
+    RECORDED[str(Path(baseline.file.path).resolve()), test] = run.draws
+    if run.status == "failed":
+        baseline.failed[test] = run.findings
+    elif run.status == "inconclusive":
+        baseline.inconclusive[test] = run.findings
+    elif run.status == "passed":
+        baseline.passed.append(test)
+        try:
+            return dict(RUNNER.ask(baseline.file, "uses"))
+        except ChildLost as lost:
+            message = "The test passes, but its mutants are unknown: other arguments were fatal."
+            baseline.inconclusive[test] = [Finding("unchecked", message), lost.finding]
+    return {}
+
+
+def _plans(uses: dict[str, OperatorUse]) -> list[PlannedMutant]:
+    shown = dict.fromkeys(mutant for use in uses.values() for mutant in use.shown)
+    hidden = {mutant: why for use in uses.values() for mutant, why in use.hidden.items()}
+    tests = sorted(uses, key=lambda test: (uses[test].backward, uses[test].elements))
+    plans = []
+    for mutant in sorted({**shown, **hidden}, key=lambda mutant: mutant.in_gradient):
+        if mutant.in_gradient:
+            plans.append(PlannedMutant(mutant, [test for test in tests if uses[test].backward], ""))
+            continue
+        sure = [test for test in tests if mutant in uses[test].shown]
+        maybe = [test for test in tests if _may_show(uses[test], mutant) and test not in sure]
+        plans.append(PlannedMutant(mutant, sure + maybe, "" if sure else hidden[mutant]))
+    return plans
+
+
+def _may_show(use: OperatorUse, mutant: Mutant) -> bool:
+    is_moved = use.backward and mutant.kind not in _NOT_IN_THE_VALUES
+    return use.partial or is_moved or bool(use.origin)

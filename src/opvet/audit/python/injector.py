@@ -1,0 +1,167 @@
+"""The state that all wrappers share while a test runs: the mutant, or else the logs of calls."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from opvet.audit.mutants import VECTOR, Arrays, Mutant, RecordedCall, wrong_gradient, wrong_values
+from opvet.compare.precision import Array, category, sample, widen
+from opvet.frameworks.repeat import difference
+
+# A log keeps this many calls that are alike. A test that makes more is run against every mutant.
+_MOST_ALIKE = 6
+
+
+@dataclass
+class CallLog:
+    """The calls that one test makes of one operator in the baseline."""
+
+    calls: list[RecordedCall] = field(default_factory=list)
+    partial: bool = False
+    """Whether the test makes calls that those recorded do not stand for."""
+    error: str = ""
+    """Why some call could not be recorded."""
+    backward: bool = False
+    wants_gradients: bool = True
+    """If not, gradients count only where the operator has a backward written for it."""
+    wraps_kernel: bool = False
+    origin: str = ""
+    """Where a function that was given to a check can be imported from."""
+    _alike: Counter[object] = field(default_factory=Counter)
+
+    def add(self, record: Callable[[], RecordedCall]) -> None:
+        try:
+            recorded = record()
+        except Exception as error:  # Symbolic or sparse tensors hold no plain values.
+            self.partial, self.error = True, repr(error)
+            return
+        forms = [(array.ndim, array.size > VECTOR) for array in recorded.call.inputs]
+        kind = (*recorded.names, *recorded.attributes, *forms)
+        self._alike[kind] += 1
+        if self._alike[kind] > _MOST_ALIKE:
+            self.partial = True
+        else:
+            self.calls.append(recorded)
+
+
+@dataclass
+class Effect:
+    """What a mutant did during one test."""
+
+    reached: bool = False
+    changed: bool = False
+    obstacle: str = ""
+    """Why some call could not be mutated."""
+    size: int = 0
+    """The size of the largest array that it changed."""
+    errors: list[tuple[float, float]] = field(default_factory=list)
+    """Some of the errors that it made, each with the magnitude of the right value."""
+
+
+@dataclass
+class Injector:
+    """With a `subject`, its `mutant` is switched on. With `logs`, every use is recorded."""
+
+    test: str = ""
+    subject: str | None = None
+    mutant: Mutant = field(default_factory=lambda: Mutant(""))
+    placebo: bool = False
+    """Whether to do all that the mutant does, but hand the right values on."""
+    logs: dict[str, CallLog] | None = None
+    effect: Effect = field(default_factory=Effect)
+    written: dict[str, set[str]] = field(default_factory=dict)
+    """By operator, the arguments that it has been seen to write its results to."""
+    kernel_calls: int = 0
+    _hidden: list[str] = field(default_factory=list)
+
+    def log(self, subject: str) -> CallLog | None:
+        if self.logs is None or self.hides(subject):
+            return None
+        return self.logs.setdefault(subject, CallLog())
+
+    def mutates(self, subject: str) -> bool:
+        active = subject == self.subject and not self.hides(subject)
+        self.effect.reached |= active
+        return active
+
+    def hides(self, subject: str) -> bool:
+        return subject in self._hidden
+
+    @contextmanager
+    def inside(self, subject: str) -> Iterator[None]:
+        """An operator that calls itself is mutated once, in its outermost call."""
+        self._hidden.append(subject)
+        try:
+            yield
+        finally:
+            self._hidden.remove(subject)
+
+    @contextmanager
+    def outside(self, subject: str) -> Iterator[None]:
+        hidden = self._hidden
+        self._hidden = [name for name in hidden if name != subject]
+        try:
+            yield
+        finally:
+            self._hidden = hidden
+
+    def values(self, recorded: RecordedCall, outputs: Arrays) -> Arrays:
+        """Replacements for some of the outputs."""
+        if self.mutant.in_gradient:
+            return {}
+        with self.inside(str(self.subject)):
+            wrong = wrong_values(self.mutant, recorded, outputs)
+        for name, array in wrong.items():
+            self.note(outputs[name], array)
+        return {name: outputs[name].copy() for name in wrong} if self.placebo else wrong
+
+    def touches_cotangents(self) -> bool:
+        return self.mutant.kind == "cotangent-ignored"
+
+    def touches_gradient(self, name: str) -> bool:
+        return self.mutant.in_gradient and self.mutant.part == name
+
+    def gradient(self, right: Array) -> Array:
+        wrong = wrong_gradient(self.mutant, right)
+        self.note(right, wrong)
+        return right.copy() if self.placebo else wrong
+
+    def pull(
+        self,
+        pull: Callable[[dict[str, Array]], Sequence[Array | None]],
+        names: Sequence[str],
+        cotangents: dict[str, Array],
+    ) -> list[Array | None]:
+        """Run a backward on NumPy arrays, mutated. `names` are those of its results."""
+        if self.touches_cotangents():
+            cotangents = {name: self.gradient(each) for name, each in cotangents.items()}
+        return [
+            self.gradient(each) if each is not None and self.touches_gradient(name) else each
+            for name, each in zip(names, pull(cotangents), strict=True)
+        ]
+
+    @np.errstate(all="ignore")
+    def note(self, right: Array, wrong: Array) -> None:
+        """Add what the mutant made of one array to its effect."""
+        effect = self.effect
+        if (effect.changed and right.size <= effect.size) or not differs(self.mutant, right, wrong):
+            return
+        effect.changed, effect.size = True, right.size
+        if right.shape == wrong.shape:
+            places = sample(np.flatnonzero(right != wrong))
+            before, after = (widen(each.flat[places]) * 1.0 for each in (right, wrong))
+            effect.errors += zip(abs(after - before).tolist(), abs(before).tolist(), strict=True)
+
+
+@np.errstate(all="ignore")
+def differs(mutant: Mutant, right: Array, wrong: Array) -> bool:
+    """Whether they differ by more than a right operator might, by adding in another order."""
+    if right.dtype != wrong.dtype or category(right.dtype) == "other":
+        return right.dtype != wrong.dtype
+    return difference("", right, wrong, mutant.kind != "lower-precision") is not None
+
+
+INJECTOR = Injector()

@@ -1,0 +1,113 @@
+"""Run the tests of one operator against a mutant, and count a kill only where it is earned."""
+
+from dataclasses import dataclass, field
+
+from opvet.audit.mutants import Mutant
+from opvet.audit.python.advice import advice
+from opvet.audit.python.baseline import AuditedOperator, PlannedMutant
+from opvet.audit.python.host import AuditedRun, Injection
+from opvet.audit.python.runner import RUNNER, AuditedFile
+from opvet.audit.target import Outcome
+from opvet.findings import Finding, Inconclusive
+from opvet.process.child import ChildLost
+
+# A check that calls itself unable to judge has not seen the mutant.
+_UNDECIDED = {"unchecked", "unsupported"}
+# These come from opvet's guards around a kernel, and not from the test.
+_GUARDS = {"out-of-bounds", "unwritten", "uninitialized", "input-modified", "crash", "timeout"}
+
+
+class _NoVerdict(Exception):
+    """How a test ended says nothing about the mutant. The message tells why."""
+
+
+@dataclass
+class MutantTester:
+    file: AuditedFile
+    operator: AuditedOperator
+    scores_alone: bool
+    """Whether every test is run against every mutant, and not only until one kills it."""
+    _stateful: set[str] = field(default_factory=set)
+    """The tests that get a new process for each run."""
+    _unsteady: set[tuple[str, bool]] = field(default_factory=set)
+    """The tests that fail under a placebo, each with whether that was one for gradients."""
+    _probes: dict[tuple[str, Mutant], bool] = field(default_factory=dict)
+
+    def run_mutant(self, plan: PlannedMutant) -> Outcome:
+        units = self.operator.units
+        killers: dict[str, str] = {}
+        survivals: dict[str, AuditedRun] = {}
+        obstacle = ""
+        for test in [*plan.tests, *self.operator.bystanders]:
+            unit = units.get(test, test)
+            if unit in killers or (killers and not (self.scores_alone and test in units)):
+                continue
+            try:
+                killed, run = self._judge(test, plan.mutant)
+            except _NoVerdict as reason:
+                obstacle = f"{test} {reason}"
+                continue
+            if killed:
+                killers[unit] = test
+            elif run.effect.reached:
+                survivals[test] = run
+            if run.effect.obstacle:
+                obstacle = f"{test} makes a call that cannot be mutated: {run.effect.obstacle}"
+        alone = {unit: unit in killers for unit in units.values()} if self.scores_alone else {}
+        if killers:
+            return Outcome(True, tests=alone, caught_by=next(iter(killers.values())))
+        if obstacle and not any(run.effect.changed for run in survivals.values()):
+            message = (
+                f"No verdict on {plan.mutant.words}, so it counts as not killed.\n  {obstacle}\n"
+                "  Add a test that only calls the operator and compares the result."
+            )
+            raise Inconclusive(Finding("unchecked", message))
+        return Outcome(False, advice(plan, survivals, self._notices, self._tolerances), alone)
+
+    def _judge(self, test: str, mutant: Mutant) -> tuple[bool, AuditedRun]:
+        """To kill a mutant, a test must fail on what it changed, and then pass under a placebo."""
+        if (test, mutant.in_gradient) in self._unsteady:
+            raise _NoVerdict("fails when it is run alone and wrapped, even on the right values.")
+        run = self._run(test, mutant)
+        kinds = {finding.kind for finding in run.findings} - _UNDECIDED
+        if not kinds:
+            # A test that never met the operator may have kept a result from an earlier run.
+            if run.effect.reached or test in self._stateful or test not in self.operator.units:
+                return False, run
+        elif run.opvets_error:
+            raise _NoVerdict(f"meets an error inside opvet: {run.opvets_error}")
+        elif self._run(test, mutant, placebo=True).status == "passed":
+            return run.effect.changed and bool(kinds - _GUARDS), run
+        if test in self._stateful:
+            self._unsteady.add((test, mutant.in_gradient))
+        self._stateful.add(test)
+        return self._judge(test, mutant)
+
+    def _run(
+        self, test: str, mutant: Mutant, *, placebo: bool = False, watch: bool = False
+    ) -> AuditedRun:
+        operator = self.operator
+        injection = Injection(operator.name, mutant, placebo, operator.written, operator.origin)
+        if test in self._stateful:
+            RUNNER.stop()
+        try:
+            run: AuditedRun = RUNNER.ask(self.file, "attempt", test, injection, watch)
+        except ChildLost as lost:
+            raise _NoVerdict(f"ends in a {lost.finding.kind}, which is no assertion.") from None
+        if test in self._stateful:  # What it leaves behind must not reach other tests either.
+            RUNNER.stop()
+        return run
+
+    def _notices(self, test: str, mutant: Mutant) -> bool:
+        if (test, mutant) not in self._probes:
+            try:
+                self._probes[test, mutant] = self._judge(test, mutant)[0]
+            except _NoVerdict:
+                self._probes[test, mutant] = True
+        return self._probes[test, mutant]
+
+    def _tolerances(self, test: str, mutant: Mutant) -> list[dict[str, float]]:
+        try:
+            return self._run(test, mutant, watch=True).tolerances
+        except _NoVerdict:
+            return []
