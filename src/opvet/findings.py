@@ -68,11 +68,6 @@ class Finding:
     """The user's frames, innermost first."""
 
 
-def failure_kind(said: str) -> str:
-    """For a test that failed with no finding of opvet's, from the line that pytest gives."""
-    return "assertion" if said.startswith(("assert", "AssertionError", "Failed")) else "error"
-
-
 class Verdict(AssertionError):
     """A check did not pass; `findings` says why."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from opvet.audit.mutants import Mutant
 from opvet.audit.python.baseline import PlannedMutant
-from opvet.audit.python.host import AuditedRun
+from opvet.audit.python.plugin import AuditedRun
 from opvet.audit.python.tolerances import ABSOLUTE, RELATIVE
 
 _LOCAL = (

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
 from opvet.audit.mutants import Mutant
 from opvet.audit.python.applicable import OperatorUse
 from opvet.audit.python.checks import RESULT_IN
+from opvet.audit.python.client import CLIENT
 from opvet.audit.python.draws import RECORDED
-from opvet.audit.python.runner import RUNNER, AuditedFile
+from opvet.audit.python.plugin import AuditedFile, Listing
 from opvet.findings import Finding
 from opvet.process.child import ChildLost
+from opvet.report.findings import finding_to_json
+from opvet.suite import BAD
 
 # A gradient check moves the inputs, but neither their sizes nor the attributes.
 _NOT_IN_THE_VALUES = ("dropped-tail", "ignored-attribute")
@@ -41,23 +44,24 @@ class AuditedOperator:
 class FileBaseline:
     file: AuditedFile
     operators: list[AuditedOperator] = field(default_factory=list)
-    failed: dict[str, list[Finding]] = field(default_factory=dict)
-    """The findings of each test that fails unmutated."""
-    inconclusive: dict[str, list[Finding]] = field(default_factory=dict)
-    """Those of each test or operator that cannot be audited for another reason."""
+    problems: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """The findings of each test or operator that cannot be scored, as JSON for the workers."""
     unknown: dict[str, str] = field(default_factory=dict)
     passed: list[str] = field(default_factory=list)
+
+    def report(self, name: str, *findings: Finding) -> None:
+        self.problems[name] = list(map(finding_to_json, findings))
 
 
 def run_baseline(file: AuditedFile) -> FileBaseline:
     try:
-        listing = RUNNER.start(file)
+        listing = CLIENT.start(file)
     except ChildLost as lost:
-        return FileBaseline(file, failed={"(import)": [lost.finding]})
-    if listing.problems:
-        return FileBaseline(file, failed={"(import)": listing.problems})
+        listing = Listing({}, [lost.finding], {})
     baseline = FileBaseline(file, unknown=listing.unknown)
-    if file.ops and len(listing.unknown) == len(file.ops):
+    if listing.problems:
+        baseline.report("(import)", *listing.problems)
+    if listing.problems or (file.ops and len(listing.unknown) == len(file.ops)):
         return baseline
     tests = list(listing.tests)
     uses: dict[str, dict[str, OperatorUse]] = defaultdict(dict)
@@ -76,29 +80,31 @@ def run_baseline(file: AuditedFile) -> FileBaseline:
             baseline.operators.append(operator)
         elif error := max(use.error for use in by_test.values()):
             message = f"No call of {name} can be mutated: {error}. Test it on dense eager tensors."
-            baseline.inconclusive[f"{name}::(operator)"] = [Finding("unchecked", message)]
+            baseline.report(f"{name}::(operator)", Finding("unchecked", message))
     return baseline
 
 
 def _observe(baseline: FileBaseline, test: str, following: str | None) -> dict[str, OperatorUse]:
     """Run one test and enter its result. If it passes, give its use of each operator."""
     try:
-        run = RUNNER.ask(baseline.file, "observe", test, following)
+        run = CLIENT.ask(baseline.file, "observe", test, following)
     except ChildLost as lost:
-        baseline.failed[test] = [lost.finding]
+        baseline.report(test, lost.finding)
         return {}
-    RECORDED[str(Path(baseline.file.path).resolve()), test] = run.draws
-    if run.status == "failed":
-        baseline.failed[test] = run.findings
-    elif run.status == "inconclusive":
-        baseline.inconclusive[test] = run.findings
+    RECORDED[baseline.file.path, test] = run.draws
+    if run.status in BAD:
+        baseline.report(test, *run.findings)
     elif run.status == "passed":
         baseline.passed.append(test)
         try:
-            return dict(RUNNER.ask(baseline.file, "uses"))
+            return dict(CLIENT.ask(baseline.file, "uses"))
         except ChildLost as lost:
-            message = "The test passes, but its mutants are unknown: other arguments were fatal."
-            baseline.inconclusive[test] = [Finding("unchecked", message), lost.finding]
+            message = (
+                f"The test passes, but its operator ends in a {lost.finding.kind} on other "
+                "arguments, so its mutants are unknown. Have the operator refuse what it cannot "
+                "take, or list this case under [[known]]."
+            )
+            baseline.report(test, Finding("unchecked", message, cause=lost.finding.cause))
     return {}
 
 

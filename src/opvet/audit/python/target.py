@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Self
 
 from opvet.audit.python.baseline import FileBaseline, run_baseline
-from opvet.audit.python.runner import RUNNER, AuditedFile
-from opvet.audit.python.tester import MutantTester
+from opvet.audit.python.client import CLIENT
+from opvet.audit.python.plugin import AuditedFile
+from opvet.audit.python.tester import UNDECIDED, MutantTester
 from opvet.audit.target import MOST_SCORED_ALONE, Options, Target, file_of, planted
 from opvet.files import files_under, shown
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.optest.paddle_env import is_paddles_helper
+from opvet.report.findings import finding_from_json
 from opvet.suite import Task
 
 
@@ -64,7 +66,7 @@ class PythonFiles(Target):
                 yield _unchecked(f"{op}::(operator)", _uncalled([op]))
 
     def close(self) -> None:
-        RUNNER.stop()
+        CLIENT.stop()
 
     def _concerns_the_audit(self, baseline: FileBaseline) -> bool:
         """With `--op`, a folder's other files are left out: they neither call it nor name it."""
@@ -73,16 +75,16 @@ class PythonFiles(Target):
             return True
         words = set(re.findall(r"\w+", Path(path).read_text("utf-8", "replace")))
         is_mentioned = any(re.split("[.:]", op)[-1] in words for op in ops)
-        return is_mentioned or bool(baseline.operators or baseline.failed or baseline.inconclusive)
+        return is_mentioned or bool(baseline.operators or baseline.problems)
 
     def _unscored(self, baseline: FileBaseline) -> Iterator[Task]:
         path = baseline.file.path
         note = Finding("note", "This counts towards no score, and fails the audit.")
-        for test, findings in baseline.failed.items():
-            yield Task.failing(f"{path}::{test}", Mismatch(*findings, note))
-        for test, findings in baseline.inconclusive.items():
-            yield Task.failing(f"{path}::{test}", Inconclusive(*findings, note))
-        if baseline.operators or baseline.failed or baseline.inconclusive:
+        for name, stored in baseline.problems.items():
+            findings = list(map(finding_from_json, stored))
+            verdict = Inconclusive if all(each.kind in UNDECIDED for each in findings) else Mismatch
+            yield Task.failing(f"{path}::{name}", verdict(*findings, note))
+        if baseline.operators or baseline.problems:
             return
         if self.options.ops:
             reason = _uncalled(self.options.ops)

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from opvet.audit.mutants import Mutant
 from opvet.audit.python.advice import advice
 from opvet.audit.python.baseline import AuditedOperator, PlannedMutant
-from opvet.audit.python.host import AuditedRun, Injection
-from opvet.audit.python.runner import RUNNER, AuditedFile
+from opvet.audit.python.client import CLIENT
+from opvet.audit.python.plugin import AuditedFile, AuditedRun, Injection
 from opvet.audit.target import Outcome
-from opvet.findings import Finding, Inconclusive
+from opvet.findings import DEATHS, Finding, Inconclusive
 from opvet.process.child import ChildLost
 
 # A check that calls itself unable to judge has not seen the mutant.
-_UNDECIDED = {"unchecked", "unsupported"}
+UNDECIDED = {"unchecked", "unsupported"}
 # These come from opvet's guards around a kernel, and not from the test.
-_GUARDS = {"out-of-bounds", "unwritten", "uninitialized", "input-modified", "crash", "timeout"}
+_GUARDS = {"out-of-bounds", "unwritten", "uninitialized", "input-modified", *DEATHS}
 
 
 class _NoVerdict(Exception):
@@ -69,7 +69,7 @@ class MutantTester:
         if (test, mutant.in_gradient) in self._unsteady:
             raise _NoVerdict("fails when it is run alone and wrapped, even on the right values.")
         run = self._run(test, mutant)
-        kinds = {finding.kind for finding in run.findings} - _UNDECIDED
+        kinds = {finding.kind for finding in run.findings} - UNDECIDED
         if not kinds:
             # A test that never met the operator may have kept a result from an earlier run.
             if run.effect.reached or test in self._stateful or test not in self.operator.units:
@@ -89,13 +89,13 @@ class MutantTester:
         operator = self.operator
         injection = Injection(operator.name, mutant, placebo, operator.written, operator.origin)
         if test in self._stateful:
-            RUNNER.stop()
+            CLIENT.stop()
         try:
-            run: AuditedRun = RUNNER.ask(self.file, "attempt", test, injection, watch)
+            run: AuditedRun = CLIENT.ask(self.file, "attempt", test, injection, watch)
         except ChildLost as lost:
             raise _NoVerdict(f"ends in a {lost.finding.kind}, which is no assertion.") from None
         if test in self._stateful:  # What it leaves behind must not reach other tests either.
-            RUNNER.stop()
+            CLIENT.stop()
         return run
 
     def _notices(self, test: str, mutant: Mutant) -> bool:

@@ -1,0 +1,44 @@
+"""The near end of `plugin.py`. It keeps one child at a time, and starts it again when needed."""
+
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from opvet.audit.python.plugin import AuditedFile, Listing, serve
+from opvet.optest.paddle_env import import_frameworks
+from opvet.process.child import Child
+from opvet.process.cleanup import scratch_folder
+
+
+class FileClient:
+    def __init__(self) -> None:
+        self._file: AuditedFile | None = None
+        self._resources = ExitStack()
+
+    def start(self, file: AuditedFile) -> Listing:
+        self.stop()
+        import_frameworks(Path(file.path).resolve())
+        scratch = self._resources.enter_context(scratch_folder())
+        child = Child(partial(serve, file, scratch), file.timeout)
+        self._child = self._resources.enter_context(closing(child))
+        listing: Listing = child.ask(["listing"], "importing the file")
+        self._file = file
+        return listing
+
+    def ask(self, file: AuditedFile, *request: Any) -> Any:
+        """The request is the name of a method of `AuditPlugin`, and then its arguments."""
+        if file != self._file:
+            self.start(file)
+        self._file = None  # A child that does not answer is lost.
+        answer = self._child.ask(request, "running this test")
+        self._file = file
+        return answer
+
+    def stop(self) -> None:
+        self._file = None
+        self._resources.close()
+
+
+CLIENT = FileClient()
+"""It is shared, so that the child which ran the last baseline can go on to run its mutants."""

@@ -1,0 +1,178 @@
+"""What runs in the child that imports one test file: its tests, with and without mutants."""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from opvet.audit.mutants import Mutant
+from opvet.audit.python import checks, draws, named, tolerances
+from opvet.audit.python.applicable import MutantFinder, OperatorUse
+from opvet.audit.python.frames import is_opvets_error
+from opvet.audit.python.injector import INJECTOR, CallLog, Effect
+from opvet.audit.python.wrapper import Wrapper
+from opvet.findings import REMARKS, Finding, UsageError
+from opvet.runner.server import OpenFile, serve_file
+from opvet.suite import BAD
+
+_OP_TEST_CASE = "opvet.optest.case"
+
+
+@dataclass(frozen=True)
+class AuditedFile:
+    path: str
+    selections: list[str]
+    """The file, or some tests in it, as pytest takes them."""
+    ops: list[str]
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Listing:
+    tests: dict[str, str]
+    """For each test, the class or function that shares a score with it."""
+    problems: list[Finding]
+    """Why the file could not be collected."""
+    unknown: dict[str, str]
+    """Why each of some `--op` names could not be found."""
+
+
+@dataclass(frozen=True)
+class AuditedRun:
+    status: str
+    findings: list[Finding]
+    """Why the test did not pass."""
+    opvets_error: str
+    effect: Effect
+    tolerances: list[dict[str, float]] = field(default_factory=list)
+    draws: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Injection:
+    subject: str
+    mutant: Mutant
+    placebo: bool
+    written: list[str]
+    origin: str
+
+
+def serve(file: AuditedFile, scratch: Path, pipe: Connection) -> None:
+    sys.dont_write_bytecode = True
+    # Inputs on which a mutant showed are nothing to remember.
+    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(scratch)
+    draws.seed()
+    if not file.ops:
+        checks.install(scratch)
+    options = ["--assert=plain", "-pno:cacheprovider", f"--basetemp={scratch / 'pytest'}", "--"]
+    serve_file(file.selections, pipe, partial(AuditPlugin, file), options)
+
+
+class AuditPlugin:
+    """It is made once the file is imported, and its public methods answer the parent's requests."""
+
+    def __init__(self, file: AuditedFile, opened: OpenFile) -> None:
+        self._file, self._opened = file, opened
+        self._finders: dict[str, MutantFinder] = defaultdict(MutantFinder)
+        self._logs: dict[str, CallLog] = {}
+        self._origins: set[str] = set()
+        self._draws: dict[str, draws.States] = {}
+        self._draws_at_import = draws.states()
+        self._opvets_error = ""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        self._begin("setup")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        self._begin("call")
+
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
+        if call.excinfo and is_opvets_error(call.excinfo.value):
+            self._opvets_error = repr(call.excinfo.value)
+
+    def listing(self) -> Listing:
+        """Wrap the operators, and list the tests. This is always the first request."""
+        items, unknown = self._opened.items, {}
+        for op in self._file.ops if items else ():
+            try:
+                self._wrap(op, partial(Wrapper, subject=op))
+            except UsageError as error:
+                unknown[op] = str(error)
+        if not self._file.ops and _OP_TEST_CASE in sys.modules:
+            import_module("opvet.audit.python.optest").install()
+        units = {test: _unit(test, item) for test, item in items.items()}
+        return Listing(units, self._opened.problems, unknown)
+
+    def observe(self, test: str, following: str | None) -> AuditedRun:
+        """Run a test as it is, in its turn, and record how it uses each operator."""
+        INJECTOR.logs = self._logs = {}
+        self._draws = draws.RECORDED[self._file.path, test] = {}
+        try:
+            return replace(self._run(test, following), draws=self._draws)
+        finally:
+            INJECTOR.logs = None
+
+    def uses(self) -> dict[str, OperatorUse]:
+        """The last test's use of each operator. It is asked apart, as other data may be fatal."""
+        logs, self._logs = self._logs, {}
+        operators = {name: logs[name] for name in logs if not name.startswith(checks.RESULT_IN)}
+        saved = draws.states()
+        uses = {name: self._finders[name].applicable(logs[name]) for name in operators or logs}
+        draws.restore(saved)
+        return uses
+
+    def attempt(self, test: str, injection: Injection, watch: bool) -> AuditedRun:
+        """Run a test by itself, fixtures and all. `watch` asks for the tolerances that it uses."""
+        subject, origin = injection.subject, injection.origin
+        INJECTOR.subject, INJECTOR.mutant = subject, injection.mutant
+        INJECTOR.placebo = injection.placebo
+        INJECTOR.written.setdefault(subject, set()).update(injection.written)
+        if origin and origin not in self._origins:
+            self._origins.add(origin)
+            with suppress(UsageError):  # Direct calls then kill nothing.
+                self._wrap(origin, partial(checks.DirectWrapper, subject=subject))
+        self._draws = draws.RECORDED.get((self._file.path, test), {"setup": self._draws_at_import})
+        if (self._file.ops or self._origins) and (jax := sys.modules.get("jax")):
+            jax.clear_caches()  # A compiled function holds the last mutant.
+        try:
+            with ExitStack() as stack:
+                seen = stack.enter_context(tolerances.watching()) if watch else []
+                return replace(self._run(test, None), tolerances=seen)
+        finally:
+            INJECTOR.subject = None
+
+    def _wrap(self, name: str, wrap: Callable[[Any], Wrapper]) -> None:
+        first = next(iter(self._opened.items.values()))
+        named.install(name, getattr(first, "module", None), wrap)
+
+    def _begin(self, phase: str) -> None:
+        if INJECTOR.logs is None:
+            draws.restore(self._draws.get(phase, {}))
+        else:
+            self._draws[phase] = draws.states()
+
+    def _run(self, test: str, following: str | None) -> AuditedRun:
+        INJECTOR.test, INJECTOR.effect, self._opvets_error = test.partition("[")[0], Effect(), ""
+        case = self._opened.run(test, following)
+        findings = case.findings if case.status in BAD else []
+        reasons = [finding for finding in findings if finding.kind not in REMARKS]
+        return AuditedRun(case.status, reasons, self._opvets_error, INJECTOR.effect)
+
+
+def _unit(test: str, item: pytest.Item) -> str:
+    """An OpTest class has its forward check in one method, and its gradient check in another."""
+    case = sys.modules.get(_OP_TEST_CASE)
+    if case and issubclass(getattr(item, "cls", None) or object, case.OpTest):
+        return test.partition("[")[0].rpartition("::")[0]
+    return test.partition("[")[0]
