@@ -9,19 +9,20 @@ from kits import Paddle, normal, with_gradient_times
 
 import opvet
 from opvet import Inconclusive, Mismatch, UsageError
+from opvet.optest.legacy import Legacy
 from opvet.optest.standins import op_test, utils
 
 KIT = Paddle()
 X = normal(12, 10)
 
 
-def outcome(check, base=None, **attributes):
+def outcome(check, base=opvet.OpTest, **attributes):
     """Run one test, and return the exception that it raised, why it was skipped, or None."""
     members = {"test": check, "no_need_check_grad": True} | attributes
     members = {name: value for name, value in members.items() if value is not None}
     for name in {"python_api", "public_python_api"} & members.keys():
         members[name] = staticmethod(members[name])
-    case = type("Case", (opvet.OpTest,), members)("test" if check else "runTest")
+    case = type("Case", (base,), members)("test" if check else "runTest")
     try:
         case.debug()
     except unittest.SkipTest as skip:
@@ -316,3 +317,174 @@ def test_a_check_leaves_paddles_mode_and_the_tests_arrays_as_they_were(static):
         assert paddle.in_dynamic_mode() != static
     assert not paddle.base.core._is_bwd_prim_enabled()
     assert np.array_equal(x, X)
+
+
+def notes_of(check, **attributes):
+    notes = []
+
+    def test(self):
+        check(self)
+        notes.extend(self.opvet_not_run)
+
+    assert outcome(test, **attributes) is None
+    return " ".join(notes)
+
+
+def operator(op_type, api, inputs, out, **attrs):
+    return unary(op_type, api, out, attrs=attrs) | {"inputs": inputs}
+
+
+NONE, BIAS = np.zeros((4, 0)), normal(4, 5)
+NO_INDEX = np.zeros(0, "int64")
+EMPTY = {
+    "input and output": tanh(x=NONE),
+    "reduced axis": operator("reduce_sum", paddle.sum, {"X": NONE}, np.zeros(4), dim=[1]),
+    "inner size": operator(
+        "addmm", paddle.addmm, {"Input": BIAS, "X": NONE, "Y": np.zeros((0, 5))}, BIAS * 2, Beta=2.0
+    ),
+    "index": operator("gather", paddle.gather, {"X": X, "Index": NO_INDEX}, X[:0]),
+    "broadcast operand": operator(
+        "elementwise_mul", paddle.multiply, {"X": BIAS[:, :1], "Y": NONE}, NONE
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", EMPTY)
+def test_empty_tensors_pass_with_the_right_shapes_only(kind):
+    case = EMPTY[kind]
+    assert outcome(forward(check_pir=True), **case) is None
+    assert outcome(gradient(list(case["inputs"]), check_pir=True), **case) is None
+    other = {"outputs": {"Out": case["outputs"]["Out"][None]}}
+    assert_raised(outcome(forward(), **case | other), Mismatch, "has shape")
+
+
+def test_a_wrong_gradient_beside_an_empty_tensor_fails(monkeypatch):
+    ones = KIT.custom(lambda x: x[:0] * 1, lambda x, grad: paddle.ones_like(x))
+    case = EMPTY["index"] | {"python_api": lambda x, index: ones(x)}
+    assert_raised(outcome(gradient(), **case), Mismatch, "is not zero")
+    doubled = with_gradient_times(KIT, 2.0)
+    case = EMPTY["inner size"] | {"python_api": lambda bias, x, y: doubled(bias) * 2}
+    assert_raised(outcome(gradient(["X", "Input"]), **case), Mismatch, "input Input")
+    monkeypatch.setattr(Legacy, "pull", lambda *_: [NONE.T])
+    assert_raised(outcome(gradient(), **tanh(x=NONE)), Mismatch, "wrong shape")
+
+
+STACK, OTHER = normal(2, 1, 3, 4), normal(1, 5, 4, 2)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        operator("add", paddle.add, {"X": X, "Y": X[0]}, X + X[0]),
+        operator("multiply", paddle.multiply, {"X": X, "Y": X[0]}, X * X[0]),
+        operator("max", paddle.max, {"X": X}, X.max()),
+        operator("sum", paddle.sum, {"X": X}, X.sum()),
+        operator("sum", paddle.sum, {"X": X}, X.sum(1, keepdims=True), axis=1, keepdim=True),
+        operator("sum", paddle.add_n, {"X": [("a", X), ("b", X * 2)]}, X * 3),
+        operator("mean", paddle.mean, {"X": X}, X.mean(0), dim=[0]),
+        operator("mean", None, {"X": X}, X.mean()),
+        operator("matmul", paddle.matmul, {"X": STACK, "Y": OTHER}, STACK @ OTHER),
+        operator("matmul", None, {"X": X, "Y": X}, X.T @ X / 2, transpose_X=True, alpha=0.5),
+    ],
+    ids=lambda case: case["op_type"],
+)
+def test_an_operator_runs_by_its_name_in_ops_yaml_and_by_its_legacy_one(case):
+    assert outcome(forward(check_pir=True), **case) is None
+    assert outcome(gradient(), **case) is None
+    wrong = {"outputs": {"Out": case["outputs"]["Out"] * 1.01}}
+    assert_raised(outcome(forward(check_dygraph=False), **case | wrong), Mismatch, "(legacy)")
+
+
+def test_an_attribute_reaches_every_mode_by_its_name_in_ops_yaml():
+    def reordered(bias, x, y, alpha=1.0, beta=1.0):
+        return paddle.addmm(bias, x, y, beta, alpha)
+
+    inputs, out = {"Input": X[:10], "X": X.T, "Y": X}, X[:10] + X.T @ X / 2
+    for api in (paddle.addmm, reordered):
+        assert not notes_of(
+            forward(check_pir=True), **operator("addmm", api, inputs, out, alpha=0.5)
+        )
+
+
+def test_a_name_that_nothing_takes_is_refused_or_is_noted_as_a_leftover():
+    for check in (forward(), gradient()):
+        assert_raised(outcome(check, **tanh(attrs={"sharpness": 2})), UsageError, "'sharpness'")
+        assert "'axis': neither tanh nor" in notes_of(check, **tanh(attrs={"axis": -1}))
+    elu = unary("elu", None, X, attrs={"Alpha": 0.5})
+    assert_raised(outcome(gradient(), **elu), UsageError, "Did you mean 'alpha'?")
+    extra = tanh(outputs={"Out": np.tanh(X), "XShape": X})
+    assert "output 'XShape'" in notes_of(forward(), **extra)
+    keyword = tanh(lambda x, *, gain=1: x.tanh() * gain, attrs={"gain": 2})
+    assert_raised(outcome(forward(), **keyword), Mismatch, "(eager)")
+
+
+def test_the_python_api_of_an_operator_without_a_phi_kernel_runs(monkeypatch):
+    """Paddle has no kernel signature for a custom operator, and building one takes a minute."""
+
+    def no_signature(*_):
+        raise RuntimeError
+
+    monkeypatch.setattr(
+        type(paddle.base.framework._dygraph_tracer()), "_get_kernel_signature", no_signature
+    )
+    right = operator("elu", lambda x, a: x.clip(0) + a * x.clip(max=0).expm1(), {"X": X}, X)
+    right |= {"attrs": {"alpha": 2.0}, "outputs": {"Out": np.where(X > 0, X, 2 * np.expm1(X))}}
+    assert "python_api" not in notes_of(forward(check_pir=True), **right)
+    wrong = right | {"python_api": lambda x, a: x * 0}
+    for check in (forward(), forward(check_dygraph=False, check_pir=True)):
+        assert_raised(outcome(check, **wrong), Mismatch)
+
+
+@pytest.mark.parametrize("answer", [False, np.False_, np.array([True, False])])
+def test_a_customized_checker_may_answer_instead_of_raising(answer):
+    def check(checker):
+        return outcome(lambda self: self.check_output_customized(checker), **tanh())
+
+    assert_raised(check(lambda outs: answer), Mismatch, "checker rejects")
+    assert check(lambda outs: np.allclose(outs[0], np.tanh(X))) is None
+
+
+def test_data_that_are_all_zero_pass_as_a_derived_edge_case_only():
+    assert_raised(outcome(forward(), **tanh(x=X * 0)), Inconclusive, "all zero")
+    ordinary = type("Ordinary", (opvet.OpTest,), {"test": forward()})
+    assert outcome(forward(), ordinary, **tanh(x=X * 0)) is None
+    cast = np.tanh(X).astype("int64")
+    assert_raised(outcome(forward(), ordinary, **scale(None, cast, cast)), Inconclusive, "all zero")
+
+    def on_purpose(self):
+        self.inputs = {"X": np.zeros_like(cast)}
+
+    assert outcome(forward(), ordinary, **scale(None, cast, cast), setUp=on_purpose) is None
+
+
+def test_a_gradient_check_of_integer_results_does_not_pass():
+    case = operator("arg_max", paddle.argmax, {"X": X}, X.argmax(0), axis=0)
+    assert outcome(gradient(), **case).startswith("skipped: nothing ran")
+
+
+def test_a_stated_surrogate_for_one_input_does_not_excuse_another():
+    def api(x, y):
+        return x + (x.round() - x).detach() + with_gradient_times(KIT, 2.0)(y)
+
+    case = operator("elementwise_add", api, {"X": X, "Y": X + 1}, X)
+    check = gradient(["X", "Y"], user_defined_grads=[np.ones_like(X) / X.size])
+    assert_raised(outcome(check, **case), Mismatch, "input Y")
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, type(None)), (1.1, Mismatch)])
+def test_a_test_can_fetch_and_compare_gradients_by_itself(factor, verdict):
+    def check(self):
+        found = self._get_gradient(["X"], paddle.CPUPlace(), ["Out"], None)
+        stated = (1 - np.tanh(X) ** 2) / X.size * factor
+        self._assert_is_close([stated], found, ["X"], 0.005, "On the CPU")
+
+    assert isinstance(outcome(check, **tanh()), verdict)
+
+
+def test_the_in_place_form_can_be_checked_alone():
+    def check(self):
+        self.check_inplace_output_with_place(paddle.CPUPlace())
+
+    assert outcome(check, **tanh()) is None
+    assert_raised(outcome(check, **tanh(outputs={"Out": X})), Mismatch, "(in-place)")
+    assert outcome(check, **tanh(None)).startswith("skipped: nothing ran")

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import paddle
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kits import Paddle, normal
@@ -63,3 +64,33 @@ def test_newer_files_get_places_and_devices():
     assert (op_test.get_devices(), op_test.get_cuda_version()) == (["cpu"], -1)
     assert not op_test.is_custom_device()
     assert not op_test.check_cudnn_version_and_compute_capability(8100, 8)
+    assert utils.get_places(lambda: False, isStr=True) == [utils.convert_place(CPU)] == ["cpu"]
+
+
+def test_the_gradient_checker_takes_paddles_positional_arguments_and_no_others(fails):
+    def by_position(x, y, x_init, place, eps):
+        gradient_checker.grad_check(x, y, [], {"x": x_init}, place, None, eps)
+
+    with utils.static_guard():
+        check_program(by_position, lambda x: x * x)
+        fails(check_program, by_position, lambda x: x * x.detach())
+    with pytest.raises(TypeError, match="x_int"):
+        gradient_checker.double_grad_check(None, None, x_int=normal(2))
+
+
+def test_the_dtype_of_a_programs_result_is_checked(fails):
+    inputs, dtypes = [([2], "bool"), ([2],)], ["float32", "float64", "uint16"]
+    op_test.check_out_dtype(lambda _, x, **more: paddle.scale(x, **more), inputs, dtypes, 1, bias=1)
+    narrowing = lambda _, x: x.astype("float32")  # noqa: E731
+    assert "expected float64" in fails(op_test.check_out_dtype, narrowing, inputs, dtypes, 1)
+    assert paddle.in_dynamic_mode()
+
+
+def test_a_translated_test_runs_on_the_old_ir():
+    @utils.to_pir_pt_test
+    def run():
+        return paddle.framework.use_pir_api(), paddle.get_flags("FLAGS_enable_pir_in_executor")
+
+    with utils.static_guard():
+        assert run() == (False, {"FLAGS_enable_pir_in_executor": True})
+        assert paddle.framework.use_pir_api()

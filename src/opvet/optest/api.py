@@ -1,6 +1,5 @@
 """Call `python_api` with an operator's inputs and attributes, and name what it returns."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,67 +10,59 @@ from opvet.compare.structure import leaves
 from opvet.findings import UsageError
 from opvet.frameworks.paddle import to_tensor
 from opvet.frameworks.protocol import Tensor
-from opvet.optest.spec import Spec
+from opvet.optest.legacy import legacy_attrs
+from opvet.optest.names import attributes_of, declared_attributes, legacy_attribute_names
+from opvet.optest.spec import Spec, listed, parameters_of
 
 # These take a position in the kernel's signature, but never the value that stands there.
 _BY_NAME_ONLY = ("name", "dtype", "out", "output")
-_ABSENT: Any = object()
 
 
-class Api:
-    """Works on eager tensors and on PIR values alike.
+class PythonApi:
+    """A function bound to a test's attributes. It takes eager tensors and PIR values alike.
 
-    Legacy names and Python parameters have nothing in common but their order, which the kernel's
-    signature gives: inputs first, then attributes.
+    Legacy names and Python parameters may have nothing in common but their order, which the
+    kernel's signature gives: inputs first, then attributes.
     """
 
-    def __init__(self, spec: Spec, test: Any) -> None:
-        self.spec = spec
-        self._inputs, self._attrs, outputs = _kernel_signature(spec)
+    def __init__(self, function: Callable[..., Any], spec: Spec, test: Any) -> None:
+        self.function, self.spec = function, spec
+        inputs, attrs, outputs = _kernel_signature(spec)
         self._outputs = list(getattr(test, "python_out_sig", outputs))
         self._names = spec.output_names() | getattr(test, "python_out_sig_sub_name", {})
+        self._parameters = parameters_of(function)
+        # An attribute of the operator that is not in the signature has given way to a tensor.
+        passed = spec.attrs.keys() - (attributes_of(spec.proto) - set(attrs))
+        self._by_name = passed.union(_BY_NAME_ONLY)
+        renamed = legacy_attribute_names(spec.proto)
+        taken = {renamed.get(name, name) for name in passed & self._parameters.keys()}
+        self._order = inputs + [None if name in taken else name for name in attrs]
 
-    @property
-    def is_mapped(self) -> bool:
-        return bool(self._inputs or self._attrs or self._outputs)
+    def __call__(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        arguments, keywords = self.arguments(tensors)
+        return self.named(self.function(*arguments, **keywords))
 
-    def call(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-        return self.named(function(*self.arguments(function, tensors)))
-
-    def arguments(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> list[Any]:
-        slots = {
-            slot: items[0] if len(items) == 1 else items
-            for slot, items in self.spec.slots(tensors).items()
-        }
-        attrs = self.spec.attrs
-        values = [slots.get(name, _ABSENT) for name in self._inputs]
-        values += [attrs.get(name, slots.get(name, _ABSENT)) for name in self._attrs]
-        parameters = _parameters(function)
-        if parameters is None:  # A built-in without a signature takes them just as they come.
-            while values and values[-1] is _ABSENT:
-                values.pop()
-            return [None if value is _ABSENT else _for_mode(value) for value in values]
-        if not parameters:
-            return values
-        arguments = []
-        for position, parameter in enumerate(parameters):
-            name = parameter.name
-            if name in _BY_NAME_ONLY or (name in self._attrs and name in attrs):
-                value = attrs.get(name, _ABSENT)
-            elif position < len(values):
-                value = values[position]
-            else:
-                value = attrs.get(name, slots.get(name, _ABSENT))
-            if value is _ABSENT:
-                value = None if parameter.default is parameter.empty else parameter.default
-            arguments.append(_for_mode(value))
-        return arguments
+    def arguments(self, tensors: Sequence[Tensor]) -> tuple[list[Any], dict[str, Any]]:
+        given: dict[Any, Any] = {name: _for_mode(value) for name, value in self.spec.attrs.items()}
+        for slot, items in self.spec.slots(tensors).items():
+            given[slot] = items[0] if len(items) == 1 else items
+        arguments, keywords = [], {}
+        for position, (name, parameter) in enumerate(self._parameters.items()):
+            if parameter.kind is not parameter.KEYWORD_ONLY:
+                by_name = name in self._by_name or position >= len(self._order)
+                default = None if parameter.default is parameter.empty else parameter.default
+                arguments.append(given.get(name if by_name else self._order[position], default))
+            elif name in given:
+                keywords[name] = given[name]
+        if not arguments:  # A function without named parameters takes the values as they come.
+            arguments = [given.get(name) for name in self._order]
+            while arguments and arguments[-1] is None:
+                arguments.pop()
+        return arguments, keywords
 
     def named(self, result: Any) -> dict[str, Tensor]:
-        results = list(result) if isinstance(result, list | tuple) else [result]
-        if len(self._outputs) == 1:
-            results = [results]
-        elif len(results) > len(self._outputs):
+        results = [result] if len(self._outputs) == 1 else listed(result)
+        if len(results) > len(self._outputs):
             raise UsageError(
                 f"python_api returned {len(results)} results for the outputs {self._outputs}. "
                 "Set self.python_out_sig to their names, in order."
@@ -90,29 +81,21 @@ def _holds_values(tensor: Any) -> bool:
     return isinstance(tensor, paddle.Tensor) and (tensor._is_initialized() or 0 in tensor.shape)
 
 
-def _kernel_signature(spec: Spec) -> tuple[list[str], list[str], list[str]]:
-    """Which legacy names reach the kernel, and in what order, depends on the values."""
-    inputs = spec.slots(to_tensor(value.array, paddle.CPUPlace()) for value in spec.inputs)
-    outputs = {
+def _kernel_signature(spec: Spec) -> list[list[Any]]:
+    """The legacy names of the inputs, attributes and outputs. They depend on the values."""
+    proto = spec.proto
+    tensors = spec.slots(to_tensor(operand.array, paddle.CPUPlace()) for operand in spec.inputs)
+    results = {
         slot: [core.eager.Tensor() for _ in names] for slot, names in spec.output_names().items()
     }
-    attrs = framework.canonicalize_attrs(legacy_attrs(spec), spec.proto)
+    attrs = legacy_attrs(proto, spec.attrs)
     try:
-        found = framework._dygraph_tracer()._get_kernel_signature(
-            spec.op_type, inputs, outputs, attrs
-        )
-    except RuntimeError:  # The operator has no phi kernel.
-        return [], [], []
-    return list(found[0]), list(found[1]), list(found[2])
-
-
-def legacy_attrs(spec: Spec) -> dict[str, Any]:
-    return {
-        name: paddle.pir.core.datatype_to_vartype[value]
-        if isinstance(value, core.DataType)
-        else value
-        for name, value in spec.attrs.items()
-    }
+        tracer = framework._dygraph_tracer()
+        found = tracer._get_kernel_signature(proto.type, tensors, results, attrs)
+    except RuntimeError:  # A custom operator has no phi kernel, and takes what it declares.
+        inputs, outputs = ([slot.name for slot in slots] for slots in (proto.inputs, proto.outputs))
+        return [inputs, declared_attributes(proto), outputs]
+    return [list(names) for names in found]
 
 
 def _for_mode(value: Any) -> Any:
@@ -121,16 +104,3 @@ def _for_mode(value: Any) -> Any:
     if isinstance(value, core.DataType) and paddle.in_dynamic_mode():
         return paddle.pir.core.datatype_to_vartype.get(value, value)
     return value
-
-
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
-    if function not in _PARAMETERS:
-        try:
-            found = inspect.signature(function).parameters.values()
-            _PARAMETERS[function] = [each for each in found if each.kind < each.VAR_POSITIONAL]
-        except ValueError:
-            _PARAMETERS[function] = None
-    return _PARAMETERS[function]
-
-
-_PARAMETERS: dict[Callable[..., Any], list[inspect.Parameter] | None] = {}

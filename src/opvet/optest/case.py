@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.findings import Finding, Inconclusive, UsageError
+from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 
 try:
     import paddle
@@ -17,15 +17,17 @@ except ModuleNotFoundError as missing:
     raise UsageError("OpTest needs Paddle. Install it: pip install paddlepaddle") from missing
 
 from opvet.compare.precision import is_inexact
+from opvet.compare.values import Pair
 from opvet.optest import intent
-from opvet.optest.gradients import Wanted, check_gradients
+from opvet.optest.gradients import GradientRequest, check_gradients, legacy_gradients, require_close
 from opvet.optest.legacy import Legacy
-from opvet.optest.modes import LEGACY, PIR, Operator, Request
+from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, LEGACY, PIR, SYMBOLIC, Operator
+from opvet.optest.names import unknown
 from opvet.optest.outputs import check_outputs
 from opvet.optest.paddle_env import SWEEP_VARIABLE, paddle_mode
 from opvet.optest.pir import primitives
 from opvet.optest.places import device_place
-from opvet.optest.spec import read_spec, to_paddle, unknown
+from opvet.optest.spec import Operand, from_paddle, listed, positions, read_spec, to_paddle
 
 # Paddle's tests draw their inputs from the global generators, and were written for these seeds.
 _NUMPY_SEED, _PYTHON_SEED = 123, 124
@@ -35,10 +37,12 @@ _UNAVAILABLE = {
     "check_pir_onednn": "oneDNN under PIR: opvet does not run it",
     "check_auto_parallel": "auto-parallel: opvet does not run it",
 }
-_MODE_KEYWORDS = (
-    *("check_dygraph", "check_pir", "check_prim_pir", "check_symbol_infer", "only_check_prim"),
-    *_UNAVAILABLE,
-)
+_MODE_KEYWORDS = {
+    "check_dygraph": {EAGER, IN_PLACE},
+    "check_pir": {PIR},
+    "check_prim_pir": {DECOMPOSED},
+    "check_symbol_infer": {SYMBOLIC},
+}
 
 
 class _UnlessInherited:
@@ -95,18 +99,25 @@ class OpTest(unittest.TestCase):
         check_dygraph: bool = True,
         *,
         inplace_atol: float | None = None,
-        **modes: bool,
+        **switches: bool,
     ) -> None:
         __tracebackhide__ = True
-        request = self._request(check_dygraph=check_dygraph, **modes)
+        modes = self._modes(check_dygraph=check_dygraph, **switches)
         with self._operator(place) as operator:
-            check_outputs(operator, request, no_check_set or (), rtol, atol or inplace_atol)
-            skipped = set(no_check_set or ())
-            outputs = [
-                each for each in operator.spec.outputs if not {each.slot, each.name} & skipped
-            ]
-            _sweep(operator, request, [each.name for each in outputs])
-        self._opvet_compared = operator.ran
+            expected = _expected(operator, no_check_set)
+            check_outputs(operator, modes, expected, rtol, atol or inplace_atol)
+            _sweep(operator, [output.name for output in expected])
+        self._opvet_compared |= bool(operator.checked)
+
+    def check_inplace_output_with_place(
+        self, place: Any, no_check_set: Any = None, inplace_atol: float | None = None
+    ) -> None:
+        __tracebackhide__ = True
+        with self._operator(place) as operator:
+            expected = _expected(operator, no_check_set)
+            check_outputs(operator, [IN_PLACE], expected, None, inplace_atol)
+            if not operator.checked:
+                operator.notes.append(f"{IN_PLACE}: no form of python_api fits these arrays")
 
     def check_grad(self, *args: Any, **options: Any) -> None:
         """Check every requested mode's gradient against finite differences."""
@@ -129,29 +140,53 @@ class OpTest(unittest.TestCase):
         *,
         atol: float | None = None,
         numeric_place: Any = None,
-        **modes: bool,
+        **switches: bool,
     ) -> None:
         """Steps are chosen per element and inputs are always fresh, so some keywords do nothing."""
         __tracebackhide__ = True
-        request = self._request(check_dygraph=check_dygraph, **modes)
-        wanted = Wanted(
-            _listed(inputs_to_check) or [],
-            _listed(output_names) or [],
-            _listed(no_grad_set) or [],
-            max_relative_error,
-            _listed(user_defined_grads) or None,
-            _listed(user_defined_grad_outputs),
-        )
+        modes = self._modes(check_dygraph=check_dygraph, **switches)
+        names = listed(inputs_to_check), listed(output_names), listed(no_grad_set)
+        stated = listed(user_defined_grads), listed(user_defined_grad_outputs)
+        request = GradientRequest(*names, max_relative_error, *stated)
         with self._operator(place) as operator:
-            check_gradients(operator, request, wanted)
-            if wanted.gradients is None:  # A stated gradient need not be the derivative.
-                spec = operator.spec
-                places = spec.positions(wanted.outputs, spec.outputs, "output")
-                _sweep(operator, request, [spec.outputs[at].name for at in places], wanted.inputs)
+            check_gradients(operator, modes, request)
+            outputs = operator.spec.outputs
+            wanted = [outputs[at].name for at in positions(request.outputs, outputs, "output")]
+            _sweep(operator, wanted, request.inputs)
+
+    def _get_gradient(
+        self,
+        input_to_check: Any,
+        place: Any,
+        output_names: Any,
+        no_grad_set: Any,
+        user_defined_grad_outputs: Any = None,
+        parallel: bool = False,
+        check_cinn: bool = False,
+    ) -> list[Any]:
+        names = listed(input_to_check), listed(output_names), listed(no_grad_set)
+        request = GradientRequest(*names, cotangents=listed(user_defined_grad_outputs))
+        with self._operator(place) as operator:
+            return [to_paddle(gradient) for gradient in legacy_gradients(operator, request)]
+
+    def _assert_is_close(
+        self,
+        numeric_grads: Sequence[Any],
+        analytic_grads: Sequence[Any],
+        names: Sequence[str],
+        max_relative_error: float,
+        msg_prefix: str,
+        atol: float | None = None,
+    ) -> None:
+        __tracebackhide__ = True
+        for expected, actual, name in zip(numeric_grads, analytic_grads, names, strict=True):
+            pair = Pair(name, from_paddle(actual), from_paddle(expected))
+            require_close(f"{msg_prefix}: the gradient is wrong", pair, max_relative_error)
+            self._opvet_ran = True
 
     def check_output_customized(
         self,
-        checker: Callable[[list[Any]], None],
+        checker: Callable[[list[Any]], Any],
         custom_place: Any = None,
         check_pir: bool = False,
     ) -> None:
@@ -160,17 +195,24 @@ class OpTest(unittest.TestCase):
             self.check_output_with_place_customized(checker, place, check_pir)
 
     def check_output_with_place_customized(
-        self, checker: Callable[[list[Any]], None], place: Any, check_pir: bool = False
+        self, checker: Callable[[list[Any]], Any], place: Any, check_pir: bool = False
     ) -> None:
-        """Hand each mode's outputs, shortest first, to the test's own `checker`."""
+        """Hand each mode's outputs, shortest first, to `checker`. It may raise or return False."""
         __tracebackhide__ = True
         with self._operator(place) as operator:
-            calls = operator.calls(Request(eager=False, pir=check_pir), None)
-            with operator.attempt(LEGACY, None):
-                checker(sorted(map(np.array, self.calc_output(place)), key=_length))
-            if PIR in calls:
-                with operator.attempt(PIR, None):
-                    checker(sorted(map(to_paddle, calls[PIR].run({}).values()), key=_length))
+            for mode, call in operator.calls(
+                [LEGACY, PIR] if check_pir else [LEGACY], None
+            ).items():
+                with operator.attempt(mode, call):
+                    if mode == LEGACY:  # Some tests override calc_output.
+                        outputs = [np.array(tensor) for tensor in self.calc_output(place)]
+                    else:
+                        outputs = [to_paddle(array) for array in call.run({}).values()]
+                    answer = checker(sorted(outputs, key=lambda array: array.shape[:1] or (0,)))
+                    operator.checked.add(mode)
+                    if answer is not None and not np.all(answer):
+                        message = f"The checker rejects {call.name}: it returned {answer}."
+                        raise Mismatch(Finding("value", message))
 
     def calc_output(self, place: Any) -> list[Any]:
         return self._calc_output(place)[0]
@@ -180,12 +222,12 @@ class OpTest(unittest.TestCase):
     ) -> tuple[list[Any], list[str]]:
         with self._operator(place) as operator:
             operator.hold = lambda: None
-            names = [value.name for value in operator.spec.outputs]
+            names = [output.name for output in operator.spec.outputs]
             only = [name for name in names if name not in no_check_set] if no_check_set else None
-            call = operator.calls(Request(eager=False), only)[LEGACY]
+            call = operator.calls([LEGACY], only)[LEGACY]
             assert isinstance(call.function, Legacy)
             fetched = call.function.fetch(call.inputs)
-            operator.ran = True
+            operator.checked.add(LEGACY)
             self._opvet_scopes.append(call.function.scope)
         return list(fetched.values()), list(fetched)
 
@@ -217,30 +259,35 @@ class OpTest(unittest.TestCase):
         attrs = getattr(self, "attrs", {})
         keys = ("dtype", "output_dtype", "mkldnn_data_type", "onednn_data_type")
         stated = [getattr(self, key, None) for key in keys] + [attrs.get(key) for key in keys[2:]]
-        return any(each is not None and each in (dtype, name) for each in stated)
+        return any(value is not None and value in (dtype, name) for value in stated)
 
-    def _request(self, **modes: bool) -> Request:
-        if stray := modes.keys() - set(_MODE_KEYWORDS):
-            raise unknown("keyword of this check", stray.pop(), _MODE_KEYWORDS)
-        return Request(
-            eager=modes["check_dygraph"] and not getattr(self, "use_custom_device", False),
-            pir=modes.get("check_pir", False),
-            decomposed=modes.get("check_prim_pir", False),
-            symbolic=modes.get("check_symbol_infer", True),
-            only_decomposed=modes.get("only_check_prim", False),
-            unavailable=tuple(why for keyword, why in _UNAVAILABLE.items() if modes.get(keyword)),
-        )
+    def _modes(self, **switches: bool) -> set[str]:
+        """The modes that a check's keywords ask for."""
+        known = [*_MODE_KEYWORDS, *_UNAVAILABLE, "only_check_prim"]
+        if strays := switches.keys() - known:
+            raise unknown("keyword of this check", strays.pop(), known)
+        chosen = [name for name, on in ({"check_symbol_infer": True} | switches).items() if on]
+        self.opvet_not_run += [_UNAVAILABLE[name] for name in chosen if name in _UNAVAILABLE]
+        modes = {mode for name in chosen for mode in _MODE_KEYWORDS.get(name, ())}
+        has_api = getattr(self, "public_python_api", getattr(self, "python_api", None))
+        if has_api and EAGER in modes and getattr(self, "use_custom_device", False):
+            self.opvet_not_run.append(f"{EAGER}: use_custom_device turns it off, as in Paddle")
+            modes -= {EAGER, IN_PLACE}
+        if has_api and "only_check_prim" in chosen and modes & {EAGER, PIR, DECOMPOSED}:
+            return {DECOMPOSED} if DECOMPOSED in modes else modes
+        return modes | {LEGACY}
 
     @contextmanager
     def _operator(self, place: Any) -> Iterator[Operator]:
         on_place = paddle.base.framework._dygraph_place_guard(place)
         # An earlier test may have left any mode switched on.
-        with paddle_mode(static=False), primitives(forward=False, backward=False), on_place:
-            operator = Operator(self, read_spec(self), place, self.opvet_not_run)
+        eager, plain = paddle_mode(static=False), primitives(forward=False, backward=False)
+        with eager, plain, on_place, paddle.enable_grad():
+            operator = Operator(self, place, self.opvet_not_run)
             # A check that raises has run too: some tests expect that.
             before, self._opvet_ran = self._opvet_ran, True
             yield operator
-        self._opvet_ran = before or operator.ran
+        self._opvet_ran = before or bool(operator.checked)
 
     def _callTestMethod(self, method: Callable[[], None]) -> None:
         """unittest runs each test through this, which lets a test that did nothing say so."""
@@ -265,15 +312,11 @@ class OpTest(unittest.TestCase):
         __tracebackhide__ = True
         if hasattr(self, "no_need_check_grad") or intent.family_checks_gradient(type(self)):
             return
-        spec = read_spec(self)
-        wide = [value.array.dtype for value in spec.inputs if value.array.dtype.kind == "f"]
-        floating = any(is_inexact(value.array.dtype) for value in spec.outputs)
-        kernels = paddle.base.core._get_registered_phi_kernels
-        if (
-            floating
-            and any(dtype.itemsize > 2 for dtype in wide)
-            and f"{spec.op_type}_grad" in kernels()
-        ):
+        spec, core = read_spec(self, []), paddle.base.core
+        dtypes = [operand.array.dtype for operand in spec.inputs]
+        wide = any(dtype.kind == "f" and dtype.itemsize > 2 for dtype in dtypes)
+        floating = any(is_inexact(output.array.dtype) for output in spec.outputs)
+        if wide and floating and f"{spec.proto.type}_grad" in core._get_registered_phi_kernels():
             message = (
                 f"{type(self).__name__} passes its forward check, but nothing checks the gradient "
                 f"of {spec.op_type}. Add a test that calls check_grad, or give the reason with "
@@ -282,21 +325,14 @@ class OpTest(unittest.TestCase):
             raise Inconclusive(Finding("unchecked", message))
 
 
-def _sweep(
-    operator: Operator, request: Request, outputs: list[str], inputs: Sequence[str] = ()
-) -> None:
+def _expected(operator: Operator, no_check_set: Any) -> list[Operand]:
+    skipped = set(listed(no_check_set))
+    return [output for output in operator.spec.outputs if not {output.slot, output.name} & skipped]
+
+
+def _sweep(operator: Operator, outputs: list[str], inputs: Sequence[str] = ()) -> None:
     __tracebackhide__ = True
-    if os.environ.get(SWEEP_VARIABLE):
+    if os.environ.get(SWEEP_VARIABLE) and operator.checked:
         from opvet.optest.sweeping import sweep_operator
 
-        sweep_operator(operator, request, outputs, inputs)
-
-
-def _listed(value: Any) -> Sequence[Any] | None:
-    if isinstance(value, set | frozenset):
-        return sorted(value)
-    return value if value is None or isinstance(value, list | tuple) else [value]
-
-
-def _length(array: Any) -> int:
-    return len(array) if array.ndim else 0
+        sweep_operator(operator, outputs, inputs)

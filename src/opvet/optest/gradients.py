@@ -14,8 +14,10 @@ from opvet.frameworks.call import Call
 from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
 from opvet.gradient.factors import RandomFactors
-from opvet.optest.modes import Operator, Request
-from opvet.optest.spec import Spec, from_paddle, unknown
+from opvet.gradient.point import Point, Variable, dot, from_reals
+from opvet.optest.modes import LEGACY, Operator
+from opvet.optest.names import unknown
+from opvet.optest.spec import Spec, from_paddle, positions
 
 # Two modes that differ by fewer roundings than this share one verdict.
 _MODE_ROUNDINGS = 32
@@ -23,102 +25,157 @@ _MODE_ROUNDINGS = 32
 _DEFAULT_RELATIVE_ERROR = 0.005
 # A looser tolerance is cut to this, so that a zero or doubled gradient always fails.
 _LOOSEST = 0.25
+# A step of this many roundings moves a smooth output, and under one in 20 of a quantiser's.
+_FINE_ROUNDINGS, _QUANTISED_SHARE = 16, 1 / 20
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """What a call of check_grad asks for."""
+class GradientRequest:
+    """What a call of check_grad asks for. The test may state the gradients and cotangents."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
     frozen: Collection[str]
-    rtol: float | None
-    gradients: Sequence[Array] | None
-    cotangents: Sequence[Array] | None
+    rtol: float | None = None
+    gradients: Sequence[Array] = ()
+    cotangents: Sequence[Array] = ()
 
 
-def check_gradients(operator: Operator, request: Request, wanted: Wanted) -> None:
+def check_gradients(operator: Operator, modes: Collection[str], request: GradientRequest) -> None:
     __tracebackhide__ = True
+    wrt, calls = _bound_calls(operator, modes, request)
+    cotangent, verified = np.zeros(0), None
+    for mode, call in calls.items():
+        with operator.attempt(mode, call), call.isolated():
+            if not any(is_inexact(output.dtype) for output in call.run({}).values()):
+                names = ", ".join(request.outputs)
+                operator.notes.append(f"{mode}: {names} is not among its floating-point results")
+                continue
+            point = Point(call, wrt)
+            if verified is None or not _agrees(point, cotangent, verified):
+                _verify(point, request, operator)
+            if verified is None:
+                cotangent = point.plain_cotangent(RandomFactors(0))
+                verified = [point.gradient(index, cotangent) for index in wrt]
+            operator.checked.add(mode)
+
+
+def legacy_gradients(operator: Operator, request: GradientRequest) -> list[Array]:
+    """The gradients as Paddle's tests define them, for a test that compares them by itself."""
+    wrt, calls = _bound_calls(operator, [LEGACY], request)
+    operator.checked.add(LEGACY)
+    points = [Point(call, wrt) for call in calls.values()]
+    return [_gradient(point, at, _cotangent(point, request)) for point in points for at in wrt]
+
+
+def require_close(subject: str, pair: Pair, rtol: float | None, floor: float = 0.0) -> None:
+    """Compare a gradient with the one that the test states."""
+    __tracebackhide__ = True
+    if pair.actual.shape != pair.expected.shape:
+        message = f"{subject}: shape {pair.actual.shape}, not {pair.expected.shape}"
+        raise Mismatch(Finding("shape", message, tensor=pair.name))
+    pair = replace(pair, expected=widen(pair.expected) * 1.0)
+    result = precision(pair.actual.dtype)
+    relative = max(min(rtol or _DEFAULT_RELATIVE_ERROR, _LOOSEST), 4 * result.eps)
+    bound = _tolerance(pair.expected, relative, result.underflow + floor)
+    if wrong := scan(pair.actual, pair.expected, bound):
+        raise Mismatch(pair.finding("gradient", describe(subject, pair, wrong), wrong))
+
+
+def _tolerance(expected: Array, relative: float, floor: float = 0.0) -> Bound:
+    """An element of a gradient is a sum, so a small one errs as much as a typical one does."""
+    return Bound(relative, relative * typical(expected) + floor)
+
+
+def _bound_calls(
+    operator: Operator, modes: Collection[str], request: GradientRequest
+) -> tuple[list[int], dict[str, Call]]:
+    """The positions of the inputs to check, and each mode's call."""
     spec = operator.spec
-    if not wanted.inputs or not wanted.outputs:
+    if not request.inputs or not request.outputs:
         raise UsageError("check_grad needs the names of at least one input and one output.")
-    if both := set(wanted.inputs) & set(wanted.frozen):
+    if both := set(request.inputs) & set(request.frozen):
         raise UsageError(f"{both.pop()!r} is both to be checked and in no_grad_set. Drop one.")
-    frozen = _frozen(spec, wanted.frozen)
-    wrt = spec.positions(wanted.inputs, spec.inputs, "input")
-    names = [spec.outputs[at].name for at in spec.positions(wanted.outputs, spec.outputs, "output")]
-    inexact = [at for at, value in enumerate(spec.inputs) if is_inexact(value.array.dtype)]
-    wrt = [at for at in wrt if at in inexact]
+    frozen = _frozen(spec, request.frozen)
+    names = [spec.outputs[at].name for at in positions(request.outputs, spec.outputs, "output")]
+    inexact = [at for at, operand in enumerate(spec.inputs) if is_inexact(operand.array.dtype)]
+    wrt = [at for at in positions(request.inputs, spec.inputs, "input") if at in inexact]
     if not wrt:
         operator.notes.append("gradient: the inputs are integers, which have none")
-        return
+        return [], {}
     # As in training, every other input wants its gradient too, unless no_grad_set says not.
     tracked = wrt + [at for at in inexact if at not in wrt and at not in frozen]
-    shared: tuple[dict[str, Array], list[Array]] | None = None
-    for mode, bare in operator.calls(request, names).items():
-        with operator.attempt(mode, bare), np.errstate(all="ignore"):
-            call = replace(bare, tracked=tracked)
-            if shared and _agree(_pull(call, wrt, shared[0]), shared[1]):
-                continue
-            outputs = {name: out for name, out in call.run({}).items() if is_inexact(out.dtype)}
-            if not outputs:
-                operator.notes.append(f"{mode}: python_api does not return {', '.join(names)}")
-                continue
-            _verify(call, wrt, outputs, wanted)
-            if shared is None:
-                draws = RandomFactors(0)
-                cotangents = {name: _random_like(out, draws) for name, out in outputs.items()}
-                shared = cotangents, _pull(call, wrt, cotangents)
+    calls = operator.calls(modes, names)
+    return wrt, {mode: replace(call, tracked=tracked) for mode, call in calls.items()}
 
 
 def _frozen(spec: Spec, names: Collection[str]) -> list[int]:
     """Tests write set("X"), so set("Input") and its five letters must be understood too."""
-    declared = sorted({each.name for each in (*spec.proto.inputs, *spec.inputs, *spec.outputs)})
+    declared = sorted({part.name for part in (*spec.proto.inputs, *spec.inputs, *spec.outputs)})
     spelt_out = len(names) > 1 and all(len(name) == 1 for name in names)
-    for name in () if spelt_out else names:
-        if name not in declared:
-            raise unknown("input for no_grad_set", name, declared)
+    if not spelt_out and (strays := sorted(set(names).difference(declared))):
+        raise unknown("input for no_grad_set", strays[0], declared)
     return [
         at
-        for at, value in enumerate(spec.inputs)
-        if {value.name, value.slot} & set(names) or set(value.name) == set(names)
+        for at, operand in enumerate(spec.inputs)
+        if {operand.name, operand.slot} & set(names) or set(operand.name) == set(names)
     ]
 
 
-def _verify(call: Call, wrt: list[int], outputs: dict[str, Array], wanted: Wanted) -> None:
+def _agrees(point: Point, cotangent: Array, verified: list[Array]) -> bool:
+    if point.size != cotangent.size:
+        return False
+    for index, known in zip(point.wrt, verified, strict=True):
+        result = precision(point.call.inputs[index].dtype)
+        bound = _tolerance(known, max(_MODE_ROUNDINGS * result.accumulator.eps, result.eps))
+        if scan(point.gradient(index, cotangent), known, bound, stop=True):
+            return False
+    return True
+
+
+def _verify(point: Point, request: GradientRequest, operator: Operator) -> None:
     __tracebackhide__ = True
-    if not any(call.inputs[index].size for index in wrt) or not any(map(np.size, outputs.values())):
-        # A test of empty tensors is there to see that the backward runs, and gives zeros.
-        zeros = [np.zeros_like(call.inputs[index]) for index in wrt]
-        _require_given(call, wrt, outputs, zeros, 0)
-        return
-    rtol = min(wanted.rtol or 0.0, _LOOSEST)
-    if wanted.gradients is None:
-        _differences(call, wrt, rtol)
-        return
-    # Without cotangents of its own, a test's gradient is that of the mean of the outputs' means.
-    given = wanted.cotangents or [
-        np.asarray(1 / (out.size * len(outputs))) for out in outputs.values()
-    ]
-    cotangents = {
-        name: np.broadcast_to(_fitted(seed, out), out.shape).astype(out.dtype)
-        for (name, out), seed in zip(outputs.items(), given, strict=False)
-    }
-    expected = [from_paddle(gradient) for gradient in wanted.gradients]
-    _require_given(call, wrt, cotangents, expected, rtol or _DEFAULT_RELATIVE_ERROR)
-    # One cotangent proves little, so differences are taken as well, unless they cannot apply.
-    varied = any((seed != seed.flat[0]).any() for seed in cotangents.values())
-    if (varied and not any(map(np.any, expected))) or _is_quantizer(call, wrt[0]):
-        return
-    try:
-        with suppress(Inconclusive):
-            _differences(call, wrt, rtol)
-    except Mismatch:
-        if not _is_surrogate(call, wrt, cotangents):
-            raise
+    call, cotangent = point.call, _cotangent(point, request)
+    inputs = operator.spec.inputs
+    stated = dict(zip(positions(request.inputs, inputs, "input"), request.gradients, strict=False))
+    unstated = []
+    for index in point.wrt:
+        label, array = call.label(index), call.inputs[index]
+        subject = f"Gradient of {call.name} for {label.title}"
+        if not (array.size and point.size):
+            # With an empty tensor, the backward must still run, and give zeros of the right shape.
+            pair = Pair(label.name, _gradient(point, index, cotangent), np.zeros(array.shape))
+            require_close(f"{subject} is not zero, though the result is empty,", pair, None)
+        elif index in stated:
+            pair = Pair(label.name, _gradient(point, index, cotangent), from_paddle(stated[index]))
+            # Terms of the size of a mean's cotangent may cancel, and leave their rounding.
+            floor = precision(array.dtype).accumulator.eps / point.size
+            require_close(f"{subject} differs from user_defined_grads", pair, request.rtol, floor)
+            if not _confirms_stated(Variable(point, index), cotangent, pair, request.rtol):
+                operator.has_true_gradient = False
+                operator.notes.append(f"differences: {label.name} has a stated gradient instead")
+        else:
+            unstated.append(index)
+    if unstated:
+        _check_differences(call, unstated, request.rtol)
 
 
-def _differences(call: Call, wrt: list[int], rtol: float) -> None:
+def _cotangent(point: Point, request: GradientRequest) -> Array:
+    """The test's own, or else that of the mean of the outputs' means."""
+    means = [1 / (max(out.array.size, 1) * len(point.outputs)) for out in point.outputs]
+    seeds = {}
+    for output, seed in zip(point.outputs, request.cotangents or means, strict=False):
+        values, like = widen(from_paddle(seed)), output.array
+        values = values.reshape(like.shape) if values.size == like.size else values
+        seeds[output.name] = np.broadcast_to(values, like.shape).astype(like.dtype)
+    return point.joined(seeds)
+
+
+def _gradient(point: Point, index: int, cotangent: Array) -> Array:
+    return from_reals(point.gradient(index, cotangent), point.call.inputs[index])
+
+
+def _check_differences(call: Call, wrt: list[int], rtol: float | None) -> None:
     """A tolerance is used only where it is needed, since it blunts the check."""
     __tracebackhide__ = True
     try:
@@ -127,107 +184,60 @@ def _differences(call: Call, wrt: list[int], rtol: float) -> None:
         if not rtol:
             raise
         try:
-            check_call(call, wrt, rtol=rtol)
+            check_call(call, wrt, rtol=min(rtol, _LOOSEST))
         except Inconclusive:
             raise mismatch from None
 
 
-def _fitted(seed: Array, output: Array) -> Array:
-    values = widen(from_paddle(seed))
-    return values.reshape(output.shape) if values.size == output.size else values
+def _confirms_stated(variable: Variable, cotangent: Array, pair: Pair, rtol: float | None) -> bool:
+    """One cotangent proves little, so differences are taken too. False if they cannot apply.
 
-
-def _require_given(
-    call: Call, wrt: list[int], cotangents: dict[str, Array], expected: list[Array], rtol: float
-) -> None:
-    __tracebackhide__ = True
-    for index, actual, wanted in zip(wrt, _pull(call, wrt, cotangents), expected, strict=False):
-        label, result = call.label(index), precision(actual.dtype)
-        headline = f"Gradient of {call.name} for {label.title} differs from user_defined_grads"
-        if actual.shape != wanted.shape:
-            raise Mismatch(
-                Finding("shape", f"{headline}: shape {actual.shape}, not {wanted.shape}")
-            )
-        relative = max(rtol, 4 * result.eps)
-        floor = result.underflow + result.accumulator.eps / max(
-            map(np.size, cotangents.values()), default=1
-        )
-        bound = Bound(relative, relative * typical(wanted) + floor)
-        if wrong := scan(actual, wanted if is_inexact(wanted.dtype) else wanted * 1.0, bound):
-            pair = Pair(label.name, actual, wanted)
-            message = describe(headline, pair, wrong)
-            raise Mismatch(Finding("gradient", message, pair.picture(wrong)))
-
-
-def _is_quantizer(call: Call, index: int) -> bool:
-    """Whether fine steps leave the outputs as they are. The largest value may set a scale."""
-    values = call.inputs[index]
-    smaller = np.abs(widen(values)) <= typical(values)
-    step = 1 + smaller * 16 * precision(values.dtype).eps
-    before = {name: output.copy() for name, output in call.run({}).items()}
-    after = call.run({index: np.asarray(widen(values) * step).astype(values.dtype)})
-    sized = [name for name in before if before[name].size == after[name].size == values.size]
-    moved = sum(np.count_nonzero(before[name] != after[name]) for name in sized)
-    return bool(sized and moved < np.count_nonzero(smaller) / 20)
-
-
-def _is_surrogate(call: Call, wrt: list[int], cotangents: dict[str, Array]) -> bool:
-    """Whether the gradient that the test asks for is itself not the derivative.
-
-    A straight-through estimator is such a gradient, and is meant to be.
+    They cannot if the stated gradient is not meant to be the derivative, as a straight-through
+    estimator is not.
     """
-
-    class Loss(Differentiable):
-        def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
-            outputs = replace(call, inputs=arrays).run({})
-            total = sum(
-                np.vdot(widen(seed), widen(outputs[name])).real for name, seed in cotangents.items()
-            )
-            return {"loss": np.asarray(total)}
-
-        def pull(
-            self, arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]
-        ) -> list[Array]:
-            gradients = _pull(replace(call, inputs=arrays), wrt, cotangents)
-            return [widen(gradient) * seeds["loss"] for gradient in gradients]
-
+    __tracebackhide__ = True
+    if (np.ptp(cotangent) and not pair.expected.any()) or _is_quantiser(variable):
+        return False
+    call, wrt = variable.point.call, [variable.index]
     try:
-        check_call(replace(call, framework=Explicit(), function=Loss()), wrt)
-    except Verdict as verdict:
-        return isinstance(verdict, Mismatch)
-    return False
-
-
-def _pull(call: Call, wrt: Sequence[int], cotangents: dict[str, Array]) -> list[Array]:
-    tracked = call.tracked or wrt
-    if isinstance(call.function, Differentiable):
-        found = call.function.pull(call.inputs, tracked, cotangents)
-    else:
-        linear = call.framework.vjp(call.function, call.tensors({}), tracked)
-        seeds = {
-            name: call.framework.from_numpy(seed.copy(), linear.outputs[name])
-            for name, seed in cotangents.items()
-            if name in linear.tracked
-        }
-        tensors = linear.pull(seeds) if seeds else [None] * len(tracked)
-        found = [None if each is None else call.framework.to_numpy(each) for each in tensors]
-    pairs = [(index, found[tracked.index(index)]) for index in wrt]
-    return [np.zeros_like(call.inputs[index]) if each is None else each for index, each in pairs]
-
-
-def _random_like(output: Array, draws: RandomFactors) -> Array:
-    values = draws.factors(output.size)
-    if output.dtype.kind == "c":
-        values = values + 1j * draws.factors(output.size)
-    return values.astype(output.dtype).reshape(output.shape)
-
-
-def _agree(gradients: list[Array], verified: list[Array]) -> bool:
-    for gradient, known in zip(gradients, verified, strict=True):
-        result = precision(known.dtype)
-        slack = max(_MODE_ROUNDINGS * result.accumulator.eps, result.eps)
-        if gradient.shape != known.shape or scan(
-            gradient, known, Bound(slack, slack * typical(known)), stop=True
-        ):
-            return False
+        with suppress(Inconclusive):  # The stated gradient has been the standard.
+            _check_differences(call, wrt, rtol)
+    except Mismatch:
+        try:
+            check_call(
+                replace(call, framework=Explicit(), function=_Loss(variable, cotangent)), wrt
+            )
+        except Verdict as verdict:
+            if isinstance(verdict, Mismatch):
+                return False
+        raise
     return True
+
+
+def _is_quantiser(variable: Variable) -> bool:
+    """Whether fine steps leave the outputs as they are. The largest values may set a scale."""
+    point, values = variable.point, variable.values
+    smaller = np.abs(values) <= variable.scale
+    change = np.empty(point.size)
+    step = np.where(smaller, values * _FINE_ROUNDINGS * variable.precision.eps, 0)
+    variable.evaluate(step, 1, change)
+    sized = [out.places for out in point.outputs if out.array.size == variable.array.size]
+    moved = sum(np.count_nonzero(change[places]) for places in sized)
+    return bool(sized and moved < np.count_nonzero(smaller) * _QUANTISED_SHARE)
+
+
+class _Loss(Differentiable):
+    """The number whose gradient the test states: the outputs, weighted by its cotangent."""
+
+    def __init__(self, variable: Variable, cotangent: Array) -> None:
+        self._point, self._index, self._cotangent = variable.point, variable.index, cotangent
+
+    def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        outputs = replace(self._point.call, inputs=arrays).run({})
+        return {"loss": np.asarray(dot(self._point.joined(outputs), self._cotangent))}
+
+    def pull(
+        self, arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]
+    ) -> list[Array | None]:
+        gradient = widen(_gradient(self._point.moved_to(arrays), self._index, self._cotangent))
+        return [gradient * seeds["loss"] if index == self._index else None for index in wrt]

@@ -17,13 +17,13 @@ def code_of(owner: type, method: str) -> list[CodeType]:
             continue
         if not function.__module__.startswith(("opvet.", "unittest")):
             found[name] = _with_nested(function.__code__)
-            pending += [each for code in found[name] for each in code.co_names]
+            pending += [called for code in found[name] for called in code.co_names]
     return [code for codes in found.values() for code in codes]
 
 
 def _with_nested(code: CodeType) -> list[CodeType]:
-    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
-    return [code, *(nested for each in inner for nested in _with_nested(each))]
+    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return [code, *(nested for child in inner for nested in _with_nested(child))]
 
 
 def mentions(codes: list[CodeType], *words: str) -> bool:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import paddle
 from paddle.base import core, framework
 
 from opvet.compare.precision import Array
 from opvet.frameworks.explicit import Differentiable
-from opvet.optest.api import legacy_attrs
+from opvet.optest.names import attributes_of
 from opvet.optest.spec import Spec, as_array, fill
 
 _GRAD = core.grad_var_suffix()
@@ -23,16 +24,26 @@ def describe_op(
     for declared, assign in ((proto.inputs, op.set_input), (proto.outputs, op.set_output)):
         for slot in declared:
             assign(slot.name, list(slots.get(slot.name, [])))
-    known = {attr.name for attr in proto.attrs} | set(core.get_op_extra_attrs(proto.type))
-    plain = {
-        name: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-        for name, value in attrs.items()
-        if name in known and value is not None
-    }
-    for name, value in framework.canonicalize_attrs(plain, proto).items():
+    for name, value in legacy_attrs(proto, attrs).items():
         op._set_attr(name, value)
     op.check_attrs()
     return op
+
+
+def legacy_attrs(proto: Any, attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that the legacy operator has, each in the type that it expects."""
+    integer_lists = (int(core.AttrType.INTS), int(core.AttrType.LONGS))
+    lists = {attr.name for attr in proto.attrs if attr.type in integer_lists}
+    plain = {}
+    for name in attributes_of(proto) & attrs.keys():
+        value = attrs[name]
+        if isinstance(value, core.DataType):
+            value = paddle.pir.core.datatype_to_vartype[value]
+        elif isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
+        if value is not None:
+            plain[name] = [value] if name in lists and isinstance(value, int) else value
+    return dict(framework.canonicalize_attrs(plain, proto))
 
 
 def runnable(op: Any) -> Any:
@@ -57,7 +68,7 @@ class Legacy(Differentiable):
     def fetch(self, arrays: Sequence[Array]) -> dict[str, Any]:
         """The outputs as Paddle's own tensors, which carry their LoD and live in `self.scope`."""
         self.scope = self._forward(arrays)
-        names = [value.name for value in self._spec.outputs] or self._op.output_arg_names()
+        names = [output.name for output in self._spec.outputs] or self._op.output_arg_names()
         wanted = [name for name in names if self._only is None or name in self._only]
         return {name: self.scope.find_var(name).get_tensor() for name in wanted}
 
@@ -79,11 +90,8 @@ class Legacy(Differentiable):
             for name in set(op.output_arg_names()) - {core.empty_var_name()}:
                 scope.var(name).get_tensor()
             runnable(op).run(scope, self._place)
-        found = [scope.find_var(self._inputs[index] + _GRAD) for index in wrt]
-        return [
-            as_array(each.get_tensor()) if each and each.get_tensor()._is_initialized() else None
-            for each in found
-        ]
+        variables = [scope.find_var(self._inputs[index] + _GRAD) for index in wrt]
+        return [_written(variable.get_tensor()) if variable else None for variable in variables]
 
     def _forward(self, arrays: Sequence[Array]) -> Any:
         spec, scope = self._spec, core.Scope()
@@ -91,11 +99,17 @@ class Legacy(Differentiable):
             block, slots = self._program.block(0), spec.slots(self._inputs) | spec.output_names()
             for name in (name for names in slots.values() for name in names):
                 block.var(name.encode())
-            self._op = describe_op(block, spec.proto, slots, legacy_attrs(spec))
-        for name, array, value in zip(self._inputs, arrays, spec.inputs, strict=True):
-            fill(scope.var(name).get_tensor(), array, self._place, value.lod)
+            self._op = describe_op(block, spec.proto, slots, spec.attrs)
+        for name, array, operand in zip(self._inputs, arrays, spec.inputs, strict=True):
+            fill(scope.var(name).get_tensor(), array, self._place, operand.lod)
         for name in self._op.output_arg_names():
             scope.var(name).get_tensor()
         self._hold()
         runnable(self._op).run(scope, self._place)
         return scope
+
+
+def _written(tensor: Any) -> Array | None:
+    """A tensor that was never written has the shape [0]. One that is empty has a shape to check."""
+    empty = 0 in tensor.shape() and tensor.shape() != [0]
+    return as_array(tensor) if empty or tensor._is_initialized() else None

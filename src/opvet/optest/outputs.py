@@ -1,6 +1,6 @@
 """OpTest.check_output: every mode's results against `self.outputs`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,66 +8,99 @@ import numpy as np
 import paddle
 
 from opvet.compare.perturb import Sensitivity
-from opvet.compare.precision import Array, coarsest, is_inexact, precision
+from opvet.compare.precision import Array, coarsest, is_inexact
 from opvet.compare.scan import Bound
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward import check_values, require_precise_enough, require_unmodified
 from opvet.frameworks.call import Call
+from opvet.optest import intent
 from opvet.optest.legacy import Legacy
-from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, LEGACY, PIR, Operator, Request
+from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, PIR, SYMBOLIC, Operator
 from opvet.optest.pir import Pir
-from opvet.optest.spec import Value, as_array
+from opvet.optest.spec import Operand, as_array
 
 # Paddle's own OpTest adds this to any atol, so tests that give one were written with it.
 _IMPLIED_RTOL = 1e-5
+# A tolerance of fewer roundings than this was written for a wider dtype, and is not enforced.
+_FEWEST_ROUNDINGS = 16
 
 
 def check_outputs(
     operator: Operator,
-    request: Request,
-    skipped: Collection[str],
+    modes: Collection[str],
+    expected: list[Operand],
     rtol: float | None,
     atol: float | None,
 ) -> None:
     __tracebackhide__ = True
-    spec = operator.spec
-    expected = [
-        value for value in spec.outputs if value.slot not in skipped and value.name not in skipped
-    ]
     if not expected:
-        message = f"check_output of {spec.op_type} has nothing to compare. Fill self.outputs."
-        raise Inconclusive(Finding("unchecked", message))
-    calls = operator.calls(request, [value.name for value in expected])
-    if getattr(operator.test, "prim_op_type", None) == "prim" and len(calls) > 1:
-        calls.pop(DECOMPOSED, None)  # A primitive's forward has nothing to be decomposed into.
-    if EAGER in calls and (in_place := operator.in_place_call()):
-        calls[IN_PLACE] = in_place
+        message = f"check_output of {operator.spec.op_type} has nothing to compare."
+        raise Inconclusive(Finding("unchecked", f"{message} Fill self.outputs."))
     accepted: dict[str, Array] = {}
-    for mode, call in calls.items():
+    for mode, call in _calls(operator, modes, expected):
         with operator.attempt(mode, call), np.errstate(all="ignore"):
             results = _run(operator, mode, call, expected)
-            if mode == PIR and request.symbolic:
+            if mode == PIR and SYMBOLIC in modes:
                 _check_symbolic_shapes(operator, call, results)
-            pairs = [_pair(call, value, results) for value in expected if value.name in results]
-            if not pairs and mode != LEGACY:
+            pairs = [_pair(call, output, results) for output in expected if output.name in results]
+            if not pairs:
                 operator.notes.append(f"{mode}: python_api returns none of the expected outputs")
+                continue
             # A result identical to one that has passed needs no bound of its own.
             if fresh := [pair for pair in pairs if not _same(pair.actual, accepted.get(pair.name))]:
                 _compare(call, fresh, rtol, atol)
                 accepted |= {pair.name: pair.actual for pair in fresh}
+            operator.checked.add(mode)
+    if operator.checked:
+        _require_telling_data(operator, expected)
+
+
+def _calls(
+    operator: Operator, modes: Collection[str], expected: list[Operand]
+) -> Iterator[tuple[str, Call]]:
+    if getattr(operator.test, "prim_op_type", None) == "prim" and len(modes) > 1:
+        modes = set(modes) - {DECOMPOSED}  # A primitive has nothing to be decomposed into.
+    yield from operator.calls(modes, [output.name for output in expected]).items()
+    has_kernel = EAGER in operator.checked or EAGER not in modes
+    if IN_PLACE in modes and has_kernel and (call := operator.in_place_call()):
+        yield IN_PLACE, call
+
+
+def _require_telling_data(operator: Operator, expected: list[Operand]) -> None:
+    """Most operators turn zeros into zeros, so such data only make sense as an edge case.
+
+    That is a class derived from another test. Integers must be named as zeros there, since
+    random fractions become zeros too when they are cast.
+    """
+    __tracebackhide__ = True
+    inputs, owner = [operand.array for operand in operator.spec.inputs], type(operator.test)
+    results = [output.array for output in expected]
+    if sum(map(np.size, inputs)) < 2 or not any(map(np.size, results)):
+        return
+    if any(array.any() for array in inputs + results):
+        return
+    integers = all(array.dtype.kind in "iu" for array in inputs)
+    meant = not integers or intent.mentions(intent.code_of(owner, "setUp"), "zero")
+    if not (meant and any(map(intent.tests_of, owner.__bases__))):
+        message = (
+            f"The inputs and expected outputs of {operator.spec.op_type} are all zero, so most "
+            "other operators would pass too.\n  Use other data. For an edge case, derive the class "
+            "from one that has other data, and use np.zeros."
+        )
+        raise Inconclusive(Finding("unchecked", message))
 
 
 def _same(array: Array, other: Array | None) -> bool:
     return other is not None and array.dtype == other.dtype and np.array_equal(array, other)
 
 
-def _run(operator: Operator, mode: str, call: Call, expected: list[Value]) -> dict[str, Array]:
+def _run(operator: Operator, mode: str, call: Call, expected: list[Operand]) -> dict[str, Array]:
     __tracebackhide__ = True
     if isinstance(call.function, Legacy):
         tensors = call.function.fetch(call.inputs)
-        for value in expected:
-            _require_lod(call, value, tensors[value.name])
+        for output in expected:
+            _require_lod(call, output, tensors[output.name])
         return {name: as_array(tensor) for name, tensor in tensors.items()}
     if isinstance(call.function, Pir):
         return call.function(call.inputs)
@@ -81,8 +114,8 @@ def _run(operator: Operator, mode: str, call: Call, expected: list[Value]) -> di
 def updated_inputs(operator: Operator) -> list[int]:
     """Inputs that the operator declares as outputs too, as `Param` and `ParamOut` are."""
     spec = operator.spec
-    kernels = paddle._C_ops
-    in_place_only = hasattr(kernels, f"{spec.op_type}_") and not hasattr(kernels, spec.op_type)
+    kernels, name = paddle._C_ops, spec.proto.type
+    in_place_only = hasattr(kernels, f"{name}_") and not hasattr(kernels, name)
     if in_place_only or getattr(operator.test.python_api, "__name__", "").endswith("_"):
         return list(range(len(spec.inputs)))
 
@@ -92,28 +125,29 @@ def updated_inputs(operator: Operator) -> list[int]:
         return slot.removesuffix("s")
 
     stems = {stem(slot.name) for slot in spec.proto.outputs} - {""}
-    return [at for at, value in enumerate(spec.inputs) if stem(value.slot) in stems]
+    return [at for at, operand in enumerate(spec.inputs) if stem(operand.slot) in stems]
 
 
-def _require_lod(call: Call, value: Value, tensor: Any) -> None:
+def _require_lod(call: Call, output: Operand, tensor: Any) -> None:
     lod = [np.diff(offsets).tolist() for offsets in tensor.lod()]
-    if value.lod and lod != value.lod:
-        message = f"Output of {call.name} is wrong: {value.name} has LoD {lod}, not {value.lod}."
-        raise Mismatch(Finding("shape", message))
+    if output.lod and lod != output.lod:
+        message = f"Output of {call.name} is wrong: {output.name} has LoD {lod}, not {output.lod}."
+        raise Mismatch(Finding("shape", message, tensor=output.name))
 
 
-def _pair(call: Call, value: Value, results: dict[str, Array]) -> Pair:
+def _pair(call: Call, output: Operand, results: dict[str, Array]) -> Pair:
     __tracebackhide__ = True
-    actual, expected = results[value.name], value.array
+    actual, expected = results[output.name], output.array
     if actual.shape != expected.shape:
-        shapes = f"{value.name} has shape {actual.shape}, expected {expected.shape}."
-        raise Mismatch(Finding("shape", f"Output of {call.name} is wrong: {shapes}"))
+        shapes = f"{output.name} has shape {actual.shape}, expected {expected.shape}."
+        message = f"Output of {call.name} is wrong: {shapes}"
+        raise Mismatch(Finding("shape", message, tensor=output.name))
     # Expected arrays come from NumPy in whatever dtype it chose, so only their values count.
     if is_inexact(actual.dtype) and not is_inexact(expected.dtype):
         expected = expected.astype(np.float64)
     elif is_inexact(actual.dtype):
-        require_precise_enough(Pair(value.name, actual, expected), call, "in self.outputs")
-    return Pair(value.name, actual, expected)
+        require_precise_enough(Pair(output.name, actual, expected), call, "in self.outputs")
+    return Pair(output.name, actual, expected)
 
 
 def _compare(call: Call, pairs: list[Pair], rtol: float | None, atol: float | None) -> None:
@@ -121,7 +155,8 @@ def _compare(call: Call, pairs: list[Pair], rtol: float | None, atol: float | No
     __tracebackhide__ = True
     given = Bound(rtol or _IMPLIED_RTOL, atol or 0.0) if rtol or atol else None
     inexact = [pair.actual.dtype for pair in pairs if is_inexact(pair.actual.dtype)]
-    if given and rtol and inexact and 16 * coarsest(inexact).eps < rtol < _IMPLIED_RTOL:
+    rounding = coarsest(inexact).eps if inexact else 0
+    if given and rtol and rounding and _FEWEST_ROUNDINGS * rounding < rtol < _IMPLIED_RTOL:
         compare_pairs(f"Output of {call.name}", pairs, given)
 
     def own_outputs(inputs: list[Array]) -> list[Array]:
@@ -133,7 +168,6 @@ def _compare(call: Call, pairs: list[Pair], rtol: float | None, atol: float | No
     except Mismatch:
         if given is None:
             raise
-        rounding = max((precision(dtype).eps for dtype in inexact), default=0)
         compare_pairs(
             f"Output of {call.name}", pairs, replace(given, relative=given.relative + rounding)
         )
@@ -150,4 +184,4 @@ def _check_symbolic_shapes(operator: Operator, call: Call, results: dict[str, Ar
             f"Symbolic inference for {operator.spec.op_type} is wrong: what it infers for {name} "
             f"does not fit the result, of shape {results[name].shape}."
         )
-        raise Mismatch(Finding("shape", message))
+        raise Mismatch(Finding("shape", message, tensor=name))

@@ -12,12 +12,12 @@ from paddle.decomposition import decompose
 
 from opvet.compare.precision import Array
 from opvet.frameworks.explicit import Differentiable
-from opvet.optest.api import Api
+from opvet.optest.api import PythonApi
 from opvet.optest.spec import as_array, fill
 
 
 @dataclass(frozen=True)
-class _Built:
+class _BuiltProgram:
     program: Any
     fetches: dict[Any, Any]
     """Outputs by name, or gradients by their input's position."""
@@ -29,8 +29,7 @@ class _Built:
 class Pir(Differentiable):
     """Builds one program for each set of dtypes and gradients that is asked of it."""
 
-    api: Api
-    function: Callable[..., Any]
+    api: PythonApi
     place: Any
     only: Collection[str] | None
     hold: Callable[[], None]
@@ -39,7 +38,7 @@ class Pir(Differentiable):
     primitive_backward: bool = False
 
     def __post_init__(self) -> None:
-        self._built: dict[object, _Built] = {}
+        self._built: dict[object, _BuiltProgram] = {}
 
     def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
         return self._run(arrays, (), {})
@@ -82,7 +81,7 @@ class Pir(Differentiable):
             built = self._build(arrays, wrt, seeds)
             if not built.fetches:
                 return {}
-            lods = [value.lod for value in self.api.spec.inputs] + [None] * len(seeds)
+            lods = [operand.lod for operand in self.api.spec.inputs] + [None] * len(seeds)
             feed = {
                 f"data_{at}": fill(core.DenseTensor(), array, self.place, lod)
                 for at, (array, lod) in enumerate(
@@ -98,7 +97,7 @@ class Pir(Differentiable):
 
     def _build(
         self, arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]
-    ) -> _Built:
+    ) -> _BuiltProgram:
         key = (*(array.dtype for array in arrays), *wrt, *seeds)
         if key not in self._built:
             program = paddle.static.Program()
@@ -114,13 +113,13 @@ class Pir(Differentiable):
                         zip(wrt, _gradients(ends, sources, data[len(arrays) :]), strict=True)
                     )
             fetches = {name: value for name, value in fetches.items() if value is not None}
-            self._built[key] = _Built(
+            self._built[key] = _BuiltProgram(
                 program, fetches, core.Scope(), paddle.static.Executor(self.place)
             )
         return self._built[key]
 
     def _outputs(self, program: Any, inputs: list[Any]) -> dict[str, Any]:
-        outputs = self.api.call(self.function, inputs)
+        outputs = self.api(inputs)
         if self.primitive_forward:
             outputs = dict(zip(outputs, decompose(program, list(outputs.values())), strict=True))
         return {

@@ -3,23 +3,19 @@
 import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
-from paddle.base import core
-from paddle.base.framework import OpProtoHolder
 
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.frameworks.paddle import BFLOAT16
-
-# Attributes that every operator has, and that no test means to set.
-_BOOKKEEPING = ("op_role", "op_namescope", "op_callstack", "op_device", "with_quant_attr")
+from opvet.optest import names
+from opvet.optest.names import unknown
 
 
 @dataclass(frozen=True)
-class Value:
+class Operand:
     """One array of `self.inputs` or `self.outputs`."""
 
     slot: str
@@ -33,71 +29,145 @@ class Value:
 class Spec:
     op_type: str
     proto: Any
-    inputs: list[Value]
-    outputs: list[Value]
+    """Paddle's description of the legacy operator."""
+    inputs: list[Operand]
+    outputs: list[Operand]
     attrs: dict[str, Any]
-
-    def positions(self, names: Iterable[str], values: list[Value], role: str) -> list[int]:
-        """Where the named arrays are; a slot's name stands for all of its arrays."""
-        found: list[int] = []
-        for name in names:
-            matches = [at for at, value in enumerate(values) if value.name == name]
-            matches = matches or [at for at, value in enumerate(values) if value.slot == name]
-            if not matches:
-                raise unknown(f"{role} of this test", name, [value.name for value in values])
-            found += matches
-        return list(dict.fromkeys(found))
+    """Under their legacy names, and also under those that the test gave them."""
 
     def slots(self, items: Iterable[Any]) -> dict[str, list[Any]]:
         """Group one item for each input by slot."""
         grouped: dict[str, list[Any]] = {}
-        for value, item in zip(self.inputs, items, strict=True):
-            grouped.setdefault(value.slot, []).append(item)
+        for operand, item in zip(self.inputs, items, strict=True):
+            grouped.setdefault(operand.slot, []).append(item)
         return grouped
 
     def output_names(self) -> dict[str, list[str]]:
         """Names by slot for the expected outputs, and for those that the operator always has."""
-        names = {slot.name: [slot.name] for slot in self.proto.outputs if not slot.dispensable}
-        for slot in {value.slot for value in self.outputs}:
-            names[slot] = [value.name for value in self.outputs if value.slot == slot]
-        return names
+        by_slot = {slot.name: [slot.name] for slot in self.proto.outputs if not slot.dispensable}
+        for slot in {output.slot for output in self.outputs}:
+            by_slot[slot] = [output.name for output in self.outputs if output.slot == slot]
+        return by_slot
 
 
-def read_spec(test: Any) -> Spec:
-    op_type = getattr(test, "op_type", None)
+def positions(wanted: Iterable[str], operands: list[Operand], role: str) -> list[int]:
+    """Where the named arrays are. A slot's name stands for all of its arrays."""
+    found: list[int] = []
+    for name in wanted:
+        matches = [at for at, operand in enumerate(operands) if operand.name == name]
+        matches = matches or [at for at, operand in enumerate(operands) if operand.slot == name]
+        if not matches:
+            raise unknown(f"{role} of this test", name, [operand.name for operand in operands])
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+def read_spec(test: Any, notes: list[str]) -> Spec:
+    """Whatever the test gives and the operator does not take is an error, or is put in `notes`."""
+    op_type, api = getattr(test, "op_type", None), getattr(test, "python_api", None)
     if not isinstance(op_type, str):
         raise UsageError(f"{type(test).__name__} must set self.op_type to the operator's name.")
-    proto = find_proto(op_type)
-    inputs = _values(getattr(test, "inputs", {}), "input", proto.inputs, op_type)
-    outputs = _values(getattr(test, "outputs", {}), "output", proto.outputs, op_type)
-    if not isinstance(getattr(test, "attrs", {}), Mapping):
-        raise UsageError("self.attrs must be a dict from names to values.")
-    if not callable(getattr(test, "python_api", None) or print):
+    if api is not None and not callable(api):
         raise UsageError("self.python_api must be the function itself, such as paddle.trace.")
-    attrs = {key: value for key, value in getattr(test, "attrs", {}).items() if value is not None}
-    # python_api may take attributes by name that the legacy operator does not know.
-    code = getattr(inspect.unwrap(getattr(test, "python_api", print)), "__code__", None)
-    _require_spelt_rightly(
-        op_type, proto, attrs.keys() - set(code.co_varnames if code else ()), attrs
+    parts = {name: getattr(test, name, {}) for name in ("inputs", "outputs", "attrs")}
+    for name, part in parts.items():
+        if not isinstance(part, Mapping):
+            raise UsageError(f"self.{name} must be a dict from names to values.")
+    given = {name: value for name, value in parts["attrs"].items() if value is not None}
+    proto = _chosen_proto(op_type, api, parts["inputs"], given)
+    inputs = _operands(parts["inputs"], "input", proto.inputs, op_type, notes)
+    outputs = _operands(parts["outputs"], "output", proto.outputs, op_type, notes)
+    renamed = names.legacy_attribute_names(proto)
+    defaults = {} if proto.type == op_type else names.yaml_defaults(op_type)
+    attrs = {renamed.get(name, name): value for name, value in (defaults | given).items()}
+    _account_for_attributes(op_type, proto, attrs, parameters_of(api), notes)
+    return Spec(op_type, proto, inputs, outputs, attrs | given)
+
+
+def parameters_of(function: Any) -> dict[str, inspect.Parameter]:
+    """A function's named parameters. A built-in one may not say what they are."""
+    try:
+        found = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+    starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return {name: parameter for name, parameter in found.items() if parameter.kind not in starred}
+
+
+def _chosen_proto(op_type: str, api: Any, inputs: Mapping[str, Any], attrs: Collection[str]) -> Any:
+    """`sum` is one operator in ops.yaml, and another among the legacy names.
+
+    The one is meant whose inputs and attributes the test gives. If both fit, it is the legacy one,
+    unless `python_api` calls the other. Results play no part, so a fault cannot sway the choice.
+    """
+    called = (getattr(api, "__name__", ""), *getattr(getattr(api, "__code__", 0), "co_names", ()))
+
+    def misfits(proto: Any) -> tuple[int, bool]:
+        slots = {(slot.name, slot.duplicable) for slot in proto.inputs}
+        strays = {(slot, _is_list(given)) for slot, given in inputs.items()} - slots
+        taken = names.attributes_of(proto).union(names.legacy_attribute_names(proto))
+        return len(strays) + len(set(attrs) - taken), proto.type == op_type and op_type in called
+
+    return min(names.find_protos(op_type), key=misfits)
+
+
+def _account_for_attributes(
+    op_type: str, proto: Any, attrs: Collection[str], parameters: Collection[str], notes: list[str]
+) -> None:
+    """Tests carry attributes that their operator once had, or that a related one has.
+
+    Such a leftover is a name that Paddle knows. Any other name is a mistake, and so is one that
+    resembles an attribute which the test leaves at its default.
+    """
+    declared = names.declared_attributes(proto)
+    unset = [name for name in declared if name not in attrs]
+    for name in sorted(set(attrs) - names.attributes_of(proto)):
+        if name in parameters:
+            notes.append(f"attribute {name!r}: python_api takes it, but the legacy mode does not")
+        elif names.resembles(name, unset) or name not in names.all_attributes():
+            raise unknown(f"attribute of {op_type} or parameter of python_api", name, declared)
+        else:
+            notes.append(f"attribute {name!r}: neither {op_type} nor python_api takes it")
+
+
+def _operands(
+    given: Mapping[str, Any], role: str, slots: Any, op_type: str, notes: list[str]
+) -> list[Operand]:
+    known = [slot.name for slot in slots]
+    missing = [name for name in known if name not in given]
+    needed = [s.name for s in slots if role == "input" and s.name in missing and not s.dispensable]
+    for name in (name for name in given if name not in known):
+        if needed or missing == known or names.resembles(name, missing):
+            raise unknown(f"{role} of {op_type}", name, known)
+        notes.append(f"{role} {name!r}: {op_type} has none of that name")
+    if needed:
+        raise UsageError(f"{op_type} needs the input {needed[0]!r}; add it to self.inputs.")
+    return [operand for slot in given if slot in known for operand in unpacked(slot, given[slot])]
+
+
+def unpacked(slot: str, given: Any) -> Iterator[Operand]:
+    for name, item in given if _is_list(given) else [(slot, given)]:
+        array, lod = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
+        if array is not None:
+            lengths = None if lod is None else [[int(size) for size in level] for level in lod]
+            yield Operand(slot, name, np.asarray(from_paddle(array), order="C"), lengths)
+
+
+def _is_list(given: Any) -> bool:
+    """Whether a slot holds pairs of a name and an array."""
+    return isinstance(given, list | tuple) and all(
+        isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)
+        for item in given
     )
-    return Spec(op_type, proto, inputs, outputs, attrs)
 
 
-def find_proto(op_type: str) -> Any:
-    protos = OpProtoHolder.instance().op_proto_map
-    if op_type not in protos:
-        raise unknown("operator in this Paddle build", op_type, protos)
-    return protos[op_type]
-
-
-def unknown(what: str, name: str, known: Collection[str]) -> UsageError:
-    by_folded = {each.lower(): each for each in known}
-    near = get_close_matches(str(name).lower(), by_folded, n=5, cutoff=0.6 if len(known) > 1 else 0)
-    near.sort(key=lambda each: sorted(each) != sorted(str(name).lower()))  # Swapped letters first.
-    near = near or [each for each in by_folded if str(name).lower() in each][:1]
-    hint = f" Did you mean {by_folded[near[0]]!r}?" if near else ""
-    listing = f" There are: {', '.join(known) or 'none'}." if len(known) < 20 else ""
-    return UsageError(f"{name!r} is no {what}.{hint}{listing}")
+def listed(value: Any) -> list[Any]:
+    """Paddle's tests give one item or several, and None for no items."""
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def from_paddle(array: Any) -> Array:
@@ -122,43 +192,3 @@ def fill(tensor: Any, array: Array, place: Any, lod: list[list[int]] | None = No
     if lod:
         tensor.set_recursive_sequence_lengths(lod)
     return tensor
-
-
-def _values(given: Any, role: str, slots: Any, op_type: str) -> list[Value]:
-    if not isinstance(given, Mapping):
-        raise UsageError(f"self.{role}s must be a dict from names to arrays.")
-    known = [slot.name for slot in slots]
-    missing = [slot.name for slot in slots if slot.name not in given]
-    required = [slot.name for slot in slots if slot.name not in given and not slot.dispensable]
-    for name in given:
-        # Tests carry leftovers from older versions of an operator; those harm nothing.
-        near = get_close_matches(name.lower(), [each.lower() for each in missing], cutoff=0.8)
-        if name not in known and (near or (required and role == "input") or missing == known):
-            raise unknown(f"{role} of {op_type}", name, known)
-    if required and role == "input":
-        raise UsageError(f"{op_type} needs the input {required[0]!r}; add it to self.inputs.")
-    return [value for slot in given if slot in known for value in unpacked(slot, given[slot])]
-
-
-def unpacked(slot: str, given: Any) -> Iterator[Value]:
-    def is_named(item: Any) -> bool:
-        return isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)
-
-    listed = isinstance(given, list | tuple) and all(map(is_named, given))
-    for name, item in given if listed else [(slot, given)]:
-        array, lod = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
-        if array is not None:
-            lengths = None if lod is None else [[int(size) for size in level] for level in lod]
-            yield Value(slot, name, np.asarray(from_paddle(array), order="C"), lengths)
-
-
-def _require_spelt_rightly(
-    op_type: str, proto: Any, names: Collection[str], attrs: dict[str, Any]
-) -> None:
-    """An unknown attribute that resembles an unset one leaves that at its default, unnoticed."""
-    known = [attr.name for attr in proto.attrs if not attr.name.startswith(_BOOKKEEPING)]
-    extra = core.get_op_extra_attrs(op_type)
-    unset = [name for name in known if name not in attrs]
-    for name in sorted(names):
-        if name not in known and name not in extra and get_close_matches(name, unset, cutoff=0.75):
-            raise unknown(f"attribute of {op_type}", name, unset)

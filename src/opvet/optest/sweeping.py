@@ -1,112 +1,101 @@
 """`opvet run --sweep`: a check's inputs as the example of a sweep, with no reference."""
 
-import os
+import math
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import paddle
 
 from opvet.compare.precision import is_inexact
 from opvet.compare.structure import leaves
-from opvet.findings import Mismatch
+from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.call import Call
 from opvet.frameworks.repeat import randomness
-from opvet.optest.api import Api
-from opvet.optest.modes import EAGER, LEGACY, Operator, Request
+from opvet.optest.api import PythonApi
+from opvet.optest.modes import EAGER, LEGACY, Operator
 from opvet.optest.outputs import updated_inputs
+from opvet.optest.spec import positions
 from opvet.process.supervisor import Steps, Supervisor
 from opvet.sweep.check import config_for
 from opvet.sweep.engine import Sweep, SweepConfig
 from opvet.sweep.subject import OpUnderTest
 
-# With a step's own limit, well within the minute that a case is allowed by default.
-_SECONDS, _STEP_SECONDS = 10, 10
+# A step that takes longer is a hang. The whole sweep has no limit but the case's own `--timeout`.
+_STEP_SECONDS = 20
 
 
-def sweep_operator(
-    operator: Operator, request: Request, outputs: Collection[str], inputs: Sequence[str] = ()
-) -> None:
+def sweep_operator(operator: Operator, outputs: Collection[str], inputs: Sequence[str]) -> None:
     """Sweep values, or if `inputs` names some, their gradients."""
     __tracebackhide__ = True
-    if not operator.ran:
+    if not operator.spec.inputs:
+        operator.notes.append("sweep: the operator has no inputs to vary")
         return
 
-    def work(_: object, watch: Steps | None) -> tuple[list[Any], list[str]]:
-        brief = _brief(operator, request, outputs, inputs)
-        if isinstance(brief, str):
-            return [], [brief]
-        sweep = Sweep(_SECONDS, 0, {}, watch)
-        sweep.add(brief)
-        faults = [each.finding for each in sweep.outcome()[0]]
-        return faults, [] if sweep.summary.complete else [f"time ran out after {_SECONDS} s"]
+    def work(_: object, steps: Steps | None) -> None:
+        sweep = Sweep(math.inf, 0, {}, steps)
+        sweep.add(replace(_config(operator, outputs, inputs), cautious=True, values=not inputs))
+        faults, doubts = sweep.outcome()
+        if faults:
+            raise Mismatch(*(fault.finding for fault in faults))
+        if doubts:
+            raise Inconclusive(*doubts)
 
-    # A process that has opened an accelerator cannot be forked.
-    if isinstance(operator.place, paddle.CPUPlace) and hasattr(os, "fork"):
-        worker = Supervisor(work, _STEP_SECONDS)
-        try:
-            faults, notes = worker.run(None)
-        finally:
-            worker.close()
-    else:
-        faults, notes = work(None, None)
-    operator.notes.extend(f"sweep: {note}" for note in notes)
-    if faults:
-        raise Mismatch(*faults)
+    if isinstance(operator.place, paddle.CPUPlace):
+        with closing(Supervisor(work, _STEP_SECONDS)) as supervisor:
+            supervisor.run(None)
+    else:  # A process that has opened an accelerator cannot be forked.
+        work(None, None)
 
 
-def _brief(
-    operator: Operator, request: Request, outputs: Collection[str], inputs: Sequence[str]
-) -> SweepConfig | str:
-    """The sweep, or why there is none."""
+def _config(operator: Operator, outputs: Collection[str], inputs: Sequence[str]) -> SweepConfig:
     spec = operator.spec
-    if not spec.inputs or any(value.lod for value in spec.inputs):
-        return "the operator has no inputs" if not spec.inputs else "inputs with a LoD cannot vary"
     operator.hold = lambda: None
+    mode = EAGER if EAGER in operator.checked else LEGACY
+    call = operator.calls([mode], outputs)[mode]
+    if any(operand.lod for operand in spec.inputs):
+        raise _refusal(operator, "inputs with a LoD cannot vary")
+    if inputs and not operator.has_true_gradient:
+        raise _refusal(operator, "user_defined_grads is not its derivative")
+    if randomness(call):
+        raise _refusal(operator, "it is random")
     wrt = [
-        at
-        for at in spec.positions(inputs, spec.inputs, "input")
-        if is_inexact(spec.inputs[at].array.dtype)
+        at for at in positions(inputs, spec.inputs, "input") if is_inexact(call.inputs[at].dtype)
     ]
-    if inputs and not wrt:
-        return "the inputs are integers"
-    calls = operator.calls(Request(eager=request.eager), outputs)
-    for mode in (EAGER, LEGACY):
-        try:
-            if mode not in calls or not calls[mode].run({}):
-                continue
-        except Exception:  # The check itself has noted that this mode has no kernel.
-            continue
-        if randomness(calls[mode]):
-            return "the operator is random"
-        if mode == LEGACY:
-            brief = SweepConfig(OpUnderTest(calls[mode], wrt=wrt), int(bool(wrt)))
-        else:
-            brief = _eager(operator, calls[mode], outputs, wrt)
-        return replace(brief, cautious=True, values=not inputs)
-    return "neither the eager nor the legacy mode runs"
+    if mode == LEGACY:
+        return SweepConfig(OpUnderTest(call, wrt=wrt), order=1 if wrt else 0)
+    return _eager_config(operator, call, outputs, wrt)
 
 
-def _eager(
+def _refusal(operator: Operator, reason: str) -> Inconclusive:
+    message = (
+        f"{operator.spec.op_type} passes on the test's own inputs, but cannot be swept: {reason}.\n"
+        "  Run this test without --sweep; -k can leave it out here."
+    )
+    return Inconclusive(Finding("unchecked", message))
+
+
+def _eager_config(
     operator: Operator, call: Call, outputs: Collection[str], wrt: Sequence[int]
 ) -> SweepConfig:
     """As a plain call of `python_api`, so that a saved case needs no test to replay it."""
-    api, function = Api(operator.spec, operator.test), operator.test.python_api
-    args = tuple(api.arguments(function, tensors := call.tensors({})))
-    fresh = api.arguments(function, call.tensors({}))
-    result = function(*fresh)
+    api = PythonApi(operator.test.python_api, operator.spec, operator.test)
+    arguments, keywords = api.arguments(tensors := call.tensors({}))
+    function = partial(api.function, **keywords) if keywords else api.function
+    result = function(*api.arguments(call.tensors({}))[0])
     named = {id(tensor) for name, tensor in api.named(result).items() if name in outputs}
     kept = [path for path, leaf in leaves(result, "out") if id(leaf) in named]
-    brief = config_for(function, args, None, 0, False, kept=kept)
-    places = {id(tensor): at for at, tensor in enumerate(brief.subject.call.templates)}
+    config = config_for(function, tuple(arguments), None, 0, False, kept=kept)
+    places = {id(tensor): at for at, tensor in enumerate(config.subject.call.templates)}
 
     def moved(indices: Collection[int]) -> list[int]:
         return [places[id(tensors[at])] for at in indices if id(tensors[at]) in places]
 
     subject = replace(
-        brief.subject,
-        call=replace(brief.subject.call, name=operator.spec.op_type),
+        config.subject,
+        call=replace(config.subject.call, name=operator.spec.op_type),
         writable=moved(updated_inputs(operator)),
         wrt=moved(wrt),
     )
-    return replace(brief, subject=subject, order=int(bool(subject.wrt)))
+    return replace(config, subject=subject, order=1 if wrt else 0)

@@ -1,9 +1,10 @@
 """What test files import from `gradient_checker`: higher derivatives, on opvet's engine.
 
-Steps and bounds are derived, so `eps`, `atol` and `rtol` are accepted and not used.
+Steps, bounds and cotangents are derived, so `eps`, `atol`, `rtol` and `y_grads` are not used.
+A wrong derivative always raises.
 """
 
-import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,13 +21,10 @@ from opvet.gradient import check_call
 from opvet.gradient.factors import RandomFactors
 from opvet.optest.paddle_env import paddle_mode
 from opvet.optest.places import device_place
+from opvet.optest.spec import listed
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-class _Level(Differentiable):
+class _Derivative(Differentiable):
     """Outputs of a PIR program as a function of some of its data, extended by their backward."""
 
     def __init__(
@@ -47,10 +45,10 @@ class _Level(Differentiable):
         self._copies = paddle.base.libpaddle.pir.IrMapping()
         self._program = self._program.clone(self._copies)
 
-    def next(self) -> "_Level":
+    def next(self) -> "_Derivative":
         """The backward of this level, as a function of its inputs and cotangents."""
         gradients = [gradient for gradient in self.gradients if gradient is not None]
-        return _Level([*self.inputs, *self.seeds], gradients, self._place, self._feeds)
+        return _Derivative([*self.inputs, *self.seeds], gradients, self._place, self._feeds)
 
     def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
         idle = [np.zeros(seed.shape, arrays[0].dtype) for seed in self.seeds]
@@ -75,29 +73,22 @@ class _Level(Differentiable):
 
 
 def _check_program(
-    order: int,
-    x: Any,
-    y: Any,
-    x_init: Any = None,
-    *_: Any,
-    place: Any = None,
-    feeds: dict[str, Array] | None = None,
-    **unused: Any,
+    order: int, x: Any, y: Any, x_init: Any = None, place: Any = None, feeds: Any = None, **_: Any
 ) -> None:
     __tracebackhide__ = True
-    inputs, outputs = _listed(x), _listed(y)
+    inputs, outputs = listed(x), listed(y)
     if (x_init is None and not feeds) or not isinstance(inputs[0], paddle.pir.Value):
         raise UsageError(
             "opvet's gradient_checker needs a PIR program and its inputs' values. For old-IR "
             "programs, put Paddle's own gradient_checker.py beside the test."
         )
-    given = [feeds[value.name] for value in inputs] if feeds else _listed(x_init)
-    arrays, draws = [np.asarray(array) for array in given], RandomFactors(0)
+    given = [feeds[value.name] for value in inputs] if feeds else listed(x_init)
+    arrays, rng = [np.asarray(array) for array in given], RandomFactors(0)
     with paddle.static.program_guard(inputs[0].block.program):
-        level = _Level(inputs, outputs, place or device_place(), feeds or {})
+        level = _Derivative(inputs, outputs, place or device_place(), feeds or {})
         for _order in range(1, order):
             for seed in level.seeds:
-                factors = draws.factors(math.prod(seed.shape))
+                factors = rng.factors(math.prod(seed.shape))
                 arrays.append(factors.reshape(seed.shape).astype(arrays[0].dtype))
             level = level.next()
     names = [value.name for value in level.inputs]
@@ -106,23 +97,30 @@ def _check_program(
     check_call(call, range(len(arrays)))
 
 
-def _check_eager(
-    order: int,
-    func: Callable[..., Any],
-    x: Any,
-    y: Any,
-    x_init: Any = None,
-    place: Any = None,
-    **unused: Any,
-) -> None:
+def _check_eager(order: int, func: Any, x_init: Any, place: Any = None, **_: Any) -> None:
     __tracebackhide__ = True
     with paddle_mode(static=False):
-        tensors = [paddle.to_tensor(array, place=place) for array in _listed(x_init)]
+        tensors = [paddle.to_tensor(array, place=place) for array in listed(x_init)]
         check_call(Arguments(func, (tensors,)).bind(), range(len(tensors)), order=order)
 
 
-grad_check = functools.partial(_check_program, 1)
-double_grad_check = functools.partial(_check_program, 2)
-triple_grad_check = functools.partial(_check_program, 3)
-double_grad_check_for_dygraph = functools.partial(_check_eager, 2)
-triple_grad_check_for_dygraph = functools.partial(_check_eager, 3)
+def _checker(check: Callable[..., None], order: int, parameters: str) -> Callable[..., bool]:
+    """A function with Paddle's parameters in Paddle's order. It refuses any others."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(name, kind) for name in parameters.split()])
+
+    def checker(*args: Any, **options: Any) -> bool:
+        __tracebackhide__ = True
+        check(order, **signature.bind_partial(*args, **options).arguments)
+        return True
+
+    return checker
+
+
+_STATIC = "place program eps atol rtol raise_exception"
+_EAGER = "func x y x_init place program atol rtol raise_exception"
+grad_check = _checker(_check_program, 1, f"x y fetch_list feeds {_STATIC} x_init")
+double_grad_check = _checker(_check_program, 2, f"x y x_init y_grads {_STATIC}")
+triple_grad_check = _checker(_check_program, 3, f"x y x_init y_grads x_grads_grads {_STATIC}")
+double_grad_check_for_dygraph = _checker(_check_eager, 2, _EAGER)
+triple_grad_check_for_dygraph = _checker(_check_eager, 3, _EAGER)

@@ -5,28 +5,29 @@ from typing import Any
 from paddle.base import core
 
 from opvet.optest.legacy import describe_op, runnable
-from opvet.optest.spec import find_proto
+from opvet.optest.names import find_protos
+from opvet.optest.spec import listed
 
 
-class _Factory:
+class _OperatorFactory:
     def __call__(self, *args: str, **given: Any) -> Any:
         """`Operator("scale", X="x", Out="y", scale=2.0)`: slots name variables of the scope."""
-        proto = find_proto(args[0] if args else given.pop("type"))
-        slots = {name: [each] if isinstance(each, str) else each for name, each in given.items()}
+        proto = find_protos(args[0] if args else given.pop("type"))[0]
+        slots = {name: listed(value) for name, value in given.items()}
         program = core.ProgramDesc()
         return runnable(describe_op(program.block(0), proto, slots, given))
 
     def get_op_inputs(self, op_type: str) -> list[tuple[str, bool]]:
-        return [(slot.name, slot.duplicable) for slot in find_proto(op_type).inputs]
+        return [(slot.name, slot.duplicable) for slot in find_protos(op_type)[0].inputs]
 
     def get_op_outputs(self, op_type: str) -> list[tuple[str, bool]]:
-        return [(slot.name, slot.duplicable) for slot in find_proto(op_type).outputs]
+        return [(slot.name, slot.duplicable) for slot in find_protos(op_type)[0].outputs]
 
     def get_op_attr_names(self, op_type: str) -> list[str]:
-        return [attr.name for attr in find_proto(op_type).attrs]
+        return [attr.name for attr in find_protos(op_type)[0].attrs]
 
     def get_op_extra_attr_names(self, op_type: str) -> list[str]:
         return list(core.get_op_extra_attrs(op_type))
 
 
-Operator = _Factory()
+Operator = _OperatorFactory()

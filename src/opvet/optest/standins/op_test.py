@@ -15,6 +15,7 @@ from paddle import base as base
 from paddle.base import core as core
 
 from opvet.compare.precision import Array, widen
+from opvet.findings import Finding, Mismatch, UsageError
 from opvet.optest.places import device_name, device_place
 from opvet.optest.spec import from_paddle
 from opvet.optest.standins.testsuite import set_input
@@ -64,6 +65,33 @@ def _marking(attribute: str) -> Callable[..., Callable[[type], type]]:
 
 skip_check_grad_ci = _marking("no_need_check_grad")
 skip_check_inplace_ci = _marking("no_need_check_inplace")
+
+
+class _WrongDtype(Mismatch, ValueError):
+    """Paddle's own check_out_dtype raises ValueError."""
+
+
+def check_out_dtype(
+    api_fn: Callable[..., Any],
+    in_specs: Sequence[Sequence[Any]],
+    expect_dtypes: Sequence[str],
+    target_index: int = 0,
+    **configs: Any,
+) -> None:
+    """Check that a static program's result takes each dtype in turn from one of its inputs."""
+    __tracebackhide__ = True
+    if not expect_dtypes or any(len(spec) not in (1, 2) for spec in in_specs):
+        raise UsageError("check_out_dtype needs dtypes, and inputs as (shape,) or (shape, dtype).")
+    for dtype in expect_dtypes:
+        with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):
+            inputs = []
+            for at, (shape, *own) in enumerate(in_specs):
+                default = dtype if at == target_index else "float32"
+                inputs.append(paddle.static.data(f"data_{at}", shape, own[0] if own else default))
+            found = api_fn(*inputs, **configs).dtype
+        if found != paddle.pir.core.convert_np_dtype_to_dtype_(dtype):
+            message = f"The result has dtype {found.name.lower()}, expected {dtype}."
+            raise _WrongDtype(Finding("dtype", message))
 
 
 def _set_use_system_allocator(value: bool | None = None) -> bool:

@@ -10,7 +10,7 @@ def create_op(
     scope: Any, op_type: str, inputs: dict[str, Any], outputs: dict[str, Any], attrs: dict[str, Any]
 ) -> Any:
     slots = {
-        slot: [value.name for value in unpacked(slot, given)]
+        slot: [operand.name for operand in unpacked(slot, given)]
         for slot, given in (inputs | outputs).items()
     }
     for names in slots.values():
@@ -21,5 +21,5 @@ def create_op(
 
 def set_input(scope: Any, op: Any, inputs: dict[str, Any], place: Any) -> None:
     for slot, given in inputs.items():
-        for value in unpacked(slot, given):
-            fill(scope.var(value.name).get_tensor(), value.array, place, value.lod)
+        for operand in unpacked(slot, given):
+            fill(scope.var(operand.name).get_tensor(), operand.array, place, operand.lod)

@@ -1,0 +1,67 @@
+"""What a test's names mean. Operators and attributes have a legacy name, and one in ops.yaml."""
+
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+from functools import cache
+from typing import Any
+
+from paddle.base import core
+from paddle.base.framework import OpProtoHolder
+from paddle.incubate.autograd.phi_ops_map import op_info, op_map
+
+from opvet.findings import UsageError
+
+# Attributes that every operator has, and that no test means to set.
+_BOOKKEEPING = ("op_role", "op_namescope", "op_callstack", "op_device", "with_quant_attr")
+
+
+def find_protos(op_type: str) -> list[Any]:
+    """The legacy operators that have this name: first as their own, then as that in ops.yaml."""
+    protos = OpProtoHolder.instance().op_proto_map
+    renamed = [name for name, entry in op_map.items() if entry["phi_name"] == op_type]
+    names = dict.fromkeys([op_type, *renamed, op_type.removesuffix("_")])
+    if found := [protos[name] for name in names if name in protos]:
+        return found
+    raise unknown("operator that this Paddle build can run by name", op_type, protos)
+
+
+def legacy_attribute_names(proto: Any) -> dict[str, str]:
+    """An operator's attributes that ops.yaml has renamed, from the new name to the legacy one."""
+    renamed, known = op_map.get(proto.type, {}).get("attrs", {}), attributes_of(proto)
+    return {new: old for new, old in renamed.items() if old in known and new not in known}
+
+
+def yaml_defaults(op_type: str) -> dict[str, Any]:
+    """ops.yaml reduces over all axes by default, where the legacy operators take the first."""
+    arguments = op_info.get(op_type, {}).get("args", "")
+    return {name: [] for name in re.findall(r"IntArray (\w+) ?= ?\{\}", arguments)}
+
+
+def declared_attributes(proto: Any) -> list[str]:
+    return [attr.name for attr in proto.attrs if not attr.name.startswith(_BOOKKEEPING)]
+
+
+def attributes_of(proto: Any) -> set[str]:
+    return {attr.name for attr in proto.attrs} | set(core.get_op_extra_attrs(proto.type))
+
+
+@cache
+def all_attributes() -> set[str]:
+    """The attributes of all of Paddle's operators."""
+    return set().union(*map(attributes_of, OpProtoHolder.instance().op_proto_map.values()))
+
+
+def resembles(name: str, others: Collection[str]) -> bool:
+    # At this ratio, one letter of four may differ.
+    return bool(get_close_matches(name.lower(), [other.lower() for other in others], cutoff=0.75))
+
+
+def unknown(what: str, name: str, known: Collection[str]) -> UsageError:
+    folded, by_folded = str(name).lower(), {other.lower(): other for other in known}
+    near = get_close_matches(folded, by_folded, n=5, cutoff=0.6 if len(known) > 1 else 0)
+    near.sort(key=lambda other: sorted(other) != sorted(folded))  # Swapped letters come first.
+    near = near or [other for other in by_folded if folded in other]
+    hint = f" Did you mean {by_folded[near[0]]!r}?" if near else ""
+    listing = f" There are: {', '.join(known) or 'none'}." if len(known) < 20 else ""
+    return UsageError(f"{name!r} is no {what}.{hint}{listing}")
