@@ -361,7 +361,7 @@ def test_empty_tensors_pass_with_the_right_shapes_only(kind):
 def test_a_wrong_gradient_beside_an_empty_tensor_fails(monkeypatch):
     ones = KIT.custom(lambda x: x[:0] * 1, lambda x, grad: paddle.ones_like(x))
     case = EMPTY["index"] | {"python_api": lambda x, index: ones(x)}
-    assert_raised(outcome(gradient(), **case), Mismatch, "is not zero")
+    assert_raised(outcome(gradient(), **case), Mismatch, "gradient is not zero")
     doubled = with_gradient_times(KIT, 2.0)
     case = EMPTY["inner size"] | {"python_api": lambda bias, x, y: doubled(bias) * 2}
     assert_raised(outcome(gradient(["X", "Input"]), **case), Mismatch, "input Input")
@@ -455,6 +455,18 @@ def test_data_that_are_all_zero_pass_as_a_derived_edge_case_only():
         self.inputs = {"X": np.zeros_like(cast)}
 
     assert outcome(forward(), ordinary, **scale(None, cast, cast), setUp=on_purpose) is None
+
+
+def test_an_expectation_of_nan_throughout_passes_only_if_it_is_meant():
+    case = unary("sqrt", paddle.sqrt, X * np.nan, -np.abs(X))
+    assert_raised(outcome(forward(), **case), Inconclusive, "NaN throughout")
+    assert outcome(forward(), **case, setUp=lambda self: np.nan) is None
+    assert outcome(forward(), **case | {"inputs": {"X": X * np.nan}}) is None
+
+
+@pytest.mark.parametrize("other", [paddle.sin, lambda x: x * 0])
+def test_a_right_gradient_of_another_function_fails(other):
+    assert_raised(outcome(gradient(), **tanh(other)), Mismatch, "differs from that of tanh (eager)")
 
 
 def test_a_gradient_check_of_integer_results_does_not_pass():

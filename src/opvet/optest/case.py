@@ -29,6 +29,8 @@ from opvet.optest.pir import primitives
 from opvet.optest.places import device_place
 from opvet.optest.spec import Operand, from_paddle, listed, positions, read_spec, to_paddle
 
+__tracebackhide__ = True
+
 # Paddle's tests draw their inputs from the global generators, and were written for these seeds.
 _NUMPY_SEED, _PYTHON_SEED = 123, 124
 _UNAVAILABLE = {
@@ -85,7 +87,6 @@ class OpTest(unittest.TestCase):
 
     def check_output(self, *args: Any, **options: Any) -> None:
         """Compare every requested mode's results with `self.outputs`."""
-        __tracebackhide__ = True
         for place in self._get_places():
             self.check_output_with_place(place, *args, **options)
 
@@ -101,7 +102,6 @@ class OpTest(unittest.TestCase):
         inplace_atol: float | None = None,
         **switches: bool,
     ) -> None:
-        __tracebackhide__ = True
         modes = self._modes(check_dygraph=check_dygraph, **switches)
         with self._operator(place) as operator:
             expected = _expected(operator, no_check_set)
@@ -112,7 +112,6 @@ class OpTest(unittest.TestCase):
     def check_inplace_output_with_place(
         self, place: Any, no_check_set: Any = None, inplace_atol: float | None = None
     ) -> None:
-        __tracebackhide__ = True
         with self._operator(place) as operator:
             expected = _expected(operator, no_check_set)
             check_outputs(operator, [IN_PLACE], expected, None, inplace_atol)
@@ -121,7 +120,6 @@ class OpTest(unittest.TestCase):
 
     def check_grad(self, *args: Any, **options: Any) -> None:
         """Check every requested mode's gradient against finite differences."""
-        __tracebackhide__ = True
         for place in self._get_places():
             self.check_grad_with_place(place, *args, **options)
 
@@ -143,7 +141,6 @@ class OpTest(unittest.TestCase):
         **switches: bool,
     ) -> None:
         """Steps are chosen per element and inputs are always fresh, so some keywords do nothing."""
-        __tracebackhide__ = True
         modes = self._modes(check_dygraph=check_dygraph, **switches)
         names = listed(inputs_to_check), listed(output_names), listed(no_grad_set)
         stated = listed(user_defined_grads), listed(user_defined_grad_outputs)
@@ -178,7 +175,6 @@ class OpTest(unittest.TestCase):
         msg_prefix: str,
         atol: float | None = None,
     ) -> None:
-        __tracebackhide__ = True
         for expected, actual, name in zip(numeric_grads, analytic_grads, names, strict=True):
             pair = Pair(name, from_paddle(actual), from_paddle(expected))
             require_close(f"{msg_prefix}: the gradient is wrong", pair, max_relative_error)
@@ -190,7 +186,6 @@ class OpTest(unittest.TestCase):
         custom_place: Any = None,
         check_pir: bool = False,
     ) -> None:
-        __tracebackhide__ = True
         for place in [*self._get_places(), *([custom_place] if custom_place else [])]:
             self.check_output_with_place_customized(checker, place, check_pir)
 
@@ -198,7 +193,6 @@ class OpTest(unittest.TestCase):
         self, checker: Callable[[list[Any]], Any], place: Any, check_pir: bool = False
     ) -> None:
         """Hand each mode's outputs, shortest first, to `checker`. It may raise or return False."""
-        __tracebackhide__ = True
         with self._operator(place) as operator:
             for mode, call in operator.calls(
                 [LEGACY, PIR] if check_pir else [LEGACY], None
@@ -291,7 +285,6 @@ class OpTest(unittest.TestCase):
 
     def _callTestMethod(self, method: Callable[[], None]) -> None:
         """unittest runs each test through this, which lets a test that did nothing say so."""
-        __tracebackhide__ = True
         super()._callTestMethod(method)  # type: ignore[misc]
         owner: type = type(self)
         if self._opvet_compared:
@@ -309,7 +302,6 @@ class OpTest(unittest.TestCase):
             self.skipTest("nothing ran: the test reached none of its checks on this machine")
 
     def _require_gradient_test(self) -> None:
-        __tracebackhide__ = True
         if hasattr(self, "no_need_check_grad") or intent.family_checks_gradient(type(self)):
             return
         spec, core = read_spec(self, []), paddle.base.core
@@ -331,7 +323,6 @@ def _expected(operator: Operator, no_check_set: Any) -> list[Operand]:
 
 
 def _sweep(operator: Operator, outputs: list[str], inputs: Sequence[str] = ()) -> None:
-    __tracebackhide__ = True
     if os.environ.get(SWEEP_VARIABLE) and operator.checked:
         from opvet.optest.sweeping import sweep_operator
 

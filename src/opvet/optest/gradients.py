@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opvet.compare.perturb import perturbed
 from opvet.compare.precision import Array, is_inexact, precision, typical, widen
 from opvet.compare.scan import Bound, scan
 from opvet.compare.values import Pair, describe
@@ -18,6 +19,8 @@ from opvet.gradient.point import Point, Variable, dot, from_reals
 from opvet.optest.modes import LEGACY, Operator
 from opvet.optest.names import unknown
 from opvet.optest.spec import Spec, from_paddle, positions
+
+__tracebackhide__ = True
 
 # Two modes that differ by fewer roundings than this share one verdict.
 _MODE_ROUNDINGS = 32
@@ -42,9 +45,8 @@ class GradientRequest:
 
 
 def check_gradients(operator: Operator, modes: Collection[str], request: GradientRequest) -> None:
-    __tracebackhide__ = True
     wrt, calls = _bound_calls(operator, modes, request)
-    cotangent, verified = np.zeros(0), None
+    first: _Verified | None = None
     for mode, call in calls.items():
         with operator.attempt(mode, call), call.isolated():
             if not any(is_inexact(output.dtype) for output in call.run({}).values()):
@@ -52,11 +54,12 @@ def check_gradients(operator: Operator, modes: Collection[str], request: Gradien
                 operator.notes.append(f"{mode}: {names} is not among its floating-point results")
                 continue
             point = Point(call, wrt)
-            if verified is None or not _agrees(point, cotangent, verified):
+            if first is None:
                 _verify(point, request, operator)
-            if verified is None:
-                cotangent = point.plain_cotangent(RandomFactors(0))
-                verified = [point.gradient(index, cotangent) for index in wrt]
+                first = _Verified(point)
+            elif not first.agrees_with(point):
+                _verify(point, request, operator)
+                first.require_same_function(point, request.rtol)
             operator.checked.add(mode)
 
 
@@ -69,8 +72,7 @@ def legacy_gradients(operator: Operator, request: GradientRequest) -> list[Array
 
 
 def require_close(subject: str, pair: Pair, rtol: float | None, floor: float = 0.0) -> None:
-    """Compare a gradient with the one that the test states."""
-    __tracebackhide__ = True
+    """Compare a gradient or an output with one that is not exact itself."""
     if pair.actual.shape != pair.expected.shape:
         message = f"{subject}: shape {pair.actual.shape}, not {pair.expected.shape}"
         raise Mismatch(Finding("shape", message, tensor=pair.name))
@@ -122,35 +124,46 @@ def _frozen(spec: Spec, names: Collection[str]) -> list[int]:
     ]
 
 
-def _agrees(point: Point, cotangent: Array, verified: list[Array]) -> bool:
-    if point.size != cotangent.size:
-        return False
-    for index, known in zip(point.wrt, verified, strict=True):
-        result = precision(point.call.inputs[index].dtype)
-        bound = _tolerance(known, max(_MODE_ROUNDINGS * result.accumulator.eps, result.eps))
-        if scan(point.gradient(index, cotangent), known, bound, stop=True):
+class _Verified:
+    """The mode whose gradient was checked first, as the standard for the others."""
+
+    def __init__(self, point: Point) -> None:
+        self._point, self._cotangent = point, point.plain_cotangent(RandomFactors(0))
+        self._gradients = [point.gradient(index, self._cotangent) for index in point.wrt]
+
+    def agrees_with(self, point: Point) -> bool:
+        if point.size != self._point.size:
             return False
-    return True
+        for index, known in zip(point.wrt, self._gradients, strict=True):
+            result = precision(point.call.inputs[index].dtype)
+            bound = _tolerance(known, max(_MODE_ROUNDINGS * result.accumulator.eps, result.eps))
+            if scan(point.gradient(index, self._cotangent), known, bound, stop=True):
+                return False
+        return True
+
+    def require_same_function(self, point: Point, rtol: float | None) -> None:
+        """Two right gradients may differ at a kink, but not because the outputs differ."""
+        known = {output.name: output.array for output in self._point.outputs}
+        subject = f"Output of {point.call.name} differs from that of {self._point.call.name}"
+        for output in (output for output in point.outputs if output.name in known):
+            pair = Pair(output.name, output.array, known[output.name])
+            rounding = _MODE_ROUNDINGS * precision(output.array.dtype).eps
+            require_close(subject, pair, max(rtol or _DEFAULT_RELATIVE_ERROR, rounding))
 
 
 def _verify(point: Point, request: GradientRequest, operator: Operator) -> None:
-    __tracebackhide__ = True
     call, cotangent = point.call, _cotangent(point, request)
     inputs = operator.spec.inputs
     stated = dict(zip(positions(request.inputs, inputs, "input"), request.gradients, strict=False))
     unstated = []
     for index in point.wrt:
         label, array = call.label(index), call.inputs[index]
-        subject = f"Gradient of {call.name} for {label.title}"
-        if not (array.size and point.size):
-            # With an empty tensor, the backward must still run, and give zeros of the right shape.
-            pair = Pair(label.name, _gradient(point, index, cotangent), np.zeros(array.shape))
-            require_close(f"{subject} is not zero, though the result is empty,", pair, None)
-        elif index in stated:
+        if index in stated and point.size and array.size:
             pair = Pair(label.name, _gradient(point, index, cotangent), from_paddle(stated[index]))
             # Terms of the size of a mean's cotangent may cancel, and leave their rounding.
             floor = precision(array.dtype).accumulator.eps / point.size
-            require_close(f"{subject} differs from user_defined_grads", pair, request.rtol, floor)
+            subject = f"Gradient of {call.name} for {label.title} differs from user_defined_grads"
+            require_close(subject, pair, request.rtol, floor)
             if not _confirms_stated(Variable(point, index), cotangent, pair, request.rtol):
                 operator.has_true_gradient = False
                 operator.notes.append(f"differences: {label.name} has a stated gradient instead")
@@ -177,7 +190,6 @@ def _gradient(point: Point, index: int, cotangent: Array) -> Array:
 
 def _check_differences(call: Call, wrt: list[int], rtol: float | None) -> None:
     """A tolerance is used only where it is needed, since it blunts the check."""
-    __tracebackhide__ = True
     try:
         check_call(call, wrt)
     except Mismatch as mismatch:
@@ -195,7 +207,6 @@ def _confirms_stated(variable: Variable, cotangent: Array, pair: Pair, rtol: flo
     They cannot if the stated gradient is not meant to be the derivative, as a straight-through
     estimator is not.
     """
-    __tracebackhide__ = True
     if (np.ptp(cotangent) and not pair.expected.any()) or _is_quantiser(variable):
         return False
     call, wrt = variable.point.call, [variable.index]
@@ -219,8 +230,8 @@ def _is_quantiser(variable: Variable) -> bool:
     point, values = variable.point, variable.values
     smaller = np.abs(values) <= variable.scale
     change = np.empty(point.size)
-    step = np.where(smaller, values * _FINE_ROUNDINGS * variable.precision.eps, 0)
-    variable.evaluate(step, 1, change)
+    shares = np.where(smaller, _FINE_ROUNDINGS * variable.precision.eps, 0)
+    point.evaluate({variable.index: from_reals(perturbed(values, shares), variable.array)}, change)
     sized = [out.places for out in point.outputs if out.array.size == variable.array.size]
     moved = sum(np.count_nonzero(change[places]) for places in sized)
     return bool(sized and moved < np.count_nonzero(smaller) * _QUANTISED_SHARE)

@@ -6,10 +6,10 @@ from functools import cache
 from types import CodeType
 
 
-def code_of(owner: type, method: str) -> list[CodeType]:
-    """A method's code, and that of the class's own methods that it may call."""
+def code_of(owner: type, *methods: str) -> list[CodeType]:
+    """The code of these methods, and of the class's own methods that they may call."""
     found: dict[str, list[CodeType]] = {}
-    pending = [method]
+    pending = list(methods)
     while pending:
         name = pending.pop()
         function = inspect.unwrap(getattr(owner, name, None))  # type: ignore[arg-type]
@@ -49,6 +49,14 @@ def tests_of(owner: type) -> list[str]:
 
 def checks_nothing(owner: type) -> bool:
     return all(is_empty(code_of(owner, name)) for name in tests_of(owner))
+
+
+def is_zero_case(owner: type, method: str, must_be_named: bool) -> bool:
+    """Whether a test's zeros are an edge case, beside other tests that can have other data."""
+    if mentions(code_of(owner, method), "zeros") and len(tests_of(owner)) > 1:
+        return True
+    named = mentions(code_of(owner, "setUp"), "zeros")
+    return any(map(tests_of, owner.__bases__)) and (named or not must_be_named)
 
 
 def family_checks_gradient(owner: type) -> bool:

@@ -20,6 +20,8 @@ from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, PIR, SYMBOLIC, Opera
 from opvet.optest.pir import Pir
 from opvet.optest.spec import Operand, as_array
 
+__tracebackhide__ = True
+
 # Paddle's own OpTest adds this to any atol, so tests that give one were written with it.
 _IMPLIED_RTOL = 1e-5
 # A tolerance of fewer roundings than this was written for a wider dtype, and is not enforced.
@@ -33,7 +35,6 @@ def check_outputs(
     rtol: float | None,
     atol: float | None,
 ) -> None:
-    __tracebackhide__ = True
     if not expected:
         message = f"check_output of {operator.spec.op_type} has nothing to compare."
         raise Inconclusive(Finding("unchecked", f"{message} Fill self.outputs."))
@@ -68,27 +69,31 @@ def _calls(
 
 
 def _require_telling_data(operator: Operator, expected: list[Operand]) -> None:
-    """Most operators turn zeros into zeros, so such data only make sense as an edge case.
-
-    That is a class derived from another test. Integers must be named as zeros there, since
-    random fractions become zeros too when they are cast.
-    """
-    __tracebackhide__ = True
-    inputs, owner = [operand.array for operand in operator.spec.inputs], type(operator.test)
-    results = [output.array for output in expected]
-    if sum(map(np.size, inputs)) < 2 or not any(map(np.size, results)):
+    """Unrelated operators agree on zeros and on NaN, so these must be an edge case on purpose."""
+    inputs = [operand.array for operand in operator.spec.inputs]
+    results = [output.array for output in expected if output.array.size]
+    if sum(map(np.size, inputs)) < 2 or not results:
         return
-    if any(array.any() for array in inputs + results):
+    test = operator.test
+    if not any(array.any() for array in inputs + results):
+        # Random fractions become zeros when they are cast to integers.
+        may_be_cast = all(array.dtype.kind in "iu" for array in inputs)
+        if intent.is_zero_case(type(test), test._testMethodName, may_be_cast):
+            return
+        problem = "inputs and expected outputs are all zero"
+        advice = "use np.zeros, in a class derived from one that has other data"
+    elif any(np.isnan(array).all() for array in results):
+        code = intent.code_of(type(test), "setUp", test._testMethodName)
+        if intent.mentions(code, "nan") or any(np.isnan(array).any() for array in inputs):
+            return
+        problem, advice = "expected output is NaN throughout", "write it with np.nan"
+    else:
         return
-    integers = all(array.dtype.kind in "iu" for array in inputs)
-    meant = not integers or intent.mentions(intent.code_of(owner, "setUp"), "zero")
-    if not (meant and any(map(intent.tests_of, owner.__bases__))):
-        message = (
-            f"The inputs and expected outputs of {operator.spec.op_type} are all zero, so most "
-            "other operators would pass too.\n  Use other data. For an edge case, derive the class "
-            "from one that has other data, and use np.zeros."
-        )
-        raise Inconclusive(Finding("unchecked", message))
+    message = (
+        f"Output of {operator.spec.op_type} was not really checked: the {problem}, so other "
+        f"operators would pass too.\n  Use other data. If this edge case is meant, {advice}."
+    )
+    raise Inconclusive(Finding("unchecked", message))
 
 
 def _same(array: Array, other: Array | None) -> bool:
@@ -96,7 +101,6 @@ def _same(array: Array, other: Array | None) -> bool:
 
 
 def _run(operator: Operator, mode: str, call: Call, expected: list[Operand]) -> dict[str, Array]:
-    __tracebackhide__ = True
     if isinstance(call.function, Legacy):
         tensors = call.function.fetch(call.inputs)
         for output in expected:
@@ -136,7 +140,6 @@ def _require_lod(call: Call, output: Operand, tensor: Any) -> None:
 
 
 def _pair(call: Call, output: Operand, results: dict[str, Array]) -> Pair:
-    __tracebackhide__ = True
     actual, expected = results[output.name], output.array
     if actual.shape != expected.shape:
         shapes = f"{output.name} has shape {actual.shape}, expected {expected.shape}."
@@ -152,7 +155,6 @@ def _pair(call: Call, output: Operand, results: dict[str, Array]) -> Pair:
 
 def _compare(call: Call, pairs: list[Pair], rtol: float | None, atol: float | None) -> None:
     """Derived bounds come first, so that a loose tolerance is used only where it is needed."""
-    __tracebackhide__ = True
     given = Bound(rtol or _IMPLIED_RTOL, atol or 0.0) if rtol or atol else None
     inexact = [pair.actual.dtype for pair in pairs if is_inexact(pair.actual.dtype)]
     rounding = coarsest(inexact).eps if inexact else 0
@@ -174,7 +176,6 @@ def _compare(call: Call, pairs: list[Pair], rtol: float | None, atol: float | No
 
 
 def _check_symbolic_shapes(operator: Operator, call: Call, results: dict[str, Array]) -> None:
-    __tracebackhide__ = True
     assert isinstance(call.function, Pir)
     wrong = call.function.misinferred(call.inputs, results)
     if wrong is None:

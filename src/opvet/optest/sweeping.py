@@ -22,13 +22,14 @@ from opvet.sweep.check import config_for
 from opvet.sweep.engine import Sweep, SweepConfig
 from opvet.sweep.subject import OpUnderTest
 
+__tracebackhide__ = True
+
 # A step that takes longer is a hang. The whole sweep has no limit but the case's own `--timeout`.
 _STEP_SECONDS = 20
 
 
 def sweep_operator(operator: Operator, outputs: Collection[str], inputs: Sequence[str]) -> None:
     """Sweep values, or if `inputs` names some, their gradients."""
-    __tracebackhide__ = True
     if not operator.spec.inputs:
         operator.notes.append("sweep: the operator has no inputs to vary")
         return

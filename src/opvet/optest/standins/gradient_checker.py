@@ -23,6 +23,8 @@ from opvet.optest.paddle_env import paddle_mode
 from opvet.optest.places import device_place
 from opvet.optest.spec import listed
 
+__tracebackhide__ = True
+
 
 class _Derivative(Differentiable):
     """Outputs of a PIR program as a function of some of its data, extended by their backward."""
@@ -75,7 +77,6 @@ class _Derivative(Differentiable):
 def _check_program(
     order: int, x: Any, y: Any, x_init: Any = None, place: Any = None, feeds: Any = None, **_: Any
 ) -> None:
-    __tracebackhide__ = True
     inputs, outputs = listed(x), listed(y)
     if (x_init is None and not feeds) or not isinstance(inputs[0], paddle.pir.Value):
         raise UsageError(
@@ -98,7 +99,6 @@ def _check_program(
 
 
 def _check_eager(order: int, func: Any, x_init: Any, place: Any = None, **_: Any) -> None:
-    __tracebackhide__ = True
     with paddle_mode(static=False):
         tensors = [paddle.to_tensor(array, place=place) for array in listed(x_init)]
         check_call(Arguments(func, (tensors,)).bind(), range(len(tensors)), order=order)
@@ -110,7 +110,6 @@ def _checker(check: Callable[..., None], order: int, parameters: str) -> Callabl
     signature = inspect.Signature([inspect.Parameter(name, kind) for name in parameters.split()])
 
     def checker(*args: Any, **options: Any) -> bool:
-        __tracebackhide__ = True
         check(order, **signature.bind_partial(*args, **options).arguments)
         return True
 

@@ -20,6 +20,8 @@ from opvet.optest.places import device_name, device_place
 from opvet.optest.spec import from_paddle
 from opvet.optest.standins.testsuite import set_input
 
+__tracebackhide__ = True
+
 
 @contextmanager
 def paddle_static_guard() -> Iterator[None]:
@@ -79,7 +81,6 @@ def check_out_dtype(
     **configs: Any,
 ) -> None:
     """Check that a static program's result takes each dtype in turn from one of its inputs."""
-    __tracebackhide__ = True
     if not expect_dtypes or any(len(spec) not in (1, 2) for spec in in_specs):
         raise UsageError("check_out_dtype needs dtypes, and inputs as (shape,) or (shape, dtype).")
     for dtype in expect_dtypes:
