@@ -23,10 +23,8 @@ from opvet.catalog.entry import BUILT_IN, read_entries
 from opvet.compare.precision import is_inexact, precision
 from opvet.findings import Mismatch
 from opvet.process.supervisor import Supervisor
-from opvet.repro.case import load
-from opvet.repro.script import script_for
-from opvet.sweep.fault import Form
-from opvet.sweep.gradients import cotangents_for
+from opvet.repro.case import Form, load
+from opvet.repro.script import cotangents_for, script_for
 
 ENTRIES = {
     name: entry for path in BUILT_IN.glob("*.toml") for name, entry in read_entries(path).items()

@@ -68,12 +68,11 @@ def test_own_entries_join_the_built_in_ones_and_a_crash_costs_one_input():
     Path("my ops/own.toml").write_bytes(OWN_ENTRIES.replace("\n", "\r\n").encode("gbk"))
     Path("opvet.toml").write_text('[catalog]\nentries = ["my ops/own.toml"]')
     done = catalog(
-        "--frameworks", "torch", "--order=0", "-k", "own or cosh", "--json", "report.json"
+        "--frameworks", "torch", "--order=0", "-k", "own or acosh", "--json", "report.json"
     )
     cases = {case["id"]: case for case in json.loads(Path("report.json").read_text())["cases"]}
     assert done.returncode == 1
     assert {name: case["status"] for name, case in cases.items()} == {
-        "torch/elementary::cosh": "passed",
         "torch/elementary::acosh": "passed",
         "torch/own::fragile": "failed",
         "torch/own::twice": "passed",

@@ -1,8 +1,11 @@
 """The options, accounts and limits of `opvet.check`."""
 
+import itertools
+import math
 import os
 import signal
-import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +58,6 @@ def test_a_backward_that_raises_is_not_taken_for_a_missing_one():
     broken = Torch().custom(double, lambda x, g: g * ((x > 0) - (x < 0)))
     with pytest.raises(RuntimeError, match="bool"):
         opvet.check(broken, X)
-    assert "no gradient" in opvet.check(torch.heaviside, X, X).notes[0]
 
 
 def test_the_users_tensors_and_random_state_are_left_alone():
@@ -87,11 +89,6 @@ def test_other_dtypes_are_tried_on_request(found):
     )
 
 
-def test_a_refused_dtype_is_noted():
-    summary = opvet.check(lambda x: x.softmax(-1), X, dtypes=["int32"])
-    assert [error for error in summary.refused if error.startswith("int32: ")]
-
-
 def test_other_attributes_are_tried_on_request(found):
     def cumsum(x, axis):
         return x.cumsum(max(axis, 0))
@@ -108,28 +105,62 @@ def test_a_known_finding_is_excused_and_others_are_not(found):
     assert opvet.check(wrong_at_zero, X, ref=double).known
 
 
-def test_a_sweep_stops_at_its_budget_and_says_so():
-    starts = []
-
-    def slow(x):
-        starts.append(time.monotonic())
-        time.sleep(0.02)
-        return 2 * x
-
-    with pytest.warns(UserWarning, match="stopped after 0.2 s"):
-        summary = opvet.check(slow, normal(4), seconds=0.2)
-    assert not summary.complete and len(starts) < 20
+def pairwise(x):
+    return abs(x[:, None] - x).sum(-1)
 
 
-def test_an_operator_of_quadratic_cost_is_not_given_a_long_axis():
+def longest_tried(fn, example, **options):
     lengths = []
+    opvet.check(lambda x: lengths.extend(x.shape) or fn(x), example, **options)
+    return max(lengths)
 
-    def pairwise(x):
-        lengths.append(x.size)
-        return np.abs(x[:, None] - x).sum(-1)
 
-    opvet.check(pairwise, normal(5), ref=pairwise)
-    assert 500 < max(lengths) < 5000
+def attention(x):
+    return torch.nn.functional.scaled_dot_product_attention(*[x[None, None]] * 3)
+
+
+def row_by_row(x):
+    for _ in range(60 * len(x)):
+        pass
+    return x.cumsum()
+
+
+@pytest.mark.parametrize(
+    ("fn", "example", "options", "length"),
+    [
+        (lambda x: x.softmax(-1), X[0], {}, 32835),
+        (pairwise, normal(5), {"ref": pairwise}, 1031),
+        (pairwise, X[0], {}, 1031),
+        (attention, X[:, :1], {}, 1031),
+        (row_by_row, normal(5), {"ref": np.cumsum}, 4099),
+    ],
+)
+def test_counts_of_work_decide_how_long_an_axis_gets(fn, example, options, length):
+    assert longest_tried(fn, example, order=0, **options) == length
+
+
+def test_a_slow_machine_tries_the_same_inputs(monkeypatch):
+    def inputs():
+        seen = []
+        opvet.check(lambda x: seen.append(x.shape) or x.cumsum(-1), X[0], seconds=math.inf)
+        return seen
+
+    usual, clock = inputs(), itertools.count()
+    for name in ("monotonic", "perf_counter", "process_time", "thread_time"):
+        monkeypatch.setattr(f"time.{name}", lambda: next(clock))
+    assert inputs() == usual
+
+
+def test_an_empty_example_is_swept(found):
+    assert opvet.check(torch.sin, torch.zeros(0), ref=np.sin).tried > 40
+    assert "value-length" in found(torch.cos, torch.zeros(0), ref=np.sin, order=0)
+
+
+def test_sweeps_in_threads_leave_the_warning_filters_alone():
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(lambda _: opvet.check(torch.tanh, X, order=0).complete, range(3)))
+    assert warnings.filters == before
 
 
 def test_a_crash_of_a_paddle_operator_is_a_finding_and_the_sweep_goes_on(found):

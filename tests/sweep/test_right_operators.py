@@ -53,6 +53,16 @@ RIGHT = {
     ),
     "a tail that cancels": (lambda x: x * (1 + torch.erf(x)), [X], None),
     "squares that overflow": (lambda x: x.norm(dim=-1), [X], lambda x: np.linalg.norm(x, axis=-1)),
+    "squares that vanish beside a bias": (
+        lambda x: x / x.norm(dim=-1).add(1e-3)[..., None] + 1,
+        [X],
+        None,
+    ),
+    "values that must fit together": (
+        lambda x: torch.linalg.cholesky((x + x.mT) / 2),
+        [X @ X.T + torch.eye(3)],
+        lambda x: np.linalg.cholesky((x + x.swapaxes(-1, -2)) / 2),
+    ),
     "a product that overflows": (torch.prod, [X[0] + 9], np.prod),
     "a singular matrix": (torch.linalg.inv, [X[:, :3] + 3 * torch.eye(3)], np.linalg.inv),
     "an oscillation": (torch.tan, [X], np.tan),
@@ -84,6 +94,14 @@ RIGHT = {
     "a shape that depends on values": (torch.unique, [WHOLE], np.unique),
     "integers that wrap": (lambda x: x**3, [WHOLE.int()], lambda x: x**3),
     "integer division": (torch.floor_divide, [WHOLE, WHOLE.flip(0)], np.floor_divide),
+    "a mean of integers that wraps": (lambda x: x.sum() / x.numel(), [WHOLE], np.mean),
+    "integers that round": (lambda x: x.float().sin(), [WHOLE], np.sin),
+    "integers that cancel": (
+        lambda x: x[0].float() - x[1].float(),
+        [WHOLE],
+        lambda x: x[0] - 1.0 * x[1],
+    ),
+    "a reference whose integers wrap": (lambda x: x.double() ** 2, [WHOLE], lambda x: x * x * 1.0),
     "a cast to integer": (lambda x: x.int(), [X * 5], lambda x: x.astype(np.int32)),
     "a fixed size": (lambda x: x.reshape(-1, 12) * 2, [X], lambda x: x.reshape(-1, 12) * 2),
     "complex numbers": (torch.exp, [torch.complex(X, Y)], np.exp),
@@ -98,7 +116,9 @@ RIGHT = {
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_right_operator_passes_with_and_without_its_reference(name):
     fn, example, ref = RIGHT[name]
-    for each in {ref, None}:
+    # Integers have no wider form and no gradient, so they need their reference.
+    integers = isinstance(example[0], torch.Tensor) and example[0].dtype in (torch.long, torch.int)
+    for each in {ref} if integers else {ref, None}:
         summary = opvet.check(fn, *example, ref=each)
         assert summary.complete
         assert summary.tried - summary.set_aside.total() - summary.refused.total() >= 10

@@ -4,14 +4,18 @@ import contextlib
 import functools
 import importlib
 import io
+import json
 import re
 import shlex
 import subprocess
 import sys
+import types
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
+import safetensors
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,11 +25,12 @@ from msgspec import structs
 
 import opvet
 from opvet.repro.case import SavedCase, described, load
-from opvet.repro.replay import replayed
 from opvet.repro.script import script_for
 from opvet.repro.source import array_source
+from opvet.sweep.replay import replayed
 
-SAMPLE = Path(__file__).with_name("sample.case")
+STORED = Path(__file__).with_name("cases")
+SAMPLE = STORED / "sample.case"
 X = Torch().tensor(normal(3, 4), "float32")
 SCALE = torch.tensor(2.0)
 KERNEL = "import numpy as np\n\ndef twice(x):\n    return np.where(x == 0, {}, 2 * x)\n"
@@ -142,10 +147,89 @@ def test_the_replay_command_of_a_module_asks_for_the_operator(found):
     assert replayed(load(case_of(message)), "torch:clone") is None
 
 
-def test_the_sample_of_this_format_opens():
-    saved = load(SAMPLE)
-    assert (saved.record.name, saved.arrays[0].tolist()) == ("value-zeros", [0.0])
-    assert "got 1.0, expected 0.0" in replayed(saved).message
+@pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.stem)
+def test_a_case_of_the_first_release_loads_whole_and_replays(path):
+    saved = load(path)
+    with safetensors.safe_open(path, "numpy") as file:
+        stored = json.loads(file.metadata()["opvet"])
+    assert stored["fault"]["finding"].pop("picture", None) is None
+    assert json.loads(msgspec.json.encode(saved.record)) == stored
+    if saved.record.fault.finding.kind == "crash":
+        done = replay(path, "--trust")
+        assert done.returncode == 1 and "Still fails: The process died (SIGKILL)" in done.stdout
+    else:
+        assert replayed(saved).message.split()[:4] == saved.record.fault.finding.message.split()[:4]
+
+
+SECRET = "made-up " + "secret"
+CONFIG = {"token": SECRET, "layer": {"scale": 1.0, "owner": SECRET}, "shift": 0.0}
+ROW = [1.0, SECRET]
+SETTINGS = types.SimpleNamespace(scale=1.0, token="made-up secret")
+
+
+class Constants:
+    token = "made-up secret"
+    scale = 1.0
+
+    @classmethod
+    def get(cls):
+        return cls.scale
+
+
+def wrong(x):
+    return np.where(x == 0, 1, -x)
+
+
+def shifted(x):
+    return wrong(x) + CONFIG.get("shift", 0)
+
+
+class Owner:
+    def __init__(self):
+        self.scale, self.token = 1.0, SECRET
+
+    def operator(self):
+        return lambda x: wrong(x) * self.scale
+
+
+READERS = {
+    "items": lambda x: shifted(x) * CONFIG["layer"]["scale"],
+    "a default": lambda x, config=CONFIG: wrong(x) + config["shift"],
+    "a list": lambda x: wrong(x) * ROW[0],
+    "attributes": lambda x: wrong(x) * SETTINGS.scale * Constants.scale,
+    "self in a closure": Owner().operator(),
+}
+OPAQUE_READERS = {
+    "a computed key": lambda x: wrong(x) + CONFIG["".join("shift")],
+    "an object passed on": lambda x: wrong(x) * vars(SETTINGS)["scale"],
+    "a method": lambda x: wrong(x) * Constants.get(),
+    "a partial": functools.partial(lambda x, config: wrong(x), config=CONFIG),
+}
+
+
+@pytest.mark.parametrize("name", READERS | OPAQUE_READERS)
+def test_a_case_quotes_only_what_the_operator_is_known_to_read(name, found, monkeypatch):
+    monkeypatch.setattr(
+        "opvet.repro.source._is_importable", lambda module: module.__name__ != __name__
+    )
+    fn = (READERS | OPAQUE_READERS)[name]
+    message = found(fn, normal(4), ref=np.negative)["value-zeros"]
+    assert b"made-up" not in case_of(message).read_bytes()
+    assert ("--operator" in message) == (name in OPAQUE_READERS)
+    if name in READERS:
+        saved = load(case_of(message))
+        assert replayed(saved).kind == "value"
+        with pytest.raises(AssertionError), contextlib.redirect_stdout(io.StringIO()):
+            exec(script_for(saved), {})
+
+
+def test_git_ignores_a_case_and_no_other_file_is_replaced(found):
+    case = case_of(found(wrong, normal(4), ref=np.negative)["value-zeros"])
+    subprocess.run(["git", "init", "-q"], check=True)
+    assert subprocess.run(["git", "check-ignore", "-q", case]).returncode == 0
+    case.write_text("my notes")
+    assert "could not be saved" in found(wrong, normal(4), ref=np.negative)["value-zeros"]
+    assert case.read_text() == "my notes"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import pytest
 import torch
 from kits import Torch, normal
 
+import opvet
+
 TORCH = Torch()
 custom = TORCH.custom
 X, Y = TORCH.tensor(normal(3, 4), "float32"), TORCH.tensor(normal(3, 4, seed=1), "float32")
@@ -64,6 +66,12 @@ VALUES = {
         "offset",
     ),
     "a naive hypot": (lambda x, y: (x * x + y * y).sqrt(), [X, Y], np.hypot, "huge"),
+    "a cosh that overflows early": (
+        lambda x: x.abs().exp() / 2,
+        [X],
+        lambda x: np.exp(abs(x)) / 2,
+        "large",
+    ),
     "a naive expm1": (lambda x: x.exp() - 1, [X * 4], np.expm1, "tiny"),
     "a sum kept in half": (sum_in_half, [X.abs().half() / 4], lambda x: x.sum(-1), "length"),
     "a short index": (short_index, [X.double()], lambda x: 2 * x, "length"),
@@ -117,6 +125,20 @@ NEEDING_A_REFERENCE = {
         "integers",
     ),
     "integers through float64": (lambda x: x.double().abs().long(), [WHOLE], np.abs, "integers"),
+    "integers through int32": (lambda x: x.int().double(), [WHOLE], lambda x: x * 1.0, "integers"),
+    "a sum that gives up": (
+        lambda x: x.sum(-1).where((x.abs() < 1e20).all(-1) | ~x.isfinite().all(-1), 28),
+        [X],
+        lambda x: x.sum(-1),
+        "huge",
+    ),
+    "an exponential that wraps": (
+        lambda x: x.exp().where(~(x > 89) | x.isinf(), 0),
+        [X],
+        np.exp,
+        "large",
+    ),
+    "no result": (lambda x: 2 * x if x.ndim else None, [X], lambda x: 2 * x, "0-d"),
     "a 32-bit accumulator": (lambda x: x.int().sum(-1), [WHOLE], lambda x: x.sum(-1), "integers"),
     "truncating division": (
         lambda x, y: x.div(y, rounding_mode="trunc"),
@@ -226,6 +248,15 @@ def test_a_gradient_that_is_wrong_at_zero_is_found_in_every_framework(kit, found
     findings = found(op, kit.tensor(normal(5), "float32"), ref=lambda x: x * 8)
     assert list(findings) == ["gradient-zeros"]
     assert "backward gives 1.0, but the slope is 8" in findings["gradient-zeros"]
+
+
+def test_the_parameters_of_a_module_are_checked():
+    class Doubled(torch.nn.Linear):
+        def forward(self, x):
+            return x @ (2 * self.weight - self.weight.detach()).T + self.bias
+
+    with pytest.raises(opvet.Mismatch, match="weight"):
+        opvet.check(Doubled(4, 3), X)
 
 
 def test_a_second_derivative_is_held_to_the_same_rule(found):

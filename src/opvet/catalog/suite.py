@@ -20,12 +20,10 @@ from opvet.process.supervisor import Steps, Supervisor
 from opvet.settings import Strict, section, settings_file
 from opvet.suite import Case, Notes, Suite, Table, Task
 from opvet.sweep.check import COMPILED_SECONDS, EAGER_SECONDS, add_sweeps
-from opvet.sweep.engine import Sweep
+from opvet.sweep.engine import Sweep, step_seconds
 from opvet.sweep.space import Domain
 from opvet.sweep.variations import dtype_named
 
-# One step may be a framework's import on a busy machine.
-_STEP_SECONDS = 45
 _MARKS = {"passed": "ok", "inconclusive": "?", "unsupported": "?"}
 
 
@@ -130,14 +128,14 @@ class Catalog(Suite):
         # One framework to a process, so that one's crash or its threads are not another's.
         if self._worker is None or self._worker[0] != framework:
             self.close()
-            self._worker = framework, Supervisor(self._sweep, max(_STEP_SECONDS, self.seconds))
+            self._worker = framework, Supervisor(self._sweep, step_seconds(self.seconds))
         details, remarks, findings, doubts = self._worker[1].run((framework, name, entry, folder))
         notes.details.update(details)
         notes.findings.extend(Finding("note", text) for text in remarks)
         if findings or doubts:
             raise Mismatch(*findings) if findings else Inconclusive(*doubts)
 
-    def _sweep(self, request: tuple[str, str, Entry, Path], watch: Steps) -> Any:
+    def _sweep(self, request: tuple[str, str, Entry, Path], steps: Steps) -> Any:
         framework, name, entry, folder = request
         warnings.simplefilter("ignore")
         if entry.imports and str(folder) not in sys.path:
@@ -149,7 +147,7 @@ class Catalog(Suite):
             example = tuple(as_tensor(each, framework) for each in arrays)
         except Exception as error:
             raise _unusable(name, error) from None
-        sweep = Sweep(self.seconds, 0, {}, watch)
+        sweep = Sweep(self.seconds, 0, {}, steps)
         # An entry for integers says nothing of floats, nor the other way round.
         floats = any(is_inexact(each.dtype) for each in arrays if isinstance(each, np.ndarray))
         dtypes = [each for each in self.dtypes if is_inexact(dtype_named(each)) == floats]
@@ -164,11 +162,6 @@ class Catalog(Suite):
             raise
         faults, doubts = sweep.outcome()
         summary = sweep.summary
-        # That a framework has no second derivative of an operator is no fault of it.
-        notes = [
-            *summary.notes,
-            *("no second derivative" for each in doubts if each.kind == "unsupported"),
-        ]
         details = {
             "findings": [each.name for each in faults],
             "cases": [str(each.path) for each in faults if each.path],
@@ -176,8 +169,7 @@ class Catalog(Suite):
             "set_aside": dict(summary.set_aside),
             "refused": dict(summary.refused),
         }
-        doubts = [each for each in doubts if each.kind != "unsupported"]
-        return details, notes, [each.finding for each in faults], doubts
+        return details, summary.notes, [each.finding for each in faults], doubts
 
 
 def _unusable(name: str, error: Exception) -> UsageError:

@@ -1,5 +1,6 @@
 """`opvet replay`."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -21,8 +22,9 @@ def replay(
     from opvet.findings import Finding, Verdict
     from opvet.process.supervisor import Supervisor
     from opvet.repro.case import load
-    from opvet.repro.replay import replayed, require_trust
+    from opvet.repro.restore import require_trust
     from opvet.repro.script import printable, script_for
+    from opvet.sweep.replay import replayed
 
     saved = load(case)
     text = script_for(saved)
@@ -31,18 +33,18 @@ def replay(
         return
     if not trust:
         require_trust(saved)
-    worker = Supervisor(lambda *_: replayed(saved, operator), timeout)
     finding: Finding | None
     try:
-        finding = worker.once(None)
+        with closing(Supervisor(lambda *_: replayed(saved, operator), timeout)) as supervisor:
+            finding = supervisor.once(None)
     except Verdict as verdict:
         finding = verdict.findings[0]
-    finally:
-        worker.close()
     # As comments, so that all of the output is a script that runs.
     verdict_text = f"Still fails: {finding.message}" if finding else "Passes now. It was saved as:"
     if finding and finding.message == saved.record.fault.finding.message:
         verdict_text = "Still fails:"
     lines = printable(verdict_text).splitlines()
-    typer.echo("".join(f"# {line}\n" for line in lines) + "#\n" * (len(lines) > 1) + text, nl=False)
+    if len(lines) > 1:
+        lines.append("")
+    typer.echo("".join(f"# {line}".rstrip() + "\n" for line in lines) + text, nl=False)
     raise typer.Exit(1 if finding else 0)

@@ -1,4 +1,7 @@
-"""Saved cases: a safetensors file whose metadata is JSON. Loading one runs no code."""
+"""Saved cases: a safetensors file whose metadata is JSON. Loading one runs no code.
+
+The structs here are the stored format. A change to their fields needs a new `SCHEMA`.
+"""
 
 import hashlib
 import re
@@ -6,23 +9,88 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
 import msgspec
 import numpy as np
 import safetensors
 from safetensors.numpy import save as serialized
 
-from opvet.compare.precision import Array
-from opvet.files import cache_folder
+from opvet.compare.precision import Array, DType, category
+from opvet.files import (
+    PROJECT_FOLDER,
+    cache_folder,
+    project_folder,
+    replace_file,
+    require_replaceable,
+)
 from opvet.findings import UsageError
 from opvet.frameworks.layout import element_strides
-from opvet.sweep.fault import Fault, Form
-from opvet.sweep.infer import Traits
 
 SCHEMA = 1
-FOLDER, SUFFIX = Path(".opvet", "cases"), ".case"
-_KEY = "opvet"
+VALUE, GRADIENT, SECOND = STAGES = ("value", "gradient", "second-derivative")
+
+_FOLDER, _SUFFIX, _KEY = "cases", ".case", "opvet"
 # No layout that a sweep makes spreads its elements further than this many times their number.
 _WIDEST_SPAN = 1 << 12
+
+
+class Form(msgspec.Struct, frozen=True):
+    """An array without its values."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+
+    @staticmethod
+    def of(name: str, array: Array) -> "Form":
+        return Form(name, array.dtype.name, list(array.shape))
+
+    @property
+    def numpy(self) -> DType:
+        dtype: DType = np.dtype(getattr(ml_dtypes, self.dtype, self.dtype))
+        if category(dtype) == "other":
+            raise ValueError(f"{self.dtype} is no numeric dtype")
+        return dtype
+
+
+class Claim(msgspec.Struct, frozen=True):
+    """One number that is wrong, so that a script can show it without opvet."""
+
+    quantity: str
+    """`output`, `shape`, `input` after the call, `stale`, `gradient` or `second` derivative."""
+    which: int
+    """The position of the output or the input."""
+    places: list[int]
+    """Flat indices. A gradient's count complex numbers as two."""
+    got: str
+    expected: str
+    """Numbers are kept as Python spells them, since JSON has no NaN and no complex numbers."""
+    slack: float = 0.0
+
+
+class StoredFinding(msgspec.Struct, frozen=True):
+    kind: str
+    message: str
+
+
+class StoredFault(msgspec.Struct, frozen=True):
+    finding: StoredFinding
+    claim: Claim | None = None
+    varied: bool = False
+    """Whether a gradient's cotangent is varied, and not all ones."""
+    outputs: list[Form] = []
+
+
+class StoredTraits(msgspec.Struct, frozen=True):
+    """What the sweep had inferred of the operator, in the order of its `OpProperties`."""
+
+    pointwise: bool
+    uniform: bool
+    twin: bool
+    input_scale: float
+    output_scale: float
+    gradient_scale: float
+    spanning: tuple[int, ...]
 
 
 class Code(msgspec.Struct, frozen=True):
@@ -35,7 +103,7 @@ class Code(msgspec.Struct, frozen=True):
     """An expression for each, with the tensors under the recipe's `names`."""
 
 
-class Recipe(msgspec.Struct, frozen=True):
+class CallSource(msgspec.Struct, frozen=True):
     """How to make the call again."""
 
     framework: str
@@ -56,7 +124,7 @@ class Input(Form, frozen=True):
     strides: list[int]
 
 
-class Record(msgspec.Struct, frozen=True):
+class CaseHeader(msgspec.Struct, frozen=True):
     schema: int
     operator: str
     name: str
@@ -69,10 +137,10 @@ class Record(msgspec.Struct, frozen=True):
     writable: list[int]
     wrt: list[int]
     seed: int
-    traits: Traits
-    fault: Fault
+    traits: StoredTraits
+    fault: StoredFault
     versions: dict[str, str]
-    recipe: Recipe | None
+    recipe: CallSource | None
     inputs: list[Input]
 
 
@@ -82,11 +150,12 @@ class _Versioned(msgspec.Struct):
 
 @dataclass(frozen=True)
 class SavedCase:
-    record: Record
+    record: CaseHeader
     arrays: Sequence[Array]
 
-    def write(self, folder: Path) -> Path:
-        """Arrays are stored as bytes, since safetensors' NumPy side lacks half of the dtypes."""
+    def write(self, folder: Path | None) -> Path:
+        """Save the case in `folder`, or else in the project's own, which git ignores."""
+        # Arrays are stored as bytes, since safetensors' NumPy side lacks half of the dtypes.
         arrays = {
             str(at): np.frombuffer(each.tobytes(), np.uint8) for at, each in enumerate(self.arrays)
         }
@@ -97,9 +166,10 @@ class SavedCase:
         # Named by what makes it the same case, so that a rerun replaces it.
         identity = msgspec.json.encode([self.record.name, self.record.recipe, self.record.inputs])
         identity += b"".join(each.tobytes() for each in self.arrays)
-        path = folder.resolve() / f"{stem}-{hashlib.sha256(identity).hexdigest()[:8]}{SUFFIX}"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        name = f"{stem}-{hashlib.sha256(identity).hexdigest()[:8]}{_SUFFIX}"
+        path = (folder or project_folder(_FOLDER)).resolve() / name
+        require_replaceable(path, "a sweep", _is_case)
+        replace_file(path, content)
         self._receipt().touch()
         return path
 
@@ -118,10 +188,11 @@ def described(name: str, array: Array) -> Input:
 
 
 def load(path: Path) -> SavedCase:
-    if not path.exists() and path.with_name(path.name + SUFFIX).exists():
-        path = path.with_name(path.name + SUFFIX)
+    if not path.exists() and path.with_name(path.name + _SUFFIX).exists():
+        path = path.with_name(path.name + _SUFFIX)
     if not path.is_file():
-        raise UsageError(f"{path} is not a file. A failed sweep names its case, under {FOLDER}.")
+        folder = PROJECT_FOLDER / _FOLDER
+        raise UsageError(f"{path} is not a file. A failed sweep names its case, under {folder}.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             text = (file.metadata() or {})[_KEY]
@@ -129,7 +200,7 @@ def load(path: Path) -> SavedCase:
                 raise UsageError(
                     f"{path} has format {schema}; this opvet reads up to {SCHEMA}. Upgrade it."
                 )
-            record = msgspec.json.decode(text, type=Record)
+            record = msgspec.json.decode(text, type=CaseHeader)
             arrays = [
                 _array(file.get_tensor(str(at)), each) for at, each in enumerate(record.inputs)
             ]
@@ -143,6 +214,14 @@ def load(path: Path) -> SavedCase:
     ) as error:
         raise UsageError(f"{path} is not a case that opvet saved, or is damaged: {error}") from None
     return SavedCase(record, arrays)
+
+
+def _is_case(path: Path) -> bool:
+    try:
+        load(path)
+    except UsageError:
+        return False
+    return True
 
 
 def _array(raw: Array, form: Input) -> Array:

@@ -4,23 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opvet.frameworks.call import Arguments, Call
-from opvet.repro.case import Code, Recipe
+from opvet.repro.case import CallSource, Code
 from opvet.repro.source import Unwritable, Writer, identifier, package_of
 
 _SCRIPTS_OWN = (
     *("np", "torch", "paddle", "jax", "run", "out", "ends", "backward", "cotangents", "second"),
     *("grads", "got", "expected", "results", "stale", "freed", "zip", "print", "range", "tuple"),
-    *("sources", "list", "str"),
+    *("sources", "list", "str", "types"),
 )
 
 
-def recipe_for(
+def source_of_call(
     fn: Callable[..., Any],
     ref: Callable[..., Any] | None,
     arguments: Arguments,
     call: Call,
     kept: Sequence[str] | None,
-) -> Recipe:
+) -> CallSource:
     live, standalone = Writer(quoting=False), Writer(quoting=True)
     for writer in (live, standalone):
         writer.bind("operator", fn)
@@ -42,7 +42,7 @@ def recipe_for(
     package = package_of(call.framework)
     device = str(call.templates[0].device) if package == "torch" else "cpu"
     outputs = None if kept is None else list(kept)
-    return Recipe(package, names, codes[0], codes[1], live.folders, device, outputs)
+    return CallSource(package, names, codes[0], codes[1], live.folders, device, outputs)
 
 
 def _arguments_text(writer: Writer, args: Sequence[Any], given: Mapping[int, str]) -> str:

@@ -7,11 +7,12 @@ import numpy as np
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.frameworks.layout import element_strides, underlying
-from opvet.repro.case import Recipe, SavedCase
+from opvet.gradient.point import as_reals, from_reals
+from opvet.repro.case import SECOND, VALUE, CallSource, Claim, Form, SavedCase
 from opvet.repro.source import number_text, tensor_source
-from opvet.sweep.fault import SECOND, VALUE, Claim, Form
-from opvet.sweep.gradients import cotangents_for
-from opvet.sweep.outputs import STALE
+
+STALE = (77, 101)
+"""Values to leave in free memory. Every dtype holds them, and few right results have them."""
 
 _COMPILERS = {
     "torch": "torch.compile(run)",
@@ -20,7 +21,19 @@ _COMPILERS = {
 }
 
 
-def recipe_of(saved: SavedCase) -> Recipe:
+def varied_cotangent(count: int) -> Array:
+    """Values that are positive, unlike their neighbours, and exact in every dtype."""
+    return 1 - np.arange(count) * 3 % 7 / 8
+
+
+def cotangents_for(forms: Sequence[Form], *, varied: bool) -> list[Array]:
+    """Sweeps use these, so that a script can write them down."""
+    likes = [np.empty(form.shape, form.numpy) for form in forms]
+    make = varied_cotangent if varied else np.ones
+    return [from_reals(make(as_reals(like).size), like) for like in likes]
+
+
+def recipe_of(saved: SavedCase) -> CallSource:
     if saved.record.recipe is None:
         raise UsageError(
             f"{saved.record.operator} is no Python function, so this case holds its inputs only. "
@@ -35,7 +48,7 @@ def script_for(saved: SavedCase) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
     comments = [*record.fault.finding.message.splitlines(), f"Seen with {versions}."]
     code = recipe.standalone.text.splitlines()
-    imports = {"import numpy as np", *[f"import {package}"] * (package != "numpy")}
+    imports = {"import numpy as np", f"import {package}"} - {"import numpy"}
     imports |= {line for line in code if line.startswith("import ")}
     body = [*_inputs(saved, recipe), "", *_call(saved, recipe)]
     imports |= {"import ml_dtypes"} if any("ml_dtypes." in line for line in body) else set()
@@ -43,7 +56,7 @@ def script_for(saved: SavedCase) -> str:
     lines = [
         *(f"# {line}" for line in comments),
         *sorted(imports),
-        *['jax.config.update("jax_enable_x64", True)'] * wide,
+        *(['jax.config.update("jax_enable_x64", True)'] if wide else []),
         "",
         *(line for line in code if line not in imports),
         "",
@@ -57,32 +70,30 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
 
 
-def _inputs(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
+def _tensor_text(array: Array, recipe: CallSource) -> str:
+    text = tensor_source(array, recipe.framework)
+    return text if recipe.device == "cpu" else f"{text}.to({recipe.device!r})"
+
+
+def _inputs(saved: SavedCase, recipe: CallSource) -> Iterator[str]:
     package = recipe.framework
-    device = f".to({recipe.device!r})" * (recipe.device != "cpu")
     for name, array in zip(recipe.names, saved.arrays, strict=True):
         steps = element_strides(array)
         if array.flags.c_contiguous or min(steps) < 0 or package == "jax":
-            yield f"{name} = {tensor_source(array, package)}{device}"
+            yield f"{name} = {_tensor_text(array, recipe)}"
             continue
         memory = underlying(array.view(f"V{array.itemsize}")).view(array.dtype)
-        yield f"{name} = {tensor_source(memory, package)}{device}"
+        yield f"{name} = {_tensor_text(memory, recipe)}"
         view = f"{package}.as_strided({name}, {list(array.shape)}, {steps})"
         if package == "numpy":
             view = f"np.lib.stride_tricks.as_strided({name}, {array.shape}, {array.strides})"
         yield f"{name} = {view}"
 
 
-def _call(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
+def _call(saved: SavedCase, recipe: CallSource) -> Iterator[str]:
     record, names, package = saved.record, ", ".join(recipe.names), recipe.framework
     claim, outputs = record.fault.claim, record.fault.outputs
-    yield from (
-        "",
-        f"def run({names}):",
-        f"    return operator({recipe.standalone.arguments})",
-        "",
-        "",
-    )
+    yield f"\ndef run({names}):\n    return operator({recipe.standalone.arguments})\n\n"
     if record.compiled:
         yield f"run = {_COMPILERS[package]}"
     if record.stage != VALUE:
@@ -97,23 +108,19 @@ def _call(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
         yield "for _ in range(1000):  # Damage to memory may take a few runs to show."
         yield f"    out = run({names})"
     elif claim is None:
-        yield from (f"print(run({names}))", f"print(run({names}))")[
-            : 1 + (record.fault.finding.kind == "nondeterministic")
-        ]
+        yield f"print(run({names}))"
+        if record.fault.finding.kind == "nondeterministic":
+            yield f"print(run({names}))"
     elif claim.quantity == "stale":
         form = outputs[claim.which]
         stale = tensor_source(np.full(form.shape, 1).astype(form.numpy), package)
         yield from ("results = []", f"for stale in {STALE}:")
         yield f"    freed = [{stale} * stale for _ in range(16)]"
-        yield from (
-            "    del freed",
-            f"    out = run({names})",
-            f"    results.append({form.name}.tolist())",
-        )
-        yield from (
-            "print(results)",
-            'assert str(results[0]) == str(results[1]), "the result is stale memory"',
-        )
+        yield "    del freed"
+        yield f"    out = run({names})"
+        yield f"    results.append({form.name}.tolist())"
+        yield "print(results)"
+        yield 'assert str(results[0]) == str(results[1]), "the result is stale memory"'
     else:
         result = (
             recipe.names[claim.which] if claim.quantity == "input" else outputs[claim.which].name
@@ -122,8 +129,8 @@ def _call(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
         yield from _assertion(result, claim, None)
 
 
-def _derivatives(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
-    """Leaves a list in `grads`."""
+def _derivatives(saved: SavedCase, recipe: CallSource) -> Iterator[str]:
+    """The lines that leave a list of gradients in `grads`."""
     record, names, package = saved.record, ", ".join(recipe.names), recipe.framework
     sources = [recipe.names[at] for at in record.wrt]
     listed, ends = ", ".join(sources), ", ".join(form.name for form in record.fault.outputs)
@@ -134,8 +141,7 @@ def _derivatives(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
         arrays = [
             each.conj() if package == "jax" and each.dtype.kind == "c" else each for each in arrays
         ]
-        device = f".to({recipe.device!r})" * (recipe.device != "cpu")
-        return f"[{', '.join(tensor_source(each, package) + device for each in arrays)}]"
+        return f"[{', '.join(_tensor_text(array, recipe) for array in arrays)}]"
 
     yield f"cotangents = {seeds(record.fault.outputs)}"
     again = record.stage == SECOND
@@ -145,16 +151,9 @@ def _derivatives(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
         yield f"grads = operator.backward({recipe.standalone.arguments}, *cotangents)"
         yield "grads = grads if isinstance(grads, (list, tuple)) else [grads]"
     elif package == "jax":
-        yield from (
-            "",
-            "",
-            f"def ends({listed}):",
-            f"    out = run({names})",
-            f"    return [{ends}]",
-        )
-        yield from ("", "", f"def backward({listed}):")
-        yield f"    return [g.conj() for g in jax.vjp(ends, {listed})[1](cotangents)]"
-        yield from ("", "")
+        yield f"\n\ndef ends({listed}):\n    out = run({names})\n    return [{ends}]"
+        yield f"\n\ndef backward({listed}):"
+        yield f"    return [g.conj() for g in jax.vjp(ends, {listed})[1](cotangents)]\n\n"
         twice = f"[g.conj() for g in jax.vjp(backward, {listed})[1](second)]"
         yield f"grads = {twice if again else f'backward({listed})'}"
     else:
@@ -162,12 +161,12 @@ def _derivatives(saved: SavedCase, recipe: Recipe) -> Iterator[str]:
         grad = "torch.autograd.grad" if package == "torch" else "paddle.grad"
         yield from map(track.format, sources)
         passed = [
-            each + ".clone()" * (at in record.writable) for at, each in enumerate(recipe.names)
+            f"{x}.clone()" if at in record.writable else x for at, x in enumerate(recipe.names)
         ]
-        options = "allow_unused=True" + ", create_graph=True" * again
         yield f"out = run({', '.join(passed)})"
         yield f"sources = [{listed}]"
-        yield f"grads = {grad}([{ends}], sources, cotangents, {options})"
+        options = ", create_graph=True" if again else ""
+        yield f"grads = {grad}([{ends}], sources, cotangents, allow_unused=True{options})"
         if again:
             yield "grads, second = zip(*[(g, s) for g, s in zip(grads, second) if g is not None])"
             yield f"grads = {grad}(list(grads), sources, list(second), allow_unused=True)"
@@ -185,9 +184,6 @@ def _assertion(tensor: str, claim: Claim, gradient_of: Array | None) -> Iterator
         place, part = place // 2, (".real", ".imag")[place % 2]
     yield f"got, expected = {tensor}.reshape([-1])[{place}].item(){part}, {expected}"
     close = f"np.isclose(got, expected, rtol=0, atol={claim.slack:.3g}, equal_nan=True)"
-    exact = claim.expected.lstrip("-").isalnum() and claim.expected.lstrip("-") not in (
-        "nan",
-        "inf",
-    )
+    exact = claim.expected.lstrip("-").isdigit() or claim.expected in ("True", "False")
     test = "got == expected" if exact and not claim.slack else close
     yield f'assert {test}, f"got {{got}}, expected {{expected}}"'

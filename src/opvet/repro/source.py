@@ -3,7 +3,6 @@
 import ast
 import builtins
 import copy
-import dis
 import inspect
 import keyword
 import linecache
@@ -21,6 +20,7 @@ import numpy as np
 from opvet.compare.precision import Array
 from opvet.frameworks import framework_of
 from opvet.frameworks.call import OwnBackward
+from opvet.repro.reads import Read, free_names, has_text, reads_of
 
 # Where libraries publish what they define in private modules.
 _PUBLIC = (
@@ -31,6 +31,7 @@ _PUBLIC = (
 )
 # A tensor of more elements is not written out as a literal.
 _MOST_LITERAL = 1 << 16
+_ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 
 FROM_NUMPY = {
     "torch": "torch.from_numpy({})",
@@ -108,6 +109,7 @@ class Writer:
         self._imports: dict[str, None] = {}
         self._statements: list[str] = []
         self._bound: dict[str, int] = {}
+        self._reads: dict[str, list[Read]] = {}
         self.missing: list[str] = []
         self.folders: list[str] = []
 
@@ -119,30 +121,66 @@ class Writer:
     def names(self) -> Collection[str]:
         return self._bound
 
-    def bind(self, name: str, value: Any, origin: Any = None) -> None:
-        """`origin` is the function in whose code the name stands."""
-        if name in self._bound:
-            if self._bound[name] != id(value):  # One name, two meanings.
-                self.missing.append(name)
+    def bind(
+        self, name: str, value: Any, reads: Collection[Read] = ((),), origin: Any = None
+    ) -> None:
+        """Define a name, as far as `reads` need it. `origin` is the function that reads it."""
+        if self._bound.setdefault(name, id(value)) != id(value):  # One name has two meanings.
+            self.missing.append(name)
             return
-        self._bound[name] = id(value)
+        earlier = self._reads.get(name, [])
+        if all(read in earlier for read in reads):
+            return
+        self._reads[name] = [*earlier, *reads]
         if isinstance(value, ModuleType):
-            self._use(value)
-            self._imports[f"import {value.__name__}" + f" as {name}" * (name != value.__name__)] = (
-                None
-            )
+            self._import(value, name)
             return
         try:
-            if (text := self.expression(value)) != name:
-                self._statements.append(f"{name} = {text}")
+            if (text := self._part(value, self._reads[name])) != name:
+                self._state(f"{name} = {text}")
         except Unwritable:
             if origin is None or not self._as_its_module_makes_it(name, value, origin):
                 self.missing.append(name)
-                self._statements.append(f"{name} = ...  # A {type(value).__name__}; fill it in.")
+                self._state(f"{name} = ...  # A {type(value).__name__}; fill it in.")
+
+    def _state(self, statement: str) -> None:
+        if statement not in self._statements:
+            self._statements.append(statement)
+
+    def _part(self, value: Any, reads: Collection[Read]) -> str:
+        """An expression for a stand-in that has only the items and attributes that are read."""
+        if not reads:
+            return "..."
+        ways = {read[0][0] if read else "whole" for read in reads}
+        parts: dict[Any, list[Read]] = {}
+        for read in filter(None, reads):
+            parts.setdefault(read[0][1], []).append(read[1:])
+        if type(value) is dict and "every item" in ways:
+            return self.expression(value, {})
+        if type(value) is dict and ways == {"item"}:
+            items = (f"{k!r}: {self._part(value[k], parts[k])}" for k in parts if k in value)
+            return f"{{{', '.join(items)}}}"
+        if type(value) in (list, tuple) and ways == {"item"}:
+            items = (self._part(v, parts[k]) if k in parts else "..." for k, v in enumerate(value))
+            return f"[{', '.join(items)}]"
+        if ways == {"attribute"} and not (framework_of(value) or self._imported(value)):
+            found = {name: getattr(value, name) for name in parts if hasattr(value, name)}
+            methods = (getattr(part, "__self__", None) is value for part in found.values())
+            if not any(methods):
+                self._imports["import types"] = None
+                items = (f"{name}={self._part(found[name], parts[name])}" for name in found)
+                return f"types.SimpleNamespace({', '.join(items)})"
+        return self.expression(value)
 
     def expression(self, value: Any, given: Mapping[int, str] | None = None) -> str:
-        """`given` has the text for some objects, by their `id`."""
+        """`given` is for arguments of the call. It has the text for some objects, by their `id`.
+
+        Of any other dict, or list of texts, there is no telling how much the operator needs.
+        """
         each = partial(self.expression, given=given)
+        texts = type(value) in (list, tuple) and any(isinstance(x, str | bytes) for x in value)
+        if given is None and (texts or (type(value) is dict and value)):
+            raise Unwritable
         if given and id(value) in given:
             return given[id(value)]
         if type(value) in (bool, int, str, bytes, type(None), type(...), range):
@@ -153,7 +191,7 @@ class Writer:
             return f"slice({each(value.start)}, {each(value.stop)}, {each(value.step)})"
         if type(value) in (list, tuple):
             items = ", ".join(map(each, value))
-            return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+            return f"[{items}]" if type(value) is list else f"({items and items + ','})"
         if type(value) is dict:
             return (
                 "{" + ", ".join(f"{each(key)}: {each(item)}" for key, item in value.items()) + "}"
@@ -186,17 +224,15 @@ class Writer:
         if package != "numpy":
             self._imports[f"import {package}"] = None
         text = tensor_source(framework.to_numpy(value), package)
-        return self._with_numpy(text + "[()]" * isinstance(value, np.generic))
+        return self._with_numpy(f"{text}[()]" if isinstance(value, np.generic) else text)
 
     def _imported(self, value: Any) -> str | None:
         name = getattr(value, "__name__", None) or str(value).rpartition(".")[2]
         places: list[tuple[Any, Any]] = [(each, name) for each in _PUBLIC]
         places += [(getattr(value, "__module__", None), getattr(value, "__qualname__", name))]
-        owner = getattr(value, "__objclass__", None)
-        places += [("torch", f"Tensor.{name}"), ("builtins", name)] * (
-            owner is not None or callable(value)
-        )
-        places += [(each, None) for each in _PUBLIC] * callable(value)
+        if callable(value) or hasattr(value, "__objclass__"):
+            places += [("torch", f"Tensor.{name}"), ("builtins", name)]
+            places += [(module_name, None) for module_name in _PUBLIC]
         for module_name, path in places:
             module = sys.modules.get(module_name or "")
             if (
@@ -210,9 +246,8 @@ class Writer:
             for step in str(path).split("."):
                 found = getattr(found, step, None) if step.isidentifier() else None
             if found is value:
-                self._use(module)
-                self._imports[f"import {module_name}"] = None
-                return f"{module_name}.{path}"
+                self._import(module, module.__name__)
+                return f"{module.__name__}.{path}"
         return None
 
     def _quoted(self, value: Any) -> str:
@@ -235,19 +270,18 @@ class Writer:
         named = not isinstance(node, ast.Lambda)
         if named and self._bound.setdefault(node.name, id(value)) != id(value):
             raise Unwritable
-        defaults = []
-        if not isinstance(node, ast.ClassDef) and function.__defaults__:
-            defaults = [
-                ast.parse(self.expression(each), mode="eval").body for each in function.__defaults__
-            ]
         node = copy.deepcopy(node)
-        if defaults:
-            node.args.defaults = defaults
+        if isinstance(node, ast.ClassDef):
+            if any(has_text(line) for line in node.body if isinstance(line, _ASSIGNMENTS)):
+                raise Unwritable
+        elif defaults := function.__defaults__:
+            names = [each.arg for each in node.args.posonlyargs + node.args.args][-len(defaults) :]
+            texts = map(self._part, defaults, ([*reads_of(name, node)] for name in names))
+            node.args.defaults = [ast.parse(text, mode="eval").body for text in texts]
         self._bind_names(node, function, [value] if isinstance(value, type) else [])
         if isinstance(node, ast.Lambda):
             return f"({ast.unparse(node)})"
-        if (text := ast.unparse(node) + "\n") not in self._statements:
-            self._statements.append(text)
+        self._state(ast.unparse(node) + "\n")
         return str(node.name)
 
     def _bind_names(self, node: ast.AST, function: FunctionType, classes: list[type]) -> None:
@@ -263,14 +297,14 @@ class Writer:
                     scope[name] = cell.cell_contents
                 except ValueError:  # Not yet assigned.
                     continue
-        for name in _free_names(node):
+        for name in free_names(node):
             if name in scope and not name.startswith("@"):
-                self.bind(name, scope[name], function)
+                self.bind(name, scope[name], [*reads_of(name, node)], function)
             elif not hasattr(builtins, name):
                 self.missing.append(name)
 
     def _as_its_module_makes_it(self, name: str, value: Any, origin: FunctionType) -> bool:
-        """Import the name, or else repeat the one assignment that gives it its value."""
+        """Import the name, or repeat the one assignment that makes a function or a tensor of it."""
         module = sys.modules.get(origin.__module__)
         if (
             module
@@ -288,11 +322,19 @@ class Writer:
             for statement in scope.body
             if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == name
         ]
-        if len(assignments) != 1:
+        if len(assignments) != 1 or not (callable(value) or framework_of(value)):
+            return False
+        # A kernel is named by its file. Any other text may be a secret that the operator ignores.
+        if has_text(assignments[0]) and not type(value).__module__.startswith("opvet."):
             return False
         self._bind_names(assignments[0].value, origin, [])
-        self._statements.append(ast.unparse(assignments[0]))
+        self._state(ast.unparse(assignments[0]))
         return True
+
+    def _import(self, module: ModuleType, name: str) -> None:
+        self._use(module)
+        alias = "" if name == module.__name__ else f" as {name}"
+        self._imports[f"import {module.__name__}{alias}"] = None
 
     def _use(self, module: ModuleType) -> None:
         if _is_users(module):
@@ -315,21 +357,6 @@ def _is_users(module: ModuleType) -> bool:
     file = getattr(module, "__file__", None)
     libraries = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
     return bool(file) and "-packages" not in str(file) and not str(file).startswith(libraries)
-
-
-def _free_names(node: ast.AST) -> Iterator[str]:
-    """Names that the code reads from outside, as the compiler itself finds them."""
-    own = {getattr(node, "name", "")}
-    codes = [compile(ast.unparse(node), "", "exec")]
-    for code in codes:
-        codes += [each for each in code.co_consts if inspect.iscode(each)]
-        steps = list(dis.get_instructions(code))
-        stored = {step.argval for step in steps if step.opname == "STORE_NAME"}
-        for step in steps:
-            read = step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and not step.argval.startswith("__")
-            if read and step.argval not in own | stored:
-                own.add(step.argval)
-                yield step.argval
 
 
 def _tree(function: FunctionType) -> ast.Module:
@@ -358,13 +385,13 @@ def _definition(function: FunctionType, owner: type | None) -> Any:
         for line, end_line, column, end in code.co_positions()
         if line and end_line and column is not None and end
     ]
-    fitting: list[ast.AST] = []
+    innermost = None
     for node in ast.walk(_tree(function)):
         if owner and isinstance(node, ast.ClassDef) and node.name == owner.__name__:
-            fitting += [node] * (node.lineno <= code.co_firstlineno <= (node.end_lineno or 0))
+            fits = node.lineno <= code.co_firstlineno <= (node.end_lineno or 0)
         elif not owner and isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-            fitting += [node] * (first == code.co_firstlineno)
+            fits = first == code.co_firstlineno
         elif not owner and isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
             # Several may share a line. This one's instructions all lie within its body.
             body = node.body
@@ -373,7 +400,10 @@ def _definition(function: FunctionType, owner: type | None) -> Any:
                 (body.end_lineno or 0, body.end_col_offset or 0),
             )
             inside = all(start <= first and last <= end for first, last in spots)
-            fitting += [node] * (node.lineno == code.co_firstlineno and inside)
-    if not fitting:
+            fits = node.lineno == code.co_firstlineno and inside
+        else:
+            continue
+        innermost = node if fits else innermost
+    if innermost is None:
         raise Unwritable
-    return fitting[-1]
+    return innermost

@@ -1,6 +1,5 @@
-"""Run sweeps within one budget, then save what they found and give the verdict."""
+"""Run sweeps within one time limit, then save what they found and give the verdict."""
 
-import os
 import re
 import time
 import warnings
@@ -11,30 +10,36 @@ from functools import partial
 
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
+from opvet.gradient.connected import require_connected
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point
 from opvet.gradient.point import Point
 from opvet.process.supervisor import Steps, Supervisor, survives_fork
-from opvet.repro.case import Recipe
+from opvet.repro.case import VALUE, CallSource
 from opvet.settings import Known, section
-from opvet.sweep.campaign import Campaign, Found, Summary, Tally
-from opvet.sweep.fault import VALUE, Fault
+from opvet.sweep.explore import Exploration
 from opvet.sweep.generate import Sample
 from opvet.sweep.gradients import gradient_scale
-from opvet.sweep.infer import Study, Traits
-from opvet.sweep.reporting import Reported, reported
+from opvet.sweep.infer import Inference
+from opvet.sweep.reporting import NamedFinding, save_and_describe
+from opvet.sweep.results import Counterexample, Defect, Summary, SweepResult
 from opvet.sweep.space import Domain
-from opvet.sweep.subject import OpUnderTest, Outputs, Refused
+from opvet.sweep.subject import OperatorRaised, OpUnderTest, OutOfTime, Outputs, backward_errors
 
 # How each framework says that an operator has no gradient. Any other error is the backward's own.
 _NO_GRADIENT = re.compile(
     r"derivative for .* is not implemented|You must implement either the backward"
     r"|Differentiation rule for .* not implemented|does not support (JVP|differentiation)"
-    r"|differentiation does not work|_grad.* (is )?not (registered|found)|has no gradop",
+    r"|differentiation does not work|_grad.* (is )?not (registered|found)|has no gradop",
     re.IGNORECASE,
 )
-# A step that takes longer, in seconds and in runs on the example, is taken for a hang.
-_STEP_SECONDS, _RUNS_IN_A_STEP = 12, 500
+# The example must run in a fork within this many seconds, and ten times what it took before.
+_FORK_SECONDS = 5
+
+
+def step_seconds(seconds: float) -> float:
+    """One input that takes longer is a hang. Importing a framework on a busy machine is not."""
+    return max(60, seconds / 5)
 
 
 @dataclass(frozen=True)
@@ -45,197 +50,218 @@ class SweepConfig:
     order: int
     compiled: OpUnderTest | None = None
     domains: Mapping[int, Domain] = field(default_factory=dict)
-    recipe: Callable[[], Recipe | None] = lambda: None
+    source: Callable[[], CallSource | None] = lambda: None
     cautious: bool = False
     """The operator may crash if its arguments' lengths disagree."""
     values: bool = True
     """False if another sweep answers for the outputs."""
+    verified: bool = False
+    """The caller has checked the example itself, against its own expected results."""
 
 
 class Sweep:
+    """Gathers the findings of an example and its variations. `steps` is for a supervised caller."""
+
     def __init__(
-        self, seconds: float, seed: int, known: Mapping[str, str], watch: Steps | None = None
+        self, seconds: float, seed: int, known: Mapping[str, str], steps: Steps | None = None
     ) -> None:
         if not isinstance(known, Mapping) or not all(
             isinstance(reason, str) and reason.strip() for reason in known.values()
         ):
             raise UsageError("known must give each finding's name a reason: {'value-nan': 'why'}.")
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
-        self._seed, self._known, self._watch = seed, known, watch or Steps()
+        self._seed, self._known, self._steps = seed, known, steps
         self._title, self._operator = "", ""
+        self._findings: dict[str, NamedFinding] = {}
         self._doubts: list[Finding] = []
         self.summary = Summary()
-        self.reported: list[Reported] = []
+        self.has_gradient = False
+        """Whether the example has floating inputs and outputs, and its framework gradients."""
 
     @contextmanager
     def variation(self, title: str) -> Iterator[None]:
-        """Another dtype or attribute, which the operator is free to refuse."""
+        """Sweep with another dtype or attribute. What goes wrong there ends only that sweep."""
         self._title = title
         try:
             yield
         except Mismatch as mismatch:
-            for finding in mismatch.findings:
-                named = replace(finding, message=f"{finding.message}\n  with {title}")
-                self.reported.append(Reported(f"{VALUE}-{finding.kind}", named, None))
-        except UsageError:
-            raise
-        except Exception as error:
-            first = str(error).strip().partition("\n")[0][:120]
-            self.summary.refused[f"{title}: {type(error).__name__}: {first}"] += 1
+            name = f"{VALUE}-{mismatch.findings[0].kind}"
+            self._findings.setdefault(name, NamedFinding(name, self._titled(mismatch.findings[0])))
+        except Inconclusive as doubt:
+            self.doubt(*doubt.findings)
+        except OperatorRaised as refusal:
+            advice = "Mend it, or leave that out of dtypes= or attributes=."
+            self.doubt(Finding("unsupported", f"{self._operator} raises {refusal}\n  {advice}"))
         finally:
             self._title = ""
 
-    def add(self, brief: SweepConfig) -> None:
+    def add(self, config: SweepConfig) -> None:
+        """Sweep one example. An error of the operator on it comes through."""
         __tracebackhide__ = True
-        subject = brief.subject
+        subject, waiting = config.subject, time.monotonic()
         self._operator = subject.call.name
-        if self._title and time.monotonic() > self._deadline:
-            self.summary.complete = False
-            return
-        with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
-            started = time.monotonic()
-            try:
-                outputs = subject.run(subject.call.inputs)
-            except Refused as refusal:
-                raise refusal.__cause__ or refusal from None
-            except Mismatch as mismatch:  # A guarded kernel that faults on the example itself.
-                trial = Sample(subject.call.inputs, "example", "the example", ordinary=True)
-                found = Found(VALUE, False, trial, trial, Fault(mismatch.findings[0]))
-                self._report(brief, Traits(), found)
-                return
-            if not outputs:
-                message = f"{subject.call.name} returned no tensor, so nothing was checked."
-                raise Inconclusive(Finding("unchecked", f"{message} Missing return?"))
-            order, scale = self._derivatives(brief, outputs)
-            explore = partial(self._explore, brief, outputs, order, scale)
-            tally = self._sheltered(subject, explore, time.monotonic() - started)
-            if brief.compiled:
-                tally = explore(tally, self._watch)
-        self.summary.absorb(tally.summary)
-        for found in tally.found:
-            self._report(brief, tally.traits, found)
-        if order and not tally.judged_gradient and not tally.found:
-            message = (
-                f"Gradient of {subject.call.name} could not be checked at any input: a zero or "
-                "doubled one would pass too.\n  Give ref=, use a wider dtype, or pass order=0."
-            )
-            self._doubts.append(Finding("unchecked", message))
-        if not (subject.reference or tally.traits.twin or brief.compiled or order):
-            self._note("with no ref=, no narrow dtype and no gradient, values met no standard")
+        try:
+            with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
+                self._deadline += time.monotonic() - waiting  # Other threads have had their turn.
+                result = self._result(config)
+        except OperatorRaised as refusal:
+            if self._title:
+                raise
+            raise refusal.__cause__ or refusal from None
+        self.summary.absorb(result.summary)
+        self.doubt(*result.doubts)
+        for found in result.found:
+            if found.name not in self._findings:  # Another variation may have it.
+                self._findings[found.name] = save_and_describe(
+                    found, subject, result.properties, config.source(), self._title, self._seed
+                )
 
-    def _sheltered(
-        self, subject: OpUnderTest, explore: Callable[[None, Steps], Tally], example_seconds: float
-    ) -> Tally:
-        """In a fork where there can be one, since some kernels crash or hang at an edge."""
-        call = subject.call
-        if (
-            self._watch == Steps()
-            and hasattr(os, "fork")
-            and call.framework.can_fork(call.templates)
-        ):
-            patience = max(_STEP_SECONDS, _RUNS_IN_A_STEP * example_seconds)
-            # The operator may wait for threads, which a fork lacks.
-            if survives_fork(lambda: call.run({}), 1 + 10 * example_seconds):
-                with closing(Supervisor(explore, patience)) as worker:
-                    tally: Tally = worker.run(None)
-                    return tally
-        return explore(None, self._watch)
-
-    def _explore(
-        self,
-        brief: SweepConfig,
-        outputs: Outputs,
-        order: int,
-        gradient_scale: float,
-        eager: Tally | None,
-        watch: Steps,
-    ) -> Tally:
-        """The eager operator; or, given what came of that, the compiled one."""
-        watch = watch.under(self._title)
-        watch.enter("learning")
-        timed = brief.subject.until(self._deadline)
-        cautious = brief.cautious or "learning" in watch.fatal
-        study = Study(timed, outputs, brief.domains, self._seed, watch, cautious=cautious)
-        tally = eager or Tally(replace(study.traits, gradient_scale=gradient_scale))
-        campaign = Campaign(study, tally, self._seconds, self._deadline, self._seed, watch)
-        if eager and brief.compiled:
-            campaign.run(brief.compiled, min(order, 1))
-        else:
-            campaign.run(brief.subject, order, report_values=brief.values)
-        return tally
+    def doubt(self, *findings: Finding) -> None:
+        self._doubts += map(self._titled, findings)
 
     def verdict(self) -> Summary:
         __tracebackhide__ = True
         faults, doubts = self.outcome()
-        if faults or doubts:
-            verdict = (
-                Mismatch(*(each.finding for each in faults)) if faults else Inconclusive(*doubts)
-            )
-            verdict.add_note(str(self.summary))
-            raise verdict
-        if not self.summary.complete:
-            warnings.warn(f"opvet.check of {self._operator} {self._overrun}", stacklevel=3)
-        return self.summary
+        if not (faults or doubts):
+            return self.summary
+        verdict = Mismatch(*(each.finding for each in faults)) if faults else Inconclusive(*doubts)
+        verdict.add_note(str(self.summary))
+        raise verdict
 
-    def outcome(self) -> tuple[list[Reported], list[Finding]]:
-        """The faults that are not listed as known, and what could not be checked."""
-        summary, listed = self.summary, section("known", list[Known])
-        if not summary.complete:
-            self._note(self._overrun)
-        faults = []
-        for each in self.reported:
-            reasons = [self._known[each.name]] if each.name in self._known else []
+    def outcome(self) -> tuple[list[NamedFinding], list[Finding]]:
+        """The faults that are not listed as known, and every reason why this is no pass."""
+        notes, listed, faults = self.summary.notes, section("known", list[Known]), []
+        for name, fault in self._findings.items():
+            reasons = [self._known[name]] if name in self._known else []
             reasons += [
                 entry.reason
                 for entry in listed
-                if "::" in entry.case and entry.names(f"{self._operator}::{each.name}")
-                if entry.kind in (None, each.finding.kind)
+                if "::" in entry.case and entry.names(f"{self._operator}::{name}")
+                if entry.excuses(fault.finding.kind)
             ]
             if reasons:
-                summary.known.append(each.finding)
-                self._note(f"known, {each.name}: {reasons[0]}")
+                self.summary.known.append(fault.finding)
+                notes.append(f"known, {name}: {reasons[0]}")
             else:
-                faults.append(each)
-        for name in self._known.keys() - {each.name for each in self.reported}:
-            self._note(f"{name} is listed as known, but was not found; remove it if it is fixed")
-        return faults, self._doubts
+                faults.append(fault)
+        for name in self._known.keys() - self._findings.keys():
+            notes.append(f"{name} is listed as known, but was not found; remove it if it is fixed")
+        if not self.summary.complete:
+            message = (
+                f"The sweep of {self._operator} was stopped after {self._seconds:g} s with inputs "
+                f"left to try.\n  Allow it more, as with seconds={10 * self._seconds:g}, or give "
+                "it a smaller example."
+            )
+            self.doubt(Finding("unchecked", message))
+        return faults, list(dict.fromkeys(self._doubts))
 
-    @property
-    def _overrun(self) -> str:
-        return f"stopped after {self._seconds:g} s with inputs left to try; allow it more seconds"
+    def _titled(self, finding: Finding) -> Finding:
+        if not self._title:
+            return finding
+        return replace(finding, message=f"{finding.message}\n  with {self._title}")
 
-    def _note(self, text: str) -> None:
-        if text not in self.summary.notes:
-            self.summary.notes.append(text)
+    def _result(self, config: SweepConfig) -> SweepResult:
+        __tracebackhide__ = True
+        subject, started = config.subject, time.monotonic()
+        try:
+            outputs = subject.run(subject.call.inputs)
+        except Mismatch as mismatch:  # A guarded kernel faults on the example itself.
+            sample, defect = Sample.of_example(subject), Defect(mismatch.findings[0])
+            message = "A fault on the example hides the rest. Mend it, or use xfail."
+            found = Counterexample(VALUE, False, sample, sample, defect)
+            return SweepResult(found=[found], doubts=[Finding("unchecked", message)])
+        example_seconds = time.monotonic() - started
+        if not outputs:
+            message = f"{subject.call.name} returned no tensor, so nothing was checked."
+            raise Inconclusive(Finding("unchecked", f"{message} Missing return?"))
+        order, scale = self._derivatives(config, outputs)
+        explore = partial(self._explore, replace(config, order=order), outputs, scale)
+        call, steps = subject.call, self._steps or Steps()
+        # Some kernels crash or hang at an edge. Others wait for threads, which a fork lacks.
+        if (
+            self._steps is None
+            and call.framework.can_fork(call.templates)
+            and survives_fork(lambda: call.run({}), _FORK_SECONDS + 10 * example_seconds)
+        ):
+            with closing(Supervisor(explore, step_seconds(self._seconds))) as supervisor:
+                result: SweepResult = supervisor.run(None)
+        else:
+            result = explore(None, steps)
+        if config.compiled:
+            result = explore(result, steps)
+        standards = subject.reference, result.properties.upcasts, config.compiled, config.verified
+        if not (order or any(standards)) and result.summary.complete:
+            message = (
+                f"The values of {call.name} were held to no standard: it has no ref=, no float64 "
+                "form to compare a narrower one with, and no gradient.\n  Give ref=."
+            )
+            result.doubts.append(Finding("unchecked", message))
+        return result
 
-    def _derivatives(self, brief: SweepConfig, outputs: Outputs) -> tuple[int, float]:
+    def _explore(
+        self,
+        config: SweepConfig,
+        outputs: Outputs,
+        gradient_scale: float,
+        eager: SweepResult | None,
+        steps: Steps,
+    ) -> SweepResult:
+        """Sweep the eager operator or, given what came of that, the compiled one."""
+        steps, result = steps.under(self._title), eager or SweepResult()
+        steps.enter("learning")
+        cautious = config.cautious or "learning" in steps.fatal
+        subject, order = config.subject.until(self._deadline), config.order
+        try:
+            inference = Inference(
+                subject, outputs, config.domains, self._seed, steps, cautious=cautious
+            )
+            if eager and config.compiled:
+                subject, order = config.compiled.until(self._deadline), min(order, 1)
+            else:
+                result.properties = replace(inference.properties, gradient_scale=gradient_scale)
+            Exploration(
+                subject,
+                inference,
+                result,
+                order=order,
+                values=config.values,
+                seed=self._seed,
+                steps=steps,
+            ).run()
+        except OutOfTime:
+            result.summary.complete = False
+        return result
+
+    def _derivatives(self, config: SweepConfig, outputs: Outputs) -> tuple[int, float]:
         """The order that the operator has, of that which was asked for, and its gradient's size."""
         __tracebackhide__ = True
-        subject, order = brief.subject, brief.order
-        if not (order and subject.wrt and any(is_inexact(each.dtype) for each in outputs.values())):
+        subject, call = config.subject, config.subject.call
+        if not (
+            config.order and subject.wrt and any(is_inexact(a.dtype) for a in outputs.values())
+        ):
             return 0, 1.0
+        self.has_gradient |= not self._title
         try:
-            with subject.call.isolated():
+            with backward_errors(call), call.isolated():
                 scale = gradient_scale(subject)
         except Verdict:  # The sweep will meet it again, and say it better.
-            return order, 1.0
-        except Exception as error:
-            if not _NO_GRADIENT.search(str(error)):
-                error.add_note("Raised while taking the gradient. Pass order=0 if there is none.")
+            return config.order, 1.0
+        except OperatorRaised as refusal:
+            assert refusal.__cause__
+            if not _NO_GRADIENT.search(str(refusal.__cause__)):
+                advice = "Raised while taking the gradient. Pass order=0 if there is none."
+                refusal.__cause__.add_note(advice)
                 raise
-            self._note(f"no gradient: {str(error).strip().splitlines()[0][:120]}")
+            message = f"{call.name} has no gradient: {refusal}\n  Give it one, or pass order=0."
+            self.doubt(Finding("unsupported", message))
             return 0, 1.0
         try:
-            if order == 2:
-                with subject.call.isolated():
-                    backward_point(Point(subject.call, subject.wrt), RandomFactors(0))
+            with call.isolated():
+                if not config.verified:
+                    require_connected(Point(call, subject.wrt))
+                if config.order == 2:
+                    backward_point(Point(call, subject.wrt), RandomFactors(0))
         except Inconclusive as doubt:
-            self._doubts += doubt.findings
+            self.doubt(*doubt.findings)
             return 1, scale
-        return order, scale
-
-    def _report(self, brief: SweepConfig, traits: Traits, found: Found) -> None:
-        if all(each.name != found.name for each in self.reported):  # Or another variation has it.
-            self.reported.append(
-                reported(found, brief.subject, traits, brief.recipe, self._title, self._seed)
-            )
+        return config.order, scale

@@ -1,18 +1,19 @@
-"""Every input that a sweep tries, in order: plain before strange, and cheap before dear."""
+"""Every input that a sweep tries, in order: plain before strange, and cheap before costly."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
 from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array, category, widen
 from opvet.frameworks.layout import laid_out_like
-from opvet.sweep.infer import VECTOR, Study
-from opvet.sweep.lengths import longest, pulls_quickly, slim_shapes
+from opvet.sweep.infer import VECTOR, Inference
+from opvet.sweep.lengths import SCAN_LENGTH, is_scan, longest, slim_shapes
 from opvet.sweep.space import Group, Role, Shape, Space, fits
 from opvet.sweep.subject import Arrays, OpUnderTest
-from opvet.sweep.values import DENSE, MASKED, Family, families
+from opvet.sweep.values import ALL_ZEROS, DENSE, MASKED, MIXED_SIGNS, Family, families
 
 # Just past 2^14, where one compiler starts to split rows.
 _LONG = 16451
@@ -20,8 +21,8 @@ _HIGH_RANK = 6
 # Among more elements than this, kinks lie so close that a full gradient check takes seconds.
 THOROUGH_ELEMENTS = 4000
 _KINDS = ("floating", "complex", "integer", "bool")
-# Other layouts often have kernels of their own, which are tried on these families too.
-_LAID_OUT = ("one zero", "values times 100", "a few nan", "a few -inf")
+# Powers of four keep a matrix's structure exactly, and its square root's too.
+_RESCALINGS = [4.0**power for power in (1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 7, -7)]
 _ON_VECTORS = ("zeros", "ties", "offset", "inf", "nan")
 
 
@@ -64,15 +65,20 @@ class Sample:
     laid: Sequence[int] = ()
     """The inputs that are in that layout."""
 
+    @staticmethod
+    def of_example(subject: OpUnderTest) -> "Sample":
+        return Sample(subject.call.inputs, "example", "the example", ordinary=True, thorough=True)
+
     @property
     def label(self) -> str:
         shapes = [shape_text(array.shape) for array in self.arrays]
         for at in self.laid:
-            shapes[at] += f" {self.layout}" * (not self.arrays[at].flags.c_contiguous)
+            if not self.arrays[at].flags.c_contiguous:
+                shapes[at] += f" {self.layout}"
         return f"{self.text} ({', '.join(shapes)})"
 
     def moved_to(self, arrays: Arrays) -> "Sample":
-        """The same trial at other arrays, which are put into its layout."""
+        """The same sample at other arrays, which are put into its layout."""
         laid = [
             LAYOUTS[self.layout](array) if at in self.laid and array.size > 1 else array
             for at, array in enumerate(arrays)
@@ -81,32 +87,35 @@ class Sample:
 
 
 class SampleGenerator:
-    def __init__(self, subject: OpUnderTest, study: Study, *, gradients: bool) -> None:
-        self._subject, self._study, self._gradients = subject, study, gradients
+    def __init__(self, subject: OpUnderTest, inference: Inference, *, gradients: bool) -> None:
+        self._subject, self._inference, self._gradients = subject, inference, gradients
         # Where each new shape or dtype costs a compilation, fewer are tried.
-        self._frugal = bool(subject.eager) or subject.call.framework.compiles
-        self._space: Space = study.space
+        self._few_shapes = bool(subject.eager) or subject.call.framework.compiles
+        self._space: Space = inference.space
         self.went_well = True
-        """Of the last trial. The caller sets it, so that no edge is tried at a broken shape."""
+        """The caller says here whether the last sample passed. No edge is tried at a bad shape."""
+        self.takes_new_values = True
+        """False if the example's values must fit together in a way that new ones do not."""
 
     def __iter__(self) -> Iterator[Sample]:
-        space, uniform = self._space, self._study.traits.uniform
-        yield Sample(
-            self._subject.call.inputs, "example", "the example", ordinary=True, thorough=True
-        )
+        space, uniform = self._space, self._inference.properties.uniform
+        yield Sample.of_example(self._subject)
         base = self._plain(space.base, "ordinary")
         yield base
+        if not self.went_well:
+            self.takes_new_values = False
+            yield from self._rescaled_example()
         thin = self._all_at(1) if uniform else space.base
         vectors = []
         for at, group in enumerate(self._groups()):
             if fits(shapes := group.resized(thin, min(VECTOR, group.most))):
                 vector = self._plain(shapes, "length")
                 yield vector if group.most >= VECTOR else replace(vector, thorough=False)
-                if self.went_well:
-                    vectors += [vector] * (group.most >= VECTOR)
-                else:  # From here on, only multiples of a length that is known to work.
-                    space.groups[at] = replace(group, step=group.length(space.base))
-        for signed in self._edges(base, lambda family: family.text == "mixed signs"):
+                if not self.went_well:  # From here on, only multiples of a length that works.
+                    space.groups[at] = replace(group, step=group.length(space.base) or 1)
+                elif group.most >= VECTOR:
+                    vectors.append(vector)
+        for signed in self._edges(base, lambda family: family is MIXED_SIGNS):
             yield replace(signed, thorough=True)
         if uniform and vectors:
             yield from self._edges(vectors[0], lambda family: True, separately=True)
@@ -115,32 +124,41 @@ class SampleGenerator:
             for vector in vectors[:2]:
                 yield from self._edges(vector, lambda family: family.cause in _ON_VECTORS)
         yield from self._laid_out(base, separately=True)
-        for edge in self._edges(
-            base, lambda each: each.text in _LAID_OUT or each.cause == "offset"
-        ):
+        for edge in self._edges(base, lambda family: family.laid_out):
             yield from self._laid_out(replace(edge, gradients=False))
         yield from self._short_shapes()
         yield from self._long_shapes()
         if not self._subject.eager:
-            for trial in self._other_ranks():
-                yield replace(trial, gradients=False) if self._frugal else trial
+            for sample in self._other_ranks():
+                yield replace(sample, gradients=False) if self._few_shapes else sample
+
+    def _rescaled_example(self) -> Iterator[Sample]:
+        space = self._space
+        floats = space.data("floating", "complex")
+        for factor in _RESCALINGS if floats else ():
+            scaled = {at: widen(space.example[at]) * factor for at in floats}
+            cause = "large" if factor > 1 else "tiny"
+            yield Sample(
+                space.confined(space.example, scaled), cause, f"the example times {factor:g}"
+            )
+        yield from self._laid_out(Sample(space.example, "ordinary", "the example"))
 
     def _groups(self) -> list[Group]:
-        if self._study.traits.uniform:
+        if self._inference.properties.uniform:
             return self._space.groups[:1]
-        return self._space.groups[: 3 if self._frugal else None]
+        return self._space.groups[: 3 if self._few_shapes else None]
 
     def _short_shapes(self) -> Iterator[Sample]:
         space, groups = self._space, self._groups()
-        for group in groups if len(groups) > 1 and not self._frugal else ():
+        for group in groups if len(groups) > 1 and not self._few_shapes else ():
             yield self._plain(group.resized(space.base, 1), "length")
         if groups:
-            single = replace(self._plain(self._all_at(1), "length"), gradients=not self._frugal)
+            single = replace(self._plain(self._all_at(1), "length"), gradients=not self._few_shapes)
             yield single
         if groups and self.went_well:
             # A lone element skips the loops, and whatever guards are in them.
-            yield from self._edges(single, lambda each: each.text == "all zeros")
-        for group in groups if self._frugal else space.groups:
+            yield from self._edges(single, lambda family: family is ALL_ZEROS)
+        for group in groups if self._few_shapes else space.groups:
             empty = self._plain(group.resized(space.base, 0), "empty")
             if self._subject.reference or not space.points_outside(empty.arrays):
                 yield empty
@@ -153,7 +171,7 @@ class SampleGenerator:
         if len({space.base[at] for at in free} - {()}) == 1:
             shapes = [() if at in free else shape for at, shape in enumerate(space.base)]
             yield self._plain(shapes, "0-d")
-        if batched := self._study.batches():
+        if batched := self._inference.batches():
             extra = (2, 1, 2, 1, 3, 2)[: max(2, _HIGH_RANK - len(space.base[batched[0]]))]
             shapes = [(*extra, *s) if at in batched else s for at, s in enumerate(space.base)]
             if fits(shapes):
@@ -161,24 +179,23 @@ class SampleGenerator:
                 yield from self._laid_out(replace(high, gradients=False))
 
     def _long_shapes(self) -> Iterator[Sample]:
-        study, uniform = self._study, self._study.traits.uniform
-        subject, thin = self._subject, self._all_at(1) if uniform else slim_shapes(study)
+        inference, uniform = self._inference, self._inference.properties.uniform
+        subject, thin = self._subject, self._all_at(1) if uniform else slim_shapes(inference)
         for group in self._groups():
-            if not (length := longest(subject.eager or subject, study, group, thin)):
+            if not (length := longest(subject.eager or subject, inference, group, thin)):
                 continue
             long = self._plain(group.resized(thin, length), "length")
-            yield replace(
-                long,
-                gradients=self._gradients
-                and pulls_quickly(subject.eager or subject, study, group, thin),
-            )
+            if self._gradients and length > SCAN_LENGTH and is_scan(inference, group, thin):
+                yield self._plain(group.resized(thin, SCAN_LENGTH), "length")
+                long = replace(long, gradients=False)
+            yield long
             if not self.went_well:
                 continue
             if uniform:
-                yield from self._with(long, [DENSE], "floating", separately=True)
+                yield from self._with(long, [[DENSE]], "floating", separately=True)
             else:
-                yield from self._with(replace(long, gradients=False), [MASKED], "floating")
-            if length > _LONG and not self._frugal:
+                yield from self._with(replace(long, gradients=False), [[MASKED]], "floating")
+            if length > _LONG and not self._few_shapes:
                 yield replace(self._plain(group.resized(thin, _LONG), "length"), gradients=False)
 
     def _all_at(self, length: int) -> list[Shape]:
@@ -189,19 +206,19 @@ class SampleGenerator:
 
     def _plain(self, shapes: Sequence[Shape], cause: str) -> Sample:
         arrays = self._space.draw(shapes)
-        thorough = cause != "ordinary" and max(map(np.size, arrays)) <= THOROUGH_ELEMENTS * (
-            not self._frugal
-        )
+        small = max(map(np.size, arrays)) <= THOROUGH_ELEMENTS
+        thorough = small and cause != "ordinary" and not self._few_shapes
         return Sample(arrays, cause, "ordinary values", ordinary=True, thorough=thorough)
 
     def _edges(
         self, plain: Sample, wanted: Callable[[Family], bool], *, separately: bool = False
     ) -> Iterator[Sample]:
-        space = self._space
+        space, constants = self._space, self._subject.constants
         for kind in _KINDS:
-            if indices := space.data(kind):
-                found = families(space.example[indices[0]].dtype, self._subject.constants)
-                yield from self._with(plain, list(filter(wanted, found)), kind, separately)
+            # Magnitudes follow each argument's own dtype.
+            own = [families(space.example[at].dtype, constants) for at in space.data(kind)]
+            chosen = [alike for alike in zip(*own, strict=True) if any(map(wanted, alike))]
+            yield from self._with(plain, chosen, kind, separately)
         if not separately:
             return
         for index, role in enumerate(space.roles):
@@ -213,27 +230,16 @@ class SampleGenerator:
         yield from self._crossed(plain)
 
     def _with(
-        self, plain: Sample, chosen: Sequence[Family], kind: str, separately: bool = False
+        self, plain: Sample, chosen: Sequence[Sequence[Family]], kind: str, separately: bool = False
     ) -> Iterator[Sample]:
+        """Each of `chosen` has a family for each argument of that kind, or one for them all."""
         space = self._space
         indices = [at for at in space.data(kind) if plain.arrays[at].size]
-        own = {
-            at: families(space.example[at].dtype, self._subject.constants)
-            for at in indices
-            if space.example[at].dtype != space.example[indices[0]].dtype
-        }
-        texts = [each.text for each in families(space.example[indices[0]].dtype, ())] if own else []
         seen = {b"".join(array.tobytes() for array in plain.arrays)}
-        for family in chosen if indices else ():
-            made = {}
-            for at in indices:  # Magnitudes follow each argument's own dtype.
-                maker = (
-                    own[at][texts.index(family.text)]
-                    if at in own and family.text in texts
-                    else family
-                )
-                made[at] = maker.make(widen(plain.arrays[at]))
-            alone = [[at] for at in indices] * (separately and family.separately)
+        for alike in chosen if indices else ():
+            family, own = alike[0], dict(zip(space.data(kind), cycle(alike)))
+            made = {at: own[at].make(widen(plain.arrays[at])) for at in indices}
+            alone = [[at] for at in indices] if separately and family.separately else []
             for some in [*alone, indices]:
                 arrays = space.confined(plain.arrays, {at: made[at] for at in some})
                 content = b"".join(array.tobytes() for array in arrays)
@@ -253,7 +259,7 @@ class SampleGenerator:
         kin = [at for at in indices if category(plain.arrays[at].dtype) == category(first.dtype)]
         equal = {at: np.resize(first, plain.arrays[at].shape) for at in kin}
         yield Sample(space.confined(plain.arrays, equal), "ties", "equal arguments")
-        if self._study.traits.pointwise:
+        if self._inference.properties.pointwise:
             picks = {
                 at: space.random.choice([0, 1, -1, 2, -2, 3, 0.5], plain.arrays[at].shape)
                 for at in indices

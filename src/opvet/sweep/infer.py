@@ -11,7 +11,15 @@ from opvet.compare.precision import category, coarsest, is_inexact, typical, wid
 from opvet.findings import Mismatch
 from opvet.process.supervisor import Steps
 from opvet.sweep.space import MOST_ELEMENTS, Dim, Domain, Group, Role, Shape, Space, fits
-from opvet.sweep.subject import Arrays, Aside, OpUnderTest, OutOfTime, Outputs, Refused, is_narrow
+from opvet.sweep.subject import (
+    NO_ANSWER,
+    Arrays,
+    Discarded,
+    OperatorRaised,
+    OpUnderTest,
+    Outputs,
+    is_narrow,
+)
 
 # Prime, and past four of the widest vectors: a loop of this length has a body and a tail.
 VECTOR = 67
@@ -24,14 +32,14 @@ _HANDY_ELEMENTS = 512
 
 
 @dataclass(frozen=True)
-class Traits:
-    """What kind of function the operator is. A saved case keeps them."""
+class OpProperties:
+    """What kind of function the operator is. A saved case keeps them, in this order."""
 
     pointwise: bool = False
     """Each output element depends on the inputs at its own place only."""
     uniform: bool = False
     """Pointwise, and by the same function at every place."""
-    twin: bool = False
+    upcasts: bool = False
     """It computes the same function in float64."""
     input_scale: float = 1.0
     output_scale: float = 1.0
@@ -61,8 +69,11 @@ def largest(outputs: Outputs) -> int:
     return max(map(np.size, outputs.values()), default=0)
 
 
-class Study:
-    """`cautious` is for operators that trust their input: no lengths disagree, no indices move."""
+class Inference:
+    """Infers the `space` of an operator's inputs, and its `properties`.
+
+    `cautious` is for operators that trust their input: no lengths disagree, and no indices move.
+    """
 
     def __init__(
         self,
@@ -70,11 +81,11 @@ class Study:
         outputs: Outputs,
         domains: Mapping[int, Domain],
         seed: int,
-        watch: Steps,
+        steps: Steps,
         *,
         cautious: bool,
     ) -> None:
-        self._subject, self._cautious, self._watch = subject, cautious, watch
+        self._subject, self._cautious, self._steps = subject, cautious, steps
         example = [np.asarray(array, order="C") for array in subject.call.inputs]
         shapes = [array.shape for array in example]
         roles = [Role.DATA] * len(example)
@@ -82,7 +93,7 @@ class Study:
         self._outputs = outputs
         # The largest output at the base shapes, and at those last probed.
         self._size = self._probed = largest(outputs)
-        self._twin = is_narrow(example) and roughly_equal(self._in_float64(), self._outputs)
+        self._upcasts = is_narrow(example) and roughly_equal(self._in_float64(), self._outputs)
         if not any(shapes) and self.tried(
             vectors := [array.reshape(1) for array in example], by_operator=True
         ):
@@ -93,7 +104,7 @@ class Study:
             self._outputs = self.tried(vectors, by_operator=True) or outputs
         roles[:] = map(self._role, range(len(example)))
         self._tie_dimensions()
-        self.traits = self._traits()
+        self.properties = self._infer_properties()
         self._keep_order()
 
     def batches(self) -> list[int]:
@@ -103,7 +114,7 @@ class Study:
         ranks = {at: len(space.base[at]) for at in free}
         for chosen in ([at for at in free if ranks[at] == max(ranks.values())], free[:1]):
             shapes = [(2, *shape) if at in chosen else shape for at, shape in enumerate(space.base)]
-            if (self._cautious and not self.traits.uniform) or not fits(shapes):
+            if (self._cautious and not self.properties.uniform) or not fits(shapes):
                 return []
             # Two right functions often part ways at a new rank, as over `axis=1` and `axis=-1`.
             arrays = space.draw(shapes)
@@ -113,28 +124,28 @@ class Study:
         return []
 
     def tried(self, arrays: Arrays, *, by_operator: bool = False) -> Outputs | None:
-        """By the reference if there is one; None if it is refused."""
+        """Run the reference if there is one, or else the operator. A refusal gives None."""
         subject = self._subject
         try:
             return (self._run if by_operator or not subject.reference else subject.expect)(arrays)
-        except (Aside, Refused, Mismatch, OutOfTime):
+        except NO_ANSWER:
             return None
 
     def _run(self, arrays: Arrays) -> Outputs:
         """These inputs may well be invalid, so a death counts as a refusal."""
         step = f"trying {[array.shape for array in arrays]}"
-        if step in self._watch.fatal:
-            raise Refused(self._watch.fatal[step].message)
-        self._watch.enter(step)
+        if step in self._steps.fatal:
+            raise Discarded(self._steps.fatal[step].message)
+        self._steps.enter(step)
         try:
             return self._subject.run(arrays)
         finally:
-            self._watch.enter("learning")
+            self._steps.enter("learning")
 
     def _in_float64(self) -> Outputs | None:
         try:
-            return self._subject.twin(self.space.example)
-        except (Aside, OutOfTime):
+            return self._subject.upcast(self.space.example)
+        except Discarded:
             return None
 
     def _role(self, index: int) -> Role:
@@ -254,12 +265,12 @@ class Study:
     def _grown(self, dims: Sequence[Dim], *, whole: bool = False) -> Group | None:
         group = Group(tuple(dims))
         length = group.length(self.space.base)
-        longer = VECTOR + 4 * (length == VECTOR)
+        longer = VECTOR + 4 if length == VECTOR else VECTOR
         # At worst, as in a Kronecker product, the output grows with every one of these axes.
         worst = self._size * (longer / length) ** len(dims) if length else 0
         if worst > 4 * MOST_ELEMENTS or not fits(group.resized(self.space.base, longer)):
             longer = length + 1 if length < VECTOR else length - 1
-        for step in dict.fromkeys((1, math.gcd(length, 64), length if length < VECTOR else 1)):
+        for step in dict.fromkeys((1, math.gcd(length, 64), length if 0 < length < VECTOR else 1)):
             stepped = replace(group, step=step)
             taken = self._takes(stepped, longer - length)
             # A fault at a length that every argument shares is what the sweep is looking for.
@@ -286,7 +297,7 @@ class Study:
         try:
             wanted = subject.expect(arrays) if subject.reference else None
             self._probed = largest(self._run(arrays) if wanted is None else wanted)
-        except (Aside, Refused, OutOfTime):
+        except (Discarded, OperatorRaised):
             return None
         except Mismatch:
             return False if more > 0 else None
@@ -315,7 +326,7 @@ class Study:
                 space.base, self._size = shapes, largest(ours)
                 return
 
-    def _traits(self) -> Traits:
+    def _infer_properties(self) -> OpProperties:
         space = self.space
         floats = [space.example[at] for at in space.data("floating", "complex")]
         results = [each for each in self._outputs.values() if is_inexact(each.dtype)]
@@ -325,8 +336,8 @@ class Study:
         full = max(space.base, key=math.prod)
         spanning = tuple(at for at, shape in enumerate(space.base) if shape == full)
         pointwise, uniform = self._locality(full, spanning)
-        sizes = scales[0] or 1.0, scales[1] or 1.0
-        return Traits(pointwise, uniform, self._twin, *sizes, spanning=spanning * pointwise)
+        found = OpProperties(pointwise, uniform, self._upcasts, scales[0] or 1.0, scales[1] or 1.0)
+        return replace(found, spanning=spanning) if pointwise else found
 
     def _locality(self, full: Shape, spanning: Sequence[int]) -> tuple[bool, bool]:
         space = self.space
@@ -363,7 +374,7 @@ class Study:
     def _keep_order(self) -> None:
         """Boundaries and segment ids must be sorted, and no reference says so."""
         space = self.space
-        if self.traits.uniform or len(space.example) < 2:
+        if self.properties.uniform or len(space.example) < 2:
             return
         for index, array in enumerate(space.example):
             real = category(array.dtype) in ("floating", "integer")

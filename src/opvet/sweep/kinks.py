@@ -11,8 +11,8 @@ import numpy as np
 
 from opvet.compare.precision import Array, coarsest, is_inexact, widen
 from opvet.gradient.point import Point
-from opvet.sweep.infer import Traits
-from opvet.sweep.slopes import Reading, Slopes
+from opvet.sweep.infer import OpProperties
+from opvet.sweep.slopes import OneSidedSlopes, SlopePair
 
 # Elements examined in each input of an operator that is not pointwise, and suspects followed up.
 _EXAMINED, _SUSPECTS = 5, 3
@@ -25,7 +25,7 @@ _LONG = 4000
 
 
 @dataclass(frozen=True)
-class Breach:
+class Violation:
     index: int
     place: int
     gradient: float
@@ -44,12 +44,17 @@ class KinkRule:
         self,
         point: Point,
         gradients: dict[int, Array],
-        slopes: Slopes,
-        traits: Traits,
+        slopes: OneSidedSlopes,
+        properties: OpProperties,
         *,
         sharply: bool = False,
     ) -> None:
-        self._point, self._gradients, self._slopes, self._traits = point, gradients, slopes, traits
+        self._point, self._gradients, self._slopes, self._properties = (
+            point,
+            gradients,
+            slopes,
+            properties,
+        )
         self._working = coarsest([*point.dtypes, *(point.call.inputs[i].dtype for i in point.wrt)])
         self._gross = _GROSS.get(self._working.bits, 0.5) / (32 if sharply else 1)
         self._examined = 64 if sharply else _EXAMINED
@@ -57,36 +62,43 @@ class KinkRule:
         self._magnitude = max(each[np.isfinite(each)].max(initial=0) for each in self._floats)
         sizes = np.abs(np.concatenate(list(gradients.values())))
         self._is_finite = np.isfinite(sizes).all()
-        shared = not traits.pointwise or point.is_backward
+        shared = not properties.pointwise or point.is_backward
         # A backward subtracts terms as large as the gradient usually is, as in 1 - tanh(x)^2.
         share = max(self._working.eps**0.5, 1e-6) * (4 if point.is_backward else 1)
         self._faint = share * self._usual_terms()
-        self._floor = max(self._faint, share * sizes[np.isfinite(sizes)].max(initial=0) * shared)
-        self.judged = 0
-        """Elements at which a wrong gradient would have shown."""
+        largest = sizes[np.isfinite(sizes)].max(initial=0) if shared else 0
+        self._floor = max(self._faint, share * largest)
+        self.judged = False
+        """Whether a wrong gradient would have shown at some element."""
+        self.sloped: set[int] = set()
+        """The inputs for which a gradient of zero would have shown."""
 
-    def breach(self) -> Breach | None:
+    def violation(self) -> Violation | None:
         found = {index: self._examine(index) for index in self._gradients}
         local = self._slopes.is_local
-        for index, (breaches, _) in found.items():
-            for breach in breaches:
+        for index, (violations, _) in found.items():
+            for violation in violations:
                 # Zero times an infinite slope is NaN, so a singularity may spoil other gradients.
                 spoiled = any(
-                    breach.place in singular if local(at) and local(index) else singular
+                    violation.place in singular if local(at) and local(index) else singular
                     for at, (_, singular) in found.items()
                 )
-                stands = self._stands(breach) if np.isfinite(breach.gradient) else not spoiled
-                if stands and self._is_resolved(breach) and (local(index) or self._is_continuous()):
-                    return breach
+                stands = self._stands(violation) if np.isfinite(violation.gradient) else not spoiled
+                if (
+                    stands
+                    and self._is_resolved(violation)
+                    and (local(index) or self._is_continuous())
+                ):
+                    return violation
         return self._lost_at_tie()
 
     def _usual_terms(self) -> float:
-        scale, size = self._traits.gradient_scale, max(map(np.size, self._floats))
-        if self._traits.pointwise:
+        scale, size = self._properties.gradient_scale, max(map(np.size, self._floats))
+        if self._properties.pointwise:
             return scale
         if size > _LONG:
             return scale / size
-        growth = max(1, self._magnitude / self._traits.input_scale)
+        growth = max(1, self._magnitude / self._properties.input_scale)
         if len(self._floats) > 1:  # One argument's size multiplies the other's rounding.
             return float(scale * max(growth, min(growth, 1e100) ** 2 / 64))
         return float(scale * min(growth, 0.1 / self._working.eps**0.5))
@@ -97,7 +109,7 @@ class KinkRule:
         # Near the end of the range, the terms of a right backward overflow.
         sound = np.abs(centre) < self._working.largest**0.75
         # The slopes of a function that has other values here say nothing.
-        near = self._gross * np.abs(centre) + self._working.eps**0.5 * self._traits.output_scale
+        near = self._gross * np.abs(centre) + self._working.eps**0.5 * self._properties.output_scale
         sound &= np.abs(centre - self._point.centre) <= near
         return np.asarray(sound)
 
@@ -122,7 +134,7 @@ class KinkRule:
         picks += [places.size - 1, np.abs(np.nan_to_num(gradient)).argmax(), places.size // 2]
         return np.asarray(places[list(dict.fromkeys(map(int, picks)))[:_EXAMINED]])
 
-    def _examine(self, index: int) -> tuple[list[Breach], set[int]]:
+    def _examine(self, index: int) -> tuple[list[Violation], set[int]]:
         """Elements that break the rule, and those at a singularity."""
         slopes, gradient, places = self._slopes, self._gradients[index], self._chosen(index)
         if not places.size:
@@ -131,7 +143,10 @@ class KinkRule:
         first, claimed = slopes.read(index, places, lengths), gradient[places]
         slack = self._slack(first)
         passed = first.admits(claimed, slack + first.noise) & np.isfinite(claimed)
-        self.judged += int(np.count_nonzero(passed & (first.noise <= slack)))
+        sharp = passed & (first.noise <= slack)
+        self.judged |= bool(sharp.any())
+        if (sharp & ~first.admits(0.0, slack + first.noise)).any():
+            self.sloped.add(index)
         if not slopes.is_local(index):
             passed |= np.cumsum(~passed) > _SUSPECTS
         elif not self._is_finite:  # A jump admits any gradient, and has to be noticed.
@@ -139,32 +154,32 @@ class KinkRule:
         if not (places := places[~passed]).size:
             return [], set()
         readings, claimed = list(slopes.ladder(index, places)), gradient[places]
-        convicted, best = self._convicted(claimed, readings)
+        confirmed, best = self._confirmed(claimed, readings)
         facts = np.stack([claimed, best.left, best.right, self._slack(best), best.step], 1)
-        shown = np.flatnonzero(convicted)[:: max(1, np.count_nonzero(convicted) // 4)]
-        breaches = [Breach(index, int(places[at]), *facts[at].tolist()) for at in shown]
+        shown = np.flatnonzero(confirmed)[:: max(1, np.count_nonzero(confirmed) // 4)]
+        violations = [Violation(index, int(places[at]), *facts[at].tolist()) for at in shown]
         tame = readings[-1].steepest < 64 * (
             readings[0].steepest + readings[-1].noise + self._faint
         )
         singular = ~np.isfinite(claimed) | ~tame & slopes.is_local(index)
-        return breaches, set(places[singular & ~convicted].tolist())
+        return violations, set(places[singular & ~confirmed].tolist())
 
-    def _convicted(self, claimed: Array, readings: list[Reading]) -> tuple[Array, Reading]:
+    def _confirmed(self, claimed: Array, readings: list[SlopePair]) -> tuple[Array, SlopePair]:
         """Two steps in a row must agree against the gradient, and none may speak for it."""
-        finite, acquitted = np.isfinite(claimed), np.zeros(claimed.size, bool)
+        finite, refuted = np.isfinite(claimed), np.zeros(claimed.size, bool)
         flat = np.all([each.steepest == 0 for each in readings], 0)
-        best = Reading(*np.full((4, claimed.size), np.nan))
+        best = SlopePair(*np.full((4, claimed.size), np.nan))
         for fine, coarse in pairwise(reversed(readings)):
             # Against a gradient that is not finite, a cusp must not hide beneath the floor.
-            agreement = self._gross * fine.steepest + self._faint * finite
+            agreement = self._gross * fine.steepest + np.where(finite, self._faint, 0)
             gap = np.maximum(np.abs(coarse.left - fine.left), np.abs(coarse.right - fine.right))
             settled = (gap <= agreement / 2) & (fine.noise <= self._slack(fine) / 2)
-            acquitted |= settled & fine.admits(claimed, self._slack(fine) + fine.noise)
+            refuted |= settled & fine.admits(claimed, self._slack(fine) + fine.noise)
             best = fine.where(settled & ((fine.steepest > 0) | flat), best)
         for each in readings:
             close = np.abs(np.stack([each.left, each.right]) - claimed)
             close = close <= self._gross * np.abs([each.left, each.right]) + self._floor
-            acquitted |= close.any(0) & finite & (each.noise <= self._slack(each))
+            refuted |= close.any(0) & finite & (each.noise <= self._slack(each))
         # At a smooth extreme the slopes shrink with the step, and never settle.
         first, second, third = readings[-len(self._slopes.steps) :][:3]
         shrinking = second.steepest <= np.maximum(first.steepest / 8, 8 * self._faint)
@@ -176,24 +191,24 @@ class KinkRule:
         teeth = finest.steepest - finest.noise > np.minimum(
             4 * best.steepest + self._floor, 64 * first.steepest
         )
-        acquitted |= teeth & finite & (not self._point.is_backward)
-        return (best.steepest < self._working.largest / 64) & ~acquitted, best
+        refuted |= teeth & finite & (not self._point.is_backward)
+        return (best.steepest < self._working.largest / 64) & ~refuted, best
 
-    def _slack(self, reading: Reading) -> Array:
+    def _slack(self, reading: SlopePair) -> Array:
         return np.asarray(self._gross * reading.steepest + self._floor)
 
-    def _is_resolved(self, breach: Breach) -> bool:
-        slopes, finite = self._slopes, np.isfinite(breach.gradient)
-        if finite and slopes.is_local(breach.index):  # One argument may be the other's period.
+    def _is_resolved(self, violation: Violation) -> bool:
+        slopes, finite = self._slopes, np.isfinite(violation.gradient)
+        if finite and slopes.is_local(violation.index):  # One argument may be the other's period.
             sizes = [
-                abs(slopes.values(at)[breach.place])
+                abs(slopes.values(at)[violation.place])
                 for at in self._gradients
                 if slopes.is_local(at)
             ]
             if max(sizes) > _RESOLVED / 16 * min(filter(None, sizes), default=np.inf):
                 return False
         alone = len(self._floats) == 1 and not finite
-        return bool(alone or abs(slopes.values(breach.index)[breach.place]) <= _RESOLVED)
+        return bool(alone or abs(slopes.values(violation.index)[violation.place]) <= _RESOLVED)
 
     def _is_continuous(self) -> bool:
         """A first derivative that jumps, in any input, has no second one to be right about."""
@@ -214,39 +229,48 @@ class KinkRule:
                 return False
         return True
 
-    def _stands(self, breach: Breach) -> bool:
+    def _stands(self, violation: Violation) -> bool:
         """Whether a finite gradient stays wrong, once rounding and ties are allowed for."""
-        numbers = np.array([breach.left, breach.right, breach.gradient])
-        gap = np.abs(numbers[:2] - breach.gradient).min()
+        numbers = np.array([violation.left, violation.right, violation.gradient])
+        gap = np.abs(numbers[:2] - violation.gradient).min()
         # A backward that reuses its output, as exp(x - logsumexp(x)) does, inherits its rounding.
-        inherited = 4 * self._working.unit * self._magnitude * (not self._traits.pointwise)
-        if len(self._floats) > 1 and inherited and self._magnitude > 512 * self._traits.input_scale:
+        inherited = 0 if self._properties.pointwise else 4 * self._working.unit * self._magnitude
+        if (
+            len(self._floats) > 1
+            and inherited
+            and self._magnitude > 512 * self._properties.input_scale
+        ):
             return False  # Products of such arguments have lost all of their fraction.
-        if gap <= breach.slack + inherited * np.abs(numbers).max():
+        if gap <= violation.slack + inherited * np.abs(numbers).max():
             return False
-        random, kinked = np.random.default_rng(0), abs(breach.left - breach.right) > breach.slack
+        random, kinked = (
+            np.random.default_rng(0),
+            abs(violation.left - violation.right) > violation.slack,
+        )
         for _ in range(6):
-            nearby = self._slopes.nudged(
+            nearby = self._slopes.perturbed(
                 self._working.unit * (32 if self._working.bits > 16 else 4), random
             )
-            near = nearby.read(breach.index, np.array([breach.place]), np.array([breach.step]))
-            moved = np.abs([near.left - breach.left, near.right - breach.right]).min()
-            if near.admits(breach.gradient, self._slack(near)).all() or not (
+            near = nearby.read(
+                violation.index, np.array([violation.place]), np.array([violation.step])
+            )
+            moved = np.abs([near.left - violation.left, near.right - violation.right]).min()
+            if near.admits(violation.gradient, self._slack(near)).all() or not (
                 kinked or moved < gap / 4
             ):
                 return False
-        return self._is_additive(breach, kinked)
+        return self._is_additive(violation, kinked)
 
-    def _is_additive(self, breach: Breach, kinked: bool) -> bool:
+    def _is_additive(self, violation: Violation, kinked: bool) -> bool:
         """Among three equals the middle one moves no output, yet may be given the gradient."""
         slopes, random = self._slopes, np.random.default_rng(0)
-        size = abs(slopes.values(breach.index)[breach.place])
+        size = abs(slopes.values(violation.index)[violation.place])
         equals = {at: np.abs(slopes.values(at)) == size for at in self._gradients}
-        for at in filter(slopes.is_local, equals if slopes.is_local(breach.index) else ()):
-            equals[at] &= np.arange(equals[at].size) == breach.place
+        for at in filter(slopes.is_local, equals if slopes.is_local(violation.index) else ()):
+            equals[at] &= np.arange(equals[at].size) == violation.place
         if sum(map(np.count_nonzero, equals.values())) < (3 if kinked else 2):
             return True
-        length = slopes.sizes(breach.index)[breach.place] * 2.0 ** slopes.steps[2]
+        length = slopes.sizes(violation.index)[violation.place] * 2.0 ** slopes.steps[2]
         for _ in range(4):
             one, other = (
                 {
@@ -264,7 +288,7 @@ class KinkRule:
                 return False
         return True
 
-    def _lost_at_tie(self) -> Breach | None:
+    def _lost_at_tie(self) -> Violation | None:
         """Equal values that move together stay clear of their kink, so some of them has a slope."""
         slopes, gradients = self._slopes, self._gradients
         real = all(each.dtype.kind != "c" for each in slopes.inputs)
@@ -289,4 +313,4 @@ class KinkRule:
         ):
             return None
         index = next(at for at, mask in members.items() if mask.any())
-        return Breach(index, int(members[index].argmax()), 0.0, found[2], found[2], jointly=True)
+        return Violation(index, int(members[index].argmax()), 0.0, found[2], found[2], jointly=True)

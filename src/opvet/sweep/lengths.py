@@ -1,114 +1,163 @@
-"""How long an axis can be made, within the limits of time and memory for one run."""
+"""How long an axis can be made. It is decided by counts, so that every machine tries the same."""
 
-import time
+import math
+import sys
 import tracemalloc
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from opvet.compare.precision import Array
-from opvet.gradient.point import Point
-from opvet.sweep.infer import VECTOR, Study, largest
+from opvet.compare.structure import leaves
+from opvet.frameworks.call import Call
+from opvet.repro.source import package_of
+from opvet.sweep.infer import VECTOR, Inference, largest
 from opvet.sweep.space import MOST_ELEMENTS, Group, Shape, fits
-from opvet.sweep.subject import OpUnderTest
+from opvet.sweep.subject import OperatorRaised, OpUnderTest, operator_errors
 
-# Just past 2^9, 2^12 and 2^15. Each is eight times the last, from which its cost is foretold.
-_LADDER = (515, 4099, 32835)
-# What one run at a long axis may be foretold to cost.
-_RUN_SECONDS, _RUN_BYTES = 0.4, 64 << 20
-# A framework's own memory cannot be traced, and is held down through the time to fill it.
-_FILLING_SECONDS = 0.02
-# What one backward at the longest length may take, were it quadratic.
-_PULL_SECONDS = 2.0
+# Just past 2^9, 2^10, 2^12 and 2^15, where blocks end and 16-bit indices overflow.
+_LADDER = (515, 1031, 4099, 32835)
+# Work is counted at the first rung and at a quarter of it, and estimated for the others.
+_COUNTED = (_LADDER[0] // 4, _LADDER[0])
+# The limits of one run. The bytes are for its largest tensor, and there are a few such at a time.
+_MOST_BYTES, _MOST_LINES = 64 << 20, 1 << 21
+
+SCAN_LENGTH = _LADDER[1]
+"""The longest axis for the gradient of a scan, whose backward is often a double loop."""
 
 
-def slim_shapes(study: Study) -> list[Shape]:
+def slim_shapes(inference: Inference) -> list[Shape]:
     """Shapes beside which one axis can be long."""
-    space = study.space
+    space = inference.space
     shapes = space.base
     for group in space.groups:
         for length in (2, 3) if len(space.groups) > 2 else (3,):
             thinner = group.resized(shapes, min(length, group.length(shapes)))
-            if thinner == shapes or study.tried(space.draw(thinner)):
+            if thinner == shapes or inference.tried(space.draw(thinner)):
                 shapes = thinner
                 break
     return shapes
 
 
-def longest(subject: OpUnderTest, study: Study, group: Group, shapes: Sequence[Shape]) -> int:
-    """0 if no length beyond a vector's will do."""
-    rungs = [each for each in _LADDER if each <= group.most and fits(group.resized(shapes, each))]
-    if study.traits.pointwise or not rungs:
-        return max(rungs, default=0)
-
-    length = _affordable(study, group, shapes, rungs, traced=bool(subject.reference))
-    # The operator may be quadratic where its reference is not. Each length costs JAX a compilation.
-    if subject.reference and not subject.call.framework.compiles:
-        return min(length, _affordable(study, group, shapes, rungs, traced=False))
-    return length
-
-
-def _affordable(
-    study: Study, group: Group, shapes: Sequence[Shape], rungs: Sequence[int], *, traced: bool
+def longest(
+    subject: OpUnderTest, inference: Inference, group: Group, shapes: Sequence[Shape]
 ) -> int:
-    """For the reference if `traced`, else for the operator."""
-
-    def cost(length: int) -> Array:
-        return _cost(study, group.resized(shapes, length), traced=traced)
-
-    overhead, length = cost(VECTOR), rungs[0]
-    linear_rate = np.zeros(3)
-    while length < rungs[-1]:
-        now = np.maximum(cost(length) - overhead, 0)
-        # Growth that has not been seen to be linear may be quadratic.
-        linear = now <= 1.5 * linear_rate * length
-        limits = np.ones(3)
-        if not traced and not linear[0]:
-            limits[0] = _FILLING_SECONDS / _RUN_SECONDS
-        steps = next(each for each in rungs if each > length), min(2 * length + 1, rungs[-1])
-        safe = [each for each in steps if (now * (each / length) ** (2 - linear) <= limits).all()]
-        if not safe:
-            break
-        linear_rate, length = now / length, safe[0]
-    return length
+    """The longest rung that keeps a run within its limits, or 0 if the first is too long."""
+    rungs = [rung for rung in _LADDER if rung <= group.most and fits(group.resized(shapes, rung))]
+    if inference.properties.pointwise or len(rungs) < 2:
+        return max(rungs, default=0)
+    short, long = (_work(subject, inference, group.resized(shapes, each)) for each in _COUNTED)
+    for before, now in zip(short, long, strict=True):
+        # Growth is taken to be linear, quadratic or cubic, whichever is nearest.
+        power = max(1, round(math.log(now / before, 4))) if before and now else 1
+        rungs[1:] = [rung for rung in rungs[1:] if now * (rung / _COUNTED[1]) ** power <= 1]
+    return rungs[-1]
 
 
-def pulls_quickly(
-    subject: OpUnderTest, study: Study, group: Group, shapes: Sequence[Shape]
-) -> bool:
-    """A backward may be quadratic where its forward is linear, as that of a product can be."""
-    if study.traits.pointwise or subject.call.framework.compiles:
-        return True
-
-    def seconds(length: int) -> float:
-        call = subject.at(study.space.draw(group.resized(shapes, length)))
-        started = time.thread_time()
-        with suppress(Exception), call.framework.isolated(call.templates):
-            point = Point(call, subject.wrt)
-            point.gradient(subject.wrt[0], np.ones(point.size))
-        return time.thread_time() - started
-
-    # What a run takes at any length, as a kernel in another process does, will not grow.
-    overhead = seconds(group.length(shapes))
-    lengths = _LADDER[-1] // 128, _LADDER[-1] // 16
-    return all((seconds(each) - 2 * overhead) * 16**2 < _PULL_SECONDS for each in lengths)
+def is_scan(inference: Inference, group: Group, shapes: Sequence[Shape]) -> bool:
+    """Whether one end of the axis has a part in many more outputs than the other end has."""
+    if inference.properties.pointwise:
+        return False
+    arrays, others = (inference.space.draw(group.resized(shapes, VECTOR)) for _ in range(2))
+    before, reached = inference.tried(arrays) or {}, []
+    for end in (0, -1):
+        moved = [array.copy() for array in arrays]
+        for at, axis in group.dims:
+            np.moveaxis(moved[at], axis, 0)[end] = others[at].take(end, axis)
+        after = inference.tried(moved) or {}
+        pairs = zip(before.values(), after.values(), strict=False)
+        reached.append(sum(int((old != new).sum()) for old, new in pairs if old.shape == new.shape))
+    return max(reached) > VECTOR / 8 * max(min(reached), 1)
 
 
-def _cost(study: Study, shapes: Sequence[Shape], *, traced: bool) -> Array:
-    """Time, memory and output size, each as a share of its limit."""
-    arrays, tracing = study.space.draw(shapes), traced and not tracemalloc.is_tracing()
-    if tracing:
-        tracemalloc.start()
+def _work(subject: OpUnderTest, inference: Inference, shapes: Sequence[Shape]) -> list[float]:
+    """Counts for one run of the reference and of the operator, each as a share of its limit."""
+    arrays = inference.space.draw(shapes)
+    call, tensor_bytes = subject.at(arrays), _TENSOR_BYTES.get(package_of(subject.call.framework))
+    shares = [largest(inference.tried(arrays) or {}) / MOST_ELEMENTS]
+    if subject.reference:
+        shares += _python_work(partial(inference.tried, arrays))
+    # Under JAX, a run at a new length would cost a compilation.
+    runs = call.framework.compiles or inference.tried(arrays, by_operator=True)
+    if not call.framework.compiles:
+        shares += _python_work(partial(inference.tried, arrays, by_operator=True))
+    tensor_share = 0.0
+    with suppress(OperatorRaised), operator_errors():
+        tensor_share = tensor_bytes(call) / _MOST_BYTES if tensor_bytes and runs else 0.0
+    return [*shares, tensor_share]
+
+
+def _python_work(run: Callable[[], object]) -> list[float]:
+    """The lines of Python that a run executes, and the peak of NumPy's memory."""
+    lines, tracer, was_tracing = 0, sys.gettrace(), tracemalloc.is_tracing()
+
+    def count(*_: object) -> Any:
+        nonlocal lines
+        lines += 1
+        return count
+
+    tracemalloc.start()
+    tracemalloc.reset_peak()
+    held = tracemalloc.get_traced_memory()[0]
     try:
-        outputs = study.tried(arrays, by_operator=not traced)  # Also pays for any compilation.
-        peak = tracemalloc.get_traced_memory()[1] if tracing else 0
+        with _without_dynamo():
+            sys.settrace(count)
+            run()
+        return [lines / _MOST_LINES, (tracemalloc.get_traced_memory()[1] - held) / _MOST_BYTES]
     finally:
-        if tracing:
+        sys.settrace(tracer)
+        if not was_tracing:
             tracemalloc.stop()
-    clock = time.thread_time if traced else time.process_time  # Frameworks work in other threads.
-    started = clock()
-    if outputs is None or study.tried(arrays, by_operator=not traced) is None:
-        return np.full(3, np.nan)
-    seconds = clock() - started
-    return np.array([seconds / _RUN_SECONDS, peak / _RUN_BYTES, largest(outputs) / MOST_ELEMENTS])
+
+
+def _without_dynamo() -> Any:
+    """A function under `torch.compile` must not be compiled together with the counters."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    return sys.modules["torch"].compiler.set_stance("force_eager")
+
+
+def _torch_bytes(call: Call) -> int:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    sizes = [0]
+
+    class Counting(TorchDispatchMode):  # type: ignore[misc]
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # Skipping would import it, which takes seconds.
+
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+            result = op(*args, **(kwargs or {}))
+            sizes.extend(leaf.numel() for _, leaf in leaves(result) if call.framework.owns(leaf))
+            if "attention" in op.__name__ and op.namespace == "aten":  # Its scores are not stored.
+                sizes.append(math.prod(args[0].shape[:-1]) * args[1].shape[-2])
+            return result
+
+    with _without_dynamo(), Counting():
+        call.function(call.tensors({}))
+    return 8 * max(sizes)
+
+
+def _paddle_bytes(call: Call) -> int:
+    core = sys.modules["paddle"].base.core
+    core.host_memory_stat_reset_peak_value("Allocated", 0)
+    held = core.host_memory_stat_current_value("Allocated", 0)
+    call.function(call.tensors({}))
+    return int(core.host_memory_stat_peak_value("Allocated", 0) - held)
+
+
+def _jax_bytes(call: Call) -> int:
+    def sizes(program: Any) -> Iterator[int]:
+        for equation in getattr(program, "eqns", ()):
+            yield from (getattr(result.aval, "size", 0) for result in equation.outvars)
+            for _, inner in leaves(equation.params):
+                yield from sizes(inner)
+
+    program = sys.modules["jax"].make_jaxpr(call.function)(call.tensors({}))
+    return 8 * max(sizes(program), default=0)
+
+
+_TENSOR_BYTES = {"torch": _torch_bytes, "paddle": _paddle_bytes, "jax": _jax_bytes}

@@ -2,81 +2,78 @@
 
 import shlex
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from msgspec import structs
-
 from opvet.compare.precision import Array
-from opvet.findings import Finding
-from opvet.repro.case import FOLDER, SCHEMA, Recipe, Record, SavedCase, described
+from opvet.findings import Finding, UsageError
+from opvet.repro import case
 from opvet.repro.source import as_plain, is_repetition, package_of
-from opvet.sweep.campaign import Found
-from opvet.sweep.infer import Traits
+from opvet.sweep.infer import OpProperties
+from opvet.sweep.results import Counterexample
 from opvet.sweep.subject import OpUnderTest
 
 _SHOWN_ELEMENTS = 12
 
 
 @dataclass(frozen=True)
-class Reported:
+class NamedFinding:
     name: str
     finding: Finding
-    path: Path | None
+    path: Path | None = None
+    """The saved case, if there is one."""
 
 
-def reported(
-    found: Found,
+def save_and_describe(
+    found: Counterexample,
     subject: OpUnderTest,
-    traits: Traits,
-    recipe: Callable[[], Recipe | None],
+    properties: OpProperties,
+    source: case.CallSource | None,
     variation: str,
     seed: int,
-) -> Reported:
-    call, trial = subject.call, found.trial
-    inputs = "; ".join(
-        f"{call.label(at).name} = {_values_text(array)}" for at, array in enumerate(trial.arrays)
-    )
-    origin = f"{found.first.label}{f', with {variation}' * bool(variation)}"
-    lines = [found.fault.finding.message, f"  finding {found.name}, from {origin}"]
-    lines.append(f"  least input: {inputs}{f' ({trial.layout})' * bool(trial.layout)}")
-    package = package_of(call.framework)
-    versions = {
-        name: str(getattr(sys.modules.get(name), "__version__", "")) for name in (package, "numpy")
-    }
-    plain = structs.replace(found.fault, finding=replace(found.fault.finding, picture=None))
-    record = Record(
-        schema=SCHEMA,
+) -> NamedFinding:
+    call, sample, defect = subject.call, found.least, found.defect
+    arrays = [(call.label(at).name, array) for at, array in enumerate(sample.arrays)]
+    inputs = "; ".join(f"{name} = {_values_text(array)}" for name, array in arrays)
+    lines = [
+        defect.finding.message,
+        f"  finding {found.name}, from {found.first.label}{variation and f', with {variation}'}",
+        f"  least input: {inputs}{sample.layout and f' ({sample.layout})'}",
+    ]
+    packages = package_of(call.framework), "numpy"
+    finding = case.StoredFinding(defect.finding.kind, defect.finding.message)
+    header = case.CaseHeader(
+        schema=case.SCHEMA,
         operator=call.name,
         name=found.name,
         stage=found.stage,
         compiled=found.compiled,
-        cause=trial.cause,
-        text=trial.text,
-        ordinary=trial.ordinary,
-        thorough=trial.thorough,
+        cause=sample.cause,
+        text=sample.text,
+        ordinary=sample.ordinary,
+        thorough=sample.thorough,
         writable=list(subject.writable),
         wrt=list(subject.wrt),
         seed=seed,
-        traits=traits,
-        fault=plain,
-        versions=versions,
-        recipe=recipe(),
-        inputs=[described(call.label(at).name, each) for at, each in enumerate(trial.arrays)],
+        traits=case.StoredTraits(*astuple(properties)),
+        fault=case.StoredFault(finding, defect.claim, defect.varied, list(defect.outputs)),
+        versions={
+            name: str(getattr(sys.modules.get(name), "__version__", "")) for name in packages
+        },
+        recipe=source,
+        inputs=[case.described(name, array) for name, array in arrays],
     )
     path = None
     try:
-        path = SavedCase(record, trial.arrays).write(FOLDER)
-        command = f"  replay: opvet replay {shlex.quote(str(path))}"
-        if record.recipe and (missing := record.recipe.live.missing):
-            command += f" --operator MODULE:NAME\n  the case could not record {', '.join(missing)}"
-            command += ", so give an importable function or object as MODULE:NAME"
-        lines.append(command)
-    except OSError as error:
+        path = case.SavedCase(header, sample.arrays).write(None)
+        lines.append(f"  replay: opvet replay {shlex.quote(str(path))}")
+        if source and (missing := ", ".join(source.live.missing)):
+            lines[-1] += " --operator MODULE:NAME"
+            advice = "so give an importable function or object as MODULE:NAME"
+            lines.append(f"  the case could not record {missing}, {advice}")
+    except (OSError, UsageError) as error:
         lines.append(f"  the case could not be saved: {error}")
-    finding = replace(found.fault.finding, message="\n".join(lines))
-    return Reported(found.name, finding, path)
+    return NamedFinding(found.name, replace(defect.finding, message="\n".join(lines)), path)
 
 
 def _values_text(array: Array) -> str:

@@ -1,77 +1,80 @@
 """Cut a failing input down: fewer elements first, then plainer values."""
 
+import cmath
 import math
-import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from opvet.compare.precision import Array, is_inexact, widen
-from opvet.sweep.fault import Fault
 from opvet.sweep.generate import Sample
+from opvet.sweep.results import Defect
 from opvet.sweep.space import Group, Role, Space
-from opvet.sweep.subject import Arrays, Aside, OutOfTime, Refused
+from opvet.sweep.subject import Arrays, Discarded, OperatorRaised, OutOfTime
 from opvet.sweep.values import shows
 
-# Candidates examined for one finding, however much time is left.
-_MOST_TRIES = 160
+
+class _OutOfTries(Exception):
+    pass
 
 
 class Shrinker:
-    """`examine` gives the fault at a trial, if it has one. `trial` and `fault` are the best yet."""
+    """`examine` gives the defect at a sample, if any. `sample` and `defect` are the best yet."""
 
     def __init__(
-        self, space: Space, trial: Sample, fault: Fault, examine: Callable[[Sample], Fault | None]
+        self,
+        space: Space,
+        sample: Sample,
+        defect: Defect,
+        examine: Callable[[Sample], Defect | None],
     ) -> None:
         self._space, self._examine = space, examine
-        self.trial, self.fault = trial, fault
-        self._tries = 0
+        self.sample, self.defect = sample, defect
         # An input that barely fails makes a poor report.
-        self._least_severity = min(_severity(fault) / 2, 16)
-        self._must_show = shows(trial.cause, trial.arrays, space.example)
+        self._least_severity = min(_severity(defect) / 2, 16)
+        self._must_show = shows(sample.cause, sample.arrays, space.example)
 
-    def shrink(self, deadline: float) -> None:
-        self._deadline = deadline
-        try:
+    def shrink(self, tries: int) -> None:
+        self._tries_left = tries
+        with suppress(_OutOfTries, OutOfTime):
             self._plain_layout()
             self._drop_leading_axes()
             for group in sorted(self._space.groups, key=self._length, reverse=True):
                 self._shorten(group)
             for index in self._space.data("floating", "complex", "integer"):
                 self._simplify(index)
-        except OutOfTime:
-            return
 
-    def _keeps_failing(self, arrays: Arrays, trial: Sample | None = None) -> bool:
-        self._tries += 1
-        if self._tries > _MOST_TRIES or time.monotonic() > self._deadline:
-            raise OutOfTime
+    def _keeps_failing(self, arrays: Arrays, sample: Sample | None = None) -> bool:
+        if not self._tries_left:
+            raise _OutOfTries
+        self._tries_left -= 1
         arrays = [np.array(array, order="C") for array in arrays]
-        if self._must_show and not shows(self.trial.cause, arrays, self._space.example):
+        if self._must_show and not shows(self.sample.cause, arrays, self._space.example):
             return False
-        trial = (trial or self.trial).moved_to(arrays)
+        sample = (sample or self.sample).moved_to(arrays)
         try:
-            fault = self._examine(trial)
-        except (Aside, Refused):
+            defect = self._examine(sample)
+        except (Discarded, OperatorRaised):
             return False
-        if fault is None or _symptom(fault) != _symptom(self.fault):
+        if defect is None or _symptom(defect) != _symptom(self.defect):
             return False
-        if _severity(fault) < self._least_severity:
+        if _severity(defect) < self._least_severity:
             return False
-        self.trial, self.fault = trial, fault
+        self.sample, self.defect = sample, defect
         return True
 
     def _plain_layout(self) -> None:
-        trial = self.trial
-        for index in trial.laid if len(trial.laid) > 1 else ():
-            if self._keeps_failing(trial.arrays, replace(trial, laid=[index])):
+        sample = self.sample
+        for index in sample.laid if len(sample.laid) > 1 else ():
+            if self._keeps_failing(sample.arrays, replace(sample, laid=[index])):
                 return
 
     def _drop_leading_axes(self) -> None:
         while True:
-            pairs = list(zip(self.trial.arrays, self._space.example, strict=True))
+            pairs = list(zip(self.sample.arrays, self._space.example, strict=True))
             lower = [array[-1] if array.ndim > usual.ndim else array for array, usual in pairs]
             if all(array.ndim <= usual.ndim for array, usual in pairs) or not self._keeps_failing(
                 lower
@@ -79,7 +82,7 @@ class Shrinker:
                 return
 
     def _length(self, group: Group) -> int:
-        shapes = [array.shape for array in self.trial.arrays]
+        shapes = [array.shape for array in self.sample.arrays]
         return (
             group.length(shapes) if all(len(shapes[at]) >= -axis for at, axis in group.dims) else 0
         )
@@ -109,7 +112,7 @@ class Shrinker:
         if len(blocks) * group.step < group.least:
             return False
         places = (np.array(blocks)[:, None] * group.step + np.arange(group.step)).ravel()
-        arrays = list(self.trial.arrays)
+        arrays = list(self.sample.arrays)
         for index, axis in group.dims:
             arrays[index] = arrays[index].take(places, axis)
         space = self._space
@@ -118,13 +121,13 @@ class Shrinker:
 
     def _simplify(self, index: int) -> None:
         for change in self._changes(index):
-            array = self.trial.arrays[index]
-            arrays = self._space.confined(self.trial.arrays, {index: change(widen(array))})
+            array = self.sample.arrays[index]
+            arrays = self._space.confined(self.sample.arrays, {index: change(widen(array))})
             if arrays[index].tobytes() != array.tobytes():
                 self._keeps_failing(arrays)
 
     def _changes(self, index: int) -> Iterator[Callable[[Array], Array]]:
-        array = self.trial.arrays[index]
+        array = self.sample.arrays[index]
         places = np.arange(array.size).reshape(array.shape)
         # Equal values are a special case of their own, so only long arrays are made of them.
         plain = places % 7 + 1 if array.size <= 16 else np.ones_like(places)
@@ -152,15 +155,16 @@ def _to_digits(values: Array, digits: int) -> Array:
     return np.where(usable, np.round(values / unit) * unit, values)
 
 
-def _symptom(fault: Fault) -> tuple[str, bool]:
-    """Two inputs show one fault only if they fail in the same way. An "n" is of nan or inf."""
-    return fault.finding.kind, fault.claim is not None and "n" in fault.claim.got
+def _symptom(defect: Defect) -> tuple[str, bool]:
+    """Two inputs show one defect only if they fail in the same way."""
+    worst = defect.finding.worst
+    return defect.finding.kind, worst is None or cmath.isfinite(worst.actual)
 
 
-def _severity(fault: Fault) -> float:
+def _severity(defect: Defect) -> float:
     """The error as a multiple of what was allowed."""
-    claim = fault.claim
-    if claim is None or not claim.slack:
+    worst = defect.finding.worst
+    if worst is None or not 0 < worst.bound < math.inf:
         return math.inf
-    error = abs(complex(claim.got) - complex(claim.expected))
-    return error / claim.slack if error < math.inf else math.inf
+    error = abs(worst.actual - worst.expected)
+    return error / worst.bound if error < math.inf else math.inf

@@ -1,20 +1,21 @@
 """One-sided slopes of `cotangent · outputs`, element by element."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from opvet.compare.precision import Array, Precision, is_inexact, typical
 from opvet.gradient.point import Point, as_reals, from_reals
-from opvet.sweep.subject import Arrays, Evaluate
+from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate
 
 STEPS = {64: (-8, -13, -18, -23, -28, -33), 32: (-5, -8, -11, -14)}
 """As powers of two of each value, by the width of the dtype in which slopes are measured."""
 
 
-class Reading(NamedTuple):
-    """For some elements, at one step each."""
+class SlopePair(NamedTuple):
+    """The slopes to the left and right of some elements, at one step each."""
 
     left: Array
     right: Array
@@ -29,11 +30,11 @@ class Reading(NamedTuple):
         low, high = np.minimum(self.left, self.right), np.maximum(self.left, self.right)
         return np.asarray((gradient >= low - slack) & (gradient <= high + slack))
 
-    def where(self, chosen: Array, other: "Reading") -> "Reading":
-        return Reading(*np.where(chosen, self, other))
+    def where(self, chosen: Array, other: "SlopePair") -> "SlopePair":
+        return SlopePair(*np.where(chosen, self, other))
 
 
-class Slopes:
+class OneSidedSlopes:
     """`function` gives the outputs of `point` at `inputs`, with the precision `measuring`.
 
     Each element of a `spanning` input shows in an output of its own. `scale` is an ordinary input.
@@ -54,7 +55,7 @@ class Slopes:
         self.inputs, self.steps = inputs, STEPS[measuring.bits]
         self.centre = self._joined(inputs)
 
-    def nudged(self, size: float, random: np.random.Generator) -> "Slopes":
+    def perturbed(self, size: float, random: np.random.Generator) -> "OneSidedSlopes":
         inputs = [
             (each * (1 + size * random.uniform(-1, 1, each.shape))).astype(each.dtype)
             if is_inexact(each.dtype)
@@ -62,7 +63,7 @@ class Slopes:
             for each in self.inputs
         ]
         setting = self._measuring, self._spanning, self._scale
-        return Slopes(self._point, self._cotangent, self._function, inputs, *setting)
+        return OneSidedSlopes(self._point, self._cotangent, self._function, inputs, *setting)
 
     def values(self, index: int) -> Array:
         return as_reals(self.inputs[index]).astype(np.float64, copy=False)
@@ -74,12 +75,12 @@ class Slopes:
         return index in self._spanning and real and point.size == array.size
 
     def sizes(self, index: int) -> Array:
-        """What steps are in proportion to."""
+        """The size to which each element's steps are in proportion."""
         values = self.values(index)
         return np.where(values == 0, min(self._scale, typical(values) or 1, 1), np.abs(values))
 
-    def ladder(self, index: int, places: Array) -> Iterator[Reading]:
-        """From coarse to fine."""
+    def ladder(self, index: int, places: Array) -> Iterator[SlopePair]:
+        """Measure slopes at steps from coarse to fine."""
         sizes = self.sizes(index)[places]
         if (sizes < self._scale / 64).any():  # Steps of its own size may move nothing.
             for power in self.steps[:3]:
@@ -87,7 +88,7 @@ class Slopes:
         for power in self.steps:
             yield self.read(index, places, sizes * 2.0**power)
 
-    def read(self, index: int, places: Array, lengths: Array) -> Reading:
+    def read(self, index: int, places: Array, lengths: Array) -> SlopePair:
         values, local = self.values(index), self.is_local(index)
         sides, noise = np.empty((2, places.size)), np.zeros(places.size)
         order = np.arange(places.size)
@@ -101,7 +102,7 @@ class Slopes:
                 row[batch] = (change[places] if local else change.sum()) / taken[batch]
                 rounding = rounding[places] if local else np.sqrt(np.square(rounding).sum())
                 noise[batch] = np.maximum(noise[batch], rounding / lengths[batch])
-        return Reading(sides[0], sides[1], noise, lengths)
+        return SlopePair(sides[0], sides[1], noise, lengths)
 
     def change(self, steps: Mapping[int, Array]) -> tuple[Array, Array]:
         """For each output, its weighted change and how much of that may be rounding."""
@@ -115,12 +116,13 @@ class Slopes:
         return change * self._cotangent, rounding
 
     def _joined(self, inputs: Arrays) -> Array:
-        wide = {}
-        try:
+        outputs, wide = {}, {}
+        with suppress(*NO_ANSWER):
             outputs = self._function(inputs)
-            for each in self._point.outputs:
-                dtype = np.complex128 if each.array.dtype.kind == "c" else np.float64
-                wide[each.name] = np.asarray(outputs[each.name], dtype).reshape(each.array.shape)
-        except Exception:  # Outside the domain, where there is no slope.
-            return np.full(self._point.size, np.nan)
+        for output in self._point.outputs:
+            like, values = output.array, outputs.get(output.name)
+            if values is None or values.size != like.size:  # Outside the domain is no slope.
+                return np.full(self._point.size, np.nan)
+            dtype = np.complex128 if like.dtype.kind == "c" else np.float64
+            wide[output.name] = np.asarray(values, dtype).reshape(like.shape)
         return self._point.joined(wide)

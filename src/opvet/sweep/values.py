@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,9 +21,11 @@ class Family:
     """Findings are grouped by it."""
     text: str
     make: Callable[[Array], Array]
-    """From widened ordinary values."""
+    """It is given ordinary values, widened."""
     separately: bool = True
     """Whether it is also tried on each argument alone."""
+    laid_out: bool = False
+    """Whether it is also tried in other layouts, which often have kernels of their own."""
 
 
 def _few(x: Array, values: Array | float, *, single: bool = False) -> Array:
@@ -57,13 +59,13 @@ def _tied_ends(x: Array) -> Array:
 def _plain() -> Iterator[Family]:
     yield Family("ties", "ties", _tied_ends, separately=False)
     yield Family("ties", "equal values", lambda x: np.full_like(x, x.flat[0]))
-    yield Family("zeros", "one zero", lambda x: _few(x, 0, single=True))
+    yield Family("zeros", "one zero", lambda x: _few(x, 0, single=True), laid_out=True)
     yield Family("zeros", "a few zeros", lambda x: _few(x, 0), separately=False)
-    yield Family("zeros", "all zeros", np.zeros_like)
+    yield ALL_ZEROS
 
 
 def families(dtype: DType, constants: Sequence[float]) -> list[Family]:
-    """The same number, in the same order, for every dtype of a category."""
+    """Every dtype of a category has the same number of families, in the same order."""
     if category(dtype) == "bool":
         return [
             Family("zeros", "all false", np.zeros_like),
@@ -79,7 +81,7 @@ def families(dtype: DType, constants: Sequence[float]) -> list[Family]:
 
 def _integers(dtype: DType) -> Iterator[Family]:
     limits = np.iinfo(dtype)
-    yield Family("negatives", "mixed signs", lambda x: _signed(x) if limits.min else x)
+    yield MIXED_SIGNS if limits.min else replace(MIXED_SIGNS, make=np.copy)
     yield from _plain()
     near = {f"2^{bits}": [2**bits + step for step in (1, -1, 3, 0)] for bits in (24, 31, 53)}
     near = {text: [*values, *(-each for each in values)] for text, values in near.items()}
@@ -101,7 +103,7 @@ def _integers(dtype: DType) -> Iterator[Family]:
 
 def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     kind = precision(dtype)
-    yield Family("negatives", "mixed signs", _signed)
+    yield MIXED_SIGNS
     yield Family("negatives", "negative values", lambda x: -np.abs(x), separately=False)
     yield Family("negatives", "positive values", np.abs, separately=False)
     yield from _plain()
@@ -109,13 +111,13 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     yield Family("round", "round numbers", lambda x: _cycled(x, list(dict.fromkeys(landmarks))))
     yield Family("round", "all ones", np.ones_like)
     yield Family("large", "values times 10", lambda x: _signed(_unit(x)) * 10, separately=False)
-    yield Family("large", "values times 100", lambda x: _signed(_unit(x)) * 100)
+    yield Family("large", "values times 100", lambda x: _signed(_unit(x)) * 100, laid_out=True)
     yield Family("large", "values times -100", lambda x: np.abs(_unit(x)) * -100, separately=False)
     yield Family("large", "values times 1000", lambda x: np.abs(_unit(x)) * 1000, separately=False)
     yield Family("large", "one value of 200", lambda x: _few(x, 200, single=True))
     # Each takes about half of the dtype's digits, which a square then loses altogether.
     offset = {64: 1e8, 32: 1e4}.get(kind.bits, 1 / 16 / kind.eps)
-    yield Family("offset", f"an offset of {offset:g}", lambda x: _unit(x) + offset)
+    yield Family("offset", f"an offset of {offset:g}", lambda x: _unit(x) + offset, laid_out=True)
     top = math.log2(kind.largest) - _HEADROOM.get(kind.bits, 1)
     for cause, sign in (("huge", 1), ("tiny", -1)):
         for share in (0.12, 0.23, 0.45, 0.7, 0.98):
@@ -146,7 +148,7 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
         def every(x: Array, value: float = value) -> Array:
             return np.full_like(x, value)
 
-        yield Family(cause, f"a few {value}", some)
+        yield Family(cause, f"a few {value}", some, laid_out=value != np.inf)
         yield Family(cause, f"all {value}", every, separately=False)
     yield MASKED
     yield Family("nan", "a leading nan", lambda x: _leading(x, np.nan, 1), separately=False)
@@ -167,6 +169,8 @@ def _dense(x: Array) -> Array:
     return np.asarray(_signed(np.ones_like(x)) * 2.0**powers)
 
 
+MIXED_SIGNS = Family("negatives", "mixed signs", _signed)
+ALL_ZEROS = Family("zeros", "all zeros", np.zeros_like)
 MASKED = Family("inf", "rows that start with -inf", _masked, separately=False)
 DENSE = Family("range", "every size from 2e-4 to 4e+3", _dense)
 """For a long axis: a fault in one piece of an approximation may span a narrow band only."""

@@ -19,8 +19,8 @@ from opvet.compare.precision import (
 from opvet.compare.scan import Bound, Wrong, misses, scan
 from opvet.compare.tolerance import ErrorModel, derive_tolerance, tolerance_at_thresholds
 from opvet.compare.values import Pair
-from opvet.sweep.infer import Traits
-from opvet.sweep.subject import Arrays, Evaluate, OpUnderTest, Outputs, is_narrow
+from opvet.sweep.infer import OpProperties
+from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpUnderTest, Outputs, is_narrow
 
 # The derived bounds were fitted to ordinary inputs, one check at a time; a sweep makes hundreds.
 _MARGIN = {16: 2.0, 32: 4.0, 64: 4.0}
@@ -29,7 +29,7 @@ _GROSS = {32: 2.0**-11, 64: 2.0**-20}
 # Roundings of an ordinary result that a vanishing one may be off by, as in 1 + erf(x).
 _FLOOR_ROUNDINGS = 256
 # Enough ways to break ties that an index which depends on the way is unlikely to stay put.
-_JITTERS = 12
+_PERTURBATIONS = 12
 
 OVERFLOW, UNSETTLED = "it overflows the dtype", "it is ill-conditioned, or a tie"
 UNDEFINED, CONVENTION = "it is outside the domain", "conventions for NaN and infinity differ"
@@ -52,11 +52,11 @@ def reach(arrays: Arrays, power: int) -> bool:
 
 
 @dataclass
-class Judge:
+class ValueOracle:
     """Holds results at `arrays` to `expected`, which is what `standard` gives there."""
 
     subject: OpUnderTest
-    traits: Traits
+    properties: OpProperties
     arrays: Arrays
     standard: Evaluate
     expected: Outputs
@@ -73,7 +73,7 @@ class Judge:
             expected = expected.astype(np.float64)
         loose = self._loose(actual)
         found = self._beyond(name, actual, expected, loose)
-        if found is None and tiny and self.traits.pointwise and is_inexact(actual.dtype):
+        if found is None and tiny and self.properties.pointwise and is_inexact(actual.dtype):
             return self._lost_near_zero(name, actual, expected, loose)
         return found
 
@@ -103,17 +103,17 @@ class Judge:
     def _loose(self, actual: Array) -> Bound:
         if not is_inexact(actual.dtype):
             return Bound()
-        compute_dtype = self._carrier(actual)
+        compute_dtype = self._compute_dtype(actual)
         floor = (_FLOOR_ROUNDINGS if compute_dtype.bits > 16 else 4) * compute_dtype.unit
         # Float64 kernels hold float32 constants.
         floor = max(floor, 2.0**-30) * max(
-            self.traits.output_scale, min(self.traits.input_scale, 1)
+            self.properties.output_scale, min(self.properties.input_scale, 1)
         )
         return Bound(
             _GROSS.get(compute_dtype.bits, 2 * compute_dtype.eps), floor + compute_dtype.underflow
         )
 
-    def _carrier(self, actual: Array) -> Precision:
+    def _compute_dtype(self, actual: Array) -> Precision:
         dtypes = [each.dtype for each in (*self._floats, actual) if is_inexact(each.dtype)]
         return coarsest([each for each in dtypes if precision(each).bits > 8] or dtypes)
 
@@ -123,7 +123,7 @@ class Judge:
 
         inputs = [widen(array) for array in self.arrays] if self.wide else self.arrays
         spread = Sensitivity(outputs, inputs, 0)
-        setting = ErrorModel(self._carrier(actual), spread)
+        setting = ErrorModel(self._compute_dtype(actual), spread)
         if is_inexact(actual.dtype):
             outcome = derive_tolerance(actual, expected, setting)
         else:
@@ -131,12 +131,12 @@ class Judge:
             outcome = tolerance_at_thresholds(actual, expected, setting, wrong) if wrong else loose
         bound = outcome.bound if isinstance(outcome, Wrong) else outcome
         margin = _MARGIN.get(setting.compute_dtype.bits, 1.0) if is_inexact(actual.dtype) else 1.0
-        if is_inexact(actual.dtype) and not self.traits.pointwise:
+        if is_inexact(actual.dtype) and not self.properties.pointwise:
             # x * scale + shift rounds at the size of x, also where the result does not feel x.
             offset = 16 * setting.compute_dtype.accumulator.unit * spread.input_scale
-            loose += Bound(0, min(offset, 0.02) * self.traits.output_scale)
+            loose += Bound(0, min(offset, 0.02) * self.properties.output_scale)
         alike = any(each.shape == actual.shape for each in self._floats)
-        if alike and setting.compute_dtype.bits == 32 and not self.traits.uniform:
+        if alike and setting.compute_dtype.bits == 32 and not self.properties.uniform:
             # An angle made from a position, as in a rotary embedding, is rounded at its own size.
             drift = 2 * setting.compute_dtype.eps * max(actual.shape, default=0)
             loose += Bound(0, drift * typical(expected))
@@ -151,28 +151,24 @@ class Judge:
             yield from self._for_integers(name, actual, expected)
             return
         got, wanted = widen(actual), widen(expected)
-        largest = min(precision(actual.dtype).largest, self._carrier(actual).largest)
-        yield (
-            OVERFLOW,
-            np.isfinite(wanted) & (np.abs(wanted) > largest / 4) & ~(np.abs(got) < largest / 8),
-        )
-        yield OVERFLOW, np.isfinite(wanted) & (np.abs(wanted) > largest)
+        pointwise, compute = self.properties.pointwise, self._compute_dtype(actual)
+        largest = min(precision(actual.dtype).largest, compute.largest)
+        # Beyond the range, or within rounding of its end, a result may be infinite or saturated.
+        beyond = np.isfinite(wanted) & (np.abs(wanted) > largest * (1 - 16 * compute.eps))
+        yield OVERFLOW, beyond & ~(pointwise & (np.abs(got) < largest / 8))
         yield from self._for_non_finite(name, got, wanted)
-        if self._has_big_integers:  # They are rounded on their way to a float, or summed first.
-            yield UNSETTLED, np.isfinite(got) | self.traits.pointwise
-        if not self.traits.pointwise and not reach(self.arrays, 2 if len(self._floats) == 1 else 4):
-            # Nobody promises the squares in a norm. Picking an element needs none.
-            picks = (
-                len(self._floats) == 1
-                and np.isin(np.abs(wanted), np.abs(widen(self._floats[0]))).all()
-            )
-            yield OVERFLOW, ~np.isfinite(got) | (not (picks and wanted.any()))
+        if self._big_integers:
+            yield from self._for_big_integers(name, got, wanted, compute)
+        power = 2 if len(self._floats) == 1 else 4
+        if not pointwise and not reach(self.arrays, power):
+            # Above 1e18, a float32 norm may overflow while squaring. That is not reported.
+            yield OVERFLOW, ~np.isfinite(got) | ~self._needs_no_squares(name, got, wanted, power)
         if self.subject.reference and not reach(self.arrays, 4):
             yield OVERFLOW, "overflow" in self._narrow[1] or self._underflows
-        if self.traits.pointwise:
+        if pointwise:
             yield UNSETTLED, self._formula_loses(name, got, wanted)
             # On a jump there is one right answer; far out on a sine there is none.
-            far = self._reached_by(lambda x: np.abs(x) * self._carrier(actual).eps > 2**-10, got)
+            far = self._reached_by(lambda x: np.abs(x) * compute.eps > 2**-10, got)
             yield UNSETTLED, far & np.isfinite(got) & self._unsettled(name, got)
         else:
             yield OVERFLOW, np.isnan(got) & self._leaves_range_anyway(name, got)
@@ -180,6 +176,41 @@ class Judge:
             faint = any(0 < np.abs(widen(each)).max(initial=0) < 2**-20 for each in self._floats)
             yield UNSETTLED, faint & (np.abs(got) <= np.abs(wanted))
             yield UNSETTLED, self._unsettled(name, got)
+
+    def _needs_no_squares(self, name: str, got: Array, wanted: Array, power: int) -> Array:
+        """Where overflow inside the operator cannot explain a finite result.
+
+        A result in proportion to the one extreme input, as a sum is, has nothing that could absorb
+        an infinity. It may only be lost to zero, unless it is just one of that input's elements.
+        """
+        extreme = [array for array in self._floats if not reach([array], power)]
+        halved = [(x / 2).astype(x.dtype) if x is extreme[0] else x for x in self.arrays]
+        half = self._near(name, halved, got) if len(extreme) == 1 else None
+        if half is None:
+            return np.zeros(got.shape, bool)
+        picks = np.isin(np.abs(wanted), np.abs(widen(extreme[0]))).all()
+        proportional = np.isclose(2 * half, wanted, 1e-3, 0) & ((got != 0) | picks)
+        return np.asarray(proportional & (wanted != 0))
+
+    def _for_big_integers(
+        self, name: str, got: Array, wanted: Array, compute: Precision
+    ) -> Iterator[tuple[str, Array | bool]]:
+        """Such integers may be added up before they become floats, and are rounded when they do."""
+        integers = [array for array in self.arrays if array.dtype.kind in "iu"]
+        total = sum(np.abs(array * 1.0).sum() for array in integers)
+        adds = len(integers) > 1 or not self.properties.pointwise
+        yield OVERFLOW, adds and total >= min(np.iinfo(array.dtype).max for array in integers)
+        if self.subject.reference and not self._floats:
+            yield OVERFLOW, self._wrapped(name, wanted)
+        random, spread = np.random.default_rng(0), np.zeros(got.shape)
+        for _ in range(_PERTURBATIONS):
+            moved = list(self.arrays)
+            for at in self._big_integers:
+                sizes = max(4 * compute.eps, 2.0**-19) * random.random(moved[at].shape)
+                moved[at] = moved[at] - (moved[at] * sizes).astype(moved[at].dtype)
+            if (result := self._near(name, moved, got)) is not None:
+                spread = np.fmax(spread, np.abs(result - wanted))
+        yield UNSETTLED, np.abs(got - wanted) <= 4 * spread
 
     def _for_non_finite(
         self, name: str, got: Array, wanted: Array
@@ -192,11 +223,11 @@ class Judge:
         # An infinity less itself, or times zero, has no one right answer.
         invented = np.isnan(wanted) & has_inf
         yield CONVENTION, invented
-        if not self.traits.pointwise and (invented.any() or got.dtype.kind == "c"):
+        if not self.properties.pointwise and (invented.any() or got.dtype.kind == "c"):
             yield CONVENTION, has_inf | has_nan & (got.dtype.kind == "c")
-        if not self.traits.pointwise and (has_inf | has_nan).any():
+        if not self.properties.pointwise and (has_inf | has_nan).any():
             yield CONVENTION, np.isnan(got) & self._is_an_accident(name, wanted)
-        if self.traits.pointwise and len(self._floats) == 1:
+        if self.properties.pointwise and len(self._floats) == 1:
             yield CONVENTION, has_nan & np.isnan(got)  # A reference written with `where` drops it.
         if self.subject.reference and has_inf.any():
             yield OVERFLOW, lost & ("overflow" in self._narrow[1])
@@ -212,10 +243,10 @@ class Judge:
             if self._floats:  # A cast of something that the integer cannot hold.
                 held = self._reached_by(lambda x: ~(np.abs(x) < limits.max), actual)
                 below = self._reached_by(lambda x: x < limits.min, actual)
-                yield OVERFLOW, (held | below) & self.traits.pointwise
-        if self._has_big_integers and self.subject.reference:
+                yield OVERFLOW, (held | below) & self.properties.pointwise
+        if self._big_integers and self.subject.reference:
             yield OVERFLOW, self._wrapped(name, expected)
-        if self.traits.pointwise:
+        if self.properties.pointwise:
             return
         # Which of two equals is picked, or where NaN sorts, is open. It must be an index.
         plausible = (actual >= 0) & (actual <= np.int64(max(map(np.size, self.arrays))))
@@ -261,13 +292,13 @@ class Judge:
         for index, array in enumerate(self.arrays):
             if is_inexact(array.dtype):
                 found = test(widen(array))
-                local = index in self.traits.spanning and array.shape == output.shape
+                local = index in self.properties.spanning and array.shape == output.shape
                 reached |= found if local else found.any()
         return reached
 
     def _is_pole(self, got: Array, wanted: Array) -> Array:
         """As log(0) is: infinite by definition, and not through overflow."""
-        if not (self.subject.reference and self.traits.pointwise and len(self._floats) == 1):
+        if not (self.subject.reference and self.properties.pointwise and len(self._floats) == 1):
             return np.zeros(got.shape, bool)
         exact = self._narrow[1] & {"divide", "overflow", "underflow"} == {"divide"}
         at_zero = self._reached_by(lambda x: x == 0, got)
@@ -285,9 +316,11 @@ class Judge:
             ]
             result = self._near(name, filled, got)
             results.append(np.full(got.shape, np.nan) if result is None else result)
-        close = np.isclose(results, got, 0.02, self.traits.output_scale / 1e3) | np.isnan(results)
+        close = np.isclose(results, got, 0.02, self.properties.output_scale / 1e3) | np.isnan(
+            results
+        )
         by_sign = (results[0] == results[2]) & (results[1] == results[3]) & (np.abs(got) <= 1)
-        return np.asarray(close.all(0) | by_sign & self.traits.pointwise)
+        return np.asarray(close.all(0) | by_sign & self.properties.pointwise)
 
     def _is_an_accident(self, name: str, wanted: Array) -> bool:
         """Whether a finite expectation comes from the order of operations, as in an inverse."""
@@ -301,7 +334,7 @@ class Judge:
             if not self.wide or (result := self._near(name, filled, wanted)) is None:
                 return False
             results.append(result)
-        floor = self.traits.output_scale / 1e3
+        floor = self.properties.output_scale / 1e3
         moves = np.isfinite(wanted) & ~np.isclose(results[0], results[1], 0.01, floor)
         if any(np.isnan(each).any() for each in self._floats):  # Or NaN is skipped on purpose.
             return bool(moves.any() and np.isnan(wanted).any())
@@ -349,9 +382,9 @@ class Judge:
     def _unsettled(self, name: str, got: Array) -> Array:
         """Where inputs a few roundings apart give quite different results."""
         random, results = np.random.default_rng(0), []
-        for _ in range(_JITTERS):
-            jittered = [self._jittered(array, random) for array in self.arrays]
-            if (result := self._near(name, jittered, got)) is not None:
+        for _ in range(_PERTURBATIONS):
+            perturbed = [self._perturbed(array, random) for array in self.arrays]
+            if (result := self._near(name, perturbed, got)) is not None:
                 results.append(result.real * 1.0)
         if not results:
             return np.full(got.shape, bool(self._floats))
@@ -360,10 +393,10 @@ class Judge:
             return np.asarray(low != high)
         calm = high - low <= np.maximum(-low, high) / 4
         # Noise around zero is no excuse for NaN.
-        calm |= ~np.isfinite(got) & (high - low <= self.traits.output_scale / 4)
+        calm |= ~np.isfinite(got) & (high - low <= self.properties.output_scale / 4)
         return np.asarray(~calm & np.isfinite(self.expected[name]))
 
-    def _jittered(self, array: Array, random: np.random.Generator) -> Array:
+    def _perturbed(self, array: Array, random: np.random.Generator) -> Array:
         if not is_inexact(array.dtype):  # Ties among integers are broken by fractions.
             fractions = self.subject.reference and not self._floats and array.dtype != bool
             return array + random.random(array.shape) / 4 if fractions else array
@@ -375,10 +408,10 @@ class Judge:
 
     def _near(self, name: str, arrays: Arrays, like: Array) -> Array | None:
         try:
-            result = self.standard(arrays)[name]
-        except Exception:  # Outside the domain, where it says nothing.
+            result = self.standard(arrays).get(name)
+        except NO_ANSWER:  # Outside the domain, where it says nothing.
             return None
-        return widen(result) if result.shape == like.shape else None
+        return widen(result) if result is not None and result.shape == like.shape else None
 
     @cached_property
     def _narrow(self) -> tuple[Outputs | None, set[str]]:
@@ -390,12 +423,14 @@ class Judge:
         return "underflow" in self._narrow[1] and not huge
 
     @cached_property
-    def _has_big_integers(self) -> bool:
-        integers = [array for array in self.arrays if array.dtype.kind in "iu" and array.size]
-        return any(
-            max(int(each.max()), -int(each.min())) >= min(2**23, np.iinfo(each.dtype).max // 2)
-            for each in integers
-        )
+    def _big_integers(self) -> list[int]:
+        """The inputs with integers that float32 cannot halve, or near their dtype's limits."""
+        return [
+            at
+            for at, array in enumerate(self.arrays)
+            if array.dtype.kind in "iu"
+            and np.abs(array * 1.0).max(initial=0) >= min(2**23, np.iinfo(array.dtype).max // 2)
+        ]
 
 
 def _missing(actual: Array, expected: Array, bound: Bound) -> Array:

@@ -1,9 +1,8 @@
-"""Run a saved case again."""
+"""Make the call of a saved case again, if its code can be trusted."""
 
 import linecache
 import sys
 import warnings
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -11,16 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from opvet.findings import Finding, UsageError
+from opvet.findings import UsageError
 from opvet.frameworks import framework_of
-from opvet.frameworks.call import Arguments
-from opvet.repro.case import Recipe, SavedCase
+from opvet.repro.case import CallSource, SavedCase
 from opvet.repro.script import printable, recipe_of
 from opvet.repro.source import FROM_NUMPY
-from opvet.sweep.binding import compiled_form, subject_for
-from opvet.sweep.campaign import examine
-from opvet.sweep.generate import Sample
-from opvet.sweep.subject import Aside, Refused
 
 
 def require_trust(saved: SavedCase) -> None:
@@ -36,36 +30,17 @@ def require_trust(saved: SavedCase) -> None:
         )
 
 
-def replayed(saved: SavedCase, operator: str = "") -> Finding | None:
-    """The finding as it is now, if there still is one. This runs the case's code."""
-    record, recipe = saved.record, recipe_of(saved)
+def restored(saved: SavedCase, operator: str) -> tuple[Any, Any, tuple[Any, ...]]:
+    """The operator, its reference if it has one, and its arguments. This runs the case's code."""
+    recipe = recipe_of(saved)
     with warnings.catch_warnings(action="ignore"):
         scope = _scope(recipe, operator)
-    tensors = _tensors(saved, recipe)
-    args = eval(
-        f"({recipe.live.arguments},)", scope | dict(zip(recipe.names, tensors, strict=True))
-    )
-    fn, arguments = scope["operator"], Arguments(scope["operator"], args)
-    subject = subject_for(fn, scope.get("reference"), arguments, recipe.kept)
-    subject = replace(
-        subject,
-        call=replace(subject.call, name=record.operator, inputs=saved.arrays),
-        writable=record.writable,
-        wrt=record.wrt,
-    )
-    subject = compiled_form(subject, fn, arguments) if record.compiled else subject
-    trial = Sample(
-        saved.arrays, record.cause, record.text, record.ordinary, thorough=record.thorough
-    )
-    with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
-        try:
-            fault = examine(subject, record.traits, trial, record.stage, record.seed)
-        except (Aside, Refused) as reason:
-            return Finding("unchecked", f"This input can no longer be judged: {reason}")
-    return fault.finding if fault else None
+    tensors = dict(zip(recipe.names, _tensors(saved, recipe), strict=True))
+    args = eval(f"({recipe.live.arguments},)", scope | tensors)
+    return scope["operator"], scope.get("reference"), args
 
 
-def _scope(recipe: Recipe, operator: str) -> dict[str, Any]:
+def _scope(recipe: CallSource, operator: str) -> dict[str, Any]:
     if recipe.live.missing and not operator:
         raise UsageError(
             f"The case could not record {', '.join(recipe.live.missing)}. "
@@ -86,7 +61,7 @@ def _scope(recipe: Recipe, operator: str) -> dict[str, Any]:
     return scope
 
 
-def _tensors(saved: SavedCase, recipe: Recipe) -> list[Any]:
+def _tensors(saved: SavedCase, recipe: CallSource) -> list[Any]:
     package = recipe.framework
     if package == "numpy":
         return list(saved.arrays)

@@ -1,0 +1,132 @@
+"""A sweep that could not have failed does not pass, and says what to do about it."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from kits import Torch, normal
+
+import opvet
+from opvet.sweep.kinks import KinkRule
+
+X = Torch().tensor(normal(3, 4), "float32")
+custom = Torch().custom
+
+
+def raising(fn, unless, error=RuntimeError):
+    def guarded(x, *rest):
+        if not unless(x, *rest):
+            raise error("illegal memory access")
+        return fn(x, *rest)
+
+    return guarded
+
+
+def is_example(x):
+    return x.shape == X.shape and torch.equal(x.float(), X)
+
+
+def is_tame(x):
+    return x.numel() == 12 and x.is_contiguous() and X.min() <= x.min() < 0 < x.max() <= X.max()
+
+
+def is_positive(x, *_):
+    return not (x < 0).any()
+
+
+class Misspelt(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.tanh()
+
+    @staticmethod
+    def backwards(ctx, grad):
+        return 7 * grad
+
+
+SPARE_AXIS = raising(torch.cumsum, lambda x, axis: axis >= 0)
+NO_HALF = raising(torch.tanh, lambda x: x.dtype != torch.float16)
+FRAGILE_BACKWARD = custom(torch.sin, raising(lambda x, g: g * x.cos(), is_positive))
+DOUBTS = {
+    "all but the example is refused": (
+        raising(torch.tanh, is_example, ValueError),
+        [X],
+        {},
+        "domain=",
+    ),
+    "most inputs are refused": (raising(torch.tanh, is_tame), [X], {}, "It refused"),
+    "the reference rejects all but the example": (
+        torch.tanh,
+        [X],
+        {"ref": raising(np.tanh, lambda x: x.shape == X.shape and np.allclose(x, X))},
+        "judged on only",
+    ),
+    "an error where the reference answers": (
+        raising(torch.tanh, is_positive),
+        [X.abs()],
+        {"ref": np.tanh, "order": 0},
+        "ref has an answer: RuntimeError: illegal",
+    ),
+    "an error in the backward alone": (
+        FRAGILE_BACKWARD,
+        [X.abs()],
+        {},
+        "its forward has an answer",
+    ),
+    "a dtype that raises": (NO_HALF, [X], {"dtypes": ["float16"], "order": 0}, "with float16"),
+    "an attribute that raises": (
+        SPARE_AXIS,
+        [X, 1],
+        {"attributes": {1: [-1]}, "order": 0},
+        "with arg1=-1",
+    ),
+    "an ignored argument": (lambda x, w: x * 2, [X, X], {}, "ignores argument 1"),
+    "a sum that cancels": (lambda x: x.softmax(-1).sum(), [X], {}, "constant but for rounding"),
+    "no backward": (Misspelt.apply, [X], {}, "pass order=0"),
+    "an order that NumPy lacks": (
+        np.tanh,
+        [normal(4)],
+        {"ref": np.tanh, "order": 1},
+        "Leave order=",
+    ),
+    "float64 with no reference": (lambda x: x * 0 + 42, [normal(4)], {}, "no standard"),
+    "integers with no reference": (torch.zeros_like, [torch.arange(4)], {}, "Give ref="),
+    "a known fault that hides the rest": (
+        torch.sin,
+        [X],
+        {"ref": np.cos, "known": {"value-ordinary": "reported"}},
+        "hides the rest",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTS)
+def test_what_was_not_judged_is_inconclusive(name):
+    fn, example, options, advice = DOUBTS[name]
+    with pytest.raises(opvet.Inconclusive, match=advice):
+        opvet.check(fn, *example, **options)
+
+
+def test_a_sweep_that_runs_out_of_time_is_inconclusive(monkeypatch):
+    clock = itertools.count()
+    monkeypatch.setattr("time.monotonic", lambda: next(clock))
+    with pytest.raises(opvet.Inconclusive, match="seconds=1000"):
+        opvet.check(torch.tanh, X, seconds=100)
+
+
+def test_an_operator_may_refuse_shapes_and_say_which_values_it_takes():
+    assert opvet.check(raising(torch.tanh, lambda x: x.numel() % 4 == 0), X, ref=np.tanh).refused
+    assert opvet.check(raising(torch.tanh, is_positive, ValueError), X.abs(), ref=np.tanh).refused
+    assert opvet.check(raising(torch.log, is_positive), X.abs(), ref=np.log).refused
+
+
+def test_a_domain_settles_an_error_at_values_that_the_reference_takes():
+    guarded = raising(torch.tanh, is_positive)
+    assert not opvet.check(guarded, X.abs(), ref=np.tanh, domain={0: "positive"}).refused
+
+
+def test_an_error_inside_opvet_is_never_the_operators(monkeypatch):
+    monkeypatch.setattr(KinkRule, "violation", lambda self: [][0])
+    with pytest.raises(IndexError):
+        opvet.check(torch.tanh, X)
