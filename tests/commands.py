@@ -37,3 +37,23 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def run(*arguments, **options):
+    """`opvet run`: what it printed, with its report as `.report` and its cases as `.cases`."""
+    done = call(*OPVET, "run", "--json", "out/report.json", *arguments, **options)
+    done.report = json.loads(Path("out/report.json").read_text())
+    done.cases = {case["id"].rpartition("::")[2]: case for case in done.report["cases"]}
+    done.statuses = {name: case["status"] for name, case in done.cases.items()}
+    return done
+
+
+def kinds(case):
+    return [finding["kind"] for finding in case["findings"]]
+
+
+def is_gone(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    except OSError:
+        return True

@@ -36,6 +36,8 @@ def test_a_file_as_people_save_it_gives_the_same_settings(read, encoding, newlin
         ("[ssh]\nport = 22", "utf-8", r"\[ssh\].*no key `port`. The keys are python, folder"),
         ("[known]\ncase = 'a'", "utf-8", "at known: Expected `array`"),
         (CLEAN.replace("listed", " "), "utf-8", "entry 1.reason"),
+        (CLEAN + "kind = 'gradeint'", "utf-8", "no kind `gradeint`. Did you mean `gradient`"),
+        (CLEAN.replace("test_a", ""), "utf-8", "entry 1.case"),
         ("a = ", "utf-8", "Invalid value"),
         (CLEAN.replace("listed", "已知"), "gbk", "Save it as UTF-8"),
         (CLEAN, "utf-16", "Save it as UTF-8"),

@@ -13,11 +13,10 @@ import time
 from pathlib import Path
 
 import pytest
+from commands import OPVET, call, kinds, run, write
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = (ROOT / "examples" / "test_diagonal_op.py").read_text()
-GUIDE = ROOT.parent / "shared" / "seeds" / "optest-guide.txt"
-OPVET = [sys.executable, "-m", "opvet"]
 
 
 @pytest.fixture(autouse=True)
@@ -25,42 +24,54 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def write(name, text):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_text(textwrap.dedent(text))
-    return name
+def test_a_file_written_as_paddles_guide_prescribes_passes_unchanged():
+    source = """
+        import unittest
+
+        import numpy as np
+        import paddle
+        from op_test import OpTest
 
 
-def call(*command):
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+        class TestCumsumOp(OpTest):
+            def setUp(self):
+                self.op_type, self.python_api = "cumsum", paddle.cumsum
+                self.init_config()
+                x = np.random.default_rng(0).normal(size=self.shape)
+                self.inputs, self.attrs = {"X": x}, {"axis": self.axis}
+                self.outputs = {"Out": x.cumsum(self.axis)}
+
+            def init_config(self):
+                self.shape, self.axis = (9, 12), 0
+
+            def test_check_output(self):
+                self.check_output(check_pir=True)
+
+            def test_check_grad(self):
+                self.check_grad(["X"], "Out", check_pir=True)
 
 
-def run(*arguments):
-    """The exit status, and the cases by the last part of their id."""
-    done = call(*OPVET, "run", *arguments, "--json", "out/report.json")
-    report = json.loads(Path("out/report.json").read_text())
-    assert report["schema"] == 1
-    return done.returncode, {case["id"].rpartition("::")[2]: case for case in report["cases"]}
+        class TestCumsumOpLastAxis(TestCumsumOp):
+            def init_config(self):
+                self.shape, self.axis = (3, 5, 7), -1
 
 
-def statuses(cases):
-    return {name: case["status"] for name, case in cases.items()}
+        class TestCumsumApi(unittest.TestCase):
+            def test_program(self):
+                paddle.enable_static()
+                with paddle.static.program_guard(paddle.static.Program()):
+                    out = paddle.cumsum(paddle.static.data("x", [3], "float64"))
+                    got = paddle.static.Executor().run(feed={"x": np.ones(3)}, fetch_list=[out])
+                np.testing.assert_array_equal(got[0], [1, 2, 3])
 
 
-def kinds(case):
-    return [finding["kind"] for finding in case["findings"]]
-
-
-@pytest.mark.skipif(not GUIDE.exists(), reason="the guide is not beside this checkout")
-def test_the_guides_trace_file_passes_unchanged():
-    source = re.search(
-        r"import unittest\nimport numpy as np\nimport paddle\n.*unittest.main\(\)",
-        GUIDE.read_text(),
-        re.S,
-    )[0]
-    write("test_trace_op.py", source)
-    assert "7 passed" in call(sys.executable, "-m", "pytest", "test_trace_op.py").stdout
-    assert "7 passed" in call(*OPVET, "run", "test_trace_op.py").stdout
+        if __name__ == "__main__":
+            paddle.enable_static()
+            unittest.main()
+    """
+    write("test_cumsum_op.py", source)
+    assert "5 passed" in call(sys.executable, "-m", "pytest", "test_cumsum_op.py").stdout
+    assert "5 passed" in call(*OPVET, "run", "test_cumsum_op.py").stdout
 
 
 def test_an_optest_runs_under_plain_python():
@@ -103,8 +114,8 @@ def test_a_paddle_checkout_runs_as_under_its_own_runner():
                 pass
         """
         write(f"test/legacy_test/test_{name}.py", source)
-    code, cases = run("test/legacy_test")
-    assert (code, statuses(cases)) == (
+    done = run("test/legacy_test")
+    assert (done.returncode, done.statuses) == (
         0,
         dict.fromkeys(["test_a", "test_b", "test_later"], "passed"),
     )
@@ -119,7 +130,7 @@ def test_flags_set_before_the_imports_hold_for_that_file_alone():
     for name, on in zip("abc", (False, True, False), strict=True):
         setting = "os.environ['FLAGS_check_nan_inf'] = '1'" * on
         write(f"test_{name}.py", source.format(name=name, setting=setting, on=on))
-    assert run(".")[0] == 0
+    assert run(".").returncode == 0
 
 
 def test_a_file_that_only_resembles_paddles_is_run_as_it_is():
@@ -130,14 +141,14 @@ def test_a_file_that_only_resembles_paddles_is_run_as_it_is():
         def test_a(): assert sys.first and "pad" "dle" not in sys.modules
     """
     write("crop_test.py", source)
-    assert statuses(run(".")[1]) == {"test_z_loop_test": "passed", "test_a": "passed"}
+    assert run(".").statuses == {"test_z_loop_test": "passed", "test_a": "passed"}
 
 
 def test_a_mode_that_did_not_run_is_reported():
     source = EXAMPLE.replace("check_output(check_pir=True", "check_output(check_cinn=True")
-    code, cases = run(write("test_op.py", source), "--device", "cpu")
-    assert (code, cases["test_output"]["status"]) == (0, "passed")
-    assert kinds(cases["test_output"]) == ["not-run"]
+    done = run(write("test_op.py", source), "--device", "cpu")
+    assert (done.returncode, done.cases["test_output"]["status"]) == (0, "passed")
+    assert kinds(done.cases["test_output"]) == ["not-run"]
 
 
 MIXED = """
@@ -171,9 +182,9 @@ MIXED = """
 
 @pytest.mark.parametrize("workers", ["1", "2"])
 def test_each_case_gets_its_status_and_a_crash_or_hang_costs_one(workers):
-    code, cases = run(write("test_mixed.py", MIXED), "--timeout", "3", "-n", workers)
-    assert code == 1
-    assert {name: (case["status"], *kinds(case)) for name, case in cases.items()} == {
+    done = run(write("test_mixed.py", MIXED), "--timeout", "2", "-n", workers)
+    assert done.returncode == 1
+    assert {name: (case["status"], *kinds(case)) for name, case in done.cases.items()} == {
         "test_passes": ("passed",),
         "test_wrong": ("failed", "value"),
         "test_vacuous": ("inconclusive", "unchecked"),
@@ -192,8 +203,8 @@ def test_each_case_gets_its_status_and_a_crash_or_hang_costs_one(workers):
 
 def test_cases_are_selected_by_keyword_or_id_and_text_stays_text():
     write("test_mixed.py", MIXED)
-    assert run("test_mixed.py", "-k", "passes or skipped")[0] == 0
-    assert list(run("test_mixed.py::TestParts::test_subtests")[1]) == ["test_subtests"]
+    assert run("test_mixed.py", "-k", "passes or skipped").returncode == 0
+    assert list(run("test_mixed.py::TestParts::test_subtests").cases) == ["test_subtests"]
     assert "[red]text[/red] 中文" in call(*OPVET, "run", "test_mixed.py::test_asserts").stdout
 
 
@@ -205,15 +216,15 @@ def test_files_do_not_share_state_and_a_broken_one_costs_only_itself():
         )
     write("test_c.py", "def broken(:")
     write("test_d.py", "import os; os.abort()")
-    code, cases = run(".")
+    done = run(".")
     expected = {"test_a": "passed", "test_b": "passed", "test_c.py": "failed", "(import)": "failed"}
-    assert (code, statuses(cases)) == (1, expected)
+    assert (done.returncode, done.statuses) == (1, expected)
 
 
 def test_two_files_of_one_name_both_run():
     for folder in ("one", "two"):
         write(f"{folder}/test_same.py", f"def test_{folder}(): pass")
-    assert statuses(run("one", "two")[1]) == {"test_one": "passed", "test_two": "passed"}
+    assert run("one", "two").statuses == {"test_one": "passed", "test_two": "passed"}
 
 
 def test_a_file_as_people_save_it_gives_the_same_result():
@@ -227,9 +238,9 @@ def test_jax_runs_in_a_file_and_from_a_conftest():
     source = (
         "import jax.numpy as jnp, opvet\ndef test_jax(): opvet.check_grad(jnp.sin, jnp.ones(3))"
     )
-    assert run(write("test_jax.py", source))[0] == 0
+    assert run(write("test_jax.py", source)).returncode == 0
     write("conftest.py", "import jax.numpy as jnp; jnp.ones(3).sum()")
-    assert run("test_jax.py")[0] == 0
+    assert run("test_jax.py").returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -322,4 +333,4 @@ def test_another_package_adds_a_framework_through_an_entry_point():
             with pytest.raises(opvet.Mismatch):
                 opvet.check_output(double, box, ref=lambda x: x * 3)
     """
-    assert run(write("test_boxes.py", source))[0] == 0
+    assert run(write("test_boxes.py", source)).returncode == 0

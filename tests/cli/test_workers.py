@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import OPVET, call, results, toy, wait_until, write
+from commands import OPVET, call, is_gone, results, toy, wait_until, write
 
 from opvet.suite import usable_cores
 
@@ -30,13 +30,6 @@ def statuses():
 
 def pids(prefix):
     return {int(path.suffix[1:]) for path in Path().glob(f"{prefix}.*")}
-
-
-def is_gone(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
-    except OSError:
-        return True
 
 
 def stop(command, waiting, number, send=os.kill):

@@ -1,6 +1,7 @@
 """The JSON report, and merging."""
 
 import codecs
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,13 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opvet.findings import Finding, UsageError
+from opvet.findings import Element, Finding, Place, UsageError
 from opvet.report.merge import merged
 from opvet.report.stored import Report, Shard, json_text, read_report
 from opvet.suite import STATUSES, Case
 
 SAMPLES = Path(__file__).with_name("samples")
-FINDINGS = st.lists(st.builds(Finding, st.text(), st.text()), max_size=2)
+NUMBERS = st.integers() | st.floats() | st.complex_numbers()
+WORST = st.builds(Element, st.tuples(st.integers(0, 9)), NUMBERS, NUMBERS, st.floats(0))
+FIELDS = {"worst": st.none() | WORST, "places": st.tuples(st.builds(Place)), "cause": st.text()}
+FINDINGS = st.lists(st.builds(Finding, st.text(), st.text(), **FIELDS), max_size=2)
 CASES = st.builds(Case, st.text(), st.sampled_from(STATUSES), st.floats(0, 9), FINDINGS)
 
 
@@ -30,11 +34,22 @@ def test_reports_of_schema_1_open_with_or_without_the_later_keys():
     assert (latest.shard.index, latest.ok) == (1, False)
 
 
+@pytest.mark.parametrize("command", ["audit", "catalog", "diff", "kernel"])
+def test_a_report_of_version_0_2_opens_whole_and_gives_the_tables_that_it_gave_then(command):
+    path = SAMPLES / "0.2" / f"{command}.json"
+    report = merged({command: read_report(path)})
+    assert json.loads(json_text(report))["cases"] == json.loads(path.read_text())["cases"]
+    tables = [[it.title, [*it.columns], [*map(list, it.rows)]] for it in report.stored_tables()]
+    assert tables == json.loads(path.with_name("tables.json").read_text())[command]
+
+
 @given(st.lists(CASES, max_size=3), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_a_report_reads_back_as_it_was_written(tmp_path, cases, encoding):
     report = Report(cases, "run", ok=True, shard=Shard(1, 2, "x"))
     (tmp_path / "r.json").write_text(json_text(report), encoding)
-    assert read_report(tmp_path / "r.json") == report
+    again = read_report(tmp_path / "r.json")
+    assert (again, json_text(again)) == (report, json_text(report))
+    json.loads(json_text(report), parse_constant=pytest.fail)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +84,8 @@ def test_a_case_that_ran_twice_keeps_its_worst_result(statuses):
 def test_a_merge_passes_only_if_every_part_did():
     assert merged({"a": shard(1), "b": shard(2, "failed", ok=True)}).is_well
     assert not merged({"a": shard(1), "b": shard(2, ok=False)}).is_well
+    assert merged({"a": shard(1), "b": shard(2, "skipped", ok=False)}).is_well
+    assert not merged({"a": shard(1, "skipped"), "b": shard(2, "skipped", ok=True)}).is_well
     assert not merged({"a": shard(1), "b": shard(2, of="", complete=False)}).is_well
 
 

@@ -19,7 +19,9 @@ _STYLES = {
     "skipped": "dim",
     "known": "cyan",
 }
-_SHOWN_REMARKS, _SHOWN_FAILURES, _SHOWN_ROWS, _SHOWN_LINES = 10, 50, 400, 30
+_SHOWN_REMARKS, _SHOWN_FAILURES, _SHOWN_ROWS = 10, 50, 400
+# Of what a failing case printed.
+_SHOWN_LINES, _SHOWN_COLUMNS = 30, 500
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -71,7 +73,9 @@ def _print_failures(console: Console, failures: Sequence[Case], saved: bool) -> 
             if finding.kind not in REMARKS:
                 console.print(inert(finding.message), end="\n\n")
         if case.output:
-            lines = (f"  | {line}" for line in case.output.splitlines()[-_SHOWN_LINES:])
+            lines = (
+                f"  | {line[-_SHOWN_COLUMNS:]}" for line in case.output.splitlines()[-_SHOWN_LINES:]
+            )
             console.print(inert("\n".join(["It printed:", *lines]), "dim"), end="\n\n")
     rest = failures[_SHOWN_FAILURES:]
     if rest and not saved:

@@ -85,20 +85,20 @@ def _in_static_mode(
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
-    call: pytest.CallInfo[None],
+    item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.failed and call.excinfo and _needs_static(call.excinfo.value):
+    if report.failed and call.excinfo and _needs_static(call.excinfo.value, item.path):
         vars(report)["opvet_needs_static"] = True
     return report
 
 
-def _needs_static(error: BaseException) -> bool:
+def _needs_static(error: BaseException, file: Path) -> bool:
     """Only a test written for static mode is rerun, since a rerun could hide an eager bug."""
     text = "".join(traceback.format_exception(error))
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    own = [each for each in frames if "/site-packages/" not in each.f_code.co_filename]
-    names = " ".join(name for frame in own for name in frame.f_code.co_names)
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    own = [code for code in codes if Path(code.co_filename).parent == file.parent]
+    names = " ".join(name for code in own for name in code.co_names)
     return _STATIC_ONLY in text or bool(
         _PERHAPS_STATIC.search(text) and _STATIC_NAMES.search(names)
     )
