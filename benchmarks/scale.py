@@ -35,10 +35,8 @@ def main():
     options = parser.parse_args()
     command, nothing = options.command, ("-k", "no_such_case")
     run(*command, *nothing)
-    # Every worker lists all the cases; for Python files, that means importing each.
-    start = ready = run(*command, *nothing)[0]
-    if command[0] == "run":
-        start = run(*command[:2], *nothing)[0]
+    # Every worker starts pytest and finds the cases. A Python file is imported only when it runs.
+    start = run(*command[:2] if command[0] == "run" else command, *nothing)[0]
     serial, cases = run(*command)
     measured = {}
     for workers in options.workers.split(","):
@@ -53,28 +51,25 @@ def main():
     # The first case pays for loading a framework, and does so in every worker.
     warming = max(0, cases[0]["seconds"] - median(case["seconds"] for case in cases))
     cases[0]["seconds"] -= warming
-    start, ready = start + warming, ready + warming
+    start += warming
     groups = defaultdict(list)
     for case in cases:
         group = case["id"] if command[0] == "catalog" else case["id"].partition("::")[0]
         groups[group].append(case["seconds"])
-    # What the cases do not account for: a file's second import, and pytest's own work.
-    overhead = (serial - ready - sum(map(sum, groups.values()))) / len(groups)
+    # What the cases do not account for: a file's import, and pytest's own work.
+    overhead = (serial - start - sum(map(sum, groups.values()))) / len(groups)
     in_order = [sum(times) + overhead for times in groups.values()]
-    most_cases_first = [sum(it) + overhead for it in sorted(groups.values(), key=len, reverse=True)]
-    listing = ready - start
-    print(f"Starting {start:.1f} s, listing {listing:.1f} s, longest group {max(in_order):.1f} s")
+    print(f"Starting {start:.1f} s, longest group {max(in_order):.1f} s")
     for copies in (1, 16):
         whole = start + copies * (serial - start)
         print(f"\n{copies * len(groups):,} groups, {whole:,.0f} s in one process")
         print("| Cores | `-n`, measured | `-n`, simulated | `--shard`, simulated |")
-        queue = [seconds for seconds in most_cases_first for _ in range(copies)]
-        dealt = [seconds + listing / len(groups) for seconds in in_order] * copies
+        queue = in_order * copies
         for cores in (2, 4, 8, 16, 32, 64):
-            workers = start + copies * listing + last_to_finish(queue, cores)
-            shards = start + max(sum(dealt[at::cores]) for at in range(cores))
-            real = measured.get(cores, "") * (copies == 1)
-            dealing = f"{whole / shards:.1f}x" * (command[0] != "catalog")
+            workers = start + last_to_finish(queue, cores)
+            shards = start + max(sum(queue[at::cores]) for at in range(cores))
+            real = measured.get(cores, "") if copies == 1 else ""
+            dealing = "" if command[0] == "catalog" else f"{whole / shards:.1f}x"
             print(f"| {cores} | {real} | {whole / workers:.1f}x | {dealing} |")
 
 

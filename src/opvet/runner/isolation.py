@@ -64,7 +64,7 @@ class FileItem(pytest.Item):
             if importing:
                 self._begin(f"{self.name}::(import)", (self.name, None, "(import)"))
             self._fail(loss)
-            left = self._listing.get("selected", 0) - len(self._started)
+            left = self._listing.get("selected", 0) - len(set(self._started))
             if importing or left <= 0 or self.session.shouldfail:
                 return
 

@@ -205,6 +205,6 @@ def _sources(work: Suite | PythonTests) -> set[Path]:
     """Source files under the working folder, and under each path that the command was given."""
     named = [each for _, each in leaves(work)]
     roots = {Path(each.partition("::")[0]).resolve() for each in named if isinstance(each, str)}
-    existing = filter(Path.exists, {Path.cwd(), *roots})
+    existing = filter(os.path.exists, {Path.cwd(), *roots})
     walks = (files_under(root, SOURCES, lambda at: at.name in _GENERATED) for root in existing)
     return {file for walk in walks for file in walk}
