@@ -10,11 +10,12 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -23,11 +24,12 @@ from opvet.files import SOURCES, cache_folder, replace_file
 _LIMIT_BYTES = 4 << 30
 # Nothing younger is evicted, since a run in progress may be about to use it.
 _SPARED_SECONDS = 6 * 3600
-# Large libraries and programs are replaced and not edited, so their times stand for their content.
-_LIBRARY, _HASHED_BYTES = re.compile(r"\.(a|so[.\d]*)$"), 1 << 20
+# Libraries and programs can be huge. They are replaced and not edited, so they are not hashed.
+_LIBRARY, _LARGE_PROGRAM_BYTES = re.compile(r"\.(a|so[.\d]*)$"), 1 << 20
 # File times tick every few milliseconds on Linux, and every two seconds on FAT.
 _TICK_NS = 2 * 10**9
 
+T = TypeVar("T")
 Stamp = tuple[int, ...]
 """A file's change time, modification time, size and inode. It is empty if there is no file."""
 
@@ -118,8 +120,8 @@ class Cache:
                 stamp, content = stamp_of(path), self.content(path, reads.names)
                 files[path] = _trusted(stamp, started), content
         present = {path for path, (_, content) in files.items() if content}
-        parents = {parent for path in present & reads.folders for parent in Path(path).parents}
-        links = [str(parent) for parent in parents if parent.is_symlink()]
+        above = {x[:at] for x in present & reads.folders for at in range(1, len(x)) if x[at] == "/"}
+        links = filter(os.path.islink, above)
         is_settled = (
             reads.opened & files.keys() <= present
             and not any(_changed_since(started, path, os.stat) for path in present)
@@ -137,21 +139,21 @@ class Cache:
             self._write(key, entry)
         return entry
 
-    def content(self, path: str, names: Collection[str] = ()) -> str:
+    def content(self, path: str, names: Set[str] = frozenset()) -> str:
         """A digest of a file, or of which `names` a folder holds. Empty if there is nothing."""
         with suppress(OSError):
-            status = Path(path).stat()
+            status = os.stat(path)  # noqa: PTH116 - as in `stamp_of`
             if stat.S_ISDIR(status.st_mode):
-                present = sorted(name for name in listing(path) if name in names)
+                present = sorted(listing(path) & names)
                 return digest(present) if present else ""
-            if status.st_size > _HASHED_BYTES and not path.startswith(self._root):
+            if not path.startswith(self._root):
                 if _LIBRARY.search(path):
                     return digest(stamp_of(path))
-                if status.st_mode & stat.S_IXUSR and not path.endswith(SOURCES):
+                is_program = status.st_mode & stat.S_IXUSR and not path.endswith(SOURCES)
+                if is_program and status.st_size > _LARGE_PROGRAM_BYTES:
                     return digest(status.st_size, status.st_mtime_ns)
             if stat.S_ISREG(status.st_mode):
-                with Path(path).open("rb") as file:
-                    return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+                return _file_hash(path)
         return ""
 
     def _write(self, key: str, entry: CacheEntry) -> None:
@@ -167,9 +169,24 @@ def stamp_of(path: str) -> Stamp:
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
+def once_per_version(read: Callable[[str], T]) -> Callable[[str], T]:
+    """Read a file again only if it may have changed, by whichever path it is reached."""
+    results: dict[Stamp, T] = {}
+
+    def cached(path: str) -> T:
+        if not (stamp := _trusted(stamp_of(path), time.time_ns())):
+            return read(path)
+        if stamp not in results:
+            results[stamp] = read(path)
+        return results[stamp]
+
+    return cached
+
+
+@once_per_version
 def listing(folder: str) -> set[str]:
     try:
-        return set(os.listdir(folder))  # noqa: PTH208 - as above
+        return set(os.listdir(folder))  # noqa: PTH208 - as in `stamp_of`
     except OSError:
         return set()
 
@@ -192,6 +209,12 @@ def trim() -> None:
 
 def _age(path: Path) -> float:
     return time.time() - path.stat().st_mtime
+
+
+@once_per_version
+def _file_hash(path: str) -> str:
+    with open(path, "rb") as file:  # noqa: PTH123 - as in `stamp_of`
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def _checksum(key: str, body: bytes) -> bytes:

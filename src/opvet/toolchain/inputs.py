@@ -10,10 +10,9 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
-from opvet.toolchain.cache import Reads, listing
+from opvet.toolchain.cache import Reads, listing, once_per_version
 from opvet.toolchain.compiler import HEADER_SEARCH, TOOLS
 from opvet.toolchain.steps import Step
 
@@ -57,7 +56,7 @@ def reads_of(step: Step, rule: str, plan: str, log: str, covered: Collection[str
     if step.source:
         names |= {path[len(root) :] for path in opened for root in roots if path.startswith(root)}
         names |= _names_in("\n".join(f"#define {word}" for word in words))
-        names |= {name for path in opened for name in _names_in(_text(path))}
+        names |= {name for path in opened for name in _names_in_file(path)}
         names |= {f"{name}.gch" for name in names}  # g++ prefers a precompiled header.
     else:
         stems = {re.sub(r"\.(a|so)$", "", path.rpartition("/")[2]) for path in opened}
@@ -105,13 +104,18 @@ def _names_in(text: str) -> set[str]:
     return {*_NAMED_FILE.findall(text), *(quoted or bare for quoted, bare in in_macros)}
 
 
+@once_per_version
+def _names_in_file(path: str) -> set[str]:
+    return _names_in(_text(path))
+
+
 def _search(starts: Iterable[str], names: Collection[str]) -> tuple[set[str], set[str]]:
     """Look for each name from each folder. Return what exists, and the folders that decide it."""
-    found, folders, entries = {name for name in names if name[:1] == "/"}, set(), cache(listing)
+    found, folders = {name for name in names if name.startswith("/")}, set()
 
     def descend(folder: str, branches: dict[str, list[str]]) -> None:
         folders.add(folder)
-        for first in branches.keys() & (entries(folder) | {".", ".."}):
+        for first in (branches.keys() & listing(folder)) | (branches.keys() & {".", ".."}):
             if "" in branches[first]:
                 found.add(f"{folder}/{first}")
             if deeper := list(filter(None, branches[first])):
