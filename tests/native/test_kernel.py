@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.recfunctions import repack_fields
 
 import opvet
 from opvet.native import In, InOut, Kernel, Out, with_backward, worker
@@ -20,6 +21,7 @@ RIGHT, WRONG = (Path(__file__).with_name(name) for name in ("right.c", "wrong.c"
 X = np.random.default_rng(0).normal(size=103).astype(np.float32)
 DTYPES = ["?", "i1", "u1", "i2", "u4", "i8", "f2", "f4", "f8", "g", "c8", "c16"]
 DTYPES += [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, np.dtype("i1,f8", align=True)]
+DTYPES += ["V3", "S4", np.dtype([("inner", np.dtype("i1,f8", align=True))])]
 
 kernel = cache(Kernel)
 
@@ -52,7 +54,8 @@ def test_no_value_is_taken_for_an_unwritten_one(dtype, size, byte):
     x = (data if byte is None else np.full_like(data, byte)).view(dtype)
     result = kernel(RIGHT, "copy")(In(x), Out(size, dtype), x.nbytes)
     assert result.dtype == dtype
-    assert all(result[name].tobytes() == x[name].tobytes() for name in dtype.names or [...])
+    result, x = (repack_fields(each, recurse=True) for each in (result, x))
+    assert result.tobytes() == x.tobytes()
 
 
 def test_infinite_and_nan_outputs_are_no_fault():
@@ -283,3 +286,22 @@ def test_a_threaded_sum_that_cancels_is_no_fault_but_a_lost_part_is(tmp_path, fa
     fails(kernel, In(x), Out((), np.float32), len(x), 1, kind="nondeterministic")
     with pytest.raises(opvet.UsageError, match="points to float32"):
         kernel(In(x.astype(np.float64)), Out((), np.float32), len(x), 0)
+
+
+@pytest.mark.parametrize(("call", "fault"), [(1, "y[1] = 0"), (2, "y[-1] = 0")])
+def test_a_threaded_kernel_that_strays_only_once_fails(tmp_path, fails, call, fault):
+    (tmp_path / "once.c").write_text(
+        f"""
+        #include <pthread.h>
+        static void* idle(void* nothing) {{ return 0; }}
+        void once(const float* x, float* y) {{
+          static int calls;
+          pthread_t thread;
+          pthread_create(&thread, 0, idle, 0);
+          *y = *x;
+          if (++calls == {call}) {fault};
+        }}
+        """
+    )
+    once = Kernel(tmp_path / "once.c", "once")
+    fails(once, In(np.float32([-1])), Out(1, np.float32), kind="out-of-bounds")

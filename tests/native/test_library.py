@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import opvet
+from opvet import ascend
 from opvet.native import In, Kernel, Out
 
 RIGHT, WRONG = (Path(__file__).with_name(name) for name in ("right.c", "wrong.c"))
@@ -88,8 +89,6 @@ def test_a_call_that_c_would_misread_is_refused(arguments, words):
         (lambda: Kernel("missing.c", "f"), "missing.c is not a file"),
         (lambda: Kernel(__file__, "f"), "no .c, .cpp or .so"),
         (lambda: Kernel(RIGHT, "expf"), "exports no function named 'expf'"),
-        (lambda: Kernel(RIGHT, "add", timeout=0), "timeout"),
-        (lambda: Kernel(RIGHT, "add", timeout=float("nan")), "timeout"),
         (lambda: Kernel(RIGHT, "add", flags="-O3"), "list of words"),
         (lambda: In([1.0]), "not a list"),
         (lambda: In(np.array([None])), "dtype object"),
@@ -101,6 +100,13 @@ def test_a_call_that_c_would_misread_is_refused(arguments, words):
 def test_bad_input_is_refused_by_name(make, words):
     with pytest.raises(opvet.UsageError, match=re.escape(words)):
         make()
+
+
+@pytest.mark.parametrize("kernel", [Kernel, ascend.Kernel])
+@pytest.mark.parametrize("timeout", [0, -1, float("nan"), True, "5", None])
+def test_both_kinds_of_kernel_refuse_what_is_no_time_limit(kernel, timeout):
+    with pytest.raises(opvet.UsageError, match="timeout must be a positive number"):
+        kernel(RIGHT, "add", timeout=timeout)
 
 
 def test_a_file_that_only_looks_like_a_library_is_refused(tmp_path):

@@ -57,10 +57,10 @@ def source(opening):
     write("main.c", f"{opening}\nint main(void) {{ return V; }}")
 
 
-def archive(path, value):
+def archive(path, value, mode="rcs"):
     write(f"{path}.c", f"int g(void) {{ return {value}; }}")
     subprocess.run(["gcc", "-c", f"{path}.c", "-o", f"{path}.o"], check=True)
-    subprocess.run(["ar", "rcs", path, f"{path}.o"], check=True)
+    subprocess.run(["ar", mode, path, f"{path}.o"], check=True)
 
 
 def wrapper(monkeypatch, script):
@@ -124,6 +124,13 @@ def test_a_changed_hidden_or_relinked_header_is_seen(compiler):
         assert answer(*flags) == value
 
 
+def test_a_header_with_a_name_in_another_encoding_is_cached(executed):
+    name = os.fsdecode("算子.h".encode("gbk"))
+    write(name, "#define V 1")
+    Path("main.c").write_bytes(os.fsencode(f'#include "{name}"\nint main(void) {{ return V; }}'))
+    assert answer() == answer() == 1 and len(executed) == 2
+
+
 def test_an_edit_of_a_precompiled_header_is_seen(compiler, folder):
     write("main.cpp", "int main() { return V; }")
     found = find_compiler()
@@ -154,6 +161,15 @@ def test_a_library_that_is_found_elsewhere_is_seen(compiler, monkeypatch, folder
     assert answer(linking=["-L%/early", "-lmine"]) == 3
 
 
+def test_a_new_member_of_a_thin_archive_is_seen():
+    source(CALLING)
+    archive("libmine.a", 1, "rcsT")
+    assert answer(linking=["%/libmine.a"]) == 1
+    archive("other.a", 2)
+    Path("other.a.o").replace("libmine.a.o")
+    assert answer(linking=["%/libmine.a"]) == 2
+
+
 @pytest.mark.parametrize(
     ("opening", "flags"),
     [
@@ -164,8 +180,9 @@ def test_a_library_that_is_found_elsewhere_is_seen(compiler, monkeypatch, folder
             ["-I%"],
         ),
         (ASKING.format("NAME"), ['-DNAME="new/tune.h"']),
+        ("#define S(x) #x\n#define N(x) S(x/tune.h)\n" + ASKING.format("N(new)"), []),
     ],
-    ids=["plainly", "through a macro", "through a flag"],
+    ids=["plainly", "through a macro", "through a flag", "by a computed name"],
 )
 def test_a_header_that_was_only_asked_for_is_seen_to_come_and_go(opening, flags):
     source(opening)

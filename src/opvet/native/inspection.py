@@ -46,6 +46,8 @@ class Inspection:
         self._name, self._process, self._named, self._frame = name, process, named, frame
         self._buffers = [each.buffer for each in named]
         self.needs_alignment = needs_alignment
+        self._has_failed = False
+        """Whether a death or a bad access was reported. No order of addition excuses those."""
 
     @np.errstate(all="ignore")
     def result(self) -> GuardedRun:
@@ -54,7 +56,7 @@ class Inspection:
         try:
             return self._inspected()
         except Mismatch:
-            if not self._process.has_threads:
+            if self._has_failed or not self._process.has_threads:
                 raise
             run = self._run(_FIRST)
             if run.failed or not self._only_cancels(run):
@@ -92,7 +94,7 @@ class Inspection:
         second = self._run(opposite)
         if self._differ(first, second) and self._may_be_misaligned(second, opposite):
             self._require_repeatable(first, _FIRST)
-            if not second.death or not self._run(opposite).outputs:
+            if not second.failed or self._run(opposite).failed:
                 self._require_repeatable(second, opposite)
                 opposite = replace(opposite, placement=Placement.WATCHED)
                 second = self._run(opposite)
@@ -122,14 +124,9 @@ class Inspection:
             named, a, b = self._named[index], one.outputs[index], other.outputs[index]
             if _same_bytes(a, b):
                 continue
-            if category(a.dtype) == "other":  # The padding of a struct may hold anything.
-                pairs = [(f"{named.name}[{key!r}]", a[key], b[key]) for key in a.dtype.names or ()]
-            else:
-                pairs = [(named.name, a, b)]
-            terms = (
-                0 if exact else max(math.prod(buffer.shape) for buffer in self._buffers) / a.size
-            )
-            if change := next(filter(None, (difference(*pair, terms) for pair in pairs)), None):
+            terms = 0 if exact else max(math.prod(each.shape) for each in self._buffers) / a.size
+            changes = (difference(*field, terms) for field in _fields(named.name, a, b))
+            if change := next(filter(None, changes), None):
                 yield named, change
 
     def _require_repeatable(self, run: GuardedRun, setup: MemorySetup) -> None:
@@ -165,6 +162,7 @@ class Inspection:
         return outside // ALIGNMENT, not run.death
 
     def _failure(self, run: GuardedRun) -> Finding:
+        self._has_failed = True
         if run.access:
             return self._access_finding(run.access, run.death.places if run.death else ())
         assert run.death is not None
@@ -236,6 +234,17 @@ class Inspection:
             "  Look for a data race, random numbers, or state that outlives a call."
         )
         return Finding("nondeterministic", message, tensor=named.name)
+
+
+def _fields(name: str, a: Array, b: Array) -> Iterator[tuple[str, Array, Array]]:
+    """The numbers in two arrays, without the padding of a struct, which may hold anything."""
+    if a.dtype.names:
+        for key in a.dtype.names:
+            yield from _fields(f"{name}[{key!r}]", a[key], b[key])
+    elif category(a.dtype) == "other":
+        yield f"{name}.bytes", np.frombuffer(a.tobytes(), "u1"), np.frombuffer(b.tobytes(), "u1")
+    else:
+        yield name, a, b
 
 
 def _same_bytes(one: Array, other: Array) -> bool:

@@ -5,6 +5,7 @@ runs need no lock, and no run replaces another's program with a different one.
 """
 
 import hashlib
+import marshal
 import os
 import re
 import shutil
@@ -15,9 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
-
-import msgspec
+from typing import NamedTuple, TypeVar
 
 from opvet.files import SOURCES, cache_folder, replace_file
 
@@ -45,9 +44,10 @@ class Reads:
     folders: set[str]
     names: set[str]
     """A folder counts as changed when it gains or loses an entry with one of these names."""
+    is_complete: bool
 
 
-class CacheEntry(msgspec.Struct, frozen=True):
+class CacheEntry(NamedTuple):
     output: str
     """Empty if the command failed."""
     log: str
@@ -92,7 +92,7 @@ class Cache:
             checksum, _, body = (self._records / key).read_bytes().partition(b" ")
             if checksum != _checksum(key, body):
                 return None
-            entry, renewed = msgspec.msgpack.decode(body, type=CacheEntry), {}
+            entry, renewed = CacheEntry(*marshal.loads(body)), {}
             for path, (stamp, content) in entry.files.items():
                 if self._stamp(path) != stamp:
                     if self.content(path, entry.names) != content:
@@ -103,7 +103,7 @@ class Cache:
                 os.utime(entry.output)
                 renewed[entry.output] = stamp_of(entry.output), entry.files[entry.output][1]
             os.utime(self._records / key)
-        except (OSError, msgspec.DecodeError):
+        except OSError:
             return None
         if any(entry.files[path] != state for path, state in renewed.items()):
             entry.files.update(renewed)
@@ -123,7 +123,8 @@ class Cache:
         above = {x[:at] for x in present & reads.folders for at in range(1, len(x)) if x[at] == "/"}
         links = filter(os.path.islink, above)
         is_settled = (
-            reads.opened & files.keys() <= present
+            reads.is_complete
+            and reads.opened & files.keys() <= present
             and not any(_changed_since(started, path, os.stat) for path in present)
             and not any(_changed_since(started, path, os.lstat) for path in (*present, *links))
         )
@@ -157,7 +158,9 @@ class Cache:
         return ""
 
     def _write(self, key: str, entry: CacheEntry) -> None:
-        body = msgspec.msgpack.encode(entry)
+        body = marshal.dumps(
+            tuple(entry)
+        )  # Unlike JSON and msgpack, it takes names in any encoding.
         replace_file(self._records / key, _checksum(key, body) + b" " + body)
 
 
@@ -218,7 +221,7 @@ def _file_hash(path: str) -> str:
 
 
 def _checksum(key: str, body: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + body).hexdigest().encode()
+    return hashlib.sha256(f"{key} {marshal.version}".encode() + body).hexdigest().encode()
 
 
 def _trusted(stamp: Stamp, moment: int) -> Stamp | None:

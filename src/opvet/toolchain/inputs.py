@@ -20,10 +20,12 @@ DEPENDENCY_FILE = "dependencies"
 
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+""")
 _PATH_IN_WORD = re.compile(r"(?:-(?!D)[^/]*|@)?(/.*)")
-_NAMED_FILE = re.compile(r'inc(?:lude(?:_next)?|bin)[\s(\\]*[<"]([^>"\\\n]+)')
+_NAMED_FILE = re.compile(r'inc(?:lude(?:_next)?|bin)[\s(\\]*[<"]([^>"\\\n\0]+)')
 # A name may also reach `__has_include` through a macro.
 _MACRO_LINE = re.compile(r"#[ \t]*(?:define|if|elif)\b(?:.*\\\r?\n)*.*")
 _NAME_IN_MACRO = re.compile(r'[<"]([\w.][\w./+-]*)[>"]|([\w./+-]+\.(?:h|hh|hpp|cuh|inc))\b')
+# If a macro builds the name from parts, there is no telling which file would change the answer.
+_COMPUTED_QUERY, _ANY_NAME = re.compile(r"__has_include\w*\s*\(\s*\w+\s*\("), "\0"
 
 
 def reporting_flags(step: Step) -> list[str]:
@@ -61,10 +63,12 @@ def reads_of(step: Step, rule: str, plan: str, log: str, covered: Collection[str
     else:
         stems = {re.sub(r"\.(a|so)$", "", path.rpartition("/")[2]) for path in opened}
         names |= {stem + suffix for stem in stems for suffix in ("", ".a", ".so")}
+        names |= {name for path in opened if path.endswith(".a") for name in _thin_members(path)}
     beside = {path.rpartition("/")[0] for path in opened}
     found, folders = _search({*roots, *beside, *(named - given)}, names)
     parts = {part for name in names for part in name.split("/")}
-    return Reads(opened, {step.compiler.path, *given, *found}.difference(covered), folders, parts)
+    possible = {step.compiler.path, *given, *found}.difference(covered)
+    return Reads(opened, possible, folders, parts, is_complete=_ANY_NAME not in names)
 
 
 def _words(step: Step, plan: str) -> set[str]:
@@ -101,7 +105,16 @@ def _header_folders(log: str) -> set[str]:
 
 def _names_in(text: str) -> set[str]:
     in_macros = _NAME_IN_MACRO.findall("\n".join(_MACRO_LINE.findall(text)))
-    return {*_NAMED_FILE.findall(text), *(quoted or bare for quoted, bare in in_macros)}
+    names = {*_NAMED_FILE.findall(text), *(quoted or bare for quoted, bare in in_macros)}
+    return {_ANY_NAME} if _COMPUTED_QUERY.search(text) else names
+
+
+def _thin_members(archive: str) -> list[str]:
+    """A thin archive only names its members, and no linker lists them."""
+    with suppress(OSError), Path(archive).open("rb") as file:
+        if file.read(8) == b"!<thin>\n":
+            return re.findall(r"(?m)^([^\0\n]+)/$", os.fsdecode(file.read()))
+    return []
 
 
 @once_per_version

@@ -59,6 +59,12 @@ int CallMain(int argc, char** argv) {
   return (own ? own : DefaultMain)(argc, argv, environ);
 }
 
+// The destructors of what started before the fork could wait for threads that the fork lacks.
+[[noreturn]] void Leave(int status, void*) {
+  fflush(nullptr);
+  _exit(status);
+}
+
 // A request is the case, its working folder, then NAME=VALUE settings. Each ends with a NUL.
 [[noreturn]] void RunCase(char* request, const char* end, int argc, char** argv) {
   setpgid(0, 0);
@@ -70,9 +76,8 @@ int CallMain(int argc, char** argv) {
   setenv("PWD", field, 1);
   while ((field = strchr(field, 0) + 1) < end) putenv(field);
   testing::UnitTest::GetInstance()->listeners().Append(new Listener);
-  const int status = CallMain(argc, argv);
-  fflush(nullptr);
-  _exit(status);
+  on_exit(Leave, nullptr);
+  Leave(CallMain(argc, argv), nullptr);
 }
 
 // Before any static constructor of the tests, since those may crash too.
