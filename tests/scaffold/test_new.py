@@ -21,7 +21,7 @@ def folder(tmp_path, monkeypatch):
 def attempt(trial, run):
     """In this process, and without the sweep, which has tests of its own."""
     try:
-        return None if trial.startswith("edges") else run()
+        return opvet.Inconclusive() if trial.startswith("edges") else run()
     except Exception as error:
         return error
 
@@ -72,6 +72,53 @@ def test_a_fault_found_while_writing_is_kept_as_an_expected_failure():
     assert '"0-d": "Gradient of operator is wrong' in draft.text()
 
 
+def test_a_backward_that_is_not_repeatable_is_a_fault_to_keep():
+    write(
+        "mine.py",
+        "import itertools\nCALLS = itertools.count(2)\n"
+        "def negative(x):\n"
+        "    if x.requires_grad: x.register_hook(lambda gradient: gradient * next(CALLS))\n"
+        "    return -x",
+    )
+    draft = drafted("mine.negative", "normal(3)", "torch")
+    assert "plain" in draft.disputed["gradient"] and not draft.disputed["values"]
+    assert draft.loaded()["test_gradient"].pytestmark[0].args[1][0].marks[0].kwargs["strict"]
+
+
+def test_a_nan_at_one_shape_is_a_fault_and_no_refusal():
+    write("mine.py", "def negative(x): return -x if x.numel() < 999 else x * 0 / 0")
+    assert list(drafted("mine.negative", "normal(2, 3)", "torch").disputed["values"]) == [
+        "long rows"
+    ]
+
+
+def test_a_function_that_disagrees_with_its_catalogue_entry_keeps_that_reference(monkeypatch):
+    monkeypatch.setattr("torch.tanh", lambda x: x.atan())
+    assert "plain" in drafted("torch.tanh").disputed["values"]
+
+
+def test_nothing_is_left_out_of_a_draft_without_a_word():
+    write(
+        "mine.py",
+        "def exp(x, bias=None, base=3):\n"
+        "    assert base != 2\n"
+        "    if x.requires_grad and not x.ndim: raise KeyError('no scalars')\n"
+        "    return base**x",
+    )
+    text = drafted("mine.exp", "normal(3)", "torch").text()
+    assert "# np.exp(x, **options) disagrees: " in text
+    assert "does not take these cases: base=2" in text
+    assert "No case passes these arguments: bias." in text
+    assert "test_gradient leaves out 0-d: 'no scalars'" in text
+    assert "keeps only a part of the function's result" in drafted("torch.topk").text()
+
+
+def test_giving_up_names_the_commonest_error():
+    write("mine.py", "def fused(x): raise RuntimeError('there is no GPU')")
+    with pytest.raises(opvet.UsageError, match="commonest error was: there is no GPU"):
+        drafted("mine.fused", framework="torch")
+
+
 def test_without_a_reference_the_values_are_skipped_and_never_passed():
     write("mine.py", "def odd(x, k): return (x * k).sin() + x")
     draft = drafted("mine.odd", "normal(3), 2", "torch")
@@ -82,7 +129,7 @@ def test_without_a_reference_the_values_are_skipped_and_never_passed():
 def test_a_crash_on_one_case_leaves_the_others():
     write("mine.py", "import os\ndef negative(x): return -x if x.ndim else os.abort()")
     done = call(*OPVET, "new", "mine.negative", "--framework", "paddle", "-o", "tests/test_it.py")
-    assert "0-d is left out, because it crashed" in done.stdout
+    assert "crashes or hangs on these cases: 0-d" in done.stdout
     assert '"high rank"' in Path("tests/test_it.py").read_text()
 
 
@@ -92,6 +139,7 @@ def test_a_crash_on_one_case_leaves_the_others():
         ("trace", "", "with its module"),
         ("nowhere.trace", "", "Cannot import nowhere"),
         ("paddle.trce", "", "Did you mean paddle.trace"),
+        ("torch.nn.LSTM", "", "is a class"),
         ("torch.trace", "normal(3)", "expected a matrix"),
         ("torch.trace", "normal(", "--args takes"),
         ("torch.nn.functional.dropout", "", "is random"),

@@ -1,8 +1,9 @@
 """The test file as data, and as text."""
 
 import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,12 @@ import jinja2
 
 from opvet.catalog.entry import MODULES, names_in
 from opvet.scaffold.examples import Example
-from opvet.scaffold.function import Function
-
-TESTS = ("values", "gradient")
+from opvet.scaffold.function import TestedFunction
 
 
 @dataclass(frozen=True)
 class Draft:
-    function: Function
+    function: TestedFunction
     names: Sequence[str]
     operator: str
     """An expression of `names` and `options`, as the reference is."""
@@ -31,9 +30,13 @@ class Draft:
     disputed: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each test, the cases that fail it, with the reason."""
     remarks: list[str] = field(default_factory=list)
+    """What was left out or guessed, and why. Each is printed, and is a comment in the file."""
+
+    def remarking(self, *remarks: str) -> "Draft":
+        return replace(self, remarks=[*self.remarks, *remarks])
 
     def text(self) -> str:
-        """With no test chosen it has all three, for trying them."""
+        """With no test chosen the file has all three, so that they can be tried."""
         framework, body = self.function.framework, [self.operator, self.reference or "None"]
         imports = {f"import {framework}", "import numpy as np", "import pytest"}
         if self.function.path in self.operator:
@@ -50,7 +53,7 @@ class Draft:
             imports=sorted(imports),
             parameters=", ".join(self.names),
             makers="".join(map(str, self.cases.values())),
-            domain=repr(self.domain).replace("inf", "np.inf").replace("'", '"') * bool(self.domain),
+            domain=re.sub(r"\binf\b", "np.inf", repr(self.domain)).replace("'", '"'),
             in_place=self.function.name.endswith("_"),
         )
 

@@ -2,12 +2,12 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import nsmallest
-from itertools import product
+from itertools import chain, product
 
-from opvet.scaffold.function import Parameter
+from opvet.scaffold.function import DeclaredParameter
 
 Shape = tuple[int, ...]
 
@@ -52,8 +52,8 @@ class Example:
         return ", ".join([*self.arguments, *map("=".join, self.options.items())])
 
 
-def guesses(required: Sequence[Parameter]) -> Iterator[Example]:
-    """Likeliest first."""
+def guesses(required: Sequence[DeclaredParameter]) -> Iterator[Example]:
+    """The likeliest come first."""
     # With many parameters, only the first few choices for each can be combined.
     width = max(2, int(200_000 ** (1 / max(1, len(required)))))
     menus = [_menu(parameter)[:width] for parameter in required]
@@ -61,7 +61,7 @@ def guesses(required: Sequence[Parameter]) -> Iterator[Example]:
         yield Example([menu[pick] for menu, pick in zip(menus, picks, strict=True)])
 
 
-def _menu(parameter: Parameter) -> list[str]:
+def _menu(parameter: DeclaredParameter) -> list[str]:
     hinted = [each for name, texts in _HINTS if name.search(parameter.name) for each in texts]
     is_plain = re.match(r"(<class '|\w+\[)?(int|float|bool|number|Sequence\[int)", parameter.kind)
     rest = (*_NUMBERS, *_TENSORS) if is_plain else (*_TENSORS, *_LISTS, *_NUMBERS)
@@ -70,8 +70,7 @@ def _menu(parameter: Parameter) -> list[str]:
 
 def other_shapes(example: Example) -> Iterator[tuple[str, Example]]:
     """Several may have one name; the first that the function takes is meant."""
-    shapes: list[Shape] = []
-    _reshaped(example, lambda shape, _: shapes.append(shape) or shape)  # type: ignore[func-returns-value]
+    shapes = [shape for _, shape in _arrays_in(map(ast.parse, example.arguments))]
     if not shapes or not shapes[0]:
         return
     first, last = shapes[0][0], shapes[0][-1]
@@ -97,21 +96,25 @@ def other_shapes(example: Example) -> Iterator[tuple[str, Example]]:
 
 
 def _reshaped(example: Example, change: Callable[[Shape, int], Shape]) -> Example:
-    trees, count = [ast.parse(text, mode="eval") for text in example.arguments], 0
-    for call in (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        if (skip := _MAKERS.get(ast.unparse(call.func))) is not None:
-            shape = change(tuple(map(ast.literal_eval, call.args[skip:])), count)
-            call.args[skip:], count = map(ast.Constant, shape), count + 1
-    return replace(example, arguments=[ast.unparse(tree) for tree in trees])
+    trees = list(map(ast.parse, example.arguments))
+    for at, (call, shape) in enumerate(list(_arrays_in(trees))):
+        call.args[len(call.args) - len(shape) :] = map(ast.Constant, change(shape, at))
+    return replace(example, arguments=list(map(ast.unparse, trees)))
+
+
+def _arrays_in(trees: Iterable[ast.AST]) -> Iterator[tuple[ast.Call, Shape]]:
+    for node in chain.from_iterable(map(ast.walk, trees)):
+        if isinstance(node, ast.Call) and (skip := _MAKERS.get(ast.unparse(node.func))) is not None:
+            yield node, tuple(map(ast.literal_eval, node.args[skip:]))
 
 
 def other_options(
-    example: Example, names: Sequence[str], parameters: Sequence[Parameter]
+    example: Example, names: Sequence[str], parameters: Sequence[DeclaredParameter]
 ) -> Iterator[tuple[str, Example]]:
     """`names` are those of the example's arguments."""
     for at, (name, text) in enumerate(zip(names, example.arguments, strict=True)):
         if re.fullmatch(r"-?\d", text):
-            for value in _values(Parameter(name, default=int(text))):
+            for value in _values(DeclaredParameter(name, default=int(text))):
                 changed = [*example.arguments[:at], value, *example.arguments[at + 1 :]]
                 yield f"{name}={value}", replace(example, arguments=changed)
     for each in parameters:
@@ -120,7 +123,7 @@ def other_options(
                 yield f"{each.name}={value}", replace(example, options={each.name: value})
 
 
-def _values(parameter: Parameter) -> list[str]:
+def _values(parameter: DeclaredParameter) -> list[str]:
     default = parameter.default
     if isinstance(default, bool):
         return [str(not default)]

@@ -18,7 +18,7 @@ _ALIASES = {"jnp": "jax.numpy", "lax": "jax.lax"}
 
 
 @dataclass(frozen=True)
-class Parameter:
+class DeclaredParameter:
     name: str
     kind: str = ""
     """Its annotation, or its type in PyTorch's schema."""
@@ -26,7 +26,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Function:
+class TestedFunction:
     path: str
     module: str
     """What to import, to be able to write `path`."""
@@ -37,15 +37,15 @@ class Function:
     def name(self) -> str:
         return self.path.rpartition(".")[2]
 
-    def overloads(self) -> list[list[Parameter]]:
+    def overloads(self) -> list[list[DeclaredParameter]]:
         try:
             parameters = list(inspect.signature(self.value).parameters.values())
         except (TypeError, ValueError):
             parameters = []
         named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
         if any(each.default is REQUIRED for each in named):
-            return [[Parameter(it.name, _text(it.annotation), it.default) for it in named]]
-        unknown = [[Parameter(name) for name in "xyz"[:count]] for count in (1, 2, 3)]
+            return [[DeclaredParameter(it.name, _text(it.annotation), it.default) for it in named]]
+        unknown = [[DeclaredParameter(name) for name in "xyz"[:count]] for count in (1, 2, 3)]
         return [*_from_schemas(self), *unknown]
 
 
@@ -53,7 +53,7 @@ def _text(annotation: object) -> str:
     return "" if annotation is REQUIRED else str(annotation)
 
 
-def _from_schemas(function: Function) -> Iterator[list[Parameter]]:
+def _from_schemas(function: TestedFunction) -> Iterator[list[DeclaredParameter]]:
     """PyTorch's built-in functions have no signatures, but their operators do."""
     if function.framework != "torch":
         return
@@ -64,7 +64,7 @@ def _from_schemas(function: Function) -> Iterator[list[Parameter]]:
         arguments = getattr(packet, overload)._schema.arguments
         if any("Tensor" in str(it.type) for it in arguments) and not arguments[-1].is_out:
             yield [
-                Parameter(
+                DeclaredParameter(
                     "x" if it.name == "self" else it.name,
                     str(it.type),
                     it.default_value if it.has_default_value() else REQUIRED,
@@ -73,7 +73,7 @@ def _from_schemas(function: Function) -> Iterator[list[Parameter]]:
             ]
 
 
-def find_function(path: str, framework: str = "") -> Function:
+def find_function(path: str, framework: str = "") -> TestedFunction:
     if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)+", path):
         raise UsageError(f"Name a function with its module, such as paddle.trace, not {path!r}.")
     package, _, rest = path.partition(".")
@@ -83,7 +83,9 @@ def find_function(path: str, framework: str = "") -> Function:
         owner = pkgutil.resolve_name(home)
     except (ImportError, AttributeError) as error:
         raise UsageError(f"Cannot import {home}: {error}.") from None
-    if not callable(value := getattr(owner, name, None)) or isinstance(value, type):
+    if isinstance(value := getattr(owner, name, None), type):
+        raise UsageError(f"{path} is a class. Write a function that calls it, and name that.")
+    if not callable(value):
         close = get_close_matches(name, set(dir(owner)) - {name}, 1)
         advice = f" Did you mean {home}.{close[0]}?" if close else ""
         raise UsageError(f"{home} has no function {name}.{advice}")
@@ -93,4 +95,6 @@ def find_function(path: str, framework: str = "") -> Function:
     if len(chosen) != 1 or chosen[0] not in FRAMEWORKS:
         raise UsageError(f"Say which tensors {path} takes: --framework {'|'.join(FRAMEWORKS)}.")
     is_module = isinstance(owner, ModuleType) and getattr(owner, "__spec__", None) is not None
-    return Function(path, home if is_module and home in sys.modules else package, value, chosen[0])
+    return TestedFunction(
+        path, home if is_module and home in sys.modules else package, value, chosen[0]
+    )

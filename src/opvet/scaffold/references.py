@@ -8,7 +8,7 @@ from importlib import import_module
 from pkgutil import resolve_name
 
 from opvet.catalog.entry import BUILT_IN, MODULES, Entry, read_entries
-from opvet.scaffold.function import Function
+from opvet.scaffold.function import TestedFunction
 
 _HOMES = ("np", "np.linalg", "np.fft", "defs", "sp")
 
@@ -19,7 +19,7 @@ def _entries() -> dict[str, Entry]:
     return {name: entry for file in files for name, entry in read_entries(file).items()}
 
 
-def namesakes(function: Function, names: Sequence[str]) -> Iterator[str]:
+def namesakes(function: TestedFunction, names: Sequence[str]) -> Iterator[str]:
     """Expressions of `names`: a function of the same name in NumPy, or the catalogue's formula."""
     name = function.name.removesuffix("_")
     for home in _HOMES:
@@ -43,7 +43,7 @@ def formulas(names: Sequence[str], only: str = "") -> Iterator[str]:
             yield ast.unparse(tree)
 
 
-def entries_of(function: Function) -> Iterator[tuple[Entry, str]]:
+def entries_of(function: TestedFunction) -> Iterator[tuple[Entry, str]]:
     """The catalogue's calls of this very function, each with `**options` passed on to it."""
     for entry in _entries().values():
         tree = ast.parse(entry.spelling(function.framework) or "None", mode="eval")
@@ -55,7 +55,7 @@ def entries_of(function: Function) -> Iterator[tuple[Entry, str]]:
             yield entry, ast.unparse(tree)
 
 
-def _callee(call: ast.Call, function: Function) -> object:
+def _callee(call: ast.Call, function: TestedFunction) -> object:
     alias, _, rest = ast.unparse(call.func).partition(".")
     try:
         return resolve_name(f"{MODULES[function.framework][alias]}.{rest}")

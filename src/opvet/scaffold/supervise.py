@@ -45,7 +45,7 @@ def _explore(path: str, framework: str, given: str, scratch: Path, steps: Steps)
 
     def attempt(trial: str, run: Callable[[], object]) -> BaseException | None:
         if trial in steps.fatal:
-            return Crashed("it crashed or hung.")
+            return Crashed(steps.fatal[trial].message)
         steps.enter(trial)
         try:
             run()
@@ -67,6 +67,4 @@ def _explore(path: str, framework: str, given: str, scratch: Path, steps: Steps)
     ]
     if not draft.reference:
         warnings.append("No reference was found, so values are unchecked until you write one.")
-    elif lacking := [name for name in draft.cases if name not in draft.chosen["values"]]:
-        warnings.append(f"The reference does not cover these cases yet: {', '.join(lacking)}.")
     return Written(draft.text(), len(draft.cases), [*draft.remarks, *warnings])
