@@ -1,11 +1,21 @@
 """OpTest passes right operators, and has none of the original's blind spots."""
 
-import unittest
-
 import numpy as np
 import paddle
 import pytest
 from kits import Paddle, normal, with_gradient_times
+from optest.classes import (
+    X,
+    assert_raised,
+    forward,
+    gradient,
+    operator,
+    outcome,
+    scale,
+    softmax,
+    tanh,
+    unary,
+)
 
 import opvet
 from opvet import Inconclusive, Mismatch, UsageError
@@ -13,59 +23,6 @@ from opvet.optest.legacy import Legacy
 from opvet.optest.standins import op_test, utils
 
 KIT = Paddle()
-X = normal(12, 10)
-
-
-def outcome(check, base=opvet.OpTest, **attributes):
-    """Run one test, and return the exception that it raised, why it was skipped, or None."""
-    members = {"test": check, "no_need_check_grad": True} | attributes
-    members = {name: value for name, value in members.items() if value is not None}
-    for name in {"python_api", "public_python_api"} & members.keys():
-        members[name] = staticmethod(members[name])
-    case = type("Case", (base,), members)("test" if check else "runTest")
-    try:
-        case.debug()
-    except unittest.SkipTest as skip:
-        return f"skipped: {skip}"
-    except Exception as error:
-        return error
-    return None
-
-
-def forward(**options):
-    return lambda self: self.check_output(**options)
-
-
-def gradient(inputs=("X",), output="Out", **options):
-    return lambda self: self.check_grad(inputs, output, **options)
-
-
-def unary(op_type, api, out, x=X, **more):
-    return {
-        "op_type": op_type,
-        "python_api": api,
-        "inputs": {"X": x},
-        "outputs": {"Out": out},
-    } | more
-
-
-def tanh(api=paddle.tanh, x=X, **more):
-    return unary("tanh", api, np.tanh(x), x) | more
-
-
-def softmax(api, x=X):
-    return unary("softmax", api, np.exp(x) / np.exp(x).sum(-1, keepdims=True), x)
-
-
-def scale(api, x, out):
-    return unary("scale", api, out, x, attrs={"scale": 2.0})
-
-
-def assert_raised(result, verdict, words=""):
-    assert isinstance(result, verdict), result
-    assert words in str(result)
-
-
 ALL_MODES = {"check_pir": True, "check_prim_pir": True}
 
 
@@ -330,10 +287,6 @@ def notes_of(check, **attributes):
     return " ".join(notes)
 
 
-def operator(op_type, api, inputs, out, **attrs):
-    return unary(op_type, api, out, attrs=attrs) | {"inputs": inputs}
-
-
 NONE, BIAS = np.zeros((4, 0)), normal(4, 5)
 NO_INDEX = np.zeros(0, "int64")
 EMPTY = {
@@ -467,6 +420,16 @@ def test_an_expectation_of_nan_throughout_passes_only_if_it_is_meant():
 @pytest.mark.parametrize("other", [paddle.sin, lambda x: x * 0])
 def test_a_right_gradient_of_another_function_fails(other):
     assert_raised(outcome(gradient(), **tanh(other)), Mismatch, "differs from that of tanh (eager)")
+
+
+def test_a_named_output_that_python_api_detaches_does_not_pass():
+    def halves(x, sections, axis):
+        return x[:, :5] * 1, x[:, 5:].detach()
+
+    parts = [("left", X[:, :5]), ("right", X[:, 5:])]
+    case = operator("split", halves, {"X": X}, parts, num=2, axis=1)
+    assert outcome(gradient(output=["left"]), **case) is None
+    assert_raised(outcome(gradient(output=["left", "right"]), **case), Inconclusive, "detached")
 
 
 def test_a_gradient_check_of_integer_results_does_not_pass():

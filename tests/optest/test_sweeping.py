@@ -5,6 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import paddle
+import pytest
+from optest.classes import X, assert_raised, forward, gradient, operator, outcome, scale, tanh
+
+from opvet import Inconclusive
+from opvet.optest.paddle_env import SWEEP_VARIABLE
+
 TESTS = """
 import numpy as np
 import paddle
@@ -45,3 +53,32 @@ def test_a_class_that_passes_on_its_own_inputs_fails_on_derived_ones(tmp_path, m
     assert "finding value-large" in message
     replay = subprocess.run([*opvet, "replay", message.split()[-1]], capture_output=True, text=True)
     assert replay.returncode == 1 and "paddle.to_tensor" in replay.stdout
+
+
+SINGLE = X.astype("float32")
+INTEGERS = np.arange(6).reshape(2, 3)
+
+
+def only_at_the_example(x):
+    if not np.array_equal(x.numpy(), SINGLE):
+        raise KeyError("no")
+    return paddle.tanh(x)
+
+
+@pytest.mark.parametrize(
+    ("check", "case", "words"),
+    [
+        (forward(), tanh(only_at_the_example, SINGLE), "proves too little"),
+        (forward(), scale(paddle.scale, INTEGERS, INTEGERS * 2), "no standard"),
+        (forward(), scale(paddle.scale, (SINGLE, [[5, 7]]), SINGLE * 2), "LoD"),
+        (
+            gradient(user_defined_grads=[np.ones_like(X) / X.size]),
+            operator("fake_quantize_dequantize_abs_max", None, {"X": SINGLE}, X),
+            "no derivative",
+        ),
+    ],
+)
+def test_a_check_that_could_not_be_swept_has_not_passed(check, case, words, monkeypatch):
+    assert outcome(check, **case) is None
+    monkeypatch.setenv(SWEEP_VARIABLE, "1")
+    assert_raised(outcome(check, **case), Inconclusive, words)

@@ -193,10 +193,9 @@ class OpTest(unittest.TestCase):
         self, checker: Callable[[list[Any]], Any], place: Any, check_pir: bool = False
     ) -> None:
         """Hand each mode's outputs, shortest first, to `checker`. It may raise or return False."""
+        modes = [LEGACY, PIR] if check_pir else [LEGACY]
         with self._operator(place) as operator:
-            for mode, call in operator.calls(
-                [LEGACY, PIR] if check_pir else [LEGACY], None
-            ).items():
+            for mode, call in operator.calls(modes, None).items():
                 with operator.attempt(mode, call):
                     if mode == LEGACY:  # Some tests override calc_output.
                         outputs = [np.array(tensor) for tensor in self.calc_output(place)]

@@ -10,10 +10,11 @@ from opvet.compare.perturb import perturbed
 from opvet.compare.precision import Array, is_inexact, precision, typical, widen
 from opvet.compare.scan import Bound, scan
 from opvet.compare.values import Pair, describe
-from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
+from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.frameworks.call import Call
 from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
+from opvet.gradient.connected import require_connected
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Point, Variable, dot, from_reals
 from opvet.optest.modes import LEGACY, Operator
@@ -26,6 +27,8 @@ __tracebackhide__ = True
 _MODE_ROUNDINGS = 32
 # Paddle's own default; it applies to a gradient that the test works out for itself.
 _DEFAULT_RELATIVE_ERROR = 0.005
+# Both sides were rounded to the dtype, and so were their terms.
+_STATED_ROUNDINGS = 4
 # A looser tolerance is cut to this, so that a zero or doubled gradient always fails.
 _LOOSEST = 0.25
 # A step of this many roundings moves a smooth output, and under one in 20 of a quantiser's.
@@ -54,6 +57,8 @@ def check_gradients(operator: Operator, modes: Collection[str], request: Gradien
                 operator.notes.append(f"{mode}: {names} is not among its floating-point results")
                 continue
             point = Point(call, wrt)
+            if point.untracked:
+                require_connected(point)
             if first is None:
                 _verify(point, request, operator)
                 first = _Verified(point)
@@ -76,9 +81,10 @@ def require_close(subject: str, pair: Pair, rtol: float | None, floor: float = 0
     if pair.actual.shape != pair.expected.shape:
         message = f"{subject}: shape {pair.actual.shape}, not {pair.expected.shape}"
         raise Mismatch(Finding("shape", message, tensor=pair.name))
-    pair = replace(pair, expected=widen(pair.expected) * 1.0)
+    if not is_inexact(pair.expected.dtype):
+        pair = replace(pair, expected=pair.expected.astype(np.float64))
     result = precision(pair.actual.dtype)
-    relative = max(min(rtol or _DEFAULT_RELATIVE_ERROR, _LOOSEST), 4 * result.eps)
+    relative = max(min(rtol or _DEFAULT_RELATIVE_ERROR, _LOOSEST), _STATED_ROUNDINGS * result.eps)
     bound = _tolerance(pair.expected, relative, result.underflow + floor)
     if wrong := scan(pair.actual, pair.expected, bound):
         raise Mismatch(pair.finding("gradient", describe(subject, pair, wrong), wrong))
@@ -164,7 +170,7 @@ def _verify(point: Point, request: GradientRequest, operator: Operator) -> None:
             floor = precision(array.dtype).accumulator.eps / point.size
             subject = f"Gradient of {call.name} for {label.title} differs from user_defined_grads"
             require_close(subject, pair, request.rtol, floor)
-            if not _confirms_stated(Variable(point, index), cotangent, pair, request.rtol):
+            if not _confirms_stated(Variable(point, index), cotangent, request.rtol):
                 operator.has_true_gradient = False
                 operator.notes.append(f"differences: {label.name} has a stated gradient instead")
         else:
@@ -201,26 +207,25 @@ def _check_differences(call: Call, wrt: list[int], rtol: float | None) -> None:
             raise mismatch from None
 
 
-def _confirms_stated(variable: Variable, cotangent: Array, pair: Pair, rtol: float | None) -> bool:
+def _confirms_stated(variable: Variable, cotangent: Array, rtol: float | None) -> bool:
     """One cotangent proves little, so differences are taken too. False if they cannot apply.
 
     They cannot if the stated gradient is not meant to be the derivative, as a straight-through
     estimator is not.
     """
-    if (np.ptp(cotangent) and not pair.expected.any()) or _is_quantiser(variable):
+    if _is_quantiser(variable):
         return False
     call, wrt = variable.point.call, [variable.index]
     try:
         with suppress(Inconclusive):  # The stated gradient has been the standard.
             _check_differences(call, wrt, rtol)
     except Mismatch:
+        loss = replace(call, framework=Explicit(), function=_Loss(variable, cotangent))
         try:
-            check_call(
-                replace(call, framework=Explicit(), function=_Loss(variable, cotangent)), wrt
-            )
-        except Verdict as verdict:
-            if isinstance(verdict, Mismatch):
-                return False
+            with suppress(Inconclusive):
+                check_call(loss, wrt)
+        except Mismatch:
+            return False
         raise
     return True
 

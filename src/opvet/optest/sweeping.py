@@ -14,6 +14,7 @@ from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.call import Call
 from opvet.frameworks.repeat import randomness
 from opvet.optest.api import PythonApi
+from opvet.optest.intent import family_checks_gradient
 from opvet.optest.modes import EAGER, LEGACY, Operator
 from opvet.optest.outputs import updated_inputs
 from opvet.optest.spec import positions
@@ -25,7 +26,7 @@ from opvet.sweep.subject import OpUnderTest
 __tracebackhide__ = True
 
 # A step that takes longer is a hang. The whole sweep has no limit but the case's own `--timeout`.
-_STEP_SECONDS = 20
+_STEP_SECONDS = 30
 
 
 def sweep_operator(operator: Operator, outputs: Collection[str], inputs: Sequence[str]) -> None:
@@ -34,14 +35,18 @@ def sweep_operator(operator: Operator, outputs: Collection[str], inputs: Sequenc
         operator.notes.append("sweep: the operator has no inputs to vary")
         return
 
+    # Values that have no wider dtype are held to their gradient, which has a sweep of its own.
+    floating = any(is_inexact(operand.array.dtype) for operand in operator.spec.inputs)
+    has_standard = bool(inputs) or (floating and family_checks_gradient(type(operator.test)))
+
     def work(_: object, steps: Steps | None) -> None:
-        sweep = Sweep(math.inf, 0, {}, steps)
-        sweep.add(replace(_config(operator, outputs, inputs), cautious=True, values=not inputs))
+        sweep, config = Sweep(math.inf, 0, {}, steps), _config(operator, outputs, inputs)
+        sweep.add(replace(config, cautious=True, values=not inputs, verified=has_standard))
         faults, doubts = sweep.outcome()
         if faults:
             raise Mismatch(*(fault.finding for fault in faults))
         if doubts:
-            raise Inconclusive(*doubts)
+            raise _unswept(operator, "its sweep proves too little", *doubts)
 
     if isinstance(operator.place, paddle.CPUPlace):
         with closing(Supervisor(work, _STEP_SECONDS)) as supervisor:
@@ -56,11 +61,11 @@ def _config(operator: Operator, outputs: Collection[str], inputs: Sequence[str])
     mode = EAGER if EAGER in operator.checked else LEGACY
     call = operator.calls([mode], outputs)[mode]
     if any(operand.lod for operand in spec.inputs):
-        raise _refusal(operator, "inputs with a LoD cannot vary")
+        raise _unswept(operator, "a sweep cannot vary inputs that have a LoD")
     if inputs and not operator.has_true_gradient:
-        raise _refusal(operator, "user_defined_grads is not its derivative")
+        raise _unswept(operator, "user_defined_grads is no derivative, so it cannot be swept")
     if randomness(call):
-        raise _refusal(operator, "it is random")
+        raise _unswept(operator, "it is random, so it cannot be swept")
     wrt = [
         at for at in positions(inputs, spec.inputs, "input") if is_inexact(call.inputs[at].dtype)
     ]
@@ -69,12 +74,12 @@ def _config(operator: Operator, outputs: Collection[str], inputs: Sequence[str])
     return _eager_config(operator, call, outputs, wrt)
 
 
-def _refusal(operator: Operator, reason: str) -> Inconclusive:
+def _unswept(operator: Operator, reason: str, *doubts: Finding) -> Inconclusive:
     message = (
-        f"{operator.spec.op_type} passes on the test's own inputs, but cannot be swept: {reason}.\n"
-        "  Run this test without --sweep; -k can leave it out here."
+        f"{operator.spec.op_type} passes on the test's own inputs, but {reason}.\n"
+        "  Run this test without --sweep, or sweep the operator with opvet.check."
     )
-    return Inconclusive(Finding("unchecked", message))
+    return Inconclusive(Finding("unchecked", message), *doubts)
 
 
 def _eager_config(
