@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := build/lowest
+# Tests that need no framework.
+SMOKE := tests/test_smoke.py tests/test_settings.py tests/cli/test_reports.py \
+	tests/report/test_stored.py tests/native tests/ascend/test_kernel.py tests/sweep/test_kernels.py
 
-.PHONY: demo test lint bench tools
+.PHONY: demo test lowest lint bench tools
 
 demo: tools
 	$(BIN)/python examples/demo.py
@@ -14,6 +18,10 @@ demo: tools
 
 test: tools
 	$(BIN)/python -m pytest -q -n 2
+
+# Every dependency at its declared lower bound, in an environment of its own.
+lowest: tools $(LOWEST)/installed
+	$(LOWEST)/bin/python -m pytest -q -n 2 $(SMOKE)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -34,4 +42,10 @@ tools: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml .ci/lowest.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) .ci/lowest.py > $(LOWEST)/requirements.txt
+	$(LOWEST)/bin/python -m pip install --quiet -r $(LOWEST)/requirements.txt --editable . hypothesis
 	touch $@
