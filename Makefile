@@ -5,7 +5,7 @@ LOWEST := build/lowest
 SMOKE := tests/test_smoke.py tests/test_settings.py tests/cli/test_reports.py \
 	tests/report/test_stored.py tests/native tests/ascend/test_kernel.py tests/sweep/test_kernels.py
 
-.PHONY: demo test lowest lint bench tools
+.PHONY: demo test pinned lowest lint bench tools
 
 demo: tools
 	$(BIN)/python examples/demo.py
@@ -18,6 +18,10 @@ demo: tools
 
 test: tools
 	$(BIN)/python -m pytest -q -n 2
+
+# The findings on the catalogue, the held-out set and OpInfo, against those in tests/pinned.
+pinned: .venv/installed
+	$(BIN)/python tests/pinned/pins.py --quick
 
 # Every dependency at its declared lower bound, in an environment of its own.
 lowest: tools $(LOWEST)/installed

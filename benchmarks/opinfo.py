@@ -1,12 +1,16 @@
 """Verdicts on PyTorch's OpInfo catalogue: right code must pass, and planted faults must fail.
 
 Usage: python benchmarks/opinfo.py [--dtype float64] [--job grad] [--samples 4] [-k NAME]
+                                   [--json FILE]
 """
 
 import argparse
 import collections
 import itertools
+import json
 import warnings
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
@@ -83,12 +87,22 @@ def accepted_samples(op, dtype, count, order):
             continue
 
 
+class Outcome(NamedTuple):
+    status: str
+    kind: str = ""
+    message: str = ""
+
+
 def verdict(check, *args, **options):
     try:
         check(*args, **options)
+    except opvet.Mismatch as error:
+        return Outcome("failed", error.findings[0].kind, str(error))
+    except opvet.Inconclusive as error:
+        return Outcome("inconclusive", error.findings[0].kind, str(error))
     except Exception as error:
-        return type(error).__name__, str(error)
-    return "passed", ""
+        return Outcome("raised", type(error).__name__, str(error))
+    return Outcome("passed")
 
 
 def with_scaled_gradient(fn, factor):
@@ -137,12 +151,13 @@ def main():
     parser.add_argument("--job", choices=["grad", "second", "output"], default="grad")
     parser.add_argument("--samples", type=int, default=4)
     parser.add_argument("-k", default="", help="only operators whose name contains this")
+    parser.add_argument("--json", type=Path, help="write the verdicts on every sample here")
     options = parser.parse_args()
     dtype = getattr(torch, options.dtype)
     factor = max(1.001, 1 + 16 * torch.finfo(dtype).eps)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    tally = collections.Counter()
+    tally, outcomes = collections.Counter(), {}
     for op in op_db:
         name = f"{op.name}.{op.variant_test_name}".rstrip(".")
         if options.k not in name or not op.supports_autograd:
@@ -151,18 +166,25 @@ def main():
         results = [judge(options.job, fn, tensors, factor) for fn, tensors in samples]
         if not results:
             continue
-        alarms = [right for right, _ in results if right[0] != "passed"]
-        planted = [fault[0] for _, fault in results if fault]
-        caught = planted.count("Mismatch")
+        outcomes[name] = {
+            "right": [right._asdict() for right, _ in results],
+            "planted": [fault._asdict() for _, fault in results if fault],
+        }
+        alarms = [right for right, _ in results if right.status != "passed"]
+        planted = [fault.status for _, fault in results if fault]
+        caught = planted.count("failed")
         tally.update(operators=1, passed=not alarms)
         tally.update(plantable=bool(planted), caught=bool(planted) and caught == len(planted))
         tally.update(samples=len(results), samples_passed=len(results) - len(alarms))
         tally.update(samples_plantable=len(planted), samples_caught=caught)
         if alarms:
-            print(f"{name}: {len(alarms)} of {len(results)} {alarms[0][0]}: {alarms[0][1][:600]}")
+            status, kind, message = alarms[0]
+            print(f"{name}: {len(alarms)} of {len(results)} {status}, {kind}: {message[:600]}")
         if caught < len(planted):
             print(f"{name}: x{factor:g} caught in {caught} of {len(planted)} samples", flush=True)
     print(f"{options.job}, {options.dtype}, planted x{factor:g}: {dict(tally)}")
+    if options.json:
+        options.json.write_text(json.dumps(outcomes, indent=1))
 
 
 if __name__ == "__main__":
