@@ -74,6 +74,14 @@ DOUBTS = {
         {},
         "its forward has an answer",
     ),
+    "a backward for one length": (
+        custom(
+            torch.sin, raising(lambda x, g: g * x.cos(), lambda x, g: x.numel() < 99, ValueError)
+        ),
+        [X],
+        {},
+        "backward of .* raises on ordinary values",
+    ),
     "a dtype that raises": (NO_HALF, [X], {"dtypes": ["float16"], "order": 0}, "with float16"),
     "an attribute that raises": (
         SPARE_AXIS,

@@ -139,6 +139,14 @@ def test_counts_of_work_decide_how_long_an_axis_gets(fn, example, options, lengt
     assert longest_tried(fn, example, order=0, **options) == length
 
 
+@pytest.mark.parametrize(("fn", "longest"), [(torch.cumsum, 1031), (torch.sum, 32835)])
+def test_a_backward_that_may_be_quadratic_gets_fewer_elements(fn, longest):
+    sizes = []
+    spy = Torch().custom(torch.clone, lambda x, g: sizes.append(x.numel()) or g)
+    opvet.check(lambda x: fn(spy(x), -1), X[0])
+    assert max(sizes) == longest
+
+
 def test_a_slow_machine_tries_the_same_inputs(monkeypatch):
     def inputs():
         seen = []

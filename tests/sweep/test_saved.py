@@ -27,7 +27,7 @@ import opvet
 from opvet.repro.case import SavedCase, described, load
 from opvet.repro.script import script_for
 from opvet.repro.source import array_source
-from opvet.sweep.replay import replayed
+from opvet.sweep.saving import replayed
 
 STORED = Path(__file__).with_name("cases")
 SAMPLE = STORED / "sample.case"

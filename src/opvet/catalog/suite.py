@@ -15,19 +15,20 @@ import numpy as np
 from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, Entry, read_entries
 from opvet.catalog.examples import as_tensor, example_arrays
 from opvet.compare.precision import is_inexact
+from opvet.files import files_under
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.process.supervisor import Steps, Supervisor
 from opvet.settings import Strict, section, settings_file
 from opvet.suite import Case, Notes, Suite, Table, Task
-from opvet.sweep.check import COMPILED_SECONDS, EAGER_SECONDS, add_sweeps
+from opvet.sweep.check import COMPILED_SECONDS, EAGER_SECONDS, config_for
 from opvet.sweep.engine import Sweep, step_seconds
 from opvet.sweep.space import Domain
-from opvet.sweep.variations import dtype_named
+from opvet.sweep.variations import dtype_named, examples_of
 
 _MARKS = {"passed": "ok", "inconclusive": "?", "unsupported": "?"}
 
 
-class _Settings(Strict, frozen=True):
+class _CatalogSection(Strict, frozen=True):
     entries: tuple[str, ...] = ()
 
 
@@ -47,7 +48,9 @@ def planned(
     if not (frameworks := frameworks or list(filter(find_spec, FRAMEWORKS))):
         raise UsageError(f"None of {', '.join(FRAMEWORKS)} is installed.")
     home = (settings_file() or Path("-")).parent
-    added = [Path(os.path.relpath(home / each)) for each in section("catalog", _Settings).entries]
+    added = [
+        Path(os.path.relpath(home / each)) for each in section("catalog", _CatalogSection).entries
+    ]
     return Catalog(
         list(map(str, files or added)),
         not files,
@@ -72,7 +75,7 @@ class Catalog(Suite):
     cases_stand_alone = True
 
     def __post_init__(self) -> None:
-        self._worker: tuple[str, Supervisor] | None = None
+        self._supervisor: tuple[str, Supervisor] | None = None
 
     def prepare(self) -> None:
         for _, entry in self._entries().values():
@@ -88,8 +91,8 @@ class Catalog(Suite):
                     yield Task(f"{framework}/{file.stem}::{name}", run)
 
     def close(self) -> None:
-        if self._worker:
-            self._worker[1].close()
+        if self._supervisor:
+            self._supervisor[1].close()
 
     @staticmethod
     def tables(cases: Sequence[Case]) -> list[Table]:
@@ -104,32 +107,26 @@ class Catalog(Suite):
 
     def _entries(self) -> dict[str, tuple[Path, Entry]]:
         """A user's entry replaces a built-in one of its name."""
-        paths = [BUILT_IN] * self.built_in + list(map(Path, self.files))
-        files = [
-            file
-            for path in paths
-            for file in (sorted(path.glob("*.toml")) if path.is_dir() else [path])
-        ]
+        files = list(files_under(BUILT_IN, [".toml"])) if self.built_in else []
+        for path in map(Path, self.files):
+            files += files_under(path, [".toml"]) if path.is_dir() else [path]
         entries: dict[str, tuple[Path, Entry]] = {}
         for file in files:
             for name, entry in read_entries(file).items():
-                if (
-                    name in entries
-                    and entries[name][0].parent != BUILT_IN
-                    and entries[name][0] != file
-                ):
-                    raise UsageError(
-                        f"[{name}] is in both {entries[name][0]} and {file}. Rename one."
-                    )
+                earlier, _ = entries.get(name, (file, None))
+                if earlier != file and earlier.parent != BUILT_IN:
+                    raise UsageError(f"[{name}] is in both {earlier} and {file}. Rename one.")
                 entries[name] = file, entry
         return entries
 
     def _run(self, framework: str, name: str, entry: Entry, folder: Path, notes: Notes) -> None:
         # One framework to a process, so that one's crash or its threads are not another's.
-        if self._worker is None or self._worker[0] != framework:
+        if self._supervisor is None or self._supervisor[0] != framework:
             self.close()
-            self._worker = framework, Supervisor(self._sweep, step_seconds(self.seconds))
-        details, remarks, findings, doubts = self._worker[1].run((framework, name, entry, folder))
+            self._supervisor = framework, Supervisor(self._sweep, step_seconds(self.seconds))
+        details, remarks, findings, doubts = self._supervisor[1].run(
+            (framework, name, entry, folder)
+        )
         notes.details.update(details)
         notes.findings.extend(Finding("note", text) for text in remarks)
         if findings or doubts:
@@ -152,24 +149,26 @@ class Catalog(Suite):
         floats = any(is_inexact(each.dtype) for each in arrays if isinstance(each, np.ndarray))
         dtypes = [each for each in self.dtypes if is_inexact(dtype_named(each)) == floats]
         order = min(self.order, entry.order)
-        options = {"wrt": entry.wrt, "domain": entry.domain}
         try:
-            add_sweeps(sweep, fn, example, ref, order, self.compiled, dtypes, {}, **options)
+            for title, args in examples_of(fn, example, dtypes, {}):
+                config = config_for(
+                    fn, args, ref, order, self.compiled, entry.wrt, (), entry.domain
+                )
+                sweep.add(config, title)
         except (AttributeError, NameError) as error:
             # A name that the entry does not spell is missing inside the operator: show where.
             if any(error.name in each.__code__.co_names for each in (fn, ref) if each):
                 raise _unusable(name, error) from None
             raise
         faults, doubts = sweep.outcome()
-        summary = sweep.summary
         details = {
             "findings": [each.name for each in faults],
             "cases": [str(each.path) for each in faults if each.path],
-            "tried": summary.tried,
-            "set_aside": dict(summary.set_aside),
-            "refused": dict(summary.refused),
+            "tried": sweep.summary.tried,
+            "set_aside": dict(sweep.summary.set_aside),
+            "refused": dict(sweep.summary.refused),
         }
-        return details, summary.notes, [each.finding for each in faults], doubts
+        return details, sweep.summary.notes, [each.finding for each in faults], doubts
 
 
 def _unusable(name: str, error: Exception) -> UsageError:

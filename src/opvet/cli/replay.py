@@ -21,10 +21,10 @@ def replay(
     """Rerun a saved failure, and print a stand-alone script for a bug report."""
     from opvet.findings import Finding, Verdict
     from opvet.process.supervisor import Supervisor
+    from opvet.repro.call import require_trust
     from opvet.repro.case import load
-    from opvet.repro.restore import require_trust
     from opvet.repro.script import printable, script_for
-    from opvet.sweep.replay import replayed
+    from opvet.sweep.saving import replayed
 
     saved = load(case)
     text = script_for(saved)

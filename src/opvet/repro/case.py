@@ -4,6 +4,7 @@ The structs here are the stored format. A change to their fields needs a new `SC
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,24 +13,21 @@ from pathlib import Path
 import ml_dtypes
 import msgspec
 import numpy as np
-import safetensors
+from msgspec import MsgspecError
+from numpy.lib.stride_tricks import as_strided
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialized
 
+from opvet import files
 from opvet.compare.precision import Array, DType, category
-from opvet.files import (
-    PROJECT_FOLDER,
-    cache_folder,
-    project_folder,
-    replace_file,
-    require_replaceable,
-)
 from opvet.findings import UsageError
-from opvet.frameworks.layout import element_strides
+from opvet.frameworks.layout import element_strides, laid_out_like
 
 SCHEMA = 1
 VALUE, GRADIENT, SECOND = STAGES = ("value", "gradient", "second-derivative")
 
 _FOLDER, _SUFFIX, _KEY = "cases", ".case", "opvet"
+_DAMAGE = (SafetensorError, MsgspecError, OSError, KeyError, ValueError, TypeError)
 # No layout that a sweep makes spreads its elements further than this many times their number.
 _WIDEST_SPAN = 1 << 12
 
@@ -144,10 +142,6 @@ class CaseHeader(msgspec.Struct, frozen=True):
     inputs: list[Input]
 
 
-class _Versioned(msgspec.Struct):
-    schema: int
-
-
 @dataclass(frozen=True)
 class SavedCase:
     record: CaseHeader
@@ -156,22 +150,27 @@ class SavedCase:
     def write(self, folder: Path | None) -> Path:
         """Save the case in `folder`, or else in the project's own, which git ignores."""
         # Arrays are stored as bytes, since safetensors' NumPy side lacks half of the dtypes.
-        arrays = {
-            str(at): np.frombuffer(each.tobytes(), np.uint8) for at, each in enumerate(self.arrays)
-        }
+        raw = [array.tobytes() for array in self.arrays]
+        arrays = {str(at): np.frombuffer(data, np.uint8) for at, data in enumerate(raw)}
         content = serialized(arrays, {_KEY: msgspec.json.encode(self.record).decode()})
-        stem = (
-            re.sub(r"\W+", "_", self.record.operator, flags=re.ASCII).strip("_")[:60] or "operator"
-        )
+        stem = re.sub(r"(?a)\W+", "_", self.record.operator).strip("_")[:60] or "operator"
         # Named by what makes it the same case, so that a rerun replaces it.
         identity = msgspec.json.encode([self.record.name, self.record.recipe, self.record.inputs])
-        identity += b"".join(each.tobytes() for each in self.arrays)
-        name = f"{stem}-{hashlib.sha256(identity).hexdigest()[:8]}{_SUFFIX}"
-        path = (folder or project_folder(_FOLDER)).resolve() / name
-        require_replaceable(path, "a sweep", _is_case)
-        replace_file(path, content)
+        name = f"{stem}-{hashlib.sha256(identity + b''.join(raw)).hexdigest()[:8]}{_SUFFIX}"
+        path = (folder or files.project_folder(_FOLDER)).resolve() / name
+        files.require_replaceable(path, "a sweep", _is_case)
+        files.replace_file(path, content)
         self._receipt().touch()
         return path
+
+    @property
+    def source(self) -> CallSource:
+        if self.record.recipe is None:
+            raise UsageError(
+                f"{self.record.operator} is no Python function, so this case holds its inputs "
+                "only. Run its test again with opvet run --sweep."
+            )
+        return self.record.recipe
 
     @property
     def is_trusted(self) -> bool:
@@ -180,7 +179,7 @@ class SavedCase:
 
     def _receipt(self) -> Path:
         digest = hashlib.sha256(msgspec.json.encode(self.record.recipe)).hexdigest()
-        return cache_folder("receipts") / digest
+        return files.cache_folder("receipts") / digest
 
 
 def described(name: str, array: Array) -> Input:
@@ -191,27 +190,16 @@ def load(path: Path) -> SavedCase:
     if not path.exists() and path.with_name(path.name + _SUFFIX).exists():
         path = path.with_name(path.name + _SUFFIX)
     if not path.is_file():
-        folder = PROJECT_FOLDER / _FOLDER
+        folder = files.PROJECT_FOLDER / _FOLDER
         raise UsageError(f"{path} is not a file. A failed sweep names its case, under {folder}.")
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with safe_open(path, "numpy") as file:
             text = (file.metadata() or {})[_KEY]
-            if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
-                raise UsageError(
-                    f"{path} has format {schema}; this opvet reads up to {SCHEMA}. Upgrade it."
-                )
+            if (schema := json.loads(text)["schema"]) > SCHEMA:
+                raise UsageError(f"{path} has format {schema}, which needs a newer opvet.")
             record = msgspec.json.decode(text, type=CaseHeader)
-            arrays = [
-                _array(file.get_tensor(str(at)), each) for at, each in enumerate(record.inputs)
-            ]
-    except (
-        safetensors.SafetensorError,
-        msgspec.MsgspecError,
-        OSError,
-        KeyError,
-        ValueError,
-        TypeError,
-    ) as error:
+            arrays = [_array(file.get_tensor(str(at)), x) for at, x in enumerate(record.inputs)]
+    except _DAMAGE as error:
         raise UsageError(f"{path} is not a case that opvet saved, or is damaged: {error}") from None
     return SavedCase(record, arrays)
 
@@ -225,17 +213,9 @@ def _is_case(path: Path) -> bool:
 
 
 def _array(raw: Array, form: Input) -> Array:
-    dtype = form.numpy
-    values = np.frombuffer(raw.tobytes(), dtype).reshape(form.shape).copy()
-    if not values.size or form.strides == element_strides(values):
+    values = np.frombuffer(raw.tobytes(), form.numpy).reshape(form.shape).copy()
+    span = sum(abs(step) * (size - 1) for step, size in zip(form.strides, form.shape, strict=True))
+    if not values.size or span > _WIDEST_SPAN * values.size:
         return values
-    reach = [step * (size - 1) for step, size in zip(form.strides, form.shape, strict=True)]
-    if sum(map(abs, reach)) > _WIDEST_SPAN * values.size:
-        return values
-    memory = np.zeros(1 + sum(map(abs, reach)), dtype).view(np.uint8)
-    start = -sum(each for each in reach if each < 0) * dtype.itemsize
-    laid: Array = np.ndarray(
-        form.shape, dtype, memory, start, [each * dtype.itemsize for each in form.strides]
-    )
-    laid[...] = values
-    return laid
+    # This view of single bytes only lends its strides, and is never read.
+    return laid_out_like(values, as_strided(np.empty(1, np.uint8), form.shape, form.strides))

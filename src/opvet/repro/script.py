@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opvet.compare.precision import Array
-from opvet.findings import UsageError
 from opvet.frameworks.layout import element_strides, underlying
 from opvet.gradient.point import as_reals, from_reals
 from opvet.repro.case import SECOND, VALUE, CallSource, Claim, Form, SavedCase
@@ -33,24 +32,15 @@ def cotangents_for(forms: Sequence[Form], *, varied: bool) -> list[Array]:
     return [from_reals(make(as_reals(like).size), like) for like in likes]
 
 
-def recipe_of(saved: SavedCase) -> CallSource:
-    if saved.record.recipe is None:
-        raise UsageError(
-            f"{saved.record.operator} is no Python function, so this case holds its inputs only. "
-            "Run its test again with opvet run --sweep."
-        )
-    return saved.record.recipe
-
-
 def script_for(saved: SavedCase) -> str:
-    record, recipe = saved.record, recipe_of(saved)
-    package = recipe.framework
-    versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
-    comments = [*record.fault.finding.message.splitlines(), f"Seen with {versions}."]
-    code = recipe.standalone.text.splitlines()
+    header, source = saved.record, saved.source
+    package = source.framework
+    versions = ", ".join(f"{name} {version}" for name, version in header.versions.items())
+    comments = [*header.fault.finding.message.splitlines(), f"Seen with {versions}."]
+    code = source.standalone.text.splitlines()
     imports = {"import numpy as np", f"import {package}"} - {"import numpy"}
     imports |= {line for line in code if line.startswith("import ")}
-    body = [*_inputs(saved, recipe), "", *_call(saved, recipe)]
+    body = [*_inputs(saved, source), "", *_call(saved, source)]
     imports |= {"import ml_dtypes"} if any("ml_dtypes." in line for line in body) else set()
     wide = package == "jax" and any(array.dtype.name[-2:] in ("64", "28") for array in saved.arrays)
     lines = [
@@ -70,46 +60,46 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
 
 
-def _tensor_text(array: Array, recipe: CallSource) -> str:
-    text = tensor_source(array, recipe.framework)
-    return text if recipe.device == "cpu" else f"{text}.to({recipe.device!r})"
+def _tensor_text(array: Array, source: CallSource) -> str:
+    text = tensor_source(array, source.framework)
+    return text if source.device == "cpu" else f"{text}.to({source.device!r})"
 
 
-def _inputs(saved: SavedCase, recipe: CallSource) -> Iterator[str]:
-    package = recipe.framework
-    for name, array in zip(recipe.names, saved.arrays, strict=True):
+def _inputs(saved: SavedCase, source: CallSource) -> Iterator[str]:
+    package = source.framework
+    for name, array in zip(source.names, saved.arrays, strict=True):
         steps = element_strides(array)
         if array.flags.c_contiguous or min(steps) < 0 or package == "jax":
-            yield f"{name} = {_tensor_text(array, recipe)}"
+            yield f"{name} = {_tensor_text(array, source)}"
             continue
         memory = underlying(array.view(f"V{array.itemsize}")).view(array.dtype)
-        yield f"{name} = {_tensor_text(memory, recipe)}"
+        yield f"{name} = {_tensor_text(memory, source)}"
         view = f"{package}.as_strided({name}, {list(array.shape)}, {steps})"
         if package == "numpy":
             view = f"np.lib.stride_tricks.as_strided({name}, {array.shape}, {array.strides})"
         yield f"{name} = {view}"
 
 
-def _call(saved: SavedCase, recipe: CallSource) -> Iterator[str]:
-    record, names, package = saved.record, ", ".join(recipe.names), recipe.framework
-    claim, outputs = record.fault.claim, record.fault.outputs
-    yield f"\ndef run({names}):\n    return operator({recipe.standalone.arguments})\n\n"
-    if record.compiled:
+def _call(saved: SavedCase, source: CallSource) -> Iterator[str]:
+    header, names, package = saved.record, ", ".join(source.names), source.framework
+    claim, outputs = header.fault.claim, header.fault.outputs
+    yield f"\ndef run({names}):\n    return operator({source.standalone.arguments})\n\n"
+    if header.compiled:
         yield f"run = {_COMPILERS[package]}"
-    if record.stage != VALUE:
-        yield from _derivatives(saved, recipe)
-        shown = [claim.which] if claim else record.wrt
-        yield from (f'print("{recipe.names[at]}:", grads[{record.wrt.index(at)}])' for at in shown)
+    if header.stage != VALUE:
+        yield from _derivatives(saved, source)
+        shown = [claim.which] if claim else header.wrt
+        yield from (f'print("{source.names[at]}:", grads[{header.wrt.index(at)}])' for at in shown)
         if claim and package != "numpy":
             yield from _assertion(
-                f"grads[{record.wrt.index(claim.which)}]", claim, saved.arrays[claim.which]
+                f"grads[{header.wrt.index(claim.which)}]", claim, saved.arrays[claim.which]
             )
-    elif record.fault.finding.kind == "crash":
+    elif header.fault.finding.kind == "crash":
         yield "for _ in range(1000):  # Damage to memory may take a few runs to show."
         yield f"    out = run({names})"
     elif claim is None:
         yield f"print(run({names}))"
-        if record.fault.finding.kind == "nondeterministic":
+        if header.fault.finding.kind == "nondeterministic":
             yield f"print(run({names}))"
     elif claim.quantity == "stale":
         form = outputs[claim.which]
@@ -123,32 +113,32 @@ def _call(saved: SavedCase, recipe: CallSource) -> Iterator[str]:
         yield 'assert str(results[0]) == str(results[1]), "the result is stale memory"'
     else:
         result = (
-            recipe.names[claim.which] if claim.quantity == "input" else outputs[claim.which].name
+            source.names[claim.which] if claim.quantity == "input" else outputs[claim.which].name
         )
         yield from (f"out = run({names})", f"print({result})")
         yield from _assertion(result, claim, None)
 
 
-def _derivatives(saved: SavedCase, recipe: CallSource) -> Iterator[str]:
+def _derivatives(saved: SavedCase, source: CallSource) -> Iterator[str]:
     """The lines that leave a list of gradients in `grads`."""
-    record, names, package = saved.record, ", ".join(recipe.names), recipe.framework
-    sources = [recipe.names[at] for at in record.wrt]
-    listed, ends = ", ".join(sources), ", ".join(form.name for form in record.fault.outputs)
+    header, names, package = saved.record, ", ".join(source.names), source.framework
+    sources = [source.names[at] for at in header.wrt]
+    listed, ends = ", ".join(sources), ", ".join(form.name for form in header.fault.outputs)
 
     def seeds(forms: Sequence[Form]) -> str:
-        arrays = cotangents_for(forms, varied=record.fault.varied)
+        arrays = cotangents_for(forms, varied=header.fault.varied)
         # JAX's cotangents are the conjugates of the others'.
         arrays = [
             each.conj() if package == "jax" and each.dtype.kind == "c" else each for each in arrays
         ]
-        return f"[{', '.join(_tensor_text(array, recipe) for array in arrays)}]"
+        return f"[{', '.join(_tensor_text(array, source) for array in arrays)}]"
 
-    yield f"cotangents = {seeds(record.fault.outputs)}"
-    again = record.stage == SECOND
+    yield f"cotangents = {seeds(header.fault.outputs)}"
+    again = header.stage == SECOND
     if again:
-        yield f"second = {seeds([Form.of('', saved.arrays[at]) for at in record.wrt])}"
+        yield f"second = {seeds([Form.of('', saved.arrays[at]) for at in header.wrt])}"
     if package == "numpy":
-        yield f"grads = operator.backward({recipe.standalone.arguments}, *cotangents)"
+        yield f"grads = operator.backward({source.standalone.arguments}, *cotangents)"
         yield "grads = grads if isinstance(grads, (list, tuple)) else [grads]"
     elif package == "jax":
         yield f"\n\ndef ends({listed}):\n    out = run({names})\n    return [{ends}]"
@@ -161,7 +151,7 @@ def _derivatives(saved: SavedCase, recipe: CallSource) -> Iterator[str]:
         grad = "torch.autograd.grad" if package == "torch" else "paddle.grad"
         yield from map(track.format, sources)
         passed = [
-            f"{x}.clone()" if at in record.writable else x for at, x in enumerate(recipe.names)
+            f"{x}.clone()" if at in header.writable else x for at, x in enumerate(source.names)
         ]
         yield f"out = run({', '.join(passed)})"
         yield f"sources = [{listed}]"
@@ -170,8 +160,8 @@ def _derivatives(saved: SavedCase, recipe: CallSource) -> Iterator[str]:
         if again:
             yield "grads, second = zip(*[(g, s) for g, s in zip(grads, second) if g is not None])"
             yield f"grads = {grad}(list(grads), sources, list(second), allow_unused=True)"
-        zeros = f"{package}.zeros_like(source)"
-        yield f"grads = [{zeros} if g is None else g for g, source in zip(grads, sources)]"
+        zeros = f"{package}.zeros_like(x)"
+        yield f"grads = [{zeros} if g is None else g for g, x in zip(grads, sources)]"
 
 
 def _assertion(tensor: str, claim: Claim, gradient_of: Array | None) -> Iterator[str]:

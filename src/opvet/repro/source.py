@@ -10,6 +10,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -50,18 +51,18 @@ def package_of(framework: object) -> str:
 
 
 def number_text(text: str) -> str:
-    """From the `repr` of numbers to source."""
+    """Turn the `repr` of numbers into source."""
     text = re.sub(r"\b(nan|inf)j", r"complex(0, \1)", text)
     return re.sub(r"\b(nan|inf)\b", r"np.\1", text)
 
 
 def as_plain(array: Array) -> Array:
-    """In one of NumPy's own dtypes."""
+    """The same values in one of NumPy's own dtypes."""
     return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
 
 
 def is_repetition(flat: Array) -> bool:
-    """Of one value, bit for bit, and too many times to be worth listing."""
+    """Whether one value comes throughout, bit for bit, too often to be worth listing."""
     return flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size
 
 
@@ -87,18 +88,12 @@ def array_source(array: Array) -> str:
     return f"np.array({number_text(nested(values))}, {dtype})"
 
 
-def tensor_source(array: Array, package: str, values: str | None = None) -> str:
-    values = values or array_source(array)
-    tensor = FROM_NUMPY.get(package, "{}").format(values)
+def tensor_source(array: Array, package: str) -> str:
+    tensor, name = FROM_NUMPY.get(package, "{}").format(array_source(array)), array.dtype.name
     if as_plain(array) is array:
         return tensor
-    name = array.dtype.name
-    casts = {
-        "torch": f"to(torch.{name})",
-        "paddle": f"astype({name!r})",
-        "jax": f"astype({name!r})",
-    }
-    return f"{tensor}.{casts.get(package, f'astype(ml_dtypes.{name})')}"
+    casts = {"torch": f"to(torch.{name})", "numpy": f"astype(ml_dtypes.{name})"}
+    return f"{tensor}.{casts.get(package, f'astype({name!r})')}"
 
 
 class Writer:
@@ -107,8 +102,8 @@ class Writer:
     def __init__(self, *, quoting: bool) -> None:
         self._quoting = quoting
         self._imports: dict[str, None] = {}
-        self._statements: list[str] = []
-        self._bound: dict[str, int] = {}
+        self._statements: dict[str, None] = {}
+        self.names: dict[str, int] = {}
         self._reads: dict[str, list[Read]] = {}
         self.missing: list[str] = []
         self.folders: list[str] = []
@@ -117,15 +112,11 @@ class Writer:
     def text(self) -> str:
         return "\n".join([*self._imports, *self._statements])
 
-    @property
-    def names(self) -> Collection[str]:
-        return self._bound
-
     def bind(
         self, name: str, value: Any, reads: Collection[Read] = ((),), origin: Any = None
     ) -> None:
         """Define a name, as far as `reads` need it. `origin` is the function that reads it."""
-        if self._bound.setdefault(name, id(value)) != id(value):  # One name has two meanings.
+        if self.names.setdefault(name, id(value)) != id(value):  # One name has two meanings.
             self.missing.append(name)
             return
         earlier = self._reads.get(name, [])
@@ -137,15 +128,11 @@ class Writer:
             return
         try:
             if (text := self._part(value, self._reads[name])) != name:
-                self._state(f"{name} = {text}")
+                self._statements[f"{name} = {text}"] = None
         except Unwritable:
             if origin is None or not self._as_its_module_makes_it(name, value, origin):
                 self.missing.append(name)
-                self._state(f"{name} = ...  # A {type(value).__name__}; fill it in.")
-
-    def _state(self, statement: str) -> None:
-        if statement not in self._statements:
-            self._statements.append(statement)
+                self._statements[f"{name} = ...  # A {type(value).__name__}; fill it in."] = None
 
     def _part(self, value: Any, reads: Collection[Read]) -> str:
         """An expression for a stand-in that has only the items and attributes that are read."""
@@ -193,9 +180,7 @@ class Writer:
             items = ", ".join(map(each, value))
             return f"[{items}]" if type(value) is list else f"({items and items + ','})"
         if type(value) is dict:
-            return (
-                "{" + ", ".join(f"{each(key)}: {each(item)}" for key, item in value.items()) + "}"
-            )
+            return f"{{{', '.join(f'{each(key)}: {each(item)}' for key, item in value.items())}}}"
         if isinstance(value, np.dtype):
             return self._with_numpy(f"np.dtype({value.name!r})")
         if framework := framework_of(value):
@@ -235,11 +220,7 @@ class Writer:
             places += [(module_name, None) for module_name in _PUBLIC]
         for module_name, path in places:
             module = sys.modules.get(module_name or "")
-            if (
-                module is None
-                or not _is_importable(module)
-                or (self._quoting and _is_users(module))
-            ):
+            if not (module and _is_importable(module)) or (self._quoting and _is_users(module)):
                 continue
             path = path or next((key for key, item in vars(module).items() if item is value), "")
             found: Any = module
@@ -253,53 +234,39 @@ class Writer:
     def _quoted(self, value: Any) -> str:
         if inspect.ismethod(value):
             return f"{self.expression(value.__self__)}.{value.__name__}"
-        function = inspect.unwrap(value) if callable(value) else value
-        if isinstance(value, type):
-            members = (getattr(each, "__func__", each) for each in vars(value).values())
-            function = next((each for each in members if isinstance(each, FunctionType)), None)
-        if not isinstance(function, FunctionType):
+        owner = value if isinstance(value, type) else None
+        members = vars(owner).values() if owner else filter(callable, [value])
+        unwrapped = (inspect.unwrap(getattr(member, "__func__", member)) for member in members)
+        if not (functions := list(filter(inspect.isfunction, unwrapped))):
             raise Unwritable
-        node = _definition(function, value if isinstance(value, type) else None)
+        node = copy.deepcopy(_definition(functions[0], owner))
         # A wrapper is written down only by the decorator that made it.
-        if (
-            function is not value
-            and not isinstance(value, type)
-            and not getattr(node, "decorator_list", None)
-        ):
+        if not (owner or functions[0] is value or getattr(node, "decorator_list", None)):
             raise Unwritable
-        named = not isinstance(node, ast.Lambda)
-        if named and self._bound.setdefault(node.name, id(value)) != id(value):
+        if hasattr(node, "name") and self.names.setdefault(node.name, id(value)) != id(value):
             raise Unwritable
-        node = copy.deepcopy(node)
-        if isinstance(node, ast.ClassDef):
-            if any(has_text(line) for line in node.body if isinstance(line, _ASSIGNMENTS)):
-                raise Unwritable
-        elif defaults := function.__defaults__:
+        if owner and any(has_text(line) for line in node.body if isinstance(line, _ASSIGNMENTS)):
+            raise Unwritable
+        if not owner and (defaults := functions[0].__defaults__):
             names = [each.arg for each in node.args.posonlyargs + node.args.args][-len(defaults) :]
             texts = map(self._part, defaults, ([*reads_of(name, node)] for name in names))
             node.args.defaults = [ast.parse(text, mode="eval").body for text in texts]
-        self._bind_names(node, function, [value] if isinstance(value, type) else [])
+        self._bind_names(node, functions)
         if isinstance(node, ast.Lambda):
             return f"({ast.unparse(node)})"
-        self._state(ast.unparse(node) + "\n")
+        self._statements[ast.unparse(node) + "\n"] = None
         return str(node.name)
 
-    def _bind_names(self, node: ast.AST, function: FunctionType, classes: list[type]) -> None:
-        scope = dict(function.__globals__)
-        members = [
-            getattr(each, "__func__", each) for kind in classes for each in vars(kind).values()
-        ]
-        for member in [function, *(each for each in members if isinstance(each, FunctionType))]:
-            for name, cell in zip(
-                member.__code__.co_freevars, member.__closure__ or (), strict=True
-            ):
-                try:
+    def _bind_names(self, node: ast.AST, functions: list[FunctionType]) -> None:
+        scope = dict(functions[0].__globals__)
+        for function in functions:
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            for name, cell in cells:
+                with suppress(ValueError):  # It has not been assigned yet.
                     scope[name] = cell.cell_contents
-                except ValueError:  # Not yet assigned.
-                    continue
         for name in free_names(node):
-            if name in scope and not name.startswith("@"):
-                self.bind(name, scope[name], [*reads_of(name, node)], function)
+            if name in scope:
+                self.bind(name, scope[name], [*reads_of(name, node)], functions[0])
             elif not hasattr(builtins, name):
                 self.missing.append(name)
 
@@ -308,27 +275,23 @@ class Writer:
         module = sys.modules.get(origin.__module__)
         if (
             module
+            and not self._quoting
             and vars(module).get(name) is value
             and _is_importable(module)
-            and not self._quoting
         ):
             self._use(module)
             self._imports[f"from {module.__name__} import {name}"] = None
             return True
-        line = origin.__code__.co_firstlineno
         assignments = [
-            statement
-            for scope in _scopes(_tree(origin), line)
-            for statement in scope.body
-            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == name
+            each for each in _assignments(origin) if ast.unparse(each.targets[0]) == name
         ]
         if len(assignments) != 1 or not (callable(value) or framework_of(value)):
             return False
         # A kernel is named by its file. Any other text may be a secret that the operator ignores.
         if has_text(assignments[0]) and not type(value).__module__.startswith("opvet."):
             return False
-        self._bind_names(assignments[0].value, origin, [])
-        self._state(ast.unparse(assignments[0]))
+        self._bind_names(assignments[0].value, [origin])
+        self._statements[ast.unparse(assignments[0])] = None
         return True
 
     def _import(self, module: ModuleType, name: str) -> None:
@@ -371,11 +334,12 @@ def _parsed(text: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def _scopes(tree: ast.Module, line: int) -> Iterator[Any]:
-    yield tree
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and node.lineno <= line <= (node.end_lineno or 0):
-            yield node
+def _assignments(function: FunctionType) -> Iterator[ast.Assign]:
+    """The assignments in the module, and in each function that this one is defined in."""
+    tree, line = _tree(function), function.__code__.co_firstlineno
+    inner = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    for body in (tree.body, *(f.body for f in inner if f.lineno <= line <= (f.end_lineno or 0))):
+        yield from (statement for statement in body if isinstance(statement, ast.Assign))
 
 
 def _definition(function: FunctionType, owner: type | None) -> Any:
@@ -394,11 +358,8 @@ def _definition(function: FunctionType, owner: type | None) -> Any:
             fits = first == code.co_firstlineno
         elif not owner and isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
             # Several may share a line. This one's instructions all lie within its body.
-            body = node.body
-            start, end = (
-                (body.lineno, body.col_offset),
-                (body.end_lineno or 0, body.end_col_offset or 0),
-            )
+            start = node.body.lineno, node.body.col_offset
+            end = node.body.end_lineno or 0, node.body.end_col_offset or 0
             inside = all(start <= first and last <= end for first, last in spots)
             fits = node.lineno == code.co_firstlineno and inside
         else:

@@ -1,25 +1,24 @@
 """`opvet.check`: one example in, hundreds of edge inputs checked. docs/sweep.md is its manual."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from opvet.compare.precision import is_inexact
-from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
+from opvet.findings import Finding, ReferenceConflict, UsageError, Verdict
 from opvet.forward import check_output, writable_inputs
 from opvet.frameworks import Framework
 from opvet.frameworks.call import Arguments
 from opvet.gradient import check_grad, chosen_inputs
-from opvet.repro.recipe import source_of_call
+from opvet.repro.call import source_of_call
 from opvet.sweep.engine import Sweep, SweepConfig
 from opvet.sweep.results import Summary
 from opvet.sweep.space import Domain
 from opvet.sweep.subject import compiled_form, subject_for
-from opvet.sweep.variations import Key, by_position, variations_of
+from opvet.sweep.variations import Key, by_position, examples_of
 
-__all__ = ["Summary", "check"]
+__tracebackhide__ = True
 
 # Ten times what the slowest operators of the catalogue take, which are JAX's.
 EAGER_SECONDS, COMPILED_SECONDS = 300.0, 900.0
@@ -47,15 +46,14 @@ def check(
     with other dtypes and other values of arguments that are not tensors. `domain` limits an
     argument, and `known` excuses a finding by its name.
     """
-    __tracebackhide__ = True
     if seconds is None:
         seconds = COMPILED_SECONDS if compiled else EAGER_SECONDS
     if not (isinstance(seconds, Real) and float(seconds) > 0):
         raise UsageError(f"seconds must be a positive number, not {seconds!r}.")
     sweep = Sweep(float(seconds), seed, known or {})
-    options = {"wrt": wrt, "inplace": inplace, "domain": domain or {}}
     highest = 1 if order is None else order
-    add_sweeps(sweep, fn, example, ref, highest, compiled, dtypes, attributes or {}, **options)
+    for title, args in examples_of(fn, example, dtypes, attributes or {}):
+        sweep.add(config_for(fn, args, ref, highest, compiled, wrt, inplace, domain), title)
     parameters = Arguments(fn, example, with_parameters=wrt is None).parameters
     if highest and (order or wrt is not None) and not (sweep.has_gradient or parameters):
         message = (
@@ -69,50 +67,22 @@ def check(
     return summary
 
 
-def add_sweeps(
-    sweep: Sweep,
-    fn: Callable[..., Any],
-    example: tuple[Any, ...],
-    ref: Callable[..., Any] | None,
-    order: int,
-    compiled: bool,
-    dtypes: Collection[Any] = (),
-    attributes: Mapping[Key, Sequence[Any]] | None = None,
-    **options: Any,
-) -> None:
-    """Sweep the example, then each variation of it."""
-    __tracebackhide__ = True
-    if order not in (0, 1, 2):
-        raise UsageError(f"order must be 0, 1 or 2, not {order!r}.")
-    if ref is not None and not callable(ref):
-        raise UsageError("ref must be a function of NumPy arrays that computes the right result.")
-    variations = list(variations_of(fn, example, dtypes, attributes or {}))
-    config = config_for(fn, example, ref, order, compiled, **options)
-    _require_comparable(fn, example, ref, options.get("inplace", ()))
-    sweep.add(config)
-    for title, args in variations:
-        config = config_for(fn, args, ref, order, compiled, **options)
-        with sweep.variation(title):
-            with config.subject.call.isolated(), suppress(Mismatch):
-                config.subject.run(config.subject.call.inputs)  # It may refuse this variation.
-            _require_comparable(fn, args, ref, options.get("inplace", ()))
-            sweep.add(config)
-
-
 def config_for(
     fn: Callable[..., Any],
     example: tuple[Any, ...],
     ref: Callable[..., Any] | None,
     order: int,
     compiled: bool,
-    *,
     wrt: Key | Collection[Key] | None = None,
     inplace: int | Collection[int] = (),
-    domain: Mapping[Key, Any] | None = None,
+    domain: Mapping[Any, Any] | None = None,
     kept: Sequence[str] | None = None,
 ) -> SweepConfig:
     """Bind the call, and refuse one that cannot work."""
-    __tracebackhide__ = True
+    if order not in (0, 1, 2):
+        raise UsageError(f"order must be 0, 1 or 2, not {order!r}.")
+    if ref is not None and not callable(ref):
+        raise UsageError("ref must be a function of NumPy arrays that computes the right result.")
     arguments = Arguments(fn, example)
     subject = subject_for(fn, ref, arguments, kept)
     call = subject.call
@@ -121,40 +91,26 @@ def config_for(
             f"{call.name} was given no tensor, so there is nothing to derive inputs from. "
             "Pass an example after the function: check(fn, x, y)."
         )
-    if type(call.framework).vjp is Framework.vjp:
-        order = 0
-    domains = {
-        index: Domain.of(given)
-        for key, given in by_position(arguments, domain or {}, "domain", of_tensors=True).items()
-        for index, at in enumerate(arguments.positions)
-        if at == key
-    }
+    subject = replace(subject, writable=writable_inputs(arguments, inplace))
     has_floats = any(is_inexact(array.dtype) for array in call.inputs)
-    subject = replace(
-        subject,
-        writable=writable_inputs(arguments, inplace),
-        wrt=chosen_inputs(arguments, call, wrt)
-        if order and (has_floats or wrt is not None)
-        else [],
-    )
+    if order and type(call.framework).vjp is not Framework.vjp and (has_floats or wrt is not None):
+        subject = replace(subject, wrt=chosen_inputs(arguments, call, wrt))
+    limits = by_position(arguments, domain or {}, "domain", of_tensors=True)
+
+    def require_comparable() -> None:
+        """Wrong values are left to the sweep, which shrinks and saves them."""
+        try:
+            if ref:
+                check_output(fn, *example, ref=ref, inplace=inplace)
+        except Verdict as verdict:
+            if isinstance(verdict, ReferenceConflict) or verdict.findings[0].kind == "dtype":
+                raise
+
     return SweepConfig(
         subject,
         order,
         compiled_form(subject, fn, arguments) if compiled else None,
-        domains,
+        {i: Domain.of(limits[at]) for i, at in enumerate(arguments.positions) if at in limits},
         lambda: source_of_call(fn, ref, arguments, call, kept),
+        require_comparable,
     )
-
-
-def _require_comparable(
-    fn: Callable[..., Any], example: tuple[Any, ...], ref: Any, inplace: int | Collection[int]
-) -> None:
-    """Wrong values are left to the sweep, which shrinks and saves them."""
-    __tracebackhide__ = True
-    try:
-        with suppress(Inconclusive):
-            if ref:
-                check_output(fn, *example, ref=ref, inplace=inplace)
-    except Mismatch as mismatch:
-        if isinstance(mismatch, ReferenceConflict) or mismatch.findings[0].kind == "dtype":
-            raise

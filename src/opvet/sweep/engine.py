@@ -3,8 +3,8 @@
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -21,10 +21,12 @@ from opvet.sweep.explore import Exploration
 from opvet.sweep.generate import Sample
 from opvet.sweep.gradients import gradient_scale
 from opvet.sweep.infer import Inference
-from opvet.sweep.reporting import NamedFinding, save_and_describe
 from opvet.sweep.results import Counterexample, Defect, Summary, SweepResult
+from opvet.sweep.saving import NamedFinding, save
 from opvet.sweep.space import Domain
 from opvet.sweep.subject import OperatorRaised, OpUnderTest, OutOfTime, Outputs, backward_errors
+
+__tracebackhide__ = True
 
 # How each framework says that an operator has no gradient. Any other error is the backward's own.
 _NO_GRADIENT = re.compile(
@@ -51,6 +53,7 @@ class SweepConfig:
     compiled: OpUnderTest | None = None
     domains: Mapping[int, Domain] = field(default_factory=dict)
     source: Callable[[], CallSource | None] = lambda: None
+    require_comparable: Callable[[], None] = lambda: None
     cautious: bool = False
     """The operator may crash if its arguments' lengths disagree."""
     values: bool = True
@@ -78,49 +81,39 @@ class Sweep:
         self.has_gradient = False
         """Whether the example has floating inputs and outputs, and its framework gradients."""
 
-    @contextmanager
-    def variation(self, title: str) -> Iterator[None]:
-        """Sweep with another dtype or attribute. What goes wrong there ends only that sweep."""
-        self._title = title
-        try:
-            yield
-        except Mismatch as mismatch:
-            name = f"{VALUE}-{mismatch.findings[0].kind}"
-            self._findings.setdefault(name, NamedFinding(name, self._titled(mismatch.findings[0])))
-        except Inconclusive as doubt:
-            self.doubt(*doubt.findings)
-        except OperatorRaised as refusal:
-            advice = "Mend it, or leave that out of dtypes= or attributes=."
-            self.doubt(Finding("unsupported", f"{self._operator} raises {refusal}\n  {advice}"))
-        finally:
-            self._title = ""
-
-    def add(self, config: SweepConfig) -> None:
-        """Sweep one example. An error of the operator on it comes through."""
-        __tracebackhide__ = True
+    def add(self, config: SweepConfig, title: str = "") -> None:
+        """Sweep the example, on which an error comes through, or a variation with its title."""
         subject, waiting = config.subject, time.monotonic()
-        self._operator = subject.call.name
+        self._operator, self._title, result = subject.call.name, title, SweepResult()
         try:
             with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
                 self._deadline += time.monotonic() - waiting  # Other threads have had their turn.
                 result = self._result(config)
         except OperatorRaised as refusal:
-            if self._title:
+            if not title:
+                raise refusal.__cause__ or refusal from None
+            advice = "Mend it, or leave that out of dtypes= or attributes=."
+            self.doubt(Finding("unsupported", f"{self._operator} raises {refusal}\n  {advice}"))
+        except Mismatch as mismatch:
+            if not title:
                 raise
-            raise refusal.__cause__ or refusal from None
+            name = f"{VALUE}-{mismatch.findings[0].kind}"
+            self._findings.setdefault(name, NamedFinding(name, self._titled(mismatch.findings[0])))
+        except Inconclusive as doubt:
+            self.doubt(*doubt.findings)
         self.summary.absorb(result.summary)
         self.doubt(*result.doubts)
+        subject, self._title = replace(subject, properties=result.properties), ""
         for found in result.found:
             if found.name not in self._findings:  # Another variation may have it.
-                self._findings[found.name] = save_and_describe(
-                    found, subject, result.properties, config.source(), self._title, self._seed
+                self._findings[found.name] = save(
+                    found, subject, config.source(), title, self._seed
                 )
 
     def doubt(self, *findings: Finding) -> None:
         self._doubts += map(self._titled, findings)
 
     def verdict(self) -> Summary:
-        __tracebackhide__ = True
         faults, doubts = self.outcome()
         if not (faults or doubts):
             return self.summary
@@ -156,12 +149,10 @@ class Sweep:
         return faults, list(dict.fromkeys(self._doubts))
 
     def _titled(self, finding: Finding) -> Finding:
-        if not self._title:
-            return finding
-        return replace(finding, message=f"{finding.message}\n  with {self._title}")
+        titled = replace(finding, message=f"{finding.message}\n  with {self._title}")
+        return titled if self._title else finding
 
     def _result(self, config: SweepConfig) -> SweepResult:
-        __tracebackhide__ = True
         subject, started = config.subject, time.monotonic()
         try:
             outputs = subject.run(subject.call.inputs)
@@ -174,15 +165,13 @@ class Sweep:
         if not outputs:
             message = f"{subject.call.name} returned no tensor, so nothing was checked."
             raise Inconclusive(Finding("unchecked", f"{message} Missing return?"))
+        config.require_comparable()
         order, scale = self._derivatives(config, outputs)
         explore = partial(self._explore, replace(config, order=order), outputs, scale)
         call, steps = subject.call, self._steps or Steps()
         # Some kernels crash or hang at an edge. Others wait for threads, which a fork lacks.
-        if (
-            self._steps is None
-            and call.framework.can_fork(call.templates)
-            and survives_fork(lambda: call.run({}), _FORK_SECONDS + 10 * example_seconds)
-        ):
+        forks = self._steps is None and call.framework.can_fork(call.templates)
+        if forks and survives_fork(lambda: call.run({}), _FORK_SECONDS + 10 * example_seconds):
             with closing(Supervisor(explore, step_seconds(self._seconds))) as supervisor:
                 result: SweepResult = supervisor.run(None)
         else:
@@ -202,43 +191,32 @@ class Sweep:
         self,
         config: SweepConfig,
         outputs: Outputs,
-        gradient_scale: float,
+        scale: float,
         eager: SweepResult | None,
         steps: Steps,
     ) -> SweepResult:
         """Sweep the eager operator or, given what came of that, the compiled one."""
         steps, result = steps.under(self._title), eager or SweepResult()
-        steps.enter("learning")
-        cautious = config.cautious or "learning" in steps.fatal
         subject, order = config.subject.until(self._deadline), config.order
         try:
             inference = Inference(
-                subject, outputs, config.domains, self._seed, steps, cautious=cautious
+                subject, outputs, config.domains, self._seed, steps, config.cautious
             )
             if eager and config.compiled:
                 subject, order = config.compiled.until(self._deadline), min(order, 1)
             else:
-                result.properties = replace(inference.properties, gradient_scale=gradient_scale)
-            Exploration(
-                subject,
-                inference,
-                result,
-                order=order,
-                values=config.values,
-                seed=self._seed,
-                steps=steps,
-            ).run()
+                result.properties = replace(inference.properties, gradient_scale=scale)
+            subject = replace(subject, properties=result.properties)
+            Exploration(subject, order, config.values, inference, result, self._seed, steps).run()
         except OutOfTime:
             result.summary.complete = False
         return result
 
     def _derivatives(self, config: SweepConfig, outputs: Outputs) -> tuple[int, float]:
         """The order that the operator has, of that which was asked for, and its gradient's size."""
-        __tracebackhide__ = True
         subject, call = config.subject, config.subject.call
-        if not (
-            config.order and subject.wrt and any(is_inexact(a.dtype) for a in outputs.values())
-        ):
+        has_floats = any(is_inexact(output.dtype) for output in outputs.values())
+        if not (config.order and subject.wrt and has_floats):
             return 0, 1.0
         self.has_gradient |= not self._title
         try:

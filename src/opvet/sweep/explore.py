@@ -1,7 +1,7 @@
 """One pass over the samples. It finds one counterexample for each cause, or reasons for doubt."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,12 +12,11 @@ from opvet.process.supervisor import Steps, crash_in_fork
 from opvet.repro.case import GRADIENT, SECOND, STAGES, VALUE, Form
 from opvet.sweep.generate import THOROUGH_ELEMENTS, Sample, SampleGenerator
 from opvet.sweep.gradients import GradientChecks
-from opvet.sweep.infer import Inference, OpProperties
+from opvet.sweep.infer import Inference
 from opvet.sweep.oracle import reach
 from opvet.sweep.outputs import OutputChecks
 from opvet.sweep.results import Counterexample, Defect, SweepResult
 from opvet.sweep.shrink import Shrinker
-from opvet.sweep.space import Shape
 from opvet.sweep.subject import Arrays, Discarded, OperatorRaised, OpUnderTest
 from opvet.sweep.values import shows
 
@@ -29,47 +28,42 @@ _SHRINKS, _CRASH_SHRINKS = 160, 40
 _LENGTHS = {"length", "0-d", "rank"}
 
 
-def examine(
-    subject: OpUnderTest, properties: OpProperties, sample: Sample, stage: str, seed: int
-) -> Defect | None:
+def examine(subject: OpUnderTest, sample: Sample, stage: str, seed: int) -> Defect | None:
     """Check one stage at one input. This may raise `Discarded` or `OperatorRaised`."""
     if stage == VALUE:
-        return OutputChecks(subject, properties, sample).defect()
-    return GradientChecks(subject, properties, sample, STAGES.index(stage), seed).defect()
+        return OutputChecks(subject, sample).defect()
+    return GradientChecks(subject, sample, STAGES.index(stage), seed).defect()
 
 
+@dataclass
 class Exploration:
     """Adds to `result` what comes of `subject`. `values` is False if only gradients count."""
 
-    def __init__(
-        self,
-        subject: OpUnderTest,
-        inference: Inference,
-        result: SweepResult,
-        *,
-        order: int,
-        values: bool,
-        seed: int,
-        steps: Steps,
-    ) -> None:
-        self._subject, self._inference, self._result = subject, inference, result
-        self._order, self._values, self._seed, self._steps = order, values, seed, steps
-        self._samples = SampleGenerator(subject, inference, gradients=order > 0)
-        self._judged = dict.fromkeys(STAGES[: order + 1], 0)
+    subject: OpUnderTest
+    order: int
+    values: bool
+    inference: Inference
+    result: SweepResult
+    seed: int
+    steps: Steps
+
+    def __post_init__(self) -> None:
+        self._samples = SampleGenerator(self.subject, self.inference, gradients=self.order > 0)
+        self._judged = dict.fromkeys(STAGES, 0)
         self._unjudged, self._unexplained = 0, 0
-        self._accepted: set[tuple[Shape, ...]] = set()
+        self._accepted: set[tuple[tuple[int, ...], ...]] = set()
         self._strange_refusal: Finding | None = None
         # For each stage: why the example's gradient was inconclusive, and the inputs for which no
         # other sample has made up for that.
         self._blind: dict[str, tuple[list[Finding], set[int]]] = {}
 
     def run(self) -> None:
-        summary = self._result.summary
+        summary = self.result.summary
         for number, sample in enumerate(self._samples):
-            if any(found.stage == VALUE and found.is_everywhere for found in self._result.found):
+            if any(found.is_everywhere for found in self._found(VALUE)):
                 break
             self._samples.went_well = False
-            self._step = f"{self._subject.call.name} {number} {sample.label}"
+            self._step = f"{self.subject.call.name} {number} {sample.label}"
             try:
                 self._try(sample)
                 self._accepted.add(tuple(map(np.shape, sample.arrays)))
@@ -77,25 +71,23 @@ class Exploration:
                 summary.set_aside[str(reason)] += 1
             except OperatorRaised as refusal:
                 # A compiler may lack a backward, which is then one that was never judged.
-                if sample.cause == "example" and not (
-                    self._samples.went_well and self._subject.eager
-                ):
+                if number == 0 and not (self._samples.went_well and self.subject.eager):
                     raise
                 summary.refused[str(refusal)] += 1
                 self._weigh_refusal(sample, refusal)
             self._unjudged += not self._samples.went_well
-        self._result.doubts += self._doubts()
+        self.result.doubts += self._doubts()
 
     def _try(self, sample: Sample) -> None:
         if self._is_explained(VALUE, sample):
             return
-        self._result.summary.tried += 1
-        self._outputs = outputs = OutputChecks(self._subject, self._result.properties, sample)
+        self.result.summary.tried += 1
+        self._outputs = outputs = OutputChecks(self.subject, sample)
         if self._fails(VALUE, sample, outputs.defect):
             return
         self._samples.went_well = True
         if outputs.excuses:
-            self._result.summary.set_aside[min(outputs.excuses)] += 1
+            self.result.summary.set_aside[min(outputs.excuses)] += 1
         elif outputs.judged and not sample.layout:
             self._judged[VALUE] += 1
         try:
@@ -105,8 +97,8 @@ class Exploration:
                 raise
 
     def _try_gradients(self, sample: Sample) -> None:
-        subject, properties = self._subject, self._result.properties
-        order, derived = self._order if sample.gradients else 0, sample.cause != "example"
+        subject, properties = self.subject, self.subject.properties
+        order, derived = self.order if sample.gradients else 0, sample.cause != "example"
         large = max(map(np.size, sample.arrays)) > THOROUGH_ELEMENTS and not properties.pointwise
         # Half types have neither the range nor the digits for a double backward at an edge.
         half = any(is_inexact(array.dtype) and array.itemsize < 4 for array in sample.arrays)
@@ -118,7 +110,7 @@ class Exploration:
             # Each further dtype would cost a compilation, so there the slopes alone decide.
             if subject.eager or (level == 2 and derived):
                 sample = replace(sample, thorough=False)
-            gradients = GradientChecks(subject, properties, sample, level, self._seed)
+            gradients = GradientChecks(subject, sample, level, self.seed)
             if self._fails(stage, sample, gradients.defect):
                 return
             self._judged[stage] += gradients.judged
@@ -128,44 +120,45 @@ class Exploration:
                 self._blind[stage][1].difference_update(gradients.sloped)
 
     def _weigh_refusal(self, sample: Sample, refusal: OperatorRaised) -> None:
-        """A refusal is explained if it is a `ValueError`, or if the reference has no answer either.
+        """A refusal is explained by the forward's `ValueError`, or if there is no finite answer.
 
         Others are borne while they are a minority, and only at shapes, layouts and extreme values.
-        At plain values that are known to have an answer, they may as well be a broken path.
+        At plain inputs that are known to have an answer, they may as well be a broken path.
         """
         error, in_backward = refusal.__cause__, self._samples.went_well
         if isinstance(error, Inconclusive):  # A kernel took a path that cannot be run here.
-            self._result.doubts += error.findings
-        known = in_backward or self._subject.reference
-        if isinstance(error, ValueError) or (known and not self._outputs.has_answer):
+            self.result.doubts += error.findings
+        known = in_backward or self.subject.reference
+        stated = isinstance(error, ValueError) and not in_backward
+        if stated or (known and not self._outputs.has_answer):
             return
         self._unexplained += 1
-        shapes = tuple(map(np.shape, sample.arrays))
-        plain = shapes in self._accepted and not sample.layout and reach(sample.arrays, 4)
-        if known and plain and not self._strange_refusal:
+        plain = tuple(map(np.shape, sample.arrays)) in self._accepted and not sample.layout
+        plain |= in_backward and sample.cause in ("ordinary", "length")
+        if known and plain and reach(sample.arrays, 4) and not self._strange_refusal:
             who, other = ("The backward of ", "its forward") if in_backward else ("", "ref")
             self._strange_refusal = Finding(
                 "unchecked",
-                f"{who}{self._subject.call.name} raises on {sample.label}, where {other} has an "
+                f"{who}{self.subject.call.name} raises on {sample.label}, where {other} has an "
                 f"answer: {refusal}\n  If it need not take them, keep them out with domain=.",
             )
 
     def _doubts(self) -> list[Finding]:
-        name, judged = self._subject.call.name, self._judged[VALUE]
+        name, judged = self.subject.call.name, self._judged[VALUE]
         doubts = [self._strange_refusal] if self._strange_refusal else []
         starved = judged < min(_LEAST_JUDGED, self._unjudged) or not judged
         # Where values must fit together, as in a Cholesky factorisation, new ones seldom do.
         if starved or (self._unexplained > judged and self._samples.takes_new_values):
             message = f"{name} could be judged on only {judged} inputs."
-            for error, count in self._result.summary.refused.most_common(1):
+            for error, count in self.result.summary.refused.most_common(1):
                 message += f" It refused {count} with {error}"
             advice = "Keep derived inputs to those that it and ref take, with domain=."
-            if self._has_found(VALUE):
+            if self._found(VALUE):
                 advice = "A fault at ordinary values hides the rest. Mend it, or use xfail."
             doubts.append(Finding("unchecked", f"{message}\n  {advice}"))
-        for level, stage in enumerate(STAGES[1 : self._order + 1]):
+        for level, stage in enumerate(STAGES[1 : self.order + 1]):
             reasons, unsloped = self._blind.get(stage, ([], set()))
-            if self._has_found(stage):
+            if self._found(stage):
                 continue
             if unsloped:
                 doubts += reasons
@@ -177,39 +170,38 @@ class Exploration:
                 doubts.append(Finding("unchecked", message))
         return doubts
 
-    def _has_found(self, stage: str) -> bool:
-        return any(found.stage == stage for found in self._result.found)
+    def _found(self, stage: str) -> list[Counterexample]:
+        return [found for found in self.result.found if found.stage == stage]
 
     def _fails(self, stage: str, sample: Sample, check: Callable[[], Defect | None]) -> bool:
         step = f"{stage}: {self._step}"
-        death = self._steps.fatal.get(step)
+        death = self.steps.fatal.get(step)
         if death is None:
-            self._steps.enter(step)
+            self.steps.enter(step)
         defect = self._fatal(stage, death) if death else check()
-        if defect and (stage != VALUE or self._values):
-            self._result.found.append(self._shrunk(stage, sample, defect, deadly=bool(death)))
-        self._steps.enter(f"after {step}")
+        if defect and (stage != VALUE or self.values):
+            self.result.found.append(self._shrunk(stage, sample, defect, deadly=bool(death)))
+        self.steps.enter(f"after {step}")
         return defect is not None
 
     def _fatal(self, stage: str, death: Finding) -> Defect:
         where = "" if stage == VALUE else "the backward of "
-        return Defect(
-            replace(death, message=f"{death.message} in {where}{self._subject.call.name}.")
-        )
+        message = f"{death.message} in {where}{self.subject.call.name}."
+        return Defect(replace(death, message=message))
 
     def _shrunk(self, stage: str, first: Sample, defect: Defect, *, deadly: bool) -> Counterexample:
-        subject, step = self._subject, f"shrinking {stage}: {self._step}"
+        subject, step = self.subject, f"shrinking {stage}: {self._step}"
 
         def again(sample: Sample) -> Defect | None:
-            self._steps.enter(step)
-            run = partial(examine, subject, self._result.properties, sample, stage, self._seed)
+            self.steps.enter(step)
+            run = partial(examine, subject, sample, stage, self.seed)
             if not deadly:
                 return run()
             return self._fatal(stage, death) if (death := crash_in_fork(run)) else None
 
-        shrinker = Shrinker(self._inference.space, first, defect, again)
+        shrinker = Shrinker(self.inference.space, first, defect, again)
         safe = not deadly or subject.call.framework.can_fork(subject.call.templates)
-        if safe and step not in self._steps.fatal and defect.finding.kind != "timeout":
+        if safe and step not in self.steps.fatal and defect.finding.kind != "timeout":
             shrinker.shrink(_CRASH_SHRINKS if deadly else _SHRINKS)
         least, defect = shrinker.sample, shrinker.defect
         if deadly and stage != VALUE:  # Its script needs the outputs' shapes.
@@ -219,11 +211,8 @@ class Exploration:
         return Counterexample(stage, bool(subject.eager), first, least, defect)
 
     def _is_explained(self, stage: str, sample: Sample) -> bool:
-        example = self._inference.space.example
-        return any(
-            found.stage == stage and _explains(found, sample, example)
-            for found in self._result.found
-        )
+        example = self.inference.space.example
+        return any(_explains(found, sample, example) for found in self._found(stage))
 
 
 def _explains(found: Counterexample, sample: Sample, example: Arrays) -> bool:

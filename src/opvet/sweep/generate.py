@@ -10,7 +10,7 @@ from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array, category, widen
 from opvet.frameworks.layout import laid_out_like
 from opvet.sweep.infer import VECTOR, Inference
-from opvet.sweep.lengths import SCAN_LENGTH, is_scan, longest, slim_shapes
+from opvet.sweep.lengths import gradient_shapes, longest, slim_shapes
 from opvet.sweep.space import Group, Role, Shape, Space, fits
 from opvet.sweep.subject import Arrays, OpUnderTest
 from opvet.sweep.values import ALL_ZEROS, DENSE, MASKED, MIXED_SIGNS, Family, families
@@ -23,6 +23,7 @@ THOROUGH_ELEMENTS = 4000
 _KINDS = ("floating", "complex", "integer", "bool")
 # Powers of four keep a matrix's structure exactly, and its square root's too.
 _RESCALINGS = [4.0**power for power in (1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 7, -7)]
+_PAIRED = (0, 1, -1, 2, -2, 3, 0.5)
 _ON_VECTORS = ("zeros", "ties", "offset", "inf", "nan")
 
 
@@ -98,14 +99,14 @@ class SampleGenerator:
         """False if the example's values must fit together in a way that new ones do not."""
 
     def __iter__(self) -> Iterator[Sample]:
-        space, uniform = self._space, self._inference.properties.uniform
+        space, uniform = self._space, self._subject.properties.uniform
         yield Sample.of_example(self._subject)
         base = self._plain(space.base, "ordinary")
         yield base
         if not self.went_well:
             self.takes_new_values = False
             yield from self._rescaled_example()
-        thin = self._all_at(1) if uniform else space.base
+        thin = self._space.all_at(1) if uniform else space.base
         vectors = []
         for at, group in enumerate(self._groups()):
             if fits(shapes := group.resized(thin, min(VECTOR, group.most))):
@@ -138,13 +139,11 @@ class SampleGenerator:
         for factor in _RESCALINGS if floats else ():
             scaled = {at: widen(space.example[at]) * factor for at in floats}
             cause = "large" if factor > 1 else "tiny"
-            yield Sample(
-                space.confined(space.example, scaled), cause, f"the example times {factor:g}"
-            )
+            yield Sample(space.confined(space.example, scaled), cause, f"the example * {factor:g}")
         yield from self._laid_out(Sample(space.example, "ordinary", "the example"))
 
     def _groups(self) -> list[Group]:
-        if self._inference.properties.uniform:
+        if self._subject.properties.uniform:
             return self._space.groups[:1]
         return self._space.groups[: 3 if self._few_shapes else None]
 
@@ -153,7 +152,9 @@ class SampleGenerator:
         for group in groups if len(groups) > 1 and not self._few_shapes else ():
             yield self._plain(group.resized(space.base, 1), "length")
         if groups:
-            single = replace(self._plain(self._all_at(1), "length"), gradients=not self._few_shapes)
+            single = replace(
+                self._plain(self._space.all_at(1), "length"), gradients=not self._few_shapes
+            )
             yield single
         if groups and self.went_well:
             # A lone element skips the loops, and whatever guards are in them.
@@ -164,8 +165,7 @@ class SampleGenerator:
                 yield empty
 
     def _other_ranks(self) -> Iterator[Sample]:
-        space = self._space
-        free = [at for at, role in enumerate(space.roles) if role is not Role.FIXED]
+        space, free = self._space, self._space.free
         if not space.groups and any(space.base):
             return
         if len({space.base[at] for at in free} - {()}) == 1:
@@ -179,15 +179,16 @@ class SampleGenerator:
                 yield from self._laid_out(replace(high, gradients=False))
 
     def _long_shapes(self) -> Iterator[Sample]:
-        inference, uniform = self._inference, self._inference.properties.uniform
-        subject, thin = self._subject, self._all_at(1) if uniform else slim_shapes(inference)
+        inference, uniform = self._inference, self._subject.properties.uniform
+        subject, thin = self._subject, self._space.all_at(1) if uniform else slim_shapes(inference)
         for group in self._groups():
             if not (length := longest(subject.eager or subject, inference, group, thin)):
                 continue
             long = self._plain(group.resized(thin, length), "length")
-            if self._gradients and length > SCAN_LENGTH and is_scan(inference, group, thin):
-                yield self._plain(group.resized(thin, SCAN_LENGTH), "length")
+            if self._gradients and not (subject.properties.pointwise or self._few_shapes):
                 long = replace(long, gradients=False)
+                for shapes in gradient_shapes(inference, group, thin, length):
+                    yield replace(self._plain(shapes, "length"), thorough=False)
             yield long
             if not self.went_well:
                 continue
@@ -197,12 +198,6 @@ class SampleGenerator:
                 yield from self._with(replace(long, gradients=False), [[MASKED]], "floating")
             if length > _LONG and not self._few_shapes:
                 yield replace(self._plain(group.resized(thin, _LONG), "length"), gradients=False)
-
-    def _all_at(self, length: int) -> list[Shape]:
-        shapes = self._space.base
-        for group in self._space.groups:
-            shapes = group.resized(shapes, min(length, group.length(shapes)))
-        return shapes
 
     def _plain(self, shapes: Sequence[Shape], cause: str) -> Sample:
         arrays = self._space.draw(shapes)
@@ -246,8 +241,7 @@ class SampleGenerator:
                 if content not in seen:
                     seen.add(content)
                     where = f" in {self._name(some[0])}" if len(some) < len(indices) else ""
-                    text, gradients = family.text + where, plain.gradients
-                    yield Sample(arrays, family.cause, text, gradients=gradients)
+                    yield Sample(arrays, family.cause, family.text + where, False, plain.gradients)
 
     def _crossed(self, plain: Sample) -> Iterator[Sample]:
         """Special values of one argument against those of another, as in 0 ** 0 or max(x, x)."""
@@ -259,11 +253,8 @@ class SampleGenerator:
         kin = [at for at in indices if category(plain.arrays[at].dtype) == category(first.dtype)]
         equal = {at: np.resize(first, plain.arrays[at].shape) for at in kin}
         yield Sample(space.confined(plain.arrays, equal), "ties", "equal arguments")
-        if self._inference.properties.pointwise:
-            picks = {
-                at: space.random.choice([0, 1, -1, 2, -2, 3, 0.5], plain.arrays[at].shape)
-                for at in indices
-            }
+        if self._subject.properties.pointwise:
+            picks = {at: space.random.choice(_PAIRED, plain.arrays[at].shape) for at in indices}
             yield Sample(space.confined(plain.arrays, picks), "round", "round numbers in pairs")
 
     def _laid_out(self, plain: Sample, *, separately: bool = False) -> Iterator[Sample]:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from opvet.gradient.point import Point, Variable, as_reals
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE, cotangents_for, varied_cotangent
 from opvet.sweep.generate import Sample
-from opvet.sweep.infer import OpProperties
 from opvet.sweep.kinks import KinkRule, Violation
 from opvet.sweep.oracle import UNDEFINED, reach
 from opvet.sweep.outputs import has_lanes, poison
@@ -60,14 +60,11 @@ def gradient_scale(subject: OpUnderTest) -> float:
 
 
 class GradientChecks:
-    """Raises `Discarded` or `OperatorRaised` where the input says nothing."""
+    """`defect` raises `Discarded` or `OperatorRaised` where the input says nothing."""
 
-    def __init__(
-        self, subject: OpUnderTest, properties: OpProperties, sample: Sample, order: int, seed: int
-    ) -> None:
-        self._subject, self._properties, self._sample = subject, properties, sample
-        self._order, self._seed = order, seed
-        self._varied = not properties.pointwise
+    def __init__(self, subject: OpUnderTest, sample: Sample, order: int, seed: int) -> None:
+        self._subject, self._sample, self._order, self._seed = subject, sample, order, seed
+        self._properties, self._varied = subject.properties, not subject.properties.pointwise
         self.judged = False
         """Whether a wrong gradient would have failed."""
         self.sloped: set[int] = set()
@@ -112,22 +109,21 @@ class GradientChecks:
 
     def _in_full(self) -> Defect | None:
         """Check every element, as `check_grad` does."""
-        subject, sample = self._subject, self._sample
-        call = subject.at(sample.arrays)
-        rtol = 0.0 if sample.cause == "example" else _DERIVED_RTOL
+        call = self._subject.at(self._sample.arrays)
+        check = partial(check_call, call, self._subject.wrt, order=self._order, seed=self._seed)
         try:
             try:
-                check_call(call, subject.wrt, order=self._order, seed=self._seed)
+                check(rtol=0.0)
             except Mismatch:
-                if not rtol:
+                if self._sample.cause == "example":
                     raise
-                check_call(call, subject.wrt, order=self._order, rtol=rtol, seed=self._seed)
+                check(rtol=_DERIVED_RTOL)
         except Inconclusive as doubt:
             self.doubts = doubt.findings
             return None
         except Mismatch as mismatch:
             plain = None
-            with suppress(Discarded):
+            with suppress(Discarded, Inconclusive):
                 plain = self._by_slopes(sharply=True)
             return Defect(mismatch.findings[0], plain.claim if plain else None, self._varied)
         self.judged = True
@@ -149,15 +145,12 @@ class GradientChecks:
         point, cotangent, gradients = self._backward(self._sample.arrays)
         function, wide = self._measure(point)
         inputs = [widen(each) if wide else each for each in point.call.inputs]
-        measuring = coarsest(
-            [np.dtype(float)] if wide else [*point.dtypes, *(inputs[at].dtype for at in gradients)]
-        )
+        dtypes = [*point.dtypes, *(inputs[at].dtype for at in gradients)]
+        measuring = coarsest([np.dtype(float)] if wide else dtypes)
         violation = None
         if measuring.bits in STEPS:
-            properties = self._properties
-            setting = measuring, properties.spanning, properties.input_scale
-            slopes = OneSidedSlopes(point, cotangent, function, inputs, *setting)
-            rule = KinkRule(point, gradients, slopes, properties, sharply=sharply)
+            slopes = OneSidedSlopes(point, cotangent, function, inputs, measuring, self._properties)
+            rule = KinkRule(slopes, gradients, sharply=sharply)
             violation = rule.violation()
             self.judged |= rule.judged
             self.sloped |= rule.sloped
@@ -179,20 +172,14 @@ class GradientChecks:
             subject = replace(subject, call=point.call, reference=None)
         if subject.reference:
             return subject.expect, True
-        return (
-            (subject.upcast, True)
-            if self._properties.upcasts
-            else (subject.run, not is_narrow(point.call.inputs))
-        )
+        if self._properties.upcasts:
+            return subject.upcast, True
+        return subject.run, not is_narrow(point.call.inputs)
 
     def _across_lanes(self, point: Point, gradients: dict[int, Array]) -> Defect | None:
         """Where no slope decides, a vector body and its tail must still give one answer."""
-        sample = self._sample
-        if (
-            self._order > 1
-            or not has_lanes(self._properties, sample)
-            or sample.cause not in ("nan", "inf")
-        ):
+        subject, sample = self._subject, self._sample
+        if self._order > 1 or sample.cause not in ("nan", "inf") or not has_lanes(subject, sample):
             return None
         others = self._backward([np.flip(array).copy() for array in sample.arrays])[2]
         for index, gradient in gradients.items():
@@ -208,41 +195,32 @@ class GradientChecks:
                     f"{here}, but {there} for the same value at another place\n"
                     "  pattern: a loop's vector body and its tail disagree"
                 )
-                texts = repr(float(gradient[place])), repr(float(other[place]))
-                worst = variable.element(place, gradient[place], other[place], floor)
-                finding = Finding("gradient", message, tensor=variable.name, worst=worst)
-                return Defect(finding, Claim("gradient", index, [place], *texts, floor))
+                return self._claimed(message, variable, place, gradient[place], other[place], floor)
         return None
 
     def _defect(self, point: Point, violation: Violation) -> Defect:
-        variable = Variable(point, violation.index)
-        got, left, right = numbers_text(
-            violation.gradient,
-            *(float(f"{each:.5g}") for each in (violation.left, violation.right)),
+        index, place, gradient, left, right, slack, _, jointly = violation
+        variable, middle = Variable(point, index), (left + right) / 2
+        got, low, high = numbers_text(gradient, float(f"{left:.5g}"), float(f"{right:.5g}"))
+        where, slopes = (
+            variable.element_text(place),
+            f"the slopes on either side are {low} and {high}",
         )
-        smooth = abs(violation.left - violation.right) <= violation.slack / 2
-        middle = (violation.left + violation.right) / 2
-        slopes = (
-            f"the slope is {middle + 0.0:.5g}"
-            if smooth
-            else f"the slopes on either side are {left} and {right}"
-        )
-        where = variable.element_text(violation.place)
-        if violation.jointly:
-            where, slopes = f"{where} and its equals", f"moved together they have the slope {right}"
+        if jointly:
+            where, slopes = f"{where} and its equals", f"moved together they have the slope {high}"
+        elif abs(left - right) <= slack / 2:
+            slopes = f"the slope is {middle + 0.0:.5g}"
         lines = [headline(variable), f"  at {where}: backward gives {got}, but {slopes}"]
         if self._varied and point.size > 1:
             shown = ", ".join(f"{each:g}" for each in varied_cotangent(min(point.size, 4)))
             lines.append(f"  for the cotangent [{shown}{', ...' if point.size > 4 else ''}]")
-        slack = abs(violation.left - violation.right) / 2 + violation.slack
-        claim = Claim(
-            "gradient" if self._order == 1 else "second",
-            violation.index,
-            [violation.place],
-            repr(float(violation.gradient)),
-            repr(float(middle)),
-            float(abs(middle) * 0.999 if violation.jointly else slack),
-        )
-        worst = variable.element(violation.place, violation.gradient, middle, claim.slack)
-        finding = Finding("gradient", "\n".join(lines), tensor=variable.name, worst=worst)
-        return Defect(finding, claim, self._varied)
+        bound = abs(middle) * 0.999 if jointly else abs(left - right) / 2 + slack
+        return self._claimed("\n".join(lines), variable, place, gradient, middle, bound)
+
+    def _claimed(self, message: str, variable: Variable, place: int, *numbers: float) -> Defect:
+        """`numbers` are the backward's value, the right one, and the bound between them."""
+        got, expected, bound = map(float, numbers)
+        worst = variable.element(place, got, expected, bound)
+        quantity = "gradient" if self._order == 1 else "second"
+        claim = Claim(quantity, variable.index, [place], repr(got), repr(expected), bound)
+        return Defect(Finding("gradient", message, None, variable.name, worst), claim, self._varied)

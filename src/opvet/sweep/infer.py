@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from itertools import combinations, islice
 
 import numpy as np
@@ -15,7 +16,7 @@ from opvet.sweep.subject import (
     NO_ANSWER,
     Arrays,
     Discarded,
-    OperatorRaised,
+    OpProperties,
     OpUnderTest,
     Outputs,
     is_narrow,
@@ -29,23 +30,6 @@ _STEEP_ELEMENTS = 1 << 16
 _MOST_SUBSETS = 48
 # A larger example is cut down, since hundreds of inputs are derived from it.
 _HANDY_ELEMENTS = 512
-
-
-@dataclass(frozen=True)
-class OpProperties:
-    """What kind of function the operator is. A saved case keeps them, in this order."""
-
-    pointwise: bool = False
-    """Each output element depends on the inputs at its own place only."""
-    uniform: bool = False
-    """Pointwise, and by the same function at every place."""
-    upcasts: bool = False
-    """It computes the same function in float64."""
-    input_scale: float = 1.0
-    output_scale: float = 1.0
-    gradient_scale: float = 1.0
-    spanning: tuple[int, ...] = ()
-    """The inputs of a pointwise operator that have the outputs' shape; the others are shared."""
 
 
 def roughly_equal(one: Outputs | None, other: Outputs | None) -> bool:
@@ -65,6 +49,10 @@ def _shapes(outputs: Outputs) -> list[Shape]:
     return [output.shape for output in outputs.values()]
 
 
+def _scale(arrays: Arrays) -> float:
+    return max((typical(array, 0.75) for array in arrays), default=0) or 1.0
+
+
 def largest(outputs: Outputs) -> int:
     return max(map(np.size, outputs.values()), default=0)
 
@@ -82,10 +70,11 @@ class Inference:
         domains: Mapping[int, Domain],
         seed: int,
         steps: Steps,
-        *,
         cautious: bool,
     ) -> None:
-        self._subject, self._cautious, self._steps = subject, cautious, steps
+        steps.enter("learning")
+        self._subject, self._steps = subject, steps
+        self._cautious = cautious or "learning" in steps.fatal
         example = [np.asarray(array, order="C") for array in subject.call.inputs]
         shapes = [array.shape for array in example]
         roles = [Role.DATA] * len(example)
@@ -93,15 +82,14 @@ class Inference:
         self._outputs = outputs
         # The largest output at the base shapes, and at those last probed.
         self._size = self._probed = largest(outputs)
-        self._upcasts = is_narrow(example) and roughly_equal(self._in_float64(), self._outputs)
-        if not any(shapes) and self.tried(
-            vectors := [array.reshape(1) for array in example], by_operator=True
-        ):
-            # An example of scalars has no axis to lengthen, so it is given one if that is taken.
-            self.space = Space(
-                vectors, roles, dict(domains), self.space.random, [(1,)] * len(shapes)
-            )
-            self._outputs = self.tried(vectors, by_operator=True) or outputs
+        self._upcasts = False
+        with suppress(Discarded):
+            self._upcasts = is_narrow(example) and roughly_equal(subject.upcast(example), outputs)
+        # An example of scalars has no axis to lengthen, so it is given one if that is taken.
+        vectors = [array.ravel() for array in example]
+        if not any(shapes) and (results := self.tried(vectors, by_operator=True)):
+            self.space = replace(self.space, example=vectors, base=[(1,)] * len(shapes))
+            self._outputs = results
         roles[:] = map(self._role, range(len(example)))
         self._tie_dimensions()
         self.properties = self._infer_properties()
@@ -110,8 +98,7 @@ class Inference:
     def batches(self) -> list[int]:
         """The inputs that may be given leading axes."""
         space = self.space
-        free = [at for at, role in enumerate(space.roles) if role is not Role.FIXED]
-        ranks = {at: len(space.base[at]) for at in free}
+        free, ranks = space.free, {at: len(space.base[at]) for at in space.free}
         for chosen in ([at for at in free if ranks[at] == max(ranks.values())], free[:1]):
             shapes = [(2, *shape) if at in chosen else shape for at, shape in enumerate(space.base)]
             if (self._cautious and not self.properties.uniform) or not fits(shapes):
@@ -141,12 +128,6 @@ class Inference:
             return self._subject.run(arrays)
         finally:
             self._steps.enter("learning")
-
-    def _in_float64(self) -> Outputs | None:
-        try:
-            return self._subject.upcast(self.space.example)
-        except Discarded:
-            return None
 
     def _role(self, index: int) -> Role:
         example = self.space.example
@@ -191,17 +172,14 @@ class Inference:
             repeated[index] = np.repeat(indices.take([0], axis), size, axis)
             for at, other in enumerate(example):
                 for along in np.flatnonzero(np.equal(other.shape, size) & (at != index)).tolist():
-
-                    def ignores_order(arrays: Arrays, axes: Mapping[int, int]) -> bool:
-                        turned = [
-                            np.flip(each, axes.get(n, ())).copy() for n, each in enumerate(arrays)
-                        ]
-                        return roughly_equal(self.tried(arrays), self.tried(turned))
-
                     axes = {index: axis, at: along}
-                    if ignores_order(example, axes) and not ignores_order(repeated, axes):
+                    if self._is_symmetric(example, axes) and not self._is_symmetric(repeated, axes):
                         return True
         return False
+
+    def _is_symmetric(self, arrays: Arrays, axes: Mapping[int, int]) -> bool:
+        turned = [np.flip(array, axes.get(at, ())).copy() for at, array in enumerate(arrays)]
+        return roughly_equal(self.tried(arrays), self.tried(turned))
 
     def _tie_dimensions(self) -> None:
         space = self.space
@@ -212,11 +190,7 @@ class Inference:
                 # A length of 1 is taken for granted by too many references to be changed.
                 if space.roles[index] is not Role.FIXED and (shape[axis] > 1 or single):
                     alike.setdefault(shape[axis], []).append((index, axis))
-        kept = [
-            each
-            for each, role in zip(space.example, space.roles, strict=True)
-            if role is Role.FIXED
-        ]
+        kept = [array for at, array in enumerate(space.example) if at not in space.free]
         indices = [each for each in kept if category(each.dtype) == "integer" and each.size]
         if self._cautious and indices:
             return
@@ -297,10 +271,8 @@ class Inference:
         try:
             wanted = subject.expect(arrays) if subject.reference else None
             self._probed = largest(self._run(arrays) if wanted is None else wanted)
-        except (Discarded, OperatorRaised):
-            return None
-        except Mismatch:
-            return False if more > 0 else None
+        except NO_ANSWER as error:
+            return False if more > 0 and isinstance(error, Mismatch) else None
         if wanted and _shapes(wanted) != _shapes(self._outputs):
             # An operator that was written for the example's size alone does not follow.
             ours = self.tried(arrays, by_operator=True) if self._is_written_out(group) else None
@@ -329,14 +301,11 @@ class Inference:
     def _infer_properties(self) -> OpProperties:
         space = self.space
         floats = [space.example[at] for at in space.data("floating", "complex")]
-        results = [each for each in self._outputs.values() if is_inexact(each.dtype)]
-        scales = [
-            max((typical(each, 0.75) for each in some), default=0) for some in (floats, results)
-        ]
+        results = [output for output in self._outputs.values() if is_inexact(output.dtype)]
         full = max(space.base, key=math.prod)
         spanning = tuple(at for at, shape in enumerate(space.base) if shape == full)
         pointwise, uniform = self._locality(full, spanning)
-        found = OpProperties(pointwise, uniform, self._upcasts, scales[0] or 1.0, scales[1] or 1.0)
+        found = OpProperties(pointwise, uniform, self._upcasts, _scale(floats), _scale(results))
         return replace(found, spanning=spanning) if pointwise else found
 
     def _locality(self, full: Shape, spanning: Sequence[int]) -> tuple[bool, bool]:
@@ -349,15 +318,13 @@ class Inference:
         if Role.FIXED in [space.roles[at] for at in spanning] or math.prod(full) > MOST_ELEMENTS:
             return False, False
         one, other = space.draw(space.base), space.draw(space.base)
-        other = [other[at] if at in spanning else each for at, each in enumerate(one)]
+        other = [other[at] if at in spanning else array for at, array in enumerate(one)]
         first, second = self.tried(one), self.tried(other)
         if not first or not second or {*_shapes(first), *_shapes(second)} != {full}:
             return False, False
         for _ in range(4):
             mask = space.random.random(full) < 0.5
-            mixed = [
-                np.where(mask, a, b) if a is not b else a for a, b in zip(one, other, strict=True)
-            ]
+            mixed = [np.where(mask, x, other[i]) if i in spanning else x for i, x in enumerate(one)]
             blend = {name: np.where(mask, out, second[name]) for name, out in first.items()}
             if not roughly_equal(blend, self.tried(mixed)):
                 return False, False

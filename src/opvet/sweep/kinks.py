@@ -3,15 +3,12 @@
 At a smooth point the two slopes are one, so the same rule makes the gradient simply right.
 """
 
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.compare.precision import Array, coarsest, is_inexact, widen
-from opvet.gradient.point import Point
-from opvet.sweep.infer import OpProperties
 from opvet.sweep.slopes import OneSidedSlopes, SlopePair
 
 # Elements examined in each input of an operator that is not pointwise, and suspects followed up.
@@ -24,9 +21,8 @@ _RESOLVED = 2.0**24
 _LONG = 4000
 
 
-@dataclass(frozen=True)
-class Violation:
-    index: int
+class Violation(NamedTuple):
+    argument: int
     place: int
     gradient: float
     left: float
@@ -38,23 +34,12 @@ class Violation:
 
 
 class KinkRule:
-    """`sharply` is for naming an element of a gradient that is already known to be wrong."""
+    """Holds gradients to slopes. `sharply` is for locating a fault that is known to exist."""
 
-    def __init__(
-        self,
-        point: Point,
-        gradients: dict[int, Array],
-        slopes: OneSidedSlopes,
-        properties: OpProperties,
-        *,
-        sharply: bool = False,
-    ) -> None:
-        self._point, self._gradients, self._slopes, self._properties = (
-            point,
-            gradients,
-            slopes,
-            properties,
-        )
+    def __init__(self, slopes: OneSidedSlopes, gradients: dict[int, Array], sharply: bool) -> None:
+        point, properties = slopes.point, slopes.properties
+        self._point, self._properties = point, properties
+        self._slopes, self._gradients = slopes, gradients
         self._working = coarsest([*point.dtypes, *(point.call.inputs[i].dtype for i in point.wrt)])
         self._gross = _GROSS.get(self._working.bits, 0.5) / (32 if sharply else 1)
         self._examined = 64 if sharply else _EXAMINED
@@ -76,20 +61,20 @@ class KinkRule:
     def violation(self) -> Violation | None:
         found = {index: self._examine(index) for index in self._gradients}
         local = self._slopes.is_local
-        for index, (violations, _) in found.items():
-            for violation in violations:
+        for index, (suspects, _) in found.items():
+            for suspect in suspects:
                 # Zero times an infinite slope is NaN, so a singularity may spoil other gradients.
                 spoiled = any(
-                    violation.place in singular if local(at) and local(index) else singular
+                    suspect.place in singular if local(at) and local(index) else singular
                     for at, (_, singular) in found.items()
                 )
-                stands = self._stands(violation) if np.isfinite(violation.gradient) else not spoiled
+                stands = self._stands(suspect) if np.isfinite(suspect.gradient) else not spoiled
                 if (
                     stands
-                    and self._is_resolved(violation)
+                    and self._is_resolved(suspect)
                     and (local(index) or self._is_continuous())
                 ):
-                    return violation
+                    return suspect
         return self._lost_at_tie()
 
     def _usual_terms(self) -> float:
@@ -126,16 +111,17 @@ class KinkRule:
         if places.size <= self._examined:
             return places
         gradient, values = self._gradients[index][places], values[places]
-        picks: list[Any] = [
-            np.isfinite(gradient).argmin(),
-            np.abs(values).argmin(),
-            values.argmax(),
-        ]
-        picks += [places.size - 1, np.abs(np.nan_to_num(gradient)).argmax(), places.size // 2]
+        special: Any = np.isfinite(gradient).argmin(), np.abs(values).argmin(), values.argmax()
+        picks = (
+            *special,
+            places.size - 1,
+            np.abs(np.nan_to_num(gradient)).argmax(),
+            places.size // 2,
+        )
         return np.asarray(places[list(dict.fromkeys(map(int, picks)))[:_EXAMINED]])
 
     def _examine(self, index: int) -> tuple[list[Violation], set[int]]:
-        """Elements that break the rule, and those at a singularity."""
+        """Find the elements that break the rule, and those at a singularity."""
         slopes, gradient, places = self._slopes, self._gradients[index], self._chosen(index)
         if not places.size:
             return [], set()
@@ -158,9 +144,8 @@ class KinkRule:
         facts = np.stack([claimed, best.left, best.right, self._slack(best), best.step], 1)
         shown = np.flatnonzero(confirmed)[:: max(1, np.count_nonzero(confirmed) // 4)]
         violations = [Violation(index, int(places[at]), *facts[at].tolist()) for at in shown]
-        tame = readings[-1].steepest < 64 * (
-            readings[0].steepest + readings[-1].noise + self._faint
-        )
+        coarsest_pair, finest = readings[0], readings[-1]
+        tame = finest.steepest < 64 * (coarsest_pair.steepest + finest.noise + self._faint)
         singular = ~np.isfinite(claimed) | ~tame & slopes.is_local(index)
         return violations, set(places[singular & ~confirmed].tolist())
 
@@ -188,103 +173,79 @@ class KinkRule:
         best = second.where(shrinking, best)
         # Teeth finer than any step, as in remainder(1, 1e-30), average out to another slope.
         finest = readings[-1]
-        teeth = finest.steepest - finest.noise > np.minimum(
-            4 * best.steepest + self._floor, 64 * first.steepest
-        )
-        refuted |= teeth & finite & (not self._point.is_backward)
+        limit = np.minimum(4 * best.steepest + self._floor, 64 * first.steepest)
+        refuted |= (finest.steepest - finest.noise > limit) & finite & (not self._point.is_backward)
         return (best.steepest < self._working.largest / 64) & ~refuted, best
 
     def _slack(self, reading: SlopePair) -> Array:
         return np.asarray(self._gross * reading.steepest + self._floor)
 
     def _is_resolved(self, violation: Violation) -> bool:
-        slopes, finite = self._slopes, np.isfinite(violation.gradient)
-        if finite and slopes.is_local(violation.index):  # One argument may be the other's period.
-            sizes = [
-                abs(slopes.values(at)[violation.place])
-                for at in self._gradients
-                if slopes.is_local(at)
-            ]
+        slopes, place, finite = self._slopes, violation.place, np.isfinite(violation.gradient)
+        if finite and slopes.is_local(
+            violation.argument
+        ):  # One argument may be the other's period.
+            sizes = [abs(slopes.values(at)[place]) for at in self._gradients if slopes.is_local(at)]
             if max(sizes) > _RESOLVED / 16 * min(filter(None, sizes), default=np.inf):
                 return False
         alone = len(self._floats) == 1 and not finite
-        return bool(alone or abs(slopes.values(violation.index)[violation.place]) <= _RESOLVED)
+        return bool(alone or abs(slopes.values(violation.argument)[place]) <= _RESOLVED)
 
     def _is_continuous(self) -> bool:
         """A first derivative that jumps, in any input, has no second one to be right about."""
         slopes, random = self._slopes, np.random.default_rng(0)
-        steps = {at: slopes.sizes(at) for at in self._gradients}
-        steps = {
-            at: np.nan_to_num(each, posinf=0) * random.uniform(-1, 1, each.size)
-            for at, each in steps.items()
-        }
-        for sign in (1, -1) if self._point.is_backward else ():
-            coarse, fine = (
-                np.abs(
-                    slopes.change({at: each * sign * 2.0**power for at, each in steps.items()})[0]
-                ).max()
-                for power in slopes.steps[:3:2]
-            )
-            if not fine <= coarse / 8 + self._faint / 64:
-                return False
-        return True
+        sizes = {at: np.nan_to_num(slopes.sizes(at), posinf=0) for at in self._gradients}
+        steps = {at: size * random.uniform(-1, 1, size.size) for at, size in sizes.items()}
+
+        def moves(factor: float) -> float:
+            change, _ = slopes.change({at: step * factor for at, step in steps.items()})
+            return float(np.abs(change).max())
+
+        coarse, fine = 2.0 ** slopes.steps[0], 2.0 ** slopes.steps[2]
+        signs = (1, -1) if self._point.is_backward else ()
+        return all(moves(s * fine) <= moves(s * coarse) / 8 + self._faint / 64 for s in signs)
 
     def _stands(self, violation: Violation) -> bool:
         """Whether a finite gradient stays wrong, once rounding and ties are allowed for."""
-        numbers = np.array([violation.left, violation.right, violation.gradient])
-        gap = np.abs(numbers[:2] - violation.gradient).min()
-        # A backward that reuses its output, as exp(x - logsumexp(x)) does, inherits its rounding.
-        inherited = 0 if self._properties.pointwise else 4 * self._working.unit * self._magnitude
-        if (
-            len(self._floats) > 1
-            and inherited
-            and self._magnitude > 512 * self._properties.input_scale
-        ):
-            return False  # Products of such arguments have lost all of their fraction.
-        if gap <= violation.slack + inherited * np.abs(numbers).max():
+        index, place, gradient, left, right, slack, step, _ = violation
+        gap, inherited = min(abs(left - gradient), abs(right - gradient)), 0.0
+        if not self._properties.pointwise:
+            if len(self._floats) > 1 and self._magnitude > 512 * self._properties.input_scale:
+                return False  # Products of such arguments have lost all of their fraction.
+            # A backward that reuses its output, as exp(x - logsumexp(x)) does, has its rounding.
+            inherited = 4 * self._working.unit * self._magnitude
+        if gap <= slack + inherited * np.abs([left, right, gradient]).max():
             return False
-        random, kinked = (
-            np.random.default_rng(0),
-            abs(violation.left - violation.right) > violation.slack,
-        )
+        random, kinked = np.random.default_rng(0), abs(left - right) > slack
+        size = self._working.unit * (32 if self._working.bits > 16 else 4)
         for _ in range(6):
-            nearby = self._slopes.perturbed(
-                self._working.unit * (32 if self._working.bits > 16 else 4), random
-            )
-            near = nearby.read(
-                violation.index, np.array([violation.place]), np.array([violation.step])
-            )
-            moved = np.abs([near.left - violation.left, near.right - violation.right]).min()
-            if near.admits(violation.gradient, self._slack(near)).all() or not (
-                kinked or moved < gap / 4
-            ):
+            nearby = self._slopes.perturbed(size, random)
+            near = nearby.read(index, np.array([place]), np.array([step]))
+            moved = np.abs([near.left - left, near.right - right]).min()
+            if near.admits(gradient, self._slack(near)).all() or not (kinked or moved < gap / 4):
                 return False
-        return self._is_additive(violation, kinked)
+        return self._is_additive(index, place, kinked)
 
-    def _is_additive(self, violation: Violation, kinked: bool) -> bool:
+    def _is_additive(self, index: int, place: int, kinked: bool) -> bool:
         """Among three equals the middle one moves no output, yet may be given the gradient."""
         slopes, random = self._slopes, np.random.default_rng(0)
-        size = abs(slopes.values(violation.index)[violation.place])
+        size = abs(slopes.values(index)[place])
         equals = {at: np.abs(slopes.values(at)) == size for at in self._gradients}
-        for at in filter(slopes.is_local, equals if slopes.is_local(violation.index) else ()):
-            equals[at] &= np.arange(equals[at].size) == violation.place
+        for at in filter(slopes.is_local, equals if slopes.is_local(index) else ()):
+            equals[at] &= np.arange(equals[at].size) == place
         if sum(map(np.count_nonzero, equals.values())) < (3 if kinked else 2):
             return True
-        length = slopes.sizes(violation.index)[violation.place] * 2.0 ** slopes.steps[2]
+        length = slopes.sizes(index)[place] * 2.0 ** slopes.steps[2]
+
+        def draw() -> dict[int, Array]:
+            return {at: random.uniform(-length, length, on.size) * on for at, on in equals.items()}
+
         for _ in range(4):
-            one, other = (
-                {
-                    at: random.uniform(-length, length, mask.size) * mask
-                    for at, mask in equals.items()
-                }
-                for _ in "ab"
-            )
+            one, other = draw(), draw()
             both = {at: one[at] + other[at] for at in equals}
             (a, noise), (b, _), (c, _) = map(slopes.change, (one, other, both))
-            allowed = (
-                0.01 * np.nanmax(np.abs([a, b]), initial=0) + 4 * noise + length * self._faint / 64
-            )
-            if (np.abs(a + b - c) > allowed).any():
+            allowed = 0.01 * np.nanmax(np.abs([a, b]), initial=0) + 4 * noise
+            if (np.abs(a + b - c) > allowed + length * self._faint / 64).any():
                 return False
         return True
 
@@ -307,10 +268,8 @@ class KinkRule:
             if not abs(change.sum()) > max(64 * noise.sum(), 4 * self._floor * abs(length)):
                 return None
             found.append(float(change.sum() / length))
-        if (
-            np.ptp(found) > self._gross * abs(found[0])
-            or abs(found[0]) > self._working.largest**0.75
-        ):
+        slope = abs(found[0])
+        if np.ptp(found) > self._gross * slope or slope > self._working.largest**0.75:
             return None
         index = next(at for at, mask in members.items() if mask.any())
         return Violation(index, int(members[index].argmax()), 0.0, found[2], found[2], jointly=True)

@@ -3,7 +3,7 @@
 import math
 import sys
 import tracemalloc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -23,9 +23,11 @@ _LADDER = (515, 1031, 4099, 32835)
 _COUNTED = (_LADDER[0] // 4, _LADDER[0])
 # The limits of one run. The bytes are for its largest tensor, and there are a few such at a time.
 _MOST_BYTES, _MOST_LINES = 64 << 20, 1 << 21
-
-SCAN_LENGTH = _LADDER[1]
-"""The longest axis for the gradient of a scan, whose backward is often a double loop."""
+# Bytes for each element, since the operator is run in float64 too.
+_WIDEST = 8
+# A backward kernel may be quadratic in all of its elements where the forward is linear, and that of
+# a scan even cubic. Paddle's for a minimum and a cumulative product take seconds at these sizes.
+_GRADIENT_ELEMENTS, _SCAN_LENGTH = 40_000, _LADDER[1]
 
 
 def slim_shapes(inference: Inference) -> list[Shape]:
@@ -56,10 +58,25 @@ def longest(
     return rungs[-1]
 
 
-def is_scan(inference: Inference, group: Group, shapes: Sequence[Shape]) -> bool:
+def gradient_shapes(
+    inference: Inference, group: Group, shapes: Sequence[Shape], length: int
+) -> list[list[Shape]]:
+    """The longest axis that a gradient can afford, beside `shapes` and beside lengths of 1."""
+    if _is_scan(inference, group, shapes):
+        length = min(length, _SCAN_LENGTH)
+    chosen: dict[int, list[Shape]] = {}
+    for others in (shapes, inference.space.all_at(1)):
+        options = {rung: group.resized(others, rung) for rung in _LADDER if rung <= length}
+        small = [
+            rung for rung in options if max(map(math.prod, options[rung])) <= _GRADIENT_ELEMENTS
+        ]
+        rung = max(small, default=_LADDER[0])
+        chosen.setdefault(rung, options[rung])
+    return list(chosen.values())
+
+
+def _is_scan(inference: Inference, group: Group, shapes: Sequence[Shape]) -> bool:
     """Whether one end of the axis has a part in many more outputs than the other end has."""
-    if inference.properties.pointwise:
-        return False
     arrays, others = (inference.space.draw(group.resized(shapes, VECTOR)) for _ in range(2))
     before, reached = inference.tried(arrays) or {}, []
     for end in (0, -1):
@@ -74,19 +91,18 @@ def is_scan(inference: Inference, group: Group, shapes: Sequence[Shape]) -> bool
 
 def _work(subject: OpUnderTest, inference: Inference, shapes: Sequence[Shape]) -> list[float]:
     """Counts for one run of the reference and of the operator, each as a share of its limit."""
-    arrays = inference.space.draw(shapes)
-    call, tensor_bytes = subject.at(arrays), _TENSOR_BYTES.get(package_of(subject.call.framework))
-    shares = [largest(inference.tried(arrays) or {}) / MOST_ELEMENTS]
+    arrays, framework = inference.space.draw(shapes), subject.call.framework
+    # The first run at a length is not counted, since it may import or compile something.
+    shares = [largest(inference.tried(arrays) or {}) / MOST_ELEMENTS, 0.0]
     if subject.reference:
         shares += _python_work(partial(inference.tried, arrays))
-    # Under JAX, a run at a new length would cost a compilation.
-    runs = call.framework.compiles or inference.tried(arrays, by_operator=True)
-    if not call.framework.compiles:
+    runs = framework.compiles or inference.tried(arrays, by_operator=True)
+    if not framework.compiles:  # There a run at a new length would cost a compilation.
         shares += _python_work(partial(inference.tried, arrays, by_operator=True))
-    tensor_share = 0.0
-    with suppress(OperatorRaised), operator_errors():
-        tensor_share = tensor_bytes(call) / _MOST_BYTES if tensor_bytes and runs else 0.0
-    return [*shares, tensor_share]
+    if runs and (tensor_bytes := _TENSOR_BYTES.get(package_of(framework))):
+        with suppress(OperatorRaised), operator_errors():  # JAX cannot trace every function.
+            shares[1] = tensor_bytes(subject.at(arrays)) / _MOST_BYTES
+    return shares
 
 
 def _python_work(run: Callable[[], object]) -> list[float]:
@@ -138,7 +154,7 @@ def _torch_bytes(call: Call) -> int:
 
     with _without_dynamo(), Counting():
         call.function(call.tensors({}))
-    return 8 * max(sizes)
+    return _WIDEST * max(sizes)
 
 
 def _paddle_bytes(call: Call) -> int:
@@ -150,14 +166,12 @@ def _paddle_bytes(call: Call) -> int:
 
 
 def _jax_bytes(call: Call) -> int:
-    def sizes(program: Any) -> Iterator[int]:
+    programs, sizes = [sys.modules["jax"].make_jaxpr(call.function)(call.tensors({}))], [0]
+    for program in programs:
         for equation in getattr(program, "eqns", ()):
-            yield from (getattr(result.aval, "size", 0) for result in equation.outvars)
-            for _, inner in leaves(equation.params):
-                yield from sizes(inner)
-
-    program = sys.modules["jax"].make_jaxpr(call.function)(call.tensors({}))
-    return 8 * max(sizes(program), default=0)
+            sizes += [getattr(result.aval, "size", 0) for result in equation.outvars]
+            programs += [inner for _, inner in leaves(equation.params)]
+    return _WIDEST * max(sizes)
 
 
 _TENSOR_BYTES = {"torch": _torch_bytes, "paddle": _paddle_bytes, "jax": _jax_bytes}

@@ -1,4 +1,4 @@
-"""Decide whether an output at an edge input is wrong beyond excuse. docs/sweep.md has the rules."""
+"""Decide whether an output at an edge input is wrong. docs/sweep.md lists what is let pass."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,19 +7,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from opvet.compare.perturb import Sensitivity
-from opvet.compare.precision import (
-    Array,
-    Precision,
-    coarsest,
-    is_inexact,
-    precision,
-    typical,
-    widen,
-)
+from opvet.compare.precision import Array, coarsest, is_inexact, precision, typical, widen
 from opvet.compare.scan import Bound, Wrong, misses, scan
 from opvet.compare.tolerance import ErrorModel, derive_tolerance, tolerance_at_thresholds
 from opvet.compare.values import Pair
-from opvet.sweep.infer import OpProperties
 from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpUnderTest, Outputs, is_narrow
 
 # The derived bounds were fitted to ordinary inputs, one check at a time; a sweep makes hundreds.
@@ -34,370 +25,332 @@ _PERTURBATIONS = 12
 OVERFLOW, UNSETTLED = "it overflows the dtype", "it is ill-conditioned, or a tie"
 UNDEFINED, CONVENTION = "it is outside the domain", "conventions for NaN and infinity differ"
 
+Excuses = Iterator[tuple[str, Array | bool]]
+"""Reasons, each with the elements that it lets pass."""
+
 
 def reach(arrays: Arrays, power: int) -> bool:
     """Whether that power of every input, and of its reciprocal, stays within its dtype."""
-    for array in arrays:
-        if is_inexact(array.dtype):
-            sizes = np.abs(widen(array))
-            sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
-            limit = max(
-                precision(array.dtype).largest ** (1 / power) / (16 if power == 2 else 1), 32
-            )
-            if sizes.size and (
-                sizes.max() > limit or sizes.min() < 1 / max(limit, 2 ** (28 / power))
-            ):
-                return False
+    for array in filter(_is_float, arrays):
+        sizes = np.abs(widen(array))
+        sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
+        limit = max(precision(array.dtype).largest ** (1 / power) / (16 if power == 2 else 1), 32)
+        if (sizes > limit).any() or (sizes < 1 / max(limit, 2 ** (28 / power))).any():
+            return False
     return True
+
+
+def _is_float(array: Array) -> bool:
+    return is_inexact(array.dtype)
 
 
 @dataclass
 class ValueOracle:
-    """Holds results at `arrays` to `expected`, which is what `standard` gives there."""
+    """Holds one output at `arrays` to `expected`, which is what `standard` gives there."""
 
     subject: OpUnderTest
-    properties: OpProperties
     arrays: Arrays
     standard: Evaluate
-    expected: Outputs
     wide: bool
     """Whether `standard` computes in float64."""
+    name: str
+    actual: Array
+    expected: Array
+    excuses: set[str]
+    """The reasons for which elements have been let pass are added here."""
 
     def __post_init__(self) -> None:
-        self.excuses: set[str] = set()
-        self._floats = [array for array in self.arrays if is_inexact(array.dtype)]
+        self._floats = list(filter(_is_float, self.arrays))
+        self._inexact, self._pointwise = _is_float(self.actual), self.subject.properties.pointwise
+        self._output_scale = self.subject.properties.output_scale
+        if self._inexact and not _is_float(self.expected):
+            self.expected = self.expected.astype(np.float64)
+        self._got, self._wanted = widen(self.actual), widen(self.expected)
+        dtypes = [array.dtype for array in filter(_is_float, (*self._floats, self.actual))]
+        # Float8 is a storage format: kernels widen it before they compute.
+        computed = [dtype for dtype in dtypes if precision(dtype).bits > 8]
+        self._compute = coarsest(computed or dtypes or [np.dtype(float)])
 
-    def wrong(self, name: str, actual: Array, *, tiny: bool = False) -> tuple[Pair, Wrong] | None:
-        expected = self.expected[name]
-        if is_inexact(actual.dtype) and not is_inexact(expected.dtype):
-            expected = expected.astype(np.float64)
-        loose = self._loose(actual)
-        found = self._beyond(name, actual, expected, loose)
-        if found is None and tiny and self.properties.pointwise and is_inexact(actual.dtype):
-            return self._lost_near_zero(name, actual, expected, loose)
+    def wrong(self, *, tiny: bool) -> tuple[Pair, Wrong] | None:
+        loose = self._loose() if self._inexact else Bound()
+        found = self._beyond(loose)
+        if found is None and tiny and self._pointwise and self._inexact:
+            return self._lost_near_zero(loose)
         return found
 
-    def _beyond(
-        self, name: str, actual: Array, expected: Array, loose: Bound
-    ) -> tuple[Pair, Wrong] | None:
-        suspects = _missing(actual, expected, loose)
-        for reason, excused in self._excuses(name, actual, expected, suspects):
+    def _beyond(self, bound: Bound) -> tuple[Pair, Wrong] | None:
+        actual, expected, suspects = self.actual, self.expected, self._missing(bound)
+        excuses = self._for_floats() if self._inexact else self._for_integers()
+        # Cheap excuses come first, and none is worked out once no suspect is left.
+        while suspects.any() and (excuse := next(excuses, None)):
+            reason, excused = excuse
             if (suspects & excused).any():
                 self.excuses.add(reason)
-                suspects = suspects & ~excused
-            if not suspects.any():
-                return None
-        bound = loose
-        if self._floats or is_inexact(actual.dtype):
-            bound = self._derived(name, actual, expected, loose)
-            if not (suspects := suspects & _missing(actual, expected, bound)).any():
+                suspects = suspects & np.logical_not(excused)
+        if not suspects.any():
+            return None
+        if self._floats or self._inexact:
+            bound = self._derived(bound)
+            if not (suspects := suspects & self._missing(bound)).any():
                 self.excuses.add(UNSETTLED)
                 return None
         # What is not in question takes the operator's value, so that it goes unmentioned.
-        pair = Pair(name, actual, np.where(suspects, expected, widen(actual)))
-        if not is_inexact(actual.dtype) and actual.dtype != expected.dtype:
-            pair = Pair(name, actual, np.where(suspects, expected.astype(actual.dtype), actual))
+        right = expected if self._inexact else expected.astype(actual.dtype)
+        pair = Pair(self.name, actual, np.where(suspects, right, self._got))
         wrong = scan(pair.actual, pair.expected, bound)
         return (pair, wrong) if wrong else None
 
-    def _loose(self, actual: Array) -> Bound:
-        if not is_inexact(actual.dtype):
-            return Bound()
-        compute_dtype = self._compute_dtype(actual)
-        floor = (_FLOOR_ROUNDINGS if compute_dtype.bits > 16 else 4) * compute_dtype.unit
+    def _missing(self, bound: Bound) -> Array:
+        flat = Bound(bound.relative, np.ravel(bound.absolute)) if np.ndim(bound.absolute) else bound
+        mask = np.zeros(self.actual.size, bool)
+        mask[misses(self.actual.ravel(), self.expected.ravel(), flat)[0]] = True
+        return mask.reshape(self.actual.shape)
+
+    def _loose(self) -> Bound:
+        compute = self._compute
+        floor = (_FLOOR_ROUNDINGS if compute.bits > 16 else 4) * compute.unit
+        scale = max(self._output_scale, min(self.subject.properties.input_scale, 1))
         # Float64 kernels hold float32 constants.
-        floor = max(floor, 2.0**-30) * max(
-            self.properties.output_scale, min(self.properties.input_scale, 1)
-        )
-        return Bound(
-            _GROSS.get(compute_dtype.bits, 2 * compute_dtype.eps), floor + compute_dtype.underflow
-        )
+        floor = max(floor, 2.0**-30) * scale + compute.underflow
+        return Bound(_GROSS.get(compute.bits, 2 * compute.eps), floor)
 
-    def _compute_dtype(self, actual: Array) -> Precision:
-        dtypes = [each.dtype for each in (*self._floats, actual) if is_inexact(each.dtype)]
-        return coarsest([each for each in dtypes if precision(each).bits > 8] or dtypes)
-
-    def _derived(self, name: str, actual: Array, expected: Array, loose: Bound) -> Bound:
-        def outputs(inputs: list[Array]) -> list[Array]:
-            return [self.standard(inputs)[name]]
-
+    def _derived(self, loose: Bound) -> Bound:
+        actual, expected, compute = self.actual, self.expected, self._compute
         inputs = [widen(array) for array in self.arrays] if self.wide else self.arrays
-        spread = Sensitivity(outputs, inputs, 0)
-        setting = ErrorModel(self._compute_dtype(actual), spread)
-        if is_inexact(actual.dtype):
-            outcome = derive_tolerance(actual, expected, setting)
+        sensitivity = Sensitivity(lambda arrays: [self.standard(arrays)[self.name]], inputs, 0)
+        model = ErrorModel(compute, sensitivity)
+        if self._inexact:
+            outcome = derive_tolerance(actual, expected, model)
         else:
             wrong = scan(actual, expected, loose)
-            outcome = tolerance_at_thresholds(actual, expected, setting, wrong) if wrong else loose
+            outcome = tolerance_at_thresholds(actual, expected, model, wrong) if wrong else loose
         bound = outcome.bound if isinstance(outcome, Wrong) else outcome
-        margin = _MARGIN.get(setting.compute_dtype.bits, 1.0) if is_inexact(actual.dtype) else 1.0
-        if is_inexact(actual.dtype) and not self.properties.pointwise:
+        if self._inexact and not self._pointwise:
             # x * scale + shift rounds at the size of x, also where the result does not feel x.
-            offset = 16 * setting.compute_dtype.accumulator.unit * spread.input_scale
-            loose += Bound(0, min(offset, 0.02) * self.properties.output_scale)
-        alike = any(each.shape == actual.shape for each in self._floats)
-        if alike and setting.compute_dtype.bits == 32 and not self.properties.uniform:
+            offset = 16 * compute.accumulator.unit * sensitivity.input_scale
+            loose += Bound(0, min(offset, 0.02) * self._output_scale)
+        alike = any(array.shape == actual.shape for array in self._floats)
+        if alike and compute.bits == 32 and not self.subject.properties.uniform:
             # An angle made from a position, as in a rotary embedding, is rounded at its own size.
-            drift = 2 * setting.compute_dtype.eps * max(actual.shape, default=0)
+            drift = 2 * compute.eps * max(actual.shape, default=0)
             loose += Bound(0, drift * typical(expected))
-        return bound * margin + loose
+        return bound * (_MARGIN.get(compute.bits, 1.0) if self._inexact else 1.0) + loose
 
-    def _excuses(
-        self, name: str, actual: Array, expected: Array, suspects: Array
-    ) -> Iterator[tuple[str, Array | bool]]:
-        """Cheap ones first: the caller stops once no suspect is left."""
-        yield "", False
-        if not is_inexact(actual.dtype):
-            yield from self._for_integers(name, actual, expected)
-            return
-        got, wanted = widen(actual), widen(expected)
-        pointwise, compute = self.properties.pointwise, self._compute_dtype(actual)
-        largest = min(precision(actual.dtype).largest, compute.largest)
+    def _for_floats(self) -> Excuses:
+        got, wanted, compute = self._got, self._wanted, self._compute
+        largest = min(precision(self.actual.dtype).largest, compute.largest)
         # Beyond the range, or within rounding of its end, a result may be infinite or saturated.
         beyond = np.isfinite(wanted) & (np.abs(wanted) > largest * (1 - 16 * compute.eps))
-        yield OVERFLOW, beyond & ~(pointwise & (np.abs(got) < largest / 8))
-        yield from self._for_non_finite(name, got, wanted)
+        yield OVERFLOW, beyond & ~(self._pointwise & (np.abs(got) < largest / 8))
+        yield from self._for_non_finite()
         if self._big_integers:
-            yield from self._for_big_integers(name, got, wanted, compute)
+            yield from self._for_big_integers()
         power = 2 if len(self._floats) == 1 else 4
-        if not pointwise and not reach(self.arrays, power):
+        if not self._pointwise and not reach(self.arrays, power):
             # Above 1e18, a float32 norm may overflow while squaring. That is not reported.
-            yield OVERFLOW, ~np.isfinite(got) | ~self._needs_no_squares(name, got, wanted, power)
+            yield OVERFLOW, ~np.isfinite(got) | ~self._needs_no_squares(power)
         if self.subject.reference and not reach(self.arrays, 4):
-            yield OVERFLOW, "overflow" in self._narrow[1] or self._underflows
-        if pointwise:
-            yield UNSETTLED, self._formula_loses(name, got, wanted)
+            flags = self._narrow[1]
+            small = not any((np.abs(widen(array)) > 1).any() for array in self._floats)
+            yield OVERFLOW, "overflow" in flags or ("underflow" in flags and small)
+        if self._pointwise:
+            yield UNSETTLED, self._formula_loses()
             # On a jump there is one right answer; far out on a sine there is none.
-            far = self._reached_by(lambda x: np.abs(x) * compute.eps > 2**-10, got)
-            yield UNSETTLED, far & np.isfinite(got) & self._unsettled(name, got)
+            far = self._reached_by(lambda x: np.abs(x) * compute.eps > 2**-10)
+            yield UNSETTLED, far & np.isfinite(got) & self._unsettled()
         else:
-            yield OVERFLOW, np.isnan(got) & self._leaves_range_anyway(name, got)
+            yield OVERFLOW, np.isnan(got) & self._leaves_range_anyway()
             # Whatever divides by a size adds an epsilon to it, which references often leave out.
-            faint = any(0 < np.abs(widen(each)).max(initial=0) < 2**-20 for each in self._floats)
+            faint = any(0 < np.abs(widen(array)).max(initial=0) < 2**-20 for array in self._floats)
             yield UNSETTLED, faint & (np.abs(got) <= np.abs(wanted))
-            yield UNSETTLED, self._unsettled(name, got)
+            yield UNSETTLED, self._unsettled()
 
-    def _needs_no_squares(self, name: str, got: Array, wanted: Array, power: int) -> Array:
+    def _needs_no_squares(self, power: int) -> Array:
         """Where overflow inside the operator cannot explain a finite result.
 
         A result in proportion to the one extreme input, as a sum is, has nothing that could absorb
         an infinity. It may only be lost to zero, unless it is just one of that input's elements.
         """
-        extreme = [array for array in self._floats if not reach([array], power)]
-        halved = [(x / 2).astype(x.dtype) if x is extreme[0] else x for x in self.arrays]
-        half = self._near(name, halved, got) if len(extreme) == 1 else None
+        first, *others = [array for array in self._floats if not reach([array], power)]
+        half = None if others else self._with_floats(lambda x: x / 2 if x is first else x)
         if half is None:
-            return np.zeros(got.shape, bool)
-        picks = np.isin(np.abs(wanted), np.abs(widen(extreme[0]))).all()
-        proportional = np.isclose(2 * half, wanted, 1e-3, 0) & ((got != 0) | picks)
-        return np.asarray(proportional & (wanted != 0))
+            return np.zeros(self.actual.shape, bool)
+        picks = np.isin(np.abs(self._wanted), np.abs(widen(first))).all()
+        proportional = np.isclose(2 * half, self._wanted, 1e-3, 0) & (self._wanted != 0)
+        return np.asarray(proportional & ((self._got != 0) | picks))
 
-    def _for_big_integers(
-        self, name: str, got: Array, wanted: Array, compute: Precision
-    ) -> Iterator[tuple[str, Array | bool]]:
+    def _for_big_integers(self) -> Excuses:
         """Such integers may be added up before they become floats, and are rounded when they do."""
         integers = [array for array in self.arrays if array.dtype.kind in "iu"]
         total = sum(np.abs(array * 1.0).sum() for array in integers)
-        adds = len(integers) > 1 or not self.properties.pointwise
+        adds = len(integers) > 1 or not self._pointwise
         yield OVERFLOW, adds and total >= min(np.iinfo(array.dtype).max for array in integers)
         if self.subject.reference and not self._floats:
-            yield OVERFLOW, self._wrapped(name, wanted)
-        random, spread = np.random.default_rng(0), np.zeros(got.shape)
+            yield OVERFLOW, self._wrapped()
+        random, spread = np.random.default_rng(0), np.zeros(self.actual.shape)
         for _ in range(_PERTURBATIONS):
             moved = list(self.arrays)
             for at in self._big_integers:
-                sizes = max(4 * compute.eps, 2.0**-19) * random.random(moved[at].shape)
+                sizes = max(4 * self._compute.eps, 2.0**-19) * random.random(moved[at].shape)
                 moved[at] = moved[at] - (moved[at] * sizes).astype(moved[at].dtype)
-            if (result := self._near(name, moved, got)) is not None:
-                spread = np.fmax(spread, np.abs(result - wanted))
-        yield UNSETTLED, np.abs(got - wanted) <= 4 * spread
+            if (result := self._near(moved)) is not None:
+                spread = np.fmax(spread, np.abs(result - self._wanted))
+        yield UNSETTLED, np.abs(self._got - self._wanted) <= 4 * spread
 
-    def _for_non_finite(
-        self, name: str, got: Array, wanted: Array
-    ) -> Iterator[tuple[str, Array | bool]]:
-        lost = ~np.isfinite(wanted)
-        has_nan, has_inf = self._reached_by(np.isnan, got), self._reached_by(np.isinf, got)
-        plain = lost & ~has_nan & ~has_inf
-        if plain.any():
-            yield UNDEFINED, plain & ~(self._is_pole(got, wanted) & np.isfinite(got))
+    def _for_non_finite(self) -> Excuses:
+        got, wanted, lost = self._got, self._wanted, ~np.isfinite(self._wanted)
+        has_nan, has_inf = self._reached_by(np.isnan), self._reached_by(np.isinf)
+        if (plain := lost & ~has_nan & ~has_inf).any():
+            yield UNDEFINED, plain & ~(self._is_pole() & np.isfinite(got))
         # An infinity less itself, or times zero, has no one right answer.
         invented = np.isnan(wanted) & has_inf
         yield CONVENTION, invented
-        if not self.properties.pointwise and (invented.any() or got.dtype.kind == "c"):
+        if not self._pointwise and (invented.any() or got.dtype.kind == "c"):
             yield CONVENTION, has_inf | has_nan & (got.dtype.kind == "c")
-        if not self.properties.pointwise and (has_inf | has_nan).any():
-            yield CONVENTION, np.isnan(got) & self._is_an_accident(name, wanted)
-        if self.properties.pointwise and len(self._floats) == 1:
+        if not self._pointwise and (has_inf | has_nan).any():
+            yield CONVENTION, np.isnan(got) & self._is_an_accident()
+        if self._pointwise and len(self._floats) == 1:
             yield CONVENTION, has_nan & np.isnan(got)  # A reference written with `where` drops it.
         if self.subject.reference and has_inf.any():
             yield OVERFLOW, lost & ("overflow" in self._narrow[1])
         if (np.isnan(wanted) & has_nan).any():
-            yield CONVENTION, np.isnan(wanted) & self._ignores_nan(name, got)
+            yield CONVENTION, np.isnan(wanted) & self._ignores_nan()
 
-    def _for_integers(
-        self, name: str, actual: Array, expected: Array
-    ) -> Iterator[tuple[str, Array | bool]]:
+    def _for_integers(self) -> Excuses:
+        actual, expected = self.actual, self.expected
         if actual.dtype != bool:
             limits, values = np.iinfo(actual.dtype), expected.astype(object)
             yield OVERFLOW, np.asarray((values < limits.min) | (values > limits.max), bool)
-            if self._floats:  # A cast of something that the integer cannot hold.
-                held = self._reached_by(lambda x: ~(np.abs(x) < limits.max), actual)
-                below = self._reached_by(lambda x: x < limits.min, actual)
-                yield OVERFLOW, (held | below) & self.properties.pointwise
+            if self._pointwise:  # A cast of something that the integer cannot hold.
+                yield (
+                    OVERFLOW,
+                    self._reached_by(lambda x: ~(abs(x) < limits.max) | (x < limits.min)),
+                )
         if self._big_integers and self.subject.reference:
-            yield OVERFLOW, self._wrapped(name, expected)
-        if self.properties.pointwise:
+            yield OVERFLOW, self._wrapped()
+        if self._pointwise:
             return
         # Which of two equals is picked, or where NaN sorts, is open. It must be an index.
         plausible = (actual >= 0) & (actual <= np.int64(max(map(np.size, self.arrays))))
-        if self._floats:
-            yield (
-                CONVENTION,
-                plausible
-                & self._reached_by(lambda x: ~np.isfinite(x), actual)
-                & (actual.dtype != bool),
-            )
-            yield OVERFLOW, plausible & (not reach(self.arrays, 2))
-        unsettled = self._unsettled(name, actual)
+        if actual.dtype != bool:
+            yield CONVENTION, plausible & self._reached_by(lambda x: ~np.isfinite(x))
+        yield OVERFLOW, plausible & (not reach(self.arrays, 2))
         # Among thousands of ties, a few come out the same however they are broken.
-        wrong = actual != expected
-        yield UNSETTLED, plausible & (unsettled | (unsettled[wrong].mean() > 0.9))
+        unsettled = self._unsettled()
+        yield UNSETTLED, plausible & (unsettled | (unsettled[actual != expected].mean() > 0.9))
 
-    def _lost_near_zero(
-        self, name: str, actual: Array, expected: Array, loose: Bound
-    ) -> tuple[Pair, Wrong] | None:
+    def _lost_near_zero(self, loose: Bound) -> tuple[Pair, Wrong] | None:
         """`exp(x) - 1` is accurate beside 1 and useless beside x. One such branch is let pass."""
-        if len(self._floats) != 1 or self._floats[0].shape != actual.shape or not self.wide:
+        if len(self._floats) != 1 or self._floats[0].shape != self.actual.shape or not self.wide:
             return None
-        sizes = np.abs(widen(self._floats[0]))
-        strict = Bound(
-            max(0.02, 8 * loose.relative),
-            np.asarray(sizes / 64 + precision(actual.dtype).underflow),
-        )
-        if (
-            np.count_nonzero(_missing(actual, expected, strict))
-            <= 0.75 * np.isfinite(expected).sum()
-        ):
+        floor = np.abs(widen(self._floats[0])) / 64 + precision(self.actual.dtype).underflow
+        strict = Bound(max(0.02, 8 * loose.relative), np.asarray(floor))
+        if np.count_nonzero(self._missing(strict)) <= 0.75 * np.isfinite(self.expected).sum():
             return None
-        moved = [
-            widen(each) * (1 + 2.0**-20) if is_inexact(each.dtype) else each for each in self.arrays
-        ]
-        if (self.standard(moved)[name] == expected).any():  # The standard has lost them too.
+        moved = self._near([widen(x) * (1 + 2.0**-20) if _is_float(x) else x for x in self.arrays])
+        if moved is None or (moved == self.expected).any():  # The standard has lost them too.
             return None
-        return self._beyond(name, actual, expected, strict)
+        return self._beyond(strict)
 
-    def _reached_by(self, test: Callable[[Array], Array], output: Array) -> Array:
-        """The outputs that an input which passes the test may have a part in."""
-        reached = np.zeros(output.shape, bool)
+    def _reached_by(self, test: Callable[[Array], Array]) -> Array:
+        """The outputs that a floating input which passes the test may have a part in."""
+        reached = np.zeros(self.actual.shape, bool)
         for index, array in enumerate(self.arrays):
-            if is_inexact(array.dtype):
+            if _is_float(array):
                 found = test(widen(array))
-                local = index in self.properties.spanning and array.shape == output.shape
+                local = index in self.subject.properties.spanning and array.shape == reached.shape
                 reached |= found if local else found.any()
         return reached
 
-    def _is_pole(self, got: Array, wanted: Array) -> Array:
-        """As log(0) is: infinite by definition, and not through overflow."""
-        if not (self.subject.reference and self.properties.pointwise and len(self._floats) == 1):
-            return np.zeros(got.shape, bool)
+    def _is_pole(self) -> Array | bool:
+        """Where a result is infinite by definition, as log(0) is, and not through overflow."""
+        if not (self.subject.reference and self._pointwise and len(self._floats) == 1):
+            return False
         exact = self._narrow[1] & {"divide", "overflow", "underflow"} == {"divide"}
-        at_zero = self._reached_by(lambda x: x == 0, got)
-        return np.asarray(np.isinf(wanted) & exact & at_zero)
+        return np.asarray(np.isinf(self._wanted) & exact & self._reached_by(lambda x: x == 0))
 
-    def _ignores_nan(self, name: str, got: Array) -> Array:
+    def _ignores_nan(self) -> Array:
         """Where no number in place of the NaN would matter, as in 0 * x, or only its sign."""
-        results = []
+        got, results = self._got, []
         for value in (1e3, -1e3, 0.3, -0.3):
-            filled = [
-                np.where(np.isnan(each), np.array(value).astype(each.dtype), each)
-                if is_inexact(each.dtype)
-                else each
-                for each in self.arrays
-            ]
-            result = self._near(name, filled, got)
+            result = self._with_floats(partial(_nan_replaced, value=value))
             results.append(np.full(got.shape, np.nan) if result is None else result)
-        close = np.isclose(results, got, 0.02, self.properties.output_scale / 1e3) | np.isnan(
-            results
-        )
+        close = np.isclose(results, got, 0.02, self._output_scale / 1e3) | np.isnan(results)
         by_sign = (results[0] == results[2]) & (results[1] == results[3]) & (np.abs(got) <= 1)
-        return np.asarray(close.all(0) | by_sign & self.properties.pointwise)
+        return np.asarray(close.all(0) | by_sign & self._pointwise)
 
-    def _is_an_accident(self, name: str, wanted: Array) -> bool:
+    def _is_an_accident(self) -> bool:
         """Whether a finite expectation comes from the order of operations, as in an inverse."""
         results = []
         for seed in range(2):
-            random, filled = np.random.default_rng(seed), [widen(each) for each in self.arrays]
-            for each in filter(lambda array: array.dtype.kind == "f", filled):
-                sizes = random.uniform(1, 2, each.shape)
-                np.copyto(each, np.copysign(sizes * 2.0**24, each), where=np.isinf(each))
-                np.copyto(each, sizes, where=np.isnan(each))
-            if not self.wide or (result := self._near(name, filled, wanted)) is None:
+            random, filled = np.random.default_rng(seed), [widen(array) for array in self.arrays]
+            for x in filter(lambda array: array.dtype.kind == "f", filled):
+                sizes = random.uniform(1, 2, x.shape)
+                np.copyto(x, np.copysign(sizes * 2.0**24, x), where=np.isinf(x))
+                np.copyto(x, sizes, where=np.isnan(x))
+            if not self.wide or (result := self._near(filled)) is None:
                 return False
             results.append(result)
-        floor = self.properties.output_scale / 1e3
-        moves = np.isfinite(wanted) & ~np.isclose(results[0], results[1], 0.01, floor)
-        if any(np.isnan(each).any() for each in self._floats):  # Or NaN is skipped on purpose.
-            return bool(moves.any() and np.isnan(wanted).any())
-        return bool(moves.any())
-
-    def _leaves_range_anyway(self, name: str, got: Array) -> Array | bool:
-        """Where the other inputs overflow or vanish, so that a 0 or an infinity makes NaN of it."""
-        filled = list(self.arrays)
-        for at, array in enumerate(filled):
-            if is_inexact(array.dtype):
-                near_one = (
-                    np.linspace(0.9, 1.1, array.size).reshape(array.shape).astype(array.dtype)
-                )
-                filled[at] = np.where((array == 0) | np.isinf(array), near_one, array)
-        result, kind = (
-            self._near(name, filled, got),
-            coarsest([each.dtype for each in self._floats] or [got.dtype]),
+        steady = np.isclose(results[0], results[1], 0.01, self._output_scale / 1e3)
+        skips_nan = (
+            any(np.isnan(x).any() for x in self._floats) and not np.isnan(self._wanted).any()
         )
-        if result is None or max(map(np.size, filled)) < 8:
+        return bool((np.isfinite(self._wanted) & ~steady).any() and not skips_nan)
+
+    def _leaves_range_anyway(self) -> Array | bool:
+        """Where the other inputs overflow or vanish, so that a 0 or an infinity makes NaN of it."""
+
+        def filled(x: Array) -> Array:
+            near_one = np.linspace(0.9, 1.1, x.size).reshape(x.shape)
+            return np.where((x == 0) | np.isinf(x), near_one, widen(x))
+
+        result = self._with_floats(filled)
+        if result is None or max(map(np.size, self.arrays)) < 8:
             return False
+        kind = coarsest([array.dtype for array in self._floats] or [self._got.dtype])
         # With nothing replaced, an exact zero is the answer, and no sign of underflow.
-        replaced = not all(map(partial(np.array_equal, equal_nan=True), filled, self.arrays))
+        replaced = any(((x == 0) | np.isinf(x)).any() for x in self._floats)
         vanishes = (np.abs(result) < kind.underflow) & (replaced | (result != 0))
         return np.asarray(vanishes | (np.abs(result) > kind.largest))
 
-    def _wrapped(self, name: str, expected: Array) -> Array | bool:
+    def _wrapped(self) -> Array | bool:
         """Where the reference's own integers have wrapped around."""
-        real = self._near(name, [array.astype(np.float64) for array in self.arrays], expected)
-        if real is None or expected.dtype == bool:
+        floats = [array.astype(np.float64) for array in self.arrays]
+        if (real := self._near(floats)) is None or self.expected.dtype == bool:
             return bool(self._narrow[1])
-        largest = max(np.abs(array.astype(np.float64)).max(initial=0) for array in self.arrays)
+        gap, largest = np.abs(real - self.expected), max(abs(x).max(initial=0) for x in floats)
         # Floats lose the last digits of what they are given; a wrap loses the first.
-        apart = ~(np.abs(real - expected) <= np.abs(real) / 4 + largest * (1 + 1e-9))
-        return np.asarray(apart | (np.abs(real - expected) > max(largest / 2, 2.0**61)))
+        apart = ~(gap <= np.abs(real) / 4 + largest * (1 + 1e-9))
+        return np.asarray(apart | (gap > max(largest / 2, 2.0**61)))
 
-    def _formula_loses(self, name: str, got: Array, wanted: Array) -> Array | bool:
+    def _formula_loses(self) -> Array | bool:
         """Where the reference, computed in the operator's dtype, is about as far off."""
         if not (self.subject.reference and self.wide and is_narrow(self.arrays)):
             return False
-        narrow = (self._narrow[0] or {}).get(name)
-        if narrow is None or narrow.shape != got.shape or "overflow" in self._narrow[1]:
+        narrow, wanted = (self._narrow[0] or {}).get(self.name), self._wanted
+        if narrow is None or narrow.shape != wanted.shape or "overflow" in self._narrow[1]:
             return False
-        return np.asarray(np.abs(got - wanted) <= 8 * np.abs(widen(narrow) - wanted))
+        return np.asarray(np.abs(self._got - wanted) <= 8 * np.abs(widen(narrow) - wanted))
 
-    def _unsettled(self, name: str, got: Array) -> Array:
+    def _unsettled(self) -> Array:
         """Where inputs a few roundings apart give quite different results."""
         random, results = np.random.default_rng(0), []
         for _ in range(_PERTURBATIONS):
-            perturbed = [self._perturbed(array, random) for array in self.arrays]
-            if (result := self._near(name, perturbed, got)) is not None:
+            result = self._near([self._perturbed(array, random) for array in self.arrays])
+            if result is not None:
                 results.append(result.real * 1.0)
         if not results:
-            return np.full(got.shape, bool(self._floats))
+            return np.full(self.actual.shape, bool(self._floats))
         low, high = np.min(results, 0), np.max(results, 0)
-        if not is_inexact(got.dtype):
+        if not self._inexact:
             return np.asarray(low != high)
         calm = high - low <= np.maximum(-low, high) / 4
         # Noise around zero is no excuse for NaN.
-        calm |= ~np.isfinite(got) & (high - low <= self.properties.output_scale / 4)
-        return np.asarray(~calm & np.isfinite(self.expected[name]))
+        calm |= ~np.isfinite(self._got) & (high - low <= self._output_scale / 4)
+        return np.asarray(~calm & np.isfinite(self.expected))
 
     def _perturbed(self, array: Array, random: np.random.Generator) -> Array:
-        if not is_inexact(array.dtype):  # Ties among integers are broken by fractions.
+        if not _is_float(array):  # Ties among integers are broken by fractions.
             fractions = self.subject.reference and not self._floats and array.dtype != bool
             return array + random.random(array.shape) / 4 if fractions else array
         kind = precision(array.dtype)
@@ -406,21 +359,20 @@ class ValueOracle:
         values = np.where(values == 0, random.uniform(1, 2, array.shape) * kind.eps**2, values)
         return values if self.wide else values.astype(array.dtype)
 
-    def _near(self, name: str, arrays: Arrays, like: Array) -> Array | None:
+    def _with_floats(self, change: Callable[[Array], Array]) -> Array | None:
+        return self._near([change(x).astype(x.dtype) if _is_float(x) else x for x in self.arrays])
+
+    def _near(self, arrays: Arrays) -> Array | None:
+        """The standard's result at other inputs, or None if they are outside its domain."""
         try:
-            result = self.standard(arrays).get(name)
-        except NO_ANSWER:  # Outside the domain, where it says nothing.
+            result = self.standard([np.asarray(array) for array in arrays]).get(self.name)
+        except NO_ANSWER:
             return None
-        return widen(result) if result is not None and result.shape == like.shape else None
+        return widen(result) if result is not None and result.shape == self.actual.shape else None
 
     @cached_property
     def _narrow(self) -> tuple[Outputs | None, set[str]]:
         return self.subject.flags(self.arrays)
-
-    @property
-    def _underflows(self) -> bool:
-        huge = any((np.abs(widen(array)) > 1).any() for array in self._floats)
-        return "underflow" in self._narrow[1] and not huge
 
     @cached_property
     def _big_integers(self) -> list[int]:
@@ -433,8 +385,5 @@ class ValueOracle:
         ]
 
 
-def _missing(actual: Array, expected: Array, bound: Bound) -> Array:
-    flat = Bound(bound.relative, np.ravel(bound.absolute)) if np.ndim(bound.absolute) else bound
-    mask = np.zeros(actual.size, bool)
-    mask[misses(actual.ravel(), expected.ravel(), flat)[0]] = True
-    return mask.reshape(actual.shape)
+def _nan_replaced(array: Array, value: float) -> Array:
+    return np.where(np.isnan(array), value, widen(array))

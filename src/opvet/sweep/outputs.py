@@ -1,5 +1,6 @@
 """The oracles for an operator's outputs at one input."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,18 +17,10 @@ from opvet.frameworks.repeat import difference, randomness
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE
 from opvet.sweep.generate import Sample
-from opvet.sweep.infer import VECTOR, OpProperties, roughly_equal
+from opvet.sweep.infer import VECTOR, roughly_equal
 from opvet.sweep.oracle import CONVENTION, ValueOracle, reach
 from opvet.sweep.results import Defect
-from opvet.sweep.subject import (
-    REJECTED,
-    Arrays,
-    Discarded,
-    Evaluate,
-    OperatorRaised,
-    OpUnderTest,
-    Outputs,
-)
+from opvet.sweep.subject import Arrays, Discarded, Evaluate, OperatorRaised, OpUnderTest, Outputs
 
 # Allocators keep several free blocks of a size, and an operator may take its result last.
 _STALE_BLOCKS = 8
@@ -39,14 +32,14 @@ def poison(call: Call, like: Arrays, value: int) -> None:
         stale = np.full(array.shape, value).astype(array.dtype)
         count = _STALE_BLOCKS if array.size < 1 << 14 else 2
         blocks = [call.framework.allocated(stale, call.templates[0]) for _ in range(count)]
-        blocks.clear()
+        del blocks
 
 
 class OutputChecks:
-    """Raises `Discarded` or `OperatorRaised` where the input says nothing."""
+    """`defect` raises `Discarded` or `OperatorRaised` where the input says nothing."""
 
-    def __init__(self, subject: OpUnderTest, properties: OpProperties, sample: Sample) -> None:
-        self._subject, self._properties, self._sample = subject, properties, sample
+    def __init__(self, subject: OpUnderTest, sample: Sample) -> None:
+        self._subject, self._sample = subject, sample
         self._call, self._arrays = subject.at(sample.arrays), sample.arrays
         self.excuses: set[str] = set()
         self.has_answer = False
@@ -85,7 +78,7 @@ class OutputChecks:
             # NumPy flags an integer division that would kill the process, and gives 0.
             result, flags = subject.flags(arrays)
             if result and flags and not any(is_inexact(each.dtype) for each in result.values()):
-                raise Discarded(REJECTED)
+                raise Discarded("the reference rejects it")
         return subject.expect(arrays)
 
     def _modified(self, tensors: list[object]) -> Defect | None:
@@ -96,9 +89,8 @@ class OutputChecks:
                 after = self._call.framework.to_numpy(tensor)
                 comparable = index not in self._subject.writable and after.shape == before.shape
                 if comparable and (wrong := scan(after, before, Bound())):
-                    return Defect(
-                        mismatch.findings[0], _claim("input", index, after, before, wrong)
-                    )
+                    claim = _claim("input", index, Pair("", after, before), wrong)
+                    return Defect(mismatch.findings[0], claim)
             raise
         return None
 
@@ -114,60 +106,50 @@ class OutputChecks:
             runs.append(self._subject.run_on(tensors))
         for which, (name, first) in enumerate(self._actual.items()):
             terms = max(1, max(map(np.size, self._arrays)) / max(first.size, 1))
-            for later in (run[name] for run in runs):
-                if first.tobytes() == later.tobytes() or not (
-                    change := difference(name, first, later, terms)
-                ):
-                    continue
-                stale = any(
-                    (widen(run[name]) == value).any()
-                    for run, value in zip(runs, STALE, strict=True)
-                )
-                if not stale and (finding := randomness(self._call)) and sample.cause != "empty":
-                    return Defect(finding)
-                message = (
-                    f"{self._call.name} leaves {name} unwritten, or reads memory that it has not "
-                    f"written: with other numbers left in free memory, {change}"
-                )
-                return Defect(
-                    Finding("uninitialized", message, tensor=name),
-                    Claim("stale", which, [], "", ""),
-                )
+            later = [run.get(name, first) for run in runs]
+            unlike = [output for output in later if output.tobytes() != first.tobytes()]
+            changes = (difference(name, first, output, terms) for output in unlike)
+            if not (change := next(filter(None, changes), None)):
+                continue
+            stale = any(
+                (widen(out) == value).any() for out, value in zip(later, STALE, strict=True)
+            )
+            if not stale and sample.cause != "empty" and (finding := randomness(self._call)):
+                return Defect(finding)
+            message = (
+                f"{self._call.name} leaves {name} unwritten, or reads memory that it has not "
+                f"written: with other numbers left in free memory, {change}"
+            )
+            finding = Finding("uninitialized", message, tensor=name)
+            return Defect(finding, Claim("stale", which, [], "", ""))
         return None
 
     def _against_standard(self, expected: Outputs | None) -> Defect | None:
-        subject, properties, arrays = self._subject, self._properties, self._arrays
+        subject, properties = self._subject, self._subject.properties
         if expected is not None:
-            exact = self._sample.cause == "example" and not subject.eager
-            if exact and (defect := self._exactly(expected)):
-                return defect
-            return self._against(subject.expect, expected, "expected", wide=True)
-        defect = None
+            gross = self._against(subject.expect, expected, "expected", wide=True)
+            is_example = self._sample.cause == "example" and not subject.eager
+            return (gross or self._exactly(expected)) if is_example else gross
         if subject.eager:
-            defect = self._against(subject.eager.run, None, "eager gives")
-        elif not all(array.flags.c_contiguous for array in arrays):
-            defect = self._against(partial(_contiguous, subject), None, "contiguous inputs give")
+            return self._against(subject.eager.run, None, "eager gives")
+        if not all(array.flags.c_contiguous for array in self._arrays):
+            return self._against(partial(_contiguous, subject), None, "contiguous inputs give")
         # A default epsilon may follow the dtype, and shows beside tiny values.
-        elif properties.upcasts and (properties.pointwise or self._sample.cause != "tiny"):
-            defect = self._against(subject.upcast, None, "float64 gives", wide=True)
-        return defect
+        if properties.upcasts and (properties.pointwise or self._sample.cause != "tiny"):
+            return self._against(subject.upcast, None, "float64 gives", wide=True)
+        return None
 
     def _exactly(self, expected: Outputs) -> Defect | None:
         """The user's own example is held to the bounds of `check_output`, with no excuses."""
-        names, subject = list(self._actual), self._subject
+        names = list(self._actual)
         pairs = [Pair(name, self._actual[name], expected[name]) for name in names]
-        spread = Sensitivity(
-            lambda inputs: [*map(subject.expect(inputs).__getitem__, names)],
-            [widen(array) for array in self._arrays],
-            0,
-        )
-        try:
-            check_values(self._call, pairs, None, spread)
-        except Inconclusive:
-            return None
-        except Mismatch as mismatch:
-            gross = self._against(subject.expect, expected, "expected", wide=True)
-            return gross or Defect(mismatch.findings[0])
+
+        def reference(inputs: list[Array]) -> list[Array]:
+            return list(map(self._subject.expect(inputs).__getitem__, names))
+
+        with suppress(Inconclusive):  # Other samples have to decide.
+            sensitivity = Sensitivity(reference, [widen(array) for array in self._arrays], 0)
+            check_values(self._call, pairs, None, sensitivity)
         return None
 
     def _against(
@@ -177,18 +159,22 @@ class OutputChecks:
             expected = standard(self._arrays) if expected is None else expected
         except OperatorRaised as refusal:
             raise Discarded("there is nothing to compare it with") from refusal
-        oracle = ValueOracle(
-            self._subject, self._properties, self._arrays, standard, expected, wide
-        )
-        oracle.excuses = self.excuses
         for which, (name, actual) in enumerate(self._actual.items()):
-            if name not in expected:
+            if (wanted := expected.get(name)) is None:
                 continue
-            if actual.shape != expected[name].shape:
-                if defect := self._misshapen(which, name, expected[name], source):
+            if actual.shape != wanted.shape:
+                if defect := self._misshapen(which, name, wanted, source):
                     return defect
-            elif found := oracle.wrong(name, actual, tiny=self._sample.cause == "tiny"):
-                return self._wrong_value(which, *found, source)
+                continue
+            output = name, actual, wanted
+            oracle = ValueOracle(self._subject, self._arrays, standard, wide, *output, self.excuses)
+            if found := oracle.wrong(tiny=self._sample.cause == "tiny"):
+                pair, wrong = found
+                headline = f"Output of {self._call.name} is wrong"
+                message = describe(headline, pair, wrong, f"got {{}}, {source} {{}}")
+                return Defect(
+                    pair.finding("value", message, wrong), _claim("output", which, *found)
+                )
         return None
 
     def _misshapen(self, which: int, name: str, expected: Array, source: str) -> Defect | None:
@@ -197,28 +183,16 @@ class OutputChecks:
             self.excuses.add(CONVENTION)  # How many distinct NaNs there are, say.
             return None
         # NumPy makes a 0-d array 1-d, and squeezes, in many places where frameworks do not.
-        if (
-            self._subject.reference
-            and actual.squeeze().shape == expected.squeeze().shape
-            and self._sample.cause == "0-d"
-        ):
+        squeezed = actual.squeeze().shape == expected.squeeze().shape
+        if self._subject.reference and squeezed and self._sample.cause == "0-d":
             return None
         shapes = f"{name} has shape {actual.shape}, {source} {expected.shape}"
-        message = f"Output of {self._call.name} is wrong: {shapes}"
-        return Defect(
-            Finding("shape", message, tensor=name),
-            Claim("shape", which, [], repr(actual.shape), repr(expected.shape)),
-        )
-
-    def _wrong_value(self, which: int, pair: Pair, wrong: Wrong, source: str) -> Defect:
-        headline = f"Output of {self._call.name} is wrong"
-        message = describe(headline, pair, wrong, f"got {{}}, {source} {{}}")
-        claim = _claim("output", which, pair.actual, pair.expected, wrong)
-        return Defect(pair.finding("value", message, wrong), claim)
+        finding = Finding("shape", f"Output of {self._call.name} is wrong: {shapes}", tensor=name)
+        return Defect(finding, Claim("shape", which, [], repr(actual.shape), repr(expected.shape)))
 
     def _across_lanes(self) -> Defect | None:
         """A loop's vector body and its tail are two kernels, which must agree."""
-        if self._subject.reference or not has_lanes(self._properties, self._sample):
+        if self._subject.reference or not has_lanes(self._subject, self._sample):
             return None
 
         def reversed_run(arrays: Arrays) -> Outputs:
@@ -248,9 +222,8 @@ class OutputChecks:
             return subject.run([cut(array, rows) for array in arrays])
 
         def agrees(rows: Array) -> bool:
-            return roughly_equal(
-                alone(rows), {name: cut(out, rows) for name, out in self._actual.items()}
-            )
+            in_company = {name: cut(output, rows) for name, output in self._actual.items()}
+            return roughly_equal(alone(rows), in_company)
 
         first, last = np.arange(VECTOR), np.arange(length - VECTOR, length)
         try:
@@ -274,17 +247,20 @@ def _are_finite(arrays: Arrays) -> bool:
     return all(np.isfinite(widen(array)).all() for array in arrays if is_inexact(array.dtype))
 
 
-def has_lanes(properties: OpProperties, sample: Sample) -> bool:
+def has_lanes(subject: OpUnderTest, sample: Sample) -> bool:
     size = max(map(np.size, sample.arrays))
-    return properties.uniform and not sample.ordinary and not sample.layout and 1 < size <= VECTOR
+    special = not sample.ordinary and not sample.layout
+    return subject.properties.uniform and special and 1 < size <= VECTOR
 
 
 def _contiguous(subject: OpUnderTest, arrays: Arrays) -> Outputs:
     return subject.run([array.copy(order="C") for array in arrays])
 
 
-def _claim(quantity: str, which: int, actual: Array, expected: Array, wrong: Wrong) -> Claim:
+def _claim(quantity: str, which: int, pair: Pair, wrong: Wrong) -> Claim:
     place = wrong.places[0]
-    got, wanted = (repr(widen(np.asarray(each.flat[place])).item()) for each in (actual, expected))
-    slack = wrong.bound.at(expected, place)
+    got, wanted = (
+        repr(widen(np.asarray(x.flat[place])).item()) for x in (pair.actual, pair.expected)
+    )
+    slack = wrong.bound.at(pair.expected, place)
     return Claim(quantity, which, [place], got, wanted, float(slack) if np.isfinite(slack) else 0.0)

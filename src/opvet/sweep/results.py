@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opvet.findings import Finding
 from opvet.repro.case import Claim, Form
 from opvet.sweep.generate import Sample
-from opvet.sweep.infer import OpProperties
+from opvet.sweep.subject import OpProperties
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,11 @@ import numpy as np
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.sweep.generate import Sample
 from opvet.sweep.results import Defect
-from opvet.sweep.space import Group, Role, Space
+from opvet.sweep.space import Group, Space
 from opvet.sweep.subject import Arrays, Discarded, OperatorRaised, OutOfTime
 from opvet.sweep.values import shows
+
+Examine = Callable[[Sample], Defect | None]
 
 
 class _OutOfTries(Exception):
@@ -22,15 +24,9 @@ class _OutOfTries(Exception):
 
 
 class Shrinker:
-    """`examine` gives the defect at a sample, if any. `sample` and `defect` are the best yet."""
+    """`sample` and `defect` are the best that have been found so far."""
 
-    def __init__(
-        self,
-        space: Space,
-        sample: Sample,
-        defect: Defect,
-        examine: Callable[[Sample], Defect | None],
-    ) -> None:
+    def __init__(self, space: Space, sample: Sample, defect: Defect, examine: Examine) -> None:
         self._space, self._examine = space, examine
         self.sample, self.defect = sample, defect
         # An input that barely fails makes a poor report.
@@ -76,16 +72,13 @@ class Shrinker:
         while True:
             pairs = list(zip(self.sample.arrays, self._space.example, strict=True))
             lower = [array[-1] if array.ndim > usual.ndim else array for array, usual in pairs]
-            if all(array.ndim <= usual.ndim for array, usual in pairs) or not self._keeps_failing(
-                lower
-            ):
+            if all(x.ndim <= usual.ndim for x, usual in pairs) or not self._keeps_failing(lower):
                 return
 
     def _length(self, group: Group) -> int:
         shapes = [array.shape for array in self.sample.arrays]
-        return (
-            group.length(shapes) if all(len(shapes[at]) >= -axis for at, axis in group.dims) else 0
-        )
+        has_axes = all(len(shapes[at]) >= -axis for at, axis in group.dims)
+        return group.length(shapes) if has_axes else 0
 
     def _shorten(self, group: Group) -> None:
         step = group.step
@@ -115,9 +108,8 @@ class Shrinker:
         arrays = list(self.sample.arrays)
         for index, axis in group.dims:
             arrays[index] = arrays[index].take(places, axis)
-        space = self._space
-        free = {at: each for at, each in enumerate(arrays) if space.roles[at] is not Role.FIXED}
-        return self._keeps_failing(space.confined(arrays, free))
+        free = {at: arrays[at] for at in self._space.free}
+        return self._keeps_failing(self._space.confined(arrays, free))
 
     def _simplify(self, index: int) -> None:
         for change in self._changes(index):

@@ -1,14 +1,16 @@
 """One-sided slopes of `cotangent · outputs`, element by element."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from opvet.compare.perturb import perturbed
 from opvet.compare.precision import Array, Precision, is_inexact, typical
 from opvet.gradient.point import Point, as_reals, from_reals
-from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate
+from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpProperties
 
 STEPS = {64: (-8, -13, -18, -23, -28, -33), 32: (-5, -8, -11, -14)}
 """As powers of two of each value, by the width of the dtype in which slopes are measured."""
@@ -34,57 +36,47 @@ class SlopePair(NamedTuple):
         return SlopePair(*np.where(chosen, self, other))
 
 
+@dataclass
 class OneSidedSlopes:
-    """`function` gives the outputs of `point` at `inputs`, with the precision `measuring`.
+    """`function` gives the outputs of `point` at `inputs`, with the precision `measuring`."""
 
-    Each element of a `spanning` input shows in an output of its own. `scale` is an ordinary input.
-    """
+    point: Point
+    cotangent: Array
+    function: Evaluate
+    inputs: Arrays
+    measuring: Precision
+    properties: OpProperties
 
-    def __init__(
-        self,
-        point: Point,
-        cotangent: Array,
-        function: Evaluate,
-        inputs: Arrays,
-        measuring: Precision,
-        spanning: Collection[int],
-        scale: float,
-    ) -> None:
-        self._point, self._cotangent, self._function = point, cotangent, function
-        self._measuring, self._spanning, self._scale = measuring, spanning, scale
-        self.inputs, self.steps = inputs, STEPS[measuring.bits]
-        self.centre = self._joined(inputs)
+    def __post_init__(self) -> None:
+        self.steps, self.centre = STEPS[self.measuring.bits], self._joined(self.inputs)
 
     def perturbed(self, size: float, random: np.random.Generator) -> "OneSidedSlopes":
         inputs = [
-            (each * (1 + size * random.uniform(-1, 1, each.shape))).astype(each.dtype)
-            if is_inexact(each.dtype)
-            else each
-            for each in self.inputs
+            perturbed(x, size * random.uniform(-1, 1, x.shape)) if is_inexact(x.dtype) else x
+            for x in self.inputs
         ]
-        setting = self._measuring, self._spanning, self._scale
-        return OneSidedSlopes(self._point, self._cotangent, self._function, inputs, *setting)
+        return replace(self, inputs=inputs)
 
     def values(self, index: int) -> Array:
         return as_reals(self.inputs[index]).astype(np.float64, copy=False)
 
     def is_local(self, index: int) -> bool:
         """Whether every element can be moved at once."""
-        point, array = self._point, self.inputs[index]
+        point, array = self.point, self.inputs[index]
         real = array.dtype.kind != "c" and len(point.outputs) == 1
-        return index in self._spanning and real and point.size == array.size
+        return index in self.properties.spanning and real and point.size == array.size
 
     def sizes(self, index: int) -> Array:
         """The size to which each element's steps are in proportion."""
-        values = self.values(index)
-        return np.where(values == 0, min(self._scale, typical(values) or 1, 1), np.abs(values))
+        values, scale = self.values(index), self.properties.input_scale
+        return np.where(values == 0, min(scale, typical(values) or 1, 1), np.abs(values))
 
     def ladder(self, index: int, places: Array) -> Iterator[SlopePair]:
         """Measure slopes at steps from coarse to fine."""
-        sizes = self.sizes(index)[places]
-        if (sizes < self._scale / 64).any():  # Steps of its own size may move nothing.
+        sizes, scale = self.sizes(index)[places], self.properties.input_scale
+        if (sizes < scale / 64).any():  # Steps of its own size may move nothing.
             for power in self.steps[:3]:
-                yield self.read(index, places, np.maximum(sizes, self._scale) * 2.0**power)
+                yield self.read(index, places, np.maximum(sizes, scale) * 2.0**power)
         for power in self.steps:
             yield self.read(index, places, sizes * 2.0**power)
 
@@ -93,7 +85,7 @@ class OneSidedSlopes:
         sides, noise = np.empty((2, places.size)), np.zeros(places.size)
         order = np.arange(places.size)
         for row, sign in zip(sides, (-1, 1), strict=True):
-            ends = (values[places] + sign * lengths).astype(self._measuring.real)
+            ends = (values[places] + sign * lengths).astype(self.measuring.real)
             taken = ends - values[places]
             for batch in [order] if local else order[:, None]:
                 step = np.zeros(values.size)
@@ -111,18 +103,18 @@ class OneSidedSlopes:
             moved[index] = from_reals(as_reals(moved[index]) + step, moved[index])
         change = self._joined(moved) - self.centre
         # Outputs that stand still are exact, unless all do: then a change may have been lost.
-        stirred = change != 0 if change.any() and not self._spanning else True
-        rounding = np.abs(self.centre * self._cotangent) * stirred * (8 * self._measuring.unit)
-        return change * self._cotangent, rounding
+        stirred = change != 0 if change.any() and not self.properties.spanning else True
+        rounding = np.abs(self.centre * self.cotangent) * stirred * (8 * self.measuring.unit)
+        return change * self.cotangent, rounding
 
     def _joined(self, inputs: Arrays) -> Array:
         outputs, wide = {}, {}
         with suppress(*NO_ANSWER):
-            outputs = self._function(inputs)
-        for output in self._point.outputs:
+            outputs = self.function(inputs)
+        for output in self.point.outputs:
             like, values = output.array, outputs.get(output.name)
             if values is None or values.size != like.size:  # Outside the domain is no slope.
-                return np.full(self._point.size, np.nan)
+                return np.full(self.point.size, np.nan)
             dtype = np.complex128 if like.dtype.kind == "c" else np.float64
             wide[output.name] = np.asarray(values, dtype).reshape(like.shape)
-        return self._point.joined(wide)
+        return self.point.joined(wide)

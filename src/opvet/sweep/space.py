@@ -103,12 +103,23 @@ class Space:
     groups: list[Group] = field(default_factory=list)
     _pools: dict[int, Array] = field(default_factory=dict)
 
+    @property
+    def free(self) -> list[int]:
+        return [index for index, role in enumerate(self.roles) if role is not Role.FIXED]
+
     def data(self, *categories: str) -> list[int]:
         return [
             index
             for index, array in enumerate(self.example)
             if self.roles[index] is Role.DATA and category(array.dtype) in categories
         ]
+
+    def all_at(self, length: int) -> list[Shape]:
+        """The base shapes, with every axis that may vary cut to this length."""
+        shapes = self.base
+        for group in self.groups:
+            shapes = group.resized(shapes, min(length, group.length(shapes)))
+        return shapes
 
     def draw(self, shapes: Sequence[Shape]) -> list[Array]:
         """Ordinary values: new ones, spread as the example's are."""

@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Number
 from typing import Any, TypeAlias
 
@@ -22,8 +22,6 @@ from opvet.frameworks.protocol import Tensor
 Arrays: TypeAlias = Sequence[Array]
 Outputs: TypeAlias = dict[str, Array]
 Evaluate: TypeAlias = Callable[[Arrays], Outputs]
-
-REJECTED = "the reference rejects it"
 
 
 class Discarded(Exception):
@@ -87,6 +85,23 @@ def _require_time(deadline: float) -> None:
 
 
 @dataclass(frozen=True)
+class OpProperties:
+    """What kind of function the operator is. A saved case keeps them, in this order."""
+
+    pointwise: bool = False
+    """Each output element depends on the inputs at its own place only."""
+    uniform: bool = False
+    """Pointwise, and by the same function at every place."""
+    upcasts: bool = False
+    """It computes the same function in float64."""
+    input_scale: float = 1.0
+    output_scale: float = 1.0
+    gradient_scale: float = 1.0
+    spanning: tuple[int, ...] = ()
+    """The inputs of a pointwise operator that have the outputs' shape; the others are shared."""
+
+
+@dataclass(frozen=True)
 class OpUnderTest:
     call: Call
     """The operator, bound to the example."""
@@ -98,6 +113,7 @@ class OpUnderTest:
     """Numbers that the operator was given or mentions: its thresholds may be among them."""
     eager: "OpUnderTest | None" = None
     """The uncompiled form, if this one is compiled."""
+    properties: OpProperties = field(default_factory=OpProperties)
 
     def until(self, deadline: float) -> "OpUnderTest":
         """The same, but no run of the operator or the reference starts after the deadline."""
@@ -117,11 +133,9 @@ class OpUnderTest:
         return self.run_on(self.at(arrays).tensors({}))
 
     def run_on(self, tensors: Sequence[Tensor]) -> Outputs:
-        to_numpy = self.call.framework.to_numpy
         with operator_errors():  # An asynchronous operator raises when its result is read.
-            return {
-                name: np.array(to_numpy(out)) for name, out in self.call.function(tensors).items()
-            }
+            outputs = self.call.function(tensors).items()
+            return {name: np.array(self.call.framework.to_numpy(out)) for name, out in outputs}
 
     def expect(self, arrays: Arrays) -> Outputs:
         assert self.reference
@@ -176,7 +190,7 @@ def subject_for(
         try:
             result = ref(*args)
         except Exception as error:
-            raise Discarded(REJECTED) from error
+            raise Discarded("the reference rejects it") from error
         return dict(_named_arrays(result, "out"))
 
     return OpUnderTest(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -47,6 +48,10 @@ def _unit(x: Array) -> Array:
     return np.asarray(x / (typical(x, 0.75) or 1))
 
 
+def _scaled(x: Array, scale: float) -> Array:
+    return _signed(_unit(x)) * scale
+
+
 def _tied_ends(x: Array) -> Array:
     """The greatest and the least of each row come twice."""
     rows = x.reshape(-1, x.shape[-1] if x.ndim else 1).copy()
@@ -67,10 +72,7 @@ def _plain() -> Iterator[Family]:
 def families(dtype: DType, constants: Sequence[float]) -> list[Family]:
     """Every dtype of a category has the same number of families, in the same order."""
     if category(dtype) == "bool":
-        return [
-            Family("zeros", "all false", np.zeros_like),
-            Family("ties", "all true", np.ones_like),
-        ]
+        return [ALL_ZEROS, Family("ties", "all true", np.ones_like)]
     if category(dtype) == "integer":
         return list(_integers(dtype))
     floats = _floats(dtype, constants)
@@ -89,14 +91,8 @@ def _integers(dtype: DType) -> Iterator[Family]:
     near["the dtype's limits"] = [limits.max, limits.min + 1, limits.max - 1]
     for text, values in near.items():
         held = [each for each in values if limits.min < each <= limits.max] or [limits.max // 2]
-
-        def cycle(x: Array, held: Sequence[int] = held) -> Array:
-            return _cycled(x, held)
-
-        def once(x: Array, held: Sequence[int] = held) -> Array:
-            return _few(x, np.array(held[0], x.dtype), single=True)
-
-        yield Family("integers", f"integers near {text}", cycle)
+        once = partial(_few, values=np.array(held[0], dtype), single=True)
+        yield Family("integers", f"integers near {text}", partial(_cycled, values=held))
         yield Family("integers", f"one integer near {text}", once)
     yield Family("integers", "the least integer", lambda x: _few(x, np.array(limits.min)), False)
 
@@ -110,8 +106,8 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     landmarks = [*(sign * each for each in constants for sign in (1, -1) if each), *_ROUND]
     yield Family("round", "round numbers", lambda x: _cycled(x, list(dict.fromkeys(landmarks))))
     yield Family("round", "all ones", np.ones_like)
-    yield Family("large", "values times 10", lambda x: _signed(_unit(x)) * 10, separately=False)
-    yield Family("large", "values times 100", lambda x: _signed(_unit(x)) * 100, laid_out=True)
+    yield Family("large", "values times 10", partial(_scaled, scale=10), separately=False)
+    yield Family("large", "values times 100", partial(_scaled, scale=100), laid_out=True)
     yield Family("large", "values times -100", lambda x: np.abs(_unit(x)) * -100, separately=False)
     yield Family("large", "values times 1000", lambda x: np.abs(_unit(x)) * 1000, separately=False)
     yield Family("large", "one value of 200", lambda x: _few(x, 200, single=True))
@@ -122,40 +118,23 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     for cause, sign in (("huge", 1), ("tiny", -1)):
         for share in (0.12, 0.23, 0.45, 0.7, 0.98):
             scale = 2.0 ** (sign * round(top * share))
-
-            def scaled(x: Array, scale: float = scale) -> Array:
-                return _signed(_unit(x)) * scale
-
+            scaled = partial(_scaled, scale=scale)
             yield Family(cause, f"values near {scale:.0e}", scaled, share in (0.23, 0.98))
-
-        def ranging(x: Array, sign: int = sign) -> Array:
-            powers = np.linspace(3, top, x.size).reshape(x.shape)
-            return np.asarray(_signed(np.ones_like(x)) * 2.0 ** (sign * powers))
-
-        def one(x: Array, sign: int = sign) -> Array:
-            return _few(x, 2.0 ** (sign * round(top * 0.23)), single=True)
-
+        ranging = partial(_ranging, first=3 * sign, last=top * sign)
+        one = partial(_few, values=2.0 ** (sign * round(top * 0.23)), single=True)
         yield Family(cause, f"{cause} values of every size", ranging)
         yield Family(cause, f"one {cause} value", one, separately=False)
-    yield Family(
-        "huge", "huge negative values", lambda x: np.abs(_unit(x)) * -(2.0 ** (top - 2)), False
-    )
+    lowest = -(2.0 ** (top - 2))
+    yield Family("huge", "huge negative values", lambda x: np.abs(_unit(x)) * lowest, False)
     for cause, value in (("inf", np.inf), ("inf", -np.inf), ("nan", np.nan)):
-
-        def some(x: Array, value: float = value) -> Array:
-            return _few(x, value)
-
-        def every(x: Array, value: float = value) -> Array:
-            return np.full_like(x, value)
-
-        yield Family(cause, f"a few {value}", some, laid_out=value != np.inf)
-        yield Family(cause, f"all {value}", every, separately=False)
+        yield Family(cause, f"a few {value}", partial(_few, values=value), laid_out=value != np.inf)
+        yield Family(cause, f"all {value}", partial(np.full_like, fill_value=value), False)
     yield MASKED
-    yield Family("nan", "a leading nan", lambda x: _leading(x, np.nan, 1), separately=False)
+    yield Family("nan", "a leading nan", _leading_nan, separately=False)
 
 
-def _leading(x: Array, value: float, count: int) -> Array:
-    return np.where(np.arange(x.size).reshape(x.shape) < count, value, x)
+def _leading_nan(x: Array) -> Array:
+    return np.where(np.arange(x.size).reshape(x.shape) == 0, np.nan, x)
 
 
 def _masked(x: Array) -> Array:
@@ -164,15 +143,15 @@ def _masked(x: Array) -> Array:
     return np.where(np.arange(length) < length // 2, -np.inf, x).reshape(x.shape)
 
 
-def _dense(x: Array) -> Array:
-    powers = np.linspace(-12, 12, x.size).reshape(x.shape)
-    return np.asarray(_signed(np.ones_like(x)) * 2.0**powers)
+def _ranging(x: Array, first: float, last: float) -> Array:
+    """Magnitudes from one power of two to another."""
+    return _signed(np.asarray(2.0 ** np.linspace(first, last, x.size).reshape(x.shape)))
 
 
 MIXED_SIGNS = Family("negatives", "mixed signs", _signed)
 ALL_ZEROS = Family("zeros", "all zeros", np.zeros_like)
 MASKED = Family("inf", "rows that start with -inf", _masked, separately=False)
-DENSE = Family("range", "every size from 2e-4 to 4e+3", _dense)
+DENSE = Family("range", "every size from 2e-4 to 4e+3", partial(_ranging, first=-12, last=12))
 """For a long axis: a fault in one piece of an approximation may span a narrow band only."""
 
 

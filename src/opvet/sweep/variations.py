@@ -1,6 +1,6 @@
 """Options that name arguments, and the other examples that they ask for."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,9 +20,7 @@ def by_position(
     arguments: Arguments, given: Mapping[Key, Any], option: str, *, of_tensors: bool
 ) -> dict[int, Any]:
     if not isinstance(given, Mapping):
-        raise UsageError(
-            f"{option} must be a dict, whose keys are positions or names of arguments."
-        )
+        raise UsageError(f"{option} must be a dict by the positions or names of arguments.")
     names = arguments.parameter_names()
     usable = [at for at in range(len(names)) if (at in arguments.positions) == of_tensors]
     found = {}
@@ -36,28 +34,23 @@ def by_position(
     return found
 
 
-def variations_of(
+def examples_of(
     fn: Callable[..., Any],
     example: tuple[Any, ...],
     dtypes: Collection[Any],
     attributes: Mapping[Key, Sequence[Any]],
-) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    arguments = Arguments(fn, example)
+) -> list[tuple[str, tuple[Any, ...]]]:
+    """The example itself, and then each variation of it under a title."""
+    arguments, examples = Arguments(fn, example), [("", example)]
     names = arguments.parameter_names()
-    for position, values in by_position(
-        arguments, attributes, "attributes", of_tensors=False
-    ).items():
+    for at, values in by_position(arguments, attributes, "attributes", of_tensors=False).items():
         if not isinstance(values, list | tuple | range):
-            raise UsageError(
-                f"attributes gives a list of values for each argument, not {values!r}."
-            )
-        for value in values:
-            yield (
-                f"{names[position]}={value!r}",
-                (*example[:position], value, *example[position + 1 :]),
-            )
+            raise UsageError(f"attributes needs a list of values for an argument, not {values!r}.")
+        before, after = example[:at], example[at + 1 :]
+        examples += [(f"{names[at]}={value!r}", (*before, value, *after)) for value in values]
     for dtype in map(dtype_named, dtypes if isinstance(dtypes, list | tuple | set) else [dtypes]):
-        yield dtype.name, cast_to(example, arguments.framework, dtype)
+        examples.append((dtype.name, _cast(example, arguments.framework, dtype)))
+    return examples
 
 
 def dtype_named(given: Any) -> DType:
@@ -68,7 +61,7 @@ def dtype_named(given: Any) -> DType:
     raise UsageError(f"{given!r} is no dtype. Give names such as 'float16' or 'int64'.")
 
 
-def cast_to(example: tuple[Any, ...], framework: Framework, dtype: DType) -> tuple[Any, ...]:
+def _cast(example: tuple[Any, ...], framework: Framework, dtype: DType) -> tuple[Any, ...]:
     """Floats take the dtype; integers do if there are no floats, as they are then no indices."""
     arrays = [framework.to_numpy(leaf) for _, leaf in leaves(example) if framework.owns(leaf)]
     floats = any(is_inexact(array.dtype) for array in arrays)

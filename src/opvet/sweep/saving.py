@@ -1,17 +1,24 @@
-"""Save what a sweep has found, and put it into words."""
+"""Save what a sweep has found and put it into words, or put a saved case to the test again."""
 
 import shlex
 import sys
+import warnings
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from opvet.compare.precision import Array
 from opvet.findings import Finding, UsageError
+from opvet.frameworks.call import Arguments
 from opvet.repro import case
+from opvet.repro.call import restored
+from opvet.repro.case import CallSource, SavedCase
 from opvet.repro.source import as_plain, is_repetition, package_of
-from opvet.sweep.infer import OpProperties
+from opvet.sweep.explore import examine
+from opvet.sweep.generate import Sample
 from opvet.sweep.results import Counterexample
-from opvet.sweep.subject import OpUnderTest
+from opvet.sweep.subject import NO_ANSWER, OpProperties, OpUnderTest, compiled_form, subject_for
 
 _SHOWN_ELEMENTS = 12
 
@@ -24,23 +31,18 @@ class NamedFinding:
     """The saved case, if there is one."""
 
 
-def save_and_describe(
-    found: Counterexample,
-    subject: OpUnderTest,
-    properties: OpProperties,
-    source: case.CallSource | None,
-    variation: str,
-    seed: int,
+def save(
+    found: Counterexample, subject: OpUnderTest, source: CallSource | None, title: str, seed: int
 ) -> NamedFinding:
     call, sample, defect = subject.call, found.least, found.defect
     arrays = [(call.label(at).name, array) for at, array in enumerate(sample.arrays)]
     inputs = "; ".join(f"{name} = {_values_text(array)}" for name, array in arrays)
     lines = [
         defect.finding.message,
-        f"  finding {found.name}, from {found.first.label}{variation and f', with {variation}'}",
+        f"  finding {found.name}, from {found.first.label}{title and f', with {title}'}",
         f"  least input: {inputs}{sample.layout and f' ({sample.layout})'}",
     ]
-    packages = package_of(call.framework), "numpy"
+    modules = {name: sys.modules.get(name) for name in (package_of(call.framework), "numpy")}
     finding = case.StoredFinding(defect.finding.kind, defect.finding.message)
     header = case.CaseHeader(
         schema=case.SCHEMA,
@@ -55,17 +57,17 @@ def save_and_describe(
         writable=list(subject.writable),
         wrt=list(subject.wrt),
         seed=seed,
-        traits=case.StoredTraits(*astuple(properties)),
+        traits=case.StoredTraits(*astuple(subject.properties)),
         fault=case.StoredFault(finding, defect.claim, defect.varied, list(defect.outputs)),
         versions={
-            name: str(getattr(sys.modules.get(name), "__version__", "")) for name in packages
+            name: str(getattr(module, "__version__", "")) for name, module in modules.items()
         },
         recipe=source,
         inputs=[case.described(name, array) for name, array in arrays],
     )
     path = None
     try:
-        path = case.SavedCase(header, sample.arrays).write(None)
+        path = SavedCase(header, sample.arrays).write(None)
         lines.append(f"  replay: opvet replay {shlex.quote(str(path))}")
         if source and (missing := ", ".join(source.live.missing)):
             lines[-1] += " --operator MODULE:NAME"
@@ -74,6 +76,26 @@ def save_and_describe(
     except (OSError, UsageError) as error:
         lines.append(f"  the case could not be saved: {error}")
     return NamedFinding(found.name, replace(defect.finding, message="\n".join(lines)), path)
+
+
+def replayed(saved: SavedCase, operator: str = "") -> Finding | None:
+    """The finding as it is now, if there still is one. This runs the case's code."""
+    header = saved.record
+    fn, ref, args = restored(saved, operator)
+    arguments = Arguments(fn, args)
+    subject = subject_for(fn, ref, arguments, saved.source.kept)
+    call = replace(subject.call, name=header.operator, inputs=saved.arrays)
+    subject = replace(subject, call=call, writable=header.writable, wrt=header.wrt)
+    if header.compiled:
+        subject = compiled_form(subject, fn, arguments)
+    subject = replace(subject, properties=OpProperties(*structs.astuple(header.traits)))
+    sample = Sample(saved.arrays, header.cause, header.text, header.ordinary, True, header.thorough)
+    with call.isolated(), warnings.catch_warnings(action="ignore"):
+        try:
+            defect = examine(subject, sample, header.stage, header.seed)
+        except NO_ANSWER as reason:
+            return Finding("unchecked", f"This input can no longer be judged: {reason}")
+    return defect.finding if defect else None
 
 
 def _values_text(array: Array) -> str:
