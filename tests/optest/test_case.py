@@ -348,6 +348,13 @@ def test_an_operator_runs_by_its_name_in_ops_yaml_and_by_its_legacy_one(case):
     assert_raised(outcome(forward(check_dygraph=False), **case | wrong), Mismatch, "(legacy)")
 
 
+def test_a_name_that_fits_two_operators_keeps_its_legacy_meaning(monkeypatch):
+    ran, fetch = set(), Legacy.fetch
+    monkeypatch.setattr(Legacy, "fetch", lambda op, x: ran.add(op._spec.proto.type) or fetch(op, x))
+    assert outcome(forward(), **operator("mean", paddle.mean, {"X": X}, X.mean())) is None
+    assert ran == {"mean"}
+
+
 def test_an_attribute_reaches_every_mode_by_its_name_in_ops_yaml():
     def reordered(bias, x, y, alpha=1.0, beta=1.0):
         return paddle.addmm(bias, x, y, beta, alpha)
@@ -408,6 +415,20 @@ def test_data_that_are_all_zero_pass_as_a_derived_edge_case_only():
         self.inputs = {"X": np.zeros_like(cast)}
 
     assert outcome(forward(), ordinary, **scale(None, cast, cast), setUp=on_purpose) is None
+
+
+def test_zeros_on_purpose_pass_beside_another_class_of_the_same_operator(monkeypatch):
+    def on_purpose(self):
+        self.inputs = {"X": np.zeros_like(X)}
+
+    class Ordinary:
+        def setUp(self):
+            self.op_type = "tanh"
+
+    case = tanh(x=X * 0, setUp=on_purpose, __module__=__name__)
+    assert_raised(outcome(forward(), **case), Inconclusive, "all zero")
+    monkeypatch.setitem(globals(), "Ordinary", Ordinary)
+    assert outcome(forward(), **case) is None
 
 
 def test_an_expectation_of_nan_throughout_passes_only_if_it_is_meant():

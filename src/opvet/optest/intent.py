@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import sys
 from functools import cache
 from types import CodeType
 
@@ -51,12 +52,17 @@ def checks_nothing(owner: type) -> bool:
     return all(is_empty(code_of(owner, name)) for name in tests_of(owner))
 
 
-def is_zero_case(owner: type, method: str, must_be_named: bool) -> bool:
-    """Whether a test's zeros are an edge case, beside other tests that can have other data."""
+def is_zero_case(owner: type, method: str, op_type: str, must_be_named: bool) -> bool:
+    """Whether a test's zeros are an edge case, beside another test of the same operator."""
     if mentions(code_of(owner, method), "zeros") and len(tests_of(owner)) > 1:
         return True
-    named = mentions(code_of(owner, "setUp"), "zeros")
-    return any(map(tests_of, owner.__bases__)) and (named or not must_be_named)
+    is_derived = any(map(tests_of, owner.__bases__))
+    if not mentions(code_of(owner, "setUp"), "zeros"):
+        return is_derived and not must_be_named
+    members = vars(sys.modules[owner.__module__]).values()
+    others = [other for other in members if isinstance(other, type) and other is not owner]
+    setups = (code for other in others for code in code_of(other, "setUp"))
+    return is_derived or any(op_type in code.co_consts for code in setups)
 
 
 def family_checks_gradient(owner: type) -> bool:

@@ -15,6 +15,7 @@ from opvet.frameworks.paddle import Adapter as Eager
 from opvet.frameworks.protocol import Framework, Function, Tensor
 from opvet.optest.api import PythonApi
 from opvet.optest.legacy import Legacy
+from opvet.optest.names import find_protos
 from opvet.optest.pir import Pir
 from opvet.optest.spec import read_spec
 
@@ -46,6 +47,9 @@ class Operator:
         device = "cpu" if isinstance(place, paddle.CPUPlace) else None
         state = paddle.get_rng_state(device)
         self.hold: Callable[[], None] = lambda: paddle.set_rng_state(state, device)
+        is_ambiguous = len(find_protos(self.spec.op_type)) > 1
+        if is_ambiguous and getattr(test, "python_api", None) and not self._has_expected_shapes():
+            self.spec = read_spec(test, notes, prefer_yaml=True)
 
     def calls(self, modes: Collection[str], only: Collection[str] | None) -> dict[str, Call]:
         """The calls of these modes, the cheapest to run first. `only` limits their outputs."""
@@ -113,6 +117,15 @@ class Operator:
                 raise
             types = "/".join(dict.fromkeys(dtypes))
             self.notes.append(f"{mode}: no {types} kernel to check {spec.op_type} on {self.place}")
+
+    def _has_expected_shapes(self) -> bool:
+        """Whether the legacy operator can be the one meant. Values play no part in that."""
+        legacy = Legacy(self.spec, self.place, None, self.hold)
+        try:
+            results = legacy([operand.array for operand in self.spec.inputs])
+        except (ValueError, RuntimeError):  # Paddle refuses these shapes or dtypes.
+            return False
+        return all(results[out.name].shape == out.array.shape for out in self.spec.outputs)
 
     def _eager(self, api: PythonApi, only: Collection[str] | None) -> Function:
         def run(tensors: Sequence[Tensor]) -> dict[str, Tensor]:

@@ -78,10 +78,12 @@ def _require_telling_data(operator: Operator, expected: list[Operand]) -> None:
     if not any(array.any() for array in inputs + results):
         # Random fractions become zeros when they are cast to integers.
         may_be_cast = all(array.dtype.kind in "iu" for array in inputs)
-        if intent.is_zero_case(type(test), test._testMethodName, may_be_cast):
+        if intent.is_zero_case(
+            type(test), test._testMethodName, operator.spec.op_type, may_be_cast
+        ):
             return
         problem = "inputs and expected outputs are all zero"
-        advice = "use np.zeros, in a class derived from one that has other data"
+        advice = "use np.zeros, beside a class that tests this operator on other data"
     elif any(np.isnan(array).all() for array in results):
         code = intent.code_of(type(test), "setUp", test._testMethodName)
         if intent.mentions(code, "nan") or any(np.isnan(array).any() for array in inputs):

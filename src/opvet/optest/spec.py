@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def positions(wanted: Iterable[str], operands: list[Operand], role: str) -> list
     return list(dict.fromkeys(found))
 
 
-def read_spec(test: Any, notes: list[str]) -> Spec:
+def read_spec(test: Any, notes: list[str], *, prefer_yaml: bool = False) -> Spec:
     """Whatever the test gives and the operator does not take is an error, or is put in `notes`."""
     op_type, api = getattr(test, "op_type", None), getattr(test, "python_api", None)
     if not isinstance(op_type, str):
@@ -74,7 +75,9 @@ def read_spec(test: Any, notes: list[str]) -> Spec:
         if not isinstance(part, Mapping):
             raise UsageError(f"self.{name} must be a dict from names to values.")
     given = {name: value for name, value in parts["attrs"].items() if value is not None}
-    proto = _chosen_proto(op_type, api, parts["inputs"], given)
+    protos = names.find_protos(op_type)
+    misfits = partial(_misfits, parts["inputs"], given)
+    proto = min(reversed(protos) if prefer_yaml else protos, key=misfits)
     inputs = _operands(parts["inputs"], "input", proto.inputs, op_type, notes)
     outputs = _operands(parts["outputs"], "output", proto.outputs, op_type, notes)
     renamed = names.legacy_attribute_names(proto)
@@ -94,21 +97,12 @@ def parameters_of(function: Any) -> dict[str, inspect.Parameter]:
     return {name: parameter for name, parameter in found.items() if parameter.kind not in starred}
 
 
-def _chosen_proto(op_type: str, api: Any, inputs: Mapping[str, Any], attrs: Collection[str]) -> Any:
-    """`sum` is one operator in ops.yaml, and another among the legacy names.
-
-    The one is meant whose inputs and attributes the test gives. If both fit, it is the legacy one,
-    unless `python_api` calls the other. Results play no part, so a fault cannot sway the choice.
-    """
-    called = (getattr(api, "__name__", ""), *getattr(getattr(api, "__code__", 0), "co_names", ()))
-
-    def misfits(proto: Any) -> tuple[int, bool]:
-        slots = {(slot.name, slot.duplicable) for slot in proto.inputs}
-        strays = {(slot, _is_list(given)) for slot, given in inputs.items()} - slots
-        taken = names.attributes_of(proto).union(names.legacy_attribute_names(proto))
-        return len(strays) + len(set(attrs) - taken), proto.type == op_type and op_type in called
-
-    return min(names.find_protos(op_type), key=misfits)
+def _misfits(inputs: Mapping[str, Any], attrs: Collection[str], proto: Any) -> int:
+    """How many inputs and attributes an operator lacks. That tells the two named `sum` apart."""
+    slots = {(slot.name, slot.duplicable) for slot in proto.inputs}
+    strays = {(slot, _is_list(given)) for slot, given in inputs.items()} - slots
+    taken = names.attributes_of(proto).union(names.legacy_attribute_names(proto))
+    return len(strays) + len(set(attrs) - taken)
 
 
 def _account_for_attributes(
