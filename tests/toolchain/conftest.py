@@ -29,8 +29,10 @@ def ends_with():
             try:
                 wait_until(pid_file.exists)
                 assert any(folder.iterdir())
-            finally:
                 process.send_signal(stop)
+                process.wait(60)
+            finally:
+                process.kill()
         wait_until(lambda: is_gone(int(pid_file.read_text())) and not any(folder.iterdir()))
 
     return check

@@ -282,6 +282,12 @@ def test_a_damaged_entry_is_rebuilt(damage, executed):
     assert executed == [".o", ".exe"] * 3
 
 
+def test_a_program_that_may_no_longer_be_run_is_rebuilt():
+    source("#define V 1")
+    build_one(program()).chmod(0o644)
+    assert answer() == 1
+
+
 def test_old_entries_are_evicted_past_the_limit(monkeypatch):
     monkeypatch.setattr(cache, "_LIMIT_BYTES", 150)
     for age, name in enumerate(("new", "old", "older")):

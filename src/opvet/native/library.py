@@ -23,7 +23,7 @@ _PATH_FLAG = re.compile(
 _OPENMP = re.compile(r"(?i)pragma\W+omp|omp\.h")
 
 
-class BuildError(Mismatch, UsageError):
+class CompileError(Mismatch, UsageError):
     """The kernel does not compile, through its own fault or that of the flags."""
 
 
@@ -40,7 +40,7 @@ def libraries_of(source: Path, flags: Sequence[str]) -> list[Path]:
             return libraries
         logs.append(built[steps[-1]].log)
     message = f"{source.name} does not build:\n{first_errors(logs[0])}"
-    raise BuildError(Finding("compile-error", message))
+    raise CompileError(Finding("compile-error", message))
 
 
 def _anchored(flags: Sequence[str]) -> list[str]:
@@ -53,10 +53,10 @@ def _anchored(flags: Sequence[str]) -> list[str]:
             words += _anchored(words_in(os.fsdecode(Path(flag[1:]).read_bytes())))
         elif (match := _PATH_FLAG.fullmatch(flag)) and match[2]:
             words.append(match[1] + str(Path(match[2]).absolute()))
+        elif flag[:1] != "-" and Path(flag).is_file():
+            words.append(str(Path(flag).absolute()))
         else:
-            words.append(
-                str(Path(flag).absolute()) if flag[:1] != "-" and Path(flag).is_file() else flag
-            )
+            words.append(flag)
     return words
 
 

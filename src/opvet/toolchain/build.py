@@ -25,6 +25,8 @@ from opvet.toolchain.diagnostics import first_errors as first_errors
 from opvet.toolchain.inputs import DEPENDENCY_FILE, reads_of, reporting_flags
 from opvet.toolchain.steps import Step, language_of
 
+# A wait without an end can sleep through Ctrl-C, or through `stop`.
+_WAKE_SECONDS = 0.1
 # A failure is remembered only if it blames the code, and not the machine or a missing file.
 _IN_THE_CODE = re.compile(r":\d+: error: |undefined (reference|symbol)")
 _CUT_SHORT = re.compile(r"fatal error: (?!too many)|internal compiler error|cannot find|unable to")
@@ -59,7 +61,7 @@ def build(steps: Iterable[Step], stop: Event | None = None) -> dict[Step, Built]
                         order.done(step)
                     else:
                         running[pool.submit(builder.execute, step, needs)] = step
-                for future in () if ready else wait(running, None, FIRST_COMPLETED).done:
+                for future in () if ready else wait(running, _WAKE_SECONDS, FIRST_COMPLETED).done:
                     built[running[future]] = future.result()
                     order.done(running.pop(future))
         except BaseException:
@@ -128,7 +130,7 @@ class _Builder:
     def _output(self, process: "subprocess.Popen[bytes]") -> str:
         while not self.stop.is_set():
             with suppress(subprocess.TimeoutExpired):
-                return os.fsdecode(process.communicate(timeout=0.1)[0])
+                return os.fsdecode(process.communicate(timeout=_WAKE_SECONDS)[0])
         raise CancelledError
 
     def _key(self, step: Step, needs: Mapping[Step, Built]) -> str:

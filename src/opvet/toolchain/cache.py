@@ -84,7 +84,7 @@ class Cache:
     def __init__(self) -> None:
         self.outputs, self._records = cache_folder("outputs"), cache_folder("records")
         self._root = f"{self.outputs.parent}/"
-        self._opened_at, self._stamp = time.time_ns(), cache(stamp_of)
+        self._stamp = cache(stamp_of)
 
     def lookup(self, key: str) -> CacheEntry | None:
         """None if the entry is missing or damaged, or if anything that it depends on differs."""
@@ -95,9 +95,9 @@ class Cache:
             entry, renewed = CacheEntry(*marshal.loads(body)), {}
             for path, (stamp, content) in entry.files.items():
                 if self._stamp(path) != stamp:
-                    if self.content(path, entry.names) != content:
+                    renewed[path] = self._state(path, entry.names)
+                    if renewed[path][1] != content:
                         return None
-                    renewed[path] = _trusted(self._stamp(path), self._opened_at), content
             # `trim` goes by modification times. Touching spoils the stamp, so it is seldom done.
             if entry.output and _age(Path(entry.output)) > _SPARED_SECONDS / 2:
                 os.utime(entry.output)
@@ -114,20 +114,12 @@ class Cache:
         self, key: str, output: Path | None, log: str, reads: Reads, started: int
     ) -> CacheEntry:
         """An input that changed after `started` makes the result good for this run only."""
-        files = {}
-        for path in sorted(reads.opened | reads.possible | reads.folders):
-            if not path.startswith(self._root):  # Those are named for their content.
-                stamp, content = stamp_of(path), self.content(path, reads.names)
-                files[path] = _trusted(stamp, started), content
+        # The cache's own files are named for their content.
+        paths = sorted(reads.opened | reads.possible | reads.folders)
+        files = {x: self._state(x, reads.names) for x in paths if not x.startswith(self._root)}
         present = {path for path, (_, content) in files.items() if content}
-        above = {x[:at] for x in present & reads.folders for at in range(1, len(x)) if x[at] == "/"}
-        links = filter(os.path.islink, above)
-        is_settled = (
-            reads.is_complete
-            and reads.opened & files.keys() <= present
-            and not any(_changed_since(started, path, os.stat) for path in present)
-            and not any(_changed_since(started, path, os.lstat) for path in (*present, *links))
-        )
+        is_whole = reads.is_complete and reads.opened & files.keys() <= present
+        is_settled = is_whole and not _changed_since(started, present)
         kept = ""
         if output:
             state = [(path, content) for path, (_, content) in files.items()]
@@ -147,20 +139,21 @@ class Cache:
             if stat.S_ISDIR(status.st_mode):
                 present = sorted(listing(path) & names)
                 return digest(present) if present else ""
+            is_program = bool(status.st_mode & stat.S_IXUSR) and not path.endswith(SOURCES)
             if not path.startswith(self._root):
                 if _LIBRARY.search(path):
                     return digest(stamp_of(path))
-                is_program = status.st_mode & stat.S_IXUSR and not path.endswith(SOURCES)
                 if is_program and status.st_size > _LARGE_PROGRAM_BYTES:
                     return digest(status.st_size, status.st_mtime_ns)
             if stat.S_ISREG(status.st_mode):
-                return _file_hash(path)
+                return digest(_file_hash(path), is_program)
         return ""
 
+    def _state(self, path: str, names: Set[str]) -> tuple[Stamp | None, str]:
+        return _trusted_stamp(path), self.content(path, names)
+
     def _write(self, key: str, entry: CacheEntry) -> None:
-        body = marshal.dumps(
-            tuple(entry)
-        )  # Unlike JSON and msgpack, it takes names in any encoding.
+        body = marshal.dumps(tuple(entry))  # Unlike msgpack, it takes names in any encoding.
         replace_file(self._records / key, _checksum(key, body) + b" " + body)
 
 
@@ -177,7 +170,7 @@ def once_per_version(read: Callable[[str], T]) -> Callable[[str], T]:
     results: dict[Stamp, T] = {}
 
     def cached(path: str) -> T:
-        if not (stamp := _trusted(stamp_of(path), time.time_ns())):
+        if not (stamp := _trusted_stamp(path)):
             return read(path)
         if stamp not in results:
             results[stamp] = read(path)
@@ -204,9 +197,8 @@ def trim() -> None:
         parts, total = ("outputs", "records", "sources", "work"), 0
         for path in sorted((x for part in parts for x in cache_folder(part).iterdir()), key=_age):
             total += path.stat().st_size
-            if _age(path) > _SPARED_SECONDS and (
-                total > _LIMIT_BYTES or path.parent.name == "work"
-            ):
+            is_unwanted = total > _LIMIT_BYTES or path.parent.name == "work"
+            if is_unwanted and _age(path) > _SPARED_SECONDS:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
@@ -217,22 +209,27 @@ def _age(path: Path) -> float:
 @once_per_version
 def _file_hash(path: str) -> str:
     with open(path, "rb") as file:  # noqa: PTH123 - as in `stamp_of`
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _checksum(key: str, body: bytes) -> bytes:
     return hashlib.sha256(f"{key} {marshal.version}".encode() + body).hexdigest().encode()
 
 
-def _trusted(stamp: Stamp, moment: int) -> Stamp | None:
-    """A file that changed within a tick of `moment` could change again and keep its stamp."""
-    return None if stamp and stamp[0] > moment - _TICK_NS else stamp
+def _trusted_stamp(path: str) -> Stamp | None:
+    """A file that changed within the last tick could change again and keep its stamp."""
+    stamp = stamp_of(path)
+    return None if stamp and stamp[0] > time.time_ns() - _TICK_NS else stamp
 
 
-def _changed_since(moment: int, path: str, status_of: Callable[[str], os.stat_result]) -> bool:
+def _changed_since(moment: int, paths: Set[str]) -> bool:
+    """Whether any of these changed, or a link on the way to one."""
+    folders = {path.rpartition("/")[0] + "/" for path in paths}
+    above = {folder[:at] for folder in folders for at in range(len(folder)) if folder[at] == "/"}
     try:
-        changed = status_of(path).st_ctime_ns
+        statuses = [*map(os.stat, paths), *map(os.lstat, filter(os.path.islink, paths | above))]
     except OSError:
         return True
-    is_rounded = changed % 10**9 == 0
-    return changed >= (moment - _TICK_NS if is_rounded else moment)
+    times = (status.st_ctime_ns for status in statuses)
+    # A time in whole seconds may have been rounded down.
+    return any(at >= (moment if at % 10**9 else moment - _TICK_NS) for at in times)
