@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from opvet.cppdiff.baseline import SavedCase, read_baseline, save_baseline
+from opvet.cppdiff.baseline import CaseResults, read_baseline, save_baseline
 from opvet.cppdiff.observation import Observation
 from opvet.cppdiff.suite import DiffSuite
 from opvet.suite import Case
@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 def save(file, case, **texts):
     results = {name: Observation(text=text) for name, text in texts.items()}
-    save_baseline(FILE, dict.fromkeys(texts, ""), [SavedCase(file, case, case, results)])
+    save_baseline(FILE, dict.fromkeys(texts, ""), [CaseResults(file, case, case, results)])
 
 
 def texts(file, case):

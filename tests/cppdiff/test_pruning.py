@@ -82,6 +82,14 @@ def test_code_that_only_gcc_accepts_is_built_with_it(opvet, project):
     assert opvet("diff", "vexing.cpp", cwd=project).status("Vexing.Parse") == "passed"
 
 
+def test_no_case_passes_without_the_environment_that_would_check_it(opvet, project):
+    with (project / "small.cpp").open("a") as file:
+        file.write("auto* leaks = testing::AddGlobalTestEnvironment(new at::LeakChecker);\n")
+    assert (
+        opvet("diff", "small.cpp", "-k", "Same", cwd=project).status("Small.Same") == "unsupported"
+    )
+
+
 def test_a_file_whose_braces_do_not_pair_up_loses_no_case(opvet, project):
     with (project / "small.cpp").open("a") as file:
         file.write("TEST(Small, Open) {\n")

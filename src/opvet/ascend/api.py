@@ -6,7 +6,6 @@ from pathlib import Path
 
 INCLUDE = Path(__file__).with_name("include")
 
-
 _AREAS = {
     "Tensors": "opvet/ascend/tensors.h",
     "Buffers and queues": "opvet/ascend/queues.h",
@@ -32,10 +31,6 @@ _DECLARATION = re.compile(
 @cache
 def api() -> dict[str, list[str]]:
     return {area: _names(header) for area, header in _AREAS.items()}
-
-
-def api_names() -> set[str]:
-    return {name for names in api().values() for name in names}
 
 
 def api_table() -> str:

@@ -70,14 +70,14 @@ def test_program(compiler: Compiler, test: KernelTest) -> Step:
     defines = [*test.defines, f'-DUT_SOC_VERSION="{test.chip.name}"', "-DKERNELUT=1"]
     code = "".join(test.code.values())
     forced = [test.tiling_header] if test.tiling_header else generated_tiling(test.operator, code)
-    recipe = KernelSteps(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
+    steps = KernelSteps(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
     # A test that finds its data through __FILE__ must find the scratch copy.
     relocated = [f"-fmacro-prefix-map={test.root}={TO_ROOT}"] if "__FILE__" in code else []
-    objects = [recipe.compile(source, *relocated) for source in (test.file, *test.kernels)]
+    objects = [steps.compile(source, *relocated) for source in (test.file, *test.kernels)]
     for helper in test.helpers:
         plain = KernelSteps(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
         objects.append(plain.compile(helper))
-    return link_tests(compiler, test.file.name, [*objects, *recipe.model, "-Wl,-z,muldefs"])
+    return link_tests(compiler, test.file.name, [*objects, *steps.model, "-Wl,-z,muldefs"])
 
 
 def generated_tiling(operator: Path | None, code: str) -> list[Path]:

@@ -2,20 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 _WORD = r'"(?:[^"\\]|\\.)*"|[^\s()"#]+'
 
 
-@dataclass(frozen=True)
-class CMakeCase:
-    socs: list[str]
-    defines: list[str]
-
-
-def declared_cases(path: Path, source_folder: str) -> list[CMakeCase]:
-    """`source_folder` stands for the folder of the file, as the running test will find it."""
+def declared_cases(path: Path, source_folder: str) -> list[tuple[list[str], list[str]]]:
+    """The chips and defines of each call. The running test finds the file in `source_folder`."""
     text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
     text = re.sub(rf"({_WORD})|#[^\n]*", lambda match: match[1] or "", text)
     variables = dict.fromkeys(("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR"), source_folder)
@@ -30,5 +23,5 @@ def declared_cases(path: Path, source_folder: str) -> list[CMakeCase]:
         elif command.lower() in ("addoptestcase", "addopstestcase"):
             parts = re.split(r"[;\s]+", " ".join(words))
             socs = [part for part in parts if re.match(r"(?i)ascend\d|kirin|mc\d", part)]
-            found.append(CMakeCase(socs, [part for part in parts if part.startswith("-D")]))
+            found.append((socs, [part for part in parts if part.startswith("-D")]))
     return found

@@ -44,12 +44,12 @@ class EntryFunction:
             *([f"-DOPVET_ENTRY_TILING={self.tiling}"] if self.tiling else []),
         ]
         compiler, defines = find_compiler(), [*self.defines, *settings]
-        recipe = KernelSteps(
+        steps = KernelSteps(
             compiler, self.chip, "kernel_prelude.h", self.folders, defines, self.forced
         )
-        launcher = recipe.compile(SUPPORT / "launcher.cpp", kernel=self.source)
+        launcher = steps.compile(SUPPORT / "launcher.cpp", kernel=self.source)
         events = support_object(compiler, "events.cpp")
-        inputs = [launcher, events, *recipe.model, "-Wl,--wrap=main", "-ldl"]
+        inputs = [launcher, events, *steps.model, "-Wl,--wrap=main", "-ldl"]
         step = link(compiler, self.source.name, inputs)
         built = build([step])[step]
         if built.path:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from opvet.ascend.chips import DEFAULT_SOC, Chip, chip_named, known_chip
-from opvet.ascend.cmake import CMakeCase, declared_cases
+from opvet.ascend.cmake import declared_cases
 from opvet.files import CPP_SOURCES, cache_folder, files_under, shown
 from opvet.findings import UsageError
 from opvet.toolchain.cache import digest
@@ -48,7 +48,7 @@ def kernel_signatures(sources: Iterable[SourceFile]) -> dict[str, list[str]]:
 
 
 def is_kernel_test(path: Path, includes: Sequence[str]) -> bool:
-    sources = _test_sources(path.resolve(), includes).values()
+    sources = _test_sources(path, includes)
     launches = any(re.search(r"tikicpulib\.h|ICPU_RUN_KF", source.code) for source in sources)
     return launches and any(source.has_cases for source in sources)
 
@@ -85,8 +85,7 @@ def describe(
 ) -> KernelTest:
     operator, repository = operator_of(file), repository_of(file)
     home, root = _home_of(file), repository or operator or file.parent
-    cases = declared_cases(home / "CMakeLists.txt", f"{TO_ROOT}/{home.relative_to(root)}")
-    chip, declared = _chip_and_defines(cases, soc)
+    chip, declared = _chip_and_defines(home, root, soc)
     given, folders = [Path(each).resolve() for each in includes], _test_folders(file, includes)
     code = {path: source.code for path, source in with_includes(file, folders).items()}
     helpers = _helpers(code, [folder for folder in folders if folder != home or folder in given])
@@ -154,12 +153,12 @@ def _test_folders(test: Path, includes: Sequence[str]) -> list[Path]:
     return [*(Path(each).resolve() for each in includes), _home_of(test), *shared]
 
 
-def _test_sources(test: Path, includes: Sequence[str]) -> dict[Path, SourceFile]:
-    return with_includes(test, _test_folders(test, includes))
+def _test_sources(test: Path, includes: Sequence[str]) -> Collection[SourceFile]:
+    return with_includes(test.resolve(), _test_folders(test.resolve(), includes)).values()
 
 
 def _has_cases(path: Path, includes: Sequence[str]) -> bool:
-    return any(source.has_cases for source in _test_sources(path.resolve(), includes).values())
+    return any(source.has_cases for source in _test_sources(path, includes))
 
 
 def _why_skipped(test: Path, folder: Path, soc: str, includes: Sequence[str]) -> str:
@@ -188,17 +187,17 @@ def _require_one_definition(linked: Sequence[Path], named: Sequence[Path]) -> No
                 raise UsageError(f"{both}, and only the first would be run. Leave one out.")
 
 
-def _chip_and_defines(cases: list[CMakeCase], soc: str) -> tuple[Chip, list[str]]:
+def _chip_and_defines(home: Path, root: Path, soc: str) -> tuple[Chip, list[str]]:
     """Without `--soc`, a test that is declared for other chips alone runs on the first of them."""
     wanted = chip_named(soc or DEFAULT_SOC)
-    declared = [(known_chip(name), each) for each in cases for name in each.socs]
-    known = [(chip, each.defines) for chip, each in declared if chip]
+    cases = declared_cases(home / "CMakeLists.txt", f"{TO_ROOT}/{home.relative_to(root)}")
+    known = [(chip, flags) for socs, flags in cases for chip in map(known_chip, socs) if chip]
     for chip, defines in known:
         if chip.architecture == wanted.architecture:
             return wanted, defines
     if known and not soc:
         return known[0]
-    return wanted, next((each.defines for each in cases), [])
+    return wanted, cases[0][1] if cases else []
 
 
 def _kernels_of(

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opvet.ascend.api import api_names
+from opvet.ascend.api import api
 from opvet.findings import Finding, Inconclusive, Mismatch, Place, Verdict
-from opvet.toolchain.diagnostics import BuildError, first_errors, read_errors
+from opvet.toolchain.diagnostics import Diagnostic, first_errors, read_errors
 from opvet.toolchain.events import Event, user_places
 
 UNFILLED = "unfilled"
@@ -67,7 +67,7 @@ def build_verdict(log: str) -> Verdict:
     return Mismatch(Finding("compile-error", message, places=places))
 
 
-def _lacking_in_the_model(errors: Sequence[BuildError]) -> str:
+def _lacking_in_the_model(errors: Sequence[Diagnostic]) -> str:
     """What the model lacks, if the first error is for something that the vendor's headers have."""
     first, function = errors[0], errors[0].name.rpartition("::")[2]
     if _name_of_the_api(first):
@@ -76,7 +76,7 @@ def _lacking_in_the_model(errors: Sequence[BuildError]) -> str:
             f"Not in opvet's model of Ascend C, or misspelt: {', '.join(names[:6])}. "
             "`opvet kernel --api` lists the model."
         )
-    if first.lacks == "overload" and function in api_names():
+    if first.lacks == "overload" and any(function in names for names in api().values()):
         return f"opvet's model has no such form of {function}; is the call right?"
     is_operator = function.startswith("operator") or first.message.startswith("invalid operands")
     if is_operator and "LocalTensor" in first.message:
@@ -84,7 +84,7 @@ def _lacking_in_the_model(errors: Sequence[BuildError]) -> str:
     return ""
 
 
-def _name_of_the_api(error: BuildError) -> str:
+def _name_of_the_api(error: Diagnostic) -> str:
     scope, _, name = error.name.rpartition("::")
     unknown = error.lacks in ("name", "header") and scope.partition("::")[0] in ("", "AscendC")
     return name if unknown and _LIKE_THE_API.fullmatch(name) else ""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from unittest import SkipTest
 
@@ -33,10 +32,11 @@ class KernelOptions:
 @dataclass(frozen=True)
 class BuiltTest:
     file: str
-    extra: list[str]
     program: str = ""
     """It is empty if the file did not build."""
     log: str = ""
+    data: dict[str, str] = field(default_factory=dict)
+    """What is copied to each place in the scratch folder."""
     skipped: str = ""
     """Why the file was not built, if it was not."""
 
@@ -47,13 +47,13 @@ class KernelProgram:
     def __init__(self, request: KernelOptions, built: BuiltTest, running: ExitStack) -> None:
         """`running` holds one started program at a time, since descriptors are few."""
         self.name, self._request, self._built = shown(built.file), request, built
-        self._running = running
+        self._running, self._copies = running, {to: Path(x) for to, x in built.data.items()}
         self._program: GtestProgram | None = None
         self.cases: list[str] = []
         self.problem: Verdict | SkipTest | None = None
         try:
-            with running:
-                self.cases = list(self._started().cases)
+            with running, scratch(self._copies) as place:
+                self.cases = list(self._started().list_cases(place.folder, place.environment))
         except (Verdict, SkipTest) as problem:
             self.problem = problem
         if not (self.cases or self.problem):
@@ -70,11 +70,6 @@ class KernelProgram:
             settings |= {"OPVET_MUTANT": mutant, **STOP_AT_FIRST_FAILURE}
         with scratch(self._copies) as place:
             return self._started().run(case, place.folder, {**place.environment, **settings})
-
-    @cached_property
-    def _copies(self) -> dict[str, Path]:
-        extra = [Path(each) for each in self._built.extra]
-        return data_copies(_described(self._request, Path(self._built.file), extra))
 
     def _started(self) -> GtestProgram:
         if self._built.skipped:
@@ -118,26 +113,20 @@ def build_tests(request: KernelOptions, share: Share | None = None) -> list[Buil
     paths = [path.partition("::")[0] for path in request.paths]
     reasons, extra = find_tests(paths, request.soc, request.includes)
     files = (share or Share()).of(list(reasons), lambda file: file.name)
-    tests = [_described(request, file, extra) for file in files if not reasons[file]]
+    options = request.soc, request.includes, request.defines
+    tests = [describe(file, *options, extra) for file in files if not reasons[file]]
     compiler = find_compiler(gtest=True)
     results = _built(compiler, tests)
     # Tests are written for g++, and now and then hold something that only it accepts.
-    doubtful = [
-        test
-        for test in tests
-        if not results[test.file].path
-        and isinstance(build_verdict(results[test.file].log), Mismatch)
-    ]
+    failed = [test for test in tests if not results[test.file].path]
+    doubtful = [x for x in failed if isinstance(build_verdict(results[x.file].log), Mismatch)]
     if doubtful and (other := next(all_compilers())) != compiler:
         results |= {file: each for file, each in _built(other, doubtful).items() if each.path}
-    return [
-        BuiltTest(str(file), [str(each) for each in extra], str(built.path or ""), built.log)
-        for file, built in results.items()
-    ] + [BuiltTest(str(file), [], skipped=reasons[file]) for file in files if reasons[file]]
-
-
-def _described(request: KernelOptions, file: Path, extra: Sequence[Path]) -> KernelTest:
-    return describe(file, request.soc, request.includes, request.defines, extra)
+    found = [BuiltTest(str(file), skipped=reasons[file]) for file in files if reasons[file]]
+    for test in tests:
+        built, data = results[test.file], {to: str(x) for to, x in data_copies(test).items()}
+        found.append(BuiltTest(str(test.file), str(built.path or ""), built.log, data))
+    return found
 
 
 def _built(compiler: Compiler, tests: Sequence[KernelTest]) -> dict[Path, Built]:

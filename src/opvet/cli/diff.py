@@ -27,12 +27,6 @@ def diff(
 
     if lacking := [folder for folder in include or () if not folder.is_dir()]:
         raise UsageError(f"-I {lacking[0]} is not a folder.")
-    return DiffSuite(
-        paths,
-        [name.strip() for name in backends.split(",") if name.strip()],
-        [str(folder.resolve()) for folder in include or ()],
-        [f"-D{each}" for each in define or ()],
-        timeout,
-        baseline,
-        save,
-    )
+    names = [name.strip() for name in backends.split(",") if name.strip()]
+    folders, flags = list(map(str, include or ())), [f"-D{each}" for each in define or ()]
+    return DiffSuite(paths, names, folders, flags, timeout, baseline, save)

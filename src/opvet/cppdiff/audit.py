@@ -6,8 +6,6 @@ through the environment, one call at a time.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
@@ -20,13 +18,11 @@ from opvet.cppdiff.running import CaseRunner
 from opvet.cppdiff.sources import ComparisonSource
 from opvet.cppdiff.symbols import Symbols, is_constructor, named_after
 from opvet.cppdiff.verdict import judge
-from opvet.files import shown
-from opvet.findings import Finding, Inconclusive, Mismatch, Place
-from opvet.suite import Notes, Task
+from opvet.findings import Finding, Inconclusive, Place
 from opvet.toolchain.outline import Unit
 from opvet.toolchain.sources import SourceFile
 
-# The values of `Mutant` in hook.h: wrong values, shape or dtype, or no result; and no call.
+# The values of `CallMutant` in hook.h: wrong values, shape or dtype, or no result; and no call.
 _WRONG_RESULTS, _SKIP = (1, 2, 3, 4), 5
 _DECIDING = {"if", "?", "switch", "while", "catch", "captureStdout", "writeString"}
 _EXPECTS_A_THROW = re.compile(r"(EXPECT|ASSERT)_(ANY_)?THROW")
@@ -52,14 +48,6 @@ def build_hooked(
     return [HookedFile(*each) for each in zip(plain, hooked, apis, folders, strict=True)]
 
 
-def audit_tasks(files: Sequence[HookedFile], timeout: float) -> Iterator[Task]:
-    """A task for each case. A weak case raises `Mismatch`, with findings of kind `survived`."""
-    for file in files:
-        audit = _FileAudit(file, timeout)
-        for case in file.plain.cases:
-            yield Task(f"{shown(file.plain.path)}::{case}", partial(audit.check, case))
-
-
 def _apis(plan: FilePlan) -> list[str]:
     (module,) = plan.modules
     symbols = Symbols(module.object_path, plan.declared) if module.runnable else None
@@ -76,28 +64,23 @@ def _untried(place: Place, why: str) -> Inconclusive:
     return Inconclusive(Finding("unchecked", f"{place}: {why}. {advice}", places=(place,)))
 
 
-class _FileAudit:
+class ComparisonAudit:
     def __init__(self, file: HookedFile, timeout: float) -> None:
-        self._file = file
+        self._cases = file.plain.cases
+        self._source = ComparisonSource(Path(file.plain.path), file.folders)
+        self._hooks = _hooks(self._source, file.apis)
         self._plain = CaseRunner(file.plain, timeout)
         self._hooked = CaseRunner(file.hooked, timeout)
 
-    @cached_property
-    def _source(self) -> ComparisonSource:
-        return ComparisonSource(Path(self._file.plain.path), self._file.folders)
-
-    @cached_property
-    def _hooks(self) -> CallHooks:
-        return _hooks(self._source, self._file.apis)
-
-    def check(self, case: str, notes: Notes) -> None:
-        written = self._file.plain.cases[case]
+    def weaknesses(self, case: str) -> list[str]:
+        """A case that fails, or that cannot be tried, raises its verdict."""
+        written = self._cases[case]
         try:
             judge(written, self._plain.run(case), [])
         except Inconclusive as verdict:
             if verdict.findings[0].kind != "unchecked":
                 raise
-            raise Mismatch(replace(verdict.findings[0], kind="survived")) from None
+            return [str(verdict)]
         home = self._source.unit_of(case, written.place)
         (clean,), (again,) = self._hooked.run(case), self._hooked.run(case)
         if not (clean.seen.finished and home):
@@ -105,8 +88,7 @@ class _FileAudit:
         self._hooked.name_apis(case, clean)
         clean.seen.unstable = {each.key for each in differences(clean, again)}
         weaknesses = [*self._swallowed(clean)] or [*self._constant(clean, *home)]
-        if weaknesses := weaknesses or self._independent(case, clean, *home):
-            raise Mismatch(*(Finding("survived", each) for each in weaknesses))
+        return weaknesses or self._independent(case, clean, *home)
 
     def _swallowed(self, clean: Side) -> Iterator[str]:
         """A handler is fair where the throwing call is all that is tried, and it says so."""
@@ -125,23 +107,19 @@ class _FileAudit:
         """In `a().b()` the hook of `b` is entered before `a` throws, so the trace decides too."""
         entered = clean.trace.hooks.get("entered", ())
         called = {api.rpartition("::")[2] for api, ran in clean.seen.apis.items() if ran}
-        return list(
-            dict.fromkeys(
-                f"{call.name}()"
-                for number, call in reversed(list(enumerate(self._hooks.calls)))
-                if call.file is handler.file and call.token in handler.tried
-                if number not in entered or call.name not in called
-            )
+        unrun = (
+            f"{call.name}()"
+            for number, call in reversed(list(enumerate(self._hooks.calls)))
+            if call.file is handler.file and call.token in handler.tried
+            if number not in entered or call.name not in called
         )
+        return list(dict.fromkeys(unrun))
 
     def _constant(self, clean: Side, file: SourceFile, unit: Unit) -> Iterator[str]:
         words = file.tokens.words[unit.body : unit.last]
         helpers = {name.rpartition("::")[2] for name in self._source.declared}
-        streamed = [
-            words[at + 2 : at + 4]
-            for at in range(len(words) - 3)
-            if words[at : at + 2] == ["<", "<"]
-        ]
+        shifts = (at for at in range(len(words) - 3) if words[at : at + 2] == ["<", "<"])
+        streamed = [words[at + 2 : at + 4] for at in shifts]
         literal = all(first[0] == '"' and second in "<;" for first, second in streamed)
         deciding = set(words) & (_DECIDING | helpers | self._source.checks)
         if streamed and literal and not (clean.seen.asserted or clean.seen.values or deciding):

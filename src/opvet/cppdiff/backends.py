@@ -67,6 +67,10 @@ def in_project(path: str) -> str:
     return str(found)
 
 
+def header_folders(given: list[str]) -> list[str]:
+    return [*map(os.path.realpath, given), *map(in_project, load_settings().include)]
+
+
 def default_names(settings: DiffSettings) -> list[str]:
     return list(settings.compare or dict.fromkeys([*_WHEELS, *settings.backends]))
 

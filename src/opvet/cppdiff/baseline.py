@@ -1,4 +1,4 @@
-"""SavedCase results, to compare with later. docs/diff.md gives the format."""
+"""CaseResults results, to compare with later. docs/diff.md gives the format."""
 
 import codecs
 import fcntl
@@ -15,7 +15,7 @@ from opvet.findings import UsageError
 FORMAT, VERSION = "opvet-diff-baseline", 1
 
 
-class SavedCase(msgspec.Struct):
+class CaseResults(msgspec.Struct):
     file: str
     case: str
     fingerprint: str
@@ -31,7 +31,7 @@ class _Heading(msgspec.Struct):
 class SavedResults(_Heading):
     backends: list[tuple[str, str]]
     """The name and version of each library, the reference first."""
-    cases: list[SavedCase]
+    cases: list[CaseResults]
 
     def results_of(self, file: str, fingerprint: str) -> dict[str, Observation]:
         """Several files may hold the same code, and then a file's own results count."""
@@ -58,7 +58,7 @@ def read_baseline(path: Path) -> SavedResults:
         raise UsageError(f"{path} is not a baseline of opvet diff: {error}.") from None
 
 
-def save_baseline(path: Path, backends: dict[str, str], cases: Iterable[SavedCase]) -> None:
+def save_baseline(path: Path, backends: dict[str, str], cases: Iterable[CaseResults]) -> None:
     """What the file holds of other cases and libraries stays."""
     folder = os.open(path.resolve().parent, os.O_RDONLY)
     try:
@@ -73,7 +73,7 @@ def save_baseline(path: Path, backends: dict[str, str], cases: Iterable[SavedCas
         os.close(folder)
 
 
-def _merged(old: list[SavedCase], new: Iterable[SavedCase]) -> list[SavedCase]:
+def _merged(old: list[CaseResults], new: Iterable[CaseResults]) -> list[CaseResults]:
     """A case whose file has moved takes its results along, and leaves no stale copy behind."""
     merged = {(case.file, case.case): case for case in old}
     moved = {case.fingerprint: case for case in old if not Path(case.file).exists()}

@@ -15,7 +15,7 @@ import msgspec
 from opvet.cppdiff.sources import WRITER, ComparisonSource
 from opvet.findings import Place
 from opvet.toolchain.cache import store_together
-from opvet.toolchain.diagnostics import BuildError, Position
+from opvet.toolchain.diagnostics import Diagnostic, Position
 from opvet.toolchain.lexer import line_marker
 from opvet.toolchain.outline import Unit
 from opvet.toolchain.sources import Include, SourceFile
@@ -45,10 +45,8 @@ class Cut:
 
 
 class Cuts:
-    def __init__(
-        self, source: ComparisonSource, search_path: Sequence[str], insertions: Edits
-    ) -> None:
-        self.source, self._insertions = source, insertions
+    def __init__(self, source: ComparisonSource, search_path: Sequence[str], hooks: Edits) -> None:
+        self.source, self._hooks = source, hooks
         self.units: dict[Unit, Cut] = {}
         self.includes: dict[Include, Problem] = {}
         # A missing header stops the compiler, so each would otherwise cost a round.
@@ -56,21 +54,17 @@ class Cuts:
             for each in file.includes:
                 paths = (Path(folder, each.name) for folder in search_path)
                 if not (each in source.local or _is_writer(each) or any(map(Path.exists, paths))):
-                    line = file.position(each.directive.start)[0]
-                    message = f"there is no header <{each.name}>"
-                    self.includes[each] = Problem(file.path, line, message, f"<{each.name}>")
+                    self._drop(file, each, f"there is no header <{each.name}>")
 
     def store(self) -> Path:
         """The copy to compile. Diagnostics and line tables point at the originals."""
-        sources = self.source.files
-        files = {self._name(file): self._render(file) for file in sources}
-        files[self._name(sources[0])] += "".join(
-            f'\n#include "{self._name(each)}"\n' for each in self.source.companions
-        )
+        files = {self._name(file): self._render(file) for file in self.source.files}
+        main = self._name(self.source.files[0])
+        files[main] += "".join(f'#include "{self._name(x)}"\n' for x in self.source.companions)
         folder = store_together({name: code.encode("latin-1") for name, code in files.items()})
-        return folder / self._name(sources[0])
+        return folder / main
 
-    def blame(self, errors: Sequence[BuildError]) -> bool:
+    def blame(self, errors: Sequence[Diagnostic]) -> bool:
         """Cut what these errors lie in, and say whether anything was left to cut."""
         if errors and self._blame_include(errors[0]):
             return True
@@ -96,24 +90,28 @@ class Cuts:
                 return True
         return False
 
-    def _blame_include(self, error: BuildError) -> bool:
+    def _blame_include(self, error: Diagnostic) -> bool:
         if any(self.source.file(each.file) for each in error.requesters):
             return False
         positions = [error.position] if self.source.file(error.position.file) else error.includers
-        for position in positions:
-            file = self.source.file(position.file)
-            for each in file.includes if file else ():
-                here = file and file.position(each.directive.start)[0] == position.line
+        for at in positions:
+            if not (file := self.source.file(at.file)):
+                continue
+            for each in file.includes:
+                here = file.position(each.directive.start)[0] == at.line
                 if here and each not in self.source.local and each not in self.includes:
-                    origin = f"{Path(error.position.file).name}:{error.position.line}"
-                    message = f"<{each.name}> does not compile: {origin}: {error.message}"
-                    self.includes[each] = Problem(
-                        position.file, position.line, message, f"<{each.name}>"
+                    said = (
+                        f"{Path(error.position.file).name}:{error.position.line}: {error.message}"
                     )
+                    self._drop(file, each, f"<{each.name}> does not compile: {said}")
                     return True
         return False
 
-    def _attribute(self, errors: Sequence[BuildError]) -> Iterable[tuple[Problem, Cut]]:
+    def _drop(self, file: SourceFile, include: Include, why: str) -> None:
+        line = file.position(include.directive.start)[0]
+        self.includes[include] = Problem(file.path, line, why, f"<{include.name}>")
+
+    def _attribute(self, errors: Sequence[Diagnostic]) -> Iterable[tuple[Problem, Cut]]:
         """A template may suit other types, so its error goes to the code that asked for it."""
         templates: set[Unit] = set()
         for error in errors:
@@ -130,7 +128,7 @@ class Cuts:
             problem = Problem(shown.file, shown.line, error.message, self._missing(error))
             yield problem, found[blamed]
 
-    def _missing(self, error: BuildError) -> str:
+    def _missing(self, error: Diagnostic) -> str:
         """The source supplies what a compiler omits: an operator, or a namespace's member."""
         name, file = error.name, self.source.file(error.position.file)
         at = file.token_at(error.position.line, error.position.column) if file else -1
@@ -180,11 +178,7 @@ class Cuts:
         return f"{stem}-{number}.h" if number else f"{stem}.cpp"
 
     def _render(self, file: SourceFile) -> str:
-        edits = [
-            *self._include_edits(file),
-            *self._cut_edits(file),
-            *self._insertions.get(file, ()),
-        ]
+        edits = [*self._include_edits(file), *self._cut_edits(file), *self._hooks.get(file, ())]
         pieces, at = [line_marker(file.path, 1)], 0
         for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
             if start >= at:
@@ -220,16 +214,11 @@ class Cuts:
 
 def _blank(file: SourceFile, start: int, end: int) -> str:
     """Spaces in place of code. Conditions and macros stay, since later code may need them."""
-    pieces: list[str] = []
-    at = start
-    for each in file.directives:
-        if start <= each.start < end and each.word != "include":
-            pieces += (
-                re.sub(r"[^\n]", " ", file.code[at : each.start]),
-                file.code[each.start : each.end],
-            )
-            at = each.end
-    return "".join([*pieces, re.sub(r"[^\n]", " ", file.code[at:end])])
+    letters = list(re.sub(r"[^\n]", " ", file.code[start:end]))
+    for kept in file.directives:
+        if start <= kept.start < end and kept.word != "include":
+            letters[kept.start - start : kept.end - start] = file.code[kept.start : kept.end]
+    return "".join(letters)
 
 
 def _is_writer(include: Include) -> bool:

@@ -129,13 +129,11 @@ def _describe_length(first: _SideText, second: _SideText, diverged: bool) -> str
     shorter, longer = sorted((first, second), key=lambda each: len(each.words))
     at = len(shorter.words)
     if diverged:
-        return (
-            f"{first.name} records {len(first.words):,} words, {second.name} {len(second.words):,}"
-        )
+        counts = len(first.words), len(second.words)
+        return f"{first.name} records {counts[0]:,} words, {second.name} {counts[1]:,}"
     rest = " ".join(longer.words[at : at + 12])[: 2 * _CONTEXT]
-    return _at(
-        longer.place(longer.piece(at)), f"{longer.name} goes on with {rest!r}, {shorter.name} stops"
-    )
+    message = f"{longer.name} goes on with {rest!r}, {shorter.name} stops"
+    return _at(longer.place(longer.piece(at)), message)
 
 
 def _placed(stack: bytes, message: str) -> str:

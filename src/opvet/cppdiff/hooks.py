@@ -52,7 +52,7 @@ class CallHooks:
 
     def _hook(self, file: SourceFile, unit: Unit, at: int) -> Iterator[Edit]:
         tokens, words = file.tokens, file.tokens.words
-        paren, first = _after_arguments(words, at + 1), _start(file, at)
+        paren, first = _after_arguments(words, at), _start(file, at)
         before = words[first - 1]
         declares = (before.isidentifier() and before not in _STARTERS) or before == "~"
         foreign = words[at - 1] == "::" and words[at - 2] in _NOT_LIBRARIES
@@ -85,14 +85,10 @@ class CallHooks:
         yield tokens.end(brace), tokens.end(brace), mark
 
 
-def _after_arguments(words: list[str], at: int) -> int:
-    """Past the template arguments that start here, if any do."""
-    depth = 0
-    for end in range(at, len(words)):
-        depth += _ANGLES.get(words[end], 0)
-        if depth == 0 or words[end] in ";{":
-            return end + 1 if end > at and depth == 0 else end
-    return at
+def _after_arguments(words: list[str], name: int) -> int:
+    """The token after this name, and after its template arguments if it has any."""
+    is_template = words[name + 1] == "<" and (end := _other_angle(words, name + 1)) > name + 1
+    return end + 1 if is_template else name + 1
 
 
 def _start(file: SourceFile, at: int) -> int:
@@ -100,12 +96,11 @@ def _start(file: SourceFile, at: int) -> int:
     words, partner = file.tokens.words, file.tokens.partner
     while words[(link := at - 2 if words[at - 1] == "template" else at - 1)] in _LINKS:
         at = link - 1
-        if words[link] == "::" and (
-            words[at] in _STARTERS or not (words[at].isidentifier() or words[at] == ">")
-        ):
+        is_scope = words[at] == ">" or (words[at].isidentifier() and words[at] not in _STARTERS)
+        if words[link] == "::" and not is_scope:
             return link
         while words[at] in (")", "]", "}", ">"):
-            opener = partner[at] if at in partner else _opening_angle(words, at)
+            opener = partner[at] if at in partner else _other_angle(words, at)
             callee = words[opener - 1]
             if callee in _STARTERS or not (callee.isidentifier() or callee in (")", "]", ">")):
                 return opener
@@ -113,10 +108,11 @@ def _start(file: SourceFile, at: int) -> int:
     return at
 
 
-def _opening_angle(words: list[str], at: int) -> int:
-    depth = 0
-    for start in range(at, 0, -1):
-        depth += _ANGLES.get(words[start], 0)
-        if depth == 0:
-            return start
+def _other_angle(words: list[str], at: int) -> int:
+    """The partner of an angle bracket, or the bracket itself if its statement holds none."""
+    depth, step = 0, _ANGLES[words[at]]
+    for other in range(at, len(words) if step > 0 else 0, step):
+        depth += _ANGLES.get(words[other], 0)
+        if depth == 0 or words[other] in (";", "{"):
+            return at if depth else other
     return at

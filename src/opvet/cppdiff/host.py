@@ -10,20 +10,18 @@ from pathlib import Path
 
 from opvet.findings import Mismatch, UsageError
 from opvet.process.cleanup import scratch_folder
-from opvet.toolchain.gtest import LISTING as LISTING
 from opvet.toolchain.gtest import CaseRun, GtestProgram
 
 # Loading a framework from a cold disk may take far longer than a case is allowed.
 _START_SECONDS = 120.0
 
-_running: dict[tuple[str, str, int], "Host"] = {}
+_running: dict[tuple[str, str, int], "LibraryHost"] = {}
 
 CaseOutput = tuple[CaseRun, dict[str, bytes]]
 """What a case did, and the files that it left in its working folder."""
-Outcome = CaseOutput
 
 
-class Host:
+class LibraryHost:
     def __init__(self, name: str, path: str) -> None:
         self._name, self._path = name, path
         self._thread = ThreadPoolExecutor(1)
@@ -63,10 +61,10 @@ class Host:
             return run, {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
-def host(name: str, path: str, copy: int = 0) -> Host:
+def host(name: str, path: str, copy: int = 0) -> LibraryHost:
     """Started on first use. Another copy has other addresses, and other start-up seeds."""
     if (name, path, copy) not in _running:
-        _running[name, path, copy] = Host(name, path)
+        _running[name, path, copy] = LibraryHost(name, path)
     return _running[name, path, copy]
 
 

@@ -34,13 +34,13 @@ def plan_files(
     sources: Sequence[ComparisonSource],
     backends: Sequence[Backend],
     timeout: float,
-    edits: Sequence[Edits] = (),
+    hooks: Sequence[Edits] = (),
 ) -> list[FilePlan]:
     compiler = find_compiler(gtest=True)
-    recipes = [BackendSteps(compiler, backend) for backend in backends]
+    libraries = [BackendSteps(compiler, backend) for backend in backends]
     files = [
-        [FileBuild(source, recipe, each) for recipe in recipes]
-        for source, each in zip_longest(sources, edits)
+        [FileBuild(source, steps, edits or {}) for steps in libraries]
+        for source, edits in zip_longest(sources, hooks)
     ]
     build_all(files, timeout)
     return [plan_of(jobs) for jobs in files]

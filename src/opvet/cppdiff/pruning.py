@@ -10,15 +10,15 @@ import msgspec
 
 from opvet.cppdiff.building import BackendSteps
 from opvet.cppdiff.cuts import Cuts, Edits, Problem
-from opvet.cppdiff.host import LISTING, Host, Outcome, host
+from opvet.cppdiff.host import CaseOutput, LibraryHost, host
 from opvet.cppdiff.sources import ComparisonSource
 from opvet.cppdiff.symbols import Symbols
 from opvet.findings import Finding, Place, UsageError
 from opvet.toolchain.build import Built, build
 from opvet.toolchain.compiler import all_compilers
-from opvet.toolchain.diagnostics import BuildError, Position, first_errors, read_errors
+from opvet.toolchain.diagnostics import Diagnostic, Position, first_errors, read_errors
 from opvet.toolchain.events import user_places
-from opvet.toolchain.gtest import CaseRun
+from opvet.toolchain.gtest import LISTING, CaseRun
 from opvet.toolchain.steps import Step
 
 _PLAINLY_WRONG = re.compile(r"^expected|^too (many|few)|^static.assert")
@@ -47,29 +47,27 @@ class BuiltModule(msgspec.Struct):
 class FileBuild:
     """The rounds of compiling and cutting that one file takes on one library."""
 
-    def __init__(
-        self, source: ComparisonSource, recipe: BackendSteps, edits: Edits | None = None
-    ) -> None:
-        self.source, self.host = source, recipe.host
-        self.module = BuiltModule(recipe.backend.name)
+    def __init__(self, source: ComparisonSource, steps: BackendSteps, hooks: Edits) -> None:
+        self.source, self.host = source, steps.host
+        self.module = BuiltModule(steps.backend.name)
         self.listed: dict[str, Place] = {}
-        self._edits = edits or {}
-        self.begin(recipe)
+        self._hooks = hooks
+        self.begin(steps)
 
-    def begin(self, recipe: BackendSteps) -> None:
+    def begin(self, steps: BackendSteps) -> None:
         self.done, self.module.broken = False, []
-        self.recipe, self.heavy = recipe, recipe.heavy_headers(self.source)
-        self.cuts = Cuts(self.source, recipe.search_path, self._edits)
-        self.rounds: list[list[BuildError]] = []
+        self.steps, self.heavy = steps, steps.heavy_headers(self.source)
+        self.cuts = Cuts(self.source, steps.search_path, self._hooks)
+        self.rounds: list[list[Diagnostic]] = []
 
     def plan(self) -> Step:
-        self._compiled = self.recipe.compile(self.source, self.cuts.store(), self.heavy)
-        self._linked = self.recipe.module(self.source, self._compiled)
+        self._compiled = self.steps.compile(self.source, self.cuts.store(), self.heavy)
+        self._linked = self.steps.module(self.source, self._compiled)
         return self._linked
 
-    def take_build(self, built: dict[Step, Built], timeout: float) -> Future[Outcome] | None:
+    def take_build(self, built: dict[Step, Built], timeout: float) -> Future[CaseOutput] | None:
         """Cut what did not compile, or else begin to list the cases."""
-        header, linked = built[self.recipe.header(self.heavy)], built[self._linked]
+        header, linked = built[self.steps.header(self.heavy)], built[self._linked]
         if header.path is None and not self.heavy:
             raise UsageError(
                 f"GoogleTest does not compile with the flags for {self.module.backend}:\n"
@@ -115,10 +113,10 @@ class FileBuild:
         return next((cut.problems for cut in branches if case not in self.listed), [])
 
     @property
-    def _host(self) -> Host:
+    def _host(self) -> LibraryHost:
         return host(self.module.backend, self.module.host)
 
-    def _cut(self, errors: Sequence[BuildError], said: str) -> None:
+    def _cut(self, errors: Sequence[Diagnostic], said: str) -> None:
         if not self.cuts.blame(errors):
             known = [Problem(x.position.file, x.position.line, x.message) for x in errors[:3]]
             self.module.broken = known or [Problem(self.source.path, 1, said)]
@@ -129,6 +127,9 @@ class FileBuild:
         cuts = self.cuts
         self.module.stubs = [cut.problems for cut in cuts.units.values()]
         certain = [each for include, each in cuts.includes.items() if not include.directive.depth]
+        for cut in cuts.units.values():
+            if cut.whole and "AddGlobalTestEnvironment" in cut.file.words(cut.unit):
+                self.module.broken = cut.problems  # Every case would run without its checks.
         macros = self.source.test_macros
         self.module.dropped = certain + [
             cut.problems[0]
@@ -144,7 +145,7 @@ def build_all(files: Sequence[Sequence[FileBuild]], timeout: float) -> None:
     if doubted and (gcc := next((each for each in all_compilers() if not each.is_clang), None)):
         sharing = Counter(job.module.backend for job in doubted)
         for job in doubted:
-            job.begin(BackendSteps(gcc, job.recipe.backend))
+            job.begin(BackendSteps(gcc, job.steps.backend))
             # g++ takes twice as long to precompile headers as to read them. That pays if files
             # share the result, or if this one is run alone, as it is while it is being edited.
             if len(files) > 1 and sharing[job.module.backend] == 1:
@@ -155,9 +156,7 @@ def build_all(files: Sequence[Sequence[FileBuild]], timeout: float) -> None:
 def _build_jobs(jobs: Sequence[FileBuild], timeout: float) -> None:
     """What libraries share is built first. Then no library waits for another's rounds."""
     hosts = {job.module.backend: job.host for job in jobs}
-    shared = {
-        job.recipe.header(()) for job in jobs if job.recipe.compiler.is_clang or not job.heavy
-    }
+    shared = {job.steps.header(()) for job in jobs if job.steps.compiler.is_clang or not job.heavy}
     built = build([*shared, *hosts.values()])
     for name, step in hosts.items():
         if built[step].path is None:
@@ -177,7 +176,7 @@ def _build_jobs(jobs: Sequence[FileBuild], timeout: float) -> None:
 
 def _rounds(jobs: Sequence[FileBuild], timeout: float, stop: Event) -> None:
     while not stop.is_set() and (waiting := [job for job in jobs if not job.done]):
-        built = build([job.plan() for job in waiting])
+        built = build([job.plan() for job in waiting], stop)
         listings = [(job, job.take_build(built, timeout)) for job in waiting]
         for job, listing in listings:
             if listing:
@@ -191,15 +190,13 @@ def _at_odds_with_clang(jobs: Sequence[FileBuild]) -> list[FileBuild]:
     own code or comes with every library.
     """
 
-    def is_doubtful(error: BuildError) -> bool:
+    def is_doubtful(error: Diagnostic) -> bool:
         return not (_PLAINLY_WRONG.search(error.message) or error.name)
 
     def in_library(job: FileBuild) -> bool:
         firsts = [errors[0] for errors in job.rounds if errors and is_doubtful(errors[0])]
-        positions = ([each.position, *each.requesters] for each in firsts)
-        return any(
-            not any(job.source.file(position.file) for position in each) for each in positions
-        )
+        chains = ([error.position, *error.requesters] for error in firsts)
+        return any(not any(job.source.file(at.file) for at in chain) for chain in chains)
 
     def doubts(job: FileBuild) -> set[Position]:
         """Only the first error on a line counts: the rest may be the compiler's confusion."""
@@ -207,4 +204,4 @@ def _at_odds_with_clang(jobs: Sequence[FileBuild]) -> list[FileBuild]:
         return {each.position for each in leading.values() if is_doubtful(each)}
 
     common = set.intersection(*map(doubts, jobs))
-    return [job for job in jobs if job.recipe.compiler.is_clang and (common or in_library(job))]
+    return [job for job in jobs if job.steps.compiler.is_clang and (common or in_library(job))]

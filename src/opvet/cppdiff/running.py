@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from opvet.cppdiff.differences import Side, differences
-from opvet.cppdiff.host import Outcome, host
+from opvet.cppdiff.host import CaseOutput, host
 from opvet.cppdiff.observation import Observation, observe
 from opvet.cppdiff.plan import FilePlan
 from opvet.cppdiff.pruning import BuiltModule
@@ -53,7 +53,7 @@ class CaseRunner:
 
     def _start(
         self, module: BuiltModule, case: str, attempt: int, settings: Mapping[str, str]
-    ) -> Future[Outcome] | None:
+    ) -> Future[CaseOutput] | None:
         if case not in module.runnable:
             return None
         number = self._first_run + self._plan.modules.index(module) + 3 * attempt
@@ -61,7 +61,7 @@ class CaseRunner:
         serving = host(module.backend, module.host, min(attempt, 1))
         return serving.submit(module.path, case, self._timeout, {**ours, **settings})
 
-    def _side(self, module: BuiltModule, case: str, run: Future[Outcome] | None) -> Side:
+    def _side(self, module: BuiltModule, case: str, run: Future[CaseOutput] | None) -> Side:
         if run:
             return Side(module.backend, *observe(*run.result(), module))
         if case in module.blocked:

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from opvet.cppdiff import backends as known
-from opvet.cppdiff.baseline import SavedCase, SavedResults, read_baseline, save_baseline
+from opvet.cppdiff.baseline import CaseResults, SavedResults, read_baseline, save_baseline
 from opvet.cppdiff.differences import Side
 from opvet.cppdiff.host import close_hosts
 from opvet.cppdiff.plan import FilePlan, WrittenCase, plan_files
@@ -49,9 +49,7 @@ class DiffSuite(Suite):
 
     def prepare(self) -> None:
         settings = known.load_settings()
-        sources = find_sources(
-            self.paths, [*self.include, *map(known.in_project, settings.include)]
-        )
+        sources = find_sources(self.paths, known.header_folders(self.include))
         sources = self.share.of(sources, lambda source: Path(source.path).name)
         names = self.names or known.default_names(settings)
         if self.baseline and not self._saved.backends:
@@ -88,13 +86,11 @@ class DiffSuite(Suite):
     def conclude(self, cases: Sequence[Case]) -> bool:
         close_hosts()
         if self._would_accept_a_failure(cases):
-            advice = "To accept these results, save them without --baseline."
-            print(
-                f"Not every case passed, so {self.save} stays as it was. {advice}", file=sys.stderr
-            )
+            kept = f"Not every case passed, so {self.save} stays as it was."
+            print(kept, "To accept these results, save without --baseline.", file=sys.stderr)
         elif self.save:
             paths = Path(self.inbox).iterdir()
-            saved = (msgspec.msgpack.decode(path.read_bytes(), type=SavedCase) for path in paths)
+            saved = (msgspec.msgpack.decode(path.read_bytes(), type=CaseResults) for path in paths)
             save_baseline(Path(self.save), self.versions, saved)
         return super().conclude(cases)
 
@@ -150,7 +146,7 @@ class DiffSuite(Suite):
 
     def _keep(self, plan: FilePlan, case: str, live: list[Side]) -> None:
         results = {side.name: side.seen for side in live}
-        saved = SavedCase(shown(plan.path), case, plan.cases[case].fingerprint, results)
+        saved = CaseResults(shown(plan.path), case, plan.cases[case].fingerprint, results)
         Path(self.inbox, digest(plan.path, case)).write_bytes(msgspec.msgpack.encode(saved))
 
     @staticmethod

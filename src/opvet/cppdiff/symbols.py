@@ -11,7 +11,7 @@ from opvet.cppdiff.sources import written_name
 from opvet.findings import UsageError
 from opvet.process.cleanup import started
 from opvet.toolchain.compiler import environment
-from opvet.toolchain.diagnostics import BuildError, Position, api_name
+from opvet.toolchain.diagnostics import Diagnostic, Position, api_name
 
 _DEFINED = re.compile(r"^[0-9a-f]+ .{7} (\.\S+)\t[0-9a-f]+ +(?:\.hidden )?(\S+)$", re.M)
 _REFERENCE = re.compile(r"^([0-9a-f]+) \S+ +([^\s+-]+)", re.M)
@@ -36,7 +36,7 @@ class Symbols:
 
     def link_errors(
         self, undefined: Collection[str], is_own: Callable[[str], bool]
-    ) -> list[BuildError]:
+    ) -> list[Diagnostic]:
         """One for each place in the user's code that leads to an undefined symbol."""
         users = defaultdict(list)
         for section, block in self._blocks.items():
@@ -51,7 +51,7 @@ class Symbols:
                 for section, offset in users[target]:
                     position = self._position(section, offset)
                     if position and is_own(position.file):
-                        errors.append(BuildError(position, message, "symbol", name))
+                        errors.append(Diagnostic(position, message, "symbol", name))
                     elif section not in reached:
                         reached.append(section)
         return errors

@@ -47,7 +47,7 @@ def judge(written: WrittenCase, sides: Sequence[Side], comparisons: Sequence[Com
     ]
     compared = [finding for each in comparisons for finding in each.findings()]
     if all(side.seen.absent for side in sides):
-        raise SkipTest("The preprocessor leaves the case out on every library.")
+        raise SkipTest("No library has this case: `#if` leaves it out, or nothing instantiates it.")
     if all(side.seen.skipped or side.seen.absent for side in sides) and not trouble:
         raise SkipTest(next(side.seen.skipped for side in sides if side.seen.skipped))
     lacking = [finding for side in sides for finding in _lacking(side, written)]

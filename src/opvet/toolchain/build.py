@@ -21,7 +21,7 @@ from opvet.process.cleanup import scratch_folder, started
 from opvet.suite import usable_cores
 from opvet.toolchain.cache import Cache, CacheEntry, digest, trim
 from opvet.toolchain.compiler import HEADER_SEARCH
-from opvet.toolchain.diagnostics import first_errors as first_errors
+from opvet.toolchain.diagnostics import first_errors
 from opvet.toolchain.inputs import DEPENDENCY_FILE, reads_of, reporting_flags
 from opvet.toolchain.steps import Step, language_of
 

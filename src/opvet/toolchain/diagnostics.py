@@ -52,7 +52,7 @@ class Position:
 
 
 @dataclass
-class BuildError:
+class Diagnostic:
     position: Position
     message: str
     lacks: str = ""
@@ -65,9 +65,9 @@ class BuildError:
     log_line: int = 0
 
 
-def read_errors(log: str) -> list[BuildError]:
+def read_errors(log: str) -> list[Diagnostic]:
     """g++ gives an instantiation's context before its errors, and clang after the first."""
-    errors: list[BuildError] = []
+    errors: list[Diagnostic] = []
     context: list[Position] = []
     includers: list[Position] = []
     for number, line in enumerate(log.splitlines()):
@@ -78,7 +78,7 @@ def read_errors(log: str) -> list[BuildError]:
             if found[4] != "note":
                 lacking = _lacking(message)
                 errors.append(
-                    BuildError(position, message, *lacking, [*context], includers, number)
+                    Diagnostic(position, message, *lacking, [*context], includers, number)
                 )
             elif errors:
                 _add_note(errors[-1], position, message, includers)
@@ -87,7 +87,7 @@ def read_errors(log: str) -> list[BuildError]:
             context.append(_position(found))
         elif found := _UNPLACED.match(line) or _LINKER.match(line):
             message = found[found.lastindex or 0]
-            errors.append(BuildError(Position(), message, *_lacking(message), log_line=number))
+            errors.append(Diagnostic(Position(), message, *_lacking(message), log_line=number))
         elif _NEW_CONTEXT.match(line):
             context = []
     return errors
@@ -119,7 +119,7 @@ def _position(found: re.Match[str]) -> Position:
     return Position(os.path.normpath(found[1]), int(found[2]), int(found[3] or 1))
 
 
-def _add_note(error: BuildError, at: Position, note: str, includers: list[Position]) -> None:
+def _add_note(error: Diagnostic, at: Position, note: str, includers: list[Position]) -> None:
     if note.endswith(("requested here", "required here")):
         error.requesters.append(at)
         error.includers += includers

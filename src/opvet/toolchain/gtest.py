@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from opvet.findings import Finding, Mismatch, Place
@@ -61,10 +60,6 @@ class GtestProgram:
             self._program.take_events()  # What came before main belongs to no case.
             self._program.take_output()
             self.close = stack.pop_all().close
-
-    @cached_property
-    def cases(self) -> dict[str, Place]:
-        return self.list_cases(self._folder)
 
     def list_cases(
         self, folder: Path, environment: Mapping[str, str] | None = None

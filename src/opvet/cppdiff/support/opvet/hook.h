@@ -14,17 +14,17 @@
 
 namespace opvet {
 
-enum Mutant { kNone, kValues, kShape, kDtype, kNothing, kSkip };
+enum CallMutant { kNone, kValues, kShape, kDtype, kNothing, kSkip };
 
 inline void Report(const char* what, int call) {
   static thread_local std::set<std::pair<std::string, int>> reported;
   if (reported.emplace(what, call).second) Emit({"hook", what, std::to_string(call)});
 }
 
-inline Mutant MutantAt(int call) {
+inline CallMutant MutantAt(int call) {
   int chosen = -1, kind = kNone;
   if (const char* text = getenv("OPVET_MUTANT")) sscanf(text, "%d %d", &chosen, &kind);
-  return chosen == call ? static_cast<Mutant>(kind) : kNone;
+  return chosen == call ? static_cast<CallMutant>(kind) : kNone;
 }
 
 // For a call that is a whole statement.
@@ -46,7 +46,7 @@ concept View = std::is_trivially_copyable_v<T> && requires(T view) {
 };
 
 template <typename T>
-bool MutateTensor(T& tensor, Mutant mutant) {
+bool MutateTensor(T& tensor, CallMutant mutant) {
   if constexpr (requires { tensor.new_ones(tensor.sizes()).transpose(0, -1); }) {
     if (mutant == kShape) {
       std::vector<std::int64_t> sizes = {7};
@@ -77,7 +77,7 @@ bool MutateTensor(T& tensor, Mutant mutant) {
 }
 
 template <typename T>
-bool Mutate(T& value, Mutant mutant) {
+bool Mutate(T& value, CallMutant mutant) {
   if constexpr (TensorLike<T>) {
     return MutateTensor(value, mutant);
   } else if (mutant != kValues && mutant != kShape) {
@@ -112,7 +112,7 @@ requires(!std::is_reference_v<T> && (Number<Plain> || TensorLike<Plain> || View<
     Hook hook, T&& result) {
   Plain value = static_cast<T&&>(result);
   if (std::is_constant_evaluated()) return value;
-  if (const Mutant mutant = MutantAt(hook.call); mutant != kNone && Mutate(value, mutant)) {
+  if (const CallMutant mutant = MutantAt(hook.call); mutant != kNone && Mutate(value, mutant)) {
     Report("mutated", hook.call);
   }
   return value;

@@ -76,37 +76,40 @@ struct AscendCUtils {
     Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src)); \
   }
 
-#define OPVET_BINARY(Name)                                                                    \
-  template <typename T>                                                                       \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0,                 \
-                       const LocalTensor<T>& src1, const int32_t& count) {                    \
+// U is the type of the sources. The arguments after it are the template's type parameters.
+#define OPVET_BINARY_OF(Name, U, ...)                                                         \
+  template <__VA_ARGS__>                                                                      \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<U>& src0,                 \
+                       const LocalTensor<U>& src1, const int32_t& count) {                    \
     using namespace opvet::ascend;                                                            \
     Map(OPVET_HERE, Count(count), Of(dst), Of(src0), Of(src1));                               \
   }                                                                                           \
-  template <typename T, bool isSetMask = true, typename Mask, typename Times>                 \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0,                 \
-                       const LocalTensor<T>& src1, Mask mask, Times times,                    \
+  template <__VA_ARGS__, bool isSetMask = true, typename Mask, typename Times>                \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<U>& src0,                 \
+                       const LocalTensor<U>& src1, Mask mask, Times times,                    \
                        const BinaryRepeatParams& strides) {                                   \
     using namespace opvet::ascend;                                                            \
     Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src0), \
         OPVET_STRIDED(src1));                                                                 \
   }
+#define OPVET_BINARY(Name) OPVET_BINARY_OF(Name, T, typename T)
 
-#define OPVET_WITH_SCALAR(Name)                                                              \
-  template <typename T, bool isSetMask = true>                                               \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                 \
-                       const opvet::ascend::Scalar<T>& scalar, const int32_t& count) {       \
+#define OPVET_WITH_SCALAR_OF(Name, U, ...)                                                   \
+  template <__VA_ARGS__, bool isSetMask = true>                                              \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<U>& src,                 \
+                       const opvet::ascend::Scalar<U>& scalar, const int32_t& count) {       \
     using namespace opvet::ascend;                                                           \
     Map(OPVET_HERE, Count(count, isSetMask), Of(dst), Of(src), Of(scalar));                  \
   }                                                                                          \
-  template <typename T, bool isSetMask = true, typename Mask, typename Times>                \
-  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src,                 \
-                       const opvet::ascend::Scalar<T>& scalar, Mask mask, Times times,       \
+  template <__VA_ARGS__, bool isSetMask = true, typename Mask, typename Times>               \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<U>& src,                 \
+                       const opvet::ascend::Scalar<U>& scalar, Mask mask, Times times,       \
                        const UnaryRepeatParams& strides) {                                   \
     using namespace opvet::ascend;                                                           \
     Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src), \
         Of(scalar));                                                                         \
   }
+#define OPVET_WITH_SCALAR(Name) OPVET_WITH_SCALAR_OF(Name, T, typename T)
 
 OPVET_UNARY(Abs)
 OPVET_UNARY(Exp)
@@ -134,36 +137,8 @@ OPVET_WITH_SCALAR(Mins)
 OPVET_WITH_SCALAR(Muls)
 OPVET_WITH_SCALAR(ShiftLeft)
 OPVET_WITH_SCALAR(ShiftRight)
-
-template <typename T, typename U>
-OPVET_CALL void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src,
-                     const opvet::ascend::Scalar<U>& scalar, const int32_t& count) {
-  using namespace opvet::ascend;
-  Map(OPVET_HERE, Count(count), Of(dst), Of(src), Of(scalar));
-}
-template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>
-OPVET_CALL void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src,
-                     const opvet::ascend::Scalar<U>& scalar, Mask mask, Times times,
-                     const UnaryRepeatParams& strides) {
-  using namespace opvet::ascend;
-  Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src),
-      Of(scalar));
-}
-
-template <typename T, typename U>
-OPVET_CALL void MulAddDst(const LocalTensor<T>& dst, const LocalTensor<U>& src0,
-                          const LocalTensor<U>& src1, const int32_t& count) {
-  using namespace opvet::ascend;
-  Map(OPVET_HERE, Count(count), Of(dst), Of(src0), Of(src1));
-}
-template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>
-OPVET_CALL void MulAddDst(const LocalTensor<T>& dst, const LocalTensor<U>& src0,
-                          const LocalTensor<U>& src1, Mask mask, Times times,
-                          const BinaryRepeatParams& strides) {
-  using namespace opvet::ascend;
-  Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src0),
-      OPVET_STRIDED(src1));
-}
+OPVET_WITH_SCALAR_OF(Axpy, U, typename T, typename U)
+OPVET_BINARY_OF(MulAddDst, U, typename T, typename U)
 
 template <typename T, bool isSetMask = true>
 OPVET_CALL void Duplicate(const LocalTensor<T>& dst, const opvet::ascend::Scalar<T>& scalar,

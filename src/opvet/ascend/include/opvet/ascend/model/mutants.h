@@ -8,7 +8,7 @@
 
 namespace opvet::ascend {
 
-class Mutant {
+class ActiveMutant {
  public:
   bool is_baseline = false;
   int origin = -1;  // Marks what a mutated instruction made, to see whether it is ever used.
@@ -191,6 +191,6 @@ class Mutant {
   std::map<int, std::vector<bool>> read_;
 };
 
-inline Mutant mutant;
+inline ActiveMutant mutant;
 
 }  // namespace opvet::ascend
