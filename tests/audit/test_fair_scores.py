@@ -88,11 +88,15 @@ def test_an_operator_that_is_compared_with_itself_kills_nothing(audit):
         itself="def test_it(): opvet.check_output(op, X, ref=op)",
         inside="def test_it(): opvet.check_output(op, X, ref=lambda x: op(x))",
         other="def test_it(): opvet.assert_close(op(X), np.exp(X) + 7)",
+        namesakes=CHECKED + "\nclass Other:\n def op(self, x): return -x\n"
+        "def test_weak(): opvet.check_output(Other().op, X, ref=Other().op)",
     )
     result = audit("suite", "-k", "zeros or scaled or element")
     for name in ("twice", "itself", "inside"):
         assert set(statuses(result, name).values()) == {"failed"}
     assert set(statuses(result, "other").values()) == {"passed"}
+    assert result.survivors("test_namesakes.Other.op") and result.mutants("test_namesakes.op")
+    assert not result.survivors("test_namesakes.op")
 
 
 def test_only_a_tests_own_verdict_on_the_values_kills(audit):

@@ -44,6 +44,9 @@ class Mutant(NamedTuple):
     def in_gradient(self) -> bool:
         return self.kind.startswith(("gradient", "cotangent"))
 
+    def in_gradient_of(self, name: str) -> bool:
+        return self.in_gradient and self.part == name
+
     @property
     def reruns(self) -> bool:
         """Whether it changes what the operator is given, and with that every output."""
@@ -108,34 +111,36 @@ def gradient_mutants(names: Sequence[str]) -> Iterator[Mutant]:
         yield from (Mutant(kind, name) for kind in _IN_GRADIENT if kind != "gradient-garbage")
 
 
-def targeted(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> list[str]:
+def targeted(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arrays:
     """The outputs that a mutant in values falls on."""
     groups = recorded.groups(outputs)
     main = next(iter(groups), "")
-    return groups.get(mutant.part or main if mutant.kind in _IN_ARRAY else main, [])
+    names = groups.get(mutant.part or main if mutant.kind in _IN_ARRAY else main, [])
+    numeric = [name for name in names if category(outputs[name].dtype) != "other"]
+    return {name: outputs[name] for name in numeric if outputs[name].size}
 
 
 @np.errstate(all="ignore")
 def wrong_values(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arrays:
     """What the mutant gives in place of some of `outputs`."""
     if mutant.reruns:
+        if not (altered := altered_call(mutant, recorded, recorded.call.inputs)):
+            return {}
+        call = replace(recorded.call, function=altered[0], inputs=altered[1])
         try:
-            wrong = _rerun(mutant, recorded)
+            wrong = replace(recorded, call=call).run()
         except Exception:  # The operator refuses such arguments, so no test is needed to tell.
             return {}
         return {name: array for name, array in wrong.items() if name in outputs}
-    chosen = {name: outputs[name] for name in targeted(mutant, recorded, outputs)}
-    chosen = {name: array for name, array in chosen.items() if _has_numbers(array)}
+    chosen = targeted(mutant, recorded, outputs)
     if mutant.kind != "copied-input":
-        return {name: _IN_ARRAY[mutant.kind](each, mutant.start) for name, each in chosen.items()}
-    sources = [
-        recorded.call.inputs[at] for at in recorded.operands() if recorded.names[at] == mutant.part
-    ]
+        return {name: _IN_ARRAY[mutant.kind](out, mutant.start) for name, out in chosen.items()}
+    named = [at for at in recorded.operands() if recorded.names[at] == mutant.part]
     return {
-        name: source.reshape(each.shape).astype(each.dtype)
-        for name, each in chosen.items()
-        for source in sources[:1]
-        if source.size == each.size and category(source.dtype) == category(each.dtype)
+        name: source.reshape(out.shape).astype(out.dtype)
+        for name, out in chosen.items()
+        for source in (recorded.call.inputs[at] for at in named[:1])
+        if source.size == out.size and category(source.dtype) == category(out.dtype)
     }
 
 
@@ -145,16 +150,6 @@ def wrong_gradient(mutant: Mutant, gradient: Array) -> Array:
     if mutant.kind == "cotangent-ignored":
         return np.ones_like(gradient)
     return _IN_GRADIENT[mutant.kind](gradient, mutant.start) if gradient.size else gradient
-
-
-def is_refused(mutant: Mutant, recorded: RecordedCall) -> bool:
-    """Whether the operator would raise on what the mutant hands it."""
-    try:
-        if mutant.reruns:
-            _rerun(mutant, recorded)
-    except Exception:
-        return True
-    return False
 
 
 def is_default(attribute: Attribute) -> bool:
@@ -184,17 +179,6 @@ def altered_call(
             altered[one], altered[other] = inputs[other], inputs[one]
             return function, altered
     return None
-
-
-def _rerun(mutant: Mutant, recorded: RecordedCall) -> Arrays:
-    if not (altered := altered_call(mutant, recorded, recorded.call.inputs)):
-        return {}
-    call = replace(recorded.call, function=altered[0], inputs=altered[1])
-    return replace(recorded, call=call).run()
-
-
-def _has_numbers(array: Array) -> bool:
-    return array.size > 0 and category(array.dtype) != "other"
 
 
 def _zeroed(array: Array, start: int, stop: int | None = None) -> Array:

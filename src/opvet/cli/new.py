@@ -28,15 +28,13 @@ def new(
     path = output / name if output and output.is_dir() else output or Path(name)
     if path.exists():
         raise UsageError(f"{path} exists already. Remove it, or name another file with -o.")
-    written = write_test(function, framework, args)
+    text, cases, remarks = write_test(function, framework, args)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
-            file.write(written.text)
+            file.write(text)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
-    typer.echo(
-        f"Wrote {path}, with {written.cases} cases. Run it: opvet run {shlex.quote(str(path))}"
-    )
-    for warning in written.warnings:
-        typer.echo(f"  {warning}")
+    typer.echo(f"Wrote {path}, with {cases} cases. Run it: opvet run {shlex.quote(str(path))}")
+    for remark in remarks:
+        typer.echo(f"  {remark}")

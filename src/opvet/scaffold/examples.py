@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import nsmallest
+from inspect import Parameter
 from itertools import chain, product
-
-from opvet.scaffold.function import DeclaredParameter
 
 Shape = tuple[int, ...]
 
@@ -15,15 +14,10 @@ Shape = tuple[int, ...]
 _MAKERS = {"normal": 0, "mask": 0, "uniform": 2, "integers": 2}
 _TENSORS = (
     *("normal(6, 7)", "uniform(0.1, 0.9, 6, 7)", "normal(7, 5)", "normal(7)", "normal(6)"),
-    *(
-        "uniform(1.1, 3, 6, 7)",
-        "normal(6, 6)",
-        "positive_definite(6)",
-        "normal(2, 3, 8, 8)",
-        "normal(4, 3, 3, 3)",
-    ),
-    *("normal(2, 3, 8)", "normal(2, 8, 5)", "normal(4, 3, 3)", "normal(3)", "integers(1, 9, 6, 7)"),
-    *("mask(6, 7)", "normal(2, 3, 6, 6, 6)", "normal(6, 3)", "normal(2, 4, 3, 2)"),
+    *("uniform(1.1, 3, 6, 7)", "normal(6, 6)", "positive_definite(6)", "normal(2, 3, 8, 8)"),
+    *("normal(4, 3, 3, 3)", "normal(2, 3, 8)", "normal(2, 8, 5)", "normal(4, 3, 3)", "normal(3)"),
+    *("integers(1, 9, 6, 7)", "mask(6, 7)", "normal(2, 3, 6, 6, 6)", "normal(6, 3)"),
+    "normal(2, 4, 3, 2)",
 )
 _NUMBERS = ("2", "0.5", "[2, 2]", "[1, 0]", "[7, 6]", "[7]", "[1, 1, 1, 1]", "1", "3", "True")
 _LISTS = ("[normal(6, 7), normal(6, 7)]",)
@@ -40,6 +34,7 @@ _HINTS = (
 )
 # Options that change how a result is stored or drawn, not what it is.
 _NOT_VARIED = re.compile("name|out$|dtype|inplace|train|layout|device|memory|grad|copy|overwrite")
+_PLAIN_TYPE = re.compile(r"(<class '|\w+\[)?(int|float|bool|number|Sequence\[int)")
 _MOST_GUESSES = 3000
 
 
@@ -52,7 +47,7 @@ class Example:
         return ", ".join([*self.arguments, *map("=".join, self.options.items())])
 
 
-def guesses(required: Sequence[DeclaredParameter]) -> Iterator[Example]:
+def guesses(required: Sequence[Parameter]) -> Iterator[Example]:
     """The likeliest come first."""
     # With many parameters, only the first few choices for each can be combined.
     width = max(2, int(200_000 ** (1 / max(1, len(required)))))
@@ -61,9 +56,9 @@ def guesses(required: Sequence[DeclaredParameter]) -> Iterator[Example]:
         yield Example([menu[pick] for menu, pick in zip(menus, picks, strict=True)])
 
 
-def _menu(parameter: DeclaredParameter) -> list[str]:
+def _menu(parameter: Parameter) -> list[str]:
     hinted = [each for name, texts in _HINTS if name.search(parameter.name) for each in texts]
-    is_plain = re.match(r"(<class '|\w+\[)?(int|float|bool|number|Sequence\[int)", parameter.kind)
+    is_plain = _PLAIN_TYPE.match(str(parameter.annotation))
     rest = (*_NUMBERS, *_TENSORS) if is_plain else (*_TENSORS, *_LISTS, *_NUMBERS)
     return list(dict.fromkeys([*hinted, *rest]))
 
@@ -109,25 +104,24 @@ def _arrays_in(trees: Iterable[ast.AST]) -> Iterator[tuple[ast.Call, Shape]]:
 
 
 def other_options(
-    example: Example, names: Sequence[str], parameters: Sequence[DeclaredParameter]
+    example: Example, names: Sequence[str], parameters: Sequence[Parameter]
 ) -> Iterator[tuple[str, Example]]:
     """`names` are those of the example's arguments."""
     for at, (name, text) in enumerate(zip(names, example.arguments, strict=True)):
         if re.fullmatch(r"-?\d", text):
-            for value in _values(DeclaredParameter(name, default=int(text))):
+            for value in _values(name, int(text)):
                 changed = [*example.arguments[:at], value, *example.arguments[at + 1 :]]
                 yield f"{name}={value}", replace(example, arguments=changed)
     for each in parameters:
         if each.name not in names and not _NOT_VARIED.search(each.name):
-            for value in _values(each):
+            for value in _values(each.name, each.default):
                 yield f"{each.name}={value}", replace(example, options={each.name: value})
 
 
-def _values(parameter: DeclaredParameter) -> list[str]:
-    default = parameter.default
+def _values(name: str, default: object) -> list[str]:
     if isinstance(default, bool):
         return [str(not default)]
-    if _AXIS.search(parameter.name):
+    if _AXIS.search(name):
         return [str(axis) for axis in (0, 2, -1, -2) if axis != default]
     if isinstance(default, int):
         return [str(default + 1), str(default - 1)]

@@ -1,7 +1,6 @@
 """Try a draft's own tests on the real function, and keep what it shows them to be good for."""
 
 import ast
-import keyword
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -149,7 +148,7 @@ class Explorer:
             required = [each for each in overload if each.default is REQUIRED]
             examples = [_parsed(given)] if given else list(guesses(required))
             count = len(examples[0].arguments)
-            names = [_usable(each.name) for each in overload[:count]]
+            names = [f"{it.name}_" if it.name in _TAKEN else it.name for it in overload[:count]]
             names += [f"arg{at}" for at in range(len(names), count)]
             operator = f"{self.function.path}({', '.join(names)}, **options)"
             if draft := self._running(Draft(self.function, names, operator), examples, refusals):
@@ -251,10 +250,6 @@ def _is_disagreement(error: BaseException | None) -> bool:
 def _first_line(error: BaseException | None) -> str:
     lines = str(error).strip().splitlines() or [repr(error)]
     return lines[0].rstrip(":")[:_QUOTED_CHARACTERS]
-
-
-def _usable(name: str) -> str:
-    return f"{name}_" if keyword.iskeyword(name) or name in _TAKEN else name
 
 
 def _parsed(given: str) -> Example:

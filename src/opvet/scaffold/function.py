@@ -1,28 +1,22 @@
 """The function to be tested: its framework and its parameters."""
 
-import inspect
 import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
+from inspect import Parameter, signature
+from keyword import iskeyword
 from types import ModuleType
 from typing import Any
 
 from opvet.catalog.entry import FRAMEWORKS
 from opvet.findings import UsageError
 
-REQUIRED = inspect.Parameter.empty
+REQUIRED = Parameter.empty
+_KIND = Parameter.POSITIONAL_OR_KEYWORD
 _ALIASES = {"jnp": "jax.numpy", "lax": "jax.lax"}
-
-
-@dataclass(frozen=True)
-class DeclaredParameter:
-    name: str
-    kind: str = ""
-    """Its annotation, or its type in PyTorch's schema."""
-    default: object = REQUIRED
 
 
 @dataclass(frozen=True)
@@ -37,23 +31,19 @@ class TestedFunction:
     def name(self) -> str:
         return self.path.rpartition(".")[2]
 
-    def overloads(self) -> list[list[DeclaredParameter]]:
+    def overloads(self) -> list[list[Parameter]]:
         try:
-            parameters = list(inspect.signature(self.value).parameters.values())
+            parameters = list(signature(self.value).parameters.values())
         except (TypeError, ValueError):
             parameters = []
         named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
         if any(each.default is REQUIRED for each in named):
-            return [[DeclaredParameter(it.name, _text(it.annotation), it.default) for it in named]]
-        unknown = [[DeclaredParameter(name) for name in "xyz"[:count]] for count in (1, 2, 3)]
+            return [named]
+        unknown = [[Parameter(name, _KIND) for name in names] for names in ("x", "xy", "xyz")]
         return [*_from_schemas(self), *unknown]
 
 
-def _text(annotation: object) -> str:
-    return "" if annotation is REQUIRED else str(annotation)
-
-
-def _from_schemas(function: TestedFunction) -> Iterator[list[DeclaredParameter]]:
+def _from_schemas(function: TestedFunction) -> Iterator[list[Parameter]]:
     """PyTorch's built-in functions have no signatures, but their operators do."""
     if function.framework != "torch":
         return
@@ -63,14 +53,14 @@ def _from_schemas(function: TestedFunction) -> Iterator[list[DeclaredParameter]]
     for overload in packet.overloads() if packet else ():
         arguments = getattr(packet, overload)._schema.arguments
         if any("Tensor" in str(it.type) for it in arguments) and not arguments[-1].is_out:
-            yield [
-                DeclaredParameter(
-                    "x" if it.name == "self" else it.name,
-                    str(it.type),
-                    it.default_value if it.has_default_value() else REQUIRED,
-                )
-                for it in arguments
-            ]
+            yield list(map(_from_argument, arguments))
+
+
+def _from_argument(argument: Any) -> Parameter:
+    name = "x" if argument.name == "self" else argument.name
+    default = argument.default_value if argument.has_default_value() else REQUIRED
+    name = f"{name}_" if iskeyword(name) else name
+    return Parameter(name, _KIND, default=default, annotation=str(argument.type))
 
 
 def find_function(path: str, framework: str = "") -> TestedFunction:
@@ -81,8 +71,8 @@ def find_function(path: str, framework: str = "") -> TestedFunction:
     home, _, name = path.rpartition(".")
     try:
         owner = pkgutil.resolve_name(home)
-    except (ImportError, AttributeError) as error:
-        raise UsageError(f"Cannot import {home}: {error}.") from None
+    except Exception as error:  # The module is the user's, and may raise anything.
+        raise UsageError(f"Cannot import {home}: {error!r}.") from None
     if isinstance(value := getattr(owner, name, None), type):
         raise UsageError(f"{path} is a class. Write a function that calls it, and name that.")
     if not callable(value):

@@ -4,35 +4,35 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from opvet.findings import Mismatch, UsageError
 from opvet.process.cleanup import scratch_folder
-from opvet.process.supervisor import Steps, Supervisor
+from opvet.process.supervisor import ChildError, Steps, Supervisor
 
 # One trial may be a whole sweep, which takes 30 s by default, after the framework's import.
 _TRIAL_SECONDS = 90
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(NamedTuple):
     text: str
     cases: int
-    warnings: list[str]
+    remarks: list[str]
 
 
 def write_test(path: str, framework: str, given: str) -> Written:
-    with scratch_folder() as scratch:  # For whatever the trials save.
-        explore = partial(_explore, path, framework, given)
-        with closing(Supervisor(explore, _TRIAL_SECONDS)) as supervisor:
-            try:
-                written: Written = supervisor.run(scratch)
-            except Mismatch:
-                raise UsageError(
-                    f"{path} keeps crashing or hanging. Give it sound arguments with --args."
-                ) from None
+    supervisor = Supervisor(partial(_explore, path, framework, given), _TRIAL_SECONDS)
+    with scratch_folder() as scratch, closing(supervisor):  # The trials may save cases.
+        try:
+            written: Written = supervisor.run(scratch)
+        except ChildError as error:
+            raise UsageError(f"Cannot test {path}:\n{error}") from None
+        except Mismatch:
+            raise UsageError(
+                f"{path} keeps crashing or hanging. Give it sound arguments with --args."
+            ) from None
     return written
 
 
@@ -53,13 +53,9 @@ def _explore(path: str, framework: str, given: str, scratch: Path, steps: Steps)
             return error
         return None
 
-    try:
-        function = find_function(path, framework)
-        os.chdir(scratch)
-        draft = Explorer(function, attempt).draft(given)
-    except Exception as error:
-        known = isinstance(error, UsageError)
-        raise UsageError(str(error) if known else f"Cannot test {path}: {error!r}") from None
+    function = find_function(path, framework)
+    os.chdir(scratch)
+    draft = Explorer(function, attempt).draft(given)
     warnings = [
         f"test_{test} is marked as failing on {name}: {reason}"
         for test, failures in draft.disputed.items()

@@ -1,10 +1,10 @@
-"""Find the mutants that apply to an operator: all but those that no data shows, the equivalent."""
+"""Find the mutants of an operator. One that no data shows is equivalent, and is left out."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import chain, combinations
+from itertools import chain, combinations, product
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from opvet.audit.mutants import (
     RecordedCall,
     gradient_mutants,
     is_default,
-    is_refused,
     targeted,
     value_mutants,
     wrong_gradient,
@@ -40,9 +39,8 @@ _Result = tuple[RecordedCall, Arrays]
 class OperatorUse:
     """One test's use of one operator. The fields that `CallLog` also has mean the same."""
 
-    partial: bool
     backward: bool
-    origin: str
+    short_name: str
     error: str
     written: set[str] = field(default_factory=set)
     """The arguments in which the operator leaves its results."""
@@ -64,7 +62,7 @@ class MutantFinder:
 
     @np.errstate(all="ignore")
     def applicable(self, log: CallLog) -> OperatorUse:
-        use = OperatorUse(log.partial, log.backward, log.origin, log.error)
+        use = OperatorUse(log.backward, log.short_name, log.error)
         for recorded in log.calls:
             elements = sum(array.size for array in recorded.call.inputs)
             use.elements += elements
@@ -72,10 +70,9 @@ class MutantFinder:
             try:
                 outputs = recorded.run() if recorded.outputs is None else recorded.outputs
             except Exception as error:  # The test may expect the call to raise.
-                use.partial, use.error = True, repr(error)
+                use.error = repr(error)
                 continue
             known = set(self._found) if elements > _LARGE else set()
-            use.partial |= bool(known)
             if not log.wraps_kernel:  # Its values are the kernel's, which is audited itself.
                 mutants = [each for each in value_mutants(recorded, outputs) if each not in known]
                 self._try_values(mutants, recorded, outputs, use)
@@ -90,11 +87,9 @@ class MutantFinder:
         repeats = cache(partial(_repeats, recorded, outputs))
         others = cache(lambda: list(self._other_data(recorded, outputs)))
         for mutant in mutants:
-            if mutant in use.shown:
-                continue
-            if _changes(mutant, recorded, outputs):
+            if mutant not in use.shown and _changes(mutant, recorded, outputs):
                 use.shown.append(mutant)
-            elif mutant in self._found or is_refused(mutant, recorded):
+            elif mutant in self._found:
                 continue
             elif reason := _hidden_by_size(mutant, recorded, outputs):
                 use.hidden[mutant] = reason
@@ -152,11 +147,7 @@ class MutantFinder:
     def _other_data(self, recorded: RecordedCall, outputs: Arrays) -> Iterator[_Result]:
         """Try values near the test's, then of either sign, then wide. Give those in the domain."""
         arrays, operands = recorded.call.inputs, recorded.operands()
-        recipes: list[tuple[bool, float, tuple[int, ...]]] = [
-            (True, 0.25, ()),
-            (False, 1, ()),
-            (False, 8, ()),
-        ]
+        recipes: list[Any] = [(True, 0.25, ()), (False, 1, ()), (False, 8, ())]
         if all(arrays[at].size == 1 for at in operands):
             recipes.append((True, 0.25, _SEVERAL))
         for near, spread, shape in recipes if operands else ():
@@ -175,9 +166,8 @@ class MutantFinder:
     def _like(self, array: Array, centre: Array | float, spread: float) -> Array:
         if not is_inexact(array.dtype):  # They may be indices, so they keep to their range.
             top = max(int(array.max(initial=1)), 1)
-            return np.asarray(
-                self._random.integers(0, top, array.shape, endpoint=True), array.dtype
-            )
+            drawn = self._random.integers(0, top, array.shape, endpoint=True)
+            return np.asarray(drawn, array.dtype)
         noise: Any = self._random.normal(size=array.shape)
         if array.dtype.kind == "c":
             noise = noise + 1j * self._random.normal(size=array.shape)
@@ -206,8 +196,8 @@ def _is_finite(outputs: Arrays) -> bool:
 
 
 def _hidden_by_size(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> str | None:
-    sizes = [outputs[name].size for name in targeted(mutant, recorded, outputs)]
-    if mutant.kind == "dropped-tail" and any(size and size % VECTOR == 0 for size in sizes):
+    sizes = [array.size for array in targeted(mutant, recorded, outputs).values()]
+    if mutant.kind == "dropped-tail" and any(size % VECTOR == 0 for size in sizes):
         return (
             f"a length of {max(sizes):,} divides evenly by {VECTOR}. "
             "Add a case with an odd length, which leaves a loop a tail"
@@ -218,18 +208,17 @@ def _hidden_by_size(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> 
 def _hidden_by_values(
     mutant: Mutant, recorded: RecordedCall, others: list[_Result], outputs: Arrays
 ) -> str | None:
-    attribute = recorded.attributes.get(mutant.part) if mutant.kind == "ignored-attribute" else None
+    name = mutant.part
+    attribute = recorded.attributes.get(name) if mutant.kind == "ignored-attribute" else None
     if attribute and is_default(attribute):
-        for value in _other_values(attribute.value):
-            for each, results in [(recorded, outputs), *others]:
-                varied = replace(each, attributes={mutant.part: attribute._replace(ignored=value)})
-                if _changes(mutant, varied, results):
-                    return (
-                        f"{mutant.part} is always {attribute.value!r}. Add a case that changes it"
-                    )
+        calls = [(recorded, outputs), *others]
+        for value, (call, results) in product(_other_values(attribute.value), calls):
+            varied = replace(call, attributes={name: attribute._replace(ignored=value)})
+            if _changes(mutant, varied, results):
+                return f"{name} is always {attribute.value!r}. Add a case that changes it"
     elif any(_changes(mutant, *other) for other in others):
         if attribute:
-            return f"{mutant.part} makes no difference to these inputs. Add some to which it does"
+            return f"{name} makes no difference to these inputs. Add some to which it does"
         if all(recorded.call.inputs[at].size == 1 for at in recorded.operands()):
             return "each input has only one element. Add a case with many"
         return f"{_peculiarity(recorded)}. Use random values of both signs, drawn for each input"
@@ -245,10 +234,8 @@ def _other_values(value: Any) -> list[Any]:
 
 
 def _peculiarity(recorded: RecordedCall) -> str:
-    arrays = {
-        recorded.names[at]: widen(recorded.call.inputs[at]) * 1.0 for at in recorded.operands()
-    }
-    arrays = {name: array for name, array in arrays.items() if array.size}
+    inputs = {recorded.names[at]: recorded.call.inputs[at] for at in recorded.operands()}
+    arrays = {name: widen(array) * 1.0 for name, array in inputs.items() if array.size}
     constant = {name: a.flat[0] for name, a in arrays.items() if (a == a.flat[0]).all()}
     words: dict[Any, str] = {0: "zeros", 1: "ones"}
     facts = [f"{name} is all {words.get(at, f'{at:g}')}" for name, at in constant.items()]

@@ -9,21 +9,18 @@ from opvet.audit.python.applicable import OperatorUse
 from opvet.audit.python.checks import RESULT_IN
 from opvet.audit.python.client import CLIENT
 from opvet.audit.python.draws import RECORDED
-from opvet.audit.python.plugin import AuditedFile, Listing
+from opvet.audit.python.plugin import AuditedFile, Injection, Listing
 from opvet.findings import Finding
 from opvet.process.child import ChildLost
 from opvet.report.findings import finding_to_json
 from opvet.suite import BAD
-
-# A gradient check moves the inputs, but neither their sizes nor the attributes.
-_NOT_IN_THE_VALUES = ("dropped-tail", "ignored-attribute")
 
 
 @dataclass(frozen=True)
 class PlannedMutant:
     mutant: Mutant
     tests: list[str]
-    """The tests in which it may change something, the cheapest first."""
+    """The tests to run against it, the likeliest and cheapest first."""
     hidden: str
     """What is special about the data, if no test was seen to show the mutant."""
 
@@ -34,10 +31,7 @@ class AuditedOperator:
     plans: list[PlannedMutant]
     units: dict[str, str]
     """For each test that uses the operator, the class or function that shares its score."""
-    written: list[str]
-    origin: str
-    bystanders: list[str]
-    """Tests that may call it directly, where others give it to a check."""
+    injection: Injection
 
 
 @dataclass
@@ -70,14 +64,17 @@ def run_baseline(file: AuditedFile) -> FileBaseline:
             uses[name][test] = use
     busy = {test for name in uses if not name.startswith(RESULT_IN) for test in uses[name]}
     idle = [test for test in baseline.passed if test not in busy]
-    for name, by_test in uses.items():
-        if plans := _plans(by_test):
+    names = {key: max(use.short_name for use in uses[key].values()) for key in uses}
+    for subject, by_test in uses.items():
+        # Two functions with one bare name must not share a score.
+        short = names[subject]
+        name = short if [names[key] or key for key in names].count(short) == 1 else subject
+        # Tests that give no function to a check may call this one directly.
+        if plans := _plans(by_test, idle if short else []):
             units = {test: listing.tests[test] for test in by_test}
             written = sorted({argument for use in by_test.values() for argument in use.written})
-            origin = max(use.origin for use in by_test.values())
-            bystanders = idle if origin else []
-            operator = AuditedOperator(name, plans, units, written, origin, bystanders)
-            baseline.operators.append(operator)
+            injection = Injection(subject, bool(short), written)
+            baseline.operators.append(AuditedOperator(name, plans, units, injection))
         elif error := max(use.error for use in by_test.values()):
             message = f"No call of {name} can be mutated: {error}. Test it on dense eager tensors."
             baseline.report(f"{name}::(operator)", Finding("unchecked", message))
@@ -108,21 +105,14 @@ def _observe(baseline: FileBaseline, test: str, following: str | None) -> dict[s
     return {}
 
 
-def _plans(uses: dict[str, OperatorUse]) -> list[PlannedMutant]:
+def _plans(uses: dict[str, OperatorUse], bystanders: list[str]) -> list[PlannedMutant]:
     shown = dict.fromkeys(mutant for use in uses.values() for mutant in use.shown)
     hidden = {mutant: why for use in uses.values() for mutant, why in use.hidden.items()}
     tests = sorted(uses, key=lambda test: (uses[test].backward, uses[test].elements))
     plans = []
     for mutant in sorted({**shown, **hidden}, key=lambda mutant: mutant.in_gradient):
-        if mutant.in_gradient:
-            plans.append(PlannedMutant(mutant, [test for test in tests if uses[test].backward], ""))
-            continue
-        sure = [test for test in tests if mutant in uses[test].shown]
-        maybe = [test for test in tests if _may_show(uses[test], mutant) and test not in sure]
-        plans.append(PlannedMutant(mutant, sure + maybe, "" if sure else hidden[mutant]))
+        able = [test for test in tests if uses[test].backward or not mutant.in_gradient]
+        able.sort(key=lambda test: mutant not in uses[test].shown)
+        why = "" if mutant in shown else hidden[mutant]
+        plans.append(PlannedMutant(mutant, [*able, *bystanders], why))
     return plans
-
-
-def _may_show(use: OperatorUse, mutant: Mutant) -> bool:
-    is_moved = use.backward and mutant.kind not in _NOT_IN_THE_VALUES
-    return use.partial or is_moved or bool(use.origin)

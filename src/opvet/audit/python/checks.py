@@ -35,27 +35,22 @@ def install(scratch: Path) -> None:
         for home in (opvet, sys.modules[check.__module__]):
             setattr(home, name, wrapper)
     # A case that shows a mutant must not lie among the user's own.
-    SavedCase.write = partialmethod(_saved_in, SavedCase.write, scratch)  # type: ignore[method-assign, assignment]
+    write = SavedCase.write
+    SavedCase.write = lambda self, folder: write(self, scratch)  # type: ignore[method-assign]
     kernel: Any
     for kernel in (Kernel, ascend.Kernel):
         kernel.launch = partialmethod(_launched, kernel.launch)
-
-
-def _saved_in(
-    saved: SavedCase, write: Callable[[SavedCase, Path], Path], scratch: Path, _: Path
-) -> Path:
-    return write(saved, scratch)
 
 
 def _checked(check: Callable[..., Any], fn: Any, /, *args: Any, **options: Any) -> Any:
     __tracebackhide__ = True
     if INJECTOR.hides(_ANY_CHECK) or not callable(fn):
         return check(fn, *args, **options)
-    (subject, origin), kernel_calls = identity(fn, INJECTOR.test), INJECTOR.kernel_calls
+    name, origin = identity(fn, INJECTOR.test)
+    subject, kernel_calls = origin or name, INJECTOR.kernel_calls
     if log := INJECTOR.log(subject):
-        log.origin = origin
+        log.short_name = name if origin else ""
         log.backward |= check.__name__ != "check_output" and options.get("order") != 0
-        log.partial |= check.__name__ == "check"
         log.add(lambda: invocation_of(subject, fn, args, {}).record())
     elif INJECTOR.mutates(subject):
         if callable(ref := options.get("ref")):

@@ -4,7 +4,6 @@ import pickle
 import random
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,39 +16,36 @@ RECORDED: dict[tuple[str, str], dict[str, States]] = {}
 
 def seed() -> None:
     """With this, a test that seeds nothing gets the same score each time."""
-    random.seed(0)
-    np.random.seed(0)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(0)
-    if paddle := sys.modules.get("paddle"):
-        paddle.seed(0)
+    for start, _, _ in _generators().values():
+        start(0)
 
 
 def states() -> States:
-    return {name: get() for name, (get, _) in _generators().items()}
+    return {name: get() for name, (_, get, _) in _generators().items()}
 
 
 def restore(saved: States) -> None:
-    for name, (_, put) in _generators().items():
+    for name, (_, _, put) in _generators().items():
         if name in saved:
             put(saved[name])
 
 
-def _generators() -> dict[str, tuple[Callable[[], Any], Callable[[Any], None]]]:
-    """States are plain data, which the parent can hold without importing a framework."""
+def _generators() -> dict[str, tuple[Callable[..., Any], ...]]:
+    """How to seed, read and set each. States are plain data, which need no framework to hold."""
     found: dict[str, Any] = {
-        "random": (random.getstate, random.setstate),
-        "numpy": (np.random.get_state, np.random.set_state),
+        "random": (random.seed, random.getstate, random.setstate),
+        "numpy": (np.random.seed, np.random.get_state, np.random.set_state),
     }
     if torch := sys.modules.get("torch"):
         found["torch"] = (
+            torch.manual_seed,
             lambda: torch.get_rng_state().numpy(),
             lambda state: torch.set_rng_state(torch.from_numpy(state)),
         )
     if paddle := sys.modules.get("paddle"):
-        put = partial(paddle.set_rng_state, device="cpu")
         found["paddle"] = (
+            paddle.seed,
             lambda: pickle.dumps(paddle.get_rng_state("cpu")),
-            lambda state: put(pickle.loads(state)),
+            lambda state: paddle.set_rng_state(pickle.loads(state), "cpu"),
         )
     return found

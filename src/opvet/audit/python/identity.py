@@ -2,6 +2,7 @@
 
 import dis
 from functools import partial
+from inspect import ismethod
 from typing import Any
 
 from opvet.audit.python.wrapper import Wrapper
@@ -26,7 +27,8 @@ def identity(fn: Any, test: str) -> tuple[str, str]:
     if test.rpartition("::")[2] in scopes[:-1]:
         return f"{name} in {test}", ""
     module = getattr(fn, "__module__", None)
-    return name, f"{module}.{name}" if module and "<locals>" not in scopes else ""
+    path = ".".join(scopes) if ismethod(fn) else name
+    return name, f"{module}.{path}" if module and "<locals>" not in scopes else ""
 
 
 def _callee(fn: Any) -> tuple[Any, str]:

@@ -11,7 +11,7 @@ from opvet.audit.mutants import VECTOR, Arrays, Mutant, RecordedCall, wrong_grad
 from opvet.compare.precision import Array, category, sample, widen
 from opvet.frameworks.repeat import difference
 
-# A log keeps this many calls that are alike. A test that makes more is run against every mutant.
+# A log keeps this many calls that are alike, since more would rarely bring a new mutant.
 _MOST_ALIKE = 6
 
 
@@ -20,30 +20,26 @@ class CallLog:
     """The calls that one test makes of one operator in the baseline."""
 
     calls: list[RecordedCall] = field(default_factory=list)
-    partial: bool = False
-    """Whether the test makes calls that those recorded do not stand for."""
     error: str = ""
     """Why some call could not be recorded."""
     backward: bool = False
     wants_gradients: bool = True
     """If not, gradients count only where the operator has a backward written for it."""
     wraps_kernel: bool = False
-    origin: str = ""
-    """Where a function that was given to a check can be imported from."""
+    short_name: str = ""
+    """The bare name of a checked function whose subject is its name with its module."""
     _alike: Counter[object] = field(default_factory=Counter)
 
     def add(self, record: Callable[[], RecordedCall]) -> None:
         try:
             recorded = record()
         except Exception as error:  # Symbolic or sparse tensors hold no plain values.
-            self.partial, self.error = True, repr(error)
+            self.error = repr(error)
             return
         forms = [(array.ndim, array.size > VECTOR) for array in recorded.call.inputs]
         kind = (*recorded.names, *recorded.attributes, *forms)
         self._alike[kind] += 1
-        if self._alike[kind] > _MOST_ALIKE:
-            self.partial = True
-        else:
+        if self._alike[kind] <= _MOST_ALIKE:
             self.calls.append(recorded)
 
 
@@ -118,12 +114,6 @@ class Injector:
             self.note(outputs[name], array)
         return {name: outputs[name].copy() for name in wrong} if self.placebo else wrong
 
-    def touches_cotangents(self) -> bool:
-        return self.mutant.kind == "cotangent-ignored"
-
-    def touches_gradient(self, name: str) -> bool:
-        return self.mutant.in_gradient and self.mutant.part == name
-
     def gradient(self, right: Array) -> Array:
         wrong = wrong_gradient(self.mutant, right)
         self.note(right, wrong)
@@ -136,10 +126,10 @@ class Injector:
         cotangents: dict[str, Array],
     ) -> list[Array | None]:
         """Run a backward on NumPy arrays, mutated. `names` are those of its results."""
-        if self.touches_cotangents():
+        if self.mutant.kind == "cotangent-ignored":
             cotangents = {name: self.gradient(each) for name, each in cotangents.items()}
         return [
-            self.gradient(each) if each is not None and self.touches_gradient(name) else each
+            self.gradient(each) if each is not None and self.mutant.in_gradient_of(name) else each
             for name, each in zip(names, pull(cotangents), strict=True)
         ]
 

@@ -43,7 +43,7 @@ class Invocation(OwnBackward):
         self.values = [*args, *keywords.values()]
         self._arguments = Arguments(self, tuple(self.values))
         self.names = [self.keys[position] for position in self._arguments.positions]
-        self.tensors = self._tensors_in(self.values)
+        self.tensors = self._arguments.tensors
 
     def __call__(self, *values: Any) -> Any:
         return self._call(dict(zip(self.keys, values, strict=True)))
@@ -99,11 +99,6 @@ class Invocation(OwnBackward):
     def _call(self, given: dict[str, Any]) -> Any:
         args = [given.pop(key) for key in self.keys[: self._count]]
         return self.function(*args, **{key: at for key, at in given.items() if at is not _OMITTED})
-
-    def _tensors_in(self, values: list[Any]) -> list[Tensor]:
-        framework = self._arguments.framework
-        found = (leaf for _, leaf in leaves(values) if framework_of(leaf) is framework)
-        return [leaf for leaf in found if not isinstance(leaf, np.generic)]
 
     def _attributes(self) -> dict[str, Attribute]:
         defaults = {

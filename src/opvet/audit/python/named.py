@@ -4,7 +4,6 @@ import gc
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable
 from functools import partial, reduce
 from types import CellType, ModuleType
 from typing import Any
@@ -13,7 +12,7 @@ from opvet.audit.python.wrapper import Wrapper
 from opvet.findings import UsageError
 
 
-def install(name: str, test_module: ModuleType | None, wrap: Callable[[Any], Wrapper]) -> None:
+def install(name: str, test_module: ModuleType | None, kind: type[Wrapper]) -> None:
     """Call this after the tests are imported, since only then are their folders on the path."""
     owner, attribute = _owner(name, test_module)
     function = getattr(owner, attribute, None)
@@ -24,7 +23,7 @@ def install(name: str, test_module: ModuleType | None, wrap: Callable[[Any], Wra
     if not callable(function):
         title = getattr(owner, "__name__", None) or "that place"
         raise UsageError(f"--op {name}: there is no function {attribute!r} in {title}.")
-    wrapper = wrap(function)
+    wrapper = kind(function, name)
     is_static = isinstance(inspect.getattr_static(owner, attribute, None), staticmethod)
     try:
         setattr(owner, attribute, staticmethod(wrapper) if is_static else wrapper)

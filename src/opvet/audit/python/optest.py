@@ -50,7 +50,7 @@ def _recorded(operator: Operator) -> RecordedCall:
         attrs = spec.attrs | {name: value}
         return Legacy(replace(spec, attrs=attrs), operator.place, None, operator.hold)
 
-    defaults = core.get_op_attrs_default_value(spec.op_type.encode())
+    defaults = core.get_op_attrs_default_value(spec.proto.type.encode())
     declared = {attr.name for attr in spec.proto.attrs} & defaults.keys()
     attributes = {
         name: Attribute(value, defaults[name])

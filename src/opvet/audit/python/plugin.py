@@ -3,7 +3,6 @@
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -59,11 +58,11 @@ class AuditedRun:
 
 @dataclass(frozen=True)
 class Injection:
+    """Where an operator's mutants go in. A new child has to be told, as it ran no baseline."""
+
     subject: str
-    mutant: Mutant
-    placebo: bool
+    is_importable: bool
     written: list[str]
-    origin: str
 
 
 def serve(file: AuditedFile, scratch: Path, pipe: Connection) -> None:
@@ -84,7 +83,7 @@ class AuditPlugin:
         self._file, self._opened = file, opened
         self._finders: dict[str, MutantFinder] = defaultdict(MutantFinder)
         self._logs: dict[str, CallLog] = {}
-        self._origins: set[str] = set()
+        self._wrapped: set[str] = set()
         self._draws: dict[str, draws.States] = {}
         self._draws_at_import = draws.states()
         self._opvets_error = ""
@@ -106,7 +105,7 @@ class AuditPlugin:
         items, unknown = self._opened.items, {}
         for op in self._file.ops if items else ():
             try:
-                self._wrap(op, partial(Wrapper, subject=op))
+                self._wrap(op, Wrapper)
             except UsageError as error:
                 unknown[op] = str(error)
         if not self._file.ops and _OP_TEST_CASE in sys.modules:
@@ -132,18 +131,18 @@ class AuditPlugin:
         draws.restore(saved)
         return uses
 
-    def attempt(self, test: str, injection: Injection, watch: bool) -> AuditedRun:
+    def attempt(
+        self, test: str, injection: Injection, mutant: Mutant, placebo: bool, watch: bool
+    ) -> AuditedRun:
         """Run a test by itself, fixtures and all. `watch` asks for the tolerances that it uses."""
-        subject, origin = injection.subject, injection.origin
-        INJECTOR.subject, INJECTOR.mutant = subject, injection.mutant
-        INJECTOR.placebo = injection.placebo
+        subject = injection.subject
+        INJECTOR.subject, INJECTOR.mutant, INJECTOR.placebo = subject, mutant, placebo
         INJECTOR.written.setdefault(subject, set()).update(injection.written)
-        if origin and origin not in self._origins:
-            self._origins.add(origin)
+        if injection.is_importable and subject not in self._wrapped:
             with suppress(UsageError):  # Direct calls then kill nothing.
-                self._wrap(origin, partial(checks.DirectWrapper, subject=subject))
+                self._wrap(subject, checks.DirectWrapper)
         self._draws = draws.RECORDED.get((self._file.path, test), {"setup": self._draws_at_import})
-        if (self._file.ops or self._origins) and (jax := sys.modules.get("jax")):
+        if self._wrapped and (jax := sys.modules.get("jax")):
             jax.clear_caches()  # A compiled function holds the last mutant.
         try:
             with ExitStack() as stack:
@@ -152,9 +151,10 @@ class AuditPlugin:
         finally:
             INJECTOR.subject = None
 
-    def _wrap(self, name: str, wrap: Callable[[Any], Wrapper]) -> None:
+    def _wrap(self, name: str, kind: type[Wrapper]) -> None:
+        self._wrapped.add(name)
         first = next(iter(self._opened.items.values()))
-        named.install(name, getattr(first, "module", None), wrap)
+        named.install(name, getattr(first, "module", None), kind)
 
     def _begin(self, phase: str) -> None:
         if INJECTOR.logs is None:

@@ -6,7 +6,7 @@ from opvet.audit.mutants import Mutant
 from opvet.audit.python.advice import advice
 from opvet.audit.python.baseline import AuditedOperator, PlannedMutant
 from opvet.audit.python.client import CLIENT
-from opvet.audit.python.plugin import AuditedFile, AuditedRun, Injection
+from opvet.audit.python.plugin import AuditedFile, AuditedRun
 from opvet.audit.target import Outcome
 from opvet.findings import DEATHS, Finding, Inconclusive
 from opvet.process.child import ChildLost
@@ -29,8 +29,6 @@ class MutantTester:
     """Whether every test is run against every mutant, and not only until one kills it."""
     _stateful: set[str] = field(default_factory=set)
     """The tests that get a new process for each run."""
-    _unsteady: set[tuple[str, bool]] = field(default_factory=set)
-    """The tests that fail under a placebo, each with whether that was one for gradients."""
     _probes: dict[tuple[str, Mutant], bool] = field(default_factory=dict)
 
     def run_mutant(self, plan: PlannedMutant) -> Outcome:
@@ -38,7 +36,7 @@ class MutantTester:
         killers: dict[str, str] = {}
         survivals: dict[str, AuditedRun] = {}
         obstacle = ""
-        for test in [*plan.tests, *self.operator.bystanders]:
+        for test in plan.tests:
             unit = units.get(test, test)
             if unit in killers or (killers and not (self.scores_alone and test in units)):
                 continue
@@ -66,8 +64,6 @@ class MutantTester:
 
     def _judge(self, test: str, mutant: Mutant) -> tuple[bool, AuditedRun]:
         """To kill a mutant, a test must fail on what it changed, and then pass under a placebo."""
-        if (test, mutant.in_gradient) in self._unsteady:
-            raise _NoVerdict("fails when it is run alone and wrapped, even on the right values.")
         run = self._run(test, mutant)
         kinds = {finding.kind for finding in run.findings} - UNDECIDED
         if not kinds:
@@ -79,19 +75,18 @@ class MutantTester:
         elif self._run(test, mutant, placebo=True).status == "passed":
             return run.effect.changed and bool(kinds - _GUARDS), run
         if test in self._stateful:
-            self._unsteady.add((test, mutant.in_gradient))
+            raise _NoVerdict("fails when it is run alone and wrapped, even on the right values.")
         self._stateful.add(test)
         return self._judge(test, mutant)
 
     def _run(
         self, test: str, mutant: Mutant, *, placebo: bool = False, watch: bool = False
     ) -> AuditedRun:
-        operator = self.operator
-        injection = Injection(operator.name, mutant, placebo, operator.written, operator.origin)
+        request = test, self.operator.injection, mutant, placebo, watch
         if test in self._stateful:
             CLIENT.stop()
         try:
-            run: AuditedRun = CLIENT.ask(self.file, "attempt", test, injection, watch)
+            run: AuditedRun = CLIENT.ask(self.file, "attempt", *request)
         except ChildLost as lost:
             raise _NoVerdict(f"ends in a {lost.finding.kind}, which is no assertion.") from None
         if test in self._stateful:  # What it leaves behind must not reach other tests either.

@@ -11,7 +11,7 @@ from typing import Any
 
 from opvet.audit.mutants import Arrays, RecordedCall, altered_call
 from opvet.audit.python.hooks import hooks_of, is_tracer, when_known
-from opvet.audit.python.injector import INJECTOR, CallLog, Effect
+from opvet.audit.python.injector import INJECTOR, Effect
 from opvet.audit.python.invocation import Invocation, results_of, with_results
 from opvet.compare.precision import Array
 from opvet.frameworks.protocol import Tensor
@@ -37,17 +37,15 @@ class Wrapper:
     def __getitem__(self, grid: Any) -> "Wrapper":
         """Triton's `kernel[grid](...)`."""
         kernel: Any = self.__wrapped__
+        innermost = kernel
+        while hasattr(innermost, "fn"):  # Triton's decorators each keep there what they wrap.
+            innermost = innermost.fn
 
-        @wraps(inspect.unwrap(_innermost(kernel)))
+        @wraps(inspect.unwrap(innermost))
         def launch(*args: Any, **keywords: Any) -> Any:
             return kernel[grid](*args, **keywords)
 
         return Wrapper(launch, self._subject)
-
-
-def _innermost(kernel: Any) -> Any:
-    """Triton's decorators each keep what they wrap as `fn`."""
-    return _innermost(kernel.fn) if hasattr(kernel, "fn") else kernel
 
 
 def call_operator(
@@ -64,13 +62,13 @@ def call_operator(
         except Exception as error:  # Symbolic or sparse tensors hold no plain values.
             INJECTOR.effect.obstacle = repr(error)
             if log:
-                log.partial, log.error = True, repr(error)
+                log.error = repr(error)
             return function(*args, **keywords)
         if log:
             result = function(*args, **keywords)
             log.backward |= any(hooks_of(each).is_tracked(each) for each in invocation.tensors)
             log.wants_gradients = log.backward
-            log.add(partial(_completed, recorded, invocation, result, log))
+            log.add(partial(_completed, recorded, invocation, result))
             return result
         tensors = hooked_inputs(invocation.names, invocation.tensors)
         result = invocation.on(tensors)
@@ -90,60 +88,49 @@ def invocation_of(
 
 
 def hooked_inputs(names: Sequence[str], tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [
-        hooks_of(tensor).with_grad_hook(tensor, INJECTOR.gradient)
-        if INJECTOR.touches_gradient(name)
-        else tensor
-        for name, tensor in zip(names, tensors, strict=True)
-    ]
+    pairs = zip(names, tensors, strict=True)
+    return [_hooked(it) if INJECTOR.mutant.in_gradient_of(name) else it for name, it in pairs]
+
+
+def _hooked(tensor: Tensor) -> Tensor:
+    return hooks_of(tensor).with_grad_hook(tensor, INJECTOR.gradient)
 
 
 def mutated_outputs(
     recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str, Tensor]
 ) -> dict[str, Tensor]:
     """Replacements for some outputs. Those that are arguments are changed where they lie."""
-    if INJECTOR.touches_cotangents():
-        return {
-            name: hooks_of(out).with_grad_hook(out, INJECTOR.gradient)
-            for name, out in outputs.items()
-        }
+    if INJECTOR.mutant.kind == "cotangent-ignored":
+        return {name: _hooked(output) for name, output in outputs.items()}
     if INJECTOR.mutant.in_gradient:
         return {}
     if any(map(is_tracer, [*inputs, *outputs.values()])):
-        mutate = _rerun_traced if INJECTOR.mutant.reruns else _changed_traced
-        return dict(zip(outputs, mutate(recorded, inputs, outputs), strict=True))
+        return dict(zip(outputs, _traced(recorded, inputs, outputs), strict=True))
     replaced = {}
     for name, array in INJECTOR.values(recorded, _arrays(outputs)).items():
         tensor = outputs[name]
-        if any(tensor is inputs[at] for at in recorded.written) and array.shape == tuple(
-            tensor.shape
-        ):
+        is_argument = any(tensor is inputs[at] for at in recorded.written)
+        if is_argument and array.shape == tuple(tensor.shape):
             hooks_of(tensor).overwrite(tensor, array)
         else:
             replaced[name] = hooks_of(tensor).replaced(tensor, array)
     return replaced
 
 
-def _changed_traced(
-    recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str, Tensor]
-) -> list[Tensor]:
+def _traced(recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str, Tensor]) -> Any:
+    """A callback changes the values. It cannot call JAX, so a rerun is traced beside the call."""
+
     def change(arrays: list[Array], given: list[Array]) -> list[Array]:
         right = dict(zip(outputs, arrays, strict=True))
         return list((right | INJECTOR.values(recorded.at(given), right)).values())
-
-    return when_known(list(outputs.values()), list(inputs), change)
-
-
-def _rerun_traced(
-    recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str, Tensor]
-) -> list[Tensor]:
-    """A callback cannot call JAX, so the altered call is traced beside the right one."""
 
     def note(wrong: list[Array], right: list[Array]) -> list[Array]:
         for pair in zip(right, wrong, strict=True):
             INJECTOR.note(*pair)
         return wrong
 
+    if not INJECTOR.mutant.reruns:
+        return when_known(list(outputs.values()), list(inputs), change)
     results = dict(outputs)
     if not INJECTOR.placebo and (altered := altered_call(INJECTOR.mutant, recorded, inputs)):
         tensors = list(map(sys.modules["jax"].numpy.asarray, altered[1]))
@@ -152,14 +139,11 @@ def _rerun_traced(
     return when_known([results[name] for name in outputs], list(outputs.values()), note)
 
 
-def _completed(
-    recorded: RecordedCall, invocation: Invocation, result: Any, log: CallLog
-) -> RecordedCall:
+def _completed(recorded: RecordedCall, invocation: Invocation, result: Any) -> RecordedCall:
     """The record of a call that has returned, with its outputs unless they are traced."""
     recorded = invocation.note_writes(recorded)
     outputs = results_of(result) | invocation.filled(invocation.tensors, result)
     if any(map(is_tracer, outputs.values())):
-        log.partial = True
         return recorded
     copies = {name: array.copy() for name, array in _arrays(outputs).items()}
     return replace(recorded, outputs=copies)
