@@ -264,6 +264,19 @@ def test_parallel_builds_succeed_and_never_replace_a_program_with_another(folder
     assert answer() == 1
 
 
+def test_a_run_that_loses_a_race_takes_the_winners_result(monkeypatch):
+    source("#define V 1")
+    code, run, winners = program().needs[0], building._Builder._run, []
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(building._Builder, "_run", run)
+        winners.append(build_one(code))
+        return run(*arguments)
+
+    monkeypatch.setattr(building._Builder, "_run", overtaken)
+    assert [build_one(code)] == winners
+
+
 def flip_a_bit(path):
     before, content = path.stat(), bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1

@@ -102,6 +102,8 @@ class _Builder:
         command = [*_command(step, needs), *reporting_flags(step), "-o", name]
         with scratch_folder(cache_folder("work")) as folder:
             status, said, plan = self._run(step, command, folder)
+            if entry := Cache().lookup(key):  # Another run was faster, and builds on its result.
+                return _built(entry)
             log = os.fsencode(HEADER_SEARCH.sub("", said)).decode(errors="replace")
             listed = folder / DEPENDENCY_FILE
             is_lasting = status == 1 and _IN_THE_CODE.search(log) and not _CUT_SHORT.search(log)
