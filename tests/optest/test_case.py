@@ -443,6 +443,12 @@ def test_a_right_gradient_of_another_function_fails(other):
     assert_raised(outcome(gradient(), **tanh(other)), Mismatch, "differs from that of tanh (eager)")
 
 
+def test_a_public_api_may_lack_an_attribute_of_the_operator():
+    case = scale(paddle.scale, X, X * 2) | {"public_python_api": lambda x: x * 1}
+    for eager in (True, False):
+        assert outcome(gradient(check_prim_pir=True, check_dygraph=eager), **case) is None
+
+
 def test_a_named_output_that_python_api_detaches_does_not_pass():
     def halves(x, sections, axis):
         return x[:, :5] * 1, x[:, 5:].detach()

@@ -17,7 +17,7 @@ from opvet.gradient import check_call
 from opvet.gradient.connected import require_connected
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Point, Variable, dot, from_reals
-from opvet.optest.modes import LEGACY, Operator
+from opvet.optest.modes import DECOMPOSED, LEGACY, Operator
 from opvet.optest.names import unknown
 from opvet.optest.spec import Spec, from_paddle, positions
 
@@ -50,6 +50,9 @@ class GradientRequest:
 def check_gradients(operator: Operator, modes: Collection[str], request: GradientRequest) -> None:
     wrt, calls = _bound_calls(operator, modes, request)
     first: _Verified | None = None
+    # A public_python_api may lack some attributes, and then computes another function.
+    api = getattr(operator.test, "python_api", None)
+    has_other_api = getattr(operator.test, "public_python_api", api) is not api
     for mode, call in calls.items():
         with operator.attempt(mode, call), call.isolated():
             if not any(is_inexact(output.dtype) for output in call.run({}).values()):
@@ -59,12 +62,13 @@ def check_gradients(operator: Operator, modes: Collection[str], request: Gradien
             point = Point(call, wrt)
             if point.untracked:
                 require_connected(point)
-            if first is None:
+            if first is None or not first.agrees_with(point):
                 _verify(point, request, operator)
-                first = _Verified(point)
-            elif not first.agrees_with(point):
-                _verify(point, request, operator)
-                first.require_same_function(point, request.rtol)
+                is_comparable = not (mode == DECOMPOSED and has_other_api)
+                if is_comparable and first:
+                    first.require_same_function(point, request.rtol)
+                elif is_comparable:
+                    first = _Verified(point)
             operator.checked.add(mode)
 
 
