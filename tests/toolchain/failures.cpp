@@ -6,7 +6,9 @@
 #include <fstream>
 #include <stdexcept>
 
-static bool FailsIn(const char* part) { return getenv("FAIL_IN") && !strcmp(getenv("FAIL_IN"), part); }
+static bool FailsIn(const char* part) {
+  return getenv("FAIL_IN") && !strcmp(getenv("FAIL_IN"), part);
+}
 
 static int runs = FailsIn("loading") ? (abort(), 0) : 0;
 static volatile int* volatile nowhere = nullptr;

@@ -62,7 +62,7 @@ class LibraryHost:
 
 
 def host(name: str, path: str, copy: int = 0) -> LibraryHost:
-    """Started on first use. Another copy has other addresses, and other start-up seeds."""
+    """A host starts on first use. Another copy has other addresses, and other start-up seeds."""
     if (name, path, copy) not in _running:
         _running[name, path, copy] = LibraryHost(name, path)
     return _running[name, path, copy]

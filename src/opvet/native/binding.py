@@ -58,7 +58,7 @@ def bind(
 
 
 def argument_names(parameters: Sequence[CParameter] | None, arguments: Sequence[Any]) -> list[str]:
-    """No two are the same."""
+    """Name each argument for messages, so that no two names are the same."""
     names: list[str] = []
     for position, argument in enumerate(arguments):
         declared = parameters[position].name if parameters and position < len(parameters) else ""
@@ -108,7 +108,7 @@ def _misread(given: DType, declared: DType) -> bool:
 
 
 def _converted(scalar: Array, declared: DType) -> Array:
-    """As a C call would, unless that loses the value."""
+    """Convert a scalar as a C call would, but refuse if that loses its value."""
     given, wanted = category(scalar.dtype), category(declared)
     if wanted == "integer" and _is_storage(scalar.dtype) and declared.itemsize == scalar.itemsize:
         return _bits(scalar).view(declared)

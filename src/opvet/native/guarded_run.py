@@ -18,19 +18,19 @@ from opvet.native.worker import BadAccess, KernelDied, KernelProcess, Region
 
 # The alignment of the widest vector registers.
 ALIGNMENT = 64
-# Bytes for the stack and the heap. As floats they are huge, and of either sign.
+# These bytes fill the stack and the heap. As floats they are huge, and of either sign.
 _GARBAGE = (0x7F, 0xFE)
-# Around writable buffers: unlike anything that a kernel could make of what lies around inputs.
+# These surround writable buffers. No kernel could make them of what lies around its inputs.
 _CANARIES = (0xA5, 0x5A)
 
 
 class Placement(Enum):
     START = auto()
-    """Right after a guard page."""
+    """The buffer starts right after a guard page."""
     END = auto()
-    """Right before one, however that aligns it."""
+    """It ends right before a guard page, however that aligns it."""
     WATCHED = auto()
-    """Aligned, with the bytes after its last full vector on a watched page."""
+    """It is aligned, and the bytes after its last full vector lie on a watched page."""
 
 
 class Fill(Enum):

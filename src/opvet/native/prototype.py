@@ -27,11 +27,11 @@ class CParameter:
     name: str
     form: Literal["pointer", "number", "other"]
     dtype: DType | None
-    """Of the number, or of the number pointed at."""
+    """This is the type of the number, or of the number that is pointed at."""
 
 
 def parameters_of(library: Path, function: str, source: Path) -> list[CParameter] | None:
-    """None where the library does not say. `source` is the file that the user named."""
+    """Return None if the library does not say. `source` is the file that the user named."""
     try:
         with library.open("rb") as file:
             elf: Any = ELFFile(file)

@@ -35,7 +35,7 @@ _CUT_SHORT = re.compile(r"fatal error: (?!too many)|internal compiler error|cann
 @dataclass(frozen=True)
 class Built:
     path: Path | None
-    """None if this step failed, or one that it needs."""
+    """This is None if the step failed, or one that it needs did."""
     log: str
     """What the compiler said, or said of the first needed step that failed."""
     inputs: Iterable[str] = ()
@@ -72,7 +72,7 @@ def build(steps: Iterable[Step], stop: Event | None = None) -> dict[Step, Built]
 
 
 def build_one(step: Step) -> Path:
-    """For code without which nothing can run."""
+    """Build code without which nothing can run. A failure is a `UsageError`."""
     built = build([step])[step]
     if built.path is None:
         raise UsageError(f"{step.title} does not build:\n{first_errors(built.log)}")

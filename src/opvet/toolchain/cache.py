@@ -49,7 +49,7 @@ class Reads:
 
 class CacheEntry(NamedTuple):
     output: str
-    """Empty if the command failed."""
+    """The path is empty if the command failed."""
     log: str
     files: dict[str, tuple[Stamp | None, str]]
     """Each input, folder and output has a digest, and a stamp that spares computing it."""
@@ -87,7 +87,7 @@ class Cache:
         self._stamp = cache(stamp_of)
 
     def lookup(self, key: str) -> CacheEntry | None:
-        """None if the entry is missing or damaged, or if anything that it depends on differs."""
+        """Return None if the entry is missing or damaged, or if one of its inputs differs."""
         try:
             checksum, _, body = (self._records / key).read_bytes().partition(b" ")
             if checksum != _checksum(key, body):

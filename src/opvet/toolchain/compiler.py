@@ -42,7 +42,7 @@ class Compiler:
     path: str
     version: str
     identity: str
-    """Changes with the programs that the driver runs, and with the arguments that it adds."""
+    """This changes with the programs that the driver runs, and with the arguments that it adds."""
     has_lld: bool
     environment: frozenset[tuple[str, str]] = field(compare=False, repr=False)
 
@@ -65,7 +65,7 @@ class Compiler:
 
 
 def find_compiler(*, gtest: bool = False) -> Compiler:
-    """clang++ if it works, since its precompiled headers load several times faster; else g++."""
+    """Prefer clang++ to g++, since its precompiled headers load several times faster."""
     chosen = os.environ.get(COMPILER_VARIABLE)
     paths = filter(None, map(shutil.which, [chosen] if chosen else ["clang++", "g++", "c++"]))
     compiler = next(filter(None, map(_probe, paths)), None)
@@ -79,7 +79,7 @@ def find_compiler(*, gtest: bool = False) -> Compiler:
 
 
 def all_compilers() -> Iterator[Compiler]:
-    """Those to try in turn: g++ first, since OpenMP and `_Float16` come with it."""
+    """Yield the compilers to try in turn. g++ is first, since OpenMP and `_Float16` come with it."""
     gcc = None if os.environ.get(COMPILER_VARIABLE) else shutil.which("g++")
     if first := gcc and _probe(gcc):
         yield first

@@ -90,7 +90,7 @@ def stack_text(places: Sequence[Place]) -> str:
 
 @lru_cache(256)
 def _resolve(module: str, addresses: tuple[str, ...]) -> list[list[Place]]:
-    """For each address its line, then the lines that it was inlined into."""
+    """Give each address its line, then the lines that it was inlined into."""
     done = subprocess.run(["addr2line", "-a", "-i", "-e", module, *addresses], capture_output=True)
     return [
         [

@@ -97,7 +97,7 @@ def _prerequisites(step: Step, rule: str) -> Iterator[str]:
 
 
 def _header_folders(log: str) -> set[str]:
-    """Each ends with a slash. Those that do not exist yet are among them."""
+    """List the searched folders with a final slash, even those that do not exist yet."""
     said = "".join(HEADER_SEARCH.findall(log))
     found = re.findall(r'(?m)^ (/.*)|^ignoring \w+ directory "(/.*)"$', said)
     return {(used or ignored).rstrip("/") + "/" for used, ignored in found}

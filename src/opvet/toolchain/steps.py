@@ -41,7 +41,7 @@ def precompile(compiler: Compiler, header: Path, flags: Sequence[str]) -> Step:
 def compile_source(
     compiler: Compiler, source: Path, flags: Sequence[str], header: Step | None = None
 ) -> Step:
-    """C or C++, by the file's suffix."""
+    """Compile C or C++, according to the file's suffix."""
     # The cache has checked the header's inputs by content; clang would object to their times.
     trusting = ("-Xclang", "-fno-validate-pch") if compiler.is_clang else ("-Winvalid-pch",)
     first: tuple[str | Step, ...] = ("-include", header, *trusting) if header else ()
@@ -59,7 +59,7 @@ def link(
 
 
 def support_object(compiler: Compiler, name: str) -> Step:
-    """One of opvet's own sources: `events.cpp` or `gtest_main.cpp`."""
+    """Compile one of opvet's own sources: `events.cpp` or `gtest_main.cpp`."""
     return compile_source(compiler, SUPPORT / name, ["-std=c++17", "-O1"])
 
 
