@@ -43,7 +43,7 @@ def assert_close(
         pairs = list(_paired(actual, expected, "actual", Mismatch, resident))
         for pair in pairs:
             if pair.actual.dtype != pair.expected.dtype:
-                raise Mismatch(dtype_finding(pair, "Cast one of them if that is intended."))
+                raise Mismatch(_dtype_finding(pair, "Cast one of them if that is intended."))
         _require_values(pairs)
         compare_pairs("The result", pairs, given)
         _require_numbers("The result", pairs, expected, "actual")
@@ -124,18 +124,15 @@ def check_values(
     follows = cache(partial(_follows_closely, call, sensitivity))
     tf32 = cache(partial(tf32_outputs, call))
 
+    def rerun(name: str) -> Array:
+        return call.run({}).get(name, np.zeros(0))
+
     def modelled(output: int, pair: Pair) -> Pair:
-        model, name = None, pair.name
-        if dtypes := _computed_in(call, pair, partial(sensitivity.depends, output)):
-            model = ErrorModel(
-                coarsest(dtypes),
-                sensitivity,
-                output,
-                own_spread,
-                follows,
-                lambda: name in tf32(),
-                lambda: sums_in_any_order(call, lambda: call.run({}).get(name, np.zeros(0))),
-            )
+        if not (dtypes := _computed_in(call, pair, partial(sensitivity.depends, output))):
+            return pair
+        unordered = partial(sums_in_any_order, call, partial(rerun, pair.name))
+        tests = follows, lambda: pair.name in tf32(), unordered
+        model = ErrorModel(coarsest(dtypes), sensitivity, output, own_spread, *tests)
         return replace(pair, model=model)
 
     # Copied, because the operator may reuse its output buffer when it is run again below.
@@ -185,9 +182,9 @@ def require_unmodified(call: Call, tensors: Sequence[Tensor], writable: Collecti
         raise Mismatch(Finding("input-modified", message, tensor=call.label(index).name))
 
 
-def dtype_finding(pair: Pair, advice: str) -> Finding:
+def _dtype_finding(pair: Pair, advice: str) -> Finding:
     types = f"{pair.actual.dtype}, expected {pair.expected.dtype}"
-    return Finding("dtype", f"{pair.name} has dtype {types}. {advice}".rstrip(), tensor=pair.name)
+    return Finding("dtype", f"{pair.name} has dtype {types}. {advice}", tensor=pair.name)
 
 
 def _paired(
@@ -210,9 +207,8 @@ def _paired(
         outlines = f"{_outline(actual)}, expected {_outline(expected)}"
         raise conflict(Finding("structure", f"{name} is {outlines}.{advice}", tensor=name))
     elif actual != expected:
-        raise Mismatch(
-            Finding("value", f"{name} is {actual!r}, expected {expected!r}.", tensor=name)
-        )
+        message = f"{name} is {actual!r}, expected {expected!r}."
+        raise Mismatch(Finding("value", message, tensor=name))
 
 
 def _as_array(value: Any, other: Any, via: Framework | None) -> Array | None:
@@ -267,7 +263,7 @@ def _require_numbers(
         if is_computed and not is_passed_in and np.isnan(pair.expected).all():
             reason = (
                 "both sides are NaN throughout. Use inputs inside the domain. If NaN is the right "
-                "answer, expect it as math.nan or as a list of that."
+                "answer, expect it as math.nan or a list of that, or pass a NaN to check_output."
             )
             raise Inconclusive(blind_finding(subject, pair, reason))
 
@@ -276,7 +272,7 @@ def _require_fitting_dtype(pair: Pair, call: Call) -> None:
     """The reference works in float64, so it fixes the dtype only where it chose another."""
     got, wanted = pair.actual.dtype, pair.expected.dtype
     if category(got) != category(wanted):
-        raise Mismatch(dtype_finding(pair, _CHECK_REFERENCE))
+        raise Mismatch(_dtype_finding(pair, _CHECK_REFERENCE))
     if is_inexact(got):
         require_precise_enough(pair, call, "in the reference")
 

@@ -64,6 +64,12 @@ def test_an_output_that_is_detached_beside_others_is_inconclusive(eager, dtype, 
     check_grad(lambda x: (x.exp(), x.detach().sign(), eager.ops.ones([2])), x)
 
 
+def test_an_output_that_is_nan_throughout_beside_others_is_inconclusive(kit, fails):
+    x = kit.tensor([1.0, 2.0])
+    text = fails(check_grad, lambda x: (x * 2, kit.ops.log(-x)), x, verdict=Inconclusive)
+    assert "out[1] of <lambda> is NaN throughout" in text
+
+
 def test_a_statistic_that_the_backward_reads_needs_no_gradient():
     check_grad(lambda x: torch.native_layer_norm(x, [6], None, None, 1e-5), torch.randn(4, 6))
 

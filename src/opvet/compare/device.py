@@ -16,7 +16,7 @@ def is_on_device(array: object) -> bool:
 
 
 def beside(array: Array) -> Array | None:
-    """For `like=`, which refuses NumPy's scalars."""
+    """The value of `like=` that makes an array on the same device. It refuses NumPy scalars."""
     return array if is_on_device(array) else None
 
 
@@ -26,24 +26,21 @@ def on_host(array: Any) -> Any:
 
 
 def largest(sizes: Array) -> float:
-    """Of values that are not negative; 0 if there are none."""
+    """The largest of values that are not negative, or 0 if there are none."""
     return float(sizes.max()) if sizes.size else 0.0
 
 
 def largest_known(sizes: Array) -> float:
-    """The same, passing over NaN."""
+    """The largest of values that are not negative, passing over NaN."""
     return largest(np.fmax(sizes, 0))
 
 
 def strided(memory: Array, shape: tuple[int, ...], steps: list[int], start: int = 0) -> Array:
     """A view of flat `memory`, with steps and start in elements."""
     strides = [step * memory.itemsize for step in steps]
-    view: Array
-    if is_on_device(memory):
-        device_array: Any = type(memory)
-        view = device_array(shape, memory.dtype, memory[start:].data, strides)
-    else:
-        view = np.ndarray(
-            shape, memory.dtype, memory.view(np.uint8), start * memory.itemsize, strides
-        )
+    if not is_on_device(memory):
+        offset = start * memory.itemsize
+        return np.ndarray(shape, memory.dtype, memory.view(np.uint8), offset, strides)
+    device_array: Any = type(memory)
+    view: Array = device_array(shape, memory.dtype, memory[start:].data, strides)
     return view

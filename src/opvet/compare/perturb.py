@@ -90,11 +90,8 @@ class Sensitivity:
             return True
 
     def signs(self) -> list[Array]:
-        drawn = (self._random.integers(0, 2, array.shape, np.int8) for array in self._inputs)
-        return [
-            np.asarray(bits * 2 - 1, like=beside(array))
-            for bits, array in zip(drawn, self._inputs, strict=True)
-        ]
+        bits = [self._random.integers(0, 2, array.shape, np.int8) for array in self._inputs]
+        return [np.asarray(drawn * 2 - 1, like=beside(self._inputs[0])) for drawn in bits]
 
     def perturbed(self, signs: list[Array], size: float | None) -> list[Array]:
         """The inputs times `1 + sign * size`; None stands for each dtype's least step."""

@@ -93,9 +93,9 @@ def blocks(
     operands: list[Any] = [actual, expected, *([bound.absolute] if per_element else [])]
     pieces: Iterable[Any]
     if is_on_device(actual):
-        flat = [np.broadcast_to(each, actual.shape).ravel() for each in operands]
+        flat = [np.broadcast_to(array, actual.shape).ravel() for array in operands]
         starts = range(0, actual.size, DEVICE_BLOCK)
-        pieces = ([each[at : at + DEVICE_BLOCK] for each in flat] for at in starts)
+        pieces = ([array[at : at + DEVICE_BLOCK] for array in flat] for at in starts)
     else:
         pieces = np.nditer(
             operands, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=BLOCK

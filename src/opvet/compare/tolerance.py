@@ -49,7 +49,7 @@ class ErrorModel:
     """The coarsest type among the inputs and the output."""
     sensitivity: Sensitivity | None = None
     output: int = 0
-    """Which of the sensitivity's outputs this is."""
+    """The position of this output among those that `sensitivity` measures."""
     is_own: bool = False
     """The sensitivity is the operator's own, so a noisy operator could inflate it."""
     follows_closely: Callable[[], bool] = lambda: True
@@ -70,9 +70,9 @@ def given_bound(rtol: float | None, atol: float | None) -> Bound | None:
 def derive_tolerance(actual: Array, expected: Array, model: ErrorModel) -> Wrong | Bound:
     """The bound that `actual` meets, or the elements that miss every bound it is entitled to."""
     double = model.compute_dtype.bits == 64
-    constants = (
-        Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * typical(expected)) if double else None
-    )
+    constants = None
+    if double:
+        constants = Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * typical(expected))
     for bound in _widening(actual, expected, model):
         if scan(actual, expected, bound, stop=True) is None:
             return bound
@@ -82,11 +82,9 @@ def derive_tolerance(actual: Array, expected: Array, model: ErrorModel) -> Wrong
             return bound + constants
     if double and not _went_through_single(actual, expected, model):
         bound += Bound(_SINGLE_CONSTANT, _SINGLE_CONSTANT / 2 * _cancelled(expected, model))
-    wrong = scan(actual, expected, bound)
-    if wrong and model.compute_dtype.bits == 16:
-        outcome = _as_half_chain(actual, expected, model, wrong)
-    else:
-        outcome = wrong or bound
+    outcome = scan(actual, expected, bound) or bound
+    if isinstance(outcome, Wrong) and model.compute_dtype.bits == 16:
+        outcome = _as_half_chain(actual, expected, model, outcome)
     if isinstance(outcome, Wrong) and (allowed := _on_accelerator(actual, expected, model)):
         bias, chain = allowed
         return within_chain(actual, expected, bound + bias, chain) or bound + bias + chain

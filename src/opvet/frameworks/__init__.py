@@ -37,7 +37,8 @@ def _loaded() -> Iterator[Framework]:
 def _registered() -> list[tuple[str, str, str]]:
     from importlib.metadata import entry_points  # Slow to import, and rarely needed.
 
-    return [(each.name, each.module, each.attr) for each in entry_points(group="opvet.frameworks")]
+    found = entry_points(group="opvet.frameworks")
+    return [(entry.name, entry.module, entry.attr) for entry in found]
 
 
 @cache

@@ -64,7 +64,7 @@ def _read_as_tf32(call: Call, index: int) -> set[str]:
 
 
 def _is_blind(fine: Array, coarse: Array) -> bool:
-    """In nearly every element, since one jump makes any other response look small."""
+    """Nearly every element must be, since one jump makes any other response look small."""
     return bool(np.count_nonzero(fine < _BLIND * coarse) > 0.9 * np.count_nonzero(coarse > 0))
 
 

@@ -196,7 +196,7 @@ class Arguments:
 
 def _single_framework(frameworks: list[Framework]) -> Framework:
     # NumPy arrays are welcome beside any framework's tensors, as indices or tables.
-    real = {each.name: each for each in frameworks if not isinstance(each, NumPy)}
+    real = {owner.name: owner for owner in frameworks if not isinstance(owner, NumPy)}
     if len(real) > 1:
         raise UsageError(
             f"The arguments mix {' and '.join(real)} tensors. Convert them to one framework."

@@ -51,7 +51,7 @@ class Framework(ABC):
         """A tensor on the device of `like`, with the array's strides. It may keep the array."""
 
     def is_on_accelerator(self, tensor: Tensor) -> bool:
-        """There, TF32 products and atomic sums are usual, and are allowed for."""
+        """On an accelerator, TF32 products and atomic sums are usual, and are allowed for."""
         return False
 
     def gpu_of(self, tensor: Tensor) -> int | None:
@@ -63,7 +63,7 @@ class Framework(ABC):
         return None
 
     def to_dlpack(self, tensor: Tensor) -> object:
-        """Something with `__dlpack__`."""
+        """Return the tensor as an object that has `__dlpack__`."""
         return tensor
 
     def from_dlpack(self, array: object) -> Tensor:

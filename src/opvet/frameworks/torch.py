@@ -133,9 +133,7 @@ class Adapter(Framework):
             found = torch.autograd.grad(
                 ends, sources, seeds, create_graph=nested, allow_unused=True
             )
-            return [
-                each.to_dense() if each is not None and each.is_sparse else each for each in found
-            ]
+            return [grad if grad is None else grad.to_dense() for grad in found]
 
         tracked = [name for name, output in outputs.items() if output.requires_grad]
         return Linearization(outputs, tracked, pull)

@@ -28,7 +28,7 @@ class Measurement:
     size: float
     flat: bool
     credible: bool
-    """False for a step that spans oscillations or jumps, and so reads mere noise."""
+    """A step that spans oscillations or jumps measures mere noise, and is not credible."""
 
     @property
     def gap(self) -> float:
@@ -40,7 +40,7 @@ class Confirmation:
     violation: Measurement | None
     """The sharpest measurement that proves the claim wrong, if it is proved wrong."""
     strength: float = 0.0
-    """Otherwise, the derivative over the tightest bound within which the claim was met."""
+    """If it is not, this is the derivative over the tightest bound that the claim met."""
 
 
 def _element_steps(variable: Variable, place: int) -> Iterator[tuple[Array, float, float]]:
@@ -85,36 +85,31 @@ def _norm(terms: Array) -> float:
 
 
 def confirm(variable: Variable, measurements: list[Measurement]) -> Confirmation:
-    """Wrong means: two step sizes agree with each other against the claim, and none that could
+    """A claim is wrong if two step sizes agree with each other against it, and no size that could
     have seen the discrepancy finds it absent."""
     credible = [measurement for measurement in measurements if measurement.credible]
-    against = [measurement for measurement in credible if not measurement.gap <= measurement.bound]
-    agreeing = [measurement for measurement in credible if measurement.gap <= measurement.bound]
+    against = [found for found in credible if not found.gap <= found.bound]
+    agreeing = [found for found in credible if found.gap <= found.bound]
     repeated = [
-        min(one, other, key=lambda measurement: measurement.bound)
+        min(one, other, key=lambda found: found.bound)
         for one, other in combinations(against, 2)
         if abs(one.measured - other.measured) <= one.bound + other.bound
     ]
-    if repeated and _is_at_a_jump(measurements):
+    if not repeated:
+        strengths = (abs(found.measured) / found.bound for found in agreeing)
+        return Confirmation(None, max(strengths, default=0.0))
+    if _is_at_a_jump(measurements):
         return Confirmation(None, math.inf)
-    if repeated:
-        tread = variable.point.inner.eps if variable.point.inner else _SINGLE_TREAD
-        # A slope that a step resolves is better evidence than a finer step's standing still.
-        sharpest = min(repeated, key=lambda measurement: (measurement.flat, measurement.bound))
-        refuting = [
-            each.bound
-            for each in agreeing
-            if each.bound <= 2 * sharpest.gap and each.gap <= sharpest.gap / 2
-            if not each.flat or each.size > tread
-        ]
-        return (
-            Confirmation(None, 4 * sharpest.gap / min(refuting))
-            if refuting
-            else Confirmation(sharpest)
-        )
-    return Confirmation(
-        None, max((abs(each.measured) / each.bound for each in agreeing), default=0.0)
-    )
+    tread = variable.point.inner.eps if variable.point.inner else _SINGLE_TREAD
+    # A slope that a step resolves is better evidence than a finer step's standing still.
+    worst = min(repeated, key=lambda found: (found.flat, found.bound))
+    refuting = [
+        found.bound
+        for found in agreeing
+        if found.bound <= 2 * worst.gap and found.gap <= worst.gap / 2
+        if not found.flat or found.size > tread
+    ]
+    return Confirmation(None, 4 * worst.gap / min(refuting)) if refuting else Confirmation(worst)
 
 
 def confirm_element(

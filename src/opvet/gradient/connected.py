@@ -1,5 +1,6 @@
 """A gradient check says nothing of an argument or an output that the backward never meets."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,10 +17,15 @@ from opvet.gradient.point import Point, Variable
 
 
 def require_connected(point: Point) -> None:
-    """Raise if the function ignores an input, or if an output was detached beside others."""
+    """Raise if the function ignores an input, or if one output of several went unchecked."""
     __tracebackhide__ = True
+    doubts = [Finding("unchecked", message, tensor=name) for name, message in _unchecked(point)]
+    if doubts:
+        raise Inconclusive(*doubts)
+
+
+def _unchecked(point: Point) -> Iterator[tuple[str, str]]:
     call, rng = point.call, RandomFactors(0, like=beside(point.centre))
-    doubts = []
     for index in point.wrt:
         if point.size and call.inputs[index].size and _is_ignored(point, index, rng):
             message = (
@@ -27,16 +33,16 @@ def require_connected(point: Point) -> None:
                 "  To leave it out, name the other arguments in wrt=. A function gets copies of "
                 "its arguments; if it calls a module, check that module itself."
             )
-            doubts.append(Finding("unchecked", message, tensor=call.label(index).name))
+            yield call.label(index).name, message
+    leave_out = "leave it out of the result, as in lambda x: fn(x)[0]."
     for name in point.untracked:
         if _has_slope(point, name, rng) and not _is_saved(point, name):
-            message = (
-                f"{name} of {call.name} changes with the inputs, but has no gradient. Is it "
-                "detached by accident?\n  If it needs none, leave it out: lambda x: fn(x)[0]."
-            )
-            doubts.append(Finding("unchecked", message, tensor=name))
-    if doubts:
-        raise Inconclusive(*doubts)
+            problem = f"{name} of {call.name} changes with the inputs, but has no gradient."
+            yield name, f"{problem}\n  If it is not detached by accident, {leave_out}"
+    for output in point.outputs:
+        if output.array.size and np.isnan(output.array).all():
+            problem = f"{output.name} of {call.name} is NaN throughout, so it was not checked."
+            yield output.name, f"{problem}\n  Use inputs inside the domain, or {leave_out}"
 
 
 def _is_ignored(point: Point, index: int, rng: RandomFactors) -> bool:
@@ -75,4 +81,4 @@ def _is_saved(point: Point, name: str) -> bool:
     with call.framework.saving(saved.append):
         output = call.framework.vjp(call.function, call.tensors({}), point.wrt).outputs[name]
     values = to_numpy(output).ravel()
-    return any(np.array_equal(to_numpy(each).ravel(), values, equal_nan=True) for each in saved)
+    return any(np.array_equal(to_numpy(kept).ravel(), values, equal_nan=True) for kept in saved)

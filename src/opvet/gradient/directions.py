@@ -62,7 +62,8 @@ def direction(variable: Variable, reach: Reach, rng: RandomFactors) -> Array:
     if reach is Reach.RELATIVE:
         sizes[sizes == 0] = variable.scale
     else:
-        np.maximum(sizes, max(variable.scale, float(reach is Reach.UNIT)), out=sizes)
+        least = max(variable.scale, 1.0) if reach is Reach.UNIT else variable.scale
+        np.maximum(sizes, least, out=sizes)
     sizes *= rng.factors(sizes.size)
     return sizes
 

@@ -53,7 +53,7 @@ def explain(probe: Probe, sums: Sums, faults: list[WrongDerivative]) -> Finding:
 
 
 def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[WrongDerivative]) -> Picture:
-    """Drawn from what has been measured already, so it costs no call of the operator."""
+    """The picture uses what has been measured already, so it costs no call of the operator."""
     variable, width = probe.variable, probe.step.size // sums.groups
     shared = levels_of(sums.residual / sums.bound).repeat(width).reshape(*variable.array.shape, -1)
     levels = np.minimum(shared, WITHIN)
@@ -62,9 +62,8 @@ def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[WrongDerivative
     if sums.groups == variable.array.size:
         return variable.picture(levels)
     for fault in faults:
-        levels.flat[fault.place] = int(
-            levels_of(np.array(fault.measurement.gap / fault.measurement.bound))
-        )
+        excess = fault.measurement.gap / fault.measurement.bound
+        levels.flat[fault.place] = int(levels_of(np.array(excess)))
     note = (
         f"Elements were measured {variable.array.size // sums.groups:,} at a time, then narrowed "
         "down to a box. Some inside it may be right."
@@ -115,11 +114,11 @@ def _shape_of_error(probe: Probe, extent: Box, faults: list[WrongDerivative]) ->
 
 
 def _factor(faults: list[WrongDerivative]) -> str | None:
-    measurements = [fault.measurement for fault in faults]
-    if any(abs(measurement.measured) <= measurement.bound for measurement in measurements):
+    found = [fault.measurement for fault in faults]
+    if any(abs(one.measured) <= one.bound for one in found):
         return None
-    ratios = [measurement.claimed / measurement.measured for measurement in measurements]
-    scatter = max(measurement.bound / abs(measurement.measured) for measurement in measurements)
+    ratios = [one.claimed / one.measured for one in found]
+    scatter = max(one.bound / abs(one.measured) for one in found)
     if max(ratios) - min(ratios) > 2 * scatter * abs(ratios[0]) or (len(ratios) < 2 and ratios[0]):
         return None
     return factor_text(ratios[0], scatter)

@@ -28,14 +28,13 @@ def backward_point(point: Point, rng: RandomFactors) -> Point:
         seeds = zip(point.outputs, tensors[count:], strict=True)
         tracked = {output.name: seed for output, seed in seeds if output.name in linear.tracked}
         gradients = linear.pull(tracked) if tracked else [None] * len(point.wrt)
-        return {
-            f"grad_{call.label(index).name}": call.framework.from_numpy(
-                np.zeros_like(call.inputs[index]), call.templates[index]
-            )
-            if gradient is None
-            else gradient
-            for index, gradient in zip(point.wrt, gradients, strict=True)
-        }
+        named = {}
+        for index, gradient in zip(point.wrt, gradients, strict=True):
+            if gradient is None:
+                zeros = np.zeros_like(call.inputs[index])
+                gradient = call.framework.from_numpy(zeros, call.templates[index])
+            named[f"grad_{call.label(index).name}"] = gradient
+        return named
 
     def label(index: int) -> Label:
         if index < count:
@@ -105,7 +104,7 @@ def _examine(
         fault = WrongDerivative(place, cotangent, confirmation.violation)
         line, worst = fault_line(variable, fault, "forward mode"), fault.element(variable)
         head = f"Forward-mode derivative of {point.call.name} is wrong for {variable.title()}"
-        shown = next(each for each in point.outputs if output < each.places.stop)
+        shown = point.output_at(output)
         levels = levels_of(severity[shown.places] / SAFETY).reshape(*shown.array.shape, -1).max(-1)
         drawn = picture(f"the tangent of {shown.name}", levels)
         raise Mismatch(Finding("gradient", f"{head}\n{line}", drawn, variable.name, worst))
@@ -118,6 +117,5 @@ def _tangent(variable: Variable, along: Array) -> Array | None:
     tangents = framework.jvp(call.function, call.tensors({}), variable.index, seed_tensor)
     if tangents is None:
         return None
-    return variable.point.joined(
-        {name: framework.to_numpy(each) for name, each in tangents.items()}
-    )
+    arrays = {name: framework.to_numpy(tangent) for name, tangent in tangents.items()}
+    return variable.point.joined(arrays)

@@ -10,14 +10,14 @@ from opvet.gradient.directions import LARGEST_STEP, Reach, direction
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable
 
-_NARROWER = [precision(np.dtype(each)) for each in (np.float32, np.float16, ml_dtypes.bfloat16)]
+_NARROWER = [precision(np.dtype(kind)) for kind in (np.float32, np.float16, ml_dtypes.bfloat16)]
 # At steps of two roundings, curvature costs a smooth operator far less of its slope than this.
 _NOISY_SHARE = 1 / 300
 
 
 def inner_precision(variable: Variable, rng: RandomFactors) -> Precision | None:
     """The type whose rounding makes the operator, or a part of it, a staircase, if there is one."""
-    candidates = [each for each in _NARROWER if each.eps > variable.working.eps]
+    candidates = [narrow for narrow in _NARROWER if narrow.eps > variable.working.eps]
     if not candidates:
         return None
     if variable.working.bits == 32 and tf32_outputs(variable.point.call):
@@ -35,11 +35,10 @@ def inner_precision(variable: Variable, rng: RandomFactors) -> Precision | None:
         return bool(2 * np.count_nonzero(change(size)[due]) >= np.count_nonzero(due))
 
     if most_move(finest):
-        return next(
-            (each for each in candidates[::-1] if _rounds_in_part(variable, each, rng)), None
-        )
+        partly = (narrow for narrow in candidates[::-1] if _rounds_in_part(variable, narrow, rng))
+        return next(partly, None)
     # Treads wider than any type's rounding are the operator's own, as in floor.
-    found = next((each for each in candidates if most_move(each.eps)), None)
+    found = next((narrow for narrow in candidates if most_move(narrow.eps)), None)
     if found is None:
         return None
     # Cancellation and rounding to decimals make treads too, so a cast must show itself otherwise.

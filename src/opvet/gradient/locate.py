@@ -38,10 +38,8 @@ class WrongDerivative:
     measurement: Measurement
 
     def element(self, variable: Variable) -> Element:
-        measurement = self.measurement
-        return variable.element(
-            self.place, measurement.claimed, measurement.measured, measurement.bound
-        )
+        found = self.measurement
+        return variable.element(self.place, found.claimed, found.measured, found.bound)
 
 
 def bisect(places: Array, residual: Callable[[Array], float]) -> int:
@@ -82,7 +80,7 @@ def suspects(probe: Probe, sums: Sums) -> Iterator[tuple[int, int]]:
 def examine(
     probe: Probe, place: int, outputs: Array, rng: RandomFactors
 ) -> WrongDerivative | Confirmation:
-    """Try one suspect. `outputs` are those that it ought to affect, going by its group."""
+    """Examine one suspect. `outputs` are those that it ought to affect, going by its group."""
     variable, confirmations = probe.variable, []
     for cotangent in _telling_cotangents(probe, place, outputs, rng):
         # A single output is shown as a plain partial derivative, so its sign is divided out too.
@@ -96,9 +94,7 @@ def examine(
         if confirmation.violation:
             return WrongDerivative(place, cotangent, confirmation.violation)
         confirmations.append(confirmation)
-    return max(
-        confirmations, key=lambda confirmation: confirmation.strength, default=Confirmation(None)
-    )
+    return max(confirmations, key=lambda found: found.strength, default=Confirmation(None))
 
 
 def _telling_cotangents(

@@ -106,8 +106,11 @@ class Point:
                 vector[output.places] = as_reals(arrays[output.name])
         return vector
 
+    def output_at(self, place: int) -> Output:
+        return next(output for output in self.outputs if place < output.places.stop)
+
     def output_text(self, place: int) -> str:
-        output = next(each for each in self.outputs if place < each.places.stop)
+        output = self.output_at(place)
         return part_text(output.name, output.array, place - output.places.start)
 
     def evaluate(self, changed: dict[int, Array], into: Array) -> None:
@@ -131,7 +134,7 @@ class Point:
         return cotangent
 
     def plain_cotangent(self, rng: RandomFactors, usable: Array | bool = True) -> Array:
-        """Random, with no weights, and zero outside the `usable` outputs."""
+        """Draw a random cotangent without weights, which is zero outside the `usable` outputs."""
         return self.representable(rng.factors(self.size) * usable)
 
     def gradient(self, index: int, cotangent: Array, layout: Layout = contiguous) -> Array:
@@ -223,10 +226,10 @@ class Point:
                 continue
             if linear.tracked and name not in linear.tracked and not self.is_backward:
                 self.untracked.append(name)
-            else:
-                start = outputs[-1].places.stop if outputs else 0
-                stop = start + array.size * (2 if array.dtype.kind == "c" else 1)
-                outputs.append(Output(name, array.copy(), slice(start, stop)))
+                continue
+            start = outputs[-1].places.stop if outputs else 0
+            stop = start + array.size * (2 if array.dtype.kind == "c" else 1)
+            outputs.append(Output(name, array.copy(), slice(start, stop)))
         return outputs
 
 
@@ -290,7 +293,6 @@ class Variable:
         return step
 
     def step_at(self, place: int, length: float) -> Array:
-        """A representable step of one element."""
         step = np.zeros_like(self.values)
         step[place] = length
         return self.representable(step)
@@ -311,7 +313,7 @@ class Variable:
         return f"{part_text(self.name, self.array, place)} = {float(self.values[place]):.5}"
 
     def picture(self, levels: Array, note: str = "") -> Picture:
-        """From one level for each of `values`."""
+        """Draw the gradient's errors, given one level for each of `values`."""
         name = f"the gradient for {self.name}"
         return picture(name, levels.reshape(*self.array.shape, -1).max(-1), note)
 

@@ -71,7 +71,7 @@ class Probe:
 
     def group_outputs(self, group: int, groups: int) -> Array:
         places = [range(self.noise.size)[output.places] for output in self.variable.point.outputs]
-        spans = [(each.start, len(each) // groups) for each in places]
+        spans = [(span.start, len(span) // groups) for span in places]
         return np.concatenate(
             [start + group * size + np.arange(size, like=self.step) for start, size in spans]
         )

@@ -10,7 +10,7 @@ from opvet.compare.precision import Array, Precision, typical
 from opvet.findings import Finding, Inconclusive
 from opvet.frameworks.layout import Layout, contiguous
 from opvet.gradient import directions
-from opvet.gradient.confirm import confirm, measure_claim
+from opvet.gradient.confirm import Confirmation, confirm, measure_claim
 from opvet.gradient.coverage import CONCLUSIVE, Coverage
 from opvet.gradient.directions import Reach, StepPlan, direction, restricted
 from opvet.gradient.explain import explain, headline
@@ -153,7 +153,7 @@ class ProbeSchedule:
         raise Inconclusive(Finding("unchecked", message, tensor=variable.name))
 
     def _is_level_on_both_sides(self) -> bool:
-        """True at a jump between constant pieces: floor at an integer, a label compared with 1."""
+        """Whether this is a jump between constant pieces, as for floor at an integer."""
         variable, rows = self._variable, self._variable.point.scratch
         step = direction(variable, Reach.RELATIVE, self._rng) * directions.usual_step(
             variable.working
@@ -175,9 +175,8 @@ class ProbeSchedule:
             sums = probe.finest_sums(self._most_groups)
         total = sums if sums.groups == 1 else probe.sums(1)
         if total.over[0]:
-            alarm = total.residual[0] / max(
-                abs(total.measured[0]), dot(probe.measured, probe.measured) ** 0.5
-            )
+            size = max(abs(total.measured[0]), dot(probe.measured, probe.measured) ** 0.5)
+            alarm = total.residual[0] / size
             return 0.0 if self._investigate(probe, total) * alarm > 1 else float(alarm)
         self.coverage.add(probe, sums)
         if whole:
@@ -198,9 +197,8 @@ class ProbeSchedule:
         if faults := [result for result in results if isinstance(result, WrongDerivative)]:
             probe.variable.point.require_repeatable()
             raise probe.variable.mismatch(explain(probe, sums, faults))
-        return min(
-            (each.strength for each in results if not isinstance(each, WrongDerivative)), default=0
-        )
+        cleared = [result.strength for result in results if isinstance(result, Confirmation)]
+        return min(cleared, default=0)
 
     def _is_finite(self, probe: Probe) -> bool:
         """Whether the probe stands; if not, the elements that spoiled it are dealt with."""

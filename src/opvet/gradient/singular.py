@@ -60,7 +60,7 @@ def _is_regular(variable: Variable, place: int, broken: Array, cotangent: Array)
         if not same_shape or np.isfinite(variable.gradient(cotangent)[place]):
             return False
     size = usual_step(variable.working)
-    coarse, fine = (_steepest(variable, place, each) for each in (size, size / 16))
+    coarse, fine = (_steepest(variable, place, step) for step in (size, size / 16))
     # At a pole, a cusp or a jump the slope grows as the step shrinks. A huge one overflows.
     return bool(fine <= 1.5 * coarse < variable.precision.largest / 16)
 
