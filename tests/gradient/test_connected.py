@@ -13,6 +13,12 @@ from opvet import Inconclusive, check_grad
 EAGER = pytest.mark.parametrize("eager", [Torch(), Paddle()], ids=lambda kit: kit.name)
 
 
+@pytest.fixture(autouse=True)
+def seeded_parameters():
+    torch.manual_seed(0)
+    paddle.seed(0)
+
+
 def test_an_ignored_argument_is_inconclusive_until_it_is_left_out(kit, fails):
     x, held = kit.tensor(normal(4)), kit.tensor(normal(4, seed=1))
 
@@ -70,8 +76,27 @@ def test_an_output_that_is_nan_throughout_beside_others_is_inconclusive(kit, fai
     assert "out[1] of <lambda> is NaN throughout" in text
 
 
-def test_a_statistic_that_the_backward_reads_needs_no_gradient():
-    check_grad(lambda x: torch.native_layer_norm(x, [6], None, None, 1e-5), torch.randn(4, 6))
+@EAGER
+def test_a_statistic_that_the_backward_reads_needs_no_gradient(eager):
+    class Exp(torch.autograd.Function if eager.name == "torch" else paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            slope = x.exp()
+            ctx.save_for_backward(slope)
+            ctx.mark_non_differentiable(slope)
+            return slope + 1, slope
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad * (ctx.saved_tensors if eager.name == "torch" else ctx.saved_tensor())[0]
+
+    check_grad(lambda x: Exp.apply(x), eager.tensor(normal(4)))
+
+
+def test_an_output_that_a_pytorch_operator_declares_constant_needs_no_gradient():
+    a, b = torch.tensor(normal(3, 3)), torch.tensor(normal(3, 2, seed=1))
+    check_grad(partial(torch.linalg.lstsq, driver="gelsd"), a, b)
+    check_grad(lambda x: torch.native_layer_norm(x, [3], None, None, 1e-5), a)
 
 
 def scaling_layer(kit, factor):

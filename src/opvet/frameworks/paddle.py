@@ -72,7 +72,7 @@ class Adapter(Framework):
         captured = paddle.jit.dy2static.program_translator.ASTStaticFunction
         return [] if any(isinstance(layer.forward, captured) for layer in layers) else layers
 
-    def saving(self, note: Callable[[Tensor], None]) -> Any:
+    def noting_constants(self, note: Callable[[Tensor], None]) -> Any:
         def pack(tensor: Tensor) -> Tensor:
             if tensor.stop_gradient:
                 note(tensor)

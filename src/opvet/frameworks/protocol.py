@@ -97,8 +97,9 @@ class Framework(ABC):
         """The module and those inside it, whose attributes may be replaced during a call."""
         return [module]
 
-    def saving(self, note: Callable[[Tensor], None]) -> AbstractContextManager[object]:
-        """A context in which `note` sees each constant that is saved for a backward pass."""
+    def noting_constants(self, note: Callable[[Tensor], None]) -> AbstractContextManager[object]:
+        """A context in which `note` sees the tensors that are meant to have no gradient: those
+        saved for a backward pass, and those that one operator returns beside tracked ones."""
         return nullcontext()
 
     def vjp(

@@ -110,13 +110,24 @@ class Adapter(Framework):
     def layers(self, module: Any) -> Iterable[object]:
         return list(module.modules())
 
-    def saving(self, note: Callable[[Tensor], None]) -> Any:
-        def pack(tensor: Tensor) -> Tensor:
+    @contextmanager
+    def noting_constants(self, note: Callable[[Tensor], None]) -> Iterator[None]:
+        def keep(tensor: Tensor) -> Tensor:
             if not tensor.requires_grad and tensor.layout == torch.strided:
                 note(tensor)
             return tensor.detach()
 
-        return torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed)
+        class Declared(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+            def __torch_function__(self, op: Any, _: Any, args: Any = (), named: Any = None) -> Any:
+                result = op(*args, **(named or {}))
+                tensors = [*filter(torch.is_tensor, result)] if isinstance(result, tuple) else []
+                if any(tensor.requires_grad for tensor in tensors):
+                    for tensor in tensors:
+                        keep(tensor)
+                return result
+
+        with Declared(), torch.autograd.graph.saved_tensors_hooks(keep, lambda kept: kept):
+            yield
 
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]

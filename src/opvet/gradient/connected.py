@@ -36,7 +36,7 @@ def _unchecked(point: Point) -> Iterator[tuple[str, str]]:
             yield call.label(index).name, message
     leave_out = "leave it out of the result, as in lambda x: fn(x)[0]."
     for name in point.untracked:
-        if _has_slope(point, name, rng) and not _is_saved(point, name):
+        if _has_slope(point, name, rng) and not _is_constant_by_design(point, name):
             problem = f"{name} of {call.name} changes with the inputs, but has no gradient."
             yield name, f"{problem}\n  If it is not detached by accident, {leave_out}"
     for output in point.outputs:
@@ -74,11 +74,11 @@ def _has_slope(point: Point, name: str, rng: RandomFactors) -> bool:
     return False
 
 
-def _is_saved(point: Point, name: str) -> bool:
-    """Whether an output is a statistic that the backward reads, such as a normalisation's mean."""
+def _is_constant_by_design(point: Point, name: str) -> bool:
+    """Whether an output is meant to have no gradient, as a normalisation's saved mean is."""
     call, to_numpy = point.call, point.call.framework.to_numpy
     saved: list[Tensor] = []
-    with call.framework.saving(saved.append):
+    with call.framework.noting_constants(saved.append):
         output = call.framework.vjp(call.function, call.tensors({}), point.wrt).outputs[name]
     values = to_numpy(output).ravel()
     return any(np.array_equal(to_numpy(kept).ravel(), values, equal_nan=True) for kept in saved)
