@@ -94,6 +94,7 @@ def test_a_late_or_large_call_still_brings_its_mutants():
     assert "divides evenly" in MutantFinder().applicable(log).hidden[Mutant("dropped-tail")]
 
 
+@pytest.mark.filterwarnings("ignore:None of the inputs")
 def test_gradient_mutants_count_where_only_the_test_can_run_the_backward():
     torch = pytest.importorskip("torch")
     from torch.utils.checkpoint import checkpoint
