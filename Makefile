@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := build/lowest
 # Tests that need no framework.
-SMOKE := tests/test_smoke.py tests/test_settings.py tests/cli/test_reports.py \
-	tests/report/test_stored.py tests/native tests/ascend/test_kernel.py tests/sweep/test_kernels.py
+SMOKE := tests/test_smoke.py tests/test_settings.py tests/runner/test_like_pytest.py \
+	tests/cli/test_reports.py tests/report/test_stored.py \
+	tests/native tests/ascend/test_kernel.py tests/sweep/test_kernels.py
 
 .PHONY: demo test pinned lowest lint bench tools
 

@@ -91,4 +91,5 @@ def test_an_audit_tells_a_strong_test_from_a_weak_one():
     write("test_weak.py", weak)
     audit = [*OPVET, "audit", "--op=operators.softplus", "--min-score=50%"]
     assert call(*audit, "test_checks.py::test_right_values").returncode == 0
-    assert "Not caught: zeros" in call(*audit, "test_weak.py").stdout
+    assert call(*audit, "test_weak.py", "--json=weak.json").returncode == 1
+    assert {case["findings"][0]["kind"] for case in results("weak.json")} == {"survived"}
