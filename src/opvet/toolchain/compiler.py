@@ -79,7 +79,7 @@ def find_compiler(*, gtest: bool = False) -> Compiler:
 
 
 def all_compilers() -> Iterator[Compiler]:
-    """Yield the compilers to try in turn. g++ is first, since OpenMP and `_Float16` come with it."""
+    """Yield the compilers to try. g++ is first, since OpenMP and `_Float16` come with it."""
     gcc = None if os.environ.get(COMPILER_VARIABLE) else shutil.which("g++")
     if first := gcc and _probe(gcc):
         yield first
