@@ -1,6 +1,5 @@
 """What a test command runs and what comes of it, with no pytest in sight."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +12,6 @@ STATUSES = (*BAD, "known", "skipped", "passed")
 """Worst first."""
 
 _File = TypeVar("_File")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from commands import OPVET, call, is_gone, results, toy, wait_until, write
 
-from opvet.suite import usable_cores
+from opvet.process.cores import usable_cores
 
 IDS = ["c::pass", "c::fail", "a::skip", "a::pass", "a::pass", "b::doubt", "d::pass"]
 

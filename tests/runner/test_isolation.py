@@ -108,3 +108,14 @@ def test_nothing_outlives_the_command(number, tmp_path):
     assert process.wait(60) == (130 if number == signal.SIGHUP else -number)
     wait_until(lambda: is_gone(Path("pid").read_text()) and not list(scratch.glob("opvet-*")))
     assert Path("r.xml").exists() == (number == signal.SIGHUP)
+
+
+def test_a_kernel_keeps_its_threads_when_workers_share_the_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    write("k.c", '#include <stdlib.h>\nvoid f(int* y) { *y = !getenv("OMP_NUM_THREADS"); }')
+    source = """
+        import os
+        from opvet.native import Kernel, Out
+        def test_a(): assert os.environ["OMP_NUM_THREADS"] and Kernel("k.c", "f")(Out((1,), "i4"))
+    """
+    assert run(write("test_a.py", source), "-n", "2").statuses == {"test_a": "passed"}

@@ -12,7 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from opvet.findings import UsageError
-from opvet.suite import PythonTests, Suite, usable_cores
+from opvet.process.cores import usable_cores
+from opvet.suite import PythonTests, Suite
 
 Json = Annotated[Path | None, typer.Option(dir_okay=False, help="Write a JSON report here.")]
 Html = Annotated[Path | None, typer.Option(dir_okay=False, help="Write a web page here.")]

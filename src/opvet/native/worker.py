@@ -14,6 +14,7 @@ import numpy as np
 from opvet.compare.precision import Array
 from opvet.findings import Finding, UsageError
 from opvet.native.convention import Frame
+from opvet.process.cores import unshared_environment
 from opvet.process.program import Program
 from opvet.toolchain.build import build_one
 from opvet.toolchain.compiler import all_compilers
@@ -109,7 +110,7 @@ class KernelProcess:
                 idle._lock.release()
         environment = {
             "OMP_WAIT_POLICY": "passive",  # Idle threads would spin while the caller works.
-            **os.environ,
+            **unshared_environment(),
             "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",  # Cached blocks get no garbage.
         }
         command = [str(_worker_program()), str(self._library), self._function]

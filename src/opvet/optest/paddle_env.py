@@ -32,6 +32,9 @@ def as_paddles_runner(file: Path) -> Iterator[None]:
         return
     import paddle
 
+    # ml_dtypes teaches NumPy this name, which Paddle's tests use as an example of a wrong dtype.
+    import_module("ml_dtypes")
+    import_module("numpy").sctypeDict.pop("uint4", None)
     if device := os.environ.get(DEVICE_VARIABLE):
         paddle.set_device(device)
     if (file.parent / "op_test.py").is_file():  # The original makes its neighbours importable.

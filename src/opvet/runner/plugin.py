@@ -1,6 +1,5 @@
 """The plugin that every pytest process started by opvet loads. PYTEST_DONT_REWRITE"""
 
-import os
 from collections.abc import Generator
 from importlib import import_module
 
@@ -8,13 +7,13 @@ import pytest
 
 from opvet.optest.imports import StandIns
 from opvet.process.child import threads
+from opvet.process.cores import share_cores
 from opvet.runner import reports
 from opvet.runner.internals import link_to_controller
 from opvet.runner.isolation import file_items
 from opvet.runner.plan import plan_of
 from opvet.runner.shard import GROUPS
 from opvet.runner.tasks import task_items
-from opvet.suite import usable_cores
 
 _OWN_THREADS = pytest.StashKey[frozenset[int]]()
 
@@ -34,8 +33,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     early_config.stash[_OWN_THREADS] = threads()
     early_config.add_cleanup(StandIns(overrule=True).install())
     if workers := plan_of(early_config).workers:
-        # Each worker's math libraries would otherwise start a thread for every core.
-        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // workers)))
+        share_cores(workers)
 
 
 @pytest.hookimpl(wrapper=True)

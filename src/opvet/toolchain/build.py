@@ -18,7 +18,7 @@ from opvet.files import cache_folder
 from opvet.findings import UsageError
 from opvet.process.child import death_cause
 from opvet.process.cleanup import scratch_folder, started
-from opvet.suite import usable_cores
+from opvet.process.cores import usable_cores
 from opvet.toolchain.cache import Cache, CacheEntry, digest, trim
 from opvet.toolchain.compiler import HEADER_SEARCH
 from opvet.toolchain.diagnostics import first_errors
