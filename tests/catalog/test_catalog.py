@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 import opvet
-from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, read_entries
-from opvet.catalog.examples import as_tensor, example_arrays
+from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, as_tensor, example_arrays, read_entries
 
 FILES = sorted(BUILT_IN.glob("*.toml"))
 ENTRIES = {name: entry for file in FILES for name, entry in read_entries(file).items()}

@@ -12,7 +12,7 @@ import numpy as np
 import paddle
 import pytest
 import torch
-from kits import Torch, normal
+from kits import Paddle, Torch, normal
 
 import opvet
 
@@ -139,12 +139,15 @@ def test_counts_of_work_decide_how_long_an_axis_gets(fn, example, options, lengt
     assert longest_tried(fn, example, order=0, **options) == length
 
 
-@pytest.mark.parametrize(("fn", "longest"), [(torch.cumsum, 1031), (torch.sum, 32835)])
-def test_a_backward_that_may_be_quadratic_gets_fewer_elements(fn, longest):
-    sizes = []
-    spy = Torch().custom(torch.clone, lambda x, g: sizes.append(x.numel()) or g)
-    opvet.check(lambda x: fn(spy(x), -1), X[0])
-    assert max(sizes) == longest
+@pytest.mark.parametrize(("fn", "longest"), [(paddle.cumsum, 1031), (paddle.sum, 4099)])
+def test_a_backward_of_paddles_gets_a_shorter_axis(fn, longest, found):
+    def wrong_from(length):
+        slip = Paddle().custom(paddle.clone, lambda x, g: g * (2 if x.size >= length else 1))
+        return lambda x: fn(slip(x), -1)
+
+    x = Paddle().tensor(normal(4), "float32")
+    assert list(found(wrong_from(longest), x)) == ["gradient-length"]
+    assert opvet.check(wrong_from(longest + 1), x).complete
 
 
 def test_a_slow_machine_tries_the_same_inputs(monkeypatch):

@@ -18,9 +18,15 @@ def binary(name):
     return lambda x, y: kernel(In(x), In(y), Out(x.shape, x.dtype), x.size)
 
 
-@pytest.mark.parametrize("ref", [np.add, None])
-def test_a_right_kernel_passes(ref):
-    summary = opvet.check(binary("add"), X, Y, ref=ref)
+def assert_lacks_only_a_reference(fn, *example):
+    with pytest.raises(opvet.Inconclusive, match="no standard") as caught:
+        opvet.check(fn, *example)
+    assert len(caught.value.findings) == 1
+
+
+def test_a_right_kernel_passes_with_a_reference_and_is_inconclusive_without():
+    assert_lacks_only_a_reference(binary("add"), X, Y)
+    summary = opvet.check(binary("add"), X, Y, ref=np.add)
     assert summary.complete and summary.tried > 80 and not summary.refused
 
 
@@ -37,7 +43,7 @@ def test_a_kernel_that_trusts_its_lengths_is_given_none_that_disagree():
     def matvec(a, v):
         return kernel(In(a), In(v), Out(a.shape[:1], a.dtype), a.shape[0], a.shape[1])
 
-    assert opvet.check(matvec, X, Y[0]).tried > 80
+    assert_lacks_only_a_reference(matvec, X, Y[0])
 
 
 def test_indices_stay_inside_their_table():
@@ -46,7 +52,7 @@ def test_indices_stay_inside_their_table():
     def gather(table, index):
         return kernel(In(table), In(index), Out(index.shape, table.dtype), index.size)
 
-    assert opvet.check(gather, X[0], np.array([7, 0, 3])).tried > 40
+    assert_lacks_only_a_reference(gather, X[0], np.array([7, 0, 3]))
 
 
 def test_a_kernels_own_backward_is_swept(found):

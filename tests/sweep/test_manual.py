@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 
 import opvet
-from opvet.catalog.entry import read_entries
-from opvet.catalog.examples import as_tensor, example_arrays
+from opvet.catalog.entry import as_tensor, example_arrays, read_entries
 
 DOCS = Path(__file__).parents[2] / "docs"
 

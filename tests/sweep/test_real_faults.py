@@ -9,7 +9,6 @@ import torch
 from kits import Jax, Paddle, Torch, normal
 
 PINNED = {"torch": "2.13.0", "paddle": "3.3.1", "jax": "0.10.2"}
-VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def mean_into_one(index, source):
@@ -78,7 +77,7 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_of_todays_wheels_is_found(name, found):
     package = name.split()[0]
-    if not (VECTORS and __import__(package).__version__.startswith(PINNED[package])):
-        pytest.skip("these faults were seen in the pinned wheels, with AVX-512")
+    if not __import__(package).__version__.startswith(PINNED[package]):
+        pytest.skip("these faults were seen in the pinned wheels")
     fn, example, options, expected = FAULTS[name]
     assert list(found(fn, *example, **options)) == expected.split()

@@ -65,6 +65,16 @@ RIGHT = {
     ),
     "a product that overflows": (torch.prod, [X[0] + 9], np.prod),
     "a singular matrix": (torch.linalg.inv, [X[:, :3] + 3 * torch.eye(3)], np.linalg.inv),
+    "a refusal of singular matrices": (
+        torch.linalg.solve,
+        [X[:, :3] + 3 * torch.eye(3), Y],
+        np.linalg.solve,
+    ),
+    "small singular values": (
+        torch.linalg.svdvals,
+        [X],
+        lambda x: np.linalg.svd(x, compute_uv=False),
+    ),
     "an oscillation": (torch.tan, [X], np.tan),
     "a staircase": (torch.floor, [X * 3], np.floor),
     "a sawtooth": (torch.remainder, [X, Y.abs() + 1], np.remainder),

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 
+from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.settings import Strict
 
@@ -40,7 +42,7 @@ class Entry(Strict, frozen=True):
     domain: dict[str, str | tuple[float, float]] = msgspec.field(default_factory=dict)
     wrt: list[str] | None = None
     order: Literal[0, 1, 2] = 2
-    """The highest that makes sense for it."""
+    """The highest order of derivative that makes sense for the operator."""
     imports: tuple[str, ...] = ()
 
     def spelling(self, where: str) -> str | None:
@@ -97,3 +99,33 @@ def _validated(entry: Entry) -> Entry:
     for text in filter(None, [*entry.example.values(), *map(entry.spelling, MODULES)]):
         ast.parse(f"({text})", text, "eval")
     return entry
+
+
+def example_arrays(entry: Entry) -> list[Any]:
+    """The arrays are the same in every run. An argument that is no array stays as it is."""
+    random = np.random.default_rng(0)
+
+    def normal(*shape: int) -> Array:
+        return random.standard_normal(shape).astype(np.float32)
+
+    def uniform(low: float, high: float, *shape: int) -> Array:
+        return random.uniform(low, high, shape).astype(np.float32)
+
+    def integers(low: int, high: int, *shape: int) -> Array:
+        return random.integers(low, high, shape, endpoint=True)
+
+    def mask(*shape: int) -> Array:
+        return np.asarray(random.permutation(np.arange(np.prod(shape)) % 2 == 0).reshape(shape))
+
+    scope = {each.__name__: each for each in (normal, uniform, integers, mask)}
+    return [eval(f"({text})", {"np": np, **scope}) for text in entry.example.values()]
+
+
+def as_tensor(value: Any, framework: str) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    package = import_module(framework)
+    if framework != "jax":
+        return package.as_tensor(value) if framework == "torch" else package.to_tensor(value)
+    with package.enable_x64(True):
+        return package.numpy.asarray(value)

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, Entry, read_entries
-from opvet.catalog.examples import as_tensor, example_arrays
+from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, Entry, as_tensor, example_arrays, read_entries
 from opvet.compare.precision import is_inexact
 from opvet.files import files_under
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
@@ -48,9 +47,7 @@ def planned(
     if not (frameworks := frameworks or list(filter(find_spec, FRAMEWORKS))):
         raise UsageError(f"None of {', '.join(FRAMEWORKS)} is installed.")
     home = (settings_file() or Path("-")).parent
-    added = [
-        Path(os.path.relpath(home / each)) for each in section("catalog", _CatalogSection).entries
-    ]
+    added = [os.path.relpath(home / path) for path in section("catalog", _CatalogSection).entries]
     return Catalog(
         list(map(str, files or added)),
         not files,
@@ -124,9 +121,8 @@ class Catalog(Suite):
         if self._supervisor is None or self._supervisor[0] != framework:
             self.close()
             self._supervisor = framework, Supervisor(self._sweep, step_seconds(self.seconds))
-        details, remarks, findings, doubts = self._supervisor[1].run(
-            (framework, name, entry, folder)
-        )
+        request = framework, name, entry, folder
+        details, remarks, findings, doubts = self._supervisor[1].run(request)
         notes.details.update(details)
         notes.findings.extend(Finding("note", text) for text in remarks)
         if findings or doubts:
@@ -148,12 +144,10 @@ class Catalog(Suite):
         # An entry for integers says nothing of floats, nor the other way round.
         floats = any(is_inexact(each.dtype) for each in arrays if isinstance(each, np.ndarray))
         dtypes = [each for each in self.dtypes if is_inexact(dtype_named(each)) == floats]
-        order = min(self.order, entry.order)
+        order, compiled = min(self.order, entry.order), self.compiled
         try:
             for title, args in examples_of(fn, example, dtypes, {}):
-                config = config_for(
-                    fn, args, ref, order, self.compiled, entry.wrt, (), entry.domain
-                )
+                config = config_for(fn, args, ref, order, compiled, entry.wrt, domain=entry.domain)
                 sweep.add(config, title)
         except (AttributeError, NameError) as error:
             # A name that the entry does not spell is missing inside the operator: show where.

@@ -158,7 +158,8 @@ class SavedCase:
         identity = msgspec.json.encode([self.record.name, self.record.recipe, self.record.inputs])
         name = f"{stem}-{hashlib.sha256(identity + b''.join(raw)).hexdigest()[:8]}{_SUFFIX}"
         path = (folder or files.project_folder(_FOLDER)).resolve() / name
-        files.require_replaceable(path, "a sweep", _is_case)
+        if path.exists():
+            load(path)  # It refuses a file that is no case, which must not be replaced.
         files.replace_file(path, content)
         self._receipt().touch()
         return path
@@ -202,14 +203,6 @@ def load(path: Path) -> SavedCase:
     except _DAMAGE as error:
         raise UsageError(f"{path} is not a case that opvet saved, or is damaged: {error}") from None
     return SavedCase(record, arrays)
-
-
-def _is_case(path: Path) -> bool:
-    try:
-        load(path)
-    except UsageError:
-        return False
-    return True
 
 
 def _array(raw: Array, form: Input) -> Array:

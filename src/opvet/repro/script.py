@@ -41,7 +41,8 @@ def script_for(saved: SavedCase) -> str:
     imports = {"import numpy as np", f"import {package}"} - {"import numpy"}
     imports |= {line for line in code if line.startswith("import ")}
     body = [*_inputs(saved, source), "", *_call(saved, source)]
-    imports |= {"import ml_dtypes"} if any("ml_dtypes." in line for line in body) else set()
+    if any("ml_dtypes." in line for line in body):
+        imports.add("import ml_dtypes")
     wide = package == "jax" and any(array.dtype.name[-2:] in ("64", "28") for array in saved.arrays)
     lines = [
         *(f"# {line}" for line in comments),
@@ -91,9 +92,8 @@ def _call(saved: SavedCase, source: CallSource) -> Iterator[str]:
         shown = [claim.which] if claim else header.wrt
         yield from (f'print("{source.names[at]}:", grads[{header.wrt.index(at)}])' for at in shown)
         if claim and package != "numpy":
-            yield from _assertion(
-                f"grads[{header.wrt.index(claim.which)}]", claim, saved.arrays[claim.which]
-            )
+            is_complex = saved.arrays[claim.which].dtype.kind == "c"
+            yield from _assertion(f"grads[{header.wrt.index(claim.which)}]", claim, is_complex)
     elif header.fault.finding.kind == "crash":
         yield "for _ in range(1000):  # Damage to memory may take a few runs to show."
         yield f"    out = run({names})"
@@ -112,11 +112,10 @@ def _call(saved: SavedCase, source: CallSource) -> Iterator[str]:
         yield "print(results)"
         yield 'assert str(results[0]) == str(results[1]), "the result is stale memory"'
     else:
-        result = (
-            source.names[claim.which] if claim.quantity == "input" else outputs[claim.which].name
-        )
+        at = claim.which
+        result = source.names[at] if claim.quantity == "input" else outputs[at].name
         yield from (f"out = run({names})", f"print({result})")
-        yield from _assertion(result, claim, None)
+        yield from _assertion(result, claim)
 
 
 def _derivatives(saved: SavedCase, source: CallSource) -> Iterator[str]:
@@ -127,10 +126,8 @@ def _derivatives(saved: SavedCase, source: CallSource) -> Iterator[str]:
 
     def seeds(forms: Sequence[Form]) -> str:
         arrays = cotangents_for(forms, varied=header.fault.varied)
-        # JAX's cotangents are the conjugates of the others'.
-        arrays = [
-            each.conj() if package == "jax" and each.dtype.kind == "c" else each for each in arrays
-        ]
+        if package == "jax":  # Its cotangents are the conjugates of the others'.
+            arrays = [array.conj() if array.dtype.kind == "c" else array for array in arrays]
         return f"[{', '.join(_tensor_text(array, source) for array in arrays)}]"
 
     yield f"cotangents = {seeds(header.fault.outputs)}"
@@ -150,9 +147,7 @@ def _derivatives(saved: SavedCase, source: CallSource) -> Iterator[str]:
         track = "{}.requires_grad_()" if package == "torch" else "{}.stop_gradient = False"
         grad = "torch.autograd.grad" if package == "torch" else "paddle.grad"
         yield from map(track.format, sources)
-        passed = [
-            f"{x}.clone()" if at in header.writable else x for at, x in enumerate(source.names)
-        ]
+        passed = [f"{x}.clone()" if i in header.writable else x for i, x in enumerate(source.names)]
         yield f"out = run({', '.join(passed)})"
         yield f"sources = [{listed}]"
         options = ", create_graph=True" if again else ""
@@ -164,13 +159,13 @@ def _derivatives(saved: SavedCase, source: CallSource) -> Iterator[str]:
         yield f"grads = [{zeros} if g is None else g for g, x in zip(grads, sources)]"
 
 
-def _assertion(tensor: str, claim: Claim, gradient_of: Array | None) -> Iterator[str]:
+def _assertion(tensor: str, claim: Claim, in_parts: bool = False) -> Iterator[str]:
     expected = number_text(claim.expected)
     if claim.quantity == "shape":
         yield f"assert tuple({tensor}.shape) == {expected}, {tensor}.shape"
         return
     place, part = claim.places[0], ""
-    if gradient_of is not None and gradient_of.dtype.kind == "c":
+    if in_parts:  # A gradient counts each complex number as two.
         place, part = place // 2, (".real", ".imag")[place % 2]
     yield f"got, expected = {tensor}.reshape([-1])[{place}].item(){part}, {expected}"
     close = f"np.isclose(got, expected, rtol=0, atol={claim.slack:.3g}, equal_nan=True)"

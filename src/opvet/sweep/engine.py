@@ -68,9 +68,8 @@ class Sweep:
     def __init__(
         self, seconds: float, seed: int, known: Mapping[str, str], steps: Steps | None = None
     ) -> None:
-        if not isinstance(known, Mapping) or not all(
-            isinstance(reason, str) and reason.strip() for reason in known.values()
-        ):
+        reasons = known.values() if isinstance(known, Mapping) else [None]
+        if not all(isinstance(reason, str) and reason.strip() for reason in reasons):
             raise UsageError("known must give each finding's name a reason: {'value-nan': 'why'}.")
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
         self._seed, self._known, self._steps = seed, known, steps
@@ -106,9 +105,8 @@ class Sweep:
         subject, self._title = replace(subject, properties=result.properties), ""
         for found in result.found:
             if found.name not in self._findings:  # Another variation may have it.
-                self._findings[found.name] = save(
-                    found, subject, config.source(), title, self._seed
-                )
+                saved = save(found, subject, config.source(), title, self._seed)
+                self._findings[found.name] = saved
 
     def doubt(self, *findings: Finding) -> None:
         self._doubts += map(self._titled, findings)
@@ -197,17 +195,15 @@ class Sweep:
     ) -> SweepResult:
         """Sweep the eager operator or, given what came of that, the compiled one."""
         steps, result = steps.under(self._title), eager or SweepResult()
-        subject, order = config.subject.until(self._deadline), config.order
+        subject, order, seed = config.subject.until(self._deadline), config.order, self._seed
         try:
-            inference = Inference(
-                subject, outputs, config.domains, self._seed, steps, config.cautious
-            )
+            inference = Inference(subject, outputs, config.domains, seed, steps, config.cautious)
             if eager and config.compiled:
                 subject, order = config.compiled.until(self._deadline), min(order, 1)
             else:
                 result.properties = replace(inference.properties, gradient_scale=scale)
             subject = replace(subject, properties=result.properties)
-            Exploration(subject, order, config.values, inference, result, self._seed, steps).run()
+            Exploration(subject, order, config.values, inference, result, seed, steps).run()
         except OutOfTime:
             result.summary.complete = False
         return result

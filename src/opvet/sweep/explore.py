@@ -82,7 +82,7 @@ class Exploration:
         if self._is_explained(VALUE, sample):
             return
         self.result.summary.tried += 1
-        self._outputs = outputs = OutputChecks(self.subject, sample)
+        outputs = OutputChecks(self.subject, sample)
         if self._fails(VALUE, sample, outputs.defect):
             return
         self._samples.went_well = True
@@ -120,7 +120,7 @@ class Exploration:
                 self._blind[stage][1].difference_update(gradients.sloped)
 
     def _weigh_refusal(self, sample: Sample, refusal: OperatorRaised) -> None:
-        """A refusal is explained by the forward's `ValueError`, or if there is no finite answer.
+        """A refusal is explained by the forward's `ValueError`, or if there is no sound answer.
 
         Others are borne while they are a minority, and only at shapes, layouts and extreme values.
         At plain inputs that are known to have an answer, they may as well be a broken path.
@@ -130,7 +130,7 @@ class Exploration:
             self.result.doubts += error.findings
         known = in_backward or self.subject.reference
         stated = isinstance(error, ValueError) and not in_backward
-        if stated or (known and not self._outputs.has_answer):
+        if stated or (known and not self.inference.has_answer(sample.arrays)):
             return
         self._unexplained += 1
         plain = tuple(map(np.shape, sample.arrays)) in self._accepted and not sample.layout

@@ -10,7 +10,7 @@ from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array, category, widen
 from opvet.frameworks.layout import laid_out_like
 from opvet.sweep.infer import VECTOR, Inference
-from opvet.sweep.lengths import gradient_shapes, longest, slim_shapes
+from opvet.sweep.lengths import longest, longest_for_gradient, slim_shapes
 from opvet.sweep.space import Group, Role, Shape, Space, fits
 from opvet.sweep.subject import Arrays, OpUnderTest
 from opvet.sweep.values import ALL_ZEROS, DENSE, MASKED, MIXED_SIGNS, Family, families
@@ -180,15 +180,15 @@ class SampleGenerator:
 
     def _long_shapes(self) -> Iterator[Sample]:
         inference, uniform = self._inference, self._subject.properties.uniform
-        subject, thin = self._subject, self._space.all_at(1) if uniform else slim_shapes(inference)
+        thin = self._space.all_at(1) if uniform else slim_shapes(inference)
         for group in self._groups():
-            if not (length := longest(subject.eager or subject, inference, group, thin)):
+            if not (length := longest(inference, group, thin)):
                 continue
+            limit = longest_for_gradient(inference, group, thin) if self._gradients else length
+            if 0 < limit < length:
+                yield replace(self._plain(group.resized(thin, limit), "length"), thorough=False)
             long = self._plain(group.resized(thin, length), "length")
-            if self._gradients and not (subject.properties.pointwise or self._few_shapes):
-                long = replace(long, gradients=False)
-                for shapes in gradient_shapes(inference, group, thin, length):
-                    yield replace(self._plain(shapes, "length"), thorough=False)
+            long = replace(long, gradients=length <= limit, thorough=False)
             yield long
             if not self.went_well:
                 continue

@@ -8,7 +8,7 @@ import numpy as np
 
 from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import Array, coarsest, typical, widen
-from opvet.findings import Finding, Inconclusive, Mismatch, Verdict
+from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.gradient import check_call
 from opvet.gradient.explain import headline
 from opvet.gradient.factors import RandomFactors
@@ -22,15 +22,8 @@ from opvet.sweep.oracle import UNDEFINED, reach
 from opvet.sweep.outputs import has_lanes, poison
 from opvet.sweep.results import Defect
 from opvet.sweep.slopes import STEPS, OneSidedSlopes
-from opvet.sweep.subject import (
-    Arrays,
-    Discarded,
-    Evaluate,
-    OperatorRaised,
-    OpUnderTest,
-    backward_errors,
-    is_narrow,
-)
+from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, Evaluate, OpUnderTest, backward_errors
+from opvet.sweep.values import is_narrow
 
 # A right backward loses digits over a long axis, and at values that nobody chose.
 _DERIVED_RTOL = 0.004
@@ -85,7 +78,7 @@ class GradientChecks:
         except Inconclusive as doubt:
             raise Discarded("inconclusive") from doubt
         # A guarded kernel may fault in its forward pass too.
-        with suppress(Verdict, OperatorRaised), backward_errors(call):
+        with suppress(Inconclusive, *NO_ANSWER), backward_errors(call):
             if defect:
                 point = Point(subject.at(self._sample.arrays), subject.wrt)
                 defect = replace(defect, outputs=_forms(point))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, islice
 
 import numpy as np
@@ -12,15 +13,8 @@ from opvet.compare.precision import category, coarsest, is_inexact, typical, wid
 from opvet.findings import Mismatch
 from opvet.process.supervisor import Steps
 from opvet.sweep.space import MOST_ELEMENTS, Dim, Domain, Group, Role, Shape, Space, fits
-from opvet.sweep.subject import (
-    NO_ANSWER,
-    Arrays,
-    Discarded,
-    OpProperties,
-    OpUnderTest,
-    Outputs,
-    is_narrow,
-)
+from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, OpProperties, OpUnderTest, Outputs
+from opvet.sweep.values import all_perturbed, are_finite, is_narrow
 
 # Prime, and past four of the widest vectors: a loop of this length has a body and a tail.
 VECTOR = 67
@@ -38,9 +32,8 @@ def roughly_equal(one: Outputs | None, other: Outputs | None) -> bool:
     for name, array in one.items():
         floats = [each.dtype for each in (array, other[name]) if is_inexact(each.dtype)]
         slack = max(coarsest(floats).eps ** 0.5, 1e-3) if floats else 0.0
-        if array.shape != other[name].shape or not np.allclose(
-            widen(array), widen(other[name]), slack, slack * typical(array), equal_nan=True
-        ):
+        close = partial(np.allclose, rtol=slack, atol=slack * typical(array), equal_nan=True)
+        if array.shape != other[name].shape or not close(widen(array), widen(other[name])):
             return False
     return True
 
@@ -73,7 +66,7 @@ class Inference:
         cautious: bool,
     ) -> None:
         steps.enter("learning")
-        self._subject, self._steps = subject, steps
+        self.subject, self._steps = subject, steps
         self._cautious = cautious or "learning" in steps.fatal
         example = [np.asarray(array, order="C") for array in subject.call.inputs]
         shapes = [array.shape for array in example]
@@ -106,17 +99,23 @@ class Inference:
             # Two right functions often part ways at a new rank, as over `axis=1` and `axis=-1`.
             arrays = space.draw(shapes)
             ours = self.tried(arrays, by_operator=True)
-            if ours and (not self._subject.reference or roughly_equal(ours, self.tried(arrays))):
+            if ours and (not self.subject.reference or roughly_equal(ours, self.tried(arrays))):
                 return chosen
         return []
 
     def tried(self, arrays: Arrays, *, by_operator: bool = False) -> Outputs | None:
         """Run the reference if there is one, or else the operator. A refusal gives None."""
-        subject = self._subject
+        subject = self.subject
         try:
             return (self._run if by_operator or not subject.reference else subject.expect)(arrays)
         except NO_ANSWER:
             return None
+
+    def has_answer(self, arrays: Arrays) -> bool:
+        """Whether the result is finite, and stays put when inputs move by a few roundings."""
+        outputs = self.tried(arrays)
+        nearby = self.tried(all_perturbed(arrays, 2.0**-20, np.random.default_rng(0)))
+        return roughly_equal(outputs, nearby) and are_finite([*arrays, *(outputs or {}).values()])
 
     def _run(self, arrays: Arrays) -> Outputs:
         """These inputs may well be invalid, so a death counts as a refusal."""
@@ -125,7 +124,7 @@ class Inference:
             raise Discarded(self._steps.fatal[step].message)
         self._steps.enter(step)
         try:
-            return self._subject.run(arrays)
+            return self.subject.run(arrays)
         finally:
             self._steps.enter("learning")
 
@@ -145,7 +144,7 @@ class Inference:
         # Beside floats, integers are indices until a reference says otherwise.
         if self._cautious and (floats or len({each.shape for each in example}) > 1):
             return Role.FIXED
-        if (self._subject.reference or not floats) and self._is_number(index):
+        if (self.subject.reference or not floats) and self._is_number(index):
             return Role.DATA
         return Role.FIXED if self._collides(index) else Role.CHOICE
 
@@ -210,7 +209,7 @@ class Inference:
             for part in self._parts(dims):
                 group = self._grown(part)
                 # A kernel that reads its lengths from one argument takes others that are longer.
-                if group and (self._subject.reference or self._takes(group, -1) is not None):
+                if group and (self.subject.reference or self._takes(group, -1) is not None):
                     yield from self._split(group)
                     yield from self._free_groups([dim for dim in dims if dim not in part])
                     return
@@ -224,7 +223,7 @@ class Inference:
         yield group
 
     def _parts(self, dims: Sequence[Dim]) -> Iterator[list[Dim]]:
-        """Proper subsets, first those that keep arguments of one shape alike."""
+        """Yield proper subsets, first those that keep arguments of one shape alike."""
         bundles: dict[tuple[Shape, int], list[Dim]] = {}
         for index, axis in dims:
             bundles.setdefault((self.space.example[index].shape, axis), []).append((index, axis))
@@ -262,8 +261,8 @@ class Inference:
         return max(length + 1, int(length * room ** (1 / power))) if power > 1.4 else MOST_ELEMENTS
 
     def _takes(self, group: Group, more: int) -> bool | None:
-        """None if that length is refused; False if a guarded kernel faults at it."""
-        subject, space = self._subject, self.space
+        """Try a longer axis. A refusal gives None, and a guarded kernel's fault gives False."""
+        subject, space = self.subject, self.space
         shapes = group.resized(space.base, group.length(space.base) + more)
         if not fits(shapes) and more > 0:
             return None
@@ -282,7 +281,7 @@ class Inference:
 
     def _is_written_out(self, group: Group) -> bool:
         lengths = {group.length([array.shape for array in self.space.example])}
-        return bool({*lengths, *map(np.size, self.space.example)} & set(self._subject.constants))
+        return bool({*lengths, *map(np.size, self.space.example)} & set(self.subject.constants))
 
     def _make_handy(self, group: Group) -> None:
         space = self.space

@@ -3,6 +3,7 @@
 At a smooth point the two slopes are one, so the same rule makes the gradient simply right.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from opvet.compare.precision import Array, coarsest, is_inexact, widen
 from opvet.sweep.slopes import OneSidedSlopes, SlopePair
+from opvet.sweep.values import all_perturbed
 
 # Elements examined in each input of an operator that is not pointwise, and suspects followed up.
 _EXAMINED, _SUSPECTS = 5, 3
@@ -219,7 +221,7 @@ class KinkRule:
         random, kinked = np.random.default_rng(0), abs(left - right) > slack
         size = self._working.unit * (32 if self._working.bits > 16 else 4)
         for _ in range(6):
-            nearby = self._slopes.perturbed(size, random)
+            nearby = replace(self._slopes, inputs=all_perturbed(self._slopes.inputs, size, random))
             near = nearby.read(index, np.array([place]), np.array([step]))
             moved = np.abs([near.left - left, near.right - right]).min()
             if near.admits(gradient, self._slack(near)).all() or not (kinked or moved < gap / 4):

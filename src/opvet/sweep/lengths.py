@@ -15,7 +15,7 @@ from opvet.frameworks.call import Call
 from opvet.repro.source import package_of
 from opvet.sweep.infer import VECTOR, Inference, largest
 from opvet.sweep.space import MOST_ELEMENTS, Group, Shape, fits
-from opvet.sweep.subject import OperatorRaised, OpUnderTest, operator_errors
+from opvet.sweep.subject import OperatorRaised, operator_errors
 
 # Just past 2^9, 2^10, 2^12 and 2^15, where blocks end and 16-bit indices overflow.
 _LADDER = (515, 1031, 4099, 32835)
@@ -25,9 +25,9 @@ _COUNTED = (_LADDER[0] // 4, _LADDER[0])
 _MOST_BYTES, _MOST_LINES = 64 << 20, 1 << 21
 # Bytes for each element, since the operator is run in float64 too.
 _WIDEST = 8
-# A backward kernel may be quadratic in all of its elements where the forward is linear, and that of
-# a scan even cubic. Paddle's for a minimum and a cumulative product take seconds at these sizes.
-_GRADIENT_ELEMENTS, _SCAN_LENGTH = 40_000, _LADDER[1]
+# Paddle 3.3's backward of a maximum is quadratic in all of its elements, and that of a cumulative
+# product is cubic. They take seconds at this many elements, and at the second rung.
+_PADDLE_ELEMENTS = 40_000
 
 
 def slim_shapes(inference: Inference) -> list[Shape]:
@@ -43,14 +43,12 @@ def slim_shapes(inference: Inference) -> list[Shape]:
     return shapes
 
 
-def longest(
-    subject: OpUnderTest, inference: Inference, group: Group, shapes: Sequence[Shape]
-) -> int:
+def longest(inference: Inference, group: Group, shapes: Sequence[Shape]) -> int:
     """The longest rung that keeps a run within its limits, or 0 if the first is too long."""
     rungs = [rung for rung in _LADDER if rung <= group.most and fits(group.resized(shapes, rung))]
     if inference.properties.pointwise or len(rungs) < 2:
         return max(rungs, default=0)
-    short, long = (_work(subject, inference, group.resized(shapes, each)) for each in _COUNTED)
+    short, long = (_work(inference, group.resized(shapes, each)) for each in _COUNTED)
     for before, now in zip(short, long, strict=True):
         # Growth is taken to be linear, quadratic or cubic, whichever is nearest.
         power = max(1, round(math.log(now / before, 4))) if before and now else 1
@@ -58,21 +56,12 @@ def longest(
     return rungs[-1]
 
 
-def gradient_shapes(
-    inference: Inference, group: Group, shapes: Sequence[Shape], length: int
-) -> list[list[Shape]]:
-    """The longest axis that a gradient can afford, beside `shapes` and beside lengths of 1."""
-    if _is_scan(inference, group, shapes):
-        length = min(length, _SCAN_LENGTH)
-    chosen: dict[int, list[Shape]] = {}
-    for others in (shapes, inference.space.all_at(1)):
-        options = {rung: group.resized(others, rung) for rung in _LADDER if rung <= length}
-        small = [
-            rung for rung in options if max(map(math.prod, options[rung])) <= _GRADIENT_ELEMENTS
-        ]
-        rung = max(small, default=_LADDER[0])
-        chosen.setdefault(rung, options[rung])
-    return list(chosen.values())
+def longest_for_gradient(inference: Inference, group: Group, shapes: Sequence[Shape]) -> int:
+    """The limit for backward kernels, whose work cannot be counted. It is 0 if no rung will do."""
+    if inference.properties.pointwise or package_of(inference.subject.call.framework) != "paddle":
+        return _LADDER[-1]
+    rungs = _LADDER[:2] if _is_scan(inference, group, shapes) else _LADDER[:3]
+    return max((n for n in rungs if fits(group.resized(shapes, n), _PADDLE_ELEMENTS)), default=0)
 
 
 def _is_scan(inference: Inference, group: Group, shapes: Sequence[Shape]) -> bool:
@@ -89,9 +78,10 @@ def _is_scan(inference: Inference, group: Group, shapes: Sequence[Shape]) -> boo
     return max(reached) > VECTOR / 8 * max(min(reached), 1)
 
 
-def _work(subject: OpUnderTest, inference: Inference, shapes: Sequence[Shape]) -> list[float]:
+def _work(inference: Inference, shapes: Sequence[Shape]) -> list[float]:
     """Counts for one run of the reference and of the operator, each as a share of its limit."""
-    arrays, framework = inference.space.draw(shapes), subject.call.framework
+    arrays, subject = inference.space.draw(shapes), inference.subject
+    framework = subject.call.framework
     # The first run at a length is not counted, since it may import or compile something.
     shares = [largest(inference.tried(arrays) or {}) / MOST_ELEMENTS, 0.0]
     if subject.reference:

@@ -11,7 +11,8 @@ from opvet.compare.precision import Array, coarsest, is_inexact, precision, typi
 from opvet.compare.scan import Bound, Wrong, misses, scan
 from opvet.compare.tolerance import ErrorModel, derive_tolerance, tolerance_at_thresholds
 from opvet.compare.values import Pair
-from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpUnderTest, Outputs, is_narrow
+from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpUnderTest, Outputs
+from opvet.sweep.values import is_narrow
 
 # The derived bounds were fitted to ordinary inputs, one check at a time; a sweep makes hundreds.
 _MARGIN = {16: 2.0, 32: 4.0, 64: 4.0}
@@ -169,15 +170,17 @@ class ValueOracle:
         """Where overflow inside the operator cannot explain a finite result.
 
         A result in proportion to the one extreme input, as a sum is, has nothing that could absorb
-        an infinity. It may only be lost to zero, unless it is just one of that input's elements.
+        an infinity. It may only be lost to zero, or be off by a trifle beside the largest element,
+        as a small singular value is. Picking an element allows for neither.
         """
         first, *others = [array for array in self._floats if not reach([array], power)]
         half = None if others else self._with_floats(lambda x: x / 2 if x is first else x)
         if half is None:
             return np.zeros(self.actual.shape, bool)
-        picks = np.isin(np.abs(self._wanted), np.abs(widen(first))).all()
-        proportional = np.isclose(2 * half, self._wanted, 1e-3, 0) & (self._wanted != 0)
-        return np.asarray(proportional & ((self._got != 0) | picks))
+        got, wanted, sizes = self._got, self._wanted, np.abs(widen(first))
+        gross = (got != 0) & (np.abs(got - wanted) > sizes[np.isfinite(sizes)].max() / 1000)
+        picks = np.isin(np.abs(wanted), sizes).all()
+        return np.asarray(np.isclose(2 * half, wanted, 1e-3, 0) & (wanted != 0) & (gross | picks))
 
     def _for_big_integers(self) -> Excuses:
         """Such integers may be added up before they become floats, and are rounded when they do."""

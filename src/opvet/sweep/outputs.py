@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from opvet.sweep.infer import VECTOR, roughly_equal
 from opvet.sweep.oracle import CONVENTION, ValueOracle, reach
 from opvet.sweep.results import Defect
 from opvet.sweep.subject import Arrays, Discarded, Evaluate, OperatorRaised, OpUnderTest, Outputs
+from opvet.sweep.values import are_finite
 
 # Allocators keep several free blocks of a size, and an operator may take its result last.
 _STALE_BLOCKS = 8
@@ -42,15 +42,12 @@ class OutputChecks:
         self._subject, self._sample = subject, sample
         self._call, self._arrays = subject.at(sample.arrays), sample.arrays
         self.excuses: set[str] = set()
-        self.has_answer = False
-        """Whether the inputs are finite, and so are the expected or else the actual outputs."""
         self.judged = False
         """Whether there was a finite result to be wrong about."""
 
     def defect(self) -> Defect | None:
         # First, so that the operator is never given what the reference rejects.
         expected = self._expected()
-        self.has_answer = _are_finite([*self._arrays, *(expected or {}).values()])
         try:
             tensors = self._call.tensors({})
             self._actual = self._subject.run_on(tensors)
@@ -65,7 +62,6 @@ class OutputChecks:
             return Defect(mismatch.findings[0])
         if not self._actual and any(map(np.size, expected.values() if expected else self._arrays)):
             return Defect(Finding("structure", f"{self._call.name} returned no tensor."))
-        self.has_answer &= _are_finite(list(self._actual.values()))
         self.judged = any(np.isfinite(widen(output)).any() for output in self._actual.values())
         forms = [Form.of(name, output) for name, output in self._actual.items()]
         return defect and replace(defect, outputs=forms)
@@ -133,11 +129,14 @@ class OutputChecks:
         if subject.eager:
             return self._against(subject.eager.run, None, "eager gives")
         if not all(array.flags.c_contiguous for array in self._arrays):
-            return self._against(partial(_contiguous, subject), None, "contiguous inputs give")
+            return self._against(self._run_contiguous, None, "contiguous inputs give")
         # A default epsilon may follow the dtype, and shows beside tiny values.
         if properties.upcasts and (properties.pointwise or self._sample.cause != "tiny"):
             return self._against(subject.upcast, None, "float64 gives", wide=True)
         return None
+
+    def _run_contiguous(self, arrays: Arrays) -> Outputs:
+        return self._subject.run([array.copy(order="C") for array in arrays])
 
     def _exactly(self, expected: Outputs) -> Defect | None:
         """The user's own example is held to the bounds of `check_output`, with no excuses."""
@@ -179,7 +178,7 @@ class OutputChecks:
 
     def _misshapen(self, which: int, name: str, expected: Array, source: str) -> Defect | None:
         actual, arrays = self._actual[name], self._arrays
-        if not _are_finite(arrays) or not reach(arrays, 2):
+        if not are_finite(arrays) or not reach(arrays, 2):
             self.excuses.add(CONVENTION)  # How many distinct NaNs there are, say.
             return None
         # NumPy makes a 0-d array 1-d, and squeezes, in many places where frameworks do not.
@@ -243,18 +242,10 @@ class OutputChecks:
         return self._against(with_window, None, "the last rows by themselves give")
 
 
-def _are_finite(arrays: Arrays) -> bool:
-    return all(np.isfinite(widen(array)).all() for array in arrays if is_inexact(array.dtype))
-
-
 def has_lanes(subject: OpUnderTest, sample: Sample) -> bool:
     size = max(map(np.size, sample.arrays))
     special = not sample.ordinary and not sample.layout
     return subject.properties.uniform and special and 1 < size <= VECTOR
-
-
-def _contiguous(subject: OpUnderTest, arrays: Arrays) -> Outputs:
-    return subject.run([array.copy(order="C") for array in arrays])
 
 
 def _claim(quantity: str, which: int, pair: Pair, wrong: Wrong) -> Claim:

@@ -42,7 +42,7 @@ def save(
         f"  finding {found.name}, from {found.first.label}{title and f', with {title}'}",
         f"  least input: {inputs}{sample.layout and f' ({sample.layout})'}",
     ]
-    modules = {name: sys.modules.get(name) for name in (package_of(call.framework), "numpy")}
+    used = package_of(call.framework), "numpy"
     finding = case.StoredFinding(defect.finding.kind, defect.finding.message)
     header = case.CaseHeader(
         schema=case.SCHEMA,
@@ -59,9 +59,7 @@ def save(
         seed=seed,
         traits=case.StoredTraits(*astuple(subject.properties)),
         fault=case.StoredFault(finding, defect.claim, defect.varied, list(defect.outputs)),
-        versions={
-            name: str(getattr(module, "__version__", "")) for name, module in modules.items()
-        },
+        versions={name: str(getattr(sys.modules.get(name), "__version__", "")) for name in used},
         recipe=source,
         inputs=[case.described(name, array) for name, array in arrays],
     )
@@ -100,9 +98,8 @@ def replayed(saved: SavedCase, operator: str = "") -> Finding | None:
 
 def _values_text(array: Array) -> str:
     flat = as_plain(array).ravel()
+    shown = [*flat[:3], "...", *flat[-3:]] if flat.size > _SHOWN_ELEMENTS else flat
+    text = f"[{', '.join(map(str, shown))}]"
     if is_repetition(flat):
         text = f"{flat.size:,} times {flat[0]}"
-    else:
-        shown = [*flat[:3], "...", *flat[-3:]] if flat.size > _SHOWN_ELEMENTS else flat
-        text = f"[{', '.join(map(str, shown))}]"
     return f"{text} as {array.dtype} {array.shape}"

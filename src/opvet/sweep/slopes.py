@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from opvet.compare.perturb import perturbed
-from opvet.compare.precision import Array, Precision, is_inexact, typical
+from opvet.compare.precision import Array, Precision, typical
 from opvet.gradient.point import Point, as_reals, from_reals
 from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpProperties
 
@@ -49,13 +48,6 @@ class OneSidedSlopes:
 
     def __post_init__(self) -> None:
         self.steps, self.centre = STEPS[self.measuring.bits], self._joined(self.inputs)
-
-    def perturbed(self, size: float, random: np.random.Generator) -> "OneSidedSlopes":
-        inputs = [
-            perturbed(x, size * random.uniform(-1, 1, x.shape)) if is_inexact(x.dtype) else x
-            for x in self.inputs
-        ]
-        return replace(self, inputs=inputs)
 
     def values(self, index: int) -> Array:
         return as_reals(self.inputs[index]).astype(np.float64, copy=False)

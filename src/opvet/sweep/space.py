@@ -88,8 +88,8 @@ class Group:
         return [tuple(shape) for shape in changed]
 
 
-def fits(shapes: Sequence[Shape]) -> bool:
-    return all(math.prod(shape) <= MOST_ELEMENTS for shape in shapes)
+def fits(shapes: Sequence[Shape], elements: int = MOST_ELEMENTS) -> bool:
+    return all(math.prod(shape) <= elements for shape in shapes)
 
 
 @dataclass

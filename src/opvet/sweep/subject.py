@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opvet.compare.precision import Array, is_inexact, precision, widen
+from opvet.compare.precision import Array, widen
 from opvet.compare.structure import children, leaves
 from opvet.findings import Mismatch, Verdict
 from opvet.frameworks import framework_of
@@ -158,10 +158,6 @@ class OpUnderTest:
                 return self.reference([array.copy() for array in arrays]), raised
             except Discarded:
                 return None, raised
-
-
-def is_narrow(arrays: Arrays) -> bool:
-    return any(is_inexact(array.dtype) and precision(array.dtype).bits < 64 for array in arrays)
 
 
 def subject_for(

@@ -1,4 +1,4 @@
-"""Families of edge values. Each is made from ordinary values of the same shape."""
+"""Families of edge values, each made from ordinary ones, and questions about a sample's values."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from opvet.compare.perturb import perturbed
 from opvet.compare.precision import Array, DType, category, is_inexact, precision, typical, widen
 from opvet.sweep.subject import Arrays
 
@@ -153,6 +154,21 @@ ALL_ZEROS = Family("zeros", "all zeros", np.zeros_like)
 MASKED = Family("inf", "rows that start with -inf", _masked, separately=False)
 DENSE = Family("range", "every size from 2e-4 to 4e+3", partial(_ranging, first=-12, last=12))
 """For a long axis: a fault in one piece of an approximation may span a narrow band only."""
+
+
+def are_finite(arrays: Arrays) -> bool:
+    return all(np.isfinite(widen(array)).all() for array in arrays if is_inexact(array.dtype))
+
+
+def all_perturbed(arrays: Arrays, size: float, random: np.random.Generator) -> list[Array]:
+    return [
+        perturbed(x, size * random.uniform(-1, 1, x.shape)) if is_inexact(x.dtype) else x
+        for x in arrays
+    ]
+
+
+def is_narrow(arrays: Arrays) -> bool:
+    return any(is_inexact(array.dtype) and precision(array.dtype).bits < 64 for array in arrays)
 
 
 def shows(cause: str, arrays: Arrays, example: Arrays) -> bool:
