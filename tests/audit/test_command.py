@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from opvet.audit.python.target import PythonFiles
+from opvet.audit.target import Options
+
 ROOT = Path(__file__).parents[2]
 BLEND = "operators.blend"
 
@@ -176,3 +179,11 @@ def test_the_manuals_example_gives_the_manuals_advice(audit):
 def test_an_audit_that_cannot_work_says_why(audit, arguments, code, words):
     result = audit(*arguments)
     assert result.code == code and words in result.printed
+
+
+def test_a_folder_means_the_files_that_the_users_pytest_settings_name(tmp_path):
+    (tmp_path / "pytest.ini").write_text("[pytest]\npython_files = check_*.py")
+    for name in ("check_a.py", "test_b.py"):
+        (tmp_path / name).touch()
+    claimed = PythonFiles.claim([str(tmp_path)], Options())[0]
+    assert [file.path for file in claimed.files] == [str(tmp_path / "check_a.py")]

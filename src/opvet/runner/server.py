@@ -1,15 +1,18 @@
 """A test file in a child that runs its cases on request, as often as it is asked."""
 
+import math
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import pytest
 
-from opvet.findings import Finding
+from opvet.findings import Finding, UsageError
+from opvet.process.child import Child, ChildLost
 from opvet.runner import internals
 from opvet.runner.collect import find_files, imported, open_session
 from opvet.runner.plan import RunPlan
@@ -82,3 +85,21 @@ def serve_file(
             raise RuntimeError(failure.message)
         opened.problems.append(failure)
         answer(handler_for(opened))
+
+
+def python_files_setting(folder: Path) -> list[str]:
+    """The `python_files` of the user's pytest settings, read without running any `conftest.py`."""
+
+    def serve(pipe: Connection) -> None:
+        def answer(session: pytest.Session) -> None:
+            pipe.send(session.config.getini("python_files"))
+
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        options = ["--noconftest", "--override-ini=addopts=", "-pno:cacheprovider"]
+        open_session([*options, "--", str(folder)], answer)
+
+    with closing(Child(serve, math.inf)) as child:
+        try:
+            return list(child.receive("reading its settings"))
+        except ChildLost:
+            raise UsageError(f"pytest cannot read its settings for {folder}.") from None

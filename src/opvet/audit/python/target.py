@@ -16,6 +16,7 @@ from opvet.files import files_under, shown
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.optest.paddle_env import is_paddles_helper
 from opvet.report.findings import finding_from_json
+from opvet.runner.server import python_files_setting
 from opvet.suite import Task
 
 
@@ -117,7 +118,8 @@ def _uncalled(ops: list[str]) -> str:
 
 def _test_files(path: Path) -> list[Path]:
     files = list(files_under(path, [".py"]))
-    if path.is_file():
+    if path.is_file() or not files:
         return files
-    tests = (file for file in files if file.match("test_*.py") or file.match("*_test.py"))
+    patterns = python_files_setting(path)
+    tests = (file for file in files if any(map(file.match, patterns)))
     return [file for file in tests if not is_paddles_helper(file)]
