@@ -267,10 +267,14 @@ def test_a_transformer_layer_under_autocast_passes():
 
 
 def test_parameters_under_autocast_are_not_held_to_their_exact_upcast():
+    class Residual(torch.nn.Linear):
+        def forward(self, x):
+            return torch.nn.functional.layer_norm(x + super().forward(x), [32])
+
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        layers = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.LayerNorm(8))
-    check_grad(torch.autocast("cpu")(layers), torch.tensor(normal(6, 8)).float())
+        layer = Residual(32, 32)
+    check_grad(torch.autocast("cpu")(layer), torch.tensor(normal(6, 32)).float())
 
 
 def test_tensors_are_found_inside_a_registered_pytree(fails):
