@@ -54,7 +54,7 @@ def planned(
         list(dict.fromkeys(frameworks)),
         order,
         compiled,
-        [dtype_named(each).name for each in dtypes],
+        [dtype_named(dtype).name for dtype in dtypes],
         seconds or (COMPILED_SECONDS if compiled else EAGER_SECONDS),
     )
 
@@ -98,8 +98,8 @@ class Catalog(Suite):
             found = " ".join(case.details.get("findings", ())) or case.status
             mark = f"known: {found}" if case.status == "known" else _MARKS.get(case.status, found)
             cells.setdefault(case.id.partition("::")[2], {})[case.id.partition("/")[0]] = mark
-        columns = [each for each in FRAMEWORKS if any(each in row for row in cells.values())]
-        rows = [[name, *(cells[name].get(each, "-") for each in columns)] for name in sorted(cells)]
+        columns = [name for name in FRAMEWORKS if any(name in row for row in cells.values())]
+        rows = [[name, *(cells[name].get(key, "-") for key in columns)] for name in sorted(cells)]
         return [Table("Operators by framework", ["operator", *columns], rows)]
 
     def _entries(self) -> dict[str, tuple[Path, Entry]]:
@@ -137,13 +137,13 @@ class Catalog(Suite):
             fn = entry.function(name, framework)
             ref = entry.function(name, "ref") if entry.ref else None
             arrays = example_arrays(entry)
-            example = tuple(as_tensor(each, framework) for each in arrays)
+            example = tuple(as_tensor(array, framework) for array in arrays)
         except Exception as error:
             raise _unusable(name, error) from None
         sweep = Sweep(self.seconds, 0, {}, steps)
         # An entry for integers says nothing of floats, nor the other way round.
-        floats = any(is_inexact(each.dtype) for each in arrays if isinstance(each, np.ndarray))
-        dtypes = [each for each in self.dtypes if is_inexact(dtype_named(each)) == floats]
+        floats = any(is_inexact(x.dtype) for x in arrays if isinstance(x, np.ndarray))
+        dtypes = [dtype for dtype in self.dtypes if is_inexact(dtype_named(dtype)) == floats]
         order, compiled = min(self.order, entry.order), self.compiled
         try:
             for title, args in examples_of(fn, example, dtypes, {}):
@@ -151,18 +151,18 @@ class Catalog(Suite):
                 sweep.add(config, title)
         except (AttributeError, NameError) as error:
             # A name that the entry does not spell is missing inside the operator: show where.
-            if any(error.name in each.__code__.co_names for each in (fn, ref) if each):
+            if any(error.name in f.__code__.co_names for f in (fn, ref) if f):
                 raise _unusable(name, error) from None
             raise
         faults, doubts = sweep.outcome()
         details = {
-            "findings": [each.name for each in faults],
-            "cases": [str(each.path) for each in faults if each.path],
+            "findings": [fault.name for fault in faults],
+            "cases": [str(fault.path) for fault in faults if fault.path],
             "tried": sweep.summary.tried,
             "set_aside": dict(sweep.summary.set_aside),
             "refused": dict(sweep.summary.refused),
         }
-        return details, sweep.summary.notes, [each.finding for each in faults], doubts
+        return details, sweep.summary.notes, [fault.finding for fault in faults], doubts
 
 
 def _unusable(name: str, error: Exception) -> UsageError:

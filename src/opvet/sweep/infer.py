@@ -30,7 +30,7 @@ def roughly_equal(one: Outputs | None, other: Outputs | None) -> bool:
     if one is None or other is None or one.keys() != other.keys():
         return False
     for name, array in one.items():
-        floats = [each.dtype for each in (array, other[name]) if is_inexact(each.dtype)]
+        floats = [array.dtype for array in (array, other[name]) if is_inexact(array.dtype)]
         slack = max(coarsest(floats).eps ** 0.5, 1e-3) if floats else 0.0
         close = partial(np.allclose, rtol=slack, atol=slack * typical(array), equal_nan=True)
         if array.shape != other[name].shape or not close(widen(array), widen(other[name])):
@@ -132,17 +132,17 @@ class Inference:
         example = self.space.example
         array, kind = example[index], category(example[index].dtype)
         domain = self.space.domains.get(index)
-        is_setting = kind == "integer" and array.ndim == 0 and any(each.ndim for each in example)
+        is_setting = kind == "integer" and array.ndim == 0 and any(array.ndim for array in example)
         if kind == "other" or (domain.fixed if domain else is_setting):
             return Role.FIXED
-        floats = sum(is_inexact(each.dtype) for each in example)
+        floats = sum(is_inexact(array.dtype) for array in example)
         if domain or not array.size or kind in ("bool", "complex"):
             return Role.DATA
         if kind == "floating":
             values = set(np.unique(widen(array.flat[:4096])).tolist())
             return Role.CHOICE if floats > 1 and values in ({0, 1}, {-1, 1}) else Role.DATA
         # Beside floats, integers are indices until a reference says otherwise.
-        if self._cautious and (floats or len({each.shape for each in example}) > 1):
+        if self._cautious and (floats or len({x.shape for x in example}) > 1):
             return Role.FIXED
         if (self.subject.reference or not floats) and self._is_number(index):
             return Role.DATA
@@ -190,10 +190,10 @@ class Inference:
                 if space.roles[index] is not Role.FIXED and (shape[axis] > 1 or single):
                     alike.setdefault(shape[axis], []).append((index, axis))
         kept = [array for at, array in enumerate(space.example) if at not in space.free]
-        indices = [each for each in kept if category(each.dtype) == "integer" and each.size]
+        indices = [array for array in kept if category(array.dtype) == "integer" and array.size]
         if self._cautious and indices:
             return
-        pointed = max((int(np.abs(each).max()) + 1 for each in indices if each.ndim), default=0)
+        pointed = max((int(np.abs(array).max()) + 1 for array in indices if array.ndim), default=0)
         for length in sorted(alike, reverse=True):
             for group in self._free_groups(alike[length]):
                 # Indices that stay as they are must keep what they point at.
@@ -231,7 +231,7 @@ class Inference:
         if len({index for index, _ in dims}) < len(dims) > len(bundles):
             ways.append([[dim] for dim in dims])
         for atoms in ways:
-            subsets = (each for n in range(1, len(atoms)) for each in combinations(atoms, n))
+            subsets = (some for n in range(1, len(atoms)) for some in combinations(atoms, n))
             for subset in islice(subsets, _MOST_SUBSETS):
                 yield [dim for atom in subset for dim in atom]
 
@@ -288,9 +288,9 @@ class Inference:
         sizes, length = list(map(math.prod, space.base)), group.length(space.base)
         wanted = [5] if max(sizes) < 4 else []
         if max(sizes) > _HANDY_ELEMENTS:
-            wanted = [each for each in (6 + len(space.groups), 16, 64, 512) if each < length]
-        for each in wanted:
-            shapes = group.resized(space.base, each)
+            wanted = [size for size in (6 + len(space.groups), 16, 64, 512) if size < length]
+        for size in wanted:
+            shapes = group.resized(space.base, size)
             arrays = space.draw(shapes)
             ours = self.tried(arrays, by_operator=True)
             if ours and roughly_equal(self.tried(arrays), ours):
@@ -331,9 +331,9 @@ class Inference:
             return True, False
         for _ in range(3):
             order = space.random.permutation(math.prod(full)).reshape(full)
-            moved = [each.take(order) if each.shape == full else each for each in one]
+            moved = [x.take(order) if x.shape == full else x for x in one]
             due = {name: np.asarray(out.take(order)) for name, out in first.items()}
-            if not roughly_equal(due, self.tried([np.asarray(each) for each in moved])):
+            if not roughly_equal(due, self.tried([np.asarray(x) for x in moved])):
                 return True, False
         return True, True
 

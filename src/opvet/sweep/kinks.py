@@ -45,8 +45,8 @@ class KinkRule:
         self._working = coarsest([*point.dtypes, *(point.call.inputs[i].dtype for i in point.wrt)])
         self._gross = _GROSS.get(self._working.bits, 0.5) / (32 if sharply else 1)
         self._examined = 64 if sharply else _EXAMINED
-        self._floats = [np.abs(widen(each)) for each in slopes.inputs if is_inexact(each.dtype)]
-        self._magnitude = max(each[np.isfinite(each)].max(initial=0) for each in self._floats)
+        self._floats = [np.abs(widen(x)) for x in slopes.inputs if is_inexact(x.dtype)]
+        self._magnitude = max(x[np.isfinite(x)].max(initial=0) for x in self._floats)
         sizes = np.abs(np.concatenate(list(gradients.values())))
         self._is_finite = np.isfinite(sizes).all()
         shared = not properties.pointwise or point.is_backward
@@ -108,7 +108,7 @@ class KinkRule:
                 usable &= finite.ravel() if finite.size == values.size else finite.all()
             return np.flatnonzero(usable & sound)
         # An infinite mask rightly spoils the gradient of whatever multiplies it.
-        masks = sum(not np.isfinite(each).all() for each in self._floats) - (not usable.all())
+        masks = sum(not np.isfinite(x).all() for x in self._floats) - (not usable.all())
         places = np.flatnonzero(usable & sound.all() & (not masks))
         if places.size <= self._examined:
             return places
@@ -154,7 +154,7 @@ class KinkRule:
     def _confirmed(self, claimed: Array, readings: list[SlopePair]) -> tuple[Array, SlopePair]:
         """Two steps in a row must agree against the gradient, and none may speak for it."""
         finite, refuted = np.isfinite(claimed), np.zeros(claimed.size, bool)
-        flat = np.all([each.steepest == 0 for each in readings], 0)
+        flat = np.all([pair.steepest == 0 for pair in readings], 0)
         best = SlopePair(*np.full((4, claimed.size), np.nan))
         for fine, coarse in pairwise(reversed(readings)):
             # Against a gradient that is not finite, a cusp must not hide beneath the floor.
@@ -163,10 +163,10 @@ class KinkRule:
             settled = (gap <= agreement / 2) & (fine.noise <= self._slack(fine) / 2)
             refuted |= settled & fine.admits(claimed, self._slack(fine) + fine.noise)
             best = fine.where(settled & ((fine.steepest > 0) | flat), best)
-        for each in readings:
-            close = np.abs(np.stack([each.left, each.right]) - claimed)
-            close = close <= self._gross * np.abs([each.left, each.right]) + self._floor
-            refuted |= close.any(0) & finite & (each.noise <= self._slack(each))
+        for pair in readings:
+            close = np.abs(np.stack([pair.left, pair.right]) - claimed)
+            close = close <= self._gross * np.abs([pair.left, pair.right]) + self._floor
+            refuted |= close.any(0) & finite & (pair.noise <= self._slack(pair))
         # At a smooth extreme the slopes shrink with the step, and never settle.
         first, second, third = readings[-len(self._slopes.steps) :][:3]
         shrinking = second.steepest <= np.maximum(first.steepest / 8, 8 * self._faint)
@@ -254,7 +254,7 @@ class KinkRule:
     def _lost_at_tie(self) -> Violation | None:
         """Equal values that move together stay clear of their kink, so some of them has a slope."""
         slopes, gradients = self._slopes, self._gradients
-        real = all(each.dtype.kind != "c" for each in slopes.inputs)
+        real = all(x.dtype.kind != "c" for x in slopes.inputs)
         if not (real and self._sound().all()) or self._point.is_backward:
             return None
         joined = np.sort(np.concatenate([slopes.values(at) for at in gradients]))

@@ -56,9 +56,9 @@ def _scaled(x: Array, scale: float) -> Array:
 def _tied_ends(x: Array) -> Array:
     """The greatest and the least of each row come twice."""
     rows = x.reshape(-1, x.shape[-1] if x.ndim else 1).copy()
-    order, each = np.argsort(rows, axis=-1), np.arange(len(rows))
+    order, row = np.argsort(rows, axis=-1), np.arange(len(rows))
     for end, beside in ((-1, -2), (0, 1))[: rows.shape[1] // 2]:
-        rows[each, order[:, beside]] = rows[each, order[:, end]]
+        rows[row, order[:, beside]] = rows[row, order[:, end]]
     return rows.reshape(x.shape)
 
 
@@ -87,11 +87,11 @@ def _integers(dtype: DType) -> Iterator[Family]:
     yield MIXED_SIGNS if limits.min else replace(MIXED_SIGNS, make=np.copy)
     yield from _plain()
     near = {f"2^{bits}": [2**bits + step for step in (1, -1, 3, 0)] for bits in (24, 31, 53)}
-    near = {text: [*values, *(-each for each in values)] for text, values in near.items()}
+    near = {text: [*values, *(-value for value in values)] for text, values in near.items()}
     # The very least is left to the last family: divided by -1, it kills the process.
     near["the dtype's limits"] = [limits.max, limits.min + 1, limits.max - 1]
     for text, values in near.items():
-        held = [each for each in values if limits.min < each <= limits.max] or [limits.max // 2]
+        held = [n for n in values if limits.min < n <= limits.max] or [limits.max // 2]
         once = partial(_few, values=np.array(held[0], dtype), single=True)
         yield Family("integers", f"integers near {text}", partial(_cycled, values=held))
         yield Family("integers", f"one integer near {text}", once)
@@ -104,7 +104,7 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     yield Family("negatives", "negative values", lambda x: -np.abs(x), separately=False)
     yield Family("negatives", "positive values", np.abs, separately=False)
     yield from _plain()
-    landmarks = [*(sign * each for each in constants for sign in (1, -1) if each), *_ROUND]
+    landmarks = [*(sign * value for value in constants for sign in (1, -1) if value), *_ROUND]
     yield Family("round", "round numbers", lambda x: _cycled(x, list(dict.fromkeys(landmarks))))
     yield Family("round", "all ones", np.ones_like)
     yield Family("large", "values times 10", partial(_scaled, scale=10), separately=False)
