@@ -45,6 +45,8 @@ def pytest_runtest_makereport(
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
+    if terminalreporter.config.getoption("opvet_plan", None):  # The command has its own summary.
+        return
     passed = terminalreporter.getreports("passed")
     notes = Counter(note for report in passed for note in getattr(report, "opvet_not_run", ()))
     for note, count in notes.items():

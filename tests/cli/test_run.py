@@ -283,11 +283,15 @@ def test_a_terminal_shows_progress():
     assert b"1/2" in shown
 
 
-def test_an_interrupt_leaves_a_report_and_no_process():
+def test_an_interrupt_tears_fixtures_down_and_leaves_a_report_and_no_process():
     source = """
-        import os, pathlib, time
+        import os, pathlib, time, pytest
+        @pytest.fixture
+        def tidy():
+            yield
+            os.mkdir("torn down")
         def test_first(): pass
-        def test_waits(): pathlib.Path("pid").write_text(str(os.getpid())); time.sleep(600)
+        def test_waits(tidy): pathlib.Path("pid").write_text(str(os.getpid())); time.sleep(600)
     """
     command = [*OPVET, "run", write("test_wait.py", source), "--json", "report.json"]
     process = subprocess.Popen(
@@ -297,6 +301,7 @@ def test_an_interrupt_leaves_a_report_and_no_process():
         time.sleep(0.05)
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130
+    assert Path("torn down").exists()
     assert len(json.loads(Path("report.json").read_text())["cases"]) == 1
     with pytest.raises(ProcessLookupError):
         os.kill(int(Path("pid").read_text()), 0)

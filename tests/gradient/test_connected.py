@@ -8,7 +8,7 @@ import pytest
 import torch
 from kits import Paddle, Torch, normal, with_gradient_times
 
-from opvet import Inconclusive, check_grad
+from opvet import Inconclusive, UsageError, check_grad
 
 EAGER = pytest.mark.parametrize("eager", [Torch(), Paddle()], ids=lambda kit: kit.name)
 
@@ -169,3 +169,30 @@ def test_a_captured_paddle_layer_is_inconclusive_and_still_trains(fails):
     fails(check_grad, layer, paddle.ones([1, 2]), verdict=Inconclusive)
     layer(paddle.ones([1, 2])).sum().backward()
     assert layer.weight.grad is not None
+
+
+@pytest.mark.parametrize("factor", [1, -7])
+def test_a_parameter_of_zeros_hides_no_wrong_backward(factor, fails):
+    class Gated(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate = torch.nn.Parameter(torch.zeros(4))
+
+        def forward(self, x):
+            return x + self.gate * (factor * x.sin() + (1 - factor) * x.sin().detach())
+
+    module, x = Gated(), torch.randn(3, 4)
+    check_grad(module, x) if factor == 1 else fails(check_grad, module, x, kind="gradient")
+    assert not module.gate.any()
+
+
+@pytest.mark.parametrize("setting", ["padding_idx", "max_norm", "scale_grad_by_freq"])
+def test_an_embeddings_intended_gradient_is_no_fault(setting):
+    embedding = torch.nn.Embedding(5, 3, **{setting: True if "freq" in setting else 1})
+    check_grad(torch.nn.Sequential(embedding, torch.nn.Tanh()), torch.tensor([1, 1, 0, 4]))
+    assert getattr(embedding, setting)
+
+
+def test_a_lazy_module_must_be_called_first():
+    with pytest.raises(UsageError, match="Call it once"):
+        check_grad(torch.nn.LazyLinear(3), torch.randn(2, 4))

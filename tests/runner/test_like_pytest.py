@@ -182,3 +182,46 @@ def test_last_failed_and_exit_first_work_across_files():
     assert first.statuses == {"test_a": "passed", "test_b": "failed"}
     assert first.report["complete"] is False
     assert run(".", "--lf", env=environment).statuses == {"test_b": "failed"}
+
+
+def test_a_files_process_ends_as_a_pytest_process_would():
+    write("pytest.ini", "[pytest]\nfilterwarnings = error\ntestpaths = tests")
+    conftest = """
+        import pytest
+        @pytest.fixture(scope="session", autouse=True)
+        def data(tmp_path_factory): tmp_path_factory.mktemp("data", numbered=False)
+        def pytest_terminal_summary(terminalreporter): terminalreporter.write_line("A TABLE")
+    """
+    tidy = """
+        import atexit, os, tempfile
+        results, scratch = open("results", "w"), tempfile.TemporaryDirectory(dir="tests")
+        atexit.register(os.mkdir, "exited")
+        def test_a(): results.write("kept")
+    """
+    leaky = """
+        import gc
+        gc.disable()
+        def test_b():
+            cycle = [open(__file__)]
+            cycle.append(cycle)
+    """
+    for name, text in {"conftest": conftest, "test_a": tidy, "test_b": leaky}.items():
+        write(f"tests/{name}.py", text)
+    done = run("-n", "2")
+    assert done.statuses == {"test_a": "passed", "test_b": "passed", "(exit)": "failed"}
+    assert (Path("results").read_text(), Path("exited").exists()) == ("kept", True)
+    assert not list(Path("tests").glob("tmp*"))
+    assert "A TABLE" in done.stdout
+
+
+def test_a_try_that_a_plugin_runs_again_is_no_case_of_its_own():
+    conftest = """
+        from _pytest.runner import runtestprotocol
+        def pytest_runtest_protocol(item, nextitem):
+            for report in runtestprotocol(item, log=False, nextitem=nextitem):
+                report.outcome = "rerun" if report.failed else report.outcome
+                item.ihook.pytest_runtest_logreport(report=report)
+    """
+    write("conftest.py", conftest)
+    cases = run(write("test_a.py", "def test_a(): assert 0")).report["cases"]
+    assert [case["status"] for case in cases] == ["failed"]

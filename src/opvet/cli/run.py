@@ -16,9 +16,9 @@ from opvet.suite import PythonTests
 
 def run(
     paths: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(help="Test files, folders or FILE::CASE. Options after -- go to pytest."),
-    ],
+    ] = None,
     device: Annotated[str, typer.Option(help="For OpTest: cpu, gpu:0, npu:0 and so on.")] = "",
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds allowed for each case.")] = 60,
     sweep: Annotated[
@@ -30,8 +30,9 @@ def run(
     ] = False,
 ) -> PythonTests:
     """Run Python test files, Paddle's unchanged. A crash or a hang costs one case."""
-    tests = list(takewhile(lambda path: not path.startswith("-"), paths))
-    options = paths[len(tests) :]
+    words = paths or []
+    tests = list(takewhile(lambda word: not word.startswith("-"), words))
+    options = words[len(tests) :]
     for path in tests:
         _require_runnable(Path(path.partition("::")[0]))
     if device:

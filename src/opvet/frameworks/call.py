@@ -182,6 +182,7 @@ class Arguments:
         with ExitStack() as restore:
             for layer in self.framework.layers(_module_of(self._fn)):
                 attributes = map_leaves(lambda leaf: new.get(id(leaf), leaf), dict(vars(layer)))
+                attributes |= self.framework.exact_gradient_settings(layer)
                 restore.callback(object.__setattr__, layer, "__dict__", vars(layer))
                 object.__setattr__(layer, "__dict__", attributes)
             yield

@@ -97,6 +97,10 @@ class Framework(ABC):
         """The module and those inside it, whose attributes may be replaced during a call."""
         return [module]
 
+    def exact_gradient_settings(self, layer: object) -> dict[str, object]:
+        """The attributes with which a stock layer's gradient is its derivative, if it has such."""
+        return {}
+
     def noting_constants(self, note: Callable[[Tensor], None]) -> AbstractContextManager[object]:
         """A context in which `note` sees the tensors that are meant to have no gradient: those
         saved for a backward pass, and those that one operator returns beside tracked ones."""

@@ -105,7 +105,17 @@ class Adapter(Framework):
 
     def parameters(self, module: object) -> dict[str, Tensor]:
         named = module.named_parameters() if isinstance(module, torch.nn.Module) else ()
-        return {name: tensor for name, tensor in named if tensor.requires_grad}
+        trainable = {name: tensor for name, tensor in named if tensor.requires_grad}
+        if any(map(torch.nn.parameter.is_lazy, trainable.values())):
+            raise UsageError("The module has lazy parameters. Call it once before the check.")
+        return trainable
+
+    def exact_gradient_settings(self, layer: object) -> dict[str, object]:
+        """By design, embeddings give the padding no gradient, and may rescale the other rows'."""
+        settings: dict[str, object] = {"max_norm": None, "scale_grad_by_freq": False}
+        if isinstance(layer, torch.nn.Embedding):
+            return settings | {"padding_idx": None}
+        return settings if isinstance(layer, torch.nn.EmbeddingBag) else {}
 
     def layers(self, module: Any) -> Iterable[object]:
         return list(module.modules())

@@ -4,8 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from opvet.compare.device import beside
-from opvet.compare.precision import is_inexact
+from opvet.compare.precision import Array, is_inexact
 from opvet.compare.scan import Bound
 from opvet.compare.tolerance import given_bound
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
@@ -20,6 +22,9 @@ from opvet.gradient.point import Point, Variable
 from opvet.gradient.search import Evidence
 
 __tracebackhide__ = True
+
+# Of the size of trained weights, and positive in case a parameter must be.
+_SMALL_WEIGHTS = 0.05, 0.25
 
 
 def check_grad(
@@ -48,6 +53,8 @@ def check_grad(
             point = Point(call, chosen)
             _check_orders(point, order, rtol, seed)
             require_connected(point)
+            if inputs := _without_zero_parameters(call, len(arguments.positions), seed):
+                _check_orders(point.moved_to(inputs), order, rtol, seed)
 
     if not passes_on_device(arguments.framework, arguments.tensors, check):
         check(arguments.framework)
@@ -59,6 +66,16 @@ def check_call(
     """Check the gradient of a bound call for the inputs at `wrt`."""
     with call.isolated():
         _check_orders(Point(call, wrt), order, rtol, seed)
+
+
+def _without_zero_parameters(call: Call, first: int, seed: int) -> list[Array] | None:
+    """The inputs with other values for any parameter of zeros, which hides all that it scales."""
+    zeros = [at for at, array in enumerate(call.inputs) if at >= first and not array.any()]
+    inputs, rng = list(call.inputs), np.random.default_rng(seed)
+    for at in zeros:
+        values = rng.uniform(*_SMALL_WEIGHTS, inputs[at].shape).astype(inputs[at].dtype)
+        inputs[at] = np.asarray(values, like=beside(inputs[at]))
+    return inputs if zeros else None
 
 
 def _check_orders(point: Point, order: int, rtol: float, seed: int) -> None:

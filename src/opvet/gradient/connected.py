@@ -28,12 +28,13 @@ def _unchecked(point: Point) -> Iterator[tuple[str, str]]:
     call, rng = point.call, RandomFactors(0, like=beside(point.centre))
     for index in point.wrt:
         if point.size and call.inputs[index].size and _is_ignored(point, index, rng):
+            label = call.label(index)
             message = (
-                f"{call.name} ignores {call.label(index).title}, so its gradient was not checked.\n"
-                "  To leave it out, name the other arguments in wrt=. A function gets copies of "
-                "its arguments; if it calls a module, check that module itself."
+                f"{call.name} ignores {label.title} as opvet passes it, so its gradient was not "
+                "checked.\n  To leave it out, name the arguments in wrt=, or freeze a parameter. A "
+                "function gets copies of its arguments; if it calls a module, check that module."
             )
-            yield call.label(index).name, message
+            yield label.name, message
     leave_out = "leave it out of the result, as in lambda x: fn(x)[0]."
     for name in point.untracked:
         if _has_slope(point, name, rng) and not _is_constant_by_design(point, name):

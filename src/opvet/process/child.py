@@ -1,7 +1,6 @@
 """A Python child that answers over a pipe, and whose crash or hang is a finding."""
 
 import faulthandler
-import gc
 import os
 import re
 import select
@@ -84,13 +83,18 @@ class Child:
             cause = death_cause(self.close())
             message = f"The process died ({cause}) while {activity}."
             raise ChildLost(Finding("crash", message, cause=cause)) from None
-        except BaseException:
-            self.close()
-            raise
         self.close()
         cause = f"{self._timeout:g} s"
         message = f"Stopped after {cause} of {activity}. Raise --timeout if it is slow."
         raise ChildLost(Finding("timeout", message, cause=cause))
+
+    def interrupt(self, seconds: float) -> None:
+        """Pass Ctrl-C on, and give the child so long to clean up and end."""
+        deadline = time.monotonic() + seconds
+        with suppress(EOFError, OSError):
+            os.killpg(self.pid, signal.SIGINT)
+            while self._poller.poll(1000 * max(deadline - time.monotonic(), 0)):
+                self._pipe.recv_bytes()
 
     def close(self) -> int:
         """End the child, with every process that it started, and give its exit status."""
@@ -188,8 +192,6 @@ def _live(serve: Callable[[Connection], None], pipe: Connection) -> NoReturn:
     try:
         _pipes.add(pipe)
         faulthandler.disable()
-        # The parent's garbage may own threads, which a fork lacks; collecting it would crash.
-        gc.freeze()
         with suppress(EOFError, BrokenPipeError):
             serve(pipe)
     except BaseException:

@@ -1,6 +1,5 @@
 """Keep code that ends its process, such as a `conftest.py`, from choosing the exit status."""
 
-import atexit
 import math
 import os
 import signal
@@ -11,6 +10,7 @@ from multiprocessing.connection import Connection
 
 from opvet.findings import UsageError
 from opvet.process.child import Child, ChildLost, on_stop_signals
+from opvet.process.shutdown import disown_exit_handlers, run_exit_handlers
 
 
 def guarded(run: Callable[[], int]) -> int:
@@ -18,11 +18,12 @@ def guarded(run: Callable[[], int]) -> int:
 
     def serve(pipe: Connection) -> None:
         result: int | UsageError
+        disown_exit_handlers()
         try:
             result = run()
         except UsageError as error:
             result = error
-        atexit._run_exitfuncs()
+        run_exit_handlers()
         sys.stdout.flush()
         pipe.send(result)
 

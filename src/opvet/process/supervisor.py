@@ -1,5 +1,6 @@
 """Work in a child that is replaced when it dies, so that a crash or a hang costs one step."""
 
+import gc
 import os
 import traceback
 from collections.abc import Callable, Mapping
@@ -84,19 +85,24 @@ class Supervisor:
         self._child = None
 
     def _attempt(self, request: object, fatal: dict[str, Finding]) -> Any:
-        child, self._child = self._child or Child(self._serve, self._timeout), None
+        self._child = self._child or Child(self._serve, self._timeout)
         kind, content = "step", "starting"
-        child.send((request, fatal))
-        while kind == "step":
-            self._step = content
-            kind, content = child.receive(self._step)
-        self._child = child
+        try:
+            self._child.send((request, fatal))
+            while kind == "step":
+                self._step = content
+                kind, content = self._child.receive(self._step)
+        except BaseException:
+            self.close()
+            raise
         result: Any = content
         if kind == "raised":
             raise result
         return result
 
     def _serve(self, pipe: Connection) -> None:
+        # The parent's garbage may own threads, which a fork lacks; collecting it would crash.
+        gc.freeze()
         while True:
             request, fatal = pipe.recv()
             steps = Steps(lambda step: pipe.send(("step", step)), fatal)
@@ -118,17 +124,16 @@ def crash_in_fork(run: Callable[[], object]) -> Finding | None:
 
 
 def _death_in_fork(run: Callable[[], object], seconds: float) -> Finding | None:
-    def quietly(pipe: Connection) -> None:
+    def quietly(*_: object) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         with suppress(Exception):  # The question is only whether the process lives.
             run()
-        pipe.send(None)
 
-    with closing(Child(quietly, seconds)) as child:
+    with closing(Supervisor(quietly, seconds)) as supervisor:
         try:
-            child.receive("trying")
-        except ChildLost as lost:
-            return _briefly(lost.finding)
+            supervisor.once(None)
+        except Mismatch as death:
+            return death.findings[0]
     return None
 
 

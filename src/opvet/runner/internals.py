@@ -3,7 +3,9 @@
 `pyproject.toml` bounds their versions, and CI runs the lowest and the highest.
 """
 
+import gc
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -11,6 +13,8 @@ from typing import Any
 
 import pytest
 from _pytest.runner import runtestprotocol
+from _pytest.threadexception import collect_thread_exception
+from _pytest.unraisableexception import collect_unraisable
 from _pytest.warnings import catch_warnings_for_item
 
 # Of a test's output, only this much is read into memory: the end, which tells most.
@@ -57,6 +61,26 @@ def share_temporary_folder(config: pytest.Config) -> None:
     """Make the base of `tmp_path` before forking, or each fork would make and leave its own."""
     if factory := getattr(config, "_tmp_path_factory", None):
         factory.getbasetemp()
+
+
+def take_own_temporary_folder(config: pytest.Config) -> None:
+    """Session fixtures run again for each file, and may ask for the same name each time."""
+    if factory := getattr(config, "_tmp_path_factory", None):
+        factory._given_basetemp = factory.getbasetemp() / f"file-{os.getpid()}"
+        factory._basetemp = None
+
+
+def end_cases(session: pytest.Session) -> None:
+    """Tear down what is still set up, and look for late errors, as the end of a session does."""
+    config = session.config
+    with recording_warnings(config):
+        session._setupstate.teardown_exact(None)
+        if config.pluginmanager.has_plugin("unraisableexception"):
+            # The oldest generation takes long to collect, so only a run that it could fail does.
+            gc.collect(2 if any(rule[0] == "error" for rule in warnings.filters) else 1)
+            collect_unraisable(config)
+        if config.pluginmanager.has_plugin("threadexception"):
+            collect_thread_exception(config)
 
 
 def limit_captured_output(config: pytest.Config) -> None:

@@ -17,11 +17,16 @@ import pytest
 from opvet.findings import Finding
 from opvet.optest.paddle_env import import_frameworks
 from opvet.process.child import Child, ChildLost, can_fork
+from opvet.process.shutdown import flush_files_of
 from opvet.runner import internals, relay
 from opvet.runner.collect import FoundFile, find_files
 from opvet.runner.plan import RunPlan
 from opvet.runner.reports import Note, failed_report
 from opvet.runner.shard import dealt
+
+_ACTIVITIES = {"import": "importing the file", "exit": "ending, after the file's last case"}
+# After Ctrl-C, fixtures get this long to tear down. A second Ctrl-C does not wait.
+_TEARDOWN_SECONDS = 10
 
 
 def file_items(
@@ -60,36 +65,44 @@ class FileItem(pytest.Item):
         """Run the file's cases. After a crash or a hang, the rest run in a new process."""
         done_elsewhere = getattr(self.config, "workerinput", {}).get("opvet_done", ())
         while loss := self._attempt({*done_elsewhere, *self._started}):
-            importing = self._case is None
-            if importing:
-                self._begin(f"{self.name}::(import)", (self.name, None, "(import)"))
+            outside_cases = self._case is None
+            if outside_cases:
+                self._begin(f"{self.name}::({self._phase})", (self.name, None, self._phase))
             self._fail(loss)
             left = self._listing.get("selected", 0) - len(set(self._started))
-            if importing or left <= 0 or self.session.shouldfail:
+            if outside_cases or left <= 0 or self.session.shouldfail:
                 return
 
     def _attempt(self, done: Collection[str]) -> Finding | None:
         """Replay what one child reports. Returns why it ended early, if it did."""
         if self._forks:
             import_frameworks(self.path)
+            flush_files_of(self.config.pluginmanager.get_plugins())  # Or the fork would, too.
             serve = partial(relay.in_fork, self.session, self._file, done)
         else:
             file = FoundFile(self.path, self._file.names)
             serve = partial(relay.in_new_process, self.config.invocation_params, file, done)
+        self._phase = "import"
         with closing(Child(serve, self._plan.timeout, spawn=not self._forks)) as child:
-            event = "start"
-            while True:
-                activity = "running this case" if self._case else "importing the file"
-                try:
-                    events = marshal.loads(child.receive(activity, same_step=event != "start"))
-                except ChildLost as lost:
-                    return lost.finding
-                for event, content in events:
-                    if event == "end":
-                        return self._end(**content)
-                    self._replay(event, content)
-                if event == "start" and self._plan.workers and self._forks:
-                    child.send("heard")
+            try:
+                return self._follow(child)
+            except ChildLost as lost:
+                return lost.finding
+            except KeyboardInterrupt:
+                child.interrupt(_TEARDOWN_SECONDS)
+                raise
+
+    def _follow(self, child: Child) -> Finding | None:
+        event = "start"
+        while True:
+            activity = "running this case" if self._case else _ACTIVITIES[self._phase]
+            message = child.receive(activity, same_step=event not in ("start", "exit"))
+            for event, content in marshal.loads(message):
+                if event == "end":
+                    return self._end(**content)
+                self._replay(event, content)
+            if event == "start" and self._plan.workers and self._forks:
+                child.send("heard")
 
     def _replay(self, event: str, content: Any) -> None:
         revive = partial(self.config.hook.pytest_report_from_serializable, config=self.config)
@@ -101,6 +114,8 @@ class FileItem(pytest.Item):
             self._log(revive(data=content))
         elif event == "finish":
             self._finish()
+        elif event == "exit":
+            self._phase = event
         elif event == "problem" and not self._started:
             self._hooks.pytest_collectreport(
                 report=revive(data=content | {"opvet_file": self.name})

@@ -16,6 +16,7 @@ import pytest
 
 from opvet.files import shown
 from opvet.optest.imports import StandIns
+from opvet.process.shutdown import disown_exit_handlers, flush_files_of, run_exit_handlers
 from opvet.runner import internals
 from opvet.runner.collect import FoundFile, find_files, imported, open_session
 from opvet.runner.plan import RunPlan
@@ -30,8 +31,12 @@ def in_fork(
 ) -> None:
     if link := internals.link_to_controller(session.config):
         session.config.pluginmanager.unregister(link)
+    disown_exit_handlers()
+    internals.take_own_temporary_folder(session.config)
     relay = _Relay(session.config, pipe, waits=bool(link))
-    relay.send("end", relay.run(session, file, done))
+    ending = relay.run(session, file, done)
+    run_exit_handlers()
+    relay.send("end", ending)
 
 
 def in_new_process(
@@ -54,6 +59,7 @@ def in_new_process(
     os.chdir(invocation.dir)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     open_session([*invocation.args, *RunPlan().arguments()], run)
+    run_exit_handlers()
     for send_ending in endings:  # Only now, as the parent kills a child that has ended.
         send_ending()
 
@@ -85,10 +91,9 @@ class _Relay:
                 listing = {"collected": collected, "selected": len(session.items)}
                 self._events.append(("listing", listing))
                 self._events += [("stand-in", shown(each)) for each in StandIns.overruled]
-                items = [item for item in session.items if item.nodeid not in done]
-                for item, following in zip_longest(items, items[1:]):
-                    if not (session.shouldfail or session.shouldstop):
-                        self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+                self._run_cases(
+                    session, [item for item in session.items if item.nodeid not in done]
+                )
         except pytest.UsageError as error:
             return {"refusal": "\n".join(map(str, error.args))}
         except (pytest.exit.Exception, session.Failed, KeyboardInterrupt) as error:
@@ -96,6 +101,17 @@ class _Relay:
         except BaseException:  # Such as SystemExit in an import, or an error in a plugin's hook.
             return {"error": traceback.format_exc(-_SHOWN_FRAMES).strip()}
         return {"stop": str(session.shouldfail or session.shouldstop or "")}
+
+    def _run_cases(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        try:
+            for item, following in zip_longest(items, items[1:]):
+                if not (session.shouldfail or session.shouldstop):
+                    self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        finally:
+            self.send("exit", None)
+            internals.end_cases(session)
+            modules = {getattr(item, "module", None) for item in items}
+            flush_files_of([*modules, *self._config.pluginmanager.get_plugins()])
 
     def send(self, event: str, content: object) -> None:
         if self._pipe.closed:  # A fork made by the test has run past the test's end.

@@ -37,7 +37,7 @@ class Recorder:
         self._places: dict[str, int] = {}
         self._expected = self._ran = self._bad = 0
         self._looped = False
-        self._bar = ProgressBar()
+        self._bar, self._printed = ProgressBar(), io.StringIO()
 
     @property
     def cases(self) -> list[Case]:
@@ -53,7 +53,7 @@ class Recorder:
         return self._looped and self._ran >= self._expected
 
     def run(self, arguments: list[str], plugins: Sequence[object]) -> None:
-        printed = io.StringIO()
+        printed = self._printed
         with self._bar.drawn(), redirect_stdout(printed), redirect_stderr(printed):
             try:
                 code = pytest.main(arguments, plugins=[self, *plugins])
@@ -103,10 +103,26 @@ class Recorder:
         ) not in self.collected:
             self.collected[file] = listing["collected"]
             self._expected += listing["selected"]
+        if report.when == "setup":
+            self._open.pop(report.nodeid, None)
         self._open.setdefault(report.nodeid, []).append(report)
-        if report.when == "teardown":
+        reports = self._open.pop(report.nodeid) if report.when == "teardown" else []
+        # A plugin that runs a case again gives the earlier tries an outcome of its own.
+        if reports and all(each.passed or each.failed or each.skipped for each in reports):
             self._ran += 1
-            self._add(self._open.pop(report.nodeid))
+            self._add(reports)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_terminal_summary(self) -> Generator[None, object, object]:
+        """Keep what plugins print at the end, such as a table of coverage."""
+        start = self._printed.tell()
+        result = yield
+        lines = self._printed.getvalue()[start:].splitlines()
+        if text := "\n".join(line for line in lines if "generated xml file" not in line).strip():
+            self.findings.append(Finding("note", f"pytest's plugins say:\n{text}"))
+        return result
+
+    pytest_sessionfinish = pytest_terminal_summary
 
     def pytest_warning_recorded(
         self, warning_message: warnings.WarningMessage, nodeid: str

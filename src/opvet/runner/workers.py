@@ -87,7 +87,9 @@ class Workers:
     def arguments(self) -> list[str]:
         # Each restart settles one case, so restarts need no limit of their own.
         restarts = "--max-worker-restart=1000000"
-        return ["-p", "xdist", f"--numprocesses={self.count}", "--dist=loadfile", restarts]
+        # This module has imported xdist before pytest could, which is no fault of the user's.
+        quiet = "-Wignore:Module already imported so cannot be rewritten; xdist"
+        return ["-p", "xdist", quiet, f"--numprocesses={self.count}", "--dist=loadfile", restarts]
 
     @contextmanager
     def running(self) -> Iterator[None]:
