@@ -133,7 +133,7 @@ class Recorder:
         else:  # One from a file's process has its class's name in its text.
             named = text if category is Warning else f"{category.__name__}: {text}"
             place = f"{shown(warning_message.filename)}:{warning_message.lineno}"
-            finding = Finding("warning", f"{place}: {named}")
+            finding = Finding("warning", f"{place}: {' '.join(named.split())}")
         findings = self._by_id[nodeid].findings if nodeid in self._by_id else self.findings
         if finding not in findings:
             findings.append(finding)
