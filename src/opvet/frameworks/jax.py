@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from opvet.compare.precision import Array, is_inexact
+from opvet.compare.structure import leaves
 from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
 
 _WIDE = frozenset(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
@@ -59,6 +60,14 @@ class Adapter(Framework):
     def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         compiled: Callable[[list[Any]], Any] = jax.jit(function)
         return compiled
+
+    def peak_bytes(self, function: Function, tensors: Sequence[Tensor]) -> int:
+        programs, sizes = [jax.make_jaxpr(function)(tensors)], [0]
+        for program in programs:
+            for equation in getattr(program, "eqns", ()):
+                sizes += [getattr(result.aval, "size", 0) for result in equation.outvars]
+                programs += [inner for _, inner in leaves(equation.params)]
+        return max(sizes) * np.dtype(np.float64).itemsize
 
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]

@@ -28,6 +28,8 @@ _PARAMETERS: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 class Adapter(Framework):
     name = "Paddle"
     reports_unused = True
+    # In Paddle 3.3, the backward of a maximum is quadratic, and takes seconds at this size.
+    most_backward_elements = 40_000
 
     def owns(self, value: object) -> bool:
         return isinstance(value, paddle.Tensor)
@@ -61,6 +63,13 @@ class Adapter(Framework):
         # Without the full graph, whatever cannot be captured silently runs eagerly.
         compiled: Callable[[list[Any]], Any] = paddle.jit.to_static(function, full_graph=True)
         return compiled
+
+    def peak_bytes(self, function: Function, tensors: Sequence[Tensor]) -> int:
+        core = paddle.base.core
+        core.host_memory_stat_reset_peak_value("Allocated", 0)
+        held = core.host_memory_stat_current_value("Allocated", 0)
+        function(tensors)
+        return int(core.host_memory_stat_peak_value("Allocated", 0) - held)
 
     def parameters(self, module: object) -> dict[str, Tensor]:
         named = module.named_parameters() if isinstance(module, paddle.nn.Layer) else ()

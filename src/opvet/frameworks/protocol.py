@@ -35,6 +35,8 @@ class Framework(ABC):
     """Whether an operator can write to its inputs."""
     compiles = False
     """Whether even an eager operator is compiled anew for each shape."""
+    most_backward_elements: int | None = None
+    """A limit for sweeps, if backward kernels take more than linear time."""
     reports_unused = False
     """Whether `pull` gives None, and not zeros, for each input that the backward never reaches."""
 
@@ -88,6 +90,14 @@ class Framework(ABC):
     def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         """`function` under the framework's compiler, for one set of shapes and dtypes."""
         raise UsageError(f"{self.name} has no compiler. Leave compiled= out.")
+
+    def uncompiled(self) -> AbstractContextManager[object]:
+        """A context in which functions that the user has compiled run as plain Python."""
+        return nullcontext()
+
+    def peak_bytes(self, function: Function, tensors: Sequence[Tensor]) -> int:
+        """About the size of a call's largest tensor, in float64. It is 0 if that is not known."""
+        return 0
 
     def parameters(self, module: object) -> dict[str, Tensor]:
         """The trainable parameters of a module, by name. Anything else has none."""

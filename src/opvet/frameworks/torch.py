@@ -1,15 +1,18 @@
 """PyTorch."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from opvet.compare.precision import Array
+from opvet.compare.structure import leaves
 from opvet.findings import UsageError
 from opvet.frameworks.layout import element_strides, span, underlying
 from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
@@ -103,6 +106,15 @@ class Adapter(Framework):
         compiled: Callable[[list[Any]], Any] = torch.compile(entry, dynamic=False)
         return compiled
 
+    def uncompiled(self) -> Any:
+        is_loaded = "torch._dynamo" in sys.modules  # Importing it takes seconds.
+        return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()
+
+    def peak_bytes(self, function: Function, tensors: Sequence[Tensor]) -> int:
+        with self.uncompiled(), _Counting() as counting:
+            function(tensors)
+        return int(counting.largest * torch.float64.itemsize)
+
     def parameters(self, module: object) -> dict[str, Tensor]:
         named = module.named_parameters() if isinstance(module, torch.nn.Module) else ()
         trainable = {name: tensor for name, tensor in named if tensor.requires_grad}
@@ -173,6 +185,23 @@ class Adapter(Framework):
         found = {name: tangent for name, tangent in tangents.items() if tangent is not None}
         # Operators without a rule, compiled ones for example, may drop every tangent silently.
         return found or None
+
+
+class _Counting(TorchDispatchMode):  # type: ignore[misc]
+    largest = 0
+    """The most elements that any operator has given."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Skipping would import it.
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        sizes = [leaf.numel() for _, leaf in leaves(result) if torch.is_tensor(leaf)]
+        if "attention" in op.__name__ and op.namespace == "aten":  # Its scores are not stored.
+            sizes.append(args[0].shape[:-1].numel() * args[1].shape[-2])
+        self.largest = max([self.largest, *sizes])
+        return result
 
 
 def _writable(leaf: Tensor) -> Tensor:

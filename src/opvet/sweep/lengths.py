@@ -4,15 +4,13 @@ import math
 import sys
 import tracemalloc
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opvet.compare.structure import leaves
-from opvet.frameworks.call import Call
-from opvet.repro.source import package_of
+from opvet.frameworks import Framework
 from opvet.sweep.infer import VECTOR, Inference, largest
 from opvet.sweep.space import MOST_ELEMENTS, Group, Shape, fits
 from opvet.sweep.subject import OperatorRaised, operator_errors
@@ -23,11 +21,6 @@ _LADDER = (515, 1031, 4099, 32835)
 _COUNTED = (_LADDER[0] // 4, _LADDER[0])
 # The limits of one run. The bytes are for its largest tensor, and there are a few such at a time.
 _MOST_BYTES, _MOST_LINES = 64 << 20, 1 << 21
-# Bytes for each element, since the operator is run in float64 too.
-_WIDEST = 8
-# Paddle 3.3's backward of a maximum is quadratic in all of its elements, and that of a cumulative
-# product is cubic. They take seconds at this many elements, and at the second rung.
-_PADDLE_ELEMENTS = 40_000
 
 
 def slim_shapes(inference: Inference) -> list[Shape]:
@@ -58,10 +51,12 @@ def longest(inference: Inference, group: Group, shapes: Sequence[Shape]) -> int:
 
 def longest_for_gradient(inference: Inference, group: Group, shapes: Sequence[Shape]) -> int:
     """The limit for backward kernels, whose work cannot be counted. It is 0 if no rung will do."""
-    if inference.properties.pointwise or package_of(inference.subject.call.framework) != "paddle":
+    most = inference.subject.call.framework.most_backward_elements
+    if inference.properties.pointwise or most is None:
         return _LADDER[-1]
+    # The backward of a scan, such as a cumulative product, may even be cubic.
     rungs = _LADDER[:2] if _is_scan(inference, group, shapes) else _LADDER[:3]
-    return max((n for n in rungs if fits(group.resized(shapes, n), _PADDLE_ELEMENTS)), default=0)
+    return max((n for n in rungs if fits(group.resized(shapes, n), most)), default=0)
 
 
 def _is_scan(inference: Inference, group: Group, shapes: Sequence[Shape]) -> bool:
@@ -85,17 +80,18 @@ def _work(inference: Inference, shapes: Sequence[Shape]) -> list[float]:
     # The first run at a length is not counted, since it may import or compile something.
     shares = [largest(inference.tried(arrays) or {}) / MOST_ELEMENTS, 0.0]
     if subject.reference:
-        shares += _python_work(partial(inference.tried, arrays))
+        shares += _python_work(framework, partial(inference.tried, arrays))
     runs = framework.compiles or inference.tried(arrays, by_operator=True)
     if not framework.compiles:  # There a run at a new length would cost a compilation.
-        shares += _python_work(partial(inference.tried, arrays, by_operator=True))
-    if runs and (tensor_bytes := _TENSOR_BYTES.get(package_of(framework))):
+        shares += _python_work(framework, partial(inference.tried, arrays, by_operator=True))
+    if runs:
         with suppress(OperatorRaised), operator_errors():  # JAX cannot trace every function.
-            shares[1] = tensor_bytes(subject.at(arrays)) / _MOST_BYTES
+            tensors = subject.at(arrays).tensors({})
+            shares[1] = framework.peak_bytes(subject.call.function, tensors) / _MOST_BYTES
     return shares
 
 
-def _python_work(run: Callable[[], object]) -> list[float]:
+def _python_work(framework: Framework, run: Callable[[], object]) -> list[float]:
     """The lines of Python that a run executes, and the peak of NumPy's memory."""
     lines, tracer, was_tracing = 0, sys.gettrace(), tracemalloc.is_tracing()
 
@@ -108,7 +104,7 @@ def _python_work(run: Callable[[], object]) -> list[float]:
     tracemalloc.reset_peak()
     held = tracemalloc.get_traced_memory()[0]
     try:
-        with _without_dynamo():
+        with framework.uncompiled():  # Or the counter would be compiled with the function.
             sys.settrace(count)
             run()
         return [lines / _MOST_LINES, (tracemalloc.get_traced_memory()[1] - held) / _MOST_BYTES]
@@ -116,52 +112,3 @@ def _python_work(run: Callable[[], object]) -> list[float]:
         sys.settrace(tracer)
         if not was_tracing:
             tracemalloc.stop()
-
-
-def _without_dynamo() -> Any:
-    """A function under `torch.compile` must not be compiled together with the counters."""
-    if "torch._dynamo" not in sys.modules:
-        return nullcontext()
-    return sys.modules["torch"].compiler.set_stance("force_eager")
-
-
-def _torch_bytes(call: Call) -> int:
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    sizes = [0]
-
-    class Counting(TorchDispatchMode):  # type: ignore[misc]
-        @classmethod
-        def _should_skip_dynamo(cls) -> bool:
-            return False  # Skipping would import it, which takes seconds.
-
-        def __torch_dispatch__(self, op: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
-            result = op(*args, **(kwargs or {}))
-            sizes.extend(leaf.numel() for _, leaf in leaves(result) if call.framework.owns(leaf))
-            if "attention" in op.__name__ and op.namespace == "aten":  # Its scores are not stored.
-                sizes.append(math.prod(args[0].shape[:-1]) * args[1].shape[-2])
-            return result
-
-    with _without_dynamo(), Counting():
-        call.function(call.tensors({}))
-    return _WIDEST * max(sizes)
-
-
-def _paddle_bytes(call: Call) -> int:
-    core = sys.modules["paddle"].base.core
-    core.host_memory_stat_reset_peak_value("Allocated", 0)
-    held = core.host_memory_stat_current_value("Allocated", 0)
-    call.function(call.tensors({}))
-    return int(core.host_memory_stat_peak_value("Allocated", 0) - held)
-
-
-def _jax_bytes(call: Call) -> int:
-    programs, sizes = [sys.modules["jax"].make_jaxpr(call.function)(call.tensors({}))], [0]
-    for program in programs:
-        for equation in getattr(program, "eqns", ()):
-            sizes += [getattr(result.aval, "size", 0) for result in equation.outvars]
-            programs += [inner for _, inner in leaves(equation.params)]
-    return _WIDEST * max(sizes)
-
-
-_TENSOR_BYTES = {"torch": _torch_bytes, "paddle": _paddle_bytes, "jax": _jax_bytes}
