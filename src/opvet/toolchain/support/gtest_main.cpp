@@ -1,6 +1,8 @@
 // Starts a GoogleTest program once and forks for each case; toolchain/gtest.py drives it.
 //
 // Each fork calls the program's own main, whose RUN_ALL_TESTS then runs that one case.
+#include "opvet/gtest_main.h"
+
 #include <gtest/gtest.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -12,7 +14,6 @@
 #include <cstring>
 
 #include "opvet/events.h"
-#include "opvet/gtest_main.h"
 
 extern "C" int __real_main(int, char**, char**);
 extern "C" int __real__ZN7testing8UnitTest3RunEv(testing::UnitTest*);
