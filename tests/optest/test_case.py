@@ -417,6 +417,25 @@ def test_data_that_are_all_zero_pass_as_a_derived_edge_case_only():
     assert outcome(forward(), ordinary, **scale(None, cast, cast), setUp=on_purpose) is None
 
 
+def test_zeros_pass_after_other_data_in_the_same_test_but_are_still_compared():
+    def check_both(self):
+        self.check_output()
+        self.inputs, self.outputs = {"X": X * 0}, {"Out": X * 0}
+        self.check_output()
+
+    assert outcome(check_both, **tanh()) is None
+    assert_raised(outcome(check_both, **tanh(lambda x: x.tanh() + (x == 0).double())), Mismatch)
+
+
+def test_a_sampler_is_held_to_its_stated_gradient_alone():
+    def check(stated):
+        given = {"user_defined_grads": [stated], "user_defined_grad_outputs": [X]}
+        return outcome(gradient(**given), **unary("poisson", paddle.poisson, X, X * 0 + 5))
+
+    assert check(X * 0) is None
+    assert_raised(check(X), Mismatch)
+
+
 def test_zeros_on_purpose_pass_beside_another_class_of_the_same_operator(monkeypatch):
     def on_purpose(self):
         self.inputs = {"X": np.zeros_like(X)}

@@ -75,7 +75,7 @@ class OpTest(unittest.TestCase):
         super().__init__(*args, **options)
         self.opvet_not_run: list[str] = []
         self._opvet_scopes: list[Any] = []
-        self._opvet_ran = self._opvet_compared = False
+        self._opvet_ran = self._opvet_compared = self._opvet_had_telling_data = False
 
     @classmethod
     def setUpClass(cls) -> None:

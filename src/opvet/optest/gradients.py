@@ -215,9 +215,11 @@ def _confirms_stated(variable: Variable, cotangent: Array, rtol: float | None) -
     """One cotangent proves little, so differences are taken too. False if they cannot apply.
 
     They cannot if the stated gradient is not meant to be the derivative, as a straight-through
-    estimator is not.
+    estimator is not. A sampler's is zero by definition, whatever the cotangent.
     """
-    if _is_quantiser(variable):
+    is_varied = (cotangent != cotangent[0]).any()
+    other = variable.point.plain_cotangent(RandomFactors(0))
+    if (is_varied and not variable.gradient(other).any()) or _is_quantiser(variable):
         return False
     call, wrt = variable.point.call, [variable.index]
     try:

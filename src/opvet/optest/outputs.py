@@ -72,9 +72,9 @@ def _require_telling_data(operator: Operator, expected: list[Operand]) -> None:
     """Unrelated operators agree on zeros and on NaN, so these must be an edge case on purpose."""
     inputs = [operand.array for operand in operator.spec.inputs]
     results = [output.array for output in expected if output.array.size]
-    if sum(map(np.size, inputs)) < 2 or not results:
-        return
     test = operator.test
+    if sum(map(np.size, inputs)) < 2 or not results or test._opvet_had_telling_data:
+        return
     if not any(array.any() for array in inputs + results):
         # Random fractions become zeros when they are cast to integers.
         may_be_cast = all(array.dtype.kind in "iu" for array in inputs)
@@ -90,6 +90,7 @@ def _require_telling_data(operator: Operator, expected: list[Operand]) -> None:
             return
         problem, advice = "expected output is NaN throughout", "write it with np.nan"
     else:
+        test._opvet_had_telling_data = True
         return
     message = (
         f"Output of {operator.spec.op_type} was not really checked: the {problem}, so other "
