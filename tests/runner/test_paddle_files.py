@@ -49,7 +49,10 @@ def test_opvet_says_once_that_it_stands_in_for_paddles_own_base_class():
     write("op_test.py", "raise SystemExit  # paddle\nclass OpTest: pass")
     write("prim_op_test.py", "raise SystemExit")
     write("relu_test.py", "from op_test import OpTest\ndef test_relu(): pass")
-    write("test_tanh.py", "from op_test import OpTest\ndef test_tanh(): pass")
+    write(
+        "test_tanh.py",
+        "import op_test, numpy\ndef test_tanh(): assert 'uint4' not in numpy.sctypeDict",
+    )
     done = run(".")
     assert done.statuses == {"test_relu": "passed", "test_tanh": "passed"}
     assert done.stdout.count("stands in for op_test.py") == 1

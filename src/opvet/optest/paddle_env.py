@@ -32,9 +32,10 @@ def as_paddles_runner(file: Path) -> Iterator[None]:
         return
     import paddle
 
-    # ml_dtypes teaches NumPy this name, which Paddle's tests use as an example of a wrong dtype.
-    import_module("ml_dtypes")
-    import_module("numpy").sctypeDict.pop("uint4", None)
+    # ml_dtypes teaches NumPy names such as `uint4`, which Paddle's tests use as wrong dtypes.
+    for name in import_module("ml_dtypes").__all__:
+        if not hasattr(paddle, name):
+            import_module("numpy").sctypeDict.pop(name, None)
     if device := os.environ.get(DEVICE_VARIABLE):
         paddle.set_device(device)
     if (file.parent / "op_test.py").is_file():  # The original makes its neighbours importable.
