@@ -160,6 +160,7 @@ def test_every_gtest_file_of_a_folder_gets_a_verdict():
     assert "leaves out every case" in found["all/build/test_add.cpp"][1]
     assert "--soc 950" in found["all/arch35/test_add.cpp"][1]
     assert "no kernel test" in found["all/test_tiling.cpp"][1]
+    assert set(cases("audit", "all")) == {"all/build/test_add.cpp", "all/arch35/test_add.cpp"}
 
 
 def test_the_chip_decides_the_limits():

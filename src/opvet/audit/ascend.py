@@ -46,7 +46,8 @@ class KernelFiles(Target):
 
     def prepare(self) -> None:
         for built in build_tests(self.request):
-            if built.skipped:
+            # A kernel test for another chip stays, and fails the audit for want of a score.
+            if built.skipped and not is_kernel_test(Path(built.file), self.request.includes):
                 print(f"{shown(built.file)} is left out. {built.skipped}", file=sys.stderr)
             else:
                 self.built.append(built)
