@@ -6,6 +6,9 @@ SMOKE := tests/test_smoke.py tests/test_settings.py tests/runner/test_like_pytes
 	tests/cli/test_reports.py tests/report/test_stored.py \
 	tests/native tests/ascend/test_kernel.py tests/sweep/test_kernels.py
 
+# The tests start Python hundreds of times, and each would otherwise compile opvet again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test pinned lowest lint bench tools
 
 demo: tools
@@ -18,7 +21,7 @@ demo: tools
 	cd examples/diff && ../../$(BIN)/opvet diff .
 
 test: tools
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 # The findings on the catalogue, the held-out set and OpInfo, against those in tests/pinned.
 pinned: .venv/installed

@@ -6,6 +6,10 @@ from hypothesis import HealthCheck, settings
 # Workers share the cores, and extra math threads only fight over them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# The pytest runs that tests start get none of this run's options, and not the plugin of anyio,
+# which takes a third of their start-up.
+os.environ["PYTEST_ADDOPTS"] = "-p no:anyio"
+
 pytest_plugins = ["pytester"]
 
 settings.register_profile(

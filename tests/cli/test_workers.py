@@ -164,7 +164,7 @@ def test_python_files_give_the_same_results_over_ssh(machines):
     assert call(*command, "r.json", *machines(), "--junit", "r.xml").returncode == 1
     assert results("r.json") == results("serial.json")
     assert 'tests="3"' in Path("r.xml").read_text()
-    left = {path.name for path in Path().iterdir()} - {"__pycache__"}
+    left = {path.name for path in Path().iterdir()} - {"__pycache__", ".pytest_cache"}
     assert left == {"tests", "opvet.toml", "serial.json", "r.json", "r.xml"}
 
 
