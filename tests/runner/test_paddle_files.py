@@ -51,7 +51,7 @@ def test_opvet_says_once_that_it_stands_in_for_paddles_own_base_class():
     write("relu_test.py", "from op_test import OpTest\ndef test_relu(): pass")
     write(
         "test_tanh.py",
-        "import op_test, numpy\ndef test_tanh(): assert 'uint4' not in numpy.sctypeDict",
+        "import op_test, numpy, paddle\ndef test_tanh(): assert 'uint4' not in numpy.sctypeDict",
     )
     done = run(".")
     assert done.statuses == {"test_relu": "passed", "test_tanh": "passed"}

@@ -27,15 +27,12 @@ _STATIC_LIST = Path("tools", "static_mode_white_list.py")
 @contextmanager
 def as_paddles_runner(file: Path) -> Iterator[None]:
     """For a process that runs this one file."""
+    _hide_foreign_dtypes(file.read_bytes())
     if not _is_paddles(file):
         yield
         return
     import paddle
 
-    # ml_dtypes teaches NumPy names such as `uint4`, which Paddle's tests use as wrong dtypes.
-    for name in import_module("ml_dtypes").__all__:
-        if not hasattr(paddle, name):
-            import_module("numpy").sctypeDict.pop(name, None)
     if device := os.environ.get(DEVICE_VARIABLE):
         paddle.set_device(device)
     if (file.parent / "op_test.py").is_file():  # The original makes its neighbours importable.
@@ -48,6 +45,14 @@ def as_paddles_runner(file: Path) -> Iterator[None]:
         stack.enter_context(base.program_guard(base.Program(), base.Program()))
         stack.enter_context(base.scope_guard(base.core.Scope()))
         yield
+
+
+def _hide_foreign_dtypes(source: bytes) -> None:
+    """ml_dtypes teaches NumPy names such as `uint4`, which Paddle's tests use as wrong dtypes."""
+    if OP_TEST in sys.modules and b"paddle" in source and not re.search(b"ml_dtypes|jax", source):
+        for name in sys.modules["ml_dtypes"].__all__:
+            if not hasattr(sys.modules["paddle"], name):
+                sys.modules["numpy"].sctypeDict.pop(name, None)
 
 
 def import_frameworks(path: Path) -> None:
