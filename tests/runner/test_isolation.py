@@ -119,3 +119,19 @@ def test_a_kernel_keeps_its_threads_when_workers_share_the_cores(monkeypatch):
         def test_a(): assert os.environ["OMP_NUM_THREADS"] and Kernel("k.c", "f")(Out((1,), "i4"))
     """
     assert run(write("test_a.py", source), "-n", "2").statuses == {"test_a": "passed"}
+
+
+def test_a_file_that_is_imported_early_waits_its_turn_and_keeps_its_output_apart():
+    first = """
+        import os, time
+        def test_a():
+            print("of a")
+            while not os.path.exists("imported"): time.sleep(0.01)
+            time.sleep(0.2)
+            os.mkdir("a ran")
+            assert False
+    """
+    second = "import os\nprint('of b'); os.mkdir('imported')\ndef test_b(): os.rmdir('a ran')"
+    done = run(write("test_a.py", first), write("test_b.py", second))
+    assert done.statuses == {"test_a": "failed", "test_b": "passed"}
+    assert done.cases["test_a"]["output"] == "of a"

@@ -83,23 +83,31 @@ def end_cases(session: pytest.Session) -> None:
             collect_thread_exception(config)
 
 
-def limit_captured_output(config: pytest.Config) -> None:
+def capture_into(config: pytest.Config, files: Sequence[int] = ()) -> None:
+    """Limit the output that pytest reads, and keep it in these files if there are any.
+
+    A fork would otherwise share its parent's files with the fork before it.
+    """
     captures = getattr(config.pluginmanager.getplugin("capturemanager"), "_global_capturing", None)
-    for capture in (captures.out, captures.err) if captures else ():
+    for stream, capture in enumerate((captures.out, captures.err) if captures else ()):
+        if files:
+            os.dup2(files[stream], capture.tmpfile.fileno(), inheritable=False)
         capture.snap = partial(_snap_end, capture.snap, capture.tmpfile.fileno())
 
 
 def _snap_end(snap: Callable[[], str], descriptor: int) -> str:
-    if (excess := os.fstat(descriptor).st_size - _KEPT_OUTPUT_BYTES) > 0:
-        end = os.pread(descriptor, _KEPT_OUTPUT_BYTES, excess)
-        os.ftruncate(descriptor, os.pwrite(descriptor, end, 0))
+    if os.fstat(descriptor).st_size > _KEPT_OUTPUT_BYTES:
+        os.ftruncate(descriptor, os.pwrite(descriptor, end_of(descriptor), 0))
     return snap()
 
 
-def captured_output(config: pytest.Config) -> str:
-    """What a fork printed and did not live to report. It shares this process's capture files."""
-    manager = config.pluginmanager.getplugin("capturemanager")
-    return "".join(manager.read_global_capture()) if manager else ""
+def end_of(descriptor: int) -> bytes:
+    start = max(0, os.fstat(descriptor).st_size - _KEPT_OUTPUT_BYTES)
+    return os.pread(descriptor, _KEPT_OUTPUT_BYTES, start)
+
+
+def conftests(config: pytest.Config) -> list[object]:
+    return list(config.pluginmanager._conftest_plugins)
 
 
 def link_to_controller(config: pytest.Config) -> Any:

@@ -7,9 +7,9 @@ import marshal
 import os
 import time
 import warnings
-from collections.abc import Collection
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
+from tempfile import TemporaryFile
 from typing import Any
 
 import pytest
@@ -41,9 +41,8 @@ def file_items(
     # A conftest.py may have started JAX, CUDA or a thread pool, which a fork could not use.
     make = partial(FileItem.from_parent, session, plan=plan, forks=can_fork(own_threads))
     internals.share_temporary_folder(config)
-    internals.limit_captured_output(config)
     # Plugins that wrap this hook expect one case, so it is kept from them here.
-    internals.divert_hooks(config, {"pytest_runtest_protocol": lambda item, **_: item.runtest()})
+    internals.divert_hooks(config, {"pytest_runtest_protocol": FileItem.run})
     return [make(name=name, file=file) for name, file in found.items() if name in ours]
 
 
@@ -54,6 +53,10 @@ class FileItem(pytest.Item):
         self._file, self._plan, self._forks = file, plan, forks
         self._listing: dict[str, Any] = {}
         self._started: list[str] = []
+        self._resources = ExitStack()
+        self._following: FileItem | None = None
+        self._waiting: Child | None = None
+        """A child that was started early, while the file before this one ran."""
         self._hooks = self.ihook  # pytest would work out anew, each time, which plugins apply.
 
     @property
@@ -61,10 +64,15 @@ class FileItem(pytest.Item):
         """The running case's id, since an xdist worker reports on its current item alone."""
         return self._case or self.name
 
+    @staticmethod
+    def run(item: "FileItem", nextitem: "FileItem | None") -> None:
+        # With other workers there is no idle core on which the next file could be imported.
+        item._following = nextitem if item._forks and not item._plan.workers else None
+        item.runtest()
+
     def runtest(self) -> None:
         """Run the file's cases. After a crash or a hang, the rest run in a new process."""
-        done_elsewhere = getattr(self.config, "workerinput", {}).get("opvet_done", ())
-        while loss := self._attempt({*done_elsewhere, *self._started}):
+        while loss := self._attempt():
             outside_cases = self._case is None
             if outside_cases:
                 self._begin(f"{self.name}::({self._phase})", (self.name, None, self._phase))
@@ -73,17 +81,26 @@ class FileItem(pytest.Item):
             if outside_cases or left <= 0 or self.session.shouldfail:
                 return
 
-    def _attempt(self, done: Collection[str]) -> Finding | None:
-        """Replay what one child reports. Returns why it ended early, if it did."""
+    def _launch(self) -> Child:
+        """Start a child, which imports the file and then waits."""
+        done = {*getattr(self.config, "workerinput", {}).get("opvet_done", ()), *self._started}
+        self.config.add_cleanup(self._resources.close)
+        files = TemporaryFile(), TemporaryFile()  # noqa: SIM115
+        self._output = [self._resources.enter_context(file).fileno() for file in files]
         if self._forks:
             import_frameworks(self.path)
-            flush_files_of(self.config.pluginmanager.get_plugins())  # Or the fork would, too.
-            serve = partial(relay.in_fork, self.session, self._file, done)
+            flush_files_of(internals.conftests(self.config))  # Or the fork would, too.
+            serve = partial(relay.in_fork, self.session, self._file, done, self._output)
         else:
             file = FoundFile(self.path, self._file.names)
             serve = partial(relay.in_new_process, self.config.invocation_params, file, done)
-        self._phase = "import"
-        with closing(Child(serve, self._plan.timeout, spawn=not self._forks)) as child:
+        child = Child(serve, self._plan.timeout, spawn=not self._forks)
+        return self._resources.enter_context(closing(child))
+
+    def _attempt(self) -> Finding | None:
+        """Replay what one child reports. Returns why it ended early, if it did."""
+        child, self._waiting, self._phase = self._waiting or self._launch(), None, "import"
+        with self._resources:
             try:
                 return self._follow(child)
             except ChildLost as lost:
@@ -91,9 +108,11 @@ class FileItem(pytest.Item):
             except KeyboardInterrupt:
                 child.interrupt(_TEARDOWN_SECONDS)
                 raise
+            finally:
+                self._printed = b"".join(map(internals.end_of, self._output))
 
     def _follow(self, child: Child) -> Finding | None:
-        event = "start"
+        event, is_waiting = "start", True
         while True:
             activity = "running this case" if self._case else _ACTIVITIES[self._phase]
             message = child.receive(activity, same_step=event not in ("start", "exit"))
@@ -101,8 +120,11 @@ class FileItem(pytest.Item):
                 if event == "end":
                     return self._end(**content)
                 self._replay(event, content)
-            if event == "start" and self._plan.workers and self._forks:
-                child.send("heard")
+            if event == "start" and is_waiting:
+                child.send(True)
+                is_waiting = bool(self._plan.workers and self._forks)
+                if self._following and not self._following._waiting:
+                    self._following._waiting = self._following._launch()
 
     def _replay(self, event: str, content: Any) -> None:
         revive = partial(self.config.hook.pytest_report_from_serializable, config=self.config)
@@ -151,7 +173,7 @@ class FileItem(pytest.Item):
 
     def _fail(self, loss: Finding) -> None:
         """Give the reports that the lost case still owed."""
-        printed = [("Captured output", internals.captured_output(self.config))]
+        printed = [("Captured output", self._printed.decode(errors="replace"))]
         seconds = time.monotonic() - self._began
         report = failed_report(self.nodeid, loss, "call", sections=printed, duration=seconds)
         self._log(report)

@@ -5,7 +5,7 @@ import marshal
 import os
 import traceback
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -27,11 +27,16 @@ _SHOWN_FRAMES = 4
 
 
 def in_fork(
-    session: pytest.Session, file: FoundFile, done: Collection[str], pipe: Connection
+    session: pytest.Session,
+    file: FoundFile,
+    done: Collection[str],
+    output: Sequence[int],
+    pipe: Connection,
 ) -> None:
     if link := internals.link_to_controller(session.config):
         session.config.pluginmanager.unregister(link)
     disown_exit_handlers()
+    internals.capture_into(session.config, output)
     internals.take_own_temporary_folder(session.config)
     relay = _Relay(session.config, pipe, waits=bool(link))
     ending = relay.run(session, file, done)
@@ -50,7 +55,7 @@ def in_new_process(
 
     def run(session: pytest.Session) -> None:
         session.config.args[:] = [str(file.path)]
-        internals.limit_captured_output(session.config)
+        internals.capture_into(session.config)
         found = replace(find_files(session)[0], names=file.names)
         relay = _Relay(session.config, pipe, waits=False)
         endings.append(partial(relay.send, "end", relay.run(session, found, done)))
@@ -67,12 +72,13 @@ def in_new_process(
 class _Relay:
     """Events wait until one comes that the parent must hear of at once, such as a case's start.
 
-    With `waits`, no case starts until an xdist worker has told its controller of it. The
-    controller then knows which case was running if the worker is killed.
+    The first case waits for the parent's word, since the file before this one may still be running.
+    With `waits` every case does, so that a killed xdist worker has told its controller of it.
     """
 
     def __init__(self, config: pytest.Config, pipe: Connection, *, waits: bool) -> None:
         self._config, self._pipe, self._waits = config, pipe, waits
+        self._has_started = False
         self._events: list[tuple[str, object]] = []
 
     def run(self, session: pytest.Session, file: FoundFile, done: Collection[str]) -> object:
@@ -111,7 +117,7 @@ class _Relay:
             self.send("exit", None)
             internals.end_cases(session)
             modules = {getattr(item, "module", None) for item in items}
-            flush_files_of([*modules, *self._config.pluginmanager.get_plugins()])
+            flush_files_of([*modules, *internals.conftests(self._config)])
 
     def send(self, event: str, content: object) -> None:
         if self._pipe.closed:  # A fork made by the test has run past the test's end.
@@ -124,8 +130,8 @@ class _Relay:
 
     def _start(self, nodeid: str, location: Any) -> None:
         self.send("start", (nodeid, location))
-        if self._waits:
-            self._pipe.recv()
+        if self._waits or not self._has_started:
+            self._has_started = self._pipe.recv()
 
     def _report(self, session: pytest.Session, event: str, report: AnyReport) -> None:
         is_subtest = hasattr(report, "context")

@@ -67,7 +67,7 @@ def serve_file(
             pipe.send(getattr(handler, method)(*arguments))
 
     def use(session: pytest.Session) -> None:
-        internals.limit_captured_output(session.config)
+        internals.capture_into(session.config)
         with imported(session, find_files(session)[0]):
             opened.items = {item.nodeid.partition("::")[2]: item for item in session.items}
             session.config.pluginmanager.register(handler := handler_for(opened))
