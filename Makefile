@@ -9,7 +9,7 @@ SMOKE := tests/test_smoke.py tests/test_settings.py tests/runner/test_like_pytes
 # The tests start Python hundreds of times, and each would otherwise compile opvet again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test pinned lowest lint bench tools
+.PHONY: demo test slow pinned lowest lint bench tools
 
 demo: tools
 	$(BIN)/python examples/demo.py
@@ -21,7 +21,11 @@ demo: tools
 	cd examples/diff && ../../$(BIN)/opvet diff .
 
 test: tools
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 2 -m "not slow"
+
+# The tests that take longest. CI runs them too.
+slow: tools
+	$(BIN)/python -m pytest -q -n 2 -m slow
 
 # The findings on the catalogue, the held-out set and OpInfo, against those in tests/pinned.
 pinned: .venv/installed

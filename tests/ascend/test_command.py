@@ -89,6 +89,7 @@ def test_a_wrong_kernel_fails_however_its_files_were_saved():
         ("float> xs", "DTYPE_X> xs", "failed", "compile-error", "-D DTYPE_X=float"),
     ],
 )
+@pytest.mark.slow
 def test_a_build_that_fails_says_whose_fault_it_is(old, new, status, kind, words):
     ((found, kinds, said),) = cases("kernel", example(kernel=(old, new))).values()
     assert (found, kinds) == (status, [kind])
@@ -102,6 +103,7 @@ def test_a_hang_names_the_kernels_line():
     assert re.search(r"at add/add\.cpp:\d+", said)
 
 
+@pytest.mark.slow
 def test_an_operator_folder_runs_unchanged_and_is_left_untouched():
     def contents():
         return {path: path.read_bytes() for path in REPOSITORY.rglob("*") if path.is_file()}

@@ -10,6 +10,8 @@ import pytest
 from opvet.audit.python.target import PythonFiles
 from opvet.audit.target import Options
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 BLEND = "operators.blend"
 

@@ -16,6 +16,7 @@ def planted(kit, fn, shape, where, factor):
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("structure", ["elementwise", "rows", "transposed", "sum"])
+@pytest.mark.slow
 def test_one_element_in_a_million_wrong_by_one_percent_is_named(kit, structure, dtype, fails):
     fn = {
         "elementwise": kit.ops.tanh,

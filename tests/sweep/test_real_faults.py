@@ -75,6 +75,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.slow
 def test_a_fault_of_todays_wheels_is_found(name, found):
     package = name.split()[0]
     if not __import__(package).__version__.startswith(PINNED[package]):
