@@ -47,3 +47,10 @@ def test_an_entry_for_a_test_that_does_not_exist_fails_a_run_that_can_tell():
     done = run(".")
     assert (done.returncode, kinds(done.report)) == (1, ["stale", "stale"])
     assert "'test_b.py::test_gone' as known to fail, but there is no such case" in done.stdout
+
+
+def test_a_run_of_some_files_does_not_judge_an_entry_whatever_the_files_are_named():
+    write("pytest.ini", "[pytest]\npython_files = check_*.py")
+    write("check_b.py", "def test_listed(): assert 0")
+    known(("test_listed", None))
+    assert run(write("check_a.py", "def test_a(): pass")).returncode == 0

@@ -155,6 +155,6 @@ def _unused(known: KnownFailures, recorder: Recorder) -> list[Finding]:
     settings, collected = settings_file(), recorder.collected
     if not (settings and collected and known.unused(collected, everything=True)):
         return []
-    files = [file for file in files_under(settings.parent, [".py"]) if "test" in file.name]
-    tests = [file for file in files if file.match("test_*.py") or file.match("*_test.py")]
+    files = files_under(settings.parent, [".py"])
+    tests = [file for file in files if any(map(file.match, recorder.python_files))]
     return known.unused(collected, everything=len(tests) <= len(collected))

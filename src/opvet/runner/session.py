@@ -30,6 +30,8 @@ class Recorder:
         self.groups: list[str] = []
         self.collected: dict[str, list[str]] = {}
         """For each Python file, its cases, selected or not."""
+        self.python_files: list[str] = []
+        """The patterns by which pytest knows a test file."""
         self.interrupted = False
         self._cases: list[tuple[str, Case]] = []
         self._by_id: dict[str, Case] = {}
@@ -75,6 +77,7 @@ class Recorder:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        self.python_files = session.config.getini("python_files")
         if GROUPS in session.config.stash:
             self.groups = session.config.stash[GROUPS]
             self.pytest_xdist_node_collection_finished([item.nodeid for item in session.items])
