@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call.accelerator import sums_in_any_order, tf32_outputs
+from opvet.call.call import Arguments, Call
+from opvet.call.repeat import randomness
 from opvet.compare.patterns import element_text, numbers_text, shape_text
 from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, category, coarsest, is_inexact, precision, sample, widen
@@ -17,10 +20,7 @@ from opvet.compare.tolerance import ErrorModel, given_bound
 from opvet.compare.values import Pair, blind_finding, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
 from opvet.frameworks import framework_of
-from opvet.frameworks.accelerator import sums_in_any_order, tf32_outputs
-from opvet.frameworks.call import Arguments, Call
 from opvet.frameworks.protocol import Framework, Tensor
-from opvet.frameworks.repeat import randomness
 from opvet.frameworks.resident import passes_on_device
 
 __tracebackhide__ = True

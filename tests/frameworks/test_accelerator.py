@@ -6,9 +6,9 @@ import torch
 from kits import normal, only
 
 import opvet
+from opvet.call.accelerator import tf32_outputs
+from opvet.call.call import Arguments
 from opvet.frameworks import framework_of
-from opvet.frameworks.accelerator import tf32_outputs
-from opvet.frameworks.call import Arguments
 
 REAL = torch.cuda.is_available()
 RANDOM = torch.Generator().manual_seed(0)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opvet.call.call import Call
 from opvet.compare.precision import Array, category, is_inexact, precision, typical, widen
-from opvet.frameworks.call import Call
 from opvet.frameworks.protocol import Function, Tensor
 
 VECTOR = 16

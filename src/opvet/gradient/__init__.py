@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call.call import Arguments, Call
 from opvet.compare.device import beside
 from opvet.compare.precision import Array, is_inexact
 from opvet.compare.scan import Bound
 from opvet.compare.tolerance import given_bound
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
-from opvet.frameworks.call import Arguments, Call
 from opvet.frameworks.protocol import Framework
 from opvet.frameworks.resident import passes_on_device
 from opvet.gradient.argument import check_argument

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from opvet.call.repeat import difference
 from opvet.compare.precision import typical
 from opvet.compare.scan import Bound, scan
 from opvet.compare.values import Pair
 from opvet.frameworks.layout import broadcast
-from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY
 from opvet.gradient.explain import headline
 from opvet.gradient.factors import RandomFactors

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from opvet.call.repeat import difference
 from opvet.compare.device import beside
 from opvet.compare.perturb import replacements
 from opvet.findings import Finding, Inconclusive
 from opvet.frameworks.protocol import Tensor
-from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY, measure
 from opvet.gradient.directions import Reach, direction, usual_step
 from opvet.gradient.factors import RandomFactors

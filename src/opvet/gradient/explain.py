@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from opvet.call.repeat import difference
 from opvet.compare.patterns import factor_text, numbers_text, rearrangement, region
 from opvet.compare.picture import WITHIN, levels_of
 from opvet.compare.precision import Array
 from opvet.compare.scan import Box
 from opvet.findings import Finding, Picture
 from opvet.frameworks.layout import Layout, contiguous
-from opvet.frameworks.repeat import difference
 from opvet.gradient.differences import SAFETY, central
 from opvet.gradient.directions import restricted
 from opvet.gradient.locate import WrongDerivative

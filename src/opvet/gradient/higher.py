@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opvet.call.call import Call, Label
 from opvet.compare.picture import levels_of, picture
 from opvet.compare.precision import Array
 from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.frameworks.call import Call, Label
 from opvet.frameworks.protocol import Tensor
 from opvet.gradient.differences import SAFETY, central, measure
 from opvet.gradient.directions import direction, ladder, restricted

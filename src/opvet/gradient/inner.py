@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
+from opvet.call.accelerator import tf32_outputs
 from opvet.compare.precision import Array, Precision, precision, typical
-from opvet.frameworks.accelerator import tf32_outputs
 from opvet.gradient.differences import central, measure
 from opvet.gradient.directions import LARGEST_STEP, Reach, direction
 from opvet.gradient.factors import RandomFactors

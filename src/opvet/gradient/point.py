@@ -9,15 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
+from opvet.call.call import Call
+from opvet.call.repeat import difference, randomness
 from opvet.compare.patterns import array_text, element_text, index_of
 from opvet.compare.perturb import perturbed
 from opvet.compare.picture import picture
 from opvet.compare.precision import Array, Precision, coarsest, is_inexact, precision, typical
 from opvet.findings import Element, Finding, Inconclusive, Mismatch, Picture, UsageError
-from opvet.frameworks.call import Call
 from opvet.frameworks.layout import Layout, contiguous, overlaps_itself
 from opvet.frameworks.protocol import Linearization, Tensor
-from opvet.frameworks.repeat import difference, randomness
 from opvet.gradient.factors import RandomFactors
 
 # Enough redraws that quantised noise is unlikely to repeat itself in all.

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from opvet.call.accelerator import sums_in_any_order, tf32_outputs
 from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, sample, typical
 from opvet.compare.scan import Bound, scan
 from opvet.compare.tolerance import TF32, unordered_sum, within_chain
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding
-from opvet.frameworks.accelerator import sums_in_any_order, tf32_outputs
 from opvet.frameworks.layout import scattered
 from opvet.gradient.explain import STRIDES_IGNORED
 from opvet.gradient.factors import RandomFactors

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from opvet.call.repeat import difference
 from opvet.compare.patterns import region
 from opvet.compare.precision import Array, category, precision, widen
 from opvet.compare.scan import Box
 from opvet.findings import Finding, Mismatch, Place
-from opvet.frameworks.repeat import difference
 from opvet.native.arguments import Buffer, In, InOut
 from opvet.native.binding import Named
 from opvet.native.convention import Frame

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call.call import Arguments, Call, OwnBackward
 from opvet.compare.precision import Array, is_inexact
 from opvet.compare.structure import leaves
 from opvet.findings import UsageError
-from opvet.frameworks.call import Arguments, Call, OwnBackward
 from opvet.frameworks.explicit import Differentiable, Explicit
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opvet.call.call import Call
 from opvet.compare.perturb import perturbed
 from opvet.compare.precision import Array, is_inexact, precision, typical, widen
 from opvet.compare.scan import Bound, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
-from opvet.frameworks.call import Call
 from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
 from opvet.gradient.connected import require_connected

@@ -8,8 +8,8 @@ from typing import Any
 
 import paddle
 
+from opvet.call.call import Call, Label
 from opvet.findings import Verdict
-from opvet.frameworks.call import Call, Label
 from opvet.frameworks.explicit import Explicit
 from opvet.frameworks.paddle import Adapter as Eager
 from opvet.frameworks.protocol import Framework, Function, Tensor

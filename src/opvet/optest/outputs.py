@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import paddle
 
+from opvet.call.call import Call
 from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, coarsest, is_inexact
 from opvet.compare.scan import Bound
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward import check_values, require_precise_enough, require_unmodified
-from opvet.frameworks.call import Call
 from opvet.optest import intent
 from opvet.optest.legacy import Legacy
 from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, PIR, SYMBOLIC, Operator

@@ -8,11 +8,11 @@ from functools import partial
 
 import paddle
 
+from opvet.call.call import Call
+from opvet.call.repeat import randomness
 from opvet.compare.precision import is_inexact
 from opvet.compare.structure import leaves
 from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.frameworks.call import Call
-from opvet.frameworks.repeat import randomness
 from opvet.optest.api import PythonApi
 from opvet.optest.intent import family_checks_gradient
 from opvet.optest.modes import EAGER, LEGACY, Operator

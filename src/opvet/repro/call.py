@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call.call import Arguments, Call
 from opvet.findings import UsageError
 from opvet.frameworks import framework_of
-from opvet.frameworks.call import Arguments, Call
 from opvet.repro.case import CallSource, Code, SavedCase
 from opvet.repro.script import printable
 from opvet.repro.source import FROM_NUMPY, Unwritable, Writer, identifier, package_of

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call.call import OwnBackward
 from opvet.compare.precision import Array
 from opvet.frameworks import framework_of
-from opvet.frameworks.call import OwnBackward
 from opvet.repro.reads import Read, free_names, has_text, reads_of
 
 # Where libraries publish what they define in private modules.

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call.call import Arguments, Call
+from opvet.call.repeat import difference, randomness
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.findings import Mismatch, UsageError
-from opvet.frameworks.call import Arguments, Call
-from opvet.frameworks.repeat import difference, randomness
 from opvet.scaffold.draft import Draft
 from opvet.scaffold.examples import Example, guesses, other_options, other_shapes
 from opvet.scaffold.function import REQUIRED, TestedFunction

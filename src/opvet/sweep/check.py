@@ -5,11 +5,11 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+from opvet.call.call import Arguments
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, ReferenceConflict, UsageError, Verdict
 from opvet.forward import check_output, writable_inputs
 from opvet.frameworks import Framework
-from opvet.frameworks.call import Arguments
 from opvet.gradient import check_grad, chosen_inputs
 from opvet.repro.call import source_of_call
 from opvet.sweep.engine import Sweep, SweepConfig

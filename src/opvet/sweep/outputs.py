@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from opvet.call.call import Call
+from opvet.call.repeat import difference, randomness
 from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward import check_values, require_unmodified
-from opvet.frameworks.call import Call
-from opvet.frameworks.repeat import difference, randomness
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE
 from opvet.sweep.generate import Sample

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec import structs
 
+from opvet.call.call import Arguments
 from opvet.compare.precision import Array
 from opvet.findings import Finding, UsageError
-from opvet.frameworks.call import Arguments
 from opvet.repro import case
 from opvet.repro.call import restored
 from opvet.repro.case import CallSource, SavedCase

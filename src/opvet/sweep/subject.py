@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opvet.call.call import Arguments, Call
 from opvet.compare.precision import Array, widen
 from opvet.compare.structure import children, leaves
 from opvet.findings import Mismatch, Verdict
 from opvet.frameworks import framework_of
-from opvet.frameworks.call import Arguments, Call
 from opvet.frameworks.numpy import Adapter as NumPy
 from opvet.frameworks.protocol import Tensor
 

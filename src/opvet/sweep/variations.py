@@ -7,11 +7,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from opvet.call.call import Arguments
 from opvet.compare.precision import DType, category, is_inexact
 from opvet.compare.structure import leaves, map_leaves
 from opvet.findings import UsageError
 from opvet.frameworks import Framework
-from opvet.frameworks.call import Arguments
 
 Key = int | str
 

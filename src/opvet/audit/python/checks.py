@@ -14,8 +14,8 @@ from opvet.audit.python.frames import call_in
 from opvet.audit.python.identity import identity
 from opvet.audit.python.injector import INJECTOR
 from opvet.audit.python.wrapper import Wrapper, call_operator, invocation_of
+from opvet.call.call import Arguments, Call, OwnBackward
 from opvet.compare.precision import Array
-from opvet.frameworks.call import Arguments, Call, OwnBackward
 from opvet.frameworks.explicit import Differentiable
 from opvet.native import Kernel, Out
 from opvet.native.arguments import Buffer

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opvet.audit.mutants import VECTOR, Arrays, Mutant, RecordedCall, wrong_gradient, wrong_values
+from opvet.call.repeat import difference
 from opvet.compare.precision import Array, category, sample, widen
-from opvet.frameworks.repeat import difference
 
 # A log keeps this many calls that are alike, since more would rarely bring a new mutant.
 _MOST_ALIKE = 6

@@ -11,10 +11,10 @@ import numpy as np
 
 from opvet.audit.mutants import Attribute, RecordedCall
 from opvet.audit.python.hooks import is_tracer, stand_in
+from opvet.call.call import Arguments, Call, OwnBackward
 from opvet.compare.precision import Array
 from opvet.compare.structure import leaves, map_leaves
 from opvet.frameworks import framework_of
-from opvet.frameworks.call import Arguments, Call, OwnBackward
 from opvet.frameworks.layout import laid_out_like
 from opvet.frameworks.protocol import Function, Tensor
 

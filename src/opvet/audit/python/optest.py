@@ -11,8 +11,8 @@ from paddle.base import core
 from opvet.audit.mutants import Attribute, RecordedCall
 from opvet.audit.python.injector import INJECTOR, CallLog
 from opvet.audit.python.wrapper import hooked_inputs, mutated_outputs
+from opvet.call.call import Call
 from opvet.compare.precision import Array
-from opvet.frameworks.call import Call
 from opvet.frameworks.explicit import Explicit
 from opvet.frameworks.protocol import Framework, Function, Tensor
 from opvet.optest.case import OpTest

@@ -13,9 +13,9 @@ import numpy as np
 import paddle
 from paddle.autograd import ir_backward
 
+from opvet.call.call import Arguments, Call, Label
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
-from opvet.frameworks.call import Arguments, Call, Label
 from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
 from opvet.gradient.factors import RandomFactors

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
+from opvet.call.call import Call
+from opvet.call.repeat import difference
 from opvet.compare.device import beside, largest_known
 from opvet.compare.precision import Array
-from opvet.frameworks.call import Call
-from opvet.frameworks.repeat import difference
 
 # TF32 keeps float32's exponent and ten bits of its fraction. This is the last of those.
 _LAST_BIT = np.uint32(1 << 13)

@@ -1,11 +1,11 @@
 """Tell an operator that draws random numbers, or races, from one that is merely wrong."""
 
+from opvet.call.call import Call
 from opvet.compare.patterns import element_text, numbers_text
 from opvet.compare.precision import Array, is_inexact, precision
 from opvet.compare.scan import Bound, scan
 from opvet.compare.tolerance import tolerance_between_runs, unordered_sum, within_chain
 from opvet.findings import Finding
-from opvet.frameworks.call import Call
 
 # Dropout on one element repeats itself this often once in a thousand tries.
 _RUNS = 10

@@ -1,0 +1,1 @@
+"""What is called, with which arguments, parameters and reference."""
