@@ -1,7 +1,7 @@
 """What opvet needs from a framework. Other packages subclass `Framework`: docs/frameworks.md."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -74,6 +74,10 @@ class Framework(ABC):
     def isolated(self, tensors: Sequence[Tensor]) -> AbstractContextManager[object]:
         """Settings fit for checking `tensors`. On exit they and the random state are restored."""
         return nullcontext()
+
+    def configurations(self) -> Iterator[str]:
+        """Put each way of tuning the kernels in force in turn, and yield its title."""
+        yield ""
 
     def double_precision(self) -> AbstractContextManager[object]:
         """A context in which 64-bit types stay 64 bits wide."""

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from opvet.compare.precision import Array
 from opvet.compare.structure import leaves
 from opvet.findings import UsageError
+from opvet.frameworks import triton
 from opvet.frameworks.layout import element_strides, span, underlying
 from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
 
@@ -92,7 +93,11 @@ class Adapter(Framework):
             if torch.is_inference_mode_enabled():
                 stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
+            stack.enter_context(triton.interpreting())
             yield
+
+    def configurations(self) -> Iterator[str]:
+        return triton.configurations()
 
     def allocated(self, array: Array, like: Tensor) -> Tensor:
         return self.from_numpy(array, like).clone()
