@@ -212,6 +212,30 @@ class TestNumbers:
         totals[(1,)](torch.ones(1024).bfloat16(), y := torch.zeros(4).bfloat16())
         assert y.tolist() == [1024, 1024, 32, 5]
 
+    def test_own_reductions_and_scans_keep_their_order_and_may_branch(self):
+        @jit
+        def compose(scale, shift, next_scale, next_shift):
+            return scale * next_scale, shift * next_scale + next_shift
+
+        @jit
+        def larger(left, right):
+            if left > right:
+                return left
+            return right
+
+        @jit
+        def recurrence(x, y, compose: tl.constexpr, larger: tl.constexpr):
+            at = tl.arange(0, 4)
+            terms = tl.load(x + at)
+            pairs = (tl.full((4,), 10, tl.int64), terms)
+            tl.store(y + at, tl.associative_scan(pairs, 0, compose)[1])
+            tl.store(y + 4, tl.reduce(pairs, 0, compose)[1])
+            tl.store(y + 5, tl.reduce(terms, 0, larger))
+
+        y = torch.zeros(6, dtype=torch.int64)
+        recurrence[(1,)](torch.tensor([1, 7, 3, 4]), y, compose, larger)
+        assert y.tolist() == [1, 17, 173, 1734, 1734, 7]
+
     def test_a_float_argument_is_a_float32_unless_annotated(self):
         @jit
         def scalars(y, plain, wide: tl.float64, flag):

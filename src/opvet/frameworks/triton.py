@@ -16,7 +16,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial, reduce
 from importlib import import_module
@@ -24,7 +24,7 @@ from importlib.util import find_spec
 from itertools import product, takewhile
 from pathlib import Path
 from types import FunctionType, SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -41,6 +41,8 @@ _ABSENT = object()
 # Addresses have at most 48 bits. Those from this one up say which argument a pointer came from,
 # and so follow each lane through arithmetic, `where` and reshaping.
 _TAG_SHIFT = 52
+
+_Combine: TypeAlias = Callable[[list[Array], list[Array]], list[Array]]
 
 # Triton's modules. They are imported by the first check that needs them.
 interpreter: Any = None
@@ -60,6 +62,7 @@ def interpreting() -> Iterator[None]:
                 _patch_launches(undo)
                 _patch_memory(undo)
                 _patch_numbers(undo)
+                _patch_reductions(undo)
                 _patch_autotuner(undo)
             else:
                 _patch(undo, interpreter.InterpretedFunction, run=_refuse_release)
@@ -476,8 +479,6 @@ def _patch_numbers(undo: ExitStack) -> None:
         create_extern_elementwise=_call_libdevice,
         create_inline_asm=lambda *_: _refuse("inline assembly"),
     )
-    _patch(undo, interpreter.ReduceOps, sum=_sum)
-    _patch(undo, interpreter.ScanOps, cumsum=_cumsum)
 
 
 _FLOATS: dict[str, Any] = {
@@ -505,23 +506,6 @@ def _converted(own: Any, data: Array, source: Any, target: Any, rounding: Any) -
     if rounding == interpreter._ir.ROUNDING_MODE.RTZ:
         return bits - (np.abs(nearest.astype(np.float64)) > np.abs(exact))
     return bits
-
-
-def _sum(reduction: Any, block: Any) -> Any:
-    """A GPU adds in a tree. Term by term, as NumPy may add, a half-precision sum stalls."""
-    data, axis = block.handle.data, reduction.axis
-    terms = data.ravel() if axis is None else np.moveaxis(data, axis, 0)
-    while len(terms) > 1:  # The length of a block is a power of two.
-        terms = terms[::2] + terms[1::2]
-    total = terms.reshape([1] * data.ndim) if axis is None else np.moveaxis(terms, 0, axis)
-    return reduction.to_tensor(total if reduction.keep_dims else total.squeeze(axis), block.dtype)
-
-
-def _cumsum(scan: Any, block: Any) -> list[Any]:
-    sums = np.moveaxis(block.handle.data, scan.axis, 0).copy()
-    for level in range(len(sums).bit_length() - 1):
-        sums[2**level :] = sums[2**level :] + sums[: -(2**level)]
-    return [scan.to_tensor(np.ascontiguousarray(np.moveaxis(sums, 0, scan.axis)), block.dtype)]
 
 
 def _call_libdevice(
@@ -568,6 +552,77 @@ def _libdevice() -> dict[str, Any]:
         "cyl_bessel_i0": special.i0,
         "cyl_bessel_i1": special.i1,
     }
+
+
+# Reductions and scans
+
+
+class _Branches(Exception):
+    """A combining function has an `if`, and so cannot take whole blocks."""
+
+
+def _patch_reductions(undo: ExitStack) -> None:
+    """A GPU combines in a tree. Term by term, a half-precision sum stalls, and Python is slow."""
+    reductions, scans = interpreter.ReduceOps, interpreter.ScanOps
+    _patch(
+        undo,
+        reductions,
+        sum=lambda reduction, block: _reduced(reduction, [block], _added)[0],
+        generic_reduce=_by_blocks(_reduced, reductions.generic_reduce),
+    )
+    _patch(
+        undo,
+        scans,
+        cumsum=lambda scan, block: _scanned(scan, [block], _added),
+        generic_scan=_by_blocks(_scanned, scans.generic_scan),
+    )
+
+
+def _added(left: list[Array], right: list[Array]) -> list[Array]:
+    return [left[0] + right[0]]
+
+
+def _by_blocks(in_a_tree: Any, term_by_term: Any) -> Callable[[Any, Any], Any]:
+    def truth(block: Any) -> NoReturn:
+        raise _Branches
+
+    def apply(operation: Any, blocks: Any) -> Any:
+        def combine(left: list[Array], right: list[Array]) -> list[Array]:
+            operands = map(operation.to_tensor, left + right, [x.dtype for x in blocks] * 2)
+            found = _callee(operation.combine_fn)(*operands)
+            results = found if isinstance(found, tuple) else (found,)
+            tensors = map(interpreter.interpreter_semantic.to_tensor, results)
+            return [np.broadcast_to(each.handle.data, left[0].shape) for each in tensors]
+
+        with ExitStack() as undo, suppress(_Branches):
+            _patch(undo, tl.tensor, __bool__=truth)
+            return in_a_tree(operation, blocks, combine)
+        return term_by_term(operation, blocks)
+
+    return apply
+
+
+def _reduced(reduction: Any, blocks: Any, combine: _Combine) -> list[Any]:
+    axis, shape = reduction.axis, blocks[0].handle.data.shape
+    terms = [block.handle.data for block in blocks]
+    terms = [x.ravel() if axis is None else np.moveaxis(x, axis, 0) for x in terms]
+    while len(terms[0]) > 1:  # The length of a block is a power of two.
+        terms = combine([x[::2] for x in terms], [x[1::2] for x in terms])
+    totals = [
+        x.reshape([1] * len(shape)) if axis is None else np.moveaxis(x, 0, axis) for x in terms
+    ]
+    totals = totals if reduction.keep_dims else [total.squeeze(axis) for total in totals]
+    return list(map(reduction.to_tensor, totals, [block.dtype for block in blocks]))
+
+
+def _scanned(scan: Any, blocks: Any, combine: _Combine) -> list[Any]:
+    sums = [np.moveaxis(block.handle.data, scan.axis, 0) for block in blocks]
+    for level in range(len(sums[0]).bit_length() - 1):
+        step = 2**level
+        longer = combine([np.roll(x, step, 0) for x in sums], sums)
+        sums = [np.concatenate([x[:step], y[step:]]) for x, y in zip(sums, longer, strict=True)]
+    sums = [np.ascontiguousarray(np.moveaxis(x, 0, scan.axis)) for x in sums]
+    return list(map(scan.to_tensor, sums, [block.dtype for block in blocks]))
 
 
 # Autotuning
