@@ -263,6 +263,12 @@ class TestNumbers:
 
         assert apply(formula, torch.tensor([-2.0, -1, 2, 3])).tolist() == [4.5, 3, 5, 3]
 
+    def test_extremes_pass_over_nan_as_a_gpus_do(self):
+        def clipped(x):
+            return tl.maximum(x, 0.0) + tl.minimum(x, 1.0)
+
+        assert apply(clipped, torch.tensor([np.nan, 2])).tolist() == [1, 3]
+
     def test_what_the_interpreter_lacks_is_inconclusive(self, fails):
         def assembly(x):
             return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.float32, True, 1)

@@ -474,6 +474,8 @@ def _patch_numbers(undo: ExitStack) -> None:
         undo,
         builder,
         binary_op=binary,
+        create_minnumf=lambda self, left, right: binary(self, left, right, np.fmin),
+        create_maxnumf=lambda self, left, right: binary(self, left, right, np.fmax),
         cast_impl=lambda _, source, to: handle(source.data.astype(dtype_of(to)), to.scalar),
         get_bf16=lambda _, value: handle(np.array([value], _BFLOAT16), tl.bfloat16),
         create_extern_elementwise=_call_libdevice,
