@@ -164,16 +164,28 @@ NEEDING_A_REFERENCE = {
 }
 
 
+# These are wrong only where right formulas differ too.
+ONLY_STRICTLY = {
+    "a naive hypot",
+    "a cosh that overflows early",
+    "a naive expm1",
+    "a maximum that starts at -1e30",
+    "a logarithm without its pole",
+    "a sum that gives up",
+    "an empty product of zero",
+}
+
+
 @pytest.mark.parametrize("name", VALUES | NEEDING_A_REFERENCE)
 def test_a_wrong_value_is_found_and_put_down_to_its_cause(name, found):
     fn, example, ref, cause = (VALUES | NEEDING_A_REFERENCE)[name]
-    assert f"value-{cause}" in found(fn, *example, ref=ref, order=0)
+    assert f"value-{cause}" in found(fn, *example, ref=ref, order=0, strict=name in ONLY_STRICTLY)
 
 
 @pytest.mark.parametrize("name", VALUES)
 def test_a_wrong_value_is_found_without_a_reference(name, found):
     fn, example, _, cause = VALUES[name]
-    assert f"value-{cause}" in found(fn, *example, order=0)
+    assert f"value-{cause}" in found(fn, *example, order=0, strict=name in ONLY_STRICTLY)
 
 
 def test_an_unwritten_result_is_found_without_a_reference(found):

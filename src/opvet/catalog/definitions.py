@@ -35,6 +35,13 @@ def norm(x: Array, axis: Axes = -1, *, keepdims: bool = False) -> Array:
     return np.asarray(np.sqrt(np.sum(x * x, axis, keepdims=keepdims)))
 
 
+def cosine(x: Array, y: Array) -> Array:
+    sizes = norm(x) * norm(y)
+    if (sizes < 1e-17).any():
+        raise ValueError("each library puts its epsilon at another place")
+    return np.asarray(np.sum(x * y, -1) / sizes)
+
+
 def standardized(x: Array, axes: Axes, eps: float = 1e-5) -> Array:
     centred = x - np.mean(x, axes, keepdims=True)
     return np.asarray(centred / np.sqrt(np.mean(centred * centred, axes, keepdims=True) + eps))

@@ -140,7 +140,7 @@ class Catalog(Suite):
             example = tuple(as_tensor(array, framework) for array in arrays)
         except Exception as error:
             raise _unusable(name, error) from None
-        sweep = Sweep(self.seconds, 0, {}, steps)
+        sweep = Sweep(self.seconds, 0, {}, steps, strict=True)
         # An entry for integers says nothing of floats, nor the other way round.
         floats = any(is_inexact(x.dtype) for x in arrays if isinstance(x, np.ndarray))
         dtypes = [dtype for dtype in self.dtypes if is_inexact(dtype_named(dtype)) == floats]

@@ -10,6 +10,9 @@ from opvet.compare.precision import Array, is_inexact, precision, typical, widen
 
 Function = Callable[[list[Array]], Sequence[Array]]
 
+INPUT_ROUNDINGS = 32
+"""Roundings by which each input may be off: a backward-stable algorithm stays well within them."""
+
 # Bounds are tried after this many rounds of perturbations; most right results need only the first.
 _ROUNDS = (1, 3, 8)
 # Perturbing one input in this many moves most outputs only if each reads dozens of inputs.
@@ -41,6 +44,18 @@ class Sensitivity:
         self._inputs = inputs
         self._random = np.random.default_rng(seed)
         self._rounds: dict[float, list[list[Array] | None]] = {}
+
+    @property
+    def inputs(self) -> Sequence[Array]:
+        return self._inputs
+
+    def result(self, output: int, shape: tuple[int, ...], inputs: list[Array]) -> Array | None:
+        """One output at other inputs, or None if they are outside the domain."""
+        try:
+            result = widen(self._function(inputs)[output])
+        except Exception:
+            return None
+        return result.reshape(shape) if result.size == math.prod(shape) else None
 
     @property
     def largest_input(self) -> int:

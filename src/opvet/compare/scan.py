@@ -130,6 +130,14 @@ def misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
     return places, np.nan_to_num(error[places] / allowed[places], nan=np.inf)
 
 
+def missing(actual: Array, expected: Array, bound: Bound) -> Array:
+    """Which elements miss the bound, as an array of their shape."""
+    mask = np.zeros(actual.size, bool)
+    for start, got, wanted, local in blocks(actual, expected, bound):
+        mask[start + misses(got, wanted, local)[0]] = True
+    return mask.reshape(actual.shape)
+
+
 def error_and_allowance(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
     got, wanted = _computable(actual), _computable(expected)
     return np.abs(got - wanted), np.abs(wanted) * bound.relative + bound.absolute

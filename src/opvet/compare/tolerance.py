@@ -3,19 +3,20 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 
 import numpy as np
 
-from opvet.compare.perturb import Sensitivity
+from opvet.compare.device import is_on_device
+from opvet.compare.envelope import Envelope
+from opvet.compare.perturb import INPUT_ROUNDINGS, Sensitivity
 from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.findings import UsageError
 
 # Roundings, in the accumulator, of a result itself: vector math libraries promise up to 4 ulp.
 _RESULT_ROUNDINGS = 16
-# Roundings by which each input may be off: a backward-stable algorithm stays well within them.
-_INPUT_ROUNDINGS = 32
 # Roundings of a typical element that cancellation may leave when nothing is known of the inputs;
 # a float32 matrix product over 4,096 terms needs about 50.
 _BLIND_ROUNDINGS = 96
@@ -87,8 +88,20 @@ def derive_tolerance(actual: Array, expected: Array, model: ErrorModel) -> Wrong
         outcome = _as_half_chain(actual, expected, model, outcome)
     if isinstance(outcome, Wrong) and (allowed := _on_accelerator(actual, expected, model)):
         bias, chain = allowed
-        return within_chain(actual, expected, bound + bias, chain) or bound + bias + chain
+        outcome = within_chain(actual, expected, bound + bias, chain) or bound + bias + chain
+    if isinstance(outcome, Wrong) and (envelope := _envelope(expected, model)):
+        error = envelope.position_error()
+        if error.any() and not scan(actual, expected, outcome.bound + Bound(0, error), stop=True):
+            return outcome.bound + Bound(0, error)
     return outcome
+
+
+def _envelope(expected: Array, model: ErrorModel) -> Envelope | None:
+    """An operator's own results are no envelope: a wrong one could widen it."""
+    if model.sensitivity is None or model.is_own or is_on_device(expected):
+        return None
+    standard = partial(model.sensitivity.result, model.output, expected.shape)
+    return Envelope(standard, model.sensitivity.inputs, widen(expected), model.compute_dtype)
 
 
 def _on_accelerator(
@@ -126,18 +139,19 @@ def tolerance_at_thresholds(
     actual: Array, expected: Array, model: ErrorModel, wrong: Wrong
 ) -> Wrong | Bound:
     """An integer or boolean decided within rounding of a threshold may fall on either side."""
-    if not model.is_own:
-        for moves in _movements(expected, model, _THRESHOLD_ROUNDINGS * model.compute_dtype.unit):
-            if scan(actual, expected, wrong.bound + Bound(0, moves), stop=True) is None:
-                return wrong.bound + Bound(0, moves)
-    return wrong
+    if not (envelope := _envelope(expected, model)):
+        return wrong
+    step = _THRESHOLD_ROUNDINGS * model.compute_dtype.unit
+    admitted = envelope.decides_as(actual, exact=True, step=step)
+    bound = wrong.bound + Bound(0, np.where(admitted, np.abs(actual * 1.0 - expected), 0))
+    return scan(actual, expected, bound) or bound
 
 
 def _widening(actual: Array, expected: Array, model: ErrorModel) -> Iterator[Bound]:
     """Bounds from tight to wide. Each costs more to derive, so they are derived on demand."""
     result, unit = precision(actual.dtype), model.compute_dtype.accumulator.unit
     rounding = Bound(result.eps + _RESULT_ROUNDINGS * unit, result.underflow)
-    sensitivity, perturbation = model.sensitivity, _INPUT_ROUNDINGS * unit
+    sensitivity, perturbation = model.sensitivity, INPUT_ROUNDINGS * unit
     if sensitivity is None or model.is_own:
         rounding += Bound(perturbation, _BLIND_ROUNDINGS * unit * typical(expected))
     yield rounding
@@ -153,7 +167,7 @@ def _widening(actual: Array, expected: Array, model: ErrorModel) -> Iterator[Bou
             typical(usual, q) + perturbation * typical(expected, q) / 4 for q in (0.75, 0.1)
         )
         floor = min(larger, max(smaller, perturbation * sensitivity.input_scale)) / 2
-        moved = (moves + floor) * (1 + root_terms / _INPUT_ROUNDINGS)
+        moved = (moves + floor) * (1 + root_terms / INPUT_ROUNDINGS)
         yield rounding + Bound(2 * unit * root_terms, moved)
 
 
@@ -165,7 +179,7 @@ def _movements(expected: Array, model: ErrorModel, perturbation: float) -> Itera
             return
         moves = moves.reshape(expected.shape)
         if model.is_own:
-            cap = _OWN_SENSITIVITY_CAP / _INPUT_ROUNDINGS * perturbation
+            cap = _OWN_SENSITIVITY_CAP / INPUT_ROUNDINGS * perturbation
             moves = np.fmin(moves, cap * (np.abs(widen(expected)) + typical(expected)))
         yield np.asarray(moves)
 
@@ -218,7 +232,7 @@ def _fits_single(array: Array) -> bool:
 
 def _cancelled(expected: Array, model: ErrorModel) -> float | Array:
     """The size of the terms that each element is a difference of, as far as is known."""
-    perturbation = _INPUT_ROUNDINGS * model.compute_dtype.unit
+    perturbation = INPUT_ROUNDINGS * model.compute_dtype.unit
     measured = list(_movements(expected, model, perturbation))
     if not measured:
         return typical(expected)

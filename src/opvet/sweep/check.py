@@ -36,6 +36,7 @@ def check(
     attributes: Mapping[Key, Sequence[Any]] | None = None,
     domain: Mapping[Key, Any] | None = None,
     known: Mapping[str, str] | None = None,
+    strict: bool = False,
     seconds: float | None = None,
     seed: int = 0,
 ) -> Summary:
@@ -50,7 +51,7 @@ def check(
         seconds = COMPILED_SECONDS if compiled else EAGER_SECONDS
     if not (isinstance(seconds, Real) and float(seconds) > 0):
         raise UsageError(f"seconds must be a positive number, not {seconds!r}.")
-    sweep = Sweep(float(seconds), seed, known or {})
+    sweep = Sweep(float(seconds), seed, known or {}, strict=strict)
     highest = 1 if order is None else order
     for title, args in examples_of(fn, example, dtypes, attributes or {}):
         sweep.add(config_for(fn, args, ref, highest, compiled, wrt, inplace, domain), title)

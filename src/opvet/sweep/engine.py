@@ -23,6 +23,7 @@ from opvet.sweep.gradients import gradient_scale
 from opvet.sweep.infer import Inference
 from opvet.sweep.results import Counterexample, Defect, Summary, SweepResult
 from opvet.sweep.saving import NamedFinding, save
+from opvet.sweep.severity import Severity
 from opvet.sweep.space import Domain
 from opvet.sweep.subject import OperatorRaised, OpUnderTest, OutOfTime, Outputs, backward_errors
 
@@ -66,13 +67,21 @@ class Sweep:
     """Gathers the findings of an example and its variations. `steps` is for a supervised caller."""
 
     def __init__(
-        self, seconds: float, seed: int, known: Mapping[str, str], steps: Steps | None = None
+        self,
+        seconds: float,
+        seed: int,
+        known: Mapping[str, str],
+        steps: Steps | None = None,
+        *,
+        strict: bool = False,
     ) -> None:
         reasons = known.values() if isinstance(known, Mapping) else [None]
         if not all(isinstance(reason, str) and reason.strip() for reason in reasons):
             raise UsageError("known must give each finding's name a reason: {'value-nan': 'why'}.")
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
         self._seed, self._known, self._steps = seed, known, steps
+        self._severity = Severity(strict, self._listed)
+        self._notes: dict[str, str] = {}
         self._title, self._operator = "", ""
         self._findings: dict[str, NamedFinding] = {}
         self._doubts: list[Finding] = []
@@ -104,7 +113,9 @@ class Sweep:
         self.doubt(*result.doubts)
         subject, self._title = replace(subject, properties=result.properties), ""
         for found in result.found:
-            if found.name not in self._findings:  # Another variation may have it.
+            if found.note and not found.known:
+                self._notes.setdefault(found.name, found.note_text(title))
+            elif found.name not in self._findings:  # Another variation may have it.
                 saved = save(found, subject, config.source(), title, self._seed)
                 self._findings[found.name] = saved
 
@@ -121,18 +132,12 @@ class Sweep:
 
     def outcome(self) -> tuple[list[NamedFinding], list[Finding]]:
         """The faults that are not listed as known, and every reason why this is no pass."""
-        notes, listed, faults = self.summary.notes, section("known", list[Known]), []
+        notes, faults = self.summary.notes, []
+        notes += [text for name, text in self._notes.items() if name not in self._findings]
         for name, fault in self._findings.items():
-            reasons = [self._known[name]] if name in self._known else []
-            reasons += [
-                entry.reason
-                for entry in listed
-                if "::" in entry.case and entry.names(f"{self._operator}::{name}")
-                if entry.excuses(fault.finding.kind)
-            ]
-            if reasons:
+            if reason := self._listed(name, fault.finding):
                 self.summary.known.append(fault.finding)
-                notes.append(f"known, {name}: {reasons[0]}")
+                notes.append(f"known, {name}: {reason}")
             else:
                 faults.append(fault)
         for name in self._known.keys() - self._findings.keys():
@@ -145,6 +150,13 @@ class Sweep:
             )
             self.doubt(Finding("unchecked", message))
         return faults, list(dict.fromkeys(self._doubts))
+
+    def _listed(self, name: str, finding: Finding) -> str:
+        """The reason that `known=` or opvet.toml gives for a finding, if either does."""
+        case = f"{self._operator}::{name}"
+        entries = [entry for entry in section("known", list[Known]) if "::" in entry.case]
+        reasons = (it.reason for it in entries if it.names(case) and it.excuses(finding.kind))
+        return self._known.get(name) or next(reasons, "")
 
     def _titled(self, finding: Finding) -> Finding:
         titled = replace(finding, message=f"{finding.message}\n  with {self._title}")
@@ -203,7 +215,9 @@ class Sweep:
             else:
                 result.properties = replace(inference.properties, gradient_scale=scale)
             subject = replace(subject, properties=result.properties)
-            Exploration(subject, order, config.values, inference, result, seed, steps).run()
+            Exploration(
+                subject, order, config.values, inference, result, seed, steps, self._severity
+            ).run()
         except OutOfTime:
             result.summary.complete = False
         return result

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from opvet.compare.conventions import reach
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, Inconclusive
 from opvet.process.supervisor import Steps, crash_in_fork
@@ -13,9 +14,9 @@ from opvet.repro.case import GRADIENT, SECOND, STAGES, VALUE, Form
 from opvet.sweep.generate import THOROUGH_ELEMENTS, Sample, SampleGenerator
 from opvet.sweep.gradients import GradientChecks
 from opvet.sweep.infer import Inference
-from opvet.sweep.oracle import reach
 from opvet.sweep.outputs import OutputChecks
-from opvet.sweep.results import Counterexample, Defect, SweepResult
+from opvet.sweep.results import Counterexample, Defect, SweepResult, name_of
+from opvet.sweep.severity import Severity
 from opvet.sweep.shrink import Shrinker
 from opvet.sweep.subject import Arrays, Discarded, OperatorRaised, OpUnderTest
 from opvet.sweep.values import shows
@@ -46,6 +47,7 @@ class Exploration:
     result: SweepResult
     seed: int
     steps: Steps
+    severity: Severity
 
     def __post_init__(self) -> None:
         self._samples = SampleGenerator(self.subject, self.inference, gradients=self.order > 0)
@@ -153,12 +155,12 @@ class Exploration:
             for error, count in self.result.summary.refused.most_common(1):
                 message += f" It refused {count} with {error}"
             advice = "Keep derived inputs to those that it and ref take, with domain=."
-            if self._found(VALUE):
+            if any(found.stage == VALUE and not found.note for found in self.result.found):
                 advice = "A fault at ordinary values hides the rest. Mend it, or use xfail."
             doubts.append(Finding("unchecked", f"{message}\n  {advice}"))
         for level, stage in enumerate(STAGES[1 : self.order + 1]):
             reasons, unsloped = self._blind.get(stage, ([], set()))
-            if self._found(stage):
+            if any(found.stage == stage and not found.note for found in self.result.found):
                 continue
             if unsloped:
                 doubts += reasons
@@ -171,7 +173,7 @@ class Exploration:
         return doubts
 
     def _found(self, stage: str) -> list[Counterexample]:
-        return [found for found in self.result.found if found.stage == stage]
+        return [found for found in self.result.found if found.stage == stage and found.fails]
 
     def _fails(self, stage: str, sample: Sample, check: Callable[[], Defect | None]) -> bool:
         step = f"{stage}: {self._step}"
@@ -180,7 +182,11 @@ class Exploration:
             self.steps.enter(step)
         defect = self._fatal(stage, death) if death else check()
         if defect and (stage != VALUE or self.values):
-            self.result.found.append(self._shrunk(stage, sample, defect, deadly=bool(death)))
+            found = self.severity.weigh(self.subject, stage, sample, defect)
+            if found.first is sample and not found.note:
+                shrunk = self._shrunk(stage, sample, defect, deadly=bool(death))
+                found = replace(shrunk, known=found.known)
+            self.result.found.append(found)
         self.steps.enter(f"after {step}")
         return defect is not None
 
@@ -212,6 +218,9 @@ class Exploration:
 
     def _is_explained(self, stage: str, sample: Sample) -> bool:
         example = self.inference.space.example
+        name = name_of(stage, sample, bool(self.subject.eager))
+        if any(found.known and found.name == name for found in self.result.found):
+            return True
         return any(_explains(found, sample, example) for found in self._found(stage))
 
 

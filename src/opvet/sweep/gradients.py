@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from opvet.compare.conventions import UNDEFINED, reach
 from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import Array, coarsest, typical, widen
 from opvet.findings import Finding, Inconclusive, Mismatch
@@ -18,9 +19,8 @@ from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE, cotangents_for, varied_cotangent
 from opvet.sweep.generate import Sample
 from opvet.sweep.kinks import KinkRule, Violation
-from opvet.sweep.oracle import UNDEFINED, reach
 from opvet.sweep.outputs import has_lanes, poison
-from opvet.sweep.results import Defect
+from opvet.sweep.results import Defect, Evidence
 from opvet.sweep.slopes import STEPS, OneSidedSlopes
 from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, Evaluate, OpUnderTest, backward_errors
 from opvet.sweep.values import is_narrow
@@ -178,8 +178,8 @@ class GradientChecks:
         for index, gradient in gradients.items():
             other = others[index][::-1]
             floor = 0.01 * self._properties.gradient_scale
-            numbers = np.isfinite(gradient) | np.isfinite(other)
-            apart = np.flatnonzero(numbers & ~np.isclose(gradient, other, 0.1, floor))
+            finite = np.isfinite(gradient) | np.isfinite(other)
+            apart = np.flatnonzero(finite & ~np.isclose(gradient, other, 0.1, floor))
             if apart.size:
                 place, variable = int(apart[-1]), Variable(point, index)
                 here, there = numbers_text(gradient[place], other[place])
@@ -188,7 +188,9 @@ class GradientChecks:
                     f"{here}, but {there} for the same value at another place\n"
                     "  pattern: a loop's vector body and its tail disagree"
                 )
-                return self._claimed(message, variable, place, gradient[place], other[place], floor)
+                numbers = gradient[place], other[place], floor
+                defect = self._claimed(message, variable, place, *numbers)
+                return replace(defect, evidence=Evidence.CONTRADICTION)
         return None
 
     def _defect(self, point: Point, violation: Violation) -> Defect:

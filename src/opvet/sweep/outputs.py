@@ -7,6 +7,7 @@ import numpy as np
 
 from opvet.call.call import Call
 from opvet.call.repeat import difference, randomness
+from opvet.compare.conventions import NON_FINITE, reach
 from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.compare.scan import Bound, Wrong, scan
@@ -17,9 +18,9 @@ from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE
 from opvet.sweep.generate import Sample
 from opvet.sweep.infer import VECTOR, roughly_equal
-from opvet.sweep.oracle import CONVENTION, ValueOracle, reach
-from opvet.sweep.results import Defect
-from opvet.sweep.subject import Arrays, Discarded, Evaluate, OperatorRaised, OpUnderTest, Outputs
+from opvet.sweep.oracle import UNSETTLED, Standard, ValueOracle
+from opvet.sweep.results import Defect, Evidence
+from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, OperatorRaised, OpUnderTest, Outputs
 from opvet.sweep.values import are_finite
 
 # Allocators keep several free blocks of a size, and an operator may take its result last.
@@ -51,13 +52,7 @@ class OutputChecks:
         try:
             tensors = self._call.tensors({})
             self._actual = self._subject.run_on(tensors)
-            defect = (
-                self._modified(tensors)
-                or self._stale()
-                or self._against_standard(expected)
-                or self._across_lanes()
-                or self._in_a_window()
-            )
+            defect = self._modified(tensors) or self._stale() or self._against_standard(expected)
         except Mismatch as mismatch:
             return Defect(mismatch.findings[0])
         if not self._actual and any(map(np.size, expected.values() if expected else self._arrays)):
@@ -121,65 +116,89 @@ class OutputChecks:
         return None
 
     def _against_standard(self, expected: Outputs | None) -> Defect | None:
-        subject, properties = self._subject, self._subject.properties
-        if expected is not None:
-            gross = self._against(subject.expect, expected, "expected", wide=True)
-            is_example = self._sample.cause == "example" and not subject.eager
-            return (gross or self._exactly(expected)) if is_example else gross
+        subject, sample = self._subject, self._sample
+        if expected is None:
+            if defect := self._against_itself():
+                return defect
+            if not subject.properties.upcasts or subject.eager or sample.layout:
+                return None
+            return self._against(Standard(subject.upcast, "float64 gives", wide=True))
+        standard = Standard(subject.expect, "expected", wide=True, narrow=subject.reference)
+        if not (defect := self._against(standard, expected)):
+            return self._exactly(expected)
+        with suppress(*NO_ANSWER):
+            if self._against_itself():
+                return replace(defect, evidence=Evidence.CONTRADICTION)
+        # The same values are also tried by themselves, and one cause gives one finding.
+        return None if sample.layout and not sample.ordinary else defect
+
+    def _against_itself(self) -> Defect | None:
+        """Compiled or not, in any layout, and at any place in a loop, values give one result."""
+        subject, defect = self._subject, None
         if subject.eager:
-            return self._against(subject.eager.run, None, "eager gives")
-        if not all(array.flags.c_contiguous for array in self._arrays):
-            return self._against(self._run_contiguous, None, "contiguous inputs give")
-        # A default epsilon may follow the dtype, and shows beside tiny values.
-        if properties.upcasts and (properties.pointwise or self._sample.cause != "tiny"):
-            return self._against(subject.upcast, None, "float64 gives", wide=True)
-        return None
+            defect = self._against(Standard(subject.eager.run, "eager gives"))
+        elif not all(array.flags.c_contiguous for array in self._arrays):
+            defect = self._against(Standard(self._run_contiguous, "contiguous inputs give"))
+        elif has_lanes(subject, self._sample):
+            source = "at another place the same input gives"
+            defect = self._against(Standard(self._run_reversed, source))
+        elif not subject.reference:
+            defect = self._in_a_window()
+        if defect and defect.evidence is not Evidence.SLIGHT:
+            return replace(defect, evidence=Evidence.CONTRADICTION)
+        return defect
 
     def _run_contiguous(self, arrays: Arrays) -> Outputs:
         return self._subject.run([array.copy(order="C") for array in arrays])
 
+    def _run_reversed(self, arrays: Arrays) -> Outputs:
+        """A loop's vector body and its tail are two kernels, and this swaps their inputs."""
+        outputs = self._subject.run([np.flip(array).copy() for array in arrays])
+        return {name: np.flip(output) for name, output in outputs.items()}
+
     def _exactly(self, expected: Outputs) -> Defect | None:
-        """The user's own example is held to the bounds of `check_output`, with no excuses."""
-        names = list(self._actual)
+        """The user's own example is held to the bounds of `check_output`, but for its ties."""
+        subject = self._subject
+        if self._sample.cause != "example" or subject.eager or UNSETTLED in self.excuses:
+            return None
+        names = [name for name, actual in self._actual.items() if is_inexact(actual.dtype)]
         pairs = [Pair(name, self._actual[name], expected[name]) for name in names]
 
         def reference(inputs: list[Array]) -> list[Array]:
-            return list(map(self._subject.expect(inputs).__getitem__, names))
+            return list(map(subject.expect(inputs).__getitem__, names))
 
         with suppress(Inconclusive):  # Other samples have to decide.
             sensitivity = Sensitivity(reference, [widen(array) for array in self._arrays], 0)
             check_values(self._call, pairs, None, sensitivity)
         return None
 
-    def _against(
-        self, standard: Evaluate, expected: Outputs | None, source: str, *, wide: bool = False
-    ) -> Defect | None:
+    def _against(self, standard: Standard, expected: Outputs | None = None) -> Defect | None:
         try:
-            expected = standard(self._arrays) if expected is None else expected
+            expected = standard.run(self._arrays) if expected is None else expected
         except OperatorRaised as refusal:
             raise Discarded("there is nothing to compare it with") from refusal
         for which, (name, actual) in enumerate(self._actual.items()):
             if (wanted := expected.get(name)) is None:
                 continue
             if actual.shape != wanted.shape:
-                if defect := self._misshapen(which, name, wanted, source):
+                if defect := self._misshapen(which, name, wanted, standard.source):
                     return defect
                 continue
-            output = name, actual, wanted
-            oracle = ValueOracle(self._subject, self._arrays, standard, wide, *output, self.excuses)
-            if found := oracle.wrong(tiny=self._sample.cause == "tiny"):
-                pair, wrong = found
+            oracle = ValueOracle(self._subject, self._sample, standard, Pair(name, actual, wanted))
+            found = oracle.wrong()
+            self.excuses |= oracle.excuses
+            if found:
+                pair, wrong, evidence = found
                 headline = f"Output of {self._call.name} is wrong"
-                message = describe(headline, pair, wrong, f"got {{}}, {source} {{}}")
-                return Defect(
-                    pair.finding("value", message, wrong), _claim("output", which, *found)
-                )
+                message = describe(headline, pair, wrong, f"got {{}}, {standard.source} {{}}")
+                claim = _claim("output", which, pair, wrong)
+                return Defect(pair.finding("value", message, wrong), claim, evidence=evidence)
         return None
 
     def _misshapen(self, which: int, name: str, expected: Array, source: str) -> Defect | None:
         actual, arrays = self._actual[name], self._arrays
         if not are_finite(arrays) or not reach(arrays, 2):
-            self.excuses.add(CONVENTION)  # How many distinct NaNs there are, say.
+            self.excuses.add(NON_FINITE)  # How many distinct NaNs there are, say.
             return None
         # NumPy makes a 0-d array 1-d, and squeezes, in many places where frameworks do not.
         squeezed = actual.squeeze().shape == expected.squeeze().shape
@@ -189,26 +208,12 @@ class OutputChecks:
         finding = Finding("shape", f"Output of {self._call.name} is wrong: {shapes}", tensor=name)
         return Defect(finding, Claim("shape", which, [], repr(actual.shape), repr(expected.shape)))
 
-    def _across_lanes(self) -> Defect | None:
-        """A loop's vector body and its tail are two kernels, which must agree."""
-        if self._subject.reference or not has_lanes(self._subject, self._sample):
-            return None
-
-        def reversed_run(arrays: Arrays) -> Outputs:
-            outputs = self._subject.run([np.flip(array).copy() for array in arrays])
-            return {name: np.flip(output) for name, output in outputs.items()}
-
-        other = reversed_run(self._arrays)
-        if all(other[name].tobytes() == each.tobytes() for name, each in self._actual.items()):
-            return None
-        return self._against(reversed_run, other, "at another place the same input gives")
-
     def _in_a_window(self) -> Defect | None:
         """Where rows are independent, the last of a long axis come out as they do by themselves."""
         subject, arrays = self._subject, self._arrays
         length = max(max(array.shape, default=0) for array in arrays)
         shapes = [each.shape for each in self._actual.values()]
-        if subject.reference or subject.eager or length < 4 * VECTOR or not self._sample.ordinary:
+        if length < 4 * VECTOR or not self._sample.ordinary:
             return None
         pointing = any(each.dtype.kind in "iu" and length not in each.shape for each in arrays)
         if pointing or any(shape.count(length) != 1 for shape in shapes):
@@ -226,8 +231,8 @@ class OutputChecks:
 
         first, last = np.arange(VECTOR), np.arange(length - VECTOR, length)
         try:
-            # Early rows, taken in another order and company, show that rows are independent.
-            if agrees(last) or not (agrees(first) and agrees(first * 37 % (2 * VECTOR + 1))):
+            # Early rows, each moved and in other company, show that rows are independent.
+            if agrees(last) or not (agrees(first) and agrees(2 * VECTOR - 2 * first)):
                 return None
         except OperatorRaised:
             return None
@@ -239,7 +244,7 @@ class OutputChecks:
                 np.moveaxis(outputs[name], axis, 0)[last] = np.moveaxis(window, axis, 0)
             return outputs
 
-        return self._against(with_window, None, "the last rows by themselves give")
+        return self._against(Standard(with_window, "the last rows by themselves give"))
 
 
 def has_lanes(subject: OpUnderTest, sample: Sample) -> bool:

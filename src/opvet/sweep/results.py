@@ -3,11 +3,30 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
+from opvet.compare.patterns import numbers_text
 from opvet.findings import Finding
 from opvet.repro.case import Claim, Form
 from opvet.sweep.generate import Sample
 from opvet.sweep.subject import OpProperties
+
+
+class Evidence(Enum):
+    """What shows that a result is wrong. With the input, it decides between fault and note."""
+
+    CONTRADICTION = auto()
+    """The operator gives another result for the same values."""
+    DIFFERS = auto()
+    """It computes something else than its standard does."""
+    PRECISION = auto()
+    """Its formula is right, but runs out of range or digits in this dtype."""
+    SHARED = auto()
+    """The reference's gradient fails here too, in the operator's dtype."""
+    SLIGHT = auto()
+    """It has lost some digits, and no more."""
+    DOUBTFUL = auto()
+    """The reference may be the one that is wrong."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +38,15 @@ class Defect:
     varied: bool = False
     """Whether a gradient's cotangent is varied, and not all ones."""
     outputs: Sequence[Form] = ()
+    evidence: Evidence = Evidence.DIFFERS
+
+
+def name_of(stage: str, sample: Sample, compiled: bool) -> str:
+    """A finding's name. It is stable from run to run, so that it can be listed as known."""
+    cause = "ordinary" if sample.cause == "example" else sample.cause
+    if sample.layout:
+        cause = "layout" if cause == "ordinary" else f"{cause}-layout"
+    return f"compiled-{stage}-{cause}" if compiled else f"{stage}-{cause}"
 
 
 @dataclass(frozen=True)
@@ -30,18 +58,29 @@ class Counterexample:
     least: Sample
     """The least input that shows it."""
     defect: Defect
+    note: str = ""
+    """Why it is only a note, if it is."""
+    known: str = ""
+    """The reason that the user has given for it, if they have listed it."""
 
     @property
     def name(self) -> str:
-        """It is stable from run to run, so that it can be listed as known."""
-        cause = "ordinary" if self.first.cause == "example" else self.first.cause
-        if self.first.layout:
-            cause = "layout" if cause == "ordinary" else f"{cause}-layout"
-        return f"compiled-{self.stage}-{cause}" if self.compiled else f"{self.stage}-{cause}"
+        return name_of(self.stage, self.first, self.compiled)
+
+    @property
+    def fails(self) -> bool:
+        """Only a finding that fails the sweep may keep other inputs from being tried."""
+        return not (self.note or self.known)
+
+    def note_text(self, title: str) -> str:
+        what = self.defect.finding.kind
+        if worst := self.defect.finding.worst:
+            what = " for ".join(numbers_text(worst.actual, worst.expected))
+        return f"{self.name}: {what} at {self.first.text}{title and f', with {title}'}; {self.note}"
 
     @property
     def is_everywhere(self) -> bool:
-        return self.first.cause in ("example", "ordinary") and not self.first.layout
+        return self.fails and self.first.cause in ("example", "ordinary") and not self.first.layout
 
 
 @dataclass
