@@ -279,9 +279,9 @@ def test_randomness_is_reported_as_such(fails):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "needs ref="),
-        ({"ref": np.exp, "inplace": True}, "positions of tensor arguments"),
-        ({"ref": np.ones(3)}, "needs ref="),
+        ({}, "use assert_close"),
+        ({"ref": np.exp, "inplace": True}, "picks no tensor"),
+        ({"ref": np.ones(3)}, "use assert_close"),
         ({"ref": np.sum}, "has shape (3,), expected (). Check the reference"),
         ({"ref": lambda x: None}, "Check the reference"),
         ({"ref": np.exp, "rtol": float("nan")}, "not negative"),

@@ -7,7 +7,7 @@ from kits import normal, only
 
 import opvet
 from opvet.call.accelerator import tf32_outputs
-from opvet.call.call import Arguments
+from opvet.call.arguments import Arguments
 from opvet.frameworks import framework_of
 
 REAL = torch.cuda.is_available()

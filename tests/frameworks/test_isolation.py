@@ -12,7 +12,7 @@ import torch
 from kits import normal
 
 import opvet
-from opvet.frameworks.torch import _without_tf32
+from opvet.frameworks.torch import tf32
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(fork|torch.jit)")
 
@@ -90,7 +90,7 @@ def test_tf32_is_off_by_both_kinds_of_switch_and_comes_back(choose):
         choose()
         before = older_switches(), newer_switches()
         with ExitStack() as stack:
-            _without_tf32(stack)
+            tf32.turn_off(stack)
             assert older_switches() == (False, False, "highest")
             assert "tf32" not in newer_switches()
         assert (older_switches(), newer_switches()) == before
@@ -102,7 +102,7 @@ def test_a_level_that_inherits_tf32_still_inherits_afterwards():
     def run():
         BACKENDS.set_flags("tf32")
         with ExitStack() as stack:
-            _without_tf32(stack)
+            tf32.turn_off(stack)
             assert set(newer_switches()) == {"ieee"}
         assert set(newer_switches()) == {"tf32"}
         BACKENDS.set_flags("ieee")

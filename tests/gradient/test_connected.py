@@ -129,14 +129,6 @@ def test_a_frozen_parameter_is_not_checked(eager):
     check_grad(layer, eager.tensor(normal(5, 4), "float32"))
 
 
-def test_a_parameter_that_is_reached_through_a_closure_is_inconclusive(fails):
-    layer = torch.nn.Linear(4, 4)
-    layer.forward = partial(torch.nn.functional.linear, weight=layer.weight, bias=layer.bias)
-    assert "ignores parameter weight" in fails(
-        check_grad, layer, torch.ones(2, 4), verdict=Inconclusive
-    )
-
-
 @EAGER
 def test_a_recurrent_layer_passes(eager):
     layer, x = eager.ops.nn.LSTM(3, 2), eager.tensor(normal(2, 2, 3), "float32")

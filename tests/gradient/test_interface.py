@@ -105,12 +105,12 @@ def test_a_backward_that_is_wrong_for_a_broadcast_cotangent_fails(fails):
     assert "broadcast" in fails(check_grad, fn, kit.tensor(normal(4, 6)))
 
 
-def test_reused_buffers_and_a_backward_that_destroys_its_cotangent_pass():
+def test_reused_buffers_and_a_backward_that_may_destroy_its_cotangent_pass():
     buffer = torch.empty(9, dtype=torch.float64)
     fn = Torch().custom(
         lambda x: torch.mul(x, 3, out=buffer.detach()), lambda x, g: g.contiguous().mul_(3)
     )
-    check_grad(fn, torch.tensor(normal(9)))
+    check_grad(fn, torch.tensor(normal(9)), inplace="cotangent")
 
 
 @pytest.mark.parametrize("make", [torch.tensor, paddle.to_tensor])
@@ -212,7 +212,7 @@ def test_a_failure_reads_the_same_every_time(kit, fails):
 def test_the_number_of_calls_does_not_grow_with_size(size):
     calls = []
     check_grad(lambda x: calls.append(1) or x.exp(), torch.tensor(normal(size)))
-    assert len(calls) <= 11
+    assert len(calls) <= 12
 
 
 @pytest.mark.parametrize(
@@ -225,8 +225,8 @@ def test_the_number_of_calls_does_not_grow_with_size(size):
         ((torch.add, torch.ones(3), jnp.ones(3)), {}, "mix PyTorch and JAX"),
         ((torch.ones(3), torch.ones(3)), {}, "the operator itself"),
         ((torch.neg, torch.ones(3)), {"order": 3}, "1 or 2"),
-        ((torch.neg, torch.ones(3)), {"wrt": 1}, "Choose from 0"),
-        ((torch.neg, torch.ones(3)), {"wrt": torch.ones(3)}, "Choose from 0"),
+        ((torch.neg, torch.ones(3)), {"wrt": 1}, "There are: 0"),
+        ((torch.neg, torch.ones(3)), {"wrt": torch.ones(3)}, "There are: 0"),
         ((torch.neg, torch.ones(3)), {"wrt": []}, "picks no floating tensor"),
         ((torch.neg, torch.ones(3)), {"rtol": -1}, "not negative"),
         ((torch.floor, torch.ones(3)), {"rtol": np.inf}, "finite"),

@@ -1,25 +1,19 @@
-"""A user's function bound to its arguments, run on fresh copies so that nothing is disturbed."""
+"""An operator bound to its inputs, run on fresh copies so that nothing is disturbed."""
 
-import inspect
 import os
 import random
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from opvet.compare.precision import Array
-from opvet.compare.structure import leaves, map_leaves
-from opvet.findings import UsageError
-from opvet.frameworks import framework_of
+from opvet.findings import Verdict
 from opvet.frameworks.layout import laid_out_like
-from opvet.frameworks.numpy import Adapter as NumPy
-from opvet.frameworks.protocol import Framework, Function, Tensor
+from opvet.frameworks.protocol import Framework, Function, Linearization, Pull, Tensor
 
 # Random state, warning filters and frameworks' settings belong to the process, so checks take
 # turns. A fork gets a new lock, since the thread that holds the old one may not exist there.
@@ -58,6 +52,16 @@ class Call:
     label: Callable[[int], Label]
     tracked: Sequence[int] = ()
     """The inputs whose gradients a backward pass is asked for, if more than those checked."""
+    offsets: Mapping[int, int] = field(default_factory=dict)
+    """For some inputs, how many elements of their storage lie before them."""
+    parameters: Collection[int] = ()
+    """The inputs that the function holds itself, as a module does its parameters."""
+    is_plain: bool = False
+    """Whether the templates only say which device, and not which class of tensor."""
+    holding: Callable[[Sequence[Tensor]], AbstractContextManager[object]] = nullcontext
+    """A context in which the function holds these inputs. A checkpoint's backward needs it."""
+    setting: Callable[[], AbstractContextManager[object]] = nullcontext
+    """A context for everything that is done with its tensors."""
 
     @property
     def on_accelerator(self) -> bool:
@@ -70,17 +74,67 @@ class Call:
             values = changed.get(index)
             if values is None or not array.flags.c_contiguous:
                 values = laid_out_like(array if values is None else values, array)
-            tensors.append(self.framework.from_numpy(values, like))
+            if self.is_plain:
+                tensors.append(self.framework.from_numpy(values, like))
+            else:
+                tensors.append(self.framework.stand_in(values, like, self.offsets.get(index, 0)))
         return tensors
 
     def run(self, changed: Mapping[int, Array]) -> dict[str, Array]:
         """The outputs, which may be memory that the operator writes to again on its next run."""
-        outputs = self.function(self.tensors(changed))
-        return {name: self.framework.to_numpy(output) for name, output in outputs.items()}
+        with self.setting():
+            outputs = self.function(self.tensors(changed))
+            return {name: self.framework.to_numpy(output) for name, output in outputs.items()}
+
+    def linearize(
+        self, tensors: Sequence[Tensor], wrt: Sequence[int]
+    ) -> tuple[Linearization, Sequence[Tensor]]:
+        """A forward pass that tracks some inputs, and the tensors that the operator got in it."""
+        if not self.framework.mutable:
+            return self.framework.vjp(self.function, tensors, wrt), tensors
+        received: list[Tensor] = []
+
+        def function(arguments: Sequence[Tensor]) -> dict[str, Tensor]:
+            received[:] = arguments
+            return self.function(arguments)
+
+        def while_holding(pull: Pull) -> Pull:
+            def held(cotangents: dict[str, Tensor]) -> Sequence[Tensor | None]:
+                with self.holding(received):
+                    return pull(cotangents)
+
+            return held
+
+        linear = self.framework.vjp(function, tensors, wrt)
+        keeping = linear.pull_keeping and while_holding(linear.pull_keeping)
+        return replace(linear, pull=while_holding(linear.pull), pull_keeping=keeping), received
+
+    def keeping(self, names: Collection[str]) -> "Call":
+        """The same call, with only some of its outputs."""
+
+        def function(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+            return {name: it for name, it in self.function(tensors).items() if name in names}
+
+        return replace(self, function=function)
+
+    def tracking(self, indices: Sequence[int]) -> "Call":
+        """The same call, whose backward passes are asked for these gradients too."""
+        return replace(self, tracked=sorted({*self.tracked, *indices}))
+
+    def in_each_configuration(self, check: Callable[[], None]) -> None:
+        """Run `check` once for each way in which an autotuner could set up the call's kernels."""
+        __tracebackhide__ = True
+        with closing(self.framework.configurations()) as titles:
+            for title in titles:
+                with remarking(f"with {title}") if title else nullcontext():
+                    check()
 
     @contextmanager
-    def isolated(self) -> Iterator[None]:
-        """Keep other threads' checks out, and leave random state and settings as they were."""
+    def isolated(self, *, gradients: bool = True) -> Iterator[None]:
+        """Keep other threads' checks out, and leave random state and settings as they were.
+
+        Without `gradients`, the operator runs in the grad mode that the caller has set.
+        """
         with _turn, ExitStack() as restore:
             restore.callback(random.setstate, random.getstate())
             state: Any = np.random.get_state()
@@ -88,130 +142,19 @@ class Call:
             if isinstance(state, tuple):
                 state = (state[0], state[1].tolist(), *state[2:])
             restore.callback(np.random.set_state, state)
-            with self.framework.isolated(self.templates), np.errstate(all="ignore"):
+            restore.enter_context(self.framework.isolated(self.templates))
+            if gradients:
+                restore.enter_context(self.framework.recording())
+            with np.errstate(all="ignore"):
                 yield
 
 
-class OwnBackward(ABC):
-    """A function of NumPy arrays that brings its backward. NumPy scalars are its settings."""
-
-    @abstractmethod
-    def __call__(self, *args: Any) -> Any: ...
-
-    @abstractmethod
-    def differentiable(self, arguments: "Arguments", call: Call) -> Call:
-        """`call`, with a framework that runs that backward."""
-
-
-class Arguments:
-    """Positional arguments, taken apart into the tensors of one framework and everything else.
-
-    With `with_parameters`, the trainable parameters of a module follow as further inputs.
-    """
-
-    def __init__(
-        self, fn: Callable[..., Any], args: tuple[Any, ...], *, with_parameters: bool = False
-    ) -> None:
-        if not callable(fn):
-            raise UsageError(
-                f"The first argument must be the operator itself, not a {type(fn).__name__}. "
-                "Pass the function, then its arguments: (fn, x), not (fn(x))."
-            )
-        self._fn, self._args = fn, args
-        found = [
-            (position, path, leaf, framework)
-            for position, argument in enumerate(args)
-            for path, leaf in leaves(argument)
-            if (framework := self._owner(leaf))
-        ]
-        self.framework = _single_framework([framework for *_, framework in found])
-        own = [entry for entry in found if entry[3] is self.framework]
-        self.positions = [position for position, *_ in own]
-        self._paths = [path for _, path, *_ in own]
-        self.parameters = self.framework.parameters(_module_of(fn)) if with_parameters else {}
-        self.tensors = [*(leaf for _, _, leaf, _ in own), *self.parameters.values()]
-        self._only_tensors = len(own) == len(args) and not any(self._paths)
-
-    def bind(self, framework: Framework | None = None) -> Call:
-        """`framework` may stand in for the tensors' own."""
-        framework = framework or self.framework
-        inputs = [framework.to_numpy(tensor) for tensor in self.tensors]
-        call = Call(_name_of(self._fn), framework, self._flat, inputs, self.tensors, self._label)
-        return self._fn.differentiable(self, call) if isinstance(self._fn, OwnBackward) else call
-
-    def rebuilt(self, tensors: Sequence[Any], other: Callable[[Array], Array] = np.copy) -> Any:
-        """The arguments with `tensors` in place, and `other` applied to stray NumPy arrays."""
-        if self._only_tensors:
-            return tensors
-        remaining = iter(tensors)
-
-        def replace(leaf: Any) -> Any:
-            if self._owner(leaf) is self.framework:
-                return next(remaining)
-            return other(leaf) if isinstance(leaf, np.ndarray) else leaf
-
-        return map_leaves(replace, self._args)
-
-    def parameter_names(self) -> list[str]:
-        """What the function calls each positional argument, where it says."""
-        try:
-            parameters = list(inspect.signature(self._fn).parameters.values())
-        except (TypeError, ValueError):  # Built-in functions often have no signature.
-            parameters = []
-        named = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        default = ["x"] if len(self._args) == 1 else [f"arg{at}" for at in range(len(self._args))]
-        return (named + default[len(named) :])[: len(self._args)]
-
-    def _owner(self, leaf: Any) -> Framework | None:
-        is_setting = isinstance(leaf, np.generic) and isinstance(self._fn, OwnBackward)
-        return None if is_setting else framework_of(leaf)
-
-    def _flat(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-        count = len(self.positions)
-        with self._replacing_parameters(tensors[count:]) if self.parameters else nullcontext():
-            result = self._fn(*self.rebuilt(tensors[:count]))
-        owns = self.framework.owns
-        if owns(result):
-            return {"out": result}
-        return {path: leaf for path, leaf in leaves(result, "out") if owns(leaf)}
-
-    @contextmanager
-    def _replacing_parameters(self, tensors: Sequence[Tensor]) -> Iterator[None]:
-        """Give each layer a copy of its attributes, with `tensors` in place of the parameters."""
-        new = dict(zip(map(id, self.parameters.values()), tensors, strict=True))
-        with ExitStack() as restore:
-            for layer in self.framework.layers(_module_of(self._fn)):
-                attributes = map_leaves(lambda leaf: new.get(id(leaf), leaf), dict(vars(layer)))
-                attributes |= self.framework.exact_gradient_settings(layer)
-                restore.callback(object.__setattr__, layer, "__dict__", vars(layer))
-                object.__setattr__(layer, "__dict__", attributes)
-            yield
-
-    def _label(self, index: int) -> Label:
-        if index >= len(self.positions):
-            name = list(self.parameters)[index - len(self.positions)]
-            return Label(f"parameter {name}", name)
-        position, path = self.positions[index], self._paths[index]
-        return Label(f"argument {position}{path}", self.parameter_names()[position] + path)
-
-
-def _single_framework(frameworks: list[Framework]) -> Framework:
-    # NumPy arrays are welcome beside any framework's tensors, as indices or tables.
-    real = {owner.name: owner for owner in frameworks if not isinstance(owner, NumPy)}
-    if len(real) > 1:
-        raise UsageError(
-            f"The arguments mix {' and '.join(real)} tensors. Convert them to one framework."
-        )
-    return next(iter(real.values()), frameworks[0] if frameworks else NumPy())
-
-
-def _module_of(fn: Any) -> object:
-    """What `fn` calls, if it is a `partial`, a decorated function or a bound `forward`."""
-    inner = inspect.unwrap(fn.func if isinstance(fn, partial) else fn)
-    return inner.__self__ if inspect.ismethod(inner) and inner.__name__ == "forward" else inner
-
-
-def _name_of(fn: Any) -> str:
-    inner = getattr(fn, "func", fn)
-    name = getattr(inner, "__name__", type(fn).__name__)
-    return getattr(getattr(inner, "__self__", None), "__name__", name) if name == "apply" else name
+@contextmanager
+def remarking(line: str) -> Iterator[None]:
+    """Add a line to the findings of any verdict that is raised."""
+    __tracebackhide__ = True
+    try:
+        yield
+    except Verdict as verdict:
+        findings = [replace(it, message=f"{it.message}\n  {line}") for it in verdict.findings]
+        raise type(verdict)(*findings) from None

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call.arguments import Arguments
 from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, Entry, as_tensor, example_arrays, read_entries
 from opvet.compare.precision import is_inexact
 from opvet.files import files_under
@@ -19,7 +20,8 @@ from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.process.supervisor import Steps, Supervisor
 from opvet.settings import Strict, section, settings_file
 from opvet.suite import Case, Notes, Suite, Table, Task
-from opvet.sweep.check import COMPILED_SECONDS, EAGER_SECONDS, config_for
+from opvet.sweep.binding import config_for
+from opvet.sweep.check import COMPILED_SECONDS, EAGER_SECONDS
 from opvet.sweep.engine import Sweep, step_seconds
 from opvet.sweep.space import Domain
 from opvet.sweep.variations import dtype_named, examples_of
@@ -146,9 +148,9 @@ class Catalog(Suite):
         dtypes = [dtype for dtype in self.dtypes if is_inexact(dtype_named(dtype)) == floats]
         order, compiled = min(self.order, entry.order), self.compiled
         try:
-            for title, args in examples_of(fn, example, dtypes, {}):
-                config = config_for(fn, args, ref, order, compiled, entry.wrt, domain=entry.domain)
-                sweep.add(config, title)
+            options: dict[str, Any] = {"ref": ref, "wrt": entry.wrt, "domain": entry.domain}
+            for title, arguments in examples_of(Arguments(fn, example), dtypes, {}):
+                sweep.add(config_for(arguments, order=order, compiled=compiled, **options), title)
         except (AttributeError, NameError) as error:
             # A name that the entry does not spell is missing inside the operator: show where.
             if any(error.name in f.__code__.co_names for f in (fn, ref) if f):

@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
+from inspect import ismethod
+from typing import Any
 
 from opvet.frameworks.protocol import Framework, Linearization
 
@@ -24,12 +26,29 @@ def framework_of(value: object) -> Framework | None:
     return _OWNERS.get(kind)
 
 
-def _loaded() -> Iterator[Framework]:
+def framework_of_package(wanted: str) -> Framework | None:
+    """The adapter for an imported package or any module of it, such as `torch.nn`."""
+    return next(_loaded(wanted.partition(".")[0]), None)
+
+
+def framework_of_function(fn: Any) -> Framework | None:
+    """The framework that has defined a function, or of which it is a module."""
+    if isinstance(fn, partial):
+        return framework_of_function(fn.func)
+    owner = getattr(fn, "__self__", fn) if ismethod(fn) else fn
+    for definition in (fn, getattr(fn, "__objclass__", None), *type(owner).__mro__):
+        if framework := framework_of_package(getattr(definition, "__module__", None) or ""):
+            return framework
+    return None
+
+
+def _loaded(only: str | None = None) -> Iterator[Framework]:
     for package in _BUILT_IN:
-        if package in sys.modules:
-            yield _adapter(f"opvet.frameworks.{package}", "Adapter")
+        if package in sys.modules and only in (None, package):
+            home = "numpy" if package == "numpy" else f"{package}.adapter"
+            yield _adapter(f"opvet.frameworks.{home}", "Adapter")
     for package, module, name in _registered():
-        if package in sys.modules:
+        if package in sys.modules and only in (None, package):
             yield _adapter(module, name)
 
 

@@ -5,20 +5,53 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opvet.compare.device import beside, strided
-from opvet.compare.precision import Array
+from opvet.compare.device import beside, is_on_device, strided
+from opvet.compare.precision import Array, DType
+
+# The frameworks' allocators align to a cache line, and kernels with aligned loads rely on it.
+ALIGNMENT = 64
+# Below this many elements, an adapter aligns a copy faster than NumPy does.
+_LEAST_ALIGNED = 4096
+
+
+def aligned(count: int, dtype: DType, *, zeroed: bool = False, skew: int = 0) -> Array:
+    """Flat memory on the host, which starts `skew` bytes after a boundary of `ALIGNMENT`."""
+    raw = (np.zeros if zeroed else np.empty)(count * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(count, dtype, raw, (skew - raw.ctypes.data) % ALIGNMENT)
+
+
+def blank_like(array: Array, dtype: DType) -> Array:
+    """A contiguous array of that shape, on that device, whose values are not set."""
+    if array.size < _LEAST_ALIGNED or is_on_device(array):
+        return np.empty(array.shape, dtype, like=beside(array))
+    return aligned(array.size, dtype).reshape(array.shape)
 
 
 def laid_out_like(values: Array, like: Array) -> Array:
     """A copy of `values` with the strides of `like`, gaps and broadcasting included."""
-    if like.flags.c_contiguous:
-        return values.copy(order="C")
-    steps = element_strides(like)
-    reach = [step * (size - 1) for step, size in zip(steps, like.shape, strict=True)]
-    memory = np.zeros(1 + sum(map(abs, reach)), values.dtype, like=beside(values))
-    copy = strided(memory, like.shape, steps, -sum(distance for distance in reach if distance < 0))
+    if not like.flags.c_contiguous:
+        steps = element_strides(like)
+        memory, start = placed(values, steps)
+        return strided(memory, like.shape, steps, start)
+    copy = blank_like(values, values.dtype)
     copy[...] = values
     return copy
+
+
+def placed(values: Array, steps: list[int], offset: int = 0, skew: int = 0) -> tuple[Array, int]:
+    """Memory that holds `values` at those steps among zeros, and the place of the first element.
+
+    That place is `offset`, unless negative steps need more room before it.
+    """
+    reach = [step * (size - 1) for step, size in zip(steps, values.shape, strict=True)]
+    start = max(offset, -sum(distance for distance in reach if distance < 0))
+    count = start + 1 + sum(distance for distance in reach if distance > 0)
+    if is_on_device(values):
+        memory = np.zeros(count, values.dtype, like=values)
+    else:
+        memory = aligned(count, values.dtype, zeroed=True, skew=skew)
+    strided(memory, values.shape, steps, start)[...] = values
+    return memory, start
 
 
 def overlaps_itself(array: Array) -> bool:

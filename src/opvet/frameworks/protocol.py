@@ -1,17 +1,18 @@
 """What opvet needs from a framework. Other packages subclass `Framework`: docs/frameworks.md."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from opvet.compare.precision import Array
+from opvet.compare.precision import Array, DType
 from opvet.findings import UsageError
 
 Tensor: TypeAlias = Any
 Function: TypeAlias = Callable[[Sequence[Tensor]], dict[str, Tensor]]
 """An operator with its nesting removed: tensors in, tensors by name out."""
+Pull: TypeAlias = Callable[[dict[str, Tensor]], Sequence[Tensor | None]]
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,29 @@ class Linearization:
     outputs: dict[str, Tensor]
     tracked: Collection[str]
     """The outputs that carry a gradient."""
-    pull: Callable[[dict[str, Tensor]], Sequence[Tensor | None]]
+    pull: Pull
     """From cotangents of the tracked outputs to gradients of the chosen inputs; None is zero.
     A complex number counts as a pair of real ones, in cotangents and gradients alike."""
     reusable: bool = False
     """Whether `pull` may be called twice. A backward kernel may destroy what it saved."""
+    pull_keeping: Pull | None = None
+    """Like `pull`, but asking the framework to keep the graph for another pass. Afterwards each
+    cotangent shows what the backward has written to it."""
+    parameters: Callable[[], list[Tensor]] = list
+    """Finds the parameters in the graph. Stand-ins for parameters are not among them."""
+    reentrant: bool = False
+    """Whether the graph has a checkpoint that runs a backward pass of its own."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A parameter or buffer of a module, as a checkpoint would hold it."""
+
+    name: str
+    """Its name by PyTorch's conventions, so that modules of two frameworks can be matched."""
+    tensor: Tensor
+    transposed: bool = False
+    """Whether it is the transpose of what those conventions store."""
 
 
 class Framework(ABC):
@@ -52,6 +71,32 @@ class Framework(ABC):
     def from_numpy(self, array: Array, like: Tensor) -> Tensor:
         """A tensor on the device of `like`, with the array's strides. It may keep the array."""
 
+    def offset(self, tensor: Tensor) -> int:
+        """How many elements of its storage lie before a tensor's first."""
+        return 0
+
+    def stand_in(self, array: Array, like: Tensor, offset: int) -> Tensor:
+        """Like `from_numpy`, at a storage offset, and with all else of `like` that an array cannot
+        express: its alignment, its class, a lazy conjugation or a weak type."""
+        return self.from_numpy(array, like)
+
+    def copied(self, tensor: Tensor, dtype: DType | None = None) -> Tensor:
+        """A copy outside the tensor's graph, perhaps in another dtype."""
+        array = self.to_numpy(tensor)
+        return self.from_numpy(array.astype(dtype or array.dtype), tensor)
+
+    def is_tracked(self, tensor: Tensor) -> bool:
+        """Whether operators record a graph for this tensor by themselves."""
+        return False
+
+    def tracked(self, tensor: Tensor) -> Tensor:
+        """Start recording a graph for a tensor. An operator may overwrite the result."""
+        return tensor
+
+    def blank(self) -> Tensor:
+        """Any tensor on the host, to be passed as `like`."""
+        raise UsageError(f"A reference in {self.name} can only check an operator in {self.name}.")
+
     def is_on_accelerator(self, tensor: Tensor) -> bool:
         """On an accelerator, TF32 products and atomic sums are usual, and are allowed for."""
         return False
@@ -75,9 +120,21 @@ class Framework(ABC):
         """Settings fit for checking `tensors`. On exit they and the random state are restored."""
         return nullcontext()
 
-    def configurations(self) -> Iterator[str]:
+    def configurations(self) -> Generator[str, None, None]:
         """Put each way of tuning the kernels in force in turn, and yield its title."""
         yield ""
+
+    def recording(self) -> AbstractContextManager[object]:
+        """A context in which gradients are on, whatever the caller has set."""
+        return nullcontext()
+
+    def widening(self, halves: Collection[DType]) -> AbstractContextManager[object]:
+        """A context in which float32 means float64, and so does each of the types in `halves`."""
+        return self.double_precision()
+
+    def widened(self, function: Callable[..., Any], halves: Collection[DType]) -> Any:
+        """`function` for use inside `widening`, if a context alone cannot change its casts."""
+        return function
 
     def double_precision(self) -> AbstractContextManager[object]:
         """A context in which 64-bit types stay 64 bits wide."""
@@ -106,6 +163,24 @@ class Framework(ABC):
     def parameters(self, module: object) -> dict[str, Tensor]:
         """The trainable parameters of a module, by name. Anything else has none."""
         return {}
+
+    def is_module(self, value: object) -> bool:
+        return bool(self.parameters(value))
+
+    def is_parameter(self, tensor: Tensor) -> bool:
+        """Whether a tensor is a trainable parameter."""
+        return False
+
+    def buffers(self, module: Any) -> Iterable[Tensor]:
+        """A module's buffers and frozen parameters."""
+        return []
+
+    def checkpoint(self, module: Any) -> Iterable[Stored]:
+        return [Stored(name, tensor) for name, tensor in self.parameters(module).items()]
+
+    def refuses_frozen(self, error: Exception) -> bool:
+        """Whether the framework has only objected to a gradient that nothing asked for."""
+        return False
 
     def layers(self, module: Any) -> Iterable[object]:
         """The module and those inside it, whose attributes may be replaced during a call."""

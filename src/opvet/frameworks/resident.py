@@ -30,8 +30,11 @@ def _resident(inner: Framework, cupy: Any) -> Framework:
         cupy.cuda.Device().synchronize()
         return inner.from_dlpack(array)
 
+    def stand_in(array: Array, like: Tensor, offset: int) -> Tensor:
+        return from_numpy(array, like)
+
     resident = copy(inner)
-    vars(resident).update(to_numpy=to_numpy, from_numpy=from_numpy)
+    vars(resident).update(to_numpy=to_numpy, from_numpy=from_numpy, stand_in=stand_in)
     return resident
 
 

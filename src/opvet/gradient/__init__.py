@@ -1,81 +1,125 @@
 """Gradient checks at constant cost. docs/methods.md describes the method."""
 
-from collections.abc import Callable, Collection, Sequence
-from numbers import Integral
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from opvet.call.call import Arguments, Call
+from opvet.call.arguments import Arguments, Keys
+from opvet.call.backward import Backward
+from opvet.call.call import Call
+from opvet.call.constants import with_varied_parameters
+from opvet.call.reference import Against, TensorReference, tensor_reference
+from opvet.call.writes import Writable
 from opvet.compare.device import beside
-from opvet.compare.precision import Array, is_inexact
 from opvet.compare.scan import Bound
 from opvet.compare.tolerance import given_bound
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.frameworks.protocol import Framework
 from opvet.frameworks.resident import passes_on_device
 from opvet.gradient.argument import check_argument
-from opvet.gradient.connected import require_connected
+from opvet.gradient.connected import require_connected, with_missing_named
+from opvet.gradient.contract import Contract
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point, check_forward_mode
 from opvet.gradient.point import Point, Variable
+from opvet.gradient.reference import check_against
 from opvet.gradient.search import Evidence
+from opvet.gradient.selection import chosen_inputs, precise_part, require_no_hidden_parameters
 
 __tracebackhide__ = True
-
-# Of the size of trained weights, and positive in case a parameter must be.
-_SMALL_WEIGHTS = 0.05, 0.25
 
 
 def check_grad(
     fn: Callable[..., Any],
     *args: Any,
+    against: Against | None = None,
+    kwargs: Mapping[str, Any] | None = None,
     order: int = 1,
-    wrt: int | str | Collection[int | str] | None = None,
+    wrt: Keys | None = None,
     rtol: float = 0.0,
+    inplace: Keys = (),
     seed: int = 0,
 ) -> None:
-    """Check the gradient of `fn(*args)` against finite differences.
+    """Check the gradient of `fn(*args, **kwargs)` against a reference, or finite differences.
 
-    Every floating or complex argument is checked, and every trainable parameter if `fn` is a
-    module, unless `wrt` picks arguments by position or name. `order=2` adds second derivatives,
-    and forward mode where there is one. `rtol` allows for a backward that is approximate.
+    `against` takes tensors, and runs in float64. Every floating or complex argument is checked,
+    and every trainable parameter that `fn` holds, unless `wrt` picks some by position or name.
+    `order=2` adds second derivatives, and forward mode where there is one. `rtol` allows for a
+    backward that is approximate, and `inplace` names what the backward may overwrite.
     """
     if order not in (1, 2):
         raise UsageError(f"order must be 1 or 2, not {order!r}.")
     rtol = (given_bound(rtol, None) or Bound()).relative
-    arguments = Arguments(fn, args, with_parameters=wrt is None)
+    given = Arguments(fn, args, kwargs)
+    arguments = given.with_parameters(exact=against is None)
+    writable = Writable.of(arguments, inplace)
 
-    def check(framework: Framework) -> None:
-        call = arguments.bind(framework)
-        chosen = chosen_inputs(arguments, call, wrt)
+    def check(call: Call, chosen: Sequence[int], reference: TensorReference | None) -> None:
+        run = partial(check_call, order=order, rtol=rtol, seed=seed, reference=reference)
+
+        def at(call: Call) -> None:
+            backward = run(call, chosen, writable=writable)
+            if part := precise_part(call, chosen, backward.outputs):
+                with suppress(Inconclusive):  # The whole has been conclusive.
+                    run(*part)
+            if wrt is None:
+                require_no_hidden_parameters(backward)
+
+        varied = [it for it in call.parameters if not (reference and it in reference.unseen)]
         with call.isolated():
-            point = Point(call, chosen)
-            _check_orders(point, order, rtol, seed)
-            require_connected(point)
-            if inputs := _without_zero_parameters(call, len(arguments.positions), seed):
-                _check_orders(point.moved_to(inputs), order, rtol, seed)
+            call.in_each_configuration(partial(with_varied_parameters, call, varied, seed, at))
 
-    if not passes_on_device(arguments.framework, arguments.tensors, check):
-        check(arguments.framework)
+    def by_differences(framework: Framework) -> None:
+        check(*chosen_inputs(arguments, arguments.bind(framework), wrt), None)
+
+    if against is None:
+        if not passes_on_device(arguments.framework, arguments.tensors, by_differences):
+            by_differences(arguments.framework)
+        return
+    reference = tensor_reference(arguments, against)
+    call, chosen = chosen_inputs(arguments, arguments.bind(), wrt)
+    if seen := [index for index in chosen if index not in reference.unseen]:
+        check(call.tracking(chosen), seen, reference)
+    if unseen := [index for index in chosen if index in reference.unseen]:
+        exact = given.with_parameters(exact=True).bind()
+        check(exact.tracking(call.tracked or chosen), unseen, None)
 
 
 def check_call(
-    call: Call, wrt: Sequence[int], *, order: int = 1, rtol: float = 0.0, seed: int = 0
-) -> None:
-    """Check the gradient of a bound call for the inputs at `wrt`."""
+    call: Call,
+    wrt: Sequence[int],
+    *,
+    order: int = 1,
+    rtol: float = 0.0,
+    seed: int = 0,
+    reference: TensorReference | None = None,
+    writable: Writable | None = None,
+) -> Backward:
+    """Check the gradient of a bound call for the inputs at `wrt`.
+
+    Given `writable`, the backward is also held to its contract, and must meet all of those inputs.
+    """
     with call.isolated():
-        _check_orders(Point(call, wrt), order, rtol, seed)
-
-
-def _without_zero_parameters(call: Call, first: int, seed: int) -> list[Array] | None:
-    """The inputs with other values for any parameter of zeros, which hides all that it scales."""
-    zeros = [at for at, array in enumerate(call.inputs) if at >= first and not array.any()]
-    inputs, rng = list(call.inputs), np.random.default_rng(seed)
-    for at in zeros:
-        values = rng.uniform(*_SMALL_WEIGHTS, inputs[at].shape).astype(inputs[at].dtype)
-        inputs[at] = np.asarray(values, like=beside(inputs[at]))
-    return inputs if zeros else None
+        if reference:
+            options: dict[str, Any] = {"order": order, "rtol": rtol, "seed": seed}
+            return check_against(call, reference, wrt, writable=writable, **options)
+        point = Point(call, wrt)
+        if writable is None:
+            _check_orders(point, order, rtol, seed)
+            return point.backward
+        rng = RandomFactors(seed, like=beside(point.centre))
+        cotangents = {output.name: rng.like(output.array) for output in point.outputs}
+        contract = Contract(point.backward, cotangents, wrt)
+        contract.require_harmless(writable)
+        point.backward.keeps = False
+        try:
+            _check_orders(point, order, rtol, seed)
+        except Mismatch as mismatch:
+            raise Mismatch(*with_missing_named(mismatch.findings, call, contract.usual)) from None
+        contract.require_partial_passes()
+        require_connected(point)
+        return point.backward
 
 
 def _check_orders(point: Point, order: int, rtol: float, seed: int) -> None:
@@ -111,29 +155,3 @@ def _check_point(point: Point, rtol: float, rng: RandomFactors) -> list[Evidence
     if faults or doubts:
         raise Mismatch(*faults) if faults else Inconclusive(*doubts)
     return evidence
-
-
-def chosen_inputs(
-    arguments: Arguments, call: Call, wrt: int | str | Collection[int | str] | None
-) -> list[int]:
-    inexact = [index for index, array in enumerate(call.inputs) if is_inexact(array.dtype)]
-    if not inexact:
-        raise UsageError(
-            f"{call.name} was given no floating or complex tensor, so there is no gradient to "
-            "check. Pass the tensors after the function, as floats: check_grad(fn, x, y)."
-        )
-    if wrt is None:
-        return inexact
-    names = arguments.parameter_names()
-    usable = sorted({arguments.positions[index] for index in inexact})
-    positions = []
-    is_several = isinstance(wrt, list | tuple | set | range) and wrt
-    choices: Any = wrt if is_several else [wrt]
-    for choice in choices:
-        named = choice if isinstance(choice, Integral | str) else type(choice).__name__
-        matches = [at for at in usable if named in (at, at - len(names), names[at])]
-        if not matches:
-            options = ", ".join(f"{at} ({names[at]!r})" for at in usable)
-            raise UsageError(f"wrt={named!r} picks no floating tensor. Choose from {options}.")
-        positions += matches
-    return [index for index in inexact if arguments.positions[index] in positions]

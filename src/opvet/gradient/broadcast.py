@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from opvet.call.repeat import difference
-from opvet.compare.precision import typical
-from opvet.compare.scan import Bound, scan
-from opvet.compare.values import Pair
 from opvet.frameworks.layout import broadcast
+from opvet.gradient.contract import Contract
 from opvet.gradient.differences import SAFETY
-from opvet.gradient.explain import headline
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.point import Variable, dot, from_reals
+from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Probe
+
+# A probe settles the matter if its error is below this share of its slopes.
+_SHARP = 0.01
 
 
 def require_broadcast_works(variable: Variable, probe: Probe | None, rng: RandomFactors) -> None:
@@ -21,26 +20,10 @@ def require_broadcast_works(variable: Variable, probe: Probe | None, rng: Random
     if not point.call.framework.has_strides or all(out.array.size < 2 for out in point.outputs):
         return
     ones = np.ones_like(point.centre)
-    gradient = variable.gradient(ones, broadcast)
     if probe is not None:
         slope, error = probe.slopes.slope, probe.slopes.error
-        gap = abs(dot(gradient, probe.step) - slope.sum())
-        bound = SAFETY * np.sqrt(dot(error, error))
-        if gap <= bound < np.sqrt(dot(slope, slope)) / 100:
+        gap = abs(dot(variable.gradient(ones, broadcast), probe.step) - slope.sum())
+        if gap <= SAFETY * np.sqrt(dot(error, error)) < _SHARP * np.sqrt(dot(slope, slope)):
             return
-    plain = from_reals(variable.gradient(ones), variable.array)
-    actual = from_reals(gradient, variable.array)
-    if change := difference("the gradient", plain, actual):
-        # A normalisation's gradient for a constant cotangent is all rounding, in either layout.
-        varied = variable.gradient(point.plain_cotangent(rng))
-        allowed = Bound(0, variable.working.eps**0.5 * typical(varied, 1))
-        if not (wrong := scan(actual, plain, allowed)):
-            return
-        point.require_repeatable()
-        message = (
-            f"{headline(variable)}\n  a cotangent of ones, first contiguous and then broadcast: "
-            f"{change}\n  pattern: only when the cotangent is broadcast (are its strides ignored?)"
-        )
-        raise variable.mismatch(
-            Pair(variable.name, actual, plain).finding("gradient", message, wrong)
-        )
+    cotangents = point.split(point.plain_cotangent(rng))
+    Contract(point.backward, cotangents, [variable.index]).require_any_layout(broadcast)

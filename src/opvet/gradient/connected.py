@@ -1,13 +1,16 @@
 """A gradient check says nothing of an argument or an output that the backward never meets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from opvet.call.backward import Gradients
+from opvet.call.call import Call
 from opvet.call.repeat import difference
 from opvet.compare.device import beside
 from opvet.compare.perturb import replacements
+from opvet.compare.precision import Array
 from opvet.findings import Finding, Inconclusive
 from opvet.frameworks.protocol import Tensor
 from opvet.gradient.differences import SAFETY, measure
@@ -19,22 +22,55 @@ from opvet.gradient.point import Point, Variable
 def require_connected(point: Point) -> None:
     """Raise if the function ignores an input, or if one output of several went unchecked."""
     __tracebackhide__ = True
-    doubts = [Finding("unchecked", message, tensor=name) for name, message in _unchecked(point)]
+    rng = RandomFactors(0, like=beside(point.centre))
+    for index in point.wrt:
+        if index not in point.reached:
+            point.gradient(index, point.plain_cotangent(rng))
+    outputs = {output.name: output.array for output in point.outputs}
+    doubts = ignored_inputs(
+        point.call, outputs, [at for at in point.wrt if at not in point.reached]
+    )
+    doubts += [Finding("unchecked", text, tensor=name) for name, text in _unchecked(point, rng)]
     if doubts:
         raise Inconclusive(*doubts)
 
 
-def _unchecked(point: Point) -> Iterator[tuple[str, str]]:
-    call, rng = point.call, RandomFactors(0, like=beside(point.centre))
-    for index in point.wrt:
-        if point.size and call.inputs[index].size and _is_ignored(point, index, rng):
+def ignored_inputs(
+    call: Call, outputs: Mapping[str, Array], unreached: Iterable[int]
+) -> list[Finding]:
+    """A doubt for each input that the outputs ignore, of those that the backward did not reach."""
+    doubts = []
+    for index in unreached if any(map(np.size, outputs.values())) else ():
+        if call.inputs[index].size and _is_ignored(call, outputs, index):
             label = call.label(index)
             message = (
                 f"{call.name} ignores {label.title} as opvet passes it, so its gradient was not "
-                "checked.\n  To leave it out, name the arguments in wrt=, or freeze a parameter. A "
-                "function gets copies of its arguments; if it calls a module, check that module."
+                "checked.\n  To leave it out, name the others in wrt=, or freeze a parameter. A "
+                "function gets copies of its arguments, so it must use those."
             )
-            yield label.name, message
+            doubts.append(Finding("unchecked", message, tensor=label.name))
+    return doubts
+
+
+def with_missing_named(findings: list[Finding], call: Call, given: Gradients) -> list[Finding]:
+    """Tell a gradient that is absent from one that is wrong, since it may be absent by design."""
+    remarks = {}
+    for index, gradient in given.items():
+        if gradient is None:
+            remarks[call.label(index).name] = "gives None for it, and not a tensor of zeros"
+        elif not call.framework.reports_unused and not gradient.any():
+            remarks[call.label(index).name] = "gives zeros throughout, as it does for a constant"
+    advice = "If it is meant to have no gradient, name the others in wrt=."
+    return [
+        replace(it, message=f"{it.message}\n  The backward {remarks[it.tensor]}. {advice}")
+        if it.kind == "gradient" and it.tensor in remarks
+        else it
+        for it in findings
+    ]
+
+
+def _unchecked(point: Point, rng: RandomFactors) -> Iterator[tuple[str, str]]:
+    call = point.call
     leave_out = "leave it out of the result, as in lambda x: fn(x)[0]."
     for name in point.untracked:
         if _has_slope(point, name, rng) and not _is_constant_by_design(point, name):
@@ -46,26 +82,20 @@ def _unchecked(point: Point) -> Iterator[tuple[str, str]]:
             yield output.name, f"{problem}\n  Use inputs inside the domain, or {leave_out}"
 
 
-def _is_ignored(point: Point, index: int, rng: RandomFactors) -> bool:
+def _is_ignored(call: Call, outputs: Mapping[str, Array], index: int) -> bool:
     """A comparison has no backward either, but its result changes with its input."""
-    if index not in point.reached:
-        point.gradient(index, point.plain_cotangent(rng))
-    if index in point.reached:
-        return False
-    for values in replacements(point.call.inputs[index]):
+    for values in replacements(call.inputs[index]):
         try:
-            results = point.call.run({index: values})
+            results = call.run({index: values})
         except Exception:  # It has read the values, since it refuses them.
             return False
-        if any(difference("", out.array, results[out.name]) for out in point.outputs):
+        if any(difference("", output, results[name]) for name, output in outputs.items()):
             return False
     return True
 
 
 def _has_slope(point: Point, name: str, rng: RandomFactors) -> bool:
-    call = point.call
-    alone = replace(call, function=lambda tensors: {name: call.function(tensors)[name]})
-    point = replace(point, call=alone)
+    point = replace(point, call=point.call.keeping([name]))
     for variable in (Variable(point, index) for index in point.wrt):
         size = usual_step(variable.working)
         step = variable.representable(direction(variable, Reach.ABSOLUTE, rng) * size)

@@ -9,13 +9,12 @@ from opvet.compare.precision import Array
 from opvet.compare.scan import Box
 from opvet.findings import Finding, Picture
 from opvet.frameworks.layout import Layout, contiguous
+from opvet.gradient.contract import STRIDES_IGNORED
 from opvet.gradient.differences import SAFETY, central
 from opvet.gradient.directions import restricted
 from opvet.gradient.locate import WrongDerivative
 from opvet.gradient.point import Variable, as_reals, dot, from_reals
 from opvet.gradient.probe import Probe, Sums
-
-STRIDES_IGNORED = "only when the cotangent is not contiguous (are its strides ignored?)"
 
 
 def fault_line(variable: Variable, fault: WrongDerivative, rule: str = "backward") -> str:

@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from opvet.compare.precision import Array
+from opvet.compare.device import beside
+from opvet.compare.precision import Array, precision
 
 _BANK_BITS = 16
 _TILE = 1 << (_BANK_BITS - 1)
@@ -34,6 +35,18 @@ class RandomFactors:
             return np.concatenate([self.factors(size) for size in sizes])
         start = self._random.getrandbits(_BANK_BITS - 1)
         return self._bank[start : start + count]
+
+    def like(self, array: Array) -> Array:
+        """Factors of an array's shape and dtype, in memory of their own."""
+        real = precision(array.dtype).real
+        count = array.size * array.itemsize // real.itemsize
+        if count <= _TILE:
+            return self.factors(count).astype(real).view(array.dtype).reshape(array.shape)
+        bank, factors = self._bank.astype(real), np.empty(count, real, like=beside(array))
+        for start in range(0, count, _TILE):
+            tile, first = factors[start : start + _TILE], self._random.getrandbits(_BANK_BITS - 1)
+            tile[...] = bank[first : first + tile.size]
+        return factors.view(array.dtype).reshape(array.shape)
 
     def keyed(self, keys: Array) -> Array:
         """Factors that are equal wherever the float64 `keys` are."""

@@ -1,6 +1,8 @@
 """Second derivatives and forward mode."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,18 +20,27 @@ from opvet.gradient.point import Point, Variable, from_reals
 
 
 def backward_point(point: Point, rng: RandomFactors) -> Point:
-    """The backward pass as an operator of the inputs and cotangents, to be checked in its turn."""
-    call, count = point.call, len(point.call.inputs)
-    plain = point.plain_cotangent(rng, np.isfinite(point.centre))
-    cotangents = [from_reals(plain[output.places], output.array) for output in point.outputs]
+    """The backward pass as an operator, to be checked in its turn."""
+    cotangents = point.split(point.plain_cotangent(rng, np.isfinite(point.centre)))
+    second = backward_call(point.call, point.wrt, cotangents)
+    variables = [*point.wrt, *range(len(point.call.inputs), len(second.inputs))]
+    with differentiating_twice(point.call):
+        result = Point(second, variables, is_backward=True)
+        result.gradient(point.wrt[0], np.zeros_like(result.centre))
+    return result
+
+
+def backward_call(call: Call, wrt: Sequence[int], cotangents: dict[str, Array]) -> Call:
+    """The gradients at `wrt`, as a function of the call's inputs and then of the cotangents."""
+    count, names = len(call.inputs), list(cotangents)
 
     def backward(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-        linear = call.framework.vjp(call.function, tensors[:count], point.wrt)
-        seeds = zip(point.outputs, tensors[count:], strict=True)
-        tracked = {output.name: seed for output, seed in seeds if output.name in linear.tracked}
-        gradients = linear.pull(tracked) if tracked else [None] * len(point.wrt)
+        linear, _ = call.linearize(tensors[:count], wrt)
+        seeds = zip(names, tensors[count:], strict=True)
+        tracked = {name: seed for name, seed in seeds if name in linear.tracked}
+        gradients = linear.pull(tracked) if tracked else [None] * len(wrt)
         named = {}
-        for index, gradient in zip(point.wrt, gradients, strict=True):
+        for index, gradient in zip(wrt, gradients, strict=True):
             if gradient is None:
                 zeros = np.zeros_like(call.inputs[index])
                 gradient = call.framework.from_numpy(zeros, call.templates[index])
@@ -39,22 +50,31 @@ def backward_point(point: Point, rng: RandomFactors) -> Point:
     def label(index: int) -> Label:
         if index < count:
             return call.label(index)
-        name = point.outputs[index - count].name
-        return Label(f"the cotangent of {name}", f"grad_{name}")
+        return Label(f"the cotangent of {names[index - count]}", f"grad_{names[index - count]}")
 
-    templates = [*call.templates, *[call.templates[point.wrt[0]]] * len(cotangents)]
-    inputs = [*call.inputs, *cotangents]
-    second = Call(f"{call.name}'s backward", call.framework, backward, inputs, templates, label)
+    return replace(
+        call,
+        name=f"{call.name}'s backward",
+        function=backward,
+        inputs=[*call.inputs, *cotangents.values()],
+        templates=[*call.templates, *[call.templates[wrt[0]]] * len(names)],
+        label=label,
+        tracked=(),
+        holding=nullcontext,
+    )
+
+
+@contextmanager
+def differentiating_twice(call: Call) -> Iterator[None]:
+    """Turn a framework's refusal of a second derivative into a verdict."""
     try:
-        result = Point(second, [*point.wrt, *range(count, len(inputs))], is_backward=True)
-        result.gradient(point.wrt[0], np.zeros_like(result.centre))
+        yield
     except (RuntimeError, ValueError) as refusal:
         message = (
             f"{call.name} passed at order 1, but {call.framework.name} cannot differentiate it "
             f"twice: {str(refusal).strip()}\n  Give it a second derivative, or use order=1."
         )
         raise Inconclusive(Finding("unsupported", message)) from refusal
-    return result
 
 
 def check_forward_mode(variable: Variable, rng: RandomFactors) -> None:

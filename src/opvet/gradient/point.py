@@ -9,15 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
+from opvet.call.backward import Backward
 from opvet.call.call import Call
-from opvet.call.repeat import difference, randomness
 from opvet.compare.patterns import array_text, element_text, index_of
 from opvet.compare.perturb import perturbed
 from opvet.compare.picture import picture
-from opvet.compare.precision import Array, Precision, coarsest, is_inexact, precision, typical
-from opvet.findings import Element, Finding, Inconclusive, Mismatch, Picture, UsageError
-from opvet.frameworks.layout import Layout, contiguous, overlaps_itself
-from opvet.frameworks.protocol import Linearization, Tensor
+from opvet.compare.precision import Array, Precision, coarsest, precision, typical
+from opvet.findings import Element, Finding, Mismatch, Picture
+from opvet.frameworks.layout import Layout, blank_like, contiguous, overlaps_itself
 from opvet.gradient.factors import RandomFactors
 
 # Enough redraws that quantised noise is unlikely to repeat itself in all.
@@ -71,25 +70,19 @@ class Point:
             for array in self.call.inputs
         ]
         self.call = call = replace(self.call, inputs=inputs)
-        self._tracked = call.tracked or self.wrt
         self.reached: set[int] = set()
         """The inputs that a backward pass is known to have reached."""
-        linear = self._linearize()
-        self._unspent: Linearization | None = linear
+        self.backward = Backward(call, call.tracked or self.wrt)
         self.untracked: list[str] = []
         """The floating outputs that carry no gradient, beside others that do."""
-        self.outputs = self._collect(linear)
-        if not self.outputs:
-            raise UsageError(
-                f"{call.name} returned no floating-point {call.framework.name} tensor, so it has "
-                "no gradient to check. Use check_output for its values."
-            )
+        self.outputs = self._collect()
+        self.backward.require_outputs()
         self.dtypes = [output.array.dtype for output in self.outputs]
         self.dtypes += [self.inner.real] if self.inner else []
         self.size = self.outputs[-1].places.stop
         self.centre = self.joined({output.name: output.array for output in self.outputs})
-        if linear.reusable:
-            self._expect_again(self.call.function(self.call.tensors({})))
+        if self.backward.linear.reusable:
+            self.backward.require_same_outputs(call.run({}))
         self.scratch = np.empty((4, self.size), like=self.centre)
         """Room for one set of differences; reusing it saves most of the page faults."""
 
@@ -137,37 +130,21 @@ class Point:
         """Draw a random cotangent without weights, which is zero outside the `usable` outputs."""
         return self.representable(rng.factors(self.size) * usable)
 
+    def split(self, cotangent: Array) -> dict[str, Array]:
+        """The inverse of `joined`, in the outputs' dtypes."""
+        return {out.name: from_reals(cotangent[out.places], out.array) for out in self.outputs}
+
     def gradient(self, index: int, cotangent: Array, layout: Layout = contiguous) -> Array:
         """One backward pass; the result is the caller's own."""
-        linear = self._unspent or self._linearize_again()
-        self._unspent = linear if linear.reusable else None
-        framework, seeds = self.call.framework, {}
-        for output in self.outputs:
-            if output.name in linear.tracked:
-                values = from_reals(cotangent[output.places], output.array)
-                values = layout(values) if framework.has_strides else values.copy()
-                seeds[output.name] = framework.from_numpy(values, linear.outputs[output.name])
-        try:
-            tensor = linear.pull(seeds)[self._tracked.index(index)] if seeds else None
-        except Exception as error:
-            if layout is not contiguous:
-                error.add_note("opvet passed a cotangent that is not contiguous, as callers may.")
-            raise
-        like = self.call.inputs[index]
-        array = np.zeros_like(like) if tensor is None else framework.to_numpy(tensor)
-        if array.shape != like.shape or (array.dtype.kind == "c") != (like.dtype.kind == "c"):
-            message = (
-                f"Gradient of {self.call.name} for {self.call.label(index).title} "
-                f"({array_text(like)}) has the wrong shape or type: {array_text(array)}"
-            )
-            raise Mismatch(Finding("gradient", message, tensor=self.call.label(index).name))
-        if tensor is not None and (framework.reports_unused or array.any()):
+        array = self.backward.gradients(self.split(cotangent), layout, [index])[index]
+        if array is None:
+            array = np.zeros_like(self.call.inputs[index])
+        elif self.call.framework.reports_unused or array.any():
             self.reached.add(index)
         return as_reals(array).astype(np.float64)
 
     def require_repeatable(self) -> None:
-        if finding := randomness(self.call):
-            raise Inconclusive(finding)
+        self.backward.require_repeatable()
 
     @cached_property
     def rounding(self) -> Array:
@@ -202,34 +179,16 @@ class Point:
         inputs = [self.call.inputs[index].dtype for index in self.wrt]
         return self.inner or coarsest([output.array.dtype, *inputs])
 
-    def _linearize(self) -> Linearization:
-        return self.call.framework.vjp(self.call.function, self.call.tensors({}), self._tracked)
-
-    def _linearize_again(self) -> Linearization:
-        """A second forward pass is needed anyway, and shows randomness at no further cost."""
-        linear = self._linearize()
-        self._expect_again(linear.outputs)
-        return linear
-
-    def _expect_again(self, tensors: dict[str, Tensor]) -> None:
-        for output in self.outputs:
-            again = self.call.framework.to_numpy(tensors[output.name])
-            same = again.shape == output.array.shape and (again == output.array).all()
-            if not same and difference(output.name, output.array, again):
-                self.require_repeatable()
-
-    def _collect(self, linear: Linearization) -> list[Output]:
+    def _collect(self) -> list[Output]:
         outputs: list[Output] = []
-        for name, tensor in linear.outputs.items():
-            array = self.call.framework.to_numpy(tensor)
-            if not is_inexact(array.dtype):
-                continue
-            if linear.tracked and name not in linear.tracked and not self.is_backward:
+        tracked = self.backward.differentiable
+        for name, array in self.backward.outputs.items():
+            if tracked and name not in tracked and not self.is_backward:
                 self.untracked.append(name)
                 continue
             start = outputs[-1].places.stop if outputs else 0
             stop = start + array.size * (2 if array.dtype.kind == "c" else 1)
-            outputs.append(Output(name, array.copy(), slice(start, stop)))
+            outputs.append(Output(name, array, slice(start, stop)))
         return outputs
 
 
@@ -255,11 +214,13 @@ class Variable:
         return self.point.gradient(self.index, cotangent, layout)
 
     def evaluate(self, step: Array, multiple: int, into: Array) -> None:
-        if abs(multiple) == 1:
-            moved = self.values + step if multiple > 0 else self.values - step
+        # Made where the operator can use it as it is, which saves a copy.
+        moved = blank_like(self.values, self.precision.real)
+        if multiple == -1:
+            np.subtract(self.values, step, out=moved, casting="unsafe")
         else:
-            moved = step * multiple
-            moved += self.values
+            steps = step if multiple == 1 else step * multiple
+            np.add(self.values, steps, out=moved, casting="unsafe")
         self.point.evaluate({self.index: from_reals(moved, self.array)}, into)
 
     def moved_to(self, values: Array) -> "Variable":

@@ -6,21 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from opvet.call.accelerator import sums_in_any_order, tf32_outputs
-from opvet.compare.perturb import Sensitivity
+from opvet.call.backward import or_zeros
 from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, sample, typical
-from opvet.compare.scan import Bound, scan
-from opvet.compare.tolerance import TF32, unordered_sum, within_chain
-from opvet.compare.values import Pair, describe
-from opvet.findings import Finding
+from opvet.compare.scan import Wrong, scan
 from opvet.frameworks.layout import scattered
-from opvet.gradient.explain import STRIDES_IGNORED
+from opvet.gradient.agreement import Comparison
+from opvet.gradient.contract import STRIDES_IGNORED
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.point import Point, Variable, from_reals
+from opvet.gradient.point import Point, Variable, as_reals
 from opvet.gradient.singular import require_singular
-
-# Worst-case roundings of a backward pass. Wide types get more: long sums are kept in them.
-_HALF_ROUNDINGS, _SINGLE_ROUNDINGS = 16, 512
 
 
 @contextmanager
@@ -71,77 +65,27 @@ def require_same_gradient(
 ) -> None:
     """Compare the narrow gradient, element by element, with the wide one that was just verified."""
     __tracebackhide__ = True
-    point, working = narrow.point, narrow.working
-    cotangent = point.plain_cotangent(rng, _close(point, wide.point))
-    actual, expected = narrow.gradient(cotangent, scattered), wide.gradient(cotangent)
-    if not np.isfinite(actual.sum() + expected.sum()):
-        require_singular(narrow, np.isfinite(expected) & ~np.isfinite(actual), rng)
-        singular = ~np.isfinite(actual + expected)
-        actual[singular] = expected[singular] = 0
+    point, working, index = narrow.point, narrow.working, narrow.index
+    cotangents = point.split(point.plain_cotangent(rng, _close(point, wide.point)))
+    backwards = point.backward, wide.point.backward
+    comparison = Comparison(*backwards, cotangents, [index], working, narrow.rtol, scattered)
+    actual, expected = comparison.actual[index], comparison.expected[index]
+    if not np.isfinite(as_reals(actual).sum(dtype=np.float64) + expected.sum()):
+        require_singular(
+            narrow, np.isfinite(as_reals(expected)) & ~np.isfinite(as_reals(actual)), rng
+        )
+        comparison.set_aside(index, ~(np.isfinite(actual) & np.isfinite(expected)))
     # A slope far below one may be lost altogether, as in a saturated softmax.
     lost = working.eps**0.5 if is_zero else 64 * working.accumulator.unit
     lost = max(lost, min(lost * typical(point.centre), float(np.abs(expected).max()) / 1024))
-    lost *= min(1.0, point.size / actual.size)
-    strict = Bound(narrow.rtol, 4 * narrow.precision.underflow + lost)
-    share = working.unit * (_HALF_ROUNDINGS if working.bits <= 16 else _SINGLE_ROUNDINGS)
-    if working.bits <= 16 and point.size >= 32 * actual.size:
-        share /= 4  # Each element is a long sum, in which the roundings of the terms average out.
-    chain = Bound(share, share * _gradient_scale(narrow, expected))
-    if (wrong := within_chain(actual, expected, strict, chain)) is None:
-        return
-
-    def wide_gradient(inputs: list[Array]) -> list[Array]:
-        return [wide.point.moved_to(inputs[1:]).gradient(wide.index, inputs[0])]
-
-    # Cancellation inside the backward shows as its own noise. That excuses a few elements and
-    # never the bulk, or a sum in too narrow a type would excuse itself.
-    noise = np.zeros_like(actual)
-    for nearby in narrow.neighbours(rng):
-        np.fmax(noise, np.abs(nearby.gradient(cotangent) - actual), out=noise)
-    own = Bound(0, np.minimum(4 * noise, np.abs(expected).max()))
-    sensitivity = Sensitivity(wide_gradient, [cotangent, *wide.point.call.inputs], seed=0)
-    for moves in sensitivity.estimates(0, share):
-        if (wrong := within_chain(actual, expected, strict, chain + Bound(0, moves), own)) is None:
-            return
-    if allowance := _on_accelerator(narrow, cotangent, expected):
-        chain += allowance
-        if (wrong := within_chain(actual, expected, strict, chain)) is None:
-            return
-    point.require_repeatable()
-    finding = _finding(narrow, wide, actual, expected, wrong.bound)
-    if within_chain(narrow.gradient(cotangent), expected, wrong.bound, chain) is None:
-        finding = replace(finding, message=f"{finding.message}\n  pattern: {STRIDES_IGNORED}")
-    raise narrow.mismatch(finding)
-
-
-def _on_accelerator(variable: Variable, cotangent: Array, gradient: Array) -> Bound | None:
-    """A backward may use TF32 if its forward does, and may always use atomics."""
-    point = variable.point
-    if variable.working.bits == 32 and tf32_outputs(point.call):
-        return Bound(1, _gradient_scale(variable, gradient)) * (_HALF_ROUNDINGS * TF32)
-    if sums_in_any_order(point.call, lambda: variable.gradient(cotangent)):
-        return unordered_sum(variable.precision, gradient, point.size)
-    return None
-
-
-def _gradient_scale(variable: Variable, gradient: Array) -> float:
-    """The size of the terms that a backward subtracts, as in 1 - tanh(x)^2 where that is tiny."""
-    point = variable.point
-    saturated = typical(point.centre, 0.75) / variable.scale if point.size == gradient.size else 0
-    return max(typical(gradient, 0.75), min(saturated, 1.0))
-
-
-def _finding(
-    narrow: Variable, wide: Variable, actual: Array, expected: Array, bound: Bound
-) -> Finding:
-    call, like = narrow.point.call, wide.array
-    absolute = (bound.absolute + np.zeros_like(actual))[:: actual.size // like.size]
-    bound = Bound(bound.relative, absolute.reshape(like.shape))
-    label = call.label(narrow.index)
-    pair = Pair(label.name, from_reals(actual, narrow.array), from_reals(expected, like))
-    wrong = scan(pair.actual, pair.expected, bound)
-    assert wrong is not None
-    verbs = f"backward gives {{}}, and in {like.dtype} {{}}"
-    text = describe(f"Gradient of {call.name} is wrong for {label.title}", pair, wrong, verbs)
-    text += f"\n  finite differences confirm the {like.dtype} gradient"
-    return pair.finding("gradient", text, wrong)
+    lost *= min(1.0, point.size / narrow.values.size)
+    wrong = comparison.outcome(index, lost)
+    if isinstance(wrong, Wrong):
+        finding = comparison.wrong_finding(index, wrong, f"and in {wide.array.dtype}")
+        lines = [finding.message, f"  finite differences confirm the {wide.array.dtype} gradient"]
+        plain = or_zeros(point.backward.gradients(cotangents, wanted=[index])[index], actual)
+        if not scan(plain, expected, wrong.bound, stop=True):
+            lines.append(f"  pattern: {STRIDES_IGNORED}")
+        raise narrow.mismatch(replace(finding, message="\n".join(lines)))
+    if not is_zero and (biased := comparison.bias_finding(index, lost)):
+        raise narrow.mismatch(biased)

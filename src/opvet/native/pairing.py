@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opvet.call.call import Arguments, Call, OwnBackward
+from opvet.call.arguments import Arguments, OwnBackward
+from opvet.call.call import Call
 from opvet.compare.precision import Array, is_inexact
 from opvet.compare.structure import leaves
 from opvet.findings import UsageError
@@ -29,8 +30,8 @@ class _Pair(OwnBackward):
         self.__name__ = getattr(forward, "__name__", "the kernel")
         self.__wrapped__, self.backward = forward, backward
 
-    def __call__(self, *args: Any) -> Any:
-        return self.__wrapped__(*args)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
 
     def differentiable(self, arguments: Arguments, call: Call) -> Call:
         if call.framework.name != Explicit.name:
@@ -52,8 +53,9 @@ class _Bound(Differentiable):
     def pull(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
     ) -> Sequence[Array | None]:
-        arguments = self._arguments.rebuilt([array.copy() for array in arrays])
-        result = self._pair.backward(*arguments, *cotangents.values())
+        values = self._arguments.rebuilt([array.copy() for array in arrays])
+        args, kwargs = self._arguments.split(values)
+        result = self._pair.backward(*args, *cotangents.values(), **kwargs)
         gradients = [leaf for _, leaf in leaves(result)]
         if len(gradients) != len(self._floating):
             names = ", ".join(self._call.label(index).name for index in self._floating)

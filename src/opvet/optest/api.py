@@ -8,7 +8,7 @@ from paddle.base import core, framework
 
 from opvet.compare.structure import leaves
 from opvet.findings import UsageError
-from opvet.frameworks.paddle import to_tensor
+from opvet.frameworks.paddle.tensors import to_tensor
 from opvet.frameworks.protocol import Tensor
 from opvet.optest.legacy import legacy_attrs
 from opvet.optest.names import attributes_of, declared_attributes, legacy_attribute_names

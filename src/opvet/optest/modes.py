@@ -11,7 +11,7 @@ import paddle
 from opvet.call.call import Call, Label
 from opvet.findings import Verdict
 from opvet.frameworks.explicit import Explicit
-from opvet.frameworks.paddle import Adapter as Eager
+from opvet.frameworks.paddle.adapter import Adapter as Eager
 from opvet.frameworks.protocol import Framework, Function, Tensor
 from opvet.optest.api import PythonApi
 from opvet.optest.legacy import Legacy

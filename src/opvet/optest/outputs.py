@@ -8,12 +8,14 @@ import numpy as np
 import paddle
 
 from opvet.call.call import Call
+from opvet.call.writes import require_unmodified
 from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, coarsest, is_inexact
 from opvet.compare.scan import Bound
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.forward import check_values, require_precise_enough, require_unmodified
+from opvet.forward import check_values
+from opvet.forward.dtypes import require_precise_enough
 from opvet.optest import intent
 from opvet.optest.legacy import Legacy
 from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, PIR, SYMBOLIC, Operator

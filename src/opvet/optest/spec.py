@@ -10,7 +10,7 @@ import numpy as np
 
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
-from opvet.frameworks.paddle import BFLOAT16
+from opvet.frameworks.paddle.tensors import BFLOAT16
 from opvet.optest import names
 from opvet.optest.names import unknown
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import paddle
 
+from opvet.call.arguments import Arguments
 from opvet.call.call import Call
 from opvet.call.repeat import randomness
 from opvet.compare.precision import is_inexact
@@ -19,8 +20,8 @@ from opvet.optest.modes import EAGER, LEGACY, Operator
 from opvet.optest.outputs import updated_inputs
 from opvet.optest.spec import positions
 from opvet.process.supervisor import Steps, Supervisor
-from opvet.sweep.check import config_for
-from opvet.sweep.engine import Sweep, SweepConfig
+from opvet.sweep.binding import SweepConfig, config_for
+from opvet.sweep.engine import Sweep
 from opvet.sweep.subject import OpUnderTest
 
 __tracebackhide__ = True
@@ -92,7 +93,7 @@ def _eager_config(
     result = function(*api.arguments(call.tensors({}))[0])
     named = {id(tensor) for name, tensor in api.named(result).items() if name in outputs}
     kept = [path for path, leaf in leaves(result, "out") if id(leaf) in named]
-    config = config_for(function, tuple(arguments), None, 0, False, kept=kept)
+    config = config_for(Arguments(function, arguments), order=0, kept=kept)
     places = {id(tensor): at for at, tensor in enumerate(config.subject.call.templates)}
 
     def moved(indices: Collection[int]) -> list[int]:

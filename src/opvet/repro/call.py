@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from opvet.call.call import Arguments, Call
+from opvet.call.arguments import Arguments
+from opvet.call.call import Call
 from opvet.findings import UsageError
 from opvet.frameworks import framework_of
 from opvet.repro.case import CallSource, Code, SavedCase

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.call.call import OwnBackward
+from opvet.call.arguments import OwnBackward
 from opvet.compare.precision import Array
 from opvet.frameworks import framework_of
 from opvet.repro.reads import Read, free_names, has_text, reads_of
@@ -46,7 +46,7 @@ class Unwritable(Exception):
 
 
 def package_of(framework: object) -> str:
-    package = type(framework).__module__.removeprefix("opvet.frameworks.")
+    package = type(framework).__module__.removeprefix("opvet.frameworks.").removesuffix(".adapter")
     return "numpy" if package == "explicit" else package
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from opvet.call.call import Arguments, Call
+from opvet.call.arguments import Arguments
+from opvet.call.call import Call
 from opvet.call.repeat import difference, randomness
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.findings import Mismatch, UsageError

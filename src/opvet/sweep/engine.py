@@ -3,9 +3,9 @@
 import re
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from opvet.compare.precision import is_inexact
@@ -15,8 +15,9 @@ from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point
 from opvet.gradient.point import Point
 from opvet.process.supervisor import Steps, Supervisor, survives_fork
-from opvet.repro.case import VALUE, CallSource
+from opvet.repro.case import VALUE
 from opvet.settings import Known, section
+from opvet.sweep.binding import SweepConfig
 from opvet.sweep.explore import Exploration
 from opvet.sweep.generate import Sample
 from opvet.sweep.gradients import gradient_scale
@@ -24,8 +25,7 @@ from opvet.sweep.infer import Inference
 from opvet.sweep.results import Counterexample, Defect, Summary, SweepResult
 from opvet.sweep.saving import NamedFinding, save
 from opvet.sweep.severity import Severity
-from opvet.sweep.space import Domain
-from opvet.sweep.subject import OperatorRaised, OpUnderTest, OutOfTime, Outputs, backward_errors
+from opvet.sweep.subject import OperatorRaised, OutOfTime, Outputs, backward_errors
 
 __tracebackhide__ = True
 
@@ -43,24 +43,6 @@ _FORK_SECONDS = 5
 def step_seconds(seconds: float) -> float:
     """One input that takes longer is a hang. Importing a framework on a busy machine is not."""
     return max(60, seconds / 5)
-
-
-@dataclass(frozen=True)
-class SweepConfig:
-    """One operator with one example, ready to be swept."""
-
-    subject: OpUnderTest
-    order: int
-    compiled: OpUnderTest | None = None
-    domains: Mapping[int, Domain] = field(default_factory=dict)
-    source: Callable[[], CallSource | None] = lambda: None
-    require_comparable: Callable[[], None] = lambda: None
-    cautious: bool = False
-    """The operator may crash if its arguments' lengths disagree."""
-    values: bool = True
-    """False if another sweep answers for the outputs."""
-    verified: bool = False
-    """The caller has checked the example itself, against its own expected results."""
 
 
 class Sweep:
@@ -94,7 +76,7 @@ class Sweep:
         subject, waiting = config.subject, time.monotonic()
         self._operator, self._title, result = subject.call.name, title, SweepResult()
         try:
-            with subject.call.isolated(), warnings.catch_warnings(action="ignore"):
+            with subject.call.isolated(gradients=False), warnings.catch_warnings(action="ignore"):
                 self._deadline += time.monotonic() - waiting  # Other threads have had their turn.
                 result = self._result(config)
         except OperatorRaised as refusal:

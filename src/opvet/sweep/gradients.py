@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from opvet.call.writes import Writable
 from opvet.compare.conventions import UNDEFINED, reach
 from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import Array, coarsest, typical, widen
@@ -71,7 +72,11 @@ class GradientChecks:
             raise Discarded("terms of its gradient overflow the dtype")
         try:
             # An error in Paddle's backward can leave gradients switched off.
-            with backward_errors(call), call.framework.isolated(call.templates):
+            with (
+                backward_errors(call),
+                call.framework.isolated(call.templates),
+                call.framework.recording(),
+            ):
                 defect = self._first_defect()
         except Mismatch as mismatch:
             defect = Defect(mismatch.findings[0])
@@ -88,6 +93,8 @@ class GradientChecks:
         sample = self._sample
         if sample.cause == "empty" or not any(sample.arrays[at].size for at in self._subject.wrt):
             return self._without_outputs()
+        if self._subject.against:
+            return self._in_full()
         if sample.thorough and (defect := self._in_full()):
             return defect
         return None if self.judged and sample.ordinary else self._by_slopes()
@@ -103,7 +110,11 @@ class GradientChecks:
     def _in_full(self) -> Defect | None:
         """Check every element, as `check_grad` does."""
         call = self._subject.at(self._sample.arrays)
-        check = partial(check_call, call, self._subject.wrt, order=self._order, seed=self._seed)
+        subject = self._subject
+        check = partial(check_call, call, subject.wrt, order=self._order, seed=self._seed)
+        check = partial(check, reference=subject.against)
+        if self._sample.cause == "example":
+            check = partial(check, writable=Writable(list(subject.writable), subject.destroys))
         try:
             try:
                 check(rtol=0.0)

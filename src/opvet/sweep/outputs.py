@@ -7,13 +7,13 @@ import numpy as np
 
 from opvet.call.call import Call
 from opvet.call.repeat import difference, randomness
+from opvet.call.writes import require_unmodified
 from opvet.compare.conventions import NON_FINITE, reach
-from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.forward import check_values, require_unmodified
+from opvet.forward import check_against_reference
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE
 from opvet.sweep.generate import Sample
@@ -123,9 +123,9 @@ class OutputChecks:
             if not subject.properties.upcasts or subject.eager or sample.layout:
                 return None
             return self._against(Standard(subject.upcast, "float64 gives", wide=True))
-        standard = Standard(subject.expect, "expected", wide=True, narrow=subject.reference)
+        standard = Standard(subject.expect, "expected", wide=True, narrow=subject.expect_narrow)
         if not (defect := self._against(standard, expected)):
-            return self._exactly(expected)
+            return self._exactly()
         with suppress(*NO_ANSWER):
             if self._against_itself():
                 return replace(defect, evidence=Evidence.CONTRADICTION)
@@ -156,20 +156,14 @@ class OutputChecks:
         outputs = self._subject.run([np.flip(array).copy() for array in arrays])
         return {name: np.flip(output) for name, output in outputs.items()}
 
-    def _exactly(self, expected: Outputs) -> Defect | None:
+    def _exactly(self) -> Defect | None:
         """The user's own example is held to the bounds of `check_output`, but for its ties."""
         subject = self._subject
         if self._sample.cause != "example" or subject.eager or UNSETTLED in self.excuses:
             return None
-        names = [name for name, actual in self._actual.items() if is_inexact(actual.dtype)]
-        pairs = [Pair(name, self._actual[name], expected[name]) for name in names]
-
-        def reference(inputs: list[Array]) -> list[Array]:
-            return list(map(subject.expect(inputs).__getitem__, names))
-
+        assert subject.reference
         with suppress(Inconclusive):  # Other samples have to decide.
-            sensitivity = Sensitivity(reference, [widen(array) for array in self._arrays], 0)
-            check_values(self._call, pairs, None, sensitivity)
+            check_against_reference(self._call, self._subject.reference)
         return None
 
     def _against(self, standard: Standard, expected: Outputs | None = None) -> Defect | None:

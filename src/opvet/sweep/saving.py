@@ -8,17 +8,19 @@ from pathlib import Path
 
 from msgspec import structs
 
-from opvet.call.call import Arguments
+from opvet.call.arguments import Arguments
+from opvet.call.reference import reference_for
 from opvet.compare.precision import Array
 from opvet.findings import Finding, UsageError
 from opvet.repro import case
 from opvet.repro.call import restored
 from opvet.repro.case import CallSource, SavedCase
 from opvet.repro.source import as_plain, is_repetition, package_of
+from opvet.sweep.binding import compiled_form, subject_for
 from opvet.sweep.explore import examine
 from opvet.sweep.generate import Sample
 from opvet.sweep.results import Counterexample
-from opvet.sweep.subject import NO_ANSWER, OpProperties, OpUnderTest, compiled_form, subject_for
+from opvet.sweep.subject import NO_ANSWER, OpProperties, OpUnderTest
 
 _SHOWN_ELEMENTS = 12
 
@@ -80,12 +82,12 @@ def replayed(saved: SavedCase, operator: str = "") -> Finding | None:
     """The finding as it is now, if there still is one. This runs the case's code."""
     header = saved.record
     fn, ref, args = restored(saved, operator)
-    arguments = Arguments(fn, args)
-    subject = subject_for(fn, ref, arguments, saved.source.kept)
+    arguments = Arguments(fn, args).writing(header.writable)
+    subject = subject_for(arguments, reference_for(arguments, ref, None), saved.source.kept)
     call = replace(subject.call, name=header.operator, inputs=saved.arrays)
     subject = replace(subject, call=call, writable=header.writable, wrt=header.wrt)
     if header.compiled:
-        subject = compiled_form(subject, fn, arguments)
+        subject = compiled_form(subject, arguments)
     subject = replace(subject, properties=OpProperties(*structs.astuple(header.traits)))
     sample = Sample(saved.arrays, header.cause, header.text, header.ordinary, True, header.thorough)
     with call.isolated(), warnings.catch_warnings(action="ignore"):

@@ -4,19 +4,16 @@ import math
 import time
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from numbers import Number
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from opvet.call.call import Arguments, Call
+from opvet.call.call import Call
+from opvet.call.reference import Reference, TensorReference
 from opvet.compare.precision import Array, widen
-from opvet.compare.structure import children, leaves
 from opvet.findings import Mismatch, Verdict
-from opvet.frameworks import framework_of
-from opvet.frameworks.numpy import Adapter as NumPy
 from opvet.frameworks.protocol import Tensor
 
 Arrays: TypeAlias = Sequence[Array]
@@ -63,9 +60,12 @@ def backward_errors(call: Call) -> Iterator[None]:
     except (Verdict, Discarded, OperatorRaised):
         raise
     except Exception as error:
-        callers = {type(call.framework).__module__, call.function.__module__}
+        callers = (
+            type(call.framework).__module__.removesuffix(".adapter"),
+            call.function.__module__,
+        )
         frames = traceback.walk_tb(error.__traceback__.tb_next if error.__traceback__ else None)
-        if any(frame.f_globals.get("__name__") in callers for frame, _ in frames):
+        if any(frame.f_globals.get("__name__", "").startswith(callers) for frame, _ in frames):
             raise OperatorRaised from error
         raise
 
@@ -105,9 +105,10 @@ class OpProperties:
 class OpUnderTest:
     call: Call
     """The operator, bound to the example."""
-    reference: Evaluate | None = None
-    """It takes arrays of any dtype, and may write to them. It raises `Discarded` to reject them."""
+    reference: Reference | None = None
     writable: Collection[int] = ()
+    destroys: Collection[str] = ()
+    """What else `inplace` lets the backward overwrite."""
     wrt: Sequence[int] = ()
     constants: Sequence[float] = ()
     """Numbers that the operator was given or mentions: its thresholds may be among them."""
@@ -117,14 +118,12 @@ class OpUnderTest:
 
     def until(self, deadline: float) -> "OpUnderTest":
         """The same, but no run of the operator or the reference starts after the deadline."""
+        return replace(self, call=_TimedCall(**vars(self.call), deadline=deadline))
 
-        def reference(arrays: Arrays) -> Outputs:
-            _require_time(deadline)
-            assert self.reference
-            return self.reference(arrays)
-
-        call = _TimedCall(**vars(self.call), deadline=deadline)
-        return replace(self, call=call, reference=reference if self.reference else None)
+    @property
+    def against(self) -> TensorReference | None:
+        """The reference, if it takes tensors and so has gradients."""
+        return self.reference if isinstance(self.reference, TensorReference) else None
 
     def at(self, arrays: Arrays) -> Call:
         return replace(self.call, inputs=arrays)
@@ -138,8 +137,21 @@ class OpUnderTest:
             return {name: np.array(self.call.framework.to_numpy(out)) for name, out in outputs}
 
     def expect(self, arrays: Arrays) -> Outputs:
+        """Run the reference in float64. It raises `Discarded` to reject the arrays."""
         assert self.reference
-        return self.reference([widen(array) for array in arrays])
+        return self._answer(self.reference.wide, arrays)
+
+    def expect_narrow(self, arrays: Arrays) -> Outputs:
+        """Run the reference in the arrays' own dtypes."""
+        assert self.reference
+        return self._answer(self.reference.narrow, arrays)
+
+    def _answer(self, evaluate: Evaluate, arrays: Arrays) -> Outputs:
+        _require_time(getattr(self.call, "deadline", math.inf))
+        try:
+            return evaluate(arrays)
+        except Exception as error:
+            raise Discarded("the reference rejects it") from error
 
     def upcast(self, arrays: Arrays) -> Outputs:
         """Run the uncompiled operator in float64."""
@@ -155,94 +167,6 @@ class OpUnderTest:
         raised: set[str] = set()
         with np.errstate(all="call", call=lambda flag, _: raised.add(flag.split()[0])):
             try:
-                return self.reference([array.copy() for array in arrays]), raised
+                return self.expect_narrow(arrays), raised
             except Discarded:
                 return None, raised
-
-
-def subject_for(
-    fn: Callable[..., Any],
-    ref: Callable[..., Any] | None,
-    arguments: Arguments,
-    kept: Collection[str] | None = None,
-) -> OpUnderTest:
-    """Bind an operator and its reference. `kept` names the outputs that count, if not all do."""
-    call = arguments.bind()
-
-    def with_numbers(arrays: Sequence[Tensor]) -> Outputs:
-        """A function of NumPy arrays may give Python numbers, which count as outputs too."""
-        found = leaves(fn(*arguments.rebuilt(arrays)), "out")
-        kinds = np.ndarray | np.generic | Number
-        return {path: np.asarray(leaf) for path, leaf in found if isinstance(leaf, kinds)}
-
-    whole = with_numbers if type(call.framework) is NumPy else call.function
-
-    def only_kept(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-        return {name: output for name, output in whole(tensors).items() if name in (kept or ())}
-
-    def reference(arrays: Arrays) -> Outputs:
-        assert ref
-        args = arguments.rebuilt(arrays, widen)
-        try:
-            result = ref(*args)
-        except Exception as error:
-            raise Discarded("the reference rejects it") from error
-        return dict(_named_arrays(result, "out"))
-
-    return OpUnderTest(
-        replace(call, function=whole if kept is None else only_kept),
-        reference if ref else None,
-        constants=_constants(fn, arguments.rebuilt(call.templates)),
-    )
-
-
-def _constants(fn: Any, example: tuple[Any, ...]) -> list[float]:
-    inner = getattr(fn, "func", fn)
-    mentioned = [
-        example,
-        *(getattr(fn, name, None) or () for name in ("args", "keywords", "__defaults__")),
-        getattr(getattr(inner, "__code__", None), "co_consts", ()),
-    ]
-    numbers = [leaf for _, leaf in leaves(mentioned) if type(leaf) in (int, float)]
-    return [number for number in dict.fromkeys(numbers) if 1e-3 <= abs(number) <= 1e4][:8]
-
-
-def _named_arrays(value: Any, path: str) -> Iterator[tuple[str, Array]]:
-    """The arrays in a reference's result. A list of numbers stands for an array too."""
-    if framework := framework_of(value):
-        yield path, framework.to_numpy(value)
-        return
-    if all(isinstance(leaf, Number) for _, leaf in leaves(value)):
-        with suppress(ValueError):  # A ragged list is no array.
-            yield path, np.asarray(value)
-    for step, item in (children(value) or {}).items():
-        yield from _named_arrays(item, path + step)
-
-
-def compiled_form(
-    subject: OpUnderTest, fn: Callable[..., Any], arguments: Arguments
-) -> OpUnderTest:
-    framework, example = subject.call.framework, arguments.rebuilt(subject.call.templates)
-    traced = sorted(set(arguments.positions))
-    order = [traced.index(at) if at in traced else len(traced) + at for at in range(len(example))]
-    constants = [None if at in traced else value for at, value in enumerate(example)]
-
-    def compile_afresh() -> Callable[[list[Any]], Any]:
-        def whole(given: list[Any]) -> Any:
-            joined = [*given, *constants]
-            return fn(*[joined[at] for at in order])
-
-        return framework.compiled(whole)
-
-    unused, programs = [compile_afresh()], {}
-
-    def flat(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-        key = tuple((tuple(tensor.shape), tensor.dtype) for tensor in tensors)
-        if key not in programs:
-            programs[key] = unused.pop() if unused else compile_afresh()
-        args = arguments.rebuilt(tensors)
-        found = leaves(programs[key]([args[at] for at in traced]), "out")
-        return {path: leaf for path, leaf in found if framework.owns(leaf)}
-
-    call = replace(subject.call, name=f"{subject.call.name} (compiled)", function=flat)
-    return replace(subject, call=call, eager=subject)

@@ -14,7 +14,8 @@ from opvet.audit.python.frames import call_in
 from opvet.audit.python.identity import identity
 from opvet.audit.python.injector import INJECTOR
 from opvet.audit.python.wrapper import Wrapper, call_operator, invocation_of
-from opvet.call.call import Arguments, Call, OwnBackward
+from opvet.call.arguments import Arguments, OwnBackward
+from opvet.call.call import Call
 from opvet.compare.precision import Array
 from opvet.frameworks.explicit import Differentiable
 from opvet.native import Kernel, Out
@@ -133,7 +134,7 @@ class _Paired(Wrapper, OwnBackward):
     def differentiable(self, arguments: Arguments, call: Call) -> Call:
         assert isinstance(self.__wrapped__, OwnBackward)
         call = self.__wrapped__.differentiable(arguments, call)
-        names = [arguments.parameter_names()[at] for at in arguments.positions]
+        names = [arguments.names[at] for at in arguments.positions]
         assert isinstance(call.function, Differentiable)
         return replace(call, function=_MutatedBackward(call.function, names))
 

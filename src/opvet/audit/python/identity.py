@@ -6,7 +6,7 @@ from inspect import ismethod
 from typing import Any
 
 from opvet.audit.python.wrapper import Wrapper
-from opvet.call.call import OwnBackward
+from opvet.call.arguments import OwnBackward
 
 _PREAMBLE = ("RESUME", "COPY_FREE_VARS", "PUSH_NULL", "MAKE_CELL")
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from opvet.audit.mutants import Attribute, RecordedCall
 from opvet.audit.python.hooks import is_tracer, stand_in
-from opvet.call.call import Arguments, Call, OwnBackward
+from opvet.call.arguments import Arguments, OwnBackward
+from opvet.call.call import Call
 from opvet.compare.precision import Array
 from opvet.compare.structure import leaves, map_leaves
 from opvet.frameworks import framework_of

@@ -13,7 +13,8 @@ import numpy as np
 import paddle
 from paddle.autograd import ir_backward
 
-from opvet.call.call import Arguments, Call, Label
+from opvet.call.arguments import Arguments
+from opvet.call.call import Call, Label
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.frameworks.explicit import Differentiable, Explicit

@@ -1,0 +1,128 @@
+"""A call's backward pass, from arrays to arrays."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from opvet.call.call import Call
+from opvet.call.repeat import difference, randomness
+from opvet.compare.patterns import array_text
+from opvet.compare.precision import Array, is_inexact
+from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
+from opvet.frameworks.layout import Layout, contiguous
+from opvet.frameworks.protocol import Tensor
+
+Gradients = dict[int, Array | None]
+"""By the index of the input. None means that the backward gave no gradient at all."""
+
+
+class Backward:
+    """Runs the forward pass at once, and again whenever a backward pass has used up its graph."""
+
+    def __init__(self, call: Call, tracked: Sequence[int]) -> None:
+        self.call, self.tracked = call, tracked
+        self._is_spent = False
+        self.keeps = False
+        """Whether backward passes keep the graph. A kernel may not survive that."""
+        self.cotangents: dict[str, Tensor] = {}
+        """Those of the latest backward pass, as it has left them."""
+        self.outputs = {name: array.copy() for name, array in self._forward().items()}
+        """The floating outputs of the first forward pass."""
+        self.differentiable = [name for name in self.outputs if name in self.linear.tracked]
+
+    def at(self, inputs: Sequence[Array]) -> "Backward":
+        """The same at other values, which are cast to the dtypes of these inputs."""
+        pairs = zip(inputs, self.call.inputs, strict=True)
+        arrays = [array.astype(own.dtype, copy=False) for array, own in pairs]
+        return Backward(replace(self.call, inputs=arrays), self.tracked)
+
+    def gradients(
+        self,
+        cotangents: Mapping[str, Array],
+        layout: Layout = contiguous,
+        wanted: Collection[int] | None = None,
+    ) -> Gradients:
+        """One backward pass. An output that has no cotangent is unused."""
+        if self._is_spent:
+            self.require_same_outputs(self._forward())
+        framework, linear = self.call.framework, self.linear
+        keeping = linear.pull_keeping if self.keeps else None
+        self._is_spent = not linear.reusable
+        with self.call.setting():
+            self.cotangents = {
+                name: self._cotangent(name, cotangents[name], layout)
+                for name in self.differentiable
+                if name in cotangents
+            }
+            try:
+                found = (keeping or linear.pull)(self.cotangents) if self.cotangents else []
+            except Exception as error:
+                if layout is not contiguous:
+                    error.add_note(
+                        "opvet passed a cotangent that is not contiguous, as callers may."
+                    )
+                raise
+            self._is_spent &= keeping is None
+            tensors = dict(zip(self.tracked, found, strict=False))
+            return {
+                index: None
+                if (tensor := tensors.get(index)) is None
+                else self._checked(index, framework.to_numpy(tensor))
+                for index in (self.tracked if wanted is None else wanted)
+            }
+
+    def start_afresh(self) -> None:
+        """Give every further backward pass a forward pass of its own."""
+        self.keeps, self._is_spent = False, True
+
+    def require_outputs(self) -> None:
+        if not self.outputs:
+            call = self.call
+            raise UsageError(
+                f"{call.name} returned no floating-point {call.framework.name} tensor, so it has "
+                "no gradient to check. Use check_output for its values."
+            )
+
+    def require_same_outputs(self, again: Mapping[str, Array]) -> None:
+        """A second forward pass is needed anyway, and shows randomness at no further cost."""
+        for name, first in self.outputs.items():
+            second = again[name]
+            same = second.shape == first.shape and (second == first).all()
+            if not same and difference(name, first, second):
+                self.require_repeatable()
+
+    def require_repeatable(self) -> None:
+        if finding := randomness(self.call):
+            raise Inconclusive(finding)
+
+    def _forward(self) -> dict[str, Array]:
+        call = self.call
+        with call.setting():
+            self.linear, self.arguments = call.linearize(call.tensors({}), self.tracked)
+            arrays = {name: call.framework.to_numpy(it) for name, it in self.linear.outputs.items()}
+        self._is_spent = False
+        return {name: array for name, array in arrays.items() if is_inexact(array.dtype)}
+
+    def _cotangent(self, name: str, values: Array, layout: Layout) -> Tensor:
+        framework, dtype = self.call.framework, self.outputs[name].dtype
+        if layout is not contiguous and framework.has_strides:
+            values = layout(values.astype(dtype, copy=False))
+        else:
+            values = values.astype(dtype, order="C")
+        return framework.from_numpy(values, self.linear.outputs[name])
+
+    def _checked(self, index: int, gradient: Array) -> Array:
+        like, label = self.call.inputs[index], self.call.label
+        if gradient.shape != like.shape or (gradient.dtype.kind == "c") != (like.dtype.kind == "c"):
+            message = (
+                f"Gradient of {self.call.name} for {label(index).title} "
+                f"({array_text(like)}) has the wrong shape or type: {array_text(gradient)}"
+            )
+            raise Mismatch(Finding("gradient", message, tensor=label(index).name))
+        return gradient
+
+
+def or_zeros(gradient: Array | None, like: Array) -> Array:
+    """A gradient as the caller's own array."""
+    return np.zeros_like(like, order="C") if gradient is None else gradient.copy(order="C")

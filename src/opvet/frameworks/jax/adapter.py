@@ -1,0 +1,124 @@
+"""JAX."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import primitives
+
+from opvet.compare.precision import Array, DType, is_inexact
+from opvet.compare.structure import leaves
+from opvet.frameworks.jax import widening
+from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
+
+_WIDE = frozenset(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
+# A compiled identity takes in a NumPy array five times faster than jnp.asarray does.
+_to_device = jax.jit(lambda array: array)
+
+
+class Adapter(Framework):
+    name = "JAX"
+    has_strides = False
+    mutable = False
+    compiles = True
+
+    def owns(self, value: object) -> bool:
+        # Random keys have no NumPy form; they pass through like any other constant.
+        return isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype)
+
+    def to_numpy(self, tensor: Tensor) -> Array:
+        return np.asarray(tensor)
+
+    def from_numpy(self, array: Array, like: Tensor) -> Tensor:
+        return jax.device_put(array, like.sharding) if like.committed else _to_device(array)
+
+    def stand_in(self, array: Array, like: Tensor, offset: int) -> Tensor:
+        tensor = self.from_numpy(array, like)
+        # A weak type is always of the default width, so a narrower one is strong.
+        if not like.weak_type or tensor.dtype.itemsize < like.dtype.itemsize:
+            return tensor
+        convert = primitives.convert_element_type_p
+        return convert.bind(tensor, new_dtype=tensor.dtype, weak_type=True, sharding=None)
+
+    def blank(self) -> Tensor:
+        return jnp.zeros(0)
+
+    def widened(self, function: Callable[..., Any], halves: Collection[DType]) -> Any:
+        return widening.widened(function, halves)
+
+    def is_on_accelerator(self, tensor: Tensor) -> bool:
+        return any(device.platform != "cpu" for device in tensor.devices())
+
+    def gpu_of(self, tensor: Tensor) -> int | None:
+        device, *others = tensor.devices()
+        return int(device.local_hardware_id) if device.platform == "gpu" and not others else None
+
+    def from_dlpack(self, array: object) -> Tensor:
+        return jnp.from_dlpack(array)
+
+    @contextmanager
+    def isolated(self, tensors: Sequence[Tensor]) -> Iterator[None]:
+        with ExitStack() as stack:
+            if any(tensor.dtype in _WIDE for tensor in tensors):
+                stack.enter_context(self.double_precision())
+            if jax.default_backend() != "cpu":
+                # Accelerators multiply float32 at reduced precision unless told otherwise.
+                stack.enter_context(jax.default_matmul_precision("highest"))
+            yield
+
+    def double_precision(self) -> AbstractContextManager[object]:
+        context: AbstractContextManager[object] = jax.enable_x64(True)
+        return context
+
+    def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+        compiled: Callable[[list[Any]], Any] = jax.jit(function)
+        return compiled
+
+    def peak_bytes(self, function: Function, tensors: Sequence[Tensor]) -> int:
+        programs, sizes = [jax.make_jaxpr(function)(tensors)], [0]
+        for program in programs:
+            for equation in getattr(program, "eqns", ()):
+                sizes += [getattr(result.aval, "size", 0) for result in equation.outvars]
+                programs += [inner for _, inner in leaves(equation.params)]
+        return max(sizes) * np.dtype(np.float64).itemsize
+
+    def vjp(
+        self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
+    ) -> Linearization:
+        outputs, pullback = jax.vjp(_of(function, tensors, wrt), *(tensors[index] for index in wrt))
+
+        def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor]:
+            seeds = {name: _conjugate(seed) for name, seed in cotangents.items()}
+            return [_conjugate(gradient) for gradient in pullback(seeds)]
+
+        return Linearization(outputs, list(outputs), pull, reusable=True)
+
+    def jvp(
+        self, function: Function, tensors: Sequence[Tensor], index: int, tangent: Tensor
+    ) -> dict[str, Tensor] | None:
+        try:
+            _, tangents = jax.jvp(_of(function, tensors, [index]), [tensors[index]], [tangent])
+        except (TypeError, ValueError) as refusal:
+            if "forward-mode" in str(refusal).lower():  # A custom_vjp rule has none.
+                return None
+            raise
+        return dict(tangents)
+
+
+def _of(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> object:
+    """`function` as a function of the chosen tensors alone, with its inexact outputs alone."""
+
+    def restricted(*chosen: Tensor) -> dict[str, Tensor]:
+        replaced = dict(zip(wrt, chosen, strict=True))
+        outputs = function([replaced.get(index, tensor) for index, tensor in enumerate(tensors)])
+        return {name: output for name, output in outputs.items() if is_inexact(output.dtype)}
+
+    return restricted
+
+
+def _conjugate(tensor: Tensor) -> Tensor:
+    """JAX's cotangents are the conjugates of those that treat a complex number as two reals."""
+    return jnp.conj(tensor) if tensor.dtype.kind == "c" else tensor

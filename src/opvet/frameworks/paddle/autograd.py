@@ -1,0 +1,114 @@
+"""Paddle's reverse mode."""
+
+import gc
+from collections.abc import Iterable, Sequence
+from functools import partial
+from weakref import WeakValueDictionary
+
+import numpy as np
+import paddle
+
+from opvet.frameworks.protocol import Function, Linearization, Tensor
+
+# The parameters seen so far, by the address of their node in the graph.
+_PARAMETERS: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+
+
+def tracked(tensor: Tensor) -> Tensor:
+    """In-place operators refuse a leaf, so they get a copy that is laid out like it."""
+    tensor.stop_gradient = False
+    if not paddle.is_grad_enabled():
+        return tensor
+    if tensor.is_contiguous():
+        if not (offset := tensor.offset // tensor.itemsize) or not tensor.size:
+            return tensor.clone()
+        before = paddle.zeros([offset], tensor.dtype).to(tensor.place)
+        return paddle.concat([before, tensor.flatten()])[offset:].reshape(tensor.shape)
+    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.strides[axis])
+    if tensor.offset or not tensor.transpose(order).is_contiguous():
+        return tensor.transpose(list(range(tensor.ndim)))  # Only a view keeps gaps.
+    return tensor.transpose(order).clone().transpose(np.argsort(order).tolist())
+
+
+def vjp(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Linearization:
+    nested = not all(tensor.stop_gradient for tensor in tensors)
+    sources = [tensors[index] for index in wrt]
+    outputs = function([tracked(it) if at in wrt else it for at, it in enumerate(tensors)])
+
+    def pull(cotangents: dict[str, Tensor], keep: bool) -> Sequence[Tensor | None]:
+        # Paddle refuses one tensor listed twice, so its cotangents are added up here.
+        seeds: dict[int, tuple[Tensor, Tensor]] = {}
+        for name, seed in cotangents.items():
+            end = outputs[name]
+            seeds[id(end)] = end, (seed + seeds[id(end)][1] if id(end) in seeds else seed)
+        ends, summed = map(list, zip(*seeds.values(), strict=True))
+        if nested:
+            return list(paddle.grad(ends, sources, summed, create_graph=True, allow_unused=True))
+        # Unless the gradients of parameters that the function holds itself are asked for too,
+        # `paddle.grad` raises in recurrent layers and in a `PyLayer`.
+        wanted = [*sources, *_parameters_among(_nodes_behind(ends), sources)]
+        found = paddle.grad(ends, wanted, summed, retain_graph=keep, allow_unused=True)
+        return [_with_accumulated(grad, it) for grad, it in zip(found, sources, strict=False)]
+
+    def pull_keeping(cotangents: dict[str, Tensor]) -> Sequence[Tensor | None]:
+        # The backward gets a copy of each cotangent, which only a hook can see.
+        seen: list[tuple[str, Tensor, bytes]] = []
+
+        def note(name: str, received: Tensor) -> None:
+            seen.append((name, received, received.numpy().tobytes()))
+
+        hooks = [outputs[name].register_hook(partial(note, name)) for name in cotangents]
+        try:
+            gradients = pull(cotangents, keep=True)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        for name, received, before in seen:
+            if received.numpy().tobytes() != before:
+                cotangents[name] = received
+        return gradients
+
+    names = [
+        name
+        for name, output in outputs.items()
+        if not output.stop_gradient and (output.is_floating_point() or output.is_complex())
+    ]
+    nodes = _nodes_behind(outputs[name] for name in names)
+    return Linearization(
+        outputs,
+        names,
+        partial(pull, keep=False),
+        pull_keeping=pull_keeping,
+        parameters=partial(_parameters_among, nodes, sources),
+        reentrant=any("Recompute" in name for name in nodes.values()),
+    )
+
+
+def _with_accumulated(returned: Tensor | None, source: Tensor) -> Tensor | None:
+    """A backward pass inside the backward, as in `recompute`, leaves its share in `.grad`."""
+    if source.grad is None:
+        return returned
+    accumulated = source.grad.clone()
+    source.clear_gradient(False)
+    return accumulated if returned is None else returned + accumulated
+
+
+def _nodes_behind(outputs: Iterable[Tensor]) -> dict[int, str]:
+    """The names of the nodes in the outputs' graph, by their addresses."""
+    pending, names = [output.grad_fn for output in outputs], {}
+    while pending:
+        if (node := pending.pop()) and node.node_ptr() not in names:
+            names[node.node_ptr()] = node.name()
+            pending += node.next_functions
+    return names
+
+
+def _parameters_among(nodes: dict[int, str], sources: Iterable[Tensor]) -> list[Tensor]:
+    leaves = {address for address, name in nodes.items() if name == "GradNodeAccumulation"}
+    leaves -= {source.grad_fn.node_ptr() for source in sources}
+    if leaves.difference(_PARAMETERS):  # Paddle offers no way from a node to its tensor.
+        kind = paddle.base.framework.EagerParamBase
+        for found in gc.get_referrers(kind):
+            if type(found) is kind and not found.stop_gradient:
+                _PARAMETERS[found.grad_fn.node_ptr()] = found
+    return [_PARAMETERS[leaf] for leaf in sorted(leaves) if leaf in _PARAMETERS]

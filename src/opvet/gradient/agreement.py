@@ -1,0 +1,271 @@
+"""Compare gradients, element by element, with those of a run in a wider dtype.
+
+That run is the operator's own upcast, or the user's reference. docs/methods.md has the method.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from opvet.call.accelerator import sums_in_any_order, tf32_outputs
+from opvet.call.backward import Backward, Gradients, or_zeros
+from opvet.compare.bias import Bias, scale_error
+from opvet.compare.device import beside, largest_known
+from opvet.compare.perturb import Sensitivity, perturbed
+from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
+from opvet.compare.scan import Bound, Wrong
+from opvet.compare.tolerance import TF32, unordered_sum, within_chain
+from opvet.compare.values import Pair, describe
+from opvet.findings import Finding
+from opvet.frameworks.layout import Layout, contiguous
+
+# Worst-case roundings of a backward pass. Wide types get more: long sums are kept in them.
+_HALF_ROUNDINGS, _SINGLE_ROUNDINGS = 16, 512
+# Of those, the share that a saved result costs a difference such as 1 - tanh(x)^2.
+_SAVED_SHARE = 1 / 8
+# In a sum of this many terms the roundings average out, and a quarter of the worst case is left.
+_LONG_SUM, _LONG_SUM_SHARE = 32, 1 / 4
+# Enough redraws that quantised noise, or the way in which a tie breaks, does not repeat in all.
+_REDRAWS = 8
+# A step of this many times `eps` changes an input's last digits, and no more.
+_LAST_DIGITS = 4
+# Two sound backwards in one dtype err alike within this factor, as PyTorch's compiler assumes.
+_LIKE_THE_REFERENCE = 2
+# Its largest errors may fall on other elements, and are up to this many of its usual ones.
+_LARGEST_OF_USUAL = 16
+# Float64's roundings leave less than this share of its terms in a gradient that is truly zero.
+_CANCELLED = 2.0**-36
+
+_SINGLE = precision(np.dtype(np.float32))
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """`chain` is a worst case, which most elements stay far below. `rarely` is for a few."""
+
+    strict: Bound
+    chain: Bound
+    rarely: Bound = field(default_factory=Bound)
+
+    def misses(self, actual: Array, expected: Array) -> Wrong | None:
+        return within_chain(actual, expected, self.strict, self.chain, self.rarely)
+
+
+@dataclass(eq=False)
+class Comparison:
+    """One backward pass of `narrow` and one of `wide`, with the same cotangents."""
+
+    narrow: Backward
+    wide: Backward
+    cotangents: dict[str, Array]
+    wrt: Sequence[int]
+    working: Precision
+    rtol: float = 0.0
+    layout: Layout = contiguous
+    peer: Callable[[], Backward | None] = lambda: None
+    """The reference in the operator's dtypes, which shows what error a sound backward has."""
+    given: Gradients | None = None
+    """What `narrow` gives, if that pass has been made."""
+
+    def __post_init__(self) -> None:
+        inputs = self.narrow.call.inputs
+        self.given = self.given or self.narrow.gradients(self.cotangents, self.layout, self.wrt)
+        self.actual = {at: or_zeros(self.given[at], inputs[at]) for at in self.wrt}
+        self.stated = self.wide.gradients(self.cotangents)
+        self.expected = {
+            at: or_zeros(self.stated[at], self.wide.call.inputs[at]) for at in self.wrt
+        }
+        # An input without a gradient may be a mask, whose values mean nothing once they are moved.
+        self._movable = [index for index, it in self.stated.items() if it is not None]
+
+    def outcome(self, index: int, lost: float = 0.0) -> Wrong | Allowance:
+        """The allowance that a gradient meets, or its wrong elements. `lost` is always allowed."""
+        if not np.isfinite(self.expected[index].sum()):  # There the standard says nothing.
+            self.set_aside(index, ~np.isfinite(self.expected[index]))
+        for allowance in self._allowances(index, lost):
+            if not (wrong := allowance.misses(self.actual[index], self.expected[index])):
+                return allowance
+        self.narrow.require_repeatable()
+        assert wrong
+        return wrong
+
+    def set_aside(self, index: int, elements: Array) -> None:
+        self.actual[index][elements] = self.expected[index][elements] = 0
+
+    def is_cancelled(self, index: int) -> bool:
+        """Whether the true gradient is zero, as that of a bias before a normalisation is."""
+        if self.stated[index] is None:
+            return False
+        return self.size(index, 1) <= _CANCELLED * self._largest_term(index)
+
+    def size(self, index: int, quantile: float = 0.75) -> float:
+        """A quantile of the magnitudes in the expected gradient that are not zero."""
+        expected = self.expected[index]
+        is_sparse = np.count_nonzero(sample(expected)) * 4 < sample(expected).size
+        return typical(expected[expected != 0] if is_sparse else expected, quantile)
+
+    def wrong_finding(self, index: int, wrong: Wrong, source: str) -> Finding:
+        """`source` says where the expected gradient comes from, as in "the reference"."""
+        pair = self._pair(index)
+        text = describe(self._headline(index), pair, wrong, f"backward gives {{}}, {source} {{}}")
+        return pair.finding("gradient", text, wrong)
+
+    def bias_finding(self, index: int, floor: float = 0.0) -> Finding | None:
+        """A finding if a gradient is off by a steady factor. `floor` is an error that is fair."""
+        pair = self._pair(index)
+        if not self._bias.may_show(pair.actual, pair.expected):
+            return None
+        allowed = self.rtol + floor / (self.size(index) or 1.0)
+        if self._peer_gradients:
+            allowed += abs(scale_error(self._peer_gradients[index], pair.expected))
+        factor = self._bias.steady(self.wrt.index(index), pair.actual, pair.expected, allowed)
+        if factor is None:
+            return None
+        return self._bias.finding("gradient", self._headline(index), pair, factor)
+
+    def saved_rounding(self, index: int) -> float | Array:
+        """What an elementwise backward loses if it subtracts from a result that it has saved."""
+        array = self.narrow.call.inputs[index]
+        for name, cotangent in self.cotangents.items():
+            if cotangent.size == array.size:
+                terms = typical(self.wide.outputs[name], 0.75) / (typical(array) or 1.0)
+                sizes = np.abs(widen(cotangent)).reshape(array.shape)
+                return np.asarray(
+                    sizes * (min(terms, 1) * self._share * _SAVED_SHARE), like=beside(array)
+                )
+        return 0.0
+
+    @property
+    def _output_size(self) -> int:
+        return sum(cotangent.size for cotangent in self.cotangents.values())
+
+    @property
+    def _share(self) -> float:
+        if self.working.bits <= 16:
+            return self.working.unit * _HALF_ROUNDINGS
+        return _SINGLE.unit * _SINGLE_ROUNDINGS  # Kernels in float64 hold float32 constants.
+
+    def _allowances(self, index: int, lost: float) -> Iterator[Allowance]:
+        """Ever wider allowances. Each costs more to derive, so they are derived on demand."""
+        actual, expected, share = self.actual[index], self.expected[index], self._share
+        if self.working.bits <= 16 and self._output_size >= _LONG_SUM * actual.size:
+            share *= _LONG_SUM_SHARE
+        strict = Bound(self.rtol, 4 * precision(actual.dtype).underflow + lost)
+        chain = Bound(share, share * self.size(index))
+        yield Allowance(strict, chain)
+        strict += Bound(0, self.saved_rounding(index))
+        if self.is_cancelled(index):
+            strict += Bound(0, self._share * _LONG_SUM_SHARE * self._largest_term(index))
+        yield Allowance(strict, chain)
+        if self._peer_gradients:
+            errors = np.nan_to_num(np.abs(self._peer_gradients[index] - expected), posinf=0)
+            usual = typical(errors[errors != 0], 0.75)
+            strict += Bound(0, np.asarray(_LIKE_THE_REFERENCE * (errors + usual)))
+            chain += Bound(0, _LARGEST_OF_USUAL * usual)
+            yield Allowance(strict, chain)
+        # At a tie or a kink, any gradient that the standard gives right beside it is right.
+        strict += Bound(0, self._jumps[index])
+        # Cancellation inside the backward shows as its own noise. That excuses a few elements and
+        # never the bulk, or a sum in too narrow a type would excuse itself.
+        most = largest_known(np.abs(expected))
+        noise = Bound(0, np.minimum(_LAST_DIGITS * self._noise[index], most))
+        for moves in self._sensitivity.estimates(self.wrt.index(index), share):
+            yield Allowance(strict, chain + Bound(0, moves), noise)
+        yield Allowance(strict, chain + self._on_accelerator(index), noise)
+
+    def _largest_term(self, index: int) -> float:
+        """A guess at the size of the terms that cancel in a gradient."""
+        outputs = max(typical(self.wide.outputs[name], 0.75) for name in self.cotangents)
+        array = self.narrow.call.inputs[index]
+        own = outputs / (typical(array) or 1.0) * min(1, self._output_size / max(1, array.size))
+        return max(own, *map(self.size, self.wrt))
+
+    def _on_accelerator(self, index: int) -> Bound:
+        """A backward may use TF32 if its forward does, and may always use atomics."""
+        call, expected = self.narrow.call, self.expected[index]
+        if self.working.bits == 32 and tf32_outputs(call):
+            saved = self.saved_rounding(index) / (self._share * _SAVED_SHARE)
+            return Bound(1, saved + self.size(index)) * (_HALF_ROUNDINGS * TF32)
+        if sums_in_any_order(call, lambda: self._gradients(self.narrow)[index]):
+            return unordered_sum(precision(self.actual[index].dtype), expected, self._output_size)
+        return Bound()
+
+    @cached_property
+    def _peer_gradients(self) -> dict[int, Array] | None:
+        try:
+            peer = self.peer()
+            return self._gradients(peer) if peer else None
+        except Exception:  # The reference lacks the operator's dtype, so it excuses nothing.
+            return None
+
+    @cached_property
+    def _jumps(self) -> dict[int, Array]:
+        return self._changes(self.wide, self.expected, from_zero=True)
+
+    @cached_property
+    def _noise(self) -> dict[int, Array]:
+        return self._changes(self.narrow, self.actual, from_zero=False)
+
+    def _changes(
+        self, backward: Backward, centre: dict[int, Array], *, from_zero: bool
+    ) -> dict[int, Array]:
+        """The most that each gradient changes when the inputs do in their last digits."""
+        rng = np.random.default_rng(0)
+        widest = {at: np.zeros(it.shape, like=beside(it)) for at, it in centre.items()}
+        for _ in range(_REDRAWS):
+            inputs = list(backward.call.inputs)
+            for index in self._movable:
+                array = inputs[index]
+                step = _LAST_DIGITS * precision(array.dtype).eps
+                shares = np.asarray(step * rng.uniform(-1, 1, array.shape), like=beside(array))
+                inputs[index] = perturbed(array, shares)
+                if from_zero:
+                    inputs[index] = np.where(array == 0, shares * step, inputs[index])
+            try:
+                nearby = self._gradients(backward.at(inputs))
+            except Exception:  # The inputs have left the domain.
+                continue
+            for at in self.wrt:
+                change = np.abs(widen(nearby[at]) - widen(centre[at]))
+                np.fmax(widest[at], np.where(np.isfinite(change), change, 0), out=widest[at])
+        return widest
+
+    @cached_property
+    def _sensitivity(self) -> Sensitivity:
+        inputs = [widen(array) for array in self._variables()]
+        return Sensitivity(self._as_function(self.wide), inputs, seed=0)
+
+    @cached_property
+    def _bias(self) -> Bias:
+        inputs = self._variables()
+        functions = self._as_function(self.narrow), self._as_function(self.wide)
+        return Bias(*functions, inputs, range(len(inputs)), self.working)
+
+    def _variables(self) -> list[Array]:
+        return [*self.cotangents.values(), *(self.narrow.call.inputs[at] for at in self._movable)]
+
+    def _as_function(self, backward: Backward) -> Callable[[list[Array]], list[Array]]:
+        """The gradients as a function of `_variables`."""
+
+        def gradients(variables: list[Array]) -> list[Array]:
+            cotangents = dict(zip(self.cotangents, variables, strict=False))
+            moved = dict(zip(self._movable, variables[len(cotangents) :], strict=True))
+            inputs = [moved.get(at, array) for at, array in enumerate(backward.call.inputs)]
+            return list(self._gradients(backward.at(inputs), cotangents).values())
+
+        return gradients
+
+    def _gradients(
+        self, backward: Backward, cotangents: dict[str, Array] | None = None
+    ) -> dict[int, Array]:
+        found = backward.gradients(cotangents or self.cotangents, wanted=self.wrt)
+        return {at: or_zeros(found[at], backward.call.inputs[at]) for at in self.wrt}
+
+    def _pair(self, index: int) -> Pair:
+        return Pair(self.narrow.call.label(index).name, self.actual[index], self.expected[index])
+
+    def _headline(self, index: int) -> str:
+        call = self.narrow.call
+        return f"Gradient of {call.name} is wrong for {call.label(index).title}"

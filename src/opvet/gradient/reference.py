@@ -1,0 +1,262 @@
+"""Check gradients against those that a reference's autograd gives in float64."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from opvet.call.backward import Backward, or_zeros
+from opvet.call.call import Call
+from opvet.call.reference import TensorReference
+from opvet.call.writes import Writable
+from opvet.compare.patterns import array_text
+from opvet.compare.precision import Array, coarsest, precision, sample, typical
+from opvet.compare.scan import Wrong
+from opvet.compare.values import Pair, describe
+from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict
+from opvet.frameworks.layout import broadcast, scattered
+from opvet.gradient.agreement import Allowance, Comparison
+from opvet.gradient.connected import ignored_inputs, with_missing_named
+from opvet.gradient.contract import Contract, gross_misses
+from opvet.gradient.factors import RandomFactors
+from opvet.gradient.higher import backward_call, differentiating_twice
+
+__tracebackhide__ = True
+
+# Over a longer axis, a sum of random cotangents is too small beside one of them to show a fault.
+_LONG_AXIS = 16
+
+
+def check_against(
+    call: Call,
+    reference: TensorReference,
+    wrt: Sequence[int],
+    *,
+    order: int,
+    rtol: float,
+    seed: int,
+    writable: Writable | None,
+) -> Backward:
+    """Without `writable`, the backward's contract is left unchecked."""
+    with reference.operator_errors():
+        narrow = Backward(call, call.tracked or wrt)
+    narrow.require_outputs()
+    with reference.errors():
+        wide = Backward(reference.call(call.inputs), wrt)
+    wide.keeps = True
+    _require_same_outputs(narrow, wide)
+    rng = RandomFactors(seed)
+    cotangents = _cotangents(narrow, wide, rng)
+    contract = Contract(
+        narrow, {it: cotangents[it] for it in narrow.differentiable if it in cotangents}, wrt
+    )
+    if writable:
+        contract.require_harmless(writable)
+
+    def peer_call() -> Call:
+        return reference.call(call.inputs, wide=False)
+
+    peer = None if reference.is_operator else peer_call
+    given = contract.usual
+    with reference.errors():
+        comparison = _comparison(narrow, wide, cotangents, wrt, rtol, peer, given)
+    _require_agreement(comparison)
+    if corners := _corners(cotangents):
+        _require_agreement(replace(comparison, cotangents=corners, given=None), is_main=False)
+    contract.require_any_layout(scattered)
+    contract.require_any_layout(broadcast)
+    if writable:
+        contract.require_partial_passes()
+    _require_evidence(comparison)
+    if order > 1:
+        _check_second_order(comparison, peer, rng)
+    return narrow
+
+
+def _comparison(
+    narrow: Backward,
+    wide: Backward,
+    cotangents: dict[str, Array],
+    wrt: Sequence[int],
+    rtol: float,
+    peer: Callable[[], Call] | None,
+    given: dict[int, Array | None] | None = None,
+) -> Comparison:
+    dtypes = [
+        array.dtype for array in (*cotangents.values(), *(narrow.call.inputs[at] for at in wrt))
+    ]
+    # Float8 is a storage format: kernels widen it before they compute.
+    working = coarsest([dtype for dtype in dtypes if precision(dtype).bits > 8] or dtypes)
+    peer_backward = cache(lambda: Backward(peer(), wrt) if peer else None)
+    return Comparison(narrow, wide, cotangents, wrt, working, rtol, peer=peer_backward, given=given)
+
+
+def _require_same_outputs(narrow: Backward, wide: Backward) -> None:
+    forms = [{name: it.shape for name, it in side.outputs.items()} for side in (narrow, wide)]
+    if forms[0] != forms[1]:
+        ours, theirs = (", ".join(f"{name} {shape}" for name, shape in it.items()) for it in forms)
+        message = (
+            f"The floating results of {narrow.call.name} are {ours}, and the reference's are "
+            f"{theirs or 'none'}. Check the reference first, then the operator."
+        )
+        kind = "shape" if forms[0].keys() == forms[1].keys() else "structure"
+        raise ReferenceConflict(Finding(kind, message))
+
+
+def _cotangents(narrow: Backward, wide: Backward, rng: RandomFactors) -> dict[str, Array]:
+    """Random ones, for the results to which the reference gives a gradient and a finite value."""
+    cotangents = {}
+    for name in wide.differentiable or wide.outputs:
+        cotangent = rng.like(narrow.outputs[name])
+        if not np.isfinite(wide.outputs[name].sum()):
+            cotangent[~np.isfinite(wide.outputs[name])] = 0
+        cotangents[name] = cotangent
+    return cotangents
+
+
+def _corners(cotangents: dict[str, Array]) -> dict[str, Array]:
+    """Cotangents that are zero but in the corners, where loops begin and end.
+
+    All the rest of a gradient then comes from the sums inside the backward, each with one term.
+    """
+    if all(max(it.shape, default=0) <= _LONG_AXIS for it in cotangents.values()):
+        return {}
+    corners = {name: np.zeros_like(cotangent) for name, cotangent in cotangents.items()}
+    for name, cotangent in cotangents.items():
+        if cotangent.size:
+            places = np.ix_(*([0, -1] for _ in cotangent.shape))
+            corners[name][places] = cotangent[places]
+    return corners
+
+
+def _require_agreement(comparison: Comparison, *, is_main: bool = True) -> None:
+    """The main comparison, with dense cotangents, must also be able to fail."""
+    narrow, faults, doubts = comparison.narrow, [], []
+    assert comparison.given is not None
+    for index in comparison.wrt:
+        outcome = comparison.outcome(index)
+        if isinstance(outcome, Wrong):
+            finding = comparison.wrong_finding(index, outcome, "the reference")
+            remark = _remark(comparison, index, is_main)
+            faults.append(replace(finding, message=finding.message + remark))
+        elif not is_main or comparison.is_cancelled(index):
+            continue
+        elif _accepts_zeros(comparison, index, outcome):
+            doubts.append(_lost_in_rounding(narrow.call, index))
+        elif biased := comparison.bias_finding(index):
+            faults.append(biased)
+    if faults:
+        raise Mismatch(*with_missing_named(faults, narrow.call, comparison.given))
+    if doubts:
+        raise Inconclusive(*doubts)
+
+
+def _remark(comparison: Comparison, index: int, is_main: bool) -> str:
+    detached = [
+        it for it in comparison.wide.differentiable if it not in comparison.narrow.differentiable
+    ]
+    if comparison.stated[index] is None:
+        return "\n  The reference gives it no gradient at all (None)."
+    if detached and comparison.narrow.differentiable:
+        return (
+            f"\n  {', '.join(detached)} has a gradient in the reference alone. If it is not "
+            "detached by accident, detach it there too."
+        )
+    return "" if is_main else "\n  for a cotangent that is zero but in its corners"
+
+
+def _accepts_zeros(comparison: Comparison, index: int, allowance: Allowance) -> bool:
+    """Whether a gradient that is not zero could be replaced by zeros, and still pass."""
+    expected, size = comparison.expected[index], comparison.size(index)
+    widest = allowance.strict + allowance.chain + allowance.rarely
+    if not size or (
+        np.ndim(widest.absolute) == 0 and widest.absolute < size * (1 - widest.relative)
+    ):
+        return False
+    return allowance.misses(np.zeros_like(comparison.actual[index]), expected) is None
+
+
+def _lost_in_rounding(call: Call, index: int) -> Finding:
+    label = call.label(index)
+    message = (
+        f"The gradient of {call.name} for {label.title} ({array_text(call.inputs[index])}) was not "
+        "really checked: at these inputs the bound would accept zeros too.\n"
+        "  Use other inputs, a wider dtype or a smaller rtol, or leave it out with wrt=."
+    )
+    return Finding("unchecked", message, tensor=label.name)
+
+
+def _require_evidence(comparison: Comparison) -> None:
+    """Two gradients that are zero, or set aside, agree whatever the backward does."""
+    call, wide = comparison.narrow.call, comparison.wide
+    silent = [at for at in comparison.wrt if not comparison.size(at)]
+    if call.framework.reports_unused:
+        silent = [at for at in silent if comparison.given and comparison.given[at] is None]
+    doubts = ignored_inputs(call, comparison.narrow.outputs, silent)
+    for name, output in wide.outputs.items():
+        if output.size and np.isnan(sample(output)).all() and np.isnan(output).all():
+            message = f"{name} of the reference is NaN throughout. Use inputs inside the domain."
+            doubts.append(Finding("unchecked", message, tensor=name))
+    for index, stated in comparison.stated.items():
+        if stated is not None and stated.size and not comparison.size(index):
+            is_undefined = not np.isfinite(stated).any()
+            doubts += [_lost_in_rounding(call, index)] if is_undefined else []
+    cancelled = [at for at in comparison.wrt if comparison.is_cancelled(at)]
+    if len(cancelled) == len(comparison.wrt) and any(map(comparison.size, cancelled)):
+        doubts += [_lost_in_rounding(call, index) for index in cancelled]
+    if doubts:
+        raise Inconclusive(*doubts)
+
+
+def _check_second_order(
+    first: Comparison, peer: Callable[[], Call] | None, rng: RandomFactors
+) -> None:
+    """Each backward pass is an operator of the inputs and the cotangents, compared in its turn."""
+    count, wrt = len(first.narrow.call.inputs), first.wrt
+    variables = [*wrt, *range(count, count + len(first.cotangents))]
+
+    def second(call: Call, outputs: dict[str, Array]) -> Call:
+        seeds = {name: it.astype(outputs[name].dtype) for name, it in first.cotangents.items()}
+        return backward_call(call, wrt, seeds)
+
+    def peer_call() -> Call:
+        assert peer
+        return second(peer(), first.narrow.outputs)
+
+    with differentiating_twice(first.wide.call):
+        wide = Backward(second(first.wide.call, first.wide.outputs), variables)
+    with differentiating_twice(first.narrow.call):
+        narrow = Backward(second(first.narrow.call, first.narrow.outputs), variables)
+        cotangents = _cotangents(narrow, wide, rng)
+        given = narrow.gradients(cotangents)
+    with differentiating_twice(first.wide.call):
+        comparison = _comparison(
+            narrow, wide, cotangents, variables, first.rtol, peer and peer_call, given
+        )
+    _require_agreement(comparison)
+    for index, name in zip(wrt, narrow.outputs, strict=True):
+        _check_forward_mode(first, wide, index, name, rng.like(narrow.outputs[name]))
+
+
+def _check_forward_mode(
+    first: Comparison, second: Backward, index: int, name: str, tangent: Array
+) -> None:
+    """A backward pass is linear in its cotangents, and its gradient for them is the tangent."""
+    call, framework = first.narrow.call, first.narrow.call.framework
+    seed = framework.from_numpy(tangent.copy(), call.templates[index])
+    tangents = framework.jvp(call.function, call.tensors({}), index, seed)
+    if tangents is None or not tangent.size:
+        return
+    stated = second.gradients({name: tangent})
+    for at, output in enumerate(first.cotangents, len(call.inputs)):
+        like = first.narrow.outputs[output]
+        actual = or_zeros(
+            framework.to_numpy(tangents[output]) if output in tangents else None, like
+        )
+        pair = Pair(f"the tangent of {output}", actual, or_zeros(stated[at], like))
+        if wrong := gross_misses(actual, pair.expected, typical(pair.expected, 1)):
+            label = call.label(index)
+            headline = f"Forward-mode derivative of {call.name} is wrong for {label.title}"
+            text = describe(headline, pair, wrong, "got {}, the reference {}")
+            raise Mismatch(replace(pair.finding("gradient", text, wrong), tensor=label.name))
