@@ -192,7 +192,7 @@ def test_a_crash_of_a_paddle_operator_is_a_finding_and_the_sweep_goes_on(found):
         ((X,), {"ref": 3}, "ref must be"),
         ((X,), {"seconds": 0}, "seconds must be"),
         ((X,), {"dtypes": ["float17"]}, "no dtype"),
-        ((X,), {"domain": {"y": (0, 1)}}, "'y' is no tensor"),
+        ((X,), {"domain": {"y": (0, 1)}}, "'y' picks no tensor"),
         ((X,), {"domain": {"x": (1, 0)}}, "A domain is"),
         ((X,), {"attributes": {"x": [1]}}, "not a tensor"),
         ((X,), {"known": {"value-nan": " "}}, "a reason"),

@@ -179,7 +179,7 @@ class Framework(ABC):
         return [Stored(name, tensor) for name, tensor in self.parameters(module).items()]
 
     def refuses_frozen(self, error: Exception) -> bool:
-        """Whether the framework has only objected to a gradient that nothing asked for."""
+        """Whether an error is the framework's own refusal to leave out some gradients."""
         return False
 
     def layers(self, module: Any) -> Iterable[object]:

@@ -12,6 +12,8 @@ from opvet.frameworks.protocol import Framework, Function, Stored, Tensor
 
 # Paddle's Python functions cast and make tensors through these.
 _TAKE_A_DTYPE = ("cast", "full", "full_like", "empty", "empty_like", "arange", "linspace", "eye")
+# How a `PyLayer` that returns every gradient, and a recurrent layer, refuse a frozen argument.
+_WANTS_ALL_GRADIENTS = ("backward function should return None", "tensor shall not be nullptr")
 _STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}
 
 
@@ -122,7 +124,7 @@ class Adapter(Framework):
             )
 
     def refuses_frozen(self, error: Exception) -> bool:
-        return "backward function should return None" in str(error)
+        return any(words in str(error) for words in _WANTS_ALL_GRADIENTS)
 
     def layers(self, module: Any) -> Iterable[object]:
         layers = module.sublayers(include_self=True)
