@@ -163,7 +163,7 @@ class OutputChecks:
             return None
         assert subject.reference
         with suppress(Inconclusive):  # Other samples have to decide.
-            check_against_reference(self._call, self._subject.reference)
+            check_against_reference(self._call, subject.reference)
         return None
 
     def _against(self, standard: Standard, expected: Outputs | None = None) -> Defect | None:
