@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 REMARKS = ("not-run", "note", "warning")
 """Kinds that do not fail a case."""
+NOTES = "opvet.notes"
+"""The logger through which a check that passes has its say."""
 DEATHS = ("crash", "timeout")
 KINDS = (
     *("value", "gradient", "shape", "dtype", "structure", "input-modified", "nondeterministic"),

@@ -1,5 +1,6 @@
 """Loaded by every pytest run, so it is light, and uses only pytest's documented interface."""
 
+import logging
 import sys
 from collections import Counter
 from collections.abc import Generator
@@ -7,9 +8,20 @@ from typing import Any
 
 import pytest
 
+from opvet.findings import NOTES
 from opvet.optest.imports import OP_TEST, StandIns
 
 _STAND_INS = pytest.StashKey[StandIns]()
+_NOTES = pytest.StashKey[list[str]]()
+
+
+class _NoteHandler(logging.Handler):
+    def __init__(self, notes: list[str]) -> None:
+        super().__init__()
+        self._notes = notes
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._notes.append(record.getMessage())
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,6 +46,17 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    logger, handler = logging.getLogger(NOTES), _NoteHandler(item.stash.setdefault(_NOTES, []))
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        return (yield)
+    finally:
+        logger.removeHandler(handler)
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -41,6 +64,8 @@ def pytest_runtest_makereport(
     test = getattr(item, "instance", None) if call.when == "call" else None
     if notes := getattr(test, "opvet_not_run", None):
         vars(report)["opvet_not_run"] = list(dict.fromkeys(notes))
+    if call.when == "call" and (notes := item.stash.get(_NOTES, None)):
+        vars(report)["opvet_notes"] = list(dict.fromkeys(notes))
     return report
 
 
@@ -51,3 +76,6 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     notes = Counter(note for report in passed for note in getattr(report, "opvet_not_run", ()))
     for note, count in notes.items():
         terminalreporter.write_line(f"opvet: not run in {count} passed tests: {note}")
+    for report in passed:
+        for note in getattr(report, "opvet_notes", ()):
+            terminalreporter.write_line(f"opvet: note in {report.nodeid}: {note}")

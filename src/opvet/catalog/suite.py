@@ -21,7 +21,6 @@ from opvet.process.supervisor import Steps, Supervisor
 from opvet.settings import Strict, section, settings_file
 from opvet.suite import Case, Notes, Suite, Table, Task
 from opvet.sweep.binding import config_for
-from opvet.sweep.check import COMPILED_SECONDS, EAGER_SECONDS
 from opvet.sweep.engine import Sweep, step_seconds
 from opvet.sweep.space import Domain
 from opvet.sweep.variations import dtype_named, examples_of
@@ -57,7 +56,7 @@ def planned(
         order,
         compiled,
         [dtype_named(dtype).name for dtype in dtypes],
-        seconds or (COMPILED_SECONDS if compiled else EAGER_SECONDS),
+        seconds,
     )
 
 
@@ -69,7 +68,7 @@ class Catalog(Suite):
     order: int
     compiled: bool
     dtypes: list[str]
-    seconds: float
+    seconds: float | None
 
     cases_stand_alone = True
 

@@ -22,7 +22,7 @@ def catalog(
         list[str] | None, typer.Option(metavar="NAMES", help="Further dtypes: float64,bfloat16.")
     ] = None,
     seconds: Annotated[
-        float | None, typer.Option(min=0.1, help="One sweep's limit: 300, or 900 compiled.")
+        float | None, typer.Option(min=0.1, help="A time limit for one operator.")
     ] = None,
 ) -> Suite:
     """Sweep the frameworks' own operators, or yours, and show a matrix of the faults."""

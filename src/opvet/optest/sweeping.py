@@ -1,6 +1,5 @@
 """`opvet run --sweep`: a check's inputs as the example of a sweep, with no reference."""
 
-import math
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -41,7 +40,7 @@ def sweep_operator(operator: Operator, outputs: Collection[str], inputs: Sequenc
     has_standard = bool(inputs) or (floating and family_checks_gradient(type(operator.test)))
 
     def work(_: object, steps: Steps | None) -> None:
-        sweep, config = Sweep(math.inf, 0, {}, steps), _config(operator, outputs, inputs)
+        sweep, config = Sweep(None, 0, {}, steps), _config(operator, outputs, inputs)
         sweep.add(replace(config, cautious=True, values=not inputs, verified=has_standard))
         faults, doubts = sweep.outcome()
         if faults:

@@ -79,6 +79,7 @@ def case_from(reports: Sequence[AnyReport]) -> Case:
 def findings_of(report: AnyReport) -> list[Finding]:
     carried = list(map(finding_from_json, getattr(report, "opvet_findings", ())))
     carried += [Finding("not-run", note) for note in getattr(report, "opvet_not_run", ())]
+    carried += [Finding("note", note) for note in getattr(report, "opvet_notes", ())]
     if report.skipped and isinstance(report.longrepr, tuple | list):
         return [Finding("not-run", report.longrepr[2].removeprefix("Skipped: "))]
     if report.skipped:

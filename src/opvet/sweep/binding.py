@@ -11,7 +11,9 @@ from opvet.call.arguments import Arguments, Key, Keys, tensors_in
 from opvet.call.reference import Against, Reference, reference_for
 from opvet.call.writes import Writable
 from opvet.compare.precision import is_inexact
+from opvet.compare.scan import Bound
 from opvet.compare.structure import leaves
+from opvet.compare.tolerance import given_bound
 from opvet.findings import ReferenceConflict, UsageError, Verdict
 from opvet.forward import check_against_reference
 from opvet.frameworks.numpy import Adapter as NumPy
@@ -55,6 +57,7 @@ def config_for(
     inplace: Keys = (),
     domain: Mapping[Key, Any] | None = None,
     kept: Sequence[str] | None = None,
+    rtol: float | None = None,
 ) -> SweepConfig:
     """`arguments` have their parameters already. `kept` names the outputs that count."""
     if order not in (0, 1, 2):
@@ -70,6 +73,7 @@ def config_for(
             "Pass an example after the function: check(fn, x, y)."
         )
     subject = replace(subject, writable=writable.inputs, destroys=writable.words)
+    subject = replace(subject, rtol=(given_bound(rtol, None) or Bound()).relative)
     limits = by_slot(arguments, domain or {}, "domain", arguments.positions, "tensor")
     domains = {i: Domain.of(limits[at]) for i, at in enumerate(arguments.positions) if at in limits}
     # The reference would not follow a change in these.

@@ -17,9 +17,6 @@ from opvet.sweep.variations import examples_of
 
 __tracebackhide__ = True
 
-# Ten times what the slowest operators of the catalogue take, which are JAX's.
-EAGER_SECONDS, COMPILED_SECONDS = 300.0, 900.0
-
 
 def check(
     fn: Callable[..., Any],
@@ -35,6 +32,7 @@ def check(
     attributes: Mapping[Key, Sequence[Any]] | None = None,
     domain: Mapping[Key, Any] | None = None,
     known: Mapping[str, str] | None = None,
+    rtol: float | None = None,
     strict: bool = False,
     seconds: float | None = None,
     seed: int = 0,
@@ -44,19 +42,16 @@ def check(
     `ref`, `against`, `kwargs`, `wrt` and `inplace` are as in `check_output` and `check_grad`.
     `order=0` leaves gradients out, and the default is 1 wherever there can be one. `dtypes` and
     `attributes` repeat the sweep with other dtypes and other values of arguments that are not
-    tensors. `domain` limits an argument, and `known` excuses a finding by its name.
+    tensors. `domain` limits an argument, and `known` excuses a finding by its name. `rtol` is for
+    a kernel that approximates on purpose. `strict` makes faults of the notes at extreme inputs.
     """
-    if seconds is None:
-        seconds = COMPILED_SECONDS if compiled else EAGER_SECONDS
-    if not (isinstance(seconds, Real) and float(seconds) > 0):
+    if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
         raise UsageError(f"seconds must be a positive number, not {seconds!r}.")
-    sweep = Sweep(float(seconds), seed, known or {}, strict=strict)
+    sweep = Sweep(seconds, seed, known or {}, strict=strict)
     highest = 1 if order is None else order
     given, is_exact = Arguments(fn, example, kwargs), ref is None and against is None
-    options: dict[str, Any] = {"wrt": wrt, "inplace": inplace, "domain": domain}
-    bind = partial(
-        config_for, ref=ref, against=against, order=highest, compiled=compiled, **options
-    )
+    bind = partial(config_for, ref=ref, against=against, order=highest, compiled=compiled)
+    bind = partial(bind, wrt=wrt, inplace=inplace, domain=domain, rtol=rtol)
     configs = [
         (bind(arguments), title)
         for title, arguments in examples_of(given, dtypes, attributes or {}, exact=is_exact)

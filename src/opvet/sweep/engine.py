@@ -1,5 +1,7 @@
 """Run sweeps within one time limit, then save what they found and give the verdict."""
 
+import logging
+import math
 import re
 import time
 import warnings
@@ -9,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from opvet.compare.precision import is_inexact
-from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
+from opvet.findings import NOTES, Finding, Inconclusive, Mismatch, UsageError, Verdict
 from opvet.gradient.connected import require_connected
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point
@@ -22,6 +24,7 @@ from opvet.sweep.explore import Exploration
 from opvet.sweep.generate import Sample
 from opvet.sweep.gradients import gradient_scale
 from opvet.sweep.infer import Inference
+from opvet.sweep.oracle import require_telling
 from opvet.sweep.results import Counterexample, Defect, Summary, SweepResult
 from opvet.sweep.saving import NamedFinding, save
 from opvet.sweep.severity import Severity
@@ -38,11 +41,13 @@ _NO_GRADIENT = re.compile(
 )
 # The example must run in a fork within this many seconds, and ten times what it took before.
 _FORK_SECONDS = 5
+# Ten times the slowest compilation of one operator in the catalogue.
+_HANG_SECONDS = 120
 
 
-def step_seconds(seconds: float) -> float:
-    """One input that takes longer is a hang. Importing a framework on a busy machine is not."""
-    return max(60, seconds / 5)
+def step_seconds(seconds: float | None) -> float:
+    """One input that takes longer is a hang. Compiling on a busy machine is not."""
+    return max(_HANG_SECONDS, (seconds or 0) / 5)
 
 
 class Sweep:
@@ -50,7 +55,7 @@ class Sweep:
 
     def __init__(
         self,
-        seconds: float,
+        seconds: float | None,
         seed: int,
         known: Mapping[str, str],
         steps: Steps | None = None,
@@ -60,7 +65,7 @@ class Sweep:
         reasons = known.values() if isinstance(known, Mapping) else [None]
         if not all(isinstance(reason, str) and reason.strip() for reason in reasons):
             raise UsageError("known must give each finding's name a reason: {'value-nan': 'why'}.")
-        self._seconds, self._deadline = seconds, time.monotonic() + seconds
+        self._seconds, self._deadline = seconds, time.monotonic() + (seconds or math.inf)
         self._seed, self._known, self._steps = seed, known, steps
         self._severity = Severity(strict, self._listed)
         self._notes: dict[str, str] = {}
@@ -124,13 +129,15 @@ class Sweep:
                 faults.append(fault)
         for name in self._known.keys() - self._findings.keys():
             notes.append(f"{name} is listed as known, but was not found; remove it if it is fixed")
-        if not self.summary.complete:
+        if self._seconds and not self.summary.complete:
             message = (
                 f"The sweep of {self._operator} was stopped after {self._seconds:g} s with inputs "
                 f"left to try.\n  Allow it more, as with seconds={10 * self._seconds:g}, or give "
                 "it a smaller example."
             )
             self.doubt(Finding("unchecked", message))
+        for note in notes:
+            logging.getLogger(NOTES).info("%s: %s", self._operator, note)
         return faults, list(dict.fromkeys(self._doubts))
 
     def _listed(self, name: str, finding: Finding) -> str:
@@ -158,6 +165,8 @@ class Sweep:
             message = f"{subject.call.name} returned no tensor, so nothing was checked."
             raise Inconclusive(Finding("unchecked", f"{message} Missing return?"))
         config.require_comparable()
+        if subject.rtol:
+            require_telling(subject.call.name, outputs, subject.rtol)
         order, scale = self._derivatives(config, outputs)
         explore = partial(self._explore, replace(config, order=order), outputs, scale)
         call, steps = subject.call, self._steps or Steps()
@@ -196,7 +205,8 @@ class Sweep:
                 subject, order = config.compiled.until(self._deadline), min(order, 1)
             else:
                 result.properties = replace(inference.properties, gradient_scale=scale)
-            subject = replace(subject, properties=result.properties)
+            dtypes = {name: output.dtype.name for name, output in outputs.items()}
+            subject = replace(subject, properties=result.properties, dtypes=dtypes)
             Exploration(
                 subject, order, config.values, inference, result, seed, steps, self._severity
             ).run()

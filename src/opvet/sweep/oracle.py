@@ -14,10 +14,10 @@ from opvet.compare.conventions import FOR_FLOATS, FOR_INTEGERS, Comparison
 from opvet.compare.envelope import GROSS, Envelope
 from opvet.compare.precision import Array, coarsest, is_inexact, precision, typical, widen
 from opvet.compare.scan import Bound, Wrong, missing, scan
-from opvet.compare.values import Pair
+from opvet.compare.values import Pair, compare_pairs
 from opvet.sweep.generate import Sample
 from opvet.sweep.results import Evidence
-from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpUnderTest
+from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpUnderTest, Outputs
 
 UNSETTLED = "it is ill-conditioned, or a tie"
 
@@ -45,6 +45,14 @@ class Standard:
     """Whether it computes in float64."""
     narrow: Evaluate | None = None
     """The same in the operator's dtypes, if it is a reference. No operator excuses itself."""
+
+
+def require_telling(operator: str, outputs: Outputs, rtol: float) -> None:
+    """Raise `Inconclusive` if the user's tolerance would also accept zeros on the example."""
+    for name, output in outputs.items():
+        if is_inexact(output.dtype):
+            given = Bound(rtol, rtol * typical(output, 0.75))
+            compare_pairs(f"Output of {operator}", [Pair(name, output, output)], given)
 
 
 class ValueOracle:
@@ -88,7 +96,10 @@ class ValueOracle:
         if not properties.pointwise:  # Terms of the size of the other results may have cancelled.
             scale = max(scale, typical(self._wanted))
         floor = _FLOOR_ROUNDINGS[max(compute.bits, 8)] * compute.unit * scale + compute.underflow
-        return Bound(_CLOSE.get(compute.bits, 2 * compute.eps), floor)
+        relative, rtol = _CLOSE.get(compute.bits, 2 * compute.eps), self._subject.rtol
+        if rtol and self._sample.cause == "example":
+            relative = 2 * compute.eps
+        return Bound(relative + rtol, floor + rtol * properties.output_scale)
 
     def _for_floats(self) -> Iterator[tuple[Array, Array]]:
         """Ever more of the envelope, each with the elements at which it says nothing at all."""
@@ -118,15 +129,16 @@ class ValueOracle:
 
     def _evidence(self, suspects: Array, bound: Bound) -> Evidence:
         got, wanted, sample = self._got, self._wanted, self._sample
-        if not self._inexact:
-            return Evidence.DIFFERS
         if not (np.isfinite(wanted) | np.isnan(wanted) | self._has_infinity)[suspects].any():
             return Evidence.DOUBTFUL  # An epsilon keeps the operator from a pole.
-        share = GROSS
+        share, whole = GROSS, not any(is_inexact(array.dtype) for array in sample.arrays)
         if sample.ordinary:  # Coordinates are rounded at the size of their axis.
             drift = self._compute.accumulator.eps * max(got.shape, default=0)
             share = min(_SLIGHT_AT_ORDINARY + 4 * drift, GROSS)
-        is_slight = self._near(got, wanted, share)[suspects].all()
+        # An index that rounding has changed is one of two nearly equal choices.
+        is_slight = self._near(got, wanted, share)[suspects].all() or not self._inexact
+        if not self._inexact and (sample.ordinary or self._properties.pointwise or whole):
+            return Evidence.DIFFERS
         if self._standard.narrow:
             upcast = self._output(self._subject.upcast) if self._properties.upcasts else None
             is_rounding = upcast is not None and not (suspects & self._missing(bound, upcast)).any()
@@ -138,6 +150,7 @@ class ValueOracle:
                     return Evidence.DOUBTFUL
             # A cast inside the operator hides from float64 that it merely cancels at an edge.
             may_cancel = is_slight and not (sample.ordinary or self._properties.pointwise)
+            may_cancel &= self._inexact or sample.cause in ("large", "offset")
             if not (is_rounding or may_cancel):
                 return Evidence.DIFFERS
         return Evidence.SLIGHT if is_slight else Evidence.PRECISION
@@ -148,7 +161,7 @@ class ValueOracle:
         is_simple = self._properties.pointwise and not others and x.shape == wanted.shape
         if not (self._sample.cause == "tiny" and is_simple and self._standard.wide):
             return None
-        if not (self._inexact and self._properties.output_scale):
+        if not self._inexact or self._subject.rtol:
             return None
         bound = Bound(GROSS, np.asarray(np.abs(widen(x)) * GROSS + self._compute.underflow))
         suspects = self._missing(bound) & np.isfinite(wanted) & (np.abs(widen(x)) < 1)

@@ -9,7 +9,8 @@ from opvet.call.call import Call
 from opvet.call.repeat import difference, randomness
 from opvet.call.writes import require_unmodified
 from opvet.compare.conventions import NON_FINITE, reach
-from opvet.compare.precision import Array, is_inexact, widen
+from opvet.compare.envelope import GROSS
+from opvet.compare.precision import Array, is_inexact, precision, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch
@@ -53,6 +54,7 @@ class OutputChecks:
             tensors = self._call.tensors({})
             self._actual = self._subject.run_on(tensors)
             defect = self._modified(tensors) or self._stale() or self._against_standard(expected)
+            defect = defect or self._mistyped() or self._without_a_number()
         except Mismatch as mismatch:
             return Defect(mismatch.findings[0])
         if not self._actual and any(map(np.size, expected.values() if expected else self._arrays)):
@@ -107,6 +109,12 @@ class OutputChecks:
             )
             if not stale and sample.cause != "empty" and (finding := randomness(self._call)):
                 return Defect(finding)
+            if not stale and sample.cause != "empty" and not difference(name, later[0], later[1]):
+                message = (
+                    f"{self._call.name} gives another result on its first call than on later "
+                    f"ones: {change}\n  It keeps state, as autotuning that adds into {name} does."
+                )
+                return Defect(Finding("nondeterministic", message, tensor=name))
             message = (
                 f"{self._call.name} leaves {name} unwritten, or reads memory that it has not "
                 f"written: with other numbers left in free memory, {change}"
@@ -159,7 +167,9 @@ class OutputChecks:
     def _exactly(self) -> Defect | None:
         """The user's own example is held to the bounds of `check_output`, but for its ties."""
         subject = self._subject
-        if self._sample.cause != "example" or subject.eager or UNSETTLED in self.excuses:
+        if self._sample.cause != "example" or subject.eager or subject.rtol:
+            return None
+        if UNSETTLED in self.excuses:
             return None
         assert subject.reference
         with suppress(Inconclusive):  # Other samples have to decide.
@@ -187,6 +197,44 @@ class OutputChecks:
                 message = describe(headline, pair, wrong, f"got {{}}, {standard.source} {{}}")
                 claim = _claim("output", which, pair, wrong)
                 return Defect(pair.finding("value", message, wrong), claim, evidence=evidence)
+        return None
+
+    def _mistyped(self) -> Defect | None:
+        """Inputs of the example's dtypes give its dtypes. Scalars have rules of their own."""
+        example = self._subject.call.inputs
+        pairs = zip(self._arrays, example, strict=True)
+        if any(x.dtype != usual.dtype or (usual.ndim and not x.ndim) for x, usual in pairs):
+            return None
+        for which, (name, actual) in enumerate(self._actual.items()):
+            got = actual.dtype.name
+            if (usual := self._subject.dtypes.get(name, got)) != got:
+                message = f"{self._call.name} gives {name} as {got}, but {usual} on the example."
+                finding = Finding("dtype", message, tensor=name)
+                return Defect(finding, Claim("dtype", which, [], got, usual))
+        return None
+
+    def _without_a_number(self) -> Defect | None:
+        """With no reference, a NaN at a zero is wrong if the results beside it have a limit."""
+        subject, random = self._subject, np.random.default_rng(0)
+        lost = any(np.isnan(widen(output)).any() for output in self._actual.values())
+        if subject.reference or not lost or self._sample.cause != "zeros":
+            return None
+
+        def beside(arrays: Arrays, sign: int = 1) -> Outputs:
+            def moved(x: Array) -> Array:
+                sizes = precision(x.dtype).eps ** 1.5 * random.uniform(1, 4, x.shape)
+                return np.where(x == 0, sign * sizes, x).astype(x.dtype)
+
+            return subject.run([moved(x) if is_inexact(x.dtype) else x for x in arrays])
+
+        with suppress(*NO_ANSWER):
+            limit, *others = (beside(self._arrays, sign) for sign in (1, 1, -1))
+            noise = subject.properties.output_scale * GROSS**2
+            for name, actual in self._actual.items():
+                near = [np.abs(widen(it[name]) * 1.0 - widen(limit[name])) for it in others]
+                is_lost = np.isnan(widen(actual)) & ~(np.fmax(*near) > noise)
+                limit[name] = np.where(is_lost & np.isfinite(near[0]), limit[name], actual)
+            return self._against(Standard(beside, "the limit is"), limit)
         return None
 
     def _misshapen(self, which: int, name: str, expected: Array, source: str) -> Defect | None:

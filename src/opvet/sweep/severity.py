@@ -103,7 +103,9 @@ def _note(subject: OpUnderTest, stage: str, sample: Sample, defect: Defect) -> s
         return _WEAK[evidence] + advice
     if evidence is Evidence.SHARED and oddest.rarity is not Rarity.LARGE:
         return f"the reference fails there too{advice}"
-    if oddest.rarity <= Rarity.LARGE:
+    if oddest.rarity is Rarity.USUAL:
+        return ""
+    if oddest.rarity is Rarity.LARGE and not _saturates(sample, defect, evidence):
         return ""
     if evidence is Evidence.DIFFERS:
         is_plain = stage == VALUE and _is_plainly_wrong(subject, sample, defect)
@@ -124,6 +126,15 @@ def _of_gradient(subject: OpUnderTest, sample: Sample, defect: Defect, rarity: R
     scale = abs(worst.expected) + subject.properties.gradient_scale
     cancels = sample.cause == "offset" or abs(worst.actual - worst.expected) <= GROSS * scale
     return Evidence.SLIGHT if cancels and sample.cause != "negatives" else Evidence.DIFFERS
+
+
+def _saturates(sample: Sample, defect: Defect, evidence: Evidence) -> bool:
+    """Large scores round to ties, and a right formula then picks another finite result."""
+    worst, has_half = defect.finding.worst, any(x.dtype == np.float16 for x in sample.arrays)
+    is_finite = worst is not None and bool(np.isfinite(worst.actual))
+    return (
+        evidence is Evidence.PRECISION and is_finite and sample.cause != "offset" and not has_half
+    )
 
 
 def _is_plainly_wrong(subject: OpUnderTest, sample: Sample, defect: Defect) -> bool:
@@ -153,8 +164,11 @@ def _oddities(subject: OpUnderTest, sample: Sample, defect: Defect) -> Iterator[
             found = list(_of_values(subject, sample, index, defect))
             grown += [index] if any(each.rarity is Rarity.LARGE for each in found) else []
             yield from found
-    if len(grown) > 1 and sample.cause == "offset":
-        yield Oddity(Rarity.UNLIKELY, grown[0], "shares an offset with another argument")
+    floats = {at: widen(x) for at, x in enumerate(sample.arrays) if is_inexact(x.dtype)}
+    if sample.cause == "offset":
+        offset = [at for at, x in floats.items() if abs(x.mean()) > _NEARBY / 4 * x.std()]
+        if len(offset) > 1:
+            yield Oddity(Rarity.UNLIKELY, offset[0], "shares an offset with another argument")
     if grown and any(_overflows(subject, sample)):
         yield Oddity(Rarity.UNLIKELY, grown[0], "is so large that results leave the dtype's range")
 

@@ -115,6 +115,10 @@ class OpUnderTest:
     eager: "OpUnderTest | None" = None
     """The uncompiled form, if this one is compiled."""
     properties: OpProperties = field(default_factory=OpProperties)
+    rtol: float = 0.0
+    """The share by which it may be off on purpose."""
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    """The dtype of each output on the example."""
 
     def until(self, deadline: float) -> "OpUnderTest":
         """The same, but no run of the operator or the reference starts after the deadline."""
