@@ -67,6 +67,20 @@ def test_a_parallel_operator_in_a_conftest_does_not_make_cases_hang():
     assert run(".", env=os.environ | {"OMP_NUM_THREADS": "2"}).statuses == {"test_a": "passed"}
 
 
+def test_a_variable_that_a_file_sets_before_an_import_is_set_before_that_import():
+    source = """
+        import os, sys
+        if "numpy" not in sys.modules:
+            os.environ["SET_IN_TIME"] = "1"
+        import numpy
+        def test_{}(): assert os.environ["SET_IN_TIME"]
+    """
+    write("test_a.py", source.format("first"))
+    write("test_b.py", "import numpy\ndef test_plain(): pass")
+    write("test_c.py", source.format("after_a_file_that_needs_numpy"))
+    assert list(run(".").statuses.values()) == ["passed"] * 3
+
+
 def test_the_reason_why_an_import_ended_is_shown_on_any_terminal():
     write("test_a.py", "raise SystemExit('needs a GPU \\u7b97' + chr(0x5B50))")
     done = run(".", env=os.environ | {"PYTHONIOENCODING": "latin-1"})

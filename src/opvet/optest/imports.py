@@ -6,6 +6,7 @@ This module is loaded in every pytest run, so it imports nothing heavy.
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
@@ -21,11 +22,17 @@ _BASE_CLASS = ("op_test", *(f"{package}.op_test" for package in _PACKAGES[1:]))
 _HELPERS = ("utils", "op", "testsuite", "gradient_checker", "decorator_helper")
 
 
+@lru_cache(maxsize=16)
+def source_of(file: Path) -> bytes:
+    """Each test file is asked many questions, and so is the `op_test.py` beside it."""
+    return file.read_bytes()
+
+
 def is_original(file: Path) -> bool:
     """Whether an `op_test.py` is Paddle's or a copy of it, and not some project's own."""
     if not file.is_file():
         return False
-    source = file.read_bytes()
+    source = source_of(file)
     defines_base = re.search(rb"^class OpTest\b", source, re.MULTILINE) and b"paddle" in source
     return bool(defines_base) or file.parent.name == "legacy_test"
 
@@ -80,4 +87,4 @@ class StandIns:
         if not self.importer or name not in (*_HELPERS, *_PACKAGES):
             return False
         sign = b"paddle" if name in _HELPERS else f"{name}.op_test".encode()
-        return sign in self.importer.read_bytes()
+        return sign in source_of(self.importer)

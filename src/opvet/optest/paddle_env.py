@@ -14,20 +14,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from opvet.optest.imports import OP_TEST, is_original
+from opvet.optest.imports import OP_TEST, is_original, source_of
 
 DEVICE_VARIABLE = "OPVET_DEVICE"
 SWEEP_VARIABLE = "OPVET_SWEEP"
 
 # The libraries that are slow to import, and safe to fork once imported.
-_TOP_IMPORT = re.compile(rb"^(?:import|from) (torch|numpy)\b", re.MULTILINE)
+_PRELOADABLE = frozenset({"numpy", "torch", "paddle"})
+_TOP_IMPORT = re.compile(rb"^(?:import|from) (numpy|torch|paddle|op_test|opvet)\b", re.MULTILINE)
+_BEFORE_IMPORT = re.compile(rb"\b(environ|putenv)\b(?=.*import)", re.DOTALL)
 _STATIC_LIST = Path("tools", "static_mode_white_list.py")
+
+_preloaded: set[str] = set()
 
 
 @contextmanager
 def as_paddles_runner(file: Path) -> Iterator[None]:
     """For a process that runs this one file."""
-    _hide_foreign_dtypes(file.read_bytes())
+    _hide_foreign_dtypes(source_of(file))
     if not _is_paddles(file):
         yield
         return
@@ -55,35 +59,51 @@ def _hide_foreign_dtypes(source: bytes) -> None:
                 sys.modules["numpy"].sctypeDict.pop(name, None)
 
 
-def import_frameworks(path: Path) -> None:
-    """Import what the file will need, where that is safe to fork; each child then has it free."""
-    text = path.read_bytes()
-    if configures_before_import(text):
-        return
+def import_frameworks(file: Path) -> bool:
+    """Import what the file will need, so that each fork has it free. Say whether a fork will do.
+
+    It will not if the file sets variables for a library that was imported for an earlier file.
+    """
+    source, absent = source_of(file), _PRELOADABLE - sys.modules.keys()
+    # Paddle's own runner imports Paddle first, and so does `as_paddles_runner`.
+    late = frozenset() if _is_paddles(file) else _imported_after_settings(source)
+    if "numpy" in late or late & _preloaded:  # Each of the others imports NumPy.
+        return not late & _preloaded
+    names = _top_imports(source) - late
+    needs_paddle = "paddle" not in late and re.search(rb"\bop_test\b|\bpaddle\b", source)
     with warnings.catch_warnings(action="ignore"), suppress(Exception):  # The child will say why.
         on_cpu = os.environ.get(DEVICE_VARIABLE, "cpu") == "cpu"
-        if re.search(rb"\bop_test\b|\bpaddle\b", text) and on_cpu and OP_TEST not in sys.modules:
+        if needs_paddle and on_cpu and OP_TEST not in sys.modules:
             metadata.version("paddlepaddle")  # The GPU builds have other names.
             import_module(OP_TEST)
-        for name in _TOP_IMPORT.findall(text):
-            import_module(name.decode())
-        if re.search(rb"^(import|from) .*\bopvet\b", text, re.MULTILINE):
+        for name in names & {"numpy", "torch"}:
+            import_module(name)
+        if "opvet" in names:
             import_module("opvet.forward")
             import_module("opvet.gradient")
+    _preloaded.update(absent & sys.modules.keys())
     # Paddle takes this signal over when it is imported.
     signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+    return True
 
 
-def configures_before_import(source: bytes) -> bool:
-    """Whether a file touches the environment before it first imports a framework."""
-    first = re.search(rb"^(import|from) (paddle|torch|op_test)\b", source, re.MULTILINE)
-    return first is not None and b"environ" in source[: first.start()]
+def _top_imports(source: bytes) -> set[str]:
+    return {name.decode().replace("op_test", "paddle") for name in _TOP_IMPORT.findall(source)}
+
+
+def _imported_after_settings(source: bytes) -> frozenset[str]:
+    """The libraries that a file has yet to import where it first touches the environment."""
+    before, *rest = _BEFORE_IMPORT.split(source, maxsplit=1)
+    if not rest:
+        return frozenset()
+    imported = _top_imports(before) & _PRELOADABLE
+    return _PRELOADABLE - imported - {"numpy"} if imported else _PRELOADABLE
 
 
 def apply_early_flags(file: Path) -> None:
     """Paddle reads FLAGS_ variables when it is imported, which was before this file set them."""
-    paddle, source = sys.modules.get("paddle"), file.read_bytes()
-    if paddle is None or not configures_before_import(source):
+    paddle, source = sys.modules.get("paddle"), source_of(file)
+    if paddle is None or "paddle" not in _imported_after_settings(source):
         return
     flags = paddle.base.core.globals()
     for name in set(re.findall(r"FLAGS_\w+", source.decode(errors="ignore"))) & set(os.environ):
@@ -98,7 +118,7 @@ def in_paddles_order(file: Path, items: list[Any]) -> list[Any]:
 
 
 def _is_paddles(file: Path) -> bool:
-    source, neighbour = file.read_bytes(), file.with_name("op_test.py")
+    source, neighbour = source_of(file), file.with_name("op_test.py")
     if neighbour.is_file():
         return is_original(neighbour) and re.search(rb"paddle|op_test", source) is not None
     imports = re.search(rb"^\s*(from|import) .*\bop_test\b", source, re.MULTILINE)
@@ -111,7 +131,7 @@ def is_paddles_helper(file: Path) -> bool:
         return False
     if not is_original(file.with_name("op_test.py")):
         return False
-    return file.name == "op_test.py" or not re.search(rb"\bdef test", file.read_bytes())
+    return file.name == "op_test.py" or not re.search(rb"\bdef test", source_of(file))
 
 
 @cache

@@ -87,8 +87,8 @@ class FileItem(pytest.Item):
         self.config.add_cleanup(self._resources.close)
         files = TemporaryFile(), TemporaryFile()  # noqa: SIM115
         self._output = [self._resources.enter_context(file).fileno() for file in files]
+        self._forks = self._forks and import_frameworks(self.path)
         if self._forks:
-            import_frameworks(self.path)
             flush_files_of(internals.conftests(self.config))  # Or the fork would, too.
             serve = partial(relay.in_fork, self.session, self._file, done, self._output)
         else:

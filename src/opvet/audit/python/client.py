@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from opvet.audit.python.draws import RECORDED
 from opvet.audit.python.plugin import AuditedFile, Listing, serve
 from opvet.optest.paddle_env import import_frameworks
 from opvet.process.child import Child
@@ -18,9 +19,9 @@ class FileClient:
 
     def start(self, file: AuditedFile) -> Listing:
         self.stop()
-        import_frameworks(Path(file.path).resolve())
+        forks = import_frameworks(Path(file.path).resolve())
         scratch = self._resources.enter_context(scratch_folder())
-        child = Child(partial(serve, file, scratch), file.timeout)
+        child = Child(partial(serve, file, scratch, RECORDED), file.timeout, spawn=not forks)
         self._child = self._resources.enter_context(closing(child))
         listing: Listing = child.ask(["listing"], "importing the file")
         self._file = file

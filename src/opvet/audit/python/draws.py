@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 States = dict[str, Any]
+Records = dict[tuple[str, str], dict[str, States]]
 
-RECORDED: dict[tuple[str, str], dict[str, States]] = {}
-"""The states by file and test, and then by pytest's phase. A child inherits its parent's."""
+RECORDED: Records = {}
+"""The states by file and test, and then by pytest's phase. A child is given its parent's."""
 
 
 def seed() -> None:

@@ -65,7 +65,8 @@ class Injection:
     written: list[str]
 
 
-def serve(file: AuditedFile, scratch: Path, pipe: Connection) -> None:
+def serve(file: AuditedFile, scratch: Path, recorded: draws.Records, pipe: Connection) -> None:
+    draws.RECORDED.update(recorded)
     sys.dont_write_bytecode = True
     # Inputs on which a mutant showed are nothing to remember.
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(scratch)
