@@ -1,11 +1,10 @@
 import json
 import shutil
-import subprocess
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
+import warm
 
 HERE = Path(__file__).parent
 
@@ -54,8 +53,7 @@ def audit(tmp_path_factory, monkeypatch):
 
     def run(*arguments):
         before, report = files(), folder.with_name("report.json")
-        command = [sys.executable, "-m", "opvet", "audit", *arguments, "--json", report]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        done = warm.opvet("audit", *arguments, "--json", report)
         assert files() == before
         cases = json.loads(report.read_text())["cases"] if done.returncode != 2 else []
         return Audited(done.returncode, done.stdout + done.stderr, cases)

@@ -1,8 +1,8 @@
 """`opvet audit` on Python tests, driven as a user would drive it."""
 
 import re
-import subprocess
-import sys
+import runpy
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -106,8 +106,8 @@ def test_survivors_also_survive_real_edits_of_the_kernel(audit):
     for fault, edit in edits.items():
         loop = r"(y\[i\] = x\[i\] \* .*;)"
         Path("swish.c").write_text(re.sub(loop, rf"{{ \1 {edit} }}", source))
-        test = "import weak_kernel; weak_kernel.test_swish()"
-        if not subprocess.run([sys.executable, "-B", "-c", test], capture_output=True).returncode:
+        with suppress(AssertionError):
+            runpy.run_path("weak_kernel.py")["test_swish"]()
             passes.add(fault)
     assert passes == edits.keys() & result.survivors("swish.c:swish").keys()
     assert passes == {"dropped-tail", "last-element", "scaled"}
@@ -127,6 +127,15 @@ def test_a_compiled_functions_tolerance_is_read_from_the_source(audit):
     advice = result.survivors("on_torch.Gate.apply")
     assert "atol 1e-2 accepts a small scale error" in advice["scaled"]
     assert "no gradient check for y" in advice["gradient-zero[y]"]
+
+
+def test_a_module_is_audited_with_its_parameters_keywords_and_reference(audit):
+    result = audit("against.py")
+    for_weight = {f"gradient-{kind}[weight]" for kind in ("zero", "scaled", "element")}
+    assert result.code == 0 and "ignored-input[weight]" in result.mutants("Scale")
+    assert not result.missed_by("test_whole")
+    assert result.missed_by("test_x_alone") == {*for_weight, "ignored-attribute[shift]"}
+    assert result.missed_by("test_itself") >= {"scaled", "shifted", "ignored-attribute[shift]"}
 
 
 def test_mutants_reach_jax_under_its_transformations(audit):

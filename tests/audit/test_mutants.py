@@ -11,24 +11,25 @@ from hypothesis import strategies as st
 from opvet.audit.mutants import Mutant, value_mutants, wrong_values
 from opvet.audit.python.applicable import MutantFinder
 from opvet.audit.python.injector import CallLog, differs
-from opvet.audit.python.invocation import Invocation
+from opvet.audit.python.recording import record
+from opvet.call.arguments import Arguments
 
 DTYPES = ["?", "u1", "i8", "f2", "f4", "f8", "c8", ml_dtypes.bfloat16]
 X = np.random.default_rng(0).normal(size=(5, 7))
 
 
-def record(function, *args):
-    return Invocation(function, args, {}, set()).record()
+def call_of(function, *args):
+    return record(Arguments(function, args), set())
 
 
 def use_of(function, *args):
-    return MutantFinder().applicable(CallLog([record(function, *args)]))
+    return MutantFinder().applicable(CallLog([call_of(function, *args)]))
 
 
 @given(st.sampled_from(DTYPES), st.lists(st.integers(0, 5), max_size=3))
 def test_a_mutant_keeps_shape_and_dtype_and_spares_the_right_result(dtype, shape):
     x = np.asarray(np.random.default_rng(0).uniform(0, 9, shape)).astype(dtype).T
-    recorded, right = record(np.copy, x), x.copy()
+    recorded, right = call_of(np.copy, x), x.copy()
     for mutant in value_mutants(recorded, {"out": x}):
         for wrong in wrong_values(mutant, recorded, {"out": x}).values():
             assert (wrong.shape, wrong.dtype) == (x.shape, x.dtype)
@@ -90,7 +91,7 @@ def test_a_random_operator_may_ignore_its_input_too():
 def test_a_late_or_large_call_still_brings_its_mutants():
     log = CallLog()
     for x in [*[X[0]] * 9, np.ones(2**20 + 16, np.float32)]:
-        log.add(partial(record, np.negative, x))
+        log.add(partial(call_of, np.negative, x))
     assert "divides evenly" in MutantFinder().applicable(log).hidden[Mutant("dropped-tail")]
 
 
@@ -99,6 +100,6 @@ def test_gradient_mutants_count_where_only_the_test_can_run_the_backward():
     torch = pytest.importorskip("torch")
     from torch.utils.checkpoint import checkpoint
 
-    call = record(lambda x: checkpoint(torch.sin, x, use_reentrant=True), torch.tensor(X))
+    call = call_of(lambda x: checkpoint(torch.sin, x, use_reentrant=True), torch.tensor(X))
     use = MutantFinder().applicable(CallLog([call], backward=True))
     assert Mutant("gradient-zero", "x") in use.shown

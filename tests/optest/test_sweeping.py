@@ -1,13 +1,12 @@
 """`opvet run --sweep`."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import paddle
 import pytest
+import warm
 from optest.classes import X, assert_raised, forward, gradient, operator, outcome, scale, tanh
 
 from opvet import Inconclusive
@@ -43,15 +42,14 @@ class TestNaive(TestRight):
 def test_a_class_that_passes_on_its_own_inputs_fails_on_derived_ones(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("test_tanh_op.py").write_text(TESTS)
-    opvet = [sys.executable, "-m", "opvet"]
-    assert subprocess.run([*opvet, "run", ".", "--sweep", "--json", "report.json"]).returncode == 1
+    assert warm.opvet("run", ".", "--sweep", "--json", "report.json").returncode == 1
     cases = json.loads(Path("report.json").read_text())["cases"]
     failed = {case["id"].partition("::")[2]: case for case in cases if case["status"] != "passed"}
     assert len(cases) == 6 and "TestNaive::test_output" in failed
     assert all(name.startswith("TestNaive") for name in failed)
     message = failed["TestNaive::test_output"]["findings"][0]["message"]
     assert "finding value-large" in message
-    replay = subprocess.run([*opvet, "replay", message.split()[-1]], capture_output=True, text=True)
+    replay = warm.opvet("replay", message.split()[-1])
     assert replay.returncode == 1 and "paddle.to_tensor" in replay.stdout
 
 

@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import OPVET, call, results, write
+import warm
+from commands import results, write
 
 import opvet
 from opvet.scaffold.explore import Explorer
@@ -31,14 +32,14 @@ def drafted(path, given="", framework=""):
 
 
 def test_a_test_of_trace_has_the_boundary_cases_and_passes():
-    assert "Wrote test_trace.py" in call(*OPVET, "new", "paddle.trace").stdout
-    assert call(*OPVET, "run", "test_trace.py", "--json", "r.json").returncode == 0
+    assert "Wrote test_trace.py" in warm.opvet("new", "paddle.trace").stdout
+    assert warm.opvet("run", "test_trace.py", "--json", "r.json").returncode == 0
     passed = {it["id"].partition("::")[2] for it in results("r.json") if it["status"] == "passed"}
     names = "high rank", "axis1=-1", "offset=1", "size one", "float32"
     assert {f"test_{test}[{name}]" for test in ("values", "gradient") for name in names} <= passed
     assert {"test_edges", "test_values[empty]"} <= passed
     assert "does not take these cases: 0-d" in Path("test_trace.py").read_text()
-    assert "exists already" in call(*OPVET, "new", "paddle.trace").stderr
+    assert "exists already" in warm.opvet("new", "paddle.trace").stderr
 
 
 @pytest.mark.parametrize(
@@ -128,7 +129,7 @@ def test_without_a_reference_the_values_are_skipped_and_never_passed():
 
 def test_a_crash_on_one_case_leaves_the_others():
     write("mine.py", "import os\ndef negative(x): return -x if x.ndim else os.abort()")
-    done = call(*OPVET, "new", "mine.negative", "--framework", "paddle", "-o", "tests/test_it.py")
+    done = warm.opvet("new", "mine.negative", "--framework", "paddle", "-o", "tests/test_it.py")
     assert "crashes or hangs on these cases: 0-d" in done.stdout
     assert '"high rank"' in Path("tests/test_it.py").read_text()
 

@@ -8,7 +8,6 @@ import json
 import re
 import shlex
 import subprocess
-import sys
 import types
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import numpy as np
 import pytest
 import safetensors
 import torch
+import warm
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -41,8 +41,7 @@ def case_of(message):
 
 
 def replay(*arguments):
-    command = [sys.executable, "-m", "opvet", "replay", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return warm.opvet("replay", *arguments)
 
 
 class Square(torch.autograd.Function):
@@ -141,10 +140,13 @@ def test_an_operator_that_cannot_be_written_down_can_be_named(found):
     assert replayed(saved, "numpy:negative") is None
 
 
-def test_the_replay_command_of_a_module_asks_for_the_operator(found):
-    message = found(torch.nn.Threshold(0, 1), X, ref=lambda x: x, order=0)["value-ordinary"]
-    assert ".case --operator MODULE:NAME\n" in message
-    assert replayed(load(case_of(message)), "torch:clone") is None
+def holds(loaded, stored):
+    """Whether all that was stored is there, beside any fields of a later version."""
+    if isinstance(stored, dict):
+        return all(holds(loaded[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(loaded) == len(stored) and all(map(holds, loaded, stored))
+    return loaded == stored
 
 
 @pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.stem)
@@ -153,7 +155,7 @@ def test_a_case_of_the_first_release_loads_whole_and_replays(path):
     with safetensors.safe_open(path, "numpy") as file:
         stored = json.loads(file.metadata()["opvet"])
     assert stored["fault"]["finding"].pop("picture", None) is None
-    assert json.loads(msgspec.json.encode(saved.record)) == stored
+    assert stored["schema"] == 1 and holds(json.loads(msgspec.json.encode(saved.record)), stored)
     if saved.record.fault.finding.kind == "crash":
         done = replay(path, "--trust")
         assert done.returncode == 1 and "Still fails: The process died (SIGKILL)" in done.stdout
@@ -235,7 +237,7 @@ def test_git_ignores_a_case_and_no_other_file_is_replaced(found):
 @pytest.mark.parametrize(
     ("spoil", "complaint"),
     [
-        (lambda data: data.replace(b'schema\\":1', b'schema\\":2'), "has format 2"),
+        (lambda data: data.replace(b'schema\\":1', b'schema\\":3'), "has format 3"),
         (lambda data: data[:-3], "damaged"),
         (lambda data: b"\x80\x04cos\nsystem\n.", "not a case"),
         (lambda data: data.replace(b"float64", b"object_"), "damaged"),

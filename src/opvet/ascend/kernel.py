@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -18,7 +19,7 @@ from opvet.ascend.entry import find_entry
 from opvet.ascend.messages import model_findings, verdict_of
 from opvet.compare.precision import Array
 from opvet.findings import REMARKS, UsageError
-from opvet.native.arguments import Buffer, returned
+from opvet.native.arguments import Buffer, Launcher, launched, returned
 from opvet.native.binding import Named
 from opvet.native.inspection import unwritten
 from opvet.process.cleanup import scratch_folder
@@ -29,7 +30,7 @@ from opvet.toolchain.events import death, read_events
 _SYSTEM_WORKSPACE_BYTES = 16 << 20
 
 
-class Kernel:
+class Kernel(Launcher):
     """A `__global__` function of an Ascend C source file, such as "add" or "add<0>".
 
     Call it with `In`, `Out` and `InOut` for its tensors, and numbers for its scalars. The
@@ -67,7 +68,6 @@ class Kernel:
         return returned(self.launch(arguments, **options))
 
     def names(self, arguments: Sequence[Any]) -> list[str]:
-        """What messages call each argument."""
         return [*self._entry.parameters, *map(str, range(len(arguments)))][: len(arguments)]
 
     def launch(
@@ -87,6 +87,13 @@ class Kernel:
                 raise UsageError(f"{name} cannot be {value!r}.")
         fields = dict(sorted(_fields(tiling or {})))
         supplied = self._supplied(len(arguments), bool(fields), workspace)
+        launch = partial(self._launch, [str(blocks), str(tiling_key)], supplied, fields)
+        return launched(self, arguments, launch)
+
+    def _launch(
+        self, grid: list[str], supplied: list[str], fields: dict[str, str], arguments: Sequence[Any]
+    ) -> list[Array]:
+        __tracebackhide__ = True
         named = [
             Named(each, at, each.name or self._entry.parameters[at])
             for at, each in enumerate(arguments)
@@ -95,17 +102,14 @@ class Kernel:
         words = [self._word(at, each) for at, each in enumerate(arguments)]
         if tuple(fields) not in self._programs:
             self._programs[tuple(fields)] = self._entry.program(list(fields))
-        command = [self._programs[tuple(fields)], blocks, tiling_key]
+        command = [str(self._programs[tuple(fields)]), *grid, *words, *supplied, *fields.values()]
         with scratch_folder() as folder:
             for each in named:
                 if each.buffer.values is not None:
                     values = np.ascontiguousarray(each.buffer.values, each.buffer.dtype)
                     values.tofile(folder / str(each.position))
-            self._run([*map(str, command), *words, *supplied, *fields.values()], folder)
+            self._run(command, folder)
             return [self._output(each, folder) for each in named if each.buffer.is_output]
-
-    def __repr__(self) -> str:
-        return f"Kernel({str(self.path)!r}, {self.__name__!r})"
 
     def _supplied(self, given: int, has_tiling: bool, workspace: int) -> list[str]:
         """The words for the last parameters, which CANN would fill."""

@@ -1,13 +1,13 @@
 """The mutants of an operator's values and gradients, as functions of NumPy arrays."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from opvet.call.call import Call
+from opvet.call.recorded import Arrays, Attribute, RecordedCall
 from opvet.compare.precision import Array, category, is_inexact, precision, typical, widen
 from opvet.frameworks.protocol import Function, Tensor
 
@@ -20,8 +20,6 @@ _NARROWER_BITS = (24, 11, 8, 4)
 _VALUE_ERROR, _GRADIENT_ERROR, _ROUNDINGS = 1e-3, 1e-2, 8
 # These shares of an array, from the golden ratio, fall in step with no row length.
 _INNER, _OTHER = 0.618, 0.382
-
-Arrays = dict[str, Array]
 
 
 class Mutant(NamedTuple):
@@ -51,47 +49,6 @@ class Mutant(NamedTuple):
     def reruns(self) -> bool:
         """Whether it changes what the operator is given, and with that every output."""
         return self.kind in ("swapped-operands", "ignored-input", "ignored-attribute")
-
-
-class Attribute(NamedTuple):
-    value: Any
-    ignored: Any
-    """What the operator would take if it ignored the value."""
-
-
-@dataclass(frozen=True)
-class RecordedCall:
-    """One call of an operator. Arrays in one list share a name, and their mutants."""
-
-    call: Call
-    names: Sequence[str]
-    attributes: Mapping[str, Attribute] = field(default_factory=dict)
-    with_attribute: Callable[[str, Any], Function] | None = None
-    slots: Mapping[str, str] = field(default_factory=dict)
-    """The shared name of each output, the main one first, where that is not its own."""
-    written: Collection[int] = ()
-    outputs: Arrays | None = None
-    """What the test got from the call, if that is known."""
-
-    def run(self) -> Arrays:
-        with self.call.isolated():
-            return {name: array.copy() for name, array in self.call.run({}).items()}
-
-    def at(self, inputs: Sequence[Array]) -> "RecordedCall":
-        return replace(self, call=replace(self.call, inputs=inputs), outputs=None)
-
-    def operands(self) -> list[int]:
-        """The inputs that hold data: not buffers to fill, nor indices beside floats."""
-        arrays = self.call.inputs
-        read = [at for at in range(len(arrays)) if at not in self.written] or list(self.written)
-        floating = [at for at in read if is_inexact(arrays[at].dtype)]
-        return floating or [at for at in read if category(arrays[at].dtype) != "other"]
-
-    def groups(self, outputs: Arrays) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {slot: [] for slot in self.slots.values()}
-        for name in outputs:
-            found.setdefault(self.slots.get(name, name), []).append(name)
-        return found
 
 
 def value_mutants(recorded: RecordedCall, outputs: Arrays) -> Iterator[Mutant]:

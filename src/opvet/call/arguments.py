@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opvet.call import hooks
 from opvet.call.call import Call, Label
 from opvet.call.holdings import Holdings
 from opvet.compare.precision import Array
@@ -165,12 +166,16 @@ class Arguments:
         other: Callable[[Array], Array] = np.copy,
     ) -> Any:
         """Call any function with these arguments; see `rebuilt`."""
-        args, kwargs = self.split(self.rebuilt(tensors, other))
-        result = fn(*args, **kwargs)
-        if result is None and self.written:
-            filled = tuple(tensors[index] for index in self.written)
-            return filled if filled[1:] else filled[0]
-        return result
+
+        def run(tensors: Sequence[Any]) -> Any:
+            args, kwargs = self.split(self.rebuilt(tensors, other))
+            result = fn(*args, **kwargs)
+            if result is None and self.written:
+                filled = tuple(tensors[index] for index in self.written)
+                return filled if filled[1:] else filled[0]
+            return result
+
+        return hooks.current().invoke(self, fn, tensors, run)
 
     def rebuilt(self, tensors: Sequence[Any], other: Callable[[Array], Array] = np.copy) -> Any:
         """The `values` with `tensors` in place, and `other` applied to stray NumPy arrays."""

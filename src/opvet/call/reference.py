@@ -116,9 +116,9 @@ class TensorReference(Reference):
         modules = {name: it for name, it in modules.items() if framework.is_module(it)}
         self._holdings = Holdings(framework, fn, modules)
         ours = arguments.holdings or Holdings(arguments.framework, arguments.fn, {})
-        self._counterparts = counterparts(ours, self._holdings, (arguments.framework, framework))
+        self.counterparts = counterparts(ours, self._holdings, (arguments.framework, framework))
         self._indices = {id(tensor): index for index, tensor in enumerate(arguments.originals)}
-        seen = {self._indices.get(id(it.source)) for it in self._counterparts.values()}
+        seen = {self._indices.get(id(it.source)) for it in self.counterparts.values()}
         self.unseen = [index for index in arguments.parameters if index not in seen]
         self._operator = arguments.bind()
         self._templates = self._operator.templates
@@ -178,7 +178,7 @@ class TensorReference(Reference):
         changeable = {id(it) for it in (*holdings.parameters.values(), *holdings.buffers)}
         stand_ins = {}
         for key, held in holdings.tensors.items():
-            if counterpart := self._counterparts.get(key):
+            if counterpart := self.counterparts.get(key):
                 index = self._indices.get(id(counterpart.source))
                 if index is None:
                     array = self.arguments.framework.to_numpy(counterpart.source)

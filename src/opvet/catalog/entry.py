@@ -13,10 +13,10 @@ import numpy as np
 
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
+from opvet.frameworks.spelling import spelling_of
 from opvet.settings import Strict
 
 BUILT_IN = Path(__file__).with_name("entries")
-FRAMEWORKS = ("torch", "paddle", "jax")
 
 # What an expression may call each module by.
 MODULES = {
@@ -31,6 +31,7 @@ MODULES = {
         "sp": "jax.scipy.special",
     },
 }
+FRAMEWORKS = tuple(name for name in MODULES if name != "ref")
 
 
 class Entry(Strict, frozen=True):
@@ -122,10 +123,4 @@ def example_arrays(entry: Entry) -> list[Any]:
 
 
 def as_tensor(value: Any, framework: str) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    package = import_module(framework)
-    if framework != "jax":
-        return package.as_tensor(value) if framework == "torch" else package.to_tensor(value)
-    with package.enable_x64(True):
-        return package.numpy.asarray(value)
+    return spelling_of(framework).tensor_of(value) if isinstance(value, np.ndarray) else value

@@ -16,6 +16,9 @@ def replay(
     operator: Annotated[
         str, typer.Option(metavar="MODULE:NAME", help="Run this in place of the saved operator.")
     ] = "",
+    reference: Annotated[
+        str, typer.Option(metavar="MODULE:NAME", help="Use this in place of the saved reference.")
+    ] = "",
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds allowed for the run.")] = 300,
 ) -> None:
     """Rerun a saved failure, and print a stand-alone script for a bug report."""
@@ -35,8 +38,8 @@ def replay(
         require_trust(saved)
     finding: Finding | None
     try:
-        with closing(Supervisor(lambda *_: replayed(saved, operator), timeout)) as supervisor:
-            finding = supervisor.once(None)
+        with closing(Supervisor(lambda *_: replayed(saved, operator, reference), timeout)) as child:
+            finding = child.once(None)
     except Verdict as verdict:
         finding = verdict.findings[0]
     # As comments, so that all of the output is a script that runs.

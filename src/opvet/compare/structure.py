@@ -1,10 +1,18 @@
-"""Nested values: tuples, lists, mappings, dataclasses and JAX pytrees."""
+"""Nested values: tuples, lists, mappings, dataclasses and the containers of frameworks."""
 
 import copy
 import dataclasses
-import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Opened(NamedTuple):
+    items: list[Any]
+    rebuild: Callable[[list[Any]], Any]
+
+
+OPENERS: list[Callable[[object], Opened | None]] = []
+"""They open further kinds of container. `frameworks/` adds the one that asks the adapters."""
 
 
 def children(value: Any) -> dict[str, Any] | None:
@@ -15,18 +23,11 @@ def children(value: Any) -> dict[str, Any] | None:
         return {f"[{key!r}]": item for key, item in value.items()}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f".{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
-    if node := _jax_node(value):
-        return {f"[{position}]": item for position, item in enumerate(node[0])}
-    return None
+    return children(opened.items) if (opened := _opened(value)) else None
 
 
-def _jax_node(value: Any) -> tuple[list[Any], Any] | None:
-    """The items and layout of a class that its author registered with JAX."""
-    jax = sys.modules.get("jax")
-    if jax is None or value is None or hasattr(value, "dtype"):
-        return None
-    items, layout = jax.tree.flatten(value, is_leaf=lambda item: item is not value)
-    return (items, layout) if items and items[0] is not value else None
+def _opened(value: object) -> Opened | None:
+    return next(filter(None, (opener(value) for opener in OPENERS)), None)
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -52,8 +53,8 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
         mapping_type: Any = type(value)
         entries = dict(zip(value, changed, strict=True))
         return entries if hasattr(value, "default_factory") else mapping_type(entries)
-    if not dataclasses.is_dataclass(value) and (node := _jax_node(value)):
-        return node[1].unflatten(changed)
+    if not dataclasses.is_dataclass(value) and (opened := _opened(value)):
+        return opened.rebuild(changed)
     rebuilt = copy.copy(value)
     for field, item in zip(dataclasses.fields(value), changed, strict=True):
         object.__setattr__(rebuilt, field.name, item)

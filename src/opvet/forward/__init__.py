@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call import hooks
 from opvet.call.accelerator import sums_in_any_order, tf32_outputs
 from opvet.call.arguments import Arguments, Keys
 from opvet.call.call import Call
@@ -49,6 +50,7 @@ def assert_close(
     Shapes and dtypes must be equal. Integers and booleans are compared exactly.
     """
     given = given_bound(rtol, atol)
+    actual, expected = hooks.current().compared(actual, expected)
 
     def compare(resident: Framework | None) -> None:
         pairs = list(paired(actual, expected, "actual", Mismatch, resident))
@@ -66,6 +68,7 @@ def assert_close(
         compare(None)
 
 
+@hooks.intercepted
 def check_output(
     fn: Callable[..., Any],
     *args: Any,

@@ -7,7 +7,9 @@ from importlib import import_module
 from inspect import ismethod
 from typing import Any
 
-from opvet.frameworks.protocol import Framework, Linearization
+from opvet.compare import structure
+from opvet.compare.precision import Array
+from opvet.frameworks.protocol import Framework, Linearization, Tensor
 
 __all__ = ["Framework", "Linearization", "framework_of"]
 
@@ -26,6 +28,17 @@ def framework_of(value: object) -> Framework | None:
     return _OWNERS.get(kind)
 
 
+def owner_of(tensor: Tensor) -> Framework:
+    """The adapter for what is known to be a tensor."""
+    framework = framework_of(tensor)
+    assert framework is not None
+    return framework
+
+
+def values_of(tensor: Tensor) -> Array:
+    return owner_of(tensor).to_numpy(tensor)
+
+
 def framework_of_package(wanted: str) -> Framework | None:
     """The adapter for an imported package or any module of it, such as `torch.nn`."""
     return next(_loaded(wanted.partition(".")[0]), None)
@@ -40,6 +53,15 @@ def framework_of_function(fn: Any) -> Framework | None:
         if framework := framework_of_package(getattr(definition, "__module__", None) or ""):
             return framework
     return None
+
+
+def _opened(value: object) -> structure.Opened | None:
+    if type(value) in _PLAIN or hasattr(value, "dtype"):
+        return None
+    return next(filter(None, (framework.opened(value) for framework in _loaded())), None)
+
+
+structure.OPENERS.append(_opened)
 
 
 def _loaded(only: str | None = None) -> Iterator[Framework]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from opvet.compare.precision import Array, DType
+from opvet.compare.structure import Opened
 from opvet.findings import UsageError
 
 Tensor: TypeAlias = Any
@@ -70,6 +71,10 @@ class Framework(ABC):
     @abstractmethod
     def from_numpy(self, array: Array, like: Tensor) -> Tensor:
         """A tensor on the device of `like`, with the array's strides. It may keep the array."""
+
+    def opened(self, value: object) -> Opened | None:
+        """What a container holds, if its class is one that only this framework can open."""
+        return None
 
     def offset(self, tensor: Tensor) -> int:
         """How many elements of its storage lie before a tensor's first."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from opvet.call import hooks
 from opvet.call.arguments import Arguments, Keys
 from opvet.call.backward import Backward
 from opvet.call.call import Call
@@ -30,6 +31,7 @@ from opvet.gradient.selection import chosen_inputs, precise_part, require_no_hid
 __tracebackhide__ = True
 
 
+@hooks.intercepted
 def check_grad(
     fn: Callable[..., Any],
     *args: Any,

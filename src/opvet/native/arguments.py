@@ -1,11 +1,14 @@
 """The buffers of a kernel call, and what the kernel may do with each."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from opvet.call import hooks
 from opvet.compare.precision import Array, DType
 from opvet.findings import UsageError
 from opvet.frameworks import framework_of
@@ -62,6 +65,48 @@ class Out(Buffer):
         except TypeError:
             raise UsageError(f"Out takes a NumPy dtype, such as np.float32, not {dtype}.") from None
         self.shape, self.dtype, self.name = tuple(map(int, sizes)), _c_type(known), name
+
+
+class Launcher(ABC):
+    """A kernel in a file, whose launches go through the hook."""
+
+    __name__: str
+    path: Path
+
+    @abstractmethod
+    def names(self, arguments: Sequence[Any]) -> list[str]:
+        """What messages call each argument."""
+
+    def __repr__(self) -> str:
+        return f"Kernel({str(self.path)!r}, {self.__name__!r})"
+
+
+def launched(
+    kernel: Launcher, arguments: Sequence[Any], launch: Callable[[Sequence[Any]], list[Array]]
+) -> list[Array]:
+    """Launch a kernel through the hook, which sees a function from named inputs to outputs."""
+    __tracebackhide__ = True
+    if not hooks.is_installed():
+        return launch(arguments)
+    named = dict(zip(kernel.names(arguments), arguments, strict=True))
+    outputs = [name for name, each in named.items() if isinstance(each, Buffer) and each.is_output]
+
+    def run(**given: Any) -> dict[str, Array]:
+        __tracebackhide__ = True
+        passed = [_refilled(each, given.get(name, each)) for name, each in named.items()]
+        return dict(zip(outputs, launch(passed), strict=True))
+
+    inputs = {
+        name: each.values if isinstance(each, Buffer) else each
+        for name, each in named.items()
+        if not isinstance(each, Out)
+    }
+    title = f"{kernel.path.name}:{kernel.__name__}"
+    return list(hooks.current().operator(title, run, (), inputs).values())
+
+
+def _refilled(argument: Any, value: Any) -> Any:
+    return type(argument)(value, name=argument.name) if isinstance(argument, _Filled) else value
 
 
 def returned(outputs: Sequence[Array]) -> Any:

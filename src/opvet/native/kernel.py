@@ -9,7 +9,7 @@ from typing import Any
 
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
-from opvet.native.arguments import returned
+from opvet.native.arguments import Launcher, launched, returned
 from opvet.native.binding import argument_names, bind
 from opvet.native.guarded_run import byte_size
 from opvet.native.inspection import Inspection
@@ -22,7 +22,7 @@ from opvet.process.program import time_limit
 _UNOPTIMISED_BYTES = 256 << 10
 
 
-class Kernel:
+class Kernel(Launcher):
     """A C-ABI function of a `.c`, `.cpp` or `.so` file, which runs in a process of its own.
 
     Call it with `In`, `Out` and `InOut` for pointers, None for a null pointer, and scalars. It
@@ -60,6 +60,10 @@ class Kernel:
     def launch(self, arguments: Sequence[Any]) -> list[Array]:
         """The outputs of a call, as a list."""
         __tracebackhide__ = True
+        return launched(self, arguments, self._launch)
+
+    def _launch(self, arguments: Sequence[Any]) -> list[Array]:
+        __tracebackhide__ = True
         named, frame = bind(self.__name__, self._parameters, arguments)
         is_large = sum(byte_size(each.buffer) for each in named) > _UNOPTIMISED_BYTES
         process = self._processes[-1 if is_large else 0]
@@ -71,11 +75,7 @@ class Kernel:
         return list(run.outputs.values())
 
     def names(self, arguments: Sequence[Any]) -> list[str]:
-        """What messages call each argument."""
         return argument_names(self._parameters, arguments)
-
-    def __repr__(self) -> str:
-        return f"Kernel({str(self.path)!r}, {self.__name__!r})"
 
 
 def _kernel_file(path: Path) -> Path:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from opvet.call import hooks
 from opvet.call.arguments import Arguments, OwnBackward
 from opvet.call.call import Call
 from opvet.compare.precision import Array, is_inexact
@@ -45,12 +47,18 @@ class _Pair(OwnBackward):
 class _Bound(Differentiable):
     def __init__(self, pair: _Pair, arguments: Arguments, call: Call) -> None:
         self._pair, self._arguments, self._call = pair, arguments, call
+        self._tap = hooks.current().backward_tap(arguments)
         self._floating = [at for at, array in enumerate(call.inputs) if is_inexact(array.dtype)]
 
     def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
         return {name: np.asarray(each) for name, each in self._call.function(arrays).items()}
 
     def pull(
+        self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
+    ) -> Sequence[Array | None]:
+        return self._tap.backward(partial(self._backward, arrays, wrt), wrt, cotangents)
+
+    def _backward(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
     ) -> Sequence[Array | None]:
         values = self._arguments.rebuilt([array.copy() for array in arrays])

@@ -16,6 +16,7 @@ try:
 except ModuleNotFoundError as missing:
     raise UsageError("OpTest needs Paddle. Install it: pip install paddlepaddle") from missing
 
+from opvet.call import hooks
 from opvet.compare.precision import is_inexact
 from opvet.compare.values import Pair
 from opvet.optest import intent
@@ -286,7 +287,7 @@ class OpTest(unittest.TestCase):
         """unittest runs each test through this, which lets a test that did nothing say so."""
         super()._callTestMethod(method)  # type: ignore[misc]
         owner: type = type(self)
-        if self._opvet_compared:
+        if self._opvet_compared and hooks.current().requires_gradient_tests:
             self._require_gradient_test()
         if self._opvet_ran:
             return

@@ -1,12 +1,14 @@
 """An operator run by its legacy name, straight on a scope: far cheaper than building a program."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import paddle
 from paddle.base import core, framework
 
+from opvet.call.hooks import UNTAPPED, Tap
 from opvet.compare.precision import Array
 from opvet.frameworks.explicit import Differentiable
 from opvet.optest.names import attributes_of
@@ -54,9 +56,14 @@ class Legacy(Differentiable):
     """`only` limits the outputs, and `hold` is called before each run to fix the random state."""
 
     def __init__(
-        self, spec: Spec, place: Any, only: Collection[str] | None, hold: Callable[[], None]
+        self,
+        spec: Spec,
+        place: Any,
+        only: Collection[str] | None,
+        hold: Callable[[], None],
+        tap: Tap = UNTAPPED,
     ) -> None:
-        self._spec, self._place, self._only, self._hold = spec, place, only, hold
+        self._spec, self._place, self._only, self._hold, self._tap = spec, place, only, hold, tap
         self._inputs = [f"input_{at}" for at in range(len(spec.inputs))]
         self._program = core.ProgramDesc()
         self._op: Any = None
@@ -70,9 +77,20 @@ class Legacy(Differentiable):
         self.scope = self._forward(arrays)
         names = [output.name for output in self._spec.outputs] or self._op.output_arg_names()
         wanted = [name for name in names if self._only is None or name in self._only]
-        return {name: self.scope.find_var(name).get_tensor() for name in wanted}
+        tensors = {name: self.scope.find_var(name).get_tensor() for name in wanted}
+        if self._tap is not UNTAPPED:
+            own = {name: as_array(tensor) for name, tensor in tensors.items()}
+            for name, array in self._tap.forward(lambda _: own, arrays).items():
+                if array is not own[name]:
+                    fill(tensors[name], np.asarray(array, order="C"), self._place)
+        return tensors
 
     def pull(
+        self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
+    ) -> Sequence[Array | None]:
+        return self._tap.backward(partial(self._backward, arrays, wrt), wrt, cotangents)
+
+    def _backward(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
     ) -> list[Array | None]:
         scope = self._forward(arrays)

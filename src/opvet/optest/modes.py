@@ -4,11 +4,15 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import paddle
 
+from opvet.call import hooks
 from opvet.call.call import Call, Label
+from opvet.call.recorded import Attribute, RecordedCall
 from opvet.findings import Verdict
 from opvet.frameworks.explicit import Explicit
 from opvet.frameworks.paddle.adapter import Adapter as Eager
@@ -53,7 +57,7 @@ class Operator:
 
     def calls(self, modes: Collection[str], only: Collection[str] | None) -> dict[str, Call]:
         """The calls of these modes, the cheapest to run first. `only` limits their outputs."""
-        setting = self.place, only, self.hold
+        setting = self.place, only, self.hold, self._tap
         function = getattr(self.test, "python_api", None)
         functions: dict[str, Any] = {EAGER: function, PIR: function}
         functions[DECOMPOSED] = getattr(self.test, "public_python_api", function)
@@ -118,6 +122,34 @@ class Operator:
             types = "/".join(dict.fromkeys(dtypes))
             self.notes.append(f"{mode}: no {types} kernel to check {spec.op_type} on {self.place}")
 
+    @cached_property
+    def _tap(self) -> hooks.Tap:
+        return hooks.current().tap(self.spec.op_type, self._recorded)
+
+    def _recorded(self) -> RecordedCall:
+        """Legacy mode stands for the operator, since every test has it."""
+        spec = self.spec
+
+        def with_attribute(name: str, value: Any) -> Function:
+            changed = replace(spec, attrs=spec.attrs | {name: value})
+            return Legacy(changed, self.place, None, self.hold)
+
+        defaults = paddle.base.core.get_op_attrs_default_value(spec.proto.type.encode())
+        declared = {attr.name for attr in spec.proto.attrs} & defaults.keys()
+        attributes = {
+            name: Attribute(value, defaults[name])
+            for name, value in spec.attrs.items()
+            if name in declared
+        }
+        # What an operator keeps for its backward is no result, though the backward may read it.
+        order = [slot.name for slot in spec.proto.outputs if not slot.intermediate]
+        slots = {value.name: slot for slot in order for value in spec.outputs if value.slot == slot}
+        slots = slots or {value.name: value.slot for value in spec.outputs}
+        call = self._call(LEGACY, Explicit(), Legacy(spec, self.place, None, self.hold))
+        call = replace(call, inputs=[array.copy() for array in call.inputs])
+        names = [value.slot for value in spec.inputs]
+        return RecordedCall(call, names, attributes, with_attribute, slots)
+
     def _has_expected_shapes(self) -> bool:
         """Whether the legacy operator can be the one meant. Values play no part in that."""
         legacy = Legacy(self.spec, self.place, None, self.hold)
@@ -135,7 +167,7 @@ class Operator:
             self.hold()
             return {name: out for name, out in api(tensors).items() if only is None or name in only}
 
-        return run
+        return partial(self._tap.forward, run)
 
     def _call(self, mode: str, framework: Framework, function: Function) -> Call:
         inputs = self.spec.inputs

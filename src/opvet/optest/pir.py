@@ -10,6 +10,7 @@ from paddle.autograd import ir_backward
 from paddle.base import core
 from paddle.decomposition import decompose
 
+from opvet.call.hooks import Tap
 from opvet.compare.precision import Array
 from opvet.frameworks.explicit import Differentiable
 from opvet.optest.api import PythonApi
@@ -34,6 +35,7 @@ class Pir(Differentiable):
     only: Collection[str] | None
     hold: Callable[[], None]
     """Called before each run, to fix the random state."""
+    tap: Tap
     primitive_forward: bool = False
     primitive_backward: bool = False
 
@@ -41,13 +43,15 @@ class Pir(Differentiable):
         self._built: dict[object, _BuiltProgram] = {}
 
     def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
-        return self._run(arrays, (), {})
+        return self.tap.forward(lambda given: self._run(given, (), {}), arrays)
 
     def pull(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
-    ) -> list[Array | None]:
-        gradients = self._run(arrays, wrt, cotangents)
-        return [gradients.get(index) for index in wrt]
+    ) -> Sequence[Array | None]:
+        def gradients(seeds: dict[str, Array]) -> list[Array | None]:
+            return list(map(self._run(arrays, wrt, seeds).get, wrt))
+
+        return self.tap.backward(gradients, wrt, cotangents)
 
     @contextmanager
     def guard(self) -> Iterator[None]:

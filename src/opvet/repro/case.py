@@ -1,6 +1,7 @@
 """Saved cases: a safetensors file whose metadata is JSON. Loading one runs no code.
 
-The structs here are the stored format. A change to their fields needs a new `SCHEMA`.
+The structs here are the stored format. A change to their fields needs a new `SCHEMA`. Those that
+version 1 lacks have defaults, which say what a case of that version meant.
 """
 
 import hashlib
@@ -19,17 +20,18 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialized
 
 from opvet import files
+from opvet.call import hooks
 from opvet.compare.precision import Array, DType, category
 from opvet.findings import UsageError
 from opvet.frameworks.layout import element_strides, laid_out_like
 
-SCHEMA = 1
+SCHEMA = 2
 VALUE, GRADIENT, SECOND = STAGES = ("value", "gradient", "second-derivative")
 
 _FOLDER, _SUFFIX, _KEY = "cases", ".case", "opvet"
 _DAMAGE = (SafetensorError, MsgspecError, OSError, KeyError, ValueError, TypeError)
-# No layout that a sweep makes spreads its elements further than this many times their number.
-_WIDEST_SPAN = 1 << 12
+# Strides that overflow 32 bits, on elements of 16 bytes, stay well within this many bytes.
+_WIDEST_SPAN = 1 << 40
 
 
 class Form(msgspec.Struct, frozen=True):
@@ -92,13 +94,16 @@ class StoredTraits(msgspec.Struct, frozen=True):
 
 
 class Code(msgspec.Struct, frozen=True):
-    """Python source that leaves the operator in `operator`, and perhaps a `reference`."""
+    """Python source that leaves the operator in `operator`, and perhaps a `reference`.
+
+    A reference that takes tensors comes with their package, as `reference_framework`.
+    """
 
     text: str
     missing: list[str]
     """Names whose values could not be written down."""
     arguments: str
-    """An expression for each, with the tensors under the recipe's `names`."""
+    """The text between a call's parentheses, with the tensors under the recipe's `names`."""
 
 
 class CallSource(msgspec.Struct, frozen=True):
@@ -120,6 +125,10 @@ class CallSource(msgspec.Struct, frozen=True):
 
 class Input(Form, frozen=True):
     strides: list[int]
+    offset: int = 0
+    """How many elements of its storage lie before it."""
+    is_parameter: bool = False
+    """Whether the operator holds it. The recipe's code then finds it under its name."""
 
 
 class CaseHeader(msgspec.Struct, frozen=True):
@@ -140,24 +149,32 @@ class CaseHeader(msgspec.Struct, frozen=True):
     versions: dict[str, str]
     recipe: CallSource | None
     inputs: list[Input]
+    earlier: list[Input] = []
+    """The inputs of a call that must come first, for the state that it leaves behind."""
+    destroys: list[str] = []
+    """The words in `inplace` that name no argument."""
+    rtol: float = 0.0
+    strict: bool = True
 
 
 @dataclass(frozen=True)
 class SavedCase:
     record: CaseHeader
     arrays: Sequence[Array]
+    earlier: Sequence[Array] = ()
 
     def write(self, folder: Path | None) -> Path:
         """Save the case in `folder`, or else in the project's own, which git ignores."""
         # Arrays are stored as bytes, since safetensors' NumPy side lacks half of the dtypes.
-        raw = [array.tobytes() for array in self.arrays]
+        raw = [array.tobytes() for array in (*self.arrays, *self.earlier)]
         arrays = {str(at): np.frombuffer(data, np.uint8) for at, data in enumerate(raw)}
         content = serialized(arrays, {_KEY: msgspec.json.encode(self.record).decode()})
         stem = re.sub(r"(?a)\W+", "_", self.record.operator).strip("_")[:60] or "operator"
         # Named by what makes it the same case, so that a rerun replaces it.
         identity = msgspec.json.encode([self.record.name, self.record.recipe, self.record.inputs])
         name = f"{stem}-{hashlib.sha256(identity + b''.join(raw)).hexdigest()[:8]}{_SUFFIX}"
-        path = (folder or files.project_folder(_FOLDER)).resolve() / name
+        folder = folder or hooks.current().case_folder or files.project_folder(_FOLDER)
+        path = folder.resolve() / name
         if path.exists():
             load(path)  # It refuses a file that is no case, which must not be replaced.
         files.replace_file(path, content)
@@ -183,8 +200,9 @@ class SavedCase:
         return files.cache_folder("receipts") / digest
 
 
-def described(name: str, array: Array) -> Input:
-    return Input(name, array.dtype.name, list(array.shape), element_strides(array))
+def described(name: str, array: Array, offset: int = 0, is_parameter: bool = False) -> Input:
+    strides = element_strides(array)
+    return Input(name, array.dtype.name, list(array.shape), strides, offset, is_parameter)
 
 
 def load(path: Path) -> SavedCase:
@@ -199,16 +217,23 @@ def load(path: Path) -> SavedCase:
             if (schema := json.loads(text)["schema"]) > SCHEMA:
                 raise UsageError(f"{path} has format {schema}, which needs a newer opvet.")
             record = msgspec.json.decode(text, type=CaseHeader)
-            arrays = [_array(file.get_tensor(str(at)), x) for at, x in enumerate(record.inputs)]
+            forms = enumerate([*record.inputs, *record.earlier])
+            arrays = [_array(file.get_tensor(str(at)), form) for at, form in forms]
+    except MemoryError:
+        raise UsageError(
+            f"The strides in {path} need more addresses than this system lends."
+        ) from None
     except _DAMAGE as error:
         raise UsageError(f"{path} is not a case that opvet saved, or is damaged: {error}") from None
-    return SavedCase(record, arrays)
+    return SavedCase(record, arrays[: len(record.inputs)], arrays[len(record.inputs) :])
 
 
 def _array(raw: Array, form: Input) -> Array:
     values = np.frombuffer(raw.tobytes(), form.numpy).reshape(form.shape).copy()
     span = sum(abs(step) * (size - 1) for step, size in zip(form.strides, form.shape, strict=True))
-    if not values.size or span > _WIDEST_SPAN * values.size:
+    if form.offset < 0 or (form.offset + span) * values.itemsize > _WIDEST_SPAN:
+        raise ValueError(f"{form.name} has a layout that no tensor has")
+    if not values.size:
         return values
     # This view of single bytes only lends its strides, and is never read.
     return laid_out_like(values, as_strided(np.empty(1, np.uint8), form.shape, form.strides))

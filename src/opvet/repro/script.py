@@ -5,19 +5,29 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opvet.compare.precision import Array
-from opvet.frameworks.layout import element_strides, underlying
+from opvet.frameworks.layout import element_strides, placed
+from opvet.frameworks.spelling import PACKAGES, Derivative, spelling_of
 from opvet.gradient.point import as_reals, from_reals
-from opvet.repro.case import SECOND, VALUE, CallSource, Claim, Form, SavedCase
-from opvet.repro.source import number_text, tensor_source
+from opvet.repro.case import SECOND, VALUE, Claim, Form, SavedCase
+from opvet.repro.source import number_text, on_device, tensor_source
 
 STALE = (77, 101)
 """Values to leave in free memory. Every dtype holds them, and few right results have them."""
 
-_COMPILERS = {
-    "torch": "torch.compile(run)",
-    "paddle": "paddle.jit.to_static(run, full_graph=True)",
-    "jax": "jax.jit(run)",
-}
+SCRIPT_NAMES = (
+    *(*PACKAGES, "np", "types", "zip", "print", "range", "tuple", "list", "str", "set", "object"),
+    *("run", "out", "ends", "backward", "cotangents", "second", "sources", "grads"),
+    *("got", "expected", "results", "stale", "freed"),
+)
+"""The names that a script needs for itself."""
+
+# Memory with more unused elements than this is allocated and filled, and not written out.
+_MOST_GAPS = 1 << 20
+# The causes whose call differs from the plain one in a way that a script does not repeat.
+_OTHER_WAYS = (
+    *("address", "far-stride", "no-grad", "training", "aliased", "refilled", "mixed-dtypes"),
+    *("vmap", "autocast"),
+)
 
 
 def varied_cotangent(count: int) -> Array:
@@ -33,27 +43,7 @@ def cotangents_for(forms: Sequence[Form], *, varied: bool) -> list[Array]:
 
 
 def script_for(saved: SavedCase) -> str:
-    header, source = saved.record, saved.source
-    package = source.framework
-    versions = ", ".join(f"{name} {version}" for name, version in header.versions.items())
-    comments = [*header.fault.finding.message.splitlines(), f"Seen with {versions}."]
-    code = source.standalone.text.splitlines()
-    imports = {"import numpy as np", f"import {package}"} - {"import numpy"}
-    imports |= {line for line in code if line.startswith("import ")}
-    body = [*_inputs(saved, source), "", *_call(saved, source)]
-    if any("ml_dtypes." in line for line in body):
-        imports.add("import ml_dtypes")
-    wide = package == "jax" and any(array.dtype.name[-2:] in ("64", "28") for array in saved.arrays)
-    lines = [
-        *(f"# {line}" for line in comments),
-        *sorted(imports),
-        *(['jax.config.update("jax_enable_x64", True)'] if wide else []),
-        "",
-        *(line for line in code if line not in imports),
-        "",
-        *body,
-    ]
-    return printable("\n".join(lines) + "\n")
+    return printable("\n".join(_Script(saved).lines()) + "\n")
 
 
 def printable(text: str) -> str:
@@ -61,102 +51,129 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
 
 
-def _tensor_text(array: Array, source: CallSource) -> str:
-    text = tensor_source(array, source.framework)
-    return text if source.device == "cpu" else f"{text}.to({source.device!r})"
+class _Script:
+    def __init__(self, saved: SavedCase) -> None:
+        self._saved, self._header, self._source = saved, saved.record, saved.source
+        self._spelling = spelling_of(saved.source.framework)
+        inputs = saved.record.inputs
+        self._parameters = [at for at, form in enumerate(inputs) if form.is_parameter]
+        self._passed = [at for at, form in enumerate(inputs) if not form.is_parameter]
+        self._run = f"run({', '.join(self._names(self._passed))})"
 
+    def lines(self) -> Iterator[str]:
+        header, source = self._header, self._source
+        versions = ", ".join(f"{name} {version}" for name, version in header.versions.items())
+        comments = [*header.fault.finding.message.splitlines(), f"Seen with {versions}."]
+        code = source.standalone.text.splitlines()
+        imports = {"import numpy as np", f"import {source.framework}"} - {"import numpy"}
+        imports |= {line for line in code if line.startswith("import ")}
+        body = [
+            *self._inputs(self._parameters),
+            *(line for line in code if line not in imports),
+            "",
+            *self._inputs(self._passed),
+            f"\n\ndef {self._run}:\n{self._body()}\n\n",
+            *self._calls(),
+        ]
+        if any("ml_dtypes." in line for line in body):
+            imports.add("import ml_dtypes")
+        yield from (f"# {line}" for line in comments)
+        yield from (*sorted(imports), *self._spelling.settings(self._saved.arrays), "", *body)
 
-def _inputs(saved: SavedCase, source: CallSource) -> Iterator[str]:
-    package = source.framework
-    for name, array in zip(source.names, saved.arrays, strict=True):
-        steps = element_strides(array)
-        if array.flags.c_contiguous or min(steps) < 0 or package == "jax":
-            yield f"{name} = {_tensor_text(array, source)}"
-            continue
-        memory = underlying(array.view(f"V{array.itemsize}")).view(array.dtype)
-        yield f"{name} = {_tensor_text(memory, source)}"
-        view = f"{package}.as_strided({name}, {list(array.shape)}, {steps})"
-        if package == "numpy":
-            view = f"np.lib.stride_tricks.as_strided({name}, {array.shape}, {array.strides})"
-        yield f"{name} = {view}"
+    def _body(self) -> str:
+        call = f"operator({self._source.standalone.arguments})"
+        if written := ", ".join(self._names(self._header.writable)):
+            return f"    out = {call}\n    return ({written}) if out is None else out"
+        return f"    return {call}"
 
+    def _names(self, indices: Sequence[int]) -> list[str]:
+        return [self._source.names[at] for at in indices]
 
-def _call(saved: SavedCase, source: CallSource) -> Iterator[str]:
-    header, names, package = saved.record, ", ".join(source.names), source.framework
-    claim, outputs = header.fault.claim, header.fault.outputs
-    yield f"\ndef run({names}):\n    return operator({source.standalone.arguments})\n\n"
-    if header.compiled:
-        yield f"run = {_COMPILERS[package]}"
-    if header.stage != VALUE:
-        yield from _derivatives(saved, source)
-        shown = [claim.which] if claim else header.wrt
-        yield from (f'print("{source.names[at]}:", grads[{header.wrt.index(at)}])' for at in shown)
-        if claim and package != "numpy":
-            is_complex = saved.arrays[claim.which].dtype.kind == "c"
-            yield from _assertion(f"grads[{header.wrt.index(claim.which)}]", claim, is_complex)
-    elif header.fault.finding.kind == "crash":
-        yield "for _ in range(1000):  # Damage to memory may take a few runs to show."
-        yield f"    out = run({names})"
-    elif claim is None:
-        yield f"print(run({names}))"
-        if header.fault.finding.kind == "nondeterministic":
-            yield f"print(run({names}))"
-    elif claim.quantity == "stale":
-        form = outputs[claim.which]
-        stale = tensor_source(np.full(form.shape, 1).astype(form.numpy), package)
-        yield from ("results = []", f"for stale in {STALE}:")
-        yield f"    freed = [{stale} * stale for _ in range(16)]"
-        yield "    del freed"
-        yield f"    out = run({names})"
-        yield f"    results.append({form.name}.tolist())"
-        yield "print(results)"
-        yield 'assert str(results[0]) == str(results[1]), "the result is stale memory"'
-    else:
-        at = claim.which
-        result = source.names[at] if claim.quantity == "input" else outputs[at].name
-        yield from (f"out = run({names})", f"print({result})")
-        yield from _assertion(result, claim)
+    def _tensor(self, array: Array) -> str:
+        return tensor_source(array, self._spelling, self._source.device)
 
+    def _inputs(self, indices: Sequence[int]) -> Iterator[str]:
+        for at, name in zip(indices, self._names(indices), strict=True):
+            yield from self._laid_out(name, self._saved.arrays[at], self._header.inputs[at].offset)
+            if at in self._parameters:
+                yield f"{name} = {self._spelling.parameter.format(name)}"
 
-def _derivatives(saved: SavedCase, source: CallSource) -> Iterator[str]:
-    """The lines that leave a list of gradients in `grads`."""
-    header, names, package = saved.record, ", ".join(source.names), source.framework
-    sources = [source.names[at] for at in header.wrt]
-    listed, ends = ", ".join(sources), ", ".join(form.name for form in header.fault.outputs)
+    def _laid_out(self, name: str, array: Array, offset: int) -> Iterator[str]:
+        spelling, steps = self._spelling, element_strides(array)
+        if not (spelling.view and array.size) or (array.flags.c_contiguous and not offset):
+            yield f"{name} = {self._tensor(array)}"
+            return
+        memory, start = placed(array, steps, offset)
+        view = spelling.view.format(
+            memory=name,
+            shape=list(array.shape),
+            steps=steps,
+            start=start,
+            byte_steps=list(array.strides),
+            byte_start=start * array.itemsize,
+        )
+        if memory.size - array.size <= _MOST_GAPS:
+            yield from (f"{name} = {self._tensor(memory)}", f"{name} = {view}")
+            return
+        empty = spelling.empty.format(count=memory.size, dtype=array.dtype.name)
+        yield f"{name} = {on_device(empty, self._source.device)}"
+        yield from (f"{name} = {view}", f"{name}[...] = {self._tensor(array)}")
 
-    def seeds(forms: Sequence[Form]) -> str:
-        arrays = cotangents_for(forms, varied=header.fault.varied)
-        if package == "jax":  # Its cotangents are the conjugates of the others'.
-            arrays = [array.conj() if array.dtype.kind == "c" else array for array in arrays]
-        return f"[{', '.join(_tensor_text(array, source) for array in arrays)}]"
+    def _calls(self) -> Iterator[str]:
+        header, run = self._header, self._run
+        claim, outputs, kind = header.fault.claim, header.fault.outputs, header.fault.finding.kind
+        if header.compiled:
+            yield f"run = {self._spelling.compiled.format('run')}"
+        if earlier := self._saved.earlier:
+            yield f"run({', '.join(self._tensor(earlier[at]) for at in self._passed)})"
+        if header.cause in _OTHER_WAYS:
+            yield "# This is the plain call. To see the fault, make it as the first lines say."
+        if header.stage != VALUE:
+            yield from self._derivatives()
+        elif kind == "crash":
+            yield "for _ in range(1000):  # Damage to memory may take a few runs to show."
+            yield f"    out = {run}"
+        elif claim is None:
+            yield from [f"print({run})"] * (2 if kind == "nondeterministic" else 1)
+        elif claim.quantity == "stale":
+            form = outputs[claim.which]
+            ones = tensor_source(np.full(form.shape, 1).astype(form.numpy), self._spelling)
+            yield from ("results = []", f"for stale in {STALE}:")
+            yield f"    freed = [{ones} * stale for _ in range(16)]"
+            yield from ("    del freed", f"    out = {run}")
+            yield f"    results.append({form.name}.tolist())"
+            yield "print(results)"
+            yield 'assert str(results[0]) == str(results[1]), "the result is stale memory"'
+        else:
+            at = claim.which
+            result = self._source.names[at] if claim.quantity == "input" else outputs[at].name
+            yield from (f"out = {run}", f"print({result})")
+            yield from _assertion(result, claim)
 
-    yield f"cotangents = {seeds(header.fault.outputs)}"
-    again = header.stage == SECOND
-    if again:
-        yield f"second = {seeds([Form.of('', saved.arrays[at]) for at in header.wrt])}"
-    if package == "numpy":
-        yield f"grads = operator.backward({source.standalone.arguments}, *cotangents)"
-        yield "grads = grads if isinstance(grads, (list, tuple)) else [grads]"
-    elif package == "jax":
-        yield f"\n\ndef ends({listed}):\n    out = run({names})\n    return [{ends}]"
-        yield f"\n\ndef backward({listed}):"
-        yield f"    return [g.conj() for g in jax.vjp(ends, {listed})[1](cotangents)]\n\n"
-        twice = f"[g.conj() for g in jax.vjp(backward, {listed})[1](second)]"
-        yield f"grads = {twice if again else f'backward({listed})'}"
-    else:
-        track = "{}.requires_grad_()" if package == "torch" else "{}.stop_gradient = False"
-        grad = "torch.autograd.grad" if package == "torch" else "paddle.grad"
-        yield from map(track.format, sources)
-        passed = [f"{x}.clone()" if i in header.writable else x for i, x in enumerate(source.names)]
-        yield f"out = run({', '.join(passed)})"
-        yield f"sources = [{listed}]"
-        options = ", create_graph=True" if again else ""
-        yield f"grads = {grad}([{ends}], sources, cotangents, allow_unused=True{options})"
-        if again:
-            yield "grads, second = zip(*[(g, s) for g, s in zip(grads, second) if g is not None])"
-            yield f"grads = {grad}(list(grads), sources, list(second), allow_unused=True)"
-        zeros = f"{package}.zeros_like(x)"
-        yield f"grads = [{zeros} if g is None else g for g, x in zip(grads, sources)]"
+    def _derivatives(self) -> Iterator[str]:
+        header, source, arrays = self._header, self._source, self._saved.arrays
+        fault, wrt = header.fault, header.wrt
+
+        def seeds(forms: Sequence[Form]) -> str:
+            return f"[{', '.join(map(self._tensor, cotangents_for(forms, varied=fault.varied)))}]"
+
+        yield f"cotangents = {seeds(fault.outputs)}"
+        if header.stage == SECOND:
+            yield f"second = {seeds([Form.of('', arrays[at]) for at in wrt])}"
+        wanted = Derivative(
+            arguments=source.standalone.arguments,
+            inputs=self._names(self._passed),
+            sources=self._names(wrt),
+            ends=", ".join(form.name for form in fault.outputs),
+            overwritten=self._names(header.writable),
+            is_second=header.stage == SECOND,
+        )
+        yield from self._spelling.derivative(wanted)
+        for at in [fault.claim.which] if fault.claim else wrt:
+            yield f'print("{source.names[at]}:", grads[{wrt.index(at)}])'
+        if (claim := fault.claim) and self._spelling.package in PACKAGES:
+            is_complex = arrays[claim.which].dtype.kind == "c"
+            yield from _assertion(f"grads[{wrt.index(claim.which)}]", claim, is_complex)
 
 
 def _assertion(tensor: str, claim: Claim, in_parts: bool = False) -> Iterator[str]:

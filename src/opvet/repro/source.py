@@ -4,6 +4,7 @@ import ast
 import builtins
 import copy
 import inspect
+import itertools
 import keyword
 import linecache
 import re
@@ -20,34 +21,18 @@ import numpy as np
 
 from opvet.call.arguments import OwnBackward
 from opvet.compare.precision import Array
-from opvet.frameworks import framework_of
+from opvet.frameworks import Framework, framework_of
+from opvet.frameworks.spelling import PACKAGES, Spelling, package_of, spelling_of
+from opvet.repro.modules import framework_of_module, state_of
 from opvet.repro.reads import Read, free_names, has_text, reads_of
 
-# Where libraries publish what they define in private modules.
-_PUBLIC = (
-    *("torch", "torch.nn.functional", "torch.special", "torch.linalg", "torch.fft"),
-    *("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft"),
-    *("jax.numpy", "jax.nn", "jax.lax", "jax.scipy.special", "jax.numpy.linalg", "jax"),
-    *("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "math", "operator"),
-)
 # A tensor of more elements is not written out as a literal.
 _MOST_LITERAL = 1 << 16
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 
-FROM_NUMPY = {
-    "torch": "torch.from_numpy({})",
-    "paddle": "paddle.to_tensor({})",
-    "jax": "jax.numpy.asarray({})",
-}
-
 
 class Unwritable(Exception):
     pass
-
-
-def package_of(framework: object) -> str:
-    package = type(framework).__module__.removeprefix("opvet.frameworks.").removesuffix(".adapter")
-    return "numpy" if package == "explicit" else package
 
 
 def number_text(text: str) -> str:
@@ -88,22 +73,31 @@ def array_source(array: Array) -> str:
     return f"np.array({number_text(nested(values))}, {dtype})"
 
 
-def tensor_source(array: Array, package: str) -> str:
-    tensor, name = FROM_NUMPY.get(package, "{}").format(array_source(array)), array.dtype.name
-    if as_plain(array) is array:
-        return tensor
-    casts = {"torch": f"to(torch.{name})", "numpy": f"astype(ml_dtypes.{name})"}
-    return f"{tensor}.{casts.get(package, f'astype({name!r})')}"
+def tensor_source(array: Array, spelling: Spelling, device: str = "cpu") -> str:
+    text = spelling.from_numpy.format(array_source(array))
+    if as_plain(array) is not array:
+        text = spelling.cast.format(tensor=text, dtype=array.dtype.name)
+    return on_device(text, device)
+
+
+def on_device(text: str, device: str) -> str:
+    return text if device == "cpu" else f"{text}.to({device!r})"
 
 
 class Writer:
-    """Gathers statements. With `quoting`, a user's own code is copied in and not imported."""
+    """Gathers statements. With `quoting`, a user's own code is copied in and not imported.
 
-    def __init__(self, *, quoting: bool) -> None:
-        self._quoting = quoting
+    `held` has the text for some tensors, by their `id`, wherever they are met.
+    """
+
+    def __init__(self, held: Mapping[int, str], *, quoting: bool) -> None:
+        self._quoting, self._held = quoting, held
+        self._made: dict[int, str] = {}
+        """The names of the modules and parameters that have been written, by their `id`."""
         self._imports: dict[str, None] = {}
         self._statements: dict[str, None] = {}
-        self.names: dict[str, int] = {}
+        self.names: dict[str, int | str] = {}
+        """What each name means: a held tensor's text, or any other value's `id`."""
         self._reads: dict[str, list[Read]] = {}
         self.missing: list[str] = []
         self.folders: list[str] = []
@@ -116,7 +110,8 @@ class Writer:
         self, name: str, value: Any, reads: Collection[Read] = ((),), origin: Any = None
     ) -> None:
         """Define a name, as far as `reads` need it. `origin` is the function that reads it."""
-        if self.names.setdefault(name, id(value)) != id(value):  # One name has two meanings.
+        meaning = self._held.get(id(value), id(value))
+        if self.names.setdefault(name, meaning) != meaning:  # One name has two meanings.
             self.missing.append(name)
             return
         earlier = self._reads.get(name, [])
@@ -150,7 +145,7 @@ class Writer:
         if type(value) in (list, tuple) and ways == {"item"}:
             items = (self._part(v, parts[k]) if k in parts else "..." for k, v in enumerate(value))
             return f"[{', '.join(items)}]"
-        if ways == {"attribute"} and not (framework_of(value) or self._imported(value)):
+        if ways == {"attribute"} and not (_is_frameworks(value) or self._imported(value)):
             found = {name: getattr(value, name) for name in parts if hasattr(value, name)}
             methods = (getattr(part, "__self__", None) is value for part in found.values())
             if not any(methods):
@@ -165,11 +160,12 @@ class Writer:
         Of any other dict, or list of texts, there is no telling how much the operator needs.
         """
         each = partial(self.expression, given=given)
-        texts = type(value) in (list, tuple) and any(isinstance(x, str | bytes) for x in value)
+        texts = type(value) in (list, tuple, set) and any(isinstance(x, str | bytes) for x in value)
         if given is None and (texts or (type(value) is dict and value)):
             raise Unwritable
-        if given and id(value) in given:
-            return given[id(value)]
+        for known in (given or {}, self._held, self._made):
+            if id(value) in known:
+                return known[id(value)]
         if type(value) in (bool, int, str, bytes, type(None), type(...), range):
             return repr(value)
         if type(value) in (float, complex):
@@ -179,12 +175,16 @@ class Writer:
         if type(value) in (list, tuple):
             items = ", ".join(map(each, value))
             return f"[{items}]" if type(value) is list else f"({items and items + ','})"
+        if type(value) is set:
+            return f"set([{', '.join(sorted(map(each, value)))}])"
         if type(value) is dict:
             return f"{{{', '.join(f'{each(key)}: {each(item)}' for key, item in value.items())}}}"
         if isinstance(value, np.dtype):
             return self._with_numpy(f"np.dtype({value.name!r})")
         if framework := framework_of(value):
             return self._tensor(value, framework)
+        if framework := framework_of_module(value):
+            return self._module(value, framework)
         if isinstance(value, partial):
             self._imports["import functools"] = None
             keywords = [f"{key}={each(item)}" for key, item in value.keywords.items()]
@@ -204,20 +204,57 @@ class Writer:
 
     def _tensor(self, value: Any, framework: Any) -> str:
         package = package_of(framework)
-        if package not in (*FROM_NUMPY, "numpy") or np.prod(value.shape) > _MOST_LITERAL:
+        if package not in (*PACKAGES, "numpy") or np.prod(value.shape) > _MOST_LITERAL:
             raise Unwritable
         if package != "numpy":
             self._imports[f"import {package}"] = None
-        text = tensor_source(framework.to_numpy(value), package)
+        spelling = spelling_of(package)
+        text = tensor_source(framework.to_numpy(value), spelling, spelling.device_of(value))
+        if framework.is_parameter(value):  # It may be tied to another, so it is made only once.
+            return self._named(
+                "parameter", value, self._with_numpy(spelling.parameter.format(text))
+            )
         return self._with_numpy(f"{text}[()]" if isinstance(value, np.generic) else text)
+
+    def _module(self, module: Any, framework: Framework) -> str:
+        """A module does not know how it was constructed, so it gets its state, as in a copy."""
+        package = package_of(framework)
+        base, state = spelling_of(package).module_class, state_of(module, package)
+        if state is None:
+            raise Unwritable
+        self._imports[f"import {package}"] = None
+        kind = type(module)
+        name = self._named(
+            kind.__name__.lower(), module, f"object.__new__({self.expression(kind)})"
+        )
+        try:
+            items = [
+                f"{it.name!r}: {self.expression(it.value, {} if it.is_stock else None)}"
+                for it in state
+            ]
+        except Unwritable:
+            del self._made[id(module)]
+            raise
+        self._statements[f"{base}.__init__({name})"] = None
+        self._statements[f"{name}.__setstate__({{{', '.join(items)}}})"] = None
+        return name
+
+    def _named(self, stem: str, value: object, text: str) -> str:
+        numbered = (f"{identifier(stem)}_{number}" for number in itertools.count(1))
+        name = self._made[id(value)] = next(it for it in numbered if it not in self.names)
+        self.names[name] = id(value)
+        self._statements[f"{name} = {text}"] = None
+        return name
 
     def _imported(self, value: Any) -> str | None:
         name = getattr(value, "__name__", None) or str(value).rpartition(".")[2]
-        places: list[tuple[Any, Any]] = [(each, name) for each in _PUBLIC]
+        loaded = [package for package in (*PACKAGES, "numpy") if package in sys.modules]
+        homes = [*(home for it in loaded for home in spelling_of(it).homes), "math", "operator"]
+        places: list[tuple[Any, Any]] = [(home, name) for home in homes]
         places += [(getattr(value, "__module__", None), getattr(value, "__qualname__", name))]
         if callable(value) or hasattr(value, "__objclass__"):
-            places += [("torch", f"Tensor.{name}"), ("builtins", name)]
-            places += [(module_name, None) for module_name in _PUBLIC]
+            places += [*((package, f"Tensor.{name}") for package in loaded), ("builtins", name)]
+            places += [(home, None) for home in homes]
         for module_name, path in places:
             module = sys.modules.get(module_name or "")
             if not (module and _is_importable(module)) or (self._quoting and _is_users(module)):
@@ -310,6 +347,10 @@ class Writer:
 def identifier(text: str) -> str:
     name = re.sub(r"\W+", "_", text).strip("_")
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"input_{name}"
+
+
+def _is_frameworks(value: object) -> bool:
+    return bool(framework_of(value) or framework_of_module(value))
 
 
 def _is_importable(module: ModuleType) -> bool:

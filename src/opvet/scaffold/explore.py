@@ -13,6 +13,7 @@ import numpy as np
 from opvet.call.arguments import Arguments
 from opvet.call.call import Call
 from opvet.call.repeat import difference, randomness
+from opvet.catalog.entry import FRAMEWORKS
 from opvet.compare.precision import Array, is_inexact, widen
 from opvet.findings import Mismatch, UsageError
 from opvet.scaffold.draft import Draft
@@ -27,7 +28,7 @@ _TESTS = ("values", "gradient", "edges")
 # A remark quotes this much of an error's first line.
 _QUOTED_CHARACTERS = 240
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
-_TAKEN = ("options", "np", "torch", "paddle", "jax", "renamed")
+_TAKEN = ("options", "np", "renamed", *FRAMEWORKS)
 
 
 class Crashed(Exception):

@@ -3,20 +3,19 @@
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from inspect import Parameter, signature
-from keyword import iskeyword
 from types import ModuleType
 from typing import Any
 
 from opvet.catalog.entry import FRAMEWORKS
 from opvet.findings import UsageError
+from opvet.frameworks.spelling import Spelling, spelling_of
 
 REQUIRED = Parameter.empty
 _KIND = Parameter.POSITIONAL_OR_KEYWORD
-_ALIASES = {"jnp": "jax.numpy", "lax": "jax.lax"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,10 @@ class TestedFunction:
     def name(self) -> str:
         return self.path.rpartition(".")[2]
 
+    @property
+    def spelling(self) -> Spelling:
+        return spelling_of(self.framework)
+
     def overloads(self) -> list[list[Parameter]]:
         try:
             parameters = list(signature(self.value).parameters.values())
@@ -40,34 +43,17 @@ class TestedFunction:
         if any(each.default is REQUIRED for each in named):
             return [named]
         unknown = [[Parameter(name, _KIND) for name in names] for names in ("x", "xy", "xyz")]
-        return [*_from_schemas(self), *unknown]
-
-
-def _from_schemas(function: TestedFunction) -> Iterator[list[Parameter]]:
-    """PyTorch's built-in functions have no signatures, but their operators do."""
-    if function.framework != "torch":
-        return
-    value, operators = function.value, sys.modules["torch"].ops.aten
-    name = getattr(value, "__name__", function.name)
-    packet = value if hasattr(value, "overloads") else getattr(operators, name, None)
-    for overload in packet.overloads() if packet else ():
-        arguments = getattr(packet, overload)._schema.arguments
-        if any("Tensor" in str(it.type) for it in arguments) and not arguments[-1].is_out:
-            yield list(map(_from_argument, arguments))
-
-
-def _from_argument(argument: Any) -> Parameter:
-    name = "x" if argument.name == "self" else argument.name
-    default = argument.default_value if argument.has_default_value() else REQUIRED
-    name = f"{name}_" if iskeyword(name) else name
-    return Parameter(name, _KIND, default=default, annotation=str(argument.type))
+        name = getattr(self.value, "__name__", self.name)
+        return [*self.spelling.overloads(self.value, name), *unknown]
 
 
 def find_function(path: str, framework: str = "") -> TestedFunction:
     if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)+", path):
         raise UsageError(f"Name a function with its module, such as paddle.trace, not {path!r}.")
     package, _, rest = path.partition(".")
-    path = f"{_ALIASES.get(package, package)}.{rest}"
+    for spelling in map(spelling_of, FRAMEWORKS):
+        package = spelling.nicknames.get(package, package)
+    path = f"{package}.{rest}"
     home, _, name = path.rpartition(".")
     try:
         owner = pkgutil.resolve_name(home)

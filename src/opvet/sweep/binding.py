@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call import hooks
 from opvet.call.arguments import Arguments, Key, Keys, tensors_in
 from opvet.call.reference import Against, Reference, reference_for
 from opvet.call.writes import Writable
@@ -99,7 +100,7 @@ def config_for(
         order,
         compiled_form(subject, arguments) if compiled else None,
         domains,
-        lambda: source_of_call(arguments.fn, ref, arguments, call, kept),
+        lambda: source_of_call(arguments, reference, call, kept),
         require_comparable,
     )
 
@@ -137,13 +138,16 @@ def compiled_form(subject: OpUnderTest, arguments: Arguments) -> OpUnderTest:
 
     unused, programs = [compile_afresh()], {}
 
-    def flat(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+    def run(tensors: Sequence[Tensor]) -> Any:
         key = tuple((tuple(tensor.shape), tensor.dtype) for tensor in tensors)
         if key not in programs:
             programs[key] = unused.pop() if unused else compile_afresh()
         args = arguments.rebuilt(tensors)
+        return programs[key]([args[at] for at in traced])
+
+    def flat(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         with arguments.holding(tensors):
-            return tensors_in(programs[key]([args[at] for at in traced]), framework)
+            return tensors_in(hooks.current().invoke(arguments, fn, tensors, run), framework)
 
     call = replace(subject.call, name=f"{subject.call.name} (compiled)", function=flat)
     return replace(subject, call=call, eager=subject)

@@ -6,6 +6,7 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
+from opvet.call import hooks
 from opvet.call.arguments import Arguments, Key, Keys
 from opvet.call.reference import Against
 from opvet.findings import Finding, UsageError
@@ -18,6 +19,7 @@ from opvet.sweep.variations import examples_of
 __tracebackhide__ = True
 
 
+@hooks.intercepted
 def check(
     fn: Callable[..., Any],
     *example: Any,

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from msgspec import structs
 
-from opvet.call.arguments import Arguments
-from opvet.call.reference import reference_for
 from opvet.compare.precision import Array
 from opvet.findings import Finding, UsageError
+from opvet.frameworks.spelling import package_of
 from opvet.repro import case
-from opvet.repro.call import restored
+from opvet.repro.call import needed_options, restored
 from opvet.repro.case import CallSource, SavedCase
-from opvet.repro.source import as_plain, is_repetition, package_of
+from opvet.repro.source import as_plain, is_repetition
 from opvet.sweep.binding import compiled_form, subject_for
 from opvet.sweep.explore import examine
 from opvet.sweep.generate import Sample
@@ -63,29 +62,34 @@ def save(
         fault=case.StoredFault(finding, defect.claim, defect.varied, list(defect.outputs)),
         versions={name: str(getattr(sys.modules.get(name), "__version__", "")) for name in used},
         recipe=source,
-        inputs=[case.described(name, array) for name, array in arrays],
+        inputs=[
+            case.described(name, array, call.offsets.get(at, 0), at in call.parameters)
+            for at, (name, array) in enumerate(arrays)
+        ],
+        destroys=list(subject.destroys),
     )
     path = None
     try:
         path = SavedCase(header, sample.arrays).write(None)
         lines.append(f"  replay: opvet replay {shlex.quote(str(path))}")
         if source and (missing := ", ".join(source.live.missing)):
-            lines[-1] += " --operator MODULE:NAME"
-            advice = "so give an importable function or object as MODULE:NAME"
+            lines[-1] += "".join(f" {option} MODULE:NAME" for option in needed_options(source))
+            advice = "so give an importable function or module as MODULE:NAME"
             lines.append(f"  the case could not record {missing}, {advice}")
     except (OSError, UsageError) as error:
         lines.append(f"  the case could not be saved: {error}")
     return NamedFinding(found.name, replace(defect.finding, message="\n".join(lines)), path)
 
 
-def replayed(saved: SavedCase, operator: str = "") -> Finding | None:
+def replayed(saved: SavedCase, operator: str = "", reference: str = "") -> Finding | None:
     """The finding as it is now, if there still is one. This runs the case's code."""
     header = saved.record
-    fn, ref, args = restored(saved, operator)
-    arguments = Arguments(fn, args).writing(header.writable)
-    subject = subject_for(arguments, reference_for(arguments, ref, None), saved.source.kept)
-    call = replace(subject.call, name=header.operator, inputs=saved.arrays)
+    arguments, standard = restored(saved, operator, reference)
+    subject = subject_for(arguments, standard, saved.source.kept)
+    offsets = {at: form.offset for at, form in enumerate(header.inputs)}
+    call = replace(subject.call, name=header.operator, inputs=saved.arrays, offsets=offsets)
     subject = replace(subject, call=call, writable=header.writable, wrt=header.wrt)
+    subject = replace(subject, destroys=header.destroys)
     if header.compiled:
         subject = compiled_form(subject, arguments)
     subject = replace(subject, properties=OpProperties(*structs.astuple(header.traits)))

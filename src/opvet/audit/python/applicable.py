@@ -11,9 +11,7 @@ import numpy as np
 
 from opvet.audit.mutants import (
     VECTOR,
-    Arrays,
     Mutant,
-    RecordedCall,
     gradient_mutants,
     is_default,
     targeted,
@@ -21,9 +19,11 @@ from opvet.audit.mutants import (
     wrong_gradient,
     wrong_values,
 )
-from opvet.audit.python.hooks import hooks_of
 from opvet.audit.python.injector import CallLog, differs
+from opvet.call.backward import Backward
+from opvet.call.recorded import Arrays, RecordedCall
 from opvet.compare.precision import Array, is_inexact, typical, widen
+from opvet.frameworks.interception import interception_of
 
 # A mutant is tried with other data on this many calls before it is taken to be equivalent.
 _TRIES = 4
@@ -119,30 +119,25 @@ class MutantFinder:
 
     def _gradients(self, recorded: RecordedCall, log: CallLog) -> list[tuple[str, Array]]:
         """The gradients of the operands for a random cotangent, each with its operand's name."""
-        call, framework = recorded.call, recorded.call.framework
+        call, names = recorded.call, recorded.names
         wrt = [at for at in recorded.operands() if is_inexact(call.inputs[at].dtype)]
         with call.isolated():
             try:
-                linear = framework.vjp(call.function, call.tensors({}), wrt)
+                backward = Backward(call, wrt)
             except Exception:  # It cannot be differentiated.
                 return []
-            results = [name for name in linear.tracked if name in (recorded.slots or [name])]
-            ends = {name: linear.outputs[name] for name in results}
-            counts = (log.wants_gradients or hooks_of(e).has_own_backward(e) for e in ends.values())
-            if not (wrt and any(counts)):
+            results = [it for it in backward.differentiable if it in (recorded.slots or [it])]
+            ends = [backward.linear.outputs[name] for name in results]
+            own = (interception_of(end).has_own_backward(end) for end in ends)
+            if not (wrt and ends and (log.wants_gradients or any(own))):
                 return []
-            seeds = {
-                name: framework.from_numpy(self._like(framework.to_numpy(end), 1, 1), end)
-                for name, end in ends.items()
-            }
+            seeds = {name: self._like(backward.outputs[name], 1, 1) for name in results}
             try:
-                found = linear.pull(seeds)
+                found = backward.gradients(seeds)
             except Exception:
                 # If the test's backward works where this one fails, no mutant is known equivalent.
-                unknown = wrt if log.backward else []
-                return [(recorded.names[at], np.ones_like(call.inputs[at])) for at in unknown]
-            pairs = zip(wrt, found, strict=True)
-            return [(recorded.names[at], framework.to_numpy(g)) for at, g in pairs if g is not None]
+                found = {at: np.ones_like(call.inputs[at]) for at in wrt if log.backward}
+            return [(names[at], array) for at, array in found.items() if array is not None]
 
     def _other_data(self, recorded: RecordedCall, outputs: Arrays) -> Iterator[_Result]:
         """Try values near the test's, then of either sign, then wide. Give those in the domain."""

@@ -1,12 +1,12 @@
 """Give each run of a test the random data of its first, so that only the mutant differs."""
 
-import pickle
 import random
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from opvet.frameworks.interception import loaded_interceptions
 
 States = dict[str, Any]
 Records = dict[tuple[str, str], dict[str, States]]
@@ -37,16 +37,6 @@ def _generators() -> dict[str, tuple[Callable[..., Any], ...]]:
         "random": (random.seed, random.getstate, random.setstate),
         "numpy": (np.random.seed, np.random.get_state, np.random.set_state),
     }
-    if torch := sys.modules.get("torch"):
-        found["torch"] = (
-            torch.manual_seed,
-            lambda: torch.get_rng_state().numpy(),
-            lambda state: torch.set_rng_state(torch.from_numpy(state)),
-        )
-    if paddle := sys.modules.get("paddle"):
-        found["paddle"] = (
-            paddle.seed,
-            lambda: pickle.dumps(paddle.get_rng_state("cpu")),
-            lambda state: paddle.set_rng_state(pickle.loads(state), "cpu"),
-        )
+    for package, own in loaded_interceptions().items():
+        found[package] = own.seed, own.random_state, own.set_random_state
     return found

@@ -1,13 +1,15 @@
 """The state that all wrappers share while a test runs: the mutant, or else the logs of calls."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from opvet.audit.mutants import VECTOR, Arrays, Mutant, RecordedCall, wrong_gradient, wrong_values
+from opvet.audit.mutants import VECTOR, Mutant, wrong_gradient, wrong_values
+from opvet.call.hooks import Pull
+from opvet.call.recorded import Arrays, RecordedCall
 from opvet.call.repeat import difference
 from opvet.compare.precision import Array, category, sample, widen
 
@@ -68,7 +70,7 @@ class Injector:
     """Whether to do all that the mutant does, but hand the right values on."""
     logs: dict[str, CallLog] | None = None
     effect: Effect = field(default_factory=Effect)
-    written: dict[str, set[str]] = field(default_factory=dict)
+    written: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By operator, the arguments that it has been seen to write its results to."""
     kernel_calls: int = 0
     _hidden: list[str] = field(default_factory=list)
@@ -82,6 +84,12 @@ class Injector:
         active = subject == self.subject and not self.hides(subject)
         self.effect.reached |= active
         return active
+
+    def obstructed(self, subject: str, error: Exception) -> None:
+        """Note why a call can be neither logged nor mutated."""
+        self.effect.obstacle = repr(error)
+        if self.logs is not None:
+            self.logs[subject].error = repr(error)
 
     def hides(self, subject: str) -> bool:
         return subject in self._hidden
@@ -119,12 +127,7 @@ class Injector:
         self.note(right, wrong)
         return right.copy() if self.placebo else wrong
 
-    def pull(
-        self,
-        pull: Callable[[dict[str, Array]], Sequence[Array | None]],
-        names: Sequence[str],
-        cotangents: dict[str, Array],
-    ) -> list[Array | None]:
+    def pull(self, pull: Pull, names: Sequence[str], cotangents: Arrays) -> list[Array | None]:
         """Run a backward on NumPy arrays, mutated. `names` are those of its results."""
         if self.mutant.kind == "cotangent-ignored":
             cotangents = {name: self.gradient(each) for name, each in cotangents.items()}

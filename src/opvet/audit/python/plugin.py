@@ -6,7 +6,6 @@ from collections import defaultdict
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,9 @@ from opvet.audit.python.applicable import MutantFinder, OperatorUse
 from opvet.audit.python.frames import is_opvets_error
 from opvet.audit.python.injector import INJECTOR, CallLog, Effect
 from opvet.audit.python.wrapper import Wrapper
+from opvet.call import hooks
 from opvet.findings import REMARKS, Finding, UsageError
+from opvet.frameworks.interception import loaded_interceptions
 from opvet.runner.server import OpenFile, serve_file
 from opvet.suite import BAD
 
@@ -71,10 +72,12 @@ def serve(file: AuditedFile, scratch: Path, recorded: draws.Records, pipe: Conne
     # Inputs on which a mutant showed are nothing to remember.
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(scratch)
     draws.seed()
-    if not file.ops:
-        checks.install(scratch)
+    # With --op, the function that it names is the only operator.
+    hook = hooks.Hook() if file.ops else checks.AuditHook()
+    hook.case_folder = scratch  # A case that shows a mutant must not lie among the user's own.
     options = ["--assert=plain", "-pno:cacheprovider", f"--basetemp={scratch / 'pytest'}", "--"]
-    serve_file(file.selections, pipe, partial(AuditPlugin, file), options)
+    with hooks.installed(hook):
+        serve_file(file.selections, pipe, partial(AuditPlugin, file), options)
 
 
 class AuditPlugin:
@@ -109,8 +112,6 @@ class AuditPlugin:
                 self._wrap(op, Wrapper)
             except UsageError as error:
                 unknown[op] = str(error)
-        if not self._file.ops and _OP_TEST_CASE in sys.modules:
-            import_module("opvet.audit.python.optest").install()
         units = {test: _unit(test, item) for test, item in items.items()}
         return Listing(units, self._opened.problems, unknown)
 
@@ -138,13 +139,13 @@ class AuditPlugin:
         """Run a test by itself, fixtures and all. `watch` asks for the tolerances that it uses."""
         subject = injection.subject
         INJECTOR.subject, INJECTOR.mutant, INJECTOR.placebo = subject, mutant, placebo
-        INJECTOR.written.setdefault(subject, set()).update(injection.written)
+        INJECTOR.written[subject].update(injection.written)
         if injection.is_importable and subject not in self._wrapped:
             with suppress(UsageError):  # Direct calls then kill nothing.
                 self._wrap(subject, checks.DirectWrapper)
         self._draws = draws.RECORDED.get((self._file.path, test), {"setup": self._draws_at_import})
-        if self._wrapped and (jax := sys.modules.get("jax")):
-            jax.clear_caches()  # A compiled function holds the last mutant.
+        for interception in loaded_interceptions().values() if self._wrapped else ():
+            interception.forget_compiled()  # A compiled function holds the last mutant.
         try:
             with ExitStack() as stack:
                 seen = stack.enter_context(tolerances.watching()) if watch else []

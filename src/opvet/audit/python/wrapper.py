@@ -1,7 +1,6 @@
 """Mutate a Python function, whichever framework's tensors it takes."""
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,11 +8,15 @@ from functools import partial, wraps
 from types import MethodType
 from typing import Any
 
-from opvet.audit.mutants import Arrays, RecordedCall, altered_call
-from opvet.audit.python.hooks import hooks_of, is_tracer, when_known
+from opvet.audit.mutants import altered_call
 from opvet.audit.python.injector import INJECTOR, Effect
-from opvet.audit.python.invocation import Invocation, results_of, with_results
+from opvet.audit.python.recording import outputs_of, record, with_outputs, with_writes
+from opvet.call.arguments import Arguments
+from opvet.call.recorded import Arrays, RecordedCall
 from opvet.compare.precision import Array
+from opvet.findings import UsageError
+from opvet.frameworks import values_of
+from opvet.frameworks.interception import interception_of, is_traced, is_tracked
 from opvet.frameworks.protocol import Tensor
 
 
@@ -52,39 +55,42 @@ def call_operator(
     subject: str, function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Any:
     __tracebackhide__ = True
-    log, mutates = INJECTOR.log(subject), INJECTOR.mutates(subject)
-    if log is None and not mutates:
+    if INJECTOR.log(subject) is None and not INJECTOR.mutates(subject):
         return function(*args, **keywords)
+    try:
+        arguments = Arguments(function, args, keywords)
+    except UsageError as error:  # They belong to two frameworks.
+        INJECTOR.obstructed(subject, error)
+        return function(*args, **keywords)
+    return intercept(subject, arguments, partial(arguments.invoke, function, other=lambda it: it))
+
+
+def intercept(subject: str, arguments: Arguments, run: Callable[[Sequence[Tensor]], Any]) -> Any:
+    """Log a call, or make it with the mutant. `run` makes it as it stands, with any tensors."""
+    __tracebackhide__ = True
+    log, written, given = INJECTOR.log(subject), INJECTOR.written[subject], arguments.tensors
     with INJECTOR.inside(subject):
         try:
-            invocation = invocation_of(subject, function, args, keywords)
-            recorded = invocation.record()
+            recorded = record(arguments, written)
         except Exception as error:  # Symbolic or sparse tensors hold no plain values.
-            INJECTOR.effect.obstacle = repr(error)
-            if log:
-                log.error = repr(error)
-            return function(*args, **keywords)
+            INJECTOR.obstructed(subject, error)
+            return run(given)
         if log:
-            result = function(*args, **keywords)
-            log.backward |= any(hooks_of(each).is_tracked(each) for each in invocation.tensors)
+            result = run(given)
+            log.backward |= any(map(is_tracked, given))
             log.wants_gradients = log.backward
-            log.add(partial(_completed, recorded, invocation, result))
+            log.add(partial(_completed, recorded, given, result, written))
             return result
-        tensors = hooked_inputs(invocation.names, invocation.tensors)
-        result = invocation.on(tensors)
+        tensors = hooked_inputs(recorded.names, given)
+        with arguments.holding(tensors):
+            result = run(tensors)
         try:
-            recorded = invocation.note_writes(recorded)
-            outputs = results_of(result) | invocation.filled(tensors, result)
-            return with_results(result, mutated_outputs(recorded, tensors, outputs))
+            recorded = with_writes(recorded, given, written)
+            outputs = outputs_of(result, recorded.names, tensors, written)
+            return with_outputs(result, mutated_outputs(recorded, tensors, outputs))
         except Exception as error:  # The test must earn nothing by an error that is not its own.
             INJECTOR.effect = Effect(reached=True, obstacle=repr(error))
             return result
-
-
-def invocation_of(
-    subject: str, function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
-) -> Invocation:
-    return Invocation(function, args, keywords, INJECTOR.written.setdefault(subject, set()))
 
 
 def hooked_inputs(names: Sequence[str], tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -93,7 +99,7 @@ def hooked_inputs(names: Sequence[str], tensors: Sequence[Tensor]) -> list[Tenso
 
 
 def _hooked(tensor: Tensor) -> Tensor:
-    return hooks_of(tensor).with_grad_hook(tensor, INJECTOR.gradient)
+    return interception_of(tensor).with_grad_hook(tensor, INJECTOR.gradient)
 
 
 def mutated_outputs(
@@ -104,21 +110,21 @@ def mutated_outputs(
         return {name: _hooked(output) for name, output in outputs.items()}
     if INJECTOR.mutant.in_gradient:
         return {}
-    if any(map(is_tracer, [*inputs, *outputs.values()])):
+    if any(map(is_traced, [*inputs, *outputs.values()])):
         return dict(zip(outputs, _traced(recorded, inputs, outputs), strict=True))
     replaced = {}
     for name, array in INJECTOR.values(recorded, _arrays(outputs)).items():
         tensor = outputs[name]
         is_argument = any(tensor is inputs[at] for at in recorded.written)
         if is_argument and array.shape == tuple(tensor.shape):
-            hooks_of(tensor).overwrite(tensor, array)
+            interception_of(tensor).overwrite(tensor, array)
         else:
-            replaced[name] = hooks_of(tensor).replaced(tensor, array)
+            replaced[name] = interception_of(tensor).replaced(tensor, array)
     return replaced
 
 
 def _traced(recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str, Tensor]) -> Any:
-    """A callback changes the values. It cannot call JAX, so a rerun is traced beside the call."""
+    """A callback changes the values. It cannot call the operator, so a rerun is traced too."""
 
     def change(arrays: list[Array], given: list[Array]) -> list[Array]:
         right = dict(zip(outputs, arrays, strict=True))
@@ -129,25 +135,28 @@ def _traced(recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str,
             INJECTOR.note(*pair)
         return wrong
 
+    tracing = interception_of(next(filter(is_traced, [*inputs, *outputs.values()])))
     if not INJECTOR.mutant.reruns:
-        return when_known(list(outputs.values()), list(inputs), change)
+        return tracing.when_known(list(outputs.values()), list(inputs), change)
     results = dict(outputs)
     if not INJECTOR.placebo and (altered := altered_call(INJECTOR.mutant, recorded, inputs)):
-        tensors = list(map(sys.modules["jax"].numpy.asarray, altered[1]))
+        tensors = [it if is_traced(it) else tracing.concrete(it) for it in altered[1]]
         with suppress(Exception):  # The operator refuses such arguments.
             results |= altered[0](tensors)
-    return when_known([results[name] for name in outputs], list(outputs.values()), note)
+    return tracing.when_known([results[name] for name in outputs], list(outputs.values()), note)
 
 
-def _completed(recorded: RecordedCall, invocation: Invocation, result: Any) -> RecordedCall:
+def _completed(
+    recorded: RecordedCall, tensors: Sequence[Tensor], result: Any, written: set[str]
+) -> RecordedCall:
     """The record of a call that has returned, with its outputs unless they are traced."""
-    recorded = invocation.note_writes(recorded)
-    outputs = results_of(result) | invocation.filled(invocation.tensors, result)
-    if any(map(is_tracer, outputs.values())):
+    recorded = with_writes(recorded, tensors, written)
+    outputs = outputs_of(result, recorded.names, tensors, written)
+    if any(map(is_traced, outputs.values())):
         return recorded
     copies = {name: array.copy() for name, array in _arrays(outputs).items()}
     return replace(recorded, outputs=copies)
 
 
 def _arrays(outputs: dict[str, Tensor]) -> Arrays:
-    return {name: hooks_of(out).framework.to_numpy(out) for name, out in outputs.items()}
+    return {name: values_of(out) for name, out in outputs.items()}

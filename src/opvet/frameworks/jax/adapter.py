@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import primitives
 
 from opvet.compare.precision import Array, DType, is_inexact
-from opvet.compare.structure import leaves
+from opvet.compare.structure import Opened, leaves
 from opvet.frameworks.jax import widening
 from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
 
@@ -48,6 +48,10 @@ class Adapter(Framework):
 
     def widened(self, function: Callable[..., Any], halves: Collection[DType]) -> Any:
         return widening.widened(function, halves)
+
+    def opened(self, value: object) -> Opened | None:
+        items, layout = jax.tree.flatten(value, is_leaf=lambda item: item is not value)
+        return Opened(items, layout.unflatten) if items and items[0] is not value else None
 
     def is_on_accelerator(self, tensor: Tensor) -> bool:
         return any(device.platform != "cpu" for device in tensor.devices())

@@ -1,0 +1,114 @@
+"""The one place where a call is intercepted, for a tool that watches or changes calls.
+
+The checks, the native kernels and `OpTest` each offer their calls to the installed `Hook`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from opvet.call.recorded import Arrays, RecordedCall
+from opvet.compare.precision import Array
+from opvet.frameworks.protocol import Function, Tensor
+
+if TYPE_CHECKING:
+    from opvet.call.arguments import Arguments
+
+__tracebackhide__ = True
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+Pull = Callable[[Arrays], Sequence[Array | None]]
+"""A backward on arrays, from cotangents to gradients."""
+
+
+class Tap:
+    """Sees each run of an operator that is no Python function. This one changes nothing."""
+
+    def forward(self, function: Function, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        return function(tensors)
+
+    def backward(self, pull: Pull, wrt: Sequence[int], seeds: Arrays) -> Sequence[Array | None]:
+        """A backward that lies in no framework's graph, for the inputs at `wrt`."""
+        return pull(seeds)
+
+
+UNTAPPED = Tap()
+
+
+class Hook:
+    """Each method makes the call as it stands. A tool overrides those that concern it."""
+
+    case_folder: Path | None = None
+    """Where sweeps save their cases, if not in the project's own folder."""
+    requires_gradient_tests = True
+    """Whether an `OpTest` that checks no gradient is inconclusive."""
+
+    def check(
+        self, check: Callable[..., _Result], args: Sequence[Any], options: Mapping[str, Any]
+    ) -> _Result:
+        """A call of `check_output`, `check_grad` or `check`. `args` begin with the operator."""
+        return check(*args, **options)
+
+    def invoke(
+        self,
+        arguments: "Arguments",
+        fn: Callable[..., Any],
+        tensors: Sequence[Tensor],
+        run: Callable[[Sequence[Tensor]], _Result],
+    ) -> _Result:
+        """One run of `fn`, a checked function or its reference. `tensors` include parameters."""
+        return run(tensors)
+
+    def backward_tap(self, arguments: "Arguments") -> Tap:
+        """The tap for the backward that a checked function brings."""
+        return UNTAPPED
+
+    def compared(self, actual: Any, expected: Any) -> tuple[Any, Any]:
+        """What `assert_close` is to compare."""
+        return actual, expected
+
+    def operator(
+        self, name: str, fn: Callable[..., _Result], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> _Result:
+        """One call of an operator outside a check's control, such as the launch of a kernel."""
+        return fn(*args, **kwargs)
+
+    def tap(self, name: str, record: Callable[[], RecordedCall]) -> Tap:
+        """The tap for all runs in one check of an `OpTest`. `record` describes its operator."""
+        return UNTAPPED
+
+
+_NO_HOOK = _hook = Hook()
+
+
+def current() -> Hook:
+    return _hook
+
+
+def is_installed() -> bool:
+    return _hook is not _NO_HOOK
+
+
+@contextmanager
+def installed(hook: Hook) -> Iterator[None]:
+    """The hook serves the whole process, since a backward pass may run in another thread."""
+    global _hook
+    before, _hook = _hook, hook
+    try:
+        yield
+    finally:
+        _hook = before
+
+
+def intercepted(check: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Offer each call of a public check to the hook."""
+
+    @wraps(check)
+    def offered(*args: _Parameters.args, **options: _Parameters.kwargs) -> _Result:
+        return _hook.check(check, args, options)
+
+    return offered

@@ -1,0 +1,20 @@
+"""Paddle in source text."""
+
+from opvet.frameworks.spelling import TapedSpelling
+
+
+class _PaddleSpelling(TapedSpelling):
+    package = "paddle"
+    homes = ("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft", "paddle.nn")
+    from_numpy = "paddle.to_tensor({})"
+    cast = "{tensor}.astype({dtype!r})"
+    conversion = "return paddle.to_tensor(value).astype(dtype)"
+    view = "paddle.as_strided({memory}, {shape}, {steps}, {byte_start})"
+    empty = "paddle.empty([{count}], {dtype!r})"
+    compiled = "paddle.jit.to_static({}, full_graph=True)"
+    parameter = "paddle.base.framework.EagerParamBase.from_tensor({})"
+    module_class = "paddle.nn.Layer"
+    track, grad = "{}.stop_gradient = False", "paddle.grad"
+
+
+SPELLING = _PaddleSpelling()

@@ -1,0 +1,55 @@
+"""PyTorch in source text."""
+
+import sys
+from collections.abc import Callable, Iterator
+from inspect import Parameter
+from keyword import iskeyword
+from typing import Any
+
+from opvet.frameworks.protocol import Tensor
+from opvet.frameworks.spelling import TapedSpelling
+
+
+class _TorchSpelling(TapedSpelling):
+    package = "torch"
+    homes = (
+        "torch",
+        "torch.nn.functional",
+        "torch.special",
+        "torch.linalg",
+        "torch.fft",
+        "torch.nn",
+    )
+    from_numpy = "torch.from_numpy({})"
+    cast = "{tensor}.to(torch.{dtype})"
+    conversion = "return torch.tensor(value, dtype=getattr(torch, dtype))"
+    view = "torch.as_strided({memory}, {shape}, {steps}, {start})"
+    empty = "torch.empty({count}, dtype=torch.{dtype})"
+    compiled = "torch.compile({})"
+    parameter, module_class = "torch.nn.Parameter({})", "torch.nn.Module"
+    track, grad = "{}.requires_grad_()", "torch.autograd.grad"
+
+    def device_of(self, tensor: Tensor) -> str:
+        return str(tensor.device)
+
+    def overloads(self, function: Callable[..., Any], name: str) -> Iterator[list[Parameter]]:
+        """Its built-in functions have no signatures, but their operators do."""
+        operators = sys.modules["torch"].ops.aten
+        packet = function if hasattr(function, "overloads") else getattr(operators, name, None)
+        for overload in packet.overloads() if packet else ():
+            arguments = getattr(packet, overload)._schema.arguments
+            if any("Tensor" in str(it.type) for it in arguments) and not arguments[-1].is_out:
+                yield list(map(_parameter, arguments))
+
+
+def _parameter(argument: Any) -> Parameter:
+    name = "x" if argument.name == "self" else argument.name
+    return Parameter(
+        f"{name}_" if iskeyword(name) else name,
+        Parameter.POSITIONAL_OR_KEYWORD,
+        default=argument.default_value if argument.has_default_value() else Parameter.empty,
+        annotation=str(argument.type),
+    )
+
+
+SPELLING = _TorchSpelling()
