@@ -57,7 +57,7 @@ class Claim(msgspec.Struct, frozen=True):
     """One number that is wrong, so that a script can show it without opvet."""
 
     quantity: str
-    """`output`, `shape`, `input` after the call, `stale`, `gradient` or `second` derivative."""
+    """`output`, `shape`, `dtype`, `input` after the call, `stale`, `gradient` or `second`."""
     which: int
     """The position of the output or the input."""
     places: list[int]
@@ -154,7 +154,6 @@ class CaseHeader(msgspec.Struct, frozen=True):
     destroys: list[str] = []
     """The words in `inplace` that name no argument."""
     rtol: float = 0.0
-    strict: bool = True
 
 
 @dataclass(frozen=True)

@@ -178,6 +178,9 @@ class _Script:
 
 def _assertion(tensor: str, claim: Claim, in_parts: bool = False) -> Iterator[str]:
     expected = number_text(claim.expected)
+    if claim.quantity == "dtype":
+        yield f'assert str({tensor}.dtype).split(".")[-1] == {claim.expected!r}, {tensor}.dtype'
+        return
     if claim.quantity == "shape":
         yield f"assert tuple({tensor}.shape) == {expected}, {tensor}.shape"
         return

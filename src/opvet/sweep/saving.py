@@ -67,6 +67,7 @@ def save(
             for at, (name, array) in enumerate(arrays)
         ],
         destroys=list(subject.destroys),
+        rtol=subject.rtol,
     )
     path = None
     try:
@@ -89,7 +90,9 @@ def replayed(saved: SavedCase, operator: str = "", reference: str = "") -> Findi
     offsets = {at: form.offset for at, form in enumerate(header.inputs)}
     call = replace(subject.call, name=header.operator, inputs=saved.arrays, offsets=offsets)
     subject = replace(subject, call=call, writable=header.writable, wrt=header.wrt)
-    subject = replace(subject, destroys=header.destroys)
+    subject = replace(subject, destroys=header.destroys, rtol=header.rtol)
+    if (claim := header.fault.claim) and claim.quantity == "dtype":
+        subject = replace(subject, dtypes={header.fault.outputs[claim.which].name: claim.expected})
     if header.compiled:
         subject = compiled_form(subject, arguments)
     subject = replace(subject, properties=OpProperties(*structs.astuple(header.traits)))
