@@ -9,7 +9,7 @@ import numpy as np
 
 from opvet.compare.device import largest
 from opvet.compare.precision import Array
-from opvet.gradient.differences import MUTED, SAFETY, measure
+from opvet.gradient.differences import MUTED, SAFETY, measure, norm
 from opvet.gradient.directions import LARGEST_STEP
 from opvet.gradient.point import Variable, dot
 
@@ -69,19 +69,14 @@ def measure_claim(
         errors += weights * variable.working.unit * min(1.0, variable.scale)
     measured = dot(weights, slopes.slope)
     # Independent errors add in squares. Where the terms all pull one way, their errors may too.
-    bound = SAFETY * _norm(errors)
+    bound = SAFETY * norm(errors)
     if places.size > 1:
         bound += 3 * abs(dot(errors, np.sign(slopes.slope)))
     level = point.typical_rounding
     usual = (level if isinstance(level, float) else level[places]) + point.rounding[places]
-    quiet = flat or _norm(errors) <= 16 * _norm(weights * usual)
+    quiet = flat or norm(errors) <= 16 * norm(weights * usual)
     credible = 0 < bound < math.inf and (quiet or bound < abs(measured))
     return Measurement(claimed, measured, bound, size, flat, credible)
-
-
-def _norm(terms: Array) -> float:
-    most = largest(np.abs(terms))
-    return most * math.sqrt(np.square(terms / most).sum()) if 0 < most < math.inf else most
 
 
 def confirm(variable: Variable, measurements: list[Measurement]) -> Confirmation:
@@ -103,6 +98,10 @@ def confirm(variable: Variable, measurements: list[Measurement]) -> Confirmation
     tread = variable.point.inner.eps if variable.point.inner else _SINGLE_TREAD
     # A slope that a step resolves is better evidence than a finer step's standing still.
     worst = min(repeated, key=lambda found: (found.flat, found.bound))
+    # A step that spans many periods measures nearly nothing, where a much finer one meets the claim.
+    finer = (found.gap for found in measurements if found.size < worst.size and not worst.flat)
+    if max(abs(worst.measured), min(finer, default=math.inf)) < worst.gap / 4:
+        return Confirmation(None)
     refuting = [
         found.bound
         for found in agreeing

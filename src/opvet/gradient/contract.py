@@ -107,6 +107,21 @@ class Contract:
         found = self.backward.gradients(cotangents, layout)
         self._require_same(found, usual, cotangents, "with a contiguous cotangent", pattern)
 
+    def require_own_state(self) -> None:
+        """Run another forward before the backward, as shared layers and pipelines do."""
+        usual, inputs = self.usual, list(self._call.inputs)
+        for index in set(self.wrt) - set(self._call.parameters):
+            inputs[index] = np.roll(inputs[index], 1) * _INEXACT_FACTOR
+        earlier = Backward(self._call, self.backward.tracked)
+        with suppress(Exception):  # The other values may be outside the domain.
+            earlier.at(inputs)
+        pattern = (
+            "only when another forward pass runs before the backward, which then reads that one's "
+            "state (is it kept in a global or an attribute, in place of ctx?)"
+        )
+        found = earlier.gradients(self.cotangents)
+        self._require_same(found, usual, self.cotangents, "right after its forward", pattern)
+
     def require_partial_passes(self) -> None:
         """Freeze arguments and leave outputs unused, as fine-tuning and most losses do."""
         backward, call = self.backward, self._call

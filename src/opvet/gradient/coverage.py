@@ -10,6 +10,8 @@ from opvet.gradient.probe import Probe, Sums
 
 # A check is conclusive if a zero or doubled gradient would miss its bound by this factor.
 CONCLUSIVE = 2
+# It must also have been able to see a scale error of this much more than the caller allows.
+_VISIBLE_ERROR = 0.25
 # Noise can underestimate its own size by chance, but hardly by this factor.
 _FLUKE = 64
 # More probes run until a gradient scaled by 1.0005 would be caught...
@@ -89,4 +91,5 @@ class Coverage:
 
     @property
     def conclusive(self) -> bool:
-        return self.strength >= CONCLUSIVE and not 0 < self.doubt * self.strength < 1
+        visible = min(_VISIBLE_ERROR + self._variable.rtol, 1 / CONCLUSIVE)
+        return self.strength * visible >= 1 and not 0 < self.doubt * self.strength < 1

@@ -1,18 +1,23 @@
-"""Directional derivatives of every output, each with its own error estimate."""
+"""Finite differences of every output, central or one-sided, each with an estimate of its error."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.compare.device import is_on_device
+from opvet.compare.device import is_on_device, largest
 from opvet.compare.precision import Array, Precision
-from opvet.gradient.directions import usual_step
-from opvet.gradient.point import Variable
+from opvet.gradient.directions import one_sided_steps, usual_step
+from opvet.gradient.point import Variable, as_reals, from_reals
 
 # A discrepancy counts when it is this many times the estimated error.
 SAFETY = 8
 # The error of an output that says nothing. Finite, so that a weight of zero times it is zero.
 MUTED = float(np.finfo(np.float64).max)
+
+ALL = slice(None)
 
 _MULTIPLES = (1, -1, 2, -2)
 _STENCIL = np.array(
@@ -26,6 +31,10 @@ _STENCIL = np.array(
 _BLOCK = 1 << 13
 # An output is rough if it wobbles by this many roundings and by this share of its slope.
 _ROUGH_ROUNDINGS, _ROUGH_SHARE = 32, 1 / 128
+# Over two rungs of a ladder a finite slope grows by less than this, and that of x log(x) by more.
+_GROWTH = 1.25
+# A backward needs some room above its result, so a slope this close to overflow may overflow.
+_HEADROOM = 64
 
 
 @dataclass(frozen=True)
@@ -99,3 +108,120 @@ def central(variable: Variable, step: Array) -> Array:
     change: Array = (ahead - behind) / 2
     change[~np.isfinite(change)] = 0
     return change
+
+
+class Slopes(NamedTuple):
+    """The lesser and the greater of two one-sided slopes, and how much of them may be rounding.
+
+    The fields are numbers, or arrays with one entry for each output.
+    """
+
+    low: Any
+    high: Any
+    noise: Any = 0.0
+
+    @property
+    def steepest(self) -> Any:
+        return np.maximum(-self.low, self.high)
+
+    def distance(self, gradient: Any) -> Any:
+        """How far outside the slopes a gradient lies; negative between them."""
+        return np.maximum(self.low - gradient, gradient - self.high)
+
+    def apart(self, other: "Slopes") -> Any:
+        return np.maximum(abs(self.low - other.low), abs(self.high - other.high))
+
+
+Move = Mapping[int, Array]
+"""A direction, by the index of each input that moves."""
+
+
+@dataclass
+class OneSided:
+    """Measures `cotangent · function(inputs)`, where the function is NaN outside its domain."""
+
+    function: Callable[[Sequence[Array]], Array]
+    inputs: Sequence[Array]
+    cotangent: Array
+    precision: Precision
+    """That of the function, which may be coarser than its inputs'."""
+
+    def __post_init__(self) -> None:
+        self.centre = self.function(self.inputs)
+
+    def values(self, index: int) -> Array:
+        return as_reals(self.inputs[index]).astype(np.float64, copy=False)
+
+    def exact(self, values: Any, lengths: Any) -> Any:
+        """The nearest lengths that can be added to the values without rounding."""
+        sizes = np.abs(values)
+        return (sizes + lengths).astype(self.precision.real).astype(np.float64) - sizes
+
+    def of_each(self, move: Move, lengths: Array | float) -> Slopes:
+        """The weighted slope of each output. A pointwise function may have a length for each."""
+        left, right = self._change(move, -lengths) / -lengths, self._change(move, lengths) / lengths
+        noise = np.abs(self.centre * self.cotangent) * (SAFETY * self.precision.unit) / lengths
+        return Slopes(np.minimum(left, right), np.maximum(left, right), noise)
+
+    def of_sum(self, move: Move, length: float, outputs: slice = ALL) -> Slopes:
+        """Each output may take either side of its own kink, so lesser slopes add to lesser."""
+        low, high, noise = (part[outputs] for part in self.of_each(move, length))
+        # Outputs that stand still are exact, unless all do: then a change may have been lost.
+        stirred = (low != 0) | (high != 0)
+        noise = noise[stirred] if stirred.any() else noise
+        return Slopes(float(low.sum()), float(high.sum()), norm(noise))
+
+    def _change(self, move: Move, lengths: Array | float) -> Array:
+        return (self.function(shifted(self.inputs, move, lengths)) - self.centre) * self.cotangent
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The slopes along one move, at steps from coarse to fine."""
+
+    lengths: list[float]
+    rungs: list[Slopes]
+
+    @staticmethod
+    def of(
+        sides: OneSided, move: Move, size: float, scale: float, outputs: slice = ALL
+    ) -> "Ladder":
+        """`size` is that of the values that move, and `scale` that of ordinary ones."""
+        lengths = sides.exact(size, one_sided_steps(sides.precision, size, scale)).tolist()
+        return Ladder(lengths, [sides.of_sum(move, length, outputs) for length in lengths])
+
+    def finite_slopes(self, working: Precision) -> Slopes | None:
+        """None at a pole, a cusp or a jump, where slopes grow as steps shrink, or at an edge."""
+        rungs = list(self.rungs)
+        while len(rungs) > 2 and rungs[-1].steepest < SAFETY * rungs[-1].noise:
+            rungs.pop()
+        coarse, fine = rungs[-3:][0], rungs[-1]
+        limit = min(_GROWTH * (coarse.steepest + coarse.noise), working.largest / _HEADROOM)
+        return fine if fine.steepest - fine.noise <= limit else None
+
+    def against(self, gradient: float, slack: Callable[[Slopes], Any]) -> int | None:
+        """The finest step that excludes the gradient, if no other step speaks for it."""
+        # Standing still may be a tread of some inner rounding, unless every step stands still.
+        is_flat = not any(rung.steepest for rung in self.rungs)
+        for at, (coarser, rung) in reversed(list(enumerate(pairwise(self.rungs), 1))):
+            bound = slack(rung) + rung.apart(coarser) + rung.noise
+            if rung.distance(gradient) > bound and (rung.steepest or is_flat):
+                # If a finer step sees other slopes, this one has spanned a jump or an oscillation.
+                spanned = any(not it.apart(rung) <= bound + it.noise for it in self.rungs[at:])
+                gaps = (abs(side - gradient) + it.noise for it in self.rungs for side in it[:2])
+                supported = any(gap <= rung.distance(gradient) / SAFETY for gap in gaps)
+                return None if spanned or supported else at
+        return None
+
+
+def shifted(inputs: Sequence[Array], move: Move, lengths: Array | float) -> list[Array]:
+    return [
+        from_reals(as_reals(array) + move[at] * lengths, array) if at in move else array
+        for at, array in enumerate(inputs)
+    ]
+
+
+def norm(terms: Array) -> float:
+    """The root of the sum of squares, as independent errors add up. It never overflows."""
+    most = largest(np.abs(terms))
+    return most * float(np.square(terms / most).sum()) ** 0.5 if 0 < most < np.inf else most

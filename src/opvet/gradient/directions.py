@@ -30,6 +30,9 @@ class StepPlan:
 
 # Two steps of this size move a value by half: as far as a difference can sensibly go.
 LARGEST_STEP = 2.0**-2
+# The coarsest and finest one-sided steps, and the stride between steps, as powers of two of each
+# value. The finest leaves a third of the digits. None is a round number, lest it match a period.
+_ONE_SIDED = {64: (-8.3, -33.3, 5), 32: (-5.3, -17.3, 3), 16: (-2.3, -6.3, 2)}
 
 
 def usual_step(working: Precision) -> float:
@@ -52,6 +55,15 @@ def ladder(working: Precision) -> list[StepPlan]:
     for coarse, fine in zip(coarser, finer, strict=True):
         plans += [StepPlan(Reach.ABSOLUTE, coarse), StepPlan(Reach.RELATIVE, fine)]
     return [*plans, StepPlan(Reach.UNIT, coarser[0])]
+
+
+def one_sided_steps(measuring: Precision, size: float, scale: float) -> Array:
+    """Lengths from coarse to fine for a value of this size, beside ordinary ones of that scale."""
+    coarsest, finest, stride = _ONE_SIDED.get(measuring.bits, _ONE_SIDED[16])
+    # Steps of its own size may be too small for a tiny value to move the outputs.
+    extra = int(np.log2(max(scale, size)) - np.log2(size)) // stride
+    powers = np.arange(coarsest + extra * stride, finest - stride / 2, -stride)
+    return np.asarray(np.exp2(np.log2(size) + powers))
 
 
 def direction(variable: Variable, reach: Reach, rng: RandomFactors) -> Array:

@@ -16,6 +16,14 @@ _NOISY_SHARE = 1 / 300
 
 
 def inner_precision(variable: Variable, rng: RandomFactors) -> Precision | None:
+    """The type that the operator rounds to inside, if that is narrower than those it takes."""
+    single = _NARROWER[0]
+    # Where the forward is too flat to show a cast, the noise of the backward still does.
+    noisy = variable.working.bits == 64 and _stray(variable, rng) > single.eps / 32
+    return _staircase(variable, rng) or (single if noisy else None)
+
+
+def _staircase(variable: Variable, rng: RandomFactors) -> Precision | None:
     """The type whose rounding makes the operator, or a part of it, a staircase, if there is one."""
     candidates = [narrow for narrow in _NARROWER if narrow.eps > variable.working.eps]
     if not candidates:
@@ -61,12 +69,16 @@ def _rounds_in_part(variable: Variable, narrow: Precision, rng: RandomFactors) -
 
 def rounds_cotangent(variable: Variable, narrow: Precision, rng: RandomFactors) -> bool:
     """Whether the backward is linear in the cotangent to about that precision, and no better."""
+    return narrow.eps / 32 < _stray(variable, rng) < 64 * narrow.eps
+
+
+def _stray(variable: Variable, rng: RandomFactors) -> float:
+    """How far the backward is from linear in the cotangent."""
     cotangent = variable.point.plain_cotangent(rng)
     gradient = variable.gradient(cotangent)
     scaled = variable.gradient(variable.point.representable(cotangent * 0.7))
     # By the largest entries: in a saturated operator the small ones are noise in any dtype.
-    stray, size = typical(scaled - 0.7 * gradient, 1), typical(gradient, 1)
-    return narrow.eps / 32 * size < stray < 64 * narrow.eps * size
+    return typical(scaled - 0.7 * gradient, 1) / (typical(gradient, 1) or 1)
 
 
 def _ignores_rounding(variable: Variable, narrow: Precision) -> bool:

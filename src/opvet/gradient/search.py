@@ -5,21 +5,21 @@ from enum import Enum, auto
 
 import numpy as np
 
-from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import Array, Precision, typical
 from opvet.findings import Finding, Inconclusive
 from opvet.frameworks.layout import Layout, contiguous
 from opvet.gradient import directions
-from opvet.gradient.confirm import Confirmation, confirm, measure_claim
+from opvet.gradient.confirm import Confirmation, confirm
 from opvet.gradient.coverage import CONCLUSIVE, Coverage
 from opvet.gradient.directions import Reach, StepPlan, direction, restricted
 from opvet.gradient.explain import explain, headline
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.inner import inner_precision
+from opvet.gradient.kinks import require_singular
 from opvet.gradient.locate import WrongDerivative, examine, suspects
+from opvet.gradient.paths import along_paths
 from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Probe, Sums, run_probe
-from opvet.gradient.singular import require_singular
 
 __tracebackhide__ = True
 
@@ -103,36 +103,24 @@ class ProbeSchedule:
                 pieces.extend(np.array_split(piece, 2))
 
     def probe_along_gradient(self) -> None:
-        """Step along the claimed gradient, where slopes too faint to see singly add up."""
-        if self._misled:  # Single elements refuted what many showed together, as on a staircase.
+        """Integrate the backward along itself, where slopes too faint to see singly add up."""
+        variable, coverage, cotangent = self._variable, self.coverage, self._plain_cotangent()
+        gradient = variable.gradient(cotangent)
+        # Paths cross jumps. Finer steps have found a staircase, or refuted an alarm as on one.
+        if self._misled or (coverage.still and not self._movable(gradient).any()):
             return
-        variable, point = self._variable, self._variable.point
-        cotangent = self._plain_cotangent()
-        gradient = np.nan_to_num(variable.gradient(cotangent), posinf=0, neginf=0)
-        if self.coverage.still and not gradient.any():  # Finer steps have found the flat treads.
-            return
-        # Zeros stay where they are if anything else can move, since so many kinks lie there.
-        reach = Reach.TIED if variable.values.any() else Reach.RELATIVE
-        sizes = np.abs(direction(variable, reach, self._rng))
-        along = self._movable(np.where(gradient < 0, -sizes, sizes))
-        measurements = []
-        for size in np.geomspace(directions.LARGEST_STEP, min(variable.working.eps * 4, 0.03), 8):
-            step = variable.representable(along * size)
-            claimed = dot(gradient, step) / size
-            measurements.append(measure_claim(variable, step, size, size, cotangent, claimed))
-        confirmation = confirm(variable, measurements)
-        if (violation := confirmation.violation) and violation.gap > np.abs(along).sum() * 4 * max(
-            variable.precision.underflow, _noise(variable, cotangent, self._rng)
-        ):
-            point.require_repeatable()
-            given, measured = numbers_text(violation.claimed, violation.measured)
+        confirmation = confirm(variable, list(along_paths(variable, cotangent, gradient)))
+        found = confirmation.violation
+        if found and found.gap * coverage.strength < CONCLUSIVE:  # The probes would have seen more.
+            variable.point.require_repeatable()
             message = (
-                f"{headline(variable)}\n  over all elements together: backward gives {given}, "
-                f"finite differences {measured} ± {violation.bound:.1g}\n"
+                f"{headline(variable)}\n  over all elements together: the backward accounts for "
+                f"{found.claimed / found.measured if found.measured else np.inf:.3g} times the outputs' change, "
+                f"± {found.bound:.1g}\n"
                 "  single elements move the outputs too little in this dtype to be named"
             )
             raise variable.mismatch(Finding("gradient", message))
-        self.coverage.strength = max(self.coverage.strength, confirmation.strength)
+        coverage.strength = max(coverage.strength, confirmation.strength)
 
     def evidence(self) -> Evidence:
         variable, coverage = self._variable, self.coverage
@@ -235,6 +223,11 @@ class ProbeSchedule:
             return "no element has a finite output and gradient. Use inputs inside the domain."
         if variable.rtol >= 1 / CONCLUSIVE:
             return f"rtol={variable.rtol:g} would also accept a zero gradient. Tighten it."
+        if variable.working.bits <= 16 and coverage.strength:
+            return (
+                f"in {variable.working.real} alone, differences would not show a gradient that is "
+                "off by a quarter. Give a reference that takes tensors as against=."
+            )
         if coverage.rough is None or coverage.doubt:
             return (
                 "finite differences disagree with the backward, but are too noisy here to prove "

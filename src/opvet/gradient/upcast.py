@@ -13,8 +13,8 @@ from opvet.frameworks.layout import scattered
 from opvet.gradient.agreement import Comparison
 from opvet.gradient.contract import STRIDES_IGNORED
 from opvet.gradient.factors import RandomFactors
+from opvet.gradient.kinks import require_singular
 from opvet.gradient.point import Point, Variable, as_reals
-from opvet.gradient.singular import require_singular
 
 
 @contextmanager

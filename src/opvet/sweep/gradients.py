@@ -1,33 +1,54 @@
-"""The oracles for an operator's derivatives at one input."""
+"""What is asked of an operator's derivatives at one input. The package `gradient` answers."""
 
-from contextlib import suppress
+import math
+from collections.abc import Collection
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from opvet.call.backward import Backward, or_zeros
+from opvet.call.call import Call
 from opvet.call.writes import Writable
 from opvet.compare.conventions import UNDEFINED, reach
 from opvet.compare.patterns import numbers_text
-from opvet.compare.precision import Array, coarsest, typical, widen
+from opvet.compare.precision import Array, Precision, coarsest, is_inexact, precision, typical, widen
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.gradient import check_call
+from opvet.gradient.contract import Contract
+from opvet.gradient.differences import OneSided, Slopes
 from opvet.gradient.explain import headline
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point
+from opvet.gradient.inner import inner_precision
+from opvet.gradient.kinks import KinkRule, Violation
 from opvet.gradient.point import Point, Variable, as_reals
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE, cotangents_for, varied_cotangent
-from opvet.sweep.generate import Sample
-from opvet.sweep.kinks import KinkRule, Violation
+from opvet.sweep.generate import LAYOUTS, Sample
 from opvet.sweep.outputs import has_lanes, poison
 from opvet.sweep.results import Defect, Evidence
-from opvet.sweep.slopes import STEPS, OneSidedSlopes
-from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, Evaluate, OpUnderTest, backward_errors
-from opvet.sweep.values import is_narrow
+from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, OpUnderTest, backward_errors
 
 # A right backward loses digits over a long axis, and at values that nobody chose.
 _DERIVED_RTOL = 0.004
+# Relative errors that are no fault at an edge, by the dtype's width. Subtler ones show elsewhere.
+_GROSS = {16: 0.15, 32: 0.01, 64: 0.001}
+# To locate a fault that is known to exist, so many elements are tried, with so much less slack.
+_LOCATED, _SHARPER = 64, 32
+# The share of the exponent range in which outputs leave room for the terms of a backward.
+_USABLE_RANGE = 0.75
+# Float64 kernels hold float32 constants, and a second derivative has about four times the terms.
+_FLOAT32_CONSTANTS, _SECOND = 1e-6, 4
+# Values up to this multiple of the example's are ordinary. Larger terms are off by a few roundings.
+_ORDINARY, _TERM_ROUNDINGS = 4, 16
+# Each order of derivative may raise an input to the fourth power, as that of 1 / x^2 nearly does.
+_POWER = 4
+# The gradient's size is that of a large element, since so many are often near zero.
+_LARGE = 0.9
+# Entries of a cotangent that a message shows.
+_SHOWN = 4
 
 
 def _forms(point: Point) -> list[Form]:
@@ -45,12 +66,16 @@ class _Scripted(RandomFactors):
         return np.concatenate([as_reals(each).astype(np.float64) for each in self._cotangents])
 
 
+def _gradients(point: Point, cotangent: Array, wrt: Collection[int]) -> dict[int, Array]:
+    found, inputs = point.backward.gradients(point.split(cotangent), wanted=wrt), point.call.inputs
+    return {at: as_reals(or_zeros(found[at], inputs[at])).astype(np.float64) for at in wrt}
+
+
 def gradient_scale(subject: OpUnderTest) -> float:
     """How large the gradient is at the example. An error of the backward comes through."""
     point = Point(subject.call, subject.wrt)
-    cotangent = point.representable(varied_cotangent(point.size) * np.isfinite(point.centre))
-    sizes = [typical(point.gradient(index, cotangent), 0.9) for index in subject.wrt]
-    return max(sizes) or 1.0
+    cotangent = varied_cotangent(point.size) * np.isfinite(point.centre)
+    return max(typical(it, _LARGE) for it in _gradients(point, cotangent, subject.wrt).values()) or 1.0
 
 
 class GradientChecks:
@@ -59,6 +84,7 @@ class GradientChecks:
     def __init__(self, subject: OpUnderTest, sample: Sample, order: int, seed: int) -> None:
         self._subject, self._sample, self._order, self._seed = subject, sample, order, seed
         self._properties, self._varied = subject.properties, not subject.properties.pointwise
+        self._call = subject.at(sample.arrays)
         self.judged = False
         """Whether a wrong gradient would have failed."""
         self.sloped: set[int] = set()
@@ -67,161 +93,243 @@ class GradientChecks:
         """Why `check_grad` would be inconclusive here."""
 
     def defect(self) -> Defect | None:
-        subject, call = self._subject, self._subject.call
+        call, framework = self._call, self._call.framework
         if not self._is_within_reach():
             raise Discarded("terms of its gradient overflow the dtype")
-        try:
-            # An error in Paddle's backward can leave gradients switched off.
-            with (
-                backward_errors(call),
-                call.framework.isolated(call.templates),
-                call.framework.recording(),
-            ):
-                defect = self._first_defect()
-        except Mismatch as mismatch:
-            defect = Defect(mismatch.findings[0])
-        except Inconclusive as doubt:
-            raise Discarded("inconclusive") from doubt
-        # A guarded kernel may fault in its forward pass too.
-        with suppress(Inconclusive, *NO_ANSWER), backward_errors(call):
-            if defect:
-                point = Point(subject.at(self._sample.arrays), subject.wrt)
-                defect = replace(defect, outputs=_forms(point))
+        # An error in Paddle's backward can leave gradients switched off.
+        with framework.isolated(call.templates), framework.recording():
+            try:
+                with backward_errors(call):
+                    defect = self._first_defect()
+            except Mismatch as mismatch:
+                defect = Defect(mismatch.findings[0])
+            except Inconclusive as doubt:
+                raise Discarded("inconclusive") from doubt
+            # A guarded kernel may fault in its forward pass too.
+            with suppress(Inconclusive, *NO_ANSWER), backward_errors(call):
+                if defect:
+                    defect = replace(defect, outputs=_forms(Point(call, self._subject.wrt)))
         return defect
 
     def _first_defect(self) -> Defect | None:
-        sample = self._sample
-        if sample.cause == "empty" or not any(sample.arrays[at].size for at in self._subject.wrt):
+        subject, sample = self._subject, self._sample
+        if sample.cause == "empty" or not any(sample.arrays[at].size for at in subject.wrt):
             return self._without_outputs()
-        if self._subject.against:
-            return self._in_full()
-        if sample.thorough and (defect := self._in_full()):
+        # With a reference, every element costs no more than a few do by differences.
+        is_cheap = subject.against and sample.ordinary and self._order == 1
+        if (sample.thorough or is_cheap) and (defect := self._in_full()):
             return defect
+        if sample.cause == "example" and self._order == 1 and not subject.eager:
+            self._require_any_use()
         return None if self.judged and sample.ordinary else self._by_slopes()
 
     def _is_within_reach(self) -> bool:
         """A backward squares and cubes what its forward does not, and nobody guards against it."""
         subject, arrays = self._subject, self._sample.arrays
-        if self._sample.ordinary or reach(arrays, 4 * self._order):
+        if self._sample.ordinary or reach(arrays, _POWER * self._order):
             return True
         simple = self._properties.pointwise and len(arrays) == 1 and self._order == 1
-        return bool(simple and subject.reference and "overflow" not in subject.flags(arrays)[1])
+        has_flags = subject.reference and not subject.against
+        return bool(simple and has_flags and "overflow" not in subject.flags(arrays)[1])
 
     def _in_full(self) -> Defect | None:
-        """Check every element, as `check_grad` does."""
-        call = self._subject.at(self._sample.arrays)
-        subject = self._subject
-        check = partial(check_call, call, subject.wrt, order=self._order, seed=self._seed)
+        """Check every element, as `check_grad` does. The example is held to the contract too."""
+        subject, is_example = self._subject, self._sample.cause == "example"
+        check = partial(check_call, self._call, subject.wrt, order=self._order, seed=self._seed)
         check = partial(check, reference=subject.against)
-        if self._sample.cause == "example":
-            check = partial(check, writable=Writable(list(subject.writable), subject.destroys))
         try:
-            try:
-                check(rtol=0.0)
-            except Mismatch:
-                if self._sample.cause == "example":
-                    raise
-                check(rtol=_DERIVED_RTOL)
+            if is_example:
+                check(rtol=subject.rtol, writable=Writable(list(subject.writable), subject.destroys))
+            else:
+                check(rtol=subject.rtol + _DERIVED_RTOL)
         except Inconclusive as doubt:
             self.doubts = doubt.findings
             return None
         except Mismatch as mismatch:
-            plain = None
+            finding, plain = mismatch.findings[0], None
             with suppress(Discarded, Inconclusive):
+                if subject.against and not is_example and self._is_at_kink(finding):
+                    return None
                 plain = self._by_slopes(sharply=True)
-            return Defect(mismatch.findings[0], plain.claim if plain else None, self._varied)
+            return replace(plain or Defect(finding, varied=self._varied), finding=finding)
         self.judged = True
         return None
 
+    def _require_any_use(self) -> None:
+        """The parts of the backward's contract that would slow `check_grad` down."""
+        backward, rng = Backward(self._call, self._subject.wrt), RandomFactors(self._seed)
+        cotangents = {name: rng.like(backward.outputs[name]) for name in backward.differentiable}
+        contract = Contract(backward, cotangents, self._subject.wrt)
+        contract.require_own_state()
+        for layout in _COTANGENT_LAYOUTS:
+            contract.require_any_layout(layout)
+
     def _without_outputs(self) -> Defect | None:
         """An input that no output depends on has a gradient of zeros, not of stale memory."""
-        call = self._subject.at(self._sample.arrays)
-        point = Point(call, self._subject.wrt)
+        point = Point(self._call, self._subject.wrt)
         for index in self._subject.wrt if self._order == 1 else ():
-            poison(call, [call.inputs[index]], STALE[0])
+            poison(self._call, [self._call.inputs[index]], STALE[0])
             gradient = point.gradient(index, _Scripted(point, self._varied).factors(point.size))
             if not point.size and gradient.any():
                 place = int(np.argmax(gradient != 0))
-                return self._defect(point, Violation(index, place, gradient[place], 0.0, 0.0))
+                violation = Violation(index, place, gradient[place], Slopes(0, 0), 0)
+                return replace(self._defect(point, violation), evidence=Evidence.CONTRADICTION)
         return self._by_slopes() if point.size and self._order == 1 else None
 
     def _by_slopes(self, *, sharply: bool = False) -> Defect | None:
-        point, cotangent, gradients = self._backward(self._sample.arrays)
-        function, wide = self._measure(point)
-        inputs = [widen(each) if wide else each for each in point.call.inputs]
-        dtypes = [*point.dtypes, *(inputs[at].dtype for at in gradients)]
-        measuring = coarsest([np.dtype(float)] if wide else dtypes)
-        violation = None
-        if measuring.bits in STEPS:
-            slopes = OneSidedSlopes(point, cotangent, function, inputs, measuring, self._properties)
-            rule = KinkRule(slopes, gradients, sharply=sharply)
-            violation = rule.violation()
-            self.judged |= rule.judged
-            self.sloped |= rule.sloped
-        return self._defect(point, violation) if violation else self._across_lanes(point, gradients)
+        """`sharply` is for locating a fault that is known to exist."""
+        rule = self._rule(_SHARPER if sharply else 1)
+        violation = self._violation(rule, sharply)
+        # The operator may cast down inside. Learning that takes a while, so it waits for an alarm.
+        if violation and (inner := self._resolution()).eps > rule.sides.precision.eps:
+            rule = self._rule(_SHARPER if sharply else 1, inner)
+            violation = self._violation(rule, sharply)
+        self.judged |= rule.judged
+        self.sloped |= rule.sloped
+        return self._defect(rule.point, violation) if violation else self._across_lanes(rule)
 
-    def _backward(self, arrays: Arrays) -> tuple[Point, Array, dict[int, Array]]:
-        point = Point(self._subject.at(arrays), self._subject.wrt)
+    def _violation(self, rule: KinkRule, sharply: bool) -> Violation | None:
+        # The slopes of a function that has other values here say nothing. Nor do those near the
+        # end of the range, where the terms of a right backward overflow.
+        centre, working = rule.sides.centre, rule.working
+        near = rule.rtol * np.abs(centre) + working.eps**0.5 * self._properties.output_scale
+        sound = np.abs(centre - rule.point.centre) <= near
+        sound &= np.abs(centre) < working.largest**_USABLE_RANGE
+        for index, gradient in rule.gradients.items():
+            places = np.flatnonzero(_usable(rule, index, sound))
+            is_cheap = index in rule.local or rule.stated or (sharply and places.size <= _LOCATED)
+            if places.size and not is_cheap:
+                places = _telling(places, rule.sides.values(index)[places], gradient[places])
+            if places.size and (violation := rule.at_elements(index, places)):
+                return violation
+        is_tied = self._sample.cause == "ties" and sound.all() and self._order == 1
+        return rule.at_tie() if is_tied else None
+
+    def _is_at_kink(self, finding: Finding) -> bool:
+        """There the reference's gradient is only one of many right ones."""
+        inputs = {self._call.label(at).name: at for at in self._subject.wrt}
+        if (index := inputs.get(finding.tensor)) is None or not finding.worst:
+            return False
+        place = np.ravel_multi_index(finding.worst.index, self._call.inputs[index].shape)
+        return self._rule(_SHARPER).is_at_kink(index, int(place))
+
+    def _rule(self, sharper: int, inner: Precision | None = None) -> KinkRule:
+        subject, properties = self._subject, self._properties
+        point, cotangent, gradients = self._backward(self._call)
+        inputs = point.call.inputs
+        dtypes = [*point.dtypes, *(inputs[at].dtype for at in gradients)]
+        working = coarsest([*dtypes, inner.real] if inner else dtypes)
+        is_plain = len(point.outputs) == 1 and point.outputs[0].array.dtype.kind != "c"
+        local = [at for at in properties.spanning if is_plain and as_reals(inputs[at]).size == point.size]
+        sides = self._sides(point, cotangent, working, inner)
+        rtol = _GROSS.get(working.bits, _GROSS[16]) / sharper + subject.rtol
+        atol = self._lost_terms(point, gradients, working) + subject.rtol * properties.gradient_scale
+        intended = self._intended if subject.against else None
+        scale = properties.input_scale
+        return KinkRule(point, gradients, sides, working, local, scale, rtol, atol, intended)
+
+    def _backward(self, call: Call) -> tuple[Point, Array, dict[int, Array]]:
+        point = Point(call, self._subject.wrt)
         if self._order == 2:
             if not np.isfinite(point.centre).all():
                 raise Discarded(UNDEFINED)
             point = backward_point(point, _Scripted(point, self._varied))
         cotangent = point.representable(_Scripted(point, self._varied).factors(point.size))
-        return point, cotangent, {at: point.gradient(at, cotangent) for at in self._subject.wrt}
+        return point, cotangent, _gradients(point, cotangent, self._subject.wrt)
 
-    def _measure(self, point: Point) -> tuple[Evaluate, bool]:
-        """The sharpest function whose slopes the gradient ought to be, and whether it is wide."""
-        subject = self._subject.eager or self._subject
+    def _intended(self, arrays: Arrays, *, wide: bool = True) -> dict[int, Array]:
+        """The gradients that the reference's autograd gives."""
+        assert self._subject.against
+        call = self._subject.against.call(arrays[: len(self._call.inputs)], wide=wide)
+        try:
+            return self._backward(call)[2]
+        except Exception as error:
+            raise Discarded("the reference rejects it") from error
+
+    def _sides(self, point: Point, cotangent: Array, working: Precision, inner: Precision | None) -> OneSided:
+        """Measure the sharpest function whose slopes the gradient ought to be."""
+        subject, inputs = self._subject.eager or self._subject, list(map(widen, point.call.inputs))
         if self._order == 2:
             subject = replace(subject, call=point.call, reference=None)
         if subject.reference:
-            return subject.expect, True
-        if self._properties.upcasts:
-            return subject.upcast, True
-        return subject.run, not is_narrow(point.call.inputs)
+            run, measuring = subject.expect, precision(np.dtype(float))
+        elif self._properties.upcasts:
+            run, measuring = subject.upcast, inner or precision(np.dtype(float))
+        else:
+            run, measuring, inputs = subject.run, working, list(point.call.inputs)
 
-    def _across_lanes(self, point: Point, gradients: dict[int, Array]) -> Defect | None:
+        def function(arrays: Arrays) -> Array:
+            with suppress(*NO_ANSWER):
+                found = run(arrays)
+                return point.joined({it.name: _shaped(found, it.name, it.array) for it in point.outputs})
+            return np.full(point.size, np.nan)
+
+        return OneSided(function, inputs, cotangent, measuring)
+
+    def _lost_terms(self, point: Point, gradients: dict[int, Array], working: Precision) -> float:
+        """A backward subtracts terms as large as the gradient usually is, as in 1 - tanh(x)^2."""
+        usual, input_scale = self._properties.gradient_scale, self._properties.input_scale
+        share = max(working.eps**0.5, _FLOAT32_CONSTANTS) * (_SECOND if point.is_backward else 1)
+        largest = max(map(_largest, gradients.values()))
+        if self._properties.pointwise:
+            return share * max(usual, largest if point.is_backward else 0)
+        # The terms of a mean shrink with its length, and those of a product grow with each factor.
+        mean = usual * min(1, point.size / max(1, *map(np.size, gradients.values())))
+        sizes = [_largest(x) / input_scale for x in point.call.inputs if is_inexact(x.dtype)]
+        growth = math.prod(max(1, size / _ORDINARY) for size in sizes) - 1
+        return max(share * mean, share * largest, _TERM_ROUNDINGS * working.unit * usual * growth)
+
+    def _resolution(self) -> Precision:
+        """The coarsest type that the operator computes in at its widest, as the example shows."""
+        subject, rng = self._subject.eager or self._subject, RandomFactors(self._seed)
+        call, wide = subject.call, self._properties.upcasts
+        call = subject.at(list(map(widen, call.inputs))) if wide else call
+        setting = call.framework.double_precision() if wide else nullcontext()
+        with setting, suppress(*NO_ANSWER, Inconclusive), backward_errors(call):
+            point = Point(call, subject.wrt)
+            variables = [Variable(point, at) for at in subject.wrt]
+            return coarsest([(inner_precision(it, rng) or it.working).real for it in variables])
+        return precision(np.dtype(np.float32))  # Its backward has no float64 form.
+
+    def _across_lanes(self, rule: KinkRule) -> Defect | None:
         """Where no slope decides, a vector body and its tail must still give one answer."""
         subject, sample = self._subject, self._sample
         if self._order > 1 or sample.cause not in ("nan", "inf") or not has_lanes(subject, sample):
             return None
-        others = self._backward([np.flip(array).copy() for array in sample.arrays])[2]
-        for index, gradient in gradients.items():
+        others = self._backward(subject.at([np.flip(array).copy() for array in sample.arrays]))[2]
+        for index, gradient in rule.gradients.items():
             other = others[index][::-1]
-            floor = 0.01 * self._properties.gradient_scale
             finite = np.isfinite(gradient) | np.isfinite(other)
-            apart = np.flatnonzero(finite & ~np.isclose(gradient, other, 0.1, floor))
-            if apart.size:
-                place, variable = int(apart[-1]), Variable(point, index)
+            for place in np.flatnonzero(finite & ~np.isclose(gradient, other, rule.rtol, rule.atol))[-1:]:
+                variable = Variable(rule.point, index)
                 here, there = numbers_text(gradient[place], other[place])
                 message = (
                     f"{headline(variable)}\n  at {variable.element_text(place)}: backward gives "
                     f"{here}, but {there} for the same value at another place\n"
                     "  pattern: a loop's vector body and its tail disagree"
                 )
-                numbers = gradient[place], other[place], floor
-                defect = self._claimed(message, variable, place, *numbers)
+                numbers = gradient[place], other[place], rule.atol
+                defect = self._claimed(message, variable, int(place), *numbers)
                 return replace(defect, evidence=Evidence.CONTRADICTION)
         return None
 
     def _defect(self, point: Point, violation: Violation) -> Defect:
-        index, place, gradient, left, right, slack, _, jointly = violation
-        variable, middle = Variable(point, index), (left + right) / 2
-        got, low, high = numbers_text(gradient, float(f"{left:.5g}"), float(f"{right:.5g}"))
-        where, slopes = (
-            variable.element_text(place),
-            f"the slopes on either side are {low} and {high}",
-        )
-        if jointly:
-            where, slopes = f"{where} and its equals", f"moved together they have the slope {high}"
-        elif abs(left - right) <= slack / 2:
-            slopes = f"the slope is {middle + 0.0:.5g}"
-        lines = [headline(variable), f"  at {where}: backward gives {got}, but {slopes}"]
+        variable, (low, high, _) = Variable(point, violation.index), violation.slopes
+        source = "the reference" if self._subject.against and low == high else "the slope is"
+        lines = [headline(variable), violation.line(variable, source)]
         if self._varied and point.size > 1:
-            shown = ", ".join(f"{each:g}" for each in varied_cotangent(min(point.size, 4)))
-            lines.append(f"  for the cotangent [{shown}{', ...' if point.size > 4 else ''}]")
-        bound = abs(middle) * 0.999 if jointly else abs(left - right) / 2 + slack
-        return self._claimed("\n".join(lines), variable, place, gradient, middle, bound)
+            shown = ", ".join(f"{each:g}" for each in varied_cotangent(point.size)[:_SHOWN])
+            lines.append(f"  for the cotangent [{shown}{', ...' if point.size > _SHOWN else ''}]")
+        numbers = violation.gradient, (low + high) / 2, (high - low) / 2 + violation.slack
+        defect = self._claimed("\n".join(lines), variable, violation.place, *numbers)
+        if violation.jointly:  # No single element is the wrong one.
+            return replace(defect, claim=None)
+        with suppress(Discarded):
+            if self._subject.against:
+                peer = self._intended(self._call.inputs, wide=False)[violation.index]
+                if not violation.slopes.distance(peer[violation.place]) <= violation.slack:
+                    return replace(defect, evidence=Evidence.SHARED)
+        return defect
 
     def _claimed(self, message: str, variable: Variable, place: int, *numbers: float) -> Defect:
         """`numbers` are the backward's value, the right one, and the bound between them."""
@@ -230,3 +338,32 @@ class GradientChecks:
         quantity = "gradient" if self._order == 1 else "second"
         claim = Claim(quantity, variable.index, [place], repr(got), repr(expected), bound)
         return Defect(Finding("gradient", message, None, variable.name, worst), claim, self._varied)
+
+
+def _shaped(outputs: dict[str, Array], name: str, like: Array) -> Array:
+    if name not in outputs or outputs[name].size != like.size:
+        raise Discarded("the outputs change their shape")
+    return np.asarray(outputs[name], widen(like[:0] if like.ndim else like).dtype).reshape(like.shape)
+
+
+def _largest(array: Array) -> float:
+    sizes = np.abs(widen(array))
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
+def _usable(rule: KinkRule, index: int, sound: Array) -> Array:
+    """An infinite mask rightly spoils the gradient of whatever multiplies it."""
+    is_local, inputs = index in rule.local, rule.sides.inputs
+    usable: Array = np.isfinite(rule.sides.values(index)) & (sound if is_local else sound.all())
+    for at, array in enumerate(() if rule.stated else inputs):
+        if at != index and is_inexact(array.dtype):
+            finite = np.isfinite(array).ravel()
+            usable &= finite if is_local and at in rule.local else finite.all()
+    return usable
+
+
+def _telling(places: Array, values: Array, gradient: Array) -> Array:
+    """Where elements are combined each costs two runs, so only the likeliest faults are tried."""
+    sizes = np.where(np.isfinite(gradient), np.abs(gradient), np.inf)
+    picks = [sizes.argmax(), sizes.argmin(), np.abs(values).argmin(), values.argmax(), -1]
+    return np.unique(places[picks])

@@ -1,0 +1,285 @@
+"""The kink rule: a gradient lies between the one-sided slopes, and is finite where they are.
+
+At a smooth point the two slopes are one, so the same rule makes the gradient simply right. It holds
+for single elements, and for equal elements that move together. docs/methods.md has the reasoning.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from opvet.compare.device import largest_known
+from opvet.compare.patterns import numbers_text
+from opvet.compare.picture import UNBOUNDED
+from opvet.compare.precision import Array, Precision, typical
+from opvet.findings import Finding
+from opvet.gradient.differences import ALL, Ladder, OneSided, Slopes, shifted
+from opvet.gradient.directions import one_sided_steps, restricted
+from opvet.gradient.factors import RandomFactors
+from opvet.gradient.point import Point, Variable
+
+# Suspects that are followed up in one input. Each costs about a dozen runs.
+_SUSPECTS = 4
+# Three opposite pairs of points are tried beside a suspect. Its own input and the others move by
+# these shares, so that each of two tied arguments is once the larger.
+_NEARBY = (1, 1), (1, 0.25), (0.25, 1)
+# They lie as many roundings away as for values, or fewer in half types, whose neighbours are far
+# apart. They also lie so many steps away that a step from there does not reach back to the kink.
+_ROUNDINGS, _HALF_ROUNDINGS, _STEPS_AWAY = 32, 4, 16
+# So few points may show only a quarter of the true spread.
+_SPREAD = 4
+
+
+@dataclass(frozen=True)
+class Violation:
+    index: int
+    place: int
+    gradient: float
+    slopes: Slopes
+    slack: float
+    jointly: bool = False
+    """The gradient and the slopes are those of all equal elements, moved together."""
+
+    def line(self, variable: Variable, source: str) -> str:
+        where, (low, high, _) = variable.element_text(self.place), self.slopes
+        got, left, right = numbers_text(self.gradient, float(f"{low:.5g}"), float(f"{high:.5g}"))
+        slopes = f"the slopes on either side are {left} and {right}"
+        if self.jointly:
+            where, got = f"{where} and its equals", f"{got} in all"
+            slopes = f"moved together they have the slope {right}"
+        elif high - low <= self.slack / 2:
+            slopes = f"{source} {(low + high) / 2 + 0.0:.5g}"
+        return f"  at {where}: backward gives {got}, but {slopes}"
+
+
+@dataclass
+class KinkRule:
+    """Holds the gradients of `point` to the slopes of `sides`, whose inputs may be wider."""
+
+    point: Point
+    gradients: dict[int, Array]
+    sides: OneSided
+    working: Precision
+    local: Collection[int]
+    """The inputs whose every element moves only the output at its own place."""
+    scale: float
+    """The size of ordinary values."""
+    rtol: float
+    atol: float
+    intended: Callable[[Sequence[Array]], dict[int, Array]] | None = None
+    """A reference's gradients at any inputs. Where they are finite, they stand for the slopes."""
+
+    def __post_init__(self) -> None:
+        self.stated = self.intended(self.sides.inputs) if self.intended else {}
+        self.judged = False
+        """Whether a wrong gradient would have shown at some element."""
+        self.sloped: set[int] = set()
+        """The inputs for which a gradient of zero would have shown."""
+
+    def slack(self, slopes: Slopes) -> Any:
+        return self.rtol * slopes.steepest + self.atol
+
+    def at_elements(self, index: int, places: Array) -> Violation | None:
+        """Look at the elements once, then follow up those that seem to break the rule."""
+        gradient = self.gradients[index][places]
+        if self.stated:
+            slopes = Slopes(self.stated[index][places], self.stated[index][places])
+        else:
+            slopes = self._first_look(index, places)
+        slack = self.slack(slopes) + slopes.noise
+        sharp = (slopes.distance(gradient) <= slack) & (slopes.noise <= self.slack(slopes))
+        self.judged |= bool(sharp.any())
+        if (sharp & (slopes.distance(0.0) > slack)).any():
+            self.sloped.add(index)
+        is_suspect = (slopes.distance(gradient) > slack) | ~np.isfinite(gradient)
+        suspects = _various(self.sides.values(index), places[is_suspect], _SUSPECTS)
+        return next(filter(None, (self._follow_up(index, place) for place in suspects)), None)
+
+    def at_tie(self) -> Violation | None:
+        """Equal elements that move together stay clear of their kink, so they have one slope.
+
+        The largest such value is tried. Zero is not, since it lies on so many other kinks.
+        """
+        values = {at: self.sides.values(at) for at in self.gradients}
+        joined = np.sort(np.concatenate(list(values.values())))
+        tied = joined[1:][(joined[1:] == joined[:-1]) & (joined[1:] != 0)]
+        if not tied.size or self._is_vast(value := float(tied[-1])):
+            return None
+        members = {at: each == value for at, each in values.items()}
+        shares = np.concatenate([self.gradients[at][mask] for at, mask in members.items()])
+        gradient, errors = float(shares.sum()), self.slack(Slopes(shares, shares)).sum()
+
+        def slack(slopes: Slopes) -> float:
+            return float(self.rtol * slopes.steepest + errors)
+
+        first = self.sides.of_sum(members, self._first_lengths(abs(value)))
+        if self.stated:
+            first = Slopes(*[sum(self.stated[at][mask].sum() for at, mask in members.items())] * 2)
+        if not first.distance(gradient) > slack(first) + first.noise:
+            return None
+        ladder = Ladder.of(self.sides, members, abs(value), self.scale)
+        if not (ladder.finite_slopes(self.working) and (at := ladder.against(gradient, slack))):
+            return None
+        slopes = ladder.rungs[at]
+        if slopes.high - slopes.low > slack(slopes):  # They lie on another kink too, as a clamp's.
+            return None
+        index = next(at for at, mask in members.items() if mask.any())
+        return Violation(index, int(members[index].argmax()), gradient, slopes, slack(slopes), True)
+
+    def is_at_kink(self, index: int, place: int) -> bool:
+        slopes = self._first_look(index, np.array([place]))
+        return bool(slopes.high - slopes.low > self.slack(slopes) + 2 * slopes.noise)
+
+    def _sizes(self, index: int) -> Array:
+        """The size to which each element's steps are in proportion."""
+        values = self.sides.values(index)
+        sizes = np.where(values == 0, min(self.scale, typical(values) or 1, 1), np.abs(values))
+        return np.where(np.isfinite(sizes), sizes, 0)
+
+    def _first_lengths(self, sizes: Array | float) -> Any:
+        steps = one_sided_steps(self.sides.precision, 1, 1)
+        return self.sides.exact(sizes, sizes * steps[len(steps) // 3])
+
+    def _first_look(self, index: int, places: Array) -> Slopes:
+        lengths = self._first_lengths(self._sizes(index))
+        ones = np.ones_like(lengths)
+        if index in self.local:
+            each = self.sides.of_each({index: restricted(ones, places)}, lengths)
+            return Slopes(*(part[places] for part in each))
+        found = [self.sides.of_sum({index: restricted(ones, at)}, lengths[at]) for at in places]
+        return Slopes(*np.reshape(found, (places.size, len(Slopes._fields))).T)
+
+    def _is_vast(self, value: float) -> bool:
+        """Here even a fine step may span a whole tread of a staircase, or period of a sine."""
+        return bool(abs(value) > self.sides.precision.eps**-0.5)
+
+    def _follow_up(self, index: int, place: int) -> Violation | None:
+        gradient, values = float(self.gradients[index][place]), self.sides.values(index)
+        outputs = slice(place, place + 1) if index in self.local else ALL
+        move, size = {index: restricted(np.ones_like(values), place)}, self._sizes(index)[place]
+        ladder = Ladder.of(self.sides, move, size, self.scale, outputs)
+        slopes, nearby = ladder.finite_slopes(self.working), []
+        points = self._nearby(self.sides.inputs, index, place)
+        if not math.isfinite(gradient):
+            pass
+        elif self.intended:
+            slopes = Slopes(*[self.stated[index][place]] * 2)
+            nearby = [Slopes(*[self.intended(inputs)[index][place]] * 2) for inputs in points]
+        elif slopes and not self._is_vast(size) and (at := ladder.against(gradient, self.slack)):
+            slopes, sides = ladder.rungs[at], (replace(self.sides, inputs=it) for it in points)
+            nearby = [near.of_sum(move, ladder.lengths[at], outputs) for near in sides]
+        else:
+            return None
+        if not slopes or self._is_beside_singularity(gradient, outputs):
+            return None
+        if nearby:
+            drifts = [max(slopes.low - low, high - slopes.high) - noise for low, high, noise in nearby]
+            spread = max(0.0, *drifts, self._own_spread(index, place))
+            if slopes.distance(gradient) <= _SPREAD * spread:
+                return None
+        return Violation(index, place, gradient, slopes, float(self.slack(slopes)))
+
+    def _nearby(self, inputs: Sequence[Array], index: int, place: int) -> Iterator[list[Array]]:
+        """Inputs a few roundings away, or a few steps. Zeros move only if the element is one."""
+        rng, is_zero = RandomFactors(0), self.sides.values(index)[place] == 0
+        size = self.working.unit * (_ROUNDINGS if self.working.bits > 16 else _HALF_ROUNDINGS)
+        size = max(size, _STEPS_AWAY * one_sided_steps(self.sides.precision, 1, 1)[-1])
+        for own, others in _NEARBY:
+            steps = {}
+            for at in self.gradients:
+                steps[at] = self._sizes(at) * (is_zero | (self.sides.values(at) != 0))
+                steps[at] *= rng.factors(steps[at].size) * size * (own if at == index else others)
+            for sign in (1, -1):
+                yield shifted(inputs, steps, sign)
+
+    def _own_spread(self, index: int, place: int) -> float:
+        """How much the backward varies among nearby points, at the element or at its equals.
+
+        Where elements are combined, it shows terms that cancel, and kinks that no single element
+        crosses, as at the median of three equal values. The point itself is left out, since a
+        backward that is wrong at one exact value is not noisy.
+        """
+        sizes = np.abs(self.sides.values(index))
+        gradients = []
+        for inputs in (
+            self._nearby(self.point.call.inputs, index, place) if index not in self.local else ()
+        ):
+            with suppress(Exception):  # Outside the domain.
+                gradients.append(self.point.moved_to(inputs).gradient(index, self.sides.cotangent))
+        return largest_known(np.ptp(gradients, 0)[sizes == sizes[place]]) if gradients else 0.0
+
+    def _is_beside_singularity(self, gradient: float, outputs: slice) -> bool:
+        """Zero times an infinite slope is NaN, so one singular element may spoil other gradients.
+
+        Likewise a first derivative that jumps, in any input, has no second one to be right about.
+        """
+        if math.isfinite(gradient) and not self.point.is_backward:
+            return False
+        rng, move = RandomFactors(0), {}
+        for at, others in self.gradients.items():
+            moving = (self.point.is_backward or outputs != ALL) | ~np.isfinite(others)
+            move[at] = self._sizes(at) * rng.factors(others.size) * moving
+        unlimited = replace(self.working, largest=math.inf)
+        return not Ladder.of(self.sides, move, 1.0, 1.0, outputs).finite_slopes(unlimited)
+
+
+def _various(values: Array, places: Array, count: int) -> list[int]:
+    """A few of the places, over the whole range of their values, and the last of them."""
+    distinct = places[np.unique(values[places], return_index=True)[1]].tolist()
+    spread = np.linspace(0, len(distinct) - 1, min(count, len(distinct))).astype(int)
+    return list(dict.fromkeys([*(distinct[at] for at in spread), *places[-1:].tolist()]))
+
+
+def require_singular(variable: Variable, suspects: Array, rng: RandomFactors) -> None:
+    """Raise if some of the `suspects` has no finite gradient although its slopes are finite."""
+    point = variable.point
+    defined = np.isfinite(point.centre)
+    cotangent = point.plain_cotangent(rng, defined)
+    gradient = variable.gradient(cotangent)
+    broken = suspects & ~np.isfinite(gradient)
+    places = np.flatnonzero(broken & np.isfinite(variable.values))
+    if defined.size == broken.size and defined[places].any():
+        places = places[defined[places]]
+    for place in _various(variable.values, places, 3 * _SUSPECTS):
+        if slopes := _finite_slopes(variable, place, broken, cotangent):
+            point.require_repeatable()
+            message = (
+                f"Gradient of {point.call.name} is not finite for {variable.title()}\n"
+                f"  at {variable.element_text(place)}: backward gives {gradient[place]}, "
+                "although the outputs and their slopes on both sides are finite\n"
+                f"  {np.count_nonzero(broken):,} of {broken.size:,} elements are like this"
+            )
+            levels = np.where(broken, UNBOUNDED, 0).astype(np.uint8)
+            picture = variable.picture(levels, "Only finiteness is shown.")
+            worst = variable.element(place, gradient[place], (slopes.low + slopes.high) / 2, np.inf)
+            raise variable.mismatch(Finding("gradient", message, picture, worst=worst))
+
+
+def _finite_slopes(
+    variable: Variable, place: int, broken: Array, cotangent: Array
+) -> Slopes | None:
+    if not np.isfinite(variable.point.centre).all():
+        # This element may feed an output that is not finite. If it does not, giving its value
+        # to the other suspects brings every output back into the domain.
+        try:
+            variable = variable.moved_to(np.where(broken, variable.values[place], variable.values))
+        except Exception:  # The operator refuses that input, so nothing can be shown.
+            return None
+        same_shape = variable.point.size == cotangent.size
+        if not same_shape or np.isfinite(variable.gradient(cotangent)[place]):
+            return None
+    point, index, size = variable.point, variable.index, variable.size_at(place)
+
+    def function(inputs: Sequence[Array]) -> Array:
+        outputs = np.empty_like(point.centre)
+        point.evaluate({index: inputs[index].copy()}, outputs)
+        return outputs + point.centre
+
+    weights = np.where(cotangent == 0, 1, cotangent)
+    sides = OneSided(function, point.call.inputs, weights, variable.working)
+    move = {index: restricted(np.ones_like(variable.values), place)}
+    return Ladder.of(sides, move, size, size).finite_slopes(variable.precision)

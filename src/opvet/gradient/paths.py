@@ -1,0 +1,78 @@
+"""Along any path, the integral of a gradient is the change of the outputs.
+
+A path may be long, since curvature costs it nothing, and so it rises far above the rounding of a
+half type. It cannot name an element, but it shows a scale error, which is common to them all.
+"""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+import numpy as np
+
+from opvet.compare.precision import Array
+from opvet.gradient.confirm import Measurement
+from opvet.gradient.differences import SAFETY, norm, relative_floor
+from opvet.gradient.point import Variable
+
+# The longest path moves each value by this share to either side, so signs and zeros all stay.
+_LONGEST = 0.75
+# Each path costs five backward passes. The shortest spans a few roundings of each value.
+_PATHS, _SHORTEST_IN_EPS = 6, 8
+# Where the backward is asked, and the weights of a fourth difference at those places.
+_STOPS, _FOURTH = (-1, -0.5, 0, 0.5, 1), (1, -4, 6, -4, 1)
+
+
+def along_paths(variable: Variable, cotangent: Array, gradient: Array) -> Iterator[Measurement]:
+    """Measure on paths that follow the signs of the gradient, so that all its elements add up."""
+    signs = np.where(gradient < 0, -1.0, 1.0) * np.isfinite(gradient)
+    shares = np.geomspace(
+        min(_SHORTEST_IN_EPS * variable.working.eps, _LONGEST / 2), _LONGEST, _PATHS
+    )
+    along = signs * np.abs(variable.values)
+    # Once a path leaves the domain or spans an oscillation, no longer one can be believed.
+    paths = (_integrate(variable, cotangent, along, share) for share in shares)
+    yield from filter(None, takewhile(bool, paths))
+    # Small values, such as the logits of a new model, may need a path that crosses zero. Since so
+    # many jumps lie there, it can only speak for the backward.
+    crossing = _integrate(variable, cotangent, signs, _LONGEST) if variable.scale < 1 else None
+    if crossing and crossing.gap <= crossing.bound:
+        yield crossing
+
+
+def _integrate(
+    variable: Variable, cotangent: Array, along: Array, share: float
+) -> Measurement | None:
+    """The claim and the change are divided by the larger one, so that paths can be compared."""
+    steps = [variable.representable(along * (share * stop)) for stop in _STOPS]
+    try:
+        stops = [variable.moved_to(variable.values + step) for step in steps]
+        gradients = [np.where(along != 0, stop.gradient(cotangent), 0) for stop in stops]
+        outputs = [np.where(cotangent != 0, stop.point.centre, 0) * cotangent for stop in stops]
+    except Exception:  # Outside the domain.
+        return None
+
+    def trapezoid(start: int, end: int) -> Array:
+        return (gradients[start] + gradients[end]) / 2 * (steps[end] - steps[start])
+
+    # Simpson's rule on each half of the path. Its correction to the trapezoids bounds its error.
+    fine = [trapezoid(start, start + 1) + trapezoid(start + 1, start + 2) for start in (0, 2)]
+    corrections = [
+        (half - trapezoid(start, start + 2)) / 3 for half, start in zip(fine, (0, 2), strict=True)
+    ]
+    claimed = float(sum(part.sum() for part in (*fine, *corrections)))
+    curvature = 2 * float(sum(np.abs(part).sum() for part in corrections))
+    if not curvature <= float(sum(np.abs(part).sum() for part in fine)) / 2:
+        return None
+    measured = float((outputs[-1] - outputs[0]).sum())
+    rounding = np.where(
+        cotangent != 0, stops[0].point.rounding + stops[-1].point.rounding, 0
+    ) * np.abs(cotangent)
+    # An output that jumps shows it in its fourth difference, by at least the height of the jump.
+    jumps = np.abs(sum(weight * output for weight, output in zip(_FOURTH, outputs, strict=True)))
+    bound = (
+        curvature + SAFETY / 2 * norm(rounding) + float(jumps[jumps > 2 * SAFETY * rounding].sum())
+    )
+    bound += variable.precision.underflow * float(np.abs(steps[-1] - steps[0]).sum())
+    whole = max(abs(claimed), abs(measured)) or 1.0
+    bound = bound / whole + SAFETY * relative_floor(variable.working) + variable.rtol
+    return Measurement(claimed / whole, measured / whole, bound, share, False, bound < 1)
