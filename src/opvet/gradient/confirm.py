@@ -98,7 +98,7 @@ def confirm(variable: Variable, measurements: list[Measurement]) -> Confirmation
     tread = variable.point.inner.eps if variable.point.inner else _SINGLE_TREAD
     # A slope that a step resolves is better evidence than a finer step's standing still.
     worst = min(repeated, key=lambda found: (found.flat, found.bound))
-    # A step that spans many periods measures nearly nothing, where a much finer one meets the claim.
+    # A step that spans many periods measures nearly nothing, while a finer one meets the claim.
     finer = (found.gap for found in measurements if found.size < worst.size and not worst.flat)
     if max(abs(worst.measured), min(finer, default=math.inf)) < worst.gap / 4:
         return Confirmation(None)

@@ -111,15 +111,18 @@ class Contract:
         """Run another forward before the backward, as shared layers and pipelines do."""
         usual, inputs = self.usual, list(self._call.inputs)
         for index in set(self.wrt) - set(self._call.parameters):
-            inputs[index] = np.roll(inputs[index], 1) * _INEXACT_FACTOR
+            inputs[index] = np.asarray(np.roll(inputs[index], 1) * _INEXACT_FACTOR)
         earlier = Backward(self._call, self.backward.tracked)
-        with suppress(Exception):  # The other values may be outside the domain.
+        earlier.require_same_outputs(self.backward.outputs)
+        try:
             earlier.at(inputs)
+            found = earlier.gradients(self.cotangents)
+        except Exception:  # The other values are outside the domain, or it honestly refuses.
+            return
         pattern = (
             "only when another forward pass runs before the backward, which then reads that one's "
             "state (is it kept in a global or an attribute, in place of ctx?)"
         )
-        found = earlier.gradients(self.cotangents)
         self._require_same(found, usual, self.cotangents, "right after its forward", pattern)
 
     def require_partial_passes(self) -> None:

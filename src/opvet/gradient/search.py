@@ -111,12 +111,12 @@ class ProbeSchedule:
             return
         confirmation = confirm(variable, list(along_paths(variable, cotangent, gradient)))
         found = confirmation.violation
-        if found and found.gap * coverage.strength < CONCLUSIVE:  # The probes would have seen more.
+        if found and found.gap * coverage.strength < CONCLUSIVE:  # Or the probes had seen it.
             variable.point.require_repeatable()
+            factor = found.claimed / found.measured if found.measured else np.inf
             message = (
                 f"{headline(variable)}\n  over all elements together: the backward accounts for "
-                f"{found.claimed / found.measured if found.measured else np.inf:.3g} times the outputs' change, "
-                f"± {found.bound:.1g}\n"
+                f"{factor:.3g} ± {found.bound:.1g} times the change of the outputs\n"
                 "  single elements move the outputs too little in this dtype to be named"
             )
             raise variable.mismatch(Finding("gradient", message))

@@ -15,6 +15,7 @@ from opvet.compare.conventions import UNDEFINED, reach
 from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import Array, Precision, coarsest, is_inexact, precision, typical, widen
 from opvet.findings import Finding, Inconclusive, Mismatch
+from opvet.frameworks.layout import Layout
 from opvet.gradient import check_call
 from opvet.gradient.contract import Contract
 from opvet.gradient.differences import OneSided, Slopes
@@ -115,12 +116,13 @@ class GradientChecks:
         subject, sample = self._subject, self._sample
         if sample.cause == "empty" or not any(sample.arrays[at].size for at in subject.wrt):
             return self._without_outputs()
+        if sample.cause == "example" and self._order == 1 and not subject.eager:
+            with suppress(Inconclusive):  # The full check will say why.
+                self._require_any_use()
         # With a reference, every element costs no more than a few do by differences.
         is_cheap = subject.against and sample.ordinary and self._order == 1
         if (sample.thorough or is_cheap) and (defect := self._in_full()):
             return defect
-        if sample.cause == "example" and self._order == 1 and not subject.eager:
-            self._require_any_use()
         return None if self.judged and sample.ordinary else self._by_slopes()
 
     def _is_within_reach(self) -> bool:
@@ -161,8 +163,8 @@ class GradientChecks:
         cotangents = {name: rng.like(backward.outputs[name]) for name in backward.differentiable}
         contract = Contract(backward, cotangents, self._subject.wrt)
         contract.require_own_state()
-        for layout in _COTANGENT_LAYOUTS:
-            contract.require_any_layout(layout)
+        for layout in filter(None, map(LAYOUTS.get, ("sliced", "swapped"))):
+            contract.require_any_layout(partial(_laid_out, layout))
 
     def _without_outputs(self) -> Defect | None:
         """An input that no output depends on has a gradient of zeros, not of stale memory."""
@@ -340,10 +342,14 @@ class GradientChecks:
         return Defect(Finding("gradient", message, None, variable.name, worst), claim, self._varied)
 
 
+def _laid_out(layout: Layout, cotangent: Array) -> Array:
+    return layout(cotangent.copy()) if cotangent.ndim else cotangent.copy()
+
+
 def _shaped(outputs: dict[str, Array], name: str, like: Array) -> Array:
     if name not in outputs or outputs[name].size != like.size:
         raise Discarded("the outputs change their shape")
-    return np.asarray(outputs[name], widen(like[:0] if like.ndim else like).dtype).reshape(like.shape)
+    return np.asarray(outputs[name], complex if like.dtype.kind == "c" else float)
 
 
 def _largest(array: Array) -> float:
