@@ -172,7 +172,8 @@ class OneSided:
         return Slopes(float(low.sum()), float(high.sum()), norm(noise))
 
     def _change(self, move: Move, lengths: Array | float) -> Array:
-        return (self.function(shifted(self.inputs, move, lengths)) - self.centre) * self.cotangent
+        change: Array = self.function(shifted(self.inputs, move, lengths)) - self.centre
+        return change * self.cotangent
 
 
 @dataclass(frozen=True)

@@ -177,7 +177,9 @@ class KinkRule:
         if not slopes or self._is_beside_singularity(gradient, outputs):
             return None
         if nearby:
-            drifts = [max(slopes.low - low, high - slopes.high) - noise for low, high, noise in nearby]
+            drifts = [
+                max(slopes.low - low, high - slopes.high) - noise for low, high, noise in nearby
+            ]
             spread = max(0.0, *drifts, self._own_spread(index, place))
             if slopes.distance(gradient) <= _SPREAD * spread:
                 return None

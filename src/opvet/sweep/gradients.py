@@ -13,7 +13,15 @@ from opvet.call.call import Call
 from opvet.call.writes import Writable
 from opvet.compare.conventions import UNDEFINED, reach
 from opvet.compare.patterns import numbers_text
-from opvet.compare.precision import Array, Precision, coarsest, is_inexact, precision, typical, widen
+from opvet.compare.precision import (
+    Array,
+    Precision,
+    coarsest,
+    is_inexact,
+    precision,
+    typical,
+    widen,
+)
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.layout import Layout
 from opvet.gradient import check_call
@@ -76,7 +84,9 @@ def gradient_scale(subject: OpUnderTest) -> float:
     """How large the gradient is at the example. An error of the backward comes through."""
     point = Point(subject.call, subject.wrt)
     cotangent = varied_cotangent(point.size) * np.isfinite(point.centre)
-    return max(typical(it, _LARGE) for it in _gradients(point, cotangent, subject.wrt).values()) or 1.0
+    return (
+        max(typical(it, _LARGE) for it in _gradients(point, cotangent, subject.wrt).values()) or 1.0
+    )
 
 
 class GradientChecks:
@@ -141,7 +151,9 @@ class GradientChecks:
         check = partial(check, reference=subject.against)
         try:
             if is_example:
-                check(rtol=subject.rtol, writable=Writable(list(subject.writable), subject.destroys))
+                check(
+                    rtol=subject.rtol, writable=Writable(list(subject.writable), subject.destroys)
+                )
             else:
                 check(rtol=subject.rtol + _DERIVED_RTOL)
         except Inconclusive as doubt:
@@ -222,10 +234,14 @@ class GradientChecks:
         dtypes = [*point.dtypes, *(inputs[at].dtype for at in gradients)]
         working = coarsest([*dtypes, inner.real] if inner else dtypes)
         is_plain = len(point.outputs) == 1 and point.outputs[0].array.dtype.kind != "c"
-        local = [at for at in properties.spanning if is_plain and as_reals(inputs[at]).size == point.size]
+        local = [
+            at for at in properties.spanning if is_plain and as_reals(inputs[at]).size == point.size
+        ]
         sides = self._sides(point, cotangent, working, inner)
         rtol = _GROSS.get(working.bits, _GROSS[16]) / sharper + subject.rtol
-        atol = self._lost_terms(point, gradients, working) + subject.rtol * properties.gradient_scale
+        atol = (
+            self._lost_terms(point, gradients, working) + subject.rtol * properties.gradient_scale
+        )
         intended = self._intended if subject.against else None
         scale = properties.input_scale
         return KinkRule(point, gradients, sides, working, local, scale, rtol, atol, intended)
@@ -248,7 +264,9 @@ class GradientChecks:
         except Exception as error:
             raise Discarded("the reference rejects it") from error
 
-    def _sides(self, point: Point, cotangent: Array, working: Precision, inner: Precision | None) -> OneSided:
+    def _sides(
+        self, point: Point, cotangent: Array, working: Precision, inner: Precision | None
+    ) -> OneSided:
         """Measure the sharpest function whose slopes the gradient ought to be."""
         subject, inputs = self._subject.eager or self._subject, list(map(widen, point.call.inputs))
         if self._order == 2:
@@ -263,7 +281,9 @@ class GradientChecks:
         def function(arrays: Arrays) -> Array:
             with suppress(*NO_ANSWER):
                 found = run(arrays)
-                return point.joined({it.name: _shaped(found, it.name, it.array) for it in point.outputs})
+                return point.joined(
+                    {it.name: _shaped(found, it.name, it.array) for it in point.outputs}
+                )
             return np.full(point.size, np.nan)
 
         return OneSided(function, inputs, cotangent, measuring)
@@ -302,7 +322,9 @@ class GradientChecks:
         for index, gradient in rule.gradients.items():
             other = others[index][::-1]
             finite = np.isfinite(gradient) | np.isfinite(other)
-            for place in np.flatnonzero(finite & ~np.isclose(gradient, other, rule.rtol, rule.atol))[-1:]:
+            for place in np.flatnonzero(
+                finite & ~np.isclose(gradient, other, rule.rtol, rule.atol)
+            )[-1:]:
                 variable = Variable(rule.point, index)
                 here, there = numbers_text(gradient[place], other[place])
                 message = (
@@ -372,4 +394,4 @@ def _telling(places: Array, values: Array, gradient: Array) -> Array:
     """Where elements are combined each costs two runs, so only the likeliest faults are tried."""
     sizes = np.where(np.isfinite(gradient), np.abs(gradient), np.inf)
     picks = [sizes.argmax(), sizes.argmin(), np.abs(values).argmin(), values.argmax(), -1]
-    return np.unique(places[picks])
+    return np.unique(places[np.array(picks)])
