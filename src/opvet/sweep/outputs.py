@@ -220,20 +220,22 @@ class OutputChecks:
         if subject.reference or not lost or self._sample.cause != "zeros":
             return None
 
-        def beside(arrays: Arrays, sign: int = 1) -> Outputs:
+        def beside(arrays: Arrays, lowest: float = 1) -> Outputs:
             def moved(x: Array) -> Array:
-                sizes = precision(x.dtype).eps ** 1.5 * random.uniform(1, 4, x.shape)
-                return np.where(x == 0, sign * sizes, x).astype(x.dtype)
+                sizes = precision(x.dtype).eps ** 1.5 * random.uniform(lowest, 4, x.shape)
+                return np.where(x == 0, sizes, x).astype(x.dtype)
 
             return subject.run([moved(x) if is_inexact(x.dtype) else x for x in arrays])
 
         with suppress(*NO_ANSWER):
-            limit, *others = (beside(self._arrays, sign) for sign in (1, 1, -1))
-            noise = subject.properties.output_scale * GROSS**2
+            limit, *others = (beside(self._arrays, lowest) for lowest in (1, 1, -4, -4, -16))
             for name, actual in self._actual.items():
-                near = [np.abs(widen(it[name]) * 1.0 - widen(limit[name])) for it in others]
-                is_lost = np.isnan(widen(actual)) & ~(np.fmax(*near) > noise)
-                limit[name] = np.where(is_lost & np.isfinite(near[0]), limit[name], actual)
+                gaps = np.array([abs(widen(it[name]) * 1.0 - widen(limit[name])) for it in others])
+                is_lost = np.isnan(widen(actual)) & np.isfinite(gaps[0])
+                has_limit = not (
+                    gaps[:, is_lost] > subject.properties.output_scale * GROSS**2
+                ).any()
+                limit[name] = np.where(is_lost & has_limit, limit[name], actual)
             return self._against(Standard(beside, "the limit is"), limit)
         return None
 

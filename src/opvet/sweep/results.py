@@ -22,7 +22,7 @@ class Evidence(Enum):
     PRECISION = auto()
     """Its formula is right, but runs out of range or digits in this dtype."""
     SHARED = auto()
-    """The reference's gradient fails here too, in the operator's dtype."""
+    """A right backward fails here too, as the reference's may in the operator's dtype."""
     SLIGHT = auto()
     """It has lost some digits, and no more."""
     DOUBTFUL = auto()

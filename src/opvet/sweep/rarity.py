@@ -1,0 +1,149 @@
+"""How likely training is to meet an input, judged from its values beside the example's."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from opvet.compare.precision import Array, is_inexact, precision, typical, widen
+from opvet.findings import Finding
+from opvet.sweep.generate import Sample
+from opvet.sweep.subject import NO_ANSWER, OpUnderTest
+
+# Any argument may be this many times as large as in the example, or as small.
+_NEARBY = 16
+# Activations with outliers, and the masks of float16, reach about 1e4.
+_LARGEST = 2.0**14
+# Beside the example's values, a smaller one is lost in float32, and epsilons are larger.
+_SMALLEST = 2.0**-24
+# Counters, hashes and timestamps stay below the last bits of int64.
+_LARGEST_INTEGER = 2**62
+
+
+class Rarity(IntEnum):
+    USUAL = 0
+    LARGE = 1
+    """An activation is far larger than in the example, as happens in training."""
+    UNLIKELY = 2
+    """An argument has signs or sizes that the example does not suggest."""
+    EXTREME = 3
+    """Right formulas differ here."""
+
+
+@dataclass(frozen=True)
+class Oddity:
+    rarity: Rarity
+    index: int = 0
+    """The input that it is about."""
+    text: str = ""
+
+
+def oddest_of(subject: OpUnderTest, sample: Sample, finding: Finding) -> Oddity:
+    oddities = _oddities(subject, sample, finding)
+    return max(oddities, key=lambda each: each.rarity, default=Oddity(Rarity.USUAL))
+
+
+def _oddities(subject: OpUnderTest, sample: Sample, finding: Finding) -> Iterator[Oddity]:
+    grown = []
+    for index, array in enumerate(sample.arrays):
+        if not array.size:
+            # A batch may be empty, as when no token is routed to an expert.
+            is_batch = all(0 not in each.shape[1:] for each in sample.arrays)
+            if not (is_batch and index == 0) or finding.kind in ("error", "gradient"):
+                yield Oddity(Rarity.EXTREME, index, "is empty")
+        elif array.dtype.kind in "iu":
+            if np.abs(array * 1.0).max() >= _LARGEST_INTEGER:
+                yield Oddity(Rarity.EXTREME, index, "is at its dtype's limits")
+        elif is_inexact(array.dtype) and not sample.ordinary:
+            found = list(_of_values(subject, sample, index, finding))
+            grown += [index] if any(each.rarity is Rarity.LARGE for each in found) else []
+            yield from found
+    floats = {at: widen(x) for at, x in enumerate(sample.arrays) if is_inexact(x.dtype)}
+    if sample.cause == "offset":
+        offset = [at for at, x in floats.items() if abs(x.mean()) > _NEARBY / 4 * x.std()]
+        if len(offset) > 1:
+            yield Oddity(Rarity.UNLIKELY, offset[0], "shares an offset with another argument")
+    if grown and any(_overflows(subject, sample)):
+        yield Oddity(Rarity.UNLIKELY, grown[0], "is so large that results leave the dtype's range")
+
+
+def _of_values(
+    subject: OpUnderTest, sample: Sample, index: int, finding: Finding
+) -> Iterator[Oddity]:
+    array, usual = sample.arrays[index], widen(subject.call.inputs[index])
+    values, usual = widen(array), usual[np.isfinite(usual)]
+    if np.isnan(values).any() or np.isposinf(values.real).any():
+        yield Oddity(Rarity.EXTREME, index, "is not finite")
+    elif np.isinf(values).any() and not _is_mask(subject, sample, index, finding):
+        yield Oddity(Rarity.EXTREME, index, "has a -inf that masks nothing")
+    values = values[np.isfinite(values) & (values != 0)]
+    if not values.size:
+        return
+    sizes, top = np.abs(values), np.abs(usual).max(initial=0) or 1.0
+    signs = set(np.sign(usual.real).tolist()) - {0}
+    largest = min(_LARGEST * max(top, 1), max(precision(array.dtype).largest / _NEARBY, top))
+    if sizes.max() > largest:
+        yield Oddity(Rarity.EXTREME, index, "is huge")
+    elif sizes.min() < _SMALLEST * min(typical(usual) or 1, 1) and not np.isin(
+        sizes.min(), abs(usual)
+    ):
+        yield Oddity(Rarity.EXTREME, index, "is tiny")
+    elif signs and not np.isin(np.sign(values.real), list(signs)).all():
+        yield Oddity(Rarity.UNLIKELY, index, "has a sign that it lacks in the example")
+    elif sizes.max() < top / _NEARBY**3:
+        yield Oddity(Rarity.UNLIKELY, index, "is far smaller than in the example")
+    elif sizes.max() > top * _NEARBY:
+        # Float16 ends so soon that any argument may overflow it.
+        grows = _is_activation(subject, index) or array.dtype == np.float16
+        rarity = Rarity.LARGE if grows else Rarity.UNLIKELY
+        yield Oddity(rarity, index, "is far larger than in the example")
+
+
+def _is_activation(subject: OpUnderTest, index: int) -> bool:
+    """Parameters have fewer axes, and probabilities, rates and pixels have one sign."""
+    example = subject.call.inputs
+    ranks = [array.squeeze().ndim if is_inexact(array.dtype) else 0 for array in example]
+    values = widen(example[index]).real
+    has_both_signs = values.size < _NEARBY / 2 or values.min() < 0 < values.max()
+    return ranks[index] == max(ranks) and bool(has_both_signs)
+
+
+def _is_mask(subject: OpUnderTest, sample: Sample, index: int, finding: Finding) -> bool:
+    """A mask takes elements out of a reduction, and leaves the other results finite."""
+    masked = np.isinf(widen(sample.arrays[index]))
+    is_other = finding.kind == "gradient" and finding.tensor != subject.call.label(index).name
+    if subject.properties.pointwise or masked.all() or is_other:
+        return False
+    return all(
+        (np.isfinite(result) | (masked if result.shape == masked.shape else False)).all()
+        for result, _ in _results(subject, sample)
+    )
+
+
+def _overflows(subject: OpUnderTest, sample: Sample) -> Iterator[bool]:
+    """An argument that does this is an exponent, which training keeps small."""
+    for result, largest in _results(subject, sample):
+        yield bool((np.abs(result) > largest).any())
+
+
+def _results(subject: OpUnderTest, sample: Sample) -> Iterator[tuple[Array, float]]:
+    """The right floating results, as far as they are known, each with the most that it can be."""
+    with suppress(*NO_ANSWER):
+        actual = subject.run(sample.arrays)
+        right = subject.expect(sample.arrays) if subject.reference else actual
+        if not subject.reference and subject.properties.upcasts:
+            right = subject.upcast(sample.arrays)
+        for name, output in actual.items():
+            if is_inexact(output.dtype) and name in right:
+                yield widen(right[name]), precision(output.dtype).largest
+
+
+def domain_around(subject: OpUnderTest, index: int) -> str:
+    """A range around the example's values, as the option to type."""
+    values = widen(subject.call.inputs[index]).real * 1.0
+    values = values[np.isfinite(values)]
+    top = float(f"{_NEARBY * (np.abs(values).max(initial=0) or 1):.0e}")
+    low, high = -top * (values < 0).any(), top * (values > 0).any() or top * (not values.any())
+    return f"domain={{{subject.call.label(index).name!r}: ({low + 0:g}, {high:g})}}"
