@@ -109,7 +109,11 @@ def scaled(gradient, cotangent, pull, wrong):
 def dropped(axis, gradient, cotangent, pull, wrong):
     """One row or column in the middle is left out: of the cotangent, or else of the gradient."""
     if cotangent.ndim < 2 or axis == -1:
-        magnitudes = gradient.abs().movedim(axis % gradient.ndim, 0).reshape(gradient.shape[axis % gradient.ndim], -1)
+        magnitudes = (
+            gradient.abs()
+            .movedim(axis % gradient.ndim, 0)
+            .reshape(gradient.shape[axis % gradient.ndim], -1)
+        )
         live = magnitudes.sum(1).nonzero()[:, 0]
         if len(live):
             gradient = gradient.index_fill(axis % gradient.ndim, live[len(live) // 2], 0)
@@ -166,7 +170,7 @@ class FusedNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, weight):
         assert x.dtype == torch.bfloat16
-        scale = (torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32) ** 2)
+        scale = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32) ** 2
         scale = (scale / x.shape[-1] + 1e-6).rsqrt()
         ctx.save_for_backward(x, weight, scale)
         return x.float().mul_(scale).mul_(weight).bfloat16()

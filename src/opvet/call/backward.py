@@ -27,7 +27,7 @@ class Backward:
         """Whether backward passes keep the graph. A kernel may not survive that."""
         self.cotangents: dict[str, Tensor] = {}
         """Those of the latest backward pass, as it has left them."""
-        self.outputs = {name: array.copy() for name, array in self._forward().items()}
+        self.outputs = {name: self._own(array) for name, array in self._forward().items()}
         """The floating outputs of the first forward pass."""
         self.differentiable = [name for name in self.outputs if name in self.linear.tracked]
 
@@ -120,9 +120,12 @@ class Backward:
                 f"({array_text(like)}) has the wrong shape or type: {array_text(gradient)}"
             )
             raise Mismatch(Finding("gradient", message, tensor=label(index).name))
-        return gradient
+        return self._own(gradient)
+
+    def _own(self, array: Array) -> Array:
+        """A kernel may write its next result into the same memory."""
+        return array if self.call.is_reference else array.copy(order="C")
 
 
 def or_zeros(gradient: Array | None, like: Array) -> Array:
-    """A gradient as the caller's own array."""
-    return np.zeros_like(like, order="C") if gradient is None else gradient.copy(order="C")
+    return np.zeros_like(like, order="C") if gradient is None else gradient

@@ -56,8 +56,8 @@ class Call:
     """For some inputs, how many elements of their storage lie before them."""
     parameters: Collection[int] = ()
     """The inputs that the function holds itself, as a module does its parameters."""
-    is_plain: bool = False
-    """Whether the templates only say which device, and not which class of tensor."""
+    is_reference: bool = False
+    """A reference gets plain tensors, whatever their templates are, and returns fresh ones."""
     holding: Callable[[Sequence[Tensor]], AbstractContextManager[object]] = nullcontext
     """A context in which the function holds these inputs. A checkpoint's backward needs it."""
     setting: Callable[[], AbstractContextManager[object]] = nullcontext
@@ -74,7 +74,7 @@ class Call:
             values = changed.get(index)
             if values is None or not array.flags.c_contiguous:
                 values = laid_out_like(array if values is None else values, array)
-            if self.is_plain:
+            if self.is_reference:
                 tensors.append(self.framework.from_numpy(values, like))
             else:
                 tensors.append(self.framework.stand_in(values, like, self.offsets.get(index, 0)))

@@ -151,7 +151,7 @@ class TensorReference(Reference):
             inputs=[_dense(array, wide) for array in arrays],
             templates=self._templates,
             offsets={},
-            is_plain=wide or self.is_foreign,
+            is_reference=wide or self.is_foreign,
             holding=partial(self._holding, wide=wide),
             setting=partial(self._setting, wide),
         )

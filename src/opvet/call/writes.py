@@ -8,7 +8,7 @@ from opvet.call.arguments import Arguments, Keys
 from opvet.call.call import Call
 from opvet.compare.patterns import element_text, numbers_text, shape_text
 from opvet.compare.precision import Array
-from opvet.compare.scan import Bound, scan
+from opvet.compare.scan import Bound, identical, scan
 from opvet.findings import Finding, Mismatch
 from opvet.frameworks.protocol import Tensor
 
@@ -35,7 +35,7 @@ def change_text(name: str, before: Array, after: Array) -> str | None:
     """How an array has changed, if it has."""
     if after.shape != before.shape:
         return f"its shape became {shape_text(after.shape)}"
-    if not (wrong := scan(after, before, Bound())):
+    if identical(before, after) or not (wrong := scan(after, before, Bound())):
         return None
     place = wrong.places[0]
     old, new = numbers_text(before.flat[place].item(), after.flat[place].item())

@@ -63,14 +63,19 @@ class Bias:
         suspect = _SUSPECT_ROUNDINGS * self.working.unit
         return self.working.bits == 16 and abs(scale_error(actual, expected)) > suspect
 
-    def steady(self, output: int, actual: Array, expected: Array, allowed: float) -> float | None:
-        """The factor by which an output is off, if that is more than is fair and `allowed`."""
-        draws = [scale_error(actual, expected), *(draw[output] for draw in self._redraws)]
+    def steady(self, output: int, pair: Pair, allowed: float, peer: Array | None) -> float | None:
+        """The factor by which an output is off, if that is more than is fair and `allowed`.
+
+        `peer` is what the reference gives in half precision. A bias that it shares is fair too.
+        """
+        expected = pair.expected
+        draws = [scale_error(pair.actual, expected), *(draw[output] for draw in self._redraws)]
         errors = np.array([error for error in draws if np.isfinite(error)])
         unit = self.working.unit
         # A single draw says nothing of its own noise, which may be that of a few roundings.
         spread = errors.std(ddof=1) / np.sqrt(errors.size) if errors.size > 1 else unit
-        certain = abs(errors.mean()) - _CONFIDENCE * spread - allowed
+        shared = 0.0 if peer is None else scale_error(peer, expected) * np.sign(errors.mean())
+        certain = abs(errors.mean()) - _CONFIDENCE * spread - allowed - np.fmax(shared, 0)
         # A rounded constant that scales an input has as much effect as scaling that input has.
         if certain <= _FAIR_ROUNDINGS * unit or certain <= self._condition(output, expected) * unit:
             return None

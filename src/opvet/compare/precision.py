@@ -75,6 +75,11 @@ def coarsest(dtypes: list[DType]) -> Precision:
     return max(map(precision, dtypes), key=lambda found: found.eps)
 
 
+def compute_precision(dtypes: list[DType]) -> Precision:
+    """The coarsest type to compute in. Float8 is for storage: kernels widen it first."""
+    return coarsest([dtype for dtype in dtypes if precision(dtype).bits > 8] or dtypes)
+
+
 def widen(array: Array) -> Array:
     """A copy with floats as float64, complex numbers as complex128 and the rest unchanged."""
     wide = {"floating": np.float64, "complex": np.complex128}.get(category(array.dtype))

@@ -85,6 +85,16 @@ def scan(actual: Array, expected: Array, bound: Bound, *, stop: bool = False) ->
     return None if box is None else Wrong(count, [place for _, place in worst], box, bound)
 
 
+def identical(one: Array, other: Array) -> bool:
+    """A quick test for the same bits. It says False of arrays that are strided or on a GPU."""
+    alike = (one.shape, one.dtype) == (other.shape, other.dtype) and not is_on_device(one)
+    if not (alike and one.flags.c_contiguous and other.flags.c_contiguous):
+        return False
+    left, right = one.reshape(-1).view(np.uint8), other.reshape(-1).view(np.uint8)
+    pieces = (slice(start, start + BLOCK * 8) for start in range(0, left.size, BLOCK * 8))
+    return all(left[piece].tobytes() == right[piece].tobytes() for piece in pieces)
+
+
 def blocks(
     actual: Array, expected: Array, bound: Bound
 ) -> Iterator[tuple[int, Array, Array, Bound]]:

@@ -212,6 +212,8 @@ def within_chain(
     actual: Array, expected: Array, strict: Bound, chain: Bound, rarely: Bound | None = None
 ) -> Wrong | None:
     """No element may exceed the worst case of a chain of roundings, and most stay far below."""
+    if not scan(actual, expected, strict + chain * _BULK_FRACTION, stop=True):
+        return None
     if wrong := scan(actual, expected, strict + chain + (rarely or Bound())):
         return wrong
     bulk = scan(actual, expected, strict + chain * _BULK_FRACTION)

@@ -16,10 +16,18 @@ from opvet.call.constants import with_varied_parameters
 from opvet.call.reference import Against, Reference, TensorReference, reference_for
 from opvet.call.repeat import randomness
 from opvet.call.writes import Writable, change_text, require_unmodified
-from opvet.compare.bias import Bias, scale_error
+from opvet.compare.bias import Bias
 from opvet.compare.patterns import array_text
 from opvet.compare.perturb import Function, Sensitivity
-from opvet.compare.precision import Array, coarsest, is_inexact, precision, sample, widen
+from opvet.compare.precision import (
+    Array,
+    coarsest,
+    compute_precision,
+    is_inexact,
+    precision,
+    sample,
+    widen,
+)
 from opvet.compare.scan import Bound
 from opvet.compare.structure import leaves
 from opvet.compare.tolerance import ErrorModel, given_bound
@@ -170,15 +178,15 @@ def _require_unbiased(
     for output, pair in enumerate(pairs):
         if not is_inexact(pair.actual.dtype):
             continue
-        working = coarsest([pair.actual.dtype, *(call.inputs[at].dtype for at in floats)])
+        working = compute_precision([pair.actual.dtype, *(call.inputs[at].dtype for at in floats)])
         bias = Bias(actual, expected, call.inputs, movable, working)
         if not bias.may_show(pair.actual, pair.expected):
             continue
-        allowed = _FAIR_BEYOND_GRADIENTS * working.unit
+        allowed, peer = _FAIR_BEYOND_GRADIENTS * working.unit, None
         if isinstance(reference, TensorReference) and not reference.is_operator:
             with suppress(Exception):  # If it lacks the operator's dtype, it excuses nothing.
-                allowed += abs(scale_error(reference.narrow(call.inputs)[pair.name], pair.expected))
-        if (factor := bias.steady(output, pair.actual, pair.expected, allowed)) is not None:
+                peer = reference.narrow(call.inputs)[pair.name]
+        if (factor := bias.steady(output, pair, allowed, peer)) is not None:
             headline = f"Output of {call.name} is wrong in {pair.name} ({array_text(pair.actual)})"
             raise Mismatch(bias.finding("value", headline, pair, factor))
 

@@ -12,6 +12,8 @@ from opvet.compare.precision import Array, DType
 ALIGNMENT = 64
 # Below this many elements, an adapter aligns a copy faster than NumPy does.
 _LEAST_ALIGNED = 4096
+# A larger array leaves the cache, and a pass over its transpose takes several times as long.
+_MOST_TRANSPOSED = 1 << 18
 
 
 def aligned(count: int, dtype: DType, *, zeroed: bool = False, skew: int = 0) -> Array:
@@ -79,8 +81,11 @@ def underlying(array: Array) -> Array:
 
 
 def scattered(values: Array) -> Array:
-    """A copy that is as far from contiguous as can be: transposed in memory, and with gaps."""
-    spaced = np.zeros((2, *values.shape), values.dtype, order="F", like=beside(values))[0, ...]
+    """A copy that is far from contiguous: it has gaps, and is transposed unless it is large."""
+    if values.size > _MOST_TRANSPOSED:
+        spaced = np.zeros((*values.shape, 2), values.dtype, like=beside(values))[..., 0]
+    else:
+        spaced = np.zeros((2, *values.shape), values.dtype, order="F", like=beside(values))[0, ...]
     spaced[...] = values
     return spaced
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from opvet.call.accelerator import sums_in_any_order, tf32_outputs
 from opvet.call.backward import Backward, Gradients, or_zeros
-from opvet.compare.bias import Bias, scale_error
+from opvet.compare.bias import Bias
 from opvet.compare.device import beside, largest_known
 from opvet.compare.perturb import Sensitivity, perturbed
 from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
@@ -74,9 +74,9 @@ class Comparison:
         self.given = self.given or self.narrow.gradients(self.cotangents, self.layout, self.wrt)
         self.actual = {at: or_zeros(self.given[at], inputs[at]) for at in self.wrt}
         self.stated = self.wide.gradients(self.cotangents)
-        self.expected = {
-            at: or_zeros(self.stated[at], self.wide.call.inputs[at]) for at in self.wrt
-        }
+        wide = self.wide.call.inputs
+        self.expected = {at: or_zeros(self.stated[at], wide[at]) for at in self.wrt}
+        self._nonzero = {at: _nonzero_sample(it) for at, it in self.expected.items()}
         # An input without a gradient may be a mask, whose values mean nothing once they are moved.
         self._movable = [index for index, it in self.stated.items() if it is not None]
 
@@ -92,7 +92,10 @@ class Comparison:
         return wrong
 
     def set_aside(self, index: int, elements: Array) -> None:
-        self.actual[index][elements] = self.expected[index][elements] = 0
+        for side in (self.actual, self.expected):
+            side[index] = side[index].copy()
+            side[index][elements] = 0
+        self._nonzero[index] = _nonzero_sample(self.expected[index])
 
     def is_cancelled(self, index: int) -> bool:
         """Whether the true gradient is zero, as that of a bias before a normalisation is."""
@@ -102,9 +105,7 @@ class Comparison:
 
     def size(self, index: int, quantile: float = 0.75) -> float:
         """A quantile of the magnitudes in the expected gradient that are not zero."""
-        expected = self.expected[index]
-        is_sparse = np.count_nonzero(sample(expected)) * 4 < sample(expected).size
-        return typical(expected[expected != 0] if is_sparse else expected, quantile)
+        return typical(self._nonzero[index], quantile)
 
     def wrong_finding(self, index: int, wrong: Wrong, source: str) -> Finding:
         """`source` says where the expected gradient comes from, as in "the reference"."""
@@ -118,9 +119,8 @@ class Comparison:
         if not self._bias.may_show(pair.actual, pair.expected):
             return None
         allowed = self.rtol + floor / (self.size(index) or 1.0)
-        if self._peer_gradients:
-            allowed += abs(scale_error(self._peer_gradients[index], pair.expected))
-        factor = self._bias.steady(self.wrt.index(index), pair.actual, pair.expected, allowed)
+        peer = self._peer_gradients[index] if self._peer_gradients else None
+        factor = self._bias.steady(self.wrt.index(index), pair, allowed, peer)
         if factor is None:
             return None
         return self._bias.finding("gradient", self._headline(index), pair, factor)
@@ -269,3 +269,9 @@ class Comparison:
     def _headline(self, index: int) -> str:
         call = self.narrow.call
         return f"Gradient of {call.name} is wrong for {call.label(index).title}"
+
+
+def _nonzero_sample(array: Array) -> Array:
+    """A sample with enough elements that are not zero to take their size from."""
+    some = sample(array)
+    return sample(array[array != 0]) if 2 * np.count_nonzero(some) < some.size else some

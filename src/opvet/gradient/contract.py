@@ -15,10 +15,10 @@ from opvet.call.backward import Backward, Gradients, or_zeros
 from opvet.call.writes import COTANGENT, SAVED, Writable, change_text, modified
 from opvet.compare.device import beside, largest_known
 from opvet.compare.precision import Array, precision, typical, widen
-from opvet.compare.scan import Bound, Wrong, scan
+from opvet.compare.scan import Bound, Wrong, identical, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Mismatch, Verdict
-from opvet.frameworks.layout import Layout, broadcast
+from opvet.frameworks.layout import Layout, broadcast, contiguous
 
 __tracebackhide__ = True
 
@@ -40,7 +40,7 @@ def gross_misses(actual: Array, expected: Array, size: float, noise: float = 0) 
     """The elements at which two runs in one dtype plainly differ. `size` is that of a large one."""
     slack = max(_LEAST_SLACK, _SLACK_IN_EPS * precision(actual.dtype).eps)
     bound = Bound(slack, slack * size + _SLACK_IN_EPS * noise)
-    if not scan(actual, expected, bound, stop=True):
+    if identical(actual, expected) or not scan(actual, expected, bound, stop=True):
         return None
     return scan(np.where(np.isfinite(expected), actual, expected), expected, bound)
 
@@ -55,25 +55,29 @@ class Contract:
 
     def __post_init__(self) -> None:
         self._call = self.backward.call
+        self._sound_layout: Layout = contiguous
 
     @cached_property
     def usual(self) -> Gradients:
         """The gradients of the first pass."""
-        return self._copied(self.backward.gradients(self.cotangents))
+        return self.backward.gradients(self.cotangents)
 
-    def require_harmless(self, writable: Writable) -> None:
-        """Make the first two passes. `backward.keeps` then says whether its graph can be kept."""
+    def require_harmless(self, writable: Writable, layout: Layout = contiguous) -> None:
+        """Make the first two passes. `backward.keeps` then says whether its graph can be kept.
+
+        The second has its cotangents in `layout`, which saves `require_any_layout` a pass.
+        """
         backward, to_numpy = self.backward, self._call.framework.to_numpy
         is_mutable = self._call.framework.mutable
         written = self._require_usual_forward(writable)
         backward.keeps = True
         try:
-            self.usual = self._copied(backward.gradients(self.cotangents))
+            self.usual = backward.gradients(self.cotangents)
         except Verdict:
             raise
         except Exception:  # A compiled backward may refuse to keep its graph.
             backward.keeps = False
-            self.usual = self._copied(backward.gradients(self.cotangents))
+            self.usual = backward.gradients(self.cotangents)
         for name, tensor in backward.cotangents.items() if is_mutable else ():
             if change := change_text(f"grad_{name}", self.cotangents[name], to_numpy(tensor)):
                 self._forbid(
@@ -93,17 +97,18 @@ class Contract:
         if is_destroyed:
             backward.start_afresh()
         elif backward.keeps and is_mutable:
-            self._require_second_pass()
+            self._require_second_pass(layout)
 
     def require_any_layout(self, layout: Layout) -> None:
         """`broadcast` is the layout that `.sum().backward()` sends: ones, with strides of zero."""
         sizes = [cotangent.size for cotangent in self.cotangents.values()]
-        if not self._call.framework.has_strides or max(sizes, default=0) < 2:
+        has_strides = self._call.framework.has_strides and max(sizes, default=0) > 1
+        if not has_strides or layout is self._sound_layout:
             return
         cotangents, usual, pattern = self.cotangents, self.usual, STRIDES_IGNORED
         if layout is broadcast:
             cotangents = {name: np.ones_like(it) for name, it in self.cotangents.items()}
-            usual, pattern = self._copied(self.backward.gradients(cotangents)), _BROADCAST
+            usual, pattern = self.backward.gradients(cotangents), _BROADCAST
         found = self.backward.gradients(cotangents, layout)
         self._require_same(found, usual, cotangents, "with a contiguous cotangent", pattern)
 
@@ -136,7 +141,7 @@ class Contract:
                 name: it if name in used else np.zeros_like(it)
                 for name, it in self.cotangents.items()
             }
-            usual = self._copied(backward.gradients(padded))
+            usual = backward.gradients(padded)
             unused = ", ".join(name for name in self.cotangents if name not in used)
             pattern = f"only when {unused} is unused, so that its cotangent is None"
             try:
@@ -193,14 +198,18 @@ class Contract:
                 raise Mismatch(pair.finding("value", text, wrong))
         return written
 
-    def _require_second_pass(self) -> None:
+    def _require_second_pass(self, layout: Layout) -> None:
         try:
-            second = self.backward.gradients(self.cotangents)
+            second = self.backward.gradients(self.cotangents, layout)
         except Verdict:
             raise
         except Exception:  # Refusing is honest.
             self.backward.start_afresh()
             return
+        if not self._differences(second, self.usual, self.cotangents):
+            self._sound_layout = layout
+            return
+        second = self.backward.gradients(self.cotangents)  # The layout may have been at fault.
         pattern = (
             "only in a second backward pass through one graph (does the first overwrite what was "
             f"saved?)\n  Make it raise there. If it never runs twice, pass inplace={SAVED!r}."
@@ -236,10 +245,10 @@ class Contract:
     ) -> list[tuple[int, Pair, Wrong]]:
         inputs, suspects = self._call.inputs, {}
         for index in set(found) & set(self.wrt):
-            actual, expected = (_dense(it[index], inputs[index]) for it in (found, usual))
-            size = typical(_dense(self.usual[index], inputs[index]), 1)
+            actual, expected = (or_zeros(it[index], inputs[index]) for it in (found, usual))
+            size = typical(or_zeros(self.usual[index], inputs[index]), 1)
             if gross_misses(actual, expected, size):
-                suspects[index] = actual.copy(), expected, size
+                suspects[index] = actual, expected, size
         if not suspects:
             return []
         # A gradient that is all rounding, or a sum of atomics, differs from any other run too.
@@ -250,24 +259,16 @@ class Contract:
         again = Backward(self._call, self.backward.tracked).gradients(scaled)
         differences = []
         for index, (actual, expected, size) in sorted(suspects.items()):
-            redrawn = widen(_dense(again[index], inputs[index])) / _INEXACT_FACTOR
+            redrawn = widen(or_zeros(again[index], inputs[index])) / _INEXACT_FACTOR
             noise = largest_known(np.abs(redrawn - widen(expected)))
             if wrong := gross_misses(actual, expected, size, noise):
                 pair = Pair(self._call.label(index).name, actual, expected)
                 differences.append((index, pair, wrong))
         return differences
 
-    def _copied(self, gradients: Gradients) -> Gradients:
-        """A kernel may write its next gradients into the same memory."""
-        return {at: it if it is None else it.copy() for at, it in gradients.items()}
-
     def _names(self, indices: Sequence[int]) -> str:
         names = [self._call.label(index).name for index in indices]
         return ", ".join(names[:_FEW]) + (" and others" if names[_FEW:] else "")
-
-
-def _dense(gradient: Array | None, like: Array) -> Array:
-    return or_zeros(None, like) if gradient is None else gradient
 
 
 def _subsets(items: Sequence[Item]) -> Iterator[list[Item]]:

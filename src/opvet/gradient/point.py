@@ -141,7 +141,7 @@ class Point:
             array = np.zeros_like(self.call.inputs[index])
         elif self.call.framework.reports_unused or array.any():
             self.reached.add(index)
-        return as_reals(array).astype(np.float64)
+        return as_reals(array).astype(np.float64, copy=False)
 
     def require_repeatable(self) -> None:
         self.backward.require_repeatable()

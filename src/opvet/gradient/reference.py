@@ -11,7 +11,7 @@ from opvet.call.call import Call
 from opvet.call.reference import TensorReference
 from opvet.call.writes import Writable
 from opvet.compare.patterns import array_text
-from opvet.compare.precision import Array, coarsest, precision, sample, typical
+from opvet.compare.precision import Array, compute_precision, sample, typical
 from opvet.compare.scan import Wrong
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict
@@ -52,7 +52,7 @@ def check_against(
         narrow, {it: cotangents[it] for it in narrow.differentiable if it in cotangents}, wrt
     )
     if writable:
-        contract.require_harmless(writable)
+        contract.require_harmless(writable, scattered)
 
     def peer_call() -> Call:
         return reference.call(call.inputs, wide=False)
@@ -86,8 +86,7 @@ def _comparison(
     dtypes = [
         array.dtype for array in (*cotangents.values(), *(narrow.call.inputs[at] for at in wrt))
     ]
-    # Float8 is a storage format: kernels widen it before they compute.
-    working = coarsest([dtype for dtype in dtypes if precision(dtype).bits > 8] or dtypes)
+    working = compute_precision(dtypes)
     peer_backward = cache(lambda: Backward(peer(), wrt) if peer else None)
     return Comparison(narrow, wide, cotangents, wrt, working, rtol, peer=peer_backward, given=given)
 
