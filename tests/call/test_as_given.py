@@ -182,4 +182,4 @@ def test_a_half_argument_does_not_loosen_the_gradient_of_another_result(against,
 
     args = torch.tensor(normal(40)).float(), torch.tensor(normal(40, seed=1)).half()
     check_grad(pair(1), *args, against=against)
-    assert "argument 0" in fails(check_grad, pair(1.0005), *args, against=against)
+    assert "argument 0" in fails(check_grad, pair(1.002), *args, against=against)

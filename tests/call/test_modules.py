@@ -93,8 +93,9 @@ def test_a_paddle_layer_is_matched_with_pytorchs_conventions():
     ours(x)
     ours.eval()
     for run in (check_output, check_grad):
-        run(ours, x, against=theirs)
         run(theirs, X, against=ours)
+    check_output(ours, x, against=theirs)
+    check_grad(ours, x, against=theirs, wrt="0")
 
 
 @pytest.mark.parametrize("kit_class", [Torch, Paddle])
@@ -102,9 +103,17 @@ def test_running_statistics_stay_as_they_were(kit_class):
     layer = nn.BatchNorm1d(4) if kit_class is Torch else paddle.nn.BatchNorm1D(4)
     before = {name: it.tolist() for name, it in layer.state_dict().items()}
     x = kit_class().tensor(normal(6, 4), "float32")
-    check_grad(layer, x)
+    check_grad(layer, x, wrt=0)
     check_output(lambda x: layer(x), x, against=layer)
     assert {name: it.tolist() for name, it in layer.state_dict().items()} == before
+
+
+def test_paddles_batch_norm_loses_a_gradient_when_its_other_parameter_is_frozen(fails):
+    layer, x = paddle.nn.BatchNorm1D(4), Paddle().tensor(normal(6, 4), "float32")
+    assert "only when no gradient is needed for" in fails(check_grad, layer, x)
+    layer.bias.stop_gradient = True
+    layer(x).exp().sum().backward()
+    assert layer.weight.grad is None
 
 
 def holders(layer):

@@ -116,14 +116,17 @@ def test_a_steady_bias_in_values_does_not_hide_among_roundings(dtype, error, opt
 
 
 def test_the_reference_states_an_intended_gradient(kit, fails):
-    straight_through = kit.custom(kit.ops.round, lambda x, grad: grad * 1)
+    def rounded(x):
+        return kit.ops.round(x)
+
+    straight_through = kit.custom(rounded, lambda x, grad: grad * 1)
     x = kit.tensor(normal(9), "float32")
-    check_grad(straight_through, x, against=kit.custom(kit.ops.round, lambda x, grad: grad + 0))
+    check_grad(straight_through, x, against=kit.custom(rounded, lambda x, grad: grad + 0))
     fails(check_grad, straight_through, x, against=kit.ops.round, kind="gradient")
 
 
 def test_either_gradient_at_a_tie_or_a_kink_passes_and_no_other(fails):
-    x = torch.tensor([[1.0, 3.0, 3.0], [0.0, -1.0, 0.0]])
+    x = torch.tensor([[1.0, 3.0, 3.0], [0.0, -1.0, 0.0], [2.0, 1.0, 0.5]])
     check_grad(lambda x: x.max(-1).values, x, against=lambda x: x.amax(-1))
     check_grad(lambda x: x.clamp(min=0), x, against=torch.relu)
     steep = Torch().custom(torch.relu, lambda x, grad: grad * ((x > 0) + 3 * (x == 0)))

@@ -59,16 +59,13 @@ def test_a_backward_may_not_overwrite_the_forwards_result(against, fails):
     assert "the forward's result" in fails(check_grad, fn, X, against=against)
 
 
-def test_a_paddle_backward_may_not_overwrite_its_cotangent(fails):
+def test_a_paddle_backward_owns_its_cotangent_but_not_its_input(fails):
     kit = Paddle()
     x = kit.tensor(normal(3, 5))
-    fails(
-        check_grad,
-        kit.custom(lambda x: x * 2, lambda x, g: g.scale_(2.0)),
-        x,
-        kind="input-modified",
-    )
-    check_grad(lambda x: paddle.tanh(x + x).reshape([-1]), x)
+    check_grad(kit.custom(lambda x: x * 2, lambda x, g: g.scale_(2.0)), x)
+    destroyer = kit.custom(lambda x: x * x, lambda x, g: x.detach().multiply_(2 * g))
+    fails(check_grad, destroyer, x, kind="input-modified")
+    assert "gives None" in fails(check_grad, lambda x: x.detach() * 2, x)
 
 
 @EITHER

@@ -49,6 +49,9 @@ class Backward:
         framework, linear = self.call.framework, self.linear
         keeping = linear.pull_keeping if self.keeps else None
         self._is_spent = not linear.reusable
+        if not framework.mutable:  # Such a backward is one function, which takes them all.
+            unused = [name for name in self.outputs if name not in cotangents]
+            cotangents = {**cotangents, **{it: np.zeros_like(self.outputs[it]) for it in unused}}
         with self.call.setting():
             self.cotangents = {
                 name: self._cotangent(name, cotangents[name], layout)

@@ -56,6 +56,8 @@ class Call:
     """For some inputs, how many elements of their storage lie before them."""
     parameters: Collection[int] = ()
     """The inputs that the function holds itself, as a module does its parameters."""
+    kept: Collection[str] | None = None
+    """The outputs that count, if not all do."""
     is_reference: bool = False
     """A reference gets plain tensors, whatever their templates are, and returns fresh ones."""
     holding: Callable[[Sequence[Tensor]], AbstractContextManager[object]] = nullcontext
@@ -115,7 +117,7 @@ class Call:
         def function(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
             return {name: it for name, it in self.function(tensors).items() if name in names}
 
-        return replace(self, function=function)
+        return replace(self, function=function, kept=names)
 
     def tracking(self, indices: Sequence[int]) -> "Call":
         """The same call, whose backward passes are asked for these gradients too."""

@@ -60,7 +60,7 @@ def counterparts(
     found = {}
     for key in keys:
         sources, targets = _by_unique(key, left), _by_unique(key, right)
-        for common in sources.keys() & targets.keys():
+        for common in filter(targets.__contains__, sources):
             source, target = sources[common], targets[common]
             _require_same_shape(source, target)
             transposed = source.stored.transposed != target.stored.transposed

@@ -29,8 +29,7 @@ class Linearization:
     reusable: bool = False
     """Whether `pull` may be called twice. A backward kernel may destroy what it saved."""
     pull_keeping: Pull | None = None
-    """Like `pull`, but asking the framework to keep the graph for another pass. Afterwards each
-    cotangent shows what the backward has written to it."""
+    """Like `pull`, but asking the framework to keep the graph for another pass."""
     parameters: Callable[[], list[Tensor]] = list
     """Finds the parameters in the graph. Stand-ins for parameters are not among them."""
     reentrant: bool = False

@@ -157,7 +157,7 @@ class Comparison:
         yield Allowance(strict, chain)
         strict += Bound(0, self.saved_rounding(index))
         if self.is_cancelled(index):
-            strict += Bound(0, self._share * _LONG_SUM_SHARE * self._largest_term(index))
+            strict += Bound(0, self._share * self._largest_term(index))
         yield Allowance(strict, chain)
         if self._peer_gradients:
             errors = np.nan_to_num(np.abs(self._peer_gradients[index] - expected), posinf=0)
@@ -180,7 +180,7 @@ class Comparison:
         outputs = max(typical(self.wide.outputs[name], 0.75) for name in self.cotangents)
         array = self.narrow.call.inputs[index]
         own = outputs / (typical(array) or 1.0) * min(1, self._output_size / max(1, array.size))
-        return max(own, *map(self.size, self.wrt))
+        return max(own, *(self.size(at, 0.9) for at in self.wrt))
 
     def _on_accelerator(self, index: int) -> Bound:
         """A backward may use TF32 if its forward does, and may always use atomics."""

@@ -60,6 +60,7 @@ def backward_call(call: Call, wrt: Sequence[int], cotangents: dict[str, Array]) 
         templates=[*call.templates, *[call.templates[wrt[0]]] * len(names)],
         label=label,
         tracked=(),
+        kept=None,
         holding=nullcontext,
     )
 

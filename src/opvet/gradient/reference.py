@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -39,11 +39,16 @@ def check_against(
     writable: Writable | None,
 ) -> Backward:
     """Without `writable`, the backward's contract is left unchecked."""
+
+    def reference_call(*, wide: bool) -> Call:
+        whole = reference.call(call.inputs, wide=wide)
+        return whole if call.kept is None else whole.keeping(call.kept)
+
     with reference.operator_errors():
         narrow = Backward(call, call.tracked or wrt)
     narrow.require_outputs()
     with reference.errors():
-        wide = Backward(reference.call(call.inputs), wrt)
+        wide = Backward(reference_call(wide=True), wrt)
     wide.keeps = True
     _require_same_outputs(narrow, wide)
     rng = RandomFactors(seed)
@@ -53,11 +58,7 @@ def check_against(
     )
     if writable:
         contract.require_harmless(writable, scattered)
-
-    def peer_call() -> Call:
-        return reference.call(call.inputs, wide=False)
-
-    peer = None if reference.is_operator else peer_call
+    peer = None if reference.is_operator else partial(reference_call, wide=False)
     given = contract.usual
     with reference.errors():
         comparison = _comparison(narrow, wide, cotangents, wrt, rtol, peer, given)

@@ -33,7 +33,16 @@ def tracked(tensor: Tensor) -> Tensor:
 def vjp(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Linearization:
     nested = not all(tensor.stop_gradient for tensor in tensors)
     sources = [tensors[index] for index in wrt]
-    outputs = function([tracked(it) if at in wrt else it for at, it in enumerate(tensors)])
+    arguments = [tracked(it) if at in wrt else it for at, it in enumerate(tensors)]
+    outputs = function(arguments)
+    # The backward of a copy raises if a kernel gives it no gradient, so passes end before it.
+    returned = set(map(id, outputs.values()))
+    targets = [
+        tensors[at]
+        if id(arguments[at]) in returned or arguments[at].inplace_version
+        else arguments[at]
+        for at in wrt
+    ]
 
     def pull(cotangents: dict[str, Tensor], keep: bool) -> Sequence[Tensor | None]:
         # Paddle refuses one tensor listed twice, so its cotangents are added up here.
@@ -46,27 +55,9 @@ def vjp(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Li
             return list(paddle.grad(ends, sources, summed, create_graph=True, allow_unused=True))
         # Unless the gradients of parameters that the function holds itself are asked for too,
         # `paddle.grad` raises in recurrent layers and in a `PyLayer`.
-        wanted = [*sources, *_parameters_among(_nodes_behind(ends), sources)]
+        wanted = [*targets, *_parameters_among(_nodes_behind(ends), sources)]
         found = paddle.grad(ends, wanted, summed, retain_graph=keep, allow_unused=True)
-        return [_with_accumulated(grad, it) for grad, it in zip(found, sources, strict=False)]
-
-    def pull_keeping(cotangents: dict[str, Tensor]) -> Sequence[Tensor | None]:
-        # The backward gets a copy of each cotangent, which only a hook can see.
-        seen: list[tuple[str, Tensor, bytes]] = []
-
-        def note(name: str, received: Tensor) -> None:
-            seen.append((name, received, received.numpy().tobytes()))
-
-        hooks = [outputs[name].register_hook(partial(note, name)) for name in cotangents]
-        try:
-            gradients = pull(cotangents, keep=True)
-        finally:
-            for hook in hooks:
-                hook.remove()
-        for name, received, before in seen:
-            if received.numpy().tobytes() != before:
-                cotangents[name] = received
-        return gradients
+        return list(map(_with_accumulated, found, sources))
 
     names = [
         name
@@ -78,7 +69,7 @@ def vjp(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Li
         outputs,
         names,
         partial(pull, keep=False),
-        pull_keeping=pull_keeping,
+        pull_keeping=partial(pull, keep=True),
         parameters=partial(_parameters_among, nodes, sources),
         reentrant=any("Recompute" in name for name in nodes.values()),
     )
