@@ -52,8 +52,8 @@ def _integrate(
         return None
 
     def trapezoid(start: int, end: int) -> Array:
-        mean: Array = (gradients[start] + gradients[end]) / 2
-        return np.multiply(mean, steps[end] - steps[start], out=mean)
+        area: Array = (gradients[start] + gradients[end]) / 2 * (steps[end] - steps[start])
+        return area
 
     # Simpson's rule on each half of the path. Its correction to the trapezoids bounds its error.
     fine = [trapezoid(start, start + 1) + trapezoid(start + 1, start + 2) for start in (0, 2)]
