@@ -8,7 +8,7 @@ import torch
 from kits import Torch, normal
 
 import opvet
-from opvet.sweep.kinks import KinkRule
+from opvet.gradient.kinks import KinkRule
 
 X = Torch().tensor(normal(3, 4), "float32")
 custom = Torch().custom
@@ -17,7 +17,7 @@ custom = Torch().custom
 def raising(fn, unless, error=RuntimeError):
     def guarded(x, *rest):
         if not unless(x, *rest):
-            raise error("illegal memory access")
+            raise error("out of luck")
         return fn(x, *rest)
 
     return guarded
@@ -28,7 +28,7 @@ def is_example(x):
 
 
 def is_tame(x):
-    return x.numel() == 12 and x.is_contiguous() and X.min() <= x.min() < 0 < x.max() <= X.max()
+    return x.numel() == 12 and X.min() <= x.min() < 0 < x.max() <= X.max()
 
 
 def is_positive(x, *_):
@@ -61,26 +61,6 @@ DOUBTS = {
         [X],
         {"ref": raising(np.tanh, lambda x: x.shape == X.shape and np.allclose(x, X))},
         "judged on only",
-    ),
-    "an error where the reference answers": (
-        raising(torch.tanh, is_positive),
-        [X.abs()],
-        {"ref": np.tanh, "order": 0},
-        "ref has an answer: RuntimeError: illegal",
-    ),
-    "an error in the backward alone": (
-        FRAGILE_BACKWARD,
-        [X.abs()],
-        {},
-        "its forward has an answer",
-    ),
-    "a backward for one length": (
-        custom(
-            torch.sin, raising(lambda x, g: g * x.cos(), lambda x, g: x.numel() < 99, ValueError)
-        ),
-        [X],
-        {},
-        "backward of .* raises on ordinary values",
     ),
     "a dtype that raises": (NO_HALF, [X], {"dtypes": ["float16"], "order": 0}, "with float16"),
     "an attribute that raises": (
@@ -123,8 +103,25 @@ def test_a_sweep_that_runs_out_of_time_is_inconclusive(monkeypatch):
         opvet.check(torch.tanh, X, seconds=100)
 
 
-def test_an_operator_may_refuse_shapes_and_say_which_values_it_takes():
-    assert opvet.check(raising(torch.tanh, lambda x: x.numel() % 4 == 0), X, ref=np.tanh).refused
+SHORT_BACKWARD = raising(lambda x, g: g * x.cos(), lambda x, g: x.numel() < 99, ValueError)
+
+
+@pytest.mark.parametrize(
+    ("fn", "options", "name", "witness"),
+    [
+        (raising(torch.sin, is_positive), {"ref": np.sin}, "value-negatives", "the reference"),
+        (FRAGILE_BACKWARD, {}, "gradient-negatives", "its forward"),
+        (custom(torch.sin, SHORT_BACKWARD), {}, "gradient-length", "its forward"),
+    ],
+)
+def test_an_error_at_a_valid_input_is_a_fault(fn, options, name, witness, found):
+    assert f"raises where {witness} has an answer" in found(fn, X.abs(), **options)[name]
+
+
+def test_an_operator_may_have_limits_and_say_what_it_takes():
+    assert opvet.check(raising(torch.tanh, lambda x: x.numel() < 999), X, ref=np.tanh).refused
+    in_fours = raising(torch.tanh, lambda x: x.numel() % 4 == 0, AssertionError)
+    assert opvet.check(in_fours, X, ref=np.tanh).refused
     assert opvet.check(raising(torch.tanh, is_positive, ValueError), X.abs(), ref=np.tanh).refused
     assert opvet.check(raising(torch.log, is_positive), X.abs(), ref=np.log).refused
 

@@ -116,7 +116,7 @@ def longest_tried(fn, example, **options):
 
 
 def attention(x):
-    return torch.nn.functional.scaled_dot_product_attention(*[x[None, None]] * 3)
+    return torch.nn.functional.scaled_dot_product_attention(*[x.reshape(1, 1, -1, 1)] * 3)
 
 
 def row_by_row(x):
@@ -128,10 +128,10 @@ def row_by_row(x):
 @pytest.mark.parametrize(
     ("fn", "example", "options", "length"),
     [
-        (lambda x: x.softmax(-1), X[0], {}, 32835),
+        (lambda x: x.softmax(-1), X[0], {}, 65603),
         (pairwise, normal(5), {"ref": pairwise}, 1031),
         (pairwise, X[0], {}, 1031),
-        (attention, X[:, :1], {}, 1031),
+        (attention, X[0], {}, 1031),
         (row_by_row, normal(5), {"ref": np.cumsum}, 4099),
     ],
 )
@@ -139,11 +139,11 @@ def test_counts_of_work_decide_how_long_an_axis_gets(fn, example, options, lengt
     assert longest_tried(fn, example, order=0, **options) == length
 
 
-@pytest.mark.parametrize(("fn", "longest"), [(paddle.cumsum, 1031), (paddle.sum, 4099)])
-def test_a_backward_of_paddles_gets_a_shorter_axis(fn, longest, found):
+@pytest.mark.parametrize(("fn", "longest"), [(paddle.amax, 4099), (paddle.sum, 65603)])
+def test_only_a_slow_backward_of_paddles_gets_a_shorter_axis(fn, longest, found):
     def wrong_from(length):
         slip = Paddle().custom(paddle.clone, lambda x, g: g * (2 if x.size >= length else 1))
-        return lambda x: fn(slip(x), -1)
+        return lambda x: fn(slip(x), -1) if x.size else x
 
     x = Paddle().tensor(normal(4), "float32")
     assert list(found(wrong_from(longest), x)) == ["gradient-length"]
@@ -181,7 +181,7 @@ def test_a_crash_of_a_paddle_operator_is_a_finding_and_the_sweep_goes_on(found):
         return x * (3 if x.size > 20000 else 2)
 
     findings = found(fragile, paddle.to_tensor([1.0, -2.0, 3.0, 4.0]), ref=double, order=0)
-    assert list(findings) == ["value-empty", "value-length"]
+    assert list(findings) == ["value-length", "value-empty"]
     assert "died (SIGKILL)" in findings["value-empty"]
 
 
@@ -190,6 +190,7 @@ def test_a_crash_of_a_paddle_operator_is_a_finding_and_the_sweep_goes_on(found):
     [
         ((X,), {"order": 3}, "order must be"),
         ((X,), {"ref": 3}, "ref must be"),
+        ((X,), {"inputs": 0}, "inputs must be"),
         ((X,), {"seconds": 0}, "seconds must be"),
         ((X,), {"dtypes": ["float17"]}, "no dtype"),
         ((X,), {"domain": {"y": (0, 1)}}, "'y' picks no tensor"),

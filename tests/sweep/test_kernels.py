@@ -32,7 +32,7 @@ def test_a_right_kernel_passes_with_a_reference_and_is_inconclusive_without():
 
 @pytest.mark.parametrize("ref", [np.add, None])
 def test_a_vector_loop_without_a_tail_is_a_finding_and_no_refusal(ref):
-    with pytest.raises(opvet.Mismatch, match=r"least input: x = \[1.0\]") as caught:
+    with pytest.raises(opvet.Mismatch, match=r"least input: x = .* float32 \(1, 9\)") as caught:
         opvet.check(binary("add_by_eights"), X, Y, ref=ref)
     assert [finding.kind for finding in caught.value.findings] == ["out-of-bounds"]
 

@@ -35,11 +35,6 @@ RIGHT = {
         lambda x: x / np.linalg.norm(x, axis=-1, keepdims=True),
     ),
     "a reference for one rank": (lambda x: x.sum(-1), [X], lambda x: x.sum(1)),
-    "a reference for one batch": (
-        lambda x: F.layer_norm(x, x.shape[1:]),
-        [X[:1]],
-        lambda x: (x - x.mean()) / np.sqrt(x.var() + 1e-5),
-    ),
     "an epsilon that follows the dtype": (lambda x: F.rms_norm(x, x.shape[-1:]), [X], None),
     "a reference that wraps": (
         lambda a, b: (a & b) + ((a ^ b) >> 1),

@@ -309,4 +309,4 @@ def test_a_nan_where_the_answer_is_zero_is_no_overflow(found):
     def reference(x, mask):
         return np.where(mask, x, 0).sum() / max(mask.sum(), 1)
 
-    assert "value-zeros" in found(mean, X, X > 0, ref=reference, order=0)
+    assert "value-mask" in found(mean, X, X > 0, ref=reference, order=0)

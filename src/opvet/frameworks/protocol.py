@@ -54,8 +54,6 @@ class Framework(ABC):
     """Whether an operator can write to its inputs."""
     compiles = False
     """Whether even an eager operator is compiled anew for each shape."""
-    most_backward_elements: int | None = None
-    """A limit for sweeps, if backward kernels take more than linear time."""
     reports_unused = False
     """Whether `pull` gives None, and not zeros, for each input that the backward never reaches."""
 
@@ -155,6 +153,30 @@ class Framework(ABC):
     def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
         """`function` under the framework's compiler, for one set of shapes and dtypes."""
         raise UsageError(f"{self.name} has no compiler. Leave compiled= out.")
+
+    def without_gradients(self) -> AbstractContextManager[object]:
+        """A context in which operators take their inference paths."""
+        return nullcontext()
+
+    def autocast(self, like: Tensor) -> AbstractContextManager[object]:
+        """A context in which operators on the device of `like` may compute in bfloat16."""
+        raise UsageError(f"{self.name} has no autocast. Leave autocast= out.")
+
+    def vmap(self, function: Function, axes: Sequence[int | None]) -> Function | None:
+        """`function` mapped over those axes of its inputs. Results are stacked along axis 0."""
+        return None
+
+    def keeps_arrays(self, like: Tensor) -> bool:
+        """Whether `from_numpy` copies nothing, so that the gaps between elements cost no memory."""
+        return False
+
+    def longest_backward(self, outputs: Iterable[Tensor]) -> int | None:
+        """A limit for the axes of a sweep, if the outputs' backward takes more than linear time."""
+        return None
+
+    def fused(self, function: Function, usual: Sequence[Tensor]) -> Function:
+        """`function`, made quick to start at other shapes and dtypes than those of `usual`."""
+        return function
 
     def uncompiled(self) -> AbstractContextManager[object]:
         """A context in which functions that the user has compiled run as plain Python."""

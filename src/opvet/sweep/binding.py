@@ -28,6 +28,9 @@ from opvet.sweep.variations import by_slot
 
 __tracebackhide__ = True
 
+# Enough inputs for all that is derived for an operator of three or four arguments.
+BUDGET = 500
+
 
 @dataclass(frozen=True)
 class SweepConfig:
@@ -45,6 +48,8 @@ class SweepConfig:
     """False if another sweep answers for the outputs."""
     verified: bool = False
     """The caller has checked the example itself, against its own expected results."""
+    budget: int = BUDGET
+    autocast: bool = False
 
 
 def config_for(

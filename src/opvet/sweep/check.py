@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -11,7 +12,7 @@ from opvet.call.arguments import Arguments, Key, Keys
 from opvet.call.reference import Against
 from opvet.findings import Finding, UsageError
 from opvet.gradient import check_grad
-from opvet.sweep.binding import config_for
+from opvet.sweep.binding import BUDGET, config_for
 from opvet.sweep.engine import Sweep
 from opvet.sweep.results import Summary
 from opvet.sweep.variations import examples_of
@@ -36,6 +37,8 @@ def check(
     known: Mapping[str, str] | None = None,
     rtol: float | None = None,
     strict: bool = False,
+    autocast: bool = False,
+    inputs: int = BUDGET,
     seconds: float | None = None,
     seed: int = 0,
 ) -> Summary:
@@ -49,13 +52,15 @@ def check(
     """
     if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
         raise UsageError(f"seconds must be a positive number, not {seconds!r}.")
+    if not (isinstance(inputs, int) and inputs > 0):
+        raise UsageError(f"inputs must be a positive integer, not {inputs!r}.")
     sweep = Sweep(seconds, seed, known or {}, strict=strict)
     highest = 1 if order is None else order
     given, is_exact = Arguments(fn, example, kwargs), ref is None and against is None
     bind = partial(config_for, ref=ref, against=against, order=highest, compiled=compiled)
     bind = partial(bind, wrt=wrt, inplace=inplace, domain=domain, rtol=rtol)
     configs = [
-        (bind(arguments), title)
+        (replace(bind(arguments), budget=inputs, autocast=autocast), title)
         for title, arguments in examples_of(given, dtypes, attributes or {}, exact=is_exact)
     ]
     first = configs[0][0].subject

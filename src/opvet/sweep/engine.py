@@ -21,11 +21,11 @@ from opvet.repro.case import VALUE
 from opvet.settings import Known, section
 from opvet.sweep.binding import SweepConfig
 from opvet.sweep.explore import Exploration
-from opvet.sweep.generate import Sample
 from opvet.sweep.gradients import gradient_scale
 from opvet.sweep.infer import Inference
 from opvet.sweep.oracle import require_telling
 from opvet.sweep.results import Counterexample, Defect, Summary, SweepResult
+from opvet.sweep.sample import Sample
 from opvet.sweep.saving import NamedFinding, save
 from opvet.sweep.severity import Severity
 from opvet.sweep.subject import OperatorRaised, OutOfTime, Outputs, backward_errors
@@ -208,7 +208,7 @@ class Sweep:
             dtypes = {name: output.dtype.name for name, output in outputs.items()}
             subject = replace(subject, properties=result.properties, dtypes=dtypes)
             Exploration(
-                subject, order, config.values, inference, result, seed, steps, self._severity
+                subject, order, config, inference, result, seed, steps, self._severity
             ).run()
         except OutOfTime:
             result.summary.complete = False

@@ -3,46 +3,64 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from opvet.compare.conventions import reach
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, Inconclusive
 from opvet.process.supervisor import Steps, crash_in_fork
 from opvet.repro.case import GRADIENT, SECOND, STAGES, VALUE, Form
-from opvet.sweep.generate import THOROUGH_ELEMENTS, Sample, SampleGenerator
+from opvet.sweep.binding import SweepConfig
+from opvet.sweep.generate import SampleGenerator
 from opvet.sweep.gradients import GradientChecks
 from opvet.sweep.infer import Inference
 from opvet.sweep.outputs import OutputChecks
-from opvet.sweep.results import Counterexample, Defect, SweepResult, name_of
+from opvet.sweep.refusals import Refusals, raised
+from opvet.sweep.results import Counterexample, Defect, Evidence, SweepResult, name_of
+from opvet.sweep.sample import Sample
 from opvet.sweep.severity import Severity
+from opvet.sweep.shapes import ROOMY_ELEMENTS, THOROUGH_ELEMENTS
 from opvet.sweep.shrink import Shrinker
 from opvet.sweep.subject import Arrays, Discarded, OperatorRaised, OpUnderTest
 from opvet.sweep.values import shows
+from opvet.sweep.ways import WAYS, contradiction, left_behind
 
 # Hypothesis's health check asks for as many valid inputs.
 _LEAST_JUDGED = 10
 # Candidates for shrinking one finding. Each try at a crash costs a process.
 _SHRINKS, _CRASH_SHRINKS = 160, 40
-# A fault at some lengths shows at other ranks too, since their sizes are odd ones.
-_LENGTHS = {"length", "0-d", "rank"}
+# A fault at some lengths shows at other shapes too, since their sizes are odd ones.
+_SHAPES = {"length", "0-d", "rank", "broadcast", "packed"}
 
 
 def examine(subject: OpUnderTest, sample: Sample, stage: str, seed: int) -> Defect | None:
-    """Check one stage at one input. This may raise `Discarded` or `OperatorRaised`."""
-    if stage == VALUE:
+    """Check one stage at one input that is known to be valid. This may raise `Discarded`."""
+    try:
+        if stage != VALUE:
+            return GradientChecks(subject, sample, STAGES.index(stage), seed).defect()
+        if sample.cause in WAYS or sample.earlier:
+            return _contradiction(contradiction(subject, sample))
         return OutputChecks(subject, sample).defect()
-    return GradientChecks(subject, sample, STAGES.index(stage), seed).defect()
+    except OperatorRaised as refusal:
+        return raised(subject, sample, stage, refusal)
+
+
+def _contradiction(finding: Finding | None) -> Defect | None:
+    return Defect(finding, evidence=Evidence.CONTRADICTION) if finding else None
+
+
+class _Spoiled(Exception):
+    """The operator has kept state, and nothing that it does from now on says more."""
 
 
 @dataclass
 class Exploration:
-    """Adds to `result` what comes of `subject`. `values` is False if only gradients count."""
+    """Adds to `result` what comes of `subject`, which is the eager or the compiled form."""
 
     subject: OpUnderTest
     order: int
-    values: bool
+    config: SweepConfig
     inference: Inference
     result: SweepResult
     seed: int
@@ -50,44 +68,56 @@ class Exploration:
     severity: Severity
 
     def __post_init__(self) -> None:
-        self._samples = SampleGenerator(self.subject, self.inference, gradients=self.order > 0)
-        self._judged = dict.fromkeys(STAGES, 0)
-        self._unjudged, self._unexplained = 0, 0
-        self._accepted: set[tuple[tuple[int, ...], ...]] = set()
-        self._strange_refusal: Finding | None = None
+        # Inputs are first tried in the quickest way. A defect must show in the user's way too.
+        self._quick = self.subject
+        if not self.subject.eager:
+            self._quick = self.subject.through(self.inference.subject.call.function)
+        self._samples = SampleGenerator(self.subject, self.inference, autocast=self.config.autocast)
+        self._refusals = Refusals(self.subject, self.inference)
+        self._judged, self._unjudged = dict.fromkeys(STAGES, 0), 0
         # For each stage: why the example's gradient was inconclusive, and the inputs for which no
         # other sample has made up for that.
         self._blind: dict[str, tuple[list[Finding], set[int]]] = {}
 
     def run(self) -> None:
         summary = self.result.summary
-        for number, sample in enumerate(self._samples):
+        for number, sample in enumerate(islice(self._samples, self.config.budget)):
             if any(found.is_everywhere for found in self._found(VALUE)):
                 break
-            self._samples.went_well = False
+            self._samples.went_well, self._stage = False, VALUE
             self._step = f"{self.subject.call.name} {number} {sample.label}"
             try:
                 self._try(sample)
-                self._accepted.add(tuple(map(np.shape, sample.arrays)))
+            except _Spoiled:
+                return
             except Discarded as reason:
                 summary.set_aside[str(reason)] += 1
+                self._refusals.note_discarded(sample)
             except OperatorRaised as refusal:
                 # A compiler may lack a backward, which is then one that was never judged.
                 if number == 0 and not (self._samples.went_well and self.subject.eager):
                     raise
+                if isinstance(refusal.__cause__, Inconclusive):  # A kernel cannot run here.
+                    self.result.doubts += refusal.__cause__.findings
                 summary.refused[str(refusal)] += 1
-                self._weigh_refusal(sample, refusal)
+                self._refusals.note_raised(sample, self._stage, refusal)
             self._unjudged += not self._samples.went_well
+        for stage, sample, defect in self._refusals.faults():
+            if not self._is_explained(stage, sample):
+                self._add(stage, sample, defect)
         self.result.doubts += self._doubts()
 
     def _try(self, sample: Sample) -> None:
         if self._is_explained(VALUE, sample):
             return
         self.result.summary.tried += 1
-        outputs = OutputChecks(self.subject, sample)
-        if self._fails(VALUE, sample, outputs.defect):
+        outputs = OutputChecks(self._quick, sample)
+        in_a_way = partial(contradiction, self._quick, sample)
+        check = (lambda: _contradiction(in_a_way())) if sample.cause in WAYS else outputs.defect
+        if self._fails(VALUE, sample, check):
             return
         self._samples.went_well = True
+        self._refusals.note_taken(sample)
         if outputs.excuses:
             self.result.summary.set_aside[min(outputs.excuses)] += 1
         elif outputs.judged and not sample.layout:
@@ -99,7 +129,7 @@ class Exploration:
                 raise
 
     def _try_gradients(self, sample: Sample) -> None:
-        subject, properties = self.subject, self.subject.properties
+        subject, properties = self._quick, self.subject.properties
         order, derived = self.order if sample.gradients else 0, sample.cause != "example"
         large = max(map(np.size, sample.arrays)) > THOROUGH_ELEMENTS and not properties.pointwise
         # Half types have neither the range nor the digits for a double backward at an edge.
@@ -121,36 +151,11 @@ class Exploration:
             if stage in self._blind:
                 self._blind[stage][1].difference_update(gradients.sloped)
 
-    def _weigh_refusal(self, sample: Sample, refusal: OperatorRaised) -> None:
-        """A refusal is explained by the forward's `ValueError`, or if there is no sound answer.
-
-        Others are borne while they are a minority, and only at shapes, layouts and extreme values.
-        At plain inputs that are known to have an answer, they may as well be a broken path.
-        """
-        error, in_backward = refusal.__cause__, self._samples.went_well
-        if isinstance(error, Inconclusive):  # A kernel took a path that cannot be run here.
-            self.result.doubts += error.findings
-        known = in_backward or self.subject.reference
-        stated = isinstance(error, ValueError) and not in_backward
-        if stated or (known and not self.inference.has_answer(sample.arrays)):
-            return
-        self._unexplained += 1
-        plain = tuple(map(np.shape, sample.arrays)) in self._accepted and not sample.layout
-        plain |= in_backward and sample.cause in ("ordinary", "length")
-        if known and plain and reach(sample.arrays, 4) and not self._strange_refusal:
-            who, other = ("The backward of ", "its forward") if in_backward else ("", "ref")
-            self._strange_refusal = Finding(
-                "unchecked",
-                f"{who}{self.subject.call.name} raises on {sample.label}, where {other} has an "
-                f"answer: {refusal}\n  If it need not take them, keep them out with domain=.",
-            )
-
     def _doubts(self) -> list[Finding]:
-        name, judged = self.subject.call.name, self._judged[VALUE]
-        doubts = [self._strange_refusal] if self._strange_refusal else []
+        name, judged, doubts = self.subject.call.name, self._judged[VALUE], []
         starved = judged < min(_LEAST_JUDGED, self._unjudged) or not judged
         # Where values must fit together, as in a Cholesky factorisation, new ones seldom do.
-        if starved or (self._unexplained > judged and self._samples.takes_new_values):
+        if starved or (self._refusals.unexplained > judged and self._samples.takes_new_values):
             message = f"{name} could be judged on only {judged} inputs."
             for error, count in self.result.summary.refused.most_common(1):
                 message += f" It refused {count} with {error}"
@@ -176,19 +181,44 @@ class Exploration:
         return [found for found in self.result.found if found.stage == stage and found.fails]
 
     def _fails(self, stage: str, sample: Sample, check: Callable[[], Defect | None]) -> bool:
-        step = f"{stage}: {self._step}"
+        step, self._stage = f"{stage}: {self._step}", stage
         death = self.steps.fatal.get(step)
         if death is None:
             self.steps.enter(step)
         defect = self._fatal(stage, death) if death else check()
-        if defect and (stage != VALUE or self.values):
-            found = self.severity.weigh(self.subject, stage, sample, defect)
-            if found.first is sample and not found.note:
-                shrunk = self._shrunk(stage, sample, defect, deadly=bool(death))
-                found = replace(shrunk, known=found.known)
-            self.result.found.append(found)
+        if defect and not death and self._quick.call.function is not self.subject.call.function:
+            defect = examine(self.subject, sample, stage, self.seed)
+        if stage == VALUE and self.config.values and not death:
+            self._require_no_state(sample, defect)
+        if defect and (stage != VALUE or self.config.values):
+            self._add(stage, sample, defect, deadly=bool(death))
         self.steps.enter(f"after {step}")
         return defect is not None
+
+    def _require_no_state(self, sample: Sample, defect: Defect | None) -> None:
+        """The example must still give what it first gave, or an earlier call is to blame."""
+        subject, inference = self.subject, self.inference
+        is_cheap = max(map(np.size, subject.call.inputs)) <= ROOMY_ELEMENTS
+        is_unsteady = defect and defect.finding.kind in ("nondeterministic", "uninitialized")
+        if subject.eager or is_unsteady or not (defect or is_cheap or sample.cause == "length"):
+            return
+        earlier = max(sample.arrays, inference.heaviest, key=lambda some: sum(map(np.size, some)))
+        earlier, inference.heaviest = [np.asarray(x, order="C") for x in earlier], ()
+        again = Sample(subject.call.inputs, "state", "the example", ordinary=True, earlier=earlier)
+        if state := _contradiction(left_behind(subject, again, inference.first_outputs)):
+            self.result.found.append(found := self.severity.weigh(subject, VALUE, again, state))
+            if found.known:
+                message = (
+                    f"State that {subject.call.name} keeps hides the rest. Mend it, or use xfail."
+                )
+                self.result.doubts.append(Finding("unchecked", message))
+            raise _Spoiled
+
+    def _add(self, stage: str, sample: Sample, defect: Defect, *, deadly: bool = False) -> None:
+        found = self.severity.weigh(self.subject, stage, sample, defect)
+        if found.first is sample and not found.note:
+            found = replace(self._shrunk(stage, sample, defect, deadly=deadly), known=found.known)
+        self.result.found.append(found)
 
     def _fatal(self, stage: str, death: Finding) -> Defect:
         where = "" if stage == VALUE else "the backward of "
@@ -217,8 +247,10 @@ class Exploration:
         return Counterexample(stage, bool(subject.eager), first, least, defect)
 
     def _is_explained(self, stage: str, sample: Sample) -> bool:
-        example = self.inference.space.example
-        name = name_of(stage, sample, bool(self.subject.eager))
+        example, name = (
+            self.inference.space.example,
+            name_of(stage, sample, bool(self.subject.eager)),
+        )
         if any(found.known and found.name == name for found in self.result.found):
             return True
         return any(_explains(found, sample, example) for found in self._found(stage))
@@ -228,11 +260,12 @@ def _explains(found: Counterexample, sample: Sample, example: Arrays) -> bool:
     """Whether a finding already made would account for a failure at this sample."""
     first = found.first
     if first.layout and not sample.layout:
-        return False
-    if first.cause == sample.cause or found.is_everywhere:
+        return sample.cause in ("address", "far-stride") and first.ordinary
+    if first.cause == sample.cause or found.is_everywhere or (first.layout and first.ordinary):
         return True
-    if first.ordinary:
+    if first.cause in _SHAPES or first.cause == "empty":
         alike = list(map(np.shape, first.arrays)) == list(map(np.shape, sample.arrays))
-        return bool(first.layout) or alike or {first.cause, sample.cause} <= _LENGTHS
-    special = not sample.ordinary or sample.layout == "broadcast"
+        long = first.cause == "length" and max(map(np.size, sample.arrays)) > THOROUGH_ELEMENTS
+        return alike or long or {first.cause, sample.cause} <= _SHAPES
+    special = not sample.ordinary or sample.layout == "broadcast" or sample.cause == "aliased"
     return special and shows(first.cause, sample.arrays, example)

@@ -35,9 +35,9 @@ from opvet.gradient.kinks import KinkRule, Violation
 from opvet.gradient.point import Point, Variable, as_reals
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE, cotangents_for, varied_cotangent
-from opvet.sweep.generate import LAYOUTS, Sample
 from opvet.sweep.outputs import has_lanes, poison
 from opvet.sweep.results import Defect, Evidence
+from opvet.sweep.sample import LAYOUTS, Sample
 from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, OpUnderTest, backward_errors
 
 # A right backward loses digits over a long axis, and at values that nobody chose.

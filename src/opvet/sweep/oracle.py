@@ -15,8 +15,8 @@ from opvet.compare.envelope import GROSS, Envelope
 from opvet.compare.precision import Array, coarsest, is_inexact, precision, typical, widen
 from opvet.compare.scan import Bound, Wrong, missing, scan
 from opvet.compare.values import Pair, compare_pairs
-from opvet.sweep.generate import Sample
 from opvet.sweep.results import Evidence
+from opvet.sweep.sample import Sample
 from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpUnderTest, Outputs
 
 UNSETTLED = "it is ill-conditioned, or a tie"

@@ -9,7 +9,7 @@ import numpy as np
 
 from opvet.compare.precision import Array, is_inexact, precision, typical, widen
 from opvet.findings import Finding
-from opvet.sweep.generate import Sample
+from opvet.sweep.sample import Sample
 from opvet.sweep.subject import NO_ANSWER, OpUnderTest
 
 # Any argument may be this many times as large as in the example, or as small.

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from opvet.compare.patterns import numbers_text
 from opvet.findings import Finding
 from opvet.repro.case import Claim, Form
-from opvet.sweep.generate import Sample
+from opvet.sweep.sample import Sample
 from opvet.sweep.subject import OpProperties
 
 

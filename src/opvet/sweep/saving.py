@@ -17,8 +17,8 @@ from opvet.repro.case import CallSource, SavedCase
 from opvet.repro.source import as_plain, is_repetition
 from opvet.sweep.binding import compiled_form, subject_for
 from opvet.sweep.explore import examine
-from opvet.sweep.generate import Sample
 from opvet.sweep.results import Counterexample
+from opvet.sweep.sample import Sample
 from opvet.sweep.subject import NO_ANSWER, OpProperties, OpUnderTest
 
 _SHOWN_ELEMENTS = 12
@@ -37,11 +37,12 @@ def save(
 ) -> NamedFinding:
     call, sample, defect = subject.call, found.least, found.defect
     arrays = [(call.label(at).name, array) for at, array in enumerate(sample.arrays)]
-    inputs = "; ".join(f"{name} = {_values_text(array)}" for name, array in arrays)
+    texts = [f"{name} = {_values_text(array)}" for name, array in arrays]
+    inputs = "; ".join(text + sample.layout_text(at) for at, text in enumerate(texts))
     lines = [
         defect.finding.message,
         f"  finding {found.name}, from {found.first.label}{title and f', with {title}'}",
-        f"  least input: {inputs}{sample.layout and f' ({sample.layout})'}",
+        f"  least input: {inputs}",
     ]
     used = package_of(call.framework), "numpy"
     finding = case.StoredFinding(defect.finding.kind, defect.finding.message)
@@ -66,12 +67,15 @@ def save(
             case.described(name, array, call.offsets.get(at, 0), at in call.parameters)
             for at, (name, array) in enumerate(arrays)
         ],
+        earlier=[
+            case.described(name, x) for (name, _), x in zip(arrays, sample.earlier, strict=False)
+        ],
         destroys=list(subject.destroys),
         rtol=subject.rtol,
     )
     path = None
     try:
-        path = SavedCase(header, sample.arrays).write(None)
+        path = SavedCase(header, sample.arrays, sample.earlier).write(None)
         lines.append(f"  replay: opvet replay {shlex.quote(str(path))}")
         if source and (missing := ", ".join(source.live.missing)):
             lines[-1] += "".join(f" {option} MODULE:NAME" for option in needed_options(source))
@@ -97,6 +101,7 @@ def replayed(saved: SavedCase, operator: str = "", reference: str = "") -> Findi
         subject = compiled_form(subject, arguments)
     subject = replace(subject, properties=OpProperties(*structs.astuple(header.traits)))
     sample = Sample(saved.arrays, header.cause, header.text, header.ordinary, True, header.thorough)
+    sample = replace(sample, earlier=saved.earlier)
     with call.isolated(), warnings.catch_warnings(action="ignore"):
         try:
             defect = examine(subject, sample, header.stage, header.seed)

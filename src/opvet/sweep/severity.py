@@ -12,9 +12,9 @@ import numpy as np
 from opvet.compare.envelope import GROSS
 from opvet.compare.precision import is_inexact, widen
 from opvet.findings import Finding
-from opvet.sweep.generate import Sample
 from opvet.sweep.rarity import Rarity, domain_around, oddest_of
 from opvet.sweep.results import Counterexample, Defect, Evidence, name_of
+from opvet.sweep.sample import Sample
 from opvet.sweep.subject import OpUnderTest
 
 # One fault's error varies from input to input by less than this factor.

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from opvet.compare.precision import Array, is_inexact, widen
-from opvet.sweep.generate import Sample
 from opvet.sweep.results import Defect
+from opvet.sweep.sample import Sample
 from opvet.sweep.space import Group, Space
 from opvet.sweep.subject import Arrays, Discarded, OperatorRaised, OutOfTime
 from opvet.sweep.values import shows
@@ -37,6 +37,8 @@ class Shrinker:
         self._tries_left = tries
         with suppress(_OutOfTries, OutOfTime):
             self._plain_layout()
+            if self.defect.finding.kind == "error":  # At a lesser input it may be a precondition.
+                return
             self._drop_leading_axes()
             for group in sorted(self._space.groups, key=self._length, reverse=True):
                 self._shorten(group)
@@ -77,11 +79,14 @@ class Shrinker:
 
     def _length(self, group: Group) -> int:
         shapes = [array.shape for array in self.sample.arrays]
-        has_axes = all(len(shapes[at]) >= -axis for at, axis in group.dims)
-        return group.length(shapes) if has_axes else 0
+        lengths = {shapes[at][axis] if len(shapes[at]) >= -axis else 0 for at, axis in group.dims}
+        return lengths.pop() if len(lengths) == 1 else 0
 
     def _shorten(self, group: Group) -> None:
-        step = group.step
+        step, usual = group.step, group.length(self._space.base)
+        # The first length that fails beyond one that passes shows the size of a block.
+        if self.sample.cause == "length" and self._length(group) > usual:
+            group = replace(group, least=max(group.least, usual + 1))
         while (count := self._length(group) // step) > 1:
             half = (count + 1) // 2
             windows = [range(1), range(count - 1, count), range(half), range(count - half, count)]

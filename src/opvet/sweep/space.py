@@ -10,6 +10,7 @@ import numpy as np
 
 from opvet.compare.precision import Array, category, typical, widen
 from opvet.findings import UsageError
+from opvet.sweep.structure import Packing
 from opvet.sweep.subject import Arrays
 
 Shape: TypeAlias = tuple[int, ...]
@@ -24,7 +25,13 @@ _LARGEST = float(np.finfo(np.float64).max)
 class Role(Enum):
     DATA = auto()
     CHOICE = auto()
-    """An index, a label or a mask: it takes the example's values only."""
+    """An index or a label: it takes the example's values, or others that are known to be valid."""
+    PATTERN = auto()
+    """A mask or a transform: it is the example, stretched to the shape."""
+    OFFSETS = auto()
+    """The bounds of packed sequences, which follow the axis that they cut."""
+    PARAMETER = auto()
+    """Its values vary, but its shape and layout are the module's decision."""
     FIXED = auto()
 
 
@@ -88,10 +95,6 @@ class Group:
         return [tuple(shape) for shape in changed]
 
 
-def fits(shapes: Sequence[Shape], elements: int = MOST_ELEMENTS) -> bool:
-    return all(math.prod(shape) <= elements for shape in shapes)
-
-
 @dataclass
 class Space:
     example: Arrays
@@ -101,11 +104,23 @@ class Space:
     base: list[Shape]
     """The example's shapes, or handier ones."""
     groups: list[Group] = field(default_factory=list)
+    masks: dict[int, tuple[float, float]] = field(default_factory=dict)
+    packings: dict[int, Packing] = field(default_factory=dict)
+    targets: dict[int, Group] = field(default_factory=dict)
+    """The axis that each index is known to point into."""
     _pools: dict[int, Array] = field(default_factory=dict)
+    _parameters: dict[int, Array] = field(default_factory=dict)
 
     @property
     def free(self) -> list[int]:
-        return [index for index, role in enumerate(self.roles) if role is not Role.FIXED]
+        """The inputs whose shapes may vary."""
+        return self.having(Role.DATA, Role.CHOICE, Role.PATTERN)
+
+    def having(self, *roles: Role) -> list[int]:
+        return [index for index, role in enumerate(self.roles) if role in roles]
+
+    def fits(self, shapes: Sequence[Shape], elements: int = MOST_ELEMENTS) -> bool:
+        return all(math.prod(shapes[at]) <= elements for at in self.free)
 
     def data(self, *categories: str) -> list[int]:
         return [
@@ -123,53 +138,68 @@ class Space:
 
     def draw(self, shapes: Sequence[Shape]) -> list[Array]:
         """Ordinary values: new ones, spread as the example's are."""
-        arrays = [self._ordinary(index, shape) for index, shape in enumerate(shapes)]
+        kept = self._parameters  # They may be large, and one draw hides no more than many.
+        arrays = [
+            kept[at] if at in kept else self._ordinary(at, shapes) for at in range(len(shapes))
+        ]
+        kept.update({at: arrays[at] for at in self.having(Role.PARAMETER)})
         return self.confined(arrays, dict(enumerate(arrays)))
 
     def confined(self, ordinary: Arrays, changed: Mapping[int, Array]) -> list[Array]:
-        """`ordinary` with the changes, as far as their domains allow."""
+        """`ordinary` with the changes, as far as they are valid."""
         arrays = list(ordinary)
         for index, values in changed.items():
             array = np.asarray(values).astype(self.example[index].dtype, order="C")
             if self.roles[index] is Role.CHOICE and (room := self._room(index, ordinary)):
-                array = np.asarray(np.fmod(array, room), array.dtype)
+                array = np.where(array >= room, array.astype(np.int64) % room, array)
+                array = array.astype(self.example[index].dtype)
             if domain := self.domains.get(index):
-                array = np.where(domain.holds(array), array, ordinary[index])
                 if domain.into:
                     array = np.asarray(domain.into(widen(array))).astype(array.dtype, order="C")
+                array = np.where(domain.holds(array), array, ordinary[index])
             arrays[index] = array
+        for index, packing in self.packings.items():
+            arrays[index] = packing.fitted(arrays[index], arrays)
         return arrays
 
     def points_outside(self, arrays: Arrays) -> bool:
         """Whether an index may be left with nothing to point at."""
-        return any(
-            role is Role.CHOICE and arrays[index].size and self._room(index, arrays) == 0
-            for index, role in enumerate(self.roles)
-        )
+        indices = self.having(Role.CHOICE)
+        return any(arrays[at].size and self._room(at, arrays) == 0 for at in indices)
 
     def _room(self, index: int, arrays: Arrays) -> int | None:
-        """The least length to which an axis that these integers may index has been cut."""
-        if category(self.example[index].dtype) != "integer" or not self.example[index].size:
-            return None
-        pool = self._pool(index)
-        top = max(int(pool[-1]), -int(pool[0]))
-        return min(
-            (
-                now
-                for at, (before, after) in enumerate(zip(self.example, arrays, strict=True))
-                for was, now in zip(before.shape[::-1], after.shape[::-1], strict=False)
-                if at != index and now <= top < was
-            ),
-            default=None,
-        )
+        """One more than these integers may be, if an axis that they may refer to has changed."""
+        pool = self.pool(index)
+        # A length may equal its axis, which an index may not.
+        rooms = [
+            now + int(pool[-1] == was)
+            for at, (before, after) in enumerate(zip(self.example, arrays, strict=True))
+            for was, now in zip(before.shape[::-1], after.shape[::-1], strict=False)
+            if at != index and now <= pool[-1] <= was and now < was
+        ]
+        reach = self._reach(index, [array.shape for array in arrays])
+        return reach or min(rooms, default=None)
 
-    def _ordinary(self, index: int, shape: Shape) -> Array:
-        example, role = self.example[index], self.roles[index]
-        if role is Role.FIXED:
+    def _reach(self, index: int, shapes: Sequence[Shape]) -> int:
+        """The length of the axis that an index points into, if it is beyond the example's."""
+        target = self.targets.get(index)
+        length = target.length(shapes) if target and all(shapes[at] for at, _ in target.dims) else 0
+        top = np.iinfo(self.example[index].dtype).max
+        return min(length, top) if length > self.pool(index)[-1] + 1 else 0
+
+    def _ordinary(self, index: int, shapes: Sequence[Shape]) -> Array:
+        example, role, shape = self.example[index], self.roles[index], shapes[index]
+        if role in (Role.FIXED, Role.OFFSETS):
             return example
-        pool, kind = self._pool(index), category(example.dtype)
+        if role is Role.PATTERN:
+            return _stretched(example, shape)
+        pool, kind = self.pool(index), category(example.dtype)
         if role is Role.CHOICE or kind == "bool":
             values = self.random.choice(pool, shape)
+            if role is Role.CHOICE and (reach := self._reach(index, shapes)):
+                anywhere = self.random.integers(pool[pool >= 0].min(initial=1), reach, shape)
+                anywhere.flat[-1:] = reach - 1
+                values = np.where(values < 0, values, anywhere)
         elif kind == "integer":
             values = self.random.integers(pool[0], pool[-1], shape, pool.dtype, endpoint=True)
             values = np.where((values == 0) & pool.all(), pool[-1], values)
@@ -188,7 +218,7 @@ class Space:
         near = typical(pool) / 16
         return np.where(np.abs(values) < near, values + np.copysign(near, values), values)
 
-    def _pool(self, index: int) -> Array:
+    def pool(self, index: int) -> Array:
         """The example's finite values, in order."""
         if index not in self._pools:
             example = self.example[index]
@@ -196,5 +226,18 @@ class Space:
             if values.dtype.kind == "c":
                 values = values.view(np.float64)
             values = np.sort(values[np.isfinite(values)])
+            if values.dtype.kind in "iu" and values.size > 1 and 1 < values[0] == values[-1]:
+                # Below a length or an index, others are valid too.
+                values = np.linspace(1, values[0], 7).astype(values.dtype)
             self._pools[index] = values if values.size else np.zeros(1, values.dtype)
         return self._pools[index]
+
+
+def _stretched(example: Array, shape: Shape) -> Array:
+    """The nearest element of the example for each place, so that padding stays at its end."""
+    if len(shape) < example.ndim:
+        return np.resize(example, shape)
+    for axis in range(-example.ndim, 0):
+        places = np.arange(shape[axis]) * example.shape[axis] // max(shape[axis], 1)
+        example = example.take(places, axis)
+    return np.broadcast_to(example, shape).copy()

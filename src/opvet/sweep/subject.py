@@ -14,7 +14,7 @@ from opvet.call.call import Call
 from opvet.call.reference import Reference, TensorReference
 from opvet.compare.precision import Array, widen
 from opvet.findings import Mismatch, Verdict
-from opvet.frameworks.protocol import Tensor
+from opvet.frameworks.protocol import Function, Tensor
 
 Arrays: TypeAlias = Sequence[Array]
 Outputs: TypeAlias = dict[str, Array]
@@ -128,6 +128,10 @@ class OpUnderTest:
     def against(self) -> TensorReference | None:
         """The reference, if it takes tensors and so has gradients."""
         return self.reference if isinstance(self.reference, TensorReference) else None
+
+    def through(self, function: Function) -> "OpUnderTest":
+        """The same, with another way of running the operator."""
+        return replace(self, call=replace(self.call, function=function))
 
     def at(self, arrays: Arrays) -> Call:
         return replace(self.call, inputs=arrays)

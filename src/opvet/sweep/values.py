@@ -37,6 +37,11 @@ def _few(x: Array, values: Array | float, *, single: bool = False) -> Array:
     return np.where(chosen, np.asarray(values).astype(x.dtype), x)
 
 
+def _in_last_row(x: Array, but: int = 0) -> Array:
+    places = np.arange(x.size).reshape(x.shape)
+    return np.asarray(places >= x.size - (x.shape[-1] if x.ndim else 1) + but)
+
+
 def _cycled(x: Array, values: Sequence[float], start: int = 0) -> Array:
     return np.resize(np.roll(np.array(values, x.dtype), start), x.shape)
 
@@ -53,6 +58,10 @@ def _scaled(x: Array, scale: float) -> Array:
     return _signed(_unit(x)) * scale
 
 
+def _clipped(x: Array, most: float) -> Array:
+    return np.asarray(x * min(1, most / (np.abs(x).max() or 1)))
+
+
 def _tied_ends(x: Array) -> Array:
     """The greatest and the least of each row come twice."""
     rows = x.reshape(-1, x.shape[-1] if x.ndim else 1).copy()
@@ -66,8 +75,20 @@ def _plain() -> Iterator[Family]:
     yield Family("ties", "ties", _tied_ends, separately=False)
     yield Family("ties", "equal values", lambda x: np.full_like(x, x.flat[0]))
     yield Family("zeros", "one zero", lambda x: _few(x, 0, single=True), laid_out=True)
-    yield Family("zeros", "a few zeros", lambda x: _few(x, 0), separately=False)
+    yield FEW_ZEROS
+    yield Family("zeros", "a row of zeros", lambda x: np.where(_in_last_row(x), 0, x))
+    lone = "a row that is zero but for one element"
+    yield Family("zeros", lone, lambda x: np.where(_in_last_row(x, but=1), 0, x), separately=False)
     yield ALL_ZEROS
+
+
+def masks(shape: tuple[int, ...]) -> Iterator[tuple[str, Array]]:
+    """Where a mask may have one of its two values."""
+    like = np.zeros(shape, bool)
+    yield "the start of each row", np.isinf(_masked(like))
+    yield "a few places", _few(like, True)
+    yield "a whole row", _in_last_row(like)
+    yield "all", ~like
 
 
 def families(dtype: DType, constants: Sequence[float]) -> list[Family]:
@@ -102,7 +123,7 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     kind = precision(dtype)
     yield MIXED_SIGNS
     yield Family("negatives", "negative values", lambda x: -np.abs(x), separately=False)
-    yield Family("negatives", "positive values", np.abs, separately=False)
+    yield POSITIVE
     yield from _plain()
     landmarks = [*(sign * value for value in constants for sign in (1, -1) if value), *_ROUND]
     yield Family("round", "round numbers", lambda x: _cycled(x, list(dict.fromkeys(landmarks))))
@@ -111,6 +132,14 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     yield Family("large", "values times 100", partial(_scaled, scale=100), laid_out=True)
     yield Family("large", "values times -100", lambda x: np.abs(_unit(x)) * -100, separately=False)
     yield Family("large", "values times 1000", lambda x: np.abs(_unit(x)) * 1000, separately=False)
+    # In float16, these are the largest values that leave room for a sum.
+    most = kind.largest / 4
+    yield Family("large", "its own values times 1000", lambda x: _clipped(x * 1000, most))
+    brink = [sign * (math.log(kind.largest) + step) for step in (0.3, -0.3) for sign in (1, -1)]
+    yield Family(
+        "large", "values whose exponential just overflows", partial(_cycled, values=brink), False
+    )
+    yield Family("small", "values over 256", lambda x: x / 256)
     yield Family("large", "one value of 200", lambda x: _few(x, 200, single=True))
     # Each takes about half of the dtype's digits, which a square then loses altogether.
     offset = {64: 1e8, 32: 1e4}.get(kind.bits, 1 / 16 / kind.eps)
@@ -131,6 +160,7 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
         yield Family(cause, f"a few {value}", partial(_few, values=value), laid_out=value != np.inf)
         yield Family(cause, f"all {value}", partial(np.full_like, fill_value=value), False)
     yield MASKED
+    yield Family("inf", "a row of -inf", lambda x: np.where(_in_last_row(x), -np.inf, x), False)
     yield Family("nan", "a leading nan", _leading_nan, separately=False)
 
 
@@ -150,6 +180,8 @@ def _ranging(x: Array, first: float, last: float) -> Array:
 
 
 MIXED_SIGNS = Family("negatives", "mixed signs", _signed)
+POSITIVE = Family("negatives", "positive values", np.abs, separately=False)
+FEW_ZEROS = Family("zeros", "a few zeros", lambda x: _few(x, 0), separately=False)
 ALL_ZEROS = Family("zeros", "all zeros", np.zeros_like)
 MASKED = Family("inf", "rows that start with -inf", _masked, separately=False)
 DENSE = Family("range", "every size from 2e-4 to 4e+3", partial(_ranging, first=-12, last=12))
@@ -184,7 +216,8 @@ def shows(cause: str, arrays: Arrays, example: Arrays) -> bool:
             found = (np.diff(np.sort(values, None)) == 0) & is_inexact(array.dtype)
         else:
             tests = {"zeros": values == 0, "inf": np.isinf(values), "nan": np.isnan(values)}
-            found = (tests | {"tiny": sizes < scale / 256}).get(cause, sizes < 0)
+            tests |= {"tiny": sizes < scale / 256, "small": sizes < scale / 128}
+            found = tests.get(cause, sizes < 0)
             found = found & (cause != "zeros" or bool(usual.all()))
         if found.any():
             return True

@@ -12,6 +12,7 @@ from jax.extend.core import primitives
 from opvet.compare.precision import Array, DType, is_inexact
 from opvet.compare.structure import Opened, leaves
 from opvet.frameworks.jax import widening
+from opvet.frameworks.jax.fusing import Fused
 from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
 
 _WIDE = frozenset(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
@@ -81,6 +82,13 @@ class Adapter(Framework):
         compiled: Callable[[list[Any]], Any] = jax.jit(function)
         return compiled
 
+    def vmap(self, function: Function, axes: Sequence[int | None]) -> Function:
+        mapped: Function = jax.vmap(function, (list(axes),))
+        return mapped
+
+    def fused(self, function: Function, usual: Sequence[Tensor]) -> Function:
+        return Fused(function, usual, self.vjp)
+
     def peak_bytes(self, function: Function, tensors: Sequence[Tensor]) -> int:
         programs, sizes = [jax.make_jaxpr(function)(tensors)], [0]
         for program in programs:
@@ -92,6 +100,8 @@ class Adapter(Framework):
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
     ) -> Linearization:
+        if isinstance(function, Fused) and (linear := function.vjp(tensors, wrt)):
+            return linear
         outputs, pullback = jax.vjp(_of(function, tensors, wrt), *(tensors[index] for index in wrt))
 
         def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor]:

@@ -15,13 +15,13 @@ _TAKE_A_DTYPE = ("cast", "full", "full_like", "empty", "empty_like", "arange", "
 # How a `PyLayer` that returns every gradient, and a recurrent layer, refuse a frozen argument.
 _WANTS_ALL_GRADIENTS = ("backward function should return None", "tensor shall not be nullptr")
 _STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}
+# In Paddle 3.3 these backward kernels are cubic or quadratic, and take a second at such lengths.
+_SLOW_BACKWARD = {"Cumprod": 1031, **dict.fromkeys(("Max", "Min", "Amax", "Amin"), 4099)}
 
 
 class Adapter(Framework):
     name = "Paddle"
     reports_unused = True
-    # In Paddle 3.3, the backward of a maximum is quadratic, and takes seconds at this size.
-    most_backward_elements = 40_000
 
     to_numpy = staticmethod(tensors.to_numpy)
     tracked = staticmethod(autograd.tracked)
@@ -92,6 +92,16 @@ class Adapter(Framework):
         # Without the full graph, whatever cannot be captured silently runs eagerly.
         compiled: Callable[[list[Any]], Any] = paddle.jit.to_static(function, full_graph=True)
         return compiled
+
+    def without_gradients(self) -> Any:
+        return paddle.no_grad()
+
+    def autocast(self, like: Tensor) -> Any:
+        return paddle.amp.auto_cast(dtype="bfloat16")
+
+    def longest_backward(self, outputs: Iterable[Tensor]) -> int | None:
+        kinds = {name.removesuffix("GradNode") for name in autograd.nodes_behind(outputs).values()}
+        return min((_SLOW_BACKWARD[kind] for kind in kinds & _SLOW_BACKWARD.keys()), default=None)
 
     def peak_bytes(self, function: Function, tensors: Sequence[Tensor]) -> int:
         core = paddle.base.core

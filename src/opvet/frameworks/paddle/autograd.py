@@ -55,7 +55,7 @@ def vjp(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Li
             return list(paddle.grad(ends, sources, summed, create_graph=True, allow_unused=True))
         # Unless the gradients of parameters that the function holds itself are asked for too,
         # `paddle.grad` raises in recurrent layers and in a `PyLayer`.
-        wanted = [*targets, *_parameters_among(_nodes_behind(ends), sources)]
+        wanted = [*targets, *_parameters_among(nodes_behind(ends), sources)]
         found = paddle.grad(ends, wanted, summed, retain_graph=keep, allow_unused=True)
         return list(map(_with_accumulated, found, sources))
 
@@ -64,7 +64,7 @@ def vjp(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Li
         for name, output in outputs.items()
         if not output.stop_gradient and (output.is_floating_point() or output.is_complex())
     ]
-    nodes = _nodes_behind(outputs[name] for name in names)
+    nodes = nodes_behind(outputs[name] for name in names)
     return Linearization(
         outputs,
         names,
@@ -84,7 +84,7 @@ def _with_accumulated(returned: Tensor | None, source: Tensor) -> Tensor | None:
     return accumulated if returned is None else returned + accumulated
 
 
-def _nodes_behind(outputs: Iterable[Tensor]) -> dict[int, str]:
+def nodes_behind(outputs: Iterable[Tensor]) -> dict[int, str]:
     """The names of the nodes in the outputs' graph, by their addresses."""
     pending, names = [output.grad_fn for output in outputs], {}
     while pending:

@@ -92,6 +92,19 @@ class Adapter(Framework):
         compiled: Callable[[list[Any]], Any] = torch.compile(entry, dynamic=False)
         return compiled
 
+    def without_gradients(self) -> Any:
+        return torch.no_grad()
+
+    def autocast(self, like: Tensor) -> Any:
+        return torch.autocast(like.device.type, torch.bfloat16)
+
+    def vmap(self, function: Function, axes: Sequence[int | None]) -> Function:
+        mapped: Function = torch.vmap(function, (list(axes),))
+        return mapped
+
+    def keeps_arrays(self, like: Tensor) -> bool:
+        return bool(like.is_cpu)
+
     def uncompiled(self) -> Any:
         is_loaded = "torch._dynamo" in sys.modules  # Importing it takes seconds.
         return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()

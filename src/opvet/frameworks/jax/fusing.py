@@ -1,0 +1,66 @@
+"""Compile a function as a whole, which takes a tenth of the time that its primitives take apart."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+
+from opvet.compare.precision import is_inexact
+from opvet.frameworks.protocol import Function, Linearization, Tensor
+
+Vjp: TypeAlias = Callable[[Function, Sequence[Tensor], Sequence[int]], Linearization]
+
+# No rewriting of formulas, no skipped roundings, and no time spent on the machine code.
+_OPTIONS = {
+    "xla_disable_hlo_passes": "algsimp",
+    "xla_allow_excess_precision": False,
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
+
+class Fused:
+    """`function` itself runs on tensors in the form of `usual`, and whatever cannot be traced."""
+
+    def __init__(self, function: Function, usual: Sequence[Tensor], vjp: Vjp) -> None:
+        self._function, self._usual = function, _forms(usual)
+        self._traceable = True
+
+        def backward(tensors: Any, cotangents: Any, wrt: Sequence[int]) -> Any:
+            return vjp(function, tensors, wrt).pull(cotangents)
+
+        jit = partial(jax.jit, compiler_options=_OPTIONS)
+        # JAX would sort the names in a plain dict.
+        self._forward = jit(lambda tensors: OrderedDict(function(tensors)))
+        self._backward = jit(backward, static_argnums=2)
+
+    def __call__(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        outputs = self._compiled(tensors)
+        return self._function(tensors) if outputs is None else outputs
+
+    def vjp(self, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Linearization | None:
+        if (outputs := self._compiled(tensors)) is None:
+            return None
+        outputs = {name: output for name, output in outputs.items() if is_inexact(output.dtype)}
+        pull = partial(self._backward, list(tensors))
+        return Linearization(outputs, list(outputs), lambda seeds: pull(seeds, tuple(wrt)), True)
+
+    def _compiled(self, tensors: Sequence[Tensor]) -> dict[str, Tensor] | None:
+        nested = any(isinstance(tensor, jax.core.Tracer) for tensor in tensors)
+        if nested or not self._traceable or _forms(tensors) == self._usual:
+            return None
+        try:
+            outputs = dict(self._forward(list(tensors)))
+        except Exception:
+            # The error may be the tracer's, or that of an XLA that lacks one of the options.
+            self._function(tensors)
+            self._traceable = False
+            return None
+        return outputs
+
+
+def _forms(tensors: Sequence[Tensor]) -> list[object]:
+    return [(tensor.shape, tensor.dtype) for tensor in tensors]

@@ -1,0 +1,117 @@
+"""Inputs whose indices and masks have other values, as far as those are known to be valid."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from opvet.compare.precision import Array
+from opvet.sweep.infer import VECTOR, Inference, roughly_equal
+from opvet.sweep.sample import Sample
+from opvet.sweep.space import Role
+from opvet.sweep.subject import Arrays, Outputs
+from opvet.sweep.values import are_finite, masks
+
+# Beyond any axis of a handy example, and beyond the integers that float16 _holds exactly.
+_FAR = 3001
+# The label that losses ignore by default, and the padding of indices elsewhere.
+_IGNORED, _PADDING = -100, -1
+
+
+def _holds(array: Array, value: int) -> bool:
+    return bool(np.iinfo(array.dtype).min <= value <= np.iinfo(array.dtype).max)
+
+
+def learn_targets(inference: Inference) -> None:
+    """An index points into an axis if more of its values are told apart once that axis grows."""
+    space = inference.space
+    for index in space.having(Role.CHOICE) if inference.subject.reference else ():
+        if _tells_apart(inference, space.draw(space.base), index, VECTOR - 1):
+            continue
+        for group in space.groups:
+            shapes, top = group.resized(space.base, VECTOR), space.pool(index)[-1]
+            reaches = top <= group.length([array.shape for array in space.example])
+            fits = reaches and space.fits(shapes) and group.most >= VECTOR
+            if fits and _tells_apart(inference, space.draw(shapes), index, VECTOR - 1):
+                space.targets[index] = group
+                break
+
+
+def samples(inference: Inference, base: Sample, vectors: Sequence[Sample]) -> Iterator[Sample]:
+    space, label = inference.space, inference.subject.call.label
+
+    def marked(index: int, cause: str, mark: float, rest: float | None) -> Iterator[Sample]:
+        for plain in (base, *vectors):
+            array = plain.arrays[index]
+            for where, places in islice(masks(array.shape), None if plain is base else 1):
+                new = np.where(places, mark, array if rest is None else rest)
+                text = f"{mark:g} in {where} of {label(index).name}"
+                yield Sample(_replaced(plain.arrays, index, new), cause, text, ordinary=True)
+
+    for index, (low, high) in space.masks.items():
+        yield from (*marked(index, "mask", low, high), *marked(index, "mask", high, low))
+    for index in space.having(Role.CHOICE):
+        array, name = base.arrays[index], label(index).name
+        for end in space.pool(index)[[0, -1]] if array.size else ():
+            same = space.confined(base.arrays, {index: np.full_like(array, end)})
+            yield Sample(same, "ties", f"{same[index].flat[0]} throughout {name}")
+        # Numbers that may be large are positions, which half precision cannot tell apart.
+        if inference.subject.reference and _tells_apart(inference, base.arrays, index, _FAR):
+            later = _replaced(base.arrays, index, array + _FAR)
+            yield from [Sample(later, "large", f"{_FAR} more in {name}")] * inference.takes(later)
+        elif array.size and index not in space.domains:
+            for sentinel in _sentinels(inference, base.arrays, index):
+                yield from marked(index, "sentinel", sentinel, None)
+
+
+def _sentinels(inference: Inference, arrays: Arrays, index: int) -> Iterator[int]:
+    """Values outside the range of an index that are valid all the same."""
+    subject = inference.subject
+    given = [number for number in subject.constants if isinstance(number, int)]
+    ends = {size for array in arrays for size in array.shape}
+    past = min((size for size in ends if size > arrays[index].max()), default=_PADDING)
+    if not subject.reference:
+        yield from [_IGNORED] if _IGNORED in given and _holds(arrays[index], _IGNORED) else []
+        return
+    defined, agreed = [], []
+    for value in dict.fromkeys([*(n for n in given if n not in ends), _IGNORED, _PADDING, past]):
+        if not (answer := _answer(inference, arrays, index, value)):
+            continue
+        # A reference may wrap, clip or match nothing by accident. Then it has defined nothing.
+        alike = (_FAR, 0, *(value + size for size in ends)) if value < 0 else (_FAR, past - 1)
+        if not any(roughly_equal(answer, _answer(inference, arrays, index, n)) for n in alike):
+            defined.append(value)
+        if inference.agrees(_with_last(arrays, index, value)):
+            agreed.append(value)
+    # An operator need not know every sentinel of its reference, but it must know those it is given.
+    owed = [value for value in defined if value in given and value != _PADDING]
+    if not set(defined) & set(agreed):
+        owed += [value for value in defined if inference.takes(_with_last(arrays, index, value))][
+            :1
+        ]
+    yield from dict.fromkeys([*owed, *agreed])
+
+
+def _with_last(arrays: Arrays, index: int, value: int) -> list[Array]:
+    changed = arrays[index].copy()
+    changed.flat[-1] = value
+    return _replaced(arrays, index, changed)
+
+
+def _replaced(arrays: Arrays, index: int, new: Array) -> list[Array]:
+    return [*arrays[:index], np.asarray(new).astype(arrays[index].dtype), *arrays[index + 1 :]]
+
+
+def _answer(inference: Inference, arrays: Arrays, index: int, value: int) -> Outputs | None:
+    if not (arrays[index].size and _holds(arrays[index], value)):
+        return None
+    outputs = inference.tried(_with_last(arrays, index, value))
+    return outputs if outputs and are_finite(list(outputs.values())) else None
+
+
+def _tells_apart(inference: Inference, arrays: Arrays, index: int, value: int) -> bool:
+    one, other = (_answer(inference, arrays, index, n) for n in (value, value - 1))
+    if not (one and other):
+        return False
+    pairs = list(zip(one.values(), other.values(), strict=False))
+    return all(x.shape == y.shape for x, y in pairs) and any((x != y).any() for x, y in pairs)

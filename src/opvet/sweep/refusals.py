@@ -1,0 +1,96 @@
+"""Tell an operator that says what it takes from one that breaks."""
+
+from collections.abc import Iterator
+
+from opvet.findings import Finding, Inconclusive
+from opvet.repro.case import VALUE
+from opvet.sweep.infer import Inference, is_failed_launch, is_stated
+from opvet.sweep.results import Defect
+from opvet.sweep.sample import Sample
+from opvet.sweep.space import Shape
+from opvet.sweep.subject import OperatorRaised, OpUnderTest
+from opvet.sweep.ways import OWED_WAYS
+
+# Right operators raise at these as often as they answer.
+_UNPROMISED = ("empty", "0-d", "rank", "huge", "tiny", "offset", "inf", "nan", "integers", "range")
+
+
+def raised(subject: OpUnderTest, sample: Sample, stage: str, refusal: OperatorRaised) -> Defect:
+    who = subject.call.name if stage == VALUE else f"The backward of {subject.call.name}"
+    other = "the reference" if stage == VALUE else "its forward"
+    if sample.cause in OWED_WAYS or not all(array.flags.c_contiguous for array in sample.arrays):
+        other = "the plain call on contiguous inputs"
+    message = (
+        f"{who} raises where {other} has an answer: {refusal}\n"
+        "  If it need not take such inputs, have it raise a ValueError, or give it a domain=."
+    )
+    return Defect(Finding("error", message, cause=type(refusal.__cause__).__name__))
+
+
+class Refusals:
+    """Decides which errors are faults. That takes knowing which shapes the operator has taken."""
+
+    def __init__(self, subject: OpUnderTest, inference: Inference) -> None:
+        self._subject, self._inference, space = subject, inference, inference.space
+        # A port is held to its original, and may refuse neither more nor less.
+        self._is_port = bool(subject.against and subject.against.is_foreign)
+        self._suspects: list[tuple[str, Sample, Defect, bool]] = []
+        self._taken = {tuple(space.base)}
+        if (rank := len(space.base[0])) > 1:  # Nothing needs a batch of more than one.
+            batches = [group for group in space.groups if (0, -rank) in group.dims]
+            self._taken |= {tuple(group.resized(space.base, 1)) for group in batches}
+        self.unexplained = 0
+        """How many errors stated no precondition, at inputs that may have an answer."""
+
+    def note_taken(self, sample: Sample) -> None:
+        if sample.cause != "empty":  # It may have a path of its own.
+            self._taken.add(_shapes(sample))
+
+    def note_discarded(self, sample: Sample) -> None:
+        tried, name = self._inference.tried, self._subject.call.name
+        plain = sample.cause in ("length", "empty", "0-d") and not sample.layout
+        if (
+            self._is_port
+            and plain
+            and not tried(sample.arrays)
+            and tried(sample.arrays, by_operator=True)
+        ):
+            message = f"{name} takes an input that its reference rejects."
+            self._suspects.append((VALUE, sample, Defect(Finding("error", message)), True))
+
+    def note_raised(self, sample: Sample, stage: str, refusal: OperatorRaised) -> None:
+        owed = stage != VALUE or (self._is_port and sample.cause in ("length", "empty", "0-d"))
+        if isinstance(refusal.__cause__, Inconclusive) or (is_stated(refusal) and not owed):
+            return
+        if sample.layout or sample.cause in OWED_WAYS:
+            # Its contiguous copy was taken. Only a broadcast has other values than that.
+            valid = sample.cause in ("ordinary", *OWED_WAYS) and sample.layout != "broadcast"
+        elif owed or self._subject.reference:
+            valid = self._inference.has_answer(sample.arrays)
+            self.unexplained += valid
+            valid &= self._is_port or sample.cause not in _UNPROMISED
+        else:
+            valid, self.unexplained = False, self.unexplained + 1
+        if valid:
+            certain = owed or is_failed_launch(refusal) or sample.cause == "packed"
+            self._suspects.append(
+                (stage, sample, raised(self._subject, sample, stage, refusal), certain)
+            )
+
+    def faults(self) -> Iterator[tuple[str, Sample, Defect]]:
+        for stage, sample, defect, certain in self._suspects:
+            if certain or self._is_within_limits(sample):
+                yield stage, sample, defect
+
+    def _is_within_limits(self, sample: Sample) -> bool:
+        """An operator may have a least and a greatest length, but no gaps between them."""
+        return all(
+            min(taken) <= size <= max(taken)
+            for at, shape in enumerate(_shapes(sample))
+            for axis, size in enumerate(shape)
+            if (taken := [each[at][axis] for each in self._taken if len(each[at]) == len(shape)])
+        )
+
+
+def _shapes(sample: Sample) -> tuple[Shape, ...]:
+    return tuple(array.shape for array in sample.arrays)

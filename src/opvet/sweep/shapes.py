@@ -1,0 +1,177 @@
+"""Inputs of ordinary values in other shapes than the example's."""
+
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+
+from opvet.sweep.infer import VECTOR, Inference, roughly_equal
+from opvet.sweep.lengths import longest, slim_shapes
+from opvet.sweep.sample import Sample
+from opvet.sweep.space import Group, Role, Shape
+from opvet.sweep.subject import NO_ANSWER, OpUnderTest, operator_errors
+
+# Among more elements than this, kinks lie so close that a full gradient check takes seconds.
+THOROUGH_ELEMENTS = 4000
+# The most elements of an input whose axes are all long at once, or which is laid out as it is.
+ROOMY_ELEMENTS = 1 << 15
+# A multiple of every usual block with its neighbours, one block, whole vectors but no whole block,
+# whole blocks of any size, and a length just past 2^14, where one compiler starts to split rows.
+_BLOCKS = (256, 257, 255, 64, 200, 4096, 16451)
+_HIGH_RANK = 6
+
+
+class Shapes:
+    def __init__(self, subject: OpUnderTest, inference: Inference) -> None:
+        self._subject, self._inference, self._space = subject, inference, inference.space
+        # Where each new shape or dtype costs a compilation, fewer are tried.
+        self._few = bool(subject.eager) or subject.call.framework.compiles
+        self._uniform = subject.properties.uniform
+
+    def plain(
+        self, shapes: Sequence[Shape], cause: str = "length", thorough: bool = False
+    ) -> Sample:
+        thorough &= self._space.fits(shapes, THOROUGH_ELEMENTS) and not self._few
+        return Sample(self._space.draw(shapes), cause, "ordinary values", True, thorough=thorough)
+
+    def vectors(self, went_well: Callable[[], bool]) -> Generator[Sample, None, list[Sample]]:
+        """Each axis long enough for a loop's body and tail. It returns the samples that passed."""
+        space, passed = self._space, []
+        thin = space.all_at(1) if self._uniform else space.base
+        for at, group in enumerate(self._groups()):
+            if space.fits(shapes := group.resized(thin, min(VECTOR, group.most))):
+                yield (vector := self.plain(shapes, thorough=group.most >= VECTOR))
+                if not went_well():  # From here on, only multiples of a length that works.
+                    space.groups[at] = replace(group, step=group.length(space.base) or 1)
+                elif group.most >= VECTOR:
+                    passed.append(vector)
+        for whole in self._inference.parted:
+            if space.fits(shapes := whole.resized(space.base, min(VECTOR, whole.most))):
+                yield self.plain(shapes)
+        return passed
+
+    def short(self) -> Iterator[Sample]:
+        space, groups = self._space, self._groups()
+        for group in groups if len(groups) > 1 and not self._few else ():
+            yield self.plain(group.resized(space.base, 1), thorough=True)
+            yield self.plain(group.resized(space.base, 2))
+        if groups:
+            yield replace(self.plain(space.all_at(1), thorough=True), gradients=not self._few)
+
+    def long(self) -> Iterator[tuple[Sample, bool]]:
+        """Each sample comes with whether it is the longest of its axis."""
+        space, call = self._space, self._subject.call
+        thin = space.all_at(1) if self._uniform else slim_shapes(self._inference)
+        limits = {group: longest(self._inference, group, thin) for group in self._groups()}
+        slow = None
+        with suppress(*NO_ANSWER), operator_errors():
+            if self._subject.wrt and not self._few:
+                linear, _ = call.linearize(call.tensors({}), self._subject.wrt)
+                slow = call.framework.longest_backward(linear.outputs.values())
+        for group, limit in limits.items():
+            blocks: Sequence[int] = (*_BLOCKS, slow or limit)
+            if self._few:  # Only the user's compiler may split rows.
+                blocks = (_BLOCKS[0], _BLOCKS[-1]) if self._subject.eager else _BLOCKS[:1]
+            for length in [*(n for n in blocks if n < limit), limit] if limit else ():
+                sample = self.plain(group.resized(thin, length), thorough=length in _BLOCKS[:2])
+                yield replace(sample, gradients=length <= (slow or length)), length == limit
+        # Tiles are ordered and guarded wrongly only where there are several along two axes.
+        for length in (131, VECTOR, 35, 19) if len(limits) > 1 and not self._few else ():
+            shapes = space.base
+            for at, (group, limit) in enumerate(limits.items()):
+                shapes = group.resized(shapes, min(length + 2 * at, limit or 1))
+            work = math.prod(group.length(shapes) for group in limits)
+            if space.fits(shapes, ROOMY_ELEMENTS) and work < 16 * ROOMY_ELEMENTS:
+                if self._inference.takes((sample := self.plain(shapes)).arrays):
+                    yield sample, False
+                return
+
+    def empty(self) -> Iterator[Sample]:
+        space = self._space
+        for group in self._groups() if self._few else space.groups:
+            empty = self.plain(group.resized(space.base, 0), "empty", thorough=True)
+            valid = self._subject.reference or not space.points_outside(empty.arrays)
+            if valid and not group.least:
+                yield empty
+
+    def other_ranks(self) -> Iterator[Sample]:
+        space, free, few = self._space, self._space.free, self._few
+        if (not space.groups and any(space.base)) or space.packings or self._subject.eager:
+            return
+        structured = any(each.into and not each.takes_nan for each in space.domains.values())
+        if len({space.base[at] for at in free} - {()}) == 1 and not structured:
+            shapes = [() if at in free else shape for at, shape in enumerate(space.base)]
+            yield replace(self.plain(shapes, "0-d", thorough=True), gradients=not few)
+        if batched := self._inference.batches():
+            extra = (2, 1, 2, 1, 3, 2)[: max(2, _HIGH_RANK - len(space.base[batched[0]]))]
+            shapes = [(*extra, *s) if at in batched else s for at, s in enumerate(space.base)]
+            if space.fits(shapes):
+                yield replace(self.plain(shapes, "rank", thorough=True), gradients=not few)
+
+    def unlike(self) -> Iterator[Sample]:
+        """Shapes that an operator need not take, but must get right if it does."""
+        subject = self._subject
+        # On an accelerator nothing would stop a kernel that takes equal shapes for granted.
+        if not (self._inference.cautious or subject.call.on_accelerator or subject.eager):
+            for chain in self._unlike_shapes():
+                yield from takewhile(
+                    self._is_taken, (self.plain(each, "broadcast") for each in chain)
+                )
+
+    def packed(self) -> Iterator[Sample]:
+        """Sequences of one token, of whole blocks and of none."""
+        space = self._space
+        for index, packing in list(space.packings.items())[:1]:
+            usual = packing.lengths(space.example[index]).astype(int)
+            cuts, places = [0 * usual + 1, 0 * usual + 64, usual + 64], np.arange(len(usual))
+            for empty in {0, len(usual) // 2, len(usual) - 1} if len(usual) > 1 else ():
+                moved = np.roll(usual * (places == empty), 1)
+                cuts += [(usual + moved) * (places != empty), 1 * (places != empty)]
+            tokens = next((g for g in space.groups if packing.dim in g.dims), Group(()))
+            for lengths in cuts:
+                shapes = replace(tokens, least=0).resized(space.base, lengths.sum())
+                if space.fits(shapes) and shapes[packing.dim[0]][packing.dim[1]] == lengths.sum():
+                    arrays = space.draw(shapes)
+                    for at, each in space.packings.items():
+                        if np.array_equal(space.example[at], space.example[index]):
+                            arrays[at] = each.written(lengths).astype(arrays[at].dtype)
+                    yield Sample(arrays, "packed", f"sequences of lengths {lengths.tolist()}", True)
+
+    def _groups(self) -> list[Group]:
+        return self._space.groups[: 1 if self._uniform else 3 if self._few else None]
+
+    def _is_taken(self, sample: Sample) -> bool:
+        arrays, inference = sample.arrays, self._inference
+        if not (self._space.fits([array.shape for array in arrays]) and inference.takes(arrays)):
+            return False
+        # A reference may pass over a surplus by accident, as a loop over another argument does.
+        cut = [
+            np.asarray(x[tuple(map(slice, shape))])
+            for x, shape in zip(arrays, self._space.base, strict=True)
+        ]
+        surplus = any(x.shape != y.shape for x, y in zip(arrays, cut, strict=True))
+        return not (surplus and roughly_equal(inference.tried(arrays), inference.tried(cut)))
+
+    def _unlike_shapes(self) -> Iterator[list[list[Shape]]]:
+        """Chains of shapes, in which each is tried only if the one before it was taken."""
+        space, pointwise = self._space, self._subject.properties.pointwise
+        base, full = space.base, max(space.base, key=math.prod)
+        movable = [at for at in space.having(Role.DATA, Role.PATTERN) if at not in space.domains]
+        for group in () if pointwise or space.packings else space.groups:
+            first, rest, length = Group(group.dims[:1]), Group(group.dims[1:]), group.length(base)
+            if rest.dims and group.dims[0][1] < -1 and all(at in movable for at, _ in group.dims):
+                # Queries may have more heads than keys, and keys more positions than queries.
+                yield [first.resized(group.resized(base, max(length, 2)), 2 * max(length, 2))]
+                yield [rest.resized(base, 1)]
+                longer = rest.resized(base, length + 3)
+                yield [longer, first.resized(longer, 1), rest.resized(base, VECTOR)]
+        for at in movable:
+            for axis in range(-min(len(base[at]), len(full)), 0 if pointwise else -1):
+                shared = any(len(g.dims) > 1 and (at, axis) in g.dims for g in space.groups)
+                if base[at][axis] == 1 < full[axis]:
+                    yield [Group(((at, axis),)).resized(base, full[axis])]
+                elif shared and (pointwise or at != movable[0]) and not space.packings:
+                    yield [Group(((at, axis),)).resized(base, 1)]

@@ -1,0 +1,365 @@
+"""Each kind of input finds the fault that needs it, and lets the mended operator pass."""
+
+import re
+from itertools import pairwise
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from kits import Torch, normal
+from scipy import special
+
+import opvet
+from opvet.repro.case import load
+from opvet.sweep.saving import replayed
+from opvet.sweep.structure import packing_of
+
+
+def randn(*shape, seed=0):
+    return Torch().tensor(normal(*shape, seed=seed), "float32")
+
+
+X, Y, LABELS = randn(3, 4), randn(3, 4, seed=1), torch.tensor([2, 0, 1])
+
+
+def double(x):
+    return 2 * x
+
+
+def product(x, y):
+    return x * y
+
+
+def grouped(bug):
+    def scale(q, k):
+        if len(q) % len(k) or q.shape[1:] != k.shape[1:]:
+            raise ValueError("heads must divide")
+        groups = len(q) // len(k)
+        return q.cumsum(1) * (k.repeat(groups, 1) if bug else k.repeat_interleave(groups, 0))
+
+    return scale, [X, Y], {"ref": lambda q, k: q.cumsum(1) * k.repeat(len(q) // len(k), 0)}
+
+
+def shared_bias(bug):
+    def add(x, bias):
+        return (x + (bias[:1] if bug and bias.shape[1:2] == (1,) != x.shape[1:2] else bias)).sum(-1)
+
+    return add, [randn(2, 3, 4), randn(2, 3, 4, seed=1)], {"ref": lambda x, b: (x + b).sum(-1)}
+
+
+def batch_of_one(bug):
+    def centre(x):
+        return x - (x.mean() if bug else x.mean(-1, keepdim=True))
+
+    return centre, [X[:1]], {"ref": lambda x: x - x.mean(-1, keepdims=True)}
+
+
+def at_lengths(test):
+    def make(bug):
+        return lambda x: x * (2 + (bug and test(x.numel()))), [X[0]], {"ref": double}
+
+    return make
+
+
+def square_only(bug):
+    def scale(x):
+        rows, columns = x.shape[-2:]
+        return x * torch.arange(rows if bug else columns)
+
+    return scale, [randn(4, 4)], {"ref": lambda x: x * np.arange(x.shape[-1])}
+
+
+def whole_chunks(bug):
+    def total(x):
+        return x.view(-1, 32).sum() if bug and x.numel() > 32 else x.sum()
+
+    return total, [X[0]], {"ref": np.sum}
+
+
+def picked(x, labels):
+    return np.take_along_axis(x, labels[..., None], -1)[..., 0]
+
+
+def ignored_labels(bug):
+    def mean(x, labels):
+        kept = labels != -100
+        values = x.gather(-1, (labels * kept)[..., None])[..., 0] * kept
+        return values.sum() / (kept.numel() if bug else kept.sum())
+
+    def reference(x, labels):
+        return picked(x, np.where(labels == -100, 0, labels))[labels != -100].mean()
+
+    return mean, [X, LABELS], {"ref": reference}
+
+
+def large_labels(bug):
+    def pick(x, labels):
+        return x.gather(-1, (labels.short().long() if bug else labels)[..., None].abs())[..., 0]
+
+    return pick, [X, LABELS], {"ref": picked}
+
+
+def full_lengths(bug):
+    def total(x, lengths):
+        return (x * (bug | (torch.arange(x.shape[-1]) < lengths[:, None]))).sum(-1)
+
+    def reference(x, lengths):
+        return np.where(np.arange(x.shape[-1]) < lengths[:, None], x, 0).sum(-1)
+
+    return total, [X, torch.full([3], 4)], {"ref": reference, "domain": {0: "finite"}}
+
+
+def mask_of_ones(dtype):
+    def make(bug):
+        def total(x, mask):
+            first = torch.arange(x.shape[-1]) < mask.bool().sum(-1, keepdim=True)
+            return x.where(first if bug else mask.bool(), 0).sum(-1)
+
+        reference = lambda x, mask: np.where(mask != 0, x, 0).sum(-1)  # noqa: E731
+        return total, [X, torch.ones(3, 4, dtype=dtype)], {"ref": reference}
+
+    return make
+
+
+def weight_of_ones(bug):
+    return lambda x, w: x * w * (w if bug else 1), [X, torch.ones(4)], {"ref": product}
+
+
+def sequence_sums(x, offsets):
+    assert offsets[0] == 0 and offsets[-1] == len(x) and (np.diff(offsets) >= 0).all()
+    return np.stack([x[a:b].sum(0) for a, b in pairwise(offsets)])
+
+
+def empty_sequence(bug):
+    def sums(x, offsets):
+        spans = pairwise(offsets.tolist())
+        return torch.stack([x[a : max(b, a + bug)].sum(0) for a, b in spans])
+
+    return sums, [randn(7, 2), torch.tensor([0, 2, 3, 7])], {"ref": sequence_sums}
+
+
+def misreading(test):
+    def make(bug):
+        return lambda x: x * (2 + (bug and bool(test(x)))), [randn(3, 5, 4)], {"ref": double}
+
+    return make
+
+
+def is_dense_last(x):
+    return x.ndim == 3 and x.stride(2) == 1 and min(x.shape) > 1
+
+
+def viewing(bug):
+    return lambda x: (x.view(-1) if bug else x.reshape(-1)) * 2, [X], {}
+
+
+def weight_dtype(bug):
+    def scale(x, w):
+        return x * (w.contiguous().view(x.dtype)[: len(w)] if bug else w)
+
+    return scale, [X, Y[0]], {"ref": product}
+
+
+def output_as_source(bug):
+    def add(x, out):
+        doubled = 2 * x
+        out.add_(x)
+        return out.add_(x if bug else doubled - doubled / 2)
+
+    return add, [X, Y], {"ref": lambda x, out: out + 2 * x, "inplace": 1}
+
+
+def cached_by_identity(bug):
+    seen = {}
+    return lambda x: seen.setdefault(id(x), (x, 2 * x))[1] if bug else 2 * x, [X], {"ref": double}
+
+
+def one_workspace(bug):
+    spaces = {}
+
+    def scale(x):
+        space = spaces.setdefault((x.shape, x.dtype), torch.empty_like(x.contiguous()))
+        return space.copy_(2 * x) if bug else 2 * x
+
+    return scale, [X], {"ref": double}
+
+
+def longest_so_far(bug):
+    longest = [0]
+
+    def scale(x):
+        longest[0] = max(longest[0] * bug, x.numel())
+        return x * (1 + (longest[0] > 1000))
+
+    return scale, [X], {"ref": lambda x: x * (1 + (x.size > 1000))}
+
+
+def batching_rule(bug):
+    @jax.custom_batching.custom_vmap
+    def first(x):
+        return x[..., 0]
+
+    first.def_vmap(lambda size, batched, x: (x[::-1, ..., 0] if bug else x[..., 0], True))
+    return first, [jnp.asarray(normal(1, 1), "float32")], {"ref": lambda x: x[..., 0]}
+
+
+def table_under_autocast(bug):
+    def angles(x):
+        with torch.autocast("cpu", enabled=bug and torch.is_autocast_enabled("cpu")):
+            return (x[..., None] @ x.new_ones(1, 1)).cos()[..., 0]
+
+    return angles, [X[0]], {"ref": np.cos, "autocast": True}
+
+
+def misplaced_epsilon(bug):
+    def norm(x):
+        power = (x * x).mean(-1, keepdim=True)
+        return x / (power.sqrt() + 1e-6 if bug else (power + 1e-6).sqrt())
+
+    return norm, [X], {"ref": lambda x: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6)}
+
+
+KINDS = {
+    "more query heads than key heads": (grouped, "broadcast"),
+    "a bias shared along one axis": (shared_bias, "broadcast"),
+    "a batch of one": (batch_of_one, "length"),
+    "whole blocks": (at_lengths(lambda n: n > 0 and n % 128 == 0), "length"),
+    "one short of a block": (at_lengths(lambda n: n % 128 == 127), "length"),
+    "more than a grid holds": (at_lengths(lambda n: n > 65536), "length"),
+    "an error unless square": (square_only, "length"),
+    "an error between lengths that work": (whole_chunks, "length"),
+    "ignored labels": (ignored_labels, "sentinel"),
+    "labels that follow their axis": (large_labels, "length"),
+    "lengths that are all full": (full_lengths, "ordinary"),
+    "a boolean mask of ones": (mask_of_ones(torch.bool), "mask"),
+    "a floating mask of ones": (mask_of_ones(torch.float32), "mask"),
+    "a weight of ones": (weight_of_ones, "ordinary"),
+    "an empty sequence": (empty_sequence, "packed"),
+    "swapped axes": (
+        misreading(lambda x: is_dense_last(x) and 0 < x.stride(0) < x.stride(1) < 99),
+        "layout",
+    ),
+    "a slice": (misreading(lambda x: is_dense_last(x) and x.stride(1) == 3 * x.shape[2]), "layout"),
+    "an error at a transpose": (viewing, "layout"),
+    "an odd address": (misreading(lambda x: x.storage_offset() == 1), "address"),
+    "a huge stride": (misreading(lambda x: x.ndim and x.stride(0) >= 2**30), "far-stride"),
+    "an inference path": (misreading(lambda x: not torch.is_grad_enabled()), "no-grad"),
+    "one dtype apart": (weight_dtype, "mixed-dtypes"),
+    "an output that is a source": (output_as_source, "aliased"),
+    "a refilled input": (cached_by_identity, "refilled"),
+    "a reused output": (one_workspace, "refilled"),
+    "state from a long input": (longest_so_far, "state"),
+    "a batching rule": (batching_rule, "vmap"),
+    "autocast": (table_under_autocast, "autocast"),
+    "small activations": (misplaced_epsilon, "tiny"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_kind_of_input_tells_a_faulty_operator_from_the_mended_one(kind, found):
+    make, cause = KINDS[kind]
+    fn, example, options = make(True)
+    assert f"value-{cause}" in found(fn, *example, order=0, **options)
+    fn, example, options = make(False)
+    assert opvet.check(fn, *example, order=0, **options).tried > 20
+
+
+def at_odd_address(x):
+    return x * (2 + x.storage_offset())
+
+
+def flattened(x):
+    return x.view(-1) * 2
+
+
+@pytest.mark.parametrize("fn", [at_odd_address, flattened])
+def test_a_way_of_calling_and_an_error_replay(fn, found):
+    [message] = found(fn, X, order=0).values()
+    path = Path(re.search(r"opvet replay (\S+)", message)[1])
+    assert replayed(load(path)).message.splitlines()[0] == message.splitlines()[0]
+
+
+TABLE = torch.arange(40.0)
+TURN = torch.linalg.qr(randn(2, 3, 3))[0]
+VALID = {
+    "shares": (
+        lambda x, p: (x * p).sum(-1) + 1,
+        [X, Y.softmax(-1)],
+        lambda x, p: ((x + 1) * p).sum(-1),
+    ),
+    "log-probabilities": (
+        lambda x: x.exp() * 1,
+        [X.log_softmax(-1)],
+        lambda x: special.softmax(x, -1),
+    ),
+    "a table of repeated angles": (
+        lambda x, t: x * t[..., torch.arange(t.shape[-1]) % max(t.shape[-1] // 2, 1)],
+        [X, Y[:, :2].repeat(1, 2)],
+        product,
+    ),
+    "rotations": (lambda r, x: r.mT @ x, [TURN, randn(2, 3, 5)], np.linalg.solve),
+    "an additive mask": (
+        lambda x, mask: x.masked_fill(mask < 0, 0),
+        [X, torch.zeros(3, 4).masked_fill(Y > 0, -1e9)],
+        lambda x, mask: np.where(mask == 0, x, 0),
+    ),
+    "a table that ends": (
+        lambda x: x * TABLE[: x.shape[-1]],
+        [X],
+        lambda x: x * np.arange(x.shape[-1]),
+    ),
+    "indices that only the reference wraps": (
+        lambda table, at: table[at.clamp(min=0)],
+        [X, LABELS[:2]],
+        lambda table, at: table[at],
+    ),
+    "padding longer than a row": (
+        lambda x: F.pad(x, (2, 2), "reflect"),
+        [X],
+        lambda x: np.pad(x, [(0, 0), (2, 2)], "reflect"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", VALID)
+def test_derived_inputs_keep_to_what_the_example_shows_to_be_valid(name):
+    fn, example, ref = VALID[name]
+    assert opvet.check(fn, *example, ref=ref, order=0).tried > 20
+
+
+@given(st.lists(st.integers(0, 9), min_size=2, max_size=5), st.integers(0, 99))
+def test_offsets_fit_any_number_of_tokens(lengths, tokens):
+    offsets = np.cumsum([0, 8, *lengths])
+    packing = packing_of(offsets, [np.zeros(offsets[-1])])
+    fitted = packing.fitted(offsets, [np.zeros(tokens)])
+    assert fitted[0] == 0 and fitted[-1] == tokens and (np.diff(fitted) >= 0).all()
+
+
+def test_parameters_get_other_values_but_keep_their_shapes_and_layouts():
+    seen = []
+
+    class Scale(torch.nn.LayerNorm):
+        def forward(self, x):
+            seen.append(self.weight.detach().clone() if self.weight.is_contiguous() else None)
+            return x * self.weight + self.bias
+
+    opvet.check(Scale(4), X, order=0)
+    assert {tuple(weight.shape) for weight in seen} == {(4,)}
+    assert min(map(torch.min, seen)) < 0 and max(map(torch.max, seen)) < 2
+
+
+def test_a_small_budget_is_spent_on_the_most_telling_inputs(found):
+    assert opvet.check(torch.tanh, X, ref=np.tanh, inputs=12).tried == 12
+    fn, example, options = viewing(True)
+    assert list(found(fn, *example, inputs=12, **options)) == ["value-layout"]
+
+
+def test_a_shrunk_length_still_shows_the_block(found):
+    fn, example, options = at_lengths(lambda n: n % 4)(True)
+    assert "float32 (5,)" in found(fn, *example, order=0, **options)["value-length"]
