@@ -83,6 +83,16 @@ RIGHT = {
     "a tie across arguments": (lambda x, y: x.clamp(-y, y), [X, Y.abs()], None),
     "a product beside a sum": (torch.addmm, [X[:, :2], Y[:, :2], X[:2, 2:]], None),
     "an example of scalars": (torch.mul, [X[0, 0], Y[0, 0]], np.multiply),
+    "distances through products": (
+        lambda a, b: (a * a).sum(-1) - 2 * (a * b).sum(-1) + (b * b).sum(-1),
+        [X, Y],
+        lambda a, b: ((a - b) ** 2).sum(-1),
+    ),
+    "scores that saturate": (
+        lambda x: x.softmax(-1).topk(2)[1],
+        [X],
+        lambda x: np.argsort(-x)[..., :2],
+    ),
     "a cusp": (lambda x: x.abs().sqrt(), [X], lambda x: np.sqrt(np.abs(x))),
     "an inner cast": (lambda x: x.float().softmax(-1).to(x.dtype), [X.half()], None),
     "a scatter without repeats": (

@@ -159,15 +159,20 @@ def _wrapped(it: Comparison) -> Array | bool:
     limit = min(np.iinfo(array.dtype).max for array in integers)
     if largest**4 < limit:
         return False
-    adds = is_inexact(it.actual.dtype) and (len(integers) > 1 or not it.pointwise)
-    if adds and sum(size.sum() for size in sizes) >= limit:
+    # Narrower integers are storage formats, which a kernel widens before it adds them up.
+    adds = not it.floats and limit > np.iinfo(np.uint16).max and is_inexact(it.actual.dtype)
+    if adds and (len(integers) > 1 or not it.pointwise) and sum(map(np.sum, sizes)) >= limit:
         return True
     real = it.envelope.standard([array.astype(np.float64) for array in it.inputs])
     if real is None or it.wanted.dtype == bool:
-        return "overflow" in it.flags()
+        return not it.floats and "overflow" in it.flags()
     # Floats lose the last digits of what they are given; a wrap loses the first.
     gap = np.abs(real - it.wanted)
-    return np.asarray(~(gap <= np.abs(real) / 4 + largest) | (gap > max(largest / 2, 2.0**61)))
+    return np.asarray(
+        (gap > np.abs(real) / 4 + largest)
+        | np.isnan(gap) & (not it.floats)
+        | (gap > max(largest / 2, 2.0**61))
+    )
 
 
 def _unrepresentable(it: Comparison) -> Array | bool:

@@ -143,8 +143,7 @@ def tolerance_at_thresholds(
         return wrong
     step = _THRESHOLD_ROUNDINGS * model.compute_dtype.unit
     admitted = envelope.decides_as(actual, exact=True, step=step)
-    bound = wrong.bound + Bound(0, np.where(admitted, np.abs(actual * 1.0 - expected), 0))
-    return scan(actual, expected, bound) or bound
+    return scan(actual, np.where(admitted, actual, expected), wrong.bound) or wrong.bound
 
 
 def _widening(actual: Array, expected: Array, model: ErrorModel) -> Iterator[Bound]:

@@ -18,6 +18,7 @@ from opvet.compare.values import Pair, compare_pairs
 from opvet.sweep.results import Evidence
 from opvet.sweep.sample import Sample
 from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpUnderTest, Outputs
+from opvet.sweep.values import are_finite
 
 UNSETTLED = "it is ill-conditioned, or a tie"
 
@@ -129,31 +130,41 @@ class ValueOracle:
 
     def _evidence(self, suspects: Array, bound: Bound) -> Evidence:
         got, wanted, sample = self._got, self._wanted, self._sample
-        if not (np.isfinite(wanted) | np.isnan(wanted) | self._has_infinity)[suspects].any():
-            return Evidence.DOUBTFUL  # An epsilon keeps the operator from a pole.
-        share, whole = GROSS, not any(is_inexact(array.dtype) for array in sample.arrays)
-        if sample.ordinary:  # Coordinates are rounded at the size of their axis.
-            drift = self._compute.accumulator.eps * max(got.shape, default=0)
-            share = min(_SLIGHT_AT_ORDINARY + 4 * drift, GROSS)
-        # An index that rounding has changed is one of two nearly equal choices.
-        is_slight = self._near(got, wanted, share)[suspects].all() or not self._inexact
-        if not self._inexact and (sample.ordinary or self._properties.pointwise or whole):
+        floats = any(is_inexact(array.dtype) for array in sample.arrays)
+        combines_edges = not (sample.ordinary or self._properties.pointwise)
+
+        def throughout(holds: Array) -> bool:
+            return bool(holds[suspects].all())
+
+        if not self._inexact and not (floats and combines_edges):
             return Evidence.DIFFERS
-        if self._standard.narrow:
-            upcast = self._output(self._subject.upcast) if self._properties.upcasts else None
-            is_rounding = upcast is not None and not (suspects & self._missing(bound, upcast)).any()
-            if not is_rounding and (narrow := self._narrow) is not None:
-                is_rounding = bool(self._near(got, narrow, bound.relative)[suspects].all())
-                is_unsteady = ~self._near(narrow, wanted, GROSS) & np.isfinite(got)
-                is_unsteady &= np.abs(wanted) < self._compute.largest
-                if not is_rounding and not sample.ordinary and is_unsteady[suspects].all():
-                    return Evidence.DOUBTFUL
-            # A cast inside the operator hides from float64 that it merely cancels at an edge.
-            may_cancel = is_slight and not (sample.ordinary or self._properties.pointwise)
-            may_cancel &= self._inexact or sample.cause in ("large", "offset")
-            if not (is_rounding or may_cancel):
-                return Evidence.DIFFERS
-        return Evidence.SLIGHT if is_slight else Evidence.PRECISION
+        if throughout(np.isinf(wanted)) and are_finite(sample.arrays):
+            return Evidence.DOUBTFUL  # An epsilon keeps the operator from a pole.
+        # Coordinates are rounded at the size of their axis.
+        drift = 4 * self._compute.accumulator.eps * max(got.shape, default=0)
+        share = min(_SLIGHT_AT_ORDINARY + drift, GROSS) if sample.ordinary else GROSS
+        # An index that rounding has changed is one of two nearly equal choices.
+        is_slight = not self._inexact or throughout(self._near(got, wanted, share))
+        rounding = Evidence.SLIGHT if is_slight else Evidence.PRECISION
+        # A cast inside the operator hides from float64 that it merely cancels at an edge.
+        may_cancel = combines_edges and (self._inexact or sample.cause in ("large", "offset"))
+        if not self._standard.narrow or (is_slight and may_cancel):
+            return rounding
+        upcast = self._output(self._subject.upcast) if self._properties.upcasts else None
+        is_rounding = upcast is not None and throughout(~self._missing(bound, upcast))
+        if (narrow := self._narrow) is None:
+            return rounding if is_rounding else Evidence.DIFFERS
+        is_steady = self._near(narrow, wanted, GROSS)
+        # NumPy computes half types in float32, so their references are spared much rounding.
+        is_fair = self._compute.bits > 16 or not throughout(np.isfinite(got))
+        if is_fair and not is_slight and throughout(is_steady):
+            return Evidence.DIFFERS  # The reference shows that it can be avoided.
+        if is_rounding or throughout(self._near(got, narrow, bound.relative)):
+            return rounding
+        has_lost = ~is_steady & np.isfinite(got) & (np.abs(wanted) < self._compute.largest)
+        return (
+            Evidence.DOUBTFUL if not sample.ordinary and throughout(has_lost) else Evidence.DIFFERS
+        )
 
     def _lost_near_zero(self) -> tuple[Pair, Wrong, Evidence] | None:
         """A function that vanishes with its input must keep some digits there."""
@@ -188,10 +199,6 @@ class ValueOracle:
         alike = (one == other) | np.isnan(one) & np.isnan(other)
         scale = np.where(np.isfinite(self._wanted), self._envelope.scale, 0)
         return np.asarray(alike | (np.abs(one - other) <= share * scale))
-
-    @cached_property
-    def _has_infinity(self) -> bool:
-        return any(np.isinf(widen(x)).any() for x in self._sample.arrays if is_inexact(x.dtype))
 
     @cached_property
     def _is_exact(self) -> Array:

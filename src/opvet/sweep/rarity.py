@@ -64,7 +64,7 @@ def _oddities(subject: OpUnderTest, sample: Sample, finding: Finding) -> Iterato
     if sample.cause == "offset":
         offset = [at for at, x in floats.items() if abs(x.mean()) > _NEARBY / 4 * x.std()]
         if len(offset) > 1:
-            yield Oddity(Rarity.UNLIKELY, offset[0], "shares an offset with another argument")
+            yield Oddity(Rarity.EXTREME, offset[0], "shares an offset with another argument")
     if grown and any(_overflows(subject, sample)):
         yield Oddity(Rarity.UNLIKELY, grown[0], "is so large that results leave the dtype's range")
 
@@ -73,7 +73,9 @@ def _of_values(
     subject: OpUnderTest, sample: Sample, index: int, finding: Finding
 ) -> Iterator[Oddity]:
     array, usual = sample.arrays[index], widen(subject.call.inputs[index])
-    values, usual = widen(array), usual[np.isfinite(usual)]
+    # An infinity that the example has is no oddity.
+    values = widen(array)[~np.isin(widen(array), usual[np.isinf(usual)])]
+    usual = usual[np.isfinite(usual)]
     if np.isnan(values).any() or np.isposinf(values.real).any():
         yield Oddity(Rarity.EXTREME, index, "is not finite")
     elif np.isinf(values).any() and not _is_mask(subject, sample, index, finding):

@@ -1,0 +1,73 @@
+"""`check_output` allows for rounded positions and near ties, and for nothing beside them."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import opvet
+
+X = np.random.default_rng(0).normal(size=(2048, 16)).astype(np.float32)
+
+
+def rotated(x, positions, dtype):
+    frequencies = (1e4 ** (-np.arange(x.shape[1]) / x.shape[1])).astype(dtype)
+    return (x * np.cos(positions.astype(dtype)[:, None] * frequencies)).astype(x.dtype)
+
+
+def by_place(dtype, first=0):
+    return lambda x: rotated(x, np.arange(len(x)) + first, dtype)
+
+
+def resized(dtype, shift=0):
+    def resize(x):
+        at = (np.arange(301, dtype=dtype) + dtype(0.5)) * dtype(len(x) / 301) + dtype(shift)
+        return np.interp(at, np.arange(len(x)), x).astype(x.dtype)
+
+    return resize
+
+
+def test_positions_may_be_rounded_to_float32():
+    opvet.check_output(by_place(np.float32), X, ref=by_place(np.float64))
+    opvet.check_output(resized(np.float32), X[:, 0].copy(), ref=resized(np.float64))
+    opvet.check_output(
+        lambda x, at: rotated(x, at, np.float32),
+        *(X[:4], np.array([5000, 70, 4095, 9001])),
+        ref=lambda x, at: rotated(x, at, np.float64),
+    )
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "ref"),
+    [
+        (by_place(np.float16), X, by_place(np.float64)),
+        (by_place(np.float32, first=1), X, by_place(np.float64)),
+        (resized(np.float32, shift=0.02), X[:, 0].copy(), resized(np.float64)),
+        (lambda x: np.tanh(x) * np.float32(1.0001), X, np.tanh),
+        (lambda x: (x[1:] + x[:-1]) * np.float32(1.0001), X, lambda x: x[1:] + x[:-1]),
+    ],
+)
+def test_a_long_axis_excuses_nothing_else(fn, x, ref):
+    with pytest.raises(opvet.Mismatch):
+        opvet.check_output(fn, x, ref=ref)
+
+
+def test_a_large_label_is_no_position():
+    def picked(x, labels):
+        return (x[:, 0] * (np.arange(len(x)) == labels[:, None])).sum(-1)
+
+    with pytest.raises(opvet.Mismatch):
+        opvet.check_output(
+            lambda *args: picked(*args) * np.float32(1.01), X, np.array([2000, 1500]), ref=picked
+        )
+
+
+@settings(max_examples=10)
+@given(places=st.permutations(range(6)))
+def test_a_near_tie_lets_either_index_pass_and_no_other(places):
+    best, second, other = places[:3]
+    x = np.zeros(6, np.float32)
+    x[best], x[second] = np.nextafter(np.float32(1), np.float32(2)), 1
+    opvet.check_output(lambda x: np.int64(second), x, ref=np.argmax)
+    with pytest.raises(opvet.Mismatch):
+        opvet.check_output(lambda x: np.int64(other), x, ref=np.argmax)
