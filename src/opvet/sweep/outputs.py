@@ -217,7 +217,9 @@ class OutputChecks:
         """With no reference, a NaN at a zero is wrong if the results beside it have a limit."""
         subject, random = self._subject, np.random.default_rng(0)
         lost = any(np.isnan(widen(output)).any() for output in self._actual.values())
-        if subject.reference or not lost or self._sample.cause != "zeros":
+        # A function of two numbers may be left undefined at zero on purpose, as a remainder is.
+        is_binary = len(subject.properties.spanning) > 1
+        if subject.reference or is_binary or not lost or self._sample.cause != "zeros":
             return None
 
         def beside(arrays: Arrays, lowest: float = 1) -> Outputs:
