@@ -50,6 +50,7 @@ class Coverage:
         self.width = min(self.width, probe.step.size // sums.groups)
         self.rough = probe.slopes.rough if self.rough is None else self.rough & probe.slopes.rough
         detectable = _ELEMENT_ERROR.get(variable.working.bits, _COARSE_ELEMENT_ERROR)
+        detectable += SAFETY * variable.rtol
         # Only the elements that earlier probes left unseen are looked at again.
         places = slice(None) if self._unseen is None else self._unseen
         width = probe.step.size // sums.groups
@@ -79,7 +80,7 @@ class Coverage:
 
     @property
     def sharp(self) -> bool:
-        return self.strength >= _AMPLE
+        return self.strength * (1 / _AMPLE + 2 * self._variable.rtol) >= 1
 
     @property
     def ample(self) -> bool:

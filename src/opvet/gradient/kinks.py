@@ -17,10 +17,11 @@ from opvet.compare.patterns import numbers_text
 from opvet.compare.picture import UNBOUNDED
 from opvet.compare.precision import Array, Precision, typical
 from opvet.findings import Finding
-from opvet.gradient.differences import ALL, Ladder, OneSided, Slopes, shifted
+from opvet.gradient.differences import ALL, SAFETY, Ladder, OneSided, Slopes, norm, shifted
 from opvet.gradient.directions import one_sided_steps, restricted
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.point import Point, Variable
+from opvet.gradient.locate import bisect
+from opvet.gradient.point import Point, Variable, dot
 
 # Suspects that are followed up in one input. Each costs about a dozen runs.
 _SUSPECTS = 4
@@ -98,6 +99,32 @@ class KinkRule:
         is_suspect = (slopes.distance(gradient) > slack) | ~np.isfinite(gradient)
         suspects = _various(self.sides.values(index), places[is_suspect], _SUSPECTS)
         return next(filter(None, (self._follow_up(index, place) for place in suspects)), None)
+
+    def worth_a_look(self, index: int, places: Array) -> Array:
+        """Where elements are combined, each costs two runs. So they first move all at once."""
+        gradient, sizes = self.gradients[index], self._sizes(index)
+        steps = np.maximum(sizes, typical(sizes)) * RandomFactors(0).factors(sizes.size)
+        length = one_sided_steps(self.sides.precision, 1, 1)[1]
+
+        def beside(some: Array) -> Slopes:
+            """The slopes along those elements, less what the gradient claims."""
+            low, high, noise = self.sides.of_sum({index: restricted(steps, some)}, length)
+            claimed = dot(gradient[some], steps[some])
+            return Slopes(low - claimed, high - claimed, noise)
+
+        values, claims = self.sides.values(index)[places], np.abs(gradient[places])
+        claims[~np.isfinite(claims)] = np.inf
+        picks = [claims.argmax(), claims.argmin(), np.abs(values).argmin(), values.argmax(), -1]
+        likeliest, size = places[np.array(picks)].tolist(), norm((gradient * steps)[places])
+        if math.isfinite(size):
+            slack, whole = self.rtol * size / SAFETY + self.atol * typical(steps), beside(places)
+            if abs(whole.low + whole.high) / 2 + whole.noise <= slack:
+                self.judged = True
+                self.sloped |= {index} if size > SAFETY * slack else set()
+                return places[:0]
+            if whole.distance(0.0) > slack + whole.noise:
+                likeliest.append(bisect(places, lambda half: max(beside(half).distance(0.0), 0)))
+        return np.unique(likeliest)
 
     def at_tie(self) -> Violation | None:
         """Equal elements that move together stay clear of their kink, so they have one slope.

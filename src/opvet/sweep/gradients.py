@@ -44,8 +44,8 @@ from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, OpUnderTest, backw
 _DERIVED_RTOL = 0.004
 # Relative errors that are no fault at an edge, by the dtype's width. Subtler ones show elsewhere.
 _GROSS = {16: 0.15, 32: 0.01, 64: 0.001}
-# To locate a fault that is known to exist, so many elements are tried, with so much less slack.
-_LOCATED, _SHARPER = 64, 32
+# To locate a fault that is known to exist, the slack is this many times less.
+_SHARPER = 32
 # The share of the exponent range in which outputs leave room for the terms of a backward.
 _USABLE_RANGE = 0.75
 # Float64 kernels hold float32 constants, and a second derivative has about four times the terms.
@@ -164,7 +164,7 @@ class GradientChecks:
             with suppress(Discarded, Inconclusive):
                 if subject.against and not is_example and self._is_at_kink(finding):
                     return None
-                plain = self._by_slopes(sharply=True)
+                plain = self._by_slopes(_SHARPER)
             return replace(plain or Defect(finding, varied=self._varied), finding=finding)
         self.judged = True
         return None
@@ -190,30 +190,28 @@ class GradientChecks:
                 return replace(self._defect(point, violation), evidence=Evidence.CONTRADICTION)
         return self._by_slopes() if point.size and self._order == 1 else None
 
-    def _by_slopes(self, *, sharply: bool = False) -> Defect | None:
-        """`sharply` is for locating a fault that is known to exist."""
-        rule = self._rule(_SHARPER if sharply else 1)
-        violation = self._violation(rule, sharply)
+    def _by_slopes(self, sharper: int = 1) -> Defect | None:
+        rule = self._rule(sharper)
+        violation = self._violation(rule)
         # The operator may cast down inside. Learning that takes a while, so it waits for an alarm.
         if violation and (inner := self._resolution()).eps > rule.sides.precision.eps:
-            rule = self._rule(_SHARPER if sharply else 1, inner)
-            violation = self._violation(rule, sharply)
+            rule = self._rule(sharper, inner)
+            violation = self._violation(rule)
         self.judged |= rule.judged
         self.sloped |= rule.sloped
         return self._defect(rule.point, violation) if violation else self._across_lanes(rule)
 
-    def _violation(self, rule: KinkRule, sharply: bool) -> Violation | None:
+    def _violation(self, rule: KinkRule) -> Violation | None:
         # The slopes of a function that has other values here say nothing. Nor do those near the
         # end of the range, where the terms of a right backward overflow.
         centre, working = rule.sides.centre, rule.working
         near = rule.rtol * np.abs(centre) + working.eps**0.5 * self._properties.output_scale
         sound = np.abs(centre - rule.point.centre) <= near
         sound &= np.abs(centre) < working.largest**_USABLE_RANGE
-        for index, gradient in rule.gradients.items():
+        for index in rule.gradients:
             places = np.flatnonzero(_usable(rule, index, sound))
-            is_cheap = index in rule.local or rule.stated or (sharply and places.size <= _LOCATED)
-            if places.size and not is_cheap:
-                places = _telling(places, rule.sides.values(index)[places], gradient[places])
+            if places.size and not (index in rule.local or rule.stated):
+                places = rule.worth_a_look(index, places)
             if places.size and (violation := rule.at_elements(index, places)):
                 return violation
         is_tied = self._sample.cause == "ties" and sound.all() and self._order == 1
@@ -388,10 +386,3 @@ def _usable(rule: KinkRule, index: int, sound: Array) -> Array:
             finite = np.isfinite(array).ravel()
             usable &= finite if is_local and at in rule.local else finite.all()
     return usable
-
-
-def _telling(places: Array, values: Array, gradient: Array) -> Array:
-    """Where elements are combined each costs two runs, so only the likeliest faults are tried."""
-    sizes = np.where(np.isfinite(gradient), np.abs(gradient), np.inf)
-    picks = [sizes.argmax(), sizes.argmin(), np.abs(values).argmin(), values.argmax(), -1]
-    return np.unique(places[np.array(picks)])
