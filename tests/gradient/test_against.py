@@ -78,8 +78,9 @@ def test_a_few_roundings_of_scale_error_are_found_in_each_gradient(dtype, error,
         (fused_norm(columns=slice(-1)), 3, 8192),
         (fused_norm(columns=slice(0)), 3, 8192),
         (fused_norm(dx=lambda dx: dx.index_fill(1, torch.tensor(77), 0)), 3, 8192),
+        pytest.param(fused_norm(columns=slice(0)), 256, 4096, marks=pytest.mark.slow),
     ],
-    ids=["a row of a sum", "its last row", "its last column", "a whole term", "a column"],
+    ids=["a row of a sum", "its last row", "its last column", "a whole term", "a column", "large"],
 )
 def test_what_a_bfloat16_backward_drops_is_found(kernel, rows, columns, fails):
     args = example(rows, columns, "bfloat16")

@@ -11,7 +11,7 @@ from opvet.call.call import Call
 from opvet.call.reference import TensorReference
 from opvet.call.writes import Writable
 from opvet.compare.patterns import array_text
-from opvet.compare.precision import Array, compute_precision, sample, typical
+from opvet.compare.precision import Array, compute_precision, precision, sample, typical
 from opvet.compare.scan import Wrong
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict
@@ -26,6 +26,10 @@ __tracebackhide__ = True
 
 # Over a longer axis, a sum of random cotangents is too small beside one of them to show a fault.
 _LONG_AXIS = 16
+# From this size on, a pass of the reference takes long enough to be worth saving.
+_LARGE = 1 << 20
+# A corner that is at least this share of an axis's length stands out in a mean along that axis.
+_STANDS_OUT = 1 / 4
 
 
 def check_against(
@@ -49,10 +53,11 @@ def check_against(
     narrow.require_outputs()
     with reference.errors():
         wide = Backward(reference_call(wide=True), wrt)
-    wide.keeps = True
     _require_same_outputs(narrow, wide)
     rng = RandomFactors(seed)
     cotangents = _cotangents(narrow, wide, rng)
+    corners = _corners(cotangents)
+    wide.keeps = bool(corners)
     contract = Contract(
         narrow, {it: cotangents[it] for it in narrow.differentiable if it in cotangents}, wrt
     )
@@ -63,7 +68,7 @@ def check_against(
     with reference.errors():
         comparison = _comparison(narrow, wide, cotangents, wrt, rtol, peer, given)
     _require_agreement(comparison)
-    if corners := _corners(cotangents):
+    if corners:
         _require_agreement(replace(comparison, cotangents=corners, given=None), is_main=False)
     contract.require_any_layout(scattered)
     contract.require_any_layout(broadcast)
@@ -116,18 +121,26 @@ def _cotangents(narrow: Backward, wide: Backward, rng: RandomFactors) -> dict[st
 
 
 def _corners(cotangents: dict[str, Array]) -> dict[str, Array]:
-    """Cotangents that are zero but in the corners, where loops begin and end.
+    """Cotangents that are zero but in the corners, where loops begin and end, if any are needed.
 
     All the rest of a gradient then comes from the sums inside the backward, each with one term.
+    The corners of a large cotangent are made heavy in place, which shows nearly as much.
     """
-    if all(max(it.shape, default=0) <= _LONG_AXIS for it in cotangents.values()):
-        return {}
-    corners = {name: np.zeros_like(cotangent) for name, cotangent in cotangents.items()}
+    corners = {}
     for name, cotangent in cotangents.items():
-        if cotangent.size:
-            places = np.ix_(*([0, -1] for _ in cotangent.shape))
+        longest = max(cotangent.shape, default=0)
+        if longest <= _LONG_AXIS or not cotangent.size:
+            continue
+        places = np.ix_(*([0, -1] for _ in cotangent.shape))
+        # One corner then weighs about as much as all the other elements do together.
+        weight = 2 ** (cotangent.size.bit_length() // 2)
+        has_room = weight**2 < precision(cotangent.dtype).largest
+        if cotangent.size >= _LARGE and weight >= _STANDS_OUT * longest and has_room:
+            cotangent[places] *= weight
+        else:
+            corners[name] = np.zeros_like(cotangent)
             corners[name][places] = cotangent[places]
-    return corners
+    return {name: np.zeros_like(it) for name, it in cotangents.items() if corners} | corners
 
 
 def _require_agreement(comparison: Comparison, *, is_main: bool = True) -> None:
