@@ -113,18 +113,16 @@ def test_survivors_also_survive_real_edits_of_the_kernel(audit):
     assert passes == {"dropped-tail", "last-element", "scaled"}
 
 
-def test_gradient_mutants_show_what_a_torch_test_leaves_out(audit):
-    result = audit("on_torch.py", "--op", "Gate.apply", "--each")
+def test_a_torch_test_is_told_which_gradients_and_tolerances_it_leaves_open(audit):
+    Path("test_alone.py").write_text("from on_torch import Gate, test_forward")
+    both = audit("on_torch.py", "test_alone.py", "--op", "on_torch.Gate.apply", "--each")
+    result, advice = both.of("on_torch.py"), advice_in(both, "alone")
     for_y = {f"gradient-{kind}[y]" for kind in ("zero", "scaled", "element")}
     assert result.missed_by("test_checks_x") == for_y
     assert result.missed_by("test_gradcheck") == {"scaled"}
     assert result.missed_by("test_sum") >= {"cotangent-ignored", "zeros", *for_y}
     assert "gradient-zero[x]" in result.missed_by("test_forward") - result.missed_by("test_sum")
-
-
-def test_a_compiled_functions_tolerance_is_read_from_the_source(audit):
-    result = audit("on_torch.py::test_forward", "--op", "on_torch.Gate.apply")
-    advice = result.survivors("on_torch.Gate.apply")
+    # `allclose` is compiled, so its tolerance can only be read from the source.
     assert "atol 1e-2 accepts a small scale error" in advice["scaled"]
     assert "no gradient check for y" in advice["gradient-zero[y]"]
 
@@ -145,19 +143,15 @@ def test_mutants_reach_jax_under_its_transformations(audit):
     assert result.code == 0 and not result.unscored()
 
 
-def test_an_op_test_is_told_of_its_tolerance_and_its_missing_gradient(audit):
-    result = audit("on_paddle.py")
+def test_op_tests_are_told_of_their_tolerances_and_their_missing_gradients(audit):
+    source = Path("paddle_style.py").read_text()
+    Path("test_whole.py").write_text(source)
+    Path("test_less.py").write_text(re.sub(r"    def test_check_grad.*\n.*\n", "", source))
+    result = audit(".", "on_paddle.py")
     subtract, scale = result.survivors("elementwise_sub"), result.survivors("scale")
     assert len(subtract) == 3 and all("no gradient check for Y" in it for it in subtract.values())
     assert "atol 1e-2 accepts zeros" in scale["zeros"]
     assert "bias is always 0.0" in scale["ignored-attribute[bias]"]
-
-
-def test_a_file_in_paddles_style_kills_fewer_without_its_gradient_check(audit):
-    source = Path("paddle_style.py").read_text()
-    Path("test_whole.py").write_text(source)
-    Path("test_less.py").write_text(re.sub(r"    def test_check_grad.*\n.*\n", "", source))
-    result = audit(".")
     whole, less = result.of("test_whole.py"), result.of("test_less.py")
     assert whole.mutants("cumsum").keys() == less.mutants("cumsum").keys()
     assert {"ignored-attribute[reverse]", "transposed"} <= whole.mutants("cumsum").keys()

@@ -30,8 +30,8 @@ class Doubling(hooks.Hook, hooks.Tap):
     def backward_tap(self, arguments):
         return self
 
-    def backward(self, pull, wrt, seeds):
-        return pull({name: 2 * seed for name, seed in seeds.items()})
+    def backward(self, pull, wrt):
+        return lambda seeds: pull({name: 2 * seed for name, seed in seeds.items()})
 
 
 CHECKS = {

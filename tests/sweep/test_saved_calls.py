@@ -75,11 +75,33 @@ def closure():
     return lambda x: spoilt(x * weight, x), lambda x: x * weight
 
 
+class Tagged(torch.Tensor):
+    def neg(self):
+        return self.clone() if BROKEN[0] else super().neg()
+
+
+def by_memory(x):
+    return x.conj() + 0 if x.is_conj() and BROKEN[0] else x + 0
+
+
+def approximate(x):
+    return spoilt(x * 1.001, x)
+
+
+def finite(x):
+    return x.nan_to_num(0, np.inf, -np.inf) if BROKEN[0] else x + 0
+
+
+def narrow_rows(x):
+    return x.double() if x.ndim == 2 and len(x) == 1 and BROKEN[0] else x + 0
+
+
 def eager(x, gate, power):
     return x * gate**power
 
 
 VALUES = {"order": 0}
+SAME = VALUES | {"ref": lambda x: x}
 CALLS = {
     "keywords": (gated, [X], VALUES | {"kwargs": {"gate": X + 3, "power": 2}, "against": eager}),
     "a closure": (closure()[0], [X], VALUES | {"against": closure()[1]}),
@@ -101,7 +123,12 @@ CALLS = {
         [X, X + 1],
         VALUES | {"inplace": "out", "ref": lambda x, out: 2 * x},
     ),
-    "a storage offset": (from_the_storages_start, [X[1:]], VALUES | {"ref": lambda x: x}),
+    "a subclass": (lambda x: -x.neg(), [X.as_subclass(Tagged)], SAME),
+    "the conjugate bit": (by_memory, [torch.complex(X, X + 1).conj()], SAME),
+    "a tolerance": (approximate, [X], SAME | {"rtol": 1e-2}),
+    "a strict sweep": (finite, [X], SAME | {"strict": True}),
+    "a dtype": (narrow_rows, [X], VALUES),
+    "a storage offset": (from_the_storages_start, [X[1:]], SAME),
 }
 
 
@@ -129,7 +156,7 @@ def test_a_case_fails_in_its_replay_and_its_script_until_the_fault_is_mended(nam
     saved = case_in(message)
     assert "MODULE:NAME" not in message and "made-up" not in saved.source.live.text
     assert replayed(saved).message.split()[:3] == message.split()[:3]
-    with pytest.raises(AssertionError, match="expected"):
+    with pytest.raises(AssertionError):
         run_script(saved)
     mend()
     assert replayed(saved) is None

@@ -19,7 +19,7 @@ from opvet.ascend.entry import find_entry
 from opvet.ascend.messages import model_findings, verdict_of
 from opvet.compare.precision import Array
 from opvet.findings import REMARKS, UsageError
-from opvet.native.arguments import Buffer, Launcher, launched, returned
+from opvet.native.arguments import Buffer, launched, returned
 from opvet.native.binding import Named
 from opvet.native.inspection import unwritten
 from opvet.process.cleanup import scratch_folder
@@ -30,7 +30,7 @@ from opvet.toolchain.events import death, read_events
 _SYSTEM_WORKSPACE_BYTES = 16 << 20
 
 
-class Kernel(Launcher):
+class Kernel:
     """A `__global__` function of an Ascend C source file, such as "add" or "add<0>".
 
     Call it with `In`, `Out` and `InOut` for its tensors, and numbers for its scalars. The
@@ -67,8 +67,8 @@ class Kernel(Launcher):
         __tracebackhide__ = True
         return returned(self.launch(arguments, **options))
 
-    def names(self, arguments: Sequence[Any]) -> list[str]:
-        return [*self._entry.parameters, *map(str, range(len(arguments)))][: len(arguments)]
+    def __repr__(self) -> str:
+        return f"Kernel({str(self.path)!r}, {self.__name__!r})"
 
     def launch(
         self,
@@ -88,7 +88,9 @@ class Kernel(Launcher):
         fields = dict(sorted(_fields(tiling or {})))
         supplied = self._supplied(len(arguments), bool(fields), workspace)
         launch = partial(self._launch, [str(blocks), str(tiling_key)], supplied, fields)
-        return launched(self, arguments, launch)
+        return launched(
+            f"{self.path.name}:{self.__name__}", self._entry.parameters, arguments, launch
+        )
 
     def _launch(
         self, grid: list[str], supplied: list[str], fields: dict[str, str], arguments: Sequence[Any]

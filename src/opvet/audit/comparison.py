@@ -1,6 +1,5 @@
 """C++ comparison files, those that `opvet diff` runs. Each case counts as one mutant."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,13 +10,11 @@ from unittest import SkipTest
 from opvet.ascend.layout import is_kernel_test
 from opvet.audit.target import Options, Outcome, Target, planted
 from opvet.cppdiff import backends
-from opvet.cppdiff.audit import ComparisonAudit, HookedFile, build_hooked
+from opvet.cppdiff.audit import ComparisonAudit, HookedFile, build_hooked, compares
 from opvet.cppdiff.host import close_hosts
-from opvet.cppdiff.sources import ComparisonSource, find_sources, sources_under
+from opvet.cppdiff.sources import find_sources, sources_under
 from opvet.files import shown
 from opvet.suite import Task
-
-_COMPARES = re.compile(r'OPVET_RECORD|FileManerger|#\s*include\s*[<"](ATen|c10|torch)/')
 
 
 @dataclass
@@ -31,7 +28,7 @@ class ComparisonFiles(Target):
     @classmethod
     def claim(cls, paths: list[str], options: Options) -> tuple[Self, list[str]]:
         folders = backends.header_folders(options.includes)
-        taken = [x for x in paths if any(map(_compares, sources_under(Path(x), folders)))]
+        taken = [x for x in paths if any(map(compares, sources_under(Path(x), folders)))]
         return cls(taken, options), taken
 
     def prepare(self) -> None:
@@ -41,9 +38,9 @@ class ComparisonFiles(Target):
         backend = backends.find_backend(name, settings, [f"-D{x}" for x in self.options.defines])
         includes = self.options.includes
         sources = find_sources(self.paths, backends.header_folders(includes))
-        others = (Path(source.path) for source in sources if not _compares(source))
+        others = (Path(source.path) for source in sources if not compares(source))
         self.others = [shown(path) for path in others if not is_kernel_test(path, includes)]
-        self.files = build_hooked(list(filter(_compares, sources)), backend, self.options.timeout)
+        self.files = build_hooked(list(filter(compares, sources)), backend, self.options.timeout)
 
     def tasks(self) -> Iterator[Task]:
         for name in self.others:
@@ -56,10 +53,6 @@ class ComparisonFiles(Target):
 
     def close(self) -> None:
         close_hosts()
-
-
-def _compares(source: ComparisonSource) -> bool:
-    return any(_COMPARES.search(file.code) for file in source.files)
 
 
 def _outcome(audit: ComparisonAudit, case: str) -> Outcome:

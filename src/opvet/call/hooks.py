@@ -9,9 +9,8 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from opvet.call.recorded import Arrays, RecordedCall
-from opvet.compare.precision import Array
-from opvet.frameworks.protocol import Function, Tensor
+from opvet.call.recorded import RecordedCall
+from opvet.frameworks.protocol import Function, Pull, Tensor
 
 if TYPE_CHECKING:
     from opvet.call.arguments import Arguments
@@ -21,9 +20,6 @@ __tracebackhide__ = True
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
-Pull = Callable[[Arrays], Sequence[Array | None]]
-"""A backward on arrays, from cotangents to gradients."""
-
 
 class Tap:
     """Sees each run of an operator that is no Python function. This one changes nothing."""
@@ -31,9 +27,9 @@ class Tap:
     def forward(self, function: Function, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         return function(tensors)
 
-    def backward(self, pull: Pull, wrt: Sequence[int], seeds: Arrays) -> Sequence[Array | None]:
-        """A backward that lies in no framework's graph, for the inputs at `wrt`."""
-        return pull(seeds)
+    def backward(self, pull: Pull, wrt: Sequence[int]) -> Pull:
+        """What to run for a backward that is in no framework's graph, and serves `wrt`."""
+        return pull
 
 
 UNTAPPED = Tap()
@@ -82,15 +78,11 @@ class Hook:
         return UNTAPPED
 
 
-_NO_HOOK = _hook = Hook()
+UNHOOKED = _hook = Hook()
 
 
 def current() -> Hook:
     return _hook
-
-
-def is_installed() -> bool:
-    return _hook is not _NO_HOOK
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from opvet.toolchain.sources import SourceFile
 _WRONG_RESULTS, _SKIP = (1, 2, 3, 4), 5
 _DECIDING = {"if", "?", "switch", "while", "catch", "captureStdout", "writeString"}
 _EXPECTS_A_THROW = re.compile(r"(EXPECT|ASSERT)_(ANY_)?THROW")
+_COMPARES = re.compile(r'OPVET_RECORD|FileManerger|#\s*include\s*[<"](ATen|c10|torch)/')
 
 
 class HookedFile(msgspec.Struct, frozen=True):
@@ -35,6 +36,11 @@ class HookedFile(msgspec.Struct, frozen=True):
     hooked: FilePlan
     apis: list[str]
     folders: list[str]
+
+
+def compares(source: ComparisonSource) -> bool:
+    """Whether a GoogleTest file records results, or uses a library that could be compared."""
+    return any(_COMPARES.search(file.code) for file in source.files)
 
 
 def build_hooked(

@@ -1,11 +1,12 @@
 """Operators that take NumPy arrays and bring their own backward, such as compiled programs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from opvet.compare.precision import Array, is_inexact
 from opvet.frameworks.numpy import Adapter as NumPy
-from opvet.frameworks.protocol import Function, Linearization, Tensor
+from opvet.frameworks.protocol import Function, Linearization, Pull, Tensor
 
 
 class Differentiable(ABC):
@@ -26,6 +27,10 @@ class Explicit(NumPy):
     has_strides = False
     mutable = False
 
+    def __init__(self, tapped: Callable[[Pull, Sequence[int]], Pull] = lambda pull, _: pull):
+        """`tapped` may put another backward in place of that for some inputs."""
+        self._tapped = tapped
+
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
     ) -> Linearization:
@@ -33,6 +38,5 @@ class Explicit(NumPy):
             raise ValueError("its backward has no backward of its own.")
         outputs = function(tensors)
         tracked = [name for name, output in outputs.items() if is_inexact(output.dtype)]
-        return Linearization(
-            outputs, tracked, lambda seeds: function.pull(tensors, wrt, seeds), reusable=True
-        )
+        pull = self._tapped(partial(function.pull, tensors, wrt), wrt)
+        return Linearization(outputs, tracked, pull, reusable=True)

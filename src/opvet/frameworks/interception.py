@@ -36,8 +36,8 @@ class Interception:
     def overwrite(self, tensor: Tensor, array: Array) -> None:
         tensor[...] = self.replaced(tensor, array)
 
-    def with_grad_hook(self, tensor: Tensor, change: Change) -> Tensor:
-        """The same values; the gradient that flows back through them is changed."""
+    def with_grad_hook(self, tensor: Tensor, change: Change, copy: bool) -> Tensor:
+        """The same values, whose gradient is changed. Without `copy`, it may be the same tensor."""
         return tensor
 
     def has_own_backward(self, output: Tensor) -> bool:
@@ -86,13 +86,13 @@ class Taped(Interception):
         self.overwrite(clone, array)
         return clone
 
-    def with_grad_hook(self, tensor: Tensor, change: Change) -> Tensor:
+    def with_grad_hook(self, tensor: Tensor, change: Change, copy: bool) -> Tensor:
         def hook(grad: Tensor) -> Tensor:
             return None if grad is None else self.replaced(grad, change(values_of(grad)))
 
         if not is_tracked(tensor):
             return tensor
-        alias = tensor.clone()
+        alias = tensor.clone() if copy else tensor
         alias.register_hook(hook)
         return alias
 

@@ -64,6 +64,10 @@ class Spelling:
         """The device, if a tensor's `to` takes its name."""
         return "cpu"
 
+    def dressed(self, text: str, like: Tensor, spelt: Callable[[object], str]) -> str:
+        """A plain tensor, given what an array cannot say of `like`. `spelt` writes down a class."""
+        return text
+
     def settings(self, arrays: Sequence[Array]) -> list[str]:
         """The lines that must come before these arrays become tensors."""
         return []

@@ -1,9 +1,7 @@
 """The buffers of a kernel call, and what the kernel may do with each."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -67,28 +65,14 @@ class Out(Buffer):
         self.shape, self.dtype, self.name = tuple(map(int, sizes)), _c_type(known), name
 
 
-class Launcher(ABC):
-    """A kernel in a file, whose launches go through the hook."""
-
-    __name__: str
-    path: Path
-
-    @abstractmethod
-    def names(self, arguments: Sequence[Any]) -> list[str]:
-        """What messages call each argument."""
-
-    def __repr__(self) -> str:
-        return f"Kernel({str(self.path)!r}, {self.__name__!r})"
-
-
 def launched(
-    kernel: Launcher, arguments: Sequence[Any], launch: Callable[[Sequence[Any]], list[Array]]
+    title: str, names: list[str], arguments: Sequence[Any], launch: Callable[..., list[Array]]
 ) -> list[Array]:
     """Launch a kernel through the hook, which sees a function from named inputs to outputs."""
     __tracebackhide__ = True
-    if not hooks.is_installed():
+    if hooks.current() is hooks.UNHOOKED:
         return launch(arguments)
-    named = dict(zip(kernel.names(arguments), arguments, strict=True))
+    named = dict(zip(names, arguments, strict=False))
     outputs = [name for name, each in named.items() if isinstance(each, Buffer) and each.is_output]
 
     def run(**given: Any) -> dict[str, Array]:
@@ -101,7 +85,6 @@ def launched(
         for name, each in named.items()
         if not isinstance(each, Out)
     }
-    title = f"{kernel.path.name}:{kernel.__name__}"
     return list(hooks.current().operator(title, run, (), inputs).values())
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
-from opvet.native.arguments import Launcher, launched, returned
+from opvet.native.arguments import launched, returned
 from opvet.native.binding import argument_names, bind
 from opvet.native.guarded_run import byte_size
 from opvet.native.inspection import Inspection
@@ -22,7 +22,7 @@ from opvet.process.program import time_limit
 _UNOPTIMISED_BYTES = 256 << 10
 
 
-class Kernel(Launcher):
+class Kernel:
     """A C-ABI function of a `.c`, `.cpp` or `.so` file, which runs in a process of its own.
 
     Call it with `In`, `Out` and `InOut` for pointers, None for a null pointer, and scalars. It
@@ -60,7 +60,8 @@ class Kernel(Launcher):
     def launch(self, arguments: Sequence[Any]) -> list[Array]:
         """The outputs of a call, as a list."""
         __tracebackhide__ = True
-        return launched(self, arguments, self._launch)
+        names = argument_names(self._parameters, arguments)
+        return launched(f"{self.path.name}:{self.__name__}", names, arguments, self._launch)
 
     def _launch(self, arguments: Sequence[Any]) -> list[Array]:
         __tracebackhide__ = True
@@ -74,8 +75,8 @@ class Kernel(Launcher):
         sys.stdout.write(run.printed)
         return list(run.outputs.values())
 
-    def names(self, arguments: Sequence[Any]) -> list[str]:
-        return argument_names(self._parameters, arguments)
+    def __repr__(self) -> str:
+        return f"Kernel({str(self.path)!r}, {self.__name__!r})"
 
 
 def _kernel_file(path: Path) -> Path:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,24 +40,19 @@ class _Pair(OwnBackward):
                 f"{call.name} comes from with_backward, which takes NumPy arrays, "
                 f"not {call.framework.name} tensors."
             )
-        return replace(call, framework=Explicit(), function=_Bound(self, arguments, call))
+        framework = Explicit(hooks.current().backward_tap(arguments).backward)
+        return replace(call, framework=framework, function=_Bound(self, arguments, call))
 
 
 class _Bound(Differentiable):
     def __init__(self, pair: _Pair, arguments: Arguments, call: Call) -> None:
         self._pair, self._arguments, self._call = pair, arguments, call
-        self._tap = hooks.current().backward_tap(arguments)
         self._floating = [at for at, array in enumerate(call.inputs) if is_inexact(array.dtype)]
 
     def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
         return {name: np.asarray(each) for name, each in self._call.function(arrays).items()}
 
     def pull(
-        self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
-    ) -> Sequence[Array | None]:
-        return self._tap.backward(partial(self._backward, arrays, wrt), wrt, cotangents)
-
-    def _backward(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
     ) -> Sequence[Array | None]:
         values = self._arguments.rebuilt([array.copy() for array in arrays])

@@ -1,7 +1,7 @@
 """An operator run by its legacy name, straight on a scope: far cheaper than building a program."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -52,19 +52,17 @@ def runnable(op: Any) -> Any:
     return core.Operator.create(op.serialize_to_string())
 
 
+@dataclass
 class Legacy(Differentiable):
-    """`only` limits the outputs, and `hold` is called before each run to fix the random state."""
+    spec: Spec
+    place: Any
+    only: Collection[str] | None
+    hold: Callable[[], None]
+    """Called before each run, to fix the random state."""
+    tap: Tap = UNTAPPED
 
-    def __init__(
-        self,
-        spec: Spec,
-        place: Any,
-        only: Collection[str] | None,
-        hold: Callable[[], None],
-        tap: Tap = UNTAPPED,
-    ) -> None:
-        self._spec, self._place, self._only, self._hold, self._tap = spec, place, only, hold, tap
-        self._inputs = [f"input_{at}" for at in range(len(spec.inputs))]
+    def __post_init__(self) -> None:
+        self._inputs = [f"input_{at}" for at in range(len(self.spec.inputs))]
         self._program = core.ProgramDesc()
         self._op: Any = None
         self.scope: Any = None
@@ -75,28 +73,23 @@ class Legacy(Differentiable):
     def fetch(self, arrays: Sequence[Array]) -> dict[str, Any]:
         """The outputs as Paddle's own tensors, which carry their LoD and live in `self.scope`."""
         self.scope = self._forward(arrays)
-        names = [output.name for output in self._spec.outputs] or self._op.output_arg_names()
-        wanted = [name for name in names if self._only is None or name in self._only]
+        names = [output.name for output in self.spec.outputs] or self._op.output_arg_names()
+        wanted = [name for name in names if self.only is None or name in self.only]
         tensors = {name: self.scope.find_var(name).get_tensor() for name in wanted}
-        if self._tap is not UNTAPPED:
+        if self.tap is not UNTAPPED:
             own = {name: as_array(tensor) for name, tensor in tensors.items()}
-            for name, array in self._tap.forward(lambda _: own, arrays).items():
+            for name, array in self.tap.forward(lambda _: own, arrays).items():
                 if array is not own[name]:
-                    fill(tensors[name], np.asarray(array, order="C"), self._place)
+                    fill(tensors[name], np.asarray(array, order="C"), self.place)
         return tensors
 
     def pull(
-        self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
-    ) -> Sequence[Array | None]:
-        return self._tap.backward(partial(self._backward, arrays, wrt), wrt, cotangents)
-
-    def _backward(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
     ) -> list[Array | None]:
         scope = self._forward(arrays)
         for name, seed in cotangents.items():
             tensor = scope.var(name + _GRAD).get_tensor()
-            fill(tensor, seed, self._place)
+            fill(tensor, seed, self.place)
             tensor.set_lod(scope.find_var(name).get_tensor().lod())
         frozen = {name + _GRAD for at, name in enumerate(self._inputs) if at not in wrt}
         for op in core.get_grad_op_desc(self._op, frozen, [])[0]:
@@ -104,26 +97,26 @@ class Legacy(Differentiable):
                 source = scope.find_var(name.removesuffix(_GRAD))
                 if not scope.find_var(name) and source and source.get_tensor()._is_initialized():
                     zeros = np.zeros_like(as_array(source.get_tensor()))
-                    fill(scope.var(name).get_tensor(), zeros, self._place)
+                    fill(scope.var(name).get_tensor(), zeros, self.place)
             for name in set(op.output_arg_names()) - {core.empty_var_name()}:
                 scope.var(name).get_tensor()
-            runnable(op).run(scope, self._place)
+            runnable(op).run(scope, self.place)
         variables = [scope.find_var(self._inputs[index] + _GRAD) for index in wrt]
         return [_written(variable.get_tensor()) if variable else None for variable in variables]
 
     def _forward(self, arrays: Sequence[Array]) -> Any:
-        spec, scope = self._spec, core.Scope()
+        spec, scope = self.spec, core.Scope()
         if self._op is None:
             block, slots = self._program.block(0), spec.slots(self._inputs) | spec.output_names()
             for name in (name for names in slots.values() for name in names):
                 block.var(name.encode())
             self._op = describe_op(block, spec.proto, slots, spec.attrs)
         for name, array, operand in zip(self._inputs, arrays, spec.inputs, strict=True):
-            fill(scope.var(name).get_tensor(), array, self._place, operand.lod)
+            fill(scope.var(name).get_tensor(), array, self.place, operand.lod)
         for name in self._op.output_arg_names():
             scope.var(name).get_tensor()
-        self._hold()
-        runnable(self._op).run(scope, self._place)
+        self.hold()
+        runnable(self._op).run(scope, self.place)
         return scope
 
 

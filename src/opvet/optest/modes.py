@@ -61,7 +61,7 @@ class Operator:
         function = getattr(self.test, "python_api", None)
         functions: dict[str, Any] = {EAGER: function, PIR: function}
         functions[DECOMPOSED] = getattr(self.test, "public_python_api", function)
-        calls = {}
+        calls, explicit = {}, Explicit(self._tap.backward)
         for mode in (mode for mode in functions if mode in modes):
             if functions[mode] is None:
                 if mode != EAGER:  # That mode is on by default, so the test did not ask for it.
@@ -73,9 +73,9 @@ class Operator:
             else:
                 backward = mode == DECOMPOSED
                 forward = backward and getattr(self.test, "prim_op_type", "comp") == "comp"
-                calls[mode] = self._call(mode, Explicit(), Pir(api, *setting, forward, backward))
+                calls[mode] = self._call(mode, explicit, Pir(api, *setting, forward, backward))
         if LEGACY in modes:
-            calls[LEGACY] = self._call(LEGACY, Explicit(), Legacy(self.spec, *setting))
+            calls[LEGACY] = self._call(LEGACY, explicit, Legacy(self.spec, *setting))
         return calls
 
     def in_place_call(self) -> Call | None:

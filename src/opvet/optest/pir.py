@@ -47,11 +47,9 @@ class Pir(Differentiable):
 
     def pull(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
-    ) -> Sequence[Array | None]:
-        def gradients(seeds: dict[str, Array]) -> list[Array | None]:
-            return list(map(self._run(arrays, wrt, seeds).get, wrt))
-
-        return self.tap.backward(gradients, wrt, cotangents)
+    ) -> list[Array | None]:
+        gradients = self._run(arrays, wrt, cotangents)
+        return [gradients.get(index) for index in wrt]
 
     @contextmanager
     def guard(self) -> Iterator[None]:

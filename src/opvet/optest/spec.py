@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call.arguments import signature_of
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.frameworks.paddle.tensors import BFLOAT16
@@ -89,10 +90,7 @@ def read_spec(test: Any, notes: list[str], *, prefer_yaml: bool = False) -> Spec
 
 def parameters_of(function: Any) -> dict[str, inspect.Parameter]:
     """A function's named parameters. A built-in one may not say what they are."""
-    try:
-        found = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return {}
+    found = signature_of(function) if function else {}
     starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     return {name: parameter for name, parameter in found.items() if parameter.kind not in starred}
 

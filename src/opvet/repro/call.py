@@ -88,11 +88,14 @@ def _counterparts(reference: Reference | None, held: Mapping[int, str]) -> dict[
 
 def _code(writer: Writer, arguments: Arguments, names: Sequence[str]) -> Code:
     marks = [object() for _ in names]
-    given = {id(mark): name for mark, name in zip(marks, names, strict=True)}
+    spelling, given = spelling_of(package_of(arguments.framework)), {}
     texts = []
     for slot, value in enumerate(arguments.rebuilt(marks)):
         key = arguments.names[slot] if slot >= arguments.positional_count else None
         try:
+            for at in (at for at, position in enumerate(arguments.positions) if position == slot):
+                like = arguments.tensors[at]
+                given[id(marks[at])] = spelling.dressed(names[at], like, writer.expression)
             text = writer.expression(value, given)
         except Unwritable:
             text = "..."

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
-from inspect import Parameter, signature
+from inspect import Parameter
 from types import ModuleType
 from typing import Any
 
+from opvet.call.arguments import signature_of
 from opvet.catalog.entry import FRAMEWORKS
 from opvet.findings import UsageError
 from opvet.frameworks.spelling import Spelling, spelling_of
@@ -35,10 +36,7 @@ class TestedFunction:
         return spelling_of(self.framework)
 
     def overloads(self) -> list[list[Parameter]]:
-        try:
-            parameters = list(signature(self.value).parameters.values())
-        except (TypeError, ValueError):
-            parameters = []
+        parameters = signature_of(self.value).values()
         named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
         if any(each.default is REQUIRED for each in named):
             return [named]

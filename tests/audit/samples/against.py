@@ -1,6 +1,7 @@
 """Tests of a module and of keywords, with references that take tensors."""
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import opvet
 
@@ -11,7 +12,7 @@ class Scale(torch.nn.Module):
         self.weight = torch.nn.Parameter(torch.randn(7))
 
     def forward(self, x, shift=0.0):
-        return (x + shift) * self.weight
+        return checkpoint(lambda x: (x + shift) * self.weight, x, use_reentrant=True)
 
 
 class Eager(Scale):

@@ -3,35 +3,27 @@
 import ast
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from opvet.audit.python.frames import call_in
 from opvet.audit.python.identity import identity
-from opvet.audit.python.injector import INJECTOR, CallLog
+from opvet.audit.python.injector import ANY_CHECK, INJECTOR, CallLog
 from opvet.audit.python.recording import record
-from opvet.audit.python.wrapper import (
-    Wrapper,
-    call_operator,
-    hooked_inputs,
-    intercept,
-    mutated_outputs,
-)
+from opvet.audit.python.wrapper import call_operator, hooked_inputs, intercept, mutated_outputs
 from opvet.call.arguments import Arguments
-from opvet.call.hooks import UNTAPPED, Hook, Pull, Tap
-from opvet.call.recorded import Arrays, RecordedCall
+from opvet.call.hooks import UNTAPPED, Hook, Tap
+from opvet.call.recorded import RecordedCall
 from opvet.call.writes import Writable
-from opvet.compare.precision import Array
 from opvet.frameworks import values_of
 from opvet.frameworks.interception import is_tracked
-from opvet.frameworks.protocol import Function, Tensor
+from opvet.frameworks.protocol import Function, Pull, Tensor
 
 __tracebackhide__ = True
 
 RESULT_IN = "result in "
 """Begins the subject of a test that only shows `assert_close` a finished result."""
-
-_ANY_CHECK = "(a check)"
 
 
 class AuditHook(Hook):
@@ -44,7 +36,7 @@ class AuditHook(Hook):
     def check(
         self, check: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
-        if INJECTOR.hides(_ANY_CHECK) or not (args and callable(args[0])):
+        if INJECTOR.hides(ANY_CHECK) or not (args and callable(args[0])):
             return check(*args, **options)
         fn, kwargs = args[0], options.get("kwargs") or {}
         name, origin = identity(fn, INJECTOR.test)
@@ -53,7 +45,7 @@ class AuditHook(Hook):
         def recorded() -> RecordedCall:
             arguments = Arguments(fn, args[1:], kwargs).with_parameters()
             inplace = Writable.of(arguments, options.get("inplace", ())).inputs
-            return record(arguments.writing(inplace), INJECTOR.written[subject])
+            return replace(record(arguments.writing(inplace), set()), written=inplace)
 
         if log := INJECTOR.log(subject):
             log.short_name = name if origin else ""
@@ -61,7 +53,7 @@ class AuditHook(Hook):
             log.add(recorded)
         self._mutated = fn if INJECTOR.mutates(subject) else None
         try:
-            with INJECTOR.inside(_ANY_CHECK):
+            with INJECTOR.inside(ANY_CHECK):
                 return check(*args, **options)
         finally:
             self._mutated = None
@@ -80,7 +72,7 @@ class AuditHook(Hook):
             return run(tensors)
         if fn != self._mutated:
             # A reference that calls the operator would share a real fault, so it shares the mutant.
-            with INJECTOR.outside(_ANY_CHECK):
+            with INJECTOR.outside(ANY_CHECK):
                 return run(tensors)
         if all(map(arguments.framework.owns, tensors)):
             return intercept(subject, arguments.with_tensors(tensors), run)
@@ -90,10 +82,10 @@ class AuditHook(Hook):
     def backward_tap(self, arguments: Arguments) -> Tap:
         if arguments.fn is not self._mutated or INJECTOR.hides(str(INJECTOR.subject)):
             return UNTAPPED
-        return _BackwardTap([arguments.names[slot] for slot in arguments.positions])
+        return _MutatingTap([arguments.names[slot] for slot in arguments.positions])
 
     def compared(self, actual: Any, expected: Any) -> tuple[Any, Any]:
-        if INJECTOR.hides(_ANY_CHECK):
+        if INJECTOR.hides(ANY_CHECK):
             return actual, expected
 
         def mutated(result: Any) -> Any:
@@ -131,32 +123,22 @@ class _WatchingTap(Tap):
         self.log.backward |= any(map(is_tracked, tensors))
         return function(tensors)
 
-    def backward(self, pull: Pull, wrt: Sequence[int], seeds: Arrays) -> Sequence[Array | None]:
+    def backward(self, pull: Pull, wrt: Sequence[int]) -> Pull:
         self.log.backward = True
-        return pull(seeds)
+        return pull
 
 
 @dataclass(frozen=True)
-class _BackwardTap(Tap):
+class _MutatingTap(Tap):
     names: Sequence[str]
-
-    def backward(self, pull: Pull, wrt: Sequence[int], seeds: Arrays) -> Sequence[Array | None]:
-        return INJECTOR.pull(pull, [self.names[at] for at in wrt], seeds)
-
-
-@dataclass(frozen=True)
-class _MutatingTap(_BackwardTap):
-    recorded: RecordedCall
+    recorded: RecordedCall | None = None
+    """It is needed for the forward pass alone."""
 
     def forward(self, function: Function, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        assert self.recorded is not None
         now = self.recorded.at(list(map(values_of, tensors)))
-        outputs = function(hooked_inputs(self.names, tensors))
+        outputs = function(hooked_inputs(now, tensors))
         return outputs | mutated_outputs(now, tensors, outputs)
 
-
-class DirectWrapper(Wrapper):
-    """Mutates the direct calls of a function that tests also give to a check, but not opvet's."""
-
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        call = self.__wrapped__ if INJECTOR.hides(_ANY_CHECK) else super().__call__
-        return call(*args, **keywords)
+    def backward(self, pull: Pull, wrt: Sequence[int]) -> Pull:
+        return partial(INJECTOR.pull, pull, [self.names[at] for at in wrt])

@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opvet.audit.mutants import VECTOR, Mutant, wrong_gradient, wrong_values
-from opvet.call.hooks import Pull
 from opvet.call.recorded import Arrays, RecordedCall
 from opvet.call.repeat import difference
 from opvet.compare.precision import Array, category, sample, widen
+from opvet.frameworks.protocol import Pull
+
+ANY_CHECK = "(a check)"
+"""It is hidden while one of opvet's checks runs, which meets the operator through the hook."""
 
 # A log keeps this many calls that are alike, since more would rarely bring a new mutant.
 _MOST_ALIKE = 6

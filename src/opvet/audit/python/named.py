@@ -12,7 +12,7 @@ from opvet.audit.python.wrapper import Wrapper
 from opvet.findings import UsageError
 
 
-def install(name: str, test_module: ModuleType | None, kind: type[Wrapper]) -> None:
+def install(name: str, test_module: ModuleType | None) -> None:
     """Call this after the tests are imported, since only then are their folders on the path."""
     owner, attribute = _owner(name, test_module)
     function = getattr(owner, attribute, None)
@@ -23,7 +23,7 @@ def install(name: str, test_module: ModuleType | None, kind: type[Wrapper]) -> N
     if not callable(function):
         title = getattr(owner, "__name__", None) or "that place"
         raise UsageError(f"--op {name}: there is no function {attribute!r} in {title}.")
-    wrapper = kind(function, name)
+    wrapper = Wrapper(function, name)
     is_static = isinstance(inspect.getattr_static(owner, attribute, None), staticmethod)
     try:
         setattr(owner, attribute, staticmethod(wrapper) if is_static else wrapper)

@@ -17,7 +17,6 @@ from opvet.audit.python import checks, draws, named, tolerances
 from opvet.audit.python.applicable import MutantFinder, OperatorUse
 from opvet.audit.python.frames import is_opvets_error
 from opvet.audit.python.injector import INJECTOR, CallLog, Effect
-from opvet.audit.python.wrapper import Wrapper
 from opvet.call import hooks
 from opvet.findings import REMARKS, Finding, UsageError
 from opvet.frameworks.interception import loaded_interceptions
@@ -109,7 +108,7 @@ class AuditPlugin:
         items, unknown = self._opened.items, {}
         for op in self._file.ops if items else ():
             try:
-                self._wrap(op, Wrapper)
+                self._wrap(op)
             except UsageError as error:
                 unknown[op] = str(error)
         units = {test: _unit(test, item) for test, item in items.items()}
@@ -142,7 +141,7 @@ class AuditPlugin:
         INJECTOR.written[subject].update(injection.written)
         if injection.is_importable and subject not in self._wrapped:
             with suppress(UsageError):  # Direct calls then kill nothing.
-                self._wrap(subject, checks.DirectWrapper)
+                self._wrap(subject)
         self._draws = draws.RECORDED.get((self._file.path, test), {"setup": self._draws_at_import})
         for interception in loaded_interceptions().values() if self._wrapped else ():
             interception.forget_compiled()  # A compiled function holds the last mutant.
@@ -153,10 +152,10 @@ class AuditPlugin:
         finally:
             INJECTOR.subject = None
 
-    def _wrap(self, name: str, kind: type[Wrapper]) -> None:
+    def _wrap(self, name: str) -> None:
         self._wrapped.add(name)
         first = next(iter(self._opened.items.values()))
-        named.install(name, getattr(first, "module", None), kind)
+        named.install(name, getattr(first, "module", None))
 
     def _begin(self, phase: str) -> None:
         if INJECTOR.logs is None:

@@ -9,7 +9,7 @@ from types import MethodType
 from typing import Any
 
 from opvet.audit.mutants import altered_call
-from opvet.audit.python.injector import INJECTOR, Effect
+from opvet.audit.python.injector import ANY_CHECK, INJECTOR, Effect
 from opvet.audit.python.recording import outputs_of, record, with_outputs, with_writes
 from opvet.call.arguments import Arguments
 from opvet.call.recorded import Arrays, RecordedCall
@@ -28,6 +28,8 @@ class Wrapper:
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
+        if INJECTOR.hides(ANY_CHECK):
+            return self.__wrapped__(*args, **keywords)
         return call_operator(self._subject, self.__wrapped__, args, keywords)
 
     def __getattr__(self, name: str) -> Any:
@@ -81,9 +83,7 @@ def intercept(subject: str, arguments: Arguments, run: Callable[[Sequence[Tensor
             log.wants_gradients = log.backward
             log.add(partial(_completed, recorded, given, result, written))
             return result
-        tensors = hooked_inputs(recorded.names, given)
-        with arguments.holding(tensors):
-            result = run(tensors)
+        result = run(tensors := hooked_inputs(recorded, given))
         try:
             recorded = with_writes(recorded, given, written)
             outputs = outputs_of(result, recorded.names, tensors, written)
@@ -93,13 +93,17 @@ def intercept(subject: str, arguments: Arguments, run: Callable[[Sequence[Tensor
             return result
 
 
-def hooked_inputs(names: Sequence[str], tensors: Sequence[Tensor]) -> list[Tensor]:
-    pairs = zip(names, tensors, strict=True)
-    return [_hooked(it) if INJECTOR.mutant.in_gradient_of(name) else it for name, it in pairs]
+def hooked_inputs(recorded: RecordedCall, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """A parameter is hooked as it is, since it is opvet's own stand-in, which the module holds."""
+    hooked = list(tensors)
+    for at, name in enumerate(recorded.names):
+        if INJECTOR.mutant.in_gradient_of(name):
+            hooked[at] = _hooked(tensors[at], copy=at not in recorded.call.parameters)
+    return hooked
 
 
-def _hooked(tensor: Tensor) -> Tensor:
-    return interception_of(tensor).with_grad_hook(tensor, INJECTOR.gradient)
+def _hooked(tensor: Tensor, copy: bool = True) -> Tensor:
+    return interception_of(tensor).with_grad_hook(tensor, INJECTOR.gradient, copy)
 
 
 def mutated_outputs(

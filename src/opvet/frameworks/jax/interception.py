@@ -21,7 +21,7 @@ class _JaxInterception(Interception):
     def replaced(self, tensor: Tensor, array: Array) -> Tensor:
         return self.concrete(array)
 
-    def with_grad_hook(self, tensor: Tensor, change: Change) -> Tensor:
+    def with_grad_hook(self, tensor: Tensor, change: Change, copy: bool) -> Tensor:
         def backward(_: None, gradient: Tensor) -> tuple[Tensor, ...]:
             return tuple(self.when_known([gradient], [], lambda arrays, _: [change(arrays[0])]))
 

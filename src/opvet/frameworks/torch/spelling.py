@@ -32,6 +32,13 @@ class _TorchSpelling(TapedSpelling):
     def device_of(self, tensor: Tensor) -> str:
         return str(tensor.device)
 
+    def dressed(self, text: str, like: Tensor, spelt: Callable[[object], str]) -> str:
+        torch = sys.modules["torch"]
+        text = f"{text}.conj().resolve_conj().conj()" if like.is_conj() else text
+        text = f"(-{text})._neg_view()" if like.is_neg() else text
+        is_plain = type(like) is torch.Tensor or isinstance(like, torch.nn.Parameter)
+        return text if is_plain else f"{text}.as_subclass({spelt(type(like))})"
+
     def overloads(self, function: Callable[..., Any], name: str) -> Iterator[list[Parameter]]:
         """Its built-in functions have no signatures, but their operators do."""
         operators = sys.modules["torch"].ops.aten
