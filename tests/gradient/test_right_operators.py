@@ -1,10 +1,12 @@
 """Right code passes, however awkward, and the same check fails once its gradient is off."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
-from kits import normal, only, with_gradient_times
+from kits import Torch, normal, only, with_gradient_times
 
-from opvet import check_grad
+from opvet import Inconclusive, check_grad
 
 WIDE = np.logspace(-12, 12, 49)
 TIES = np.round(normal(8, 20) * 2)
@@ -52,7 +54,7 @@ OPERATORS = {
     "bfloat16 inside": (lambda k, x: k.cast(k.cast(x, "bfloat16"), x.dtype) * 3, normal(80)),
 }
 # What a narrow type can show: a gradient this much too large must fail.
-PLANTED = {"float64": 1.001, "float32": 1.001, "float16": 1.2, "bfloat16": 1.5}
+PLANTED = {"float64": 1.001, "float32": 1.001, "float16": 1.1, "bfloat16": 1.25}
 BLUNTED = {"bfloat16 inside": 1.3}
 
 
@@ -75,7 +77,8 @@ def test_a_right_gradient_passes_and_a_slightly_scaled_one_fails(kit, name, dtyp
 
 
 @pytest.mark.parametrize("name", [name for name in OPERATORS if "inside" not in name])
-def test_a_float32_only_kernel_is_judged_in_float32(kit, name, fails):
+def test_a_float32_only_kernel_is_judged_in_float32(name, fails):
+    kit = Torch()  # The test above has these operators in every framework.
     fn, x = operator_and_input(kit, name, "float32")
     check_grad(only(kit, "float32", fn), x)
     fails(check_grad, only(kit, "float32", scaled(kit, fn, 1.05)), x, kind="gradient")
@@ -154,6 +157,30 @@ def test_one_live_element_among_saturated_ones_is_enough(kit, fails):
     x = kit.tensor(np.r_[0.5, np.linspace(15, 18, 200)])
     check_grad(kit.ops.tanh, x)
     fails(check_grad, scaled(kit, kit.ops.tanh, 1.001), x)
+
+
+@pytest.mark.parametrize("x", [[0.72637814], [0.19], [1.0, -0.71, 0.56]])
+def test_a_nearly_flat_norm_that_casts_raises_no_alarm(x):
+    def norm(x):
+        h = x.float()
+        return (h * (h * h + 1e-6).rsqrt()).to(x.dtype)
+
+    try:
+        check_grad(norm, Torch().tensor(x, "float32"))
+    except Inconclusive as doubt:
+        assert doubt.findings[0].kind == "unchecked"
+
+
+def test_steps_that_span_many_periods_prove_nothing(fails):
+    kit = Torch()
+    x = kit.tensor([966.65497], "float32")
+
+    def fn(x):
+        return (820 * x).sin() ** 2
+
+    with suppress(Inconclusive):
+        check_grad(fn, x)
+    fails(check_grad, scaled(kit, fn, 1.01), x.double(), kind="gradient")
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from kits import normal, only, with_gradient_times
+from kits import Torch, normal, only, with_gradient_times
 
-from opvet import check_grad
+from opvet import Inconclusive, check_grad
 
 
 def planted(kit, fn, shape, where, factor):
@@ -115,8 +115,6 @@ def test_a_tiny_gradient_doubled_is_found(kit, dtype, fails):
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])
 def test_a_half_precision_accumulator_in_the_backward_is_found(dtype, fails):
-    from kits import Torch
-
     kit = Torch()
 
     def summing_in(accumulator):
@@ -151,6 +149,31 @@ def test_rounding_inside_does_not_excuse_a_zero_gradient(kit, inner, where, fail
         return kit.cast(kit.cast(x, inner), "float64") * 3
 
     fails(check_grad, planted(kit, fn, 40, where, 0), kit.tensor(normal(40)))
+
+
+def half_only_loss(dtype, factor):
+    kit = Torch()
+    identity, labels = with_gradient_times(kit, factor), kit.ops.tensor([3, -100, 5, 30])
+
+    def loss(x):
+        return kit.nn.cross_entropy(identity(x.float()), labels).to(x.dtype)
+
+    return only(kit, dtype, loss)
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [("bfloat16", 1.15), ("float16", 0.95)])
+def test_a_scale_error_in_a_half_only_loss_is_found(dtype, factor, fails):
+    x = Torch().tensor(normal(4, 37), dtype)
+    check_grad(half_only_loss(dtype, 1.0), x)
+    fails(check_grad, half_only_loss(dtype, factor), x, kind="gradient")
+
+
+def test_a_half_only_check_that_could_miss_a_quarter_asks_for_a_reference(fails):
+    kit = Torch()
+    loss = half_only_loss("bfloat16", 1.25)
+    raised = only(kit, "bfloat16", lambda x: loss(x) + 40)
+    x = kit.tensor(normal(4, 37), "bfloat16")
+    assert "against=" in fails(check_grad, raised, x, verdict=Inconclusive)
 
 
 def test_a_gradient_that_leaks_through_a_mask_is_found(kit, fails):

@@ -25,7 +25,7 @@ from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point, check_forward_mode
 from opvet.gradient.point import Point, Variable
 from opvet.gradient.reference import check_against
-from opvet.gradient.search import Evidence
+from opvet.gradient.search import Support
 from opvet.gradient.selection import chosen_inputs, precise_part, require_no_hidden_parameters
 
 __tracebackhide__ = True
@@ -128,7 +128,7 @@ def _check_orders(point: Point, order: int, rtol: float, seed: int) -> None:
     call, rng = point.call, RandomFactors(seed, like=beside(point.centre))
     evidence = _check_point(point, rtol, rng)
     reduces = point.size < max(call.inputs[index].size for index in point.wrt)
-    if reduces and Evidence.NOISE in evidence and Evidence.CHECKED not in evidence:
+    if reduces and Support.NOISE in evidence and Support.CHECKED not in evidence:
         message = (
             f"The outputs of {call.name} are constant but for rounding, so a zero or doubled "
             "gradient would pass too.\n  Check the operator itself, not a sum that cancels."
@@ -142,7 +142,7 @@ def _check_orders(point: Point, order: int, rtol: float, seed: int) -> None:
         _check_point(point, rtol, rng)
 
 
-def _check_point(point: Point, rtol: float, rng: RandomFactors) -> list[Evidence]:
+def _check_point(point: Point, rtol: float, rng: RandomFactors) -> list[Support]:
     """Check each input in turn. A fault in one outranks doubt about another."""
     evidence, faults, doubts = [], [], []
     for index in point.wrt:

@@ -13,7 +13,18 @@ from opvet.gradient.differences import MUTED, SAFETY, measure, norm
 from opvet.gradient.directions import LARGEST_STEP
 from opvet.gradient.point import Variable, dot
 
-_FEWEST_STEPS, _MOST_STEPS = 9, 24
+# Steps lie about 2^5 apart, so that two of them fit between curvature and rounding.
+_STRIDE, _FEWEST_STEPS, _MOST_STEPS = 5, 9, 24
+# Dividing by a shorter step would overflow float64.
+_LEAST_STEP = 1e-300
+# Errors of terms that all pull one way may add up, but not all at their worst.
+_ALIGNED = 3
+# A measurement is quiet if its error is within this many roundings of the outputs.
+_QUIET = 16
+# A slope below this share of the gap is nearly nothing, and one this near the claim meets it.
+_NEAR = 1 / 4
+# Two changes that agree this well are the same jump; two slopes never give that by chance.
+_SAME_JUMP = 1e-6
 # Float32 arithmetic, which any operator may use, stands still at relative steps below this.
 _SINGLE_TREAD = 2.0**-21
 
@@ -47,8 +58,8 @@ def _element_steps(variable: Variable, place: int) -> Iterator[tuple[Array, floa
     """Steps of one element from coarse to fine: the vector, its length, its relative size."""
     own = variable.size_at(place)
     coarsest = LARGEST_STEP * max(own, variable.scale, 1.0)
-    smallest = max(2 * variable.working.eps * own, 1e-300)
-    count = np.clip(math.log2(coarsest / smallest) / 5, _FEWEST_STEPS, _MOST_STEPS)
+    smallest = max(2 * variable.working.eps * own, _LEAST_STEP)
+    count = np.clip(math.log2(coarsest / smallest) / _STRIDE, _FEWEST_STEPS, _MOST_STEPS)
     for length in np.geomspace(coarsest, smallest, int(count)):
         step = variable.step_at(place, length)
         if step[place]:
@@ -71,10 +82,10 @@ def measure_claim(
     # Independent errors add in squares. Where the terms all pull one way, their errors may too.
     bound = SAFETY * norm(errors)
     if places.size > 1:
-        bound += 3 * abs(dot(errors, np.sign(slopes.slope)))
+        bound += _ALIGNED * abs(dot(errors, np.sign(slopes.slope)))
     level = point.typical_rounding
     usual = (level if isinstance(level, float) else level[places]) + point.rounding[places]
-    quiet = flat or norm(errors) <= 16 * norm(weights * usual)
+    quiet = flat or norm(errors) <= _QUIET * norm(weights * usual)
     credible = 0 < bound < math.inf and (quiet or bound < abs(measured))
     return Measurement(claimed, measured, bound, size, flat, credible)
 
@@ -100,7 +111,7 @@ def confirm(variable: Variable, measurements: list[Measurement]) -> Confirmation
     worst = min(repeated, key=lambda found: (found.flat, found.bound))
     # A step that spans many periods measures nearly nothing, while a finer one meets the claim.
     finer = (found.gap for found in measurements if found.size < worst.size and not worst.flat)
-    if max(abs(worst.measured), min(finer, default=math.inf)) < worst.gap / 4:
+    if max(abs(worst.measured), min(finer, default=math.inf)) < worst.gap * _NEAR:
         return Confirmation(None)
     refuting = [
         found.bound
@@ -108,7 +119,9 @@ def confirm(variable: Variable, measurements: list[Measurement]) -> Confirmation
         if found.bound <= 2 * worst.gap and found.gap <= worst.gap / 2
         if not found.flat or found.size > tread
     ]
-    return Confirmation(None, 4 * worst.gap / min(refuting)) if refuting else Confirmation(worst)
+    return (
+        Confirmation(None, worst.gap / _NEAR / min(refuting)) if refuting else Confirmation(worst)
+    )
 
 
 def confirm_element(
@@ -122,8 +135,8 @@ def _is_at_a_jump(measurements: list[Measurement]) -> bool:
     """At a jump the outputs change by the same amount however fine the step."""
     coarser, finest = measurements[-2:]
     change, before = finest.measured * finest.size, coarser.measured * coarser.size
-    unclaimed = finest.claimed == 0 and not finest.credible and coarser.size > 1.5 * finest.size
-    return unclaimed and change != 0 and math.isclose(change, before, rel_tol=1e-6)
+    unclaimed = finest.claimed == 0 and not finest.credible and coarser.size > finest.size
+    return unclaimed and change != 0 and math.isclose(change, before, rel_tol=_SAME_JUMP)
 
 
 def is_at_a_kink(variable: Variable, place: int) -> bool:
@@ -135,6 +148,6 @@ def is_at_a_kink(variable: Variable, place: int) -> bool:
     for step, _, size in _element_steps(variable, place):
         slopes = measure(variable, step, size, slice(None))
         moved = slopes.rough | (slopes.slope != 0)
-        if largest(slopes.error[moved]) <= np.abs(slopes.slope).max() / 8:
+        if largest(slopes.error[moved]) <= np.abs(slopes.slope).max() / SAFETY:
             return False
     return True

@@ -29,7 +29,7 @@ _BROADCAST = "only when the cotangent is broadcast (are its strides ignored?)"
 # or a few roundings of a half type, of the largest element. A broken way is off by far more.
 _LEAST_SLACK, _SLACK_IN_EPS = 2.0**-12, 4
 # Scaling a cotangent by this is inexact in every dtype, and so redraws the backward's roundings.
-_INEXACT_FACTOR = 0.7
+INEXACT_FACTOR = 0.7
 # Up to this many arguments or outputs are each tried alone, and each left out.
 _FEW = 4
 
@@ -116,7 +116,7 @@ class Contract:
         """Run another forward before the backward, as shared layers and pipelines do."""
         usual, inputs = self.usual, list(self._call.inputs)
         for index in set(self.wrt) - set(self._call.parameters):
-            inputs[index] = np.asarray(np.roll(inputs[index], 1) * _INEXACT_FACTOR)
+            inputs[index] = np.asarray(np.roll(inputs[index], 1) * INEXACT_FACTOR)
         earlier = Backward(self._call, self.backward.tracked)
         earlier.require_same_outputs(self.backward.outputs)
         try:
@@ -253,13 +253,13 @@ class Contract:
             return []
         # A gradient that is all rounding, or a sum of atomics, differs from any other run too.
         scaled = {
-            name: np.asarray(it * _INEXACT_FACTOR, like=beside(it))
+            name: np.asarray(it * INEXACT_FACTOR, like=beside(it))
             for name, it in cotangents.items()
         }
         again = Backward(self._call, self.backward.tracked).gradients(scaled)
         differences = []
         for index, (actual, expected, size) in sorted(suspects.items()):
-            redrawn = widen(or_zeros(again[index], inputs[index])) / _INEXACT_FACTOR
+            redrawn = widen(or_zeros(again[index], inputs[index])) / INEXACT_FACTOR
             noise = largest_known(np.abs(redrawn - widen(expected)))
             if wrong := gross_misses(actual, expected, size, noise):
                 pair = Pair(self._call.label(index).name, actual, expected)

@@ -12,6 +12,8 @@ from opvet.gradient.probe import Probe, Sums
 CONCLUSIVE = 2
 # It must also have been able to see a scale error of this much more than the caller allows.
 _VISIBLE_ERROR = 0.25
+# Strength is that of a good group, but not the best, which among many noisy ones may be a fluke.
+_GOOD = 0.9
 # Noise can underestimate its own size by chance, but hardly by this factor.
 _FLUKE = 64
 # More probes run until a gradient scaled by 1.0005 would be caught...
@@ -41,11 +43,10 @@ class Coverage:
 
     def add(self, probe: Probe, sums: Sums) -> None:
         variable = self._variable
-        # Not the best group's, which among many noisy ones may be a fluke.
-        strength = typical(sample(sums.measured) / sample(sums.bound), 0.9)
+        strength = typical(sample(sums.measured) / sample(sums.bound), _GOOD)
         if strength < CONCLUSIVE:  # A few groups may be sharp all the same, beyond any fluke.
             moving = np.abs(sums.measured / sums.bound)[sums.measured != 0]
-            strength = max(typical(moving, 0.9), largest_known(moving) / _FLUKE)
+            strength = max(typical(moving, _GOOD), largest_known(moving) / _FLUKE)
         self.strength = max(self.strength, strength)
         self.width = min(self.width, probe.step.size // sums.groups)
         self.rough = probe.slopes.rough if self.rough is None else self.rough & probe.slopes.rough

@@ -31,6 +31,10 @@ _STENCIL = np.array(
 _BLOCK = 1 << 13
 # An output is rough if it wobbles by this many roundings and by this share of its slope.
 _ROUGH_ROUNDINGS, _ROUGH_SHARE = 32, 1 / 128
+# Float64 kernels hold float32 constants, and float32 ones use fast approximations.
+_FLOORS = {64: 2.0**-23, 32: 2.0**-19}
+# Rounding inside an operator acts like a step that is off by this share of the largest rounding.
+_INNER_SHARE = 1 / 4
 # Over two rungs of a ladder a finite slope grows by less than this, and that of x log(x) by more.
 _GROWTH = 1.25
 # A backward needs some room above its result, so a slope this close to overflow may overflow.
@@ -48,12 +52,8 @@ class Differences:
 
 
 def relative_floor(working: Precision) -> float:
-    """How exact a right backward is, before SAFETY multiplies it.
-
-    Float64 kernels hold float32 constants, float32 ones use fast approximations, and
-    half-precision ones round several times.
-    """
-    return {64: 2.0**-23, 32: 2.0**-19}.get(working.bits, working.unit)
+    """How exact a right backward is, before SAFETY multiplies it."""
+    return _FLOORS.get(working.bits, working.unit)
 
 
 def measure(variable: Variable, step: Array, size: float, places: slice | Array) -> Differences:
@@ -61,9 +61,8 @@ def measure(variable: Variable, step: Array, size: float, places: slice | Array)
     point, working = variable.point, variable.working
     for multiple, row in zip(_MULTIPLES, point.scratch, strict=True):
         variable.evaluate(step, multiple, row)
-    # Rounding inside the operator acts like a slightly wrong step. At finer steps than usual it
-    # is left to the wobble to show, since an operator may well have none.
-    inner = working.unit / 4 / max(size, usual_step(working))
+    # At finer steps than usual the wobble must show inner rounding, since there may well be none.
+    inner = working.unit * _INNER_SHARE / max(size, usual_step(working))
     relative = relative_floor(working) + inner + variable.rtol / SAFETY
     moved, centre, rounding = point.scratch[:, places], point.centre[places], point.rounding[places]
     flat = point.typical_rounding
@@ -119,6 +118,10 @@ class Slopes(NamedTuple):
     low: Any
     high: Any
     noise: Any = 0.0
+
+    @staticmethod
+    def of(gradient: Any) -> "Slopes":
+        return Slopes(gradient, gradient)
 
     @property
     def steepest(self) -> Any:

@@ -30,27 +30,31 @@ class StepPlan:
 
 # Two steps of this size move a value by half: as far as a difference can sensibly go.
 LARGEST_STEP = 2.0**-2
+# By the dtype's width: a step near the cube root of eps, where rounding and curvature cost about
+# the same, and then two coarser and two finer ones, spread over the digits that there are.
+_USUAL = {64: 2.0**-20, 32: 2.0**-8}
+_COARSER = {64: (2.0**-11, 2.0**-4), 32: (2.0**-5, LARGEST_STEP)}
+_FINER = {64: (2.0**-30, 2.0**-42), 32: (2.0**-13, 2.0**-19)}
+# The finest step in a half type spans this many representable values, so it keeps its direction.
+_LEAST_IN_EPS = 4
 # The coarsest and finest one-sided steps, and the stride between steps, as powers of two of each
 # value. The finest leaves a third of the digits. None is a round number, lest it match a period.
 _ONE_SIDED = {64: (-8.3, -33.3, 5), 32: (-5.3, -17.3, 3), 16: (-2.3, -6.3, 2)}
 
 
 def usual_step(working: Precision) -> float:
-    """Near the cube root of eps, where rounding and curvature cost about the same."""
-    return {64: 2.0**-20, 32: 2.0**-8}.get(working.bits, min(LARGEST_STEP, 2 * working.eps**0.5))
+    return _USUAL.get(working.bits, min(LARGEST_STEP, 2 * float(working.eps**0.5)))
 
 
 @cache
-def ladder(working: Precision) -> list[StepPlan]:
+def step_plans(working: Precision) -> list[StepPlan]:
     """The two plans that every check runs, then those for what these leave unseen.
 
     Coarser steps lift faint slopes out of the rounding; finer ones fit between kinks.
     """
     usual = usual_step(working)
-    coarser, finer = {
-        64: ([2.0**-11, 2.0**-4], [2.0**-30, 2.0**-42]),
-        32: ([2.0**-5, LARGEST_STEP], [2.0**-13, 2.0**-19]),
-    }.get(working.bits, ([LARGEST_STEP, LARGEST_STEP], [usual / 4, 4 * working.eps]))
+    coarser = _COARSER.get(working.bits, (LARGEST_STEP, LARGEST_STEP))
+    finer = _FINER.get(working.bits, (usual / _LEAST_IN_EPS, _LEAST_IN_EPS * working.eps))
     plans = [StepPlan(Reach.TIED, usual), StepPlan(Reach.ABSOLUTE, usual)]
     for coarse, fine in zip(coarser, finer, strict=True):
         plans += [StepPlan(Reach.ABSOLUTE, coarse), StepPlan(Reach.RELATIVE, fine)]

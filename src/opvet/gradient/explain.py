@@ -16,6 +16,13 @@ from opvet.gradient.locate import WrongDerivative
 from opvet.gradient.point import Variable, as_reals, dot, from_reals
 from opvet.gradient.probe import Probe, Sums
 
+# A change explains a fault if it is at least this share of it.
+_TELLING = 1 / 4
+# A rearrangement is believed if it leaves this many times less error, which chance seldom does.
+_CONVINCING = 30
+# Backward passes compared to see a race, which two may hide by agreeing.
+_REPEATS = 3
+
 
 def fault_line(variable: Variable, fault: WrongDerivative, rule: str = "backward") -> str:
     measurement, outputs = fault.measurement, np.flatnonzero(fault.cotangent)
@@ -74,7 +81,7 @@ def _backward_varies(probe: Probe, fault: WrongDerivative) -> str | None:
     variable = probe.variable
     first, *later = (
         from_reals(variable.gradient(fault.cotangent, probe.layout), variable.array)
-        for _ in range(3)
+        for _ in range(_REPEATS)
     )
     return next(filter(None, (difference("gradient", first, again) for again in later)), None)
 
@@ -85,7 +92,10 @@ def _cotangent_misuse(probe: Probe, fault: WrongDerivative) -> str | None:
     def under(cotangent: Array, layout: Layout = probe.layout) -> float:
         return float(variable.gradient(cotangent, layout)[fault.place])
 
-    usual, margin = under(fault.cotangent), measurement.gap * np.abs(fault.cotangent).max() / 4
+    usual, margin = (
+        under(fault.cotangent),
+        measurement.gap * np.abs(fault.cotangent).max() * _TELLING,
+    )
     if abs(under(fault.cotangent, contiguous) - usual) > margin:
         return STRIDES_IGNORED
     opposite = under(-fault.cotangent)
@@ -103,7 +113,9 @@ def _shape_of_error(probe: Probe, extent: Box, faults: list[WrongDerivative]) ->
 
     def is_right(gradient: Array) -> bool:
         claimed = dot(as_reals(gradient), probe.step) / probe.unit
-        return bool(abs(claimed - whole.measured[0]) <= whole.bound[0] < whole.residual[0] / 30)
+        return bool(
+            abs(claimed - whole.measured[0]) <= whole.bound[0] < whole.residual[0] / _CONVINCING
+        )
 
     wide = np.complex128 if array.dtype.kind == "c" else np.float64
     if reordered := rearrangement(probe.gradient.view(wide).reshape(array.shape), is_right):

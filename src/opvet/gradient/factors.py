@@ -8,6 +8,7 @@ import numpy as np
 from opvet.compare.device import beside
 from opvet.compare.precision import Array, precision
 
+# A bank of 512 KiB stays in the cache, and any half of it is one draw.
 _BANK_BITS = 16
 _TILE = 1 << (_BANK_BITS - 1)
 # 2^64 over the golden ratio: multiplying by it carries every bit of a key into the top ones.
@@ -50,7 +51,7 @@ class RandomFactors:
 
     def keyed(self, keys: Array) -> Array:
         """Factors that are equal wherever the float64 `keys` are."""
-        mixer = np.uint64(_MIXER ^ self._random.getrandbits(47) << 16)
+        mixer = np.uint64(_MIXER ^ self._random.getrandbits(63 - _BANK_BITS) << _BANK_BITS)
         places = keys.view(np.uint64) * mixer
         places >>= np.uint64(64 - _BANK_BITS)
         return self._bank.take(places.view(np.int64))

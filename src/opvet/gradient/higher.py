@@ -12,7 +12,7 @@ from opvet.compare.precision import Array
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.protocol import Tensor
 from opvet.gradient.differences import SAFETY, central, measure
-from opvet.gradient.directions import direction, ladder, restricted
+from opvet.gradient.directions import direction, restricted, step_plans
 from opvet.gradient.explain import fault_line
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.locate import SUSPECTS, WrongDerivative, bisect, try_claim
@@ -84,7 +84,7 @@ def check_forward_mode(variable: Variable, rng: RandomFactors) -> None:
     point = variable.point
     reverse = variable.gradient(point.plain_cotangent(rng))
     singular = ~np.isfinite(reverse)
-    for plan in ladder(variable.working)[:2]:
+    for plan in step_plans(variable.working)[:2]:
         along = direction(variable, plan.reach, rng)
         step = variable.representable(np.where(singular, 0, along) * plan.size)
         # Scaled up again, so that a half-precision tangent does not underflow.

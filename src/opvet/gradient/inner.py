@@ -5,6 +5,7 @@ import numpy as np
 
 from opvet.call.accelerator import tf32_outputs
 from opvet.compare.precision import Array, Precision, precision, typical
+from opvet.gradient.contract import INEXACT_FACTOR
 from opvet.gradient.differences import central, measure
 from opvet.gradient.directions import LARGEST_STEP, Reach, direction
 from opvet.gradient.factors import RandomFactors
@@ -13,13 +14,17 @@ from opvet.gradient.point import Variable
 _NARROWER = [precision(np.dtype(kind)) for kind in (np.float32, np.float16, ml_dtypes.bfloat16)]
 # At steps of two roundings, curvature costs a smooth operator far less of its slope than this.
 _NOISY_SHARE = 1 / 300
+# A step below the tread of any narrower type, as a power of eps, and one far above them all.
+_FINEST_POWER, _COARSE = {64: 2 / 3, 32: 5 / 6, 16: 5 / 6}, LARGEST_STEP / 4
+# A backward's rounding lies between these multiples of its eps, far from the next type's.
+_LEAST_STRAY, _MOST_STRAY = 1 / 32, 64
 
 
 def inner_precision(variable: Variable, rng: RandomFactors) -> Precision | None:
     """The type that the operator rounds to inside, if that is narrower than those it takes."""
     single = _NARROWER[0]
     # Where the forward is too flat to show a cast, the noise of the backward still does.
-    noisy = variable.working.bits == 64 and _stray(variable, rng) > single.eps / 32
+    noisy = variable.working.bits == 64 and _stray(variable, rng) > single.eps * _LEAST_STRAY
     return _staircase(variable, rng) or (single if noisy else None)
 
 
@@ -35,9 +40,9 @@ def _staircase(variable: Variable, rng: RandomFactors) -> Precision | None:
     def change(size: float) -> Array:
         return np.abs(central(variable, variable.representable(along * size)))
 
-    finest = variable.working.eps ** (2 / 3 if variable.working.bits == 64 else 5 / 6)
+    finest = variable.working.eps ** _FINEST_POWER[variable.working.bits]
     # The outputs that a smooth operator would move even at the finest step.
-    due = change(LARGEST_STEP / 4) * (4 * finest / LARGEST_STEP) > 2 * variable.point.rounding
+    due = change(_COARSE) * (finest / _COARSE) > 2 * variable.point.rounding
 
     def most_move(size: float) -> bool:
         return bool(2 * np.count_nonzero(change(size)[due]) >= np.count_nonzero(due))
@@ -69,16 +74,16 @@ def _rounds_in_part(variable: Variable, narrow: Precision, rng: RandomFactors) -
 
 def rounds_cotangent(variable: Variable, narrow: Precision, rng: RandomFactors) -> bool:
     """Whether the backward is linear in the cotangent to about that precision, and no better."""
-    return narrow.eps / 32 < _stray(variable, rng) < 64 * narrow.eps
+    return _LEAST_STRAY < _stray(variable, rng) / narrow.eps < _MOST_STRAY
 
 
 def _stray(variable: Variable, rng: RandomFactors) -> float:
     """How far the backward is from linear in the cotangent."""
     cotangent = variable.point.plain_cotangent(rng)
     gradient = variable.gradient(cotangent)
-    scaled = variable.gradient(variable.point.representable(cotangent * 0.7))
+    scaled = variable.gradient(variable.point.representable(cotangent * INEXACT_FACTOR))
     # By the largest entries: in a saturated operator the small ones are noise in any dtype.
-    return typical(scaled - 0.7 * gradient, 1) / (typical(gradient, 1) or 1)
+    return typical(scaled - INEXACT_FACTOR * gradient, 1) / (typical(gradient, 1) or 1)
 
 
 def _ignores_rounding(variable: Variable, narrow: Precision) -> bool:

@@ -25,6 +25,8 @@ from opvet.gradient.point import Point, Variable, dot
 
 # Suspects that are followed up in one input. Each costs about a dozen runs.
 _SUSPECTS = 4
+# A check at one input can afford more of them than a sweep can at each.
+_SINGULAR_SUSPECTS = 12
 # Three opposite pairs of points are tried beside a suspect. Its own input and the others move by
 # these shares, so that each of two tied arguments is once the larger.
 _NEARBY = (1, 1), (1, 0.25), (0.25, 1)
@@ -86,9 +88,11 @@ class KinkRule:
 
     def at_elements(self, index: int, places: Array) -> Violation | None:
         """Look at the elements once, then follow up those that seem to break the rule."""
+        if not (self.stated or index in self.local):
+            places = self._worth_a_look(index, places)
         gradient = self.gradients[index][places]
         if self.stated:
-            slopes = Slopes(self.stated[index][places], self.stated[index][places])
+            slopes = Slopes.of(self.stated[index][places])
         else:
             slopes = self._first_look(index, places)
         slack = self.slack(slopes) + slopes.noise
@@ -100,7 +104,50 @@ class KinkRule:
         suspects = _various(self.sides.values(index), places[is_suspect], _SUSPECTS)
         return next(filter(None, (self._follow_up(index, place) for place in suspects)), None)
 
-    def worth_a_look(self, index: int, places: Array) -> Array:
+    def at_tie(self) -> Violation | None:
+        """Equal elements that move together stay clear of their kink, so they have one slope.
+
+        The largest such value is tried. Zero is not, since it lies on so many other kinks.
+        """
+        values = {at: self.sides.values(at) for at in self.gradients}
+        joined = np.sort(np.concatenate(list(values.values())))
+        tied = joined[1:][(joined[1:] == joined[:-1]) & (joined[1:] != 0)]
+        if not tied.size or self._is_vast(value := float(tied[-1])):
+            return None
+        members = {at: each == value for at, each in values.items()}
+        shares = np.concatenate([self.gradients[at][mask] for at, mask in members.items()])
+        gradient, errors = float(shares.sum()), self.slack(Slopes.of(shares)).sum()
+
+        def slack(slopes: Slopes) -> float:
+            return float(self.rtol * slopes.steepest + errors)
+
+        first = self.sides.of_sum(members, self._first_lengths(abs(value)))
+        if self.stated:
+            first = Slopes.of(sum(self.stated[at][mask].sum() for at, mask in members.items()))
+        if not first.distance(gradient) > slack(first) + first.noise:
+            return None
+        ladder = Ladder.of(self.sides, members, abs(value), self.scale)
+        if not (ladder.finite_slopes(self.working) and (at := ladder.against(gradient, slack))):
+            return None
+        slopes = ladder.rungs[at]
+        if slopes.high - slopes.low > slack(slopes):  # They lie on another kink too, as a clamp's.
+            return None
+        index = next(at for at, mask in members.items() if mask.any())
+        return Violation(index, int(members[index].argmax()), gradient, slopes, slack(slopes), True)
+
+    def is_at_kink(self, index: int, place: int) -> bool:
+        return self._is_kink(self._first_look(index, np.array([place])))
+
+    def _is_kink(self, slopes: Slopes) -> bool:
+        return bool(slopes.high - slopes.low > self.slack(slopes) + 2 * slopes.noise)
+
+    def _sizes(self, index: int) -> Array:
+        """The size to which each element's steps are in proportion."""
+        values = self.sides.values(index)
+        sizes = np.where(values == 0, min(self.scale, typical(values) or 1, 1), np.abs(values))
+        return np.where(np.isfinite(sizes), sizes, 0)
+
+    def _worth_a_look(self, index: int, places: Array) -> Array:
         """Where elements are combined, each costs two runs. So they first move all at once."""
         gradient, sizes = self.gradients[index], self._sizes(index)
         steps = np.maximum(sizes, typical(sizes)) * RandomFactors(0).factors(sizes.size)
@@ -126,50 +173,9 @@ class KinkRule:
                 likeliest.append(bisect(places, lambda half: max(beside(half).distance(0.0), 0)))
         return np.unique(likeliest)
 
-    def at_tie(self) -> Violation | None:
-        """Equal elements that move together stay clear of their kink, so they have one slope.
-
-        The largest such value is tried. Zero is not, since it lies on so many other kinks.
-        """
-        values = {at: self.sides.values(at) for at in self.gradients}
-        joined = np.sort(np.concatenate(list(values.values())))
-        tied = joined[1:][(joined[1:] == joined[:-1]) & (joined[1:] != 0)]
-        if not tied.size or self._is_vast(value := float(tied[-1])):
-            return None
-        members = {at: each == value for at, each in values.items()}
-        shares = np.concatenate([self.gradients[at][mask] for at, mask in members.items()])
-        gradient, errors = float(shares.sum()), self.slack(Slopes(shares, shares)).sum()
-
-        def slack(slopes: Slopes) -> float:
-            return float(self.rtol * slopes.steepest + errors)
-
-        first = self.sides.of_sum(members, self._first_lengths(abs(value)))
-        if self.stated:
-            first = Slopes(*[sum(self.stated[at][mask].sum() for at, mask in members.items())] * 2)
-        if not first.distance(gradient) > slack(first) + first.noise:
-            return None
-        ladder = Ladder.of(self.sides, members, abs(value), self.scale)
-        if not (ladder.finite_slopes(self.working) and (at := ladder.against(gradient, slack))):
-            return None
-        slopes = ladder.rungs[at]
-        if slopes.high - slopes.low > slack(slopes):  # They lie on another kink too, as a clamp's.
-            return None
-        index = next(at for at, mask in members.items() if mask.any())
-        return Violation(index, int(members[index].argmax()), gradient, slopes, slack(slopes), True)
-
-    def is_at_kink(self, index: int, place: int) -> bool:
-        slopes = self._first_look(index, np.array([place]))
-        return bool(slopes.high - slopes.low > self.slack(slopes) + 2 * slopes.noise)
-
-    def _sizes(self, index: int) -> Array:
-        """The size to which each element's steps are in proportion."""
-        values = self.sides.values(index)
-        sizes = np.where(values == 0, min(self.scale, typical(values) or 1, 1), np.abs(values))
-        return np.where(np.isfinite(sizes), sizes, 0)
-
     def _first_lengths(self, sizes: Array | float) -> Any:
         steps = one_sided_steps(self.sides.precision, 1, 1)
-        return self.sides.exact(sizes, sizes * steps[len(steps) // 3])
+        return self.sides.exact(sizes, sizes * steps[len(steps) // 2 - 1])
 
     def _first_look(self, index: int, places: Array) -> Slopes:
         lengths = self._first_lengths(self._sizes(index))
@@ -189,27 +195,25 @@ class KinkRule:
         outputs = slice(place, place + 1) if index in self.local else ALL
         move, size = {index: restricted(np.ones_like(values), place)}, self._sizes(index)[place]
         ladder = Ladder.of(self.sides, move, size, self.scale, outputs)
-        slopes, nearby = ladder.finite_slopes(self.working), []
-        points = self._nearby(self.sides.inputs, index, place)
-        if not math.isfinite(gradient):
-            pass
-        elif self.intended:
-            slopes = Slopes(*[self.stated[index][place]] * 2)
-            nearby = [Slopes(*[self.intended(inputs)[index][place]] * 2) for inputs in points]
-        elif slopes and not self._is_vast(size) and (at := ladder.against(gradient, self.slack)):
-            slopes, sides = ladder.rungs[at], (replace(self.sides, inputs=it) for it in points)
-            nearby = [near.of_sum(move, ladder.lengths[at], outputs) for near in sides]
-        else:
-            return None
+        slopes = ladder.finite_slopes(self.working)
+        if math.isfinite(gradient):
+            points = self._nearby(self.sides.inputs, index, place)
+            if self.intended and not (slopes and self._is_kink(slopes)):
+                slopes = Slopes.of(self.stated[index][place])
+                nearby = [Slopes.of(self.intended(inputs)[index][place]) for inputs in points]
+            elif (
+                slopes and not self._is_vast(size) and (at := ladder.against(gradient, self.slack))
+            ):
+                slopes, sides = ladder.rungs[at], (replace(self.sides, inputs=it) for it in points)
+                nearby = [near.of_sum(move, ladder.lengths[at], outputs) for near in sides]
+            else:
+                return None
+            # The backward may have rounded its way to any of the points nearby.
+            drifts = [max(slopes.low - it.low, it.high - slopes.high) - it.noise for it in nearby]
+            if slopes.distance(gradient) <= _SPREAD * max(self._own_spread(index, place), *drifts):
+                return None
         if not slopes or self._is_beside_singularity(gradient, outputs):
             return None
-        if nearby:
-            drifts = [
-                max(slopes.low - low, high - slopes.high) - noise for low, high, noise in nearby
-            ]
-            spread = max(0.0, *drifts, self._own_spread(index, place))
-            if slopes.distance(gradient) <= _SPREAD * spread:
-                return None
         return Violation(index, place, gradient, slopes, float(self.slack(slopes)))
 
     def _nearby(self, inputs: Sequence[Array], index: int, place: int) -> Iterator[list[Array]]:
@@ -232,11 +236,10 @@ class KinkRule:
         crosses, as at the median of three equal values. The point itself is left out, since a
         backward that is wrong at one exact value is not noisy.
         """
-        sizes = np.abs(self.sides.values(index))
-        gradients = []
-        for inputs in (
-            self._nearby(self.point.call.inputs, index, place) if index not in self.local else ()
-        ):
+        if index in self.local:
+            return 0.0
+        sizes, gradients = np.abs(self.sides.values(index)), []
+        for inputs in self._nearby(self.point.call.inputs, index, place):
             with suppress(Exception):  # Outside the domain.
                 gradients.append(self.point.moved_to(inputs).gradient(index, self.sides.cotangent))
         return largest_known(np.ptp(gradients, 0)[sizes == sizes[place]]) if gradients else 0.0
@@ -273,7 +276,7 @@ def require_singular(variable: Variable, suspects: Array, rng: RandomFactors) ->
     places = np.flatnonzero(broken & np.isfinite(variable.values))
     if defined.size == broken.size and defined[places].any():
         places = places[defined[places]]
-    for place in _various(variable.values, places, 3 * _SUSPECTS):
+    for place in _various(variable.values, places, _SINGULAR_SUSPECTS):
         if slopes := _finite_slopes(variable, place, broken, cotangent):
             point.require_repeatable()
             message = (

@@ -27,6 +27,16 @@ _CLAMPED_SLOPE = 4e-6
 _UNUSUAL = 32
 # A backward's own noise excuses it up to this many times the root of eps: half its digits.
 _NOISE_CAP = 16
+# A few points show a quarter of the noise, and a few roundings can lose a whole term.
+_FEW = 4
+# A backward that lost a tiny term is differenced as it is, but differentiated as it should be. That
+# term may be this many times eps, but no more than this share of the other slopes.
+_LOST_TERM_IN_EPS, _LOST_TERM = 1e4, 1e-5
+# A slope above this share of the others is never negligible, whatever the dtype.
+_NEGLIGIBLE = 1 / 32
+# A negligible slope is wrong only by a factor that is further from 1 than this, and that stays
+# this steady when the element moves by this share, which is no round number.
+_LEAST_FACTOR, _STEADY, _ELSEWHERE = 1e-4, 0.02, 1 / 29
 
 
 @dataclass(frozen=True)
@@ -125,7 +135,7 @@ def _telling_cotangents(
             yield restricted(plain, moved)
     # And some need a large or a small cotangent: a clipped one, say.
     weight = abs(probe.cotangent[likeliest])
-    if weight > 1 or weight < 0.5:
+    if weight > 1 or weight < 1 / 2:
         yield restricted(plain, likeliest) * (_UNUSUAL if weight > 1 else 1 / _UNUSUAL)
 
 
@@ -155,32 +165,32 @@ def _is_rounding(
     `1 - sigmoid(x)` is right although it vanishes at x = 40. A tiny slope that is doubled is not.
     """
     working, point = variable.working, variable.point
-    if measurement.gap <= 4 * variable.precision.underflow:
+    if measurement.gap <= _FEW * variable.precision.underflow:
         return True
     sizes = np.abs(variable.gradient(point.plain_cotangent(rng)))
     sizes = sizes[np.isfinite(sizes)]
     scale = min(largest(sizes), max(1.0, typical(sizes)))
-    # A backward that lost a tiny term is differenced as it is, but differentiated as it should be.
-    if point.is_backward and measurement.gap <= min(1e4 * working.eps, 1e-5) * max(1, scale):
+    lost = min(_LOST_TERM_IN_EPS * working.eps, _LOST_TERM) if point.is_backward else 0
+    if measurement.gap <= lost * max(1, scale):
         return True
     # The original claim is left out: a rule that is wrong at one exact value is not noisy.
     claims = [claim(nearby) for nearby in variable.neighbours(rng)]
-    noise = min(4 * float(np.ptp(claims or [0])), _NOISE_CAP * working.eps**0.5 * max(1, scale))
-    if measurement.gap <= min(noise, max(1, scale) / 16):
+    cap = min(_NOISE_CAP * working.eps**0.5, 1 / _NOISE_CAP) * max(1, scale)
+    if measurement.gap <= min(_FEW * float(np.ptp(claims or [0])), cap):
         return True
     # A forward that clamps where it saturates stands still, while its backward is merely tiny.
     level = float(np.abs(point.centre[cotangent != 0]).max())
     if measurement.measured == 0 and measurement.gap <= _CLAMPED_SLOPE * min(1.0, level):
         return True
     if measurement.claimed == 0:
-        return measurement.gap <= 4 * working.eps * scale
-    if not measurement.gap <= min(SAFETY**2 * relative_floor(working), 1 / 32) * scale:
+        return measurement.gap <= _FEW * working.eps * scale
+    if not measurement.gap <= min(SAFETY**2 * relative_floor(working), _NEGLIGIBLE) * scale:
         return False
-    if measurement.gap < 1e-4 * abs(measurement.measured) or measurement.measured == 0:
+    if measurement.gap < _LEAST_FACTOR * abs(measurement.measured) or measurement.measured == 0:
         return True
     # Rounding gives another ratio at another point; a wrong factor gives the same.
     values = variable.values.copy()
-    values[place] += variable.size_at(place) / 29
+    values[place] += variable.size_at(place) * _ELSEWHERE
     try:
         elsewhere = variable.moved_to(values)
     except Exception:  # The other point is outside the domain, which leaves the doubt standing.
@@ -189,4 +199,4 @@ def _is_rounding(
     if again is None or again.measured == 0:
         return True
     ratio = measurement.claimed / measurement.measured
-    return abs(again.claimed / again.measured - ratio) > 0.02 * abs(ratio - 1)
+    return abs(again.claimed / again.measured - ratio) > _STEADY * abs(ratio - 1)

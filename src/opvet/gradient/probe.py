@@ -14,6 +14,12 @@ from opvet.gradient.point import Variable
 # The most that one output may outweigh a typical one, leaving the backward room in its dtype.
 _WEIGHT_RANGE = {64: 2.0**200, 32: 2.0**40}
 _HALF_WEIGHT_RANGE = 2.0**5
+# Quartiles stand for large and small values, since a few kinks cannot move them.
+_LARGE, _SMALL = 0.75, 0.25
+# A pooled error is at least this many roundings of a large output.
+_POOLED_ROUNDINGS = 4
+# The typical error must stay finite, even if most outputs are muted.
+_LARGEST_UNIT = 1e300
 
 
 @dataclass(frozen=True)
@@ -116,11 +122,11 @@ def run_probe(
     error = slopes.error
     if pooled:
         # At most what smooth outputs of the usual size would show: kinks must not raise it.
-        usual = typical(slopes.slope, 0.75) * relative_floor(variable.working)
-        error = np.maximum(error, 4 * point.typical_rounding + usual)
+        usual = typical(slopes.slope, _LARGE) * relative_floor(variable.working)
+        error = np.maximum(error, _POOLED_ROUNDINGS * point.typical_rounding + usual)
     limit = _WEIGHT_RANGE.get(variable.working.bits, _HALF_WEIGHT_RANGE)
     # High enough that the weights of the largest outputs do not underflow.
-    unit = min(max(typical(error, 0.25), typical(point.rounding, 1) / limit**2), 1e300)
+    unit = min(max(typical(error, _SMALL), typical(point.rounding, 1) / limit**2), _LARGEST_UNIT)
     # Dividing by the error mutes outputs at a kink, and lets tiny ones count as much as any.
     cotangent = unit / error
     np.minimum(cotangent, limit, out=cotangent)

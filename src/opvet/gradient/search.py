@@ -8,10 +8,9 @@ import numpy as np
 from opvet.compare.precision import Array, Precision, typical
 from opvet.findings import Finding, Inconclusive
 from opvet.frameworks.layout import Layout, contiguous
-from opvet.gradient import directions
 from opvet.gradient.confirm import Confirmation, confirm
 from opvet.gradient.coverage import CONCLUSIVE, Coverage
-from opvet.gradient.directions import Reach, StepPlan, direction, restricted
+from opvet.gradient.directions import Reach, StepPlan, direction, restricted, usual_step
 from opvet.gradient.explain import explain, headline
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.inner import inner_precision
@@ -25,9 +24,15 @@ __tracebackhide__ = True
 
 # Probes spent on cutting kinks out of a sum: enough for two kink values among a million.
 _PIECES = 80
+# Where there are about as many outputs as inputs, a kink mutes few of them, so fewer probes do.
+_FEW_PIECES = 10
+# A gradient is all noise if moving the inputs by a few roundings changes this share of it.
+_NOISY = 1 / 4
+# An output that moves by this many roundings has jumped.
+_JUMP_ROUNDINGS = 64
 
 
-class Evidence(Enum):
+class Support(Enum):
     CHECKED = auto()
     ZERO = auto()
     """The outputs stand still, and the gradient is exactly zero."""
@@ -93,7 +98,7 @@ class ProbeSchedule:
         if self.coverage.width == 1 or (rough is not None and not rough.any()):
             return
         pieces = deque(np.array_split(np.argsort(self._variable.values, kind="stable"), 2))
-        for _ in range(_PIECES if self._variable.point.size < pieces[0].size else _PIECES // 8):
+        for _ in range(_PIECES if self._variable.point.size < pieces[0].size else _FEW_PIECES):
             if not pieces:
                 return
             piece = pieces.popleft()
@@ -122,18 +127,21 @@ class ProbeSchedule:
             raise variable.mismatch(Finding("gradient", message))
         coverage.strength = max(coverage.strength, confirmation.strength)
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> Support:
         variable, coverage = self._variable, self.coverage
         if coverage.conclusive:
-            return Evidence.CHECKED
+            return Support.CHECKED
         variable.point.require_repeatable()
         if coverage.strength < CONCLUSIVE:
             cotangent = self._plain_cotangent()
             gradient = self._movable(variable.gradient(cotangent))
-            if coverage.still and _noise(variable, cotangent, self._rng) > typical(gradient) / 4:
-                return Evidence.NOISE
+            if (
+                coverage.still
+                and _noise(variable, cotangent, self._rng) > typical(gradient) * _NOISY
+            ):
+                return Support.NOISE
             if not gradient.any() and (coverage.still or self._is_level_on_both_sides()):
-                return Evidence.ZERO
+                return Support.ZERO
         message = (
             f"Gradient of {variable.point.call.name} could not be checked for {variable.title()}:"
             f"\n  {self._obstacle()}"
@@ -143,13 +151,11 @@ class ProbeSchedule:
     def _is_level_on_both_sides(self) -> bool:
         """Whether this is a jump between constant pieces, as for floor at an integer."""
         variable, rows = self._variable, self._variable.point.scratch
-        step = direction(variable, Reach.RELATIVE, self._rng) * directions.usual_step(
-            variable.working
-        )
+        step = direction(variable, Reach.RELATIVE, self._rng) * usual_step(variable.working)
         variable.representable(step)
         for multiple, row in zip((1, 2, -1, -2), rows, strict=True):
             variable.evaluate(step, multiple, row)
-        jumps = np.abs(rows) > 64 * variable.point.rounding
+        jumps = np.abs(rows) > _JUMP_ROUNDINGS * variable.point.rounding
         return bool(jumps.any() and (rows[0] == rows[1]).all() and (rows[2] == rows[3]).all())
 
     def _follow_up(self, probe: Probe, *, whole: bool) -> float | None:

@@ -1,6 +1,5 @@
 """What is asked of an operator's derivatives at one input. The package `gradient` answers."""
 
-import math
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -13,26 +12,19 @@ from opvet.call.call import Call
 from opvet.call.writes import Writable
 from opvet.compare.conventions import UNDEFINED, reach
 from opvet.compare.patterns import numbers_text
-from opvet.compare.precision import (
-    Array,
-    Precision,
-    coarsest,
-    is_inexact,
-    precision,
-    typical,
-    widen,
-)
+from opvet.compare.precision import Array, Precision, coarsest, precision, typical, widen
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.layout import Layout
 from opvet.gradient import check_call
 from opvet.gradient.contract import Contract
 from opvet.gradient.differences import OneSided, Slopes
+from opvet.gradient.edges import combined_terms, gross_error, lost_share, violations
 from opvet.gradient.explain import headline
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_point
 from opvet.gradient.inner import inner_precision
 from opvet.gradient.kinks import KinkRule, Violation
-from opvet.gradient.point import Point, Variable, as_reals
+from opvet.gradient.point import Output, Point, Variable, as_reals
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE, cotangents_for, varied_cotangent
 from opvet.sweep.outputs import has_lanes, poison
@@ -42,16 +34,8 @@ from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, OpUnderTest, backw
 
 # A right backward loses digits over a long axis, and at values that nobody chose.
 _DERIVED_RTOL = 0.004
-# Relative errors that are no fault at an edge, by the dtype's width. Subtler ones show elsewhere.
-_GROSS = {16: 0.15, 32: 0.01, 64: 0.001}
 # To locate a fault that is known to exist, the slack is this many times less.
 _SHARPER = 32
-# The share of the exponent range in which outputs leave room for the terms of a backward.
-_USABLE_RANGE = 0.75
-# Float64 kernels hold float32 constants, and a second derivative has about four times the terms.
-_FLOAT32_CONSTANTS, _SECOND = 1e-6, 4
-# Values up to this multiple of the example's are ordinary. Larger terms are off by a few roundings.
-_ORDINARY, _TERM_ROUNDINGS = 4, 16
 # Each order of derivative may raise an input to the fourth power, as that of 1 / x^2 nearly does.
 _POWER = 4
 # The gradient's size is that of a large element, since so many are often near zero.
@@ -84,9 +68,8 @@ def gradient_scale(subject: OpUnderTest) -> float:
     """How large the gradient is at the example. An error of the backward comes through."""
     point = Point(subject.call, subject.wrt)
     cotangent = varied_cotangent(point.size) * np.isfinite(point.centre)
-    return (
-        max(typical(it, _LARGE) for it in _gradients(point, cotangent, subject.wrt).values()) or 1.0
-    )
+    gradients = _gradients(point, cotangent, subject.wrt).values()
+    return max(typical(gradient, _LARGE) for gradient in gradients) or 1.0
 
 
 class GradientChecks:
@@ -147,15 +130,11 @@ class GradientChecks:
     def _in_full(self) -> Defect | None:
         """Check every element, as `check_grad` does. The example is held to the contract too."""
         subject, is_example = self._subject, self._sample.cause == "example"
-        check = partial(check_call, self._call, subject.wrt, order=self._order, seed=self._seed)
-        check = partial(check, reference=subject.against)
+        writable = Writable(list(subject.writable), subject.destroys) if is_example else None
+        rtol = subject.rtol + (0 if is_example else _DERIVED_RTOL)
+        check = partial(check_call, order=self._order, seed=self._seed, reference=subject.against)
         try:
-            if is_example:
-                check(
-                    rtol=subject.rtol, writable=Writable(list(subject.writable), subject.destroys)
-                )
-            else:
-                check(rtol=subject.rtol + _DERIVED_RTOL)
+            check(self._call, subject.wrt, rtol=rtol, writable=writable)
         except Inconclusive as doubt:
             self.doubts = doubt.findings
             return None
@@ -175,8 +154,8 @@ class GradientChecks:
         cotangents = {name: rng.like(backward.outputs[name]) for name in backward.differentiable}
         contract = Contract(backward, cotangents, self._subject.wrt)
         contract.require_own_state()
-        for layout in filter(None, map(LAYOUTS.get, ("sliced", "swapped"))):
-            contract.require_any_layout(partial(_laid_out, layout))
+        for name in ("sliced", "swapped"):
+            contract.require_any_layout(partial(_laid_out, LAYOUTS[name]))
 
     def _without_outputs(self) -> Defect | None:
         """An input that no output depends on has a gradient of zeros, not of stale memory."""
@@ -186,7 +165,7 @@ class GradientChecks:
             gradient = point.gradient(index, _Scripted(point, self._varied).factors(point.size))
             if not point.size and gradient.any():
                 place = int(np.argmax(gradient != 0))
-                violation = Violation(index, place, gradient[place], Slopes(0, 0), 0)
+                violation = Violation(index, place, gradient[place], Slopes.of(0), 0)
                 return replace(self._defect(point, violation), evidence=Evidence.CONTRADICTION)
         return self._by_slopes() if point.size and self._order == 1 else None
 
@@ -202,20 +181,9 @@ class GradientChecks:
         return self._defect(rule.point, violation) if violation else self._across_lanes(rule)
 
     def _violation(self, rule: KinkRule) -> Violation | None:
-        # The slopes of a function that has other values here say nothing. Nor do those near the
-        # end of the range, where the terms of a right backward overflow.
-        centre, working = rule.sides.centre, rule.working
-        near = rule.rtol * np.abs(centre) + working.eps**0.5 * self._properties.output_scale
-        sound = np.abs(centre - rule.point.centre) <= near
-        sound &= np.abs(centre) < working.largest**_USABLE_RANGE
-        for index in rule.gradients:
-            places = np.flatnonzero(_usable(rule, index, sound))
-            if places.size and not (index in rule.local or rule.stated):
-                places = rule.worth_a_look(index, places)
-            if places.size and (violation := rule.at_elements(index, places)):
-                return violation
-        is_tied = self._sample.cause == "ties" and sound.all() and self._order == 1
-        return rule.at_tie() if is_tied else None
+        at_ties = self._sample.cause == "ties" and self._order == 1
+        found = violations(rule, self._properties.output_scale, at_ties=at_ties)
+        return next(filter(None, found), None)
 
     def _is_at_kink(self, finding: Finding) -> bool:
         """There the reference's gradient is only one of many right ones."""
@@ -228,20 +196,17 @@ class GradientChecks:
     def _rule(self, sharper: int, inner: Precision | None = None) -> KinkRule:
         subject, properties = self._subject, self._properties
         point, cotangent, gradients = self._backward(self._call)
-        inputs = point.call.inputs
+        inputs, scale, terms = point.call.inputs, properties.input_scale, properties.gradient_scale
         dtypes = [*point.dtypes, *(inputs[at].dtype for at in gradients)]
         working = coarsest([*dtypes, inner.real] if inner else dtypes)
-        is_plain = len(point.outputs) == 1 and point.outputs[0].array.dtype.kind != "c"
-        local = [
-            at for at in properties.spanning if is_plain and as_reals(inputs[at]).size == point.size
-        ]
+        is_real = all(array.dtype.kind != "c" for array in inputs)
+        local = [at for at in properties.spanning if is_real and inputs[at].size == point.size]
+        if not (properties.pointwise and local):
+            terms = combined_terms(point, list(gradients.values()), working, terms, scale)
+        rtol = gross_error(working) / sharper + subject.rtol
+        atol = (lost_share(point, working) + subject.rtol) * terms
         sides = self._sides(point, cotangent, working, inner)
-        rtol = _GROSS.get(working.bits, _GROSS[16]) / sharper + subject.rtol
-        atol = (
-            self._lost_terms(point, gradients, working) + subject.rtol * properties.gradient_scale
-        )
         intended = self._intended if subject.against else None
-        scale = properties.input_scale
         return KinkRule(point, gradients, sides, working, local, scale, rtol, atol, intended)
 
     def _backward(self, call: Call) -> tuple[Point, Array, dict[int, Array]]:
@@ -279,25 +244,10 @@ class GradientChecks:
         def function(arrays: Arrays) -> Array:
             with suppress(*NO_ANSWER):
                 found = run(arrays)
-                return point.joined(
-                    {it.name: _shaped(found, it.name, it.array) for it in point.outputs}
-                )
+                return point.joined({out.name: _like(found, out) for out in point.outputs})
             return np.full(point.size, np.nan)
 
         return OneSided(function, inputs, cotangent, measuring)
-
-    def _lost_terms(self, point: Point, gradients: dict[int, Array], working: Precision) -> float:
-        """A backward subtracts terms as large as the gradient usually is, as in 1 - tanh(x)^2."""
-        usual, input_scale = self._properties.gradient_scale, self._properties.input_scale
-        share = max(working.eps**0.5, _FLOAT32_CONSTANTS) * (_SECOND if point.is_backward else 1)
-        largest = max(map(_largest, gradients.values()))
-        if self._properties.pointwise:
-            return share * max(usual, largest if point.is_backward else 0)
-        # The terms of a mean shrink with its length, and those of a product grow with each factor.
-        mean = usual * min(1, point.size / max(1, *map(np.size, gradients.values())))
-        sizes = [_largest(x) / input_scale for x in point.call.inputs if is_inexact(x.dtype)]
-        growth = math.prod(max(1, size / _ORDINARY) for size in sizes) - 1
-        return max(share * mean, share * largest, _TERM_ROUNDINGS * working.unit * usual * growth)
 
     def _resolution(self) -> Precision:
         """The coarsest type that the operator computes in at its widest, as the example shows."""
@@ -320,9 +270,8 @@ class GradientChecks:
         for index, gradient in rule.gradients.items():
             other = others[index][::-1]
             finite = np.isfinite(gradient) | np.isfinite(other)
-            for place in np.flatnonzero(
-                finite & ~np.isclose(gradient, other, rule.rtol, rule.atol)
-            )[-1:]:
+            apart = np.flatnonzero(finite & ~np.isclose(gradient, other, rule.rtol, rule.atol))
+            for place in apart[-1:].tolist():
                 variable = Variable(rule.point, index)
                 here, there = numbers_text(gradient[place], other[place])
                 message = (
@@ -331,7 +280,7 @@ class GradientChecks:
                     "  pattern: a loop's vector body and its tail disagree"
                 )
                 numbers = gradient[place], other[place], rule.atol
-                defect = self._claimed(message, variable, int(place), *numbers)
+                defect = self._claimed(message, variable, place, *numbers)
                 return replace(defect, evidence=Evidence.CONTRADICTION)
         return None
 
@@ -366,23 +315,7 @@ def _laid_out(layout: Layout, cotangent: Array) -> Array:
     return layout(cotangent.copy()) if cotangent.ndim else cotangent.copy()
 
 
-def _shaped(outputs: dict[str, Array], name: str, like: Array) -> Array:
-    if name not in outputs or outputs[name].size != like.size:
+def _like(found: dict[str, Array], output: Output) -> Array:
+    if output.name not in found or found[output.name].size != output.array.size:
         raise Discarded("the outputs change their shape")
-    return np.asarray(outputs[name], complex if like.dtype.kind == "c" else float)
-
-
-def _largest(array: Array) -> float:
-    sizes = np.abs(widen(array))
-    return float(sizes[np.isfinite(sizes)].max(initial=0))
-
-
-def _usable(rule: KinkRule, index: int, sound: Array) -> Array:
-    """An infinite mask rightly spoils the gradient of whatever multiplies it."""
-    is_local, inputs = index in rule.local, rule.sides.inputs
-    usable: Array = np.isfinite(rule.sides.values(index)) & (sound if is_local else sound.all())
-    for at, array in enumerate(() if rule.stated else inputs):
-        if at != index and is_inexact(array.dtype):
-            finite = np.isfinite(array).ravel()
-            usable &= finite if is_local and at in rule.local else finite.all()
-    return usable
+    return np.asarray(found[output.name], complex if output.array.dtype.kind == "c" else float)
