@@ -25,8 +25,7 @@ def folder(tmp_path, monkeypatch):
 
 def ladder(fn, x):
     sides = OneSided(lambda inputs: fn(inputs[0]), [np.array([x], float)], np.ones(1), DOUBLE)
-    with np.errstate(all="ignore"):
-        return Ladder.of(sides, {0: np.ones(1)}, abs(x) or 1.0, 1.0)
+    return Ladder.of(sides, {0: np.ones(1)}, abs(x) or 1.0, 1.0)
 
 
 def slack(slopes):
@@ -46,14 +45,15 @@ def test_a_kink_admits_what_lies_between_its_slopes_and_nothing_else(left, right
     "fn", [np.sign, np.sqrt, np.cbrt, lambda x: x * np.log(abs(x) + 1e-300), lambda x: 1 / x]
 )
 def test_a_jump_an_edge_a_cusp_and_a_pole_have_no_finite_slopes(fn):
-    assert not ladder(fn, 0.0).finite_slopes(DOUBLE)
+    with np.errstate(all="ignore"):
+        assert not ladder(fn, 0.0).finite_slopes(DOUBLE)
 
 
 def test_an_oscillation_is_judged_by_the_steps_that_resolve_it():
     steps = ladder(lambda x: np.sin(820 * x) ** 2, 1000.0)
     slope = 820 * np.sin(1640e3)
     assert not steps.against(slope, slack)
-    assert steps.against(0.0, slack)
+    assert steps.against(1.1 * slope, slack)
 
 
 def failure(*args, **options):

@@ -17,7 +17,7 @@ from opvet.gradient.point import Variable
 # The longest path moves each value by this share to either side, so signs and zeros all stay.
 _LONGEST = 0.75
 # Each path costs five backward passes. The shortest spans a few roundings of each value.
-_PATHS, _SHORTEST_IN_EPS = 6, 8
+_PATHS, _SHORTEST_IN_EPS = 8, 2
 # Where the backward is asked, and the weights of a fourth difference at those places.
 _STOPS, _FOURTH = (-1, -0.5, 0, 0.5, 1), (1, -4, 6, -4, 1)
 
@@ -25,9 +25,7 @@ _STOPS, _FOURTH = (-1, -0.5, 0, 0.5, 1), (1, -4, 6, -4, 1)
 def along_paths(variable: Variable, cotangent: Array, gradient: Array) -> Iterator[Measurement]:
     """Measure on paths that follow the signs of the gradient, so that all its elements add up."""
     signs = np.where(gradient < 0, -1.0, 1.0) * np.isfinite(gradient)
-    shares = np.geomspace(
-        min(_SHORTEST_IN_EPS * variable.working.eps, _LONGEST / 2), _LONGEST, _PATHS
-    )
+    shares = np.geomspace(_SHORTEST_IN_EPS * variable.working.eps, _LONGEST, _PATHS)
     along = signs * np.abs(variable.values)
     # Once a path leaves the domain or spans an oscillation, no longer one can be believed.
     paths = (_integrate(variable, cotangent, along, share) for share in shares)
