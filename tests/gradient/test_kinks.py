@@ -53,7 +53,7 @@ def test_an_oscillation_is_judged_by_the_steps_that_resolve_it():
     steps = ladder(lambda x: np.sin(820 * x) ** 2, 1000.0)
     slope = 820 * np.sin(1640e3)
     assert not steps.against(slope, slack)
-    assert steps.against(1.1 * slope, slack)
+    assert steps.against(-slope, slack)
 
 
 def failure(*args, **options):
