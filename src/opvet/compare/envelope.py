@@ -138,6 +138,9 @@ class Envelope:
         random = np.random.default_rng(0)
         for _ in range(count):
             shares = [random.uniform(-1, 1, array.shape) for array in self.inputs]
+            if not exact:  # Rounding a sum over a row is like moving all of that row one way.
+                rows = [random.uniform(-1, 1, (*x.shape[:-1], 1)[: x.ndim]) for x in self.inputs]
+                shares = [share + row for share, row in zip(shares, rows, strict=True)]
             sides = shares, [-share for share in shares]
             far = [self._at(side, step, ties=not exact) for side in sides]
             pairs = zip(far, map(self._least, sides), strict=True) if exact else [(far[0], far[1])]
@@ -152,9 +155,9 @@ class Envelope:
         for array, share in zip(self.inputs, shares, strict=True):
             moved = _moved(array, step * share)
             if ties and is_inexact(array.dtype):
-                moved = np.where(array == 0, (2 + share) * step**2, moved).astype(array.dtype)
+                moved = np.where(array == 0, (3 + share) * step**2, moved).astype(array.dtype)
             elif ties and only_integers and array.dtype != bool:
-                moved = np.asarray(array + (1 + share) * np.maximum(1 / 8, abs(array * step)))
+                moved = np.asarray(array + (2 + share) * np.maximum(1 / 16, abs(array * step)))
             inputs.append(moved)
         return self.standard(inputs)
 

@@ -24,6 +24,7 @@ from opvet.sweep.explore import Exploration
 from opvet.sweep.gradients import gradient_scale
 from opvet.sweep.infer import Inference
 from opvet.sweep.oracle import require_telling
+from opvet.sweep.progress import Progress
 from opvet.sweep.results import Counterexample, Defect, Summary, SweepResult
 from opvet.sweep.sample import Sample
 from opvet.sweep.saving import NamedFinding, save
@@ -68,6 +69,7 @@ class Sweep:
         self._seconds, self._deadline = seconds, time.monotonic() + (seconds or math.inf)
         self._seed, self._known, self._steps = seed, known, steps
         self._severity = Severity(strict, self._listed)
+        self._progress = Progress()
         self._notes: dict[str, str] = {}
         self._title, self._operator = "", ""
         self._findings: dict[str, NamedFinding] = {}
@@ -96,6 +98,8 @@ class Sweep:
             self._findings.setdefault(name, NamedFinding(name, self._titled(mismatch.findings[0])))
         except Inconclusive as doubt:
             self.doubt(*doubt.findings)
+        finally:
+            self._progress.close()
         self.summary.absorb(result.summary)
         self.doubt(*result.doubts)
         subject, self._title = replace(subject, properties=result.properties), ""
@@ -197,12 +201,12 @@ class Sweep:
         steps: Steps,
     ) -> SweepResult:
         """Sweep the eager operator or, given what came of that, the compiled one."""
-        steps, result = steps.under(self._title), eager or SweepResult()
-        subject, order, seed = config.subject.until(self._deadline), config.order, self._seed
+        steps, result = self._watched(steps.under(self._title)), eager or SweepResult()
+        subject, order, seed = config.subject, config.order, self._seed
         try:
             inference = Inference(subject, outputs, config.domains, seed, steps, config.cautious)
             if eager and config.compiled:
-                subject, order = config.compiled.until(self._deadline), min(order, 1)
+                subject, order = config.compiled, min(order, 1)
             else:
                 result.properties = replace(inference.properties, gradient_scale=scale)
             dtypes = {name: output.dtype.name for name, output in outputs.items()}
@@ -213,6 +217,15 @@ class Sweep:
         except OutOfTime:
             result.summary.complete = False
         return result
+
+    def _watched(self, steps: Steps) -> Steps:
+        def enter(step: str) -> None:
+            if time.monotonic() > self._deadline:
+                raise OutOfTime
+            self._progress.show(step)
+            steps.enter(step)
+
+        return Steps(enter, steps.fatal)
 
     def _derivatives(self, config: SweepConfig, outputs: Outputs) -> tuple[int, float]:
         """The order that the operator has, of that which was asked for, and its gradient's size."""

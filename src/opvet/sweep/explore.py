@@ -16,6 +16,7 @@ from opvet.sweep.generate import SampleGenerator
 from opvet.sweep.gradients import GradientChecks
 from opvet.sweep.infer import Inference
 from opvet.sweep.outputs import OutputChecks
+from opvet.sweep.progress import run_as
 from opvet.sweep.refusals import Refusals, raised
 from opvet.sweep.results import Counterexample, Defect, Evidence, SweepResult, name_of
 from opvet.sweep.sample import Sample
@@ -185,7 +186,7 @@ class Exploration:
         death = self.steps.fatal.get(step)
         if death is None:
             self.steps.enter(step)
-        defect = self._fatal(stage, death) if death else check()
+        defect = self._fatal(stage, death) if death else run_as(step, check)
         if defect and not death and self._quick.call.function is not self.subject.call.function:
             defect = examine(self.subject, sample, stage, self.seed)
         if stage == VALUE and self.config.values and not death:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
 from itertools import combinations, islice
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from opvet.compare.precision import Array, DType, category, coarsest, is_inexact, typical, widen
 from opvet.compare.scan import Bound
 from opvet.process.supervisor import Steps
+from opvet.sweep.progress import run_as
 from opvet.sweep.space import MOST_ELEMENTS, Dim, Domain, Group, Role, Shape, Space
 from opvet.sweep.structure import invariant_of, is_transform, mask_values, packing_of
 from opvet.sweep.subject import (
@@ -208,7 +210,7 @@ class Inference:
             raise Discarded(self._steps.fatal[step].message)
         self._steps.enter(step)
         try:
-            return self.subject.run(arrays)
+            return run_as(step, partial(self.subject.run, arrays))
         finally:
             self._steps.enter("learning")
 

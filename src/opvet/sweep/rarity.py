@@ -1,5 +1,6 @@
 """How likely training is to meet an input, judged from its values beside the example's."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ class Oddity:
     index: int = 0
     """The input that it is about."""
     text: str = ""
+    is_small: bool = False
 
 
 def oddest_of(subject: OpUnderTest, sample: Sample, finding: Finding) -> Oddity:
@@ -91,22 +93,24 @@ def _of_values(
     elif sizes.min() < _SMALLEST * min(typical(usual) or 1, 1) and not np.isin(
         sizes.min(), abs(usual)
     ):
-        yield Oddity(Rarity.EXTREME, index, "is tiny")
+        yield Oddity(Rarity.EXTREME, index, "is tiny", is_small=True)
     elif signs and not np.isin(np.sign(values.real), list(signs)).all():
         yield Oddity(Rarity.UNLIKELY, index, "has a sign that it lacks in the example")
     elif sizes.max() < top / _NEARBY**3:
-        yield Oddity(Rarity.UNLIKELY, index, "is far smaller than in the example")
+        yield Oddity(Rarity.UNLIKELY, index, "is far smaller than in the example", is_small=True)
     elif sizes.max() > top * _NEARBY:
         # Float16 ends so soon that any argument may overflow it.
-        grows = _is_activation(subject, index) or array.dtype == np.float16
+        grows = _is_activation(subject, index, sample) or array.dtype == np.float16
         rarity = Rarity.LARGE if grows else Rarity.UNLIKELY
         yield Oddity(rarity, index, "is far larger than in the example")
 
 
-def _is_activation(subject: OpUnderTest, index: int) -> bool:
+def _is_activation(subject: OpUnderTest, index: int, sample: Sample) -> bool:
     """Parameters have fewer axes, and probabilities, rates and pixels have one sign."""
     example = subject.call.inputs
     ranks = [array.squeeze().ndim if is_inexact(array.dtype) else 0 for array in example]
+    if sample.cause != "offset" and sum(is_inexact(array.dtype) for array in example) == 1:
+        return True
     values = widen(example[index]).real
     has_both_signs = values.size < _NEARBY / 2 or values.min() < 0 < values.max()
     return ranks[index] == max(ranks) and bool(has_both_signs)
@@ -142,10 +146,12 @@ def _results(subject: OpUnderTest, sample: Sample) -> Iterator[tuple[Array, floa
                 yield widen(right[name]), precision(output.dtype).largest
 
 
-def domain_around(subject: OpUnderTest, index: int) -> str:
-    """A range around the example's values, as the option to type."""
-    values = widen(subject.call.inputs[index]).real * 1.0
+def domain_without(subject: OpUnderTest, oddity: Oddity) -> str:
+    """The option to type, which keeps the argument to values like the example's."""
+    values = widen(subject.call.inputs[oddity.index]).real * 1.0
     values = values[np.isfinite(values)]
     top = float(f"{_NEARBY * (np.abs(values).max(initial=0) or 1):.0e}")
-    low, high = -top * (values < 0).any(), top * (values > 0).any() or top * (not values.any())
-    return f"domain={{{subject.call.label(index).name!r}: ({low + 0:g}, {high:g})}}"
+    low, high = -top if (values < 0).any() else 0, top if not (values < 0).all() else 0
+    digits = round(math.log10(_NEARBY**3 / top))
+    domain = f"lambda x: x.round({digits})" if oddity.is_small else f"({low:g}, {high:g})"
+    return f"domain={{{subject.call.label(oddity.index).name!r}: {domain}}}"

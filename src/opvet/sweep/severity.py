@@ -12,7 +12,7 @@ import numpy as np
 from opvet.compare.envelope import GROSS
 from opvet.compare.precision import is_inexact, widen
 from opvet.findings import Finding
-from opvet.sweep.rarity import Rarity, domain_around, oddest_of
+from opvet.sweep.rarity import Rarity, domain_without, oddest_of
 from opvet.sweep.results import Counterexample, Defect, Evidence, name_of
 from opvet.sweep.sample import Sample
 from opvet.sweep.subject import OpUnderTest
@@ -82,7 +82,7 @@ def _note(subject: OpUnderTest, sample: Sample, defect: Defect) -> str:
     reason = _WEAK.get(evidence) or f"{subject.call.label(oddest.index).name} {oddest.text}"
     if oddest.rarity is Rarity.USUAL or not sample.arrays[oddest.index].size:
         return reason
-    return f"{reason}; {domain_around(subject, oddest.index)} keeps it out"
+    return f"{reason}; {domain_without(subject, oddest)} keeps it out"
 
 
 def _of_gradient(subject: OpUnderTest, sample: Sample, defect: Defect, rarity: Rarity) -> Evidence:

@@ -1,7 +1,5 @@
 """The operator under test, bound to its example, with all that can say what it ought to give."""
 
-import math
-import time
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -71,20 +69,6 @@ def backward_errors(call: Call) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _TimedCall(Call):
-    deadline: float = math.inf
-
-    def tensors(self, changed: Mapping[int, Array]) -> list[Tensor]:
-        _require_time(self.deadline)
-        return super().tensors(changed)
-
-
-def _require_time(deadline: float) -> None:
-    if time.monotonic() > deadline:
-        raise OutOfTime
-
-
-@dataclass(frozen=True)
 class OpProperties:
     """What kind of function the operator is. A saved case keeps them, in this order."""
 
@@ -120,10 +104,6 @@ class OpUnderTest:
     dtypes: Mapping[str, str] = field(default_factory=dict)
     """The dtype of each output on the example."""
 
-    def until(self, deadline: float) -> "OpUnderTest":
-        """The same, but no run of the operator or the reference starts after the deadline."""
-        return replace(self, call=_TimedCall(**vars(self.call), deadline=deadline))
-
     @property
     def against(self) -> TensorReference | None:
         """The reference, if it takes tensors and so has gradients."""
@@ -155,7 +135,6 @@ class OpUnderTest:
         return self._answer(self.reference.narrow, arrays)
 
     def _answer(self, evaluate: Evaluate, arrays: Arrays) -> Outputs:
-        _require_time(getattr(self.call, "deadline", math.inf))
         try:
             return evaluate(arrays)
         except Exception as error:
