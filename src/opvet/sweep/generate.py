@@ -61,7 +61,7 @@ class SampleGenerator:
             # A lone element skips the loops, and whatever guards are in them.
             if self.went_well and all(short.arrays[at].size == 1 for at in space.free):
                 yield from self._edges(short, lambda family: family is values.ALL_ZEROS)
-        yield from indices.samples(self._inference, base, vectors[:2])
+        yield from indices.samples(self._inference, base, vectors)
         yield from shapes.packed()
         yield from shapes.unlike()
         yield from self._ways(base)
@@ -79,7 +79,7 @@ class SampleGenerator:
         for ranked in shapes.other_ranks():
             yield ranked
             yield from self._laid_out(replace(ranked, gradients=False)) if self.went_well else ()
-        for vector in () if uniform else vectors[:2]:
+        for vector in () if uniform else vectors:
             yield from self._edges(vector, lambda family: family.cause in _ON_VECTORS)
         for edge in self._edges(base, lambda family: family.laid_out):
             yield from self._laid_out(replace(edge, gradients=False))
@@ -96,8 +96,16 @@ class SampleGenerator:
         if self._subject.properties.uniform:
             dense = dict.fromkeys(self._space.data("floating"), values.DENSE)
             yield from (*self._changed(long, dense, alone=True), *self._changed(long, dense))
-        else:  # Whole blocks are masked, and sums of one sign outgrow their accumulators.
-            yield from self._with(replace(long, gradients=False), values.MASKED, values.POSITIVE)
+            return
+        long, pairs = (
+            replace(long, gradients=False),
+            zip(long.arrays, self._space.base, strict=True),
+        )
+        if any(array.shape[-1:] > shape[-1:] for array, shape in pairs):
+            yield from self._with(long, values.MASKED)
+        # Sums of one sign outgrow a narrow accumulator.
+        if any(array.itemsize < 4 for array in long.arrays):
+            yield from self._with(long, values.POSITIVE)
 
     def _ways(self, base: Sample) -> Iterator[Sample]:
         for way in ["refilled"] if self._subject.eager else WAYS:

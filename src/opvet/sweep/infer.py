@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 
 import numpy as np
 
@@ -240,7 +240,8 @@ class Inference:
         if is_transform(array):
             return Role.PATTERN
         if into := invariant_of(array):
-            space.domains[index] = Domain(into=into, takes_nan=False)
+            space.domains[index] = replace(Domain.of("finite"), into=into)
+            space.structured.add(index)
             return Role.DATA
         if floats and (values := mask_values(array) or self._as_mask(index)):
             space.masks[index] = values
@@ -357,10 +358,14 @@ class Inference:
                     return
 
     def _split(self, group: Group) -> Iterator[Group]:
-        for part in () if self.cautious else self._parts(group.dims):
+        # Arguments may have to agree without anyone saying so, but an image need not be square.
+        base = self.space.base
+        batched = any(axis == -len(base[at]) < -2 for at, axis in group.dims)
+        passes = (False, True) if self.subject.reference and not batched else (False,)
+        for owed, part in () if self.cautious else product(passes, self._parts(group.dims)):
             rest = [dim for dim in group.dims if dim not in part]
-            # Arguments may have to agree without anyone saying so, but an image need not be square.
-            owed = bool(self.subject.reference and {at for at, _ in part} & {at for at, _ in rest})
+            if owed and not {at for at, _ in part} & {at for at, _ in rest}:
+                continue
             if (one := self._grown(part, owed=owed)) and (other := self._grown(rest, owed=owed)):
                 yield from (*self._split(one), *self._split(other))
                 return
@@ -392,8 +397,11 @@ class Inference:
         worst = self._size * (longer / length) ** len(dims) if length else 0
         if worst > 4 * MOST_ELEMENTS or not space.fits(group.resized(space.base, longer)):
             longer = length + 1 if length < VECTOR else length - 1
-        steps = (1, math.gcd(length, 64), length if 0 < length < VECTOR else 1, 64)
-        tries = [replace(group, step=n) for n in dict.fromkeys(steps) if n < longer or n == 1]
+        steps = [1, math.gcd(length, 64), length if 0 < length < VECTOR else 1, 64]
+        # A row with an invariant may consist of pairs.
+        pairs = length % 2 == 0 and any((at, -1) in dims for at in space.structured)
+        steps = [math.lcm(step, 1 + pairs) for step in steps if step < longer or step == 1]
+        tries = [replace(group, step=step) for step in dict.fromkeys(steps)]
         if 0 < 2 * length < longer:  # A table may end before the longer length.
             tries.append(replace(group, step=length, most=2 * length))
         for each in tries:

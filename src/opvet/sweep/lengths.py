@@ -16,17 +16,29 @@ from opvet.sweep.subject import NO_ANSWER, operator_errors
 # Just past powers of two, where blocks end, 16-bit indices overflow, and a grid reaches its limit.
 _LADDER = (131, 259, 515, 1031, 4099, 16451, 32835, 65603)
 # Work is counted at these lengths, each four times the last, and estimated for the others.
-_COUNTED = (32, 128, 512)
+_COUNTED = (8, 32, 128, 512)
 # The limits of one run. The bytes are for its largest tensor, and there are a few such at a time.
 _MOST_BYTES, _MOST_LINES = 32 << 20, 1 << 20
+# An interpreted kernel takes this share of the lines for one block, and a compiled one far less.
+_INTERPRETED = 1 / 32
 
 
-def slim_shapes(inference: Inference) -> list[Shape]:
+def is_interpreted(inference: Inference) -> bool:
+    framework, arrays = inference.subject.call.framework, inference.space.draw(inference.space.base)
+    run = partial(inference.tried, arrays, by_operator=True)
+    return not framework.compiles and _python_work(framework, run)[0] > _INTERPRETED
+
+
+def slim_shapes(inference: Inference, *, interpreted: bool) -> list[Shape]:
     """Shapes beside which one axis can be long."""
     space = inference.space
     shapes = space.base
     for group in space.groups:
-        for length in (2, 3) if len(space.groups) > 2 else (3,):
+        # One leading axis is enough to show a wrong stride, and the last two hold the arithmetic.
+        needed = any(axis in (-1, -2, -len(shapes[at])) for at, axis in group.dims)
+        if interpreted:  # Each row may be a program of its own.
+            needed = any(axis == -1 for _, axis in group.dims)
+        for length in (2, 3) if needed else (1, 2, 3):
             thinner = group.resized(shapes, min(length, group.length(shapes)))
             if thinner == shapes or inference.takes(space.draw(thinner)):
                 shapes = thinner
@@ -34,21 +46,24 @@ def slim_shapes(inference: Inference) -> list[Shape]:
     return shapes
 
 
-def longest(inference: Inference, group: Group, shapes: Sequence[Shape]) -> int:
+def longest(inference: Inference, group: Group, shapes: Sequence[Shape], interpreted: bool) -> int:
     """The longest rung that keeps a run within its limits, or 0 if the first is too long."""
     fits = inference.space.fits
     rungs = [rung for rung in _LADDER if rung <= group.most and fits(group.resized(shapes, rung))]
     earlier: list[float] = []
-    for length in _COUNTED:
-        if not rungs or rungs[-1] < 2 * length:
+    # The first is for interpreted kernels, which may be too dear to be counted at the second.
+    for length in _COUNTED[not interpreted :]:
+        if len(rungs) < 2 or rungs[-1] < 2 * length:
             break
         work = _work(inference, group.resized(shapes, length))
+        if max(work) > 1:
+            return max([rungs[0], *(rung for rung in rungs if rung < length)])
         # A run that is too dear at the next length must not be counted there.
-        horizon = 4 * length if length < _COUNTED[-1] else _LADDER[-1]
+        horizon = 8 * length if length < _COUNTED[-1] else _LADDER[-1]
         for before, now in zip(earlier, work, strict=False):
             if now > before:
                 dear = partial(_is_too_dear, before, now, length)
-                if dear(horizon) or dear(2 * horizon):
+                if dear(horizon):
                     rungs[1:] = [rung for rung in rungs[1:] if not dear(rung)]
         earlier = work
     return max(rungs, default=0)
@@ -85,6 +100,8 @@ def _python_work(framework: Framework, run: Callable[[], object]) -> list[float]
     def count(*_: object) -> Any:
         nonlocal lines
         lines += 1
+        if lines > _MOST_LINES:  # Counting is slow, and the answer is known.
+            sys.settrace(None)
         return count
 
     tracemalloc.start()

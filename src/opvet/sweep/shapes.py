@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
 
 from opvet.sweep.infer import VECTOR, Inference, roughly_equal
-from opvet.sweep.lengths import longest, slim_shapes
+from opvet.sweep.lengths import is_interpreted, longest, slim_shapes
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import Group, Role, Shape
 from opvet.sweep.subject import NO_ANSWER, OpUnderTest, operator_errors
@@ -19,8 +20,10 @@ THOROUGH_ELEMENTS = 4000
 # The most elements of an input whose axes are all long at once, or which is laid out as it is.
 ROOMY_ELEMENTS = 1 << 15
 # A multiple of every usual block with its neighbours, one block, whole vectors but no whole block,
-# whole blocks of any size, and a length just past 2^14, where one compiler starts to split rows.
-_BLOCKS = (256, 257, 255, 64, 200, 4096, 16451)
+# and whole blocks of any size.
+_BLOCKS = (256, 257, 255, 64, 200, 4096)
+# Just past 2^14, where one compiler starts to split rows.
+_SPLIT_ROW = 16451
 _HIGH_RANK = 6
 
 
@@ -38,9 +41,9 @@ class Shapes:
         return Sample(self._space.draw(shapes), cause, "ordinary values", True, thorough=thorough)
 
     def vectors(self, went_well: Callable[[], bool]) -> Generator[Sample, None, list[Sample]]:
-        """Each axis long enough for a loop's body and tail. It returns the samples that passed."""
+        """Each axis long enough for a loop's body and tail. It returns a few that passed."""
         space, passed = self._space, []
-        thin = space.all_at(1) if self._uniform else space.base
+        thin = self._thin if self._uniform or self._interpreted else space.base
         for at, group in enumerate(self._groups()):
             if space.fits(shapes := group.resized(thin, min(VECTOR, group.most))):
                 yield (vector := self.plain(shapes, thorough=group.most >= VECTOR))
@@ -51,7 +54,7 @@ class Shapes:
         for whole in self._inference.parted:
             if space.fits(shapes := whole.resized(space.base, min(VECTOR, whole.most))):
                 yield self.plain(shapes)
-        return passed
+        return passed[: 1 if self._interpreted else 2]
 
     def short(self) -> Iterator[Sample]:
         space, groups = self._space, self._groups()
@@ -63,9 +66,11 @@ class Shapes:
 
     def long(self) -> Iterator[tuple[Sample, bool]]:
         """Each sample comes with whether it is the longest of its axis."""
-        space, call = self._space, self._subject.call
-        thin = space.all_at(1) if self._uniform else slim_shapes(self._inference)
-        limits = {group: longest(self._inference, group, thin) for group in self._groups()}
+        space, call, thin = self._space, self._subject.call, self._thin
+        limits = {
+            group: longest(self._inference, group, thin, self._interpreted)
+            for group in self._groups()
+        }
         slow = None
         with suppress(*NO_ANSWER), operator_errors():
             if self._subject.wrt and not self._few:
@@ -74,12 +79,17 @@ class Shapes:
         for group, limit in limits.items():
             blocks: Sequence[int] = (*_BLOCKS, slow or limit)
             if self._few:  # Only the user's compiler may split rows.
-                blocks = (_BLOCKS[0], _BLOCKS[-1]) if self._subject.eager else _BLOCKS[:1]
+                blocks = (_BLOCKS[0], _SPLIT_ROW) if self._subject.eager else _BLOCKS[:1]
             for length in [*(n for n in blocks if n < limit), limit] if limit else ():
-                sample = self.plain(group.resized(thin, length), thorough=length in _BLOCKS[:2])
-                yield replace(sample, gradients=length <= (slow or length)), length == limit
+                sample = self.plain(group.resized(thin, length), thorough=length == _BLOCKS[0])
+                gradients = length <= (slow or length) and length not in _BLOCKS[2:4]
+                yield replace(sample, gradients=gradients), length == limit
         # Tiles are ordered and guarded wrongly only where there are several along two axes.
-        for length in (131, VECTOR, 35, 19) if len(limits) > 1 and not self._few else ():
+        for length in (
+            (131, VECTOR, 35, 19)
+            if len(limits) > 1 and not (self._few or self._interpreted)
+            else ()
+        ):
             shapes = space.base
             for at, (group, limit) in enumerate(limits.items()):
                 shapes = group.resized(shapes, min(length + 2 * at, limit or 1))
@@ -101,8 +111,7 @@ class Shapes:
         space, free, few = self._space, self._space.free, self._few
         if (not space.groups and any(space.base)) or space.packings or self._subject.eager:
             return
-        structured = any(each.into and not each.takes_nan for each in space.domains.values())
-        if len({space.base[at] for at in free} - {()}) == 1 and not structured:
+        if len({space.base[at] for at in free} - {()}) == 1 and not space.structured:
             shapes = [() if at in free else shape for at, shape in enumerate(space.base)]
             yield replace(self.plain(shapes, "0-d", thorough=True), gradients=not few)
         if batched := self._inference.batches():
@@ -139,6 +148,16 @@ class Shapes:
                         if np.array_equal(space.example[at], space.example[index]):
                             arrays[at] = each.written(lengths).astype(arrays[at].dtype)
                     yield Sample(arrays, "packed", f"sequences of lengths {lengths.tolist()}", True)
+
+    @cached_property
+    def _interpreted(self) -> bool:
+        return is_interpreted(self._inference)
+
+    @cached_property
+    def _thin(self) -> list[Shape]:
+        if self._uniform:
+            return self._space.all_at(1)
+        return slim_shapes(self._inference, interpreted=self._interpreted)
 
     def _groups(self) -> list[Group]:
         return self._space.groups[: 1 if self._uniform else 3 if self._few else None]

@@ -105,6 +105,8 @@ class Space:
     """The example's shapes, or handier ones."""
     groups: list[Group] = field(default_factory=list)
     masks: dict[int, tuple[float, float]] = field(default_factory=dict)
+    structured: set[int] = field(default_factory=set)
+    """The inputs whose rows have an invariant, such as a sum of one."""
     packings: dict[int, Packing] = field(default_factory=dict)
     targets: dict[int, Group] = field(default_factory=dict)
     """The axis that each index is known to point into."""

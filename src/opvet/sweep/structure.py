@@ -90,7 +90,7 @@ def invariant_of(array: Array) -> Callable[[Array], Array] | None:
     def wherever_possible(into: Callable[[Array], Array], x: Array) -> Array:
         """NaN throughout stands for values that cannot be mapped, such as zeros to shares."""
         mapped = into(x) if x.size else x
-        return mapped + np.nan if np.isnan(mapped).any() else mapped
+        return mapped + np.nan if not np.isfinite(mapped).all() else mapped
 
     found = (into for into in _invariants(x) if _is_near(into(x), x, array))
     return next((partial(wherever_possible, into) for into in found), None)
