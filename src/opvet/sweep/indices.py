@@ -71,7 +71,10 @@ def _sentinels(inference: Inference, arrays: Arrays, index: int) -> Iterator[int
     ends = {size for array in arrays for size in array.shape}
     past = min((size for size in ends if size > arrays[index].max()), default=_PADDING)
     if not subject.reference:
-        yield from [_IGNORED] if _IGNORED in given and _holds(arrays[index], _IGNORED) else []
+        # On an accelerator nothing would stop a kernel that takes it for an index.
+        if not subject.call.on_accelerator or _IGNORED in given:
+            ignored, beside = (_answer(inference, arrays, index, _IGNORED + n) for n in (0, 1))
+            yield from [_IGNORED] if ignored and not roughly_equal(ignored, beside) else []
         return
     defined, agreed = [], []
     for value in dict.fromkeys([*(n for n in given if n not in ends), _IGNORED, _PADDING, past]):

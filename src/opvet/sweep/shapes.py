@@ -59,10 +59,10 @@ class Shapes:
     def short(self) -> Iterator[Sample]:
         space, groups = self._space, self._groups()
         for group in groups if len(groups) > 1 and not self._few else ():
-            yield self.plain(group.resized(space.base, 1), thorough=True)
+            yield self.plain(group.resized(space.base, 1))
             yield self.plain(group.resized(space.base, 2))
         if groups:
-            yield replace(self.plain(space.all_at(1), thorough=True), gradients=not self._few)
+            yield replace(self.plain(space.all_at(1)), gradients=not self._few)
 
     def long(self) -> Iterator[tuple[Sample, bool]]:
         """Each sample comes with whether it is the longest of its axis."""
@@ -81,7 +81,7 @@ class Shapes:
             if self._few:  # Only the user's compiler may split rows.
                 blocks = (_BLOCKS[0], _SPLIT_ROW) if self._subject.eager else _BLOCKS[:1]
             for length in [*(n for n in blocks if n < limit), limit] if limit else ():
-                sample = self.plain(group.resized(thin, length), thorough=length == _BLOCKS[0])
+                sample = self.plain(group.resized(thin, length))
                 gradients = length <= (slow or length) and length not in _BLOCKS[2:4]
                 yield replace(sample, gradients=gradients), length == limit
         # Tiles are ordered and guarded wrongly only where there are several along two axes.
@@ -102,7 +102,7 @@ class Shapes:
     def empty(self) -> Iterator[Sample]:
         space = self._space
         for group in self._groups() if self._few else space.groups:
-            empty = self.plain(group.resized(space.base, 0), "empty", thorough=True)
+            empty = self.plain(group.resized(space.base, 0), "empty")
             valid = self._subject.reference or not space.points_outside(empty.arrays)
             if valid and not group.least:
                 yield empty
@@ -113,12 +113,12 @@ class Shapes:
             return
         if len({space.base[at] for at in free} - {()}) == 1 and not space.structured:
             shapes = [() if at in free else shape for at, shape in enumerate(space.base)]
-            yield replace(self.plain(shapes, "0-d", thorough=True), gradients=not few)
+            yield replace(self.plain(shapes, "0-d"), gradients=not few)
         if batched := self._inference.batches():
             extra = (2, 1, 2, 1, 3, 2)[: max(2, _HIGH_RANK - len(space.base[batched[0]]))]
             shapes = [(*extra, *s) if at in batched else s for at, s in enumerate(space.base)]
             if space.fits(shapes):
-                yield replace(self.plain(shapes, "rank", thorough=True), gradients=not few)
+                yield replace(self.plain(shapes, "rank"), gradients=not few)
 
     def unlike(self) -> Iterator[Sample]:
         """Shapes that an operator need not take, but must get right if it does."""
