@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -71,3 +72,14 @@ def test_a_near_tie_lets_either_index_pass_and_no_other(places):
     opvet.check_output(lambda x: np.int64(second), x, ref=np.argmax)
     with pytest.raises(opvet.Mismatch):
         opvet.check_output(lambda x: np.int64(other), x, ref=np.argmax)
+
+
+def test_a_reference_excuses_its_own_roundings_but_no_gross_fault():
+    def cancelling(x, offset):
+        return (x + offset) - offset
+
+    x = torch.tensor(X[:8])
+    opvet.check_output(cancelling, x, 1e3, against=lambda x, offset: (offset + x) - offset)
+    for offset, against in ((1e3, cancelling), (1e7, lambda x, offset: (offset + x) - offset)):
+        with pytest.raises(opvet.Mismatch):
+            opvet.check_output(cancelling, x, offset, against=against)

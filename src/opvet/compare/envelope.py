@@ -23,6 +23,9 @@ GROSS = 1 / 16
 _PAIRS = 6
 # Each of four equal values wins in one of 32 pairs, but for a chance of 1e-7. More may not.
 _TIE_PAIRS, _LISTED_TIES = 32, 4
+# A right formula may err twice as much as the reference's; the largest of seven
+# errors and a typical one are about 3.4 standard deviations together.
+_OTHER_FORMULA = 2
 # Roundings of a position on its way to an angle or a coordinate: a power, a quotient, a product.
 _POSITION_ROUNDINGS = 8
 # Below this position, those roundings are within what the inputs are allowed anyway.
@@ -78,15 +81,16 @@ class Envelope:
     def is_index(self, actual: Array) -> Array:
         return np.asarray((actual >= 0) & (actual <= np.int64(max(map(np.size, self.inputs)))))
 
-    def formula_error(self, narrow: Evaluate, dtypes: Sequence[Array]) -> Array:
-        """How far the reference strays when it computes in the dtypes of those arrays."""
+    def formula_error(self, narrow: Evaluate, inputs: Sequence[Array]) -> Array:
+        """How far the reference strays when it computes in the dtypes of the operator's inputs."""
         error, random = np.zeros(self.expected.shape), np.random.default_rng(0)
         for step in (0, *[self._step] * _PAIRS):
-            moved = [_moved(x, step * random.uniform(-1, 1, x.shape)) for x in dtypes]
+            moved = [_moved(x, step * random.uniform(-1, 1, x.shape)) for x in inputs]
             rounded, exact = narrow(moved), self.standard([widen(x) for x in moved])
             if rounded is not None and exact is not None:
                 error = np.fmax(error, _distance(rounded, exact))
-        return error
+        # A reference that shares a gross fault does not excuse it.
+        return np.asarray(np.fmin(_OTHER_FORMULA * (error + typical(error)), GROSS * self.scale))
 
     @cached_property
     def scale(self) -> Array:

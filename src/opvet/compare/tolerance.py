@@ -58,6 +58,8 @@ class ErrorModel:
     reads_tf32: Callable[[], bool] = lambda: False
     unordered: Callable[[], bool] = lambda: False
     """Whether it is added up by atomics, in its own dtype and in any order."""
+    narrow: Sensitivity | None = None
+    """The reference in the operator's dtypes, whose own error is fair."""
 
 
 def given_bound(rtol: float | None, atol: float | None) -> Bound | None:
@@ -90,10 +92,20 @@ def derive_tolerance(actual: Array, expected: Array, model: ErrorModel) -> Wrong
         bias, chain = allowed
         outcome = within_chain(actual, expected, bound + bias, chain) or bound + bias + chain
     if isinstance(outcome, Wrong) and (envelope := _envelope(expected, model)):
-        error = envelope.position_error()
-        if error.any() and not scan(actual, expected, outcome.bound + Bound(0, error), stop=True):
-            return outcome.bound + Bound(0, error)
+        bound = outcome.bound
+        for error in _other_errors(envelope, model):
+            bound += Bound(0, error)
+            if error.any() and not scan(actual, expected, bound, stop=True):
+                return bound
     return outcome
+
+
+def _other_errors(envelope: Envelope, model: ErrorModel) -> Iterator[Array]:
+    """Roundings that no change of the inputs shows."""
+    if narrow := model.narrow:
+        shape = envelope.expected.shape
+        yield envelope.formula_error(partial(narrow.result, model.output, shape), narrow.inputs)
+    yield envelope.position_error()
 
 
 def _envelope(expected: Array, model: ErrorModel) -> Envelope | None:

@@ -14,8 +14,8 @@ from opvet.compare.precision import Array, coarsest, is_inexact
 from opvet.compare.scan import Bound
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.forward import check_values
 from opvet.forward.dtypes import require_precise_enough
+from opvet.forward.errors import check_values
 from opvet.optest import intent
 from opvet.optest.legacy import Legacy
 from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, PIR, SYMBOLIC, Operator

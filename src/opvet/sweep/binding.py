@@ -16,7 +16,7 @@ from opvet.compare.scan import Bound
 from opvet.compare.structure import leaves
 from opvet.compare.tolerance import given_bound
 from opvet.findings import ReferenceConflict, UsageError, Verdict
-from opvet.forward import check_against_reference
+from opvet.forward.reference import check_against_reference
 from opvet.frameworks.numpy import Adapter as NumPy
 from opvet.frameworks.protocol import Framework, Tensor
 from opvet.gradient.selection import chosen_inputs

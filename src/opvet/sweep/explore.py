@@ -95,8 +95,7 @@ class Exploration:
                 summary.set_aside[str(reason)] += 1
                 self._refusals.note_discarded(sample)
             except OperatorRaised as refusal:
-                # A compiler may lack a backward, which is then one that was never judged.
-                if number == 0 and not (self._samples.went_well and self.subject.eager):
+                if number == 0 and not self._samples.went_well:  # The example's own forward.
                     raise
                 if isinstance(refusal.__cause__, Inconclusive):  # A kernel cannot run here.
                     self.result.doubts += refusal.__cause__.findings

@@ -116,8 +116,7 @@ class ValueOracle:
         yield (room := room + envelope.position_error()), nowhere
         if narrow := self._standard.narrow:
             error = envelope.formula_error(partial(self._output, narrow), self._sample.arrays)
-            # A reference that shares a gross fault does not excuse it.
-            yield room + np.fmin(margin * error, GROSS * envelope.scale), nowhere
+            yield room + error, nowhere
 
     def _for_integers(self) -> Iterator[tuple[Array, Array]]:
         decides_as, actual = self._envelope.decides_as, self._pair.actual

@@ -14,7 +14,7 @@ from opvet.compare.precision import Array, is_inexact, precision, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.forward import check_against_reference
+from opvet.forward.reference import check_against_reference
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE
 from opvet.sweep.infer import VECTOR, roughly_equal

@@ -1,0 +1,99 @@
+"""Find out how each output was computed, and so how much error is fair."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from opvet.call.accelerator import sums_in_any_order, tf32_outputs
+from opvet.call.call import Call
+from opvet.call.repeat import randomness
+from opvet.compare.perturb import Sensitivity
+from opvet.compare.precision import (
+    Array,
+    coarsest,
+    is_inexact,
+    precision,
+    sample,
+    widen,
+)
+from opvet.compare.scan import Bound
+from opvet.compare.tolerance import ErrorModel
+from opvet.compare.values import Pair, compare_pairs
+from opvet.findings import Mismatch
+
+__tracebackhide__ = True
+
+# A relative step that float32 cannot see, and that float64 follows to six digits.
+_BELOW_SINGLE = 2.0**-30
+
+
+def check_values(
+    call: Call,
+    pairs: list[Pair],
+    given: Bound | None,
+    sensitivity: Sensitivity,
+    *,
+    own_spread: bool = False,
+    narrow: Sensitivity | None = None,
+) -> None:
+    """Compare a call's outputs, where `sensitivity` measures the reference or else the operator.
+
+    `narrow` measures the reference in the operator's dtypes.
+    """
+    follows = cache(partial(_follows_closely, call, sensitivity))
+    tf32 = cache(partial(tf32_outputs, call))
+
+    def rerun(name: str) -> Array:
+        return call.run({}).get(name, np.zeros(0))
+
+    def modelled(output: int, pair: Pair) -> Pair:
+        if not (dtypes := _computed_in(call, pair, partial(sensitivity.depends, output))):
+            return pair
+        unordered = partial(sums_in_any_order, call, partial(rerun, pair.name))
+        tests = follows, lambda: pair.name in tf32(), unordered
+        model = ErrorModel(coarsest(dtypes), sensitivity, output, own_spread, *tests, narrow)
+        return replace(pair, model=model)
+
+    # Copied, because the operator may reuse its output buffer when it is run again below.
+    pairs = [replace(pair, actual=pair.actual.copy()) for pair in pairs]
+    pairs = [modelled(output, pair) for output, pair in enumerate(pairs)]
+    try:
+        compare_pairs(f"Output of {call.name}", pairs, given)
+    except Mismatch:
+        if finding := randomness(call):
+            raise Mismatch(finding) from None
+        raise
+
+
+def _computed_in(call: Call, pair: Pair, depends: Callable[[int], bool]) -> list[np.dtype[Any]]:
+    """The floating types that a result may have passed through."""
+    own = [array.dtype for array in (pair.actual, pair.expected) if is_inexact(array.dtype)]
+    # Float8 is a storage format: kernels widen it before they compute.
+    steps = {
+        index: precision(array.dtype).eps
+        for index, array in enumerate(call.inputs)
+        if is_inexact(array.dtype) and precision(array.dtype).bits > 8
+    }
+    # An input that is coarser than the result and the other inputs counts only where it is used.
+    usual = max([min(steps.values(), default=0), *(precision(dtype).eps for dtype in own)])
+    return own + [call.inputs[at].dtype for at in steps if steps[at] <= usual or depends(at)]
+
+
+def _follows_closely(call: Call, sensitivity: Sensitivity) -> bool:
+    """Whether a float64 operator responds in proportion to steps that float32 would lose."""
+    signs = sensitivity.signs()
+
+    def response(size: float) -> Array:
+        outputs = call.run(dict(enumerate(sensitivity.perturbed(signs, size)))).values()
+        return np.concatenate([widen(sample(output)) for output in outputs])
+
+    try:
+        centre = response(0)
+        fine, coarse = response(_BELOW_SINGLE) - centre, response(_BELOW_SINGLE * 2**10) - centre
+    except Exception:  # The steps left the operator's domain, so they earn it no allowance.
+        return False
+    strays = np.abs(fine * 2**10 - coarse) > np.abs(coarse) / 2
+    return bool(np.count_nonzero(strays) * 2 <= np.count_nonzero(coarse))
