@@ -61,6 +61,13 @@ def test_large_integers_of_a_narrow_dtype_excuse_nothing(found):
     assert "value-length" in found(product, q, X[0, :2], ref=lambda q, scale: q.sum(-1) * scale)
 
 
+def test_a_weight_of_ones_is_no_second_offset(found):
+    def variance(x, weight):
+        return ((x * x).mean(-1) - x.mean(-1) ** 2) * weight
+
+    assert "value-offset" in found(variance, X, np.ones(3, np.float32))
+
+
 def test_an_intermediate_that_overflows_float16_is_a_fault(found):
     def ratio(a, b):
         return a * a / (a * a + b * b + 1)

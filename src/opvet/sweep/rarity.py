@@ -62,11 +62,13 @@ def _oddities(subject: OpUnderTest, sample: Sample, finding: Finding) -> Iterato
             found = list(_of_values(subject, sample, index, finding))
             grown += [index] if any(each.rarity is Rarity.LARGE for each in found) else []
             yield from found
-    floats = {at: widen(x) for at, x in enumerate(sample.arrays) if is_inexact(x.dtype)}
-    if sample.cause == "offset":
-        offset = [at for at, x in floats.items() if abs(x.mean()) > _NEARBY / 4 * x.std()]
-        if len(offset) > 1:
-            yield Oddity(Rarity.EXTREME, offset[0], "shares an offset with another argument")
+    offset = [
+        at
+        for at in range(len(sample.arrays))
+        if sample.cause == "offset" and _is_shifted(subject, sample, at)
+    ]
+    if len(offset) > 1:
+        yield Oddity(Rarity.EXTREME, offset[0], "shares an offset with another argument")
     if grown and any(_overflows(subject, sample)):
         yield Oddity(Rarity.UNLIKELY, grown[0], "is so large that results leave the dtype's range")
 
@@ -103,6 +105,11 @@ def _of_values(
         grows = _is_activation(subject, index, sample) or array.dtype == np.float16
         rarity = Rarity.LARGE if grows else Rarity.UNLIKELY
         yield Oddity(rarity, index, "is far larger than in the example")
+
+
+def _is_shifted(subject: OpUnderTest, sample: Sample, index: int) -> bool:
+    values, usual = widen(sample.arrays[index]), widen(subject.call.inputs[index])
+    return is_inexact(values.dtype) and abs(values.mean()) > 2 * np.abs(usual).max(initial=0)
 
 
 def _is_activation(subject: OpUnderTest, index: int, sample: Sample) -> bool:
