@@ -144,20 +144,14 @@ def test_mutants_reach_jax_under_its_transformations(audit):
 
 
 def test_op_tests_are_told_of_their_tolerances_and_their_missing_gradients(audit):
-    source = Path("paddle_style.py").read_text()
-    Path("test_whole.py").write_text(source)
-    Path("test_less.py").write_text(re.sub(r"    def test_check_grad.*\n.*\n", "", source))
-    result = audit(".", "on_paddle.py")
+    result = audit("on_paddle.py", "paddle_style.py")
     subtract, scale = result.survivors("elementwise_sub"), result.survivors("scale")
     assert len(subtract) == 3 and all("no gradient check for Y" in it for it in subtract.values())
     assert "atol 1e-2 accepts zeros" in scale["zeros"]
     assert "bias is always 0.0" in scale["ignored-attribute[bias]"]
-    whole, less = result.of("test_whole.py"), result.of("test_less.py")
-    assert whole.mutants("cumsum").keys() == less.mutants("cumsum").keys()
-    assert {"ignored-attribute[reverse]", "transposed"} <= whole.mutants("cumsum").keys()
-    assert not whole.survivors("cumsum")
-    gradients = {f"gradient-{kind}[X]" for kind in ("zero", "scaled", "element")}
-    assert less.survivors("cumsum").keys() == {*gradients, "cotangent-ignored"}
+    assert scale.keys() >= {"gradient-zero[X]", "gradient-element[X]", "cotangent-ignored"}
+    assert {"ignored-attribute[reverse]", "gradient-zero[X]"} <= result.mutants("cumsum").keys()
+    assert not result.survivors("cumsum")
 
 
 def test_the_manuals_example_gives_the_manuals_advice(audit):

@@ -19,6 +19,7 @@ from optest.classes import (
 
 import opvet
 from opvet import Inconclusive, Mismatch, UsageError
+from opvet.call import hooks
 from opvet.optest.legacy import Legacy
 from opvet.optest.standins import op_test, utils
 
@@ -350,9 +351,31 @@ def test_an_operator_runs_by_its_name_in_ops_yaml_and_by_its_legacy_one(case):
 
 def test_a_name_that_fits_two_operators_keeps_its_legacy_meaning(monkeypatch):
     ran, fetch = set(), Legacy.fetch
-    monkeypatch.setattr(Legacy, "fetch", lambda op, x: ran.add(op._spec.proto.type) or fetch(op, x))
+    monkeypatch.setattr(Legacy, "fetch", lambda op, x: ran.add(op.spec.proto.type) or fetch(op, x))
     assert outcome(forward(), **operator("mean", paddle.mean, {"X": X}, X.mean())) is None
     assert ran == {"mean"}
+
+
+class Watching(hooks.Hook, hooks.Tap):
+    def __init__(self):
+        self.runs, self.pulls = set(), set()
+
+    def tap(self, name, record):
+        return self
+
+    def forward(self, function, tensors):
+        self.runs.add(function.__qualname__.partition(".")[0])
+        return function(tensors)
+
+    def backward(self, pull, wrt):
+        self.pulls.add(type(pull.func.__self__).__name__)
+        return pull
+
+
+def test_every_mode_and_its_backward_go_through_the_hook():
+    with hooks.installed(hook := Watching()):
+        assert outcome(gradient(check_pir=True), **tanh(paddle.tanh, X)) is None
+    assert (hook.runs, hook.pulls) == ({"Operator", "Pir", "Legacy"}, {"Pir", "Legacy"})
 
 
 def test_an_attribute_reaches_every_mode_by_its_name_in_ops_yaml():

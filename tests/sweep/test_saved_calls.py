@@ -84,6 +84,14 @@ def by_memory(x):
     return x.conj() + 0 if x.is_conj() and BROKEN[0] else x + 0
 
 
+def aligned_only(x):
+    return x + (x.storage_offset() == 1 and BROKEN[0])
+
+
+def short_offsets(x):
+    return x + (max(x.stride(), default=0) >= 2**29 and BROKEN[0])
+
+
 def approximate(x):
     return spoilt(x * 1.001, x)
 
@@ -128,6 +136,8 @@ CALLS = {
     "a tolerance": (approximate, [X], SAME | {"rtol": 1e-2}),
     "a strict sweep": (finite, [X], SAME | {"strict": True}),
     "a dtype": (narrow_rows, [X], VALUES),
+    "an odd address": (aligned_only, [X], SAME),
+    "a huge stride": (short_offsets, [X], SAME),
     "a storage offset": (from_the_storages_start, [X[1:]], SAME),
 }
 

@@ -22,7 +22,7 @@ from safetensors.numpy import save as serialized
 from opvet import files
 from opvet.call import hooks
 from opvet.compare.precision import Array, DType, category
-from opvet.findings import UsageError
+from opvet.findings import Finding, UsageError
 from opvet.frameworks.layout import element_strides, laid_out_like
 
 SCHEMA = 2
@@ -66,6 +66,17 @@ class Claim(msgspec.Struct, frozen=True):
     expected: str
     """Numbers are kept as Python spells them, since JSON has no NaN and no complex numbers."""
     slack: float = 0.0
+    output: str = ""
+    """The name of an output, for which `places` is the index of one element."""
+
+    @staticmethod
+    def of(finding: Finding) -> "Claim | None":
+        """That a finding's worst element is wrong, if it has one."""
+        if (worst := finding.worst) is None or not finding.tensor:
+            return None
+        numbers = repr(worst.actual), repr(worst.expected)
+        slack = worst.bound if np.isfinite(worst.bound) else 0.0
+        return Claim("output", 0, list(worst.index), *numbers, slack, finding.tensor)
 
 
 class StoredFinding(msgspec.Struct, frozen=True):

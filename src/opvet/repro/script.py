@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opvet.compare.precision import Array
+from opvet.compare.precision import Array, is_inexact
 from opvet.frameworks.layout import element_strides, placed
 from opvet.frameworks.spelling import PACKAGES, Derivative, spelling_of
 from opvet.gradient.point import as_reals, from_reals
@@ -23,11 +23,10 @@ SCRIPT_NAMES = (
 
 # Memory with more unused elements than this is allocated and filled, and not written out.
 _MOST_GAPS = 1 << 20
+# Every row of a tensor that is spread out takes a page of memory, which may be a huge one.
+_MOST_FAR_ROWS = 32
 # The causes whose call differs from the plain one in a way that a script does not repeat.
-_OTHER_WAYS = (
-    *("address", "far-stride", "no-grad", "training", "aliased", "refilled", "mixed-dtypes"),
-    *("vmap", "autocast"),
-)
+_OTHER_WAYS = ("no-grad", "training", "aliased", "refilled", "mixed-dtypes", "vmap", "autocast")
 
 
 def varied_cotangent(count: int) -> Array:
@@ -40,6 +39,15 @@ def cotangents_for(forms: Sequence[Form], *, varied: bool) -> list[Array]:
     likes = [np.empty(form.shape, form.numpy) for form in forms]
     make = varied_cotangent if varied else np.ones
     return [from_reals(make(as_reals(like).size), like) for like in likes]
+
+
+def far_strides(array: Array) -> dict[int, list[int]]:
+    """For two axes, strides that fit into 32 bits while the last index times one does not."""
+    axes = [axis for axis, size in enumerate(array.shape) if 2 < size <= _MOST_FAR_ROWS]
+    found = {axis: element_strides(array) for axis in axes[:2]}
+    for axis, steps in found.items():
+        steps[axis] = -(-(1 << 25) // (array.shape[axis] - 1)) << 6
+    return found
 
 
 def script_for(saved: SavedCase) -> str:
@@ -94,13 +102,19 @@ class _Script:
 
     def _inputs(self, indices: Sequence[int]) -> Iterator[str]:
         for at, name in zip(indices, self._names(indices), strict=True):
-            yield from self._laid_out(name, self._saved.arrays[at], self._header.inputs[at].offset)
+            array, form = self._saved.arrays[at], self._header.inputs[at]
+            is_moved = self._header.cause == "address" and not form.is_parameter
+            offset = 1 if is_moved else form.offset
+            if array.flags.c_contiguous and not offset:
+                yield f"{name} = {self._tensor(array)}"
+            else:
+                yield from self._laid_out(name, array, element_strides(array), offset)
             if at in self._parameters:
                 yield f"{name} = {self._spelling.parameter.format(name)}"
 
-    def _laid_out(self, name: str, array: Array, offset: int) -> Iterator[str]:
-        spelling, steps = self._spelling, element_strides(array)
-        if not (spelling.view and array.size) or (array.flags.c_contiguous and not offset):
+    def _laid_out(self, name: str, array: Array, steps: list[int], offset: int) -> Iterator[str]:
+        spelling = self._spelling
+        if not (spelling.view and array.size):
             yield f"{name} = {self._tensor(array)}"
             return
         memory, start = placed(array, steps, offset)
@@ -109,7 +123,7 @@ class _Script:
             shape=list(array.shape),
             steps=steps,
             start=start,
-            byte_steps=list(array.strides),
+            byte_steps=[step * array.itemsize for step in steps],
             byte_start=start * array.itemsize,
         )
         if memory.size - array.size <= _MOST_GAPS:
@@ -144,11 +158,21 @@ class _Script:
             yield f"    results.append({form.name}.tolist())"
             yield "print(results)"
             yield 'assert str(results[0]) == str(results[1]), "the result is stale memory"'
+        elif header.cause == "far-stride":
+            for at in (at for at in self._passed if is_inexact(self._saved.arrays[at].dtype)):
+                name, array = self._source.names[at], self._saved.arrays[at]
+                for steps in far_strides(array).values():
+                    yield from (*self._laid_out(name, array, steps, 0), *self._shown(claim))
+                    yield from self._inputs([at])
         else:
-            at = claim.which
-            result = self._source.names[at] if claim.quantity == "input" else outputs[at].name
-            yield from (f"out = {run}", f"print({result})")
-            yield from _assertion(result, claim)
+            yield from self._shown(claim)
+
+    def _shown(self, claim: Claim) -> Iterator[str]:
+        if claim.quantity == "input":
+            result = self._source.names[claim.which]
+        else:
+            result = claim.output or self._header.fault.outputs[claim.which].name
+        yield from (f"out = {self._run}", f"print({result})", *_assertion(result, claim))
 
     def _derivatives(self) -> Iterator[str]:
         header, source, arrays = self._header, self._source, self._saved.arrays
@@ -184,10 +208,14 @@ def _assertion(tensor: str, claim: Claim, in_parts: bool = False) -> Iterator[st
     if claim.quantity == "shape":
         yield f"assert tuple({tensor}.shape) == {expected}, {tensor}.shape"
         return
-    place, part = claim.places[0], ""
-    if in_parts:  # A gradient counts each complex number as two.
-        place, part = place // 2, (".real", ".imag")[place % 2]
-    yield f"got, expected = {tensor}.reshape([-1])[{place}].item(){part}, {expected}"
+    if claim.output:
+        element = f"{tensor}[{tuple(claim.places)}].item()"
+    elif in_parts:  # A gradient counts each complex number as two.
+        place, part = divmod(claim.places[0], 2)
+        element = f"{tensor}.reshape([-1])[{place}].item().{('real', 'imag')[part]}"
+    else:
+        element = f"{tensor}.reshape([-1])[{claim.places[0]}].item()"
+    yield f"got, expected = {element}, {expected}"
     close = f"np.isclose(got, expected, rtol=0, atol={claim.slack:.3g}, equal_nan=True)"
     exact = claim.expected.lstrip("-").isdigit() or claim.expected in ("True", "False")
     test = "got == expected" if exact and not claim.slack else close

@@ -10,7 +10,7 @@ import numpy as np
 from opvet.compare.precision import is_inexact
 from opvet.findings import Finding, Inconclusive
 from opvet.process.supervisor import Steps, crash_in_fork
-from opvet.repro.case import GRADIENT, SECOND, STAGES, VALUE, Form
+from opvet.repro.case import GRADIENT, SECOND, STAGES, VALUE, Claim, Form
 from opvet.sweep.binding import SweepConfig
 from opvet.sweep.generate import SampleGenerator
 from opvet.sweep.gradients import GradientChecks
@@ -48,7 +48,9 @@ def examine(subject: OpUnderTest, sample: Sample, stage: str, seed: int) -> Defe
 
 
 def _contradiction(finding: Finding | None) -> Defect | None:
-    return Defect(finding, evidence=Evidence.CONTRADICTION) if finding else None
+    if finding is None:
+        return None
+    return Defect(finding, Claim.of(finding), evidence=Evidence.CONTRADICTION)
 
 
 class _Spoiled(Exception):

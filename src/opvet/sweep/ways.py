@@ -16,8 +16,9 @@ from opvet.compare.precision import Array, DType, category, coarsest, is_inexact
 from opvet.compare.scan import scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive
-from opvet.frameworks.layout import element_strides, placed
+from opvet.frameworks.layout import placed
 from opvet.frameworks.protocol import Function
+from opvet.repro.script import far_strides
 from opvet.sweep.infer import rough_bound, roughly_equal
 from opvet.sweep.sample import Sample
 from opvet.sweep.subject import (
@@ -33,8 +34,6 @@ from opvet.sweep.values import all_perturbed
 Variants: TypeAlias = Iterator[tuple[str, Callable[[], Outputs]]]
 """Each has the words that say how it calls, and gives the outputs at the arrays."""
 
-# Every row of a tensor that is spread out takes a page of memory, which may be a huge one.
-_MOST_FAR_ROWS = 32
 # An operator may refuse the other ways with any error.
 OWED_WAYS = ("address", "no-grad")
 _AUTOCAST_DTYPE = np.dtype(ml_dtypes.bfloat16)
@@ -111,20 +110,13 @@ def _at_an_odd_address(subject: OpUnderTest, arrays: Arrays) -> Variants:
 def _with_far_rows(subject: OpUnderTest, arrays: Arrays) -> Variants:
     call = subject.call
     for at in _floats(subject, arrays) if call.framework.keeps_arrays(call.templates[0]) else ():
-        long = [axis for axis, size in enumerate(arrays[at].shape) if 2 < size <= _MOST_FAR_ROWS]
-        for axis in long[:2]:
+        for axis, steps in far_strides(arrays[at]).items():
             with suppress(MemoryError):  # The system may refuse to lend that many addresses.
                 tensors = subject.at(arrays).tensors({})
-                tensors[at] = call.framework.from_numpy(_spread_out(arrays[at], axis), tensors[at])
+                far = strided(placed(arrays[at], steps)[0], arrays[at].shape, steps, 0)
+                tensors[at] = call.framework.from_numpy(far, tensors[at])
                 how = f"With axis {axis} of {call.label(at).name} spread over 2**31 elements"
                 yield how, partial(subject.run_on, tensors)
-
-
-def _spread_out(array: Array, axis: int) -> Array:
-    """A stride that fits into 32 bits, and whose product with the last index does not."""
-    steps = element_strides(array)
-    steps[axis] = -(-(1 << 25) // (array.shape[axis] - 1)) << 6
-    return strided(placed(array, steps)[0], array.shape, steps, 0)
 
 
 def _under(

@@ -30,7 +30,7 @@ def test_whole():
 
 def test_x_alone():
     opvet.check_output(LAYER, X, against=Eager())
-    opvet.check_grad(LAYER, X, wrt="x")
+    opvet.check_grad(LAYER, X, wrt="x", against=Eager())
 
 
 def test_itself():

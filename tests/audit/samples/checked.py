@@ -24,7 +24,7 @@ def test_add():
 
 
 def test_sweep():
-    opvet.check(np.negative, X, ref=lambda x: -x)
+    opvet.check(np.negative, X, ref=lambda x: -x, inputs=20)
 
 
 def test_result():

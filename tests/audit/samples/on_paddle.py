@@ -11,10 +11,10 @@ class TestSubtract(OpTest):
         self.inputs, self.outputs = {"X": x, "Y": y}, {"Out": x - y}
 
     def test_output(self):
-        self.check_output(check_pir=True)
+        self.check_output()
 
     def test_grad(self):
-        self.check_grad(["X"], "Out", check_pir=True)
+        self.check_grad(["X"], "Out")
 
 
 class TestScale(OpTest):

@@ -26,7 +26,7 @@ class TestRunningSum(OpTest):
         self.check_output(check_pir=True)
 
     def test_check_grad(self):
-        self.check_grad(["X"], "Out", check_pir=True)
+        self.check_grad(["X"], "Out")
 
 
 class TestRunningSumBackwards(TestRunningSum):
