@@ -129,3 +129,8 @@ def test_a_cotangent_whose_rows_are_apart_is_tried():
         return 2 * g.as_strided(g.shape, torch.empty(g.shape).stride())
 
     assert "strides" in failure(custom(lambda x: 2 * x, backward), X.reshape(2, 3))
+
+
+def test_a_backward_that_raises_on_a_strided_cotangent_fails():
+    doubled = custom(lambda x: 2 * x, lambda x, g: 2 * g.view(-1).view(g.shape))
+    assert "not contiguous, as callers may" in failure(doubled, X.reshape(2, 3))

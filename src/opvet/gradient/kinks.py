@@ -242,7 +242,11 @@ class KinkRule:
         for inputs in self._nearby(self.point.call.inputs, index, place):
             with suppress(Exception):  # Outside the domain.
                 gradients.append(self.point.moved_to(inputs).gradient(index, self.sides.cotangent))
-        return largest_known(np.ptp(gradients, 0)[sizes == sizes[place]]) if gradients else 0.0
+        spread = largest_known(np.ptp(gradients, 0)[sizes == sizes[place]]) if gradients else 0.0
+        # A sum of many terms may be off by a rounding for each, and in the same way every time.
+        terms = max(it.size for it in self.gradients.values()) / sizes.size
+        largest = max(largest_known(np.abs(it)) for it in self.gradients.values())
+        return spread + terms * self.working.accumulator.unit * largest / _SPREAD
 
     def _is_beside_singularity(self, gradient: float, outputs: slice) -> bool:
         """Zero times an infinite slope is NaN, so one singular element may spoil other gradients.

@@ -30,7 +30,14 @@ from opvet.repro.script import STALE, cotangents_for, varied_cotangent
 from opvet.sweep.outputs import has_lanes, poison
 from opvet.sweep.results import Defect, Evidence
 from opvet.sweep.sample import LAYOUTS, Sample
-from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, OpUnderTest, backward_errors
+from opvet.sweep.subject import (
+    NO_ANSWER,
+    Arrays,
+    Discarded,
+    OperatorRaised,
+    OpUnderTest,
+    backward_errors,
+)
 
 # A right backward loses digits over a long axis, and at values that nobody chose.
 _DERIVED_RTOL = 0.004
@@ -99,6 +106,13 @@ class GradientChecks:
                 defect = Defect(mismatch.findings[0])
             except Inconclusive as doubt:
                 raise Discarded("inconclusive") from doubt
+            except OperatorRaised as refusal:
+                # The contract notes how it has called a backward that works when called plainly.
+                how = getattr(refusal.__cause__, "__notes__", None)
+                if not (how and self._sample.cause == "example"):
+                    raise
+                message = f"The backward of {call.name} raises {refusal}\n  {how[-1]}"
+                defect = Defect(Finding("gradient", message), varied=self._varied)
             # A guarded kernel may fault in its forward pass too.
             with suppress(Inconclusive, *NO_ANSWER), backward_errors(call):
                 if defect:
