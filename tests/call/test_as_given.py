@@ -118,6 +118,13 @@ def test_what_is_attached_to_a_tensor_reaches_the_operator(run):
     assert seen == {3}
 
 
+def test_a_tensor_that_is_attached_to_another_is_copied_with_it():
+    x = torch.ones(3)
+    x.total = torch.zeros(3)
+    check_output(lambda x: x.total.add_(x) * 2, x, ref=lambda x: 2 * x)
+    assert not x.total.any()
+
+
 def test_a_weak_type_stays_weak():
     def scale(x, factor):
         assert (x * factor).dtype == x.dtype

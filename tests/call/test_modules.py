@@ -108,6 +108,12 @@ def test_running_statistics_stay_as_they_were(kit_class):
     assert {name: it.tolist() for name, it in layer.state_dict().items()} == before
 
 
+def test_running_statistics_are_compared_with_the_references(fails):
+    check_output(nn.BatchNorm1d(4), X, against=nn.BatchNorm1d(4))
+    text = fails(check_output, nn.BatchNorm1d(4, momentum=0.9), X, against=nn.BatchNorm1d(4))
+    assert "running_mean" in text
+
+
 def test_paddles_batch_norm_loses_a_gradient_when_its_other_parameter_is_frozen(fails):
     layer, x = paddle.nn.BatchNorm1D(4), Paddle().tensor(normal(6, 4), "float32")
     assert "only when no gradient is needed for" in fails(check_grad, layer, x)

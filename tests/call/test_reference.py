@@ -1,5 +1,7 @@
 """`against=`: a reference that takes tensors, in the operator's framework or in another."""
 
+from functools import cache
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -63,6 +65,50 @@ def test_a_narrow_constant_in_the_reference_is_widened(kit):
     assert str(table.dtype).endswith("float32")
 
 
+def test_the_limits_of_a_dtype_stay_those_of_the_operators(kit, fails):
+    def norm(x, share=1):
+        return x / (x * x + share * kit.ops.finfo(x.dtype).eps) ** 0.5
+
+    x = kit.tensor(normal(9) * 1e-3, "float32")
+    check_output(norm, x, against=norm)
+    fails(check_output, lambda x: norm(x, 0), x, against=norm)
+
+
+def test_defaults_that_pytorch_takes_from_the_dtype_stay():
+    check_output(torch.nn.RMSNorm(9), torch.randn(9) * 1e-3, against=torch.nn.RMSNorm(9))
+    check_output(torch.nan_to_num, torch.tensor([1, -torch.inf]), against=torch.nan_to_num)
+
+
+def test_a_seeded_reference_draws_the_operators_numbers():
+    def noisy(x):
+        return x + torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
+
+    def dropout(x):
+        return x * jax.random.bernoulli(jax.random.key(0), 0.5, x.shape)
+
+    check_output(noisy, torch.ones(40), against=noisy)
+    check_output(dropout, jnp.ones(40), against=dropout)
+
+
+def test_a_table_that_the_reference_caches_is_left_in_its_own_dtype():
+    table = cache(lambda length: torch.arange(length).float().cos())
+
+    def scale(x):
+        return x * table(len(x))
+
+    arguments = Arguments(scale, (torch.ones(3),))
+    assert tensor_reference(arguments, scale).wide([np.ones(5)])["out"].dtype == np.float64
+    assert table(5).dtype == torch.float32
+
+
+def test_jaxs_labels_reach_another_framework_as_its_own():
+    def loss(x, labels):
+        return -jax.nn.log_softmax(x)[jnp.arange(2), labels].mean()
+
+    args = jnp.asarray(normal(2, 3), jnp.float32), jnp.asarray([2, 0])
+    check_output(loss, *args, against=torch.nn.functional.cross_entropy)
+
+
 def test_the_default_dtype_is_put_back_after_an_error():
     with pytest.raises(ZeroDivisionError) as caught:
         check_output(torch.neg, torch.ones(2), against=lambda x: 1 / 0)
@@ -114,6 +160,7 @@ def test_a_call_that_only_one_framework_takes_is_a_finding(run, fails):
         ({"against": np.tanh}, "give it as ref="),
         ({"against": torch.tanh, "ref": np.tanh}, "Give one reference"),
         ({"against": torch.ones(3)}, "against must be a function"),
+        ({"against": torch.nn.Tanh}, "Give an instance"),
         ({"against": (pytest, torch.tanh)}, "no framework"),
     ],
 )

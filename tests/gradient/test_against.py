@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kits import Torch, normal, only, with_gradient_times
 
-from opvet import Inconclusive, Mismatch, check_grad, check_output
+from opvet import Inconclusive, Mismatch, UsageError, check_grad, check_output
 
 HALVES = pytest.mark.parametrize(("dtype", "error"), [("bfloat16", 0.01), ("float16", 0.002)])
 
@@ -148,6 +148,23 @@ def test_a_gradient_that_cancels_passes_beside_others_and_proves_nothing_alone(f
         args[0].float(),
         against=lambda x: x.softmax(-1).sum(-1),
         verdict=Inconclusive,
+    )
+
+
+def test_a_gradient_that_cancels_in_most_elements_passes(fails):
+    def route(x):
+        weights = x.softmax(-1).topk(2).values
+        return weights / weights.sum(-1, keepdim=True)
+
+    x = torch.tensor(normal(30, 32)).half()
+    check_grad(route, x, against=route)
+    fails(check_grad, lambda x: route(1.02 * x - 0.02 * x.detach()), x, against=route)
+
+
+def test_a_reference_without_any_gradient_is_refused(fails):
+    reference = torch.no_grad()(lambda x: x.sin())
+    assert "no_grad" in fails(
+        check_grad, torch.sin, torch.ones(3), against=reference, verdict=UsageError
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.compare.precision import Array
+from opvet.compare.precision import Array, DType
 from opvet.findings import Verdict
 from opvet.frameworks.layout import laid_out_like
 from opvet.frameworks.protocol import Framework, Function, Linearization, Pull, Tensor
@@ -68,6 +68,11 @@ class Call:
     @property
     def on_accelerator(self) -> bool:
         return any(map(self.framework.is_on_accelerator, self.templates))
+
+    def held_as(self, dtype: DType) -> DType:
+        """The dtype in which the framework now holds such values. It may lack 64 bits."""
+        like = self.templates[0] if self.templates else self.framework.blank()
+        return self.framework.to_numpy(self.framework.from_numpy(np.zeros(1, dtype), like)).dtype
 
     def tensors(self, changed: Mapping[int, Array]) -> list[Tensor]:
         """Fresh tensors for one run. The arrays in `changed` are given away."""

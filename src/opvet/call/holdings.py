@@ -7,14 +7,25 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from opvet.frameworks.protocol import Framework, Tensor
 
-Write = Callable[[Any], object]
-
 # A longer list or dict holds data, and looking through it would slow down every check.
 _MOST_ITEMS = 1024
+
+
+class _Place(NamedTuple):
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+
+
+def _item(container: Any, key: Any) -> _Place:
+    return _Place(partial(container.__getitem__, key), partial(container.__setitem__, key))
+
+
+def _attribute(owner: object, name: str) -> _Place:
+    return _Place(partial(getattr, owner, name), partial(setattr, owner, name))
 
 
 class Holdings:
@@ -38,7 +49,9 @@ class Holdings:
         """What else a call could change: buffers, frozen parameters and tensors with a `.grad`."""
         self.tensors: dict[int, Tensor] = {}
         """All that can be replaced, by `id`."""
-        self._places: list[tuple[Any, Write]] = []
+        self.left: dict[int, Tensor] = {}
+        """What the latest call has left in the place of each that was replaced."""
+        self._places: list[tuple[Any, _Place]] = []
         self._attributes: list[tuple[object, dict[str, Any]]] = []
         self._seen: set[int] = set()
         self._named: set[int] = set()
@@ -56,30 +69,33 @@ class Holdings:
             for layer, attributes in self._attributes:
                 restore.callback(object.__setattr__, layer, "__dict__", vars(layer))
                 object.__setattr__(layer, "__dict__", attributes)
-            for value, write in self._places:
+            for value, place in self._places:
                 items = value if type(value) is tuple else [value]
                 if any(id(item) in stand_ins for item in items):
-                    restore.callback(write, value)
+                    restore.callback(place.write, value)
                     others = tuple(stand_ins.get(id(item), item) for item in items)
-                    write(others if type(value) is tuple else others[0])
+                    place.write(others if type(value) is tuple else others[0])
             yield
+            self.left = {
+                id(value): place.read() for value, place in self._places if id(value) in stand_ins
+            }
 
-    def _visit(self, name: str, value: Any, write: Write | None = None) -> None:
-        if write and (self._framework.owns(value) or type(value) is tuple):
-            self._visit_place(name, value, write)
+    def _visit(self, name: str, value: Any, place: _Place | None = None) -> None:
+        if place and (self._framework.owns(value) or type(value) is tuple):
+            self._visit_place(name, value, place)
         elif id(value) in self._seen or isinstance(value, type | ModuleType | str | None):
             return
         else:
             self._seen.add(id(value))
             self._visit_holder(name, value)
 
-    def _visit_place(self, name: str, value: Any, write: Write) -> None:
+    def _visit_place(self, name: str, value: Any, place: _Place) -> None:
         """Note where a tensor or a tuple lies. A tuple can only be replaced as a whole."""
         items = {name: value}
         if type(value) is tuple:
             items = {f"{name}[{at}]": item for at, item in enumerate(value[:_MOST_ITEMS])}
         if any(map(self._framework.owns, items.values())):
-            self._places.append((value, write))
+            self._places.append((value, place))
         for path, item in items.items():
             if not self._framework.owns(item):
                 self._visit(path, item)
@@ -95,12 +111,16 @@ class Holdings:
             self._visit_module(name, value)
         elif isinstance(value, dict | list) and len(value) <= _MOST_ITEMS:
             for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-                self._visit(f"{name}[{key!r}]", item, partial(value.__setitem__, key))
+                self._visit(f"{name}[{key!r}]", item, _item(value, key))
         elif isinstance(value, partial):
             self._visit(name, value.func)
-            self._visit(f"{name}.args".lstrip("."), value.args, partial(_set_arguments, value))
+            self._visit(
+                f"{name}.args".lstrip("."),
+                value.args,
+                _Place(lambda: value.args, partial(_set_arguments, value)),
+            )
             for key, item in value.keywords.items():
-                self._visit(key, item, partial(value.keywords.__setitem__, key))
+                self._visit(key, item, _item(value.keywords, key))
         elif inspect.ismethod(value):
             self._visit(name, value.__self__)
             self._visit_function(value.__func__, value.__self__)
@@ -127,7 +147,7 @@ class Holdings:
             attributes |= framework.exact_gradient_settings(layer) if self._exact else {}
             self._attributes.append((layer, attributes))
             for key, value in attributes.items():
-                self._visit(prefix + key, value, partial(attributes.__setitem__, key))
+                self._visit(prefix + key, value, _item(attributes, key))
 
     def _visit_function(self, function: Any, owner: object) -> None:
         """Follow the variables that a function reads. `owner` is its `self`, if it has one."""
@@ -137,19 +157,19 @@ class Holdings:
         # A library's globals hold no user's parameter, and lead on to thousands of functions.
         is_users = "-packages" not in code.co_filename and not _is_opvets(function)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        self._visit("defaults", function.__defaults__, partial(setattr, function, "__defaults__"))
+        self._visit("defaults", function.__defaults__, _attribute(function, "__defaults__"))
         for is_global, name, attributes in _reads(code) if is_users or cells else ():
             if is_global and is_users and name in function.__globals__:
-                write = partial(function.__globals__.__setitem__, name)
-                self._follow(name, function.__globals__[name], attributes, write)
+                place = _item(function.__globals__, name)
+                self._follow(name, function.__globals__[name], attributes, place)
             elif not is_global and name in cells and cells[name] != CellType():
-                write = partial(setattr, cells[name], "cell_contents")
-                self._follow(name, cells[name].cell_contents, attributes, write)
+                place = _attribute(cells[name], "cell_contents")
+                self._follow(name, cells[name].cell_contents, attributes, place)
             elif not is_global and owner is not None and (name,) == code.co_varnames[:1]:
                 self._follow(name, owner, attributes, None)
 
     def _follow(
-        self, name: str, value: Any, attributes: Sequence[str], write: Write | None
+        self, name: str, value: Any, attributes: Sequence[str], place: _Place | None
     ) -> None:
         """Visit as little of a value as an expression such as `self.model.norm` needs."""
         is_module = self._framework.is_module
@@ -159,9 +179,9 @@ class Holdings:
             if is_module(value):
                 if not is_module(part := getattr(value, attribute, None)):
                     break
-                value, write = part, None
+                value, place = part, None
             elif attribute in getattr(value, "__dict__", ()):
-                value, write = vars(value)[attribute], partial(vars(value).__setitem__, attribute)
+                value, place = vars(value)[attribute], _item(vars(value), attribute)
             else:
                 method = getattr(type(value), attribute, None)
                 if id(method) not in self._seen:
@@ -169,7 +189,7 @@ class Holdings:
                     self._visit_function(method, value)
                 break
             name = f"{name}.{attribute}"
-        self._visit(name, value, write)
+        self._visit(name, value, place)
 
     def _name(self, name: str, parameter: Tensor) -> None:
         if id(parameter) not in self._named:

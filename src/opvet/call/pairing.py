@@ -18,6 +18,7 @@ _KEEP_OWN = "To keep the reference's own values, wrap it: against=lambda x: refe
 class Counterpart:
     """The operator's tensor whose values one of the reference's takes."""
 
+    name: str
     source: Tensor
     transposed: bool
 
@@ -64,7 +65,9 @@ def counterparts(
             source, target = sources[common], targets[common]
             _require_same_shape(source, target)
             transposed = source.stored.transposed != target.stored.transposed
-            found[id(target.stored.tensor)] = Counterpart(source.stored.tensor, transposed)
+            found[id(target.stored.tensor)] = Counterpart(
+                source.stored.name, source.stored.tensor, transposed
+            )
             left.remove(source)
             right.remove(target)
     if are_modules:

@@ -16,16 +16,19 @@ from opvet.call.arguments import Arguments, name_of, tensors_in
 from opvet.call.call import Call
 from opvet.call.holdings import Holdings
 from opvet.call.pairing import counterparts
-from opvet.compare.precision import Array, DType, is_inexact, precision, widen
+from opvet.compare.precision import Array, DType, widen
+from opvet.compare.scan import identical
 from opvet.compare.structure import children, leaves
 from opvet.findings import Finding, ReferenceConflict, UsageError, Verdict
 from opvet.frameworks import framework_of, framework_of_function, framework_of_package
 from opvet.frameworks.numpy import Adapter as NumPy
-from opvet.frameworks.protocol import Framework, Tensor
+from opvet.frameworks.patching import patch
+from opvet.frameworks.protocol import Framework, InputTypes, Tensor
 
 Against: TypeAlias = Callable[..., Any] | tuple[ModuleType, Callable[..., Any]]
 """A function or module that takes tensors, perhaps after the package whose tensors they are."""
 
+_LONG = np.dtype(np.int64)
 _NAME_THE_FRAMEWORK = "If it belongs to another framework, say which: against=(torch, fn)."
 
 
@@ -44,6 +47,10 @@ class Reference(ABC):
     def is_operator(self) -> bool:
         """Whether it is the operator itself, so that only its float64 run is a standard."""
         return bool(inspect.unwrap(self.fn) == inspect.unwrap(self.arguments.fn))
+
+    def buffers_left(self) -> list[tuple[str, Array, Array]]:
+        """The buffers that the latest runs have changed, by name, as each side has left them."""
+        return []
 
     @property
     @abstractmethod
@@ -124,15 +131,19 @@ class TensorReference(Reference):
         self._templates = self._operator.templates
         if self.is_foreign:
             self._templates = [framework.blank()] * len(self._templates)
-        # A cast to the operator's own half type stands for `x.dtype`. Any other is meant.
-        dtypes = {array.dtype for array in self._operator.inputs if is_inexact(array.dtype)}
-        self._halves = [dtype for dtype in dtypes if precision(dtype).bits == 16]
-        self._wide_result = framework.widened(partial(self._result, wide=True), self._halves)
+        # JAX's integers have 32 bits where the others' indices and labels must have 64.
+        self._widens_integers = self.is_foreign and self._operator.held_as(_LONG) != _LONG
+        self._types = InputTypes([self._as_given(it, False).dtype for it in self._operator.inputs])
+        self._wide_result = framework.widened(partial(self._result, wide=True), self._types)
+        self._limits: list[Any] | None = None
 
     @property
     def note(self) -> str:
         advice = "" if self.is_foreign else f" {_NAME_THE_FRAMEWORK}"
-        return f"Raised by against, which gets {self.framework.name} tensors in float64.{advice}"
+        return (
+            f"Raised by against, which gets {self.framework.name} tensors in float64, and in which "
+            f"float32 means float64.{advice}"
+        )
 
     def run(self, arrays: Sequence[Array], *, wide: bool = True) -> tuple[Any, Sequence[Tensor]]:
         call = self.call(arrays, wide=wide)
@@ -143,12 +154,14 @@ class TensorReference(Reference):
     def call(self, arrays: Sequence[Array], *, wide: bool = True) -> Call:
         """The reference as an operator of those inputs, which it gets as plain, dense tensors."""
         result = self._wide_result if wide else self._result
+        if wide and self._limits is None:
+            self._note_limits()
         return replace(
             self._operator,
             name=name_of(self.fn),
             framework=self.framework,
             function=lambda tensors: tensors_in(result(tensors), self.framework),
-            inputs=[_dense(array, wide) for array in arrays],
+            inputs=[self._as_given(array, wide) for array in arrays],
             templates=self._templates,
             offsets={},
             is_reference=wide or self.is_foreign,
@@ -156,9 +169,48 @@ class TensorReference(Reference):
             setting=partial(self._setting, wide),
         )
 
+    def buffers_left(self) -> list[tuple[str, Array, Array]]:
+        ours, found = self.arguments.holdings, []
+        # Frameworks keep running statistics by different conventions.
+        for key, counterpart in self.counterparts.items() if ours and not self.is_foreign else ():
+            source = counterpart.source
+            if ours and id(source) not in self._indices and id(source) in ours.left:
+                sides = source, ours.left[id(source)], self._holdings.left.get(key, source)
+                before, mine, theirs = map(self.framework.to_numpy, sides)
+                if not (identical(before, mine) and identical(widen(before), theirs)):
+                    found.append((counterpart.name, mine, theirs))
+        return found
+
     def _result(self, tensors: Sequence[Tensor], wide: bool = False) -> Any:
-        with self._holding(tensors, wide):
+        with self._holding(tensors, wide), ExitStack() as undo:
+            if wide and self._limits:
+                owner, answers = self.framework.finfo_owner, iter(self._limits)
+                own = owner.finfo
+                patch(undo, owner, finfo=lambda *dtype: next(answers, None) or own(*dtype))
             return self.arguments.invoke(self.fn, tensors)
+
+    def _note_limits(self) -> None:
+        """Learn what `finfo` tells the reference in the operator's dtypes, to say it again later.
+
+        An epsilon or a mask that is made from those limits is part of the function.
+        """
+        self._limits = limits = []
+        if (owner := self.framework.finfo_owner) is None:
+            return
+        own = owner.finfo
+
+        def finfo(*dtype: Any) -> Any:
+            limits.append(own(*dtype))
+            return limits[-1]
+
+        with ExitStack() as undo, suppress(Exception):  # It may lack those dtypes.
+            patch(undo, owner, finfo=finfo)
+            self.run(self._operator.inputs, wide=False)
+
+    def _as_given(self, array: Array, wide: bool) -> Array:
+        if self._widens_integers and array.dtype == np.int32:
+            array = array.astype(_LONG)
+        return np.asarray(widen(array) if wide else array, order="C")
 
     @contextmanager
     def _setting(self, wide: bool) -> Iterator[None]:
@@ -170,7 +222,7 @@ class TensorReference(Reference):
             stack.enter_context(framework.recording())
             stack.enter_context(framework.uncompiled())
             if wide:
-                stack.enter_context(framework.widening(self._halves))
+                stack.enter_context(framework.widening(self._types))
             yield
 
     def _holding(self, tensors: Sequence[Tensor], wide: bool) -> AbstractContextManager[object]:
@@ -182,7 +234,7 @@ class TensorReference(Reference):
                 index = self._indices.get(id(counterpart.source))
                 if index is None:
                     array = self.arguments.framework.to_numpy(counterpart.source)
-                    given = framework.from_numpy(np.array(_dense(array, wide)), held)
+                    given = framework.from_numpy(np.array(self._as_given(array, wide)), held)
                 else:
                     given = tensors[index]
                 stand_ins[key] = given.T if counterpart.transposed else given
@@ -226,6 +278,8 @@ def tensor_reference(arguments: Arguments, against: Against) -> TensorReference:
             "against must be a function or module that takes tensors, perhaps after its "
             "framework: against=eager, or against=(torch, lambda x: x.var(-1))."
         )
+    if isinstance(fn, type):
+        raise UsageError(f"against is the class {fn.__name__}. Give an instance: {fn.__name__}().")
     framework: Framework | None = framework_of_function(fn) or arguments.framework
     if package:
         framework = framework_of_package(package.__name__)
@@ -245,10 +299,6 @@ def _one_sided(refuser: str, other: str, error: Exception) -> ReferenceConflict:
         f"The frameworks differ: {other} takes this call, but {refuser} raises\n  {cause}: {reason}"
     )
     return ReferenceConflict(Finding("differs", message, cause=cause))
-
-
-def _dense(array: Array, wide: bool) -> Array:
-    return np.asarray(widen(array) if wide else array, order="C")
 
 
 def _wide_dtype(tensor: Tensor) -> DType | None:

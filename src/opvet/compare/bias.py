@@ -30,6 +30,8 @@ _REDRAW_SHARE = 1 / 16
 _CONDITION_STEP = 2.0**-10
 # The fit's noise is far below one rounding at this many elements.
 _MOST_FITTED = 1 << 14
+# Below this share of the largest, an element is what float64 has left of terms that cancel.
+_RESIDUE = 2.0**-40
 
 
 def scale_error(actual: Array, expected: Array) -> float:
@@ -40,7 +42,8 @@ def scale_error(actual: Array, expected: Array) -> float:
     got, wanted = widen(actual.ravel()[::step]), widen(expected.ravel()[::step])
     # Subnormal numbers have fewer digits, and may be flushed.
     kind, sizes = precision(actual.dtype), np.abs(wanted)
-    usable = np.isfinite(got - wanted) & (sizes > kind.underflow / kind.eps)
+    least = max(kind.underflow / kind.eps, _RESIDUE * typical(sizes, 1))
+    usable = np.isfinite(got - wanted) & (sizes > least)
     got, wanted, sizes = got[usable], wanted[usable], sizes[usable]
     if not sizes.size:
         return 0.0

@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from opvet.compare.precision import Array, DType
+import numpy as np
+
+from opvet.compare.precision import Array, DType, compute_precision, is_inexact, precision
 from opvet.compare.structure import Opened
 from opvet.findings import UsageError
 
@@ -37,6 +39,23 @@ class Linearization:
 
 
 @dataclass(frozen=True)
+class InputTypes:
+    """The dtypes of an operator's inputs, for which a reference in float64 stands in."""
+
+    dtypes: Sequence[DType]
+
+    @property
+    def halves(self) -> list[DType]:
+        """A cast to one of these stands for `x.dtype`. A cast to any other narrow type is meant."""
+        return [it for it in self.dtypes if is_inexact(it) and precision(it).bits == 16]
+
+    @property
+    def usual(self) -> DType:
+        floats = [it for it in self.dtypes if is_inexact(it)]
+        return compute_precision(floats or [np.dtype(np.float32)]).real
+
+
+@dataclass(frozen=True)
 class Stored:
     """A parameter or buffer of a module, as a checkpoint would hold it."""
 
@@ -56,6 +75,8 @@ class Framework(ABC):
     """Whether even an eager operator is compiled anew for each shape."""
     reports_unused = False
     """Whether `pull` gives None, and not zeros, for each input that the backward never reaches."""
+    finfo_owner: Any = None
+    """The module with `finfo`, if that would tell a reference in float64 the wrong limits."""
 
     @abstractmethod
     def owns(self, value: object) -> bool:
@@ -130,11 +151,11 @@ class Framework(ABC):
         """A context in which gradients are on, whatever the caller has set."""
         return nullcontext()
 
-    def widening(self, halves: Collection[DType]) -> AbstractContextManager[object]:
-        """A context in which float32 means float64, and so does each of the types in `halves`."""
+    def widening(self, types: InputTypes) -> AbstractContextManager[object]:
+        """A context in which float32 means float64, and so do the inputs' half types."""
         return self.double_precision()
 
-    def widened(self, function: Callable[..., Any], halves: Collection[DType]) -> Any:
+    def widened(self, function: Callable[..., Any], types: InputTypes) -> Any:
         """`function` for use inside `widening`, if a context alone cannot change its casts."""
         return function
 

@@ -31,13 +31,13 @@ import numpy as np
 
 from opvet.compare.precision import Array
 from opvet.findings import Finding, Inconclusive, Mismatch, Place
+from opvet.frameworks.patching import patch
 
 TESTED = ("3.6", "3.7", "3.8", "3.9")
 
 _INTERPRETER = "triton.runtime.interpreter"
 _TRUE = ("1", "true", "on", "yes", "y")
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-_ABSENT = object()
 # Addresses have at most 48 bits. Those from this one up say which argument a pointer came from,
 # and so follow each lane through arithmetic, `where` and reshaping.
 _TAG_SHIFT = 52
@@ -65,8 +65,8 @@ def interpreting() -> Iterator[None]:
                 _patch_reductions(undo)
                 _patch_autotuner(undo)
             else:
-                _patch(undo, interpreter.InterpretedFunction, run=_refuse_release)
-                _patch(undo, interpreter.triton.runtime.Autotuner, _bench=_refuse_release)
+                patch(undo, interpreter.InterpretedFunction, run=_refuse_release)
+                patch(undo, interpreter.triton.runtime.Autotuner, _bench=_refuse_release)
         yield
 
 
@@ -126,25 +126,15 @@ def _kernel_places() -> tuple[Place, ...]:
     return tuple(dict.fromkeys(own or places))
 
 
-def _patch(undo: ExitStack, owner: object, **values: object) -> None:
-    for name, value in values.items():
-        old = vars(owner).get(name, _ABSENT)
-        setattr(owner, name, value)
-        if old is _ABSENT:
-            undo.callback(delattr, owner, name)
-        else:
-            undo.callback(setattr, owner, name, old)
-
-
 # Launches
 
 
 def _patch_launches(undo: ExitStack) -> None:
     own_rewriting = interpreter.FunctionRewriter.ast_transformer.visit
     rewriter = SimpleNamespace(visit=lambda tree: own_rewriting(_Rewriter().visit(tree)))
-    _patch(undo, interpreter.FunctionRewriter, ast_transformer=rewriter)
-    _patch(undo, interpreter.interpreter_semantic, callee=_callee, logical=_logical, loop=_loop)
-    _patch(
+    patch(undo, interpreter.FunctionRewriter, ast_transformer=rewriter)
+    patch(undo, interpreter.interpreter_semantic, callee=_callee, logical=_logical, loop=_loop)
+    patch(
         undo,
         interpreter.InterpretedFunction,
         run=_launch,
@@ -154,7 +144,7 @@ def _patch_launches(undo: ExitStack) -> None:
     )
     # These tests of overflow take much of the time, and only a debug build asserts them.
     builder = interpreter.interpreter_builder
-    _patch(undo, builder, options=replace(builder.options, sanitize_overflow=False))
+    patch(undo, builder, options=replace(builder.options, sanitize_overflow=False))
 
 
 def _launch(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
@@ -170,7 +160,7 @@ def _launch(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) 
         given = _on_host(undo, function, bound.arguments)
         languages = SimpleNamespace(__globals__={"tl": tl, "core": tl.core})
         undo.callback(interpreter._patch_lang(languages).restore)
-        _patch(undo, tl.tensor, __index__=lambda scalar: int(scalar.handle.data.item()))
+        patch(undo, tl.tensor, __index__=lambda scalar: int(scalar.handle.data.item()))
         _launches.append(memory := _Memory(kernel.fn.__name__))
         undo.callback(_launches.pop)
         arguments = {
@@ -435,9 +425,9 @@ def _patch_memory(undo: ExitStack) -> None:
         plain = interpreter.TensorHandle(_untagged(pointer.data)[1], pointer.dtype)
         return builder.create_bitcast(plain, dtype)
 
-    _patch(undo, interpreter._interpreter, load=load, store=store, atomic_rmw=update)
-    _patch(undo, interpreter._interpreter, atomic_cas=swap)
-    _patch(undo, interpreter.InterpreterBuilder, create_ptr_to_int=to_integer)
+    patch(undo, interpreter._interpreter, load=load, store=store, atomic_rmw=update)
+    patch(undo, interpreter._interpreter, atomic_cas=swap)
+    patch(undo, interpreter.InterpreterBuilder, create_ptr_to_int=to_integer)
 
 
 def _add_atomically(addresses: Array, values: Array, mask: Array) -> Array:
@@ -469,8 +459,8 @@ def _patch_numbers(undo: ExitStack) -> None:
         return handle(result.data, tl.int1) if result.data.dtype == bool else result
 
     convert = partial(_converted, interpreter._convert_float)
-    _patch(undo, interpreter, _get_np_dtype=dtype_of, _convert_float=convert)
-    _patch(
+    patch(undo, interpreter, _get_np_dtype=dtype_of, _convert_float=convert)
+    patch(
         undo,
         builder,
         binary_op=binary,
@@ -566,13 +556,13 @@ class _Branches(Exception):
 def _patch_reductions(undo: ExitStack) -> None:
     """A GPU combines in a tree. Term by term, a half-precision sum stalls, and Python is slow."""
     reductions, scans = interpreter.ReduceOps, interpreter.ScanOps
-    _patch(
+    patch(
         undo,
         reductions,
         sum=lambda reduction, block: _reduced(reduction, [block], _added)[0],
         generic_reduce=_by_blocks(_reduced, reductions.generic_reduce),
     )
-    _patch(
+    patch(
         undo,
         scans,
         cumsum=lambda scan, block: _scanned(scan, [block], _added),
@@ -597,7 +587,7 @@ def _by_blocks(in_a_tree: Any, term_by_term: Any) -> Callable[[Any, Any], Any]:
             return [np.broadcast_to(each.handle.data, left[0].shape) for each in tensors]
 
         with ExitStack() as undo, suppress(_Branches):
-            _patch(undo, tl.tensor, __bool__=truth)
+            patch(undo, tl.tensor, __bool__=truth)
             return in_a_tree(operation, blocks, combine)
         return term_by_term(operation, blocks)
 
@@ -669,7 +659,7 @@ def _patch_autotuner(undo: ExitStack) -> None:
         return _timed(tuning(), tuner, trial) if _is_interpreted(tuner) else trial()
 
     stand_in = property(choices, lambda tuner, value: vars(tuner).update(cache=value))
-    _patch(undo, autotuner, cache=stand_in, prune_configs=prune, _bench=bench)
+    patch(undo, autotuner, cache=stand_in, prune_configs=prune, _bench=bench)
 
 
 def _is_interpreted(kernel: Any) -> bool:
@@ -696,7 +686,7 @@ def _timed(tuning: _Tuning, tuner: Any, trial: Callable[[], object]) -> list[flo
     if tuning.is_settled:
         return [math.inf] * 3
     with ExitStack() as undo:
-        _patch(undo, tuner, do_bench=lambda launch, quantiles: launch())
+        patch(undo, tuner, do_bench=lambda launch, quantiles: launch())
         try:
             trial()
         except AssertionError as error:

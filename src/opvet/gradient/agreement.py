@@ -12,7 +12,7 @@ import numpy as np
 from opvet.call.accelerator import sums_in_any_order, tf32_outputs
 from opvet.call.backward import Backward, Gradients, or_zeros
 from opvet.compare.bias import Bias
-from opvet.compare.device import beside, largest_known
+from opvet.compare.device import beside, largest, largest_known
 from opvet.compare.perturb import Sensitivity, perturbed
 from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
 from opvet.compare.scan import Bound, Wrong
@@ -33,6 +33,9 @@ _REDRAWS = 8
 _LAST_DIGITS = 4
 # Two sound backwards in one dtype err alike within this factor, as PyTorch's compiler assumes.
 _LIKE_THE_REFERENCE = 2
+# For normal errors, the upper quartile of their sizes is this many medians. A few rows that have
+# lost all their digits would move the quartile itself.
+_UPPER_QUARTILE = 1.7
 # Its largest errors may fall on other elements, and are up to this many of its usual ones.
 _LARGEST_OF_USUAL = 16
 # Float64's roundings leave less than this share of its terms in a gradient that is truly zero.
@@ -161,7 +164,7 @@ class Comparison:
         yield Allowance(strict, chain)
         if self._peer_gradients:
             errors = np.nan_to_num(np.abs(self._peer_gradients[index] - expected), posinf=0)
-            usual = typical(errors[errors != 0], 0.75)
+            usual = _UPPER_QUARTILE * typical(errors[errors != 0])
             strict += Bound(0, np.asarray(_LIKE_THE_REFERENCE * (errors + usual)))
             chain += Bound(0, _LARGEST_OF_USUAL * usual)
             yield Allowance(strict, chain)
@@ -212,14 +215,17 @@ class Comparison:
         self, backward: Backward, centre: dict[int, Array], *, from_zero: bool
     ) -> dict[int, Array]:
         """The most that each gradient changes when the inputs do in their last digits."""
-        rng = np.random.default_rng(0)
         widest = {at: np.zeros(it.shape, like=beside(it)) for at, it in centre.items()}
-        for _ in range(_REDRAWS):
+        for draw in range(_REDRAWS):
+            # Opposite moves come in pairs, so that both sides of a kink are met.
+            rng, sign = np.random.default_rng(draw // 2), (-1) ** draw
             inputs = list(backward.call.inputs)
             for index in self._movable:
                 array = inputs[index]
                 step = _LAST_DIGITS * precision(array.dtype).eps
-                shares = np.asarray(step * rng.uniform(-1, 1, array.shape), like=beside(array))
+                shares = np.asarray(
+                    sign * step * rng.uniform(-1, 1, array.shape), like=beside(array)
+                )
                 inputs[index] = perturbed(array, shares)
                 if from_zero:
                     inputs[index] = np.where(array == 0, shares * step, inputs[index])
@@ -272,6 +278,9 @@ class Comparison:
 
 
 def _nonzero_sample(array: Array) -> Array:
-    """A sample with enough elements that are not zero to take their size from."""
-    some = sample(array)
-    return sample(array[array != 0]) if 2 * np.count_nonzero(some) < some.size else some
+    """Enough magnitudes to take a size from. What is left of terms that cancel counts as zero."""
+    some = np.abs(sample(array))
+    if 2 * np.count_nonzero(some > _CANCELLED * typical(some, 1)) > some.size:
+        return some
+    sizes = np.abs(array)
+    return sample(sizes[sizes > _CANCELLED * largest(sizes[np.isfinite(sizes)])])

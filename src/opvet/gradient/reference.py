@@ -14,7 +14,7 @@ from opvet.compare.patterns import array_text
 from opvet.compare.precision import Array, compute_precision, precision, sample, typical
 from opvet.compare.scan import Wrong
 from opvet.compare.values import Pair, describe
-from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict
+from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
 from opvet.frameworks.layout import broadcast, scattered
 from opvet.gradient.agreement import Allowance, Comparison
 from opvet.gradient.connected import ignored_inputs, with_missing_named
@@ -65,6 +65,11 @@ def check_against(
         contract.require_harmless(writable, scattered)
     peer = None if reference.is_operator else partial(reference_call, wide=False)
     given = contract.usual
+    if not wide.differentiable and any(it is not None and it.any() for it in given.values()):
+        raise UsageError(
+            f"The results of the reference have no gradient, unlike those of {call.name}. Does it "
+            "run under no_grad, or detach them? If it only gives values, leave against= out here."
+        )
     with reference.errors():
         comparison = _comparison(narrow, wide, cotangents, wrt, rtol, peer, given)
     _require_agreement(comparison)

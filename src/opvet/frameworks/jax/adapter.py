@@ -1,6 +1,6 @@
 """JAX."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -13,7 +13,7 @@ from opvet.compare.precision import Array, DType, is_inexact
 from opvet.compare.structure import Opened, leaves
 from opvet.frameworks.jax import widening
 from opvet.frameworks.jax.fusing import Fused
-from opvet.frameworks.protocol import Framework, Function, Linearization, Tensor
+from opvet.frameworks.protocol import Framework, Function, InputTypes, Linearization, Tensor
 
 _WIDE = frozenset(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
 # A compiled identity takes in a NumPy array five times faster than jnp.asarray does.
@@ -44,11 +44,14 @@ class Adapter(Framework):
         convert = primitives.convert_element_type_p
         return convert.bind(tensor, new_dtype=tensor.dtype, weak_type=True, sharding=None)
 
+    def copied(self, tensor: Tensor, dtype: DType | None = None) -> Tensor:
+        return tensor  # It cannot change, and `widened` reads it in float64.
+
     def blank(self) -> Tensor:
         return jnp.zeros(0)
 
-    def widened(self, function: Callable[..., Any], halves: Collection[DType]) -> Any:
-        return widening.widened(function, halves)
+    def widened(self, function: Callable[..., Any], types: InputTypes) -> Any:
+        return widening.widened(function, types)
 
     def opened(self, value: object) -> Opened | None:
         items, layout = jax.tree.flatten(value, is_leaf=lambda item: item is not value)

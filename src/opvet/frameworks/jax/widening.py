@@ -10,18 +10,23 @@ import numpy as np
 from jax.extend import core
 
 from opvet.compare.precision import DType
-from opvet.frameworks.protocol import Tensor
+from opvet.frameworks.protocol import InputTypes, Tensor
 
 _DTYPE_PARAMETERS = ("new_dtype", "dtype", "preferred_element_type")
+_READS_BITS = ("bitcast_convert_type", "nextafter")
 _CONTROL_FLOW = ("scan", "while", "cond")
 
 
-def widened(function: Callable[..., Any], halves: Collection[DType]) -> Callable[..., Any]:
-    evaluator = _Evaluator(halves)
+def widened(function: Callable[..., Any], types: InputTypes) -> Callable[..., Any]:
+    evaluator = _Evaluator(types.halves)
+    has_64_bits = any(dtype.name.endswith(("float64", "int64", "128")) for dtype in types.dtypes)
 
     @jax.jit  # type: ignore[untyped-decorator]
     def traced(tensors: Sequence[Tensor]) -> Any:
-        program, shapes = jax.make_jaxpr(function, return_shape=True)(tensors)
+        # Traced as the operator is called, it sees that dtype's limits and draws its numbers.
+        forms = map(jax.ShapeDtypeStruct, (tensor.shape for tensor in tensors), types.dtypes)
+        with jax.enable_x64(has_64_bits):
+            program, shapes = jax.make_jaxpr(function, return_shape=True)(list(forms))
         return jax.tree.unflatten(jax.tree.structure(shapes), evaluator.run(program, tensors))
 
     def run(tensors: Sequence[Tensor]) -> Any:
@@ -60,7 +65,7 @@ class _Evaluator:
             return self.run(parameters["jaxpr"], operands)
         if primitive.name in _CONTROL_FLOW:
             parameters = {name: self._rewritten(value) for name, value in parameters.items()}
-        elif any(True for _ in core.jaxprs_in_params(parameters)):
+        elif primitive.name in _READS_BITS or any(True for _ in core.jaxprs_in_params(parameters)):
             # A custom derivative was traced for the declared types, so it must be given those.
             declared = [atom.aval.dtype for atom in equation.invars]
             operands = [

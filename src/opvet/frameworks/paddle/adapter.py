@@ -1,6 +1,6 @@
 """Paddle, in eager mode."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -8,7 +8,8 @@ import paddle
 
 from opvet.compare.precision import Array, DType
 from opvet.frameworks.paddle import autograd, tensors
-from opvet.frameworks.protocol import Framework, Function, Stored, Tensor
+from opvet.frameworks.patching import patch
+from opvet.frameworks.protocol import Framework, Function, InputTypes, Stored, Tensor
 
 # Paddle's Python functions cast and make tensors through these.
 _TAKE_A_DTYPE = ("cast", "full", "full_like", "empty", "empty_like", "arange", "linspace", "eye")
@@ -22,6 +23,7 @@ _SLOW_BACKWARD = {"Cumprod": 1031, **dict.fromkeys(("Max", "Min", "Amax", "Amin"
 class Adapter(Framework):
     name = "Paddle"
     reports_unused = True
+    finfo_owner = paddle
 
     to_numpy = staticmethod(tensors.to_numpy)
     tracked = staticmethod(autograd.tracked)
@@ -67,8 +69,8 @@ class Adapter(Framework):
         return paddle.enable_grad()
 
     @contextmanager
-    def widening(self, halves: Collection[DType]) -> Iterator[None]:
-        wider = {getattr(paddle, dtype.name): paddle.float64 for dtype in halves}
+    def widening(self, types: InputTypes) -> Iterator[None]:
+        wider = {getattr(paddle, dtype.name): paddle.float64 for dtype in types.halves}
         wider |= {paddle.float32: paddle.float64, paddle.complex64: paddle.complex128}
 
         def widened(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -79,10 +81,8 @@ class Adapter(Framework):
         with ExitStack() as restore:
             restore.callback(paddle.set_default_dtype, paddle.get_default_dtype())
             paddle.set_default_dtype("float64")
-            for name in _TAKE_A_DTYPE:
-                op = getattr(paddle._C_ops, name)
-                restore.callback(setattr, paddle._C_ops, name, op)
-                setattr(paddle._C_ops, name, widened(op))
+            ops = paddle._C_ops
+            patch(restore, ops, **{name: widened(getattr(ops, name)) for name in _TAKE_A_DTYPE})
             yield
 
     def can_fork(self, tensors: Sequence[Tensor]) -> bool:

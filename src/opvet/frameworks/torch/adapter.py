@@ -1,7 +1,7 @@
 """PyTorch."""
 
 import sys
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
@@ -10,13 +10,14 @@ import torch
 from opvet.compare.precision import Array, DType
 from opvet.findings import UsageError
 from opvet.frameworks import triton
-from opvet.frameworks.protocol import Framework, Function, Stored, Tensor
-from opvet.frameworks.torch import autograd, dispatch, tensors, tf32
+from opvet.frameworks.protocol import Framework, Function, InputTypes, Stored, Tensor
+from opvet.frameworks.torch import autograd, dispatch, tensors, tf32, widening
 
 
 class Adapter(Framework):
     name = "PyTorch"
     reports_unused = True
+    finfo_owner = torch
 
     to_numpy = staticmethod(tensors.to_numpy)
     from_numpy = staticmethod(tensors.from_numpy)
@@ -77,8 +78,8 @@ class Adapter(Framework):
     def configurations(self) -> Generator[str, None, None]:
         yield from triton.configurations()
 
-    def widening(self, halves: Collection[DType]) -> Any:
-        return dispatch.widening([tensors.native(dtype) for dtype in halves])
+    def widening(self, types: InputTypes) -> Any:
+        return widening.widening(types)
 
     def allocated(self, array: Array, like: Tensor) -> Tensor:
         return self.from_numpy(array, like).clone()

@@ -1,5 +1,8 @@
 """PyTorch's tensors as NumPy arrays, and back."""
 
+from collections.abc import Callable
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 import torch
@@ -26,7 +29,7 @@ _FROM_EXTENDED = {dtype: native for native, dtype in _EXTENDED.items()}
 _BITS = {1: torch.int8, 2: torch.int16}
 
 
-def native(dtype: DType) -> object:
+def native(dtype: DType) -> Any:
     return getattr(torch, dtype.name)
 
 
@@ -92,14 +95,16 @@ def stand_in(array: Array, like: Tensor, offset: int) -> Tensor:
     tensor = torch._neg_view(tensor) if is_neg else tensor
     if _has_own_class(like):
         tensor = tensor.as_subclass(type(like))
-    copy_attributes(like, tensor)
+    copy_attributes(like, tensor, lambda it: it.clone() if torch.is_tensor(it) else it)
     return tensor
 
 
-def copy_attributes(source: Tensor, target: Tensor) -> None:
-    """Kernels read what users attach to a tensor, such as a scale. A wrapper has its own."""
+def copy_attributes(
+    source: Tensor, target: Tensor, own: Callable[[Any], Any] = lambda it: it
+) -> None:
+    """Kernels use what is attached to a tensor, such as a scale or a buffer for its gradient."""
     if vars(source) and not _dispatches(source):
-        target.__dict__.update(vars(source))
+        target.__dict__.update({name: own(value) for name, value in vars(source).items()})
 
 
 def _in_storage(array: Array, like: Tensor, offset: int) -> Tensor:
