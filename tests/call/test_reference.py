@@ -10,7 +10,7 @@ import pytest
 import torch
 from kits import Jax, Paddle, Torch, normal
 
-from opvet import Mismatch, UsageError, check, check_grad, check_output
+from opvet import Inconclusive, Mismatch, UsageError, check, check_grad, check_output
 from opvet.call.arguments import Arguments
 from opvet.call.reference import tensor_reference
 
@@ -167,6 +167,45 @@ def test_a_call_that_only_one_framework_takes_is_a_finding(run, fails):
 @pytest.mark.parametrize("run", [check_output, check])
 def test_a_reference_of_the_other_kind_is_refused(run, options, words, fails):
     assert words in fails(run, torch.tanh, torch.ones(3), **options, verdict=UsageError)
+
+
+def test_a_result_is_allowed_the_error_that_the_reference_has_under_autocast(fails):
+    x, weight = torch.tensor(normal(6, 32)).float(), torch.tensor(normal(32, 32, seed=1)).float()
+
+    def block(x, weight, factor=1):
+        return x + (x @ weight).tanh() * factor
+
+    with torch.autocast("cpu", torch.bfloat16):
+        check_output(lambda *args: block(*args), x, weight, against=block)
+        fails(check_output, lambda *args: block(*args, 1.1), x, weight, against=block)
+        fails(check_output, block, x, weight, against=block)
+
+
+@pytest.mark.parametrize("rate", [0, -3e-3])
+def test_a_step_below_one_rounding_may_not_be_lost(rate, fails):
+    def descend(rate):
+        return lambda weight, grad: weight - rate * grad
+
+    args = torch.tensor(normal(2, 256)).bfloat16()
+    check_output(descend(3e-3), *args, against=descend(3e-3))
+    fails(check_output, descend(rate), *args, against=descend(3e-3), kind="value")
+
+
+def test_a_write_that_only_the_reference_makes_is_not_passed_over(fails):
+    def reference(x, cache):
+        cache.copy_(x)
+        return x * 2
+
+    args = lambda x, cache: x * 2, torch.ones(3), torch.zeros(3)
+    assert "inplace='cache'" in fails(check_output, *args, against=reference, verdict=Inconclusive)
+    fails(check_output, *args, against=reference, inplace="cache", kind="value")
+
+
+def test_an_object_that_cannot_be_looked_into_is_inconclusive(fails):
+    def run(x):
+        return x * 2, object()
+
+    fails(check_output, run, torch.ones(3), against=run, verdict=Inconclusive)
 
 
 class Model(torch.nn.Module):

@@ -48,8 +48,8 @@ class Reference(ABC):
         """Whether it is the operator itself, so that only its float64 run is a standard."""
         return bool(inspect.unwrap(self.fn) == inspect.unwrap(self.arguments.fn))
 
-    def buffers_left(self) -> list[tuple[str, Array, Array]]:
-        """The buffers that the latest runs have changed, by name, as each side has left them."""
+    def buffers_left(self, *, changed_only: bool = False) -> list[tuple[str, Array, Array]]:
+        """The paired buffers by name, as the latest run of each side has left them."""
         return []
 
     @property
@@ -169,7 +169,7 @@ class TensorReference(Reference):
             setting=partial(self._setting, wide),
         )
 
-    def buffers_left(self) -> list[tuple[str, Array, Array]]:
+    def buffers_left(self, *, changed_only: bool = False) -> list[tuple[str, Array, Array]]:
         ours, found = self.arguments.holdings, []
         # Frameworks keep running statistics by different conventions.
         for key, counterpart in self.counterparts.items() if ours and not self.is_foreign else ():
@@ -177,7 +177,8 @@ class TensorReference(Reference):
             if ours and id(source) not in self._indices and id(source) in ours.left:
                 sides = source, ours.left[id(source)], self._holdings.left.get(key, source)
                 before, mine, theirs = map(self.framework.to_numpy, sides)
-                if not (identical(before, mine) and identical(widen(before), theirs)):
+                is_kept = identical(before, mine) and identical(widen(before), theirs)
+                if not (changed_only and is_kept):
                     found.append((counterpart.name, mine, theirs))
         return found
 

@@ -30,6 +30,10 @@ _REDRAW_SHARE = 1 / 16
 _CONDITION_STEP = 2.0**-10
 # The fit's noise is far below one rounding at this many elements.
 _MOST_FITTED = 1 << 14
+# A step of more than this many times `eps` is beyond the bound of an element, and needs no fit.
+_SMALL_STEP = 8
+# Fewer elements could all be rounded the other way by chance.
+_LEAST_MOVES = 16
 # Below this share of the largest, an element is what float64 has left of terms that cancel.
 _RESIDUE = 2.0**-40
 
@@ -38,8 +42,7 @@ def scale_error(actual: Array, expected: Array) -> float:
     """The share by which `actual` is too large, by least squares. Huge elements do not dominate."""
     if actual.shape != expected.shape:
         return np.nan
-    step = expected.size // _MOST_FITTED | 1  # It is odd, so that it keeps to no column.
-    got, wanted = widen(actual.ravel()[::step]), widen(expected.ravel()[::step])
+    got, wanted = _fitted(actual), _fitted(expected)
     # Subnormal numbers have fewer digits, and may be flushed.
     kind, sizes = precision(actual.dtype), np.abs(wanted)
     least = max(kind.underflow / kind.eps, _RESIDUE * typical(sizes, 1))
@@ -50,6 +53,29 @@ def scale_error(actual: Array, expected: Array) -> float:
     weights = 1 / (sizes + typical(sizes, 0.75))
     errors = ((got - wanted) * weights * (wanted * weights).conj()).real
     return float(errors.sum() / ((sizes * weights) ** 2).sum())
+
+
+def lost_step(actual: Array, expected: Array, start: Array) -> float | None:
+    """The share that `actual` has taken of a step from `start`, if it is clearly under a half.
+
+    An optimizer's step in half precision is often within the bound of each element.
+    """
+    kind = precision(actual.dtype)
+    if kind.bits != 16 or (start.shape, start.dtype) != (actual.shape, actual.dtype):
+        return None
+    before = _fitted(start)
+    due = widen(_fitted(expected).astype(actual.dtype)) - before
+    moves = np.isfinite(due) & (due != 0)
+    if moves.sum() < _LEAST_MOVES or typical(due) > _SMALL_STEP * kind.eps * typical(before):
+        return None
+    shares = (_fitted(actual) - before)[moves] / due[moves]
+    most = shares.mean() + _CONFIDENCE * shares.std() / np.sqrt(shares.size)
+    return float(shares.mean()) if most < 1 / 2 else None
+
+
+def _fitted(array: Array) -> Array:
+    step = array.size // _MOST_FITTED | 1  # It is odd, so that it keeps to no column.
+    return widen(array.ravel()[::step])
 
 
 @dataclass(eq=False)

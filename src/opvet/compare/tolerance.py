@@ -155,6 +155,10 @@ def tolerance_at_thresholds(
         return wrong
     step = _THRESHOLD_ROUNDINGS * model.compute_dtype.unit
     admitted = envelope.decides_as(actual, exact=True, step=step)
+    if narrow := model.narrow:
+        admitted = admitted | (
+            narrow.result(model.output, actual.shape, list(narrow.inputs)) == actual
+        )
     return scan(actual, np.where(admitted, actual, expected), wrong.bound) or wrong.bound
 
 

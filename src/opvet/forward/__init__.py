@@ -1,4 +1,8 @@
-"""The public checks of forward values."""
+"""Checks of forward values.
+
+`reference.py` runs an operator beside its reference, and `nesting.py` pairs their results.
+`errors.py` finds out how much error is fair, and `dtypes.py` and `evidence.py` hold the other rules.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,8 +18,9 @@ from opvet.compare.tolerance import given_bound
 from opvet.compare.values import compare_pairs
 from opvet.findings import Mismatch, UsageError
 from opvet.forward.dtypes import dtype_mismatch
+from opvet.forward.evidence import require_numbers, require_values
 from opvet.forward.nesting import paired
-from opvet.forward.reference import check_against_reference, require_numbers, require_values
+from opvet.forward.reference import check_against_reference
 from opvet.frameworks import framework_of
 from opvet.frameworks.protocol import Framework
 from opvet.frameworks.resident import passes_on_device

@@ -1,13 +1,10 @@
 """Whether a result has a fitting dtype."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-
-import numpy as np
+from functools import partial
 
 from opvet.call.call import Call
-from opvet.call.reference import Reference, TensorReference
-from opvet.compare.precision import DType, category, coarsest, is_inexact, precision
+from opvet.compare.precision import Array, DType, category, coarsest, is_inexact, precision
 from opvet.compare.values import Pair
 from opvet.findings import Finding, Mismatch
 from opvet.forward.nesting import CHECK_REFERENCE
@@ -21,24 +18,29 @@ def dtype_mismatch(name: str, got: DType, wanted: DType, advice: str) -> Mismatc
 
 
 def require_fitting_dtypes(
-    pairs: Sequence[Pair], call: Call, reference: Reference, depends: Callable[[int, int], bool]
+    pairs: Sequence[Pair],
+    call: Call,
+    is_foreign: bool,
+    peer: Callable[[str], Array | None],
+    depends: Callable[[int, int], bool],
 ) -> None:
     """The reference works in float64, so it fixes a dtype only where it chooses another.
 
-    Another framework's must give the very same one. `depends` takes an output and an input.
+    Another framework's must give the very same one. `peer` gives a result of the reference in the
+    operator's dtypes, and `depends` takes an output and an input.
     """
-    chosen = cache(lambda: _chosen_dtypes(call, reference))
     for output, pair in enumerate(pairs):
         got, wanted = pair.actual.dtype, pair.expected.dtype
-        if reference.is_foreign and _as_held(call, own := chosen().get(pair.name, got)) != got:
-            raise dtype_mismatch(pair.name, got, own, "The frameworks differ.")
+        own = peer(pair.name) if is_foreign else None
+        if own is not None and call.held_as(own.dtype) != got:
+            raise dtype_mismatch(pair.name, got, own.dtype, "The frameworks differ.")
         if category(got) != category(wanted):
             raise dtype_mismatch(pair.name, got, wanted, CHECK_REFERENCE)
         try:
             if is_inexact(got):
                 require_precise_enough(pair, call, "in the reference", partial(depends, output))
         except Mismatch:
-            if chosen().get(pair.name) != got:
+            if (own := peer(pair.name)) is None or own.dtype != got:
                 raise
 
 
@@ -60,20 +62,3 @@ def require_precise_enough(
             f"{entitled}. If that is intended, cast to {pair.actual.dtype} {where}."
         )
         raise Mismatch(Finding("dtype", message, tensor=pair.name))
-
-
-def _chosen_dtypes(call: Call, reference: Reference) -> dict[str, DType]:
-    """What a reference of tensors gives for the operator's own dtypes, if it takes those."""
-    if not isinstance(reference, TensorReference):
-        return {}
-    try:
-        outputs = reference.narrow(call.inputs)
-    except Exception:
-        return {}
-    return {name: output.dtype for name, output in outputs.items()}
-
-
-def _as_held(call: Call, dtype: DType) -> DType:
-    """The dtype in which the operator's framework holds such values. It may lack 64 bits."""
-    framework = call.framework
-    return framework.to_numpy(framework.from_numpy(np.zeros(1, dtype), call.templates[0])).dtype

@@ -87,7 +87,8 @@ def _follows_closely(call: Call, sensitivity: Sensitivity) -> bool:
     signs = sensitivity.signs()
 
     def response(size: float) -> Array:
-        outputs = call.run(dict(enumerate(sensitivity.perturbed(signs, size)))).values()
+        moved = enumerate(sensitivity.perturbed(signs, size))
+        outputs = call.run({at: array for at, array in moved if array.size}).values()
         return np.concatenate([widen(sample(output)) for output in outputs])
 
     try:

@@ -9,7 +9,7 @@ import numpy as np
 from opvet.compare.precision import Array, category, is_inexact
 from opvet.compare.structure import children, leaves
 from opvet.compare.values import Pair
-from opvet.findings import Finding, Mismatch, ReferenceConflict, UsageError
+from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
 from opvet.frameworks import framework_of
 from opvet.frameworks.protocol import Framework
 
@@ -37,6 +37,11 @@ def paired(
     elif ours is not None or theirs is not None or type(actual) is not type(expected):
         outlines = f"{_outline(actual)}, expected {_outline(expected)}"
         raise conflict(Finding("structure", f"{name} is {outlines}.{advice}", tensor=name))
+    elif actual is not expected and not any(
+        "__eq__" in vars(kind) for kind in type(actual).__mro__[:-1]
+    ):
+        message = f"{name} is {_outline(actual)}, which opvet cannot look into. Leave it out."
+        raise Inconclusive(Finding("unchecked", message, tensor=name))
     elif actual != expected:
         message = f"{name} is {actual!r}, expected {expected!r}."
         raise Mismatch(Finding("value", message, tensor=name))
