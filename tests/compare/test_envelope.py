@@ -53,6 +53,19 @@ def test_a_long_axis_excuses_nothing_else(fn, x, ref):
         opvet.check_output(fn, x, ref=ref)
 
 
+def test_a_row_that_is_all_masked_loosens_no_other():
+    def softmax(scores, mask, factor=1):
+        shifted = scores * np.float32(factor) + mask
+        e = np.exp(shifted - shifted.max(-1, keepdims=True))
+        return e / e.sum(-1, keepdims=True)
+
+    mask = np.zeros((4, 16), np.float32)
+    mask[:, 8:] = mask[0] = -1e9
+    opvet.check_output(softmax, X[:4], mask, ref=softmax)
+    with pytest.raises(opvet.Mismatch):
+        opvet.check_output(lambda *args: softmax(*args, 1.01), X[:4], mask, ref=softmax)
+
+
 def test_a_large_label_is_no_position():
     def picked(x, labels):
         return (x[:, 0] * (np.arange(len(x)) == labels[:, None])).sum(-1)

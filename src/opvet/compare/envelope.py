@@ -90,7 +90,9 @@ class Envelope:
             if rounded is not None and exact is not None:
                 error = np.fmax(error, _distance(rounded, exact))
         # A reference that shares a gross fault does not excuse it.
-        return np.asarray(np.fmin(_OTHER_FORMULA * (error + typical(error)), GROSS * self.scale))
+        return np.asarray(
+            np.fmin(_OTHER_FORMULA * (error + typical(error, 0.25)), GROSS * self.scale)
+        )
 
     @cached_property
     def scale(self) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from opvet.compare.device import beside
-from opvet.compare.precision import Array, is_inexact, precision, typical, widen
+from opvet.compare.precision import Array, is_inexact, is_mask, precision, typical, widen
 
 Function = Callable[[list[Array]], Sequence[Array]]
 
@@ -63,8 +63,10 @@ class Sensitivity:
 
     @property
     def input_scale(self) -> float:
+        """How large the inputs are, but for a mask such as 0 and -1e9."""
         inexact = [array for array in self._inputs if is_inexact(array.dtype)]
-        return max((typical(array, 0.75) for array in inexact), default=0.0)
+        scales = [typical(array, 0.75) for array in inexact if not is_mask(array)]
+        return max(scales, default=0.0)
 
     def estimates(self, output: int, size: float) -> Iterator[Array]:
         """Ever better estimates of an output's movement under relative perturbations of `size`."""

@@ -94,6 +94,13 @@ def sample(array: Array) -> Array:
     return np.asarray(array[places] if array.ndim == 1 else array.flat[places])
 
 
+def is_mask(array: Array) -> bool:
+    """Whether its values are zeros and hugely negative ones, from a sample."""
+    values = widen(sample(array)).real
+    masked = values <= -_LEAST_MASK
+    return bool(masked.any() and not masked.all() and not values[~masked].any())
+
+
 def typical(array: Array, quantile: float = 0.5) -> float:
     """A quantile of the finite, non-zero magnitudes, from a sample; 0 if there are none.
 

@@ -88,7 +88,7 @@ def _of_values(
     if not values.size:
         return
     sizes, top = np.abs(values), np.abs(usual).max(initial=0) or 1.0
-    signs = set(np.sign(usual.real).tolist()) - {0}
+    signs = set() if index in subject.call.parameters else set(np.sign(usual.real).tolist()) - {0}
     largest = min(_LARGEST * max(top, 1), max(precision(array.dtype).largest / _NEARBY, top))
     if sizes.max() > largest:
         yield Oddity(Rarity.EXTREME, index, "is huge")
@@ -109,7 +109,7 @@ def _of_values(
 
 def _is_shifted(subject: OpUnderTest, sample: Sample, index: int) -> bool:
     values, usual = widen(sample.arrays[index]), widen(subject.call.inputs[index])
-    return is_inexact(values.dtype) and abs(values.mean()) > 2 * np.abs(usual).max(initial=0)
+    return is_inexact(values.dtype) and abs(values.mean()) > 2 * (np.abs(usual).max(initial=0) or 1)
 
 
 def _is_activation(subject: OpUnderTest, index: int, sample: Sample) -> bool:
