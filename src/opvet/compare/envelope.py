@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from opvet.compare.perturb import INPUT_ROUNDINGS, perturbed
-from opvet.compare.precision import Array, Precision, is_inexact, precision, typical, widen
+from opvet.compare.precision import Array, Precision, is_inexact, is_mask, precision, typical, widen
 
 Evaluate = Callable[[list[Array]], Array | None]
 """One output at some inputs, widened; None if the inputs are refused or its shape changes."""
@@ -98,6 +98,17 @@ class Envelope:
     def scale(self) -> Array:
         """The size against which each element's error is large or small."""
         return np.asarray(np.abs(self.expected) + typical(self.expected))
+
+    def mask_error(self) -> Array:
+        """A mask such as -1e9 absorbs what it is added to. Made larger, it does so in float64."""
+        factor = self.compute.eps / np.finfo(float).eps
+        inputs = [x * factor if x.dtype == float and is_mask(x) else x for x in self.inputs]
+        has_mask = any(new is not old for new, old in zip(inputs, self.inputs, strict=True))
+        if not has_mask or (absorbed := self.standard(inputs)) is None:
+            return np.zeros(self.expected.shape)
+        # Where the mask itself comes out, a larger one says nothing.
+        is_absorbed = np.abs(absorbed) <= typical(self.expected, 1) / GROSS
+        return np.where(is_absorbed, _OTHER_FORMULA * _distance(absorbed, self.expected), 0)
 
     def position_error(self) -> Array:
         """What rounding does to an angle or a coordinate that is made from a position.

@@ -95,10 +95,10 @@ def sample(array: Array) -> Array:
 
 
 def is_mask(array: Array) -> bool:
-    """Whether its values are zeros and hugely negative ones, from a sample."""
+    """Whether its values are zeros and one hugely negative number, from a sample."""
     values = widen(sample(array)).real
     masked = values <= -_LEAST_MASK
-    return bool(masked.any() and not masked.all() and not values[~masked].any())
+    return bool(masked.any() and not values[~masked].any() and not np.ptp(values[masked]) > 0)
 
 
 def typical(array: Array, quantile: float = 0.5) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from opvet.compare.device import is_on_device
 from opvet.compare.envelope import Envelope
 from opvet.compare.perturb import INPUT_ROUNDINGS, Sensitivity
-from opvet.compare.precision import Array, Precision, is_mask, precision, sample, typical, widen
+from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.findings import UsageError
 
@@ -105,6 +105,7 @@ def _other_errors(envelope: Envelope, model: ErrorModel) -> Iterator[Array]:
     if narrow := model.narrow:
         shape = envelope.expected.shape
         yield envelope.formula_error(partial(narrow.result, model.output, shape), narrow.inputs)
+    yield envelope.mask_error()
     yield envelope.position_error()
 
 
@@ -182,9 +183,6 @@ def _widening(actual: Array, expected: Array, model: ErrorModel) -> Iterator[Bou
             typical(usual, q) + perturbation * typical(expected, q) / 4 for q in (0.75, 0.1)
         )
         floor = min(larger, max(smaller, perturbation * sensitivity.input_scale)) / 2
-        if moves.size and moves.ndim and any(map(is_mask, sensitivity.inputs)):
-            # Where a mask is added to a whole row, rounding leaves nothing of any of its elements.
-            moves = np.broadcast_to(moves.max(-1, keepdims=True), moves.shape)
         moved = (moves + floor) * (1 + root_terms / INPUT_ROUNDINGS)
         yield rounding + Bound(2 * unit * root_terms, moved)
 

@@ -113,7 +113,7 @@ class ValueOracle:
                 # Beside a singularity, even a result that is not finite is no fault.
                 singular = room > np.abs(self._wanted) + self._properties.output_scale
                 yield room, singular & ~np.isfinite(self._got)
-        yield (room := room + envelope.position_error()), nowhere
+        yield (room := room + envelope.mask_error() + envelope.position_error()), nowhere
         if narrow := self._standard.narrow:
             error = envelope.formula_error(partial(self._output, narrow), self._sample.arrays)
             yield room + error, nowhere
