@@ -210,7 +210,8 @@ class KinkRule:
                 return None
             # The backward may have rounded its way to any of the points nearby.
             drifts = [max(slopes.low - it.low, it.high - slopes.high) - it.noise for it in nearby]
-            if slopes.distance(gradient) <= _SPREAD * max(self._own_spread(index, place), *drifts):
+            spread = max(self._own_spread(index, place), *drifts)
+            if slopes.distance(gradient) <= _SPREAD * spread + self._summed_rounding(index):
                 return None
         if not slopes or self._is_beside_singularity(gradient, outputs):
             return None
@@ -242,11 +243,13 @@ class KinkRule:
         for inputs in self._nearby(self.point.call.inputs, index, place):
             with suppress(Exception):  # Outside the domain.
                 gradients.append(self.point.moved_to(inputs).gradient(index, self.sides.cotangent))
-        spread = largest_known(np.ptp(gradients, 0)[sizes == sizes[place]]) if gradients else 0.0
-        # A sum of many terms may be off by a rounding for each, and in the same way every time.
-        terms = max(it.size for it in self.gradients.values()) / sizes.size
-        largest = max(largest_known(np.abs(it)) for it in self.gradients.values())
-        return spread + terms * self.working.accumulator.unit * largest / _SPREAD
+        return largest_known(np.ptp(gradients, 0)[sizes == sizes[place]]) if gradients else 0.0
+
+    def _summed_rounding(self, index: int) -> float:
+        """An element that gathers many terms may be off by a rounding for each, every time."""
+        terms = max(it.size for it in self.gradients.values()) / self.gradients[index].size
+        largest = max(typical(it[it != 0], 1) for it in self.gradients.values())
+        return (terms - 1) * self.working.accumulator.unit * largest
 
     def _is_beside_singularity(self, gradient: float, outputs: slice) -> bool:
         """Zero times an infinite slope is NaN, so one singular element may spoil other gradients.

@@ -226,7 +226,10 @@ class ProbeSchedule:
         variable, coverage = self._variable, self.coverage
         movable = self._movable(np.isfinite(variable.values)).any()
         if not movable or not np.isfinite(variable.point.centre).any():
-            return "no element has a finite output and gradient. Use inputs inside the domain."
+            return (
+                "no element has a finite output and gradient. Use inputs inside the domain, or "
+                "leave this argument out with wrt=."
+            )
         if variable.rtol >= 1 / CONCLUSIVE:
             return f"rtol={variable.rtol:g} would also accept a zero gradient. Tighten it."
         if variable.working.bits <= 16 and coverage.strength:
