@@ -43,35 +43,37 @@ def _integrate(
     """The claim and the change are divided by the larger one, so that paths can be compared."""
     steps = [variable.representable(along * (share * stop)) for stop in _STOPS]
     try:
-        stops = [variable.moved_to(variable.values + step) for step in steps]
+        stops = [variable.moved_to(variable.values + it) if it.any() else variable for it in steps]
         gradients = [np.where(along != 0, stop.gradient(cotangent), 0) for stop in stops]
-        outputs = [np.where(cotangent != 0, stop.point.centre, 0) * cotangent for stop in stops]
     except Exception:  # Outside the domain.
         return None
-
-    def trapezoid(start: int, end: int) -> Array:
-        area: Array = (gradients[start] + gradients[end]) / 2 * (steps[end] - steps[start])
-        return area
-
-    # Simpson's rule on each half of the path. Its correction to the trapezoids bounds its error.
-    fine = [trapezoid(start, start + 1) + trapezoid(start + 1, start + 2) for start in (0, 2)]
-    corrections = [
-        (half - trapezoid(start, start + 2)) / 3 for half, start in zip(fine, (0, 2), strict=True)
-    ]
-    claimed = float(sum(part.sum() for part in (*fine, *corrections)))
-    curvature = 2 * float(sum(np.abs(part).sum() for part in corrections))
-    if not curvature <= float(sum(np.abs(part).sum() for part in fine)) / 2:
+    if any(stop.point.size != cotangent.size for stop in stops):
         return None
-    measured = float((outputs[-1] - outputs[0]).sum())
-    rounding = np.where(
-        cotangent != 0, stops[0].point.rounding + stops[-1].point.rounding, 0
-    ) * np.abs(cotangent)
+    claimed, curvature, total = _simpson(gradients, steps)
+    if not curvature <= total / 2:
+        return None
+    used = cotangent != 0
+    outputs = [(stop.point.centre * cotangent)[used] for stop in stops]
+    rounding = np.abs((stops[0].point.rounding + stops[-1].point.rounding) * cotangent)[used]
     # An output that jumps shows it in its fourth difference, by at least the height of the jump.
-    jumps = np.abs(sum(weight * output for weight, output in zip(_FOURTH, outputs, strict=True)))
-    bound = (
-        curvature + SAFETY / 2 * norm(rounding) + float(jumps[jumps > 2 * SAFETY * rounding].sum())
-    )
-    bound += variable.precision.underflow * float(np.abs(steps[-1] - steps[0]).sum())
+    fourth = np.abs(sum(weight * output for weight, output in zip(_FOURTH, outputs, strict=True)))
+    jumps = float(fourth[fourth > 2 * SAFETY * rounding].sum())
+    underflow = variable.precision.underflow * float(np.abs(steps[-1] - steps[0]).sum())
+    measured = float((outputs[-1] - outputs[0]).sum())
     whole = max(abs(claimed), abs(measured)) or 1.0
-    bound = bound / whole + SAFETY * relative_floor(variable.working) + variable.rtol
+    bound = (curvature + SAFETY / 2 * norm(rounding) + jumps + underflow) / whole
+    bound += SAFETY * relative_floor(variable.working) + variable.rtol
     return Measurement(claimed / whole, measured / whole, bound, share, False, bound < 1)
+
+
+def _simpson(gradients: list[Array], steps: list[Array]) -> tuple[float, float, float]:
+    """The integral, a bound for its error, and the sum of its terms' sizes."""
+    integral = error = total = 0.0
+    for start in (0, 2):
+        (first, middle, last), (a, b, c) = gradients[start : start + 3], steps[start : start + 3]
+        trapezoids = ((first + middle) * (b - a) + (middle + last) * (c - b)) / 2
+        correction = (trapezoids - (first + last) * (c - a) / 2) / 3
+        integral += float((trapezoids + correction).sum())
+        error += 2 * float(np.abs(correction).sum())
+        total += float(np.abs(trapezoids).sum())
+    return integral, error, total
