@@ -135,6 +135,7 @@ class TensorReference(Reference):
         self._widens_integers = self.is_foreign and self._operator.held_as(_LONG) != _LONG
         self._types = InputTypes([self._as_given(it, False).dtype for it in self._operator.inputs])
         self._wide_result = framework.widened(partial(self._result, wide=True), self._types)
+        self._wide_function = framework.fused(partial(self._outputs, self._wide_result), [])
         self._limits: list[Any] | None = None
 
     @property
@@ -153,14 +154,13 @@ class TensorReference(Reference):
 
     def call(self, arrays: Sequence[Array], *, wide: bool = True) -> Call:
         """The reference as an operator of those inputs, which it gets as plain, dense tensors."""
-        result = self._wide_result if wide else self._result
         if wide and self._limits is None:
             self._note_limits()
         return replace(
             self._operator,
             name=name_of(self.fn),
             framework=self.framework,
-            function=lambda tensors: tensors_in(result(tensors), self.framework),
+            function=self._wide_function if wide else partial(self._outputs, self._result),
             inputs=[self._as_given(array, wide) for array in arrays],
             templates=self._templates,
             offsets={},
@@ -181,6 +181,9 @@ class TensorReference(Reference):
                 if not (changed_only and is_kept):
                     found.append((counterpart.name, mine, theirs))
         return found
+
+    def _outputs(self, result: Callable[..., Any], tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        return tensors_in(result(tensors), self.framework)
 
     def _result(self, tensors: Sequence[Tensor], wide: bool = False) -> Any:
         with self._holding(tensors, wide), ExitStack() as undo:

@@ -188,7 +188,8 @@ class Exploration:
         if death is None:
             self.steps.enter(step)
         defect = self._fatal(stage, death) if death else run_as(step, check)
-        if defect and not death and self._quick.call.function is not self.subject.call.function:
+        is_fused = self._quick.call.function is not self.subject.call.function and not death
+        if defect and is_fused and not self.severity.weigh(self._quick, stage, sample, defect).note:
             defect = examine(self.subject, sample, stage, self.seed)
         if stage == VALUE and self.config.values and not death:
             self._require_no_state(sample, defect)

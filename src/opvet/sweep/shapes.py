@@ -101,7 +101,7 @@ class Shapes:
 
     def empty(self) -> Iterator[Sample]:
         space = self._space
-        for group in self._groups() if self._few else space.groups:
+        for group in self._groups()[-1:] if self._few else space.groups:
             empty = self.plain(group.resized(space.base, 0), "empty")
             valid = self._subject.reference or not space.points_outside(empty.arrays)
             if valid and not group.least:

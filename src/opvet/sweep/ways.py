@@ -1,6 +1,6 @@
 """Other ways of making one call. Each must give what the plain call gives."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
@@ -180,19 +180,23 @@ def _with_one_dtype_apart(subject: OpUnderTest, arrays: Arrays) -> Variants:
     dtypes = [wider.get(category(x.dtype), {}).get(x.itemsize, x.dtype) for x in arrays]
     converted = [array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
 
-    def run(at: int) -> Outputs:
-        outputs = subject.run([*arrays[:at], converted[at], *arrays[at + 1 :]])
+    def run(chosen: Collection[int]) -> Outputs:
+        outputs = subject.run([converted[at] if at in chosen else x for at, x in enumerate(arrays)])
         # An epsilon may follow the dtype, so the result in the wider one is right too.
         with suppress(OperatorRaised):
-            if is_inexact(arrays[at].dtype) and roughly_equal(outputs, subject.run(wide)):
+            if {*chosen} < floats and roughly_equal(outputs, run(floats)):
                 return {}
         return outputs
 
-    wide = [new if is_inexact(x.dtype) else x for x, new in zip(arrays, converted, strict=True)]
-    for at, (old, new) in enumerate(zip(arrays, converted, strict=True)):
-        changed = old.dtype != new.dtype and np.array_equal(widen(old), widen(new))
-        if changed and _floats(subject, arrays) not in ([], [at]) and at not in subject.writable:
-            yield f"With {subject.call.label(at).name} alone in {new.dtype}", partial(run, at)
+    floats, call = {at for at, x in enumerate(arrays) if is_inexact(x.dtype)}, subject.call
+    parts = {call.label(at).name: {at} for at in range(len(arrays)) if at not in call.parameters}
+    for name, chosen in (parts | {"the parameters": {*call.parameters}}).items():
+        news = {
+            converted[at].dtype.name for at in chosen if converted[at].dtype != arrays[at].dtype
+        }
+        exact = all(np.array_equal(widen(arrays[at]), widen(converted[at])) for at in chosen)
+        if news and exact and floats - chosen and not chosen & {*subject.writable}:
+            yield f"With {name} alone in {min(news)}", partial(run, chosen)
 
 
 def _mapped(subject: OpUnderTest, arrays: Arrays) -> Variants:

@@ -22,20 +22,28 @@ _OPTIONS = {
 }
 
 
+def jit_quickly(function: Callable[..., Any], **options: Any) -> Any:
+    """It cannot be called inside another transformation."""
+    return jax.jit(function, compiler_options=_OPTIONS, **options)
+
+
+def is_nested(tensors: Sequence[Tensor]) -> bool:
+    return any(isinstance(tensor, jax.core.Tracer) for tensor in tensors)
+
+
 class Fused:
     """`function` itself runs on tensors in the form of `usual`, and whatever cannot be traced."""
 
     def __init__(self, function: Function, usual: Sequence[Tensor], vjp: Vjp) -> None:
         self._function, self._usual = function, _forms(usual)
-        self._traceable = True
+        self._traceable: bool | None = None
 
         def backward(tensors: Any, cotangents: Any, wrt: Sequence[int]) -> Any:
             return vjp(function, tensors, wrt).pull(cotangents)
 
-        jit = partial(jax.jit, compiler_options=_OPTIONS)
         # JAX would sort the names in a plain dict.
-        self._forward = jit(lambda tensors: OrderedDict(function(tensors)))
-        self._backward = jit(backward, static_argnums=2)
+        self._forward = jit_quickly(lambda tensors: OrderedDict(function(tensors)))
+        self._backward = jit_quickly(backward, static_argnums=2)
 
     def __call__(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         outputs = self._compiled(tensors)
@@ -49,16 +57,18 @@ class Fused:
         return Linearization(outputs, list(outputs), lambda seeds: pull(seeds, tuple(wrt)), True)
 
     def _compiled(self, tensors: Sequence[Tensor]) -> dict[str, Tensor] | None:
-        nested = any(isinstance(tensor, jax.core.Tracer) for tensor in tensors)
-        if nested or not self._traceable or _forms(tensors) == self._usual:
+        if is_nested(tensors) or self._traceable is False or _forms(tensors) == self._usual:
             return None
         try:
             outputs = dict(self._forward(list(tensors)))
         except Exception:
+            if self._traceable:
+                raise
             # The error may be the tracer's, or that of an XLA that lacks one of the options.
             self._function(tensors)
             self._traceable = False
             return None
+        self._traceable = True
         return outputs
 
 

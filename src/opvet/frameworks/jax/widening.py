@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend import core
 
 from opvet.compare.precision import DType
+from opvet.frameworks.jax.fusing import is_nested, jit_quickly
 from opvet.frameworks.protocol import InputTypes, Tensor
 
 _DTYPE_PARAMETERS = ("new_dtype", "dtype", "preferred_element_type")
@@ -21,7 +22,6 @@ def widened(function: Callable[..., Any], types: InputTypes) -> Callable[..., An
     evaluator = _Evaluator(types.halves)
     has_64_bits = any(dtype.name.endswith(("float64", "int64", "128")) for dtype in types.dtypes)
 
-    @jax.jit  # type: ignore[untyped-decorator]
     def traced(tensors: Sequence[Tensor]) -> Any:
         # Traced as the operator is called, it sees that dtype's limits and draws its numbers.
         forms = map(jax.ShapeDtypeStruct, (tensor.shape for tensor in tensors), types.dtypes)
@@ -29,10 +29,12 @@ def widened(function: Callable[..., Any], types: InputTypes) -> Callable[..., An
             program, shapes = jax.make_jaxpr(function, return_shape=True)(list(forms))
         return jax.tree.unflatten(jax.tree.structure(shapes), evaluator.run(program, tensors))
 
+    nested, quick = jax.jit(traced), jit_quickly(traced)
+
     def run(tensors: Sequence[Tensor]) -> Any:
         # A function that branches on values cannot be traced, and keeps its casts.
         with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            return traced(list(tensors))
+            return (nested if is_nested(tensors) else quick)(list(tensors))
         return function(tensors)
 
     return run

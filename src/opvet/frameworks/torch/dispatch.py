@@ -21,7 +21,8 @@ class Counting(Mode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
         sizes = [leaf.numel() for _, leaf in leaves(result) if torch.is_tensor(leaf)]
-        if "attention" in op.__name__ and op.namespace == "aten":  # Its scores are not stored.
-            sizes.append(args[0].shape[:-1].numel() * args[1].shape[-2])
+        if op.namespace == "aten" and ("attention" in op.__name__ or "transformer" in op.__name__):
+            keys = args[1] if torch.is_tensor(args[1]) else args[0]  # Its scores are not returned.
+            sizes.append(args[0].shape[:-1].numel() * keys.shape[-2])
         self.largest = max([self.largest, *sizes])
         return result
