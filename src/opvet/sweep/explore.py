@@ -29,8 +29,9 @@ from opvet.sweep.ways import WAYS, contradiction, left_behind
 
 # Hypothesis's health check asks for as many valid inputs.
 _LEAST_JUDGED = 10
-# Candidates for shrinking one finding. Each try at a crash costs a process.
-_SHRINKS, _CRASH_SHRINKS = 160, 40
+# Candidates for shrinking one finding. A try at a crash costs a process, and a shape may cost a
+# compilation.
+_SHRINKS, _CRASH_SHRINKS, _COMPILED_SHAPES = 160, 40, 10
 # A fault at some lengths shows at other shapes too, since their sizes are odd ones.
 _SHAPES = {"length", "0-d", "rank", "broadcast", "packed"}
 
@@ -241,7 +242,10 @@ class Exploration:
         shrinker = Shrinker(self.inference.space, first, defect, again)
         safe = not deadly or subject.call.framework.can_fork(subject.call.templates)
         if safe and step not in self.steps.fatal and defect.finding.kind != "timeout":
-            shrinker.shrink(_CRASH_SHRINKS if deadly else _SHRINKS)
+            compiles = subject.eager or subject.call.framework.compiles
+            shrinker.shrink(
+                _CRASH_SHRINKS if deadly else _SHRINKS, _COMPILED_SHAPES if compiles else _SHRINKS
+            )
         least, defect = shrinker.sample, shrinker.defect
         if deadly and stage != VALUE:  # Its script needs the outputs' shapes.
             outputs = subject.run(least.arrays).items()

@@ -13,7 +13,7 @@ from opvet.compare.precision import Array, is_inexact, widen
 from opvet.sweep.results import Defect
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import Group, Space
-from opvet.sweep.subject import Arrays, Discarded, OperatorRaised, OutOfTime
+from opvet.sweep.subject import Arrays, Discarded, OutOfTime
 from opvet.sweep.values import shows
 
 Examine = Callable[[Sample], Defect | None]
@@ -29,12 +29,14 @@ class Shrinker:
     def __init__(self, space: Space, sample: Sample, defect: Defect, examine: Examine) -> None:
         self._space, self._examine = space, examine
         self.sample, self.defect = sample, defect
+        self._shapes = {tuple(map(np.shape, sample.arrays))}
         # An input that barely fails makes a poor report.
         self._least_severity = min(_severity(defect) / 2, 16)
         self._must_show = shows(sample.cause, sample.arrays, space.example)
 
-    def shrink(self, tries: int) -> None:
-        self._tries_left = tries
+    def shrink(self, tries: int, shapes: int) -> None:
+        """`shapes` limits the distinct shapes among the tries."""
+        self._tries_left, self._most_shapes = tries, shapes
         with suppress(_OutOfTries, OutOfTime):
             self._plain_layout()
             if self.defect.finding.kind == "error":  # At a lesser input it may be a precondition.
@@ -48,6 +50,10 @@ class Shrinker:
     def _keeps_failing(self, arrays: Arrays, sample: Sample | None = None) -> bool:
         if not self._tries_left:
             raise _OutOfTries
+        shapes = tuple(map(np.shape, arrays))
+        if shapes not in self._shapes and len(self._shapes) > self._most_shapes:
+            return False
+        self._shapes.add(shapes)
         self._tries_left -= 1
         arrays = [np.array(array, order="C") for array in arrays]
         if self._must_show and not shows(self.sample.cause, arrays, self._space.example):
@@ -55,7 +61,7 @@ class Shrinker:
         sample = (sample or self.sample).moved_to(arrays)
         try:
             defect = self._examine(sample)
-        except (Discarded, OperatorRaised):
+        except Discarded:
             return False
         if defect is None or _symptom(defect) != _symptom(self.defect):
             return False
