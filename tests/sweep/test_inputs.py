@@ -257,7 +257,7 @@ KINDS = {
     "state from a long input": (longest_so_far, "state"),
     "a batching rule": (batching_rule, "vmap"),
     "autocast": (table_under_autocast, "autocast"),
-    "small activations": (misplaced_epsilon, "tiny"),
+    "small activations": (misplaced_epsilon, "small"),
 }
 
 

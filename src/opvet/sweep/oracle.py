@@ -146,7 +146,8 @@ class ValueOracle:
         is_slight = not self._inexact or throughout(self._near(got, wanted, share))
         rounding = Evidence.SLIGHT if is_slight else Evidence.PRECISION
         # A cast inside the operator hides from float64 that it merely cancels at an edge.
-        may_cancel = combines_edges and (self._inexact or sample.cause in ("large", "offset"))
+        may_cancel = combines_edges and sample.cause not in ("small", "tiny")
+        may_cancel &= self._inexact or sample.cause in ("large", "offset")
         if not self._standard.narrow or (is_slight and may_cancel):
             return rounding
         upcast = self._output(self._subject.upcast) if self._properties.upcasts else None
