@@ -25,8 +25,8 @@ from msgspec import structs
 
 import opvet
 from opvet.repro.case import SavedCase, described, load
+from opvet.repro.literals import array_source
 from opvet.repro.script import script_for
-from opvet.repro.source import array_source
 from opvet.sweep.saving import replayed
 
 STORED = Path(__file__).with_name("cases")

@@ -32,17 +32,15 @@ def state_of(module: Any, package: str) -> list[ModuleAttribute] | None:
     except Exception:  # The method may be the user's, or that of a compiled module.
         return None
     classes = type(module).__mro__
-    stock = {
-        name for it in classes if it.__module__.startswith(f"{package}.") for name in _read(it)
-    }
+    own = [it for it in classes if it.__module__.startswith(f"{package}.")]
+    stock = {name for it in own for name in _read(it)}
     read = {name for it in classes for name in _read(it)}
     found = []
     for name, value in state.items():
         if name in bare:  # Of the base's own, only switches and tables say anything of the module.
             if isinstance(value, bool | dict | set) and value != bare[name]:
-                found.append(
-                    ModuleAttribute(name, dict(value) if isinstance(value, dict) else value, True)
-                )
+                plain = dict(value) if isinstance(value, dict) else value
+                found.append(ModuleAttribute(name, plain, True))
         elif name in read or isinstance(value, Number | None) or framework_of(value):
             found.append(ModuleAttribute(name, value, name in stock))
     return found
@@ -51,8 +49,8 @@ def state_of(module: Any, package: str) -> list[ModuleAttribute] | None:
 def _read(owner: type) -> Iterator[object]:
     """The names that a class's methods mention, but for its constructor."""
     members = (it for name, it in vars(owner).items() if name != "__init__")
-    functions = (getattr(it, "fget", it) for it in members)
-    codes = [inspect.unwrap(it).__code__ for it in functions if inspect.isfunction(it)]
+    functions = filter(inspect.isfunction, (getattr(it, "fget", it) for it in members))
+    codes = [it.__code__ for it in map(inspect.unwrap, functions) if inspect.isfunction(it)]
     for code in codes:
         codes += filter(inspect.iscode, code.co_consts)
         yield from (*code.co_names, *(it for it in code.co_consts if isinstance(it, str)))

@@ -9,7 +9,7 @@ from opvet.frameworks.layout import element_strides, placed
 from opvet.frameworks.spelling import PACKAGES, Derivative, spelling_of
 from opvet.gradient.point import as_reals, from_reals
 from opvet.repro.case import SECOND, VALUE, Claim, Form, SavedCase
-from opvet.repro.source import number_text, on_device, tensor_source
+from opvet.repro.literals import number_text, on_device, tensor_source
 
 STALE = (77, 101)
 """Values to leave in free memory. Every dtype holds them, and few right results have them."""

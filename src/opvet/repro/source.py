@@ -20,9 +20,10 @@ from typing import Any
 import numpy as np
 
 from opvet.call.arguments import OwnBackward
-from opvet.compare.precision import Array
+from opvet.findings import UsageError
 from opvet.frameworks import Framework, framework_of
-from opvet.frameworks.spelling import PACKAGES, Spelling, package_of, spelling_of
+from opvet.frameworks.spelling import PACKAGES, package_of, spelling_of
+from opvet.repro.literals import number_text, tensor_source
 from opvet.repro.modules import framework_of_module, state_of
 from opvet.repro.reads import Read, free_names, has_text, reads_of
 
@@ -33,55 +34,6 @@ _ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 
 class Unwritable(Exception):
     pass
-
-
-def number_text(text: str) -> str:
-    """Turn the `repr` of numbers into source."""
-    text = re.sub(r"\b(nan|inf)j", r"complex(0, \1)", text)
-    return re.sub(r"\b(nan|inf)\b", r"np.\1", text)
-
-
-def as_plain(array: Array) -> Array:
-    """The same values in one of NumPy's own dtypes."""
-    return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
-
-
-def is_repetition(flat: Array) -> bool:
-    """Whether one value comes throughout, bit for bit, too often to be worth listing."""
-    return flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size
-
-
-def array_source(array: Array) -> str:
-    """Narrow floats are written as float32, which holds them, and with no more digits than due."""
-    values = as_plain(array)
-    dtype, flat = f"dtype={values.dtype.name!r}", values.ravel()
-    if not flat.size:
-        return f"np.zeros({array.shape}, {dtype})"
-    if is_repetition(flat):
-        return f"np.full({array.shape}, {number_text(str(flat[0]))}, {dtype})"
-    # Shrinking leaves long arrays that count from 1 to 7 over and over.
-    if flat.size > 16 and np.resize(flat[:7], flat.size).tobytes() == flat.tobytes():
-        return f"np.resize({array_source(flat[:7])}, {array.shape})"
-
-    def nested(part: Any) -> str:
-        return f"[{', '.join(map(nested, part))}]" if part.ndim else str(part[()])
-
-    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
-    if flat.size > 16 and starts.size * 4 < flat.size:
-        runs = f"np.array({number_text(nested(flat[starts]))}, {dtype})"
-        return f"{runs}.repeat({np.diff([*starts, flat.size]).tolist()}).reshape({array.shape})"
-    return f"np.array({number_text(nested(values))}, {dtype})"
-
-
-def tensor_source(array: Array, spelling: Spelling, device: str = "cpu") -> str:
-    text = spelling.from_numpy.format(array_source(array))
-    if as_plain(array) is not array:
-        text = spelling.cast.format(tensor=text, dtype=array.dtype.name)
-    return on_device(text, device)
-
-
-def on_device(text: str, device: str) -> str:
-    return text if device == "cpu" else f"{text}.to({device!r})"
 
 
 class Writer:
@@ -209,11 +161,13 @@ class Writer:
         if package != "numpy":
             self._imports[f"import {package}"] = None
         spelling = spelling_of(package)
-        text = tensor_source(framework.to_numpy(value), spelling, spelling.device_of(value))
+        try:
+            text = tensor_source(framework.to_numpy(value), spelling, spelling.device_of(value))
+        except UsageError:  # It is sparse, or holds no values.
+            raise Unwritable from None
         if framework.is_parameter(value):  # It may be tied to another, so it is made only once.
-            return self._named(
-                "parameter", value, self._with_numpy(spelling.parameter.format(text))
-            )
+            made = self._with_numpy(spelling.parameter.format(text))
+            return self._named("parameter", value, made)
         return self._with_numpy(f"{text}[()]" if isinstance(value, np.generic) else text)
 
     def _module(self, module: Any, framework: Framework) -> str:
@@ -223,20 +177,16 @@ class Writer:
         if state is None:
             raise Unwritable
         self._imports[f"import {package}"] = None
-        kind = type(module)
-        name = self._named(
-            kind.__name__.lower(), module, f"object.__new__({self.expression(kind)})"
-        )
+        bare = f"object.__new__({self.expression(type(module))})"
+        name = self._named(type(module).__name__.lower(), module, bare)
         try:
-            items = [
-                f"{it.name!r}: {self.expression(it.value, {} if it.is_stock else None)}"
-                for it in state
-            ]
+            texts = [self.expression(it.value, {} if it.is_stock else None) for it in state]
         except Unwritable:
             del self._made[id(module)]
             raise
+        items = ", ".join(f"{it.name!r}: {text}" for it, text in zip(state, texts, strict=True))
         self._statements[f"{base}.__init__({name})"] = None
-        self._statements[f"{name}.__setstate__({{{', '.join(items)}}})"] = None
+        self._statements[f"{name}.__setstate__({{{items}}})"] = None
         return name
 
     def _named(self, stem: str, value: object, text: str) -> str:

@@ -14,7 +14,7 @@ from opvet.frameworks.spelling import package_of
 from opvet.repro import case
 from opvet.repro.call import needed_options, restored
 from opvet.repro.case import CallSource, SavedCase
-from opvet.repro.source import as_plain, is_repetition
+from opvet.repro.literals import as_plain, is_repetition
 from opvet.sweep.binding import compiled_form, subject_for
 from opvet.sweep.explore import examine
 from opvet.sweep.results import Counterexample
