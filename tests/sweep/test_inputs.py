@@ -60,6 +60,26 @@ def batch_of_one(bug):
     return centre, [X[:1]], {"ref": lambda x: x - x.mean(-1, keepdims=True)}
 
 
+def lost_axis(bug):
+    def share(x):
+        return x / (x.exp().sum(-1) if bug else x.exp().sum(-1, keepdim=True))
+
+    reference = lambda x: x / np.exp(x).sum(-1, keepdims=True)  # noqa: E731
+    return share, [X[:1]], {"ref": reference, "domain": {0: (-9, 9)}}
+
+
+def mean_of_nothing(bug):
+    def mean(x, lengths):
+        kept = torch.arange(x.shape[-1]) < lengths[:, None]
+        return x.where(kept, 0).sum(-1) / kept.sum(-1).clamp(min=0 if bug else 1)
+
+    def reference(x, lengths):
+        kept = np.arange(x.shape[-1]) < lengths[:, None]
+        return np.where(kept, x, 0).sum(-1) / kept.sum(-1).clip(1)
+
+    return mean, [X, torch.tensor([4, 2, 3])], {"ref": reference}
+
+
 def at_lengths(test):
     def make(bug):
         return lambda x: x * (2 + (bug and test(x.numel()))), [X[0]], {"ref": double}
@@ -229,6 +249,8 @@ KINDS = {
     "more query heads than key heads": (grouped, "broadcast"),
     "a bias shared along one axis": (shared_bias, "broadcast"),
     "a batch of one": (batch_of_one, "length"),
+    "an error at larger batches": (lost_axis, "length"),
+    "a length of zero": (mean_of_nothing, "zeros"),
     "whole blocks": (at_lengths(lambda n: n > 0 and n % 128 == 0), "length"),
     "one short of a block": (at_lengths(lambda n: n % 128 == 127), "length"),
     "more than a grid holds": (at_lengths(lambda n: n > 65536), "length"),
@@ -283,6 +305,13 @@ def test_a_way_of_calling_and_an_error_replay(fn, found):
     [message] = found(fn, X, order=0).values()
     path = Path(re.search(r"opvet replay (\S+)", message)[1])
     assert replayed(load(path)).message.splitlines()[0] == message.splitlines()[0]
+
+
+def test_state_is_blamed_on_the_earlier_call_which_is_saved(found):
+    fn, example, options = longest_so_far(True)
+    message = found(fn, *example, order=0, **options)["value-state"]
+    assert message.startswith("After an earlier call (")
+    assert load(Path(re.search(r"opvet replay (\S+)", message)[1])).earlier[0].size > 1000
 
 
 TABLE = torch.arange(40.0)

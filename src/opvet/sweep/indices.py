@@ -6,9 +6,10 @@ from itertools import islice
 import numpy as np
 
 from opvet.compare.precision import Array
-from opvet.sweep.infer import VECTOR, Inference, roughly_equal
+from opvet.sweep.infer import Inference
+from opvet.sweep.probe import roughly_equal
 from opvet.sweep.sample import Sample
-from opvet.sweep.space import Role
+from opvet.sweep.space import VECTOR, Role
 from opvet.sweep.subject import Arrays, Outputs
 from opvet.sweep.values import are_finite, masks
 
@@ -55,6 +56,14 @@ def samples(inference: Inference, base: Sample, vectors: Sequence[Sample]) -> It
         for end in space.pool(index)[[0, -1]] if array.size else ():
             same = space.confined(base.arrays, {index: np.full_like(array, end)})
             yield Sample(same, "ties", f"{same[index].flat[0]} throughout {name}")
+        # A length of nothing is valid wherever the reference has an answer for it.
+        if (
+            inference.subject.reference
+            and index not in space.domains
+            and _answer(inference, base.arrays, index, 0)
+        ):
+            none = _with_last(base.arrays, index, 0)
+            yield from [Sample(none, "zeros", f"a zero in {name}")] * inference.takes(none)
         # Numbers that may be large are positions, which half precision cannot tell apart.
         if inference.subject.reference and _tells_apart(inference, base.arrays, index, _FAR):
             later = _replaced(base.arrays, index, array + _FAR)

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from opvet.frameworks import Framework
-from opvet.sweep.infer import Inference, largest
+from opvet.sweep.infer import Inference
+from opvet.sweep.probe import largest
 from opvet.sweep.space import MOST_ELEMENTS, Group, Shape
 from opvet.sweep.subject import NO_ANSWER, operator_errors
 

@@ -17,10 +17,11 @@ from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward.reference import check_against_reference
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE
-from opvet.sweep.infer import VECTOR, roughly_equal
 from opvet.sweep.oracle import UNSETTLED, Standard, ValueOracle
+from opvet.sweep.probe import roughly_equal
 from opvet.sweep.results import Defect, Evidence
 from opvet.sweep.sample import Sample
+from opvet.sweep.space import VECTOR
 from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, OperatorRaised, OpUnderTest, Outputs
 from opvet.sweep.values import are_finite
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from opvet.findings import Finding, Inconclusive
 from opvet.repro.case import VALUE
-from opvet.sweep.infer import Inference, is_failed_launch, is_stated
+from opvet.sweep.infer import Inference
+from opvet.sweep.probe import is_failed_launch, is_stated
 from opvet.sweep.results import Defect
 from opvet.sweep.sample import Sample
-from opvet.sweep.space import Shape
+from opvet.sweep.space import VECTOR, Shape
 from opvet.sweep.subject import OperatorRaised, OpUnderTest
 from opvet.sweep.ways import OWED_WAYS
 
@@ -36,9 +37,10 @@ class Refusals:
         self._is_port = bool(subject.against and subject.against.is_foreign)
         self._suspects: list[tuple[str, Sample, Defect, bool]] = []
         self._taken = {tuple(space.base)}
-        if (rank := len(space.base[0])) > 1:  # Nothing needs a batch of more than one.
+        if (rank := len(space.base[0])) > 1:  # A batch may be one, and need not be.
             batches = [group for group in space.groups if (0, -rank) in group.dims]
-            self._taken |= {tuple(group.resized(space.base, 1)) for group in batches}
+            other = VECTOR if space.base[0][0] == 1 else 1
+            self._taken |= {tuple(group.resized(space.base, other)) for group in batches}
         self.unexplained = 0
         """How many errors stated no precondition, at inputs that may have an answer."""
 

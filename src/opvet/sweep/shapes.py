@@ -9,10 +9,11 @@ from itertools import takewhile
 
 import numpy as np
 
-from opvet.sweep.infer import VECTOR, Inference, roughly_equal
+from opvet.sweep.infer import Inference
 from opvet.sweep.lengths import is_interpreted, longest, slim_shapes
+from opvet.sweep.probe import roughly_equal
 from opvet.sweep.sample import Sample
-from opvet.sweep.space import Group, Role, Shape
+from opvet.sweep.space import VECTOR, Group, Role, Shape
 from opvet.sweep.subject import NO_ANSWER, OpUnderTest, operator_errors
 
 # Among more elements than this, kinks lie so close that a full gradient check takes seconds.
@@ -51,7 +52,7 @@ class Shapes:
                     space.groups[at] = replace(group, step=group.length(space.base) or 1)
                 elif group.most >= VECTOR:
                     passed.append(vector)
-        for whole in self._inference.parted:
+        for whole in space.parted:
             if space.fits(shapes := whole.resized(space.base, min(VECTOR, whole.most))):
                 yield self.plain(shapes)
         return passed[: 1 if self._interpreted else 2]

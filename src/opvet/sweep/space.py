@@ -17,6 +17,8 @@ Shape: TypeAlias = tuple[int, ...]
 Dim: TypeAlias = tuple[int, int]
 """An input, and one of its axes counted from the end, so that leading axes may be added."""
 
+# Prime, and past four of the widest vectors: a loop of this length has a body and a tail.
+VECTOR = 67
 # No derived input, or output of one, has more elements.
 MOST_ELEMENTS = 1 << 20
 _LARGEST = float(np.finfo(np.float64).max)
@@ -104,6 +106,8 @@ class Space:
     base: list[Shape]
     """The example's shapes, or handier ones."""
     groups: list[Group] = field(default_factory=list)
+    parted: list[Group] = field(default_factory=list)
+    """Axes that are equally long in the example, and have turned out to be independent."""
     masks: dict[int, tuple[float, float]] = field(default_factory=dict)
     structured: set[int] = field(default_factory=set)
     """The inputs whose rows have an invariant, such as a sum of one."""

@@ -19,7 +19,7 @@ from opvet.findings import Finding, Inconclusive
 from opvet.frameworks.layout import placed
 from opvet.frameworks.protocol import Function
 from opvet.repro.script import far_strides
-from opvet.sweep.infer import rough_bound, roughly_equal
+from opvet.sweep.probe import rough_bound, roughly_equal
 from opvet.sweep.sample import Sample
 from opvet.sweep.subject import (
     NO_ANSWER,

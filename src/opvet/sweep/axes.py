@@ -1,0 +1,170 @@
+"""Learn which axes may vary, and which of them must have one length."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, islice, product
+
+import numpy as np
+
+from opvet.compare.precision import category
+from opvet.sweep.probe import Probe, Reply, largest
+from opvet.sweep.space import MOST_ELEMENTS, VECTOR, Dim, Group, Role, Shape
+from opvet.sweep.structure import packing_of
+
+# The most elements for an output that grows faster than the length of an axis.
+_STEEP_ELEMENTS = 1 << 16
+# Subsets of equally long axes that are tried apart; their number doubles with each axis.
+_MOST_SUBSETS = 48
+# A larger example is cut down, since hundreds of inputs are derived from it.
+_HANDY_ELEMENTS = 512
+
+
+class Axes:
+    """`tie` gives the space its groups of axes, and base shapes of a handy size."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe, self._space = probe, probe.space
+        self._size = largest(probe.outputs)  # At the base shapes.
+
+    def tie(self) -> None:
+        space = self._space
+        alike: dict[tuple[int, int], list[Dim]] = {}
+        single = all(array.size <= 1 for array in space.example)
+        bounds = {
+            at: packing_of(space.example[at], space.example) for at in space.having(Role.OFFSETS)
+        }
+        packed = {space.base[p.dim[0]][p.dim[1]]: at for at, p in bounds.items() if p}
+        # An axis as long as the offsets, or one shorter, may hold something for each sequence.
+        frozen = {space.example[at].size - less for at in bounds for less in (0, 1)} - packed.keys()
+        frozen |= {length for length, at in packed.items() if at not in space.packings}
+        for index in space.free:
+            shape = space.base[index]
+            matrices = space.roles[index] is Role.PATTERN and index not in space.masks
+            for axis in range(-len(shape), -2 if matrices else 0):
+                # An axis of 1 is a batch if it leads; any other is tied to those at its place.
+                place = 0 if shape[axis] != 1 or axis == -len(shape) or single else axis
+                if shape[axis] not in frozen and (math.prod(shape) != 1 or single):
+                    alike.setdefault((shape[axis], place), []).append((index, axis))
+        kept = [space.example[at] for at in space.having(Role.FIXED)]
+        indices = [array for array in kept if category(array.dtype) == "integer" and array.size]
+        if self._probe.cautious and indices:
+            return
+        pointed = max((int(np.abs(array).max()) + 1 for array in indices if array.ndim), default=0)
+        for (length, _), dims in sorted(alike.items(), reverse=True):
+            # Indices that stay as they are must keep what they point at.
+            least = min(length, space.example[packed[length]].size if length in packed else pointed)
+            inseparable = length in packed or (length == 1 and self._probe.cautious)
+            groups = [self._grown(dims, whole=True)] if inseparable else self._free_groups(dims)
+            for group in filter(None, groups):
+                space.groups.append(replace(group, least=least))
+                self._make_handy(space.groups[-1])
+        space.groups.sort(key=lambda group: min((at, -axis) for at, axis in group.dims))
+
+    def _free_groups(self, dims: list[Dim]) -> Iterator[Group]:
+        # An axis of 1 may be what broadcasts, so there a fault is as good as a refusal.
+        is_one = Group(tuple(dims)).length(self._space.base) == 1
+        if whole := self._grown(dims, whole=not is_one):
+            parts = [whole] if is_one else list(self._split(whole))
+            self._space.parted += [whole] if len(parts) > 1 else []
+            yield from parts
+        elif not self._probe.cautious:
+            for part in self._parts(dims):
+                group = self._grown(part)
+                # A kernel that reads its lengths from one argument takes others that are longer.
+                if group and (
+                    self._probe.subject.reference or self._at(group, -1) is not Reply.REFUSED
+                ):
+                    yield from [group] if is_one else self._split(group)
+                    yield from self._free_groups([dim for dim in dims if dim not in part])
+                    return
+            # A fault that a batch of one hides may be an error at every larger batch.
+            base = self._space.base
+            if is_one and self._probe.subject.reference and (0, -len(base[0])) in dims:
+                yield from filter(None, [self._grown(dims, owed=True)] if len(base[0]) > 1 else [])
+
+    def _split(self, group: Group) -> Iterator[Group]:
+        # Arguments may have to agree without anyone saying so, but an image need not be square.
+        base = self._space.base
+        batched = any(axis == -len(base[at]) < -2 for at, axis in group.dims)
+        passes = (False, True) if self._probe.subject.reference and not batched else (False,)
+        for owed, part in () if self._probe.cautious else product(passes, self._parts(group.dims)):
+            rest = [dim for dim in group.dims if dim not in part]
+            if owed and not {at for at, _ in part} & {at for at, _ in rest}:
+                continue
+            if (one := self._grown(part, owed=owed)) and (other := self._grown(rest, owed=owed)):
+                yield from (*self._split(one), *self._split(other))
+                return
+        yield group
+
+    def _parts(self, dims: Sequence[Dim]) -> Iterator[list[Dim]]:
+        """Yield proper subsets, first those that keep arguments of one shape alike."""
+        bundles: dict[tuple[Shape, int], list[Dim]] = {}
+        for index, axis in dims:
+            bundles.setdefault((self._space.example[index].shape, axis), []).append((index, axis))
+        ways = [list(bundles.values())]
+        if len({index for index, _ in dims}) < len(dims) > len(bundles):
+            ways.append([[dim] for dim in dims])
+        for atoms in ways:
+            subsets = (some for n in range(1, len(atoms)) for some in combinations(atoms, n))
+            for subset in islice(subsets, _MOST_SUBSETS):
+                yield [dim for atom in subset for dim in atom]
+
+    def _grown(self, dims: Sequence[Dim], whole: bool = False, owed: bool = False) -> Group | None:
+        """The axes as a group, if they can be longer.
+
+        A fault at a length is what the sweep is looking for if that length is `owed`, if the axes
+        are the `whole` of those that are equally long, or if another length is taken.
+        """
+        space, group, failing = self._space, Group(tuple(dims)), None
+        length = group.length(space.base)
+        longer = VECTOR + 4 if length == VECTOR else VECTOR
+        # At worst, as in a Kronecker product, the output grows with every one of these axes.
+        worst = self._size * (longer / length) ** len(dims) if length else 0
+        if worst > 4 * MOST_ELEMENTS or not space.fits(group.resized(space.base, longer)):
+            longer = length + 1 if length < VECTOR else length - 1
+        steps = [1, math.gcd(length, 64), length if 0 < length < VECTOR else 1, 64]
+        # A row with an invariant may consist of pairs.
+        pairs = length % 2 == 0 and any((at, -1) in dims for at in space.structured)
+        steps = [math.lcm(step, 1 + pairs) for step in steps if step < longer or step == 1]
+        tries = [replace(group, step=step) for step in dict.fromkeys(steps)]
+        if 0 < 2 * length < longer:  # A table may end before the longer length.
+            tries.append(replace(group, step=length, most=2 * length))
+        for each in tries:
+            reply = self._at(each, min(longer, each.most) - length)
+            if reply is Reply.TAKEN:
+                grown = each.length(each.resized(space.base, min(longer, each.most)))
+                return replace(failing or each, most=min(each.most, self._most(length, grown)))
+            if reply is not Reply.REFUSED and (owed or (whole and reply is Reply.FAULTED)):
+                return each
+            if reply is not Reply.REFUSED and self._probe.subject.reference:
+                failing = failing or each
+        return None
+
+    def _at(self, group: Group, more: int) -> Reply:
+        shapes = group.resized(self._space.base, group.length(self._space.base) + more)
+        if more > 0 and not self._space.fits(shapes):
+            return Reply.REFUSED
+        reply = self._probe.reply(self._space.draw(shapes))
+        return Reply.REFUSED if more < 0 and reply is Reply.FAULTED else reply
+
+    def _most(self, length: int, grown: int) -> int:
+        """The length at which the outputs reach their limit, if they go on growing so."""
+        if not (length and grown != length and self._size and self._probe.last_size):
+            return MOST_ELEMENTS
+        power = math.log(self._probe.last_size / self._size) / math.log(grown / length)
+        room = _STEEP_ELEMENTS / self._size
+        return max(length + 1, int(length * room ** (1 / power))) if power > 1.4 else MOST_ELEMENTS
+
+    def _make_handy(self, group: Group) -> None:
+        space = self._space
+        sizes, length = [math.prod(space.base[at]) for at in space.free], group.length(space.base)
+        wanted = [5] if max(sizes) < 4 else []
+        if max(sizes) > _HANDY_ELEMENTS:
+            wanted = [size for size in (6 + len(space.groups), 16, 64, 512) if size < length]
+        for size in wanted:
+            shapes = group.resized(space.base, size)
+            arrays = space.draw(shapes)
+            if self._probe.agrees(arrays):
+                space.base, self._size = shapes, largest(self._probe.tried(arrays) or {})
+                return

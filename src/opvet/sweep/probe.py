@@ -1,0 +1,156 @@
+"""Try inputs that may be invalid, in order to learn from them. Nothing here reports a fault."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import partial
+
+import numpy as np
+
+from opvet.compare.precision import Array, DType, coarsest, is_inexact, typical, widen
+from opvet.compare.scan import Bound
+from opvet.process.supervisor import Steps
+from opvet.sweep.progress import run_as
+from opvet.sweep.space import Shape, Space
+from opvet.sweep.subject import (
+    NO_ANSWER,
+    Arrays,
+    Discarded,
+    OperatorRaised,
+    OpUnderTest,
+    Outputs,
+)
+from opvet.sweep.values import all_perturbed, are_finite
+
+# What Python and frameworks raise when code goes wrong. Any other class was chosen on purpose.
+_ACCIDENTS = (
+    *(RuntimeError, IndexError, KeyError, TypeError, AttributeError),
+    *(ZeroDivisionError, OverflowError, UnboundLocalError),
+)
+# A precondition is worded as a demand. "Must match" is PyTorch's word for shapes that collide.
+_DEMAND = re.compile(r"(?i)must(?! match)|should|expect|requir|support|implemented|allowed|can't")
+_FAILED_LAUNCH = re.compile(r"CUDA error|\[CUDA\]|illegal memory|invalid configuration")
+
+
+class Reply(Enum):
+    """What comes of trying another length."""
+
+    TAKEN = auto()
+    REFUSED = auto()
+    RAISED = auto()
+    """The reference answers, and the operator raises by accident."""
+    FAULTED = auto()
+    """The operator leaves its memory, dies, or gives another shape than the reference."""
+
+
+def is_failed_launch(refusal: OperatorRaised) -> bool:
+    return bool(_FAILED_LAUNCH.search(str(refusal)))
+
+
+def is_stated(refusal: OperatorRaised) -> bool:
+    """Whether the error states a precondition."""
+    on_purpose = type(refusal.__cause__) not in _ACCIDENTS or _DEMAND.search(str(refusal))
+    return bool(on_purpose) and not is_failed_launch(refusal)
+
+
+def rough_bound(array: Array, dtypes: Sequence[DType]) -> Bound:
+    """Half of the digits of the coarsest dtype: no right path loses more at ordinary values."""
+    if not is_inexact(array.dtype):
+        return Bound()
+    slack = max(coarsest([array.dtype, *filter(is_inexact, dtypes)]).eps ** 0.5, 1e-3)
+    return Bound(slack, slack * typical(array))
+
+
+def roughly_equal(one: Outputs | None, other: Outputs | None) -> bool:
+    if (
+        one is None
+        or other is None
+        or shapes_of(one) != shapes_of(other)
+        or one.keys() != other.keys()
+    ):
+        return False
+    for name, array in one.items():
+        bound = rough_bound(array, [other[name].dtype])
+        if not np.allclose(widen(array), widen(other[name]), bound.relative, bound.absolute, True):
+            return False
+    return True
+
+
+def shapes_of(outputs: Outputs) -> list[Shape]:
+    return [output.shape for output in outputs.values()]
+
+
+def largest(outputs: Outputs) -> int:
+    return max(map(np.size, outputs.values()), default=0)
+
+
+class Probe:
+    """`cautious` is for operators that trust their input: no lengths part, and no indices move."""
+
+    def __init__(
+        self, subject: OpUnderTest, outputs: Outputs, space: Space, steps: Steps, cautious: bool
+    ) -> None:
+        fused = subject.call.framework.fused(subject.call.function, subject.call.templates)
+        self.subject, self.space, self.outputs = subject.through(fused), space, outputs
+        self._steps, self.cautious = steps, cautious
+        self.last_size = largest(outputs)
+        """The size of the largest output in the last reply."""
+        self.heaviest: Arrays = space.example
+        """The largest inputs that the operator was given, which may have left state behind."""
+
+    def tried(self, arrays: Arrays, *, by_operator: bool = False) -> Outputs | None:
+        """Run the reference if there is one, or else the operator. A refusal gives None."""
+        subject = self.subject
+        try:
+            return (self._run if by_operator or not subject.reference else subject.expect)(arrays)
+        except NO_ANSWER:
+            return None
+
+    def takes(self, arrays: Arrays) -> bool:
+        """Whether the reference and the operator both give results, and in the same shapes."""
+        return self.reply(arrays) is Reply.TAKEN
+
+    def agrees(self, arrays: Arrays) -> bool:
+        """Whether the operator gives what the reference gives, or anything if there is none."""
+        wanted = self.tried(arrays)
+        return bool(wanted) and roughly_equal(wanted, self.tried(arrays, by_operator=True))
+
+    def has_answer(self, arrays: Arrays) -> bool:
+        """Whether the result is finite, and stays put when inputs move by a few roundings."""
+        outputs = self.tried(arrays)
+        nearby = self.tried(all_perturbed(arrays, 2.0**-20, np.random.default_rng(0)))
+        results = list((outputs or {}).values())
+        return roughly_equal(outputs, nearby) and any(map(np.size, results)) and are_finite(results)
+
+    def reply(self, arrays: Arrays) -> Reply:
+        wanted = self.tried(arrays) if self.subject.reference else None
+        if self.subject.reference and wanted is None:
+            return Reply.REFUSED
+        self.last_size = largest(wanted or {})
+        try:
+            ours = self._run(arrays)
+        except OperatorRaised as refusal:
+            return Reply.RAISED if wanted and not is_stated(refusal) else Reply.REFUSED
+        except NO_ANSWER as error:
+            return Reply.REFUSED if isinstance(error, Discarded) and not wanted else Reply.FAULTED
+        self.last_size = largest(ours)
+        if not wanted or all(wanted.get(name, x).shape == x.shape for name, x in ours.items()):
+            return Reply.TAKEN
+        # An operator that was written for the example's size alone does not follow.
+        sizes = {size for array in self.space.example for size in (*array.shape, array.size)}
+        unmoved = shapes_of(ours) == shapes_of(self.outputs)
+        return Reply.REFUSED if unmoved and sizes & set(self.subject.constants) else Reply.FAULTED
+
+    def _run(self, arrays: Arrays) -> Outputs:
+        """These inputs may well be invalid, so a death counts as a refusal."""
+        indices = b"".join(x.tobytes() for x in arrays if not is_inexact(x.dtype))
+        step = f"trying {[array.shape for array in arrays]} ({zlib.crc32(indices):x})"
+        self.heaviest = max(self.heaviest, arrays, key=lambda some: sum(map(np.size, some)))
+        if step in self._steps.fatal:
+            raise Discarded(self._steps.fatal[step].message)
+        self._steps.enter(step)
+        try:
+            return run_as(step, partial(self.subject.run, arrays))
+        finally:
+            self._steps.enter("learning")
