@@ -1,22 +1,21 @@
 """Sweep a set of right operators and of shipped faults at the defaults, and count the verdicts.
 
-python benchmarks/first_contact.py FOLDER [right|faults] [-v] [-j N] [NAME...]
+python benchmarks/first_contact.py FOLDER [right|faults] [-v] [NAME...]
 
-The folder has right.py and faults.py, whose `CASES` build the operators. Each is swept in a fork.
+The folder has right.py and faults.py, whose `CASES` build the operators.
 A fault is caught if it is a `Mismatch` with a finding that its fixed twin does not have.
 """
 
 import argparse
-import json
 import multiprocessing
 import os
 import runpy
-import sys
 import tempfile
+import textwrap
 import time
 import warnings
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -44,32 +43,43 @@ def swept(fn, example, options):
     return {"verdict": verdict, "text": text, "causes": causes, "seconds": seconds}
 
 
-def in_fork(build, position, path):
-    def work():
-        *functions, example, options = build()[:4]
-        result = swept(functions[position], example, options)
-        result["framework"] = type(example[0]).__module__.partition(".")[0] if example else ""
-        path.write_text(json.dumps(result))
-
-    child = multiprocessing.get_context("fork").Process(target=work)
-    child.start()
-    child.join(HANG_SECONDS)
-    child.kill()
-    died = {"verdict": "died", "text": f"status {child.exitcode}", "causes": [], "seconds": 0}
-    return json.loads(path.read_text()) if path.exists() else died
-
-
-def judged(kind, name, build):
-    first = in_fork(build, 0, Path(f"{kind}-{name}.json"))
-    if kind == "right":
-        return name, first["verdict"], first
-    if first["verdict"] != "Mismatch":
-        return name, f"missed ({first['verdict']})", first
-    twin = in_fork(build, 1, Path(f"fixed-{name}.json"))
+def judged(kind, build):
+    *functions, example, options = build()[:4]
+    first = swept(functions[0], example, options)
+    first["framework"] = type(example[0]).__module__.partition(".")[0] if example else ""
+    if kind == "right" or first["verdict"] != "Mismatch":
+        return first | {"outcome": first["verdict"] if kind == "right" else "missed"}
+    *functions, example, options = build()[:4]
+    twin = swept(functions[1], example, options)
     if twin["verdict"] == "passed":
-        return name, "caught", first
-    is_caught = set(first["causes"]) - set(twin["causes"])
-    return name, f"{'caught' if is_caught else 'missed'}, and the twin is {twin['verdict']}", twin
+        return first | {"outcome": "caught"}
+    word = "caught" if set(first["causes"]) - set(twin["causes"]) else "missed"
+    return first | {"outcome": f"{word}, and its twin is {twin['verdict']}", "text": twin["text"]}
+
+
+def work(path, kind, names, results):
+    warnings.simplefilter("ignore")
+    cases = runpy.run_path(str(path))["CASES"]
+    os.chdir(tempfile.mkdtemp())
+    for name in names:
+        results.send(judged(kind, cases[name]))
+
+
+def results_of(path, kind, names):
+    """A worker sweeps case after case, and another takes over if it dies or hangs."""
+    while names:
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        worker = multiprocessing.Process(target=work, args=(path, kind, names, sender))
+        worker.start()
+        sender.close()
+        with suppress(EOFError):
+            while names and receiver.poll(HANG_SECONDS):
+                yield names[0], receiver.recv()
+                names = names[1:]
+        worker.kill()
+        if names:
+            yield names[0], {"outcome": "died", "text": "", "seconds": 0, "framework": ""}
+            names = names[1:]
 
 
 def main():
@@ -78,27 +88,18 @@ def main():
     parser.add_argument("kind", choices=["right", "faults"])
     parser.add_argument("names", nargs="*")
     parser.add_argument("-v", action="store_true", help="show the messages of wrong verdicts")
-    parser.add_argument("-j", type=int, default=1, help="forks at a time")
     options = parser.parse_intermixed_args()
-    warnings.simplefilter("ignore")
-    cases = runpy.run_path(str(options.folder.resolve() / f"{options.kind}.py"))["CASES"]
-    names = options.names or list(cases)
-    # Imported once, since each fork would otherwise take seconds to do so.
-    for package in ("torch._dynamo", "opvet.sweep.check", "scipy.special", "paddle"):
-        __import__(package)
-    os.chdir(tempfile.mkdtemp())
+    path = options.folder.resolve() / f"{options.kind}.py"
+    names = options.names or list(runpy.run_path(str(path))["CASES"])
     tally, seconds = Counter(), {}
-    with ThreadPoolExecutor(options.j) as pool:
-        for name, outcome, result in pool.map(
-            lambda it: judged(options.kind, it, cases[it]), names
-        ):
-            tally[outcome] += 1
-            seconds.setdefault(result.get("framework"), []).append(result["seconds"])
-            print(f"{name}: {outcome} ({result['seconds']:.1f} s)", flush=True)
-            if options.v and outcome not in ("passed", "caught"):
-                print("    " + result["text"][:1500].replace("\n", "\n    "), flush=True)
+    for name, result in results_of(path, options.kind, names):
+        tally[result["outcome"]] += 1
+        seconds.setdefault(result["framework"], []).append(result["seconds"])
+        print(f"{name}: {result['outcome']} ({result['seconds']:.1f} s)", flush=True)
+        if options.v and result["outcome"] not in ("passed", "caught"):
+            print(textwrap.indent(result["text"][:1500], "    "), flush=True)
     print(dict(tally), {key: f"{median(times):.2f} s" for key, times in seconds.items()})
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,7 +1,7 @@
 """Checks of forward values.
 
 `reference.py` runs an operator beside its reference, and `nesting.py` pairs their results.
-`errors.py` finds out how much error is fair, and `dtypes.py` and `evidence.py` hold the other rules.
+`errors.py` finds out how much error is fair. `dtypes.py` and `evidence.py` hold the other rules.
 """
 
 from collections.abc import Callable, Mapping
