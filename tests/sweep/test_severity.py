@@ -1,5 +1,9 @@
 """What fails a sweep, what is only a note, and what neither may hide."""
 
+import itertools
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -88,6 +92,44 @@ def test_a_note_hides_no_fault_of_its_family(found):
         return np.where(x == np.inf, np.nan, np.where(x == -np.inf, 0, np.tanh(x))).astype(x.dtype)
 
     assert "got 0.0, expected -1.0" in found(tanh, X, ref=np.tanh)["value-inf"]
+
+
+def test_a_note_on_one_output_hides_no_fault_in_another(found):
+    def both(x, most=50):
+        total = (x + 1).sum(-1) - x.sum(-1)
+        return total * np.float32(1.01 if x.max() > 50 else 1), x.clip(max=most)
+
+    assert "out[1]" in found(both, X, ref=lambda x: (x.sum(-1) * 0 + x.shape[-1], x))["value-large"]
+
+
+def test_a_crash_that_ends_the_process_names_its_input():
+    script = (
+        "import ctypes, numpy, opvet\n"
+        "crash = lambda x: ctypes.string_at(1) if not x.any() else 2 * x\n"
+        "opvet.check(crash, numpy.arange(1.0, 5), ref=lambda x: 2 * x)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode < 0
+    assert "zeros (1)" in done.stderr
+
+
+def test_a_terminal_shows_the_input_of_a_long_sweep(monkeypatch, capfd):
+    monkeypatch.setattr("os.isatty", lambda _: True)
+    monkeypatch.setattr("time.monotonic", itertools.count().__next__)
+    opvet.check(np.tanh, X, ref=np.tanh, inputs=20)
+    assert "ordinary values (1x67)" in capfd.readouterr().err
+
+
+def test_pytest_shows_the_notes_of_a_test_that_passes(folder):
+    (folder / "test_norm.py").write_text(
+        "import numpy as np, opvet\n"
+        "def test_norm():\n"
+        "    x = np.float32([1, -2, 3])\n"
+        "    opvet.check(lambda x: np.sqrt(x * x + 1), x, ref=lambda x: np.hypot(x, 1))\n"
+    )
+    done = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True)
+    assert done.returncode == 0
+    assert "note in test_norm.py::test_norm: <lambda>: value-huge" in done.stdout
 
 
 def test_a_nan_where_the_results_have_a_limit_is_a_fault_without_a_reference(found):

@@ -27,7 +27,7 @@ _TIE_PAIRS, _LISTED_TIES = 32, 4
 # errors and a typical one are about 3.4 standard deviations together.
 _OTHER_FORMULA = 2
 # Roundings of a position on its way to an angle or a coordinate: a power, a quotient, a product.
-_POSITION_ROUNDINGS = 8
+POSITION_ROUNDINGS = 8
 # Below this position, those roundings are within what the inputs are allowed anyway.
 _LEAST_POSITION = 64
 # A shift wraps around, which changes fewer results than the first share, all at the ends. The
@@ -115,7 +115,7 @@ class Envelope:
 
         A position is an integer input that is used as a number, or a place along an axis.
         """
-        step = _POSITION_ROUNDINGS * self.compute.accumulator.unit
+        step = POSITION_ROUNDINGS * self.compute.accumulator.unit
         error = step * self._by_places()
         for at, array in enumerate(self.inputs):
             if array.dtype.kind in "iu" and np.abs(array * 1.0).max(initial=0) > _LEAST_POSITION:

@@ -197,7 +197,9 @@ class Exploration:
         if defect and (stage != VALUE or self.config.values):
             self._add(stage, sample, defect, deadly=bool(death))
         self.steps.enter(f"after {step}")
-        return defect is not None
+        # A note at ordinary values is no reason to leave out their gradients, or their edges.
+        is_noted = defect and self.config.values and self.result.found[-1].note
+        return defect is not None and not (is_noted and sample.ordinary and sample.cause != "empty")
 
     def _require_no_state(self, sample: Sample, defect: Defect | None) -> None:
         """The example must still give what it first gave, or an earlier call is to blame."""

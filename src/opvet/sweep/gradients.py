@@ -180,7 +180,9 @@ class GradientChecks:
             if not point.size and gradient.any():
                 place = int(np.argmax(gradient != 0))
                 violation = Violation(index, place, gradient[place], Slopes.of(0), 0)
-                return replace(self._defect(point, violation), evidence=Evidence.CONTRADICTION)
+                # A NaN is a mean of nothing, and no sign of stale memory.
+                evidence = Evidence.DIFFERS if np.isnan(gradient[place]) else Evidence.CONTRADICTION
+                return replace(self._defect(point, violation), evidence=evidence)
         return self._by_slopes() if point.size and self._order == 1 else None
 
     def _by_slopes(self, sharper: int = 1) -> Defect | None:

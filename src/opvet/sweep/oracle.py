@@ -11,8 +11,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from opvet.compare.conventions import FOR_FLOATS, FOR_INTEGERS, Comparison
-from opvet.compare.envelope import GROSS, Envelope
-from opvet.compare.precision import Array, coarsest, is_inexact, precision, typical, widen
+from opvet.compare.envelope import GROSS, POSITION_ROUNDINGS, Envelope
+from opvet.compare.precision import Array, compute_precision, is_inexact, typical, widen
 from opvet.compare.scan import Bound, Wrong, missing, scan
 from opvet.compare.values import Pair, compare_pairs
 from opvet.sweep.results import Evidence
@@ -25,7 +25,8 @@ UNSETTLED = "it is ill-conditioned, or a tie"
 # Relative errors that are let pass at a derived input: half of the dtype's digits, or two steps of
 # a half type. Subtler ones show on the example.
 _CLOSE = {32: 2.0**-11, 64: 2.0**-20}
-# Roundings of an ordinary result that a vanishing one may be off by, as in 1 + erf(x).
+# Roundings of an ordinary result that a vanishing one may be off by, as in 1 + erf(x). Float64
+# kernels hold float32 constants.
 _FLOOR_ROUNDINGS = {8: 4, 16: 4, 32: 256, 64: 2**23}
 # The envelope is sampled, and a sweep makes hundreds of comparisons. Half types have less to spare.
 _MARGIN = {8: 1, 16: 2, 32: 4, 64: 4}
@@ -64,9 +65,7 @@ class ValueOracle:
         if self._inexact and not is_inexact(self._wanted.dtype):
             self._wanted = self._wanted.astype(np.float64)
         dtypes = [x.dtype for x in (*sample.arrays, pair.actual) if is_inexact(x.dtype)]
-        # Float8 is a storage format: kernels widen it before they compute.
-        computed = [dtype for dtype in dtypes if precision(dtype).bits > 8]
-        self._compute = coarsest(computed or dtypes or [np.dtype(float)])
+        self._compute = compute_precision(dtypes or [np.dtype(float)])
         self.excuses: set[str] = set()
         """The reasons for which elements could not be judged."""
 
@@ -128,6 +127,7 @@ class ValueOracle:
             yield np.zeros(()), decides_as(actual, exact=False) & self._envelope.is_index(actual)
 
     def _evidence(self, suspects: Array, bound: Bound) -> Evidence:
+        """Tell a wrong formula from a right one that rounding spoils, by other dtypes' runs."""
         got, wanted, sample = self._got, self._wanted, self._sample
         floats = any(is_inexact(array.dtype) for array in sample.arrays)
         combines_edges = not (sample.ordinary or self._properties.pointwise)
@@ -140,7 +140,7 @@ class ValueOracle:
         if throughout(np.isinf(wanted)) and are_finite(sample.arrays):
             return Evidence.DOUBTFUL  # An epsilon keeps the operator from a pole.
         # Coordinates are rounded at the size of their axis.
-        drift = 4 * self._compute.accumulator.eps * max(got.shape, default=0)
+        drift = POSITION_ROUNDINGS * self._compute.accumulator.unit * max(got.shape, default=0)
         share = min(_SLIGHT_AT_ORDINARY + drift, GROSS) if sample.ordinary else GROSS
         # An index that rounding has changed is one of two nearly equal choices.
         is_slight = not self._inexact or throughout(self._near(got, wanted, share))
@@ -162,9 +162,8 @@ class ValueOracle:
         if is_rounding or throughout(self._near(got, narrow, bound.relative)):
             return rounding
         has_lost = ~is_steady & np.isfinite(got) & (np.abs(wanted) < self._compute.largest)
-        return (
-            Evidence.DOUBTFUL if not sample.ordinary and throughout(has_lost) else Evidence.DIFFERS
-        )
+        is_doubtful = not sample.ordinary and throughout(has_lost)
+        return Evidence.DOUBTFUL if is_doubtful else Evidence.DIFFERS
 
     def _lost_near_zero(self) -> tuple[Pair, Wrong, Evidence] | None:
         """A function that vanishes with its input must keep some digits there."""

@@ -153,7 +153,9 @@ class OutputChecks:
             defect = self._against(Standard(self._run_reversed, source))
         elif not subject.reference:
             defect = self._in_a_window()
-        if defect and defect.evidence is not Evidence.SLIGHT:
+        # At an edge, two orders of adding up may lose different digits.
+        may_differ = not (self._sample.ordinary or subject.properties.pointwise)
+        if defect and not (may_differ and defect.evidence is Evidence.SLIGHT):
             return replace(defect, evidence=Evidence.CONTRADICTION)
         return defect
 
@@ -178,27 +180,31 @@ class OutputChecks:
         return None
 
     def _against(self, standard: Standard, expected: Outputs | None = None) -> Defect | None:
+        """The defect with the strongest evidence, so that a note on one output hides no other."""
         try:
             expected = standard.run(self._arrays) if expected is None else expected
         except OperatorRaised as refusal:
             raise Discarded("there is nothing to compare it with") from refusal
-        for which, (name, actual) in enumerate(self._actual.items()):
-            if (wanted := expected.get(name)) is None:
-                continue
-            if actual.shape != wanted.shape:
-                if defect := self._misshapen(which, name, wanted, standard.source):
-                    return defect
-                continue
-            oracle = ValueOracle(self._subject, self._sample, standard, Pair(name, actual, wanted))
-            found = oracle.wrong()
-            self.excuses |= oracle.excuses
-            if found:
-                pair, wrong, evidence = found
-                headline = f"Output of {self._call.name} is wrong"
-                message = describe(headline, pair, wrong, f"got {{}}, {standard.source} {{}}")
-                claim = _claim("output", which, pair, wrong)
-                return Defect(pair.finding("value", message, wrong), claim, evidence=evidence)
-        return None
+        defects = [
+            self._in_output(which, Pair(name, actual, expected[name]), standard)
+            for which, (name, actual) in enumerate(self._actual.items())
+            if name in expected
+        ]
+        return min(filter(None, defects), key=lambda each: each.evidence.value, default=None)
+
+    def _in_output(self, which: int, pair: Pair, standard: Standard) -> Defect | None:
+        if pair.actual.shape != pair.expected.shape:
+            return self._misshapen(which, pair.name, pair.expected, standard.source)
+        oracle = ValueOracle(self._subject, self._sample, standard, pair)
+        found = oracle.wrong()
+        self.excuses |= oracle.excuses
+        if not found:
+            return None
+        pair, wrong, evidence = found
+        headline = f"Output of {self._call.name} is wrong"
+        message = describe(headline, pair, wrong, f"got {{}}, {standard.source} {{}}")
+        claim = _claim("output", which, pair, wrong)
+        return Defect(pair.finding("value", message, wrong), claim, evidence=evidence)
 
     def _mistyped(self) -> Defect | None:
         """Inputs of the example's dtypes give its dtypes. Scalars have rules of their own."""

@@ -13,8 +13,10 @@ from opvet.findings import Finding
 from opvet.sweep.sample import Sample
 from opvet.sweep.subject import NO_ANSWER, OpUnderTest
 
-# Any argument may be this many times as large as in the example, or as small.
-_NEARBY = 16
+# Any argument may be this many times as large as in the example, or smaller by the second factor.
+_NEARBY, _FAR = 16, 4096
+# Among fewer random values, all have one sign more often than once in a hundred.
+_FEW = 8
 # Activations with outliers, and the masks of float16, reach about 1e4.
 _LARGEST = 2.0**14
 # Beside the example's values, a smaller one is lost in float32, and epsilons are larger.
@@ -62,13 +64,10 @@ def _oddities(subject: OpUnderTest, sample: Sample, finding: Finding) -> Iterato
             found = list(_of_values(subject, sample, index, finding))
             grown += [index] if any(each.rarity is Rarity.LARGE for each in found) else []
             yield from found
-    offset = [
-        at
-        for at in range(len(sample.arrays))
-        if sample.cause == "offset" and _is_shifted(subject, sample, at)
-    ]
-    if len(offset) > 1:
-        yield Oddity(Rarity.EXTREME, offset[0], "shares an offset with another argument")
+    if sample.cause == "offset":
+        pairs = enumerate(zip(sample.arrays, subject.call.inputs, strict=True))
+        if len(shifted := [at for at, pair in pairs if _is_shifted(*pair)]) > 1:
+            yield Oddity(Rarity.EXTREME, shifted[0], "shares an offset with another argument")
     if grown and any(_overflows(subject, sample)):
         yield Oddity(Rarity.UNLIKELY, grown[0], "is so large that results leave the dtype's range")
 
@@ -90,15 +89,14 @@ def _of_values(
     sizes, top = np.abs(values), np.abs(usual).max(initial=0) or 1.0
     signs = set() if index in subject.call.parameters else set(np.sign(usual.real).tolist()) - {0}
     largest = min(_LARGEST * max(top, 1), max(precision(array.dtype).largest / _NEARBY, top))
+    smallest = min(_SMALLEST * min(typical(usual) or 1, 1), typical(usual, 0) or 1)
     if sizes.max() > largest:
         yield Oddity(Rarity.EXTREME, index, "is huge")
-    elif sizes.min() < _SMALLEST * min(typical(usual) or 1, 1) and not np.isin(
-        sizes.min(), abs(usual)
-    ):
+    elif sizes.min() < smallest:
         yield Oddity(Rarity.EXTREME, index, "is tiny", is_small=True)
     elif signs and not np.isin(np.sign(values.real), list(signs)).all():
         yield Oddity(Rarity.UNLIKELY, index, "has a sign that it lacks in the example")
-    elif sizes.max() < top / _NEARBY**3:
+    elif sizes.max() < top / _FAR:
         yield Oddity(Rarity.UNLIKELY, index, "is far smaller than in the example", is_small=True)
     elif sizes.max() > top * _NEARBY:
         # Float16 ends so soon that any argument may overflow it.
@@ -107,9 +105,9 @@ def _of_values(
         yield Oddity(rarity, index, "is far larger than in the example")
 
 
-def _is_shifted(subject: OpUnderTest, sample: Sample, index: int) -> bool:
-    values, usual = widen(sample.arrays[index]), widen(subject.call.inputs[index])
-    return is_inexact(values.dtype) and abs(values.mean()) > 2 * (np.abs(usual).max(initial=0) or 1)
+def _is_shifted(array: Array, usual: Array) -> bool:
+    top = np.abs(widen(usual) * 1.0).max(initial=0) or 1
+    return is_inexact(array.dtype) and abs(widen(array).mean()) > 2 * top
 
 
 def _is_activation(subject: OpUnderTest, index: int, sample: Sample) -> bool:
@@ -119,7 +117,7 @@ def _is_activation(subject: OpUnderTest, index: int, sample: Sample) -> bool:
     if sample.cause != "offset" and sum(is_inexact(array.dtype) for array in example) == 1:
         return True
     values = widen(example[index]).real
-    has_both_signs = values.size < _NEARBY / 2 or values.min() < 0 < values.max()
+    has_both_signs = values.size < _FEW or values.min() < 0 < values.max()
     return ranks[index] == max(ranks) and bool(has_both_signs)
 
 
@@ -129,8 +127,10 @@ def _is_mask(subject: OpUnderTest, sample: Sample, index: int, finding: Finding)
     is_other = finding.kind == "gradient" and finding.tensor != subject.call.label(index).name
     if subject.properties.pointwise or masked.all() or is_other:
         return False
+    # It may come out again, as from log_softmax, but only from a row that has other elements.
+    kept = masked & ~masked.all(-1, keepdims=True)
     return all(
-        (np.isfinite(result) | (masked if result.shape == masked.shape else False)).all()
+        (np.isfinite(result) | (kept if result.shape == kept.shape else False)).all()
         for result, _ in _results(subject, sample)
     )
 
@@ -159,6 +159,6 @@ def domain_without(subject: OpUnderTest, oddity: Oddity) -> str:
     values = values[np.isfinite(values)]
     top = float(f"{_NEARBY * (np.abs(values).max(initial=0) or 1):.0e}")
     low, high = -top if (values < 0).any() else 0, top if not (values < 0).all() else 0
-    digits = round(math.log10(_NEARBY**3 / top))
+    digits = round(math.log10(_FAR / top))
     domain = f"lambda x: x.round({digits})" if oddity.is_small else f"({low:g}, {high:g})"
     return f"domain={{{subject.call.label(oddity.index).name!r}: {domain}}}"

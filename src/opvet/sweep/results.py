@@ -13,7 +13,7 @@ from opvet.sweep.subject import OpProperties
 
 
 class Evidence(Enum):
-    """What shows that a result is wrong. With the input, it decides between fault and note."""
+    """What shows that a result is wrong, strongest first. It helps to tell a fault from a note."""
 
     CONTRADICTION = auto()
     """The operator gives another result for the same values."""
