@@ -92,7 +92,7 @@ def square_only(bug):
         rows, columns = x.shape[-2:]
         return x * torch.arange(rows if bug else columns)
 
-    return scale, [randn(4, 4)], {"ref": lambda x: x * np.arange(x.shape[-1])}
+    return scale, [randn(2, 4, 4)], {"ref": lambda x: x * np.arange(x.shape[-1])}
 
 
 def whole_chunks(bug):
@@ -338,6 +338,11 @@ VALID = {
         [X, torch.zeros(3, 4).masked_fill(Y > 0, -1e9)],
         lambda x, mask: np.where(mask == 0, x, 0),
     ),
+    "a matrix that must be square": (
+        lambda x: x[range(len(x)), range(x.shape[1])],
+        [randn(4, 4)],
+        np.diagonal,
+    ),
     "a table that ends": (
         lambda x: x * TABLE[: x.shape[-1]],
         [X],
@@ -381,6 +386,14 @@ def test_parameters_get_other_values_but_keep_their_shapes_and_layouts():
     opvet.check(Scale(4), X, order=0)
     assert {tuple(weight.shape) for weight in seen} == {(4,)}
     assert min(map(torch.min, seen)) < 0 and max(map(torch.max, seen)) < 2
+
+
+def test_a_backward_is_tried_with_one_more_axis_at_the_end(found):
+    def backward(x, g):
+        return g[..., None].expand_as(x) if x.ndim != 4 else torch.zeros_like(x)
+
+    total = Torch().custom(lambda x: x.sum(-1), backward)
+    assert "gradient-rank" in found(total, randn(2, 3, 4), ref=lambda x: x.sum(-1))
 
 
 def test_a_small_budget_is_spent_on_the_most_telling_inputs(found):

@@ -84,10 +84,13 @@ class Axes:
                 yield from filter(None, [self._grown(dims, owed=True)] if len(base[0]) > 1 else [])
 
     def _split(self, group: Group) -> Iterator[Group]:
-        # Arguments may have to agree without anyone saying so, but an image need not be square.
+        # Without anyone saying so, arguments may have to agree and a matrix to be square. An image
+        # need not be.
         base = self._space.base
         batched = any(axis == -len(base[at]) < -2 for at, axis in group.dims)
-        passes = (False, True) if self._probe.subject.reference and not batched else (False,)
+        is_matrix = len(group.dims) == 2 and all(len(base[at]) == 2 for at, _ in group.dims)
+        may_be_owed = self._probe.subject.reference and not (batched or is_matrix)
+        passes = (False, True) if may_be_owed else (False,)
         for owed, part in () if self._probe.cautious else product(passes, self._parts(group.dims)):
             rest = [dim for dim in group.dims if dim not in part]
             if owed and not {at for at, _ in part} & {at for at, _ in rest}:

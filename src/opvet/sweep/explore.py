@@ -76,7 +76,9 @@ class Exploration:
         self._quick = self.subject
         if not self.subject.eager:
             self._quick = self.subject.through(self.inference.subject.call.function)
-        self._samples = SampleGenerator(self.subject, self.inference, autocast=self.config.autocast)
+        self._samples = SampleGenerator(
+            self.subject, self.inference, autocast=self.config.autocast, strict=self.severity.strict
+        )
         self._refusals = Refusals(self.subject, self.inference)
         self._judged, self._unjudged = dict.fromkeys(STAGES, 0), 0
         # For each stage: why the example's gradient was inconclusive, and the inputs for which no

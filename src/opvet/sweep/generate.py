@@ -19,13 +19,22 @@ _KINDS = ("floating", "complex", "integer", "bool")
 # Powers of four keep a matrix's structure exactly, and its square root's too.
 _RESCALINGS = [4.0**power for power in (1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 7, -7)]
 _PAIRED = (0, 1, -1, 2, -2, 3, 0.5)
+_EXTREME = ("huge", "tiny", "nan")
+# Special values go into the layouts for which libraries have kernels of their own.
+_OWN_KERNELS = ("transposed", "strided", "channels-last")
+# A kernel may take the strides of one argument for those of another.
+_ALONE = ("transposed", "sliced", "swapped", "broadcast")
 _ON_VECTORS = ("zeros", "ties", "offset", "inf", "nan")
 
 
 class SampleGenerator:
-    def __init__(self, subject: OpUnderTest, inference: Inference, *, autocast: bool) -> None:
+    def __init__(
+        self, subject: OpUnderTest, inference: Inference, *, autocast: bool, strict: bool
+    ) -> None:
         self._subject, self._inference, self._autocast = subject, inference, autocast
         self._space, self._shapes = inference.space, Shapes(subject, inference)
+        # Where extreme values can only give notes, they go into all arguments together.
+        self._sparing = not (strict or subject.properties.pointwise)
         self.went_well = True
         """The caller says here whether the last sample passed. No edge is tried at a bad shape."""
         self.takes_new_values = True
@@ -73,13 +82,16 @@ class SampleGenerator:
             if is_longest and self.went_well:
                 yield from self._on_long_axis(long)
         yield from self._crossed(edged)
-        yield from self._edges(edged, alone=True)
+        yield from self._edges(
+            edged, lambda it: not (self._sparing and it.cause in _EXTREME), alone=True
+        )
         yield from self._laid_out(laid, alone=True)
         yield from shapes.empty()
         for ranked in shapes.other_ranks():
             yield ranked
             yield from self._laid_out(replace(ranked, gradients=False)) if self.went_well else ()
-        for vector in () if uniform else vectors:
+        for at, vector in enumerate(() if uniform else vectors):
+            vector = replace(vector, gradients=not (at and self._sparing))
             yield from self._edges(vector, lambda family: family.cause in _ON_VECTORS)
         for edge in self._edges(base, lambda family: family.laid_out):
             yield from self._laid_out(replace(edge, gradients=False))
@@ -149,7 +161,8 @@ class SampleGenerator:
             family, arrays = families[some[0]], self._space.confined(plain.arrays, made)
             named = alone or some[0] in self._subject.call.parameters
             where = f" in {', '.join(map(self._name, some))}" if named else ""
-            yield Sample(arrays, family.cause, family.text + where, False, plain.gradients)
+            gradients = plain.gradients and not (self._sparing and family.cause in ("huge", "nan"))
+            yield Sample(arrays, family.cause, family.text + where, gradients=gradients)
 
     def _crossed(self, plain: Sample) -> Iterator[Sample]:
         """Special values of one argument against those of another, as in 0 ** 0 or max(x, x)."""
@@ -177,8 +190,8 @@ class SampleGenerator:
         # A broadcast repeats values, which only ordinary data can bear.
         bound = [*subject.writable, *(at for at, domain in space.domains.items() if domain.into)]
         repeatable = [at for at in inputs if space.roles[at] is Role.DATA and at not in bound]
-        for layout in LAYOUTS:
-            able = inputs if layout != "broadcast" else repeatable if plain.ordinary else []
+        for layout in _ALONE if alone else LAYOUTS if plain.ordinary else _OWN_KERNELS:
+            able = inputs if layout != "broadcast" else repeatable
             for some in [[at] for at in able] if alone else [able]:
                 laid = replace(plain, layout=layout, laid=some).moved_to(plain.arrays)
                 if not all(array.flags.c_contiguous for array in laid.arrays):

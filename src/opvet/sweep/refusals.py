@@ -13,7 +13,7 @@ from opvet.sweep.subject import OperatorRaised, OpUnderTest
 from opvet.sweep.ways import OWED_WAYS
 
 # Right operators raise at these as often as they answer.
-_UNPROMISED = ("empty", "0-d", "rank", "huge", "tiny", "offset", "inf", "nan", "integers", "range")
+_UNPROMISED = ("empty", "huge", "tiny", "offset", "inf", "nan", "integers", "range")
 
 
 def raised(subject: OpUnderTest, sample: Sample, stage: str, refusal: OperatorRaised) -> Defect:
@@ -71,6 +71,7 @@ class Refusals:
             valid = self._inference.has_answer(sample.arrays)
             self.unexplained += valid
             valid &= self._is_port or sample.cause not in _UNPROMISED
+            valid &= owed or sample.cause not in ("0-d", "rank")
         else:
             valid, self.unexplained = False, self.unexplained + 1
         if valid:

@@ -13,7 +13,7 @@ from opvet.sweep.infer import Inference
 from opvet.sweep.lengths import is_interpreted, longest, slim_shapes
 from opvet.sweep.probe import roughly_equal
 from opvet.sweep.sample import Sample
-from opvet.sweep.space import VECTOR, Group, Role, Shape
+from opvet.sweep.space import MOST_ELEMENTS, VECTOR, Group, Role, Shape
 from opvet.sweep.subject import NO_ANSWER, OpUnderTest, operator_errors
 
 # Among more elements than this, kinks lie so close that a full gradient check takes seconds.
@@ -72,7 +72,7 @@ class Shapes:
             group: longest(self._inference, group, thin, self._interpreted)
             for group in self._groups()
         }
-        slow = None
+        slow, spent = None, 0
         with suppress(*NO_ANSWER), operator_errors():
             if self._subject.wrt and not self._few:
                 linear, _ = call.linearize(call.tensors({}), self._subject.wrt)
@@ -84,6 +84,12 @@ class Shapes:
             for length in [*(n for n in blocks if n < limit), limit] if limit else ():
                 sample = self.plain(group.resized(thin, length))
                 gradients = length <= (slow or length) and length not in _BLOCKS[2:4]
+                # The longest gradients take most of a sweep's time, so they share an allowance.
+                if length > _BLOCKS[-1] and gradients:
+                    gradients, spent = (
+                        spent < MOST_ELEMENTS,
+                        spent + sum(map(np.size, sample.arrays)),
+                    )
                 yield replace(sample, gradients=gradients), length == limit
         # Tiles are ordered and guarded wrongly only where there are several along two axes.
         for length in (
@@ -120,6 +126,16 @@ class Shapes:
             shapes = [(*extra, *s) if at in batched else s for at, s in enumerate(space.base)]
             if space.fits(shapes):
                 yield replace(self.plain(shapes, "rank"), gradients=not few)
+        # Images have one more axis than signals, behind the channels.
+        deeper = [(*s, 3) if s == space.base[free[0]] else s for s in space.base] if free else []
+        if not (self._inference.cautious or self._uniform) and len(space.base[0]) > 2 and deeper:
+            sample = self.plain(deeper, "rank")
+            if (
+                self._subject.reference
+                and space.fits(deeper)
+                and self._inference.agrees(sample.arrays)
+            ):
+                yield sample
 
     def unlike(self) -> Iterator[Sample]:
         """Shapes that an operator need not take, but must get right if it does."""

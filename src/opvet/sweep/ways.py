@@ -15,7 +15,7 @@ from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array, DType, category, coarsest, is_inexact, widen
 from opvet.compare.scan import scan
 from opvet.compare.values import Pair, describe
-from opvet.findings import Finding, Inconclusive
+from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.layout import placed
 from opvet.frameworks.protocol import Function
 from opvet.repro.script import far_strides
@@ -24,6 +24,7 @@ from opvet.sweep.sample import Sample
 from opvet.sweep.subject import (
     NO_ANSWER,
     Arrays,
+    Discarded,
     OperatorRaised,
     OpUnderTest,
     Outputs,
@@ -42,17 +43,26 @@ _AUTOCAST_DTYPE = np.dtype(ml_dtypes.bfloat16)
 def contradiction(subject: OpUnderTest, sample: Sample) -> Finding | None:
     """Call in the way that the sample's cause names, or after the sample's earlier call."""
     way, arrays = sample.cause, sample.arrays
-    plain = subject.run(arrays)
+    try:
+        plain = subject.run(arrays)
+    except NO_ANSWER as error:
+        raise Discarded("there is nothing to compare it with") from error
     if sample.earlier:
         with suppress(*NO_ANSWER):
             subject.run(sample.earlier)
         return left_behind(subject, sample, plain)
     dtypes = [array.dtype for array in arrays] + [_AUTOCAST_DTYPE] * (way == "autocast")
     for how, run in WAYS[way](subject, arrays):
-        with suppress(Inconclusive, *(() if way in OWED_WAYS else [OperatorRaised])):
-            found = _disagreement(subject, how, run(), plain, dtypes)
-            if found and _is_stable(subject, arrays):
-                return found
+        try:
+            with suppress(Inconclusive, *(() if way in OWED_WAYS else [OperatorRaised])):
+                found = _disagreement(subject, how, run(), plain, dtypes)
+                if found and _is_stable(subject, arrays):
+                    return found
+        except Mismatch as mismatch:
+            # A guarded kernel for one dtype has no other way to refuse the rest.
+            if way != "mixed-dtypes":
+                fault = mismatch.findings[0]
+                return replace(fault, message=f"{fault.message}\n  {how}")
     return None
 
 
@@ -87,7 +97,9 @@ def _is_stable(subject: OpUnderTest, arrays: Arrays) -> bool:
     dtypes = [array.dtype for array in arrays if is_inexact(array.dtype)]
     size = 2 * coarsest([*dtypes, np.dtype(np.float32)]).eps
     nearby = all_perturbed(arrays, size, np.random.default_rng(0))
-    return roughly_equal(subject.run(arrays), subject.run(nearby))
+    with suppress(*NO_ANSWER):
+        return roughly_equal(subject.run(arrays), subject.run(nearby))
+    return False
 
 
 def _floats(subject: OpUnderTest, arrays: Arrays) -> list[int]:
