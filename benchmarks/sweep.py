@@ -4,7 +4,7 @@ Usage: python benchmarks/sweep.py
 """
 
 import resource
-import time
+import statistics
 import warnings
 
 import jax
@@ -24,6 +24,14 @@ def softmax(x):
     return e / e.sum(-1, keepdims=True)
 
 
+def norm(x, weight):
+    return x * ((x * x).sum(-1)[..., None] / max(x.shape[-1], 1) + 1e-6) ** -0.5 * weight
+
+
+def attention(softmax):
+    return lambda q, k, v: softmax(q @ k.T / 4) @ v
+
+
 OPERATORS = {
     "tanh 3x4": ([(3, 4)], np.tanh, torch.tanh, paddle.tanh, jnp.tanh),
     "softmax 3x4": (
@@ -34,6 +42,14 @@ OPERATORS = {
         jax.nn.softmax,
     ),
     "matmul 3x4x5": ([(3, 4), (4, 5)], np.matmul, torch.matmul, paddle.matmul, jnp.matmul),
+    "RMS norm 2x5x16": ([(2, 5, 16), (16,)], norm, norm, norm, norm),
+    "attention 5x6x8": (
+        [(5, 8), (6, 8), (6, 8)],
+        attention(softmax),
+        attention(lambda x: x.softmax(-1)),
+        attention(paddle.nn.functional.softmax),
+        attention(jax.nn.softmax),
+    ),
     "tanh 1024x1024": ([(1024, 1024)], np.tanh, torch.tanh, paddle.tanh, jnp.tanh),
 }
 TENSORS = torch.from_numpy, paddle.to_tensor, jnp.asarray
@@ -46,9 +62,8 @@ def processor_seconds():
 
 
 def timed(job, *args, **options):
-    started, used = time.perf_counter(), processor_seconds()
-    result = job(*args, **options)
-    return result, f"{processor_seconds() - used:.2f} ({time.perf_counter() - started:.2f})"
+    used = processor_seconds()
+    return job(*args, **options), processor_seconds() - used
 
 
 def by_hypothesis(fn, ref, shapes, count):
@@ -69,8 +84,9 @@ def main():
     for make, fn in zip(TENSORS, (torch.sin, paddle.sin, jnp.sin), strict=True):
         opvet.check_grad(fn, make(np.ones(2, np.float32)))  # Frameworks start up on first use.
     by_hypothesis(torch.sin, np.sin, [(2,)], 1)
-    print("Seconds of processor time, and on the clock.\n")
+    print("Seconds of processor time.\n")
     print("| Operator | Inputs | PyTorch | Paddle | JAX | Hypothesis |\n|---|--:|--:|--:|--:|--:|")
+    rows = []
     for title, (shapes, ref, *functions) in OPERATORS.items():
         example = [np.random.default_rng(0).normal(size=each).astype(np.float32) for each in shapes]
         runs = [
@@ -78,11 +94,17 @@ def main():
             for fn, make in zip(functions, TENSORS, strict=True)
         ]
         count, peer = runs[0][0].tried, "-"
-        if example[0].size < 100:
-            peer = timed(by_hypothesis, functions[0], ref, shapes, count)[1]
-        print(
-            f"| {title} | {count} | {' | '.join(text for _, text in runs)} | {peer} |", flush=True
-        )
+        if sum(map(np.size, example)) < 100:
+            peer = f"{timed(by_hypothesis, functions[0], ref, shapes, count)[1]:.2f}"
+        rows.append([seconds for _, seconds in runs])
+        print(f"| {title} | {count} | {cells(rows[-1])} | {peer} |", flush=True)
+    medians = [statistics.median(column) for column in zip(*rows, strict=True)]
+    print(f"| median | | {cells(medians)} | |")
+    print(f"\nJAX's median is {medians[2] / medians[0]:.1f} times PyTorch's.")
+
+
+def cells(seconds):
+    return " | ".join(f"{each:.2f}" for each in seconds)
 
 
 if __name__ == "__main__":

@@ -164,6 +164,14 @@ def empty_sequence(bug):
     return sums, [randn(7, 2), torch.tensor([0, 2, 3, 7])], {"ref": sequence_sums}
 
 
+def no_keys(bug):
+    def sums(q, k, q_offsets, k_offsets):
+        return q[:1] * empty_sequence(bug)[0](k, k_offsets)
+
+    example = [randn(5, 2), randn(7, 2), torch.tensor([0, 1, 3, 5]), torch.tensor([0, 2, 3, 7])]
+    return sums, example, {"ref": lambda q, k, _, offsets: q[:1] * sequence_sums(k, offsets)}
+
+
 def misreading(test):
     def make(bug):
         return lambda x: x * (2 + (bug and bool(test(x)))), [randn(3, 5, 4)], {"ref": double}
@@ -263,6 +271,7 @@ KINDS = {
     "a floating mask of ones": (mask_of_ones(torch.float32), "mask"),
     "a weight of ones": (weight_of_ones, "ordinary"),
     "an empty sequence": (empty_sequence, "packed"),
+    "a sequence without keys": (no_keys, "packed"),
     "swapped axes": (
         misreading(lambda x: is_dense_last(x) and 0 < x.stride(0) < x.stride(1) < 99),
         "layout",
@@ -286,10 +295,11 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_kind_of_input_tells_a_faulty_operator_from_the_mended_one(kind, found):
     make, cause = KINDS[kind]
+    inputs = 500 if cause in ("length", "state") else 80
     fn, example, options = make(True)
-    assert f"value-{cause}" in found(fn, *example, order=0, **options)
+    assert f"value-{cause}" in found(fn, *example, order=0, inputs=inputs, **options)
     fn, example, options = make(False)
-    assert opvet.check(fn, *example, order=0, **options).tried > 20
+    assert opvet.check(fn, *example, order=0, inputs=inputs, **options).tried > 20
 
 
 def at_odd_address(x):

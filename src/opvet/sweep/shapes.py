@@ -150,7 +150,9 @@ class Shapes:
     def packed(self) -> Iterator[Sample]:
         """Sequences of one token, of whole blocks and of none."""
         space = self._space
-        for index, packing in list(space.packings.items())[:1]:
+        # Offsets that are equal in the example, as those of queries and keys may be, stay so.
+        for index in {space.example[at].tobytes(): at for at in space.packings}.values():
+            packing = space.packings[index]
             usual = packing.lengths(space.example[index]).astype(int)
             cuts, places = [0 * usual + 1, 0 * usual + 64, usual + 64], np.arange(len(usual))
             for empty in {0, len(usual) // 2, len(usual) - 1} if len(usual) > 1 else ():
