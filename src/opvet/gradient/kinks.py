@@ -213,6 +213,8 @@ class KinkRule:
             spread = max(self._own_spread(index, place), *drifts)
             if slopes.distance(gradient) <= _SPREAD * spread + self._summed_rounding(index):
                 return None
+        elif len(self.gradients) > 1 and size * self.sides.precision.eps > 1:
+            return None  # All its neighbours are whole, and the domain may be whole numbers only.
         if not slopes or self._is_beside_singularity(gradient, outputs):
             return None
         return Violation(index, place, gradient, slopes, float(self.slack(slopes)))
