@@ -18,6 +18,8 @@ from opvet.gradient.point import Variable
 _LONGEST = 0.75
 # Each path costs five backward passes. The shortest spans a few roundings of each value.
 _PATHS, _SHORTEST_IN_EPS = 8, 2
+# Paths serve blunt checks, and claim no more than half of the 0.05% that sharp probes see.
+_LEAST_ERROR = 2.5e-4
 # Where the backward is asked, and the weights of a fourth difference at those places.
 _STOPS, _FOURTH = (-1, -0.5, 0, 0.5, 1), (1, -4, 6, -4, 1)
 
@@ -55,14 +57,15 @@ def _integrate(
     used = cotangent != 0
     outputs = [(stop.point.centre * cotangent)[used] for stop in stops]
     rounding = np.abs((stops[0].point.rounding + stops[-1].point.rounding) * cotangent)[used]
-    # An output that jumps shows it in its fourth difference, by at least the height of the jump.
+    # A fourth difference shows an output's noise, and at least the height of any jump.
     fourth = np.abs(sum(weight * output for weight, output in zip(_FOURTH, outputs, strict=True)))
     jumps = float(fourth[fourth > 2 * SAFETY * rounding].sum())
     underflow = variable.precision.underflow * float(np.abs(steps[-1] - steps[0]).sum())
     measured = float((outputs[-1] - outputs[0]).sum())
     whole = max(abs(claimed), abs(measured)) or 1.0
-    bound = (curvature + SAFETY / 2 * norm(rounding) + jumps + underflow) / whole
-    bound += SAFETY * relative_floor(variable.working) + variable.rtol
+    noise = max(SAFETY / 2 * norm(rounding), norm(fourth) / 2)
+    bound = (curvature + noise + jumps + underflow) / whole + variable.rtol
+    bound += max(SAFETY * relative_floor(variable.working), _LEAST_ERROR)
     return Measurement(claimed / whole, measured / whole, bound, share, False, bound < 1)
 
 

@@ -121,7 +121,7 @@ class ProbeSchedule:
             factor = found.claimed / found.measured if found.measured else np.inf
             message = (
                 f"{headline(variable)}\n  over all elements together: the backward accounts for "
-                f"{factor:.3g} ± {found.bound:.1g} times the change of the outputs\n"
+                f"{factor:.4g} ± {found.bound:.1g} times the change of the outputs\n"
                 "  single elements move the outputs too little in this dtype to be named"
             )
             raise variable.mismatch(Finding("gradient", message))
