@@ -172,6 +172,32 @@ def no_keys(bug):
     return sums, example, {"ref": lambda q, k, _, offsets: q[:1] * sequence_sums(k, offsets)}
 
 
+def lost_maximum(bug):
+    return (
+        lambda x: (x[:-1] if bug and len(x) > 99 else x).amax(0),
+        [X[0]],
+        {"ref": lambda x: x.max(0)},
+    )
+
+
+def partial_rotation(bug):
+    def scale(x, table):
+        width = table.shape[-1]
+        if width > x.shape[-1]:
+            raise ValueError("the table is too wide")
+        return x * F.pad(table, (0, x.shape[-1] - width), value=0 if bug else 1)
+
+    def reference(x, table):
+        x[..., : table.shape[-1]] *= table
+        return x
+
+    return (
+        lambda *args: scale(*args).cumsum(-1),
+        [X, Y],
+        {"ref": lambda *args: reference(*args).cumsum(-1)},
+    )
+
+
 def misreading(test):
     def make(bug):
         return lambda x: x * (2 + (bug and bool(test(x)))), [randn(3, 5, 4)], {"ref": double}
@@ -272,6 +298,8 @@ KINDS = {
     "a weight of ones": (weight_of_ones, "ordinary"),
     "an empty sequence": (empty_sequence, "packed"),
     "a sequence without keys": (no_keys, "packed"),
+    "a maximum in a lost tail": (lost_maximum, "length"),
+    "a narrower table": (partial_rotation, "broadcast"),
     "swapped axes": (
         misreading(lambda x: is_dense_last(x) and 0 < x.stride(0) < x.stride(1) < 99),
         "layout",

@@ -9,12 +9,14 @@ from itertools import takewhile
 
 import numpy as np
 
+from opvet.compare.precision import Array
 from opvet.sweep.infer import Inference
 from opvet.sweep.lengths import is_interpreted, longest, slim_shapes
 from opvet.sweep.probe import roughly_equal
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import MOST_ELEMENTS, VECTOR, Group, Role, Shape
-from opvet.sweep.subject import NO_ANSWER, OpUnderTest, operator_errors
+from opvet.sweep.subject import NO_ANSWER, Arrays, OpUnderTest, operator_errors
+from opvet.sweep.values import extremes_last
 
 # Among more elements than this, kinks lie so close that a full gradient check takes seconds.
 THOROUGH_ELEMENTS = 4000
@@ -39,7 +41,11 @@ class Shapes:
         self, shapes: Sequence[Shape], cause: str = "length", thorough: bool = False
     ) -> Sample:
         thorough &= self._space.fits(shapes, THOROUGH_ELEMENTS) and not self._few
-        return Sample(self._space.draw(shapes), cause, "ordinary values", True, thorough=thorough)
+        arrays = self._space.draw(shapes)
+        if cause == "length":
+            floats = self._space.data("floating")
+            arrays = self._space.confined(arrays, {at: extremes_last(arrays[at]) for at in floats})
+        return Sample(arrays, cause, "ordinary values", True, thorough=thorough)
 
     def vectors(self, went_well: Callable[[], bool]) -> Generator[Sample, None, list[Sample]]:
         """Each axis long enough for a loop's body and tail. It returns a few that passed."""
@@ -150,7 +156,6 @@ class Shapes:
     def packed(self) -> Iterator[Sample]:
         """Sequences of one token, of whole blocks and of none."""
         space = self._space
-        # Offsets that are equal in the example, as those of queries and keys may be, stay so.
         for index in {space.example[at].tobytes(): at for at in space.packings}.values():
             packing = space.packings[index]
             usual = packing.lengths(space.example[index]).astype(int)
@@ -163,10 +168,21 @@ class Shapes:
                 shapes = replace(tokens, least=0).resized(space.base, lengths.sum())
                 if space.fits(shapes) and shapes[packing.dim[0]][packing.dim[1]] == lengths.sum():
                     arrays = space.draw(shapes)
-                    for at, each in space.packings.items():
-                        if np.array_equal(space.example[at], space.example[index]):
-                            arrays[at] = each.written(lengths).astype(arrays[at].dtype)
-                    yield Sample(arrays, "packed", f"sequences of lengths {lengths.tolist()}", True)
+                    yield from self._cut(arrays, index, lengths)
+
+    def _cut(self, arrays: Arrays, index: int, lengths: Array) -> Iterator[Sample]:
+        """The lengths in all offsets that are equal in the example, and in each of them alone."""
+        space, text = self._space, f"sequences of lengths {lengths.tolist()}"
+        usual = space.example[index]
+        equal = [at for at in space.packings if np.array_equal(space.example[at], usual)]
+        new = space.packings[index].written(lengths)
+        for chosen in [
+            equal,
+            *([at] for at in equal if len(equal) > 1 and self._subject.reference),
+        ]:
+            cut = [new.astype(x.dtype) if at in chosen else x for at, x in enumerate(arrays)]
+            if chosen is equal or self._inference.takes(cut):
+                yield Sample(cut, "packed", text, ordinary=True)
 
     @cached_property
     def _interpreted(self) -> bool:
@@ -185,10 +201,11 @@ class Shapes:
         arrays, inference = sample.arrays, self._inference
         if not (self._space.fits([array.shape for array in arrays]) and inference.takes(arrays)):
             return False
+        at_own = arrays[0].shape == self._space.example[0].shape != self._space.base[0]
+        usual = [x.shape for x in self._space.example] if at_own else self._space.base
         # A reference may pass over a surplus by accident, as a loop over another argument does.
         cut = [
-            np.asarray(x[tuple(map(slice, shape))])
-            for x, shape in zip(arrays, self._space.base, strict=True)
+            np.asarray(x[tuple(map(slice, shape))]) for x, shape in zip(arrays, usual, strict=True)
         ]
         surplus = any(x.shape != y.shape for x, y in zip(arrays, cut, strict=True))
         return not (surplus and roughly_equal(inference.tried(arrays), inference.tried(cut)))
@@ -206,6 +223,12 @@ class Shapes:
                 yield [rest.resized(base, 1)]
                 longer = rest.resized(base, length + 3)
                 yield [longer, first.resized(longer, 1), rest.resized(base, VECTOR)]
+            elif rest.dims and group.dims[-1][1] == -1 and group.dims[-1][0] in movable:
+                # Values may be narrower than keys, and a rotation than its head.
+                own = [array.shape for array in space.example]
+                wide = own if space.fits(own, ROOMY_ELEMENTS) else base
+                if narrower := group.length(wide) * 3 // 8 * 2:
+                    yield [Group(group.dims[-1:]).resized(wide, narrower)]
         for at in movable:
             for axis in range(-min(len(base[at]), len(full)), 0 if pointwise else -1):
                 shared = any(len(g.dims) > 1 and (at, axis) in g.dims for g in space.groups)

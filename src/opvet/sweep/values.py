@@ -164,6 +164,15 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     yield Family("nan", "a leading nan", _leading_nan, separately=False)
 
 
+def extremes_last(x: Array) -> Array:
+    """The least and greatest values moved into a loop's tail, where a reduction may lose them."""
+    flat = x.ravel().copy()
+    for place, find in ((-1, np.argmax), (-2, np.argmin)) if x.size > 2 else ():
+        places = [place, int(find(widen(flat)))]
+        flat[places] = flat[places[::-1]]
+    return flat.reshape(x.shape)
+
+
 def _leading_nan(x: Array) -> Array:
     return np.where(np.arange(x.size).reshape(x.shape) == 0, np.nan, x)
 
