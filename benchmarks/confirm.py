@@ -155,6 +155,14 @@ def confirm(saved, entry):
             )
             raise Unconfirmed("its script ends")
         return "a hang" + " in the backward" * (saved.record.stage != "value"), "a result"
+    if fault.finding.kind == "error":
+        try:
+            run_script(saved)
+        except Unconfirmed:
+            raise
+        except Exception as error:
+            exact_reference(entry)(*exact_inputs(saved.arrays))
+            return type(error).__name__, "a result"
     require(claim, "no single number is claimed")
     scope = run_script(saved)
     if claim.quantity == "stale":
