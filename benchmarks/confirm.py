@@ -246,7 +246,7 @@ def main(reports):
             rows[framework][key] = call, "; ".join([inputs, *dtypes]), observed, right
     for framework, found in rows.items():
         operators = len({name for name, _ in found})
-        print(f"\n## {TITLES[framework]}\n\n{len(found)} faults in {operators} operators.\n")
+        print(f"\n## {TITLES[framework]}\n\n{len(found)} faults in {operators} calls.\n")
         print("| Call | Least input | Observed | Right |\n|---|---|---|---|")
         print("\n".join(f"| {' | '.join(found[key])} |" for key in sorted(found)))
     print(f"{len(doubts)} findings are unconfirmed", *doubts, sep="\n", file=sys.stderr)

@@ -132,6 +132,14 @@ def test_pytest_shows_the_notes_of_a_test_that_passes(folder):
     assert "note in test_norm.py::test_norm: <lambda>: value-huge" in done.stdout
 
 
+def test_an_attribute_at_which_only_the_operator_raises_is_a_fault():
+    def scaled(x, factor):
+        return x * factor
+
+    with pytest.raises(opvet.Mismatch, match=r"TypeError.*\n.*has an answer"):
+        opvet.check(scaled, X, 2, ref=lambda x, n: x * (n or 1), attributes={1: [None]}, inputs=12)
+
+
 def test_a_nan_where_the_results_have_a_limit_is_a_fault_without_a_reference(found):
     assert "the limit is 1.0" in found(lambda x: np.sin(x) / x, X)["value-zeros"]
     assert opvet.check(lambda x: x / np.linalg.norm(x, axis=-1, keepdims=True), X).tried

@@ -6,7 +6,7 @@ import re
 import time
 import warnings
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +29,14 @@ from opvet.sweep.results import Counterexample, Defect, Summary, SweepResult
 from opvet.sweep.sample import Sample
 from opvet.sweep.saving import NamedFinding, save
 from opvet.sweep.severity import Severity
-from opvet.sweep.subject import OperatorRaised, OutOfTime, Outputs, backward_errors
+from opvet.sweep.subject import (
+    Discarded,
+    OperatorRaised,
+    OpUnderTest,
+    OutOfTime,
+    Outputs,
+    backward_errors,
+)
 
 __tracebackhide__ = True
 
@@ -51,6 +58,10 @@ def step_seconds(seconds: float | None) -> float:
     return max(_HANG_SECONDS, (seconds or 0) / 5)
 
 
+def _dtypes(subject: OpUnderTest) -> list[str]:
+    return [array.dtype.name for array in subject.call.inputs]
+
+
 class Sweep:
     """Gathers the findings of an example and its variations. `steps` is for a supervised caller."""
 
@@ -70,6 +81,7 @@ class Sweep:
         self._seed, self._known, self._steps = seed, known, steps
         self._severity = Severity(strict, self._listed)
         self._progress = Progress()
+        self._dtypes: list[str] = []
         self._notes: dict[str, str] = {}
         self._title, self._operator = "", ""
         self._findings: dict[str, NamedFinding] = {}
@@ -82,20 +94,17 @@ class Sweep:
         """Sweep the example, on which an error comes through, or a variation with its title."""
         subject, waiting = config.subject, time.monotonic()
         self._operator, self._title, result = subject.call.name, title, SweepResult()
+        self._dtypes = self._dtypes or _dtypes(subject)
         try:
             with subject.call.isolated(gradients=False), warnings.catch_warnings(action="ignore"):
                 self._deadline += time.monotonic() - waiting  # Other threads have had their turn.
                 result = self._result(config)
         except OperatorRaised as refusal:
-            if not title:
-                raise refusal.__cause__ or refusal from None
-            advice = "Mend it, or leave that out of dtypes= or attributes=."
-            self.doubt(Finding("unsupported", f"{self._operator} raises {refusal}\n  {advice}"))
+            self._refused(subject, refusal)
         except Mismatch as mismatch:
             if not title:
                 raise
-            name = f"{VALUE}-{mismatch.findings[0].kind}"
-            self._findings.setdefault(name, NamedFinding(name, self._titled(mismatch.findings[0])))
+            self._fail(mismatch.findings[0])
         except Inconclusive as doubt:
             self.doubt(*doubt.findings)
         finally:
@@ -143,6 +152,26 @@ class Sweep:
         for note in notes:
             logging.getLogger(NOTES).info("%s: %s", self._operator, note)
         return faults, list(dict.fromkeys(self._doubts))
+
+    def _refused(self, subject: OpUnderTest, refusal: OperatorRaised) -> None:
+        """An operator may lack a dtype, but it owes an answer at each attribute, as a port does."""
+        reference, text = subject.reference, f"{self._operator} raises {refusal}"
+        is_port = reference and reference.is_foreign
+        is_attribute = self._title and _dtypes(subject) == self._dtypes
+        if is_port or (reference and is_attribute):
+            with suppress(Discarded):
+                subject.expect(subject.call.inputs)
+                cause = type(refusal.__cause__).__name__
+                self._fail(Finding("error", f"{text}\n  The reference has an answer.", cause=cause))
+                return
+        if not self._title:
+            raise refusal.__cause__ or refusal from None
+        advice = "Mend it, or leave that out of dtypes= or attributes=."
+        self.doubt(Finding("unsupported", f"{text}\n  {advice}"))
+
+    def _fail(self, finding: Finding) -> None:
+        name = f"{VALUE}-{finding.kind}"
+        self._findings.setdefault(name, NamedFinding(name, self._titled(finding)))
 
     def _listed(self, name: str, finding: Finding) -> str:
         """The reason that `known=` or opvet.toml gives for a finding, if either does."""
