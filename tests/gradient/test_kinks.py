@@ -134,3 +134,12 @@ def test_a_cotangent_whose_rows_are_apart_is_tried():
 def test_a_backward_that_raises_on_a_strided_cotangent_fails():
     doubled = custom(lambda x: 2 * x, lambda x, g: 2 * g.view(-1).view(g.shape))
     assert "not contiguous, as callers may" in failure(doubled, X.reshape(2, 3))
+
+
+def test_a_mask_of_the_least_float_hides_no_edge():
+    mask = torch.tensor([0, 0, 0, torch.finfo().min, 0, 0])
+
+    def distance(x, mask):
+        return ((x + mask).softmax(-1) * x * x).sum().sqrt()
+
+    assert "gradient-zeros" in failure(distance, X, mask, wrt=0, domain={1: "fixed"})

@@ -132,6 +132,6 @@ def test_a_domain_settles_an_error_at_values_that_the_reference_takes():
 
 
 def test_an_error_inside_opvet_is_never_the_operators(monkeypatch):
-    monkeypatch.setattr(KinkRule, "at_elements", lambda self: [][0])
+    monkeypatch.setattr(KinkRule, "at_elements", lambda *_: [][0])
     with pytest.raises(IndexError):
         opvet.check(torch.tanh, X)

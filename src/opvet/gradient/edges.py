@@ -29,15 +29,15 @@ def lost_share(point: Point, working: Precision) -> float:
 
 
 def combined_terms(
-    point: Point, gradients: list[Array], working: Precision, usual: float, scale: float
+    point: Point, gradients: list[Array], working: Precision, usual: float, values: list[Array]
 ) -> float:
-    """The size of the terms where elements are combined, given the example's gradient and inputs.
+    """The size of the terms where elements are combined, given that of the example's gradient.
 
     Those of a mean shrink with its length, and those of a product grow with each factor.
+    `values` are the floating inputs, as multiples of the example's size.
     """
     mean = usual * min(1, point.size / max(1, *map(np.size, gradients)))
-    sizes = [_largest(x) / scale for x in point.call.inputs if is_inexact(x.dtype)]
-    growth = math.prod(max(1, size / _ORDINARY) for size in sizes) - 1
+    growth = math.prod(max(1, _largest(array) / _ORDINARY) for array in values) - 1
     grown = usual * growth * _TERM_ROUNDINGS * working.unit / lost_share(point, working)
     return max(mean, grown, *map(_largest, gradients))
 

@@ -12,7 +12,15 @@ from opvet.call.call import Call
 from opvet.call.writes import Writable
 from opvet.compare.conventions import UNDEFINED, reach
 from opvet.compare.patterns import numbers_text
-from opvet.compare.precision import Array, Precision, coarsest, precision, typical, widen
+from opvet.compare.precision import (
+    Array,
+    Precision,
+    coarsest,
+    is_inexact,
+    precision,
+    typical,
+    widen,
+)
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.layout import Layout
 from opvet.gradient import check_call
@@ -135,11 +143,16 @@ class GradientChecks:
     def _is_within_reach(self) -> bool:
         """A backward squares and cubes what its forward does not, and nobody guards against it."""
         subject, arrays = self._subject, self._sample.arrays
-        if self._sample.ordinary or reach(arrays, _POWER * self._order):
+        if self._sample.ordinary or reach(self._unmasked(), _POWER * self._order):
             return True
         simple = self._properties.pointwise and len(arrays) == 1 and self._order == 1
         has_flags = subject.reference and not subject.against
         return bool(simple and has_flags and "overflow" not in subject.flags(arrays)[1])
+
+    def _unmasked(self) -> list[Array]:
+        """The floating values, less the example's least, which may be a mask such as -1e9."""
+        pairs = zip(self._sample.arrays, self._subject.call.inputs, strict=True)
+        return [x[x != widen(own).real.min(initial=0)] for x, own in pairs if is_inexact(x.dtype)]
 
     def _in_full(self) -> Defect | None:
         """Check every element, as `check_grad` does. The example is held to the contract too."""
@@ -218,7 +231,8 @@ class GradientChecks:
         is_real = all(array.dtype.kind != "c" for array in inputs)
         local = [at for at in properties.spanning if is_real and inputs[at].size == point.size]
         if not (properties.pointwise and local):
-            terms = combined_terms(point, list(gradients.values()), working, terms, scale)
+            values = [widen(array) / scale for array in self._unmasked()]
+            terms = combined_terms(point, list(gradients.values()), working, terms, values)
         rtol = gross_error(working) / sharper + subject.rtol
         atol = (lost_share(point, working) + subject.rtol) * terms
         sides = self._sides(point, cotangent, working, inner)
