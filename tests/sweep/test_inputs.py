@@ -198,6 +198,14 @@ def partial_rotation(bug):
     )
 
 
+def swapped_operands(bug):
+    return lambda x, y: y - x if bug and x.ndim < y.ndim else x - y, [X, Y], {"ref": np.subtract}
+
+
+def negative_zero(bug):
+    return lambda x: x.where(~(bug & x.signbit() & (x == 0)), 1) * 2, [X], {"ref": double}
+
+
 def misreading(test):
     def make(bug):
         return lambda x: x * (2 + (bug and bool(test(x)))), [randn(3, 5, 4)], {"ref": double}
@@ -300,6 +308,8 @@ KINDS = {
     "a sequence without keys": (no_keys, "packed"),
     "a maximum in a lost tail": (lost_maximum, "length"),
     "a narrower table": (partial_rotation, "broadcast"),
+    "an operand of lower rank": (swapped_operands, "broadcast"),
+    "a negative zero": (negative_zero, "zeros"),
     "swapped axes": (
         misreading(lambda x: is_dense_last(x) and 0 < x.stride(0) < x.stride(1) < 99),
         "layout",
@@ -432,6 +442,13 @@ def test_a_backward_is_tried_with_one_more_axis_at_the_end(found):
 
     total = Torch().custom(lambda x: x.sum(-1), backward)
     assert "gradient-rank" in found(total, randn(2, 3, 4), ref=lambda x: x.sum(-1))
+
+
+def test_a_refused_way_of_calling_is_counted():
+    summary = opvet.check(
+        lambda x: torch.tensor(x.tolist()) * 2, X[0], ref=double, order=0, inputs=30
+    )
+    assert summary.set_aside["the operator refuses a call of the kind vmap"] == 1
 
 
 def test_a_small_budget_is_spent_on_the_most_telling_inputs(found):

@@ -106,7 +106,7 @@ class Exploration:
                     self.result.doubts += refusal.__cause__.findings
                 summary.refused[str(refusal)] += 1
                 self._refusals.note_raised(sample, self._stage, refusal)
-            self._unjudged += not self._samples.went_well
+            self._unjudged += not (self._samples.went_well or sample.cause in WAYS)
         for stage, sample, defect in self._refusals.faults():
             if not self._is_explained(stage, sample):
                 self._add(stage, sample, defect)

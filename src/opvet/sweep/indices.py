@@ -63,11 +63,13 @@ def samples(inference: Inference, base: Sample, vectors: Sequence[Sample]) -> It
             and _answer(inference, base.arrays, index, 0)
         ):
             none = _with_last(base.arrays, index, 0)
-            yield from [Sample(none, "zeros", f"a zero in {name}")] * inference.takes(none)
+            if inference.takes(none):
+                yield Sample(none, "zeros", f"a zero in {name}")
         # Numbers that may be large are positions, which half precision cannot tell apart.
         if inference.subject.reference and _tells_apart(inference, base.arrays, index, _FAR):
             later = _replaced(base.arrays, index, array + _FAR)
-            yield from [Sample(later, "large", f"{_FAR} more in {name}")] * inference.takes(later)
+            if inference.takes(later):
+                yield Sample(later, "large", f"{_FAR} more in {name}")
         elif array.size and index not in space.domains:
             for sentinel in _sentinels(inference, base.arrays, index):
                 yield from marked(index, "sentinel", sentinel, None)

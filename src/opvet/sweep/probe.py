@@ -1,6 +1,5 @@
 """Try inputs that may be invalid, in order to learn from them. Nothing here reports a fault."""
 
-import re
 import zlib
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -11,6 +10,7 @@ import numpy as np
 from opvet.compare.precision import Array, DType, coarsest, is_inexact, typical, widen
 from opvet.compare.scan import Bound
 from opvet.process.supervisor import Steps
+from opvet.sweep.preconditions import is_stated
 from opvet.sweep.progress import run_as
 from opvet.sweep.space import Shape, Space
 from opvet.sweep.subject import (
@@ -23,15 +23,6 @@ from opvet.sweep.subject import (
 )
 from opvet.sweep.values import all_perturbed, are_finite
 
-# What Python and frameworks raise when code goes wrong. Any other class was chosen on purpose.
-_ACCIDENTS = (
-    *(RuntimeError, IndexError, KeyError, TypeError, AttributeError),
-    *(ZeroDivisionError, OverflowError, UnboundLocalError),
-)
-# A precondition is worded as a demand. "Must match" is PyTorch's word for shapes that collide.
-_DEMAND = re.compile(r"(?i)must(?! match)|should|expect|requir|support|implemented|allowed|can't")
-_FAILED_LAUNCH = re.compile(r"CUDA error|\[CUDA\]|illegal memory|invalid configuration")
-
 
 class Reply(Enum):
     """What comes of trying another length."""
@@ -42,16 +33,6 @@ class Reply(Enum):
     """The reference answers, and the operator raises by accident."""
     FAULTED = auto()
     """The operator leaves its memory, dies, or gives another shape than the reference."""
-
-
-def is_failed_launch(refusal: OperatorRaised) -> bool:
-    return bool(_FAILED_LAUNCH.search(str(refusal)))
-
-
-def is_stated(refusal: OperatorRaised) -> bool:
-    """Whether the error states a precondition."""
-    on_purpose = type(refusal.__cause__) not in _ACCIDENTS or _DEMAND.search(str(refusal))
-    return bool(on_purpose) and not is_failed_launch(refusal)
 
 
 def rough_bound(array: Array, dtypes: Sequence[DType]) -> Bound:

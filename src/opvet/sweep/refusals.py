@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from opvet.findings import Finding, Inconclusive
 from opvet.repro.case import VALUE
 from opvet.sweep.infer import Inference
-from opvet.sweep.probe import is_failed_launch, is_stated
+from opvet.sweep.preconditions import is_failed_launch, is_stated
 from opvet.sweep.results import Defect
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import VECTOR, Shape

@@ -27,6 +27,8 @@ ROOMY_ELEMENTS = 1 << 15
 _BLOCKS = (256, 257, 255, 64, 200, 4096)
 # Just past 2^14, where one compiler starts to split rows.
 _SPLIT_ROW = 16451
+# The chunk of most kernels for packed sequences.
+_CHUNK = 64
 _HIGH_RANK = 6
 
 
@@ -159,10 +161,12 @@ class Shapes:
         for index in {space.example[at].tobytes(): at for at in space.packings}.values():
             packing = space.packings[index]
             usual = packing.lengths(space.example[index]).astype(int)
-            cuts, places = [0 * usual + 1, 0 * usual + 64, usual + 64], np.arange(len(usual))
+            cuts = [np.ones_like(usual), np.full_like(usual, _CHUNK), usual + _CHUNK]
             for empty in {0, len(usual) // 2, len(usual) - 1} if len(usual) > 1 else ():
-                moved = np.roll(usual * (places == empty), 1)
-                cuts += [(usual + moved) * (places != empty), 1 * (places != empty)]
+                merged, singles = usual.copy(), np.ones_like(usual)
+                merged[empty - 1] += merged[empty]
+                merged[empty] = singles[empty] = 0
+                cuts += [merged, singles]
             tokens = next((g for g in space.groups if packing.dim in g.dims), Group(()))
             for lengths in cuts:
                 shapes = replace(tokens, least=0).resized(space.base, lengths.sum())
@@ -205,7 +209,8 @@ class Shapes:
         usual = [x.shape for x in self._space.example] if at_own else self._space.base
         # A reference may pass over a surplus by accident, as a loop over another argument does.
         cut = [
-            np.asarray(x[tuple(map(slice, shape))]) for x, shape in zip(arrays, usual, strict=True)
+            np.asarray(x[tuple(map(slice, shape[len(shape) - x.ndim :]))])
+            for x, shape in zip(arrays, usual, strict=True)
         ]
         surplus = any(x.shape != y.shape for x, y in zip(arrays, cut, strict=True))
         return not (surplus and roughly_equal(inference.tried(arrays), inference.tried(cut)))
@@ -230,6 +235,8 @@ class Shapes:
                 if narrower := group.length(wide) * 3 // 8 * 2:
                     yield [Group(group.dims[-1:]).resized(wide, narrower)]
         for at in movable:
+            if pointwise and len(base[at]) > 1 and base.count(base[at]) > 1:
+                yield [[*base[:at], base[at][1:], *base[at + 1 :]]]
             for axis in range(-min(len(base[at]), len(full)), 0 if pointwise else -1):
                 shared = any(len(g.dims) > 1 and (at, axis) in g.dims for g in space.groups)
                 if base[at][axis] == 1 < full[axis]:

@@ -125,6 +125,7 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     yield Family("negatives", "negative values", lambda x: -np.abs(x), separately=False)
     yield POSITIVE
     yield from _plain()
+    yield Family("zeros", "a few negative zeros", partial(_few, values=-0.0))
     landmarks = [*(sign * value for value in constants for sign in (1, -1) if value), *_ROUND]
     yield Family("round", "round numbers", lambda x: _cycled(x, list(dict.fromkeys(landmarks))))
     yield Family("round", "all ones", np.ones_like)

@@ -51,18 +51,27 @@ def contradiction(subject: OpUnderTest, sample: Sample) -> Finding | None:
         with suppress(*NO_ANSWER):
             subject.run(sample.earlier)
         return left_behind(subject, sample, plain)
-    dtypes = [array.dtype for array in arrays] + [_AUTOCAST_DTYPE] * (way == "autocast")
+    dtypes, is_refused = [array.dtype for array in arrays], False
+    if way == "autocast":
+        dtypes.append(_AUTOCAST_DTYPE)
     for how, run in WAYS[way](subject, arrays):
         try:
-            with suppress(Inconclusive, *(() if way in OWED_WAYS else [OperatorRaised])):
-                found = _disagreement(subject, how, run(), plain, dtypes)
-                if found and _is_stable(subject, arrays):
-                    return found
+            found = _disagreement(subject, how, run(), plain, dtypes)
         except Mismatch as mismatch:
             # A guarded kernel for one dtype has no other way to refuse the rest.
             if way != "mixed-dtypes":
                 fault = mismatch.findings[0]
                 return replace(fault, message=f"{fault.message}\n  {how}")
+            is_refused = True
+        except (OperatorRaised, Inconclusive) as error:
+            if way in OWED_WAYS and isinstance(error, OperatorRaised):
+                raise
+            is_refused = True
+        else:
+            if found and _is_stable(subject, arrays):
+                return found
+    if is_refused:
+        raise Discarded(f"the operator refuses a call of the kind {way}")
     return None
 
 

@@ -1,0 +1,24 @@
+"""Tell an error that says what an operator takes from one that comes by accident."""
+
+import re
+
+from opvet.sweep.subject import OperatorRaised
+
+# What Python and frameworks raise when code goes wrong. Any other class was chosen on purpose.
+_ACCIDENTS = (
+    *(RuntimeError, IndexError, KeyError, TypeError, AttributeError),
+    *(ZeroDivisionError, OverflowError, UnboundLocalError),
+)
+# A precondition is worded as a demand. "Must match" is PyTorch's word for shapes that collide.
+_DEMAND = re.compile(r"(?i)must(?! match)|should|expect|requir|support|implemented|allowed|can't")
+_FAILED_LAUNCH = re.compile(r"CUDA error|\[CUDA\]|illegal memory|invalid configuration")
+
+
+def is_failed_launch(refusal: OperatorRaised) -> bool:
+    return bool(_FAILED_LAUNCH.search(str(refusal)))
+
+
+def is_stated(refusal: OperatorRaised) -> bool:
+    """Whether the error states a precondition."""
+    on_purpose = type(refusal.__cause__) not in _ACCIDENTS or _DEMAND.search(str(refusal))
+    return bool(on_purpose) and not is_failed_launch(refusal)
