@@ -323,6 +323,24 @@ class TestAutotuning:
         assert [run(), run()] == [2, 1]
 
 
+class TestChecks:
+    def test_a_check_tries_each_configuration_and_names_the_one_that_fails(self, fails):
+        @triton.autotune([triton.Config({"B": 4}), triton.Config({"B": 8})], key=[])
+        @jit
+        def negate(x, y, B: tl.constexpr):
+            at = tl.program_id(0) * B + tl.arange(0, B)
+            tl.store(y + at, -tl.load(x + at))
+
+        def negative(x):
+            negate[lambda meta: (triton.cdiv(len(x), meta["B"]),)](x, y := torch.empty_like(x))
+            return y
+
+        x = torch.linspace(1, 2, 16).bfloat16()
+        opvet.check_output(negative, x, against=torch.neg)
+        text = fails(opvet.check_output, negative, x[:12], against=torch.neg, kind="out-of-bounds")
+        assert "B=8 in negate" in text
+
+
 class TestPatches:
     def test_all_is_undone_by_the_outermost_exit(self):
         owners = [interpreter, interpreter._interpreter, interpreter.InterpreterBuilder, jit]
