@@ -451,6 +451,26 @@ def test_a_refused_way_of_calling_is_counted():
     assert summary.set_aside["the operator refuses a call of the kind vmap"] == 1
 
 
+def test_a_flag_is_flipped_if_the_reference_heeds_it(found):
+    def always_negated(x, negate):
+        return -x
+
+    options = {"order": 0, "inputs": 12}
+    findings = found(always_negated, X, True, ref=lambda x, negate: -x if negate else x, **options)
+    assert "with negate=False" in findings["value-ordinary"]
+    assert opvet.check(
+        lambda x, negate: -x if negate else x, X, True, ref=always_negated, **options
+    )
+
+
+def test_a_flag_that_makes_the_operator_write_to_its_input_is_left_alone():
+    def double_in_training(x, training):
+        return x.mul_(2) if training else x + 0
+
+    reference = lambda x, training: x * (1 + training)  # noqa: E731
+    assert opvet.check(double_in_training, X, False, ref=reference, order=0, inputs=12)
+
+
 def test_a_small_budget_is_spent_on_the_most_telling_inputs(found):
     assert opvet.check(torch.tanh, X, ref=np.tanh, inputs=12).tried == 12
     fn, example, options = viewing(True)

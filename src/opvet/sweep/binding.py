@@ -50,6 +50,8 @@ class SweepConfig:
     """The caller has checked the example itself, against its own expected results."""
     budget: int = BUDGET
     autocast: bool = False
+    is_asked_for: bool = True
+    """False for a variation of the sweep's own, which may fail but leaves no doubts."""
 
 
 def config_for(

@@ -14,6 +14,7 @@ from opvet.findings import Finding, UsageError
 from opvet.gradient import check_grad
 from opvet.sweep.binding import BUDGET, config_for
 from opvet.sweep.engine import Sweep
+from opvet.sweep.flags import flipped
 from opvet.sweep.results import Summary
 from opvet.sweep.variations import examples_of
 
@@ -68,6 +69,8 @@ def check(
         for tuning in tunings:
             for config, title in configs:
                 sweep.add(config, ", ".join(filter(None, (title, tuning))))
+    for config, title in flipped(given, first, bind, attributes or {}):
+        sweep.add(config, title)
     parameters = highest and first.call.parameters
     if highest and (order or wrt is not None) and not (sweep.has_gradient or parameters):
         message = (

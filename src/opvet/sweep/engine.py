@@ -94,7 +94,7 @@ class Sweep:
         """Sweep the example, on which an error comes through, or a variation with its title."""
         subject, waiting = config.subject, time.monotonic()
         self._operator, self._title, result = subject.call.name, title, SweepResult()
-        self._dtypes = self._dtypes or _dtypes(subject)
+        self._dtypes, doubts = self._dtypes or _dtypes(subject), len(self._doubts)
         try:
             with subject.call.isolated(gradients=False), warnings.catch_warnings(action="ignore"):
                 self._deadline += time.monotonic() - waiting  # Other threads have had their turn.
@@ -111,6 +111,8 @@ class Sweep:
             self._progress.close()
         self.summary.absorb(result.summary)
         self.doubt(*result.doubts)
+        if not config.is_asked_for:
+            del self._doubts[doubts:]
         subject, self._title = replace(subject, properties=result.properties), ""
         for found in result.found:
             if found.note and not found.known:
