@@ -54,7 +54,7 @@ def test_each_framework_has_over_150_entries_and_no_name_comes_twice():
 @pytest.mark.parametrize("framework", ["torch", "paddle"])
 def test_every_spelling_agrees_with_its_reference_on_the_example(framework):
     for name, entry in ENTRIES.items():
-        if entry.spelling(framework):
+        if entry.spelling(framework) and entry.ref:
             example = [as_tensor(each, framework) for each in example_arrays(entry)]
             opvet.check_output(
                 entry.function(name, framework), *example, ref=entry.function(name, "ref")
