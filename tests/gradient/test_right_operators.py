@@ -183,6 +183,14 @@ def test_steps_that_span_many_periods_prove_nothing(fails):
     fails(check_grad, scaled(kit, fn, 1.01), x.double(), kind="gradient")
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_jumps_that_add_up_in_a_half_only_sum_are_no_slope(dtype):
+    kit = Torch()
+    sawtooth = only(kit, dtype, lambda x: (x.float() - x.float().floor()).sum().to(x.dtype))
+    with pytest.raises(Inconclusive, match="against="):
+        check_grad(sawtooth, kit.tensor(normal(100) * 3, dtype))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_fine_staircase_with_zero_gradient_passes(kit, seed):
     fn = kit.custom(lambda x: kit.ops.round(x * 1000) / 1000, lambda x, grad: grad * 0)

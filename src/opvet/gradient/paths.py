@@ -29,7 +29,7 @@ def along_paths(variable: Variable, cotangent: Array, gradient: Array) -> Iterat
     signs = np.where(gradient < 0, -1.0, 1.0) * np.isfinite(gradient)
     shares = np.geomspace(_SHORTEST_IN_EPS * variable.working.eps, _LONGEST, _PATHS)
     along = signs * np.abs(variable.values)
-    # Once a path leaves the domain or spans an oscillation, no longer one can be believed.
+    # Once a path leaves the domain, or spans an oscillation or a jump, no longer one is believed.
     paths = (_integrate(variable, cotangent, along, share) for share in shares)
     yield from filter(None, takewhile(bool, paths))
     # Small values, such as the logits of a new model, may need a path that crosses zero. Since so
@@ -60,6 +60,8 @@ def _integrate(
     # A fourth difference shows an output's noise, and at least the height of any jump.
     fourth = np.abs(sum(weight * output for weight, output in zip(_FOURTH, outputs, strict=True)))
     jumps = float(fourth[fourth > 2 * SAFETY * rounding].sum())
+    if jumps > SAFETY * curvature:  # No bend explains them, and on a longer path they may add up.
+        return None
     underflow = variable.precision.underflow * float(np.abs(steps[-1] - steps[0]).sum())
     measured = float((outputs[-1] - outputs[0]).sum())
     whole = max(abs(claimed), abs(measured)) or 1.0
