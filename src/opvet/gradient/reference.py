@@ -211,6 +211,8 @@ def _require_evidence(comparison: Comparison) -> None:
     silent = [at for at in comparison.wrt if not comparison.size(at)]
     if call.framework.reports_unused:
         silent = [at for at in silent if comparison.given and comparison.given[at] is None]
+    # A parameter that the reference has and leaves unused too is a part of neither function.
+    silent = [at for at in silent if at not in call.parameters or comparison.stated[at] is not None]
     doubts = ignored_inputs(call, comparison.narrow.outputs, silent)
     for name, output in wide.outputs.items():
         if output.size and np.isnan(sample(output)).all() and np.isnan(output).all():
