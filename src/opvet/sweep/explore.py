@@ -206,7 +206,8 @@ class Exploration:
     def _require_no_state(self, sample: Sample, defect: Defect | None) -> None:
         """The example must still give what it first gave, or an earlier call is to blame."""
         subject, inference = self.subject, self.inference
-        is_cheap = max(map(np.size, subject.call.inputs)) <= ROOMY_ELEMENTS
+        is_small = max(map(np.size, subject.call.inputs)) <= ROOMY_ELEMENTS
+        is_cheap = is_small and not self._samples.is_interpreted
         is_unsteady = defect and defect.finding.kind in ("nondeterministic", "uninitialized")
         if subject.eager or is_unsteady or not (defect or is_cheap or sample.cause == "length"):
             return

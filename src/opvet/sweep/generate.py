@@ -34,11 +34,16 @@ class SampleGenerator:
         self._subject, self._inference, self._autocast = subject, inference, autocast
         self._space, self._shapes = inference.space, Shapes(subject, inference)
         # Where extreme values can only give notes, they go into all arguments together.
+        self._strict = strict
         self._sparing = not (strict or subject.properties.pointwise)
         self.went_well = True
         """The caller says here whether the last sample passed. No edge is tried at a bad shape."""
         self.takes_new_values = True
         """False if the example's values must fit together in a way that new ones do not."""
+
+    @property
+    def is_interpreted(self) -> bool:
+        return self._shapes.interpreted
 
     def __iter__(self) -> Iterator[Sample]:
         seen = set()
@@ -75,13 +80,21 @@ class SampleGenerator:
         yield from shapes.unlike()
         yield from self._ways(base)
         edged = vectors[0] if uniform and vectors else base
-        yield from self._edges(edged)
+        # A run of an interpreted kernel takes as long as a hundred others.
+        frugal = shapes.interpreted and not self._strict
+        yield from self._edges(edged, lambda family: not (frugal and family.cause in _EXTREME))
         yield from self._with(base, values.MIXED_SIGNS, values.FEW_ZEROS, role=Role.PARAMETER)
         for long, is_longest in shapes.long():
             yield long
             if is_longest and self.went_well:
                 yield from self._on_long_axis(long)
         yield from self._crossed(edged)
+        if frugal:
+            last = self._edges(
+                edged, lambda family: family.cause in ("offset", "large"), alone=True
+            )
+            yield from (replace(each, gradients=False) for each in (*last, *shapes.empty()))
+            return
         yield from self._edges(
             edged, lambda it: not (self._sparing and it.cause in _EXTREME), alone=True
         )
@@ -154,9 +167,16 @@ class SampleGenerator:
     ) -> Iterator[Sample]:
         """The arguments changed by their families, all together or each alone."""
         able = [at for at in families if plain.arrays[at].size]
-        for some in (
-            [[at] for at in able if families[at].separately] if alone else filter(None, [able])
-        ):
+        sets = [able] if able else []
+        if alone:
+            sets = [[at] for at in able if families[at].separately]
+            # Arguments of one shape may be of one kind, as the two sides of a merge are.
+            shapes = {plain.arrays[at].shape for at in able if families[at].cause == "inf"}
+            kinds = [
+                [at for at in able if plain.arrays[at].shape == shape] for shape in sorted(shapes)
+            ]
+            sets += kinds if sets else []
+        for some in sets:
             made = {at: families[at].make(widen(plain.arrays[at])) for at in some}
             family, arrays = families[some[0]], self._space.confined(plain.arrays, made)
             named = alone or some[0] in self._subject.call.parameters

@@ -52,7 +52,7 @@ class Shapes:
     def vectors(self, went_well: Callable[[], bool]) -> Generator[Sample, None, list[Sample]]:
         """Each axis long enough for a loop's body and tail. It returns a few that passed."""
         space, passed = self._space, []
-        thin = self._thin if self._uniform or self._interpreted else space.base
+        thin = self._thin if self._uniform or self.interpreted else space.base
         for at, group in enumerate(self._groups()):
             if space.fits(shapes := group.resized(thin, min(VECTOR, group.most))):
                 yield (vector := self.plain(shapes, thorough=group.most >= VECTOR))
@@ -63,7 +63,7 @@ class Shapes:
         for whole in space.parted:
             if space.fits(shapes := whole.resized(space.base, min(VECTOR, whole.most))):
                 yield self.plain(shapes)
-        return passed[: 1 if self._interpreted else 2]
+        return passed[: 1 if self.interpreted else 2]
 
     def short(self) -> Iterator[Sample]:
         space, groups = self._space, self._groups()
@@ -77,7 +77,7 @@ class Shapes:
         """Each sample comes with whether it is the longest of its axis."""
         space, call, thin = self._space, self._subject.call, self._thin
         limits = {
-            group: longest(self._inference, group, thin, self._interpreted)
+            group: longest(self._inference, group, thin, self.interpreted)
             for group in self._groups()
         }
         slow, spent = None, 0
@@ -87,6 +87,8 @@ class Shapes:
                 slow = call.framework.longest_backward(linear.outputs.values())
         for group, limit in limits.items():
             blocks: Sequence[int] = (*_BLOCKS, slow or limit)
+            if self.interpreted:
+                blocks = _BLOCKS[:2]
             if self._few:  # Only the user's compiler may split rows.
                 blocks = (_BLOCKS[0], _SPLIT_ROW) if self._subject.eager else _BLOCKS[:1]
             for length in [*(n for n in blocks if n < limit), limit] if limit else ():
@@ -101,9 +103,7 @@ class Shapes:
                 yield replace(sample, gradients=gradients), length == limit
         # Tiles are ordered and guarded wrongly only where there are several along two axes.
         for length in (
-            (131, VECTOR, 35, 19)
-            if len(limits) > 1 and not (self._few or self._interpreted)
-            else ()
+            (131, VECTOR, 35, 19) if len(limits) > 1 and not (self._few or self.interpreted) else ()
         ):
             shapes = space.base
             for at, (group, limit) in enumerate(limits.items()):
@@ -149,7 +149,9 @@ class Shapes:
         """Shapes that an operator need not take, but must get right if it does."""
         subject = self._subject
         # On an accelerator nothing would stop a kernel that takes equal shapes for granted.
-        if not (self._inference.cautious or subject.call.on_accelerator or subject.eager):
+        unguarded = self._inference.cautious or subject.call.on_accelerator
+        # An operator may take such shapes by oversight, so something must say that they are valid.
+        if (subject.reference or subject.properties.pointwise) and not (unguarded or subject.eager):
             for chain in self._unlike_shapes():
                 yield from takewhile(
                     self._is_taken, (self.plain(each, "broadcast") for each in chain)
@@ -189,14 +191,14 @@ class Shapes:
                 yield Sample(cut, "packed", text, ordinary=True)
 
     @cached_property
-    def _interpreted(self) -> bool:
+    def interpreted(self) -> bool:
         return is_interpreted(self._inference)
 
     @cached_property
     def _thin(self) -> list[Shape]:
         if self._uniform:
             return self._space.all_at(1)
-        return slim_shapes(self._inference, interpreted=self._interpreted)
+        return slim_shapes(self._inference, interpreted=self.interpreted)
 
     def _groups(self) -> list[Group]:
         return self._space.groups[: 1 if self._uniform else 3 if self._few else None]
