@@ -140,6 +140,14 @@ def test_an_attribute_at_which_only_the_operator_raises_is_a_fault():
         opvet.check(scaled, X, 2, ref=lambda x, n: x * (n or 1), attributes={1: [None]}, inputs=12)
 
 
+def test_an_epsilon_that_follows_the_dtype_is_no_fault_at_a_constant_input(found):
+    def log_spread(x):
+        return np.log(x.max() - x.min() + np.finfo(x.dtype).eps)
+
+    assert opvet.check(log_spread, X).notes
+    assert found(log_spread, X, ref=lambda x: np.log(np.ptp(x) + 1e-12), rtol=1e-5)
+
+
 def test_a_nan_where_the_results_have_a_limit_is_a_fault_without_a_reference(found):
     assert "the limit is 1.0" in found(lambda x: np.sin(x) / x, X)["value-zeros"]
     assert opvet.check(lambda x: x / np.linalg.norm(x, axis=-1, keepdims=True), X).tried

@@ -139,6 +139,8 @@ class ValueOracle:
             return Evidence.DIFFERS
         if throughout(np.isinf(wanted)) and are_finite(sample.arrays):
             return Evidence.DOUBTFUL  # An epsilon keeps the operator from a pole.
+        if self._is_up_to_an_epsilon and throughout(np.isfinite(got)):
+            return Evidence.DOUBTFUL
         # Coordinates are rounded at the size of their axis.
         drift = POSITION_ROUNDINGS * self._compute.accumulator.unit * max(got.shape, default=0)
         share = min(_SLIGHT_AT_ORDINARY + drift, GROSS) if sample.ordinary else GROSS
@@ -199,6 +201,14 @@ class ValueOracle:
         scale = np.where(np.isfinite(self._wanted), self._envelope.scale, 0)
         return np.asarray(alike | (np.abs(one - other) <= share * scale))
 
+    @property
+    def _is_up_to_an_epsilon(self) -> bool:
+        """At a constant input an epsilon decides, and the float64 run may have another one."""
+        is_own_upcast = self._standard.wide and not self._standard.narrow
+        pairs = zip(self._sample.arrays, self._subject.call.inputs, strict=True)
+        has_constant = any(_is_constant(x) and not _is_constant(usual) for x, usual in pairs)
+        return is_own_upcast and self._compute.bits > 16 and has_constant
+
     @cached_property
     def _is_exact(self) -> Array:
         """Where a jump has one right answer: both runs of a pointwise reference give it."""
@@ -227,3 +237,7 @@ class ValueOracle:
             return None
         output = result.get(self._pair.name)
         return widen(output) if output is not None and output.shape == self._got.shape else None
+
+
+def _is_constant(array: Array) -> bool:
+    return is_inexact(array.dtype) and bool(array.size and (array == array.flat[0]).all())

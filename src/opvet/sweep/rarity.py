@@ -127,6 +127,9 @@ def _is_mask(subject: OpUnderTest, sample: Sample, index: int, finding: Finding)
     is_other = finding.kind == "gradient" and finding.tensor != subject.call.label(index).name
     if subject.properties.pointwise or masked.all() or is_other:
         return False
+    usual = widen(subject.call.inputs[index]).real
+    if usual.min() >= 0 and usual.any() and not _is_activation(subject, index, sample):
+        return False  # Nobody masks pixels or probabilities with -inf.
     # It may come out again, as from log_softmax, but only from a row that has other elements.
     kept = masked & ~masked.all(-1, keepdims=True)
     return all(
