@@ -88,6 +88,22 @@ def test_what_a_bfloat16_backward_drops_is_found(kernel, rows, columns, fails):
     check_grad(fused_norm(), *args, against=norm)
 
 
+def test_a_weights_gradient_that_is_summed_in_bfloat16_fails(fails):
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            ctx.save_for_backward(x, weight)
+            return x * weight
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, weight = ctx.saved_tensors
+            return grad * weight, sum(grad * x)
+
+    text = fails(check_grad, Scale.apply, *example(600, 40, "bfloat16"), against=torch.mul)
+    assert "argument 1" in text
+
+
 @HALVES
 def test_a_scale_error_is_found_in_each_framework(kit, dtype, error, fails):
     def kernel(factor):

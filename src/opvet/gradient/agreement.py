@@ -15,7 +15,7 @@ from opvet.compare.bias import Bias
 from opvet.compare.device import beside, largest, largest_known
 from opvet.compare.perturb import Sensitivity, perturbed
 from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
-from opvet.compare.scan import Bound, Wrong
+from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.tolerance import TF32, unordered_sum, within_chain
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding
@@ -27,6 +27,10 @@ _HALF_ROUNDINGS, _SINGLE_ROUNDINGS = 16, 512
 _SAVED_SHARE = 1 / 8
 # In a sum of this many terms the roundings average out, and a quarter of the worst case is left.
 _LONG_SUM, _LONG_SUM_SHARE = 32, 1 / 4
+# In 520 gradients of right kernels, the noise was at most 1.6 roundings. This leaves room.
+_SUM_NOISE = 3
+# Fewer elements do not show how noisy a gradient is.
+_FEWEST_SUMS = 16
 # Enough redraws that quantised noise, or the way in which a tie breaks, does not repeat in all.
 _REDRAWS = 8
 # A step of this many times `eps` changes an input's last digits, and no more.
@@ -89,7 +93,7 @@ class Comparison:
             self.set_aside(index, ~np.isfinite(self.expected[index]))
         for allowance in self._allowances(index, lost):
             if not (wrong := allowance.misses(self.actual[index], self.expected[index])):
-                return allowance
+                return self._narrow_sum(index) or allowance
         self.narrow.require_repeatable()
         assert wrong
         return wrong
@@ -153,7 +157,7 @@ class Comparison:
     def _allowances(self, index: int, lost: float) -> Iterator[Allowance]:
         """Ever wider allowances. Each costs more to derive, so they are derived on demand."""
         actual, expected, share = self.actual[index], self.expected[index], self._share
-        if self.working.bits <= 16 and self._output_size >= _LONG_SUM * actual.size:
+        if self._is_long_sum(index):
             share *= _LONG_SUM_SHARE
         strict = Bound(self.rtol, 4 * precision(actual.dtype).underflow + lost)
         chain = Bound(share, share * self.size(index))
@@ -177,6 +181,28 @@ class Comparison:
         for moves in self._sensitivity.estimates(self.wrt.index(index), share):
             yield Allowance(strict, chain + Bound(0, moves), noise)
         yield Allowance(strict, chain + self._on_accelerator(index), noise)
+
+    def _is_long_sum(self, index: int) -> bool:
+        return self.working.bits <= 16 and self._output_size >= _LONG_SUM * self.actual[index].size
+
+    def _narrow_sum(self, index: int) -> Wrong | None:
+        """A sum that is kept in 16 bits is noisier throughout than any one cause can explain.
+
+        Allowances add up, and together they could hide that.
+        """
+        actual, expected, unit = self.actual[index], self.expected[index], self.working.unit
+        if not self._is_long_sum(index) or actual.size < _FEWEST_SUMS or self.is_cancelled(index):
+            return None
+        noise = typical(np.abs(sample(actual) - sample(expected)), 0.75)
+        limit = (_SUM_NOISE * unit + self.rtol) * self.size(index)
+        if noise <= limit or not self._peer_gradients:
+            return None
+        limit = max(limit, _SUM_NOISE * typical(self._peer_gradients[index] - expected, 0.75))
+        *_, moves = [0 * expected, *self._sensitivity.estimates(self.wrt.index(index), unit)]
+        limit = max(limit, _SUM_NOISE / 2 * typical(moves, 0.75), typical(self._jumps[index], 0.75))
+        bound = Bound(0, limit) + self._on_accelerator(index)
+        wrong = scan(actual, expected, bound)
+        return wrong if wrong and wrong.count > actual.size / 3 else None
 
     def _largest_term(self, index: int) -> float:
         """A guess at the size of the terms that cancel in a gradient."""
