@@ -471,6 +471,23 @@ def test_a_flag_that_makes_the_operator_write_to_its_input_is_left_alone():
     assert opvet.check(double_in_training, X, False, ref=reference, order=0, inputs=12)
 
 
+def test_short_rows_beside_a_long_axis_are_not_nearly_constant():
+    def norm(x):
+        mean = x.mean(-1)[..., None]
+        return (x - mean) / ((x * x).mean(-1)[..., None] - mean * mean + 1e-6) ** 0.5
+
+    assert opvet.check(norm, randn(2, 3, 8), ref=norm, order=0, domain={0: (-9, 9)}).complete
+
+
+def test_running_out_of_memory_is_no_fault():
+    def backward(x, g):
+        if x.numel() > 999:
+            raise RuntimeError("std::bad_alloc")
+        return 2 * g
+
+    assert opvet.check(Torch().custom(double, backward), X[0]).refused
+
+
 def test_a_small_budget_is_spent_on_the_most_telling_inputs(found):
     assert opvet.check(torch.tanh, X, ref=np.tanh, inputs=12).tried == 12
     fn, example, options = viewing(True)

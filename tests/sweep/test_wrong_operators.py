@@ -240,7 +240,7 @@ GRADIENTS = {
         [X[0]],
         "length",
     ),
-    "repeated indices": (overwriting_gather, [X[0], torch.tensor([2, 0, 1])], "length"),
+    "repeated indices": (overwriting_gather, [X[0], torch.tensor([2, 0, 1])], "ordinary"),
     "a saved input's strides": (
         custom(torch.square, lambda x, g: g * ignoring_strides(x)),
         [X],

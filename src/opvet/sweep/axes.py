@@ -1,6 +1,7 @@
 """Learn which axes may vary, and which of them must have one length."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, islice, product
@@ -16,6 +17,8 @@ from opvet.sweep.structure import packing_of
 _STEEP_ELEMENTS = 1 << 16
 # Subsets of equally long axes that are tried apart; their number doubles with each axis.
 _MOST_SUBSETS = 48
+# Three axes of one argument grow no further together: as a filter, that costs their product.
+_LONGEST_CUBE = 11
 # A larger example is cut down, since hundreds of inputs are derived from it.
 _HANDY_ELEMENTS = 512
 
@@ -121,6 +124,8 @@ class Axes:
         """
         space, group, failing = self._space, Group(tuple(dims)), None
         length = group.length(space.base)
+        if max(Counter(at for at, _ in dims).values()) > 2:
+            group = replace(group, most=max(2 * length, _LONGEST_CUBE))
         longer = VECTOR + 4 if length == VECTOR else VECTOR
         # At worst, as in a Kronecker product, the output grows with every one of these axes.
         worst = self._size * (longer / length) ** len(dims) if length else 0

@@ -12,6 +12,14 @@ _ACCIDENTS = (
 # A precondition is worded as a demand. "Must match" is PyTorch's word for shapes that collide.
 _DEMAND = re.compile(r"(?i)must(?! match)|should|expect|requir|support|implemented|allowed|can't")
 _FAILED_LAUNCH = re.compile(r"CUDA error|\[CUDA\]|illegal memory|invalid configuration")
+_NO_MEMORY = re.compile(
+    r"(?i)bad_alloc|MemoryError|out of memory|allocate memory|RESOURCE_EXHAUSTED"
+)
+
+
+def lacks_memory(refusal: OperatorRaised) -> bool:
+    """That says something of the machine, and nothing of the operator."""
+    return bool(_NO_MEMORY.search(str(refusal)))
 
 
 def is_failed_launch(refusal: OperatorRaised) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from opvet.findings import Finding, Inconclusive
 from opvet.repro.case import VALUE
 from opvet.sweep.infer import Inference
-from opvet.sweep.preconditions import is_failed_launch, is_stated
+from opvet.sweep.preconditions import is_failed_launch, is_stated, lacks_memory
 from opvet.sweep.results import Defect
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import VECTOR, Shape
@@ -63,6 +63,8 @@ class Refusals:
     def note_raised(self, sample: Sample, stage: str, refusal: OperatorRaised) -> None:
         owed = stage != VALUE or (self._is_port and sample.cause in ("length", "empty", "0-d"))
         if isinstance(refusal.__cause__, Inconclusive) or (is_stated(refusal) and not owed):
+            return
+        if lacks_memory(refusal):
             return
         if sample.layout or sample.cause in OWED_WAYS:
             # Its contiguous copy was taken. Only a broadcast has other values than that.

@@ -16,7 +16,7 @@ from opvet.sweep.probe import roughly_equal
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import MOST_ELEMENTS, VECTOR, Group, Role, Shape
 from opvet.sweep.subject import NO_ANSWER, Arrays, OpUnderTest, operator_errors
-from opvet.sweep.values import extremes_last
+from opvet.sweep.values import extremes_last, opposed
 
 # Among more elements than this, kinks lie so close that a full gradient check takes seconds.
 THOROUGH_ELEMENTS = 4000
@@ -46,7 +46,9 @@ class Shapes:
         arrays = self._space.draw(shapes)
         if cause == "length":
             floats = self._space.data("floating")
-            arrays = self._space.confined(arrays, {at: extremes_last(arrays[at]) for at in floats})
+            arrays = self._space.confined(
+                arrays, {at: opposed(extremes_last(arrays[at])) for at in floats}
+            )
         return Sample(arrays, cause, "ordinary values", True, thorough=thorough)
 
     def vectors(self, went_well: Callable[[], bool]) -> Generator[Sample, None, list[Sample]]:

@@ -13,6 +13,8 @@ from opvet.sweep.subject import Arrays
 
 # Where common operators bend or jump: clamps, hard activations, roundings and softplus.
 _ROUND = (1, -1, 0.5, -0.5, 2, -2, 3, -3, 6, 1.5, -1.5, 2.5, -2.5, 20)
+# Of 100,000 random rows of this length, one has a deviation of 1% of its mean.
+_SHORT_ROW = 4
 # Powers of two left free at each end of a dtype's range, for a doubling or a constant factor.
 _HEADROOM = {16: 3, 32: 8, 64: 8}
 
@@ -172,6 +174,15 @@ def extremes_last(x: Array) -> Array:
         places = [place, int(find(widen(flat)))]
         flat[places] = flat[places[::-1]]
     return flat.reshape(x.shape)
+
+
+def opposed(x: Array) -> Array:
+    """Short rows with both signs, if there are both. Among many, some would be nearly constant."""
+    if not (x.ndim and x.size and 1 < x.shape[-1] <= _SHORT_ROW and x.min() < 0 < x.max()):
+        return x
+    x = x.copy()
+    x[..., -2] = np.where((x[..., -2] < 0) == (x[..., -1] < 0), -x[..., -2], x[..., -2])
+    return x
 
 
 def _leading_nan(x: Array) -> Array:
