@@ -13,7 +13,7 @@ from opvet.sweep.space import VECTOR, Role
 from opvet.sweep.subject import Arrays, Outputs
 from opvet.sweep.values import are_finite, masks
 
-# Beyond any axis of a handy example, and beyond the integers that float16 _holds exactly.
+# Beyond any axis of a handy example, and beyond the integers that float16 holds exactly.
 _FAR = 3001
 # The label that losses ignore by default, and the padding of indices elsewhere.
 _IGNORED, _PADDING = -100, -1
