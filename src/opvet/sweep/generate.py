@@ -23,7 +23,7 @@ _EXTREME = ("huge", "tiny", "nan")
 # Special values go into the layouts for which libraries have kernels of their own.
 _OWN_KERNELS = ("transposed", "strided", "channels-last")
 # A kernel may take the strides of one argument for those of another.
-_ALONE = ("transposed", "sliced", "swapped", "broadcast")
+_ALONE = ("transposed", "sliced", "swapped", "strided", "broadcast")
 _ON_VECTORS = ("zeros", "ties", "offset", "inf", "nan")
 
 
@@ -212,6 +212,8 @@ class SampleGenerator:
         repeatable = [at for at in inputs if space.roles[at] is Role.DATA and at not in bound]
         for layout in _ALONE if alone else LAYOUTS if plain.ordinary else _OWN_KERNELS:
             able = inputs if layout != "broadcast" else repeatable
+            if alone and layout == "strided":  # The other layouts leave a vector as it is.
+                able = [at for at in able if plain.arrays[at].ndim == 1]
             for some in [[at] for at in able] if alone else [able]:
                 laid = replace(plain, layout=layout, laid=some).moved_to(plain.arrays)
                 if not all(array.flags.c_contiguous for array in laid.arrays):
