@@ -80,8 +80,8 @@ def test_a_paddle_view_keeps_its_offset_and_strides(run, view):
 
 def test_a_numpy_array_keeps_an_odd_address_and_negative_strides():
     double, seen = watching(lambda x: (x.ctypes.data % 16, x.strides))
-    x = np.arange(9, dtype=np.float32)
-    for view in (x[1:], x[:0:-1][1:]):
+    x = np.arange(40, dtype=np.float32)
+    for view in (x[1:], x[::-1], x[::-1][1:], x[::-1][2:], x[::-1][3:]):
         seen.clear()
         check_output(double, view, ref=lambda x: 2 * x)
         assert seen == {(view.ctypes.data % 16, view.strides)}

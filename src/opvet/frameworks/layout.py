@@ -43,10 +43,11 @@ def laid_out_like(values: Array, like: Array) -> Array:
 def placed(values: Array, steps: list[int], offset: int = 0, skew: int = 0) -> tuple[Array, int]:
     """Memory that holds `values` at those steps among zeros, and the place of the first element.
 
-    That place is `offset`, unless negative steps need more room before it.
+    That place is `offset`, or a later one of the same alignment if negative steps need room.
     """
     reach = [step * (size - 1) for step, size in zip(steps, values.shape, strict=True)]
-    start = max(offset, -sum(distance for distance in reach if distance < 0))
+    room = -sum(distance for distance in reach if distance < 0)
+    start = offset if offset >= room else room + (offset - room) % ALIGNMENT
     count = start + 1 + sum(distance for distance in reach if distance > 0)
     if is_on_device(values):
         memory = np.zeros(count, values.dtype, like=values)
