@@ -81,7 +81,7 @@ class Coverage:
 
     @property
     def sharp(self) -> bool:
-        return self.strength * (1 / _AMPLE + 2 * self._variable.rtol) >= 1
+        return self.strength * min(1 / _AMPLE + 2 * self._variable.rtol, 1 / CONCLUSIVE) >= 1
 
     @property
     def ample(self) -> bool:
