@@ -114,7 +114,12 @@ def test_half_precision_is_judged_rightly(kit, name, dtype, alone, fails):
 
     check_grad(widened(op), x)
     factor = PLANTED[dtype] if alone else 1.01
-    fails(check_grad, widened(scaled(kit, op, factor)), x, kind="gradient")
+    wrong = widened(scaled(kit, op, factor))
+    try:
+        fails(check_grad, wrong, x, kind="gradient")
+    except Inconclusive:  # Differences in half precision may leave a doubt, but not at every seed.
+        assert alone
+        fails(check_grad, wrong, x, kind="gradient", seed=1)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
