@@ -1,6 +1,6 @@
 """Run the catalogue, the held-out set and OpInfo, and compare their findings with the pinned ones.
 
-Usage: python tests/pinned/pins.py [--write] [--quick] [--jobs N] [SET...]
+Usage: python tests/pinned/pins.py [--write | --quick] [--jobs N] [SET...]
 
 Each set has a file beside this one. A line holds a case, its status, and its findings as NAME:KIND.
 The full reports, with the messages, are left in build/pinned/.
@@ -16,6 +16,7 @@ import tomllib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -32,10 +33,8 @@ WIDE = (
     "layer_norm log_ndtr logaddexp mish normalize pow sinc"
 )
 COMPILED = "int_add int_clip int_equal int_pad squared_rows"
-# These pass, and take nearly a third of JAX's time. `--quick` leaves them out.
-SLOW_IN_JAX = (
-    "conv1d cummax cumprod index_add index_select logcumsumexp ndtri scatter_ take_along_axis"
-)
+# Compiling takes most of these sets' time, so `--quick` runs only their operators with findings.
+COSTLY = ("jax", "held-out")
 
 
 def any_of(names):
@@ -44,11 +43,10 @@ def any_of(names):
 
 # The slowest come first, so that two jobs end at about the same time.
 SETS = {
-    "jax": [*CATALOG, "--frameworks=jax", "-k", f"not ({any_of(SLOW_IN_JAX)})"],
-    "opinfo": [BENCHMARKS / "opinfo.py", "--samples=4"],
-    "jax-slow": [*CATALOG, "--frameworks=jax", "-k", any_of(SLOW_IN_JAX)],
-    "held-out": [*CATALOG, BENCHMARKS / "held_out.toml"],
     "paddle": [*CATALOG, "--frameworks=paddle"],
+    "opinfo": [BENCHMARKS / "opinfo.py", "--samples=4"],
+    "jax": [*CATALOG, "--frameworks=jax"],
+    "held-out": [*CATALOG, BENCHMARKS / "held_out.toml"],
     "torch": [*CATALOG, "--frameworks=torch"],
     "wide": [
         *CATALOG,
@@ -86,12 +84,12 @@ class Pin(NamedTuple):
 ABSENT = Pin("absent", frozenset())
 
 
-def run(name):
+def run(name, selection):
     """Run one set in an empty folder, and return its report."""
     folder = REPORTS / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    command = [sys.executable, *SETS[name], "--json=report.json"]
+    command = [sys.executable, *SETS[name], *selection, "--json=report.json"]
     with (folder / "output.txt").open("w") as output:
         subprocess.run(
             command, cwd=folder, env=os.environ | ENVIRONMENT, stdout=output, stderr=output
@@ -124,9 +122,16 @@ def opinfo_pins(report):
     return pins
 
 
-def observed(name):
-    report = run(name)
-    return opinfo_pins(report) if name == "opinfo" else catalog_pins(report)
+def pinned_and_found(name, quick):
+    pinned, selection = from_text((HERE / f"{name}.txt").read_text()), []
+    if is_partial := quick and name in COSTLY:
+        faulty = [case for case, pin in pinned.items() if pin.findings]
+        selection = ["-k", " or ".join(faulty)]
+    report = run(name, selection)
+    found = opinfo_pins(report) if name == "opinfo" else catalog_pins(report)
+    if is_partial:
+        pinned = {case: pin for case, pin in pinned.items() if pin.findings or case in found}
+    return pinned, found
 
 
 def as_text(pins):
@@ -167,24 +172,25 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("sets", nargs="*", metavar="SET", help=f"some of: {', '.join(SETS)}")
-    parser.add_argument("--write", action="store_true", help="pin the findings of this run")
-    parser.add_argument("--quick", action="store_true", help="leave out jax-slow")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--write", action="store_true", help="pin the findings of this run")
+    mode.add_argument("--quick", action="store_true", help="leave out the costly cases that pass")
     parser.add_argument("--jobs", type=int, default=2, help="how many sets run at once")
     options = parser.parse_args()
     if unknown := set(options.sets) - SETS.keys():
         parser.error(f"no such set: {', '.join(sorted(unknown))}")
-    names = [name for name in options.sets or SETS if not (options.quick and name == "jax-slow")]
+    names = options.sets or list(SETS)
     varying = tomllib.loads((HERE / "varying.toml").read_text())
     changed = []
     with ThreadPoolExecutor(options.jobs) as pool:
-        for name, found in zip(names, pool.map(observed, names), strict=True):
-            file = HERE / f"{name}.txt"
-            lines = list(differences(from_text(file.read_text()), found, varying))
+        results = pool.map(partial(pinned_and_found, quick=options.quick), names)
+        for name, (pinned, found) in zip(names, results, strict=True):
+            lines = list(differences(pinned, found, varying))
             print(
                 f"{name}: {len(found)} cases, {len(lines)} changed", *lines, sep="\n  ", flush=True
             )
             if options.write:
-                file.write_text(as_text(found))
+                (HERE / f"{name}.txt").write_text(as_text(found))
             elif lines:
                 changed.append(name)
     if changed:
