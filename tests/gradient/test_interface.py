@@ -159,6 +159,16 @@ def test_an_argument_that_truly_has_no_effect_passes_beside_one_that_has(kit):
     check_grad(lambda x, shift: kit.softmax(x + shift), kit.tensor(normal(9)), kit.tensor([0.3]))
 
 
+@pytest.mark.parametrize("value", [-4.3, 0.7, 8.1])
+def test_a_gradient_of_mere_rounding_passes_where_the_output_is_exactly_constant(value, fails):
+    def norm(x, weight):
+        return torch.layer_norm(x, (1,), weight)
+
+    x, weight = torch.tensor([[value], [2.9]], dtype=torch.float64)
+    check_grad(norm, x, weight)
+    fails(check_grad, lambda x, w: norm(x, w) + 1e-3 * (w - w.detach()), x, weight)
+
+
 @pytest.mark.parametrize("size", [1, 1000])
 @pytest.mark.parametrize("noise", [1.0, 1e-7])
 def test_randomness_is_reported_as_such(kit, size, noise, fails):

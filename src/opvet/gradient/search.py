@@ -116,6 +116,8 @@ class ProbeSchedule:
             return
         confirmation = confirm(variable, list(along_paths(variable, cotangent, gradient)))
         found = confirmation.violation
+        if found and self._is_noise(cotangent, gradient):
+            return
         if found and found.gap * coverage.strength < CONCLUSIVE:  # Or the probes had seen it.
             variable.point.require_repeatable()
             factor = found.claimed / found.measured if found.measured else np.inf
@@ -135,10 +137,7 @@ class ProbeSchedule:
         if coverage.strength < CONCLUSIVE:
             cotangent = self._plain_cotangent()
             gradient = self._movable(variable.gradient(cotangent))
-            if (
-                coverage.still
-                and _noise(variable, cotangent, self._rng) > typical(gradient) * _NOISY
-            ):
+            if self._is_noise(cotangent, gradient):
                 return Support.NOISE
             if not gradient.any() and (coverage.still or self._is_level_on_both_sides()):
                 return Support.ZERO
@@ -147,6 +146,12 @@ class ProbeSchedule:
             f"\n  {self._obstacle()}"
         )
         raise Inconclusive(Finding("unchecked", message, tensor=variable.name))
+
+    def _is_noise(self, cotangent: Array, gradient: Array) -> bool:
+        """Whether the outputs stand still, and the gradient is zero but for rounding."""
+        if not self.coverage.still:
+            return False
+        return _noise(self._variable, cotangent, self._rng) > typical(gradient) * _NOISY
 
     def _is_level_on_both_sides(self) -> bool:
         """Whether this is a jump between constant pieces, as for floor at an integer."""
