@@ -1,5 +1,6 @@
 """No false alarms, also beside references that are written as people write them."""
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -33,6 +34,11 @@ RIGHT = {
         lambda x: F.normalize(x, dim=-1),
         [X],
         lambda x: x / np.linalg.norm(x, axis=-1, keepdims=True),
+    ),
+    "a reference that wraps a negative class": (
+        lambda labels: (labels[..., None] == torch.arange(5)).long(),
+        [torch.tensor([3, 0, 1, 2, 2, 0])],
+        lambda labels: np.eye(5, dtype=int)[labels],
     ),
     "a reference for one rank": (lambda x: x.sum(-1), [X], lambda x: x.sum(1)),
     "an epsilon that follows the dtype": (lambda x: F.rms_norm(x, x.shape[-1:]), [X], None),
@@ -149,6 +155,11 @@ def test_other_dtypes_pass(dtype):
 
 def test_a_right_operator_passes_in_every_framework(kit):
     assert opvet.check(kit.ops.exp, kit.tensor(normal(5), "float32"), ref=np.exp).tried > 40
+
+
+def test_jax_is_not_blamed_for_the_way_that_a_sweep_compiles_it():
+    summary = opvet.check(jax.lax.cummin, jax.numpy.asarray(normal(6), "float32"), inputs=4)
+    assert not summary.refused
 
 
 @settings(max_examples=12)

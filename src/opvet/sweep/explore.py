@@ -1,6 +1,7 @@
 """One pass over the samples. It finds one counterexample for each cause, or reasons for doubt."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -108,9 +109,19 @@ class Exploration:
                 self._refusals.note_raised(sample, self._stage, refusal)
             self._unjudged += not (self._samples.went_well or sample.cause in WAYS)
         for stage, sample, defect in self._refusals.faults():
-            if not self._is_explained(stage, sample):
+            if not (self._is_explained(stage, sample) or self._passes_unfused(stage, sample)):
                 self._add(stage, sample, defect)
         self.result.doubts += self._doubts()
+
+    @property
+    def _is_fused(self) -> bool:
+        return self._quick.call.function is not self.subject.call.function
+
+    def _passes_unfused(self, stage: str, sample: Sample) -> bool:
+        """An error may be the compiler's, which the user has not asked for."""
+        with suppress(Discarded):
+            return self._is_fused and not examine(self.subject, sample, stage, self.seed)
+        return False
 
     def _try(self, sample: Sample) -> None:
         if self._is_explained(VALUE, sample):
@@ -191,7 +202,7 @@ class Exploration:
         if death is None:
             self.steps.enter(step)
         defect = self._fatal(stage, death) if death else run_as(step, check)
-        is_fused = self._quick.call.function is not self.subject.call.function and not death
+        is_fused = self._is_fused and not death
         if defect and is_fused and not self.severity.weigh(self._quick, stage, sample, defect).note:
             defect = examine(self.subject, sample, stage, self.seed)
         if stage == VALUE and self.config.values and not death:

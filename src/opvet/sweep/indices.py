@@ -92,7 +92,8 @@ def _sentinels(inference: Inference, arrays: Arrays, index: int) -> Iterator[int
         if not (answer := _answer(inference, arrays, index, value)):
             continue
         # A reference may wrap, clip or match nothing by accident. Then it has defined nothing.
-        alike = (_FAR, 0, *(value + size for size in ends)) if value < 0 else (_FAR, past - 1)
+        sizes = ends.union(*(output.shape for output in answer.values()))
+        alike = (_FAR, 0, *(value + size for size in sizes)) if value < 0 else (_FAR, past - 1)
         if not any(roughly_equal(answer, _answer(inference, arrays, index, n)) for n in alike):
             defined.append(value)
         if inference.agrees(_with_last(arrays, index, value)):

@@ -24,7 +24,16 @@ _OPTIONS = {
 
 def jit_quickly(function: Callable[..., Any], **options: Any) -> Any:
     """It cannot be called inside another transformation."""
-    return jax.jit(function, compiler_options=_OPTIONS, **options)
+    quick = jax.jit(function, compiler_options=_OPTIONS, **options)
+    rewritten = jax.jit(function, **options)
+
+    def run(*args: Any) -> Any:
+        try:
+            return quick(*args)
+        except jax.errors.JaxRuntimeError:  # XLA cannot emit negative padding unless it rewrites.
+            return rewritten(*args)
+
+    return run
 
 
 def is_nested(tensors: Sequence[Tensor]) -> bool:
