@@ -25,8 +25,8 @@ ROOMY_ELEMENTS = 1 << 15
 # A multiple of every usual block with its neighbours, one block, whole vectors but no whole block,
 # and whole blocks of any size.
 _BLOCKS = (256, 257, 255, 64, 200, 4096)
-# Just past 2^14, where one compiler starts to split rows.
-_SPLIT_ROW = 16451
+# Just past 2^14 and 2^15, where XLA starts to split rows of float64 and of float32.
+_SPLIT_ROWS = (16451, 32835)
 # The chunk of most kernels for packed sequences.
 _CHUNK = 64
 _HIGH_RANK = 6
@@ -92,7 +92,7 @@ class Shapes:
             if self.interpreted:
                 blocks = _BLOCKS[:2]
             if self._few:  # Only the user's compiler may split rows.
-                blocks = (_BLOCKS[0], _SPLIT_ROW) if self._subject.eager else _BLOCKS[:1]
+                blocks = (_BLOCKS[0], *_SPLIT_ROWS) if self._subject.eager else _BLOCKS[:1]
             for length in [*(n for n in blocks if n < limit), limit] if limit else ():
                 sample = self.plain(group.resized(thin, length))
                 gradients = length <= (slow or length) and length not in _BLOCKS[2:4]
