@@ -162,6 +162,20 @@ def test_jax_is_not_blamed_for_the_way_that_a_sweep_compiles_it():
     assert not summary.refused
 
 
+def test_a_loop_along_an_axis_builds_no_graph_that_is_deep_enough_to_end_the_process():
+    lengths = set()
+
+    def total(terms):
+        lengths.add(len(terms))
+        value = terms.new_zeros(())
+        for term in terms:
+            value = value * 0.5 + term
+        return value
+
+    opvet.check(total, X[0], order=1, domain={0: (-3, 3)})
+    assert max(lengths) == 4099
+
+
 @settings(max_examples=12)
 @given(
     shape=st.lists(st.integers(1, 5), min_size=1, max_size=3),

@@ -56,7 +56,7 @@ def longest(inference: Inference, group: Group, shapes: Sequence[Shape], interpr
     for length in _COUNTED[not interpreted :]:
         if len(rungs) < 2 or rungs[-1] < 2 * length:
             break
-        work = _work(inference, group.resized(shapes, length))
+        work = _work(inference, group.resized(shapes, length), interpreted)
         if max(work) > 1:
             return max([rungs[0], *(rung for rung in rungs if rung < length)])
         # A run that is too dear at the next length must not be counted there.
@@ -76,7 +76,7 @@ def _is_too_dear(before: float, now: float, counted: int, length: int) -> bool:
     return bool(now + (now - before) * ((length / counted) ** power - 1) / (1 - 4**-power) > 1)
 
 
-def _work(inference: Inference, shapes: Sequence[Shape]) -> list[float]:
+def _work(inference: Inference, shapes: Sequence[Shape], interpreted: bool) -> list[float]:
     """Counts for one run of the reference and of the operator, each as a share of its limit."""
     arrays, subject = inference.space.draw(shapes), inference.subject
     framework, shares = subject.call.framework, [0.0] * 6
@@ -84,6 +84,9 @@ def _work(inference: Inference, shapes: Sequence[Shape]) -> list[float]:
         # The first run at a length is not counted, since it may import or compile something.
         shares[0] = largest(inference.tried(arrays, by_operator=True) or {}) / MOST_ELEMENTS
         shares[1:3] = _python_work(framework, partial(inference.tried, arrays, by_operator=True))
+        # Each line may add to the graph, and PyTorch overflows its stack on a very deep one.
+        if subject.wrt and not interpreted:
+            shares[1] /= _INTERPRETED
     if subject.reference and not (framework.compiles and subject.against):
         shares[0] = largest(inference.tried(arrays) or {}) / MOST_ELEMENTS
         shares[3:5] = _python_work(framework, partial(inference.tried, arrays))
