@@ -116,7 +116,7 @@ class ProbeSchedule:
             return
         confirmation = confirm(variable, list(along_paths(variable, cotangent, gradient)))
         found = confirmation.violation
-        if found and self._is_noise(cotangent, gradient):
+        if found and not found.measured and self._is_noise(cotangent, gradient):
             return
         if found and found.gap * coverage.strength < CONCLUSIVE:  # Or the probes had seen it.
             variable.point.require_repeatable()
