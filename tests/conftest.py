@@ -27,7 +27,9 @@ def pytest_generate_tests(metafunc):
     if "kit" in metafunc.fixturenames:
         from kits import KITS
 
-        metafunc.parametrize("kit", KITS, ids=lambda kit: kit.name)
+        slow = [pytest.mark.slow] if metafunc.definition.get_closest_marker("slow_in_jax") else []
+        kits = [pytest.param(it, id=it.name, marks=slow if it.name == "jax" else ()) for it in KITS]
+        metafunc.parametrize("kit", kits)
 
 
 @pytest.fixture

@@ -68,6 +68,7 @@ def scaled(kit, fn, factor):
     return lambda x: fn(identity(x))
 
 
+@pytest.mark.slow_in_jax
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("name", OPERATORS)
 def test_a_right_gradient_passes_and_a_slightly_scaled_one_fails(kit, name, dtype, fails):
@@ -100,6 +101,7 @@ HALF_OPERATORS = [
 ]
 
 
+@pytest.mark.slow_in_jax
 @pytest.mark.parametrize("alone", [False, True], ids=["any dtype", "half only"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("name", HALF_OPERATORS)
