@@ -43,11 +43,6 @@ def any_of(names):
 
 # The slowest come first, so that two jobs end at about the same time.
 SETS = {
-    "paddle": [*CATALOG, "--frameworks=paddle"],
-    "opinfo": [BENCHMARKS / "opinfo.py", "--samples=4"],
-    "jax": [*CATALOG, "--frameworks=jax"],
-    "held-out": [*CATALOG, BENCHMARKS / "held_out.toml"],
-    "torch": [*CATALOG, "--frameworks=torch"],
     "wide": [
         *CATALOG,
         "--frameworks=torch,paddle",
@@ -55,6 +50,11 @@ SETS = {
         "--dtypes=float64,float16,bfloat16",
         *("-k", any_of(WIDE)),
     ],
+    "paddle": [*CATALOG, "--frameworks=paddle"],
+    "opinfo": [BENCHMARKS / "opinfo.py", "--samples=4"],
+    "jax": [*CATALOG, "--frameworks=jax"],
+    "held-out": [*CATALOG, BENCHMARKS / "held_out.toml"],
+    "torch": [*CATALOG, "--frameworks=torch"],
     "compiled": [
         *CATALOG,
         "--frameworks=paddle,jax",
