@@ -122,9 +122,8 @@ class Arguments:
 
     def slots(self, keys: Keys, option: str, among: Collection[int], kind: str) -> list[int]:
         """The slots that an option's keys pick. The name of a layer picks all its parameters."""
-        listed: Any = keys if isinstance(keys, list | tuple | set | range) else [keys]
         picked = []
-        for key in listed:
+        for key in listed(keys):
             matches = [slot for slot in sorted(set(among)) if self._is_named(slot, key)]
             if not matches:
                 shown = key if isinstance(key, Integral | str) else type(key).__name__
@@ -244,6 +243,11 @@ class Arguments:
         return Label(
             f"argument {slot if slot < self.positional_count else name}{path}", name + path
         )
+
+
+def listed(keys: Keys) -> Collection[Any]:
+    """An option takes one key or several."""
+    return keys if isinstance(keys, list | tuple | set | range) else [keys]
 
 
 def tensors_in(result: Any, framework: Framework) -> dict[str, Tensor]:

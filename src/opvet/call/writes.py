@@ -2,9 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from opvet.call.arguments import Arguments, Keys
+from opvet.call.arguments import Arguments, Keys, listed
 from opvet.call.call import Call
 from opvet.compare.patterns import element_text, numbers_text, shape_text
 from opvet.compare.precision import Array
@@ -25,7 +24,7 @@ class Writable:
 
     @staticmethod
     def of(arguments: Arguments, inplace: Keys) -> "Writable":
-        keys: Any = inplace if isinstance(inplace, list | tuple | set | range) else [inplace]
+        keys = listed(inplace)
         words = [key for key in keys if isinstance(key, str) and key in (COTANGENT, SAVED)]
         named = [key for key in keys if not any(key is word for word in words)]
         return Writable(arguments.inputs(named, "inplace"), words)

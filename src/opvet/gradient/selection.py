@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opvet.call.arguments import Arguments, Keys
+from opvet.call.arguments import Arguments, Keys, listed
 from opvet.call.backward import Backward
 from opvet.call.call import Call
 from opvet.compare.patterns import shape_text
@@ -27,7 +27,7 @@ def chosen_inputs(arguments: Arguments, call: Call, wrt: Keys | None) -> tuple[C
         unused = _unused_parameters(arguments, call, inexact)
         return call, [index for index in inexact if index not in unused] or inexact
     usable = [arguments.positions[index] for index in inexact]
-    is_empty = isinstance(wrt, list | tuple | set | range) and not wrt
+    is_empty = not listed(wrt)
     slots = arguments.slots([wrt] if is_empty else wrt, "wrt", usable, "floating tensor")  # type: ignore[list-item]
     chosen = [index for index in inexact if arguments.positions[index] in slots]
     tracked = sorted({*chosen, *arguments.parameters})
