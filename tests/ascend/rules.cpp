@@ -135,11 +135,11 @@ RULE(CompareOfPartOfARepeat) {
 RULE(UnifiedBufferFull) {
   Plain();
   TBuf<> large;
-  pipe.InitBuffer(large, 192 * 1024 - 256 - 2048 + wrong);  // capacity: 196384 bytes
+  pipe.InitBuffer(large, 192 * 1024 - 2048 + wrong);  // capacity: take 196640 bytes
 }
 RULE(SelectWithoutItsReserve) {
   TBuf<> large;
-  pipe.InitBuffer(large, 184 * 1024 - 256 - 2048 + wrong);
+  pipe.InitBuffer(large, 184 * 1024 - 2048 + wrong);
   Through([&](auto a, auto b) {
     Duplicate(t.ReinterpretCast<int16_t>(), -1, 16);
     Select(b, t.ReinterpretCast<uint8_t>(), a, 0, SELMODE::VSEL_TENSOR_SCALAR_MODE, 64);  // capacity: last 8 KiB
@@ -311,14 +311,49 @@ RULE(WideningCastOverItsSource) {
   Plain(), Duplicate(t, 0, 256);
   Cast(t, t.ReinterpretCast<half>()[wrong ? 0 : 256], RoundMode::CAST_NONE, 256);  // race: earlier one
 }
-RULE_ON(CoresWriteTheSameBytes, 2, 2) {
+RULE_ON(CoresWriteOtherValuesToTheSameBytes, 2, 2) {
   DataCopy(t, x[core * 32], 40), Wait();
-  DataCopy(z[core * 32], t, wrong ? 40 : 32);  // race: byte 128 of z
+  if (wrong && core == 0) t.SetValue(35, 0);
+  DataCopy(z[core * 32], t, 40);  // race: byte 142 of z
+}
+RULE_ON(CoresAgreeOnlyByTheLuckOfGarbage, 2, 2) {
+  Plain();
+  Duplicate(t.ReinterpretCast<int32_t>(), -1, 8), Wait();
+  DataCopy(work, t[wrong && core == 0 ? 8 : 0], 8);  // race: byte 0 of workspace
+}
+RULE_ON(CoresSetOneScalarToOtherValues, 3, 3) {
+  Plain();
+  work.SetValue(3, wrong && core == 2);  // race: writes too
+}
+RULE_ON(OneOfTwoAgreeingCoresSetsMoreOfTheLine, 2, 2) {
+  Plain();
+  work.SetValue(3, 1);  // race: cache line
+  if (!wrong || core == 0) work.SetValue(5, 1);
+}
+template <typename Step>
+__aicore__ void OnTheDevice(Step step) {
+#ifndef __CCE_KT_TEST__
+  step();
+#endif
+}
+RULE_ON(SyncAllThatOnlyTheDeviceCompiles, 2, 2) {
+  Duplicate(t, core, 8), Wait(), Plain();
+  if (core == 0) DataCopy(work, t, 8);
+  if (!wrong) OnTheDevice([] { SyncAll(); });
+  if (core == 1) DataCopy(work, t, 8);  // race: writes too
+}
+RULE(TailRoundedPastItsBlock) {
+  Plain(), Duplicate(t, 1, 64), Wait();
+  DataCopy(z[64], t, wrong ? 48 : 40);  // out-of-bounds: writes 48 bytes past the end of z
+}
+RULE(WritePastThePadding) {
+  Plain(), opvet::ascend::PadTensors();
+  z.SetValue(103 + wrong, 1);  // out-of-bounds: 20 bytes past the end of z
 }
 RULE_ON(CoresAddWithoutAtomics, 2, 2) {
   if (core == 0) InitGlobalMemory(z, 64, 0);
   SyncAll();
-  DataCopy(t, x, 64), Wait(), Muls(t, t, 0.5f, 64), Wait();
+  DataCopy(t, x, 64), Wait(), Muls(t, t, core ? 0.25f : 0.75f, 64), Wait();
   if (!wrong) SetAtomicAdd<float>();
   DataCopy(z, t, 64);  // race: writes too
   SetAtomicNone();

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from opvet.ascend.api import INCLUDE, api
 from opvet.ascend.chips import Chip
+from opvet.ascend.device_build import device_sources
 from opvet.ascend.layout import TO_ROOT, KernelTest
 from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler
@@ -39,13 +40,17 @@ class KernelSteps:
     folders: Sequence[Path]
     defines: Sequence[str]
     forced: Sequence[Path]
+    for_device: bool = False
+    """Whether headers and entry points are the device's too, and not those meant for a test."""
 
     def compile(self, source: Path, *more: str, kernel: Path | None = None) -> Step:
         """`kernel` is included before the source."""
-        common = [*_BASE, *self.chip.defines, *_watching(self.compiler)]
+        macros = self.chip.device_defines if self.for_device else self.chip.defines
+        common = [*_BASE, *macros, *_watching(self.compiler)]
         early = _FOR_LIBRARIES if self.compiler.is_clang else _NOT_THE_OPERATORS
         common += filter(early.match, self.defines)
         forced = [*self.forced, INCLUDE / "opvet/ascend/tiling.h", *filter(None, [kernel])]
+        *forced, source = device_sources([*forced, source], self.folders)
         flags = [
             *common,
             *(each for each in self.defines if not early.match(each)),

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from opvet.findings import UsageError
 
 DEFAULT_SOC = "910B"
+HOST_BUILD_MACROS = ("__CCE_KT_TEST__", "ASCENDC_CPU_DEBUG")
+"""The vendor's build for a CPU defines these, and its build for the device does not."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Chip:
     buffer_bytes: int
     cores: int
     event_ids: int = 8
+    system_workspace_bytes: int = 16 << 20
+    """GetUserWorkspace skips this much."""
 
     @property
     def is_newest(self) -> bool:
@@ -25,15 +29,24 @@ class Chip:
 
     @property
     def defines(self) -> list[str]:
-        """What the vendor's host build defines, then the limits that the model enforces."""
-        # Select keeps its scratch in the last 8 KiB. The newest chip's are not counted above.
-        reserved = 0 if self.is_newest else 8 << 10
-        # The types that each instruction takes are known for this architecture only.
-        type_rules = int(self.architecture == _910B.architecture)
-        limits = self.buffer_bytes, reserved, self.cores, self.event_ids, type_rules
+        """What a kernel's test is compiled with."""
+        return [*(f"-D{name}=1" for name in HOST_BUILD_MACROS), *self.device_defines]
+
+    @property
+    def device_defines(self) -> list[str]:
+        """What the build for a vector core defines, then the limits that the model enforces."""
+        limits = (
+            self.architecture,
+            self.buffer_bytes,
+            self.system_workspace_bytes,
+            self.cores,
+            self.event_ids,
+        )
+        # These chips have cube and vector cores, and a kernel is compiled for each apart.
+        is_split = self.is_newest or self.architecture == _910B.architecture
+        vector = ["__DAV_VEC__", f"{self.macro[:-1]}VEC__"] if is_split else []
         values = {
-            "__CCE_KT_TEST__": 1,
-            "ASCENDC_CPU_DEBUG": 1,
+            **dict.fromkeys(vector, 1),
             "__NPU_ARCH__": self.architecture,
             "__CCE_AICORE__": self.core_version,
             self.macro: 1,
@@ -42,13 +55,13 @@ class Chip:
         return [f"-D{name}={value}" for name, value in values.items()]
 
 
-_910B = Chip("Ascend910B1", 2201, 220, "__DAV_C220__", (192 << 10) - 256, 50)
+_910B = Chip("Ascend910B1", 2201, 220, "__DAV_C220__", 192 << 10, 50)
 _CHIPS = {
     r"910b[12]?|910b2c": _910B,
     r"910b[34](-1)?": replace(_910B, name="Ascend910B3", cores=40),
     r"910_93\d*|910c": replace(_910B, name="Ascend910_9391"),
-    r"910(pro)?a?": Chip("Ascend910A", 1001, 100, "__DAV_C100__", 256 << 10, 32, event_ids=4),
-    r"310p\d?": Chip("Ascend310P1", 2002, 200, "__DAV_M200__", 256 << 10, 8),
+    r"910(pro)?a?": Chip("Ascend910A", 1001, 100, "__DAV_C100__", 256 << 10, 32, 4, 2 << 20),
+    r"310p\d?": Chip("Ascend310P1", 2002, 200, "__DAV_M200__", 256 << 10, 8, 8, 2 << 20),
     r"310b\d?": Chip("Ascend310B1", 3002, 300, "__DAV_M300__", 248 << 10, 1),
     r"950\w*|910_95\d*": Chip("Ascend950PR_9599", 3510, 310, "__DAV_C310__", 248 << 10, 72),
 }

@@ -24,8 +24,16 @@ using AscendC::TPosition;
 
 // The 910B's limits, unless chips.py gives others in OPVET_CHIP.
 struct Chip {
-  int64_t buffer_bytes = 192 * 1024 - 256, reserved_bytes = 8 * 1024, cores = 50, event_ids = 8;
-  bool type_rules = true;
+  enum { k910 = 1001, k310P = 2002, k910B = 2201, k310B = 3002, k950 = 3510 };
+  int architecture = k910B;
+  int64_t buffer_bytes = 192 << 10, system_workspace_bytes = 16 << 20, cores = 50, event_ids = 8;
+
+  template <typename... Architectures>
+  bool Is(Architectures... any) const {
+    return ((architecture == any) || ...);
+  }
+  // Select keeps its scratch at the end of the unified buffer.
+  int64_t SelectBytes() const { return Is(k910B, k310P) ? 8 << 10 : 0; }
 };
 
 struct Site {
@@ -126,6 +134,8 @@ OPVET_MODEL void Label(void* memory, const char* name, int element_bytes, bool i
                        bool workspace);
 // A byte for each of the allocation's: 0 where nothing has been written.
 OPVET_MODEL const char* WrittenBytes(void* memory);
+// Says that allocations are padded to whole blocks, as the runtime pads an operator's tensors.
+OPVET_MODEL void PadTensors();
 OPVET_MODEL void Release(void* memory);
 OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks,
                         const void* const* arguments, int count, void (*body)(void*),

@@ -76,7 +76,11 @@ constexpr int32_t B8_DATA_NUM_PER_BLOCK = 32, B16_DATA_NUM_PER_BLOCK = 16;
 constexpr int32_t B32_DATA_NUM_PER_BLOCK = 8, B16_BYTE_SIZE = 2, B32_BYTE_SIZE = 4;
 constexpr int32_t B16_DATA_NUM_PER_REPEAT = 128, B32_DATA_NUM_PER_REPEAT = 64;
 constexpr uint64_t MASK_PLACEHOLDER = 0, FULL_MASK = ~uint64_t{0};
+#if __NPU_ARCH__ == 1001 || __NPU_ARCH__ == 2002
+constexpr uint32_t RESERVED_WORKSPACE = 2 << 20;
+#else
 constexpr uint32_t RESERVED_WORKSPACE = 16 << 20;
+#endif
 
 enum class RoundMode : uint8_t {
   CAST_NONE,

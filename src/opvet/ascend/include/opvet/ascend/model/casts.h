@@ -94,7 +94,7 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
   if (to.type == Type::kOther || from.type == Type::kOther)
     Fail(site, "unsupported", "of this type is not modelled");
   constexpr const char* kModes[] = {"NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"};
-  if (chip.type_rules && !(modes >> int(mode) & 1)) {
+  if (chip.Is(Chip::k910B) && !(modes >> int(mode) & 1)) {
     Report(site, "dtype", "from ", NameOf(from.type), " to ", NameOf(to.type),
            modes ? Text(" with CAST_", kModes[int(mode) % 7]) : "", " does not exist on this chip");
   }

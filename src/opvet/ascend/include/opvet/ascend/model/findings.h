@@ -143,7 +143,7 @@ constexpr Types kReals = kTypes<half, float>, kSigned = kReals | kTypes<int16_t,
 constexpr Types kMovable = kSigned | kTypes<uint16_t, uint32_t, bfloat16_t>;
 
 inline void RequireType(Site site, Type type, Types accepted) {
-  if (!chip.type_rules || accepted >> int(type) & 1) return;
+  if (!chip.Is(Chip::k910B) || accepted >> int(type) & 1) return;
   std::string names;
   for (int each = 0; each < int(Type::kOther); ++each) {
     if (accepted >> each & 1) names += Text(names.empty() ? "" : ", ", NameOf(Type(each)));

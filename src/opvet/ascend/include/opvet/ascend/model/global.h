@@ -71,6 +71,8 @@ OPVET_MODEL const char* WrittenBytes(void* memory) {
   return reinterpret_cast<const char*>(Owner(memory).states);
 }
 
+OPVET_MODEL void PadTensors() { machine().padded = true; }
+
 // The memory stays, so that a later use is a finding and not a crash.
 OPVET_MODEL void Release(void* memory) {
   Allocation& allocation = Owner(memory);
@@ -87,12 +89,28 @@ inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at
   if (!owner.data) return 0;
   if (owner.freed) Report(site, "out-of-bounds", verb, owner.name, " after its GmFree");
   const int64_t before = owner.data - (at + begin), after = at + end - (owner.data + owner.bytes);
-  if (before > 0 || after > slack) {
+  if (before <= 0 && after <= slack) return std::max<int64_t>(after, 0);
+  // The vendor's guide to tails rounds a copy up to whole blocks, and the runtime leaves that room.
+  const int64_t padding = RoundUp(owner.bytes, kBlockBytes) - owner.bytes;
+  const bool rounded = after == padding && end - begin >= kBlockBytes;
+  if (write && before <= 0 && (rounded || (machine().padded && after <= padding))) {
+    Report(site, "note", "writes ", after, " bytes past the end of ", owner.name,
+           ", within its last 32-byte block. That is safe only where the tensor is padded");
+  } else {
     Report(site, "out-of-bounds", verb, before > 0 ? before : after,
            before > 0 ? " bytes before the start of " : " bytes past the end of ", owner.name, " (",
            owner.bytes, " bytes)");
   }
   return std::max<int64_t>(after, 0);
+}
+
+// Whether these bytes all hold defined values.
+inline bool AllWritten(const Allocation& owner, uintptr_t begin, int64_t size) {
+  if (!owner.data) return true;
+  const uint8_t* states = owner.states + (begin - uintptr_t(owner.data));
+  uint8_t other = 0;
+  for (int64_t byte = 0; byte < size; ++byte) other |= states[byte] ^ kWritten;
+  return !other;
 }
 
 // The part of a span that lies inside its allocation.
@@ -104,6 +122,19 @@ inline Span Clipped(const Allocation& owner, const uint8_t* at, Span span) {
   return {begin, end - begin};
 }
 
+// Keeps what earlier cores wrote where `access` is about to write.
+inline void KeepRewritten(Allocation& owner, const Access& access) {
+  for (auto each = owner.claimed.upper_bound(access.begin);
+       each != owner.claimed.end() && each->second.begin < access.end; ++each) {
+    const uintptr_t begin = std::max(access.begin, each->second.begin);
+    const int64_t size = std::min(access.end, each->first) - begin;
+    const auto* first = reinterpret_cast<const uint8_t*>(begin);
+    owner.rewrites.push_back(
+        {each->second, access, begin, {first, first + size}, AllWritten(owner, begin, size)});
+  }
+}
+
+// A write is recorded before it takes place.
 inline void Record(Site site, Allocation& owner, const uint8_t* at, int64_t bytes, Mode mode) {
   const uintptr_t begin = uintptr_t(at), end = begin + bytes;
   const int core = machine().core->index;
@@ -117,6 +148,7 @@ inline void Record(Site site, Allocation& owner, const uint8_t* at, int64_t byte
   } else {
     owner.written.emplace_back(begin, end);
   }
+  if (Overwrites(mode)) KeepRewritten(owner, {begin, end, site, core, mode});
   // A loop's accesses mostly continue one of the last few.
   auto& all = owner.accesses;
   for (auto each = all.rbegin(); each != all.rend() && each < all.rbegin() + 4; ++each) {
@@ -176,11 +208,8 @@ inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into,
     memcpy(&into.bytes[first], source, part.bytes);
     if (!atomic) Record(site, owner, source, part.bytes, mode);
     if (!owner.data || (owner.trusted && !owner.spoiled)) continue;
+    if (AllWritten(owner, uintptr_t(source), part.bytes)) continue;
     const int64_t offset = source - owner.data;
-    uint8_t other = 0;
-    for (int64_t byte = 0; byte < part.bytes; ++byte)
-      other |= owner.states[offset + byte] ^ kWritten;
-    if (!other) continue;
     Shadow* shadow = into.Shadows() + first;
     for (int64_t byte = 0; byte < part.bytes; ++byte) {
       if (const int origin = OriginOf(site, owner, offset + byte)) shadow[byte] = Undefined(origin);
@@ -202,8 +231,8 @@ inline void WriteGlobal(Site site, Global at, const Spans& spans, const Block& f
     const int64_t first = done + part.offset - span.offset;
     done += span.bytes;
     if (!part.bytes) continue;
-    memcpy(target, &from.bytes[first], part.bytes);
     Record(site, owner, target, part.bytes, mode);
+    memcpy(target, &from.bytes[first], part.bytes);
     if (!owner.data) continue;
     uint8_t* states = owner.states + (target - owner.data);
     memset(states, kWritten, part.bytes);

@@ -33,9 +33,8 @@ OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given) {
 OPVET_MODEL uint8_t* UserWorkspace(uint8_t* given) {
   uint8_t* whole = SystemWorkspace(given);
   const Allocation& owner = Owner(whole);
-  return owner.data && owner.bytes <= AscendC::RESERVED_WORKSPACE
-             ? whole
-             : whole + AscendC::RESERVED_WORKSPACE;
+  const int64_t reserved = chip.system_workspace_bytes;
+  return owner.data && owner.bytes <= reserved ? whole : whole + reserved;
 }
 
 OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores) {
@@ -150,6 +149,8 @@ class Scheduler {
     inside_model = false;
     swapcontext(&machine().scheduler, &core->context);
     inside_model = true;
+    RequireRoom(*core);
+    CheckRewrites(core->index);
     machine().core = nullptr;
     core->state == Core::kWaiting ? waiting.push_back(std::move(core))
                                   : spare_.push_back(core->memory);

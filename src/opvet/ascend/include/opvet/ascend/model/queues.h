@@ -24,10 +24,20 @@ inline void RequireTensorsFreed(const Core& core) {
   }
 }
 
+// This waits until the buffers are all made, so that it can give their total.
+inline void RequireRoom(Core& core) {
+  if (!core.overfull_at.api) return;
+  Report(core.overfull_at, "capacity", "passes the end of the unified buffer: the chip has ",
+         chip.buffer_bytes, " bytes, and the kernel's buffers take ",
+         core.used_bytes > kModelledBytes ? "at least " : "", core.used_bytes, " bytes");
+  core.overfull_at = {};
+}
+
 OPVET_MODEL void ResetPipe(Site, void* pipe, bool close) {
   Core* core = machine().core;
   if (!core || core->pipe != pipe) return;
   if (close) RequireTensorsFreed(*core), core->pipe = nullptr;
+  RequireRoom(*core);
   Barrier(PIPE_ALL);
   core->used_bytes = core->made_buffers = 0;
   core->reserve_taken_at = {};
@@ -51,11 +61,8 @@ OPVET_MODEL Local MakeBuffer(Site site, int64_t asked) {
   Core& core = CoreAt(site);
   const int64_t address = core.used_bytes, bytes = RoundUp(asked, kBlockBytes);
   core.used_bytes += bytes;
-  if (core.used_bytes > chip.buffer_bytes && address <= chip.buffer_bytes) {
-    Report(site, "capacity", "brings the kernel's buffers to ", core.used_bytes,
-           " bytes; the chip has ", chip.buffer_bytes, " for them");
-  }
-  const int64_t unreserved = chip.buffer_bytes - chip.reserved_bytes;
+  if (core.used_bytes > chip.buffer_bytes && address <= chip.buffer_bytes) core.overfull_at = site;
+  const int64_t unreserved = chip.buffer_bytes - chip.SelectBytes();
   if (core.used_bytes > unreserved && address <= unreserved &&
       core.used_bytes <= chip.buffer_bytes) {
     core.reserve_taken_at = site;

@@ -5,9 +5,11 @@
 
 namespace opvet::ascend {
 
+// Two plain writes conflict only if their values differ, which CheckRewrites decides.
 inline bool Conflict(Mode a, Mode b) {
-  if (a == Mode::kLine || b == Mode::kLine) return a != Mode::kRead && b != Mode::kRead;
-  return a != b || (a != Mode::kRead && a != Mode::kAtomic);
+  if (Overwrites(a) && Overwrites(b)) return false;
+  if (a == Mode::kLine || b == Mode::kLine) return a != b && a != Mode::kRead && b != Mode::kRead;
+  return a != b;
 }
 
 inline void ReportConflict(const Allocation& owner, Access one, Access other) {
@@ -52,21 +54,71 @@ inline void Sweep(const Allocation& owner, std::vector<Access>& accesses) {
   }
 }
 
+// Adds the parts of a write that no earlier one has claimed.
+inline void Claim(std::map<uintptr_t, Access>& claimed, Access write) {
+  auto next = claimed.upper_bound(write.begin);
+  for (; next != claimed.end() && next->second.begin < write.end; ++next) {
+    Access before = write;
+    before.end = next->second.begin;
+    if (before.begin < before.end) claimed.emplace_hint(next, before.end, before);
+    write.begin = next->first;
+  }
+  if (write.begin < write.end) claimed.emplace_hint(next, write.end, write);
+}
+
+// Called when a core stops. If it leaves the values that earlier cores left, order cannot matter.
+inline void CheckRewrites(int core) {
+  if (machine().blocks == 1) return;
+  ForEachAllocation([=](Allocation& owner) {
+    for (Rewrite& each : owner.rewrites) {
+      const auto* now = reinterpret_cast<const uint8_t*>(each.begin);
+      const size_t size = each.bytes.size();
+      const size_t same = std::mismatch(now, now + size, each.bytes.data()).first - now;
+      if (same == size && each.defined && AllWritten(owner, each.begin, size)) continue;
+      each.later.begin = each.begin + same % size;
+      ReportConflict(owner, each.later, each.earlier);
+    }
+    owner.rewrites.clear();
+    const auto& all = owner.accesses;
+    for (auto each = all.rbegin(); each != all.rend() && each->core == core; ++each) {
+      if (Overwrites(each->mode)) Claim(owner.claimed, *each);
+    }
+  });
+}
+
+// A scalar write leaves as a whole line, with old values in the bytes that its core did not write.
+inline std::vector<Access> StaleBytes(std::vector<Access> writes) {
+  const auto other = [](const Access& each) { return each.mode != Mode::kScalarWrite; };
+  writes.erase(std::remove_if(writes.begin(), writes.end(), other), writes.end());
+  std::sort(writes.begin(), writes.end(), [](const Access& a, const Access& b) {
+    return std::make_pair(a.core, a.begin) < std::make_pair(b.core, b.begin);
+  });
+  std::vector<Access> stale;
+  uintptr_t reached = 0;
+  for (size_t at = 0; at < writes.size(); ++at) {
+    const Access& each = writes[at];
+    const auto add = [&](uintptr_t begin, uintptr_t end) {
+      if (begin < end) stale.push_back({begin, end, each.site, each.core, Mode::kLine});
+    };
+    add(std::max(reached, each.begin / kLineBytes * kLineBytes), each.begin);
+    reached = std::max(reached, each.end);
+    const bool last = at + 1 == writes.size() || writes[at + 1].core != each.core;
+    const uintptr_t line_end = RoundUp(reached, kLineBytes);
+    if (last || writes[at + 1].begin >= line_end) add(reached, line_end);
+    if (last) reached = 0;
+  }
+  return stale;
+}
+
 // Called whenever the cores meet, and when they end.
 inline void CheckCores() {
   ForEachAllocation([](Allocation& owner) {
     std::vector<Access> accesses = std::move(owner.accesses);
     owner.accesses.clear();
+    owner.claimed.clear();
     if (owner.written.empty() || machine().blocks == 1) return;
+    for (const Access& each : StaleBytes(accesses)) accesses.push_back(each);
     Sweep(owner, accesses);
-    bool scalar = false;
-    for (Access& each : accesses) {
-      if (each.mode != Mode::kScalarWrite) continue;
-      each = {each.begin / kLineBytes * kLineBytes, uintptr_t(RoundUp(each.end, kLineBytes)),
-              each.site, each.core, Mode::kLine};
-      scalar = true;
-    }
-    if (scalar) Sweep(owner, accesses);
   });
 }
 

@@ -75,7 +75,7 @@ OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, O
   const Core& core = *machine().core;
   if (step && core.reserve_taken_at.api && IsNew("capacity", site.address)) {
     Announce("capacity", Text("Select needs the last 8 KiB of the unified buffer, which leaves ",
-                              chip.buffer_bytes - chip.reserved_bytes,
+                              chip.buffer_bytes - chip.SelectBytes(),
                               " bytes, and the kernel's buffers take ", core.used_bytes, At(site),
                               "\n  they pass the limit at ", LineOf(core.reserve_taken_at)));
   }

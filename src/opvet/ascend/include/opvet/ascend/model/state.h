@@ -73,6 +73,7 @@ struct Core {
 
   void* pipe = nullptr;
   int64_t used_bytes = 0, filled_bytes = 0, made_buffers = 0;
+  Site overfull_at = {};       // The InitBuffer that passed the end of the unified buffer.
   Site reserve_taken_at = {};  // The InitBuffer that reached into the bytes that Select uses.
   int first_buffer = 1, first_queue = 1;
   std::deque<Buffer> buffers{1};
@@ -94,11 +95,21 @@ struct Core {
 
 enum class Mode { kRead, kWrite, kAtomic, kScalarWrite, kLine, kCount };
 
+inline bool Overwrites(Mode mode) { return mode == Mode::kWrite || mode == Mode::kScalarWrite; }
+
 struct Access {
   uintptr_t begin, end;
   Site site;
   int core;
   Mode mode;
+};
+
+// What one core left in bytes that another core then wrote too.
+struct Rewrite {
+  Access earlier, later;
+  uintptr_t begin;
+  std::vector<uint8_t> bytes;
+  bool defined;
 };
 
 // A byte of global memory is one of these, or has the origin of its undefined value.
@@ -118,6 +129,8 @@ struct Allocation {
   bool read = false, searched = false;
   std::vector<Access> accesses;                          // Since the cores last met.
   std::vector<std::pair<uintptr_t, uintptr_t>> written;  // In this launch.
+  std::map<uintptr_t, Access> claimed;  // By their ends: the writes of cores that ran before.
+  std::vector<Rewrite> rewrites;        // Of the running core.
 };
 
 // Why a value is undefined. It becomes a finding if the value reaches an output.
@@ -131,7 +144,7 @@ struct Machine {
   uint64_t tiling_key = 0;
   uint8_t* workspace = nullptr;
   ucontext_t scheduler;
-  bool abandoned = false;
+  bool abandoned = false, padded = false;
 
   std::deque<Allocation> allocations;
   Allocation foreign;
