@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opvet.ascend.building import SUPPORT, KernelSteps, generated_tiling
@@ -14,8 +14,11 @@ from opvet.toolchain.build import build
 from opvet.toolchain.compiler import find_compiler
 from opvet.toolchain.diagnostics import read_errors
 from opvet.toolchain.sources import with_includes
-from opvet.toolchain.steps import link, support_object
+from opvet.toolchain.steps import Step, link, support_object
 
+PRELUDE = "kernel_prelude.h"
+
+_ENTRY = SUPPORT / "entry.cpp"
 _NAMED_TILING = re.compile(r"(?:REGISTER_TILING_DEFAULT|GET_TILING_DATA_WITH_STRUCT)\(\s*([\w:]+)")
 
 
@@ -39,23 +42,17 @@ class EntryFunction:
                 "Name it: Kernel(..., tiling_struct='MyTilingData')."
             )
         settings = [
-            f"-DOPVET_ENTRY={self.function}",
             f"-DOPVET_ENTRY_FIELDS={' '.join(f'OPVET_FIELD({name})' for name in fields)}",
             *([f"-DOPVET_ENTRY_TILING={self.tiling}"] if self.tiling else []),
         ]
-        compiler, defines = find_compiler(), [*self.defines, *settings]
-        steps = KernelSteps(
-            compiler, self.chip, "kernel_prelude.h", self.folders, defines, self.forced
-        )
-        launcher = steps.compile(SUPPORT / "launcher.cpp", kernel=self.source)
-        events = support_object(compiler, "events.cpp")
-        inputs = [launcher, events, *steps.model, "-Wl,--wrap=main", "-ldl"]
-        step = link(compiler, self.source.name, inputs)
+        defines = [*self.defines, *settings]
+        steps = KernelSteps(find_compiler(), self.chip, PRELUDE, self.folders, defines, self.forced)
+        step = launcher_program(steps, self.source, self.function)
         built = build([step])[step]
         if built.path:
             return built.path
         # g++ places a name that came from a flag on the command line, which is no file.
-        ours = (x for x in read_errors(built.log) if x.position.file in ("", str(launcher.source)))
+        ours = (x for x in read_errors(built.log) if x.position.file in ("", str(_ENTRY)))
         lacking = {error.name.rpartition("::")[2] for error in ours if error.lacks == "name"}
         if unknown := [name for name in fields if lacking.intersection(name.split("."))]:
             raise UsageError(f"{self.tiling} has no field {unknown[0]!r}.")
@@ -63,6 +60,20 @@ class EntryFunction:
         if isinstance(verdict, Mismatch):
             raise UsageError(f"{self.function} of {self.source.name} does not build:\n{verdict}")
         raise verdict
+
+
+def launcher_program(steps: KernelSteps, source: Path, function: str) -> Step:
+    """The program that a `Launcher` starts. `function` includes any template arguments."""
+    entry = steps.compile(_ENTRY, f"-DOPVET_ENTRY={function}", kernel=source)
+    inputs = [entry, *launcher_parts(steps), "-Wl,--wrap=main", "-ldl"]
+    return link(steps.compiler, source.name, inputs)
+
+
+def launcher_parts(steps: KernelSteps) -> list[str | Step]:
+    """What the programs of all kernels have in common."""
+    plain = replace(steps, folders=[], defines=[], forced=[])
+    events = support_object(steps.compiler, "events.cpp")
+    return [plain.compile(SUPPORT / "launcher.cpp"), events, *steps.model]
 
 
 def find_entry(

@@ -1,11 +1,11 @@
 """`Kernel`: an Ascend C kernel, launched from Python on the host model."""
 
-import math
-import os
+import itertools
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from os import PathLike
@@ -16,18 +16,17 @@ import numpy as np
 
 from opvet.ascend.chips import DEFAULT_SOC, chip_named
 from opvet.ascend.entry import find_entry
-from opvet.ascend.messages import model_findings, verdict_of
+from opvet.ascend.launcher import Access, Allocation, Launch, Launcher
+from opvet.ascend.messages import verdict_of
 from opvet.compare.precision import Array
-from opvet.findings import REMARKS, UsageError
+from opvet.findings import UsageError
 from opvet.native.arguments import Buffer, launched, returned
 from opvet.native.binding import Named
 from opvet.native.inspection import unwritten
-from opvet.process.cleanup import scratch_folder
-from opvet.process.program import Program, time_limit
-from opvet.toolchain.events import death, read_events
+from opvet.process.program import time_limit
 
-# GetUserWorkspace skips this much.
-_SYSTEM_WORKSPACE_BYTES = 16 << 20
+# These stand for the words of allocations, until those are numbered.
+_BUFFER, _WORKSPACE = "buffer", "workspace"
 
 
 class Kernel:
@@ -86,40 +85,47 @@ class Kernel:
             if not (isinstance(value, Integral) and value >= least):
                 raise UsageError(f"{name} cannot be {value!r}.")
         fields = dict(sorted(_fields(tiling or {})))
-        supplied = self._supplied(len(arguments), bool(fields), workspace)
-        launch = partial(self._launch, [str(blocks), str(tiling_key)], supplied, fields)
+        supplied = self._supplied(len(arguments), bool(fields))
+        grid = Launch(blocks, tiling_key, [], supplied, list(fields.values()))
+        launch = partial(self._launch, grid, tuple(fields), workspace)
         return launched(
             f"{self.path.name}:{self.__name__}", self._entry.parameters, arguments, launch
         )
 
     def _launch(
-        self, grid: list[str], supplied: list[str], fields: dict[str, str], arguments: Sequence[Any]
+        self, grid: Launch, fields: tuple[str, ...], workspace: int, arguments: Sequence[Any]
     ) -> list[Array]:
+        """`grid` lacks the arguments, and has the words that follow them."""
         __tracebackhide__ = True
         named = [
             Named(each, at, each.name or self._entry.parameters[at])
             for at, each in enumerate(arguments)
             if isinstance(each, Buffer)
         ]
-        words = [self._word(at, each) for at, each in enumerate(arguments)]
-        if tuple(fields) not in self._programs:
-            self._programs[tuple(fields)] = self._entry.program(list(fields))
-        command = [str(self._programs[tuple(fields)]), *grid, *words, *supplied, *fields.values()]
-        with scratch_folder() as folder:
-            for each in named:
-                if each.buffer.values is not None:
-                    values = np.ascontiguousarray(each.buffer.values, each.buffer.dtype)
-                    values.tofile(folder / str(each.position))
-            self._run(command, folder)
-            return [self._output(each, folder) for each in named if each.buffer.is_output]
+        allocations = list(map(_allocation, named))
+        if _WORKSPACE in grid.words:
+            size = self._entry.chip.system_workspace_bytes + max(workspace, 1)
+            allocations.append(Allocation.workspace(self._entry.parameters[len(arguments)], size))
+        numbers = (f"@{number}" for number in itertools.count())
+        words = [*(self._word(at, each) for at, each in enumerate(arguments)), *grid.words]
+        words = [next(numbers) if each in (_BUFFER, _WORKSPACE) else each for each in words]
+        if fields not in self._programs:
+            self._programs[fields] = self._entry.program(fields)
+        with closing(Launcher(self._programs[fields], self.__name__, self._timeout)) as launcher:
+            done = launcher.launch(replace(grid, allocations=allocations, words=words))
+        gaps = [unwritten(self.__name__, named[at], each) for at, each in done.unwritten.items()]
+        if findings := done.findings or gaps[:1]:
+            raise verdict_of(findings)
+        sys.stdout.write(done.printed)
+        return list(done.results.values())
 
-    def _supplied(self, given: int, has_tiling: bool, workspace: int) -> list[str]:
+    def _supplied(self, given: int, has_tiling: bool) -> list[str]:
         """The words for the last parameters, which CANN would fill."""
         parameters = self._entry.parameters
         rest = parameters[given:]
         words = ["tiling"] if rest and (has_tiling or "tiling" in rest[-1].lower()) else []
         if len(rest) > len(words) and re.search(r"(?i)work|^ws$", rest[0]):
-            words.insert(0, f"W:{_SYSTEM_WORKSPACE_BYTES + max(workspace, 1)}:1:{rest[0]}")
+            words.insert(0, _WORKSPACE)
         if given + len(words) != len(parameters) or (has_tiling and not words):
             raise UsageError(
                 f"{self.__name__}({', '.join(parameters)}) was given {given} arguments. "
@@ -130,8 +136,7 @@ class Kernel:
     def _word(self, position: int, argument: Any) -> str:
         name = self._entry.parameters[position]
         if isinstance(argument, Buffer):
-            size, role = argument.dtype.itemsize, "O" if argument.is_output else "I"
-            return f"{role}:{math.prod(argument.shape) * size}:{size}:{argument.name or name}"
+            return _BUFFER
         if isinstance(argument, Real | np.generic):
             return _numbers(name, argument)
         if argument is not None:
@@ -141,29 +146,13 @@ class Kernel:
             )
         return "null"
 
-    def _run(self, command: list[str], folder: Path) -> None:
-        __tracebackhide__ = True
-        with closing(Program(command, os.environ, folder)) as program:
-            program.receive(self._timeout)
-            status, events = program.end(), read_events(program.take_events())
-            printed = program.take_output()
-        if refusal := next((each.fields[0] for each in events if each.name == "usage"), None):
-            raise UsageError(f"{self.__name__}: {refusal}")
-        findings = [each for each in model_findings(events) if each.kind not in REMARKS]
-        if status or not any(each.name == "done" for each in events):
-            findings.append(death(events, status, program.exceeded, printed))
-        if findings:
-            raise verdict_of(findings)
-        sys.stdout.write(printed)
 
-    def _output(self, named: Named, folder: Path) -> Array:
-        __tracebackhide__ = True
-        dtype, path = named.buffer.dtype, folder / str(named.position)
-        written = np.fromfile(path.with_suffix(".written"), np.uint8)
-        if not written.all():
-            places = np.flatnonzero(~written.reshape(-1, dtype.itemsize).all(axis=1))
-            raise verdict_of([unwritten(self.__name__, named, places)])
-        return np.fromfile(path, np.uint8).view(dtype).reshape(named.buffer.shape)
+def _allocation(named: Named) -> Allocation:
+    buffer = named.buffer
+    access = Access.UPDATE if buffer.is_output else Access.READ
+    if buffer.values is None:
+        access = Access.WRITE
+    return Allocation(named.name, access, buffer.shape, buffer.dtype, buffer.values)
 
 
 def _fields(tiling: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:

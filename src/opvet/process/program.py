@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from opvet.findings import UsageError
-from opvet.process.cleanup import started
+from opvet.process.cleanup import adopt_group, kill_group, started
 
 # A program that is out of time gets SIGALRM, and this long to say where it was.
 _GRACE_SECONDS = 1.0
@@ -102,6 +102,20 @@ class Program:
             if answer := self._socket.recv(32, socket.MSG_DONTWAIT):
                 return int(answer)
         return None
+
+    def forked_status(self, seconds: float) -> int:
+        """How the fork that serves a request ends, or the program itself if that ends first.
+
+        The program answers twice: with the fork's process group, and with its wait status.
+        """
+        if (group := self.receive(math.inf)) is None:
+            return self.end()
+        try:
+            adopt_group(group)
+            answer = self.receive(seconds, group)
+        finally:
+            kill_group(group)
+        return self.end() if answer is None else os.waitstatus_to_exitcode(answer)
 
     def end(self) -> int:
         """The exit status, or minus the fatal signal. A program that still runs is killed."""

@@ -1,6 +1,5 @@
 """Run the cases of a GoogleTest program, each in a process of its own with a time limit."""
 
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from opvet.findings import Finding, Mismatch, Place
 from opvet.process.child import death_cause
-from opvet.process.cleanup import adopt_group, kill_group, scratch_folder
+from opvet.process.cleanup import scratch_folder
 from opvet.process.program import Program
 from opvet.toolchain.compiler import Compiler
 from opvet.toolchain.events import Event, death, read_events
@@ -56,7 +55,7 @@ class GtestProgram:
             self._program = Program([path], {**inherited, **(environment or {})}, self._folder)
             stack.callback(self._program.close)
             if self._program.receive(timeout) is None:
-                raise Mismatch(*self._result(None).findings)
+                raise Mismatch(*self._result(self._program.end()).findings)
             self._program.take_events()  # What came before main belongs to no case.
             self._program.take_output()
             self.close = stack.pop_all().close
@@ -77,19 +76,10 @@ class GtestProgram:
             return CaseRun([], "", [], "The case is disabled.")
         settings = [f"{name}={value}" for name, value in (environment or {}).items()]
         self._program.send(os.fsencode("\0".join([case, str(folder), *settings, ""])))
-        if (group := self._program.receive(math.inf)) is None:
-            return self._result(None)
-        try:
-            adopt_group(group)
-            answer = self._program.receive(self.timeout, group)
-        finally:
-            kill_group(group)
-        return self._result(answer)
+        return self._result(self._program.forked_status(self.timeout))
 
-    def _result(self, wait_status: int | None) -> CaseRun:
-        """Without the status of a case's process, it is the program itself that ended."""
+    def _result(self, status: int) -> CaseRun:
         program = self._program
-        status = program.end() if wait_status is None else os.waitstatus_to_exitcode(wait_status)
         events, output = read_events(program.take_events()), program.take_output()
         names, findings = {event.name for event in events}, _failures(events)
         if "done" not in names or status < 0:

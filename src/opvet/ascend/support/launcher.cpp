@@ -1,118 +1,131 @@
-// Launches a kernel once for kernel.py. The kernel's source is included before this file.
+// Starts once, and forks for each launch of a kernel; launcher.py drives it.
 //
-// Arguments: blocks, tiling key, a word for each parameter, then a list of numbers for each tiling
-// field. A word is a number, "null", "tiling", or ROLE:BYTES:ELEMENT_BYTES:NAME. The data of a
-// buffer is in the file named for its position.
+// A request is words that each end with a NUL: the blocks, the tiling key, whether tensors are
+// padded, the most steps allowed, the number of allocations, the number of parameters,
+// ROLE:BYTES:ELEMENT_BYTES:NAME for each allocation, and then what entry.cpp takes. An allocation's
+// data is in the file named for its number.
+#include "launcher.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+
 #include <cstdlib>
-#include <tuple>
 
 #include "opvet/events.h"
+#include "tikicpulib.h"
 
 namespace opvet::launcher {
+namespace {
 
-char** words;
-
-[[noreturn]] void Refuse(const std::string& reason) {
-  Emit({"usage", reason});
-  exit(0);
-}
-
-template <typename T>
-void Assign(T& field, const char* name, char*& text) {
-  if constexpr (std::is_array_v<T>) {
-    for (auto& element : field) {
-      if (*text) Assign(element, name, text);
-    }
-  } else {
-    const long double value = strtold(text, &text);
-    text += *text == ',';
-    field = static_cast<T>(value);
-    if (std::is_integral_v<T> && static_cast<long double>(field) != value) {
-      Refuse(std::string(name) + " cannot hold the value that it is given.");
-    }
-  }
-}
-
-#ifdef OPVET_ENTRY_TILING
-using Tiling = OPVET_ENTRY_TILING;
-#else
-struct Tiling {};
-#endif
-
-Tiling MakeTiling([[maybe_unused]] char** values) {
-  Tiling tiling{};
-#define OPVET_FIELD(name)              \
-  Assign(tiling.name, #name, *values); \
-  if (**values++) Refuse(#name " is given more values than it has room for.");
-  OPVET_ENTRY_FIELDS
-  return tiling;
-}
-
-struct Buffer {
-  void* data;
+struct Memory {
+  char* data;
   size_t bytes;
+  char role;
   std::string file;
 };
-std::vector<Buffer> outputs;
+std::vector<Memory> memories;
 
-void* MakeBuffer(int position) {
-  char role = 0;
-  size_t bytes = 0;
+// The model watches `read` and `write`, and so learns which bytes are filled and which are used.
+template <typename Transfer>
+void Move(Transfer transfer, int file, const char* data, size_t bytes) {
+  for (size_t done = 0; done < bytes;) {
+    const ssize_t more = transfer(file, const_cast<char*>(data) + done, bytes - done);
+    if (more <= 0) Refuse("The scratch folder", "cannot hold the tensors. Is its disk full?");
+    done += more;
+  }
+  close(file);
+}
+
+void Save(const std::string& file, const char* data, size_t bytes) {
+  Move(write, open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600), data, bytes);
+}
+
+// A list of tensors comes with the numbers of earlier allocations in place of its pointers.
+void PointAtTensors(const Memory& list) {
+  auto* words = reinterpret_cast<uint64_t*>(list.data);
+  for (size_t at = words[0] / sizeof *words; at < list.bytes / sizeof *words; ++at) {
+    words[at] = reinterpret_cast<uint64_t>(memories[words[at]].data);
+  }
+}
+
+void Allocate(const char* word) {
+  Memory made = {nullptr, 0, 0, std::to_string(memories.size())};
   int element_bytes = 0, name = 0;
-  sscanf(words[position], "%c:%zu:%d:%n", &role, &bytes, &element_bytes, &name);
-  const Buffer buffer = {AscendC::GmAlloc(bytes), bytes, std::to_string(position)};
-  ascend::Label(buffer.data, words[position] + name, element_bytes, role == 'I', role == 'W');
-  std::ifstream(buffer.file, std::ios::binary).read(static_cast<char*>(buffer.data), bytes);
-  if (role == 'O') outputs.push_back(buffer);
-  return buffer.data;
+  sscanf(word, "%c:%zu:%d:%n", &made.role, &made.bytes, &element_bytes, &name);
+  made.data = static_cast<char*>(AscendC::GmAlloc(made.bytes));
+  ascend::Label(made.data, word + name, element_bytes, made.role == 'I', made.role == 'W');
+  if (!strchr("OW", made.role))
+    Move(read, open(made.file.c_str(), O_RDONLY), made.data, made.bytes);
+  if (made.role == 'L') PointAtTensors(made);
+  memories.push_back(made);
 }
 
-template <typename T>
-T MakeArgument(int position, const Tiling& tiling) {
-  const std::string word = words[position], name = "Parameter " + std::to_string(position);
-  const bool is_number = word.find(':') == word.npos && word != "null" && word != "tiling";
-  if constexpr (std::is_same_v<T, Tiling>) {
-    if (word == "tiling") return tiling;
-  } else if constexpr (std::is_pointer_v<T>) {
-    if (word == "null") return nullptr;
-    if (word == "tiling") {
-      void* copy = memcpy(AscendC::GmAlloc(sizeof tiling), &tiling, sizeof tiling);
-      return static_cast<T>(copy);
-    }
-    if (!is_number) return static_cast<T>(MakeBuffer(position));
-  } else if (is_number) {
-    T value;
-    Assign(value, name.c_str(), words[position]);
-    return value;
+// A count tells a kernel that never ends from a busy machine. The timer only says when to look.
+void LimitSteps(int64_t most) {
+  static int64_t limit;
+  limit = most;
+  signal(SIGVTALRM, [](int) {
+    if (ascend::Steps() > limit) raise(SIGALRM);
+  });
+  const itimerval often = {{0, 50'000}, {0, 50'000}};
+  setitimer(ITIMER_VIRTUAL, &often, nullptr);
+}
+
+void Launch(char** words) {
+  const int count = atoi(words[4]);
+  ICPU_SET_TILING_KEY(strtoull(words[1], nullptr, 10));
+  if (atoi(words[2])) ascend::PadTensors();
+  if (const int64_t most = atoll(words[3])) LimitSteps(most);
+  for (int at = 0; at < count; ++at) Allocate(words[6 + at]);
+  Enter(atoll(words[0]), atoi(words[5]), words + 6 + count);
+  for (const Memory& each : memories) {
+    if (!strchr("OU", each.role)) continue;
+    Save(each.file, each.data, each.bytes);
+    const char* written = ascend::WrittenBytes(each.data);
+    if (memchr(written, 0, each.bytes)) Save(each.file + ".written", written, each.bytes);
   }
-  Refuse(name +
-         (std::is_pointer_v<T> ? " is a pointer: give it In, Out or InOut." : " is no pointer."));
+  Emit({"done", std::to_string(ascend::Steps())});
 }
 
-template <typename... Parameters, size_t... positions>
-void Run(void (*kernel)(Parameters...), int64_t blocks, std::index_sequence<positions...>) {
-  const Tiling tiling = MakeTiling(words + sizeof...(Parameters));
-  const std::tuple<Parameters...> arguments{MakeArgument<Parameters>(positions, tiling)...};
-  ascend::RunKernel("", kernel, blocks, std::get<positions>(arguments)...);
-  for (const Buffer& each : outputs) {
-    std::ofstream(each.file, std::ios::binary).write(static_cast<char*>(each.data), each.bytes);
-    std::ofstream(each.file + ".written", std::ios::binary)
-        .write(ascend::WrittenBytes(each.data), each.bytes);
-  }
+[[noreturn]] void Leave() {
+  fflush(nullptr);
+  _exit(0);
 }
 
-template <typename... Parameters>
-void Run(void (*kernel)(Parameters...), int64_t blocks) {
-  Run(kernel, blocks, std::index_sequence_for<Parameters...>());
+}  // namespace
+
+void* MemoryOf(const char* word) { return memories[atoi(word + 1)].data; }
+
+void Refuse(const char* subject, const char* reason) {
+  Emit({"usage", std::string(subject) + " " + reason});
+  Leave();
 }
 
 }  // namespace opvet::launcher
 
-extern "C" int __wrap_main(int, char** argv) {
+extern "C" int __wrap_main(int, char**) {
   opvet::ReportSignals();
-  ICPU_SET_TILING_KEY(strtoull(argv[2], nullptr, 10));
-  opvet::launcher::words = argv + 3;
-  opvet::launcher::Run(OPVET_ENTRY, atoll(argv[1]));
-  opvet::Emit({"done"});
+  const int socket = opvet::TakeSocket();
+  static char request[1 << 18];
+  for (ssize_t size; (size = TEMP_FAILURE_RETRY(recv(socket, request, sizeof request, 0))) > 0;) {
+    const pid_t child = fork();
+    if (child == 0) {
+      setpgid(0, 0);
+      close(socket);
+      std::vector<char*> words;
+      for (char* at = request; at < request + size; at = strchr(at, 0) + 1) words.push_back(at);
+      opvet::launcher::Launch(words.data());
+      opvet::launcher::Leave();
+    }
+    if (child < 0) return 1;
+    setpgid(child, child);
+    dprintf(socket, "%d", child);
+    int status = 0;
+    if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return 1;
+    dprintf(socket, "%d", status);
+  }
   return 0;
 }

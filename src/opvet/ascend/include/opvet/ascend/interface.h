@@ -136,6 +136,8 @@ OPVET_MODEL void Label(void* memory, const char* name, int element_bytes, bool i
 OPVET_MODEL const char* WrittenBytes(void* memory);
 // Says that allocations are padded to whole blocks, as the runtime pads an operator's tensors.
 OPVET_MODEL void PadTensors();
+// The calls that kernels have made into the model. They measure work without a clock.
+OPVET_MODEL int64_t Steps();
 OPVET_MODEL void Release(void* memory);
 OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks,
                         const void* const* arguments, int count, void (*body)(void*),

@@ -171,10 +171,12 @@ constexpr bool kWatched = true;
 constexpr bool kWatched = false;
 #endif
 inline bool inside_model = false;
+inline int64_t steps = 0;
+OPVET_MODEL int64_t Steps() { return steps; }
 
 struct Inside {
   const bool before = inside_model;
-  Inside() { inside_model = true; }
+  Inside() { steps += !before, inside_model = true; }
   ~Inside() { inside_model = before; }
 };
 
