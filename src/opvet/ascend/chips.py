@@ -9,6 +9,17 @@ DEFAULT_SOC = "910B"
 HOST_BUILD_MACROS = ("__CCE_KT_TEST__", "ASCENDC_CPU_DEBUG")
 """The vendor's build for a CPU defines these, and its build for the device does not."""
 
+_FAMILIES = ("Ascend910_93", "Ascend910B", "Ascend910", "Ascend310P", "Ascend310B", "Ascend950")
+# The guide's examples run on this many vector cores, though a launch may ask for a few more.
+_DOCUMENTED_VECTOR_CORES = {2201: 48, 3510: 64}
+# From the guide to cache coherence, and from the guide to each architecture.
+_L2_BYTES = 192 << 20
+_CUBE_INPUT_BYTES = {"l1_size": 512 << 10, "l0_a_size": 64 << 10, "l0_b_size": 64 << 10}
+_CUBE_BYTES = {
+    2201: {**_CUBE_INPUT_BYTES, "l0_c_size": 128 << 10, "bt_size": 1 << 10, "fb0_size": 2 << 10},
+    3510: {**_CUBE_INPUT_BYTES, "l0_c_size": 256 << 10, "bt_size": 4 << 10, "fb0_size": 4 << 10},
+}
+
 
 @dataclass(frozen=True)
 class Chip:
@@ -21,6 +32,39 @@ class Chip:
     event_ids: int = 8
     system_workspace_bytes: int = 16 << 20
     """GetUserWorkspace skips this much."""
+
+    @property
+    def family(self) -> str:
+        """The name under which a definition declares the chip, and host code asks for it."""
+        return next(each for each in _FAMILIES if self.name.startswith(each))
+
+    @property
+    def platform(self) -> dict[str, dict[str, int | str]]:
+        """What host code is told, by label and key. Figures that are not documented are lacking."""
+        vectors = min(self.cores, _DOCUMENTED_VECTOR_CORES.get(self.architecture, self.cores))
+        cubes = vectors // 2 if self.is_split else vectors
+        cores: dict[str, int | str] = {
+            "core_type_list": "CubeCore,VectorCore" if self.is_split else "AICore",
+            "ai_core_cnt": cubes,
+            "cube_core_cnt": cubes,
+            "vector_core_cnt": vectors,
+        }
+        if self.architecture == _910B.architecture:
+            cores["l2_size"] = _L2_BYTES
+        return {
+            "version": {
+                "SoC_version": self.name,
+                "Short_SoC_version": self.family,
+                "NpuArch": self.architecture,
+            },
+            "SoCInfo": cores,
+            "AICoreSpec": {"ub_size": self.buffer_bytes, **_CUBE_BYTES.get(self.architecture, {})},
+        }
+
+    @property
+    def is_split(self) -> bool:
+        """Such a chip has cube and vector cores, and a kernel is compiled for each apart."""
+        return self.is_newest or self.architecture == _910B.architecture
 
     @property
     def is_newest(self) -> bool:
@@ -42,9 +86,7 @@ class Chip:
             self.cores,
             self.event_ids,
         )
-        # These chips have cube and vector cores, and a kernel is compiled for each apart.
-        is_split = self.is_newest or self.architecture == _910B.architecture
-        vector = ["__DAV_VEC__", f"{self.macro[:-1]}VEC__"] if is_split else []
+        vector = ["__DAV_VEC__", f"{self.macro[:-1]}VEC__"] if self.is_split else []
         values = {
             **dict.fromkeys(vector, 1),
             "__NPU_ARCH__": self.architecture,
@@ -65,6 +107,11 @@ _CHIPS = {
     r"310b\d?": Chip("Ascend310B1", 3002, 300, "__DAV_M300__", 248 << 10, 1),
     r"950\w*|910_95\d*": Chip("Ascend950PR_9599", 3510, 310, "__DAV_C310__", 248 << 10, 72),
 }
+
+
+def system_workspaces() -> dict[int, int]:
+    """The bytes of workspace that the system takes, for each architecture."""
+    return {chip.architecture: chip.system_workspace_bytes for chip in _CHIPS.values()}
 
 
 def known_chip(soc: str) -> Chip | None:

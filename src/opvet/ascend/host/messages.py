@@ -1,0 +1,45 @@
+"""Findings from what host code reports, and from what the compiler says of it."""
+
+import re
+from collections.abc import Sequence
+
+from opvet.ascend.host.node import Refusal
+from opvet.ascend.messages import build_verdict
+from opvet.findings import Finding, Inconclusive, Place, Verdict
+from opvet.toolchain.diagnostics import first_errors, read_errors
+from opvet.toolchain.events import Event, stack_text, user_places
+
+_NAMESPACES = ("ge", "gert", "fe", "op", "ops", "Ops::Base", "platform_ascendc", "matmul_tiling")
+_HEADERS = re.compile(r"(op_common|op_host|util|base|ge|opdev|aclnn|runtime|external)/")
+_MACROS = re.compile(r"(OP|IMPL|GE|GELOG|REPORT|ASCENDC)_[A-Z_]+")
+
+
+def unsupported_calls(events: Sequence[Event]) -> list[Finding]:
+    findings = []
+    for event in events:
+        if event.name == "unsupported":
+            places = tuple(user_places(event.raw[1]))
+            message = f"The host code needs {event.fields[0]}, which opvet does not model."
+            findings.append(Finding("unsupported", message + stack_text(places), places=places))
+    return findings
+
+
+def logged_errors(events: Sequence[Event]) -> Refusal:
+    logged = [event.fields for event in events if event.name == "logged"]
+    places = tuple(Place(file, int(line)) for file, line, _ in logged)
+    return Refusal("\n".join(text.strip() for _, _, text in logged), places)
+
+
+def host_build_verdict(log: str) -> Verdict:
+    """A first error for want of something that the toolkit would have is not the code's fault."""
+    for error in read_errors(log)[:1]:
+        is_in_a_namespace = error.name.startswith(tuple(f"{each}::" for each in _NAMESPACES))
+        if is_in_a_namespace or _HEADERS.match(error.name) or _MACROS.fullmatch(error.name):
+            places = (
+                (Place(error.position.file, error.position.line),) if error.position.file else ()
+            )
+            message = f"Not in opvet's model of the host, or misspelt: {error.name}."
+            return Inconclusive(
+                Finding("unsupported", f"{message}\n{first_errors(log, 6)}", places=places)
+            )
+    return build_verdict(log)

@@ -1,0 +1,217 @@
+"""Build an operator's host code, and ask it things."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from opvet.ascend.chips import Chip
+from opvet.ascend.host.building import HostSteps
+from opvet.ascend.host.definition import Described, read_definition
+from opvet.ascend.host.dtypes import dtype_named, kernel_type
+from opvet.ascend.host.linking import link_host_code
+from opvet.ascend.host.messages import host_build_verdict, logged_errors
+from opvet.ascend.host.node import Node, Refusal, Tensors, Tiling, request_for
+from opvet.ascend.host.server import Server
+from opvet.ascend.host.sources import HostSources
+from opvet.ascend.host.structs import FieldValue, Struct, compiled_struct, declared_struct
+from opvet.files import shown
+from opvet.findings import Mismatch, UsageError, Verdict
+from opvet.toolchain.build import Built, build
+from opvet.toolchain.cache import store
+from opvet.toolchain.compiler import all_compilers, find_compiler
+from opvet.toolchain.events import Event
+from opvet.toolchain.steps import link
+
+_DEFAULT_STRUCT = re.compile(r"\bREGISTER_TILING_DEFAULT\s*\(\s*([\w:]+)")
+_PROBE = "opvet_probe"
+
+
+class Host:
+    """An operator's host code, for one chip.
+
+    `infer` and `tile` raise `Mismatch` if the code crashes or hangs, and `Inconclusive` if it calls
+    something that is not modelled. Later calls are not affected.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        chip: Chip,
+        includes: Sequence[Path] = (),
+        defines: Sequence[str] = (),
+        timeout: float = 10,
+    ) -> None:
+        self._sources = HostSources(folder.resolve(), chip, [each.resolve() for each in includes])
+        if not self._sources.files:
+            raise UsageError(f"{shown(folder)} has no op_host folder with C++ sources in it.")
+        self._steps, program = _build(self._sources, [f"-D{each}" for each in defines])
+        self._server = Server(program, chip, timeout)
+        self._declared, _ = self._server.ask(b"describe")
+        self._described = self._own_definition(self._declared["definitions"])
+        self.definition = read_definition(self._described, chip)
+        if not self._described["has_tiling"]:
+            raise UsageError(f"No file near {shown(folder)} registers the operator's tiling.")
+        self._layouts: dict[str, Struct | None] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.close()
+
+    def infer(self, node: Node) -> Tensors | Refusal | None:
+        """The node's outputs with their shapes, or None if the operator does not infer them."""
+        if not self._described["has_inference"]:
+            return self._followed(node)
+        blank = tuple(tuple(replace(x, shape=()) for x in group) for group in node.outputs)
+        request = request_for("infer", self.definition, replace(node, outputs=blank))
+        answer, events = self._server.ask(request)
+        if answer["status"]:
+            return _refusal("shape inference", events)
+        shapes = map(tuple, answer["shapes"])
+        return tuple(tuple(replace(x, shape=next(shapes)) for x in group) for group in blank)
+
+    def tile(self, node: Node) -> Tiling | Refusal:
+        answer, events = self._server.ask(request_for("tile", self.definition, node))
+        if answer["status"]:
+            return _refusal("tiling", events)
+        key, declared = answer["key"], self._declared_struct(answer["key"])
+        return Tiling(
+            next(event.raw[0] for event in events if event.name == "data"),
+            key,
+            answer["blocks"],
+            answer["workspace"],
+            self.template_arguments(key),
+            answer["struct"] or (declared.name if declared else ""),
+            answer["needs_atomic"],
+            answer["schedule_mode"],
+        )
+
+    @property
+    def template_keys(self) -> tuple[int, ...]:
+        """The keys for which CANN would instantiate a kernel that is a template."""
+        return tuple(self._instances)
+
+    def template_arguments(self, key: int) -> tuple[str, ...] | None:
+        if key not in self._instances:
+            return None if self._instances else ()
+        words = self._instances[key]["arguments"]
+        return tuple(kernel_type(dtype_named(x)) if x.startswith("DT_") else x for x in words)
+
+    def tiling_header(self, key: int) -> list[Path]:
+        """What CANN would generate for the kernel, where the kernel does not name its struct."""
+        lines = []
+        if chosen := self._declared_struct(key):
+            structs = (inner for each in self._structs.values() for inner in each.with_nested())
+            # Those with no fields are the library's, which the kernel's side has itself.
+            lacking = (
+                x for x in structs if x.members and not self._definitions_of(x.name, "kernel")
+            )
+            declarations = {each.name: each.declaration for each in lacking}
+            lines = ["#include <cstdint>", *declarations.values()]
+            if not _DEFAULT_STRUCT.search(self._kernel_code):
+                lines.append(f"#define OpvetTiling {chosen.name}")
+        elif selected := self._instances.get(key, {}).get("struct"):
+            read = f"GET_TILING_DATA_WITH_STRUCT({selected}, name, address)"
+            lines = [f"#define GET_TILING_DATA(name, address) {read}"]
+        return [store("generated_tiling.h", "\n".join([*lines, ""]).encode())] if lines else []
+
+    def fields(self, tiling: Tiling) -> dict[str, FieldValue]:
+        """The tiling's data by name. It is empty if its struct cannot be found."""
+        named = [tiling.struct, *_DEFAULT_STRUCT.findall(self._kernel_code)]
+        name = next(filter(None, named), "")
+        if name not in self._layouts:
+            declared = {each.name: each for each in self._structs.values()}
+            self._layouts[name] = declared.get(name) or self._plain_struct(name)
+        layout = self._layouts[name]
+        return layout.values(tiling.data) if layout else {}
+
+    def _own_definition(self, definitions: Sequence[Described]) -> Described:
+        """Of several, it is the one that the folder is named for."""
+        folder = self._sources.operator
+        named = [x for x in definitions if x["name"].lower() == folder.name.replace("_", "")]
+        if named or len(definitions) == 1:
+            return (named or definitions)[0]
+        found = ", ".join(each["name"] for each in definitions) or "none"
+        raise UsageError(
+            f"{shown(folder)} should register one operator by OP_ADD. It has: {found}."
+        )
+
+    def _followed(self, node: Node) -> Tensors | None:
+        names = [operand.name for operand in self.definition.inputs]
+        outputs = []
+        for operand, group in zip(self.definition.outputs, node.outputs, strict=True):
+            if operand.shape_follows not in names:
+                return None
+            pairs = zip(group, node.inputs[names.index(operand.shape_follows)], strict=False)
+            outputs.append(tuple(replace(own, shape=leader.shape) for own, leader in pairs))
+        return tuple(outputs)
+
+    @cached_property
+    def _instances(self) -> dict[int, Described]:
+        """The kernel's own declaration counts, since host code may hold other chips' too."""
+        for file, instances in self._declared["templates"].items():
+            if Path(file).resolve() == self._sources.key_header:
+                return {each["key"]: each for each in instances}
+        return {}
+
+    @cached_property
+    def _structs(self) -> dict[str, Struct]:
+        """Those that macros declare, by the name of the operator, or of one of its keys."""
+        owned = re.compile(rf"{self.definition.name}(_\d+\w*)?").fullmatch
+        return {x: declared_struct(y) for x, y in self._declared["structs"].items() if owned(x)}
+
+    def _declared_struct(self, key: int) -> Struct | None:
+        name = self.definition.name
+        return self._structs.get(f"{name}_{key}") or self._structs.get(name)
+
+    @cached_property
+    def _kernel_code(self) -> str:
+        return "".join(file.bare_code for file in self._sources.kernel_files.values())
+
+    def _definitions_of(self, struct: str, side: str) -> list[Path]:
+        sources = self._sources
+        files = sources.kernel_files if side == "kernel" else sources.read(sources.files)
+        defines = re.compile(rf"\b(struct|class)\b[^;{{}}]*\b{re.escape(struct)}\s*[{{:]").search
+        return [path for path, file in files.items() if defines(file.bare_code)]
+
+    def _plain_struct(self, name: str) -> Struct | None:
+        """Only the compiler knows its layout, and says it in debugging information."""
+        for path in self._definitions_of(name.partition("<")[0].rpartition("::")[2], "host"):
+            probe = store("probe.cpp", os.fsencode(f'#include "{path}"\n{name} {_PROBE};\n'))
+            step = self._steps.compile(probe, "-g")
+            if compiled := build([step])[step].path:
+                return compiled_struct(compiled, _PROBE)
+        return None
+
+
+def _build(sources: HostSources, defines: Sequence[str]) -> tuple[HostSteps, Path]:
+    """Host code is written for g++, and now and then holds something that only it accepts."""
+    steps = HostSteps(find_compiler(), sources, defines)
+    if (built := _link(steps)).path:
+        return steps, built.path
+    verdict: Verdict = host_build_verdict(built.log)
+    if isinstance(verdict, Mismatch) and (other := next(all_compilers())) != steps.compiler:
+        steps = replace(steps, compiler=other)
+        if program := _link(steps).path:
+            return steps, program
+    raise verdict
+
+
+def _link(steps: HostSteps) -> Built:
+    title, objects = steps.sources.operator.name, [*steps.objects, *steps.server]
+    return link_host_code(
+        steps, objects, lambda inputs: link(steps.compiler, title, [*inputs, "-ldl"])
+    )
+
+
+def _refusal(function: str, events: Sequence[Event]) -> Refusal:
+    logged = logged_errors(events)
+    return logged if logged.places else Refusal(f"The {function} failed, and logged no reason.")

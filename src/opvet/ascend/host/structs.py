@@ -1,0 +1,158 @@
+"""The layout of tiling data: as named fields, and as the struct that a kernel is built with."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from opvet.ascend.host.definition import Described
+from opvet.ascend.host.dtypes import kernel_type
+
+FieldValue = int | float | list[int] | list[float]
+
+_ENTRY = re.compile(r" *<(\d+)><(\w+)>: Abbrev Number: \d+ \(DW_TAG_(\w+)\)")
+_DETAIL = re.compile(r" *<\w+> +DW_AT_(\w+) *: (?:\(.*?\): )?(.*)")
+# NumPy's letter for each encoding that DWARF has for a scalar.
+_KINDS = {2: "b", 4: "f", 5: "i", 6: "i", 7: "u", 8: "u"}
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    type: "str | Struct"
+    """A scalar's type is spelt as in NumPy: "u4"."""
+    offset: int
+    count: int = 0
+    """It is 0 unless the member is an array."""
+
+
+@dataclass(frozen=True)
+class Struct:
+    name: str
+    size: int
+    members: tuple[Member, ...]
+
+    def values(self, data: bytes) -> dict[str, FieldValue]:
+        """The members that lie within the data. One of a nested struct is named "outer.inner"."""
+        found: dict[str, FieldValue] = {}
+        for member in self.members:
+            rest, count = data[member.offset :], max(member.count, 1)
+            if isinstance(member.type, Struct):
+                for at in range(count):
+                    owner = f"{member.name}[{at}]" if member.count else member.name
+                    inner = member.type.values(rest[at * member.type.size :])
+                    found |= {f"{owner}.{name}": value for name, value in inner.items()}
+            elif len(rest) >= count * np.dtype(member.type).itemsize:
+                values = np.frombuffer(rest, member.type, count).tolist()
+                found[member.name] = values if member.count else values[0]
+        return found
+
+    def with_nested(self) -> Iterator["Struct"]:
+        """Those that it holds come before it."""
+        for member in self.members:
+            if isinstance(member.type, Struct):
+                yield from member.type.with_nested()
+        yield self
+
+    @property
+    def declaration(self) -> str:
+        lines = []
+        for member in self.members:
+            nested = isinstance(member.type, Struct)
+            spelt = (
+                member.type.name
+                if isinstance(member.type, Struct)
+                else kernel_type(np.dtype(member.type).name)
+            )
+            length = f"[{member.count}]" if member.count else ""
+            lines.append(
+                f"  {'alignas(8) ' if nested else ''}{spelt} {member.name}{length} = {{}};"
+            )
+        return "\n".join([f"struct {self.name} {{", *lines, "};"])
+
+
+def declared_struct(described: Described) -> Struct:
+    """A struct that macros declare, from what `support/tiling_data.cpp` says of it."""
+    members = (
+        Member(
+            each["name"],
+            each["type"] if isinstance(each["type"], str) else declared_struct(each["type"]),
+            each["offset"],
+            each["count"],
+        )
+        for each in described["fields"]
+    )
+    return Struct(described["name"], described["size"], tuple(members))
+
+
+@dataclass
+class _DebugEntry:
+    tag: str
+    details: dict[str, str] = field(default_factory=dict)
+    children: list["_DebugEntry"] = field(default_factory=list)
+
+    def number(self, name: str) -> int:
+        """A reference to another entry is its offset."""
+        return int(self.details[name].split()[0].strip("<>"), 0)
+
+
+def compiled_struct(compiled: Path, variable: str) -> Struct | None:
+    """The type of a variable, from an object file's debugging information."""
+    entries = _debug_entries(compiled)
+    for entry in entries.values():
+        if entry.tag == "variable" and entry.details.get("name") == variable:
+            found, _ = _type_of(entry, entries)
+            return found if isinstance(found, Struct) else None
+    return None
+
+
+def _debug_entries(compiled: Path) -> dict[int, _DebugEntry]:
+    command = ["readelf", "--debug-dump=info", str(compiled)]
+    done = subprocess.run(command, capture_output=True, env={**os.environ, "LC_ALL": "C"})
+    entries: dict[int, _DebugEntry] = {}
+    nesting: list[_DebugEntry] = []
+    for line in done.stdout.decode(errors="replace").splitlines():
+        if opening := _ENTRY.match(line):
+            entry = entries[int(opening[2], 16)] = _DebugEntry(opening[3])
+            del nesting[int(opening[1]) :]
+            if nesting:
+                nesting[-1].children.append(entry)
+            nesting.append(entry)
+        elif nesting and (detail := _DETAIL.match(line)):
+            nesting[-1].details[detail[1]] = detail[2].strip()
+    return entries
+
+
+def _type_of(
+    owner: _DebugEntry, entries: Mapping[int, _DebugEntry]
+) -> tuple[str | Struct | None, int]:
+    """An entry's type, or None for one that has no plain value; and its length as an array."""
+    entry = entries.get(owner.number("type")) if "type" in owner.details else None
+    if entry is None or entry.tag == "pointer_type":
+        return None, 0
+    if entry.tag == "base_type":
+        kind = _KINDS.get(entry.number("encoding"))
+        return kind and f"{kind}{entry.number('byte_size')}", 0
+    if entry.tag in ("structure_type", "class_type") and "byte_size" in entry.details:
+        members = tuple(_members(entry, entries))
+        return Struct(entry.details.get("name", ""), entry.number("byte_size"), members), 0
+    inner, count = _type_of(entry, entries)
+    for axis in entry.children if entry.tag == "array_type" else ():
+        if "count" in axis.details:
+            count = max(count, 1) * axis.number("count")
+        elif "upper_bound" in axis.details:
+            count = max(count, 1) * (axis.number("upper_bound") + 1)
+    return inner, count
+
+
+def _members(struct: _DebugEntry, entries: Mapping[int, _DebugEntry]) -> Iterator[Member]:
+    for child in struct.children:
+        if "data_member_location" in child.details and "bit_size" not in child.details:
+            inner, count = _type_of(child, entries)
+            name = child.details.get("name", "base")
+            if inner:
+                yield Member(name, inner, child.number("data_member_location"), count)

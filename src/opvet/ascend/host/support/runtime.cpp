@@ -1,0 +1,20 @@
+// The whole model of the host's side, as one unit, which compiles faster than its parts would.
+#include "definition.cpp"
+#include "inference.cpp"
+#include "platform.cpp"
+#include "template_arguments.cpp"
+#include "tiling_data.cpp"
+#include "values.cpp"
+
+// linking.py puts these in the place of each function and virtual table that no source defines.
+extern "C" void opvet_undefined_function() {
+  opvet::host::Unsupported("a function that is defined neither by opvet nor near the operator");
+}
+
+// No class of a tiling has more virtual functions than this.
+constexpr size_t kMostVirtualFunctions = 256;
+void (*opvet_undefined_table[kMostVirtualFunctions])();
+
+__attribute__((constructor(101))) static void FillUndefinedTable() {
+  std::fill_n(opvet_undefined_table, kMostVirtualFunctions, opvet_undefined_function);
+}
