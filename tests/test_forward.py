@@ -370,3 +370,11 @@ def test_a_coarse_argument_loosens_only_the_results_that_depend_on_it(fails):
 
     check_output(fn, x, half, ref=ref)
     assert "out[0]" in fails(check_output, lambda x, half: fn(x, half, 1e-4), x, half, ref=ref)
+
+
+def test_an_angle_of_a_small_position_may_be_rounded_too(fails):
+    def table(positions, factor=1.0):
+        return (positions[:, None] * 1e4 ** -(torch.arange(8) / 8) * factor).cos()
+
+    check_output(table, torch.arange(16), against=table)
+    fails(check_output, lambda at: table(at, 1.0001), torch.arange(16), against=table)

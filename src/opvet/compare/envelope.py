@@ -28,7 +28,7 @@ _TIE_PAIRS, _LISTED_TIES = 32, 4
 _OTHER_FORMULA = 2
 # Roundings of a position on its way to an angle or a coordinate: a power, a quotient, a product.
 POSITION_ROUNDINGS = 8
-# Below this position, those roundings are within what the inputs are allowed anyway.
+# Below this place along an axis, those roundings are within what the inputs are allowed anyway.
 _LEAST_POSITION = 64
 # A shift wraps around, which changes fewer results than the first share, all at the ends. The
 # second marks the steepest results, for those that one shift happens to leave as they were.
@@ -118,7 +118,7 @@ class Envelope:
         step = POSITION_ROUNDINGS * self.compute.accumulator.unit
         error = step * self._by_places()
         for at, array in enumerate(self.inputs):
-            if array.dtype.kind in "iu" and np.abs(array * 1.0).max(initial=0) > _LEAST_POSITION:
+            if array.dtype.kind in "iu" and np.abs(array * 1.0).max(initial=0) > 1:
                 # Measured between two fractions, neither of which equals a label. An index raises.
                 shares = np.random.default_rng(0).uniform(1, 2, (2 * _PAIRS, *array.shape)) * step
                 numbers = [np.asarray(array * (1 + share)) for share in shares]
