@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
     from opvet.forward import assert_close, check_output
     from opvet.gradient import check_grad
+    from opvet.locating import locate
     from opvet.optest.case import OpTest as OpTest
     from opvet.sweep.check import check
 
@@ -23,6 +24,7 @@ __all__ = [
     "check",
     "check_grad",
     "check_output",
+    "locate",
 ]
 
 # Loaded on first use: pytest imports this package in every run, and NumPy alone takes 50 ms.
@@ -35,6 +37,7 @@ _HOMES = {
     "check_output": "forward",
     "check_grad": "gradient",
     "check": "sweep.check",
+    "locate": "locating",
     "OpTest": "optest.case",
 }
 

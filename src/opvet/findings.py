@@ -68,6 +68,8 @@ class Finding:
     """What ended a process or a test: `SIGSEGV`, `exit status 3`, `60 s` or `KeyError`."""
     places: tuple[Place, ...] = field(default=(), compare=False)
     """The user's frames, innermost first."""
+    modules: tuple[str, ...] = field(default=(), compare=False)
+    """The paths of a model's modules that have the fault, in the order in which they ran."""
 
 
 class Verdict(AssertionError):

@@ -237,7 +237,7 @@ def test_git_ignores_a_case_and_no_other_file_is_replaced(found):
 @pytest.mark.parametrize(
     ("spoil", "complaint"),
     [
-        (lambda data: data.replace(b'schema\\":1', b'schema\\":3'), "has format 3"),
+        (lambda data: data.replace(b'schema\\":1', b'schema\\":4'), "has format 4"),
         (lambda data: data[:-3], "damaged"),
         (lambda data: b"\x80\x04cos\nsystem\n.", "not a case"),
         (lambda data: data.replace(b"float64", b"object_"), "damaged"),

@@ -13,7 +13,7 @@ import numpy as np
 
 from opvet.call import hooks
 from opvet.call.call import Call, Label
-from opvet.call.holdings import Holdings
+from opvet.call.holdings import Holdings, Portion
 from opvet.compare.precision import Array
 from opvet.compare.structure import leaves, map_leaves
 from opvet.findings import UsageError
@@ -279,6 +279,7 @@ def name_of(fn: Any) -> str:
 
 def _single_framework(fn: Any, frameworks: list[Framework]) -> Framework:
     if not frameworks:
+        fn = fn.module if isinstance(fn, Portion) else fn
         owner = framework_of_function(fn)
         return owner if owner and owner.is_module(fn) else NumPy()
     # NumPy arrays are welcome beside any framework's tensors, as indices or tables.

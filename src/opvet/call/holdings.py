@@ -2,7 +2,8 @@
 
 import dis
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import lru_cache, partial
@@ -28,6 +29,18 @@ def _attribute(owner: object, name: str) -> _Place:
     return _Place(partial(getattr, owner, name), partial(setattr, owner, name))
 
 
+class Portion(ABC):
+    """A function that runs a module without some of its layers, and so does not hold theirs."""
+
+    module: object
+    left_out: Collection[object] = ()
+    keeps_values = False
+    """Whether, as a reference, it keeps its own values, as a module inside a closure does."""
+
+    @abstractmethod
+    def __call__(self, /, **tensors: Tensor) -> Any: ...
+
+
 class Holdings:
     """What `fn` and the modules among its arguments hold, as far as their code shows.
 
@@ -38,6 +51,8 @@ class Holdings:
         self, framework: Framework, fn: Any, modules: Mapping[str, object], *, exact: bool = False
     ) -> None:
         self._framework, self._exact = framework, exact
+        portion = fn if isinstance(fn, Portion) else None
+        fn = portion.module if portion else fn
         inner = inspect.unwrap(fn.func if isinstance(fn, partial) else fn)
         inner = inner.__self__ if inspect.ismethod(inner) and inner.__name__ == "forward" else inner
         self.module = inner if framework.is_module(inner) else None
@@ -53,10 +68,19 @@ class Holdings:
         """What the latest call has left in the place of each that was replaced."""
         self._places: list[tuple[Any, _Place]] = []
         self._attributes: list[tuple[object, dict[str, Any]]] = []
-        self._seen: set[int] = set()
+        self._left_out = set(map(id, portion.left_out if portion else ()))
+        self._seen = set(self._left_out)
         self._named: set[int] = set()
         for name, value in [("", self.module), ("", fn), *modules.items()]:
             self._visit(name, value)
+        self.parameters = {name: it for name, it in self.parameters.items() if self.counts(it)}
+        self.buffers = list(filter(self.counts, self.buffers))
+        if portion and portion.keeps_values:
+            self.module = None
+
+    def counts(self, tensor: Tensor) -> bool:
+        """False for a tensor of the modules that only layers which are left out hold."""
+        return not self._left_out or id(tensor) in self.tensors
 
     @contextmanager
     def replaced(self, stand_ins: Mapping[int, Tensor]) -> Iterator[None]:
@@ -136,7 +160,7 @@ class Holdings:
         for key, tensor in framework.parameters(module).items():
             self._name(prefix + key, tensor)
         self.buffers += framework.buffers(module)
-        known = {id(layer) for layer, _ in self._attributes}
+        known = {id(layer) for layer, _ in self._attributes} | self._left_out
         layers = [layer for layer in framework.layers(module) if id(layer) not in known]
         self._seen.update(map(id, layers))
         for layer in layers:

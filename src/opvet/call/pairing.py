@@ -77,6 +77,7 @@ def counterparts(
 
 def _candidates(holdings: Holdings, framework: Framework) -> list[_Candidate]:
     stored = [it for module in holdings.modules for it in framework.checkpoint(module)]
+    stored = [it for it in stored if holdings.counts(it.tensor)]
     stored += [Stored(name, tensor) for name, tensor in holdings.parameters.items()]
     by_identity: dict[int, Stored] = {}
     for it in stored:  # Tied weights come under several names.

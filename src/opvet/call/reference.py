@@ -114,9 +114,18 @@ class NumPyReference(Reference):
 
 
 class TensorReference(Reference):
-    """It has gradients too. Its parameters take the values of the operator's."""
+    """It has gradients too. Its parameters take the values of the operator's.
 
-    def __init__(self, arguments: Arguments, fn: Callable[..., Any], framework: Framework) -> None:
+    It runs on the device of `like`, if that is given.
+    """
+
+    def __init__(
+        self,
+        arguments: Arguments,
+        fn: Callable[..., Any],
+        framework: Framework,
+        like: Tensor | None = None,
+    ) -> None:
         super().__init__(arguments, fn)
         self.framework, self.is_foreign = framework, framework is not arguments.framework
         modules = {f"argument {at}": it for at, it in enumerate(arguments.values)}
@@ -129,8 +138,9 @@ class TensorReference(Reference):
         self.unseen = [index for index in arguments.parameters if index not in seen]
         self._operator = arguments.bind()
         self._templates = self._operator.templates
-        if self.is_foreign:
-            self._templates = [framework.blank()] * len(self._templates)
+        self._is_elsewhere = self.is_foreign or like is not None
+        if self._is_elsewhere:
+            self._templates = [framework.blank() if like is None else like] * len(self._templates)
         # JAX's integers have 32 bits where the others' indices and labels must have 64.
         self._widens_integers = self.is_foreign and self._operator.held_as(_LONG) != _LONG
         self._types = InputTypes([self._as_given(it, False).dtype for it in self._operator.inputs])
@@ -164,7 +174,7 @@ class TensorReference(Reference):
             inputs=[self._as_given(array, wide) for array in arrays],
             templates=self._templates,
             offsets={},
-            is_reference=wide or self.is_foreign,
+            is_reference=wide or self._is_elsewhere,
             holding=partial(self._holding, wide=wide),
             setting=partial(self._setting, wide),
         )
@@ -220,7 +230,7 @@ class TensorReference(Reference):
     def _setting(self, wide: bool) -> Iterator[None]:
         framework = self.framework
         with ExitStack() as stack:
-            if self.is_foreign:
+            if self._is_elsewhere:
                 stack.enter_context(framework.isolated(self._templates))
                 stack.enter_context(framework.double_precision())
             stack.enter_context(framework.recording())

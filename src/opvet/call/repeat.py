@@ -1,8 +1,11 @@
 """Tell an operator that draws random numbers, or races, from one that is merely wrong."""
 
+from collections.abc import Callable
+
 from opvet.call.call import Call
+from opvet.compare.bias import scale_error
 from opvet.compare.patterns import element_text, numbers_text
-from opvet.compare.precision import Array, is_inexact, precision
+from opvet.compare.precision import Array, is_inexact, precision, widen
 from opvet.compare.scan import Bound, scan
 from opvet.compare.tolerance import tolerance_between_runs, unordered_sum, within_chain
 from opvet.findings import Finding
@@ -26,6 +29,24 @@ def randomness(call: Call) -> Finding | None:
                 )
                 return Finding("nondeterministic", message, tensor=name)
     return None
+
+
+def draw_differently(ours: Call, theirs: Call, rewind: Callable[[], None]) -> bool:
+    """Whether both calls are random, and make other numbers of one state of the generators.
+
+    With the same numbers, both results change alike from one run to the next, even if one of
+    them is off by a factor. With other numbers, the changes have nothing in common.
+    """
+
+    def changes(call: Call) -> dict[str, Array]:
+        with call.setting():
+            rewind()
+            first = {name: widen(output) for name, output in call.run({}).items()}
+            found = {name: widen(it) * 1.0 - first[name] for name, it in call.run({}).items()}
+        return {name: change for name, change in found.items() if change.any()}
+
+    left, right = changes(ours), changes(theirs)
+    return any(scale_error(left[name], right[name]) < -1 / 2 for name in left.keys() & right.keys())
 
 
 def _is_reordering(call: Call, first: Array, second: Array, terms: int) -> bool:

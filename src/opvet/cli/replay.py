@@ -8,7 +8,7 @@ import typer
 
 
 def replay(
-    case: Annotated[Path, typer.Argument(help="A file that a failed sweep has saved.")],
+    case: Annotated[Path, typer.Argument(help="A file that a failed sweep or `locate` has saved.")],
     script: Annotated[
         bool, typer.Option("--script", help="Print the script; run nothing.")
     ] = False,
@@ -27,9 +27,12 @@ def replay(
     from opvet.repro.call import require_trust
     from opvet.repro.case import load
     from opvet.repro.script import printable, script_for
-    from opvet.sweep.saving import replayed
 
     saved = load(case)
+    if saved.record.module is None:
+        from opvet.sweep.saving import replayed
+    else:
+        from opvet.locating.saving import replayed
     text = script_for(saved)
     if script:
         typer.echo(text, nl=False)

@@ -1,6 +1,6 @@
 """Find out how each output was computed, and so how much error is fair."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -20,7 +20,7 @@ from opvet.compare.precision import (
     widen,
 )
 from opvet.compare.scan import Bound
-from opvet.compare.tolerance import ErrorModel
+from opvet.compare.tolerance import ErrorModel, derive_tolerance
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Mismatch
 
@@ -66,6 +66,20 @@ def check_values(
         if finding := randomness(call):
             raise Mismatch(finding) from None
         raise
+
+
+def are_plainly_right(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> bool:
+    """Whether results are as near as if each had been rounded once from float32, or from float64.
+
+    Such results need no derived bound, which takes several more runs of the reference.
+    """
+
+    def is_near(got: Array, wanted: Array) -> bool:
+        model = ErrorModel(precision(got.dtype).accumulator)
+        is_finite = np.isfinite(wanted.sum())
+        return bool(is_finite) and isinstance(derive_tolerance(got, wanted, model), Bound)
+
+    return all(is_near(array, expected[name]) for name, array in actual.items())
 
 
 def _computed_in(call: Call, pair: Pair, depends: Callable[[int], bool]) -> list[np.dtype[Any]]:

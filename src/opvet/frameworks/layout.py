@@ -101,6 +101,10 @@ def broadcast(values: Array) -> Array:
     return strided(memory, values.shape, [0] * values.ndim)
 
 
+def as_it_is(values: Array) -> Array:
+    return laid_out_like(values, values)
+
+
 def contiguous(values: Array) -> Array:
     return values.copy()
 

@@ -1,8 +1,9 @@
 """Check gradients against those that a reference's autograd gives in float64."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,13 @@ from opvet.compare.precision import Array, compute_precision, precision, sample,
 from opvet.compare.scan import Wrong
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
-from opvet.frameworks.layout import broadcast, scattered
+from opvet.frameworks.layout import as_it_is, broadcast, scattered
 from opvet.gradient.agreement import Allowance, Comparison
 from opvet.gradient.connected import ignored_inputs, with_missing_named
 from opvet.gradient.contract import Contract, gross_misses
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.higher import backward_call, differentiating_twice
+from opvet.gradient.selection import require_no_hidden_parameters
 
 __tracebackhide__ = True
 
@@ -30,6 +32,15 @@ _LONG_AXIS = 16
 _LARGE = 1 << 20
 # A corner that is at least this share of an axis's length stands out in a mean along that axis.
 _STANDS_OUT = 1 / 4
+
+
+class Sides(NamedTuple):
+    """An operator and its reference, after their forward passes."""
+
+    narrow: Backward
+    wide: Backward
+    peer: Callable[[], Call] | None
+    """The reference in the operator's dtypes, unless it is the operator itself."""
 
 
 def check_against(
@@ -43,17 +54,7 @@ def check_against(
     writable: Writable | None,
 ) -> Backward:
     """Without `writable`, the backward's contract is left unchecked."""
-
-    def reference_call(*, wide: bool) -> Call:
-        whole = reference.call(call.inputs, wide=wide)
-        return whole if call.kept is None else whole.keeping(call.kept)
-
-    with reference.operator_errors():
-        narrow = Backward(call, call.tracked or wrt)
-    narrow.require_outputs()
-    with reference.errors():
-        wide = Backward(reference_call(wide=True), wrt)
-    _require_same_outputs(narrow, wide)
+    narrow, wide, peer = sides_of(call, reference, wrt)
     rng = RandomFactors(seed)
     cotangents = _cotangents(narrow, wide, rng)
     corners = _corners(cotangents)
@@ -63,7 +64,6 @@ def check_against(
     )
     if writable:
         contract.require_harmless(writable, scattered)
-    peer = None if reference.is_operator else partial(reference_call, wide=False)
     given = contract.usual
     if not wide.differentiable and any(it is not None and it.any() for it in given.values()):
         raise UsageError(
@@ -74,15 +74,62 @@ def check_against(
         comparison = _comparison(narrow, wide, cotangents, wrt, rtol, peer, given)
     _require_agreement(comparison)
     if corners:
-        _require_agreement(replace(comparison, cotangents=corners, given=None), is_main=False)
+        further = replace(comparison, cotangents=corners, given=None)
+        _require_agreement(further, "for a cotangent that is zero but in its corners")
     contract.require_any_layout(scattered)
     contract.require_any_layout(broadcast)
     if writable:
         contract.require_partial_passes()
-    _require_evidence(comparison)
+    if doubts := [*_ignored(comparison), *_without_evidence(comparison)]:
+        raise Inconclusive(*doubts)
     if order > 1:
         _check_second_order(comparison, peer, rng)
     return narrow
+
+
+def check_as_used(sides: Sides, wrt: Sequence[int], real: Mapping[str, Array]) -> None:
+    """Compare one use of an operator in a model: for random cotangents, then for the `real` ones.
+
+    It is not asked what other callers may need, and may ignore what the reference ignores too.
+    """
+    narrow, wide, peer = sides
+    cotangents = _cotangents(narrow, wide, RandomFactors(0))
+    used = {name: real[name] for name in cotangents if name in real}
+
+    def compare() -> None:
+        comparison = _comparison(narrow, wide, cotangents, wrt, 0.0, peer)
+        _require_agreement(comparison)
+        doubts = _without_evidence(comparison)
+        if used:
+            further = replace(comparison, cotangents=used, given=None, layout=as_it_is)
+            _require_agreement(further, "for the cotangent that it gets in the model")
+        if doubts:
+            raise Inconclusive(*doubts)
+
+    narrow.keeps = wide.keeps = True
+    try:
+        compare()
+    except Exception:  # A kernel may not survive a kept graph, and no training step keeps one.
+        narrow.start_afresh()
+        wide.start_afresh()
+        compare()
+    require_no_hidden_parameters(narrow)
+
+
+def sides_of(call: Call, reference: TensorReference, wrt: Sequence[int]) -> Sides:
+    def reference_call(*, wide: bool) -> Call:
+        whole = reference.call(call.inputs, wide=wide)
+        return whole if call.kept is None else whole.keeping(call.kept)
+
+    with reference.operator_errors():
+        narrow = Backward(call, call.tracked or wrt)
+    narrow.require_outputs()
+    with reference.errors():
+        wide = Backward(reference_call(wide=True), wrt)
+    _require_same_outputs(narrow, wide)
+    return Sides(
+        narrow, wide, None if reference.is_operator else partial(reference_call, wide=False)
+    )
 
 
 def _comparison(
@@ -148,17 +195,17 @@ def _corners(cotangents: dict[str, Array]) -> dict[str, Array]:
     return {name: np.zeros_like(it) for name, it in cotangents.items() if corners} | corners
 
 
-def _require_agreement(comparison: Comparison, *, is_main: bool = True) -> None:
-    """The main comparison, with dense cotangents, must also be able to fail."""
+def _require_agreement(comparison: Comparison, special: str = "") -> None:
+    """Unless its cotangents are `special` in the way stated, it must also be able to fail."""
     narrow, faults, doubts = comparison.narrow, [], []
     assert comparison.given is not None
     for index in comparison.wrt:
         outcome = comparison.outcome(index)
         if isinstance(outcome, Wrong):
             finding = comparison.wrong_finding(index, outcome, "the reference")
-            remark = _remark(comparison, index, is_main)
+            remark = _remark(comparison, index, special)
             faults.append(replace(finding, message=finding.message + remark))
-        elif not is_main or comparison.is_cancelled(index):
+        elif special or comparison.is_cancelled(index):
             continue
         elif _accepts_zeros(comparison, index, outcome):
             doubts.append(_lost_in_rounding(narrow.call, index))
@@ -170,7 +217,7 @@ def _require_agreement(comparison: Comparison, *, is_main: bool = True) -> None:
         raise Inconclusive(*doubts)
 
 
-def _remark(comparison: Comparison, index: int, is_main: bool) -> str:
+def _remark(comparison: Comparison, index: int, special: str) -> str:
     detached = [
         it for it in comparison.wide.differentiable if it not in comparison.narrow.differentiable
     ]
@@ -181,7 +228,7 @@ def _remark(comparison: Comparison, index: int, is_main: bool) -> str:
             f"\n  {', '.join(detached)} has a gradient in the reference alone. If it is not "
             "detached by accident, detach it there too."
         )
-    return "" if is_main else "\n  for a cotangent that is zero but in its corners"
+    return special and f"\n  {special}"
 
 
 def _accepts_zeros(comparison: Comparison, index: int, allowance: Allowance) -> bool:
@@ -205,15 +252,19 @@ def _lost_in_rounding(call: Call, index: int) -> Finding:
     return Finding("unchecked", message, tensor=label.name)
 
 
-def _require_evidence(comparison: Comparison) -> None:
-    """Two gradients that are zero, or set aside, agree whatever the backward does."""
-    call, wide = comparison.narrow.call, comparison.wide
+def _ignored(comparison: Comparison) -> list[Finding]:
+    call = comparison.narrow.call
     silent = [at for at in comparison.wrt if not comparison.size(at)]
     if call.framework.reports_unused:
         silent = [at for at in silent if comparison.given and comparison.given[at] is None]
     # A parameter that the reference has and leaves unused too is a part of neither function.
     silent = [at for at in silent if at not in call.parameters or comparison.stated[at] is not None]
-    doubts = ignored_inputs(call, comparison.narrow.outputs, silent)
+    return ignored_inputs(call, comparison.narrow.outputs, silent)
+
+
+def _without_evidence(comparison: Comparison) -> list[Finding]:
+    """Two gradients that are zero, or set aside, agree whatever the backward does."""
+    call, wide, doubts = comparison.narrow.call, comparison.wide, []
     for name, output in wide.outputs.items():
         if output.size and np.isnan(sample(output)).all() and np.isnan(output).all():
             message = f"{name} of the reference is NaN throughout. Use inputs inside the domain."
@@ -225,8 +276,7 @@ def _require_evidence(comparison: Comparison) -> None:
     cancelled = [at for at in comparison.wrt if comparison.is_cancelled(at)]
     if len(cancelled) == len(comparison.wrt) and any(map(comparison.size, cancelled)):
         doubts += [_lost_in_rounding(call, index) for index in cancelled]
-    if doubts:
-        raise Inconclusive(*doubts)
+    return doubts
 
 
 def _check_second_order(

@@ -1,6 +1,7 @@
 """Write a user's call down for a saved case, and make it again if its code can be trusted."""
 
 import linecache
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from opvet.call.reference import Reference, TensorReference, reference_for
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.frameworks import owner_of, values_of
+from opvet.frameworks.layout import as_it_is
 from opvet.frameworks.protocol import Tensor
 from opvet.frameworks.spelling import PACKAGES, Spelling, package_of, spelling_of
 from opvet.repro.case import CallSource, Code, Input, SavedCase
@@ -40,6 +42,19 @@ def source_of_call(
     device = spelling_of(package).device_of(call.templates[0])
     outputs = None if kept is None else list(kept)
     return CallSource(package, names, *codes, live.folders, device, outputs)
+
+
+def source_without_operator(arguments: Arguments, *, has_reference: bool) -> CallSource:
+    """Only the arguments are written down, and a replay is told what to run."""
+    call, writer = arguments.bind(), Writer({}, quoting=False)
+    names, package = _input_names(call, {"operator", _REFERENCE}), package_of(call.framework)
+    writer.bind("operator", object())
+    writer.missing += [_REFERENCE] if has_reference else []
+    code, device = (
+        _code(writer, arguments, names),
+        spelling_of(package).device_of(call.templates[0]),
+    )
+    return CallSource(package, names, code, code, writer.folders, device)
 
 
 def _input_names(call: Call, taken: set[str]) -> list[str]:
@@ -112,6 +127,20 @@ def needed_options(source: CallSource) -> list[str]:
     return ["--reference" if is_reference else "--operator" for is_reference in sorted(kinds)]
 
 
+def replay_lines(saved: SavedCase) -> tuple[list[str], Path | None]:
+    """Save a case. Return the lines that end its finding, and its file if it has got one."""
+    try:
+        path = saved.write(None)
+    except (OSError, UsageError) as error:
+        return [f"  the case could not be saved: {error}"], None
+    lines, source = [f"  replay: opvet replay {shlex.quote(str(path))}"], saved.record.recipe
+    if source and (missing := ", ".join(source.live.missing)):
+        lines[-1] += "".join(f" {option} MODULE:NAME" for option in needed_options(source))
+        advice = "so give an importable function or module as MODULE:NAME"
+        lines.append(f"  the case could not record {missing}, {advice}")
+    return lines, path
+
+
 def require_trust(saved: SavedCase) -> None:
     source = saved.source
     if not saved.is_trusted:
@@ -126,6 +155,28 @@ def require_trust(saved: SavedCase) -> None:
 
 def restored(saved: SavedCase, operator: str, reference: str) -> tuple[Arguments, Reference | None]:
     """The call and its reference, or those named in their place. This runs the case's code."""
+    header = saved.record
+    arguments, _, scope = _made_again(saved, operator, reference)
+    if header.schema > 1:  # Before that, a module's parameters were no inputs.
+        arguments = arguments.with_parameters(exact=_REFERENCE not in scope)
+        _require_same_parameters(arguments, header.inputs)
+    if _ITS_FRAMEWORK in scope:
+        return arguments, reference_for(arguments, None, (scope[_ITS_FRAMEWORK], scope[_REFERENCE]))
+    return arguments, reference_for(arguments, scope.get(_REFERENCE), None)
+
+
+def loaded(saved: SavedCase, operator: str, reference: str) -> tuple[Arguments, list[Tensor], Any]:
+    """A module's call, the saved values of its tensors, and its reference or None."""
+    arguments, tensors, scope = _made_again(saved, operator, reference)
+    if any(form.is_parameter for form in saved.record.inputs):
+        arguments = arguments.with_parameters()
+        _require_same_parameters(arguments, saved.record.inputs)
+    return arguments, tensors, scope.get(_REFERENCE)
+
+
+def _made_again(
+    saved: SavedCase, operator: str, reference: str
+) -> tuple[Arguments, list[Tensor], dict[str, Any]]:
     source, header = saved.source, saved.record
     inputs = zip(source.names, saved.arrays, header.inputs, strict=True)
     tensors = {name: _tensor(source, array, form) for name, array, form in inputs}
@@ -134,12 +185,7 @@ def restored(saved: SavedCase, operator: str, reference: str) -> tuple[Arguments
     scope = _scope(source, {name: tensors[name] for name in held}, named)
     args, kwargs = eval(f"(lambda *a, **k: (a, k))({source.live.arguments})", scope | tensors)
     arguments = Arguments(scope["operator"], args, kwargs).writing(header.writable)
-    if header.schema > 1:  # Before that, a module's parameters were no inputs.
-        arguments = arguments.with_parameters(exact=_REFERENCE not in scope)
-        _require_same_parameters(arguments, header.inputs)
-    if _ITS_FRAMEWORK in scope:
-        return arguments, reference_for(arguments, None, (scope[_ITS_FRAMEWORK], scope[_REFERENCE]))
-    return arguments, reference_for(arguments, scope.get(_REFERENCE), None)
+    return arguments, list(tensors.values()), scope
 
 
 def _scope(source: CallSource, held: dict[str, Tensor], named: Mapping[str, str]) -> dict[str, Any]:
@@ -172,7 +218,7 @@ def _require_same_parameters(arguments: Arguments, inputs: Sequence[Input]) -> N
 
 
 def _tensor(source: CallSource, array: Array, form: Input) -> Tensor:
-    """A tensor of the input's kind. Its strides do not matter, since each run has a copy."""
+    """A tensor of the input's kind, with its values and strides."""
     package = source.framework
     if package == Spelling.package:
         return array
@@ -194,7 +240,7 @@ def _made(array: Array, package: str, device: str) -> Tensor:
         raise UsageError(f"This case needs {package}, which is not installed.") from None
     framework = owner_of(like)
     with framework.double_precision():
-        return framework.stand_in(array.copy(), like if device == "cpu" else like.to(device), 0)
+        return framework.stand_in(as_it_is(array), like if device == "cpu" else like.to(device), 0)
 
 
 def _as_parameter(tensor: Tensor, package: str) -> Tensor:

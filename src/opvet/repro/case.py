@@ -1,12 +1,13 @@
 """Saved cases: a safetensors file whose metadata is JSON. Loading one runs no code.
 
 The structs here are the stored format. A change to their fields needs a new `SCHEMA`. Those that
-version 1 lacks have defaults, which say what a case of that version meant.
+an earlier version lacks have defaults, which say what a case of that version meant.
 """
 
 import hashlib
 import json
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,7 @@ from opvet.compare.precision import Array, DType, category
 from opvet.findings import Finding, UsageError
 from opvet.frameworks.layout import element_strides, laid_out_like
 
-SCHEMA = 2
+SCHEMA = 3
 VALUE, GRADIENT, SECOND = STAGES = ("value", "gradient", "second-derivative")
 
 _FOLDER, _SUFFIX, _KEY = "cases", ".case", "opvet"
@@ -165,6 +166,10 @@ class CaseHeader(msgspec.Struct, frozen=True):
     destroys: list[str] = []
     """The words in `inplace` that name no argument."""
     rtol: float = 0.0
+    module: str | None = None
+    """In a case of `locate`, the path of the faulty module within the operator."""
+    cotangents: list[Input] = []
+    """Those that the operator's results had in the model, by the results' names."""
 
 
 @dataclass(frozen=True)
@@ -172,11 +177,12 @@ class SavedCase:
     record: CaseHeader
     arrays: Sequence[Array]
     earlier: Sequence[Array] = ()
+    cotangents: Sequence[Array] = ()
 
     def write(self, folder: Path | None) -> Path:
         """Save the case in `folder`, or else in the project's own, which git ignores."""
         # Arrays are stored as bytes, since safetensors' NumPy side lacks half of the dtypes.
-        raw = [array.tobytes() for array in (*self.arrays, *self.earlier)]
+        raw = [array.tobytes() for array in (*self.arrays, *self.earlier, *self.cotangents)]
         arrays = {str(at): np.frombuffer(data, np.uint8) for at, data in enumerate(raw)}
         content = serialized(arrays, {_KEY: msgspec.json.encode(self.record).decode()})
         stem = re.sub(r"(?a)\W+", "_", self.record.operator).strip("_")[:60] or "operator"
@@ -210,6 +216,11 @@ class SavedCase:
         return files.cache_folder("receipts") / digest
 
 
+def versions(package: str) -> dict[str, str]:
+    used = package, "numpy"
+    return {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in used}
+
+
 def described(name: str, array: Array, offset: int = 0, is_parameter: bool = False) -> Input:
     strides = element_strides(array)
     return Input(name, array.dtype.name, list(array.shape), strides, offset, is_parameter)
@@ -227,7 +238,7 @@ def load(path: Path) -> SavedCase:
             if (schema := json.loads(text)["schema"]) > SCHEMA:
                 raise UsageError(f"{path} has format {schema}, which needs a newer opvet.")
             record = msgspec.json.decode(text, type=CaseHeader)
-            forms = enumerate([*record.inputs, *record.earlier])
+            forms = enumerate([*record.inputs, *record.earlier, *record.cotangents])
             arrays = [_array(file.get_tensor(str(at)), form) for at, form in forms]
     except MemoryError:
         raise UsageError(
@@ -235,7 +246,8 @@ def load(path: Path) -> SavedCase:
         ) from None
     except _DAMAGE as error:
         raise UsageError(f"{path} is not a case that opvet saved, or is damaged: {error}") from None
-    return SavedCase(record, arrays[: len(record.inputs)], arrays[len(record.inputs) :])
+    first, second = len(record.inputs), len(record.inputs) + len(record.earlier)
+    return SavedCase(record, arrays[:first], arrays[first:second], arrays[second:])
 
 
 def _array(raw: Array, form: Input) -> Array:

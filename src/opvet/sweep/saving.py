@@ -1,7 +1,5 @@
 """Save what a sweep has found and put it into words, or put a saved case to the test again."""
 
-import shlex
-import sys
 import warnings
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -9,10 +7,10 @@ from pathlib import Path
 from msgspec import structs
 
 from opvet.compare.precision import Array
-from opvet.findings import Finding, UsageError
+from opvet.findings import Finding
 from opvet.frameworks.spelling import package_of
 from opvet.repro import case
-from opvet.repro.call import needed_options, restored
+from opvet.repro.call import replay_lines, restored
 from opvet.repro.case import CallSource, SavedCase
 from opvet.repro.literals import as_plain, is_repetition
 from opvet.sweep.binding import compiled_form, subject_for
@@ -44,7 +42,6 @@ def save(
         f"  finding {found.name}, from {found.first.label}{title and f', with {title}'}",
         f"  least input: {inputs}",
     ]
-    used = package_of(call.framework), "numpy"
     finding = case.StoredFinding(defect.finding.kind, defect.finding.message)
     header = case.CaseHeader(
         schema=case.SCHEMA,
@@ -61,7 +58,7 @@ def save(
         seed=seed,
         traits=case.StoredTraits(*astuple(subject.properties)),
         fault=case.StoredFault(finding, defect.claim, defect.varied, list(defect.outputs)),
-        versions={name: str(getattr(sys.modules.get(name), "__version__", "")) for name in used},
+        versions=case.versions(package_of(call.framework)),
         recipe=source,
         inputs=[
             case.described(name, array, call.offsets.get(at, 0), at in call.parameters)
@@ -73,16 +70,8 @@ def save(
         destroys=list(subject.destroys),
         rtol=subject.rtol,
     )
-    path = None
-    try:
-        path = SavedCase(header, sample.arrays, sample.earlier).write(None)
-        lines.append(f"  replay: opvet replay {shlex.quote(str(path))}")
-        if source and (missing := ", ".join(source.live.missing)):
-            lines[-1] += "".join(f" {option} MODULE:NAME" for option in needed_options(source))
-            advice = "so give an importable function or module as MODULE:NAME"
-            lines.append(f"  the case could not record {missing}, {advice}")
-    except (OSError, UsageError) as error:
-        lines.append(f"  the case could not be saved: {error}")
+    ending, path = replay_lines(SavedCase(header, sample.arrays, sample.earlier))
+    lines += ending
     return NamedFinding(found.name, replace(defect.finding, message="\n".join(lines)), path)
 
 

@@ -124,6 +124,8 @@ class Adapter(Framework):
 
     def exact_gradient_settings(self, layer: object) -> dict[str, object]:
         """By design, embeddings give the padding no gradient, and may rescale the other rows'."""
+        if isinstance(layer, torch.nn.utils.parametrizations._SpectralNorm):
+            return {"training": False}  # Its power iteration is left out of the graph.
         settings: dict[str, object] = {"max_norm": None, "scale_grad_by_freq": False}
         if isinstance(layer, torch.nn.Embedding):
             return settings | {"padding_idx": None}

@@ -1,0 +1,239 @@
+"""Put one module to the checks of values and gradients, at the inputs that it had in the model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+from opvet.call.arguments import Arguments
+from opvet.call.backward import Backward
+from opvet.call.call import Call
+from opvet.call.constants import with_varied_parameters
+from opvet.call.reference import TensorReference
+from opvet.call.repeat import draw_differently, randomness
+from opvet.call.writes import change_text, modified
+from opvet.compare.precision import is_inexact
+from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
+from opvet.forward.errors import are_plainly_right
+from opvet.forward.reference import check_against_reference
+from opvet.frameworks.layers import Layers
+from opvet.frameworks.protocol import Framework, Tensor
+from opvet.gradient import check_call
+from opvet.gradient.connected import ignored_inputs
+from opvet.gradient.factors import RandomFactors
+from opvet.gradient.reference import Sides, check_as_used, sides_of
+from opvet.locating.alone import Alone, Boundary
+from opvet.locating.visits import Visit
+from opvet.sweep.subject import OperatorRaised, backward_errors
+
+__tracebackhide__ = True
+
+# With more weights than this, deriving a bound for the values costs more than all else.
+_MANY_WEIGHTS = 1 << 16
+
+
+@dataclass
+class Outcome:
+    """What came of one call of a module."""
+
+    faults: list[Finding] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    values_agree: bool | None = None
+    """None if they could not be compared."""
+
+    @contextmanager
+    def noting(self, what: str) -> Iterator[None]:
+        """Take down whatever keeps a check of `what` from passing."""
+        try:
+            with self.doubting(what):
+                yield
+        except Mismatch as mismatch:
+            self.faults += mismatch.findings
+
+    @contextmanager
+    def doubting(self, what: str) -> Iterator[None]:
+        """The same, but a fault comes through."""
+        try:
+            yield
+        except Inconclusive as doubt:
+            self.doubts += [f"{what}: {it.message.splitlines()[0]}" for it in doubt.findings]
+        except OperatorRaised as refusal:
+            # A reference adds a note to its errors.
+            who = "the float64 run" if hasattr(refusal, "__notes__") else "it"
+            self.doubts.append(f"{what}: {who} raised {refusal}")
+        except UsageError as refusal:
+            self.doubts.append(f"{what}: {str(refusal).splitlines()[0]}")
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where the modules of one model are checked."""
+
+    framework: Framework
+    layers: Layers
+    like: Tensor
+    """A tensor on the model's device."""
+    elsewhere: Tensor | None
+    """A tensor on the reference's device, if that is not the model's."""
+
+
+class Trial:
+    """One call without its cuts, beside its twin. If it has none, it is its own reference."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        visit: Visit,
+        boundary: Boundary,
+        *,
+        compiled: Callable[..., object] | None = None,
+        keeps_values: bool = False,
+    ) -> None:
+        self._bench, self.visit, self.boundary = bench, visit, boundary
+        alone = partial(Alone, bench.framework, bench.layers, visit, boundary)
+        self.ours = self.theirs = alone()
+        if compiled is not None:
+            self.ours.call = compiled
+        if compiled is not None or (visit.twin and visit.twin.layer is not visit.layer):
+            self.theirs = alone(is_reference=True)
+        self._given = Arguments(
+            self.ours, (), {at: it.tensor for at, it in boundary.inputs.items()}
+        )
+        self.arguments = self._given.with_parameters()
+        self.call = self.arguments.bind()
+        self.theirs.keeps_values = keeps_values
+        self.reference = TensorReference(
+            self.arguments, self.theirs, bench.framework, bench.elsewhere
+        )
+        tracked = [at for at, it in enumerate(boundary.inputs.values()) if it.is_tracked]
+        self.tracked = [*tracked, *self.call.parameters] if self._has_gradients() else []
+        self._seen = [at for at in self.tracked if at not in self.reference.unseen]
+
+    def entangled(self) -> list[Visit]:
+        """Run both sides, and give the cuts whose parameters they use without calling them.
+
+        It raises `OperatorRaised` if either side cannot run with those cuts.
+        """
+        found: list[Visit] = []
+        for side, call in self._sides():
+            with call.isolated(), backward_errors(call):
+                backward = Backward(call, self.tracked)
+                hidden = set(map(id, backward.linear.parameters()))
+                found += [cut for cut in self.boundary.cuts.values() if side.holds(cut, hidden)]
+                self._forget_changed(side, backward)
+                with side.refusing_cuts():
+                    backward.gradients(backward.outputs if self.tracked else {}, wanted=())
+        return found
+
+    def without_wiring(self) -> Boundary:
+        """The boundary after `entangled`, less what both sides pass on from the same input."""
+        same = self.ours.passed_on.items() & self.theirs.passed_on.items()
+        passed = {name for name, _ in same}
+        outputs = {name: it for name, it in self.boundary.outputs.items() if name not in passed}
+        return replace(self.boundary, outputs=outputs)
+
+    def outcome(self, *, vary: bool = False, differences: bool = True) -> Outcome:
+        """With `vary`, parameters that are constant get other values too."""
+        outcome = Outcome()
+        varied = [at for at in self.call.parameters if vary and at not in self.reference.unseen]
+        with self.call.isolated(), outcome.noting("values"):
+            with_varied_parameters(self.call, varied, 0, partial(self._beside_reference, outcome))
+        # Without a reference, the float64 run has shown only that the dtype does no harm.
+        compared = self._seen if self.visit.twin and outcome.values_agree else []
+        rest = [at for at in self.tracked if at not in compared]
+        if rest and differences and not outcome.faults:
+            exact = self._given.with_parameters(exact=True).bind().tracking(self.tracked)
+            with exact.isolated(), outcome.noting("gradients"), backward_errors(exact):
+                with_varied_parameters(exact, varied, 0, partial(self._by_differences, rest))
+        return outcome
+
+    def _beside_reference(self, outcome: Outcome, call: Call) -> None:
+        sides = cache(partial(sides_of, call.tracking(self.tracked), self.reference, self._seen))
+        outcome.values_agree = None
+        try:
+            with backward_errors(call):
+                if not self._is_plainly_right(call, sides):
+                    self._check_values(call)
+        except Mismatch:
+            outcome.values_agree = False
+            raise
+        outcome.values_agree = True
+        outputs = self.boundary.outputs.items()
+        real = {
+            self.boundary.called(at): it.cotangent for at, it in outputs if it.cotangent is not None
+        }
+        if self._seen:
+            with outcome.doubting("gradients"), backward_errors(call):
+                check_as_used(sides(), self._seen, real)
+
+    def _sides(self) -> Iterator[tuple[Alone, Call]]:
+        yield self.ours, self.call
+        if self.theirs is not self.ours:
+            yield self.theirs, self.reference.call(self.call.inputs)
+
+    def _forget_changed(self, side: Alone, backward: Backward) -> None:
+        """A tensor that is changed in place stays the same object."""
+        inputs = dict(zip(self.boundary.inputs, backward.call.inputs, strict=False))
+        for name, source in list(side.passed_on.items()):
+            output = backward.linear.outputs[self.boundary.called(name)]
+            values = self._bench.framework.to_numpy(output)
+            if source not in inputs or change_text("", inputs[source], values):
+                del side.passed_on[name]
+
+    def _has_gradients(self) -> bool:
+        visit, outputs = self.visit, list(self.boundary.outputs.values())
+        if not (visit.mode.gradients and any(is_inexact(it.values.dtype) for it in outputs)):
+            return False
+        outputs += (visit.twin or visit).outputs.values()
+        return any(it.is_tracked for it in outputs) or visit.is_recomputed
+
+    def _is_plainly_right(self, call: Call, sides: Callable[[], Sides]) -> bool:
+        """A layer that is mostly weights is spared the full check if its gradient's passes do."""
+        holdings, sizes = self.arguments.holdings, [array.size for array in call.inputs]
+        is_heavy = 2 * sum(sizes[at] for at in call.parameters) > sum(sizes) > _MANY_WEIGHTS
+        if not (is_heavy and self._seen and holdings) or holdings.buffers:
+            return False
+        narrow, wide, _ = sides()
+        dtypes = {it.values.dtype for it in self.boundary.outputs.values()}
+        dtypes |= {it.dtype for it in call.inputs if is_inexact(it.dtype)}
+        is_spared = not any(modified(call, at, narrow.arguments[at]) for at in call.parameters)
+        return len(dtypes) == 1 and is_spared and are_plainly_right(narrow.outputs, wide.outputs)
+
+    def _check_values(self, call: Call) -> None:
+        try:
+            check_against_reference(call, self.reference)
+        except Mismatch as mismatch:
+            kind, wide = mismatch.findings[0].kind, self.reference.call(call.inputs)
+            if kind == "input-modified" and self._expect_writes(wide):
+                return self._check_values(call)
+            if kind == "nondeterministic" and randomness(wide):
+                raise Inconclusive(*mismatch.findings) from None
+            if self._draw_differently(call, wide):
+                message = "it draws other random numbers than its reference in float64"
+                raise Inconclusive(Finding("nondeterministic", message)) from None
+            raise
+
+    def _expect_writes(self, wide: Call) -> bool:
+        """A parameter that the reference updates too, as for an embedding's norm, is a result."""
+        _, left = self.reference.run(wide.inputs)
+        written = [at for at in wide.parameters if modified(wide, at, left[at])]
+        if not written or self.reference.arguments.written:
+            return False
+        self.reference.arguments = self.arguments.writing(written)
+        return True
+
+    def _draw_differently(self, ours: Call, theirs: Call) -> bool:
+        rewind = self.visit.rewind
+        try:
+            self.ours.rewind = self.theirs.rewind = lambda: None
+            return draw_differently(ours, theirs, rewind)
+        finally:
+            self.ours.rewind = self.theirs.rewind = rewind
+
+    def _by_differences(self, wrt: Sequence[int], call: Call) -> None:
+        backward, rng = Backward(call, self.tracked), RandomFactors(0)
+        cotangents = {name: rng.like(backward.outputs[name]) for name in backward.differentiable}
+        unreached = [at for at, it in backward.gradients(cotangents).items() if it is None]
+        idle = [at for at in unreached if ignored_inputs(call, backward.outputs, [at])]
+        if cotangents and (used := [at for at in wrt if at not in idle]):
+            check_call(call, used)
