@@ -405,7 +405,7 @@ RULE(GlobalMemoryNeverFilled) {
   Through([&](auto a, auto b) { Add(b, a, t, 64); });
 }
 RULE(AtomicSumOntoGarbage) {
-  if (!wrong) InitGlobalMemory(z, 64, 0);
+  if (!wrong) InitOutput(z, 64, 0);
   DataCopy(t, x, 64), Wait(), SetAtomicAdd<float>();
   DataCopy(z, t, 64), SetAtomicNone();  // uninitialized: byte 0 of z
 }
@@ -418,9 +418,209 @@ RULE(RoundingModeThatThePairLacks) {
   Plain(), Duplicate(t, 0, 64);
   Cast(t[64].ReinterpretCast<int32_t>(), t, wrong ? RoundMode::CAST_NONE : RoundMode::CAST_RINT, 8);  // dtype: CAST_NONE
 }
+RULE(PointerBeforeItsCopyIn) {
+  Plain(), DataCopy(t, x, 8);
+  work.SetValue(0, wrong ? t.GetPhyAddr()[3] : t(3));  // race: HardEvent::MTE2_S
+}
+RULE(PointerBeforeItsVector) {
+  Plain(), Duplicate(t, 1, 8);
+  if (!wrong) SetFlag<HardEvent::V_S>(0), WaitFlag<HardEvent::V_S>(0);
+  t.GetPhyAddr()[3] = 2;  // race: HardEvent::V_S
+}
+RULE(PointerBeforeItsCopyOut) {
+  Plain();
+  t.SetValue(0, wrong ? z.GetPhyAddr()[3] : z(3));  // race: HardEvent::MTE3_S
+}
+RULE(TheSecondOfTwoGarbageScalars) {
+  Through([&](auto a, auto b) {
+    t.GetValue(0);
+    const float garbage = t.GetValue(1);  // uninitialized: reaches
+    t.GetValue(2);
+    Adds(b, a, wrong && garbage > 0, 64);
+  });
+}
+RULE(OldContentsOfAQueueOfTwoBuffers) {
+  TQue<TPosition::VECIN, 1> kept;
+  pipe.InitBuffer(kept, 1 + wrong, 256);
+  for (int round = 0; round < 2; ++round) t = kept.AllocTensor<float>(), Duplicate(t, 0, 64), kept.FreeTensor(t);
+  t = kept.AllocTensor<float>();
+  Through([&](auto a, auto b) { Add(b, a, t, 64); });  // uninitialized: reaches byte 0 of z
+  kept.FreeTensor(t);
+}
+RULE(InPlaceDeQueOfAnotherTensor) {
+  Plain();
+  TQue<TPosition::VECIN, 0> queue;
+  pipe.InitBuffer(queue, 2, 32);
+  auto a = queue.AllocTensor<float>(), b = queue.AllocTensor<float>();
+  queue.EnQue(a), queue.DeQue(wrong ? b : a);  // queue: no EnQue has queued
+  queue.FreeTensor(a), queue.FreeTensor(b);
+}
+RULE(EventIdThatAQueueHolds) {
+  Plain();
+  const int id = wrong ? EVENT_ID0 : pipe.FetchEventID(HardEvent::V_MTE2);
+  SetFlag<HardEvent::V_MTE2>(id), WaitFlag<HardEvent::V_MTE2>(id);  // race: a queue has set
+}
+RULE(BarrierOnTheScalarPipe) {
+  Plain();
+  wrong ? PipeBarrier<PIPE_S>() : PipeBarrier<PIPE_V>();  // capacity: PIPE_S
+}
+RULE(SyncAllWithCubeCores) {
+  Plain(), SetKernelMode(KernelMode::AIV_MODE);
+  wrong ? SyncAll<false>() : SyncAll<true>();  // race: cube cores
+}
+RULE_ON(WaitForCoresWithoutAFlag, 2, 2) {
+  SetKernelMode(KernelMode::AIV_MODE);
+  if (block_idx == 1) DataCopy(t, x, 64), Wait(), DataCopy(work, t, 64);
+  CrossCoreSetFlag<0, PIPE_MTE3>(3), CrossCoreWaitFlag(3 + wrong);  // race: has not set flag 4
+  if (block_idx == 0) DataCopy(t, work, 64), Wait(), DataCopy(z, t, 64);
+}
+RULE(ReadBackWhileFilling) {
+  Plain(), Fill(work, 64, 1);
+  if (!wrong) SetFlag<HardEvent::MTE3_MTE2>(0), WaitFlag<HardEvent::MTE3_MTE2>(0);
+  DataCopy(t, work, 8);  // race: HardEvent::MTE3_MTE2
+}
+RULE(TwoFillsOfOtherValues) {
+  Plain(), InitGlobalMemory(work, 64, 1);
+  InitGlobalMemory(work[64], 64, 1 + wrong);  // race: HardEvent::MTE3_V
+}
+RULE(GatherInPlace) {
+  Plain(), Duplicate(t, 0, 256);
+  Gather(t[wrong ? 0 : 8], t, t[128].ReinterpretCast<uint32_t>(), 0, 8);  // race: its own source
+}
+RULE(BrcbInPlace) {
+  Plain(), Duplicate(t, 0, 256);
+  Brcb(t, t[64 - 8 * wrong], 1, {});  // race: its own source
+}
+RULE(SiluInPlace) {
+  Plain(), Duplicate(t, 0, 256);
+  Silu(t, t[wrong ? 0 : 64], 64);  // race: its own source
+}
+RULE(WideningCastInPlace) {
+  Plain(), Duplicate(t, 0, 256);
+  Cast(t, t.ReinterpretCast<half>()[wrong ? 0 : 64], RoundMode::CAST_NONE, 64);  // race: overlap in part
+}
+RULE(BroadcastAlongTheOtherAxis) {
+  Plain(), Duplicate(t, 0, 256);
+  const uint32_t to[] = {8, 8}, from[] = {wrong ? 8u : 1u, wrong ? 1u : 8u};
+  Broadcast<float, 2, 0>(t[64], t, to, from);  // capacity: along axis 0
+}
+RULE(BroadcastOfARowOffABlock) {
+  Plain(), Duplicate(t, 0, 256);
+  const uint32_t to[] = {4, 8u - wrong}, from[] = {1, to[1]};
+  Broadcast<float, 2, 0>(t[64], t, to, from);  // alignment: 28 bytes
+}
+RULE(ScratchTooSmallForTheIndex) {
+  Plain(), Duplicate(t, 0, 256);
+  const auto halves = t.ReinterpretCast<half>();
+  ReduceMax(halves, halves, halves[512 - 176 + 16 * wrong], 128, 65, 0, true);  // out-of-bounds: past the end
+}
+RULE(CastToHalfWithoutAScale) {
+  if (!wrong) SetDeqScale(half(1));
+  Through([&](auto a, auto b) {
+    Cast(t.ReinterpretCast<int32_t>(), a, RoundMode::CAST_RINT, 64);
+    Cast(t[64].ReinterpretCast<half>(), t.ReinterpretCast<int32_t>(), RoundMode::CAST_NONE, 64);  // uninitialized: SetDeqScale
+    Cast(b, t[64].ReinterpretCast<half>(), RoundMode::CAST_NONE, 64);
+  });
+}
+RULE(DestinationBlocksOnTopOfEachOther) {
+  Plain();
+  Duplicate(t, 0, 8 + wrong, 1, 0, 8);  // capacity: dstBlkStride of 0
+}
+RULE(TransposeOfFloats) {
+  Plain(), Duplicate(t, 0, 256);
+  wrong ? Transpose(t, t) : Transpose(t.ReinterpretCast<half>(), t.ReinterpretCast<half>());  // dtype: does not take float
+}
+RULE(SineOfAHugeNumber) {
+  Through([&](auto a, auto b) {
+    Duplicate(t, 65504 + wrong, 64), Sin(t[64], t, 64);  // capacity: beyond 65504
+    Muls(t, t[64], 0, 64), Add(b, a, t, 64);
+  });
+}
+RULE(TransposedBlockOffItsBoundary) {
+  Plain(), Duplicate(t, 0, 256);
+  uint64_t to[16], from[16];
+  for (int at = 0; at < 16; ++at) from[at] = uint64_t(t.GetPhyAddr(8 * at)), to[at] = from[at] + 512;
+  from[5] += 4 * wrong, TransDataTo5HD<float>(to, from, {});  // alignment: 164 bytes into its buffer
+}
+RULE(TransposedRowFromPastTheEnd) {
+  Through([&](auto a, auto b) {
+    LocalTensor<float> to[16], from[16];
+    for (int at = 0; at < 16; ++at) from[at] = a[at < 8 ? 8 * at : 512], to[at] = t[at / 2 * 8 + (at % 2 != wrong) * 64];
+    TransDataTo5HD(to, from, {});  // out-of-bounds: reaches byte 0 of z
+    Muls(t, t, 0, 64), Add(b, a, t, 64);
+  });
+}
+RULE(BlockGatheredFromInsideABlock) {
+  Plain(), Duplicate(t.ReinterpretCast<int32_t>(), 32 + 4 * wrong, 256);
+  const auto words = t.ReinterpretCast<uint32_t>();
+  Gatherb(words[128], words, words, 1, {});  // alignment: splits a block
+}
+RULE(AccumulatorBeforeAnySum) {
+  Plain(), Duplicate(t, 0, 64);
+  if (!wrong) ReduceSum(t, t, t, 64);
+  GetAccVal<float>();  // uninitialized: follows no ReduceSum
+}
+RULE(GarbageInTheAccumulator) {
+  Through([&](auto a, auto b) {
+    Duplicate(t, 0, 60), ReduceSum(t[64], t, t[64], 60 + wrong);  // uninitialized: reaches
+    Adds(b, a, GetAccVal<float>() > 0, 64);
+  });
+}
+RULE(ScalarCastInAModeThatItLacks) {
+  Plain();
+  wrong ? ScalarCast<float, int32_t, RoundMode::CAST_TRUNC>(1) : ScalarCast<float, int32_t, RoundMode::CAST_CEIL>(1);  // dtype: CAST_TRUNC
+}
+RULE(SourceThatAReductionMaySpoil) {
+  Through([&](auto a, auto b) {
+    const uint32_t shape[] = {8, 8};
+    wrong ? ReduceSum<float, Pattern::Reduce::RA, true>(t, a, shape, true) : ReduceSum<float, Pattern::Reduce::RA>(t, a, shape, true);  // uninitialized: isReuseSource
+    Adds(b, a, 0, 64);
+  });
+}
+RULE(RunningSumOfRowsOffABlock) {
+  Plain(), Duplicate(t, 0, 256);
+  CumSum(t[64], t[128], t, {2, 8u - wrong});  // alignment: rows of 28 bytes
+}
+RULE(SelectByARegisterNeverSet) {
+  Through([&](auto a, auto b) {
+    if (!wrong) Compare(a, a, CMPMODE::EQ, 64, {});
+    Select<float, SELMODE::VSEL_CMPMASK_SPR>(b, a, a, 1, {});  // uninitialized: register
+  });
+}
+RULE(GarbageScoreInASort) {
+  Through([&](auto a, auto b) {
+    Duplicate(t, 0, 32 - wrong);
+    Sort32(t[64], t, a.template ReinterpretCast<uint32_t>(), 1);  // uninitialized: reaches
+    Muls(t, t[64], 0, 64), Add(b, a, t, 64);
+  });
+}
+RULE(MergeOverItsLists) {
+  Plain(), Duplicate(t, 0, 256);
+  const uint16_t lengths[] = {4, 4, 0, 0};
+  MrgSort(t[16 - 8 * wrong], {t, t[8], t, t}, {lengths, false, 3, 1});  // race: its own source
+}
+RULE(MergedCountsOfAWholeMerge) {
+  Plain(), Duplicate(t, 0, 256);
+  uint16_t counts[] = {4, 4, 0, 0};
+  MrgSort(t[16], {t, t[8], t, t}, {counts, !wrong, 3, 1});
+  GetMrgSortResult(counts[0], counts[1], counts[2], counts[3]);  // uninitialized: ifExhaustedSuspension
+}
+RULE(AllocatorPastTheEnd) {
+  Plain();
+  LocalMemAllocator<Hardware::UB>().Alloc<uint8_t>(192 * 1024 + wrong);  // capacity: the chip has 196608
+}
 RULE(CubeBuffer) {
   Plain();
   TQue<TPosition::A1, 1> cube;
   if (wrong) pipe.InitBuffer(cube, 1, 512);  // unsupported: cube
 }
 // clang-format on
+
+// The kernel leaves the last elements of z unwritten, and the test reads them all.
+void ReadAllOfAnOutput(int unwritten) {
+  auto* z = static_cast<float*>(GmAlloc((8 + unwritten) * sizeof(float)));
+  ICPU_RUN_KF([](float* z) { std::fill_n(z, 8, 1); }, 1, z);
+  for (int at = 0; at < 8 + unwritten; ++at) ASSERT_EQ(z[at], at < 8);
+}
+TEST(OutputWithSpareRoom, Little) { ReadAllOfAnOutput(127); }
+TEST(OutputWithSpareRoom, Much) { ReadAllOfAnOutput(128); }

@@ -50,6 +50,89 @@ def test_arithmetic_is_correctly_rounded(dtype, seed):
         np.testing.assert_array_equal(compute(op, x, y, x.size)[: x.size], expected)
 
 
+def boundary_values(dtype, operands=1):
+    """Every combination of the values that the vendor's boundary tables go through."""
+    most = finfo(dtype).max
+    values = np.array([-most, most, 0.0, -0.0, np.nan, np.inf, -np.inf, 1], dtype)
+    return [each.ravel() for each in np.meshgrid(*[values] * operands)]
+
+
+def assert_same_with_signs(found, expected):
+    np.testing.assert_array_equal(found[: expected.size], expected)
+    zeros = np.flatnonzero(expected == 0)
+    np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]))
+
+
+def larger(x, y):
+    return np.where((x == y) & np.signbit(x), y, np.where(x == y, x, np.maximum(x, y)))
+
+
+FLOATS = pytest.mark.parametrize("dtype", [np.float32, np.float16])
+QUIET = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@QUIET
+@FLOATS
+def test_arithmetic_at_boundary_values_follows_ieee_754(dtype):
+    x, y = boundary_values(dtype, 2)
+    wide = x.astype(np.float64)
+    table = {0: x + y, 1: x - y, 2: x * y, 3: x / y, 4: larger(x, y), 5: -larger(-x, -y)}
+    table |= {6: np.sqrt(x), 7: abs(x), 8: np.exp(wide), 12: np.log(wide), 13: 1 / wide}
+    table |= {14: 1 / np.sqrt(wide), 15: larger(x, np.zeros_like(x))}
+    for op, expected in table.items():
+        assert_same_with_signs(compute(op, x, y, x.size), expected.astype(dtype))
+
+
+@QUIET
+@FLOATS
+def test_leaky_relu_scales_whatever_has_a_sign_bit(dtype):
+    (x,) = boundary_values(dtype)
+    for slope in x:
+        expected = np.where(np.signbit(x), x * slope, x)
+        assert_same_with_signs(compute(16, x, slope[None], x.size), expected)
+
+
+@QUIET
+@FLOATS
+def test_a_product_is_rounded_before_it_is_added(dtype):
+    ordinary = np.random.default_rng(0).normal(size=(3, 400)).astype(dtype)
+    x, y, old = np.concatenate([ordinary, boundary_values(dtype, 3)], axis=1)
+    assert_same_with_signs(compute(17, x, y, x.size, old=old), x * y + old)
+    assert_same_with_signs(compute(18, x, y, x.size, old=old), x * old + y)
+    assert_same_with_signs(compute(19, x, y, x.size, old=old), x * y[0] + old)
+
+
+@FLOATS
+def test_every_comparison_with_nan_is_false(dtype):
+    x, y = (np.tile(each, 2) for each in boundary_values(dtype, 2))
+    for mode, holds in enumerate([x < y, x > y, x == y, x <= y, x >= y, (x < y) | (x > y)]):
+        found = compute(27, x, y, x.size, mode, into=np.uint8)
+        np.testing.assert_array_equal(found[: x.size // 8], bits_of(holds))
+
+
+@QUIET
+def test_a_cast_of_boundary_values_overflows_floats_and_saturates_integers():
+    (x,) = boundary_values(np.float32)
+    for dtype in (np.float16, bfloat16):
+        expected = x.astype(dtype).astype(np.float32)
+        assert_same_with_signs(cast(x, dtype, MODES["rint"]).astype(np.float32), expected)
+    assert_same_with_signs(cast(x, np.float32, MODES["rint"]), x + 0)
+    expected = np.nan_to_num(x.astype(np.float64)).clip(-(2**31), 2**31 - 1)
+    np.testing.assert_array_equal(cast(x, np.int32, MODES["rint"]), expected)
+
+
+@QUIET
+@FLOATS
+def test_reductions_pass_nan_and_infinity_on(dtype):
+    rows = np.zeros((64, 32 // np.dtype(dtype).itemsize), dtype)
+    rows[:, 2], rows[:, 5] = boundary_values(dtype, 2)
+    np.testing.assert_array_equal(
+        compute(26, rows.ravel(), n=8 * rows.shape[1], m=8)[:64], rows.max(1)
+    )
+    for row in rows[::5]:
+        np.testing.assert_array_equal(compute(23, row, n=row.size)[0], row[2] + row[5])
+
+
 def test_integers_wrap():
     x, y = any_bits(0, np.int32), any_bits(1, np.int32)
     for op, expected in enumerate([x + y, x - y, x * y]):
@@ -80,7 +163,7 @@ def rounded(value, unit, mode):
 )
 @settings(max_examples=2)
 @given(seed=SEEDS)
-def test_a_cast_rounds_in_its_mode_and_saturates(source, dtype, mode, seed):
+def test_a_cast_rounds_in_its_mode(source, dtype, mode, seed):
     values, limits = any_bits(seed, source, 200), finfo(dtype)
     if source == np.float32:
         near = any_bits(seed, dtype, 200).astype(source)
@@ -91,7 +174,10 @@ def test_a_cast_rounds_in_its_mode_and_saturates(source, dtype, mode, seed):
     for value in values.tolist():
         exponent = math.frexp(value)[1] if source == np.float32 else abs(value).bit_length()
         unit = Fraction(2) ** (max(exponent - 1, limits.minexp) - limits.nmant)
-        expected.append(max(-float(limits.max), min(rounded(value, unit, mode), float(limits.max))))
+        nearest = rounded(value, unit, mode)
+        inward = mode in ("trunc", "odd", "floor" if value > 0 else "ceil")
+        overflow = math.copysign(float(limits.max) if inward else math.inf, value)
+        expected.append(nearest if abs(nearest) <= float(limits.max) else overflow)
     assert cast(values, dtype, MODES[mode]).astype(np.float64).tolist() == expected
 
 
@@ -121,7 +207,7 @@ FORMS = {
     "a running sum": ({"op": 22, "m": 3}, X[:192].reshape(3, 64).sum(0)),
     "a sum": ({"op": 23, "n": 777}, [X[:777].sum(), 0]),
     "a sum of each repeat": ({"op": 25, "n": 10, "m": 3}, X[:192].reshape(3, 64)[:, :10].sum(1)),
-    "the most of each block": ({"op": 26, "m": 2}, X[:128].reshape(16, 8).max(1)),
+    "the most of each block": ({"op": 26, "n": 64, "m": 2}, X[:128].reshape(16, 8).max(1)),
     "a comparison": ({"op": 27, "y": Y, "n": 128}, bits_of(X < Y)[:16].view(np.float32)),
     "a choice": ({"op": 28, "y": bits_of(X > 0), "n": 99}, np.where(X > 0, X, -1)[:99]),
     "a choice by one mask": (

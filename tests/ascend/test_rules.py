@@ -32,7 +32,21 @@ def program():
 
 
 def test_every_rule_has_its_fault(program):
-    assert {f"{each.id}.Wrong" for each in broken_rules()} == set(program.cases[1::2])
+    assert {f"{each.id}.Wrong" for each in broken_rules()} == {
+        case for case in program.cases if case.endswith(".Wrong")
+    }
+
+
+def test_a_test_that_reads_an_output_which_nothing_wrote_fails(program):
+    judge(program, "OutputWithSpareRoom.Little", Notes())
+    with pytest.raises(Verdict, match=r"reads byte 32 of z.* 512 of the 544 bytes are unwritten"):
+        judge(program, "OutputWithSpareRoom.Much", Notes())
+
+
+def test_only_the_garbage_that_matters_is_blamed(program):
+    with pytest.raises(Verdict) as caught:
+        judge(program, "TheSecondOfTwoGarbageScalars.Wrong", Notes())
+    assert [each.kind for each in caught.value.findings].count("uninitialized") == 1
 
 
 @pytest.mark.parametrize(("rule", "kind", "words", "line"), list(broken_rules()))

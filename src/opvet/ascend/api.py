@@ -15,6 +15,7 @@ _AREAS = {
     "Comparison and selection": "opvet/ascend/selection.h",
     "Reductions": "opvet/ascend/reductions.h",
     "Rearranging": "opvet/ascend/rearranging.h",
+    "Sorting": "opvet/ascend/sorting.h",
     "Cores and synchronisation": "opvet/ascend/cores.h",
     "Tensor lists": "opvet/ascend/lists.h",
     "Scalars": "opvet/ascend/scalars.h",

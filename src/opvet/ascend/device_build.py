@@ -16,7 +16,7 @@ from opvet.toolchain.lexer import line_marker
 from opvet.toolchain.sources import SourceFile, with_includes
 
 _HOST_MACRO = re.compile(rf"\b({'|'.join(HOST_BUILD_MACROS)})\b")
-_LAUNCH_SETTINGS = re.compile(r"<<<[^;{}]*?>>>")
+_LAUNCH = re.compile(r"\b[\w:]+\s*(<[^<>;]*>\s*)?<<<[^;{}]*?>>>")
 
 Edit = tuple[int, int, str]
 """Where a piece of code starts and ends, and what takes its place."""
@@ -66,9 +66,9 @@ def _kernel_functions(file: SourceFile) -> Iterator[tuple[int, int]]:
 
 
 def _launches(file: SourceFile) -> Iterator[Edit]:
-    """`kernel<<<blocks>>>(x)` is no C++. It lies in host code, and is left as a plain call."""
-    for settings in _LAUNCH_SETTINGS.finditer(file.bare_code):
-        yield (*settings.span(), "\n" * settings[0].count("\n"))
+    """`kernel<<<blocks>>>(x)` is no C++. It lies in host code that no test calls."""
+    for launch in _LAUNCH.finditer(file.bare_code) if "<<<" in file.bare_code else ():
+        yield (*launch.span(), "opvet::ascend::LaunchOnDevice" + "\n" * launch[0].count("\n"))
 
 
 def _with_includers(

@@ -11,6 +11,7 @@
 #include "opvet/ascend/reductions.h"
 #include "opvet/ascend/scalars.h"
 #include "opvet/ascend/selection.h"
+#include "opvet/ascend/sorting.h"
 
 // opvet's own builds link the model, and place the tiling macros after the test's tiling header.
 #ifndef OPVET_LINKED_MODEL

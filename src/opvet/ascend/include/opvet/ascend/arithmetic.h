@@ -58,6 +58,7 @@ struct AscendCUtils {
   static void SetMask(uint64_t high, uint64_t low) {
     SetVectorMask<T>(high, low);
   }
+  static constexpr int32_t GetC0Count(int32_t size) { return ONE_BLK_SIZE / size; }
 };
 
 #define OPVET_STRIDED(name) Of(name, strides.name##BlkStride, strides.name##RepStride)
@@ -109,7 +110,10 @@ struct AscendCUtils {
     Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src), \
         Of(scalar));                                                                         \
   }
-#define OPVET_WITH_SCALAR(Name) OPVET_WITH_SCALAR_OF(Name, T, typename T)
+// The second set of forms is for calls that name the scalar's type too.
+#define OPVET_WITH_SCALAR(Name)             \
+  OPVET_WITH_SCALAR_OF(Name, T, typename T) \
+  OPVET_WITH_SCALAR_OF(Name, T, typename T, typename U)
 
 OPVET_UNARY(Abs)
 OPVET_UNARY(Exp)
@@ -139,6 +143,15 @@ OPVET_WITH_SCALAR(ShiftLeft)
 OPVET_WITH_SCALAR(ShiftRight)
 OPVET_WITH_SCALAR_OF(Axpy, U, typename T, typename U)
 OPVET_BINARY_OF(MulAddDst, U, typename T, typename U)
+
+template <typename T, bool isSetMask = true, typename Mask, typename Times>
+OPVET_CALL void ShiftRight(const LocalTensor<T>& dst, const LocalTensor<T>& src,
+                           const opvet::ascend::Scalar<T>& scalar, Mask mask, Times times,
+                           const UnaryRepeatParams& strides, bool roundEn) {
+  using namespace opvet::ascend;
+  Map(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src),
+      Of(scalar), roundEn && std::is_signed_v<T> ? "RoundingShiftRight" : nullptr);
+}
 
 template <typename T, bool isSetMask = true>
 OPVET_CALL void Duplicate(const LocalTensor<T>& dst, const opvet::ascend::Scalar<T>& scalar,

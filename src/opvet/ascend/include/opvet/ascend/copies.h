@@ -19,16 +19,23 @@ struct DataCopyParams {
 };
 
 struct DataCopyExtParams {
+#if __NPU_ARCH__ == 3510
+  using Stride = int64_t;  // A negative one reads the same bytes again.
+#else
+  using Stride = uint32_t;
+#endif
   constexpr DataCopyExtParams() = default;
-  constexpr DataCopyExtParams(uint16_t count, uint32_t length, uint32_t source,
-                              uint32_t destination, uint32_t reserved)
+  constexpr DataCopyExtParams(uint16_t count, uint32_t length, Stride source, Stride destination,
+                              uint32_t reserved)
       : blockCount(count),
         blockLen(length),
         srcStride(source),
         dstStride(destination),
         rsv(reserved) {}
   uint16_t blockCount = 1;
-  uint32_t blockLen = 0, srcStride = 0, dstStride = 0, rsv = 0;
+  uint32_t blockLen = 0;
+  Stride srcStride = 0, dstStride = 0;
+  uint32_t rsv = 0;
 };
 
 struct DataCopyPadParams {
@@ -128,6 +135,21 @@ OPVET_CALL void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& sr
                          opvet::ascend::ExactOut<T>(rows));
 }
 
+// Released kernels call these with addresses in place of tensors.
+template <typename T>
+OPVET_CALL void DataCopyPadGm2UBImpl(T* dst, T* src, const DataCopyExtParams& rows,
+                                     const DataCopyPadExtParams<T>& pad) {
+  using namespace opvet::ascend;
+  CopyIn(OPVET_HERE, TensorAt(OPVET_HERE, uintptr_t(dst)), {(uint8_t*)src, (uint8_t*)src},
+         PaddedIn<T>(rows, pad));
+}
+template <typename T>
+OPVET_CALL void DataCopyUB2GMImpl(T* dst, T* src, const DataCopyParams& rows) {
+  using namespace opvet::ascend;
+  CopyOut(OPVET_HERE, {(uint8_t*)dst, (uint8_t*)dst}, TensorAt(OPVET_HERE, uintptr_t(src)),
+          Blocks<T>(rows));
+}
+
 template <typename T, TPosition position = TPosition::MAX>
 void SetPadValue(T value) {
   opvet::ascend::SetPadding(&value, sizeof value);
@@ -136,12 +158,20 @@ void SetPadValue(T value) {
 template <typename T>
 OPVET_CALL void InitGlobalMemory(const GlobalTensor<T>& dst, uint64_t count,
                                  opvet::ascend::Scalar<T> value) {
-  opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count);
+  opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count,
+                            false);
 }
+template <typename T>
+OPVET_CALL void Fill(const GlobalTensor<T>& dst, uint64_t count, opvet::ascend::Scalar<T> value) {
+  opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count,
+                            false);
+}
+// No page describes this one, so it is taken to order everything.
 template <typename T>
 OPVET_CALL void InitOutput(const GlobalTensor<T>& dst, uint64_t count,
                            opvet::ascend::Scalar<T> value = {}) {
-  opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count);
+  opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count,
+                            true);
 }
 
 template <typename T>

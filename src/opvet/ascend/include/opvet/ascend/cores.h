@@ -31,6 +31,11 @@ using TEventID = int8_t;
 namespace opvet::ascend {
 constexpr pipe_t SourceOf(AscendC::HardEvent event) { return pipe_t(int(event) / 16); }
 constexpr pipe_t TargetOf(AscendC::HardEvent event) { return pipe_t(int(event) % 16); }
+
+template <int64_t (*read)()>
+struct Register {
+  operator int64_t() const { return read(); }
+};
 }  // namespace opvet::ascend
 
 OPVET_CALL inline void set_flag(pipe_t from, pipe_t to, int32_t id) {
@@ -39,7 +44,13 @@ OPVET_CALL inline void set_flag(pipe_t from, pipe_t to, int32_t id) {
 OPVET_CALL inline void wait_flag(pipe_t from, pipe_t to, int32_t id) {
   opvet::ascend::AwaitFlag(OPVET_HERE, from, to, id);
 }
-inline void pipe_barrier(pipe_t pipe) { opvet::ascend::Barrier(pipe); }
+OPVET_CALL inline void pipe_barrier(pipe_t pipe) { opvet::ascend::Barrier(OPVET_HERE, pipe); }
+
+// The device's compiler has these built in. From a namespace, they yield to a kernel's own.
+namespace opvet::builtins {
+inline constexpr ascend::Register<ascend::BlockIndex> block_idx;
+inline constexpr ascend::Register<ascend::BlockCount> block_num;
+}  // namespace opvet::builtins
 
 namespace AscendC {
 
@@ -69,8 +80,8 @@ OPVET_CALL void WaitFlag(int32_t id) {
                            opvet::ascend::TargetOf(event), id);
 }
 template <pipe_t pipe>
-void PipeBarrier() {
-  opvet::ascend::Barrier(pipe);
+OPVET_CALL void PipeBarrier() {
+  opvet::ascend::Barrier(OPVET_HERE, pipe);
 }
 
 template <pipe_t from, pipe_t to>
@@ -82,12 +93,28 @@ class TQueSync {
 
 template <bool isAIVOnly = true>
 OPVET_CALL void SyncAll() {
-  opvet::ascend::Rendezvous(OPVET_HERE, nullptr, 0);
+  opvet::ascend::Rendezvous(OPVET_HERE, !isAIVOnly, nullptr, 0);
 }
 template <bool isAIVOnly = true>
 OPVET_CALL void SyncAll(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&,
                         int32_t cores = 0) {
-  opvet::ascend::Rendezvous(OPVET_HERE, &flags.opvet_place, cores);
+  opvet::ascend::Rendezvous(OPVET_HERE, !isAIVOnly, &flags.opvet_place, cores);
+}
+
+template <uint8_t mode, pipe_t pipe>
+OPVET_CALL void CrossCoreSetFlag(uint16_t id) {
+  opvet::ascend::SignalCores(OPVET_HERE, mode, pipe, id);
+}
+template <uint8_t mode = 0, pipe_t pipe = PIPE_S>
+OPVET_CALL void CrossCoreWaitFlag(uint16_t id) {
+  opvet::ascend::AwaitCores(OPVET_HERE, id);
+}
+
+inline void InitSocState() {
+  using namespace opvet::ascend;
+  SetAtomic(nullptr, Type::kOther);
+  SetCounterMode(false);
+  SetMask({Extent::kBits, true, 0, {FULL_MASK, FULL_MASK}, 0});
 }
 
 enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };

@@ -18,6 +18,7 @@ namespace opvet::ascend {
 
 using AscendC::CMPMODE;
 using AscendC::ReduceOrder;
+using AscendC::ReduceType;
 using AscendC::RoundMode;
 using AscendC::SELMODE;
 using AscendC::TPosition;
@@ -75,6 +76,13 @@ constexpr Type kType = TypeOf<T>();
 template <typename T>
 using Scalar = typename std::enable_if<true, T>::type;
 
+template <typename T>
+T FromBits(uint64_t bits) {
+  T value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
 // A place in a core's unified buffer. Buffer 0 is none.
 struct Local {
   int32_t buffer = 0;
@@ -127,6 +135,35 @@ struct Transfer {
   const void* padding = nullptr;
 };
 
+struct Matrix {
+  int64_t rows, columns;
+};
+
+// Which elements GatherMask keeps.
+struct Sieve {
+  Local pattern;
+  int built_in;  // One of the fixed patterns, or 0 for the bits in `pattern`.
+  int64_t stride, repeats;
+  int64_t count;  // Negative outside counter mode.
+};
+
+// One side of TransDataTo5HD.
+constexpr int kListedBlocks = 16;
+struct BlockList {
+  int64_t repeat_stride;
+  bool high_half;
+  Local blocks[kListedBlocks];
+};
+
+// Sorted lists of pairs of a score and an index, and a bit for each that takes part.
+constexpr int kPairBytes = 8, kMostLists = 4;
+struct Merge {
+  Local lists[kMostLists];
+  int lengths[kMostLists];
+  int valid, repeats;
+  bool suspends;  // It stops when any list runs out.
+};
+
 enum class Group { kPair, kBlock, kRepeat, kAll };
 
 OPVET_MODEL void* Allocate(size_t bytes);
@@ -155,12 +192,13 @@ OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close);
 OPVET_MODEL void* CurrentPipe();
 OPVET_MODEL Local MakeBuffer(Site site, int64_t bytes);
 OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes);
+OPVET_MODEL Local SpareBuffer(Site site);
 OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes);
 OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,
                           int64_t bytes);
 OPVET_MODEL Local QueueAllocate(Site site, int queue);
 OPVET_MODEL bool QueuePush(Site site, int queue, Local tensor, TPosition from, TPosition to);
-OPVET_MODEL Local QueuePop(Site site, int queue);
+OPVET_MODEL Local QueuePop(Site site, int queue, const Local* given = nullptr);
 OPVET_MODEL void QueueFree(Site site, int queue, Local tensor);
 OPVET_MODEL void QueueRetire(Site site, int queue);
 struct QueueCounts {
@@ -172,41 +210,69 @@ OPVET_MODEL void RaiseFlag(Site site, pipe_t from, pipe_t to, int id);
 OPVET_MODEL void AwaitFlag(Site site, pipe_t from, pipe_t to, int id);
 OPVET_MODEL int FreeEvent(Site site, pipe_t from, pipe_t to, bool take);
 OPVET_MODEL void ReturnEvent(Site site, pipe_t from, pipe_t to, int id);
-OPVET_MODEL void Barrier(pipe_t pipe);
-OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores);
+OPVET_MODEL void Barrier(Site site, pipe_t pipe);
+OPVET_MODEL void Rendezvous(Site site, bool with_cube, const Global* flags, int64_t cores);
+OPVET_MODEL void SignalCores(Site site, int mode, pipe_t pipe, int id);
+OPVET_MODEL void AwaitCores(Site site, int id);
 
 // These check one scalar access, and return where it may take place.
 OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bool write);
 OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, int bytes,
                                bool write);
+OPVET_MODEL void* LocalReference(Site site, Local at, int bytes);
+OPVET_MODEL void AwaitStores(Site site, const void* at, int bytes);
 OPVET_MODEL void* LocalPointer(Site site, Local at);
+OPVET_MODEL Local TensorAt(Site site, uintptr_t pointer);
 OPVET_MODEL void MoveBytes(void* to, const void* from, int bytes);
 
 OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer transfer);
 OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer transfer);
 OPVET_MODEL void CopyAcross(Site site, Local to, Local from, Transfer transfer);
-OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, int64_t count);
+OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, int64_t count,
+                            bool waits);
 OPVET_MODEL void SetAtomic(const char* operation, Type type);
 OPVET_MODEL void SetPadding(const void* value, int bytes);
 
-// `site.api` names the operation.
-OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b = {});
+// `site.api` names the operation, unless `name` does.
+OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b = {},
+                     const char* name = nullptr);
 OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, RoundMode mode);
 OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Operand b,
                               CMPMODE mode);
-OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, Operand a, Operand b,
-                             SELMODE mode);
-OPVET_MODEL void Reduce(Site site, Extent extent, Group group, Local to, int64_t stride,
-                        Operand from, ReduceOrder order, const Local* scratch = nullptr);
+OPVET_MODEL void ConvertScalar(Site site, Type type, void* to, float from, RoundMode mode);
+OPVET_MODEL void CompareIntoRegister(Site site, Extent extent, Operand a, Operand b, CMPMODE mode);
+OPVET_MODEL void MoveRegister(Site site, Local tensor, bool sets);
+// Without `mask`, the register chooses.
+OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, const Local* mask, Operand a,
+                             Operand b, SELMODE mode);
+
+OPVET_MODEL void Reduce(Site site, ReduceType kind, Extent extent, Group group, Local to,
+                        int64_t stride, Operand from, ReduceOrder order,
+                        const Local* scratch = nullptr);
+OPVET_MODEL uint64_t LastSum(Site site, Type type);
+OPVET_MODEL void ReduceMatrix(Site site, ReduceType kind, Local to, Operand from, Matrix shape,
+                              bool each_row, bool spoils_source);
+OPVET_MODEL void RunningSums(Site site, Local to, const Local* last_row, Operand from, Matrix shape,
+                             bool each_row);
+
 OPVET_MODEL void Enumerate(Site site, Extent extent, Operand to, const void* first,
                            const void* step);
 OPVET_MODEL void GatherLanes(Site site, Extent extent, Operand to, Local from, Local offsets);
-OPVET_MODEL uint64_t Compress(Site site, Local to, Operand from, Local pattern, int built_in,
-                              int64_t pattern_stride, int64_t repeats, int64_t count);
+OPVET_MODEL void GatherBlocks(Site site, Operand to, Local from, Local offsets, int64_t repeats);
+OPVET_MODEL uint64_t Compress(Site site, Local to, Operand from, Sieve sieve);
 OPVET_MODEL void Spread(Site site, Operand to, Local from, int64_t repeats);
-// Element (row, column) of the result comes from row·row_step + column·column_step.
-OPVET_MODEL void Restride(Site site, Operand to, Local from, int64_t rows, int64_t columns,
-                          int64_t row_step, int64_t column_step);
+OPVET_MODEL void BroadcastMatrix(Site site, Operand to, Matrix shape, Local from, Matrix given,
+                                 int axis);
+OPVET_MODEL void TransposeSquare(Site site, Operand to, Local from);
+OPVET_MODEL void TransposeBlocks(Site site, Type type, BlockList to, BlockList from,
+                                 int64_t repeats);
+
+OPVET_MODEL void SortPairs(Site site, Local to, Operand scores, Local indices, int64_t repeats,
+                           const Local* scratch);
+OPVET_MODEL void SplitPairs(Site site, Operand scores, Local indices, Local from, int64_t repeats);
+OPVET_MODEL void MergePairs(Site site, Operand to, Merge merge);
+OPVET_MODEL int MergedCount(Site site, int list);
+
 OPVET_MODEL void SetMask(Extent mask);
 OPVET_MODEL void SetCounterMode(bool on);
 OPVET_MODEL void SetDequantizationScale(double scale);

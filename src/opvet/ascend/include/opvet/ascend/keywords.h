@@ -20,7 +20,10 @@
 #define __out_pipe__(...)
 #define __inout_pipe__(...)
 #define __sync_alias__
+#define __tiling_data_ptr__
+#define __mix__(...)
 #define __forceinline__ inline
+#define __bf16 bfloat16_t
 #define GM_ADDR uint8_t*
 
 #define KERNEL_TASK_TYPE_DEFAULT(...)
@@ -75,6 +78,9 @@ constexpr int32_t HALF_DEFAULT_REPEAT_STRIDE = 4, ONE_FOURTH_DEFAULT_REPEAT_STRI
 constexpr int32_t B8_DATA_NUM_PER_BLOCK = 32, B16_DATA_NUM_PER_BLOCK = 16;
 constexpr int32_t B32_DATA_NUM_PER_BLOCK = 8, B16_BYTE_SIZE = 2, B32_BYTE_SIZE = 4;
 constexpr int32_t B16_DATA_NUM_PER_REPEAT = 128, B32_DATA_NUM_PER_REPEAT = 64;
+constexpr int32_t ONE_BLK_FLOAT_NUM = 8, ONE_BLK_HALF_NUM = 16, BRCB_BROADCAST_NUMBER = 8;
+constexpr int32_t NCHW_CONV_ADDR_LIST_SIZE = 16;
+constexpr uint16_t DEFAULT_DATA_COPY_NBURST = 1, DEFAULT_DATA_COPY_STRIDE = 0;
 constexpr uint64_t MASK_PLACEHOLDER = 0, FULL_MASK = ~uint64_t{0};
 #if __NPU_ARCH__ == 1001 || __NPU_ARCH__ == 2002
 constexpr uint32_t RESERVED_WORKSPACE = 2 << 20;
@@ -93,6 +99,8 @@ enum class RoundMode : uint8_t {
 };
 enum class CMPMODE : uint8_t { LT, GT, EQ, LE, GE, NE };
 enum class SELMODE : uint8_t { VSEL_CMPMASK_SPR, VSEL_TENSOR_SCALAR_MODE, VSEL_TENSOR_TENSOR_MODE };
+enum class ReduceType { SUM, MAX, MIN };
+enum class Hardware : uint8_t { GM, UB, L1, L0A, L0B, L0C, BIAS, FIXBUF, MAX };
 enum class ReduceOrder { ORDER_VALUE_INDEX, ORDER_INDEX_VALUE, ORDER_ONLY_VALUE, ORDER_ONLY_INDEX };
 enum class TPosition {
   GM,

@@ -42,8 +42,10 @@ class TQueBind {
   }
   template <typename T>
   OPVET_CALL void DeQue(LocalTensor<T>& tensor) {
-    tensor.opvet_place = opvet::ascend::QueuePop(OPVET_HERE, id_);
+    tensor.opvet_place = opvet::ascend::QueuePop(OPVET_HERE, id_, &tensor.opvet_place);
   }
+  // For a kernel that still has the tensor, and only waits for it.
+  OPVET_CALL void DeQue() { opvet::ascend::QueuePop(OPVET_HERE, id_); }
   template <typename T>
   OPVET_CALL void FreeTensor(const LocalTensor<T>& tensor) {
     opvet::ascend::QueueFree(OPVET_HERE, id_, tensor.opvet_place);
@@ -139,6 +141,45 @@ class TPipe {
     return FreeEvent(site, opvet::ascend::SourceOf(event), opvet::ascend::TargetOf(event), take);
   }
 };
+
+// Hands out consecutive tensors to a kernel that has no TPipe.
+template <Hardware hardware = Hardware::UB>
+class LocalMemAllocator {
+ public:
+  template <typename T, uint32_t size>
+  OPVET_CALL LocalTensor<T> Alloc() {
+    return Take<T>(OPVET_HERE, size);
+  }
+  template <TPosition position, typename T, uint32_t size>
+  OPVET_CALL LocalTensor<T> Alloc() {
+    return Take<T>(OPVET_HERE, size);
+  }
+  template <typename T>
+  OPVET_CALL LocalTensor<T> Alloc(uint32_t size) {
+    return Take<T>(OPVET_HERE, size);
+  }
+  template <TPosition position, typename T>
+  OPVET_CALL LocalTensor<T> Alloc(uint32_t size) {
+    return Take<T>(OPVET_HERE, size);
+  }
+  uint32_t GetCurAddr() const { return next_; }
+
+ private:
+  template <typename T>
+  LocalTensor<T> Take(opvet::ascend::Site site, int64_t size) {
+    if (hardware != Hardware::UB) Stop(site, "unsupported", "of a cube buffer is not modelled");
+    const opvet::ascend::Local place = PlaceBuffer(site, next_, size * sizeof(T));
+    next_ += (place.bytes + ONE_BLK_SIZE - 1) / ONE_BLK_SIZE * ONE_BLK_SIZE;
+    return LocalTensor<T>(place);
+  }
+  uint32_t next_ = 0;
+};
+
+template <typename T, TPosition position>
+OPVET_CALL bool PopStackBuffer(LocalTensor<T>& tensor) {
+  tensor.opvet_place = opvet::ascend::SpareBuffer(OPVET_HERE);
+  return true;
+}
 
 }  // namespace AscendC
 

@@ -12,6 +12,12 @@ OPVET_CALL inline void Require(bool holds, const char* text) {
   if (!holds) Stop(OPVET_SITE("The kernel's assertion"), "assertion", text);
 }
 
+// device_build.py puts this in the place of `kernel<<<blocks>>>`.
+template <typename... Arguments>
+OPVET_CALL void LaunchOnDevice(const Arguments&...) {
+  Stop(OPVET_SITE("A launch with <<<...>>>"), "unsupported", "is not modelled; use ICPU_RUN_KF");
+}
+
 }  // namespace opvet::ascend
 
 #define ASSERT(condition) opvet::ascend::Require(bool(condition), "fails: " #condition)
@@ -41,6 +47,8 @@ template <typename... Values>
 void PRINTF(const char* format, Values... values) {
   printf(format, values...);
 }
+template <typename Tensor, typename... Rest>
+void DumpTensor(const Tensor&, uint32_t, uint32_t, const Rest&...) {}
 OPVET_CALL inline void Trap() { opvet::ascend::Stop(OPVET_HERE, "crash", "stops the kernel"); }
 
 template <typename T, typename U>
@@ -86,6 +94,47 @@ constexpr float ToFloat(const T& value) {
   return value;
 }
 constexpr bfloat16_t ToBfloat16(const float& value) { return value; }
+constexpr float Cast(const bfloat16_t& value) { return value; }
+constexpr bfloat16_t Cast(const float& value) { return value; }
+
+template <typename T, typename U, RoundMode mode>
+OPVET_CALL U Cast(T value) {
+  U result;
+  opvet::ascend::ConvertScalar(OPVET_HERE, opvet::ascend::kType<U>, &result, value, mode);
+  return result;
+}
+template <typename T, typename U, RoundMode mode>
+OPVET_CALL U ScalarCast(T value) {
+  U result;
+  opvet::ascend::ConvertScalar(OPVET_HERE, opvet::ascend::kType<U>, &result, value, mode);
+  return result;
+}
+
+template <typename T>
+uint64_t GetScalarBitcodeValue(T value) {
+  uint64_t bits = 0;
+  memcpy(&bits, &value, sizeof value);
+  return bits;
+}
+
+template <int bit>
+constexpr int64_t GetBitCount(uint64_t value) {
+  return __builtin_popcountll(bit ? value : ~value);
+}
+template <int bit>
+constexpr int64_t GetSFFValue(uint64_t value) {
+  return __builtin_ffsll(bit ? value : ~value) - 1;
+}
+constexpr int64_t CountLeadingZero(uint64_t value) { return value ? __builtin_clzll(value) : 64; }
+template <int bit>
+constexpr int64_t ScalarGetCountOfValue(uint64_t value) {
+  return GetBitCount<bit>(value);
+}
+template <int bit>
+constexpr int64_t ScalarGetSFFValue(uint64_t value) {
+  return GetSFFValue<bit>(value);
+}
+constexpr int64_t ScalarCountLeadingZero(uint64_t value) { return CountLeadingZero(value); }
 
 constexpr uint32_t Ceil(uint32_t a, uint32_t b) { return b ? (a + b - 1) / b : 0; }
 constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return Ceil(a, b); }

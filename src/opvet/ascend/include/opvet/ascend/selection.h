@@ -24,14 +24,14 @@
   OPVET_CALL void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits,                   \
                          const LocalTensor<T>& src0, Second src1, SELMODE mode, uint32_t count) { \
     using namespace opvet::ascend;                                                                \
-    SelectLanes(OPVET_HERE, Count(count), Of(dst), bits.opvet_place, Of(src0), Of(src1), mode);   \
+    SelectLanes(OPVET_HERE, Count(count), Of(dst), &bits.opvet_place, Of(src0), Of(src1), mode);  \
   }                                                                                               \
   template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>         \
   OPVET_CALL void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits,                   \
                          const LocalTensor<T>& src0, Second src1, SELMODE mode, Mask mask,        \
                          Times times, const BinaryRepeatParams& strides) {                        \
     using namespace opvet::ascend;                                                                \
-    SelectLanes(OPVET_HERE, Repeats(mask, times, true), OPVET_STRIDED(dst), bits.opvet_place,     \
+    SelectLanes(OPVET_HERE, Repeats(mask, times, true), OPVET_STRIDED(dst), &bits.opvet_place,    \
                 OPVET_STRIDED(src0), OPVET_STRIDED(src1), mode);                                  \
   }
 
@@ -50,6 +50,30 @@ OPVET_CALL void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0,
   using namespace opvet::ascend;
   CompareLanes(OPVET_HERE, Repeats(mask, times, isSetMask), dst.opvet_place, OPVET_STRIDED(src0),
                OPVET_STRIDED(src1), mode);
+}
+
+// These four use the register of 128 bits in place of a tensor of them.
+template <typename T, bool isSetMask = true, typename Mask>
+OPVET_CALL void Compare(const LocalTensor<T>& src0, const LocalTensor<T>& src1, CMPMODE mode,
+                        Mask mask, const BinaryRepeatParams& strides) {
+  using namespace opvet::ascend;
+  CompareIntoRegister(OPVET_HERE, Repeats(mask, 1, isSetMask), OPVET_STRIDED(src0),
+                      OPVET_STRIDED(src1), mode);
+}
+template <typename T, SELMODE mode, typename Times>
+OPVET_CALL void Select(const LocalTensor<T>& dst, const LocalTensor<T>& src0,
+                       const LocalTensor<T>& src1, Times times, const BinaryRepeatParams& strides) {
+  using namespace opvet::ascend;
+  SelectLanes(OPVET_HERE, Repeats(0, times, false), OPVET_STRIDED(dst), nullptr,
+              OPVET_STRIDED(src0), OPVET_STRIDED(src1), mode);
+}
+template <typename T>
+OPVET_CALL void GetCmpMask(const LocalTensor<T>& dst) {
+  opvet::ascend::MoveRegister(OPVET_HERE, dst.opvet_place, false);
+}
+template <typename T>
+OPVET_CALL void SetCmpMask(const LocalTensor<T>& src) {
+  opvet::ascend::MoveRegister(OPVET_HERE, src.opvet_place, true);
 }
 
 OPVET_COMPARE_SCALAR(CompareScalar)

@@ -19,6 +19,11 @@ template <typename T>
 class LocalTensor {
  public:
   using PrimType = T;
+#ifdef ASCENDC_CPU_DEBUG
+  using Address = T*;
+#else
+  using Address = uint64_t;
+#endif
 
   LocalTensor() = default;
   OPVET_CALL LocalTensor(TPosition, uint32_t address, uint32_t size)
@@ -50,10 +55,12 @@ class LocalTensor {
               sizeof(T));
   }
   OPVET_CALL T& operator()(int64_t index) const {
-    return *static_cast<T*>(opvet::ascend::LocalPointer(OPVET_HERE, (*this)[index].opvet_place));
+    return *static_cast<T*>(
+        opvet::ascend::LocalReference(OPVET_HERE, (*this)[index].opvet_place, sizeof(T)));
   }
-  OPVET_CALL T* GetPhyAddr(int64_t offset = 0) const {
-    return static_cast<T*>(opvet::ascend::LocalPointer(OPVET_HERE, opvet_place)) + offset;
+  OPVET_CALL Address GetPhyAddr(int64_t offset = 0) const {
+    return reinterpret_cast<Address>(
+        opvet::ascend::LocalPointer(OPVET_HERE, (*this)[offset].opvet_place));
   }
 
   uint32_t GetSize() const { return opvet_place.bytes / sizeof(T); }
@@ -99,7 +106,10 @@ class GlobalTensor {
     MoveBytes(AccessGlobal(OPVET_HERE, opvet_place, index * sizeof(T), kType<T>, sizeof(T), true),
               &value, sizeof(T));
   }
-  T& operator()(int64_t index) const { return *GetPhyAddr(index); }
+  OPVET_CALL T& operator()(int64_t index) const {
+    opvet::ascend::AwaitStores(OPVET_HERE, GetPhyAddr(index), sizeof(T));
+    return *GetPhyAddr(index);
+  }
   T* GetPhyAddr(int64_t offset = 0) const { return (T*)opvet_place.address + offset; }
 
   uint64_t GetSize() const { return size_; }

@@ -10,3 +10,4 @@
 #include "opvet/ascend/model/reductions.h"
 #include "opvet/ascend/model/scalars.h"
 #include "opvet/ascend/model/selection.h"
+#include "opvet/ascend/model/sorting.h"

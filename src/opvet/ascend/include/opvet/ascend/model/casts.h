@@ -37,6 +37,13 @@ inline int ModesOf(Type from, Type to) {
   return 0;
 }
 
+inline void ReportCast(Site site, Type from, Type to, RoundMode mode, bool has_pair) {
+  constexpr const char* kModes[] = {"NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"};
+  ReportType(site,
+             Text("from ", NameOf(from), " to ", NameOf(to),
+                  has_pair ? Text(" with CAST_", kModes[int(mode) % 7]) : "", " does not exist"));
+}
+
 inline double ToWhole(double value, RoundMode mode) {
   switch (mode) {
     case RoundMode::CAST_FLOOR:
@@ -52,11 +59,13 @@ inline double ToWhole(double value, RoundMode mode) {
   }
 }
 
-// Overflow saturates; an infinity stays one where the type has it.
+// Overflow gives infinity, unless the mode rounds that number towards zero.
 template <int E, int M>
-uint32_t Saturated(double value, RoundMode mode) {
+uint32_t Narrowed(double value, RoundMode mode) {
   const uint32_t bits = numbers::Narrow<E, M>(value, mode), infinity = ((1u << E) - 1) << M;
-  return bits - ((bits & infinity) == infinity && std::isfinite(value));
+  const bool inward = mode == RoundMode::CAST_TRUNC || mode == RoundMode::CAST_ODD ||
+                      mode == (value > 0 ? RoundMode::CAST_FLOOR : RoundMode::CAST_CEIL);
+  return bits - (inward && (bits & infinity) == infinity && std::isfinite(value));
 }
 
 template <typename To>
@@ -70,13 +79,22 @@ To Converted(double value, RoundMode mode, bool same_type) {
                                             : To(value);
   } else if constexpr (sizeof(To) == 2) {
     const uint16_t bits =
-        std::is_same_v<To, half> ? Saturated<5, 10>(value, mode) : Saturated<8, 7>(value, mode);
+        std::is_same_v<To, half> ? Narrowed<5, 10>(value, mode) : Narrowed<8, 7>(value, mode);
     return __builtin_bit_cast(To, bits);
   } else {
-    if (same_type) return ToWhole(value, mode);
+    if (same_type) return value ? ToWhole(value, mode) : 0;  // The 910B's table gives 0 for -0.
     return float(value) == value ? float(value)
-                                 : __builtin_bit_cast(float, Saturated<8, 23>(value, mode));
+                                 : __builtin_bit_cast(float, Narrowed<8, 23>(value, mode));
   }
+}
+
+OPVET_MODEL void ConvertScalar(Site site, Type type, void* to, float from, RoundMode mode) {
+  const bool rounds = mode >= RoundMode::CAST_RINT && mode <= RoundMode::CAST_ROUND;
+  if (type == Type::kHalf ? mode != RoundMode::CAST_ODD : type != Type::kInt32 || !rounds)
+    ReportCast(site, Type::kFloat, type, mode, true);
+  WithType(type, [&](auto value) {
+    *static_cast<decltype(value)*>(to) = Converted<decltype(value)>(from, mode, false);
+  });
 }
 
 OPVET_MODEL void SetDequantizationScale(double scale) {
@@ -93,19 +111,25 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
   if (!lanes.last) return;
   if (to.type == Type::kOther || from.type == Type::kOther)
     Fail(site, "unsupported", "of this type is not modelled");
-  constexpr const char* kModes[] = {"NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD"};
-  if (chip.Is(Chip::k910B) && !(modes >> int(mode) & 1)) {
-    Report(site, "dtype", "from ", NameOf(from.type), " to ", NameOf(to.type),
-           modes ? Text(" with CAST_", kModes[int(mode) % 7]) : "", " does not exist on this chip");
-  }
+  for (const Type type : {from.type, to.type})
+    RequireModelled(site, type, kUnsigned64 | kTypes<double>);
+  CheckDestination(site, lanes, to);
+  if (!(modes >> int(mode) & 1)) ReportCast(site, from.type, to.type, mode, modes);
   const bool scaled = from.type == Type::kInt32 && to.type == Type::kHalf;
   const bool mutated = modes > 1 && !scaled && mutant.Strikes("rounding", site);
   if (mutated) mode = mode == RoundMode::CAST_FLOOR ? RoundMode::CAST_CEIL : RoundMode::CAST_FLOOR;
   FeedsBack(site, lanes, to, from, false);
   Decode(from.type, Load(site, from, lanes, source), values);
+  const std::optional<double>& scale = machine().core->dequantization_scale;
   if (scaled) {
     mode = RoundMode::CAST_RINT;
-    for (double& value : values) value *= machine().core->dequantization_scale;
+    for (double& value : values) value *= scale.value_or(1);
+  }
+  // Only the 950 and the 310B start with a scale of 1.
+  if (scaled && !scale && !chip.Is(Chip::k310B, Chip::k950)) {
+    const int origin =
+        OriginAt(site, "uninitialized", "to half scales by a number that no SetDeqScale has set");
+    source.Mark(0, source.bytes.size(), Undefined(origin));
   }
   for (size_t at = 0; from.type == Type::kInt64 && at < values.size(); ++at) {
     // Rounding to odd first keeps the second rounding exact, where 53 bits do not hold the number.
@@ -122,6 +146,7 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
   });
   for (size_t at = 0; !source.defined && at < values.size(); ++at)
     result.Mark(at * size, size, source.OfElement(at, source_size));
+  MarkSaturation(site, to.type, result);
   if (mutated) mutant.Taint(result);
   WriteLocal(site, kVector, to.at, SpansOf(to, lanes), result);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "opvet/ascend/model/mutants.h"
+#include "opvet/ascend/model/queues.h"
 #include "opvet/ascend/model/races.h"
 
 namespace opvet::ascend {
@@ -10,6 +11,7 @@ constexpr int64_t kMostRows = 4095, kMostRowBytes = 2097151;
 
 // Returns whether there is anything to copy.
 inline bool Validate(Site site, Transfer& copy, const uint8_t* global = nullptr) {
+  if (copy.exact) RequireChip(site, !chip.Is(Chip::k910, Chip::k310P));
   if (!copy.exact && uintptr_t(global) % copy.element_bytes)
     Report(site, "alignment", "is given a global address that splits an element of ",
            copy.element_bytes, " bytes");
@@ -31,13 +33,6 @@ inline bool Validate(Site site, Transfer& copy, const uint8_t* global = nullptr)
     Fail(site, "out-of-bounds", "is asked for ", copy.rows * copy.row_bytes,
          " bytes, far more than local memory holds");
   return copy.rows > 0 && copy.row_bytes > 0;
-}
-
-inline Spans Rows(int64_t rows, int64_t bytes, int64_t gap) {
-  if (!gap) return Spans(rows * bytes);
-  Spans spans;
-  for (int64_t row = 0; row < rows; ++row) spans.Add(row * (bytes + gap), bytes);
-  return spans;
 }
 
 // Lays the rows out as they arrive in local memory, each padded to whole blocks.
@@ -91,7 +86,7 @@ OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer copy) {
   if (stuck) from.address = start;
   const Spans source = Rows(copy.rows, copy.row_bytes, copy.source_gap);
   if (core.seen[kInbound][kOutbound] != core.issued[kOutbound])
-    CheckStores(site, kInbound, from.address, source, false);
+    CheckStores(site, kInbound, from.address, source, false, false);
   ReadGlobal(site, from, source, rows);
   mutant.Vary(from.address, copy.type, rows);
   if (missing) std::fill(rows.bytes.begin(), rows.bytes.end(), 0);
@@ -111,6 +106,7 @@ inline void CombineAtomically(Site site, Global to, const Spans& target, Block& 
   const Core& core = *machine().core;
   const Type type = core.atomic_type;
   RequireType(site, type, kSigned | kTypes<int8_t, bfloat16_t>);
+  RequireModelled(site, type, kIntegers64);
   double* a = Decode(type, rows, ours);
   const double* b = Decode(type, ReadGlobal(site, to, target, old, Mode::kAtomic), theirs);
   const char letter = core.atomic[1];  // Add, Max or Min.
@@ -148,7 +144,7 @@ OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer copy) {
   const int64_t slack = RoundUp(copy.row_bytes, kBlockBytes) - copy.row_bytes;
   ReadLocal(site, kOutbound, from, Rows(copy.rows, copy.row_bytes, slack + copy.source_gap), rows);
   const Spans target = Rows(copy.rows, copy.row_bytes, copy.destination_gap);
-  CheckStores(site, kOutbound, to.address, target, core.atomic);
+  CheckStores(site, kOutbound, to.address, target, core.atomic, true);
   if (core.atomic) CombineAtomically(site, to, target, rows);
   WriteGlobal(site, to, target, rows, copy.type, core.atomic ? Mode::kAtomic : Mode::kWrite);
 }
@@ -162,13 +158,30 @@ OPVET_MODEL void CopyAcross(Site site, Local to, Local from, Transfer copy) {
   WriteLocal(site, kVector, to, Rows(copy.rows, copy.row_bytes, copy.destination_gap), rows);
 }
 
-// The library routine orders its own copies.
-OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, int64_t count) {
+// Fill writes the value to the local memory after the kernel's buffers, and copies it out of there.
+// It waits neither for earlier uses of that memory, nor for its copy to end.
+inline void StageFill(Site site, Global to, int size, const void* value, int64_t count) {
+  static Block staged;
+  Core& core = Issue(site, kVector);
+  const Local stage = AddBuffer(core, core.used_bytes, kBlockBytes);
+  staged.Resize(kBlockBytes);
+  for (int at = 0; at < kBlockBytes; at += size) memcpy(&staged.bytes[at], value, size);
+  WriteLocal(site, kVector, stage, Spans(kBlockBytes), staged, kBlockBytes, true);
+  Learn(core.seen[kOutbound], Drained(core, kVector));
+  Issue(site, kOutbound);
+  ReadLocal(site, kOutbound, stage, Spans(kBlockBytes), staged);
+  CheckStores(site, kOutbound, to.address, Spans(count * size), false, true);
+  Barrier(site, PIPE_MTE3);
+}
+
+OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, int64_t count,
+                            bool waits) {
   const Inside inside;
   static Block part;
   const int64_t size = SizeOf(type), step = kModelledBytes / size;
   CheckGlobal(site, Owner(to.base), to.address, 0, count * size, true, 0);
-  Barrier(PIPE_ALL);
+  if (count <= 0) return;
+  waits ? Barrier(site, PIPE_ALL) : StageFill(site, to, size, value, count);
   for (int64_t done = 0; done < count && uint64_t(done * size) < kArenaBytes;
        done += step, to.address += step * size) {
     part.Resize(std::min(step, count - done) * size);

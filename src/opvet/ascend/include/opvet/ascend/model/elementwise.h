@@ -7,28 +7,58 @@
 
 namespace opvet::ascend {
 
-using Loop = void (*)(double* __restrict old, const double* a, const double* b, int64_t count);
+template <typename Number>
+using Loop = void (*)(Number* __restrict old, const Number* a, const Number* b, int64_t count,
+                      Type type);
 
 struct Operation {
   const char* name;
   Types types;
-  Loop real = nullptr, integer = nullptr;  // With neither, the first source is copied.
-  const char* mistake = nullptr;           // What a slip would put in its place.
-  enum Traits { kNone, kReadsDestination = 1, kAccumulates = 2, kOrdered = 4, kBitwise = 8 };
+  Loop<double> real = nullptr;
+  Loop<int64_t> integer = nullptr;  // With neither loop, the first source is copied.
+  const char* mistake = nullptr;    // What a slip would put in its place.
+  enum Traits {
+    kNone,
+    kReadsDestination = 1,
+    kAccumulates = 2,
+    kOrdered = 4,
+    kBitwise = 8,
+    kShifts = 16,
+    kLibrary = 32,    // Its page forbids work in place.
+    kNoScratch = 64,  // It has only its destination to work in, so work in place goes wrong.
+    kBounded = 128    // Its result is invalid beyond the largest half.
+  };
   int traits = kNone;
 };
 
-#define OPVET_LOOP(Number, formula)                                               \
-  [](double* __restrict out, const double* as, const double* bs, int64_t count) { \
-    for (int64_t at = 0; at < count; ++at) {                                      \
-      [[maybe_unused]] const Number old = out[at], a = as[at], b = bs[at];        \
-      out[at] = formula;                                                          \
-    }                                                                             \
+#define OPVET_LOOP(Number, formula)                                             \
+  [](Number* __restrict out, const Number* as, const Number* bs, int64_t count, \
+     [[maybe_unused]] Type type) {                                              \
+    for (int64_t at = 0; at < count; ++at) {                                    \
+      [[maybe_unused]] const Number old = out[at], a = as[at], b = bs[at];      \
+      out[at] = formula;                                                        \
+    }                                                                           \
   }
 #define OPVET_REAL(formula) OPVET_LOOP(double, formula), nullptr
-#define OPVET_INTEGER(formula) OPVET_LOOP(int64_t, uint32_t(formula))
-#define OPVET_FUNCTION(Name, formula) \
-  { #Name, kReals, OPVET_REAL(formula), "Copy" }
+#define OPVET_INTEGER(formula) nullptr, OPVET_LOOP(int64_t, formula)
+#define OPVET_BOTH(real, integer) OPVET_LOOP(double, real), OPVET_LOOP(int64_t, integer)
+#define OPVET_WRAPPING(sign) OPVET_BOTH(a sign b, uint64_t(a) sign b)
+#define OPVET_FUNCTION(Name, formula, ...) \
+  { #Name, kReals, OPVET_REAL(formula), "Copy", __VA_ARGS__ }
+
+// A signed type keeps its sign bit, and loses the one below it.
+inline int64_t ShiftedLeft(Type type, int64_t value, int64_t bits) {
+  const int width = 8 * SizeOf(type);
+  if (uint64_t(bits) > uint64_t(width)) return 0;
+  const uint64_t shifted = bits < 64 ? uint64_t(value) << bits : 0;
+  const uint64_t sign =
+      IsAmong(type, kTypes<int8_t, int16_t, int32_t, int64_t>) ? uint64_t{1} << (width - 1) : 0;
+  return (shifted & ~sign) | (value & sign);
+}
+
+inline int64_t ShiftedRight(int64_t value, int64_t bits) {
+  return value >> std::clamp<int64_t>(bits, 0, 63);
+}
 
 inline uint64_t IntegerPower(int64_t base, int64_t exponent) {
   if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 ? base : 1) : 0;
@@ -43,72 +73,74 @@ inline const Operation& OperationNamed(const char* name) {
   constexpr Types kShorts = kTypes<int16_t, uint16_t>,
                   kIntegers = kShorts | kTypes<int32_t, uint32_t>;
   static const Operation kAll[] = {
-      {"Add", kSigned, OPVET_REAL(a + b), "Sub", O::kAccumulates},
-      {"Sub", kSigned, OPVET_REAL(a - b), "Add", O::kAccumulates | O::kOrdered},
-      {"Mul", kSigned, OPVET_LOOP(double, a* b), OPVET_INTEGER(uint64_t(a) * b), "Add",
-       O::kAccumulates},
+      {"Add", kSigned, OPVET_WRAPPING(+), "Sub", O::kAccumulates},
+      {"Sub", kSigned, OPVET_WRAPPING(-), "Add", O::kAccumulates | O::kOrdered},
+      {"Mul", kSigned, OPVET_WRAPPING(*), "Add", O::kAccumulates},
       {"Div", kReals, OPVET_REAL(a / b), "Mul", O::kOrdered},
-      {"Max", kSigned, OPVET_REAL(Larger(a, b)), "Min", O::kAccumulates},
-      {"Min", kSigned, OPVET_REAL(Smaller(a, b)), "Max", O::kAccumulates},
+      {"Max", kSigned, OPVET_BOTH(Larger(a, b), std::max(a, b)), "Min", O::kAccumulates},
+      {"Min", kSigned, OPVET_BOTH(Smaller(a, b), std::min(a, b)), "Max", O::kAccumulates},
       {"AddRelu", kReals | kTypes<int16_t>, OPVET_REAL(Larger(a + b, 0)), "Add", O::kAccumulates},
       {"SubRelu", kReals | kTypes<int16_t>, OPVET_REAL(Larger(a - b, 0)), "Sub",
        O::kAccumulates | O::kOrdered},
-      {"Adds", kSigned, OPVET_REAL(a + b), "Muls"},
-      {"Muls", kSigned, OPVET_LOOP(double, a* b), OPVET_INTEGER(uint64_t(a) * b), "Adds"},
-      {"Maxs", kSigned, OPVET_REAL(Larger(a, b)), "Mins"},
-      {"Mins", kSigned, OPVET_REAL(Smaller(a, b)), "Maxs"},
-      {"ClampMax", kReals, OPVET_REAL(Smaller(a, b)), "ClampMin"},
-      {"ClampMin", kReals, OPVET_REAL(Larger(a, b)), "ClampMax"},
-      {"LeakyRelu", kReals, OPVET_REAL(a < 0 ? a * b : a), "Relu"},
-      {"Axpy", kReals, OPVET_REAL(a * b + old), "Muls", O::kReadsDestination},
-      {"MulAddDst", kReals, OPVET_REAL(a * b + old), "Mul", O::kReadsDestination},
-      {"FusedMulAdd", kReals, OPVET_REAL(a * old + b), "MulAddDst", O::kReadsDestination},
-      {"And", kShorts, nullptr, OPVET_INTEGER(a & b), "Or", O::kBitwise},
-      {"Or", kShorts, nullptr, OPVET_INTEGER(a | b), "And", O::kBitwise},
-      {"Xor", kShorts, nullptr, OPVET_INTEGER(a ^ b), "Or", O::kBitwise},
-      {"Not", kShorts, nullptr, OPVET_INTEGER(~a), "Copy", O::kBitwise},
-      {"ShiftLeft", kIntegers, nullptr, OPVET_INTEGER(uint64_t(a) << std::clamp<int64_t>(b, 0, 32)),
-       "ShiftRight"},
-      {"ShiftRight", kIntegers, nullptr, OPVET_INTEGER(a >> std::clamp<int64_t>(b, 0, 32)),
-       "ShiftLeft"},
-      {"Power", kReals | kTypes<int32_t>, OPVET_LOOP(double, std::pow(a, b)),
-       OPVET_INTEGER(IntegerPower(a, b)), "Mul", O::kOrdered},
-      {"Fmod", kReals, OPVET_REAL(std::fmod(a, b)), "Div", O::kOrdered},
-      {"Relu", kReals | kTypes<int32_t>, OPVET_REAL(Larger(a, 0)), "Copy"},
+      {"Adds", kSigned, OPVET_WRAPPING(+), "Muls"},
+      {"Muls", kSigned, OPVET_WRAPPING(*), "Adds"},
+      {"Maxs", kSigned, OPVET_BOTH(Larger(a, b), std::max(a, b)), "Mins"},
+      {"Mins", kSigned, OPVET_BOTH(Smaller(a, b), std::min(a, b)), "Maxs"},
+      {"ClampMax", kReals, OPVET_REAL(Smaller(a, b)), "ClampMin", O::kLibrary},
+      {"ClampMin", kReals, OPVET_REAL(Larger(a, b)), "ClampMax", O::kLibrary},
+      {"LeakyRelu", kReals, OPVET_REAL(std::signbit(a) ? a * b : a), "Relu"},
+      // None of these three is fused: the product is rounded, and may overflow.
+      {"Axpy", kReals, OPVET_REAL(Rounded(type, a * b) + old), "Muls", O::kReadsDestination},
+      {"MulAddDst", kReals, OPVET_REAL(Rounded(type, a * b) + old), "Mul", O::kReadsDestination},
+      {"FusedMulAdd", kReals, OPVET_REAL(Rounded(type, a * old) + b), "MulAddDst",
+       O::kReadsDestination},
+      {"And", kShorts, OPVET_INTEGER(a & b), "Or", O::kBitwise},
+      {"Or", kShorts, OPVET_INTEGER(a | b), "And", O::kBitwise},
+      {"Xor", kShorts, OPVET_INTEGER(a ^ b), "Or", O::kBitwise | O::kLibrary},
+      {"Not", kShorts, OPVET_INTEGER(~a), "Copy", O::kBitwise},
+      {"ShiftLeft", kIntegers, OPVET_INTEGER(ShiftedLeft(type, a, b)), "ShiftRight", O::kShifts},
+      {"ShiftRight", kIntegers, OPVET_INTEGER(ShiftedRight(a, b)), "ShiftLeft", O::kShifts},
+      {"RoundingShiftRight", kIntegers,
+       OPVET_INTEGER(ShiftedRight(a, b) + (b > 0 && ShiftedRight(a, b - 1) & 1)), "ShiftLeft",
+       O::kShifts},
+      {"Power", kReals | kTypes<int32_t>, OPVET_BOTH(std::pow(a, b), IntegerPower(a, b)), "Mul",
+       O::kOrdered | O::kLibrary},
+      {"Fmod", kReals, OPVET_REAL(std::fmod(a, b)), "Div", O::kOrdered | O::kLibrary},
+      {"Relu", kReals | kTypes<int32_t>, OPVET_BOTH(Larger(a, 0), a > 0 ? a : 0), "Copy"},
+      {"Abs", kReals, OPVET_BOTH(std::abs(a), a < 0 ? -uint64_t(a) : a), "Copy"},
       {"Duplicate", kMovable},
       {"Copy", kMovable},
-      OPVET_FUNCTION(Abs, std::abs(a)),
-      OPVET_FUNCTION(Acos, std::acos(a)),
-      OPVET_FUNCTION(Acosh, std::acosh(a)),
-      OPVET_FUNCTION(Asin, std::asin(a)),
-      OPVET_FUNCTION(Asinh, std::asinh(a)),
-      OPVET_FUNCTION(Atan, std::atan(a)),
-      OPVET_FUNCTION(Atanh, std::atanh(a)),
-      OPVET_FUNCTION(Ceil, std::ceil(a)),
-      OPVET_FUNCTION(Cos, std::cos(a)),
-      OPVET_FUNCTION(Cosh, std::cosh(a)),
-      OPVET_FUNCTION(Erf, std::erf(a)),
-      OPVET_FUNCTION(Erfc, std::erfc(a)),
-      OPVET_FUNCTION(Exp, std::exp(a)),
-      OPVET_FUNCTION(Floor, std::floor(a)),
-      OPVET_FUNCTION(Frac, a - std::trunc(a)),
-      OPVET_FUNCTION(Lgamma, std::lgamma(a)),
-      OPVET_FUNCTION(Ln, std::log(a)),
-      OPVET_FUNCTION(Log, std::log(a)),
-      OPVET_FUNCTION(Log10, std::log10(a)),
-      OPVET_FUNCTION(Log2, std::log2(a)),
-      OPVET_FUNCTION(Reciprocal, 1 / a),
-      OPVET_FUNCTION(Round, std::nearbyint(a)),
-      OPVET_FUNCTION(Rsqrt, 1 / std::sqrt(a)),
-      OPVET_FUNCTION(Sigmoid, 1 / (1 + std::exp(-a))),
-      OPVET_FUNCTION(Sign, (a > 0) - (a < 0)),
-      OPVET_FUNCTION(Silu, a / (1 + std::exp(-a))),
-      OPVET_FUNCTION(Sin, std::sin(a)),
-      OPVET_FUNCTION(Sinh, std::sinh(a)),
-      OPVET_FUNCTION(Sqrt, std::sqrt(a)),
-      OPVET_FUNCTION(Tan, std::tan(a)),
-      OPVET_FUNCTION(Tanh, std::tanh(a)),
-      OPVET_FUNCTION(Trunc, std::trunc(a)),
+      OPVET_FUNCTION(Exp, std::exp(a), O::kNone),
+      OPVET_FUNCTION(Ln, std::log(a), O::kNone),
+      OPVET_FUNCTION(Reciprocal, 1 / a, O::kNone),
+      OPVET_FUNCTION(Rsqrt, 1 / std::sqrt(a), O::kNone),
+      OPVET_FUNCTION(Sqrt, std::sqrt(a), O::kNone),
+      OPVET_FUNCTION(Acos, std::acos(a), O::kLibrary),
+      OPVET_FUNCTION(Acosh, std::acosh(a), O::kLibrary | O::kBounded),
+      OPVET_FUNCTION(Asin, std::asin(a), O::kLibrary),
+      OPVET_FUNCTION(Asinh, std::asinh(a), O::kLibrary | O::kBounded),
+      OPVET_FUNCTION(Atan, std::atan(a), O::kLibrary),
+      OPVET_FUNCTION(Atanh, std::atanh(a), O::kLibrary),
+      OPVET_FUNCTION(Ceil, std::ceil(a), O::kLibrary),
+      OPVET_FUNCTION(Cos, std::cos(a), O::kLibrary | O::kBounded),
+      OPVET_FUNCTION(Cosh, std::cosh(a), O::kLibrary),
+      OPVET_FUNCTION(Erf, std::erf(a), O::kLibrary),
+      OPVET_FUNCTION(Erfc, std::erfc(a), O::kLibrary),
+      OPVET_FUNCTION(Floor, std::floor(a), O::kLibrary),
+      OPVET_FUNCTION(Frac, a - std::trunc(a), O::kLibrary),
+      OPVET_FUNCTION(Lgamma, std::lgamma(a), O::kLibrary),
+      OPVET_FUNCTION(Log, std::log(a), O::kLibrary),
+      OPVET_FUNCTION(Log10, std::log10(a), O::kLibrary),
+      OPVET_FUNCTION(Log2, std::log2(a), O::kLibrary),
+      OPVET_FUNCTION(Round, std::nearbyint(a), O::kNone),
+      OPVET_FUNCTION(Sigmoid, 1 / (1 + std::exp(-a)), O::kLibrary),
+      OPVET_FUNCTION(Sign, (a > 0) - (a < 0), O::kLibrary),
+      OPVET_FUNCTION(Silu, a / (1 + std::exp(-a)), O::kNoScratch),
+      OPVET_FUNCTION(Sin, std::sin(a), O::kLibrary | O::kBounded),
+      OPVET_FUNCTION(Sinh, std::sinh(a), O::kLibrary),
+      OPVET_FUNCTION(Tan, std::tan(a), O::kLibrary | O::kBounded),
+      OPVET_FUNCTION(Tanh, std::tanh(a), O::kLibrary),
+      OPVET_FUNCTION(Trunc, std::trunc(a), O::kNone),
   };
   static std::unordered_map<const char*, const Operation*> known;
   const Operation*& found = known[name];
@@ -122,6 +154,8 @@ inline const Operation& OperationNamed(const char* name) {
 #undef OPVET_LOOP
 #undef OPVET_REAL
 #undef OPVET_INTEGER
+#undef OPVET_BOTH
+#undef OPVET_WRAPPING
 #undef OPVET_FUNCTION
 
 // A defined 0 settles a bit of And, and a defined 1 one of Or.
@@ -138,10 +172,65 @@ inline void SpreadBitwise(const Operation& operation, Block& a, Block& b, Block&
   }
 }
 
+struct Sources {
+  Type type;
+  const Block& a;
+  const Block* b;    // Null for an operation of one source.
+  const Block* old;  // Null unless the destination is read.
+};
+
+template <typename Number>
+void Apply(Loop<Number> loop, const Sources& from, Type type, Block& result) {
+  static std::vector<Number> as, bs, out;
+  Decode(from.type, from.a, as);
+  if (from.b) Decode(from.type, *from.b, bs);
+  from.old ? void(Decode(type, *from.old, out)) : out.resize(as.size());
+  loop(out.data(), as.data(), (from.b ? bs : as).data(), as.size(), type);
+  Encode(type, out.data(), out.size(), result.bytes.data());
+}
+
+inline void SpreadUndefined(const Sources& from, int size, Block& result) {
+  const int source_size = SizeOf(from.type);
+  for (size_t at = 0; at * size < result.bytes.size(); ++at) {
+    Shadow why = from.a.OfElement(at, source_size);
+    if (from.b) why = Either(why, from.b->OfElement(at, source_size));
+    if (from.old) why = Either(why, from.old->OfElement(at, size));
+    result.Mark(at * size, size, why);
+  }
+}
+
+inline void MarkBeyondBounds(Site site, Type type, const Block& source, Block& result) {
+  static Numbers values;
+  const int size = SizeOf(type);
+  Decode(type, source, values);
+  for (size_t at = 0; at < values.size(); ++at) {
+    if (!std::isfinite(values[at]) || std::abs(values[at]) <= kLargestHalf) continue;
+    if (result.OfElement(at, size)) continue;
+    const int origin = OriginAt(site, "capacity",
+                                "is given a number beyond 65504, and its result there is invalid");
+    result.Mark(at * size, size, Undefined(origin));
+  }
+}
+
+// Released kernels shift a byte into the sign bit, so they disagree with the page.
+inline void NoteKeptSign(Site site, Type type, const Block& source, const void* bits) {
+  static Integers values;
+  const int64_t count = NumberAt(type, bits);
+  const int top = 8 * SizeOf(type) - 1;
+  if (!IsAmong(type, kSigned) || count < 0 || count > top) return;
+  Decode(type, source, values);
+  for (size_t at = 0; at < values.size(); ++at) {
+    if ((values[at] >> (top - count) & 1) == (values[at] < 0) || source.OfElement(at, SizeOf(type)))
+      continue;
+    return Report(
+        site, "note",
+        "keeps the sign bit of a signed type, as documented, and so differs from << here");
+  }
+}
+
 inline void Compute(Site site, const Operation& operation, const Lanes& lanes, const Operand& to,
                     const Operand& a, const Operand& b, bool mutated) {
   static Block first, second, old, result;
-  static Numbers as, bs, out;
   const Spans target = SpansOf(to, lanes);
   Load(site, a, lanes, first);
   if (!operation.real && !operation.integer) {
@@ -150,44 +239,66 @@ inline void Compute(Site site, const Operation& operation, const Lanes& lanes, c
   }
   const bool binary = b.scalar || b.type != Type::kOther,
              reads_old = operation.traits & Operation::kReadsDestination;
-  const int size = SizeOf(to.type), source_size = SizeOf(a.type);
-  const int64_t count = target.bytes / size;
   // Bits are bits, whatever type a kernel gives them.
   const bool bitwise = operation.traits & Operation::kBitwise;
-  const Type type = bitwise ? Type::kUint8 : a.type;
-  Block& other = binary ? Load(site, b, lanes, second) : first;
-  Decode(type, first, as);
-  if (binary) Decode(type, other, bs);
-  reads_old ? void(Decode(to.type, Load(site, to, lanes, old), out)) : out.resize(as.size());
-  const bool whole = operation.integer && (!operation.real || !IsFloating(type));
-  (whole ? operation.integer : operation.real)(out.data(), as.data(), (binary ? bs : as).data(),
-                                               as.size());
-  Encode(bitwise ? type : to.type, out.data(), out.size(),
-         result.Resize(target.bytes).bytes.data());
-  if (!first.defined || !other.defined || (reads_old && !old.defined)) {
-    if (bitwise) SpreadBitwise(operation, first, other, result);
-    for (int64_t at = 0; !bitwise && at < count; ++at) {
-      const Shadow sources =
-          Either(first.OfElement(at, source_size), other.OfElement(at, source_size));
-      result.Mark(at * size, size, Either(sources, reads_old ? old.OfElement(at, size) : 0));
-    }
+  const Sources sources = {bitwise ? Type::kUint8 : a.type, first,
+                           binary ? &Load(site, b, lanes, second) : nullptr,
+                           reads_old ? &Load(site, to, lanes, old) : nullptr};
+  const Type type = bitwise ? Type::kUint8 : to.type;
+  result.Resize(target.bytes);
+  if (operation.integer && (!operation.real || !IsFloating(type))) {
+    RequireModelled(site, type, kUnsigned64);
+    Apply(operation.integer, sources, type, result);
+  } else {
+    RequireModelled(site, type, ~(kReals | kTypes<bfloat16_t, double>)&~operation.types);
+    Apply(operation.real, sources, type, result);
   }
+  if (!first.defined || (binary && !second.defined) || (reads_old && !old.defined)) {
+    bitwise ? SpreadBitwise(operation, first, binary ? second : first, result)
+            : SpreadUndefined(sources, SizeOf(type), result);
+  }
+  if (operation.traits & Operation::kBounded) MarkBeyondBounds(site, type, first, result);
+  if (operation.traits & Operation::kShifts && !strcmp(operation.name, "ShiftLeft"))
+    NoteKeptSign(site, type, first, b.scalar);
+  MarkSaturation(site, type, result);
   if (mutated) mutant.Taint(result);
   WriteLocal(site, kVector, to.at, target, result);
 }
 
-OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b) {
+inline void CheckShift(Site site, const Operand& bits) {
+  RequireChip(site, !chip.Is(Chip::k910, Chip::k310P));
+  const int64_t count = NumberAt(bits.type, bits.scalar), most = 8 * SizeOf(bits.type);
+  if (count < 0 || (count > most && !chip.Is(Chip::k950)))
+    Report(site, "capacity", "shifts by ", count, "; the range is 0 to ", most);
+}
+
+inline void CheckInPlace(Site site, int traits, const Lanes& lanes, const Operand& to,
+                         const Operand& from) {
+  if (from.scalar || !from.at.buffer) return;
+  const Spans target = SpansOf(to, lanes), source = SpansOf(from, lanes);
+  if (traits & Operation::kNoScratch) return RequireApart(site, to.at, target, from.at, source);
+  if (from.at.address == to.at.address)
+    Report(site, "note", "works in place. Its page forbids that, though released kernels do it");
+}
+
+OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b, const char* name) {
   const Inside inside;
-  const Operation* operation = &OperationNamed(site.api);
+  const Operation* operation = &OperationNamed(name ? name : site.api);
   const int traits = operation->traits;
-  const Lanes lanes = Begin(site, extent, SizeOf(to.type));
+  // Over a count, the 910B's And and Or take 32-bit integers, and count them in halves.
+  if (traits == Operation::kBitwise && b.at.buffer && extent.form == Extent::kCount &&
+      IsAmong(to.type, kTypes<int32_t, uint32_t>) && chip.Is(Chip::k910B)) {
+    to.type = a.type = b.type = Type::kUint16;
+  }
+  const bool copies = !operation->mistake && !a.scalar;
+  const Lanes lanes =
+      copies ? BeginCopy(site, extent, SizeOf(to.type)) : Begin(site, extent, SizeOf(to.type));
   if (!lanes.last) return;
   RequireType(site, to.type, operation->types);
-  if (const double bits = strncmp(site.api, "Shift", 5) ? 0 : NumberAt(b.type, b.scalar);
-      bits < 0 || bits > 8 * SizeOf(b.type)) {
-    Report(site, "capacity", "shifts by ", int64_t(bits), "; the range is 0 to ",
-           8 * SizeOf(b.type));
-  }
+  copies ? RequireChip(site, !chip.Is(Chip::k910, Chip::k310P)) : CheckDestination(site, lanes, to);
+  if (traits & Operation::kShifts) CheckShift(site, b);
+  if (traits & (Operation::kLibrary | Operation::kNoScratch))
+    CheckInPlace(site, traits, lanes, to, a), CheckInPlace(site, traits, lanes, to, b);
   const bool mistaken = operation->mistake && mutant.Strikes("instruction", site);
   const bool swapped = traits & Operation::kOrdered && mutant.Strikes("operands", site);
   if (mistaken) operation = &OperationNamed(operation->mistake);

@@ -142,13 +142,52 @@ constexpr Types kTypes = (0 | ... | (1u << int(kType<T>)));
 constexpr Types kReals = kTypes<half, float>, kSigned = kReals | kTypes<int16_t, int32_t>;
 constexpr Types kMovable = kSigned | kTypes<uint16_t, uint32_t, bfloat16_t>;
 
+constexpr Types kUnsigned64 = kTypes<uint64_t>, kIntegers64 = kUnsigned64 | kTypes<int64_t>;
+
+inline bool IsAmong(Type type, Types types) { return types >> int(type) & 1; }
+
+// The lists of types are the 910B's. The 950 takes more, and older chips differ in their own ways.
+inline void ReportType(Site site, const std::string& use, const std::string& rest = "") {
+  if (chip.Is(Chip::k910B)) return Report(site, "dtype", use, " on this chip", rest);
+  if (!chip.Is(Chip::k950))
+    Report(site, "unsupported", use, " on a 910B, and opvet does not know if it does on this chip");
+}
+
 inline void RequireType(Site site, Type type, Types accepted) {
-  if (!chip.Is(Chip::k910B) || accepted >> int(type) & 1) return;
+  if (type == Type::kBfloat16 && chip.Is(Chip::k910, Chip::k310P))
+    return Report(site, "dtype", "is given bfloat16_t, which this chip lacks");
+  if (IsAmong(type, accepted)) return;
   std::string names;
   for (int each = 0; each < int(Type::kOther); ++each) {
     if (accepted >> each & 1) names += Text(names.empty() ? "" : ", ", NameOf(Type(each)));
   }
-  Report(site, "dtype", "does not take ", NameOf(type), " on this chip, only ", names);
+  ReportType(site, Text("does not take ", NameOf(type)), ", only " + names);
+}
+
+// For types that some chip takes, and that the model's arithmetic would get wrong. The 910B has
+// none of them, as RequireType says.
+inline void RequireModelled(Site site, Type type, Types inexact) {
+  if (!chip.Is(Chip::k910B) && (type == Type::kOther || IsAmong(type, inexact)))
+    Fail(site, "unsupported", "of ", NameOf(type), " is not modelled");
+}
+
+inline void RequireChip(Site site, bool has_it) {
+  if (!has_it) Report(site, "dtype", "does not exist on this chip");
+}
+
+// The 910 and the 310P have no infinities and no NaN, and no table gives their results instead.
+inline Shadow Saturation(Site site, double value) {
+  if (!chip.Is(Chip::k910, Chip::k310P) || std::isfinite(value)) return 0;
+  return Undefined(OriginAt(site, "unsupported", "saturates on this chip, which is not modelled"));
+}
+
+inline void MarkSaturation(Site site, Type type, Block& result) {
+  if (!chip.Is(Chip::k910, Chip::k310P) || !IsFloating(type)) return;
+  const int size = SizeOf(type);
+  for (size_t at = 0; at * size < result.bytes.size(); ++at) {
+    const Shadow why = Saturation(site, NumberAt(type, &result.bytes[at * size]));
+    result.Mark(at * size, size, Either(result.OfElement(at, size), why));
+  }
 }
 
 }  // namespace opvet::ascend

@@ -161,16 +161,20 @@ inline void Record(Site site, Allocation& owner, const uint8_t* at, int64_t byte
   all.push_back({begin, end, site, core, mode});
 }
 
-// The origin of one byte's value if it is undefined, else 0.
-inline int OriginOf(Site site, Allocation& owner, int64_t offset) {
-  const int state = owner.states[offset];
-  if (state != kUnwritten) return state == kWritten ? 0 : state;
-  // Any byte that is set but was not seen being written shows that the zeros may be meant too.
+// Any byte that is set but was not seen being written shows that the zeros may be meant too.
+inline bool FilledUnseen(Allocation& owner) {
   for (int64_t at = 0; !owner.searched && at < std::min<int64_t>(owner.bytes, kGapBytes); ++at) {
     owner.trusted |= owner.data[at] && owner.states[at] == kUnwritten;
   }
   owner.searched = true;
-  if (owner.trusted) return 0;
+  return owner.trusted;
+}
+
+// The origin of one byte's value if it is undefined, else 0.
+inline int OriginOf(Site site, Allocation& owner, int64_t offset) {
+  const int state = owner.states[offset];
+  if (state != kUnwritten) return state == kWritten ? 0 : state;
+  if (FilledUnseen(owner)) return 0;
   static const void* last_place;
   static int last_origin;
   if (last_place != site.address || !last_origin) {

@@ -11,13 +11,14 @@
 
 namespace opvet::ascend {
 
-constexpr int64_t kStackBytes = 4 << 20, kMostBlocks = 65535;
+constexpr int64_t kStackBytes = 4 << 20, kMostBlocks = 65535, kCrossCoreIds = 16;
 
 OPVET_MODEL uint64_t& TilingKey() { return machine().tiling_key; }
 OPVET_MODEL int64_t BlockIndex() { return machine().core ? machine().core->index : 0; }
 OPVET_MODEL int64_t BlockCount() { return machine().blocks; }
 
 OPVET_MODEL void UseVectorCoresOnly(bool asked) {
+  machine().vector_cores_only = asked;
   if (!asked && IsNew("note", nullptr))
     Announce(
         "note",
@@ -37,18 +38,28 @@ OPVET_MODEL uint8_t* UserWorkspace(uint8_t* given) {
   return owner.data && owner.bytes <= reserved ? whole : whole + reserved;
 }
 
-OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores) {
+// Lets the other cores run until `cores` of them have stopped here.
+inline void Meet(Site site, Core& core, int64_t cores) {
+  if (machine().blocks > chip.cores)
+    Fail(site, "capacity", "would hang: ", machine().blocks,
+         " blocks are launched, and the chip has ", chip.cores, " cores");
+  core.awaited = cores;
+  core.state = Core::kWaiting;
+  core.waits_at = site;
+  swapcontext(&core.context, &machine().scheduler);
+}
+
+OPVET_MODEL void Rendezvous(Site site, bool with_cube, const Global* flags, int64_t cores) {
   Core& core = CoreAt(site);
-  const int64_t blocks = machine().blocks;
-  if (blocks > chip.cores)
-    Fail(site, "capacity", "would hang: ", blocks, " blocks are launched, and the chip has ",
-         chip.cores, " cores");
-  core.awaited = cores > 0 ? cores : blocks;
+  const int64_t blocks = machine().blocks, awaited = cores > 0 ? cores : blocks;
+  if (with_cube && machine().vector_cores_only)
+    Fail(site, "race", "would hang: it waits for cube cores too, and the launch has none");
+  if (with_cube) Fail(site, "unsupported", "with cube cores is not modelled");
   if (flags) {
     const Inside inside;
     static Block words;
     Allocation& owner = Owner(flags->base);
-    const int64_t bytes = core.awaited * kBlockBytes;
+    const int64_t bytes = awaited * kBlockBytes;
     CheckGlobal(site, owner, flags->address, 0, bytes, true, 0);
     ReadGlobal(site, *flags, Spans(bytes), words);
     if (std::any_of(words.bytes.begin(), words.bytes.end(), [](uint8_t byte) { return byte; }) ||
@@ -66,10 +77,28 @@ OPVET_MODEL void Rendezvous(Site site, const Global* flags, int64_t cores) {
                              }),
               all.end());
   }
-  Barrier(PIPE_ALL);
-  core.state = Core::kWaiting;
-  core.waits_at = site;
-  swapcontext(&core.context, &machine().scheduler);
+  Barrier(site, PIPE_ALL);
+  Meet(site, core, awaited);
+}
+
+OPVET_MODEL void SignalCores(Site site, int mode, pipe_t pipe, int id) {
+  if (mode) Fail(site, "unsupported", "is modelled only in mode 0, among all vector cores");
+  if (pipe == PIPE_S || pipe == PIPE_ALL)
+    Fail(site, "capacity", "takes neither PIPE_S nor PIPE_ALL");
+  Core& core = CoreAt(site);
+  core.signals.emplace(id % kCrossCoreIds, Flag{Drained(core, PipeOf(site, pipe)), site});
+}
+
+OPVET_MODEL void AwaitCores(Site site, int id) {
+  Core& core = CoreAt(site);
+  const auto sent = core.signals.find(id % kCrossCoreIds);
+  if (sent == core.signals.end() && machine().vector_cores_only)
+    Fail(site, "race", "would hang: this core has not set flag ", id);
+  if (sent == core.signals.end())
+    Fail(site, "unsupported", "for a cube core's flag is not modelled");
+  Learn(core.seen[kScalar], sent->second.signal);
+  core.signals.erase(sent);
+  Meet(site, core, machine().blocks);
 }
 
 class Scheduler {
@@ -115,6 +144,8 @@ class Scheduler {
     running_->body_(running_->closure_);
     RequireTensorsFreed(*machine().core);
     RequireFlagsLowered(*machine().core);
+    for (const auto& [id, flag] : machine().core->signals)
+      Fail(flag.site, "unsupported", "by a core that does not wait for it too is not modelled");
     machine().core->state = Core::kFinished;
   }
 

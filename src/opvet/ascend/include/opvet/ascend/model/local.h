@@ -10,32 +10,76 @@ struct Span {
   int64_t offset, bytes;
 };
 
-struct Spans : std::vector<Span> {
+// Most are one span, which needs no memory from the heap.
+class Spans {
+ public:
   int64_t bytes = 0, low = 0, high = 0;
 
   Spans() = default;
-  explicit Spans(int64_t size) { Add(0, size); }
+  explicit Spans(int64_t size, int64_t offset = 0) { Add(offset, size); }
+
   void Add(int64_t offset, int64_t size) {
     if (size <= 0) return;
     low = empty() ? offset : std::min(low, offset);
     high = empty() ? offset + size : std::max(high, offset + size);
-    bytes += size;
-    if (!empty() && back().offset + back().bytes == offset) {
-      back().bytes += size;
+    Span& last = all_.empty() ? only_ : all_.back();
+    if (empty()) {
+      only_ = {offset, size};
+    } else if (last.offset + last.bytes == offset) {
+      last.bytes += size;
     } else {
-      push_back({offset, size});
+      if (all_.empty()) all_.push_back(only_);
+      all_.push_back({offset, size});
     }
+    bytes += size;
   }
+
+  bool empty() const { return !bytes; }
+  const Span* begin() const { return all_.empty() ? &only_ : all_.data(); }
+  const Span* end() const { return all_.empty() ? &only_ + !empty() : all_.data() + all_.size(); }
+
+ private:
+  Span only_ = {};
+  std::vector<Span> all_;
 };
 
-// Returns the address at which the tensor's buffer ends. Up to `slack` bytes past it are let by.
-inline int64_t CheckOperand(Site site, Local at, int64_t begin, int64_t end, bool write,
-                            int alignment, int slack = 0) {
-  const Core& core = CoreAt(site);
-  const char* verb = write ? "writes " : "reads ";
+inline Spans Rows(int64_t rows, int64_t bytes, int64_t gap) {
+  if (!gap) return Spans(rows * bytes);
+  Spans spans;
+  for (int64_t row = 0; row < rows; ++row) spans.Add(row * (bytes + gap), bytes);
+  return spans;
+}
+
+inline bool Overlap(Local one, const Spans& ones, Local other, const Spans& others) {
+  const int64_t shift = other.address - one.address;
+  const int64_t low = std::max(ones.low, others.low + shift);
+  const int64_t size = std::min(std::min(ones.high, others.high + shift) - low, kModelledBytes);
+  if (ones.empty() || others.empty() || size <= 0) return false;
+  std::vector<bool> covered(size);
+  const auto part = [&](const Span& span, int64_t offset) {
+    const auto at = [&](int64_t byte) {
+      return covered.begin() + std::clamp<int64_t>(byte, 0, size);
+    };
+    return std::pair(at(span.offset + offset - low), at(span.offset + offset - low + span.bytes));
+  };
+  for (const Span& span : ones) std::fill(part(span, 0).first, part(span, 0).second, true);
+  return std::any_of(others.begin(), others.end(), [&](const Span& span) {
+    const auto [begin, end] = part(span, shift);
+    return std::find(begin, end, true) != end;
+  });
+}
+
+inline void RequireApart(Site site, Local to, const Spans& target, Local from,
+                         const Spans& source) {
+  if (Overlap(to, target, from, source))
+    Report(site, "race", "writes over its own source, which it does not allow");
+}
+
+inline Buffer& LeasedBuffer(Site site, Local at, const char* verb) {
+  Core& core = CoreAt(site);
   if (at.buffer <= 0 || at.buffer >= int(core.buffers.size()))
     Fail(site, "queue", verb, "a tensor that came from no queue or TBuf");
-  const Buffer& buffer = core.buffers[at.buffer];
+  Buffer& buffer = core.buffers[at.buffer];
   if (buffer.state == Buffer::kFree && IsNew("queue", site.address)) {
     Announce("queue", Text(site.api, " ", verb, "a tensor after its FreeTensor", At(site),
                            "\n  it was freed at ", LineOf(buffer.last)));
@@ -43,6 +87,14 @@ inline int64_t CheckOperand(Site site, Local at, int64_t begin, int64_t end, boo
   if (at.lease != buffer.lease)
     Report(site, "queue", verb,
            "a tensor after its FreeTensor; AllocTensor has given its buffer to another");
+  return buffer;
+}
+
+// Returns the address at which the tensor's buffer ends. Up to `slack` bytes past it are let by.
+inline int64_t CheckOperand(Site site, Local at, int64_t begin, int64_t end, bool write,
+                            int alignment, int64_t slack = 0) {
+  const char* verb = write ? "writes " : "reads ";
+  const Buffer& buffer = LeasedBuffer(site, at, verb);
   if (at.address % alignment) {
     Report(site, "alignment", verb, "a local tensor that starts ", at.address - buffer.address,
            " bytes into its buffer; it must start on a multiple of ", alignment);
@@ -59,21 +111,29 @@ inline int64_t CheckOperand(Site site, Local at, int64_t begin, int64_t end, boo
   return limit;
 }
 
+// How an access relates to others.
+enum class Manner {
+  kUsual,
+  kSameValue,  // A write of the constant that the memory holds, which disturbs no reader.
+  kWaiting     // A scalar access through a tensor, which the compiler orders.
+};
+
 // Checks the blocks of [begin, end) against instructions that may still be using them.
 inline void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, int64_t end,
-                   bool changes = true) {
+                   Manner manner = Manner::kUsual) {
+  const bool changes = write && manner != Manner::kSameValue;
   constexpr Pipe kUser[kUses] = {kVector, kVector, kInbound, kOutbound};
   const int64_t first = begin / kBlockBytes, last = (end + kBlockBytes - 1) / kBlockBytes;
   for (int use = 0; use < kUses; ++use) {
     const Pipe other = kUser[use];
     const bool other_writes = use == kVectorWrite || use == kInboundWrite;
     const uint32_t finished = core.seen[pipe][other], *ticks = core.memory->used_at[use];
-    if (!((write && changes) || other_writes) || finished == core.issued[other]) continue;
+    if (!(changes || other_writes) || finished == core.issued[other]) continue;
     uint32_t latest = 0;
     for (int64_t block = first; block < last; ++block) latest = std::max(latest, ticks[block]);
     if (latest <= finished || (other == pipe && latest == core.issued[pipe])) continue;
-    if (pipe == kScalar) {  // The compiler orders these.
-      Learn(core.seen[kScalar], Drained(core, other));
+    if (manner == Manner::kWaiting) {
+      AwaitPipe(core, other);
     } else {
       ReportDisorder(site, pipe, write, "local memory", latest, other, other_writes);
     }
@@ -94,11 +154,11 @@ inline Shadow Named(Site site, Shadow shadow) {
 // A vector instruction that rounds its count up to a repeat may read past its buffer, harmlessly
 // unless those lanes are used.
 inline Block& ReadLocal(Site site, Pipe pipe, Local at, const Spans& spans, Block& into,
-                        int alignment = kBlockBytes) {
+                        int alignment = kBlockBytes, int64_t slack = kRepeatBytes - 1) {
   into.Resize(spans.bytes);
   if (spans.empty()) return into;
-  const int64_t limit = CheckOperand(site, at, spans.low, spans.high, false, alignment,
-                                     pipe == kVector ? kRepeatBytes - 1 : 0);
+  const int64_t limit =
+      CheckOperand(site, at, spans.low, spans.high, false, alignment, pipe == kVector ? slack : 0);
   Core& core = *machine().core;
   int64_t done = 0;
   for (const Span& span : spans) {
@@ -135,10 +195,10 @@ inline void WriteLocal(Site site, Pipe pipe, Local at, const Spans& spans, const
   int64_t done = 0;
   for (const Span& span : spans) {
     const int64_t begin = at.address + span.offset;
-    // Filling memory with the constant that it holds disturbs no reader.
-    const bool changes =
-        !constant || memcmp(core.memory->bytes + begin, &from.bytes[done], span.bytes);
-    Occupy(site, core, pipe, true, begin, begin + span.bytes, changes);
+    const bool same =
+        constant && !memcmp(core.memory->bytes + begin, &from.bytes[done], span.bytes);
+    Occupy(site, core, pipe, true, begin, begin + span.bytes,
+           same ? Manner::kSameValue : Manner::kUsual);
     memcpy(core.memory->bytes + begin, &from.bytes[done], span.bytes);
     if (from.defined) {
       std::fill_n(core.memory->shadow + begin, span.bytes, 0);

@@ -30,6 +30,9 @@ inline Clock Drained(const Core& core, Pipe pipe) {
   return clock;
 }
 
+// The scalar pipe waits for all that another has been given.
+inline void AwaitPipe(Core& core, Pipe pipe) { Learn(core.seen[kScalar], Drained(core, pipe)); }
+
 inline void ReportDisorder(Site site, Pipe pipe, bool writes, const char* what, uint32_t tick,
                            Pipe other, bool other_writes) {
   if (!IsNew("race", site.address)) return;
@@ -38,8 +41,9 @@ inline void ReportDisorder(Site site, Pipe pipe, bool writes, const char* what, 
       machine().tick - tick < recent.size() ? recent[tick % recent.size()] : Site{"copy", nullptr};
   const std::string cure =
       pipe == other ? Text("PipeBarrier<PIPE_", kPipeNames[pipe], ">()")
-                    : Text("a queue, or SetFlag and WaitFlag for HardEvent::", kPipeNames[other],
-                           "_", kPipeNames[pipe]);
+                    : Text(pipe == kScalar ? "GetValue and SetValue" : "a queue",
+                           ", or SetFlag and WaitFlag for HardEvent::", kPipeNames[other], "_",
+                           kPipeNames[pipe]);
   Announce("race",
            Text(site.api, writes ? " writes " : " reads ", what, " that an earlier ", earlier.api,
                 " may still be ", other_writes ? "writing" : "reading", At(site),
@@ -64,6 +68,9 @@ OPVET_MODEL void RaiseFlag(Site site, pipe_t from, pipe_t to, int id) {
   if (core.flags.count(key))
     Report(site, "race", "sets ", EventName(key),
            " again before any WaitFlag, which may hang the core");
+  if (id >= 0 && id < chip.event_ids && core.queue_events[key[0]][key[1]] >> id & 1)
+    Report(site, "race", "sets ", EventName(key),
+           ", which a queue has set and not yet waited for. Take an id from FetchEventID");
   core.flags[key] = {Drained(core, Pipe(key[0])), site};
 }
 
@@ -85,24 +92,30 @@ inline void RequireFlagsLowered(const Core& core) {
   }
 }
 
+// The kernel and its queues draw on the same ids, the lowest first.
+inline int LowestFreeEvent(const Core& core, Pipe from, Pipe to) {
+  constexpr uint64_t kLast = uint64_t{1} << 63;
+  return __builtin_ctzll(~(core.taken_events[from][to] | core.queue_events[from][to]) | kLast);
+}
+
 OPVET_MODEL int FreeEvent(Site site, pipe_t from, pipe_t to, bool take) {
   Core& core = CoreAt(site);
-  int id = 0;
-  while (core.taken_events.count({from, to, id})) ++id;
+  const Pipe source = PipeOf(site, from), target = PipeOf(site, to);
+  const int id = LowestFreeEvent(core, source, target);
   if (id >= chip.event_ids)
     Report(site, "capacity", "finds all ", chip.event_ids, " ids of its event taken");
-  if (take) core.taken_events.insert({from, to, id});
+  core.taken_events[source][target] |= uint64_t{take} << id;
   return id;
 }
 
 OPVET_MODEL void ReturnEvent(Site site, pipe_t from, pipe_t to, int id) {
-  CoreAt(site).taken_events.erase({from, to, id});
+  CoreAt(site).taken_events[PipeOf(site, from)][PipeOf(site, to)] &= ~(uint64_t{1} << (id & 63));
 }
 
-OPVET_MODEL void Barrier(pipe_t pipe) {
-  const Site site = {"PipeBarrier", nullptr};
+OPVET_MODEL void Barrier(Site site, pipe_t pipe) {
   Core& core = CoreAt(site);
   if (pipe == PIPE_ALL) return core.seen.fill(core.issued);
+  if (pipe == PIPE_S) Report(site, "capacity", "is given PIPE_S, which it does not take");
   core.seen[PipeOf(site, pipe)] = Drained(core, PipeOf(site, pipe));
 }
 

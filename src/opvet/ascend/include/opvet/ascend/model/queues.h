@@ -33,17 +33,19 @@ inline void RequireRoom(Core& core) {
   core.overfull_at = {};
 }
 
-OPVET_MODEL void ResetPipe(Site, void* pipe, bool close) {
+OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close) {
   Core* core = machine().core;
   if (!core || core->pipe != pipe) return;
   if (close) RequireTensorsFreed(*core), core->pipe = nullptr;
   RequireRoom(*core);
-  Barrier(PIPE_ALL);
+  Barrier(site, PIPE_ALL);
   core->used_bytes = core->made_buffers = 0;
   core->reserve_taken_at = {};
   core->first_buffer = core->buffers.size();
   core->first_queue = core->queues.size();
-  core->taken_events.clear();
+  core->pointers.clear();
+  memset(core->taken_events, 0, sizeof core->taken_events);
+  memset(core->queue_events, 0, sizeof core->queue_events);
 }
 
 inline Local AddBuffer(Core& core, int64_t address, int64_t bytes) {
@@ -82,6 +84,13 @@ OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes) {
     Fail(site, "capacity", "ends at byte ", address + bytes, "; the chip has ", chip.buffer_bytes);
   Local place = AddBuffer(CoreAt(site), address, RoundUp(bytes, kBlockBytes));
   return place.bytes = bytes, place;
+}
+
+// All that the kernel's buffers leave.
+OPVET_MODEL Local SpareBuffer(Site site) {
+  const int64_t used = CoreAt(site).used_bytes;
+  return PlaceBuffer(site, used,
+                     std::max<int64_t>(chip.buffer_bytes - chip.SelectBytes() - used, 0));
 }
 
 OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes) {
@@ -136,13 +145,23 @@ inline std::pair<Pipe, Pipe> EndsOf(TPosition from, TPosition to) {
 inline void HandOver(Site site, Core& core, Buffer& buffer, Buffer::State state, Pipe from,
                      Pipe to) {
   buffer.signal = from == kScalar ? core.issued : Drained(core, from);
+  buffer.sender = from;
   buffer.waiter = to;
   buffer.state = state;
   buffer.last = site;
+  if (from == kScalar) return;
+  buffer.event = LowestFreeEvent(core, from, to);
+  core.queue_events[from][to] |= uint64_t{1} << buffer.event;
+}
+
+inline void AwaitSignal(Core& core, Buffer& buffer) {
+  Learn(core.seen[buffer.waiter], buffer.signal);
+  if (const int id = std::exchange(buffer.event, -1); id >= 0)
+    core.queue_events[buffer.sender][buffer.waiter] &= ~(uint64_t{1} << id);
 }
 
 inline void Receive(Site site, Core& core, Buffer& buffer) {
-  Learn(core.seen[buffer.waiter], buffer.signal);
+  AwaitSignal(core, buffer);
   buffer.state = Buffer::kHeld;
   buffer.last = site;
 }
@@ -155,7 +174,9 @@ OPVET_MODEL Local QueueAllocate(Site site, int id) {
     Buffer& buffer = core.buffers[index];
     if (buffer.state != Buffer::kFree) continue;
     Receive(site, core, buffer);
-    std::fill_n(core.memory->shadow + buffer.address, buffer.bytes, Undefined(0));
+    // A queue of one buffer can only hand back the same bytes.
+    if (queue.count > 1)
+      std::fill_n(core.memory->shadow + buffer.address, buffer.bytes, Undefined(0));
     return {index, buffer.address, buffer.bytes, ++buffer.lease};
   }
   Fail(site, "queue", "finds all ", queue.count,
@@ -186,11 +207,18 @@ OPVET_MODEL bool QueuePush(Site site, int id, Local tensor, TPosition from, TPos
   return fits;
 }
 
-OPVET_MODEL Local QueuePop(Site site, int id) {
+OPVET_MODEL Local QueuePop(Site site, int id, const Local* given) {
   Queue& queue = QueueAt(site, id);
   if (queue.waiting.empty()) Fail(site, "queue", "finds its queue empty; is an EnQue missing?");
-  const Local tensor = queue.waiting.front();
-  queue.waiting.pop_front();
+  // A queue of depth 0 keeps no order, and waits for the tensor that it is given.
+  const auto is_next = [&](const Local& each) {
+    return queue.depth || !given || each.buffer == given->buffer;
+  };
+  const auto next = std::find_if(queue.waiting.begin(), queue.waiting.end(), is_next);
+  if (next == queue.waiting.end())
+    Fail(site, "queue", "is given a tensor that no EnQue has queued");
+  const Local tensor = given && !queue.depth ? *given : *next;
+  queue.waiting.erase(next);
   Receive(site, *machine().core, machine().core->buffers[tensor.buffer]);
   return tensor;
 }
@@ -205,8 +233,7 @@ OPVET_MODEL void QueueRetire(Site site, int id) {
   Queue& queue = QueueAt(site, id);
   Core& core = *machine().core;
   for (int at = queue.first; at < queue.first + queue.count; ++at) {
-    const Buffer& buffer = core.buffers[at];
-    if (buffer.state == Buffer::kFree) Learn(core.seen[buffer.waiter], buffer.signal);
+    if (core.buffers[at].state == Buffer::kFree) AwaitSignal(core, core.buffers[at]);
   }
   queue.retired = true;
 }

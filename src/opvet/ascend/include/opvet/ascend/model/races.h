@@ -123,10 +123,10 @@ inline void CheckCores() {
 }
 
 // An outbound copy runs on after its call, so a later copy of the same bytes must wait for it.
-inline void CheckStores(Site site, Pipe pipe, const uint8_t* at, const Spans& spans, bool atomic) {
+inline void CheckStores(Site site, Pipe pipe, const uint8_t* at, const Spans& spans, bool atomic,
+                        bool writes) {
   Core& core = *machine().core;
-  const uint32_t finished = core.seen[pipe][kOutbound];
-  const uint32_t past = std::min(core.seen[kInbound][kOutbound], core.seen[kOutbound][kOutbound]);
+  const uint32_t finished = core.seen[pipe][kOutbound], past = core.seen[kScalar][kOutbound];
   while (!core.stores.empty() && core.stores.begin()->second.tick <= past)
     core.stores.erase(core.stores.begin());
   for (const Span& span : spans) {
@@ -136,7 +136,7 @@ inline void CheckStores(Site site, Pipe pipe, const uint8_t* at, const Spans& sp
     while (each != core.stores.end() && each->first < end) {
       const Store store = each->second;
       if (store.tick > finished && store.tick != core.issued[pipe] && !(atomic && store.atomic)) {
-        ReportDisorder(site, pipe, pipe == kOutbound, "global memory", store.tick, kOutbound, true);
+        ReportDisorder(site, pipe, writes, "global memory", store.tick, kOutbound, true);
       }
       if (pipe != kOutbound) {
         ++each;

@@ -1,4 +1,4 @@
-// Gathers, broadcasts and sequences.
+// Gathers, broadcasts, transposes and sequences.
 #pragma once
 
 #include "opvet/ascend/model/lanes.h"
@@ -11,99 +11,207 @@ OPVET_MODEL void Enumerate(Site site, Extent extent, Operand to, const void* fir
   static Block result;
   const Lanes lanes = Begin(site, extent, SizeOf(to.type));
   RequireType(site, to.type, kSigned);
-  const double start = NumberAt(to.type, first), stride = NumberAt(to.type, step);
-  Numbers values(lanes.count);
-  for (int64_t at = 0; at < lanes.count; ++at) values[at] = start + at * stride;
   const Spans target = SpansOf(to, lanes);
-  Encode(to.type, values.data(), lanes.count, result.Resize(target.bytes).bytes.data());
+  const auto count_in = [&](auto values) {
+    const auto start = *Decode(to.type, first, 1, values),
+               stride = *Decode(to.type, step, 1, values);
+    values.clear();
+    lanes.ForEach([&](int64_t repeat, int lane, int64_t) {
+      values.push_back(start + (repeat * lanes.width + lane) * stride);
+    });
+    Encode(to.type, values.data(), values.size(), result.Resize(target.bytes).bytes.data());
+  };
+  IsFloating(to.type) ? count_in(Numbers()) : count_in(Integers());
   WriteLocal(site, kVector, to.at, target, result);
+}
+
+// Writes one piece of `size` bytes from `from` for each byte offset at `listed` in `offsets`.
+inline void GatherPieces(Site site, Local to, const Spans& target, Local from, Local offsets,
+                         const Spans& listed, int size) {
+  static Block places, result;
+  RequireChip(site, !chip.Is(Chip::k910));
+  ReadLocal(site, kVector, offsets, listed, places);
+  Spans source;
+  for (int64_t at = 0; at < listed.bytes / 4; ++at) {
+    int32_t offset = 0;
+    if (!places.OfElement(at, 4)) memcpy(&offset, &places.bytes[at * 4], 4);
+    if (offset % size) {
+      Report(site, "alignment", "is given the byte offset ", offset, ", which splits ",
+             size == kBlockBytes ? "a block" : "an element");
+    }
+    source.Add(offset, size);
+  }
+  ReadLocal(site, kVector, from, source, result, size);
+  RequireApart(site, to, target, from, source);
+  for (int64_t at = 0; !places.defined && at < listed.bytes / 4; ++at) {
+    if (const Shadow why = places.OfElement(at, 4)) result.Mark(at * size, size, why);
+  }
+  WriteLocal(site, kVector, to, target, result);
 }
 
 OPVET_MODEL void GatherLanes(Site site, Extent extent, Operand to, Local from, Local offsets) {
   const Inside inside;
-  static Block places, result;
-  const int size = SizeOf(to.type);
-  const Lanes lanes = Begin(site, extent, size);
+  const Lanes lanes = Begin(site, extent, SizeOf(to.type));
   RequireType(site, to.type, kMovable);
-  Spans listed, source;
+  Spans listed;
   lanes.ForEach(
       [&](int64_t repeat, int lane, int64_t) { listed.Add((repeat * lanes.width + lane) * 4, 4); });
-  ReadLocal(site, kVector, offsets, listed, places);
-  for (int64_t at = 0; at < listed.bytes / 4; ++at) {
-    int32_t offset = 0;
-    if (!places.OfElement(at, 4)) memcpy(&offset, &places.bytes[at * 4], 4);
-    if (offset % size)
-      Report(site, "alignment", "is given the byte offset ", offset, ", which splits an element");
-    source.Add(offset, size);
-  }
-  ReadLocal(site, kVector, from, source, result, size);
-  for (int64_t at = 0; !places.defined && at < listed.bytes / 4; ++at) {
-    if (const Shadow why = places.OfElement(at, 4)) result.Mark(at * size, size, why);
-  }
-  WriteLocal(site, kVector, to.at, SpansOf(to, lanes), result);
+  GatherPieces(site, to.at, SpansOf(to, lanes), from, offsets, listed, SizeOf(to.type));
 }
 
-OPVET_MODEL uint64_t Compress(Site site, Local to, Operand from, Local pattern, int built_in,
-                              int64_t pattern_stride, int64_t repeats, int64_t count) {
-  const Inside inside;
-  static Block bits, result;
-  Issue(site, kVector);
-  RequireType(site, from.type, kMovable);
-  if (count > kModelledBytes || built_in > 7)
-    Fail(site, "capacity", "is given a mask or a pattern that is out of range");
-  const int size = SizeOf(from.type), per_block = kBlockBytes / size;
-  Spans source;
-  Shadow unsure = 0;  // Once a bit is undefined, so is the place of all that follows.
-  int64_t sure_bytes = 0;
-  for (int64_t repeat = 0; repeat < repeats; ++repeat) {
-    Spans row;
-    row.Add(repeat * pattern_stride * kBlockBytes, built_in ? 0 : (count + 7) / 8);
-    ReadLocal(site, kVector, pattern, row, bits);
-    for (int64_t lane = 0; lane < count; ++lane) {
-      if (!unsure) unsure = bits.OfBit(lane), sure_bytes = source.bytes;
-      const bool kept = !built_in ? bits.Bit(lane)
-                                  : built_in == 7 || (built_in < 3 ? lane % 2 == built_in - 1
-                                                                   : lane % 4 == built_in - 3);
-      if (kept)
-        source.Add(
-            (repeat * from.repeat_stride + lane / per_block * from.block_stride) * kBlockBytes +
-                lane % per_block * size,
-            size);
-    }
+// The 8 whole blocks of each repeat. These instructions take no mask, and a stride of 0 for 1.
+inline Spans WholeBlocks(Site site, const Operand& to, int64_t repeats) {
+  Spans spans;
+  repeats = CheckedRepeats(site, repeats, kMostRepeats);
+  for (int64_t at = 0; at < repeats * kRepeatBlocks; ++at) {
+    const int64_t block = at % kRepeatBlocks * std::max<int64_t>(to.block_stride, 1);
+    spans.Add((at / kRepeatBlocks * to.repeat_stride + block) * kBlockBytes, kBlockBytes);
   }
-  ReadLocal(site, kVector, from.at, source, result);
-  if (unsure) result.Mark(sure_bytes, source.bytes - sure_bytes, unsure);
-  WriteLocal(site, kVector, to, Spans(source.bytes), result);
-  return source.bytes / size;
+  return spans;
+}
+
+OPVET_MODEL void GatherBlocks(Site site, Operand to, Local from, Local offsets, int64_t repeats) {
+  const Inside inside;
+  Issue(site, kVector);
+  RequireChip(site, !chip.Is(Chip::k310P));
+  RequireType(site, to.type, kTypes<uint16_t, uint32_t>);
+  const Spans target = WholeBlocks(site, to, repeats);
+  GatherPieces(site, to.at, target, from, offsets, Spans(target.bytes / kBlockBytes * 4),
+               kBlockBytes);
 }
 
 // Each of 8 elements a repeat fills one block.
 OPVET_MODEL void Spread(Site site, Operand to, Local from, int64_t repeats) {
   const Inside inside;
   static Block source, result;
-  const int size = SizeOf(to.type);
-  const Lanes lanes = Begin(site, Repeats(kRepeatBytes / size, repeats, true), size);
+  Issue(site, kVector);
+  RequireChip(site, !chip.Is(Chip::k910, Chip::k310B));
   RequireType(site, to.type, kMovable);
-  to.block_stride = std::max<int64_t>(to.block_stride, 1);
-  ReadLocal(site, kVector, from, Spans(lanes.last * 8 * size), source);
-  const Spans target = SpansOf(to, lanes);
+  const int size = SizeOf(to.type);
+  const Spans target = WholeBlocks(site, to, repeats), elements(target.bytes / kBlockBytes * size);
+  ReadLocal(site, kVector, from, elements, source);
+  RequireApart(site, to.at, target, from, elements);
   result.Resize(target.bytes);
   for (int64_t at = 0; at < target.bytes; at += size)
     result.Take(at, source, at / kBlockBytes * size, size);
   WriteLocal(site, kVector, to.at, target, result);
 }
 
-OPVET_MODEL void Restride(Site site, Operand to, Local from, int64_t rows, int64_t columns,
-                          int64_t row_step, int64_t column_step) {
+// Patterns 1 and 2 keep one of every two elements, 3 to 6 one of every four, and 7 all.
+inline bool PatternKeeps(int pattern, int64_t lane) {
+  return pattern == 7 || (pattern < 3 ? lane % 2 == pattern - 1 : lane % 4 == pattern - 3);
+}
+
+OPVET_MODEL uint64_t Compress(Site site, Local to, Operand from, Sieve sieve) {
   const Inside inside;
-  static Block result;
-  const int size = SizeOf(to.type);
-  Begin(site, Count(rows * columns), size);
+  static Block bits, result;
+  Core& core = Issue(site, kVector);
+  RequireChip(site, !chip.Is(Chip::k910));
+  RequireType(site, from.type, kMovable);
+  if (sieve.count > kModelledBytes || sieve.built_in > (chip.Is(Chip::k310P) ? 6 : 7))
+    Fail(site, "capacity", "is given a mask or a pattern that is out of range");
+  const int size = SizeOf(from.type), per_block = kBlockBytes / size;
+  // The 310P's count is of all elements, and other chips' of those in each repeat.
+  const bool of_all = sieve.count >= 0 && chip.Is(Chip::k310P);
+  const int64_t width = sieve.count < 0 || of_all ? kRepeatBytes / size : sieve.count;
+  const int64_t total = of_all ? sieve.count : width * sieve.repeats;
+  Spans source;
+  Shadow unsure = 0;  // Once a bit is undefined, so is the place of all that follows.
+  int64_t sure_bytes = 0;
+  for (int64_t repeat = 0; repeat * width < total; ++repeat) {
+    const int64_t count = std::min(width, total - repeat * width);
+    const Spans row(sieve.built_in ? 0 : (count + 7) / 8, repeat * sieve.stride * kBlockBytes);
+    ReadLocal(site, kVector, sieve.pattern, row, bits);
+    for (int64_t lane = 0; lane < count; ++lane) {
+      if (!unsure) unsure = bits.OfBit(lane), sure_bytes = source.bytes;
+      if (!(sieve.built_in ? PatternKeeps(sieve.built_in, lane) : bits.Bit(lane))) continue;
+      const int64_t block = repeat * from.repeat_stride + lane / per_block * from.block_stride;
+      source.Add(block * kBlockBytes + lane % per_block * size, size);
+    }
+  }
+  ReadLocal(site, kVector, from.at, source, result);
+  if (unsure) result.Mark(sure_bytes, source.bytes - sure_bytes, unsure);
+  WriteLocal(site, kVector, to, Spans(source.bytes), result);
+  core.counter_mode = false;
+  if (sieve.count >= 0) core.mask = kFullMask;
+  return source.bytes / size;
+}
+
+// Element (row, column) of the result is the one at row·row_step + column·column_step.
+inline Spans Restrided(int64_t rows, int64_t columns, int64_t row_step, int64_t column_step,
+                       int size) {
   Spans source;
   for (int64_t at = 0; at < rows * columns; ++at)
     source.Add((at / columns * row_step + at % columns * column_step) * size, size);
+  return source;
+}
+
+OPVET_MODEL void BroadcastMatrix(Site site, Operand to, Matrix shape, Local from, Matrix given,
+                                 int axis) {
+  const Inside inside;
+  static Block result;
+  const int size = SizeOf(to.type);
+  Begin(site, Count(shape.rows * shape.columns), size);
+  RequireChip(site, !chip.Is(Chip::k910, Chip::k310B));
+  const bool same_rows = given.rows == shape.rows, same_columns = given.columns == shape.columns;
+  const bool trivial = given.rows * given.columns == 1 || (same_rows && same_columns);
+  if (!trivial && !(axis ? same_rows && given.columns == 1 : same_columns && given.rows == 1)) {
+    Report(site, "capacity", "cannot make [", shape.rows, ", ", shape.columns, "] of [", given.rows,
+           ", ", given.columns, "] along axis ", axis);
+  }
+  const int64_t run = size * (!axis ? given.columns : chip.Is(Chip::k310P) ? given.rows : 0);
+  if (!trivial && !chip.Is(Chip::k950) && run % kBlockBytes) {
+    Report(site, "alignment", "along axis ", axis, " is given a source of ", run,
+           " bytes, which is no multiple of ", kBlockBytes);
+  }
+  const Spans source = Restrided(shape.rows, shape.columns, given.rows == 1 ? 0 : given.columns,
+                                 given.columns != 1, size);
+  ReadLocal(site, kVector, from, source, result);
+  if (!trivial) RequireApart(site, to.at, Spans(source.bytes), from, source);
+  WriteLocal(site, kVector, to.at, Spans(source.bytes), result);
+}
+
+OPVET_MODEL void TransposeSquare(Site site, Operand to, Local from) {
+  const Inside inside;
+  static Block result;
+  Issue(site, kVector);
+  RequireType(site, to.type, kTypes<int16_t, uint16_t, half>);
+  const Spans source = Restrided(kListedBlocks, kListedBlocks, 1, kListedBlocks, SizeOf(to.type));
   WriteLocal(site, kVector, to.at, Spans(source.bytes),
              ReadLocal(site, kVector, from, source, result));
+}
+
+// Element j of each of the 16 source blocks goes to row j of the result. A row of 16 elements is
+// half a block, a block or two blocks.
+OPVET_MODEL void TransposeBlocks(Site site, Type type, BlockList to, BlockList from,
+                                 int64_t repeats) {
+  const Inside inside;
+  static Block sources[kListedBlocks], result;
+  Issue(site, kVector);
+  RequireType(site, type, kSigned | kTypes<int8_t, uint8_t, uint16_t, uint32_t>);
+  const int size = SizeOf(type), bytes = size == 1 ? kBlockBytes / 2 : kBlockBytes;
+  if (size == 8) Fail(site, "dtype", "does not take ", NameOf(type));
+  repeats = CheckedRepeats(site, repeats, kMostRepeats);
+  for (int64_t repeat = 0; repeat < repeats; ++repeat) {
+    // A lone repeat starts one stride on.
+    const auto part = [&](const BlockList& list) {
+      return Spans(bytes, (repeat + (repeats == 1)) * list.repeat_stride * kBlockBytes +
+                              (size == 1 && list.high_half) * bytes);
+    };
+    // It always takes 16 rows, so those past a buffer's end matter only if they are used.
+    for (int block = 0; block < kListedBlocks; ++block)
+      ReadLocal(site, kVector, from.blocks[block], part(from), sources[block], kBlockBytes,
+                kModelledBytes);
+    for (int block = 0; block < kListedBlocks; ++block) {
+      result.Resize(bytes);
+      for (int lane = 0; lane < bytes / size; ++lane) {
+        const int place = block * bytes / size + lane;
+        result.Take(lane * size, sources[place % kListedBlocks], place / kListedBlocks * size,
+                    size);
+      }
+      WriteLocal(site, kVector, to.blocks[block], part(to), result);
+    }
+  }
 }
 
 }  // namespace opvet::ascend

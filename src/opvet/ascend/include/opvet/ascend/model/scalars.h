@@ -2,6 +2,7 @@
 #pragma once
 
 #include "opvet/ascend/model/mutants.h"
+#include "opvet/ascend/model/races.h"
 #include "opvet/ascend/model/undefined_reads.h"
 
 namespace opvet::ascend {
@@ -19,8 +20,9 @@ inline void TakeUndefined(uint8_t* bytes, int size, int origin) {
   }
 }
 
-inline uint8_t* TouchLocal(Site site, Core& core, int64_t address, int64_t size, bool write) {
-  Occupy(site, core, kScalar, write, address, address + size);
+inline uint8_t* TouchLocal(Site site, Core& core, int64_t address, int64_t size, bool write,
+                           Manner manner) {
+  Occupy(site, core, kScalar, write, address, address + size, manner);
   uint8_t* bytes = core.memory->bytes + address;
   Shadow* shadow = core.memory->shadow + address;
   for (int64_t byte = 0; byte < size; ++byte) {
@@ -36,16 +38,49 @@ inline uint8_t* TouchLocal(Site site, Core& core, int64_t address, int64_t size,
 OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bool write) {
   const Inside inside;
   CheckOperand(site, at, offset, offset + bytes, write, 1);
-  return TouchLocal(site, *machine().core, at.address + offset, bytes, write);
+  return TouchLocal(site, *machine().core, at.address + offset, bytes, write, Manner::kWaiting);
 }
 
 OPVET_MODEL void* LocalPointer(Site site, Local at) {
+  const Inside inside;
   Core& core = CoreAt(site);
-  CheckOperand(site, at, 0, 0, false, 1);
-  Buffer& buffer = core.buffers[at.buffer];
+  Buffer& buffer = LeasedBuffer(site, at, "reads ");
   buffer.pointed_at = true;
-  if (!kWatched) TouchLocal(site, core, buffer.address, buffer.bytes, true);
+  core.pointers[at.address] = at;
+  if (!kWatched) TouchLocal(site, core, buffer.address, buffer.bytes, true, Manner::kWaiting);
   return core.memory->bytes + at.address;
+}
+
+// A reference may be read or written, so it waits as a write does.
+OPVET_MODEL void* LocalReference(Site site, Local at, int bytes) {
+  const Inside inside;
+  CheckOperand(site, at, 0, bytes, false, 1);
+  Core& core = *machine().core;
+  Occupy(site, core, kScalar, true, at.address, at.address + bytes, Manner::kWaiting);
+  core.buffers[at.buffer].pointed_at = true;
+  return kWatched ? core.memory->bytes + at.address : LocalPointer(site, at);
+}
+
+OPVET_MODEL Local TensorAt(Site site, uintptr_t pointer) {
+  Core& core = CoreAt(site);
+  const int64_t address = pointer - uintptr_t(core.memory->bytes);
+  const auto after = core.pointers.upper_bound(address);
+  if (after == core.pointers.begin() || address >= kModelledBytes)
+    Fail(site, "unsupported", "of an address that is not from GetPhyAddr is not modelled");
+  Local place = std::prev(after)->second;
+  place.bytes -= address - place.address;
+  place.address = address;
+  // An address outlives the tensor that gave it.
+  place.lease = core.buffers[place.buffer].lease;
+  return place;
+}
+
+// The compiler makes a scalar access through a tensor wait for a copy to the same place.
+OPVET_MODEL void AwaitStores(Site site, const void* at, int bytes) {
+  Core& core = CoreAt(site);
+  const auto store = core.stores.lower_bound(uintptr_t(at) + bytes);
+  if (store != core.stores.begin() && std::prev(store)->second.end > uintptr_t(at))
+    AwaitPipe(core, kOutbound);
 }
 
 // Returns whether the access lies inside its allocation.
@@ -68,18 +103,32 @@ OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, 
                                bool write) {
   const Inside inside;
   static std::vector<uint8_t> nowhere;
-  Core& core = CoreAt(site);
+  AwaitStores(site, at.address + offset, bytes);
   Allocation& owner = Owner(at.base);
-  const uintptr_t begin = uintptr_t(at.address + offset);
-  // The compiler makes a scalar access wait for a copy to the same place.
-  const auto store = core.stores.lower_bound(begin + bytes);
-  if (store != core.stores.begin() && std::prev(store)->second.end > begin)
-    Learn(core.seen[kScalar], Drained(core, kOutbound));
   if (write) owner.type = type;
   if (TouchGlobal(site, owner, at.address + offset, bytes, write, false))
     return at.address + offset;
   nowhere.assign(bytes, 0);
   return nowhere.data();
+}
+
+// The runtime allocates in units of this, so a test may round its outputs up by less.
+constexpr int64_t kAllocationBytes = 512;
+
+// A test's read of an output that the kernel wrote in part. A labelled one is checked by its owner.
+inline void CheckUnwritten(Site site, Allocation& owner, int64_t first, int64_t size) {
+  if (owner.written.empty() || owner.trusted || owner.workspace || owner.element_bytes) return;
+  const void* found = memchr(owner.states + first, kUnwritten, size);
+  if (!found || machine().abandoned) return;
+  const int64_t offset = static_cast<const uint8_t*>(found) - owner.states;
+  const int64_t rest = owner.bytes - offset;
+  const uint8_t* end = owner.states + owner.bytes;
+  if (rest < kAllocationBytes && std::count(end - rest, end, kUnwritten) == rest) return;
+  if (FilledUnseen(owner) || !IsNew("unfilled", &owner)) return;
+  Announce("unfilled", Text("The test reads ", Describe(owner, uintptr_t(owner.data + offset)),
+                            ", which neither it nor the kernel has written. ",
+                            std::count(end - owner.bytes, end, kUnwritten), " of the ", owner.bytes,
+                            " bytes are unwritten", At(site)));
 }
 
 // A plain load or store in the arena, which model.cpp passes on.
@@ -98,12 +147,13 @@ inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool writ
       Fail(site, "out-of-bounds", write ? "writes" : "reads",
            " outside the local buffers that GetPhyAddr was called on");
     }
-    TouchLocal(site, *core, address, size, write);
+    TouchLocal(site, *core, address, size, write, Manner::kUsual);
     return;
   }
   Allocation& owner = Owner(at);
   if (!owner.data) return;
   if (core) {
+    CheckStores(site, kScalar, at, Spans(size), false, write);
     // Fields of the tiling data that a test leaves at zero are read on purpose.
     if (TouchGlobal(site, owner, at, size, write, owner.tiling)) return;
     if (at < owner.data || at + size > owner.data + RoundUp(owner.bytes + 1, kPageBytes)) Abandon();
@@ -112,6 +162,7 @@ inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool writ
   const Span part = Clipped(owner, at, {0, size});
   const int64_t first = at + part.offset - owner.data;
   if (write) return void(memset(owner.states + first, kWritten, part.bytes));
+  CheckUnwritten(site, owner, first, part.bytes);
   if (mutant.is_baseline) mutant.NoteRead(owner, first, part.bytes);
   for (int64_t offset = first; owner.spoiled && offset < first + part.bytes; ++offset) {
     if (owner.states[offset] > kWritten &&

@@ -5,7 +5,8 @@
 
 namespace opvet::ascend {
 
-inline bool Holds(CMPMODE mode, double a, double b) {
+template <typename Number>
+bool Holds(CMPMODE mode, Number a, Number b) {
   switch (mode) {
     case CMPMODE::LT:
       return a < b;
@@ -17,37 +18,62 @@ inline bool Holds(CMPMODE mode, double a, double b) {
       return a <= b;
     case CMPMODE::GE:
       return a >= b;
-    default:
-      return a != b;
+    default:  // On the 910B every comparison with NaN is false, even this one.
+      return chip.Is(Chip::k910B) ? a < b || a > b : a != b;
   }
+}
+
+// A bit for each lane of the repeats. Those that the mask leaves out have no documented value.
+inline Block& Compared(Site site, const Lanes& lanes, const Operand& a, const Operand& b,
+                       CMPMODE mode) {
+  static Block first, second, bits;
+  const int size = SizeOf(a.type);
+  RequireType(site, a.type, mode == CMPMODE::EQ ? kReals | kTypes<int32_t> : kReals);
+  RequireModelled(site, a.type, kUnsigned64);
+  const bool mutated = mutant.Strikes("instruction", site);
+  Load(site, a, lanes, first), Load(site, b, lanes, second);
+  const int64_t bytes = lanes.last * lanes.width / 8;
+  bits.Resize(bytes).bytes.assign(bytes, 0);
+  const auto spoil = [&](int64_t bit, Shadow why) {
+    Shadow& shadow = bits.Shadows()[bit / 8];
+    shadow = Either(shadow, (why & 0xFF00) | 1 << bit % 8);
+  };
+  const auto compare = [&](auto& as, auto& bs) {
+    Decode(a.type, first, as), Decode(a.type, second, bs);
+    lanes.ForEach([&](int64_t repeat, int lane, int64_t at) {
+      const int64_t bit = repeat * lanes.width + lane;
+      bits.bytes[bit / 8] |= (Holds(mode, as[at], bs[at]) != mutated) << bit % 8;
+      if (const Shadow why = Either(first.OfElement(at, size), second.OfElement(at, size)))
+        spoil(bit, why);
+    });
+  };
+  static Numbers reals[2];
+  static Integers integers[2];
+  IsFloating(a.type) ? compare(reals[0], reals[1]) : compare(integers[0], integers[1]);
+  if (int64_t(first.bytes.size()) < 8 * bytes * size) {
+    const Shadow why =
+        Undefined(OriginAt(site, "unsupported", "gives bits for lanes that its mask leaves out"));
+    for (int64_t bit = 0; bit < 8 * bytes; ++bit) {
+      if (!lanes.Has(bit / lanes.width, bit % lanes.width)) spoil(bit, why);
+    }
+  }
+  if (mutated) mutant.Taint(bits);
+  return bits;
 }
 
 OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Operand b,
                               CMPMODE mode) {
   const Inside inside;
-  static Block first, second, bits;
-  static Numbers as, bs;
-  const int size = SizeOf(a.type);
-  // The hardware ignores the mask, and works in whole repeats.
-  Lanes lanes = Begin(site, extent, size);
-  const int64_t skipped = std::max<int64_t>(lanes.count, 0) % lanes.width;
-  lanes.last -= skipped > 0;
-  lanes.count = lanes.last * lanes.width;
-  if (!lanes.count && !skipped) return;
-  RequireType(site, a.type, mode == CMPMODE::EQ ? kReals | kTypes<int32_t> : kReals);
-  const bool mutated = mutant.Strikes("instruction", site);
-  Decode(a.type, Load(site, a, lanes, first), as);
-  Decode(a.type, Load(site, b, lanes, second), bs);
-  bits.Resize(lanes.count / 8).bytes.assign(lanes.count / 8, 0);
-  for (int64_t at = 0; at < lanes.count; ++at) {
-    bits.bytes[at / 8] |= (Holds(mode, as[at], bs[at]) != mutated) << at % 8;
-    if (const Shadow why = Either(first.OfElement(at, size), second.OfElement(at, size))) {
-      Shadow& shadow = bits.Shadows()[at / 8];
-      shadow = Either(shadow, (why & 0xFF00) | 1 << at % 8);
-    }
-  }
-  if (mutated) mutant.Taint(bits);
-  WriteLocal(site, kVector, to, Spans(lanes.count / 8), bits);
+  const bool counted = extent.form == Extent::kCount;
+  // Most chips compare whole repeats, and neither use the mask nor change it.
+  Lanes lanes = chip.Is(Chip::k310B, Chip::k950) && !counted
+                    ? Begin(site, extent, SizeOf(a.type))
+                    : BeginWithoutMask(site, extent, SizeOf(a.type));
+  const int64_t skipped = counted ? lanes.count % lanes.width : 0;
+  if (skipped) --lanes.last, lanes.count -= skipped;
+  if (!lanes.last && !skipped) return;
+  const Block& bits = Compared(site, lanes, a, b, mode);
+  WriteLocal(site, kVector, to, Spans(bits.bytes.size()), bits);
   if (!skipped) return;
   const std::string text =
       Text("skips the last ", skipped, " of its ", lanes.count + skipped,
@@ -60,27 +86,62 @@ OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Ope
     machine().core->memory->shadow[at] = Undefined(OriginAt(site, "alignment", text));
 }
 
-OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, Local mask, Operand a, Operand b,
-                             SELMODE mode) {
+// The register of 128 bits that Compare can fill, and Select can use.
+constexpr int kRegisterBytes = 16;
+
+inline Block& RegisterOf(Site site, Core& core) {
+  if (core.compare_register.bytes.empty()) {
+    const int origin = OriginAt(site, "uninitialized", "reads a register that nothing has set");
+    core.compare_register.Resize(kRegisterBytes).Mark(0, kRegisterBytes, Undefined(origin));
+  }
+  return core.compare_register;
+}
+
+OPVET_MODEL void CompareIntoRegister(Site site, Extent extent, Operand a, Operand b, CMPMODE mode) {
   const Inside inside;
-  static Block first, second, bits, result;
+  const Lanes lanes = Begin(site, extent, SizeOf(a.type));
+  RequireType(site, a.type, kReals);
+  if (lanes.last > 1) Fail(site, "capacity", "takes one repeat, and the count asks for more");
+  if (!lanes.last) return;
+  const Block& bits = Compared(site, lanes, a, b, mode);
+  RegisterOf(site, *machine().core).Take(0, bits, 0, bits.bytes.size());
+}
+
+OPVET_MODEL void MoveRegister(Site site, Local tensor, bool sets) {
+  const Inside inside;
+  Core& core = Issue(site, kVector);
+  const Spans all(kRegisterBytes);
+  sets ? void(ReadLocal(site, kVector, tensor, all, core.compare_register, kRegisterBytes))
+       : WriteLocal(site, kVector, tensor, all, RegisterOf(site, core), kRegisterBytes);
+}
+
+inline void RequireSelectsReserve(Site site, const Core& core) {
+  if (!core.reserve_taken_at.api || !IsNew("capacity", site.address)) return;
+  Announce("capacity", Text("Select needs the last 8 KiB of the unified buffer, which leaves ",
+                            chip.buffer_bytes - chip.SelectBytes(),
+                            " bytes, and the kernel's buffers take ", core.used_bytes, At(site),
+                            "\n  they pass the limit at ", LineOf(core.reserve_taken_at)));
+}
+
+OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, const Local* mask, Operand a,
+                             Operand b, SELMODE mode) {
+  const Inside inside;
+  static Block first, second, read, result;
   const int size = SizeOf(to.type);
   const Lanes lanes = Begin(site, extent, size);
   if (!lanes.last) return;
+  Core& core = *machine().core;
   RequireType(site, to.type, kReals);
+  CheckDestination(site, lanes, to);
   FeedsBack(site, lanes, to, a, false), FeedsBack(site, lanes, to, b, false);
   const bool mutated = mutant.Strikes("operands", site);
   // In this mode every repeat uses the mask's first bits again.
   const int64_t step = mode == SELMODE::VSEL_CMPMASK_SPR ? 0 : lanes.width;
-  const Core& core = *machine().core;
-  if (step && core.reserve_taken_at.api && IsNew("capacity", site.address)) {
-    Announce("capacity", Text("Select needs the last 8 KiB of the unified buffer, which leaves ",
-                              chip.buffer_bytes - chip.SelectBytes(),
-                              " bytes, and the kernel's buffers take ", core.used_bytes, At(site),
-                              "\n  they pass the limit at ", LineOf(core.reserve_taken_at)));
-  }
+  if (step && !mask) Fail(site, "unsupported", "by an address in the register is not modelled");
+  if (step) RequireChip(site, !chip.Is(Chip::k910)), RequireSelectsReserve(site, core);
   const int64_t used = !step ? lanes.width : lanes.count >= 0 ? lanes.count : lanes.last * step;
-  ReadLocal(site, kVector, mask, Spans((used + 7) / 8), bits);
+  const Block& bits =
+      mask ? ReadLocal(site, kVector, *mask, Spans((used + 7) / 8), read) : RegisterOf(site, core);
   result.Resize(Load(site, a, lanes, first).bytes.size());
   Load(site, b, lanes, second);
   lanes.ForEach([&](int64_t repeat, int lane, int64_t index) {

@@ -6,17 +6,21 @@
 #include <array>
 #include <deque>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "opvet/ascend/model/values.h"
 
 namespace opvet::ascend {
 
-constexpr int kBlockBytes = 32, kRepeatBytes = 256, kLineBytes = 64;
+constexpr int kBlockBytes = 32, kRepeatBlocks = 8, kRepeatBytes = 256, kLineBytes = 64;
 constexpr int kMostRepeats = 255, kMostBuffers = 64;
 // Room beyond any chip's, so that a kernel that overruns can go on and show its other faults.
 constexpr int64_t kModelledBytes = 512 << 10;
+
+constexpr Extent kFullMask = {Extent::kBits, true, 0, {AscendC::FULL_MASK, AscendC::FULL_MASK}, 0};
 
 // The pipes of a vector core.
 enum Pipe { kScalar, kVector, kInbound, kOutbound, kPipes };
@@ -36,14 +40,15 @@ struct Buffer {
   bool pointed_at = false;
   Site last = {};     // The call that gave it this state.
   Clock signal = {};  // What its next holder waits for.
-  Pipe waiter = kScalar;
+  Pipe sender = kScalar, waiter = kScalar;
+  int event = -1;  // The id of the flag that carries the signal.
 };
 
 struct Queue {
   TPosition from, to;
   int depth, first, count, next = 0;
   bool retired = false;
-  std::deque<Local> waiting = {};
+  std::vector<Local> waiting = {};
 };
 
 struct Flag {
@@ -82,15 +87,21 @@ struct Core {
   Clock issued = {};
   std::array<Clock, kPipes> seen = {};
   std::map<std::array<int, 3>, Flag> flags;
-  std::set<std::array<int, 3>> taken_events;
+  // For each pair of pipes, a bit for each event id that the kernel or a queue has taken.
+  uint64_t taken_events[kPipes][kPipes] = {}, queue_events[kPipes][kPipes] = {};
+  std::multimap<int, Flag> signals;   // Sent to the other cores, and not yet waited for.
+  std::map<int64_t, Local> pointers;  // What GetPhyAddr has given, by address.
   std::map<uintptr_t, Store> stores;  // Outbound copies that may still be running.
 
-  Extent mask = {Extent::kBits, true, 0, {AscendC::FULL_MASK, AscendC::FULL_MASK}, 0};
+  Extent mask = kFullMask;
   bool counter_mode = false;
   const char* atomic = nullptr;
   Type atomic_type = Type::kOther;
   std::vector<uint8_t> padding;
-  double dequantization_scale = 1;
+  std::optional<double> dequantization_scale;
+  Block compare_register, sum;
+  std::optional<Type> sum_type;                       // None unless the last sum was over a count.
+  std::optional<std::array<int, kMostLists>> merged;  // The pairs that MrgSort took of each list.
 };
 
 enum class Mode { kRead, kWrite, kAtomic, kScalarWrite, kLine, kCount };
@@ -144,7 +155,7 @@ struct Machine {
   uint64_t tiling_key = 0;
   uint8_t* workspace = nullptr;
   ucontext_t scheduler;
-  bool abandoned = false, padded = false;
+  bool abandoned = false, padded = false, vector_cores_only = false;
 
   std::deque<Allocation> allocations;
   Allocation foreign;

@@ -94,8 +94,19 @@ inline const char* NameOf(Type type) {
 // Arithmetic is done in double. Rounding that again gives the right sum, product, quotient and
 // root in any format of up to 24 bits.
 using Numbers = std::vector<double>;
+using Integers = std::vector<int64_t>;
 
-inline double* Decode(Type type, const void* bytes, int64_t count, Numbers& into) {
+constexpr double kLargestHalf = 65504;
+
+inline double Rounded(Type type, double value) {
+  return type == Type::kHalf       ? float(half(value))
+         : type == Type::kBfloat16 ? float(bfloat16_t(value))
+         : type == Type::kFloat    ? float(value)
+                                   : value;
+}
+
+template <typename Number>
+Number* Decode(Type type, const void* bytes, int64_t count, std::vector<Number>& into) {
   into.resize(count);
   WithType(type, [&](auto value) {
     std::copy_n(static_cast<const decltype(value)*>(bytes), count, into.data());
@@ -103,16 +114,19 @@ inline double* Decode(Type type, const void* bytes, int64_t count, Numbers& into
   return into.data();
 }
 
-inline double* Decode(Type type, const Block& block, Numbers& into) {
+template <typename Number>
+Number* Decode(Type type, const Block& block, std::vector<Number>& into) {
   return Decode(type, block.bytes.data(), block.bytes.size() / SizeOf(type), into);
 }
 
 // Integers wrap.
-inline void Encode(Type type, const double* numbers, int64_t count, void* bytes) {
+template <typename Number>
+void Encode(Type type, const Number* numbers, int64_t count, void* bytes) {
   WithType(type, [=](auto value) {
     using T = decltype(value);
-    std::transform(numbers, numbers + count, static_cast<T*>(bytes), [](double number) -> T {
-      if constexpr (std::is_integral_v<T>) return std::abs(number) < 0x1p63 ? int64_t(number) : 0;
+    std::transform(numbers, numbers + count, static_cast<T*>(bytes), [](Number number) -> T {
+      if constexpr (std::is_integral_v<T> && !std::is_integral_v<Number>)
+        return std::abs(number) < 0x1p63 ? int64_t(number) : 0;
       return number;
     });
   });
@@ -123,7 +137,10 @@ inline double NumberAt(Type type, const void* bytes) {
   return *Decode(type, bytes, 1, one);
 }
 
-inline double Larger(double a, double b) { return a > b || a != a ? a : b; }
-inline double Smaller(double a, double b) { return a < b || a != a ? a : b; }
+// NaN wins, and -0 is less than 0.
+inline double Larger(double a, double b) {
+  return a > b || a != a || (a == b && std::signbit(b)) ? a : b;
+}
+inline double Smaller(double a, double b) { return -Larger(-a, -b); }
 
 }  // namespace opvet::ascend

@@ -1,0 +1,319 @@
+// What the API's pages say, one behaviour to a case. A case must end with no finding, unless a
+// comment in it names the one that is due. test_instructions.py has the boundary values.
+#include <gtest/gtest.h>
+
+#include "tikicpulib.h"
+
+using namespace AscendC;
+using opvet::ascend::Chip;
+using Values = std::vector<double>;
+
+// x holds 0, 1, 2 and so on, y holds ones, and z holds -1, which shows what was left alone.
+template <typename T>
+struct Bench {
+  static constexpr int kLength = 1024, kBlock = 32 / sizeof(T), kRepeat = 8 * kBlock;
+
+  Bench() {
+    for (int at = 0; at < kLength; ++at) x.SetValue(at, at), y.SetValue(at, 1), z.SetValue(at, -1);
+  }
+  template <typename U>
+  LocalTensor<U> Fresh() {
+    TBuf<> buffer;
+    pipe.InitBuffer(buffer, kLength * sizeof(U));
+    return buffer.Get<U>();
+  }
+  template <typename U>
+  LocalTensor<U> Holding(std::initializer_list<U> values) {
+    LocalTensor<U> tensor = Fresh<U>();
+    int at = 0;
+    for (U value : values) tensor.SetValue(at++, value);
+    return tensor;
+  }
+  template <typename U>
+  static void Expect(LocalTensor<U> tensor, std::vector<int> places, Values expected) {
+    Values found;
+    for (int at : places) found.push_back(tensor.GetValue(at));
+    EXPECT_EQ(found, expected);
+  }
+  // Makes the first block of a tensor an output, so that undefined values in it are findings.
+  template <typename U>
+  static void Emit(LocalTensor<U> tensor) {
+    GlobalTensor<U> output;
+    output.SetGlobalBuffer(static_cast<U*>(GmAlloc(32)));
+    PipeBarrier<PIPE_ALL>(), DataCopy(output, tensor, 32 / sizeof(U));
+  }
+  // Transposes the 16 blocks that start `pitch` elements apart in x.
+  void Flip(int pitch, TransDataTo5HDParams shape) {
+    LocalTensor<T> to[16], from[16];
+    for (int at = 0; at < 16; ++at) to[at] = z[at * kBlock], from[at] = x[at * pitch];
+    TransDataTo5HD(to, from, shape);
+  }
+
+  TPipe pipe;
+  LocalTensor<T> x = Fresh<T>(), y = Fresh<T>(), z = Fresh<T>();
+  LocalTensor<uint8_t> bits = Fresh<uint8_t>();
+};
+
+#define CASE_ON(architecture, Name, T)                                                   \
+  struct Name : Bench<T> {                                                               \
+    void Run();                                                                          \
+  };                                                                                     \
+  TEST(Page, Name) {                                                                     \
+    const auto kernel = [](void*) { Name().Run(); };                                     \
+    opvet::ascend::Launch({}, {Chip::architecture}, "", 1, nullptr, 0, kernel, nullptr); \
+  }                                                                                      \
+  void Name::Run()
+#define CASE(Name, T) CASE_ON(k910B, Name, T)
+
+// clang-format off
+CASE(CopyInCounterModeMovesTheCountInEachRepeat, float) {
+  SetMaskCount(), SetVectorMask<float, MaskMode::COUNTER>(70);
+  Copy<float, false>(z, x, MASK_PLACEHOLDER, 2, CopyRepeatParams(1, 1, 9, 16));
+  Expect(z, {69, 70, 72, 141, 142}, {69, -1, 128, 197, -1});
+}
+CASE(OtherInstructionsInCounterModeIgnoreTheRepeats, float) {
+  SetMaskCount(), SetVectorMask<float, MaskMode::COUNTER>(70);
+  Add<float, false>(z, x, y, MASK_PLACEHOLDER, 5, {});
+  Expect(z, {69, 70}, {70, -1});
+}
+CASE(CopyHasBlockStridesOfZeroByDefault, float) {
+  CopyRepeatParams strides;
+  strides.dstStride = 1;
+  Copy(z, x, 64, 1, strides);
+  Expect(z, {7, 8, 63}, {7, 0, 7});
+}
+CASE(BrcbTakesNoMaskEvenInCounterMode, float) {
+  SetMaskCount(), SetVectorMask<float, MaskMode::COUNTER>(3);
+  Brcb(z, x, 3, {0, 8});
+  Adds<float, false>(z, z, 5, MASK_PLACEHOLDER, 1, {});
+  Expect(z, {2, 3, 191, 192}, {5, 0, 23, -1});
+}
+CASE(CompareAndTransposeLeaveTheMaskAlone, half) {
+  SetVectorMask<half>(3);
+  Compare(bits, x, y, CMPMODE::LT, 128), Compare(bits, x, y, CMPMODE::LT, 128, 1, {}), Transpose(y, x);
+  Adds<half, false>(z, y, 0, MASK_PLACEHOLDER, 1, {});
+  Expect(z, {2, 3}, {32, -1});
+}
+CASE(CompareIgnoresItsMask, float) {
+  Compare(bits, x, y, CMPMODE::GE, 128, 1, {}), Compare(bits[32], x, y, CMPMODE::GE, 1, 1, {});
+  Expect(bits, {0, 7, 32, 39}, {254, 255, 254, 255});
+}
+CASE(ACountResetsTheMask, float) {
+  SetMaskCount(), SetVectorMask<float, MaskMode::COUNTER>(3);
+  Abs(y, y, 1), Adds<float, false>(z, x, 0, MASK_PLACEHOLDER, 1, {});
+  Expect(z, {63, 64}, {63, -1});
+}
+CASE(GatherMaskCountsEachRepeatAndEndsInNormalMode, float) {
+  uint64_t kept;
+  SetMaskCount(), GatherMask(z, x, 1, true, 6, GatherMaskParams(1, 2, 8, 0), kept);
+  Expect(z, {2, 3, int(kept)}, {4, 64, -1});
+  Duplicate(z, 9, 2, 2, 1, 8), Expect(z, {65}, {9});
+}
+CASE(PairsAndBlocksOutsideTheMaskAreLeftAlone, float) {
+  PairReduceSum(z, x, 1, 3, 1, 1, 8), Expect(z, {0, 1, 2}, {1, 2, -1});
+  ReduceDataBlock<ReduceType::MAX>(z[64], x, 9, 1, 1, 1, 8), Expect(z, {64, 65, 66}, {7, 8, -1});
+}
+CASE(TheCurrentNamesOfReductionsTakeTheMaskFirst, float) {
+  ReducePairElem<ReduceType::SUM>(z, x, 4, 1, 1, 1, 8), Expect(z, {1, 2}, {5, -1});
+  ReduceRepeat<ReduceType::MAX>(z, x, 5, 2, 1, 1, 8);
+  Expect(z, {0, 2}, {4, 68}), Expect(z.ReinterpretCast<int32_t>(), {1, 3}, {4, 4});
+}
+CASE(TheAccumulatorHoldsTheLastSum, float) {
+  ReduceSum(z, x, y, 100);
+  EXPECT_EQ(GetAccVal<float>(), 4950);
+  EXPECT_EQ(GetReduceRepeatSumSpr<float>(), 4950);
+  EXPECT_EQ(opvet::ascend::FromBits<float>(GetAccVal()), 4950);
+}
+CASE(AMatrixIsReducedAlongEitherAxisOfItsPaddedRows, float) {
+  const uint32_t shape[] = {3, 5};
+  ReduceSum<float, Pattern::Reduce::AR>(z, x, shape, true), Expect(z, {0, 2, 3}, {10, 90, -1});
+  ReduceMax<float, Pattern::Reduce::RA>(z, x, bits, shape, true), Expect(z, {0, 4, 5}, {16, 20, -1});
+}
+constexpr CumSumConfig kDownColumns = {false, false, true};
+CASE(CumSumRunsAlongEitherAxis, float) {
+  CumSum(z, y, x, {2, 8}), Expect(z, {3, 8, 9}, {6, 8, 17});
+  CumSum<float, kDownColumns>(z, y, x, bits, {3, 8}), Expect(z, {1, 17}, {1, 27}), Expect(y, {1}, {27});
+}
+CASE(AndOf32BitsCountsInHalves, int32_t) {
+  And(z, x, y, 8), Expect(z, {2, 3, 4}, {0, 1, -1});
+  Or(z, x, y, 16), Expect(z, {6, 8}, {7, -1});
+}
+CASE(ASignedShiftLeftKeepsTheSignBit, int16_t) {
+  const auto values = Holding<int16_t>({-0x7000, 0x4001, 3});
+  ShiftLeft(z, values, 1, 3);  // note: keeps the sign bit
+  Expect(z, {0, 1, 2}, {-0x6000, 2, 6});
+  ShiftLeft(z.ReinterpretCast<uint16_t>(), values.ReinterpretCast<uint16_t>(), 1, 3);
+  Expect(z, {0, 1}, {0x2000, -0x7FFE});
+}
+CASE(AShiftRightCanRound, int32_t) {
+  ShiftRight(z, x, 2, 8, 1, {}, true), Expect(z, {1, 2, 5, 6}, {0, 1, 1, 2});
+  ShiftRight(z, x, 2, 8, 1, {}, false), Expect(z, {6}, {1});
+}
+CASE(AScalarsTypeMayBeNamed, float) {
+  Adds<float, float, true>(z, x, 2.0f, 8), Expect(z, {7, 8}, {9, -1});
+}
+CASE(AMaskedSequenceNumbersEveryLane, int32_t) {
+  CreateVecIndex(z, 10, 3, 2, 1, 1), Expect(z, {2, 3, 8}, {12, -1, 74});
+}
+CASE(AnIntegerCastToHalfIsScaled, int32_t) {
+  const auto result = Fresh<half>();
+  SetDeqScale(half(4096)), Cast(result, x, RoundMode::CAST_NONE, 32);
+  Expect(result, {3, 16}, {12288, INFINITY});
+}
+CASE(AWideningMayEndWhereItsSourceEnds, half) {
+  const auto wide = x.ReinterpretCast<float>();
+  Cast(wide, x[256], RoundMode::CAST_NONE, 256), Expect(wide, {0, 255}, {256, 511});
+}
+CASE(AScalarCastRoundsInItsMode, float) {
+  EXPECT_EQ((ScalarCast<float, int32_t, RoundMode::CAST_ROUND>(2.5f)), 3);
+  EXPECT_EQ((Cast<float, int32_t, RoundMode::CAST_RINT>(2.5f)), 2);
+  EXPECT_EQ(float(Cast<float, half, RoundMode::CAST_ODD>(2048.5f)), 2050);
+}
+CASE(BitsOfAScalarAreCountedAndFound, float) {
+  EXPECT_EQ((Values{1. * GetBitCount<0>(6), 1. * GetSFFValue<1>(8), 1. * GetSFFValue<1>(0), 1. * CountLeadingZero(1)}),
+            (Values{62, 3, -1, 63}));
+}
+CASE(SixteenBlocksOfHalfBecomeSixteenRows, half) {
+  Flip(32, {false, false, 2, 16, 1}), Expect(z, {1, 16, 255, 256, 512}, {32, 1, 495, 16, -1});
+}
+CASE(SixteenBlocksOfFloatBecomeRowsOfTwoBlocks, float) {
+  Flip(8, {}), Expect(z, {1, 8, 16, 127, 128}, {8, 64, 1, 127, -1});
+}
+CASE(SixteenBlocksOfBytesBecomeHalfBlocks, uint8_t) {
+  Flip(32, {false, true, 1, 0, 0}), Expect(z, {0, 1, 16, 32}, {16, 48, 255, 17});
+  Flip(32, {true, false, 1, 0, 0}), Expect(z, {0, 17, 48}, {16, 32, 1});
+}
+CASE(ALoneRepeatOfATransposeStartsOneStrideOn, half) {
+  Flip(16, {false, false, 1, 16, 2}), Expect(z, {0, 256, 257}, {-1, 32, 48});
+}
+CASE(BlocksMayBeListedByAddress, half) {
+  uint64_t to[16], from[16];
+  const auto list = Fresh<uint64_t>();
+  for (int at = 0; at < 16; ++at) {
+    to[at] = uint64_t(z[16 * at].GetPhyAddr()), from[at] = uint64_t(x.GetPhyAddr()) + 32 * at;
+    list.SetValue(at, uint64_t(y.GetPhyAddr(16 * at))), list.SetValue(16 + at, to[at]);
+  }
+  TransDataTo5HD<half>(to, from, {}), Expect(z, {1, 16}, {16, 1});
+  TransDataTo5HD<half>(list, list[16], {}), Expect(y, {1, 16}, {1, 16});
+}
+CASE(GatherbTakesWholeBlocks, uint32_t) {
+  Gatherb(z, x, Holding<uint32_t>({64, 0, 0, 0, 0, 0, 0, 32}), 1, {1, 8}), Expect(z, {1, 8, 63}, {17, 0, 15});
+}
+CASE(BroadcastRepeatsARowOrAColumn, float) {
+  const uint32_t to[] = {3, 8}, row[] = {1, 8}, column[] = {3, 1};
+  Broadcast<float, 2, 0>(z, x, to, row), Expect(z, {9, 23, 24}, {1, 7, -1});
+  Broadcast<float, 2, 1>(z, x, to, column), Expect(z, {7, 8, 23}, {0, 1, 2});
+}
+CASE(TheRegisterCarriesAComparisonToASelection, float) {
+  Compare(x, y, CMPMODE::GT, 64, {}), GetCmpMask(bits), Expect(bits, {0, 7}, {252, 255});
+  SetCmpMask(Holding<uint64_t>({0b101, 0}));
+  Select<float, SELMODE::VSEL_CMPMASK_SPR>(z, x, y, 2, {}), Expect(z, {0, 3, 66}, {0, 1, 66});
+}
+CASE(ASortIsDescendingAndStable, float) {
+  const auto indices = Fresh<uint32_t>(), order = Fresh<uint32_t>();
+  const auto pairs = Fresh<float>();
+  CreateVecIndex(indices.ReinterpretCast<int32_t>(), 0, 64), Mins(x, x, 40, 64);
+  Sort32(pairs, x, indices, 2), Extract(z, order, pairs, 2);
+  Expect(z, {0, 32, 63, 64}, {31, 40, 32, -1}), Expect(order, {0, 32, 33}, {31, 40, 41});
+  LocalTensor<float> scores;
+  Concat(scores, x, y, 4), Sort<float, true>(pairs, scores, indices, y, 2), Extract(z, order, pairs, 2);
+  Expect(order, {0, 23, 24, 63}, {40, 63, 39, 0});
+}
+CASE(AMergeCanStopWhenAListRunsOut, float) {
+  const auto lists = Holding<float>({9, 0, 5, 1, 7, 2, 5, 3, 1, 4});
+  const uint16_t lengths[] = {2, 3, 0, 0};
+  uint32_t taken[4];
+  MrgSort<float, true>(z, {lists, lists[4], {}, {}}, lengths, taken, 0b11, 1);
+  Expect(z, {1, 3, 5, 6}, {0, 2, 1, -1});
+  EXPECT_EQ(10 * taken[0] + taken[1], 21u);
+  MrgSort(z, {lists, lists[4], {}, {}}, {lengths, false, 0b11, 1}), Expect(z, {6, 7, 8, 10}, {5, 3, 1, -1});
+}
+CASE(AMergeRepeatsOverRegularLists, float) {
+  const uint16_t lengths[] = {1, 1, 1, 1};
+  MrgSort(z, {x, x[2], x[4], x[6]}, {lengths, false, 0b1111, 2}), Expect(z, {0, 6, 8, 16}, {6, 0, 14, -1});
+}
+CASE(AQueueOfDepthZeroWaitsForTheTensorThatItIsGiven, float) {
+  TQue<TPosition::VECIN, 0> queue;
+  LocalTensor<float> first, second;
+  pipe.InitBuffer(queue, 2, 32), queue.AllocTensor(first), queue.AllocTensor(second);
+  first.SetValue(0, 1), second.SetValue(0, 2), queue.EnQue(first), queue.EnQue(second);
+  queue.DeQue(second), Expect(second, {0}, {2});
+  queue.DeQue(), queue.FreeTensor(first), queue.FreeTensor(second);
+}
+CASE(QueuesTakeTheLowestEventIds, float) {
+  TQue<TPosition::VECIN, 1> queue;
+  pipe.InitBuffer(queue, 1, 32), queue.EnQue(queue.AllocTensor<float>());
+  EXPECT_EQ(pipe.FetchEventID(HardEvent::MTE2_V), 1);
+  queue.FreeTensor(queue.DeQue<float>());
+  EXPECT_EQ(pipe.FetchEventID(HardEvent::MTE2_V), 0);
+}
+CASE(TheSpareBufferIsAllThatIsLeft, float) {
+  LocalTensor<uint8_t> spare;
+  PopStackBuffer<uint8_t, TPosition::LCM>(spare);
+  EXPECT_EQ(spare.GetSize(), (184 - 13) * 1024u);
+}
+CASE(AnAllocatorHandsOutWholeBlocksInTurn, float) {
+  LocalMemAllocator<Hardware::UB> allocator;
+  SetMaskCount(), InitSocState(), allocator.Alloc<float, 3>();
+  Duplicate(allocator.Alloc<float>(128), 7, 1, 2, 1, 8), Expect(x, {7, 8, 9, 72}, {7, 7, 9, 7});
+}
+CASE(TheMathLibraryInPlaceIsANote, float) {
+  Floor(x, x, 8);  // note: works in place
+}
+
+CASE_ON(k950, SixtyFourBitsAreExact, int64_t) {
+  const int64_t large = (int64_t{1} << 53) + 1;
+  const auto values = Holding<int64_t>({100000, -2, large});
+  Mul(z, values, Holding<int64_t>({100000, 3, 1}), 3), Expect(z, {0, 1}, {1e10, -6});
+  EXPECT_EQ(z.GetValue(2), large);
+  ShiftLeft(z, y, 40, 1), Expect(z, {0}, {0x1p40});
+  Duplicate(y, large, 32), CompareScalar(bits, y, large - 1, CMPMODE::GT, 32), Expect(bits, {0}, {255});
+}
+CASE_ON(k950, UnsignedSixtyFourBitsAreUnsupported, uint64_t) {
+  Max(z, x, y, 4);  // unsupported: uint64_t
+}
+CASE_ON(k950, ASumOfSixtyFourBitsIsUnsupported, int64_t) {
+  ReduceSum(z, x, y, 4);  // unsupported: int64_t
+}
+CASE_ON(k950, AShiftMayPassTheWidth, int32_t) {
+  ShiftRight(y, z, 40, 8), Expect(y, {0}, {-1}), ShiftLeft(y, z, 40, 8), Expect(y, {0}, {0});
+}
+CASE_ON(k950, BrcbTakesBytes, int8_t) {
+  Brcb(z, x, 1, {}), Expect(z, {31, 32, 255, 256}, {0, 1, 7, -1});
+}
+CASE_ON(k950, NaNIsUnequalToItself, float) {
+  Duplicate(x, NAN, 64), Compare(bits, x, x, CMPMODE::NE, 64), Expect(bits, {0}, {255});
+}
+CASE_ON(k950, PairsAndBlocksOutsideTheMaskAreFilled, float) {
+  PairReduceSum(z, x, 1, 3, 1, 1, 8), Expect(z, {1, 2, 31, 32}, {2, 0, 0, -1});
+  BlockReduceMax(z, x, 1, 8, 1, 1, 8), Expect(z, {0, 1}, {7, -INFINITY});
+}
+CASE_ON(k310B, AnEmptyBlockOfHalfGivesItsLargestNumber, half) {
+  BlockReduceMin(z, x, 1, 16, 1, 1, 8), Expect(z, {1}, {65504});
+}
+CASE_ON(k310B, CompareObeysItsMask, float) {
+  Compare(bits, x, y, CMPMODE::GE, 8, 4, {});  // unsupported: its mask leaves out
+  Expect(bits, {0, 8}, {254, 255});
+  Select(z, bits, x, 0, SELMODE::VSEL_TENSOR_SCALAR_MODE, 64), Emit(z[32]);
+}
+CASE_ON(k310B, SelectNeedsNoReserve, float) {
+  TBuf<> rest;
+  pipe.InitBuffer(rest, (192 - 13) * 1024);
+  Compare(bits, x, y, CMPMODE::GE, 64), Select(z, bits, x, 5, SELMODE::VSEL_TENSOR_SCALAR_MODE, 64);
+  Expect(z, {0, 1}, {5, 1});
+}
+CASE_ON(k310P, GatherMaskCountsAllElements, float) {
+  uint64_t kept;
+  GatherMask(z, x, 1, true, 70, {1, 0, 8, 0}, kept), Expect(z, {34, int(kept)}, {68, -1});
+}
+CASE_ON(k310P, ThereIsNoPaddedCopy, float) {
+  DataCopyPad(z, GlobalTensor<float>(), DataCopyExtParams{}, {});  // dtype: does not exist on this chip
+}
+CASE_ON(k310P, AnOverflowIsUnsupported, half) {
+  Muls(z, x[512], 512, 16);  // unsupported: saturates
+  Emit(z);
+}
+CASE_ON(k310P, ATypeThatThe910BLacksIsUnsupported, int8_t) {
+  Add(z, x, y, 32);  // unsupported: does not take int8_t
+}
+// clang-format on
