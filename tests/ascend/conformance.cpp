@@ -195,6 +195,7 @@ CASE(BlocksMayBeListedByAddress, half) {
   }
   TransDataTo5HD<half>(to, from, {}), Expect(z, {1, 16}, {16, 1});
   TransDataTo5HD<half>(list, list[16], {}), Expect(y, {1, 16}, {1, 16});
+  TransDataTo5HDImpl((half**)to, (half**)from, {false, false, 1, 0, 1}), Expect(z, {0, 1}, {16, 32});
 }
 CASE(GatherbTakesWholeBlocks, uint32_t) {
   Gatherb(z, x, Holding<uint32_t>({64, 0, 0, 0, 0, 0, 0, 32}), 1, {1, 8}), Expect(z, {1, 8, 63}, {17, 0, 15});

@@ -163,6 +163,10 @@ Local ListedBlock(Site, const AscendC::LocalTensor<T>* list, int at) {
 inline Local ListedBlock(Site site, const uint64_t* list, int at) {
   return TensorAt(site, list[at]);
 }
+template <typename T>
+Local ListedBlock(Site site, T* const* list, int at) {
+  return TensorAt(site, uintptr_t(list[at]));
+}
 inline Local ListedBlock(Site site, const AscendC::LocalTensor<uint64_t>& list, int at) {
   uint64_t address;
   MoveBytes(&address,
@@ -198,6 +202,12 @@ OPVET_CALL void TransDataTo5HD(const uint64_t* dst, const uint64_t* src,
 template <typename T>
 OPVET_CALL void TransDataTo5HD(const LocalTensor<uint64_t>& dst, const LocalTensor<uint64_t>& src,
                                const TransDataTo5HDParams& shape) {
+  TransposeListed(OPVET_HERE, opvet::ascend::kType<T>, dst, src, shape);
+}
+// Released kernels call this one with pointers.
+template <typename T>
+OPVET_CALL void TransDataTo5HDImpl(T* const* dst, T* const* src,
+                                   const TransDataTo5HDParams& shape) {
   TransposeListed(OPVET_HERE, opvet::ascend::kType<T>, dst, src, shape);
 }
 
