@@ -116,6 +116,12 @@ class Arguments:
         return range(len(self._paths), len(self.tensors))
 
     @property
+    def replaceable(self) -> list[int]:
+        """The parameters that can be given other values. A captured program keeps its own."""
+        held = self.holdings.tensors if self.holdings else {}
+        return [index for index in self.parameters if id(self.originals[index]) in held]
+
+    @property
     def names(self) -> list[str]:
         """What each slot is called."""
         return [*self._positional_names, *self.keywords, *self._parameter_names]

@@ -82,7 +82,7 @@ def check_output(
             "assert_close."
         )
     call = arguments.bind()
-    varied = [index for index in call.parameters if index not in reference.unseen]
+    varied = [index for index in arguments.replaceable if index not in reference.unseen]
     check = partial(check_against_reference, reference=reference, given=given, seed=seed)
     with call.isolated(gradients=False):
         call.in_each_configuration(partial(with_varied_parameters, call, varied, seed, check))
