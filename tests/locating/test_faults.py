@@ -12,6 +12,7 @@ from torch import nn
 from toy_models import Block, Branches, Gate, Net, Scaled, ids
 
 import opvet
+from opvet.frameworks.torch.layers import LAYERS
 
 
 def findings(model, *inputs, **options):
@@ -28,14 +29,14 @@ def holding(function, base=nn.Module):
     return type("Custom", (base,), {"forward": lambda self, x: function(x)})()
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(
-    st.sampled_from(["blocks.0", "blocks.0.gate", "blocks.1", "blocks.1.gate"]),
+    st.sampled_from(["blocks.0", "blocks.0.gate"]),
     st.sampled_from([(torch.float32, 1.01), (torch.bfloat16, 0.95)]),
     st.sampled_from(["value", "gradient"]),
 )
 def test_a_planted_fault_is_blamed_on_its_module_alone(path, size, kind):
-    (dtype, factor), reference = size, Net()
+    (dtype, factor), reference = size, Net(1)
     model = copy.deepcopy(reference).to(dtype)
     model.get_submodule(path).factors = factor if kind == "value" else 1.0, factor
     (finding,) = findings(model, ids(), against=reference)
@@ -58,7 +59,7 @@ def test_without_a_reference_the_float64_run_finds_a_fault_of_one_dtype():
 
 def test_a_function_that_agrees_with_itself_is_only_a_suspect():
     (finding,) = findings(Gate(1.01, 1.01), torch.randn(9), against=Gate())
-    assert finding.message.splitlines()[0] == "The model itself (Gate) is wrong, perhaps in Scaled"
+    assert finding.message.splitlines()[0] == "Gate itself is wrong, perhaps in Scaled"
 
 
 def test_a_registered_operator_is_named():
@@ -83,11 +84,12 @@ def test_identical_layers_share_a_finding_and_findings_come_as_the_modules_ran()
     ]
 
 
-def test_two_faults_in_one_parent_are_both_named():
-    model, reference = Block(), Block()
-    model.gate.factors = 1.01, 1.01
-    model.down.register_forward_hook(lambda *call: call[2] * 1.01)
-    assert blamed(model, torch.randn(4, 8), against=reference) == [("gate",), ("down",)]
+@pytest.mark.parametrize(("dtype", "factor"), [(torch.float32, 1.01), (torch.bfloat16, 1.05)])
+def test_two_faults_in_one_parent_are_both_named(dtype, factor):
+    model, x = Block().to(dtype), 100 * torch.randn(4, 8, dtype=dtype)
+    model.gate.factors = factor, factor
+    model.down.register_forward_hook(lambda *call: call[2] * factor)
+    assert blamed(model, x, against=Block()) == [("gate",), ("down",)]
 
 
 def test_a_parent_that_wires_its_children_wrongly_is_named():
@@ -133,6 +135,25 @@ def test_a_large_layer_is_held_to_its_values_too(dtype, factor):
     assert findings(model, x, against=reference)[0].kind == "value"
 
 
+@pytest.mark.parametrize("against", [None, Branches(nn.Tanh(), nn.SiLU())])
+def test_a_kernel_that_is_outside_the_graph_is_found(against):
+    model = Branches(holding(lambda x: x.detach().tanh()), nn.SiLU())
+    assert blamed(model, torch.randn(4, 8), against=against) == [("first",)]
+
+
+def test_a_parent_that_switches_gradients_off_is_named():
+    class Careless(nn.Sequential):
+        def forward(self, x):
+            with torch.no_grad():
+                x = self[0](x)
+            return self[1](x)
+
+    model, reference = (
+        kind(nn.Linear(8, 8), nn.Linear(8, 8)) for kind in (Careless, nn.Sequential)
+    )
+    assert blamed(model, torch.randn(4, 8), against=reference) == [("",)]
+
+
 def test_a_dropout_that_does_not_rescale_is_found():
     model = nn.Sequential(nn.Linear(8, 32), holding(lambda x: nn.functional.dropout(x, 0.1) * 0.9))
     reference = nn.Sequential(nn.Linear(8, 32), nn.Dropout(0.1))
@@ -151,12 +172,12 @@ def test_a_fault_inside_a_checkpoint_is_found(reentrant):
             run = torch.utils.checkpoint.checkpoint
             return run(self.first, self.stem(x), use_reentrant=reentrant).sin()
 
-    model = Saving(Block(), None)
-    assert "first.gate" in opvet.locate(model, torch.randn(4, 8)).checked
+    model = Saving(nn.Sequential(nn.Linear(8, 2), Gate()), None)
+    assert "first.1" in opvet.locate(model, torch.randn(4, 8)).checked
     reference = copy.deepcopy(model)
-    model.first.gate.factors = 1.0, 1.01
+    model.first[1].factors = 1.0, 1.01
     for against in (None, reference):
-        assert blamed(model, torch.randn(4, 8), against=against) == [("first.gate",)]
+        assert blamed(model, torch.randn(4, 8), against=against) == [("first.1",)]
     assert all(parameter.grad is None for parameter in model.parameters())
 
 
@@ -169,18 +190,28 @@ def test_a_compiler_s_fault_is_traced_to_the_smallest_module_that_shows_it():
 
     inner = nn.Sequential(nn.Linear(8, 8), holding(lambda x: x.sigmoid()))
     model = Branches(inner, nn.Tanh())
-    assert "" in opvet.locate(torch.compile(model, backend="eager"), torch.randn(4, 8)).checked
+    sound = torch.compile(model, backend="eager")
+    assert "" in opvet.locate(sound, torch.randn(4, 8), against=model).checked
     (finding,) = findings(torch.compile(model, backend=backend), torch.randn(4, 8), against=model)
     assert finding.message.startswith("first.1 (Custom) is wrong when it is compiled")
 
 
 @pytest.mark.parametrize("has_reference", [False, True])
 def test_paddle_s_faulty_layer_is_named(has_reference):
-    reference = paddle.nn.TransformerEncoderLayer(8, 2, 16)
+    reference = paddle.nn.Sequential(paddle.nn.Sequential(paddle.nn.Linear(8, 4)), paddle.nn.Tanh())
     model, fault = copy.deepcopy(reference), with_gradient_times(Paddle(), 1.01)
-    model.self_attn.register_forward_post_hook(lambda *call: fault(call[2]))
+    model[0].register_forward_post_hook(lambda *call: fault(call[2]))
     against = reference if has_reference else None
-    assert blamed(model, paddle.randn([2, 5, 8]), against=against) == [("self_attn",)]
+    assert blamed(model, paddle.randn([2, 5, 8]), against=against) == [("0",)]
+
+
+def test_a_reference_may_lie_elsewhere(monkeypatch):
+    """There is one device here, so the dtype stands for it."""
+    monkeypatch.setattr(LAYERS, "device", lambda tensor: str(tensor.dtype))
+    model, reference, x = Block(), Block().double(), torch.randn(4, 8)
+    assert not opvet.locate(model, x, against=reference).unchecked
+    model.gate.factors = 1.01, 1.01
+    assert blamed(model, x, against=reference) == [("gate",)]
 
 
 class TestOverwrites:

@@ -48,6 +48,8 @@ def test_a_module_that_cannot_be_written_down_is_found_in_the_model_that_is_name
     saved, right = load(Path(words[2])), "toy_models:right_model"
     assert replayed(saved, "toy_models:wrong_model", right).modules == ("1",)
     assert replayed(saved, right, right) is None
+    with pytest.raises(opvet.Inconclusive, match="runs no module 1"):
+        replayed(saved, "toy_models:right_gate", "toy_models:right_gate")
     with pytest.raises(opvet.UsageError, match="--reference"):
         replayed(saved, right)
 

@@ -57,6 +57,20 @@ def test_a_model_in_which_little_can_be_checked_is_inconclusive(fails):
     )
 
 
+def test_empty_inputs_are_inconclusive(fails):
+    assert "no values" in fails(opvet.locate, Block(), torch.ones(0, 8), verdict=opvet.Inconclusive)
+
+
+def test_parameters_out_of_reach_are_not_blamed():
+    def model():
+        return paddle.nn.Sequential(paddle.nn.Linear(4, 4), *(paddle.nn.Tanh() for _ in range(3)))
+
+    paddle.jit.to_static((captured := model())[0], full_graph=True)
+    reference, x = model(), paddle.randn([2, 4])
+    assert list(opvet.locate(captured, x, against=reference).unchecked) == ["0"]
+    opvet.check_output(captured, x, against=reference)
+
+
 class Projections(nn.Module):
     def __init__(self):
         super().__init__()
@@ -158,6 +172,23 @@ def test_each_side_keeps_its_own_mask_and_each_run_its_own_cache():
     assert "attention" in opvet.locate(Decoder(False), x, cache, against=Decoder(True)).checked
     assert blamed(Decoder(False, 0.357), x, cache, against=Decoder(True)) == [("attention",)]
     assert cache.keys == []
+
+
+def test_the_far_tail_of_an_activation_is_no_fault():
+    x = torch.randn(28, 300) * 1.3 - 5
+    x[:, ::30] += 6
+    assert opvet.locate(nn.GELU(), x).checked == [""]
+    cut_off = Applying(lambda x: nn.functional.gelu(x) * (x > -4))
+    assert blamed(cut_off, x, against=nn.GELU()) == [("",)]
+
+
+def test_a_compiled_model_whose_values_cannot_be_compared_is_inconclusive(fails):
+    def backend(graph, _):
+        return lambda *inputs: (torch.rand(1), graph(*inputs))[1]
+
+    model = nn.Sequential(nn.Dropout(), *(nn.Tanh() for _ in range(3)))
+    compiled, x = torch.compile(model, backend=backend), torch.randn(16, 8)
+    assert "compiled" in fails(opvet.locate, compiled, x, against=model, verdict=opvet.Inconclusive)
 
 
 def test_autocast_inside_a_model_is_kept():

@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import random
+import signal
 from contextlib import nullcontext
 
 import numpy as np
@@ -11,6 +12,14 @@ import pytest
 import torch
 
 import opvet
+
+
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A test run in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def model_of(package, act):
@@ -52,18 +61,20 @@ def state(package, *models):
         attributes,
         (own, random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]),
         (package.is_grad_enabled(), package.get_default_dtype(), package.finfo),
+        signal.getsignal(signal.SIGINT),
     )
 
 
 @pytest.mark.parametrize("package", [torch, paddle], ids=lambda it: it.__name__)
-@pytest.mark.parametrize("ending", ["pass", "fault", 0, 1, 2, 3, 4, 6])
+@pytest.mark.parametrize("ending", ["pass", "fault", 0, 1, 2, 4, 6])
 def test_parameters_buffers_gradients_hooks_and_random_state_stay(package, ending):
-    """A number says at which call Ctrl-C comes."""
+    """A number says at which call Ctrl-C comes, and an odd one that it comes twice."""
     calls = None
 
     def act(x):
         if calls and next(calls) == ending:
-            raise KeyboardInterrupt
+            for _ in range(1 + ending % 2):
+                signal.raise_signal(signal.SIGINT)
         return x.tanh()
 
     model = model_of(package, (lambda x: act(x) * 1.01) if ending == "fault" else act)

@@ -20,6 +20,8 @@ _RESULT_ROUNDINGS = 16
 # Roundings of a typical element that cancellation may leave when nothing is known of the inputs;
 # a float32 matrix product over 4,096 terms needs about 50.
 _BLIND_ROUNDINGS = 96
+# Roundings of a large element that a float32 product over some thousand terms is off by at most.
+_SUM_ROUNDINGS = 32
 # Roundings before a comparison or a cast to integer: a constant, a product and a sum.
 _THRESHOLD_ROUNDINGS = 3
 # The most that an operator's own sensitivity may claim, in roundings of its result.
@@ -138,6 +140,11 @@ def unordered_sum(result: Precision, sums: Array, terms: int) -> Bound:
     root = math.sqrt(max(1, terms / max(1, filled)))
     share = min(_UNORDERED_ROUNDINGS * result.unit * root, _UNORDERED_LIMIT)
     return Bound(share, share * typical(sums))
+
+
+def lost_in_sums(actual: Array, expected: Array) -> float:
+    """An error that vanishes once an element is added to its neighbours, as it is in a model."""
+    return _SUM_ROUNDINGS * precision(actual.dtype).accumulator.unit * typical(expected, 1)
 
 
 def tolerance_between_runs(first: Array, terms: float) -> Bound:

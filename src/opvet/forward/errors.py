@@ -19,8 +19,8 @@ from opvet.compare.precision import (
     sample,
     widen,
 )
-from opvet.compare.scan import Bound
-from opvet.compare.tolerance import ErrorModel, derive_tolerance
+from opvet.compare.scan import Bound, scan
+from opvet.compare.tolerance import ErrorModel, lost_in_sums
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Mismatch
 
@@ -69,15 +69,16 @@ def check_values(
 
 
 def are_plainly_right(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> bool:
-    """Whether results are as near as if each had been rounded once from float32, or from float64.
+    """Whether results are right but for their own rounding, and that of sums in which they end.
 
-    Such results need no derived bound, which takes several more runs of the reference.
+    Unlike a derived bound, this takes no further run of the reference.
     """
 
     def is_near(got: Array, wanted: Array) -> bool:
-        model = ErrorModel(precision(got.dtype).accumulator)
-        is_finite = np.isfinite(wanted.sum())
-        return bool(is_finite) and isinstance(derive_tolerance(got, wanted, model), Bound)
+        if not (is_inexact(got.dtype) and got.shape == wanted.shape and np.isfinite(wanted.sum())):
+            return False
+        own, lost = precision(got.dtype), lost_in_sums(got, wanted)
+        return not scan(got, wanted, Bound(own.eps, lost + own.underflow), stop=True)
 
     return all(is_near(array, expected[name]) for name, array in actual.items())
 

@@ -14,6 +14,7 @@ from opvet.call.writes import Writable
 from opvet.compare.patterns import array_text
 from opvet.compare.precision import Array, compute_precision, precision, sample, typical
 from opvet.compare.scan import Wrong
+from opvet.compare.tolerance import lost_in_sums
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch, ReferenceConflict, UsageError
 from opvet.frameworks.layout import as_it_is, broadcast, scattered
@@ -93,16 +94,17 @@ def check_as_used(sides: Sides, wrt: Sequence[int], real: Mapping[str, Array]) -
     It is not asked what other callers may need, and may ignore what the reference ignores too.
     """
     narrow, wide, peer = sides
+    require_no_hidden_parameters(narrow)
     cotangents = _cotangents(narrow, wide, RandomFactors(0))
     used = {name: real[name] for name in cotangents if name in real}
 
     def compare() -> None:
         comparison = _comparison(narrow, wide, cotangents, wrt, 0.0, peer)
-        _require_agreement(comparison)
+        _require_agreement(comparison, lost=lost_in_sums)
         doubts = _without_evidence(comparison)
         if used:
             further = replace(comparison, cotangents=used, given=None, layout=as_it_is)
-            _require_agreement(further, "for the cotangent that it gets in the model")
+            _require_agreement(further, "for the cotangent that it gets in the model", lost_in_sums)
         if doubts:
             raise Inconclusive(*doubts)
 
@@ -113,7 +115,6 @@ def check_as_used(sides: Sides, wrt: Sequence[int], real: Mapping[str, Array]) -
         narrow.start_afresh()
         wide.start_afresh()
         compare()
-    require_no_hidden_parameters(narrow)
 
 
 def sides_of(call: Call, reference: TensorReference, wrt: Sequence[int]) -> Sides:
@@ -195,12 +196,20 @@ def _corners(cotangents: dict[str, Array]) -> dict[str, Array]:
     return {name: np.zeros_like(it) for name, it in cotangents.items() if corners} | corners
 
 
-def _require_agreement(comparison: Comparison, special: str = "") -> None:
-    """Unless its cotangents are `special` in the way stated, it must also be able to fail."""
+def _require_agreement(
+    comparison: Comparison,
+    special: str = "",
+    lost: Callable[[Array, Array], float] = lambda *_: 0.0,
+) -> None:
+    """Unless its cotangents are `special` in the way stated, it must also be able to fail.
+
+    `lost` gives the error that is always allowed, from a gradient and the expected one.
+    """
     narrow, faults, doubts = comparison.narrow, [], []
     assert comparison.given is not None
     for index in comparison.wrt:
-        outcome = comparison.outcome(index)
+        allowed = lost(comparison.actual[index], comparison.expected[index])
+        outcome = comparison.outcome(index, allowed)
         if isinstance(outcome, Wrong):
             finding = comparison.wrong_finding(index, outcome, "the reference")
             remark = _remark(comparison, index, special)

@@ -16,6 +16,7 @@ from opvet.call.holdings import Portion
 from opvet.compare.structure import leaves
 from opvet.frameworks.layers import Layer, Layers
 from opvet.frameworks.protocol import Framework, Tensor
+from opvet.locating.interrupts import allow_interrupt
 from opvet.locating.matching import shared
 from opvet.locating.visits import Recorded, Visit, copied, filled
 from opvet.sweep.subject import operator_errors
@@ -96,6 +97,7 @@ class Alone(Portion):
         """The outputs of the latest run that were the very tensors of inputs, with their names."""
 
     def __call__(self, /, **tensors: Tensor) -> Any:
+        allow_interrupt()
         visit, layers, aliases = self._visit, self._layers, self._boundary.aliases
         # A write to an input matters only where that is shared, which the whole model must show.
         written = {aliases.get(name) for name in visit.overwritten}

@@ -12,8 +12,8 @@ from opvet.call.constants import with_varied_parameters
 from opvet.call.reference import TensorReference
 from opvet.call.repeat import draw_differently, randomness
 from opvet.call.writes import change_text, modified
-from opvet.compare.precision import is_inexact
-from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
+from opvet.compare.precision import is_inexact, widen
+from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
 from opvet.forward.errors import are_plainly_right
 from opvet.forward.reference import check_against_reference
 from opvet.frameworks.layers import Layers
@@ -106,7 +106,9 @@ class Trial:
             self.arguments, self.theirs, bench.framework, bench.elsewhere
         )
         tracked = [at for at, it in enumerate(boundary.inputs.values()) if it.is_tracked]
-        self.tracked = [*tracked, *self.call.parameters] if self._has_gradients() else []
+        has_floats = any(is_inexact(it.values.dtype) for it in boundary.outputs.values())
+        has_gradients = has_floats and visit.mode.gradients
+        self.tracked = [*tracked, *self.call.parameters] if has_gradients else []
         self._seen = [at for at in self.tracked if at not in self.reference.unseen]
 
     def entangled(self) -> list[Visit]:
@@ -135,16 +137,22 @@ class Trial:
     def outcome(self, *, vary: bool = False, differences: bool = True) -> Outcome:
         """With `vary`, parameters that are constant get other values too."""
         outcome = Outcome()
-        varied = [at for at in self.call.parameters if vary and at not in self.reference.unseen]
+        replaceable = self.arguments.replaceable if vary else []
+        varied = [at for at in replaceable if at not in self.reference.unseen]
         with self.call.isolated(), outcome.noting("values"):
             with_varied_parameters(self.call, varied, 0, partial(self._beside_reference, outcome))
+        if self.theirs.keeps_values and self.reference.unseen:
+            remark = "\n  its parameters are not the reference's, which has kept its own values"
+            outcome.faults = [replace(it, message=it.message + remark) for it in outcome.faults]
         # Without a reference, the float64 run has shown only that the dtype does no harm.
         compared = self._seen if self.visit.twin and outcome.values_agree else []
         rest = [at for at in self.tracked if at not in compared]
         if rest and differences and not outcome.faults:
             exact = self._given.with_parameters(exact=True).bind().tracking(self.tracked)
             with exact.isolated(), outcome.noting("gradients"), backward_errors(exact):
-                with_varied_parameters(exact, varied, 0, partial(self._by_differences, rest))
+                is_as_wide = bool(outcome.values_agree and not (outcome.doubts or self.visit.twin))
+                check = partial(self._by_differences, rest, is_as_wide)
+                with_varied_parameters(exact, varied, 0, check)
         return outcome
 
     def _beside_reference(self, outcome: Outcome, call: Call) -> None:
@@ -172,20 +180,13 @@ class Trial:
             yield self.theirs, self.reference.call(self.call.inputs)
 
     def _forget_changed(self, side: Alone, backward: Backward) -> None:
-        """A tensor that is changed in place stays the same object."""
+        """A tensor stays the same object if it is changed in place."""
         inputs = dict(zip(self.boundary.inputs, backward.call.inputs, strict=False))
         for name, source in list(side.passed_on.items()):
-            output = backward.linear.outputs[self.boundary.called(name)]
-            values = self._bench.framework.to_numpy(output)
+            key = self.boundary.called(name)
+            values = self._bench.framework.to_numpy(backward.linear.outputs[key])
             if source not in inputs or change_text("", inputs[source], values):
                 del side.passed_on[name]
-
-    def _has_gradients(self) -> bool:
-        visit, outputs = self.visit, list(self.boundary.outputs.values())
-        if not (visit.mode.gradients and any(is_inexact(it.values.dtype) for it in outputs)):
-            return False
-        outputs += (visit.twin or visit).outputs.values()
-        return any(it.is_tracked for it in outputs) or visit.is_recomputed
 
     def _is_plainly_right(self, call: Call, sides: Callable[[], Sides]) -> bool:
         """A layer that is mostly weights is spared the full check if its gradient's passes do."""
@@ -206,12 +207,20 @@ class Trial:
             kind, wide = mismatch.findings[0].kind, self.reference.call(call.inputs)
             if kind == "input-modified" and self._expect_writes(wide):
                 return self._check_values(call)
+            if kind == "value" and self._is_lost_in_sums(call, wide, mismatch.findings):
+                return None
             if kind == "nondeterministic" and randomness(wide):
                 raise Inconclusive(*mismatch.findings) from None
             if self._draw_differently(call, wide):
                 message = "it draws other random numbers than its reference in float64"
                 raise Inconclusive(Finding("nondeterministic", message)) from None
             raise
+
+    def _is_lost_in_sums(self, call: Call, wide: Call, findings: Sequence[Finding]) -> bool:
+        """The far tail of an activation has few right digits, and no use for more."""
+        outputs, names = call.run({}), {finding.tensor for finding in findings}
+        wrong = {name: array for name, array in outputs.items() if name in names}
+        return wrong.keys() == names and are_plainly_right(wrong, wide.run({}))
 
     def _expect_writes(self, wide: Call) -> bool:
         """A parameter that the reference updates too, as for an embedding's norm, is a result."""
@@ -230,10 +239,22 @@ class Trial:
         finally:
             self.ours.rewind = self.theirs.rewind = rewind
 
-    def _by_differences(self, wrt: Sequence[int], call: Call) -> None:
+    def _by_differences(self, wrt: Sequence[int], is_as_wide: bool, call: Call) -> None:
+        """`is_as_wide` says that the values and gradients are known to be those in float64."""
         backward, rng = Backward(call, self.tracked), RandomFactors(0)
         cotangents = {name: rng.like(backward.outputs[name]) for name in backward.differentiable}
         unreached = [at for at, it in backward.gradients(cotangents).items() if it is None]
         idle = [at for at in unreached if ignored_inputs(call, backward.outputs, [at])]
-        if cotangents and (used := [at for at in wrt if at not in idle]):
+        if not (used := [at for at in wrt if at not in idle]):
+            return
+        try:
             check_call(call, used)
+        except Mismatch as mismatch:
+            if not is_as_wide:
+                raise
+            # Rounding makes stairs of a tail such as 1 + erf(x), so float64 has the last word.
+            try:
+                with backward_errors(call):
+                    check_call(replace(call, inputs=list(map(widen, call.inputs))), used)
+            except (Verdict, OperatorRaised):
+                raise mismatch from None

@@ -37,6 +37,8 @@ def unshared_inputs(visit: Visit) -> list[str]:
 
 def _have_one_form(ours: Visit, theirs: Visit) -> bool:
     _rename(theirs, ours)
+    if theirs.mode.gradients and not ours.mode.gradients:  # That is the parent's doing.
+        return False
     common = shared(ours.inputs, theirs.inputs)
     for inputs in (ours.inputs, theirs.inputs):
         if any(it.is_tracked or not common for name, it in inputs.items() if name not in common):

@@ -15,6 +15,7 @@ from opvet.findings import UsageError
 from opvet.frameworks.layers import Layer, Layers
 from opvet.frameworks.layout import as_it_is
 from opvet.frameworks.protocol import Framework, Tensor
+from opvet.locating.interrupts import allow_interrupt
 from opvet.locating.step import Step
 from opvet.locating.visits import Recorded, Visit, with_own_state
 
@@ -71,6 +72,7 @@ class Recorder:
         kwargs: dict[str, Any],
     ) -> Any:
         """Make a call, and keep it if it returns."""
+        allow_interrupt()
         given = _named(layer, args, kwargs)
         mode, rewind = self._layers.mode(self._likes[0]), random_state(self._layers, self._likes)
         visit = Visit(path, layer, call, self._kept(given), len(args), mode, rewind)

@@ -14,6 +14,7 @@ from opvet.frameworks import framework_of_function
 from opvet.frameworks.layers import Layer, layers_of
 from opvet.frameworks.protocol import Framework, Tensor
 from opvet.locating.checks import Bench
+from opvet.locating.interrupts import deferring_interrupts
 from opvet.locating.matching import match, shared
 from opvet.locating.overwrites import harmful_writes
 from opvet.locating.recording import random_state, record
@@ -50,7 +51,7 @@ def located(
     like, theirs = _held(framework, model, like), _held(framework, against, like)
     is_elsewhere = layers.device(like) != layers.device(theirs)
     bench = Bench(framework, layers, like, theirs if is_elsewhere else None)
-    with ExitStack() as stack:
+    with deferring_interrupts(), ExitStack() as stack:
         stack.enter_context(replace(arguments.bind(), templates=[like, theirs]).isolated())
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(_guarded(framework, model, against))

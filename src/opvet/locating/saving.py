@@ -86,6 +86,8 @@ def replayed(saved: SavedCase, operator: str = "", reference: str = "") -> Findi
         findings = [fault.finding for fault in found.faults]
     if findings:
         return next((it for it in findings if header.module in it.modules), findings[0])
+    if header.module and header.module not in {visit.path for visit in found.root.below()}:
+        raise Inconclusive(Finding("unchecked", f"The operator runs no module {header.module}."))
     if reason := found.summary.unchecked.get(header.module or ""):
         raise Inconclusive(Finding("unchecked", f"The module can no longer be judged: {reason}"))
     require_enough(found.summary)
@@ -94,8 +96,10 @@ def replayed(saved: SavedCase, operator: str = "", reference: str = "") -> Findi
 
 def _with_module(visit: Visit, found: Located) -> tuple[Arguments, CallSource] | None:
     bench, arguments = found.bench, _arguments(visit, visit.layer).with_parameters()
-    is_plain = bench.elsewhere is None and not unshared_inputs(visit) and visit.inputs
-    if not is_plain or sum(it.itemsize * int(it.numel()) for it in arguments.tensors) > _MOST_BYTES:
+    # A case cannot say that a call is made without gradients, or differently in the reference.
+    is_plain = visit.mode.gradients and bench.elsewhere is None and not unshared_inputs(visit)
+    size = sum(it.itemsize * int(it.numel()) for it in arguments.tensors)
+    if not (is_plain and visit.inputs) or size > _MOST_BYTES:
         return None
     with suppress(ReferenceConflict, UsageError):
         twin = visit.twin

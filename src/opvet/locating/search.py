@@ -37,6 +37,9 @@ class Search:
         self.progress.show(f"opvet: module {self._done} of {self._count}: {visit.title}")
         if not self._is_separate(visit):
             return
+        if not any(output.values.size for output in visit.outputs.values()):
+            self.outcomes[visit] = Outcome(doubts=["it returns no values that can be compared"])
+            return
         if compiler := self.bench.layers.compiler_of(visit.layer):
             self._examine_compiled(visit, compiler)
             return
@@ -83,8 +86,6 @@ class Search:
         cuts = boundary.cuts.values()
         if any(self.is_faulty(it) for it in calls_of(visit, cuts) if it not in cuts):
             return Outcome(doubts=["it cannot be told apart from a faulty module inside it"])
-        if not boundary.outputs:
-            return Outcome(doubts=["it returns no tensor that can be compared"])
         # Layers of one class and shape run the same code, so one of them is enough to vary.
         shapes = [it.values.shape for it in (*boundary.inputs.values(), *boundary.outputs.values())]
         kind = type(visit.layer), *shapes
@@ -92,11 +93,11 @@ class Search:
         self._kinds.add(kind)
         with outcome.noting("values"):
             outcome = self._trial(visit, boundary, compiled).outcome(vary=vary)
-        if outcome.values_agree is False and _is_rewritten(visit):
-            # Another class may store the same weights by another convention.
-            trial = Trial(self.bench, visit, boundary, compiled=compiled, keeps_values=True)
-            own = trial.outcome(vary=vary)
-            outcome = own if own.values_agree else outcome
+            if outcome.values_agree is False and _is_rewritten(visit):
+                # Another class may store the same weights by another convention.
+                trial = Trial(self.bench, visit, boundary, compiled=compiled, keeps_values=True)
+                own = trial.outcome(vary=vary)
+                outcome = own if own.values_agree else outcome
         return outcome
 
     def _keep(self, visit: Visit, boundary: Boundary, outcome: Outcome) -> None:
@@ -118,7 +119,8 @@ class Search:
         whole = Boundary.of(visit, [])
         outcome = self._outcome(visit, whole)
         paths = [[it.path for it in side.children] for side in (visit, twin)]
-        if outcome.values_agree or (outcome.faults and paths[0] != paths[1]):
+        # If it is wrong too, its parts say more, unless they are not the reference's parts.
+        if paths[0] != paths[1] if outcome.faults else outcome.values_agree:
             self._keep(visit, whole, outcome)
         else:
             self.outcomes |= others
@@ -127,6 +129,8 @@ class Search:
         """A compiler fuses across modules, so the whole is checked, and parts only if it fails."""
         whole = Boundary.of(visit, [])
         self._keep(visit, whole, self._outcome(visit, whole))
+        for inner in filter(self.outcomes.__contains__, visit.below()):
+            self.outcomes[inner].doubts += [f"compiled, {it}" for it in self.outcomes[visit].doubts]
         suspect = visit
         while self.is_faulty(suspect):
             for child in self._cuts(suspect):

@@ -15,6 +15,7 @@ from opvet.frameworks.layers import Layer, Layers
 from opvet.frameworks.layout import as_it_is
 from opvet.frameworks.protocol import Framework
 from opvet.gradient.factors import RandomFactors
+from opvet.locating.interrupts import allow_interrupt
 from opvet.locating.visits import copied, with_own_state
 
 Watcher: TypeAlias = Callable[[str, Layer, Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
@@ -36,6 +37,7 @@ class Step:
 
     def run(self, watch: Watcher, *, results: bool = False) -> dict[str, Array]:
         """With `results`, return the tracked outputs and all gradients, by what they are called."""
+        allow_interrupt()
         model = self.model
 
         def root(*args: Any, **kwargs: Any) -> Any:

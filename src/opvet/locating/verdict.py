@@ -87,6 +87,8 @@ def _fault(search: Search, group: list[tuple[Visit, Finding]], is_write: bool) -
     lines = [f"{visit.title} is wrong{where}", *(f"  {it}" for it in finding.message.splitlines())]
     if own := unshared_inputs(visit):
         lines.append(f"  the reference has another form of {', '.join(own)}, and was given its own")
+    if visit.twin and visit.twin.layer.training != visit.layer.training:
+        lines.append("  only one of the module and its reference is in training mode")
     if paths[1:]:
         lines.append(f"  the same in {_listed(paths[1:])}")
     return Fault(replace(finding, message="\n".join(lines), modules=paths), shown_by)

@@ -60,7 +60,8 @@ class Visit:
 
     @property
     def title(self) -> str:
-        return f"{self.path or 'The model itself'} ({type(self.layer).__name__})"
+        kind = type(self.layer).__name__
+        return f"{self.path} ({kind})" if self.path else f"{kind} itself"
 
     def below(self) -> Iterator["Visit"]:
         """The calls inside this one, in the order in which they began."""

@@ -48,13 +48,15 @@ def source_without_operator(arguments: Arguments, *, has_reference: bool) -> Cal
     """Only the arguments are written down, and a replay is told what to run."""
     call, writer = arguments.bind(), Writer({}, quoting=False)
     names, package = _input_names(call, {"operator", _REFERENCE}), package_of(call.framework)
-    writer.bind("operator", object())
-    writer.missing += [_REFERENCE] if has_reference else []
+    writer.missing += ["operator", _REFERENCE] if has_reference else ["operator"]
     code, device = (
         _code(writer, arguments, names),
         spelling_of(package).device_of(call.templates[0]),
     )
-    return CallSource(package, names, code, code, writer.folders, device)
+    script = Code(
+        f"{code.text}\noperator = ...  # Fill it in.".lstrip(), code.missing, code.arguments
+    )
+    return CallSource(package, names, code, script, writer.folders, device)
 
 
 def _input_names(call: Call, taken: set[str]) -> list[str]:
