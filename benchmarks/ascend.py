@@ -1,6 +1,6 @@
 """Ascend C on the host: from an edit to its verdict, and the cost of the checks.
 
-python benchmarks/ascend.py
+python benchmarks/ascend.py [edits] [checks] [audit]
 """
 
 import json
@@ -59,10 +59,10 @@ def cost_of_checks():
     shutil.copy(Path(__file__).with_name("ascend_large.cpp"), ".")
     shutil.copy(Path(__file__).with_name("ascend_loop.c"), ".")
     subprocess.run(["gcc", "-O2", "-fno-tree-vectorize", "ascend_loop.c", "-o", "loop"], check=True)
-    loop = float(subprocess.check_output(["./loop"]))
-    print(f"scalar loop over a million floats: {loop:.2f} ms")
     # Each case reports its time by failing with it.
     subprocess.run([*OPVET, "kernel", "ascend_large.cpp", "--json", "r.json"], capture_output=True)
+    loop = float(subprocess.check_output(["./loop"]))
+    print(f"scalar loop over a million floats: {loop:.2f} ms of CPU time")
     for case in json.loads(Path("r.json").read_text())["cases"]:
         (finding,) = case["findings"]
         tile, took = re.search(r"tiles of (\d+): ([\d.]+) ms", finding["message"]).groups()
@@ -82,6 +82,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["OPVET_CACHE_DIR"] = f"{folder}/cache"
         os.chdir(shutil.copytree(EXAMPLE, f"{folder}/add"))
-        edit_to_verdict()
-        cost_of_checks()
-        audit()
+        parts = {"edits": edit_to_verdict, "checks": cost_of_checks, "audit": audit}
+        for name in sys.argv[1:] or parts:
+            parts[name]()

@@ -1,7 +1,7 @@
 // Times the example's kernel on a million floats, with every check on.
 #include <gtest/gtest.h>
 
-#include <chrono>
+#include <ctime>
 
 #include "add.h"
 #include "tikicpulib.h"
@@ -15,10 +15,9 @@ void Time(uint32_t tile) {
     for (uint8_t* each : {x, y}) memset(each, 1, kLength * sizeof(float));
     auto* tiling = static_cast<AddTiling*>(AscendC::GmAlloc(sizeof(AddTiling)));
     *tiling = {kLength, kLength / kBlocks / tile};
-    const auto start = std::chrono::steady_clock::now();
+    const clock_t start = clock();
     ICPU_RUN_KF(add, kBlocks, x, y, z, nullptr, (uint8_t*)tiling);
-    const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
-    best = std::min(best, took.count());
+    best = std::min(best, 1e3 * (clock() - start) / CLOCKS_PER_SEC);
   }
   FAIL() << "tiles of " << tile << ": " << best << " ms";
 }

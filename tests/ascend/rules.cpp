@@ -288,6 +288,12 @@ RULE(OverlappingCopiesOut) {
   if (!wrong) PipeBarrier<PIPE_MTE3>();
   DataCopy(z, t, 64);  // race: PipeBarrier<PIPE_MTE3>
 }
+RULE(ReadBackOfTheMiddleOfThreeCopies) {
+  Plain(), Duplicate(t, 0, 64), Wait();
+  DataCopy(work, t, 64), SetFlag<HardEvent::MTE3_MTE2>(0), WaitFlag<HardEvent::MTE3_MTE2>(0);
+  PipeBarrier<PIPE_MTE3>(), DataCopy(work[24], t, 8);
+  DataCopy(t[64], work, 24), DataCopy(t[128], work[32 - wrong], 32);  // race: reads global memory
+}
 RULE(ReadBackWhileCopyingOut) {
   DataCopy(t, x, 64), Wait(), DataCopy(z, t, 64);
   if (!wrong) Wait();

@@ -62,18 +62,18 @@ struct DataCopyPadExtParams {
 namespace opvet::ascend {
 
 template <typename T>
-Transfer Whole(uint32_t count) {
+OPVET_PART Transfer Whole(uint32_t count) {
   return {kType<T>, sizeof(T), 1, int64_t{count} * int64_t{sizeof(T)}, 0, 0};
 }
 
 template <typename T>
-Transfer Blocks(const AscendC::DataCopyParams& rows) {
+OPVET_PART Transfer Blocks(const AscendC::DataCopyParams& rows) {
   return {kType<T>,           sizeof(T),           rows.blockCount,
           rows.blockLen * 32, rows.srcStride * 32, rows.dstStride * 32};
 }
 
 template <typename T, typename Rows, typename Pad>
-Transfer PaddedIn(const Rows& rows, const Pad& pad) {
+OPVET_PART Transfer PaddedIn(const Rows& rows, const Pad& pad) {
   return {kType<T>,
           sizeof(T),
           rows.blockCount,
@@ -87,7 +87,7 @@ Transfer PaddedIn(const Rows& rows, const Pad& pad) {
 }
 
 template <typename T, typename Rows>
-Transfer ExactOut(const Rows& rows) {
+OPVET_PART Transfer ExactOut(const Rows& rows) {
   return {kType<T>,       sizeof(T), rows.blockCount, rows.blockLen, int64_t{rows.srcStride} * 32,
           rows.dstStride, true};
 }

@@ -9,8 +9,12 @@
 #define OPVET_MODEL inline
 #endif
 
-// An API function keeps its own frame, so that its return address is the kernel's line.
-#define OPVET_CALL __attribute__((noinline))
+// An API function keeps its own frame, so that its return address is the kernel's line. It only
+// passes its arguments on, so its loads and stores need no watching.
+#define OPVET_UNWATCHED __attribute__((no_sanitize("kernel-address")))
+#define OPVET_CALL __attribute__((noinline)) OPVET_UNWATCHED
+// Kernels are compiled without optimisation, so what builds those arguments is inlined by force.
+#define OPVET_PART __attribute__((always_inline)) OPVET_UNWATCHED inline
 #define OPVET_SITE(name) (opvet::ascend::Site{name, __builtin_return_address(0)})
 #define OPVET_HERE OPVET_SITE(__func__)
 
@@ -85,10 +89,10 @@ T FromBits(uint64_t bits) {
 
 // A place in a core's unified buffer. Buffer 0 is none.
 struct Local {
-  int32_t buffer = 0;
+  int64_t buffer = 0;
   int64_t address = 0;
   int64_t bytes = 0;
-  int32_t lease = 0;  // Which AllocTensor of that buffer gave it.
+  int64_t lease = 0;  // Which AllocTensor of that buffer gave it.
 };
 
 // A place in global memory. `base` is what SetGlobalBuffer was given.
@@ -115,14 +119,14 @@ struct Extent {
   int64_t repeats;
 };
 
-inline Extent Count(int64_t count, bool sets_mask = true) {
+OPVET_PART Extent Count(int64_t count, bool sets_mask = true) {
   return {Extent::kCount, sets_mask, count, {}, 0};
 }
-inline Extent Repeats(int64_t mask, int64_t repeats, bool sets_mask) {
+OPVET_PART Extent Repeats(int64_t mask, int64_t repeats, bool sets_mask) {
   return {Extent::kLeading, sets_mask, mask, {}, repeats};
 }
 template <typename Word>
-Extent Repeats(const Word* mask, int64_t repeats, bool sets_mask) {
+OPVET_PART Extent Repeats(const Word* mask, int64_t repeats, bool sets_mask) {
   return {Extent::kBits, sets_mask, 0, {sets_mask ? mask[0] : 0, sets_mask ? mask[1] : 0}, repeats};
 }
 
@@ -197,9 +201,9 @@ OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t byt
 OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,
                           int64_t bytes);
 OPVET_MODEL Local QueueAllocate(Site site, int queue);
-OPVET_MODEL bool QueuePush(Site site, int queue, Local tensor, TPosition from, TPosition to);
+OPVET_MODEL bool QueuePush(Site site, int queue, const Local& tensor, TPosition from, TPosition to);
 OPVET_MODEL Local QueuePop(Site site, int queue, const Local* given = nullptr);
-OPVET_MODEL void QueueFree(Site site, int queue, Local tensor);
+OPVET_MODEL void QueueFree(Site site, int queue, const Local& tensor);
 OPVET_MODEL void QueueRetire(Site site, int queue);
 struct QueueCounts {
   int queued, idle;
@@ -225,16 +229,16 @@ OPVET_MODEL void* LocalPointer(Site site, Local at);
 OPVET_MODEL Local TensorAt(Site site, uintptr_t pointer);
 OPVET_MODEL void MoveBytes(void* to, const void* from, int bytes);
 
-OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer transfer);
-OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer transfer);
-OPVET_MODEL void CopyAcross(Site site, Local to, Local from, Transfer transfer);
+OPVET_MODEL void CopyIn(Site site, const Local& to, Global from, Transfer&& transfer);
+OPVET_MODEL void CopyOut(Site site, Global to, const Local& from, Transfer&& transfer);
+OPVET_MODEL void CopyAcross(Site site, const Local& to, const Local& from, Transfer&& transfer);
 OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, int64_t count,
                             bool waits);
 OPVET_MODEL void SetAtomic(const char* operation, Type type);
 OPVET_MODEL void SetPadding(const void* value, int bytes);
 
 // `site.api` names the operation, unless `name` does.
-OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b = {},
+OPVET_MODEL void Map(Site site, const Extent& extent, Operand&& to, Operand&& a, Operand&& b = {},
                      const char* name = nullptr);
 OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, RoundMode mode);
 OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Operand b,

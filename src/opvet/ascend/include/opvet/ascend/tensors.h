@@ -28,12 +28,13 @@ class LocalTensor {
   LocalTensor() = default;
   OPVET_CALL LocalTensor(TPosition, uint32_t address, uint32_t size)
       : opvet_place(opvet::ascend::PlaceBuffer(OPVET_HERE, address, size * sizeof(T))) {}
-  explicit LocalTensor(opvet::ascend::Local place) : opvet_place(place) {}
+  OPVET_PART explicit LocalTensor(const opvet::ascend::Local& place) : opvet_place(place) {}
 
-  LocalTensor operator[](int64_t offset) const {
-    const int64_t bytes = offset * sizeof(T);
-    return LocalTensor(opvet::ascend::Local{opvet_place.buffer, opvet_place.address + bytes,
-                                            opvet_place.bytes - bytes, opvet_place.lease});
+  OPVET_UNWATCHED LocalTensor operator[](int64_t offset) const {
+    LocalTensor rest = *this;
+    rest.opvet_place.address += offset * sizeof(T);
+    rest.opvet_place.bytes -= offset * sizeof(T);
+    return rest;
   }
   template <typename U>
   LocalTensor<U> ReinterpretCast() const {
@@ -79,7 +80,7 @@ class GlobalTensor {
     opvet_place.base = opvet_place.address = (uint8_t*)buffer;
     size_ = size;
   }
-  GlobalTensor operator[](int64_t offset) const {
+  OPVET_UNWATCHED GlobalTensor operator[](int64_t offset) const {
     GlobalTensor rest = *this;
     rest.opvet_place.address += offset * int64_t{sizeof(T)};
     rest.size_ -= offset;
@@ -128,13 +129,13 @@ class GlobalTensor {
 namespace opvet::ascend {
 
 template <typename T>
-Operand Of(const AscendC::LocalTensor<T>& tensor, int64_t block_stride = 1,
-           int64_t repeat_stride = -1) {
+OPVET_PART Operand Of(const AscendC::LocalTensor<T>& tensor, int64_t block_stride = 1,
+                      int64_t repeat_stride = -1) {
   return {tensor.opvet_place, kType<T>, block_stride, repeat_stride};
 }
 
 template <typename T>
-Operand Of(const T& scalar, int64_t = 0, int64_t = 0) {
+OPVET_PART Operand Of(const T& scalar, int64_t = 0, int64_t = 0) {
   return {{}, kType<T>, 0, 0, &scalar};
 }
 

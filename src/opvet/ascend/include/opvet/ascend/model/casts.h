@@ -120,7 +120,7 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
   if (mutated) mode = mode == RoundMode::CAST_FLOOR ? RoundMode::CAST_CEIL : RoundMode::CAST_FLOOR;
   FeedsBack(site, lanes, to, from, false);
   Decode(from.type, Load(site, from, lanes, source), values);
-  const std::optional<double>& scale = machine().core->dequantization_scale;
+  const std::optional<double>& scale = running_core->dequantization_scale;
   if (scaled) {
     mode = RoundMode::CAST_RINT;
     for (double& value : values) value *= scale.value_or(1);

@@ -12,7 +12,7 @@ constexpr int64_t kMostRows = 4095, kMostRowBytes = 2097151;
 // Returns whether there is anything to copy.
 inline bool Validate(Site site, Transfer& copy, const uint8_t* global = nullptr) {
   if (copy.exact) RequireChip(site, !chip.Is(Chip::k910, Chip::k310P));
-  if (!copy.exact && uintptr_t(global) % copy.element_bytes)
+  if (!copy.exact && uintptr_t(global) & (copy.element_bytes - 1))
     Report(site, "alignment", "is given a global address that splits an element of ",
            copy.element_bytes, " bytes");
   if (const int64_t lost = copy.exact ? 0 : copy.row_bytes % kBlockBytes) {
@@ -21,7 +21,7 @@ inline bool Validate(Site site, Transfer& copy, const uint8_t* global = nullptr)
            ": whole blocks of 32. DataCopyPad takes any length");
     copy.row_bytes -= lost;
   }
-  if (copy.row_bytes % copy.element_bytes)
+  if (copy.row_bytes & (copy.element_bytes - 1))
     Report(site, "alignment", "is given blockLen ", copy.row_bytes, ", which splits an element of ",
            copy.element_bytes, " bytes");
   if (copy.rows > kMostRows)
@@ -37,9 +37,8 @@ inline bool Validate(Site site, Transfer& copy, const uint8_t* global = nullptr)
 
 // Lays the rows out as they arrive in local memory, each padded to whole blocks.
 inline const Block& Padded(Site site, const Transfer& copy, const Block& rows, int64_t width) {
-  if (width == copy.row_bytes) return rows;
   const int64_t size = copy.element_bytes, left = copy.left * size;
-  const std::vector<uint8_t>& preset = machine().core->padding;
+  const std::vector<uint8_t>& preset = running_core->padding;
   const void* value = copy.padding                     ? copy.padding
                       : int64_t(preset.size()) == size ? preset.data()
                                                        : nullptr;
@@ -74,7 +73,7 @@ inline const Block& Padded(Site site, const Transfer& copy, const Block& rows, i
   return padded;
 }
 
-OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer copy) {
+OPVET_MODEL void CopyIn(Site site, const Local& to, Global from, Transfer&& copy) {
   const Inside inside;
   static Block rows;
   Core& core = Issue(site, kInbound);
@@ -97,13 +96,13 @@ OPVET_MODEL void CopyIn(Site site, Local to, Global from, Transfer copy) {
   const int64_t width =
       RoundUp(copy.row_bytes + (copy.left + copy.right) * copy.element_bytes, kBlockBytes);
   WriteLocal(site, kInbound, to, Rows(copy.rows, width, copy.destination_gap),
-             Padded(site, copy, rows, width));
+             width == copy.row_bytes ? rows : Padded(site, copy, rows, width));
 }
 
 inline void CombineAtomically(Site site, Global to, const Spans& target, Block& rows) {
   static Block old;
   static Numbers ours, theirs;
-  const Core& core = *machine().core;
+  const Core& core = *running_core;
   const Type type = core.atomic_type;
   RequireType(site, type, kSigned | kTypes<int8_t, bfloat16_t>);
   RequireModelled(site, type, kIntegers64);
@@ -120,7 +119,7 @@ inline void CombineAtomically(Site site, Global to, const Spans& target, Block& 
   Encode(type, a, ours.size(), rows.bytes.data());
 }
 
-OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer copy) {
+OPVET_MODEL void CopyOut(Site site, Global to, const Local& from, Transfer&& copy) {
   const Inside inside;
   static Block rows;
   const Core& core = Issue(site, kOutbound);
@@ -149,7 +148,7 @@ OPVET_MODEL void CopyOut(Site site, Global to, Local from, Transfer copy) {
   WriteGlobal(site, to, target, rows, copy.type, core.atomic ? Mode::kAtomic : Mode::kWrite);
 }
 
-OPVET_MODEL void CopyAcross(Site site, Local to, Local from, Transfer copy) {
+OPVET_MODEL void CopyAcross(Site site, const Local& to, const Local& from, Transfer&& copy) {
   const Inside inside;
   static Block rows;
   Issue(site, kVector);

@@ -1,8 +1,6 @@
 // What each elementwise operation computes, and which types it takes.
 #pragma once
 
-#include <unordered_map>
-
 #include "opvet/ascend/model/lanes.h"
 
 namespace opvet::ascend {
@@ -15,7 +13,8 @@ struct Operation {
   const char* name;
   Types types;
   Loop<double> real = nullptr;
-  Loop<int64_t> integer = nullptr;  // With neither loop, the first source is copied.
+  Loop<float> single = nullptr;     // The same formula, for floats as they lie.
+  Loop<int64_t> integer = nullptr;  // With no loop, the first source is copied.
   const char* mistake = nullptr;    // What a slip would put in its place.
   enum Traits {
     kNone,
@@ -31,17 +30,19 @@ struct Operation {
   int traits = kNone;
 };
 
-#define OPVET_LOOP(Number, formula)                                             \
-  [](Number* __restrict out, const Number* as, const Number* bs, int64_t count, \
+#define OPVET_LOOP(Stored, Number, formula)                                     \
+  [](Stored* __restrict out, const Stored* as, const Stored* bs, int64_t count, \
      [[maybe_unused]] Type type) {                                              \
     for (int64_t at = 0; at < count; ++at) {                                    \
       [[maybe_unused]] const Number old = out[at], a = as[at], b = bs[at];      \
       out[at] = formula;                                                        \
     }                                                                           \
   }
-#define OPVET_REAL(formula) OPVET_LOOP(double, formula), nullptr
-#define OPVET_INTEGER(formula) nullptr, OPVET_LOOP(int64_t, formula)
-#define OPVET_BOTH(real, integer) OPVET_LOOP(double, real), OPVET_LOOP(int64_t, integer)
+#define OPVET_REAL_LOOPS(formula) \
+  OPVET_LOOP(double, double, formula), OPVET_LOOP(float, double, formula)
+#define OPVET_REAL(formula) OPVET_REAL_LOOPS(formula), nullptr
+#define OPVET_INTEGER(formula) nullptr, nullptr, OPVET_LOOP(int64_t, int64_t, formula)
+#define OPVET_BOTH(real, integer) OPVET_REAL_LOOPS(real), OPVET_LOOP(int64_t, int64_t, integer)
 #define OPVET_WRAPPING(sign) OPVET_BOTH(a sign b, uint64_t(a) sign b)
 #define OPVET_FUNCTION(Name, formula, ...) \
   { #Name, kReals, OPVET_REAL(formula), "Copy", __VA_ARGS__ }
@@ -68,7 +69,7 @@ inline uint64_t IntegerPower(int64_t base, int64_t exponent) {
   return result;
 }
 
-inline const Operation& OperationNamed(const char* name) {
+OPVET_RARE inline const Operation& FindOperation(const char* name) {
   using O = Operation;
   constexpr Types kShorts = kTypes<int16_t, uint16_t>,
                   kIntegers = kShorts | kTypes<int32_t, uint32_t>;
@@ -142,16 +143,22 @@ inline const Operation& OperationNamed(const char* name) {
       OPVET_FUNCTION(Tanh, std::tanh(a), O::kLibrary),
       OPVET_FUNCTION(Trunc, std::trunc(a), O::kNone),
   };
-  static std::unordered_map<const char*, const Operation*> known;
-  const Operation*& found = known[name];
-  if (!found)
-    found = std::find_if(std::begin(kAll), std::end(kAll),
-                         [=](const Operation& each) { return !strcmp(each.name, name); });
-  if (found == std::end(kAll)) Fail({name, nullptr}, "unsupported", "is not modelled");
-  return *found;
+  for (const Operation& each : kAll) {
+    if (!strcmp(each.name, name)) return each;
+  }
+  Fail({name, nullptr}, "unsupported", "is not modelled");
+}
+
+// Names are string constants, so their addresses serve as keys.
+inline const Operation& OperationNamed(const char* name) {
+  static std::array<std::pair<const char*, const Operation*>, 509> known;
+  auto& [key, operation] = known[uintptr_t(name) % known.size()];
+  if (key != name) key = name, operation = &FindOperation(name);
+  return *operation;
 }
 
 #undef OPVET_LOOP
+#undef OPVET_REAL_LOOPS
 #undef OPVET_REAL
 #undef OPVET_INTEGER
 #undef OPVET_BOTH
@@ -249,6 +256,11 @@ inline void Compute(Site site, const Operation& operation, const Lanes& lanes, c
   if (operation.integer && (!operation.real || !IsFloating(type))) {
     RequireModelled(site, type, kUnsigned64);
     Apply(operation.integer, sources, type, result);
+  } else if (type == Type::kFloat && a.type == Type::kFloat) {
+    const auto floats = [](Block& block) { return reinterpret_cast<float*>(block.bytes.data()); };
+    if (reads_old) result.bytes = old.bytes;
+    operation.single(floats(result), floats(first), floats(binary ? second : first),
+                     target.bytes / sizeof(float), type);
   } else {
     RequireModelled(site, type, ~(kReals | kTypes<bfloat16_t, double>)&~operation.types);
     Apply(operation.real, sources, type, result);
@@ -281,7 +293,8 @@ inline void CheckInPlace(Site site, int traits, const Lanes& lanes, const Operan
     Report(site, "note", "works in place. Its page forbids that, though released kernels do it");
 }
 
-OPVET_MODEL void Map(Site site, Extent extent, Operand to, Operand a, Operand b, const char* name) {
+OPVET_MODEL void Map(Site site, const Extent& extent, Operand&& to, Operand&& a, Operand&& b,
+                     const char* name) {
   const Inside inside;
   const Operation* operation = &OperationNamed(name ? name : site.api);
   const int traits = operation->traits;

@@ -18,7 +18,7 @@ inline void Append(std::string& text, const std::string& part) { text += part; }
 inline void Append(std::string& text, int64_t number) { text += std::to_string(number); }
 
 template <typename... Parts>
-std::string Text(const Parts&... parts) {
+OPVET_RARE std::string Text(const Parts&... parts) {
   std::string text;
   (Append(text, parts), ...);
   return text;
@@ -74,43 +74,43 @@ inline void Announce(const std::string& kind, const std::string& text) {
 
 inline std::string Where(Site site, int core) { return Text(LineOf(site), ", core ", core); }
 inline std::string At(Site site) {
-  return "\n  at " + (machine().core ? Where(site, machine().core->index) : LineOf(site));
+  return "\n  at " + (running_core ? Where(site, running_core->index) : LineOf(site));
 }
 
 // Each place is reported once for each kind, however many tiles and cores repeat it.
-inline bool IsNew(const std::string& kind, const void* place) {
+OPVET_RARE inline bool IsNew(const std::string& kind, const void* place) {
   return !machine().muted && machine().reported.emplace(kind, place).second;
 }
 
 template <typename... Parts>
-void Report(Site site, const char* kind, const Parts&... parts) {
+OPVET_RARE void Report(Site site, const char* kind, Parts... parts) {
   if (IsNew(kind, site.address)) Announce(kind, Text(site.api, " ", parts..., At(site)));
 }
 
 // For faults after which the kernel cannot go on. The test does.
 [[noreturn]] inline void Abandon() {
   machine().abandoned = true;
-  if (machine().core) setcontext(&machine().scheduler);
+  if (running_core) setcontext(&machine().scheduler);
   fputs(unheard.c_str(), stderr);
   exit(1);
 }
 
 template <typename... Parts>
-[[noreturn]] void Fail(Site site, const char* kind, const Parts&... parts) {
+[[noreturn]] OPVET_RARE void Fail(Site site, const char* kind, Parts... parts) {
   Report(site, kind, parts...);
   Abandon();
 }
 
 OPVET_MODEL void Stop(Site site, const char* kind, const char* reason) { Fail(site, kind, reason); }
 
-inline Core& CoreAt(Site site) {
-  if (!machine().core) Fail(site, "unsupported", "is called outside a launch");
-  return *machine().core;
+OPVET_OFTEN Core& CoreAt(Site site) {
+  if (!running_core) Fail(site, "unsupported", "is called outside a launch");
+  return *running_core;
 }
 
 // Origin 0 is local memory that nothing has written or read; the first read names it.
 template <typename... Parts>
-int OriginAt(Site site, const char* kind, const Parts&... parts) {
+OPVET_RARE int OriginAt(Site site, const char* kind, const Parts&... parts) {
   static std::map<std::pair<const void*, const void*>, int> known;
   std::vector<Origin>& origins = machine().origins;
   int& origin = known[{kind, site.address}];
@@ -119,7 +119,7 @@ int OriginAt(Site site, const char* kind, const Parts&... parts) {
   return origin ? origin : origin = origins.size() - 1;
 }
 
-inline std::string Describe(const Allocation& allocation, uintptr_t address) {
+OPVET_RARE inline std::string Describe(const Allocation& allocation, uintptr_t address) {
   if (!allocation.data) return "memory that is not from GmAlloc";
   const int64_t offset = address - reinterpret_cast<uintptr_t>(allocation.data);
   if (allocation.element_bytes)
@@ -153,7 +153,7 @@ inline void ReportType(Site site, const std::string& use, const std::string& res
     Report(site, "unsupported", use, " on a 910B, and opvet does not know if it does on this chip");
 }
 
-inline void RequireType(Site site, Type type, Types accepted) {
+OPVET_RARE inline void CheckType(Site site, Type type, Types accepted) {
   if (type == Type::kBfloat16 && chip.Is(Chip::k910, Chip::k310P))
     return Report(site, "dtype", "is given bfloat16_t, which this chip lacks");
   if (IsAmong(type, accepted)) return;
@@ -162,6 +162,10 @@ inline void RequireType(Site site, Type type, Types accepted) {
     if (accepted >> each & 1) names += Text(names.empty() ? "" : ", ", NameOf(Type(each)));
   }
   ReportType(site, Text("does not take ", NameOf(type)), ", only " + names);
+}
+
+inline void RequireType(Site site, Type type, Types accepted) {
+  if (!IsAmong(type, accepted & ~kTypes<bfloat16_t>)) CheckType(site, type, accepted);
 }
 
 // For types that some chip takes, and that the model's arithmetic would get wrong. The 910B has

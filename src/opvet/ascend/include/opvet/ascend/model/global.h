@@ -44,17 +44,23 @@ OPVET_MODEL void* Allocate(size_t bytes) {
   return made.data;
 }
 
-inline Allocation& Owner(const void* pointer) {
-  static Allocation* last = nullptr;
-  const auto owns = [=](const Allocation& each) {
-    return uintptr_t(pointer) - uintptr_t(each.data) + kGapBytes / 4 < each.bytes + kGapBytes;
-  };
-  if (last && owns(*last)) return *last;
+inline bool Owns(const Allocation& each, const void* pointer) {
+  return uintptr_t(pointer) - uintptr_t(each.data) + kGapBytes / 4 < each.bytes + kGapBytes;
+}
+
+OPVET_RARE inline Allocation* FindOwner(const void* pointer) {
   auto& all = machine().allocations;
   const auto after = std::partition_point(all.begin(), all.end(), [=](const Allocation& each) {
     return uintptr_t(each.data) - kGapBytes / 4 <= uintptr_t(pointer);
   });
-  return after != all.begin() && owns(after[-1]) ? *(last = &after[-1]) : machine().foreign;
+  return after != all.begin() && Owns(after[-1], pointer) ? &after[-1] : nullptr;
+}
+
+inline Allocation& Owner(const void* pointer) {
+  static std::array<Allocation*, 64> recent;
+  Allocation*& owner = recent[uintptr_t(pointer) / kGapBytes % recent.size()];
+  if (!owner || !Owns(*owner, pointer)) owner = FindOwner(pointer);
+  return owner ? *owner : machine().foreign;
 }
 
 OPVET_MODEL void Label(void* memory, const char* name, int element_bytes, bool input,
@@ -107,10 +113,7 @@ inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at
 // Whether these bytes all hold defined values.
 inline bool AllWritten(const Allocation& owner, uintptr_t begin, int64_t size) {
   if (!owner.data) return true;
-  const uint8_t* states = owner.states + (begin - uintptr_t(owner.data));
-  uint8_t other = 0;
-  for (int64_t byte = 0; byte < size; ++byte) other |= states[byte] ^ kWritten;
-  return !other;
+  return AllEqual(owner.states + (begin - uintptr_t(owner.data)), kWritten, size);
 }
 
 // The part of a span that lies inside its allocation.
@@ -123,7 +126,7 @@ inline Span Clipped(const Allocation& owner, const uint8_t* at, Span span) {
 }
 
 // Keeps what earlier cores wrote where `access` is about to write.
-inline void KeepRewritten(Allocation& owner, const Access& access) {
+OPVET_RARE inline void KeepRewritten(Allocation& owner, const Access& access) {
   for (auto each = owner.claimed.upper_bound(access.begin);
        each != owner.claimed.end() && each->second.begin < access.end; ++each) {
     const uintptr_t begin = std::max(access.begin, each->second.begin);
@@ -135,9 +138,9 @@ inline void KeepRewritten(Allocation& owner, const Access& access) {
 }
 
 // A write is recorded before it takes place.
-inline void Record(Site site, Allocation& owner, const uint8_t* at, int64_t bytes, Mode mode) {
+OPVET_OFTEN void Record(Site site, Allocation& owner, const uint8_t* at, int64_t bytes, Mode mode) {
   const uintptr_t begin = uintptr_t(at), end = begin + bytes;
-  const int core = machine().core->index;
+  const int core = running_core->index;
   if (mode != Mode::kRead && owner.input)
     Report(site, "input-modified", "writes ", Describe(owner, begin),
            ", which is an input. If it is meant to, pass that as InOut");
@@ -148,10 +151,11 @@ inline void Record(Site site, Allocation& owner, const uint8_t* at, int64_t byte
   } else {
     owner.written.emplace_back(begin, end);
   }
-  if (Overwrites(mode)) KeepRewritten(owner, {begin, end, site, core, mode});
+  if (Overwrites(mode) && begin < owner.claimed_end)
+    KeepRewritten(owner, {begin, end, site, core, mode});
   // A loop's accesses mostly continue one of the last few.
   auto& all = owner.accesses;
-  for (auto each = all.rbegin(); each != all.rend() && each < all.rbegin() + 4; ++each) {
+  for (auto each = all.rbegin(); each != all.rend() && each - all.rbegin() < 4; ++each) {
     if (each->core == core && each->mode == mode && each->site.address == site.address &&
         each->begin <= begin && begin <= each->end) {
       each->end = std::max(each->end, end);
@@ -209,9 +213,9 @@ inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into,
     const int64_t first = done + part.offset - span.offset;
     done += span.bytes;
     if (!part.bytes) continue;
-    memcpy(&into.bytes[first], source, part.bytes);
+    CopyBytes(&into.bytes[first], source, part.bytes);
     if (!atomic) Record(site, owner, source, part.bytes, mode);
-    if (!owner.data || (owner.trusted && !owner.spoiled)) continue;
+    if (!owner.data || ((owner.trusted || owner.complete) && !owner.spoiled)) continue;
     if (AllWritten(owner, uintptr_t(source), part.bytes)) continue;
     const int64_t offset = source - owner.data;
     Shadow* shadow = into.Shadows() + first;
@@ -236,10 +240,10 @@ inline void WriteGlobal(Site site, Global at, const Spans& spans, const Block& f
     done += span.bytes;
     if (!part.bytes) continue;
     Record(site, owner, target, part.bytes, mode);
-    memcpy(target, &from.bytes[first], part.bytes);
+    CopyBytes(target, &from.bytes[first], part.bytes);
     if (!owner.data) continue;
     uint8_t* states = owner.states + (target - owner.data);
-    memset(states, kWritten, part.bytes);
+    FillBytes(states, kWritten, part.bytes);
     for (int64_t byte = 0; !from.defined && byte < part.bytes; ++byte) {
       if (const Shadow shadow = from.shadow[first + byte]) states[byte] = shadow >> 8;
     }

@@ -47,12 +47,12 @@ inline int64_t CheckedRepeats(Site site, int64_t repeats, int64_t most) {
 }
 
 // The elements of one repeat, if the widest has `size` bytes. The mask has 128 bits.
-inline int WidthFor(int size) { return kRepeatBytes / std::max(size, 2); }
+inline int WidthFor(int size) { return kRepeatBytes >> __builtin_ctz(std::max(size, 2)); }
 
 inline Lanes Counted(Site site, int64_t count, int width) {
   if (count < 0 || count > kModelledBytes)
     Fail(site, "out-of-bounds", "is given a count of ", count, ", which no local buffer holds");
-  return {width, 0, (count + width - 1) / width, count};
+  return {width, 0, int(count + width - 1) / width, count};
 }
 
 inline int64_t CountIn(const Extent& mask) {
@@ -118,14 +118,7 @@ inline Spans PatternOf(const Operand& operand, const Lanes& lanes, int64_t repea
   return pattern;
 }
 
-inline Spans SpansOf(const Operand& operand, const Lanes& lanes) {
-  const int size = SizeOf(operand.type);
-  const int64_t dense = lanes.width * size;
-  const int64_t step = operand.repeat_stride < 0 ? dense : operand.repeat_stride * kBlockBytes;
-  if (lanes.count >= 0 && step == dense && operand.block_stride == 1) {
-    const int64_t start = lanes.first * dense;
-    return Spans(std::min(lanes.count * size, lanes.last * dense) - start, start);
-  }
+inline Spans StridedSpans(const Operand& operand, const Lanes& lanes, int64_t step) {
   Spans spans, pattern;
   for (int64_t repeat = lanes.first; repeat < lanes.last; ++repeat) {
     if (repeat == lanes.first || (lanes.count >= 0 && repeat == lanes.last - 1))
@@ -133,6 +126,17 @@ inline Spans SpansOf(const Operand& operand, const Lanes& lanes) {
     for (const Span& span : pattern) spans.Add(repeat * step + span.offset, span.bytes);
   }
   return spans;
+}
+
+OPVET_OFTEN Spans SpansOf(const Operand& operand, const Lanes& lanes) {
+  const int size = SizeOf(operand.type);
+  const int64_t dense = lanes.width * size;
+  const int64_t step = operand.repeat_stride < 0 ? dense : operand.repeat_stride * kBlockBytes;
+  if (lanes.count >= 0 && step == dense && operand.block_stride == 1) {
+    const int64_t start = lanes.first * dense;
+    return Spans(std::min(lanes.count * size, lanes.last * dense) - start, start);
+  }
+  return StridedSpans(operand, lanes, step);
 }
 
 inline void CheckDestination(Site site, const Lanes& lanes, Operand to) {

@@ -14,7 +14,7 @@ namespace opvet::ascend {
 constexpr int64_t kStackBytes = 4 << 20, kMostBlocks = 65535, kCrossCoreIds = 16;
 
 OPVET_MODEL uint64_t& TilingKey() { return machine().tiling_key; }
-OPVET_MODEL int64_t BlockIndex() { return machine().core ? machine().core->index : 0; }
+OPVET_MODEL int64_t BlockIndex() { return running_core ? running_core->index : 0; }
 OPVET_MODEL int64_t BlockCount() { return machine().blocks; }
 
 OPVET_MODEL void UseVectorCoresOnly(bool asked) {
@@ -119,10 +119,10 @@ class Scheduler {
     while (!waiting.empty() && !machine().abandoned) {
       Core& first = *waiting[0];
       if (int64_t(waiting.size()) != first.awaited) {
-        machine().core = &first;
+        running_core = &first;
         Report(first.waits_at, "race", "would hang: it waits for ", first.awaited, " cores, and ",
                waiting.size(), " reach it");
-        machine().core = nullptr;
+        running_core = nullptr;
         machine().abandoned = true;
         break;
       }
@@ -142,11 +142,11 @@ class Scheduler {
   static void Enter() {
     inside_model = false;
     running_->body_(running_->closure_);
-    RequireTensorsFreed(*machine().core);
-    RequireFlagsLowered(*machine().core);
-    for (const auto& [id, flag] : machine().core->signals)
+    RequireTensorsFreed(*running_core);
+    RequireFlagsLowered(*running_core);
+    for (const auto& [id, flag] : running_core->signals)
       Fail(flag.site, "unsupported", "by a core that does not wait for it too is not modelled");
-    machine().core->state = Core::kFinished;
+    running_core->state = Core::kFinished;
   }
 
   static std::unique_ptr<Core> Start(int index) {
@@ -165,8 +165,8 @@ class Scheduler {
     core->memory = spare_.back();
     spare_.pop_back();
     // Whatever earlier cores did in this memory has finished.
-    core->issued.fill(machine().tick);
-    core->seen.fill(core->issued);
+    core->issued += last_tick;
+    std::fill_n(core->seen, kPipes, core->issued);
     getcontext(&core->context);
     core->context.uc_stack = {stacks[core->memory], 0, kStackBytes};
     core->context.uc_link = &machine().scheduler;
@@ -175,14 +175,14 @@ class Scheduler {
   }
 
   static void Resume(std::unique_ptr<Core> core, std::vector<std::unique_ptr<Core>>& waiting) {
-    machine().core = core.get();
+    running_core = core.get();
     core->state = Core::kReady;
     inside_model = false;
     swapcontext(&machine().scheduler, &core->context);
     inside_model = true;
     RequireRoom(*core);
     CheckRewrites(core->index);
-    machine().core = nullptr;
+    running_core = nullptr;
     core->state == Core::kWaiting ? waiting.push_back(std::move(core))
                                   : spare_.push_back(core->memory);
   }
@@ -206,6 +206,7 @@ inline void NameArguments(const char* text, const void* const* arguments, int co
   for (int at = 0; at < count; ++at) {
     Allocation& owner = Owner(arguments[at]);
     if (!owner.data) continue;
+    owner.complete = owner.complete || !memchr(owner.states, kUnwritten, owner.bytes);
     owner.tiling = at == count - 1 && !owner.element_bytes;
     if (int(words.size()) <= count) continue;
     std::string name = owner.name = words[words.size() - count + at];

@@ -16,7 +16,9 @@ class Spans {
   int64_t bytes = 0, low = 0, high = 0;
 
   Spans() = default;
-  explicit Spans(int64_t size, int64_t offset = 0) { Add(offset, size); }
+  explicit Spans(int64_t size, int64_t offset = 0) {
+    if (size > 0) bytes = size, low = offset, high = offset + size, only_ = {offset, size};
+  }
 
   void Add(int64_t offset, int64_t size) {
     if (size <= 0) return;
@@ -75,15 +77,18 @@ inline void RequireApart(Site site, Local to, const Spans& target, Local from,
     Report(site, "race", "writes over its own source, which it does not allow");
 }
 
-inline Buffer& LeasedBuffer(Site site, Local at, const char* verb) {
+OPVET_RARE inline void ReportFreed(Site site, const char* verb, const Buffer& buffer) {
+  if (!IsNew("queue", site.address)) return;
+  Announce("queue", Text(site.api, " ", verb, "a tensor after its FreeTensor", At(site),
+                         "\n  it was freed at ", LineOf(buffer.last)));
+}
+
+OPVET_OFTEN Buffer& LeasedBuffer(Site site, const Local& at, const char* verb) {
   Core& core = CoreAt(site);
   if (at.buffer <= 0 || at.buffer >= int(core.buffers.size()))
     Fail(site, "queue", verb, "a tensor that came from no queue or TBuf");
   Buffer& buffer = core.buffers[at.buffer];
-  if (buffer.state == Buffer::kFree && IsNew("queue", site.address)) {
-    Announce("queue", Text(site.api, " ", verb, "a tensor after its FreeTensor", At(site),
-                           "\n  it was freed at ", LineOf(buffer.last)));
-  }
+  if (buffer.state == Buffer::kFree) ReportFreed(site, verb, buffer);
   if (at.lease != buffer.lease)
     Report(site, "queue", verb,
            "a tensor after its FreeTensor; AllocTensor has given its buffer to another");
@@ -91,11 +96,11 @@ inline Buffer& LeasedBuffer(Site site, Local at, const char* verb) {
 }
 
 // Returns the address at which the tensor's buffer ends. Up to `slack` bytes past it are let by.
-inline int64_t CheckOperand(Site site, Local at, int64_t begin, int64_t end, bool write,
-                            int alignment, int64_t slack = 0) {
+OPVET_OFTEN int64_t CheckOperand(Site site, const Local& at, int64_t begin, int64_t end, bool write,
+                                 int alignment, int64_t slack = 0) {
   const char* verb = write ? "writes " : "reads ";
   const Buffer& buffer = LeasedBuffer(site, at, verb);
-  if (at.address % alignment) {
+  if (at.address & (alignment - 1)) {
     Report(site, "alignment", verb, "a local tensor that starts ", at.address - buffer.address,
            " bytes into its buffer; it must start on a multiple of ", alignment);
   }
@@ -118,31 +123,41 @@ enum class Manner {
   kWaiting     // A scalar access through a tensor, which the compiler orders.
 };
 
-// Checks the blocks of [begin, end) against instructions that may still be using them.
-inline void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, int64_t end,
-                   Manner manner = Manner::kUsual) {
-  const bool changes = write && manner != Manner::kSameValue;
-  constexpr Pipe kUser[kUses] = {kVector, kVector, kInbound, kOutbound};
-  const int64_t first = begin / kBlockBytes, last = (end + kBlockBytes - 1) / kBlockBytes;
+constexpr Pipe kUser[kUses] = {kVector, kVector, kInbound, kOutbound};
+constexpr Clock kWriting = {~0u, 0, ~0u, 0};
+
+// `latest` has the last tick of each use, where that use has not been waited for.
+OPVET_RARE inline void Collide(Site site, Core& core, Pipe pipe, bool write, Clock latest,
+                               Manner manner) {
   for (int use = 0; use < kUses; ++use) {
     const Pipe other = kUser[use];
-    const bool other_writes = use == kVectorWrite || use == kInboundWrite;
-    const uint32_t finished = core.seen[pipe][other], *ticks = core.memory->used_at[use];
-    if (!(changes || other_writes) || finished == core.issued[other]) continue;
-    uint32_t latest = 0;
-    for (int64_t block = first; block < last; ++block) latest = std::max(latest, ticks[block]);
-    if (latest <= finished || (other == pipe && latest == core.issued[pipe])) continue;
+    if (!latest[use] || (other == pipe && latest[use] == core.issued[pipe])) continue;
     if (manner == Manner::kWaiting) {
       AwaitPipe(core, other);
     } else {
-      ReportDisorder(site, pipe, write, "local memory", latest, other, other_writes);
+      ReportDisorder(site, pipe, write, "local memory", latest[use], other, kWriting[use]);
     }
   }
-  if (pipe == kScalar || first >= last) return;
+}
+
+// Checks the blocks of [begin, end) against instructions that may still be using them.
+OPVET_OFTEN void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, int64_t end,
+                        Manner manner = Manner::kUsual) {
   const Use use = pipe == kVector ? (write ? kVectorWrite : kVectorRead)
                   : write         ? kInboundWrite
                                   : kOutboundRead;
-  std::fill(core.memory->used_at[use] + first, core.memory->used_at[use] + last, core.issued[pipe]);
+  const Clock now = pipe == kScalar ? Clock{} : kOnly[use] & core.issued[pipe];
+  Clock latest = {}, *blocks = core.memory->used_at;
+  for (uint64_t block = uint64_t(begin) / kBlockBytes; block * kBlockBytes < uint64_t(end);
+       ++block) {
+    Learn(latest, blocks[block]);
+    Learn(blocks[block], now);
+  }
+  const Clock seen = core.seen[pipe];
+  latest &= latest > Clock{seen[kUser[0]], seen[kUser[1]], seen[kUser[2]], seen[kUser[3]]};
+  if (!write || manner == Manner::kSameValue) latest &= kWriting;
+  if (latest[0] | latest[1] | latest[2] | latest[3])
+    Collide(site, core, pipe, write, latest, manner);
 }
 
 inline Shadow Named(Site site, Shadow shadow) {
@@ -151,47 +166,50 @@ inline Shadow Named(Site site, Shadow shadow) {
                       << 8;
 }
 
+inline void TakeShadows(Site site, Shadow* to, const Shadow* from, int64_t size) {
+  const bool unnamed = std::find(from, from + size, Undefined(0)) != from + size;
+  std::replace_copy(from, from + size, to, Undefined(0),
+                    unnamed ? Named(site, Undefined(0)) : Shadow{});
+}
+
+OPVET_RARE inline Shadow PastTheEnd(Site site, int64_t bytes) {
+  if (machine().reported.count({"out-of-bounds", site.address})) return 0;
+  return Undefined(
+      OriginAt(site, "out-of-bounds", "reads ", bytes, " bytes past the end of a local buffer"));
+}
+
 // A vector instruction that rounds its count up to a repeat may read past its buffer, harmlessly
 // unless those lanes are used.
-inline Block& ReadLocal(Site site, Pipe pipe, Local at, const Spans& spans, Block& into,
+inline Block& ReadLocal(Site site, Pipe pipe, const Local& at, const Spans& spans, Block& into,
                         int alignment = kBlockBytes, int64_t slack = kRepeatBytes - 1) {
   into.Resize(spans.bytes);
   if (spans.empty()) return into;
   const int64_t limit =
       CheckOperand(site, at, spans.low, spans.high, false, alignment, pipe == kVector ? slack : 0);
-  Core& core = *machine().core;
+  Core& core = *running_core;
   int64_t done = 0;
   for (const Span& span : spans) {
     const int64_t begin = at.address + span.offset;
     const int64_t inside = std::clamp<int64_t>(limit - begin, 0, span.bytes);
     if (inside) Occupy(site, core, pipe, false, begin, begin + inside);
-    memcpy(&into.bytes[done], core.memory->bytes + begin, span.bytes);
+    CopyBytes(&into.bytes[done], core.memory->bytes + begin, span.bytes);
     const Shadow* shadow = core.memory->shadow + begin;
-    Shadow any = 0;
-    for (int64_t byte = 0; byte < inside; ++byte) any |= shadow[byte];
-    if (any) {
-      Shadow *out = into.Shadows() + done, fresh = 0;
-      for (int64_t byte = 0; byte < inside; ++byte) {
-        out[byte] = shadow[byte] != Undefined(0) ? shadow[byte]
-                    : fresh                      ? fresh
-                                                 : fresh = Named(site, shadow[byte]);
-      }
+    if (!AllEqual(shadow, 0, inside * sizeof(Shadow))) {
+      TakeShadows(site, into.Shadows() + done, shadow, inside);
     }
-    if (inside < span.bytes && !machine().reported.count({"out-of-bounds", site.address})) {
-      const int origin = OriginAt(site, "out-of-bounds", "reads ", at.address + spans.high - limit,
-                                  " bytes past the end of a local buffer");
-      into.Mark(done + inside, span.bytes - inside, Undefined(origin));
-    }
+    if (inside < span.bytes)
+      into.Mark(done + inside, span.bytes - inside,
+                PastTheEnd(site, at.address + spans.high - limit));
     done += span.bytes;
   }
   return into;
 }
 
-inline void WriteLocal(Site site, Pipe pipe, Local at, const Spans& spans, const Block& from,
+inline void WriteLocal(Site site, Pipe pipe, const Local& at, const Spans& spans, const Block& from,
                        int alignment = kBlockBytes, bool constant = false) {
   if (spans.empty()) return;
   CheckOperand(site, at, spans.low, spans.high, true, alignment);
-  Core& core = *machine().core;
+  Core& core = *running_core;
   int64_t done = 0;
   for (const Span& span : spans) {
     const int64_t begin = at.address + span.offset;
@@ -199,9 +217,9 @@ inline void WriteLocal(Site site, Pipe pipe, Local at, const Spans& spans, const
         constant && !memcmp(core.memory->bytes + begin, &from.bytes[done], span.bytes);
     Occupy(site, core, pipe, true, begin, begin + span.bytes,
            same ? Manner::kSameValue : Manner::kUsual);
-    memcpy(core.memory->bytes + begin, &from.bytes[done], span.bytes);
+    CopyBytes(core.memory->bytes + begin, &from.bytes[done], span.bytes);
     if (from.defined) {
-      std::fill_n(core.memory->shadow + begin, span.bytes, 0);
+      FillBytes(core.memory->shadow + begin, 0, span.bytes * sizeof(Shadow));
     } else {
       std::copy_n(&from.shadow[done], span.bytes, core.memory->shadow + begin);
     }

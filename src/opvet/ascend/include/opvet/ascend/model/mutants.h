@@ -28,11 +28,7 @@ class ActiveMutant {
   }
 
   // Whether the mutant `name` is to strike this call.
-  bool Strikes(const char* name, Site site) {
-    if (name_.empty()) return false;
-    if (is_baseline) sites_.emplace(std::make_pair(name, site.address), site.api);
-    return name_ == name && numbers_.count(OffsetOf(site.address));
-  }
+  bool Strikes(const char* name, Site site) { return started() && IsAimedAt(name, site); }
 
   bool started() const { return !name_.empty(); }
   bool Skips(int core) const { return name_ == "core" && numbers_.count(core); }
@@ -94,6 +90,11 @@ class ActiveMutant {
   std::set<int> busy_cores;
 
  private:
+  OPVET_RARE bool IsAimedAt(const char* name, Site site) {
+    if (is_baseline) sites_.emplace(std::make_pair(name, site.address), site.api);
+    return name_ == name && numbers_.count(OffsetOf(site.address));
+  }
+
   // The same in every run of one program.
   static uintptr_t OffsetOf(const void* address) {
     return uint32_t(uintptr_t(address) - uintptr_t(&machine));

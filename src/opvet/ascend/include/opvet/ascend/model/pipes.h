@@ -7,18 +7,20 @@ namespace opvet::ascend {
 
 constexpr const char* kPipeNames[] = {"S", "V", "MTE2", "MTE3"};
 
-inline void Learn(Clock& clock, const Clock& other) {
-  for (int pipe = 0; pipe < kPipes; ++pipe) clock[pipe] = std::max(clock[pipe], other[pipe]);
-}
+inline void Learn(Clock& clock, Clock other) { clock = clock > other ? clock : other; }
+
+// Clocks are read whole, and a processor stalls on that after a write to one lane alone.
+constexpr Clock kOnly[kPipes] = {{~0u, 0, 0, 0}, {0, ~0u, 0, 0}, {0, 0, ~0u, 0}, {0, 0, 0, ~0u}};
 
 // Starts an instruction. The scalar pipe issues them all, so they know what it has waited for.
 inline Core& Issue(Site site, Pipe pipe) {
   Core& core = CoreAt(site);
   Learn(core.seen[pipe], core.seen[kScalar]);
-  core.issued[pipe] = ++machine().tick;
-  machine().recent[machine().tick % machine().recent.size()] = site;
+  const uint32_t tick = ++last_tick;
+  Learn(core.issued, kOnly[pipe] & tick);
+  recent_sites[tick % recent_sites.size()] = site;
   // The compiler orders vector instructions among themselves.
-  core.seen[kVector][kVector] = core.issued[kVector];
+  Learn(core.seen[kVector], core.issued & kOnly[kVector]);
   return core;
 }
 
@@ -26,19 +28,19 @@ inline Core& Issue(Site site, Pipe pipe) {
 inline Clock Drained(const Core& core, Pipe pipe) {
   Clock clock = core.seen[pipe];
   Learn(clock, core.seen[kScalar]);
-  clock[pipe] = core.issued[pipe];
+  Learn(clock, core.issued & kOnly[pipe]);
   return clock;
 }
 
 // The scalar pipe waits for all that another has been given.
 inline void AwaitPipe(Core& core, Pipe pipe) { Learn(core.seen[kScalar], Drained(core, pipe)); }
 
-inline void ReportDisorder(Site site, Pipe pipe, bool writes, const char* what, uint32_t tick,
-                           Pipe other, bool other_writes) {
+OPVET_RARE inline void ReportDisorder(Site site, Pipe pipe, bool writes, const char* what,
+                                      uint32_t tick, Pipe other, bool other_writes) {
   if (!IsNew("race", site.address)) return;
-  const auto& recent = machine().recent;
+  const auto& recent = recent_sites;
   const Site earlier =
-      machine().tick - tick < recent.size() ? recent[tick % recent.size()] : Site{"copy", nullptr};
+      last_tick - tick < recent.size() ? recent[tick % recent.size()] : Site{"copy", nullptr};
   const std::string cure =
       pipe == other ? Text("PipeBarrier<PIPE_", kPipeNames[pipe], ">()")
                     : Text(pipe == kScalar ? "GetValue and SetValue" : "a queue",
@@ -114,7 +116,7 @@ OPVET_MODEL void ReturnEvent(Site site, pipe_t from, pipe_t to, int id) {
 
 OPVET_MODEL void Barrier(Site site, pipe_t pipe) {
   Core& core = CoreAt(site);
-  if (pipe == PIPE_ALL) return core.seen.fill(core.issued);
+  if (pipe == PIPE_ALL) return void(std::fill_n(core.seen, kPipes, core.issued));
   if (pipe == PIPE_S) Report(site, "capacity", "is given PIPE_S, which it does not take");
   core.seen[PipeOf(site, pipe)] = Drained(core, PipeOf(site, pipe));
 }

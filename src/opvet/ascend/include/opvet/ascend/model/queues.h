@@ -6,7 +6,7 @@
 namespace opvet::ascend {
 
 OPVET_MODEL void OpenPipe(Site site, void* pipe) {
-  Core* core = machine().core;
+  Core* core = running_core;
   if (!core || core->pipe == pipe) return;
   if (core->pipe) Report(site, "capacity", "is a second one; a kernel may have only one at a time");
   core->pipe = pipe;
@@ -34,7 +34,7 @@ inline void RequireRoom(Core& core) {
 }
 
 OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close) {
-  Core* core = machine().core;
+  Core* core = running_core;
   if (!core || core->pipe != pipe) return;
   if (close) RequireTensorsFreed(*core), core->pipe = nullptr;
   RequireRoom(*core);
@@ -55,7 +55,7 @@ inline Local AddBuffer(Core& core, int64_t address, int64_t bytes) {
     core.filled_bytes += more;
   }
   core.buffers.push_back({address, bytes});
-  return {int32_t(core.buffers.size() - 1), address, bytes};
+  return {int64_t(core.buffers.size() - 1), address, bytes};
 }
 
 OPVET_MODEL Local MakeBuffer(Site site, int64_t asked) {
@@ -126,7 +126,7 @@ OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, in
   return id;
 }
 
-inline Queue& QueueAt(Site site, int id) {
+OPVET_OFTEN Queue& QueueAt(Site site, int id) {
   Core& core = CoreAt(site);
   if (id <= 0 || id >= int(core.queues.size()))
     Fail(site, "queue", "is called on a queue that InitBuffer has not set up");
@@ -168,9 +168,10 @@ inline void Receive(Site site, Core& core, Buffer& buffer) {
 
 OPVET_MODEL Local QueueAllocate(Site site, int id) {
   Queue& queue = QueueAt(site, id);
-  Core& core = *machine().core;
+  Core& core = *running_core;
   for (int tried = 0; tried < queue.count; ++tried) {
-    const int index = queue.first + queue.next++ % queue.count;
+    const int index = queue.first + queue.next;
+    if (++queue.next == queue.count) queue.next = 0;
     Buffer& buffer = core.buffers[index];
     if (buffer.state != Buffer::kFree) continue;
     Receive(site, core, buffer);
@@ -183,12 +184,12 @@ OPVET_MODEL Local QueueAllocate(Site site, int id) {
        " of its queue's buffers in use; is a FreeTensor missing?");
 }
 
-inline Buffer& OwnBuffer(Site site, int id, Local tensor) {
+OPVET_OFTEN Buffer& OwnBuffer(Site site, int id, const Local& tensor) {
   const Queue& queue = QueueAt(site, id);
   if (tensor.buffer < queue.first || tensor.buffer >= queue.first + queue.count) {
     Fail(site, "queue", "is given a tensor that is not from this queue");
   }
-  Buffer& buffer = machine().core->buffers[tensor.buffer];
+  Buffer& buffer = running_core->buffers[tensor.buffer];
   if (buffer.state == Buffer::kFree)
     Report(site, "queue", "is given a tensor that is already freed");
   if (buffer.state == Buffer::kQueued)
@@ -196,14 +197,14 @@ inline Buffer& OwnBuffer(Site site, int id, Local tensor) {
   return buffer;
 }
 
-OPVET_MODEL bool QueuePush(Site site, int id, Local tensor, TPosition from, TPosition to) {
+OPVET_MODEL bool QueuePush(Site site, int id, const Local& tensor, TPosition from, TPosition to) {
   Buffer& buffer = OwnBuffer(site, id, tensor);
   Queue& queue = QueueAt(site, id);
   const bool fits = !queue.depth || int(queue.waiting.size()) < queue.depth;
   if (!fits) Report(site, "queue", "finds its queue full; its depth is ", queue.depth);
   const auto [filler, emptier] = EndsOf(from, to);
-  HandOver(site, *machine().core, buffer, Buffer::kQueued, filler, emptier);
-  queue.waiting.push_back({tensor.buffer, buffer.address, buffer.bytes, buffer.lease});
+  HandOver(site, *running_core, buffer, Buffer::kQueued, filler, emptier);
+  queue.waiting.push_back(tensor.buffer);
   return fits;
 }
 
@@ -211,27 +212,28 @@ OPVET_MODEL Local QueuePop(Site site, int id, const Local* given) {
   Queue& queue = QueueAt(site, id);
   if (queue.waiting.empty()) Fail(site, "queue", "finds its queue empty; is an EnQue missing?");
   // A queue of depth 0 keeps no order, and waits for the tensor that it is given.
-  const auto is_next = [&](const Local& each) {
-    return queue.depth || !given || each.buffer == given->buffer;
-  };
-  const auto next = std::find_if(queue.waiting.begin(), queue.waiting.end(), is_next);
+  const bool in_place = given && !queue.depth;
+  auto next = queue.waiting.begin();
+  if (in_place) next = std::find(next, queue.waiting.end(), given->buffer);
   if (next == queue.waiting.end())
     Fail(site, "queue", "is given a tensor that no EnQue has queued");
-  const Local tensor = given && !queue.depth ? *given : *next;
+  const int index = *next;
   queue.waiting.erase(next);
-  Receive(site, *machine().core, machine().core->buffers[tensor.buffer]);
-  return tensor;
+  Buffer& buffer = running_core->buffers[index];
+  Receive(site, *running_core, buffer);
+  if (in_place) return *given;
+  return {index, buffer.address, buffer.bytes, buffer.lease};
 }
 
-OPVET_MODEL void QueueFree(Site site, int id, Local tensor) {
+OPVET_MODEL void QueueFree(Site site, int id, const Local& tensor) {
   Buffer& buffer = OwnBuffer(site, id, tensor);
   const auto [filler, emptier] = EndsOf(QueueAt(site, id).from, QueueAt(site, id).to);
-  HandOver(site, *machine().core, buffer, Buffer::kFree, emptier, filler);
+  HandOver(site, *running_core, buffer, Buffer::kFree, emptier, filler);
 }
 
 OPVET_MODEL void QueueRetire(Site site, int id) {
   Queue& queue = QueueAt(site, id);
-  Core& core = *machine().core;
+  Core& core = *running_core;
   for (int at = queue.first; at < queue.first + queue.count; ++at) {
     if (core.buffers[at].state == Buffer::kFree) AwaitSignal(core, core.buffers[at]);
   }
@@ -240,7 +242,7 @@ OPVET_MODEL void QueueRetire(Site site, int id) {
 
 OPVET_MODEL QueueCounts QueueState(Site site, int id) {
   const Queue& queue = QueueAt(site, id);
-  const auto first = machine().core->buffers.begin() + queue.first;
+  const auto first = running_core->buffers.begin() + queue.first;
   const auto idle = std::count_if(first, first + queue.count,
                                   [](const Buffer& each) { return each.state == Buffer::kFree; });
   return {int(queue.waiting.size()), int(idle)};

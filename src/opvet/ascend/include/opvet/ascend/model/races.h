@@ -83,6 +83,7 @@ inline void CheckRewrites(int core) {
     for (auto each = all.rbegin(); each != all.rend() && each->core == core; ++each) {
       if (Overwrites(each->mode)) Claim(owner.claimed, *each);
     }
+    owner.claimed_end = owner.claimed.empty() ? 0 : owner.claimed.rbegin()->first;
   });
 }
 
@@ -116,6 +117,7 @@ inline void CheckCores() {
     std::vector<Access> accesses = std::move(owner.accesses);
     owner.accesses.clear();
     owner.claimed.clear();
+    owner.claimed_end = 0;
     if (owner.written.empty() || machine().blocks == 1) return;
     for (const Access& each : StaleBytes(accesses)) accesses.push_back(each);
     Sweep(owner, accesses);
@@ -123,33 +125,18 @@ inline void CheckCores() {
 }
 
 // An outbound copy runs on after its call, so a later copy of the same bytes must wait for it.
-inline void CheckStores(Site site, Pipe pipe, const uint8_t* at, const Spans& spans, bool atomic,
-                        bool writes) {
-  Core& core = *machine().core;
-  const uint32_t finished = core.seen[pipe][kOutbound], past = core.seen[kScalar][kOutbound];
-  while (!core.stores.empty() && core.stores.begin()->second.tick <= past)
-    core.stores.erase(core.stores.begin());
+OPVET_OFTEN void CheckStores(Site site, Pipe pipe, const uint8_t* at, const Spans& spans,
+                             bool atomic, bool writes) {
+  Core& core = *running_core;
+  core.stores.Settle(core.seen[kScalar][kOutbound]);
   for (const Span& span : spans) {
     const uintptr_t begin = uintptr_t(at + span.offset), end = begin + span.bytes;
-    auto each = core.stores.lower_bound(begin);
-    if (each != core.stores.begin() && std::prev(each)->second.end > begin) --each;
-    while (each != core.stores.end() && each->first < end) {
-      const Store store = each->second;
-      if (store.tick > finished && store.tick != core.issued[pipe] && !(atomic && store.atomic)) {
-        ReportDisorder(site, pipe, writes, "global memory", store.tick, kOutbound, true);
-      }
-      if (pipe != kOutbound) {
-        ++each;
-        continue;
-      }
-      if (each->first < begin) {
-        each++->second.end = begin;
-      } else {
-        each = core.stores.erase(each);
-      }
-      if (store.end > end) core.stores[end] = store;
-    }
-    if (pipe == kOutbound) core.stores[begin] = {end, core.issued[pipe], atomic};
+    core.stores.ForEachAt(begin, end, [&](const Store& store) {
+      const bool finished = store.tick <= core.seen[pipe][kOutbound];
+      if (finished || store.tick == core.issued[pipe] || (atomic && store.atomic)) return;
+      ReportDisorder(site, pipe, writes, "global memory", store.tick, kOutbound, true);
+    });
+    if (pipe == kOutbound) core.stores.Add(begin, end, core.issued[pipe], atomic);
   }
 }
 

@@ -125,7 +125,7 @@ OPVET_MODEL void Reduce(Site site, ReduceType kind, Extent extent, Group group, 
   }
   if (mutated) mutant.Taint(result);
   WriteLocal(site, kVector, to, target, result, std::min(bytes * per_repeat, kBlockBytes));
-  Core& core = *machine().core;
+  Core& core = *running_core;
   if (kind == ReduceType::SUM) core.sum_type.reset();
   if (group != Group::kAll) return;
   if (kind == ReduceType::SUM && lanes.count >= 0) core.sum = result, core.sum_type = from.type;
@@ -195,7 +195,7 @@ OPVET_MODEL void ReduceMatrix(Site site, ReduceType kind, Local to, Operand from
   if (spoils_source) {
     const int origin = OriginAt(site, "uninitialized", "may spoil its source, by isReuseSource");
     for (const Span& row : PaddedRows(shape, SizeOf(from.type))) {
-      std::fill_n(machine().core->memory->shadow + from.at.address + row.offset, row.bytes,
+      std::fill_n(running_core->memory->shadow + from.at.address + row.offset, row.bytes,
                   Undefined(origin));
     }
   }

@@ -38,7 +38,7 @@ inline uint8_t* TouchLocal(Site site, Core& core, int64_t address, int64_t size,
 OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bool write) {
   const Inside inside;
   CheckOperand(site, at, offset, offset + bytes, write, 1);
-  return TouchLocal(site, *machine().core, at.address + offset, bytes, write, Manner::kWaiting);
+  return TouchLocal(site, *running_core, at.address + offset, bytes, write, Manner::kWaiting);
 }
 
 OPVET_MODEL void* LocalPointer(Site site, Local at) {
@@ -55,7 +55,7 @@ OPVET_MODEL void* LocalPointer(Site site, Local at) {
 OPVET_MODEL void* LocalReference(Site site, Local at, int bytes) {
   const Inside inside;
   CheckOperand(site, at, 0, bytes, false, 1);
-  Core& core = *machine().core;
+  Core& core = *running_core;
   Occupy(site, core, kScalar, true, at.address, at.address + bytes, Manner::kWaiting);
   core.buffers[at.buffer].pointed_at = true;
   return kWatched ? core.memory->bytes + at.address : LocalPointer(site, at);
@@ -78,9 +78,8 @@ OPVET_MODEL Local TensorAt(Site site, uintptr_t pointer) {
 // The compiler makes a scalar access through a tensor wait for a copy to the same place.
 OPVET_MODEL void AwaitStores(Site site, const void* at, int bytes) {
   Core& core = CoreAt(site);
-  const auto store = core.stores.lower_bound(uintptr_t(at) + bytes);
-  if (store != core.stores.begin() && std::prev(store)->second.end > uintptr_t(at))
-    AwaitPipe(core, kOutbound);
+  core.stores.ForEachAt(uintptr_t(at), uintptr_t(at) + bytes,
+                        [&](const Store&) { AwaitPipe(core, kOutbound); });
 }
 
 // Returns whether the access lies inside its allocation.
@@ -135,7 +134,7 @@ inline void CheckUnwritten(Site site, Allocation& owner, int64_t first, int64_t 
 inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool write) {
   const Inside inside;
   const Site site = {"A plain pointer", place};
-  Core* core = machine().core;
+  Core* core = running_core;
   if (uintptr_t(at) - arena < kLocalArenaBytes) {
     if (!core) return;
     const int64_t address = at - core->memory->bytes;

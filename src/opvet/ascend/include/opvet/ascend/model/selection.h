@@ -83,7 +83,7 @@ OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Ope
                 end = std::min(begin + (skipped + 7) / 8,
                                CheckOperand(site, to, 0, 0, true, kBlockBytes));
   for (int64_t at = begin; at < end; ++at)
-    machine().core->memory->shadow[at] = Undefined(OriginAt(site, "alignment", text));
+    running_core->memory->shadow[at] = Undefined(OriginAt(site, "alignment", text));
 }
 
 // The register of 128 bits that Compare can fill, and Select can use.
@@ -104,7 +104,7 @@ OPVET_MODEL void CompareIntoRegister(Site site, Extent extent, Operand a, Operan
   if (lanes.last > 1) Fail(site, "capacity", "takes one repeat, and the count asks for more");
   if (!lanes.last) return;
   const Block& bits = Compared(site, lanes, a, b, mode);
-  RegisterOf(site, *machine().core).Take(0, bits, 0, bits.bytes.size());
+  RegisterOf(site, *running_core).Take(0, bits, 0, bits.bytes.size());
 }
 
 OPVET_MODEL void MoveRegister(Site site, Local tensor, bool sets) {
@@ -130,7 +130,7 @@ OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, const Local* 
   const int size = SizeOf(to.type);
   const Lanes lanes = Begin(site, extent, size);
   if (!lanes.last) return;
-  Core& core = *machine().core;
+  Core& core = *running_core;
   RequireType(site, to.type, kReals);
   CheckDestination(site, lanes, to);
   FeedsBack(site, lanes, to, a, false), FeedsBack(site, lanes, to, b, false);

@@ -119,7 +119,7 @@ OPVET_MODEL void MergePairs(Site site, Operand to, Merge merge) {
   }
   for (int repeat = 0; repeat < merge.repeats && (regular || !repeat); ++repeat) {
     const auto taken = MergeOnce(site, to, merge, repeat * kMostLists * list_bytes);
-    machine().core->merged = merge.suspends ? std::optional(taken) : std::nullopt;
+    running_core->merged = merge.suspends ? std::optional(taken) : std::nullopt;
   }
 }
 

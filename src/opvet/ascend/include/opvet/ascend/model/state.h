@@ -11,6 +11,7 @@
 #include <string>
 #include <utility>
 
+#include "opvet/ascend/model/stores.h"
 #include "opvet/ascend/model/values.h"
 
 namespace opvet::ascend {
@@ -26,7 +27,7 @@ constexpr Extent kFullMask = {Extent::kBits, true, 0, {AscendC::FULL_MASK, Ascen
 enum Pipe { kScalar, kVector, kInbound, kOutbound, kPipes };
 
 // For each pipe, the last of its instructions that is known to have finished.
-using Clock = std::array<uint32_t, kPipes>;
+using Clock = uint32_t __attribute__((vector_size(kPipes * sizeof(uint32_t))));
 
 // The ways in which an instruction that is still running may be using a block of local memory.
 enum Use { kVectorWrite, kVectorRead, kInboundWrite, kOutboundRead, kUses };
@@ -48,7 +49,7 @@ struct Queue {
   TPosition from, to;
   int depth, first, count, next = 0;
   bool retired = false;
-  std::vector<Local> waiting = {};
+  std::vector<int> waiting = {};  // Buffers.
 };
 
 struct Flag {
@@ -59,13 +60,7 @@ struct Flag {
 struct LocalMemory {
   uint8_t bytes[kModelledBytes];
   Shadow shadow[kModelledBytes];
-  uint32_t used_at[kUses][kModelledBytes / kBlockBytes];
-};
-
-struct Store {
-  uintptr_t end;
-  uint32_t tick;
-  bool atomic;
+  Clock used_at[kModelledBytes / kBlockBytes];  // The last tick of each Use.
 };
 
 struct Core {
@@ -81,17 +76,17 @@ struct Core {
   Site overfull_at = {};       // The InitBuffer that passed the end of the unified buffer.
   Site reserve_taken_at = {};  // The InitBuffer that reached into the bytes that Select uses.
   int first_buffer = 1, first_queue = 1;
-  std::deque<Buffer> buffers{1};
-  std::deque<Queue> queues{1};
+  std::vector<Buffer> buffers{1};
+  std::vector<Queue> queues{1};
 
   Clock issued = {};
-  std::array<Clock, kPipes> seen = {};
+  Clock seen[kPipes] = {};
   std::map<std::array<int, 3>, Flag> flags;
   // For each pair of pipes, a bit for each event id that the kernel or a queue has taken.
   uint64_t taken_events[kPipes][kPipes] = {}, queue_events[kPipes][kPipes] = {};
   std::multimap<int, Flag> signals;   // Sent to the other cores, and not yet waited for.
   std::map<int64_t, Local> pointers;  // What GetPhyAddr has given, by address.
-  std::map<uintptr_t, Store> stores;  // Outbound copies that may still be running.
+  Stores stores;
 
   Extent mask = kFullMask;
   bool counter_mode = false;
@@ -135,13 +130,15 @@ struct Allocation {
   int element_bytes = 0;  // Where it is known, messages count in elements.
   Type type = Type::kOther;
   bool freed = false, input = false, workspace = false, tiling = false;
-  bool trusted = false;  // Filled by means that are not watched.
-  bool spoiled = false;  // May hold undefined values.
+  bool trusted = false;   // Filled by means that are not watched.
+  bool spoiled = false;   // May hold undefined values.
+  bool complete = false;  // Every byte had been written when this launch began.
   bool read = false, searched = false;
   std::vector<Access> accesses;                          // Since the cores last met.
   std::vector<std::pair<uintptr_t, uintptr_t>> written;  // In this launch.
   std::map<uintptr_t, Access> claimed;  // By their ends: the writes of cores that ran before.
-  std::vector<Rewrite> rewrites;        // Of the running core.
+  uintptr_t claimed_end = 0;
+  std::vector<Rewrite> rewrites;  // Of the running core.
 };
 
 // Why a value is undefined. It becomes a finding if the value reaches an output.
@@ -150,7 +147,6 @@ struct Origin {
 };
 
 struct Machine {
-  Core* core = nullptr;
   int64_t blocks = 1;
   uint64_t tiling_key = 0;
   uint8_t* workspace = nullptr;
@@ -162,17 +158,19 @@ struct Machine {
   std::vector<Origin> origins{2};
   std::set<std::pair<std::string, const void*>> reported;
   bool muted = false;
-
-  uint32_t tick = 0;
-  std::array<Site, 1 << 16> recent;  // By tick.
 };
 
+inline uint32_t last_tick = 0;
+inline std::array<Site, 1 << 16> recent_sites;  // By tick.
+
 inline Chip chip;
+inline Core* running_core = nullptr;
 
 // Never destroyed: tests free memory from static destructors.
+OPVET_RARE inline Machine* NewMachine() { return new Machine(); }
 inline Machine& machine() {
-  static Machine* const instance = new Machine();
-  return *instance;
+  static Machine* instance = nullptr;
+  return *(instance ? instance : instance = NewMachine());
 }
 
 // Whether plain loads and stores are reported to the model, and whether they are the model's own.

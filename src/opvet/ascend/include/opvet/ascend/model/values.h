@@ -6,7 +6,39 @@
 
 #include "opvet/ascend/interface.h"
 
+// What seldom runs is kept out of the functions that run for every instruction, and the rest in.
+#define OPVET_RARE __attribute__((cold, noinline))
+#define OPVET_OFTEN __attribute__((always_inline)) inline
+
 namespace opvet::ascend {
+
+// A few whole blocks are moved in line. A call to the C library would cost more than the work.
+typedef uint64_t Chunk __attribute__((vector_size(32), aligned(1), may_alias));
+
+OPVET_OFTEN bool IsFewChunks(uint64_t bytes) { return !(bytes & ~uint64_t{0x3E0}); }
+
+OPVET_OFTEN void CopyBytes(void* to, const void* from, int64_t bytes) {
+  if (!IsFewChunks(bytes)) return void(memcpy(to, from, bytes));
+  for (size_t at = 0; at < bytes / sizeof(Chunk); ++at)
+    static_cast<volatile Chunk*>(to)[at] = static_cast<const Chunk*>(from)[at];
+}
+
+OPVET_OFTEN void FillBytes(void* to, uint8_t value, int64_t bytes) {
+  if (!IsFewChunks(bytes)) return void(memset(to, value, bytes));
+  for (size_t at = 0; at < bytes / sizeof(Chunk); ++at)
+    static_cast<volatile Chunk*>(to)[at] = Chunk{} + value * (UINT64_MAX / 0xFF);
+}
+
+OPVET_OFTEN bool AllEqual(const void* bytes, uint8_t value, int64_t size) {
+  Chunk other = {};
+  const size_t whole = size / sizeof(Chunk);
+  for (size_t at = 0; at < whole; ++at)
+    other |= static_cast<const Chunk*>(bytes)[at] ^ value * (UINT64_MAX / 0xFF);
+  const auto* rest = static_cast<const uint8_t*>(bytes);
+  return !(other[0] | other[1] | other[2] | other[3]) &&
+         std::all_of(rest + whole * sizeof(Chunk), rest + size,
+                     [=](uint8_t each) { return each == value; });
+}
 
 // For one byte: the low half has a bit set for each undefined bit, and the high half says why.
 using Shadow = uint16_t;
@@ -19,8 +51,8 @@ struct Block {
   std::vector<Shadow> shadow;  // Not kept up while every byte is defined.
   bool defined = true;
 
-  Block& Resize(int64_t size) {
-    bytes.resize(size);
+  OPVET_OFTEN Block& Resize(int64_t size) {
+    if (size != int64_t(bytes.size())) bytes.resize(size);
     defined = true;
     return *this;
   }
@@ -81,7 +113,8 @@ auto WithType(Type type, Visitor visit) {
 }
 
 inline int SizeOf(Type type) {
-  return WithType(type, [](auto value) { return int{sizeof value}; });
+  constexpr int kSizes[] = {1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 1, 1};
+  return kSizes[int(type)];
 }
 inline bool IsFloating(Type type) { return type >= Type::kHalf && type <= Type::kDouble; }
 inline const char* NameOf(Type type) {
