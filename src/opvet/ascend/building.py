@@ -3,17 +3,17 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from opvet.ascend.api import INCLUDE, api
 from opvet.ascend.chips import Chip
 from opvet.ascend.device_build import device_sources
+from opvet.ascend.host.tests import HostTest, both_sides
 from opvet.ascend.layout import TO_ROOT, KernelTest
 from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler
-from opvet.toolchain.gtest import link_tests
 from opvet.toolchain.sources import read_source
 from opvet.toolchain.steps import Step, compile_source, precompile
 
@@ -71,18 +71,25 @@ class KernelSteps:
         return [compile_source(self.compiler, SUPPORT / "model.cpp", flags), _wraps()]
 
 
-def test_program(compiler: Compiler, test: KernelTest) -> Step:
+def test_inputs(compiler: Compiler, test: KernelTest, host: HostTest | None) -> list[str | Step]:
+    """What a kernel test is linked from. `host` is given if it includes the host's headers too."""
     defines = [*test.defines, f'-DUT_SOC_VERSION="{test.chip.name}"', "-DKERNELUT=1"]
     code = "".join(test.code.values())
     forced = [test.tiling_header] if test.tiling_header else generated_tiling(test.operator, code)
     steps = KernelSteps(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
     # A test that finds its data through __FILE__ must find the scratch copy.
     relocated = [f"-fmacro-prefix-map={test.root}={TO_ROOT}"] if "__FILE__" in code else []
-    objects = [steps.compile(source, *relocated) for source in (test.file, *test.kernels)]
+    if host:
+        mixed = replace(steps, forced=[both_sides(), *forced])
+        objects = [mixed.compile(test.file, *relocated, *host.kernel_test_flags(compiler))]
+    else:
+        objects = [steps.compile(test.file, *relocated)]
+    objects += [steps.compile(source, *relocated) for source in test.kernels]
     for helper in test.helpers:
-        plain = KernelSteps(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
-        objects.append(plain.compile(helper))
-    return link_tests(compiler, test.file.name, [*objects, *steps.model, "-Wl,-z,muldefs"])
+        if not (host and host.is_helper(helper)):
+            plain = KernelSteps(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
+            objects.append(plain.compile(helper))
+    return [*objects, *steps.model, "-Wl,-z,muldefs"]
 
 
 def generated_tiling(operator: Path | None, code: str) -> list[Path]:
@@ -149,6 +156,7 @@ def _parts_of_the_api() -> Path:
         *(f"lib/math/kernel_operator_{name}_intf.h" for name in functions),
         *(f"{folder}/math/{name}.h" for name in functions for folder in ("lib", "adv_api")),
         "adv_api/pad/broadcast.h",
+        "impl/dav_c220/kfc/kfc_log.h",
         "impl/dav_c220/kernel_operator_reg_others_impl.h",
         "lib/matmul_intf.h",
         "lib/sigmoid/kernel_operator_sigmoid_intf.h",

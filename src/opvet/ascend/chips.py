@@ -109,9 +109,9 @@ _CHIPS = {
 }
 
 
-def system_workspaces() -> dict[int, int]:
-    """The bytes of workspace that the system takes, for each architecture."""
-    return {chip.architecture: chip.system_workspace_bytes for chip in _CHIPS.values()}
+def architectures() -> dict[int, Chip]:
+    """The first chip of each."""
+    return {chip.architecture: chip for chip in reversed(_CHIPS.values())}
 
 
 def known_chip(soc: str) -> Chip | None:

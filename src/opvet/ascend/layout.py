@@ -22,6 +22,7 @@ _TESTS = Path("tests/ut/op_kernel")
 # ops-nn gives every operator in its foreach folder this one tiling header.
 _FOREACH_TILING = Path("foreach/foreach_abs") / _TESTS / "foreach_abs_tiling_def.h"
 _KERNEL = re.compile(r"\b__global__\b[^;{}]*?\bvoid\s+(\w+)\s*\(([^;{}]*)\)\s*\{")
+_MAKES_A_TILING_CONTEXT = re.compile(r"TilingContext(Para|Faker|Builder)\b")
 _NEWEST_ONLY = re.compile(r"/arch35/|_apt\.\w+$")
 
 
@@ -53,8 +54,18 @@ def is_kernel_test(path: Path, includes: Sequence[str]) -> bool:
     return launches and any(source.has_cases for source in sources)
 
 
+def is_tiling_test(path: Path, includes: Sequence[str]) -> bool:
+    """It calls an operator's tiling, and launches nothing. Shared headers speak of all contexts."""
+    operator = operator_of(path.resolve())
+    if operator is None or is_kernel_test(path, includes):
+        return False
+    test, *headers = _test_sources(path, includes)
+    own = [test, *(each for each in headers if Path(each.path).is_relative_to(operator))]
+    return any(_MAKES_A_TILING_CONTEXT.search(source.bare_code) for source in own)
+
+
 def find_tests(
-    paths: Sequence[str], soc: str, includes: Sequence[str]
+    paths: Sequence[str], soc: str, includes: Sequence[str], with_tiling: bool = False
 ) -> tuple[dict[Path, str], list[Path]]:
     """The gtest files, each with the reason to skip it if it has one; and the other sources."""
     tests: dict[Path, str] = {}
@@ -64,11 +75,13 @@ def find_tests(
             raise UsageError(f"{path} does not exist. Give a gtest file, or an operator's folder.")
         if path.is_dir():
             found = [file for file in files_under(path, SUFFIXES) if _has_cases(file, includes)]
-            if not any(is_kernel_test(file, includes) for file in found):
+            kinds = (is_kernel_test, is_tiling_test) if with_tiling else (is_kernel_test,)
+            wanted = {file for file in found if any(kind(file, includes) for kind in kinds)}
+            if not wanted:
                 raise UsageError(f"{path} holds no gtest file that includes tikicpulib.h.")
             for file in found:
                 if tests.get(file.resolve()) != "":  # Another path may have asked for it.
-                    tests[file.resolve()] = _why_skipped(file, path, soc, includes)
+                    tests[file.resolve()] = _why_skipped(file, path, soc, file in wanted)
         elif path.suffix not in SUFFIXES:
             raise UsageError(f"{path} is not a C++ file. Give a gtest file, such as test_add.cpp.")
         elif _has_cases(path, includes):
@@ -86,7 +99,7 @@ def describe(
     operator, repository = operator_of(file), repository_of(file)
     home, root = _home_of(file), repository or operator or file.parent
     chip, declared = _chip_and_defines(home, root, soc)
-    given, folders = [Path(each).resolve() for each in includes], _test_folders(file, includes)
+    given, folders = [Path(each).resolve() for each in includes], folders_of_test(file, includes)
     code = {path: source.code for path, source in with_includes(file, folders).items()}
     helpers = _helpers(code, [folder for folder in folders if folder != home or folder in given])
     folders += include_tree(operator, repository) if operator else []
@@ -139,7 +152,7 @@ def _kernel_folders(repository: Path) -> dict[str, Path]:
 
 
 def _is_operator(folder: Path) -> bool:
-    return folder.name != "ut" and (folder / "op_kernel").is_dir()
+    return folder.name != "ut" and any((folder / x).is_dir() for x in ("op_kernel", "op_host"))
 
 
 def _home_of(test: Path) -> Path:
@@ -147,22 +160,22 @@ def _home_of(test: Path) -> Path:
     return operator / _TESTS if operator and test.is_relative_to(operator / _TESTS) else test.parent
 
 
-def _test_folders(test: Path, includes: Sequence[str]) -> list[Path]:
+def folders_of_test(test: Path, includes: Sequence[str]) -> list[Path]:
     repository = repository_of(test)
     shared = [repository / _TESTS, repository / "tests/ut/common"] if repository else []
     return [*(Path(each).resolve() for each in includes), _home_of(test), *shared]
 
 
 def _test_sources(test: Path, includes: Sequence[str]) -> Collection[SourceFile]:
-    return with_includes(test.resolve(), _test_folders(test.resolve(), includes)).values()
+    return with_includes(test.resolve(), folders_of_test(test.resolve(), includes)).values()
 
 
 def _has_cases(path: Path, includes: Sequence[str]) -> bool:
     return any(source.has_cases for source in _test_sources(path, includes))
 
 
-def _why_skipped(test: Path, folder: Path, soc: str, includes: Sequence[str]) -> str:
-    if not is_kernel_test(test, includes):
+def _why_skipped(test: Path, folder: Path, soc: str, is_wanted: bool) -> str:
+    if not is_wanted:
         return "It is no kernel test: it does not include tikicpulib.h."
     newest_only = _NEWEST_ONLY.search(f"/{test.relative_to(folder)}")
     if newest_only and not chip_named(soc or DEFAULT_SOC).is_newest:

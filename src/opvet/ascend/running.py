@@ -6,16 +6,29 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import SkipTest
 
-from opvet.ascend.building import test_program
-from opvet.ascend.layout import KernelTest, describe, find_tests
-from opvet.ascend.messages import build_verdict
+from opvet.ascend.building import test_inputs
+from opvet.ascend.chips import DEFAULT_SOC, architectures, chip_named
+from opvet.ascend.host.building import second_compiler
+from opvet.ascend.host.messages import host_build_verdict
+from opvet.ascend.host.server import platform_setting
+from opvet.ascend.host.sources import HostSources
+from opvet.ascend.host.tests import HostTest
+from opvet.ascend.layout import (
+    KernelTest,
+    describe,
+    find_tests,
+    folders_of_test,
+    is_tiling_test,
+    operator_of,
+)
 from opvet.ascend.scratch import data_copies, scratch
 from opvet.files import shown
-from opvet.findings import Mismatch, UsageError, Verdict
+from opvet.findings import UsageError, Verdict
 from opvet.suite import Share
 from opvet.toolchain.build import Built, build
-from opvet.toolchain.compiler import Compiler, all_compilers, find_compiler
-from opvet.toolchain.gtest import STOP_AT_FIRST_FAILURE, CaseRun, GtestProgram
+from opvet.toolchain.compiler import Compiler, find_compiler
+from opvet.toolchain.gtest import STOP_AT_FIRST_FAILURE, CaseRun, GtestProgram, link_tests
+from opvet.toolchain.steps import Step
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,11 @@ class BuiltTest:
     """What is copied to each place in the scratch folder."""
     skipped: str = ""
     """Why the file was not built, if it was not."""
+    is_tiling: bool = False
+    """Whether it tests the operator's tiling, and no kernel."""
+    environment: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The chips whose host code is not all in the program, by the number of their architecture."""
 
 
 class KernelProgram:
@@ -46,7 +64,7 @@ class KernelProgram:
 
     def __init__(self, request: KernelOptions, built: BuiltTest, running: ExitStack) -> None:
         """`running` holds one started program at a time, since descriptors are few."""
-        self.name, self._request, self._built = shown(built.file), request, built
+        self.name, self._request, self.built = shown(built.file), request, built
         self._running, self._copies = running, {to: Path(x) for to, x in built.data.items()}
         self._program: GtestProgram | None = None
         self.cases: list[str] = []
@@ -72,13 +90,14 @@ class KernelProgram:
             return self._started().run(case, place.folder, {**place.environment, **settings})
 
     def _started(self) -> GtestProgram:
-        if self._built.skipped:
-            raise SkipTest(self._built.skipped)
-        if not self._built.program:
-            raise build_verdict(self._built.log)
+        if self.built.skipped:
+            raise SkipTest(self.built.skipped)
+        if not self.built.program:
+            raise host_build_verdict(self.built.log)
         if not self._program:
             self._running.close()
-            self._program = GtestProgram(Path(self._built.program), self._request.timeout)
+            path, timeout = Path(self.built.program), self._request.timeout
+            self._program = GtestProgram(path, timeout, self.built.environment)
             self._running.callback(self._program.close)
             self._running.callback(setattr, self, "_program", None)
         return self._program
@@ -106,30 +125,77 @@ def killed(run: CaseRun) -> bool:
     return bool(run.findings) and 0 < started == len(launches_in(run))
 
 
-def build_tests(request: KernelOptions, share: Share | None = None) -> list[BuiltTest]:
+def build_tests(
+    request: KernelOptions, share: Share | None = None, with_tiling: bool = False
+) -> list[BuiltTest]:
+    """`with_tiling` takes the tests of operators' tiling too."""
     for folder in request.includes:
         if not Path(folder).is_dir():
             raise UsageError(f"-I {folder}: there is no such folder.")
     paths = [path.partition("::")[0] for path in request.paths]
-    reasons, extra = find_tests(paths, request.soc, request.includes)
+    reasons, extra = find_tests(paths, request.soc, request.includes, with_tiling)
     files = (share or Share()).of(list(reasons), lambda file: file.name)
-    options = request.soc, request.includes, request.defines
-    tests = [describe(file, *options, extra) for file in files if not reasons[file]]
+    plans = [_plan(request, file, extra, with_tiling) for file in files if not reasons[file]]
     compiler = find_compiler(gtest=True)
-    results = _built(compiler, tests)
-    # Tests are written for g++, and now and then hold something that only it accepts.
-    failed = [test for test in tests if not results[test.file].path]
-    doubtful = [x for x in failed if isinstance(build_verdict(results[x.file].log), Mismatch)]
-    if doubtful and (other := next(all_compilers())) != compiler:
-        results |= {file: each for file, each in _built(other, doubtful).items() if each.path}
-    found = [BuiltTest(str(file), skipped=reasons[file]) for file in files if reasons[file]]
-    for test in tests:
-        built, data = results[test.file], {to: str(x) for to, x in data_copies(test).items()}
-        found.append(BuiltTest(str(test.file), str(built.path or ""), built.log, data))
-    return found
+    results = _built(compiler, plans)
+    failed = [plan for plan in plans if not results[plan.file].path]
+    retries = {plan.file: second_compiler(compiler, results[plan.file].log) for plan in failed}
+    for other in filter(None, set(retries.values())):
+        again = _built(other, [plan for plan in failed if retries[plan.file]])
+        results |= {file: each for file, each in again.items() if each.path}
+    skipped = [BuiltTest(str(file), skipped=reasons[file]) for file in files if reasons[file]]
+    return [*skipped, *(plan.outcome(results[plan.file]) for plan in plans)]
 
 
-def _built(compiler: Compiler, tests: Sequence[KernelTest]) -> dict[Path, Built]:
-    steps = {test.file: test_program(compiler, test) for test in tests}
-    built = build(steps.values())
-    return {file: built[step] for file, step in steps.items()}
+@dataclass(frozen=True)
+class _Plan:
+    """A test has a kernel's side, a host's side, or both."""
+
+    file: Path
+    kernel: KernelTest | None
+    host: HostTest | None
+
+    def inputs(self, compiler: Compiler) -> Sequence[str | Step]:
+        if self.kernel:
+            return test_inputs(compiler, self.kernel, self.host)
+        return [self.host.compile(compiler)] if self.host else []
+
+    def outcome(self, built: Built) -> BuiltTest:
+        data = {to: str(x) for to, x in data_copies(self.kernel).items()} if self.kernel else {}
+        test = BuiltTest(str(self.file), str(built.path or ""), built.log, data)
+        if not self.host:
+            return test
+        sources = self.host.sources
+        others = {
+            str(x.architecture): x.family
+            for x in architectures().values()
+            if sources.lacks_code_for(x)
+        }
+        environment = platform_setting(sources.chip)
+        return replace(test, is_tiling=not self.kernel, environment=environment, left_out=others)
+
+
+def _plan(request: KernelOptions, file: Path, extra: Sequence[Path], with_tiling: bool) -> _Plan:
+    kernel = None
+    if not (with_tiling and is_tiling_test(file, request.includes)):
+        kernel = describe(file, request.soc, request.includes, request.defines, extra)
+    chip = kernel.chip if kernel else chip_named(request.soc or DEFAULT_SOC)
+    includes = [Path(each).resolve() for each in request.includes]
+    sources = HostSources(operator_of(file) or file.parent, chip, includes)
+    defines = [f"-D{each}" for each in request.defines]
+    host = HostTest(file, sources, folders_of_test(file, request.includes), defines)
+    return _Plan(file, kernel, host if host.uses_host or not kernel else None)
+
+
+def _built(compiler: Compiler, plans: Sequence[_Plan]) -> dict[Path, Built]:
+    """Host code is linked in several passes, so all that needs only one is built first."""
+    inputs = {plan.file: plan.inputs(compiler) for plan in plans}
+    links = {x.file: link_tests(compiler, x.file.name, inputs[x.file]) for x in plans if not x.host}
+    objects = [each for listed in inputs.values() for each in listed if isinstance(each, Step)]
+    built = build([*links.values(), *objects])
+    return {
+        plan.file: plan.host.link(compiler, inputs[plan.file])
+        if plan.host
+        else built[links[plan.file]]
+        for plan in plans
+    }

@@ -1,17 +1,19 @@
 """The compiler commands for host code."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from opvet.ascend.host.headers import INCLUDE, vendor_headers
+from opvet.ascend.host.headers import INCLUDE, header_flags
+from opvet.ascend.host.messages import host_build_verdict
 from opvet.ascend.host.sources import HostSources
+from opvet.findings import Mismatch
 from opvet.toolchain.cache import store
-from opvet.toolchain.compiler import Compiler
+from opvet.toolchain.compiler import Compiler, all_compilers
 from opvet.toolchain.lexer import line_marker
-from opvet.toolchain.sources import SourceFile
+from opvet.toolchain.sources import SourceFile, with_includes
 from opvet.toolchain.steps import Step, compile_source, precompile, support_object
 
 SUPPORT = Path(__file__).with_name("support")
@@ -22,25 +24,20 @@ _BARE_CONSTANT = re.compile(r"(?m)^([ \t]*const std::(?:unordered_)?(?:map|set)<
 
 @dataclass(frozen=True)
 class HostSteps:
-    """How the host code of one operator is compiled. It is never optimised, to build quickly."""
+    """How the host code of one operator is compiled."""
 
     compiler: Compiler
     sources: HostSources
     defines: Sequence[str] = ()
     """Each is a whole flag."""
 
-    def compile(self, source: Path, *more: str, prelude: str = "prelude.h") -> Step:
-        folders = [*self.sources.folders, vendor_headers()]
-        flags = [*self._flags, *self.defines, *more, *(f"-I{folder}" for folder in folders)]
-        if self.compiler.is_clang:
-            for file in self.sources.read([source]).values():
-                flags += _repairing(file)
-        return compile_source(self.compiler, source, flags, self._precompiled(prelude))
+    def compile(self, source: Path, *more: str) -> Step:
+        flags = [*self.defines, *more]
+        return compile_host_code(self.compiler, source, self.sources.folders, flags)
 
-    def support(self, name: str, prelude: str = "prelude.h") -> Step:
+    def support(self, name: str) -> Step:
         """One of opvet's own sources, which all operators share."""
-        header = self._precompiled(prelude)
-        return compile_source(self.compiler, SUPPORT / name, self._flags, header)
+        return compile_host_code(self.compiler, SUPPORT / name)
 
     @cached_property
     def objects(self) -> list[Step]:
@@ -55,20 +52,38 @@ class HostSteps:
             steps.append(self.compile(header))
         return steps
 
-    def _precompiled(self, prelude: str) -> Step:
-        return precompile(self.compiler, SUPPORT / prelude, self._flags)
 
-    @cached_property
-    def _flags(self) -> list[str]:
-        # Host code is written for g++, which lets these pass.
-        lenient = ("-Wno-everything", "-fno-strict-return")
-        return ["-std=c++17", "-w", f"-I{INCLUDE}", *(lenient if self.compiler.is_clang else ())]
+def compile_host_code(
+    compiler: Compiler,
+    source: Path,
+    folders: Sequence[Path] = (),
+    flags: Sequence[str] = (),
+    prelude: str = "prelude.h",
+) -> Step:
+    """`prelude` is the header in `support/` that is precompiled. Nothing is optimised."""
+    # Host code is written for g++, which lets these pass.
+    lenient = ("-Wno-everything", "-fno-strict-return") if compiler.is_clang else ()
+    common = ["-std=c++17", "-w", "-fno-access-control", f"-I{INCLUDE}", *lenient]
+    own = [*flags, *(f"-I{folder}" for folder in folders), *header_flags()]
+    own += repairing_flags(compiler, with_includes(source, folders).values())
+    header = precompile(compiler, SUPPORT / prelude, common)
+    return compile_source(compiler, source, [*common, *own], header)
 
 
-def _repairing(file: SourceFile) -> list[str]:
-    """The flags that have clang read a mended copy of a file, if it needs one."""
-    mended, count = _BARE_CONSTANT.subn(r"\1{};", file.code)
-    if not count:
-        return []
-    copy = store(Path(file.path).name, (line_marker(file.path, 1) + mended).encode("latin-1"))
-    return ["-Xclang", "-remap-file", "-Xclang", f"{file.path};{copy}"]
+def second_compiler(first: Compiler, log: str) -> Compiler | None:
+    """CANN's code is written for g++, and now and then holds something that only it accepts."""
+    is_doubtful = isinstance(host_build_verdict(log), Mismatch) and "file not found" not in log
+    other = next(all_compilers()) if is_doubtful else first
+    return None if other == first else other
+
+
+def repairing_flags(compiler: Compiler, files: Iterable[SourceFile]) -> list[str]:
+    """These have clang read a mended copy of each file that needs one."""
+    flags = []
+    for file in files if compiler.is_clang else ():
+        mended, count = _BARE_CONSTANT.subn(r"\1{};", file.code)
+        if count:
+            code = (line_marker(file.path, 1) + mended).encode("latin-1")
+            copy = store(Path(file.path).name, code)
+            flags += ["-Xclang", "-remap-file", "-Xclang", f"{file.path};{copy}"]
+    return flags

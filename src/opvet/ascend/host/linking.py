@@ -6,13 +6,15 @@ when it serves another chip. So it is replaced by one that reports the call as u
 
 import re
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from opvet.ascend.host.building import HostSteps
+from opvet.ascend.host.building import SUPPORT, HostSteps
 from opvet.toolchain.build import Built, build
+from opvet.toolchain.cache import store
+from opvet.toolchain.compiler import Compiler
 from opvet.toolchain.diagnostics import api_name, read_errors
-from opvet.toolchain.steps import Step
+from opvet.toolchain.steps import Step, compile_source
 
 Link = Callable[[Sequence[str | Step]], Step]
 
@@ -35,13 +37,22 @@ def link_host_code(steps: HostSteps, objects: Sequence[Step], link: Link) -> Bui
         if not (usable := [step for step in more if results[step].path]):
             break
         inputs += usable
-    for symbol, name in undefined.items():
-        if _TABLE.match(name):
-            flags.append(f"-Wl,--defsym={symbol}=opvet_undefined_table")
-        elif "(" in name:  # Nothing can stand in for a variable.
-            flags.append(f"-Wl,--defsym={symbol}=opvet_undefined_function")
-    step = link([*inputs, *flags])
+    step = link([*inputs, *flags, *_stand_ins(steps.compiler, undefined)])
     return build([step])[step]
+
+
+def _stand_ins(compiler: Compiler, undefined: Mapping[str, str]) -> list[str | Step]:
+    """They replace functions and virtual tables. Nothing can replace a variable."""
+    tables = [symbol for symbol, name in undefined.items() if _TABLE.match(name)]
+    lines = [
+        f'OPVET_UNDEFINED({number}, "{symbol}", "{api_name(name)}")\n'
+        for number, (symbol, name) in enumerate(undefined.items())
+        if "(" in name and symbol not in tables
+    ]
+    source = store("undefined.cpp", "".join(['#include "undefined.h"\n', *lines]).encode())
+    # Lines of this source are of no use in a finding.
+    functions = compile_source(compiler, source, [f"-I{SUPPORT}", "-g0"])
+    return [functions, *(f"-Wl,--defsym={symbol}=opvet_undefined_table" for symbol in tables)]
 
 
 def _undefined(built: Built) -> dict[str, str]:

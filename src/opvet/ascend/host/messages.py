@@ -19,7 +19,7 @@ def unsupported_calls(events: Sequence[Event]) -> list[Finding]:
     for event in events:
         if event.name == "unsupported":
             places = tuple(user_places(event.raw[1]))
-            message = f"The host code needs {event.fields[0]}, which opvet does not model."
+            message = f"The host code needs {event.fields[0]}, which opvet does not have."
             findings.append(Finding("unsupported", message + stack_text(places), places=places))
     return findings
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from opvet.ascend.chips import Chip
-from opvet.ascend.host.building import HostSteps
+from opvet.ascend.host.building import HostSteps, second_compiler
 from opvet.ascend.host.definition import Described, read_definition
 from opvet.ascend.host.dtypes import dtype_named, kernel_type
 from opvet.ascend.host.linking import link_host_code
@@ -19,10 +19,10 @@ from opvet.ascend.host.server import Server
 from opvet.ascend.host.sources import HostSources
 from opvet.ascend.host.structs import FieldValue, Struct, compiled_struct, declared_struct
 from opvet.files import shown
-from opvet.findings import Mismatch, UsageError, Verdict
+from opvet.findings import UsageError
 from opvet.toolchain.build import Built, build
 from opvet.toolchain.cache import store
-from opvet.toolchain.compiler import all_compilers, find_compiler
+from opvet.toolchain.compiler import find_compiler
 from opvet.toolchain.events import Event
 from opvet.toolchain.steps import link
 
@@ -193,16 +193,14 @@ class Host:
 
 
 def _build(sources: HostSources, defines: Sequence[str]) -> tuple[HostSteps, Path]:
-    """Host code is written for g++, and now and then holds something that only it accepts."""
     steps = HostSteps(find_compiler(), sources, defines)
     if (built := _link(steps)).path:
         return steps, built.path
-    verdict: Verdict = host_build_verdict(built.log)
-    if isinstance(verdict, Mismatch) and (other := next(all_compilers())) != steps.compiler:
+    if other := second_compiler(steps.compiler, built.log):
         steps = replace(steps, compiler=other)
         if program := _link(steps).path:
             return steps, program
-    raise verdict
+    raise host_build_verdict(built.log)
 
 
 def _link(steps: HostSteps) -> Built:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from opvet.ascend.chips import Chip, system_workspaces
+from opvet.ascend.chips import Chip, architectures
 from opvet.ascend.host.definition import Described
 from opvet.ascend.host.messages import unsupported_calls
 from opvet.findings import Inconclusive, Mismatch
@@ -15,7 +15,7 @@ from opvet.toolchain.events import Event, death, read_events
 
 def platform_setting(chip: Chip) -> dict[str, str]:
     """The variable from which `support/platform.cpp` takes the chip's figures."""
-    workspaces = {str(architecture): size for architecture, size in system_workspaces().items()}
+    workspaces = {str(x.architecture): x.system_workspace_bytes for x in architectures().values()}
     sections: dict[str, Mapping[str, object]] = {**chip.platform, "system_workspace": workspaces}
     words = (f"{label} {key} {x}" for label, each in sections.items() for key, x in each.items())
     return {"OPVET_PLATFORM": " ".join(words)}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from opvet.files import CPP_SOURCES, files_under
 from opvet.toolchain.sources import SourceFile, read_source, with_includes
 
 # The aclnn interface often lies in op_host too. It calls the operator, and is no part of it.
-_OF_THE_INTERFACE = re.compile(r"(^|/)(aclnn|opdev/|acl/)(?!.*opdev/platform)")
+_OF_THE_INTERFACE = re.compile(r"(?!.*opdev/platform)(.*/)?(aclnn|opdev/|acl/)")
 _FOR_THE_NEWEST = re.compile(r"arch35|_apt\b")
 _ARCHITECTURE = re.compile(r"arch\d\d")
 _REGISTERS = {
@@ -87,6 +87,10 @@ class HostSources:
             or (free.search(code) and re.search(rf"\bnamespace [\w:]*{scope}\b", code))
         ]
 
+    def lacks_code_for(self, chip: Chip) -> bool:
+        """Whether some of the operator's sources for another chip are left out."""
+        return not set(replace(self, chip=chip)._own) <= set(self.files)
+
     @cached_property
     def _own(self) -> list[Path]:
         return [x for x in _sources_in(self.operator / "op_host") if self._is_for_the_chip(x)]
@@ -128,6 +132,6 @@ def _sources_in(folder: Path) -> list[Path]:
     return [
         path.resolve()
         for path in found
-        if not any(_OF_THE_INTERFACE.search(each.name) for each in read_source(path).includes)
+        if not any(_OF_THE_INTERFACE.match(each.name) for each in read_source(path).includes)
         and not path.name.startswith("aclnn_")
     ]

@@ -1,4 +1,4 @@
-// A float16, as host code reads one from a constant input.
+// The floats of 16 bits, as host code reads them from a constant input.
 #pragma once
 
 #include <cmath>
@@ -21,6 +21,12 @@ struct fp16_t {
   }
 
   uint16_t val = 0;
+};
+
+struct bfloat16 {
+  operator float() const { return __builtin_bit_cast(float, uint32_t{value} << 16); }
+
+  uint16_t value = 0;
 };
 
 }  // namespace Ops::Base

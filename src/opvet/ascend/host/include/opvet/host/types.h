@@ -48,6 +48,8 @@ using Status = uint32_t;
 constexpr graphStatus GRAPH_SUCCESS = 0;
 constexpr graphStatus GRAPH_FAILED = 0xFFFFFFFF;
 constexpr graphStatus GRAPH_PARAM_INVALID = 50331649;
+constexpr graphStatus GRAPH_PARAM_OUT_OF_RANGE = 50331644;
+constexpr graphStatus GRAPH_NULL_PTR = 50331538;
 constexpr Status SUCCESS = GRAPH_SUCCESS;
 constexpr Status FAILED = GRAPH_FAILED;
 
