@@ -115,6 +115,9 @@ def test_an_operator_folder_runs_unchanged_and_is_left_untouched():
     assert "compare.py" in found["Triple.IgnoresItsScript"][2]
     assert found["Triple.ChecksThatNothingIsWritten"][0] == "passed"
     assert found["Triple.UsesTheWrongKey"][:2] == ("inconclusive", ["unchecked"])
+    assert found["Triple.IgnoresARejection"][:2] == ("failed", ["assertion"])
+    assert found["Triple.IgnoresABrokenScript"][:2] == ("inconclusive", ["unchecked"])
+    assert "Write ASSERT_EQ" not in found["Triple.IgnoresItsSetUp"][2]
     assert contents() == before
 
 
@@ -259,3 +262,24 @@ def test_an_audit_runs_scripts_and_leaves_out_dead_instructions():
     for idle in ("wrong-instruction[Abs", "wrong-instruction[Add", "swapped-operands[Sub"):
         assert statuses.pop(idle) == "skipped"
     assert set(statuses.values()) == {"passed"}
+
+
+def test_tests_that_call_the_tiling_get_the_usual_verdicts():
+    found = cases("kernel", REPOSITORY / "math/scale")
+    assert {name: (status, kinds) for name, (status, kinds, _) in found.items()} == {
+        "Scale.IsRightWhereCoresShareEvenly": ("passed", []),
+        "Scale.LosesItsTail": ("failed", ["assertion"]),
+        "Scale.ChecksOnlyTheTiling": ("inconclusive", ["unchecked"]),
+        "Tiling.ChecksTheKey": ("passed", []),
+        "Tiling.ChecksTheBlocks": ("passed", []),
+        "Tiling.ChecksTheData": ("passed", []),
+        "Tiling.ChecksARefusal": ("passed", []),
+        "Tiling.ChecksOnlySuccess": ("inconclusive", ["unchecked"]),
+        "Tiling.CallsNothing": ("inconclusive", ["unchecked"]),
+        "Tiling.IsRefused": ("failed", ["assertion"]),
+        "Tiling.Crashes": ("failed", ["crash"]),
+        "Tiling.NeedsTheLibrary": ("inconclusive", ["unsupported"]),
+        "Tiling.IsForAnotherChip": ("inconclusive", ["unsupported"]),
+    }
+    assert "7 is no multiple of 8" in found["Tiling.IsRefused"][2]
+    assert "--soc Ascend950" in found["Tiling.IsForAnotherChip"][2]

@@ -60,19 +60,14 @@ class Struct:
 
     @property
     def declaration(self) -> str:
-        lines = []
+        """It is laid out as macros lay out a struct on the host."""
+        lines = [f"struct alignas(8) {self.name} {{"]
         for member in self.members:
-            nested = isinstance(member.type, Struct)
-            spelt = (
-                member.type.name
-                if isinstance(member.type, Struct)
-                else kernel_type(np.dtype(member.type).name)
-            )
+            inner = member.type
+            spelt = inner.name if isinstance(inner, Struct) else kernel_type(np.dtype(inner).name)
             length = f"[{member.count}]" if member.count else ""
-            lines.append(
-                f"  {'alignas(8) ' if nested else ''}{spelt} {member.name}{length} = {{}};"
-            )
-        return "\n".join([f"struct {self.name} {{", *lines, "};"])
+            lines.append(f"  {spelt} {member.name}{length} = {{}};")
+        return "\n".join([*lines, "};"])
 
 
 def declared_struct(described: Described) -> Struct:

@@ -4,7 +4,10 @@
 #define BEGIN_TILING_DATA_DEF(Struct) struct Struct {
 #define TILING_DATA_FIELD_DEF(Type, name) Type name = 0;
 #define TILING_DATA_FIELD_DEF_ARR(Type, count, name) Type name[count] = {};
-#define TILING_DATA_FIELD_DEF_STRUCT(Struct, name) alignas(8) Struct name;
+// A nested struct starts on 8 bytes, and so does what follows it.
+#define TILING_DATA_FIELD_DEF_STRUCT(Struct, name) \
+  alignas(8) Struct name;                          \
+  alignas(8) char opvet_after_##name[0];
 #define END_TILING_DATA_DEF \
   }                         \
   ;

@@ -56,8 +56,8 @@ class json {
     return value;
   }
   operator std::string() const { return get<std::string>(); }
-  template <typename T, typename = std::enable_if_t<std::is_arithmetic_v<T> &&
-                                                    !std::is_same_v<T, char>>>
+  template <typename T,
+            typename = std::enable_if_t<std::is_arithmetic_v<T> && !std::is_same_v<T, char>>>
   operator T() const {
     return get<T>();
   }

@@ -35,3 +35,18 @@ TEST(Triple, IgnoresItsScript) {
 TEST(Triple, ChecksThatNothingIsWritten) { EXPECT_EQ(Launch(1, 0)[0], 0); }
 
 TEST(Triple, UsesTheWrongKey) { Launch(2, kLength); }
+
+TEST(Triple, IgnoresARejection) {
+  Launch(1, kLength - 1);
+  system("cd triple_data && python3 compare.py");
+}
+
+TEST(Triple, IgnoresABrokenScript) {
+  Launch(1, kLength);
+  system("python3 -c 'import a_lacking_module'");
+}
+
+TEST(Triple, IgnoresItsSetUp) {
+  system("chmod 755 no_such_folder");
+  Launch(1, kLength);
+}

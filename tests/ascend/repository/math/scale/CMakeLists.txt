@@ -1,0 +1,1 @@
+add_modules_sources(OPTYPE scale DEPENDENCIES shared DISABLE_IN_OPP TRUE)

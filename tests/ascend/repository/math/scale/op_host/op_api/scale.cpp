@@ -1,0 +1,1 @@
+#error This is no part of the operator.
