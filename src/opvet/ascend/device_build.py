@@ -1,14 +1,16 @@
 """A kernel's source as the device's compiler sees it.
 
-Kernels test `__CCE_KT_TEST__` for two ends. Outside functions it chooses the headers and entry
-points that a test needs. Inside them it hides code, such as `SyncAll`, that the device does run.
+Kernels test `__CCE_KT_TEST__` for two ends. It chooses the headers, entry points and types that a
+test needs. And inside functions it hides code, such as `SyncAll`, that the device does run.
 No one setting of the macro serves both, so files of the second kind are compiled from copies.
 """
 
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from opvet.ascend.chips import HOST_BUILD_MACROS
 from opvet.toolchain.cache import store_together
@@ -16,10 +18,19 @@ from opvet.toolchain.lexer import line_marker
 from opvet.toolchain.sources import SourceFile, with_includes
 
 _HOST_MACRO = re.compile(rf"\b({'|'.join(HOST_BUILD_MACROS)})\b")
+_NOT_HOST = re.compile(rf"!\s*(defined)?[\s(]*{_HOST_MACRO.pattern}")
 _LAUNCH = re.compile(r"\b[\w:]+\s*(<[^<>;]*>\s*)?<<<[^;{}]*?>>>")
 
 Edit = tuple[int, int, str]
 """Where a piece of code starts and ends, and what takes its place."""
+
+
+class _Body(NamedTuple):
+    """Of a function that runs on the device."""
+
+    start: int
+    end: int
+    is_entry: bool
 
 
 def device_sources(roots: Sequence[Path], folders: Sequence[Path]) -> list[Path]:
@@ -42,27 +53,43 @@ def device_sources(roots: Sequence[Path], folders: Sequence[Path]) -> list[Path]
 
 def _guards(file: SourceFile) -> Iterator[Edit]:
     """Each test of a host macro inside a kernel's function becomes one of an undefined macro."""
-    for directive in file.directives:
+    for at, directive in enumerate(file.directives):
         for name in _HOST_MACRO.finditer(file.code, directive.start, directive.end):
-            if any(start < directive.start < end for start, end in _kernel_functions(file)):
+            body = next((x for x in _bodies(file) if x.start < directive.start < x.end), None)
+            if body and not (body.is_entry and _has_code_for_tests(file, at)):
                 yield (*name.span(), "OPVET_NEVER_DEFINED")
 
 
-def _kernel_functions(file: SourceFile) -> Iterator[tuple[int, int]]:
-    """Where the body of each `__aicore__` function starts and ends."""
-    declared, depth, start = False, 0, 0
+def _has_code_for_tests(file: SourceFile, guard: int) -> bool:
+    """In an entry function, such code chooses the types or the class that a test runs."""
+    opening, *later = file.directives[guard:]
+    depth = opening.depth + opening.word.startswith("if")
+    edges = [opening]
+    for each in later:
+        if edges[-1].word != "endif" and each.depth == depth and each.word[:2] in ("el", "en"):
+            edges.append(each)
+    filled = [
+        bool(file.code[before.end : after.start].strip()) for before, after in pairwise(edges)
+    ]
+    hides = opening.word == "ifndef" or _NOT_HOST.search(opening.rest)
+    return any(filled[1:] if hides else filled[:1])
+
+
+def _bodies(file: SourceFile) -> Iterator[_Body]:
+    marks: set[str] = set()
+    depth = start = 0
     for word, offset in zip(file.tokens.words, file.tokens.starts, strict=True):
         if depth:
             depth += (word == "{") - (word == "}")
             if not depth:
-                declared = False
-                yield start, offset
-        elif word == "{" and declared:
+                yield _Body(start, offset, "__global__" in marks)
+                marks.clear()
+        elif word == "{" and marks:
             depth, start = 1, offset
-        elif word == "__aicore__":
-            declared = True
+        elif word in ("__aicore__", "__global__"):
+            marks.add(word)
         elif word == ";":
-            declared = False
+            marks.clear()
 
 
 def _launches(file: SourceFile) -> Iterator[Edit]:
