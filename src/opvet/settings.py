@@ -59,6 +59,7 @@ class _Sections(Strict, frozen=True):
     diff: dict[str, Any] = {}
     catalog: dict[str, Any] = {}
     audit: dict[str, Any] = {}
+    kernel: dict[str, Any] = {}
 
 
 def settings_file(start: Path | None = None) -> Path | None:

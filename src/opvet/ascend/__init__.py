@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from opvet.ascend.kernel import Kernel
+    from opvet.ascend.operator import Operator
     from opvet.native import In, InOut, Out, with_backward
 
-__all__ = ["In", "InOut", "Kernel", "Out", "with_backward"]
+__all__ = ["In", "InOut", "Kernel", "Operator", "Out", "with_backward"]
 
 if not TYPE_CHECKING:
 
@@ -15,5 +16,5 @@ if not TYPE_CHECKING:
         """Loaded on first use: `opvet kernel` does without NumPy."""
         if name not in __all__:
             raise AttributeError(f"module 'opvet.ascend' has no attribute {name!r}")
-        home = "opvet.ascend.kernel" if name == "Kernel" else "opvet.native"
+        home = f"opvet.ascend.{name.lower()}" if name in ("Kernel", "Operator") else "opvet.native"
         return getattr(import_module(home), name)

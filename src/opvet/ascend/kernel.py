@@ -52,10 +52,7 @@ class Kernel:
         if not Path(path).is_file():
             raise UsageError(f"{path} is not a file. Give the kernel's .cpp file.")
         self._timeout = time_limit(timeout)
-        if isinstance(includes, str | PathLike) or not isinstance(defines or {}, Mapping):
-            raise UsageError("includes takes a list of folders, and defines a dict.")
-        folders = [Path(each).resolve() for each in includes]
-        macros = [f"{name}={value}" for name, value in (defines or {}).items()]
+        folders, macros = build_options(includes, defines)
         source, chip = Path(path).resolve(), chip_named(soc)
         self._entry = find_entry(source, function, chip, folders, macros, tiling_struct)
         self.__name__, self.path = function, source
@@ -145,6 +142,16 @@ class Kernel:
                 "Wrap arrays in In, Out or InOut."
             )
         return "null"
+
+
+def build_options(
+    includes: Sequence[str | PathLike[str]], defines: Mapping[str, object] | None
+) -> tuple[list[Path], list[str]]:
+    """The user's header folders, and their macros as NAME=VALUE."""
+    if isinstance(includes, str | PathLike) or not isinstance(defines or {}, Mapping):
+        raise UsageError("includes takes a list of folders, and defines a dict.")
+    macros = [f"{name}={value}" for name, value in (defines or {}).items()]
+    return [Path(each).resolve() for each in includes], macros
 
 
 def _allocation(named: Named) -> Allocation:

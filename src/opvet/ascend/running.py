@@ -41,6 +41,11 @@ class KernelOptions:
     soc: str = ""
     timeout: float = 60
 
+    def require_folders(self) -> None:
+        for folder in self.includes:
+            if not Path(folder).is_dir():
+                raise UsageError(f"-I {folder}: there is no such folder.")
+
 
 @dataclass(frozen=True)
 class BuiltTest:
@@ -129,9 +134,7 @@ def build_tests(
     request: KernelOptions, share: Share | None = None, with_tiling: bool = False
 ) -> list[BuiltTest]:
     """`with_tiling` takes the tests of operators' tiling too."""
-    for folder in request.includes:
-        if not Path(folder).is_dir():
-            raise UsageError(f"-I {folder}: there is no such folder.")
+    request.require_folders()
     paths = [path.partition("::")[0] for path in request.paths]
     reasons, extra = find_tests(paths, request.soc, request.includes, with_tiling)
     files = (share or Share()).of(list(reasons), lambda file: file.name)

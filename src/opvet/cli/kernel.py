@@ -17,6 +17,16 @@ def kernel(
     paths: Annotated[
         list[str] | None, typer.Argument(help="gtest files, or operators' folders.")
     ] = None,
+    sweep: Annotated[
+        bool,
+        typer.Option("--sweep", help="Run operators' own tiling at many shapes, with no test."),
+    ] = False,
+    ref: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE:NAME", help="A NumPy reference for --sweep; FILE.py:NAME too."
+        ),
+    ] = None,
     includes: Includes = None,
     defines: Defines = None,
     soc: Soc = "",
@@ -37,4 +47,11 @@ def kernel(
         raise typer.Exit
     if not paths:
         raise UsageError("Give a kernel's gtest file, or an operator's folder.")
-    return KernelTests(KernelOptions(paths, includes or [], defines or [], soc, timeout))
+    request = KernelOptions(paths, includes or [], defines or [], soc, timeout)
+    if sweep:
+        from opvet.ascend.sweep.suite import OperatorSweeps
+
+        return OperatorSweeps(request, ref)
+    if ref is not None:
+        raise UsageError("--ref is for --sweep. A gtest file has its own expected values.")
+    return KernelTests(request)

@@ -271,14 +271,15 @@ def _within_rounding(a: Array, b: Array, sizes: Array) -> bool:
     )
 
 
-def unwritten(kernel: str, named: Named, places: Array) -> Finding:
-    shape = named.buffer.shape
+def unwritten(kernel: str, named: Named, places: Array, *, is_argument: bool = True) -> Finding:
+    """`is_argument` tells whether the user passed the buffer, and so could fill it first."""
+    shape, title = named.buffer.shape, named.title if is_argument else named.name
     listed = ", ".join(named.element(place) for place in places[:3].tolist())
     pattern = region(shape, Box.around(places, shape))
     lines = [
         f"{kernel} leaves {places.size:,} of {math.prod(shape):,} elements of "
-        f"{named.title} unwritten: {listed}{', ...' if places.size > 3 else ''}",
+        f"{title} unwritten: {listed}{', ...' if places.size > 3 else ''}",
         *([f"  pattern: {pattern}"] if pattern else []),
-        "  If it is meant to, give the buffer its first values with InOut.",
+        *(["  If it is meant to, give the buffer its first values with InOut."] * is_argument),
     ]
     return Finding("unwritten", "\n".join(lines), tensor=named.name)

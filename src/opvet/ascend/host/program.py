@@ -180,7 +180,8 @@ class Host:
         sources = self._sources
         files = sources.kernel_files if side == "kernel" else sources.read(sources.files)
         defines = re.compile(rf"\b(struct|class)\b[^;{{}}]*\b{re.escape(struct)}\s*[{{:]").search
-        return [path for path, file in files.items() if defines(file.bare_code)]
+        codes = {path: file.bare_code for path, file in files.items()}
+        return [path for path, code in codes.items() if struct in code and defines(code)]
 
     def _plain_struct(self, name: str) -> Struct | None:
         """Only the compiler knows its layout, and says it in debugging information."""

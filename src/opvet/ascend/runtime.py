@@ -1,0 +1,244 @@
+"""What CANN's runtime does with an operator: it infers shapes, tiles, allocates and launches."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from opvet.ascend.chips import Chip
+from opvet.ascend.host import Host, Node, Operand, Refusal, TensorSpec, Tiling
+from opvet.ascend.launcher import Access, Allocation, Launch
+from opvet.ascend.variants import Variants
+from opvet.compare.patterns import shape_text
+from opvet.compare.precision import Array, DType
+from opvet.findings import Finding, Mismatch
+from opvet.native.arguments import Out
+from opvet.native.binding import Named
+from opvet.native.inspection import unwritten
+
+Shape: TypeAlias = tuple[int, ...]
+Tensors: TypeAlias = Mapping[str, Sequence[Array]]
+"""The tensors of each operand: one as a rule, none if it is absent, and several in a list."""
+
+# A kernel may copy a larger struct than the tiling has filled. The runtime's buffer has room.
+_TILING_SLACK = 4096
+# A message shows this many of the tiling's fields, and this many elements of an array among them.
+_SHOWN_FIELDS, _SHOWN_ELEMENTS = 24, 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One use of an operator that its host code has accepted."""
+
+    combination: int
+    node: Node
+    tiling: Tiling
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What came of a plan. There are no results if the kernel did not reach its end."""
+
+    findings: list[Finding]
+    """The rules of the hardware that were broken."""
+    notes: list[Finding] = field(default_factory=list)
+    results: dict[str, list[Array]] = field(default_factory=dict)
+    """Each output, and each input that the kernel may update."""
+    gaps: dict[str, Finding] = field(default_factory=dict)
+    """The outputs that are not wholly written."""
+    untouched: list[str] = field(default_factory=list)
+    """Those of them that are not written at all."""
+    steps: int = 0
+    printed: str = ""
+
+
+def numpy_dtype(name: str) -> DType | None:
+    """None for a type that NumPy lacks, or that the chip packs several of into a byte."""
+    known = getattr(np, name + "_" * (name == "bool"), None) or getattr(ml_dtypes, name, None)
+    is_packed = re.match(r"u?int[124]$|float[46]_", name)
+    return np.dtype(known) if known and not is_packed else None
+
+
+class Runtime:
+    """An operator's host code and kernel. `close` ends their processes."""
+
+    def __init__(
+        self,
+        folder: Path,
+        chip: Chip,
+        includes: Sequence[Path],
+        defines: Sequence[str],
+        timeout: float,
+    ) -> None:
+        __tracebackhide__ = True
+        self.host = Host(folder, chip, includes, defines, timeout)
+        self.definition = self.host.definition
+        self.has_inference = True
+        """False once the operator has turned out to have no shape inference."""
+        self._variants = Variants(folder, self.host, chip, includes, defines, timeout)
+
+    def close(self) -> None:
+        self._variants.close()
+        self.host.close()
+
+    def plan(
+        self,
+        combination: int,
+        shapes: Mapping[str, Sequence[Shape]],
+        values: Tensors,
+        attributes: Mapping[str, Any],
+    ) -> Plan | Refusal:
+        """`shapes` has the inputs that are present, and any outputs that are not to be inferred.
+
+        Of `values`, only what the host code reads is needed. If that code crashes, this raises.
+        """
+        __tracebackhide__ = True
+
+        def specs(operand: Operand, given: Sequence[Shape]) -> tuple[TensorSpec, ...]:
+            kind = operand.dtypes[combination], operand.formats[combination]
+            known = values.get(operand.name, ()) if operand.is_value_dependent else ()
+            data = (each.tobytes() for each in known)
+            return tuple(TensorSpec(shape, *kind, next(data, None)) for shape in given)
+
+        inputs, outputs = self.definition.inputs, self.definition.outputs
+        node = Node(
+            tuple(specs(each, shapes.get(each.name, ())) for each in inputs),
+            tuple(specs(each, self._assumed(each, shapes)) for each in outputs),
+            attributes,
+        )
+        if any(each.name not in shapes for each in outputs):
+            if isinstance(inferred := self.host.infer(node), Refusal):
+                return inferred
+            self.has_inference = inferred is not None
+            kept = zip(outputs, node.outputs, inferred or node.outputs, strict=True)
+            node = replace(node, outputs=tuple(a if x.name in shapes else b for x, a, b in kept))
+        for operand, tensors in zip(outputs, node.outputs, strict=True):
+            if any(size < 0 for each in tensors for size in each.shape):
+                return Refusal(f"The shape of {operand.name} depends on the data.", ())
+        tiling = self.host.tile(node)
+        return tiling if isinstance(tiling, Refusal) else Plan(combination, node, tiling)
+
+    def execute(
+        self, plan: Plan, tensors: Tensors, updated: Collection[str] = (), most_steps: int = 0
+    ) -> Execution:
+        """`tensors` has the inputs, and any first values of outputs. `updated` names inputs.
+
+        If the kernel does not build, this raises the compiler's verdict.
+        """
+        __tracebackhide__ = True
+        tiling = plan.tiling
+        if tiling.template_arguments is None:
+            message = f"The tiling sets key {tiling.key}, for which ASCENDC_TPL_SEL has no kernel."
+            raise Mismatch(Finding("structure", message))
+        memory = _Memory()
+        inputs, outputs = self.definition.inputs, self.definition.outputs
+        writable = {*updated, *(each.name for each in outputs)}
+        for operand in inputs:
+            access = Access.UPDATE if operand.name in writable else Access.READ
+            arrays = tensors.get(operand.name, ())
+            memory.pass_operand(operand, [Allocation.holding("", access, x) for x in arrays])
+        for operand, specs in zip(outputs, plan.node.outputs, strict=True):
+            memory.pass_operand(operand, _outputs(operand, specs, tensors.get(operand.name, ())))
+        data = np.frombuffer(tiling.data + bytes(_TILING_SLACK), np.uint8)
+        memory.pass_plainly(Allocation.workspace("workspace", tiling.workspace))
+        memory.pass_plainly(Allocation.holding("tiling", Access.READ, data))
+        launch = Launch(tiling.blocks, tiling.key, memory.allocations, memory.words)
+        launcher = self._variants.launcher(plan.combination, tiling)
+        done = launcher.launch(replace(launch, is_padded=True, most_steps=most_steps))
+        execution = Execution(done.findings, done.notes, steps=done.steps, printed=done.printed)
+        for name, numbers in memory.numbers.items():
+            if numbers and numbers[0] in done.results:
+                execution.results[name] = [done.results[each] for each in numbers]
+            gaps = {each: done.unwritten[each] for each in numbers if each in done.unwritten}
+            for number, places in gaps.items():
+                execution.gaps.setdefault(name, self._gap(memory, number, places))
+            if gaps and sum(map(len, gaps.values())) == sum(done.results[x].size for x in numbers):
+                execution.untouched.append(name)
+        return execution
+
+    def describe(self, plan: Plan) -> str:
+        """The lines that follow a finding: the tensors, the attributes and the tiling."""
+        definition, node, tiling = self.definition, plan.node, plan.tiling
+        operands = (*definition.inputs, *definition.outputs), (*node.inputs, *node.outputs)
+        tensors = {
+            operand.name: f"{specs[0].dtype} {' and '.join(shape_text(x.shape) for x in specs)}"
+            for operand, specs in zip(*operands, strict=True)
+            if specs
+        }
+        given = [f"{name}: {text}" for name, text in tensors.items()]
+        given += [f"{name}={value!r}" for name, value in node.attributes.items()]
+        fields = [f"{name}={_brief(value)}" for name, value in self.host.fields(tiling).items()]
+        fields = fields[:_SHOWN_FIELDS] + ["..."] * (len(fields) > _SHOWN_FIELDS)
+        launch = [f"key {tiling.key}", f"{tiling.blocks} block{'s' * (tiling.blocks != 1)}"]
+        return f"\n  with {', '.join(given)}\n  tiling: {', '.join([*launch, *fields])}"
+
+    def _assumed(self, output: Operand, shapes: Mapping[str, Sequence[Shape]]) -> Sequence[Shape]:
+        """Until it is inferred, an output is like the first input, and a list like a list."""
+        if output.name in shapes:
+            return shapes[output.name]
+        present = [each for each in self.definition.inputs if shapes.get(each.name)]
+        is_list = output.presence == "dynamic"
+        alike = [each for each in present if (each.presence == "dynamic") == is_list] or present
+        return shapes[alike[0].name][: None if is_list else 1] if alike else [(1,)]
+
+    def _gap(self, memory: "_Memory", number: int, places: Array) -> Finding:
+        output = memory.allocations[number]
+        named = Named(Out(output.shape, output.dtype), number, output.name)
+        return unwritten(self.definition.name, named, places, is_argument=False)
+
+
+class _Memory:
+    """The allocations of one launch, and the word for each of the kernel's parameters."""
+
+    def __init__(self) -> None:
+        self.allocations: list[Allocation] = []
+        self.words: list[str] = []
+        self.numbers: dict[str, list[int]] = {}
+
+    def pass_plainly(self, allocation: Allocation) -> None:
+        self.words.append(f"@{self._add(allocation)}")
+
+    def pass_operand(self, operand: Operand, tensors: Sequence[Allocation]) -> None:
+        """An output that has an input's name gets that input's memory."""
+        name, is_list = operand.name, operand.presence == "dynamic"
+        if not self.numbers.get(name):
+            names = [f"{name}[{at}]" for at in range(len(tensors))] if is_list else [name]
+            named = (replace(x, name=title) for x, title in zip(tensors, names, strict=False))
+            self.numbers[name] = list(map(self._add, named))
+        numbers = self.numbers[name]
+        if is_list:
+            words = _list_words([self.allocations[each].shape for each in numbers], numbers)
+            self.pass_plainly(Allocation.holding(f"the list {name}", Access.LIST, words))
+        else:
+            self.words.append(f"@{numbers[0]}" if numbers else "null")
+
+    def _add(self, allocation: Allocation) -> int:
+        self.allocations.append(allocation)
+        return len(self.allocations) - 1
+
+
+def _outputs(
+    operand: Operand, specs: Sequence[TensorSpec], first: Sequence[Array]
+) -> list[Allocation]:
+    blank = [Allocation("", Access.WRITE, x.shape, np.dtype(numpy_dtype(x.dtype))) for x in specs]
+    if not first and operand.initial_value is not None:
+        first = [np.full(each.shape, operand.initial_value, each.dtype) for each in blank]
+    return [Allocation.holding("", Access.UPDATE, each) for each in first] or blank
+
+
+def _list_words(shapes: Sequence[Shape], numbers: Sequence[int]) -> Array:
+    """A list of tensors, laid out as `include/opvet/ascend/lists.h` describes."""
+    entries = [(len(shape) | at << 32, *(shape or (0,))) for at, shape in enumerate(shapes)]
+    words = [word for entry in entries for word in entry]
+    return np.array([8 * (1 + len(words)), *words, *numbers], np.uint64)
+
+
+def _brief(value: object) -> str:
+    if not isinstance(value, list):
+        return f"{value:g}" if isinstance(value, float) else str(value)
+    more = ["..."] * (len(value) > _SHOWN_ELEMENTS)
+    return f"[{', '.join([*map(_brief, value[:_SHOWN_ELEMENTS]), *more])}]"

@@ -1,0 +1,132 @@
+"""The forms that an operator might take, by the habits of operators in general."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from opvet.ascend.api import INCLUDE
+from opvet.ascend.host import Attribute, Definition, Operand
+from opvet.ascend.host.dtypes import enumerator_of
+from opvet.ascend.sweep.forms import LIST_LENGTH, Form, OperatorSettings, Pattern
+from opvet.ascend.sweep.values import is_index
+
+AXES = ("n",), ("m", "n"), ("b", "m", "n"), ("b", "c", "m", "n"), ("b", "c", "d", "m", "n")
+
+# Formats that put no demand on a tensor's shape. The others pack channels into blocks.
+_PLAIN_FORMATS = {"ND", "NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "HWCN"}
+_NAMES_THE_OUTPUTS_DTYPE = re.compile(r"(?i)(dst|out|output|y)_?d?type|dtype")
+_GUESSES: dict[str, Sequence[Any]] = {
+    "bool": (False, True),
+    "int": (1, 0, 2),
+    "float": (0.5,),
+    "string": ("none", "mean", ""),
+    "list_bool": ((True,), (True, True)),
+    "list_int": ((1,), (0,), (1, 1), (1, 1, 1), (1, 1, 1, 1)),
+    "list_float": ((0.5,),),
+    "list_list_int": (((1, 1),),),
+}
+
+
+class Candidates:
+    def __init__(self, definition: Definition, settings: OperatorSettings) -> None:
+        self._definition, self._settings = definition, settings
+        self._inputs = [each.name for each in definition.inputs]
+        self._indices = [each for each in definition.inputs if is_index(definition, each)]
+        self._patterns: dict[tuple[str, tuple[str, ...]], list[Pattern | None]] = {
+            (each.name, axes): self._likely(each, axes)
+            for each in definition.outputs + definition.inputs
+            for axes in AXES
+        }
+
+    def plainest(self, axes: tuple[str, ...]) -> Form:
+        """As far as can be, all inputs have one shape."""
+        shapes = {name: self.patterns(name, axes)[0] for name in self._inputs}
+        attributes = [each for each in self._definition.attributes if each.default is None]
+        numbers = [each for each in attributes if "int" in each.type and not _names_dtype(each)]
+        return Form(
+            axes,
+            {name: pattern for name, pattern in shapes.items() if pattern is not None},
+            {each.name: _GUESSES[each.type][0] for each in attributes},
+            # Zero is a position on every axis. What the host code reads is more often a size.
+            values={each.name: [int(each.is_value_dependent)] for each in self._indices},
+            updated=frozenset(self._settings.inplace),
+            unused=frozenset(self._settings.unused),
+            guessed=(*(each.name for each in self._indices), *(each.name for each in numbers)),
+        )
+
+    def in_combination(self, form: Form, combination: int) -> Form:
+        """An attribute may have to name the output's dtype, and a format may fix an axis."""
+        definition, attributes, guessed = self._definition, dict(form.attributes), [*form.guessed]
+        dtypes = definition.outputs[0].dtypes if definition.outputs else ()
+        for each in definition.attributes if dtypes else ():
+            code = _dtype_codes().get(enumerator_of(dtypes[combination]))
+            if _names_dtype(each) and code is not None:
+                attributes[each.name] = code
+            elif "type" in each.name and len(set(dtypes)) > 1 and each.type != "int":
+                guessed.append(each.name)
+        formats = {each.formats[combination] for each in definition.inputs + definition.outputs}
+        guessed += [f"the axes of {each}" for each in sorted(formats - _PLAIN_FORMATS)]
+        return replace(form, attributes=attributes, guessed=tuple(dict.fromkeys(guessed)))
+
+    def patterns(self, name: str, axes: tuple[str, ...]) -> list[Pattern | None]:
+        """The shapes that an operand may have, likeliest first. None stands for its absence."""
+        return self._patterns[name, axes]
+
+    def neighbours(self, form: Form, with_outputs: bool) -> Iterator[Form]:
+        """One input changed with all after it, alone, or with the next; an attribute; an output."""
+        inputs, axes = self._inputs, form.axes
+        for width in (len(inputs), 1, 2) if inputs else ():
+            for at in (*range(1, len(inputs)), 0):
+                run = inputs[at : at + (width if at else 1)]
+                for pattern in self.patterns(inputs[at], axes):
+                    names = [name for name in run if pattern in self.patterns(name, axes)]
+                    yield reshaped(form, names, pattern)
+        for attribute in self._definition.attributes:
+            for value in _alternatives(attribute):
+                yield replace(form, attributes={**form.attributes, attribute.name: value})
+        for output in self._definition.outputs if with_outputs else ():
+            for pattern in (
+                self.patterns(output.name, axes)[1:] if output.name not in inputs else ()
+            ):
+                yield reshaped(form, [output.name], pattern)
+
+    def _likely(self, operand: Operand, axes: tuple[str, ...]) -> list[Pattern | None]:
+        leading, last = axes[:-1], axes[-1]
+        found: list[Pattern | None] = [axes, (last,), (1,), axes[1:2] or (1,), axes[:1]]
+        found += [(*leading, 1), leading, axes[:2], (*[1] * len(leading), last), ()]
+        if len(axes) <= 2:
+            found.append((*axes, last))  # Square matrices.
+        if operand.is_value_dependent or operand.is_scalar:
+            found = [(1,), (len(axes),), ()]
+        has_lists = any(each.presence == "dynamic" for each in self._definition.inputs)
+        if operand.presence == "dynamic":
+            found = [axes, (1,)]
+        elif has_lists and operand.name in self._inputs:
+            found.insert(0, (LIST_LENGTH,))
+        if operand.presence != "required" and operand.name in self._inputs[1:]:
+            found.insert(0 if operand in self._indices else 1, None)
+        return list(dict.fromkeys(found))
+
+
+def reshaped(form: Form, names: Sequence[str], pattern: Pattern | None) -> Form:
+    shapes = {**form.shapes, **dict.fromkeys(names, pattern)}
+    return replace(form, shapes={name: each for name, each in shapes.items() if each is not None})
+
+
+def _alternatives(attribute: Attribute) -> Sequence[Any]:
+    """A default is kept, since other values may not be valid, but a flag has two."""
+    if attribute.default is None:
+        return _GUESSES[attribute.type]
+    return [not attribute.default] if attribute.type == "bool" else []
+
+
+def _names_dtype(attribute: Attribute) -> bool:
+    return attribute.type == "int" and bool(_NAMES_THE_OUTPUTS_DTYPE.fullmatch(attribute.name))
+
+
+@cache
+def _dtype_codes() -> dict[str, int]:
+    header = (INCLUDE / "opvet/ascend/keywords.h").read_text()
+    return {name: int(code) for name, code in re.findall(r"#define (DT_\w+) (\d+)", header)}

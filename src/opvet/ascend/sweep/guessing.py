@@ -1,0 +1,217 @@
+"""Find forms that an operator takes, with nothing to go by but its definition and its behaviour.
+
+A tiling that accepts some shapes is weak evidence, since many check nothing. So a form is believed
+only if the kernel also stays within its tensors and fills its outputs at its anchors, which are
+round lengths. A fault at other lengths is then the operator's own.
+"""
+
+import math
+import re
+from collections import deque
+from dataclasses import dataclass, field, replace
+
+from opvet.ascend.host import Refusal
+from opvet.ascend.messages import UNFILLED
+from opvet.ascend.runtime import Plan
+from opvet.ascend.sweep.candidates import AXES, Candidates, reshaped
+from opvet.ascend.sweep.faults import FINAL_KINDS, symptom
+from opvet.ascend.sweep.forms import Form, Lengths, Pattern
+from opvet.ascend.sweep.trials import Bench, Trial, largest
+from opvet.ascend.sweep.values import LONG_PERIOD
+from opvet.findings import Finding
+
+# What a kernel does when its tensors are not the ones that it is meant for.
+_MISFITS = ("out-of-bounds", "unwritten", "uninitialized", UNFILLED)
+# For each rank, the search asks the tiling about this many forms, and launches this many.
+_MOST_ASKED, _MOST_LAUNCHED = 150, 12
+# The ranks that are swept, and the further forms that are swept for the keys that they reach.
+_MOST_RANKS, _MOST_FOR_KEYS = 2, 4
+# A kernel may be right only on one core, or only if all 48 get whole tiles.
+_OTHER_ANCHORS = 256, 49_152
+# An anchor with a larger tensor than this has an output that grows too fast to try.
+_MOST_ELEMENTS = 1 << 19
+
+
+@dataclass
+class Guess:
+    forms: list[Form] = field(default_factory=list)
+    failed: list[Trial] = field(default_factory=list)
+    """For each rank, the first form that the tiling took and the kernel failed at."""
+    refusals: list[Refusal] = field(default_factory=list)
+
+
+class Guesser:
+    def __init__(self, bench: Bench, candidates: Candidates) -> None:
+        self._bench, self._candidates, self._guess = bench, candidates, Guess()
+        self._launched = 0
+        self._is_stuck = False
+
+    def guess(self) -> Guess:
+        forms, others = self._guess.forms, []
+        for axes in AXES:
+            if len(forms) < _MOST_RANKS and (found := self._search(self._plainest(axes))):
+                tight = self._tightened(found)
+                # Vectors of one length are what a pointwise operator is given most.
+                forms.append(self._tightened(found, unseen=True) if len(axes) == 1 else tight)
+                others += [tight, found]
+        others += [each for form in forms for each in self._candidates.neighbours(form, False)]
+        self._add_for_keys([*others, *map(self._plainest, AXES)] if forms else [])
+        if not forms and self._is_faulty_at_every_rank():
+            forms.append(self._guess.failed[0].form)
+        return self._guess
+
+    def _plainest(self, axes: tuple[str, ...]) -> Form:
+        plainest = self._candidates.plainest(axes)
+        return self._candidates.in_combination(plainest, self._bench.combination)
+
+    def _search(self, start: Form) -> Form | None:
+        """Checks come one after another, so a change that meets a new objection is progress."""
+        waiting, asked, objections = deque([start]), set[str](), set[object]()
+        self._launched, failed = 0, len(self._guess.failed)
+        while waiting and len(asked) < _MOST_ASKED and self._launched < _MOST_LAUNCHED:
+            if self._is_stuck:
+                break
+            if str(form := waiting.popleft()) in asked:
+                continue
+            asked.add(str(form))
+            outcome = self._tried(form, is_first=form is start)
+            if isinstance(outcome, Form):
+                return outcome
+            if isinstance(outcome, Refusal):
+                self._guess.refusals += [outcome] if form is start else []
+                objection: object = outcome.places, re.sub(r"[^a-zA-Z]", "", outcome.reason)
+            else:
+                self._guess.failed += [outcome] if len(self._guess.failed) == failed else []
+                objection = tuple(map(symptom, outcome.findings))
+            if objection not in objections:
+                objections.add(objection)
+                near = self._candidates.neighbours(form, not self._bench.runtime.has_inference)
+                waiting.extendleft(reversed(list(near)))
+        return None
+
+    def _tried(self, form: Form, is_first: bool = False) -> Form | Refusal | Trial:
+        """The form with what its anchors have shown, or else what stands against it."""
+        outcome = self._at_anchors(form)
+        for length in _OTHER_ANCHORS if is_first and len(form.axes) == 1 else ():
+            if not (isinstance(outcome, Form) or self._is_stuck):
+                again = self._at_anchors(replace(form, anchor=(length,)))
+                is_better = isinstance(again, Form) or isinstance(outcome, Refusal)
+                outcome = again if is_better and not isinstance(again, Refusal) else outcome
+        return outcome
+
+    def _at_anchors(self, form: Form) -> Form | Refusal | Trial:
+        bench, plan = self._bench, self._bench.plan(form, form.anchors[0])
+        if len(form.axes) == 1 and isinstance(plan, Plan) and largest(plan) > _MOST_ELEMENTS:
+            form = replace(form, anchor=_OTHER_ANCHORS[:1])
+        first = form.anchors[0]
+        if isinstance(plan := bench.plan(form, first), Plan) and not self._varies(form, plan):
+            return Refusal("The lengths of the inputs change neither tiling nor outputs.", ())
+        for lengths in form.anchors:
+            plan = bench.plan(form, lengths)
+            if isinstance(plan, Plan) and largest(plan) > _MOST_ELEMENTS:
+                plan = Refusal("An output would be too large.", ())
+            if isinstance(plan, Refusal):
+                if lengths == first:
+                    return plan
+                continue  # A tiling that checks shapes may limit an axis.
+            trial = self._launch(form, lengths, plan)
+            self._launched += lengths == first
+            self._is_stuck = any(each.kind in FINAL_KINDS for each in trial.findings)
+            is_clean = all(each.kind not in _MISFITS for each in trial.findings)
+            form = trial.form
+            if not (
+                is_clean and trial.execution.results and (form.updated or bench.definition.outputs)
+            ):
+                return trial
+        return form
+
+    def _varies(self, form: Form, plan: Plan) -> bool:
+        """A form with an axis that means nothing to the operator would pass untested."""
+        lengths, seen = form.anchors[0], (plan.tiling, plan.node.outputs)
+        doubled = ((*lengths[:at], 2 * x, *lengths[at + 1 :]) for at, x in enumerate(lengths))
+        others = (self._bench.plan(form, each) for each in doubled)
+        return all((x.tiling, x.node.outputs) != seen for x in others if isinstance(x, Plan))
+
+    def _launch(self, form: Form, lengths: Lengths, plan: Plan | Finding) -> Trial:
+        """Learn which inputs the kernel updates and, if it does any work, what it skips."""
+        if isinstance(plan, Finding):
+            return Trial(form, lengths, None, [plan])
+        tensors = self._bench.inputs(form, lengths, plan, LONG_PERIOD)
+        trial = self._bench.run_on(form, lengths, plan, tensors, tensors)
+        done, outputs = trial.execution, {each.name for each in self._bench.definition.outputs}
+        changed = {
+            name
+            for name, given in tensors.items()
+            for before, after in zip(given, done.results.get(name, ()), strict=False)
+            if before.tobytes() != after.tobytes()
+        }
+        written = changed | outputs - tensors.keys() - set(done.untouched)
+        unused = form.unused.union(done.untouched if written else ())
+        excused = [gap for name, gap in done.gaps.items() if name in unused]
+        form = replace(form, updated=form.updated | changed - outputs, unused=unused)
+        return replace(trial, form=form, findings=[x for x in trial.findings if x not in excused])
+
+    def _tightened(self, form: Form, unseen: bool = False) -> Form:
+        """Each input at the least shape that works; with `unseen`, if the tiling stays the same.
+
+        A tensor that is too large does no harm to a kernel, but it is not how the kernel is used.
+        """
+        lengths = form.anchors[0]
+
+        def size(pattern: Pattern) -> int:
+            return math.prod(form.size(each, lengths) for each in pattern)
+
+        def tiling(of: Form) -> object:
+            plan = self._bench.plan(of, lengths)
+            return isinstance(plan, Plan) and plan.tiling
+
+        for operand in self._bench.definition.inputs[1:]:
+            if (now := form.shapes.get(operand.name)) is None or operand.presence == "dynamic":
+                continue
+            patterns = [
+                x for x in self._candidates.patterns(operand.name, form.axes) if x is not None
+            ]
+            for pattern in sorted((x for x in patterns if size(x) < size(now)), key=size):
+                smaller = reshaped(form, [operand.name], pattern)
+                if unseen and tiling(smaller) != tiling(form):
+                    continue
+                if isinstance(tried := self._tried(smaller), Form):
+                    form = tried
+                    break
+        self._is_stuck = False
+        return form
+
+    def _add_for_keys(self, others: list[Form]) -> None:
+        forms = self._guess.forms
+        keys, most = (
+            {key for form in forms for key in self._keys(form)},
+            len(forms) + _MOST_FOR_KEYS,
+        )
+        self._launched = 0
+        for form in {str(each): each for each in others}.values():
+            if len(forms) == most or self._launched >= _MOST_LAUNCHED:
+                return
+            plan = self._bench.plan(form, form.anchors[0])
+            is_new = isinstance(plan, Plan) and plan.tiling.key not in keys
+            if is_new and isinstance(tried := self._tried(form), Form):
+                forms.append(tried)
+                keys |= self._keys(tried)
+
+    def _keys(self, form: Form) -> set[int]:
+        plans = (self._bench.plan(form, each) for each in form.anchors)
+        return {each.tiling.key for each in plans if isinstance(each, Plan)}
+
+    def _is_faulty_at_every_rank(self) -> bool:
+        """Whether the kernel fails alike at several ranks, at shapes that cannot be wrong.
+
+        They cannot if all inputs have one shape, and shape inference gives the outputs that too.
+        """
+        failed = self._guess.failed
+        if len(failed) < 2 or not self._bench.runtime.has_inference:
+            return False
+        for trial in failed:
+            operands = (*trial.plan.node.inputs, *trial.plan.node.outputs) if trial.plan else ()
+            if trial.form.unsure or {x[0].shape for x in operands if x} != {trial.lengths}:
+                return False
+        shared = set.intersection(*({symptom(x) for x in each.findings} for each in failed))
+        return any(kind != UNFILLED for kind, _, _ in shared)

@@ -1,0 +1,184 @@
+"""Which lengths are worth a launch. The tiling is asked, since that costs far less."""
+
+import itertools
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from opvet.ascend.host import Refusal
+from opvet.ascend.runtime import Plan, numpy_dtype
+from opvet.ascend.sweep.forms import Form, Lengths
+from opvet.ascend.sweep.trials import Bench, largest
+from opvet.findings import Finding
+
+# Either side of a block, of a repeat and of 255 repeats, then a round and a ragged length in each
+# octave or two. The last gives 48 cores more than their local memories hold of any dtype but int8.
+_LADDER = (
+    *(1, 2, 3, 7, 8, 9, 16, 17, 31, 32, 33, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257),
+    *(384, 511, 768, 1000, 1024, 1025, 1536, 2047, 2048, 3073, 4096, 4097, 6144, 8192, 8193),
+    *(12_289, 16_384, 16_385, 24_576, 32_769, 49_152, 65_536, 65_537, 98_305, 131_072, 196_609),
+    *(300_001, 393_216, 524_289, 786_432, 1_048_576, 1_500_007),
+)
+# Beside a long axis the others have these lengths: one core, a few, and around all of them.
+_BESIDE = (1, 3, 16, 47, 49, 64, 97, 200)
+_MOST_ELEMENTS = _LADDER[-1]
+# A launch of more elements takes long enough to be rationed.
+_LONG = 100_000
+# The words at the start of the tiling data that are watched, and those compared with each other.
+_WATCHED_WORDS, _COMPARED_WORDS = 64, 20
+# A word of the tiling in this range may be the length of a tile.
+_TILES = range(64, 100_000)
+_BLOCK_BYTES = 32
+
+Feature = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Ration:
+    """What one form may cost. Launches that reach a new key are free."""
+
+    asked: int
+    """The shapes that the tiling is asked about."""
+    short: int
+    long: int
+    """The launches of each size, apart from the longest."""
+    elements: int
+    """The most in one tensor."""
+
+
+THOROUGH = Ration(100, 20, 2, _MOST_ELEMENTS)
+BRIEF = Ration(24, 6, 0, 400_000)
+"""For dtypes whose tiling is like that of an earlier combination."""
+SIDE = Ration(16, 5, 0, _LONG)
+"""For a further form."""
+
+
+@dataclass
+class Survey:
+    """What the host code says to many lengths of one form."""
+
+    plans: dict[Lengths, Plan] = field(default_factory=dict)
+    refused: Counter[str] = field(default_factory=Counter)
+    fatal: dict[Lengths, Finding] = field(default_factory=dict)
+
+    def chosen(self, ration: Ration, is_affordable: Callable[[Lengths], bool]) -> Iterator[Lengths]:
+        """Shortest first, each shape that shows something new in the tiling; and the longest."""
+        seen: set[Feature] = set()
+        left = {False: ration.short, True: ration.long}
+        ordered = sorted(self.plans, key=lambda x: (largest(self.plans[x]), x))
+        features = {lengths: _features(self.plans[lengths], lengths) for lengths in ordered}
+        worthy = _most_telling(
+            [x for x in ordered if largest(self.plans[x]) <= _LONG], features, ration.short
+        )
+        for lengths in ordered:
+            plan = self.plans[lengths]
+            is_long, is_new = largest(plan) > _LONG, (plan.tiling.key,) not in seen
+            is_wanted = (
+                left[True] > 0 and not features[lengths] <= seen if is_long else lengths in worthy
+            )
+            if (is_wanted or is_new) and is_affordable(lengths):
+                left[is_long] -= 1
+                seen |= features[lengths]
+                yield lengths
+        yield from itertools.islice(filter(is_affordable, reversed(ordered)), 1)
+
+
+def survey(bench: Bench, form: Form, ration: Ration) -> Survey:
+    found = Survey()
+
+    def ask(lengths: Lengths) -> None:
+        shapes = form.shapes_at(bench.definition, lengths).values()
+        if any(math.prod(shape) > ration.elements for given in shapes for shape in given):
+            return
+        match bench.plan(form, lengths):
+            case Refusal(reason=reason):
+                found.refused[reason] += 1
+            case Finding() as crash:
+                found.fatal[lengths] = crash
+            case Plan() as plan if largest(plan) <= ration.elements:
+                found.plans[lengths] = plan
+
+    asked = [x for x in _candidates(len(form.axes)) if math.prod(x) <= ration.elements]
+    if len(asked) > ration.asked:
+        asked = [asked[0], *random.Random(0).sample(asked[1:-1], ration.asked - 2), asked[-1]]
+    for lengths in asked:
+        ask(lengths)
+        if any(each.kind == "timeout" for each in found.fatal.values()):
+            return found
+    if found.plans and form.axes and ration.long:
+        longest = max(found.plans, key=lambda lengths: lengths[::-1])
+        for length in _around_tiles(found.plans[longest]):
+            if (lengths := (*longest[:-1], length)) not in asked:
+                ask(lengths)
+    return found
+
+
+def _candidates(rank: int) -> list[Lengths]:
+    """Each axis climbs the ladder in turn, beside short ones. Every run makes the same choice."""
+    if rank < 2:
+        return [(length,) for length in _LADDER] if rank else [()]
+    draw, found = random.Random(rank), [(1,) * rank]
+    for axis, length in itertools.product(range(rank), _LADDER):
+        for _ in range(3 if axis == rank - 1 else 2):
+            lengths = [
+                draw.choice(_BESIDE[: len(_BESIDE) if rank == 2 else 4]) for _ in range(rank)
+            ]
+            lengths[axis] = length
+            while math.prod(lengths) > _MOST_ELEMENTS:
+                other = draw.choice([at for at in range(rank) if at != axis])
+                lengths[other] = -(-lengths[other] // 4)
+            found.append(tuple(lengths))
+    return list(dict.fromkeys(found))
+
+
+def _around_tiles(plan: Plan) -> set[int]:
+    """Lengths at which one core, or every core, has just whole tiles, and one element more."""
+    tiles = sorted({word for word in _words(plan) if word in _TILES})[:4]
+    counts = 1, plan.tiling.blocks, 2 * plan.tiling.blocks
+    return {tile * count + more for tile in tiles for count in counts for more in (0, 1) if count}
+
+
+def _words(plan: Plan) -> list[int]:
+    data = plan.tiling.data[: 4 * _WATCHED_WORDS]
+    words: list[int] = np.frombuffer(data, np.uint32, len(data) // 4).tolist()
+    return words
+
+
+def _features(plan: Plan, lengths: Lengths) -> Set[Feature]:
+    """What a kernel's branches may turn on. A tail, say, is a word that is 0 or equals another."""
+    tiling, words = plan.tiling, _words(plan)
+    first = next((specs[0] for specs in (*plan.node.inputs, *plan.node.outputs) if specs), None)
+    element_bytes = np.dtype(numpy_dtype(first.dtype)).itemsize if first else 1
+    is_ragged = bool(lengths and lengths[-1] * element_bytes % _BLOCK_BYTES)
+    cores = min(tiling.blocks, 2) + (tiling.blocks >= 32)
+    pairs = itertools.combinations(enumerate(words[:_COMPARED_WORDS]), 2)
+    found: set[Feature] = {
+        (),
+        ("cores", cores, is_ragged),
+        *(
+            ("axis", at, (length - 1).bit_length() // 2, is_ragged)
+            for at, length in enumerate(lengths)
+        ),
+        *(("word", at, min(word, 3)) for at, word in enumerate(words)),
+        *(("equal", a, b, x == y) for (a, x), (b, y) in pairs if min(x, y) > 2),
+    }
+    return {(tiling.key, *each) for each in found}
+
+
+def _most_telling(
+    candidates: list[Lengths], features: dict[Lengths, Set[Feature]], count: int
+) -> set[Lengths]:
+    """The shortest, and then each time the one that adds most features."""
+    chosen = candidates[:1]
+    seen = {feature for each in chosen for feature in features[each]}
+    while candidates and len(chosen) < count:
+        best = max(candidates, key=lambda each: len(features[each] - seen))
+        if features[best] <= seen:
+            break
+        chosen.append(best)
+        seen |= features[best]
+    return set(chosen)

@@ -1,0 +1,171 @@
+"""The sweep of one operator: which forms it is swept in, and the verdict on each combination."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from opvet.ascend.host import Definition
+from opvet.ascend.runtime import Runtime, numpy_dtype
+from opvet.ascend.sweep.candidates import Candidates
+from opvet.ascend.sweep.combination import CombinationSweep
+from opvet.ascend.sweep.faults import CERTAIN_KINDS
+from opvet.ascend.sweep.forms import Form, OperatorSettings, stated_forms
+from opvet.ascend.sweep.guessing import Guess, Guesser
+from opvet.ascend.sweep.lengths import BRIEF, THOROUGH
+from opvet.ascend.sweep.reference import OperatorReference, Rejected, golden_of, named_reference
+from opvet.ascend.sweep.trials import Bench
+from opvet.findings import Finding, Inconclusive, Mismatch
+from opvet.suite import Notes
+
+# If no form works in one combination, the kernel may be at fault there, so a second is tried.
+_MOST_GUESSES = 2
+
+
+def combinations_of(definition: Definition) -> dict[str, int]:
+    """A name for each distinct combination of dtypes, and its position in the definition."""
+    operands = definition.inputs + definition.outputs
+    distinct: dict[tuple[str, ...], int] = {}
+    formats = [{x.formats[at] for x in operands} for at in range(definition.combinations)]
+    # Where only formats differ, the plainest is taken.
+    for at in sorted(range(definition.combinations), key=lambda at: formats[at] != {"ND"}):
+        distinct.setdefault(tuple(each.dtypes[at] for each in operands), at)
+    brief = ["-".join(dict.fromkeys(dtypes)) for dtypes in distinct]
+    names = [
+        x if brief.count(x) == 1 else "-".join(y) for x, y in zip(brief, distinct, strict=True)
+    ]
+    return dict(sorted(zip(names, distinct.values(), strict=True), key=lambda item: item[1]))
+
+
+class OperatorSweep:
+    """`home` is where the path of the reference in `settings` starts."""
+
+    def __init__(
+        self, folder: Path, runtime: Runtime, settings: OperatorSettings, home: Path
+    ) -> None:
+        self._folder, self._runtime, self._settings = folder, runtime, settings
+        self._definition = definition = runtime.definition
+        self._stated = stated_forms(definition, settings)
+        self._candidates = Candidates(definition, settings)
+        self._named = named_reference(settings.reference, home) if settings.reference else None
+        declared = combinations_of(definition).values()
+        self._usable = [at for at in declared if not _lacking(definition, at)]
+
+    def run(self, combination: int, notes: Notes) -> None:
+        """It returns if the combination passes, and raises its verdict if not."""
+        if lacking := _lacking(self._definition, combination):
+            raise Inconclusive(Finding("unsupported", f"A sweep cannot make tensors of {lacking}."))
+        # Tilings turn on the sizes of elements, so dtypes of equal sizes tile much alike.
+        first = next(at for at in self._usable if self._sizes(at) == self._sizes(combination))
+        sweep = CombinationSweep(Bench(self._runtime, combination), notes)
+        if forms := self._stated or self._forms(combination):
+            reference, trouble = self._reference
+            sweep.run(forms, reference, THOROUGH if combination == first else BRIEF)
+            sweep.faults.doubts += [*trouble, *self._unstated(forms)]
+        else:
+            self._explain(sweep)
+        sweep.report(self._runtime.host.template_keys)
+        if sweep.faults.faults:
+            notes.findings.extend(replace(each, kind="note") for each in sweep.faults.doubts)
+            raise Mismatch(*sweep.faults.faults)
+        if sweep.faults.doubts:
+            raise Inconclusive(*sweep.faults.doubts)
+
+    def _sizes(self, combination: int) -> list[int]:
+        operands = self._definition.inputs[:1] + self._definition.outputs[:1]
+        dtypes = (numpy_dtype(each.dtypes[combination]) for each in operands)
+        return [each.itemsize for each in dtypes if each]
+
+    @cached_property
+    def _reference(self) -> tuple[OperatorReference | None, list[Finding]]:
+        if self._settings.reference is not None:
+            return self._named, []
+        try:
+            return golden_of(self._folder), []
+        except Rejected as why:
+            message = (
+                f"The operator's golden.py cannot be used: {why}\n  Mend that, name another "
+                f'reference with --ref, or do without one by --ref "".'
+            )
+            return None, [Finding("unchecked", message)]
+
+    @cached_property
+    def _guesses(self) -> dict[int, Guess]:
+        """What was found in each combination that was tried. Float32 is the best supported."""
+        first = (*self._definition.inputs, *self._definition.outputs)[0].dtypes
+        by_dtype = {first[at]: at for at in reversed(self._usable)}
+        liked = sorted(
+            by_dtype.values(), key=lambda x: (first[x] != "float32", first[x] != "float16", x)
+        )
+        guesses: dict[int, Guess] = {}
+        for at in liked[:_MOST_GUESSES]:
+            guesses[at] = Guesser(Bench(self._runtime, at), self._candidates).guess()
+            if guesses[at].forms:
+                break
+        return guesses
+
+    def _forms(self, combination: int) -> list[Form]:
+        forms = list(self._guesses.values())[-1].forms
+        return [self._candidates.in_combination(form, combination) for form in forms]
+
+    def _unstated(self, forms: Sequence[Form]) -> list[Finding]:
+        """The kernel may mean to update an input or to skip an output. Only the user can say."""
+        outputs, settings = self._definition.outputs, self._settings
+        required = {each.name for each in outputs if each.presence != "optional"}
+        updated = sorted({x for form in forms for x in form.updated} - {*settings.inplace})
+        unused = sorted(required.intersection(*(x.unused for x in forms)) - {*settings.unused})
+        habits = [
+            (
+                f"writes to the input {', '.join(updated)}",
+                f"inplace = {updated}",
+                updated and outputs,
+            ),
+            (f"never writes the output {', '.join(unused)}", f"unused = {unused}", unused),
+        ]
+        advice = f"If it is meant to, say so in opvet.toml:\n    [kernel.{self._folder.name}]"
+        return [
+            Finding("unchecked", f"The kernel {what}. {advice}\n    {line}")
+            for what, line, is_so in habits
+            if is_so
+        ]
+
+    def _explain(self, sweep: CombinationSweep) -> None:
+        """No form was found. A fault that no shape could excuse is reported all the same."""
+        guess = list(self._guesses.values())[-1]
+        why = "The host code refused every shape that was tried."
+        if guess.refusals:
+            why = f"The host code refused what was tried: {guess.refusals[:2][-1].reason}"
+        if guess.failed:
+            first = guess.failed[0]
+            form = self._candidates.in_combination(first.form, sweep.bench.combination)
+            trial = sweep.bench.run(form, first.lengths) or replace(first, findings=[])
+            sweep.faults.add(
+                replace(trial, findings=[x for x in trial.findings if x.kind in CERTAIN_KINDS])
+            )
+            if not trial.execution.steps and (sweep.faults.faults or sweep.faults.doubts):
+                return  # The kernel does not build, or the model gave up, whatever the shapes.
+            where = self._runtime.describe(first.plan) if first.plan else ""
+            said = first.findings[0].message if first.findings else "The kernel changes nothing."
+            why = f"The kernel fails at those that the host code takes, such as:\n{said}{where}"
+        message = f"Valid shapes for {self._folder.name} could not be guessed. {why}\n{self._how()}"
+        sweep.faults.doubts.append(Finding("unchecked", message))
+
+    def _how(self) -> str:
+        definition = self._definition
+        shapes = ", ".join(f'{each.name} = ["m", "n"]' for each in definition.inputs)
+        needed = ", ".join(f"{x.name} = ..." for x in definition.attributes if x.default is None)
+        lines = [
+            f"[[kernel.{self._folder.name}.forms]]",
+            f"shapes = {{ {shapes} }}",
+            *([f"attributes = {{ {needed} }}"] if needed else []),
+            '# Sizes may be 4 or "2 * n". Indices need a range: ranges = { index = [0, "m - 1"] }',
+        ]
+        return "\n    ".join(
+            ["  State them in opvet.toml, with names for the axes that may vary:", *lines]
+        )
+
+
+def _lacking(definition: Definition, combination: int) -> str:
+    """A dtype of the combination that no NumPy array has, if there is one."""
+    dtypes = (each.dtypes[combination] for each in definition.inputs + definition.outputs)
+    return next((each for each in dtypes if not numpy_dtype(each)), "")
