@@ -11,10 +11,10 @@ EITHER = "#ifdef __CCE_KT_TEST__\nhost\n#else\ndevice\n#endif"
 HIDDEN = "#if !defined(ASCENDC_CPU_DEBUG)\n#if 1\ndevice\n#else\nnever\n#endif\n#endif"
 
 
-def preprocessed(path, *flags):
+def preprocessed(path):
     (source,) = device_sources([path], [])
     macros = "-D__CCE_KT_TEST__", "-DASCENDC_CPU_DEBUG"
-    command = [find_compiler().path, "-E", *macros, *flags, source]
+    command = [find_compiler().path, "-E", "-P", *macros, source]
     return subprocess.check_output(command, text=True)
 
 
@@ -32,8 +32,16 @@ def preprocessed(path, *flags):
 def test_a_guard_takes_the_branch_that_its_place_calls_for(tmp_path, around, guarded, taken):
     (tmp_path / "kernel.h").write_text(around.format(guarded))
     (tmp_path / "kernel.cpp").write_text('#include "kernel.h"')
-    words = preprocessed(tmp_path / "kernel.cpp", "-P").split()
+    words = preprocessed(tmp_path / "kernel.cpp").split()
     assert [word for word in words if word in ("host", "device", "never")] == [taken]
+
+
+def test_hidden_code_gets_the_headers_that_are_hidden_with_it(tmp_path):
+    (tmp_path / "needed.h").write_text("declared")
+    header = '#ifndef __CCE_KT_TEST__\n#include "needed.h"\n#endif\n'
+    for body, is_needed in ((HIDDEN, True), ("", False)):
+        (tmp_path / "kernel.cpp").write_text(f"{header}__aicore__ void f() {{\n{body}\n}}")
+        assert ("declared" in preprocessed(tmp_path / "kernel.cpp")) == is_needed
 
 
 def test_a_copy_keeps_its_lines_and_its_headers(tmp_path):
@@ -41,7 +49,7 @@ def test_a_copy_keeps_its_lines_and_its_headers(tmp_path):
     (tmp_path / "kernel.cpp").write_text(
         '#include "beside.h"\nvoid run() { add<0><<<8,\n0>>>(x); }\n__FILE__:__LINE__'
     )
-    code = preprocessed(tmp_path / "kernel.cpp", "-P")
+    code = preprocessed(tmp_path / "kernel.cpp")
     assert "<<<" not in code
     assert code.split()[0] == "found"
     assert code.split()[-1] == f'"{tmp_path}/kernel.cpp":4'

@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 from opvet.ascend.chips import HOST_BUILD_MACROS
 from opvet.toolchain.cache import store_together
-from opvet.toolchain.lexer import line_marker
+from opvet.toolchain.lexer import Directive, line_marker
 from opvet.toolchain.sources import SourceFile, with_includes
 
 _HOST_MACRO = re.compile(rf"\b({'|'.join(HOST_BUILD_MACROS)})\b")
 _NOT_HOST = re.compile(rf"!\s*(defined)?[\s(]*{_HOST_MACRO.pattern}")
+_ONLY_INCLUDES = re.compile(r"(#\s*include.*(\n\s*|$))+")
 _LAUNCH = re.compile(r"\b[\w:]+\s*(<[^<>;]*>\s*)?<<<[^;{}]*?>>>")
 
 Edit = tuple[int, int, str]
@@ -52,27 +53,36 @@ def device_sources(roots: Sequence[Path], folders: Sequence[Path]) -> list[Path]
 
 
 def _guards(file: SourceFile) -> Iterator[Edit]:
-    """Each test of a host macro inside a kernel's function becomes one of an undefined macro."""
-    for at, directive in enumerate(file.directives):
-        for name in _HOST_MACRO.finditer(file.code, directive.start, directive.end):
-            body = next((x for x in _bodies(file) if x.start < directive.start < x.end), None)
-            if body and not (body.is_entry and _has_code_for_tests(file, at)):
-                yield (*name.span(), "OPVET_NEVER_DEFINED")
+    """A guard that is to take the device's branch tests an undefined macro instead."""
+    inside: list[Directive] = []
+    of_headers: list[Directive] = []
+    for guard in file.directives:
+        if not _HOST_MACRO.search(guard.rest):
+            continue
+        body = next((x for x in _bodies(file) if x.start < guard.start < x.end), None)
+        host, device = _branches(file, guard)
+        # In an entry function, code for the host chooses the types or the class that a test runs.
+        if body and not (body.is_entry and host):
+            inside.append(guard)
+        elif not host and _ONLY_INCLUDES.fullmatch(device):
+            of_headers.append(guard)
+    # The code that comes to light may need headers that are hidden with it.
+    for guard in inside and [*inside, *of_headers]:
+        for name in _HOST_MACRO.finditer(file.code, guard.start, guard.end):
+            yield (*name.span(), "OPVET_NEVER_DEFINED")
 
 
-def _has_code_for_tests(file: SourceFile, guard: int) -> bool:
-    """In an entry function, such code chooses the types or the class that a test runs."""
-    opening, *later = file.directives[guard:]
-    depth = opening.depth + opening.word.startswith("if")
-    edges = [opening]
-    for each in later:
-        if edges[-1].word != "endif" and each.depth == depth and each.word[:2] in ("el", "en"):
+def _branches(file: SourceFile, guard: Directive) -> tuple[str, str]:
+    """The code that a guard has for the host, and for the device."""
+    depth, edges = guard.depth + guard.word.startswith("if"), [guard]
+    for each in file.directives:
+        is_edge = each.depth == depth and each.word in ("elif", "else", "endif")
+        if is_edge and each.start > guard.start and edges[-1].word != "endif":
             edges.append(each)
-    filled = [
-        bool(file.code[before.end : after.start].strip()) for before, after in pairwise(edges)
-    ]
-    hides = opening.word == "ifndef" or _NOT_HOST.search(opening.rest)
-    return any(filled[1:] if hides else filled[:1])
+    parts = [file.code[before.end : after.start].strip() for before, after in pairwise(edges)]
+    first, rest = "".join(parts[:1]), "".join(parts[1:])
+    hides = guard.word == "ifndef" or _NOT_HOST.search(guard.rest)
+    return (rest, first) if hides else (first, rest)
 
 
 def _bodies(file: SourceFile) -> Iterator[_Body]:
