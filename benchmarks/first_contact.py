@@ -3,7 +3,8 @@
 python benchmarks/first_contact.py FOLDER [right|faults] [-v] [NAME...]
 
 The folder has right.py and faults.py, whose `CASES` build the operators.
-A fault is caught if it is a `Mismatch` with a finding that its fixed twin does not have.
+A fault is caught if it is a `Mismatch` with a finding that its fixed twin does not have, or if its
+own error comes through on the example and the twin has none.
 """
 
 import argparse
@@ -38,7 +39,7 @@ def swept(fn, example, options):
             for finding in raised.findings
         ]
     except Exception as error:
-        verdict, text, causes = "error", repr(error) + str(getattr(error, "__notes__", "")), []
+        verdict, text, causes = "error", repr(error), [repr(error)]
     seconds = time.process_time() + sum(os.times()[2:4]) - start
     return {"verdict": verdict, "text": text, "causes": causes, "seconds": seconds}
 
@@ -47,7 +48,7 @@ def judged(kind, build):
     *functions, example, options = build()[:4]
     first = swept(functions[0], example, options)
     first["framework"] = type(example[0]).__module__.partition(".")[0] if example else ""
-    if kind == "right" or first["verdict"] != "Mismatch":
+    if kind == "right" or first["verdict"] not in ("Mismatch", "error"):
         return first | {"outcome": first["verdict"] if kind == "right" else "missed"}
     *functions, example, options = build()[:4]
     twin = swept(functions[1], example, options)

@@ -193,7 +193,7 @@ class Arguments:
                 return next(remaining)
             return other(leaf) if isinstance(leaf, np.ndarray) else leaf
 
-        return map_leaves(replace, self.values)
+        return [map_leaves(replace, value) for value in self.values]
 
     def split(self, values: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         count = self.positional_count

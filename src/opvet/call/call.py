@@ -74,10 +74,12 @@ class Call:
         like = self.templates[0] if self.templates else self.framework.blank()
         return self.framework.to_numpy(self.framework.from_numpy(np.zeros(1, dtype), like)).dtype
 
-    def tensors(self, changed: Mapping[int, Array]) -> list[Tensor]:
-        """Fresh tensors for one run. The arrays in `changed` are given away."""
-        tensors = []
-        for index, (array, like) in enumerate(zip(self.inputs, self.templates, strict=True)):
+    def tensors(
+        self, changed: Mapping[int, Array], inputs: Sequence[Array] | None = None
+    ) -> list[Tensor]:
+        """Fresh tensors for one run, perhaps at other `inputs`. `changed` arrays are given away."""
+        tensors, arrays = [], self.inputs if inputs is None else inputs
+        for index, (array, like) in enumerate(zip(arrays, self.templates, strict=True)):
             values = changed.get(index)
             if values is None or not array.flags.c_contiguous:
                 values = laid_out_like(array if values is None else values, array)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 
@@ -11,12 +12,16 @@ class Opened(NamedTuple):
     rebuild: Callable[[list[Any]], Any]
 
 
+PLAIN = (bool, int, float, complex, str, bytes, type(None), slice)
 OPENERS: list[Callable[[object], Opened | None]] = []
 """They open further kinds of container. `frameworks/` adds the one that asks the adapters."""
 
 
 def children(value: Any) -> dict[str, Any] | None:
     """A container's items by the text that reaches them, or None for a leaf."""
+    kind: type = type(value)
+    if _is_atom(kind):
+        return None
     if isinstance(value, tuple | list):
         return {f"[{position}]": item for position, item in enumerate(value)}
     if isinstance(value, Mapping):
@@ -24,6 +29,13 @@ def children(value: Any) -> dict[str, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f".{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
     return children(opened.items) if (opened := _opened(value)) else None
+
+
+@lru_cache
+def _is_atom(kind: type) -> bool:
+    """Every call of an operator asks this of its tensors and numbers, so it goes by the class."""
+    is_container = issubclass(kind, tuple | list | Mapping) or dataclasses.is_dataclass(kind)
+    return kind in PLAIN or (hasattr(kind, "dtype") and not is_container)
 
 
 def _opened(value: object) -> Opened | None:

@@ -14,14 +14,13 @@ from opvet.frameworks.protocol import Framework, Linearization, Tensor
 __all__ = ["Framework", "Linearization", "framework_of"]
 
 _BUILT_IN = ("numpy", "torch", "paddle", "jax")
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), slice)
 _OWNERS: dict[type, Framework] = {}
 
 
 def framework_of(value: object) -> Framework | None:
     """The adapter for a tensor, or None for any other value."""
     kind = type(value)
-    if kind not in _OWNERS and kind not in _PLAIN:
+    if kind not in _OWNERS and kind not in structure.PLAIN:
         owner = next((framework for framework in _loaded() if framework.owns(value)), None)
         if owner is not None:
             _OWNERS[kind] = owner
@@ -56,7 +55,7 @@ def framework_of_function(fn: Any) -> Framework | None:
 
 
 def _opened(value: object) -> structure.Opened | None:
-    if type(value) in _PLAIN or hasattr(value, "dtype"):
+    if hasattr(value, "dtype"):
         return None
     return next(filter(None, (framework.opened(value) for framework in _loaded())), None)
 

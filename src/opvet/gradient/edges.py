@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import starmap
 
 import numpy as np
 
@@ -49,6 +50,7 @@ def violations(rule: KinkRule, output_scale: float, *, at_ties: bool) -> Iterato
     near = rule.rtol * np.abs(centre) + math.sqrt(working.eps) * output_scale
     sound = np.abs(centre - rule.point.centre) <= near
     sound &= np.abs(centre) < working.largest**_USABLE_RANGE
+    places = {}
     for index in rule.gradients:
         is_local = index in rule.local
         usable = np.isfinite(rule.sides.values(index)) & (sound if is_local else sound.all())
@@ -58,7 +60,9 @@ def violations(rule: KinkRule, output_scale: float, *, at_ties: bool) -> Iterato
                 finite = np.isfinite(array).ravel()
                 usable &= finite if is_local and at in rule.local else finite.all()
         if usable.any():
-            yield rule.at_elements(index, np.flatnonzero(usable))
+            places[index] = np.flatnonzero(usable)
+    if not rule.are_right_together(places):
+        yield from starmap(rule.at_elements, places.items())
     if at_ties and sound.all():
         yield rule.at_tie()
 

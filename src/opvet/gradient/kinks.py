@@ -5,7 +5,7 @@ for single elements, and for equal elements that move together. docs/methods.md 
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +17,7 @@ from opvet.compare.patterns import numbers_text
 from opvet.compare.picture import UNBOUNDED
 from opvet.compare.precision import Array, Precision, typical
 from opvet.findings import Finding
-from opvet.gradient.differences import ALL, SAFETY, Ladder, OneSided, Slopes, norm, shifted
+from opvet.gradient.differences import ALL, SAFETY, Ladder, Move, OneSided, Slopes, norm, shifted
 from opvet.gradient.directions import one_sided_steps, restricted
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.locate import bisect
@@ -78,6 +78,7 @@ class KinkRule:
 
     def __post_init__(self) -> None:
         self.stated = self.intended(self.sides.inputs) if self.intended else {}
+        self._rng, self._drawn = RandomFactors(0), dict[int, Array]()
         self.judged = False
         """Whether a wrong gradient would have shown at some element."""
         self.sloped: set[int] = set()
@@ -147,25 +148,59 @@ class KinkRule:
         sizes = np.where(values == 0, min(self.scale, typical(values) or 1, 1), np.abs(values))
         return np.where(np.isfinite(sizes), sizes, 0)
 
+    def are_right_together(self, places: Mapping[int, Array]) -> bool:
+        """A first look at several inputs for the price of one. False says nothing yet.
+
+        Each input's steps shrink until it has the slack of the others, so none hides behind them.
+        """
+        if self.stated or self.local or len(places) < 2:
+            return False
+        steps = {at: restricted(self._steps(at), some) for at, some in places.items()}
+        sizes, slacks = zip(*(self._claim(at, places[at]) for at in steps), strict=True)
+        if not (math.isfinite(sum(sizes)) and (least := min(slacks)) > 0):
+            return False
+        move = {at: steps[at] * (least / slack) for at, slack in zip(steps, slacks, strict=True)}
+        if not _is_flat(self._beside(move, places), least):
+            return False
+        self.judged = True
+        self.sloped |= {
+            at
+            for at, size, slack in zip(steps, sizes, slacks, strict=True)
+            if size > SAFETY * slack
+        }
+        return True
+
+    def _steps(self, index: int) -> Array:
+        if index not in self._drawn:
+            sizes = self._sizes(index)
+            self._drawn[index] = np.maximum(sizes, typical(sizes)) * self._rng.factors(sizes.size)
+        return self._drawn[index]
+
+    def _claim(self, index: int, places: Array) -> tuple[float, float]:
+        """The size of the slope that the gradient claims along those elements, and its slack."""
+        steps = self._steps(index)
+        size = norm((self.gradients[index] * steps)[places])
+        return size, self.rtol * size / SAFETY + self.atol * typical(steps)
+
+    def _beside(self, move: Move, places: Mapping[int, Array]) -> Slopes:
+        """The slopes along a move of those elements, less what the gradient claims."""
+        low, high, noise = self.sides.of_sum(move, one_sided_steps(self.sides.precision, 1, 1)[1])
+        claimed = sum(dot(self.gradients[at][some], move[at][some]) for at, some in places.items())
+        return Slopes(low - claimed, high - claimed, noise)
+
     def _worth_a_look(self, index: int, places: Array) -> Array:
         """Where elements are combined, each costs two runs. So they first move all at once."""
-        gradient, sizes = self.gradients[index], self._sizes(index)
-        steps = np.maximum(sizes, typical(sizes)) * RandomFactors(0).factors(sizes.size)
-        length = one_sided_steps(self.sides.precision, 1, 1)[1]
+        gradient, (size, slack) = self.gradients[index], self._claim(index, places)
 
         def beside(some: Array) -> Slopes:
-            """The slopes along those elements, less what the gradient claims."""
-            low, high, noise = self.sides.of_sum({index: restricted(steps, some)}, length)
-            claimed = dot(gradient[some], steps[some])
-            return Slopes(low - claimed, high - claimed, noise)
+            return self._beside({index: restricted(self._steps(index), some)}, {index: some})
 
         values, claims = self.sides.values(index)[places], np.abs(gradient[places])
         claims[~np.isfinite(claims)] = np.inf
         picks = [claims.argmax(), claims.argmin(), np.abs(values).argmin(), values.argmax(), -1]
-        likeliest, size = places[np.array(picks)].tolist(), norm((gradient * steps)[places])
+        likeliest = places[np.array(picks)].tolist()
         if math.isfinite(size):
-            slack, whole = self.rtol * size / SAFETY + self.atol * typical(steps), beside(places)
-            if abs(whole.low + whole.high) / 2 + whole.noise <= slack:
+            if _is_flat(whole := beside(places), slack):
                 self.judged = True
                 self.sloped |= {index} if size > SAFETY * slack else set()
                 return places[:0]
@@ -215,7 +250,11 @@ class KinkRule:
                 return None
         elif len(self.gradients) > 1 and size * self.sides.precision.eps > 1:
             return None  # All its neighbours are whole, and the domain may be whole numbers only.
-        if not slopes or self._is_beside_singularity(gradient, outputs):
+        # A reference whose gradient is finite shows that a singularity nearby can be avoided.
+        is_avoidable = (
+            self.stated and not self.point.is_backward and np.isfinite(self.stated[index][place])
+        )
+        if not slopes or (not is_avoidable and self._is_beside_singularity(gradient, outputs)):
             return None
         return Violation(index, place, gradient, slopes, float(self.slack(slopes)))
 
@@ -266,6 +305,10 @@ class KinkRule:
             move[at] = self._sizes(at) * rng.factors(others.size) * moving
         unlimited = replace(self.working, largest=math.inf)
         return not Ladder.of(self.sides, move, 1.0, 1.0, outputs).finite_slopes(unlimited)
+
+
+def _is_flat(slopes: Slopes, slack: float) -> bool:
+    return bool(abs(slopes.low + slopes.high) / 2 + slopes.noise <= slack)
 
 
 def _various(values: Array, places: Array, count: int) -> list[int]:

@@ -60,9 +60,18 @@ class Axes:
             inseparable = length in packed or (length == 1 and self._probe.cautious)
             groups = [self._grown(dims, whole=True)] if inseparable else self._free_groups(dims)
             for group in filter(None, groups):
-                space.groups.append(replace(group, least=least))
+                counted = self._is_counted(group)
+                space.groups.append(replace(group, least=length if counted else least))
                 self._make_handy(space.groups[-1])
         space.groups.sort(key=lambda group: min((at, -axis) for at, axis in group.dims))
+
+    def _is_counted(self, group: Group) -> bool:
+        """An operator that reads a fixed number of entries ignores more, and needs them all."""
+        space = self._space
+        if self._probe.subject.reference or space.having(Role.CHOICE, Role.OFFSETS):
+            return False
+        shapes = group.resized(space.base, min(VECTOR, group.most))
+        return space.fits(shapes) and self._probe.ignores_surplus(space.draw(shapes), space.base)
 
     def _free_groups(self, dims: list[Dim]) -> Iterator[Group]:
         # An axis of 1 may be what broadcasts, so there a fault is as good as a refusal.

@@ -12,9 +12,9 @@ from opvet.call.arguments import Arguments, Key, Keys
 from opvet.call.reference import Against
 from opvet.findings import Finding, UsageError
 from opvet.gradient import check_grad
+from opvet.sweep.attributes import other_values
 from opvet.sweep.binding import BUDGET, config_for
 from opvet.sweep.engine import Sweep
-from opvet.sweep.flags import flipped
 from opvet.sweep.results import Summary
 from opvet.sweep.variations import examples_of
 
@@ -69,7 +69,7 @@ def check(
         for tuning in tunings:
             for config, title in configs:
                 sweep.add(config, ", ".join(filter(None, (title, tuning))))
-    for config, title in flipped(given, first, bind, attributes or {}):
+    for config, title in other_values(given, first, bind, attributes or {}):
         sweep.add(config, title)
     parameters = highest and first.call.parameters
     if highest and (order or wrt is not None) and not (sweep.has_gradient or parameters):

@@ -100,7 +100,7 @@ class Sweep:
                 self._deadline += time.monotonic() - waiting  # Other threads have had their turn.
                 result = self._result(config)
         except OperatorRaised as refusal:
-            self._refused(subject, refusal)
+            self._refused(config, refusal)
         except Mismatch as mismatch:
             if not title:
                 raise
@@ -155,11 +155,12 @@ class Sweep:
             logging.getLogger(NOTES).info("%s: %s", self._operator, note)
         return faults, list(dict.fromkeys(self._doubts))
 
-    def _refused(self, subject: OpUnderTest, refusal: OperatorRaised) -> None:
+    def _refused(self, config: SweepConfig, refusal: OperatorRaised) -> None:
         """An operator may lack a dtype, but it owes an answer at each attribute, as a port does."""
+        subject = config.subject
         reference, text = subject.reference, f"{self._operator} raises {refusal}"
         is_port = reference and reference.is_foreign
-        is_attribute = self._title and _dtypes(subject) == self._dtypes
+        is_attribute = self._title and (_dtypes(subject) == self._dtypes or not config.is_asked_for)
         if is_port or (reference and is_attribute):
             with suppress(Discarded):
                 subject.expect(subject.call.inputs)

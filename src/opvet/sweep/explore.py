@@ -33,6 +33,9 @@ _LEAST_JUDGED = 10
 # Candidates for shrinking one finding. A try at a crash costs a process, and a shape may cost a
 # compilation.
 _SHRINKS, _CRASH_SHRINKS, _COMPILED_SHAPES = 160, 40, 10
+# A full gradient check of a smooth operator takes fewer runs for each input. Among many kinks it
+# takes thousands, so after one such check the kink rule decides alone.
+_SMOOTH_RUNS = 200
 # A fault at some lengths shows at other shapes too, since their sizes are odd ones.
 _SHAPES = {"length", "0-d", "rank", "broadcast", "packed"}
 
@@ -82,6 +85,7 @@ class Exploration:
         )
         self._refusals = Refusals(self.subject, self.inference)
         self._judged, self._unjudged = dict.fromkeys(STAGES, 0), 0
+        self._is_rough = False
         # For each stage: why the example's gradient was inconclusive, and the inputs for which no
         # other sample has made up for that.
         self._blind: dict[str, tuple[list[Finding], set[int]]] = {}
@@ -156,12 +160,13 @@ class Exploration:
             if self._is_explained(stage, sample):
                 return
             # Each further dtype would cost a compilation, so there the slopes alone decide.
-            if subject.eager or (level == 2 and derived):
+            if subject.eager or (derived and (level == 2 or self._is_rough)):
                 sample = replace(sample, thorough=False)
             gradients = GradientChecks(subject, sample, level, self.seed)
             if self._fails(stage, sample, gradients.defect):
                 return
             self._judged[stage] += gradients.judged
+            self._is_rough |= level == 1 and gradients.runs > _SMOOTH_RUNS * len(subject.wrt)
             if gradients.doubts and not derived:
                 self._blind[stage] = gradients.doubts, set(subject.wrt)
             if stage in self._blind:

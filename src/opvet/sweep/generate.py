@@ -76,6 +76,7 @@ class SampleGenerator:
             if self.went_well and all(short.arrays[at].size == 1 for at in space.free):
                 yield from self._edges(short, lambda family: family is values.ALL_ZEROS)
         yield from indices.samples(self._inference, base, vectors)
+        yield from indices.unused(self._inference)
         yield from shapes.packed()
         yield from shapes.unlike()
         yield from self._ways(base)
@@ -88,6 +89,7 @@ class SampleGenerator:
             yield long
             if is_longest and self.went_well:
                 yield from self._on_long_axis(long)
+        yield from shapes.between()
         yield from self._crossed(edged)
         if frugal:
             last = self._edges(
@@ -128,6 +130,14 @@ class SampleGenerator:
         )
         if any(array.shape[-1:] > shape[-1:] for array, shape in pairs):
             yield from self._with(long, values.MASKED)
+            # A bias masks the first blocks of the scores, beside queries and keys that are finite.
+            floats = self._space.data("floating")
+            for at in floats[1:]:
+                if (
+                    long.arrays[at].ndim > 1
+                    and long.arrays[at].shape[-1] > self._space.base[at][-1]
+                ):
+                    yield from self._changed(long, {at: values.MASKED})
         # Sums of one sign outgrow a narrow accumulator.
         if any(array.itemsize < 4 for array in long.arrays):
             yield from self._with(long, values.POSITIVE)

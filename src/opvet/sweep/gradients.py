@@ -1,7 +1,7 @@
 """What is asked of an operator's derivatives at one input. The package `gradient` answers."""
 
 from collections.abc import Collection
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -35,6 +35,7 @@ from opvet.gradient.kinks import KinkRule, Violation
 from opvet.gradient.point import Output, Point, Variable, as_reals
 from opvet.repro.case import Claim, Form
 from opvet.repro.script import STALE, cotangents_for, varied_cotangent
+from opvet.sweep.oracle import SLIGHT_AT_ORDINARY
 from opvet.sweep.outputs import has_lanes, poison
 from opvet.sweep.results import Defect, Evidence
 from opvet.sweep.sample import LAYOUTS, Sample
@@ -98,6 +99,8 @@ class GradientChecks:
         """Whether a wrong gradient would have failed."""
         self.sloped: set[int] = set()
         """The inputs for which a gradient of zero would have failed too."""
+        self.runs = 0
+        """How often the check of every element has run the operator."""
         self.doubts: list[Finding] = []
         """Why `check_grad` would be inconclusive here."""
 
@@ -160,8 +163,9 @@ class GradientChecks:
         writable = Writable(list(subject.writable), subject.destroys) if is_example else None
         rtol = subject.rtol + (0 if is_example else _DERIVED_RTOL)
         check = partial(check_call, order=self._order, seed=self._seed, reference=subject.against)
+        call = replace(self._call, setting=self._counting)
         try:
-            check(self._call, subject.wrt, rtol=rtol, writable=writable)
+            check(call, subject.wrt, rtol=rtol, writable=writable)
         except Inconclusive as doubt:
             self.doubts = doubt.findings
             return None
@@ -174,6 +178,10 @@ class GradientChecks:
             return replace(plain or Defect(finding, varied=self._varied), finding=finding)
         self.judged = True
         return None
+
+    def _counting(self) -> AbstractContextManager[object]:
+        self.runs += 1
+        return self._call.setting()
 
     def _require_any_use(self) -> None:
         """The parts of the backward's contract that would slow `check_grad` down."""
@@ -330,7 +338,24 @@ class GradientChecks:
                 peer = self._intended(self._call.inputs, wide=False)[violation.index]
                 if not violation.slopes.distance(peer[violation.place]) <= violation.slack:
                     return replace(defect, evidence=Evidence.SHARED)
-        return defect
+        return replace(defect, evidence=Evidence.SLIGHT) if self._is_slight(violation) else defect
+
+    def _is_slight(self, violation: Violation) -> bool:
+        """As for values: the error is small beside a usual gradient, and absent in float64."""
+        subject, slopes = self._subject, violation.slopes
+        scale = slopes.steepest + self._properties.gradient_scale
+        is_small = slopes.distance(violation.gradient) <= SLIGHT_AT_ORDINARY * scale
+        if subject.reference or subject.eager or not (self._properties.upcasts and is_small):
+            return False
+        call = subject.at(list(map(widen, self._call.inputs)))
+        with (
+            suppress(Inconclusive, *NO_ANSWER),
+            backward_errors(call),
+            call.framework.double_precision(),
+        ):
+            wide = self._backward(call)[2][violation.index]
+            return bool(slopes.distance(wide[violation.place]) <= violation.slack)
+        return False
 
     def _claimed(self, message: str, variable: Variable, place: int, *numbers: float) -> Defect:
         """`numbers` are the backward's value, the right one, and the bound between them."""

@@ -9,6 +9,7 @@ from opvet.compare.precision import Array
 from opvet.sweep.infer import Inference
 from opvet.sweep.probe import roughly_equal
 from opvet.sweep.sample import Sample
+from opvet.sweep.shapes import ROOMY_ELEMENTS
 from opvet.sweep.space import VECTOR, Role
 from opvet.sweep.subject import Arrays, Outputs
 from opvet.sweep.values import are_finite, masks
@@ -17,6 +18,8 @@ from opvet.sweep.values import are_finite, masks
 _FAR = 3001
 # The label that losses ignore by default, and the padding of indices elsewhere.
 _IGNORED, _PADDING = -100, -1
+# The last so many rows are tested for being unused. Each costs a run of the reference.
+_MOST_ROWS = 48
 
 
 def _holds(array: Array, value: int) -> bool:
@@ -73,6 +76,30 @@ def samples(inference: Inference, base: Sample, vectors: Sequence[Sample]) -> It
         elif array.size and index not in space.domains:
             for sentinel in _sentinels(inference, base.arrays, index):
                 yield from marked(index, "sentinel", sentinel, None)
+
+
+def unused(inference: Inference) -> Iterator[Sample]:
+    """NaN in the rows that no index or length picks. In a cache, those are never written."""
+    space = inference.space
+    if not (inference.subject.reference and space.having(Role.CHOICE, Role.OFFSETS)):
+        return
+    wanted = inference.tried(space.example)
+
+    def spoiled(index: int, rows: Sequence[int]) -> list[Array]:
+        array = space.example[index].copy()
+        array.reshape(-1, array.shape[-1])[list(rows)] = np.nan
+        return _replaced(space.example, index, array)
+
+    for index in space.data("floating") if wanted and are_finite([*wanted.values()]) else ():
+        array, name = space.example[index], inference.subject.call.label(index).name
+        if array.ndim > 1 and 0 < array.size <= ROOMY_ELEMENTS and index not in space.domains:
+            rows = range(array.size // array.shape[-1])[-_MOST_ROWS:]
+            idle = [
+                at for at in rows if roughly_equal(inference.tried(spoiled(index, [at])), wanted)
+            ]
+            if idle:
+                text = f"nan in the rows of {name} that are not used"
+                yield Sample(spoiled(index, idle), "unused", text, ordinary=True, gradients=False)
 
 
 def _sentinels(inference: Inference, arrays: Arrays, index: int) -> Iterator[int]:

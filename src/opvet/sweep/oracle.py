@@ -18,7 +18,7 @@ from opvet.compare.values import Pair, compare_pairs
 from opvet.sweep.results import Evidence
 from opvet.sweep.sample import Sample
 from opvet.sweep.subject import NO_ANSWER, Arrays, Evaluate, OpUnderTest, Outputs
-from opvet.sweep.values import are_finite
+from opvet.sweep.values import all_perturbed, are_finite
 
 UNSETTLED = "it is ill-conditioned, or a tie"
 
@@ -31,7 +31,9 @@ _FLOOR_ROUNDINGS = {8: 4, 16: 4, 32: 256, 64: 2**23}
 # The envelope is sampled, and a sweep makes hundreds of comparisons. Half types have less to spare.
 _MARGIN = {8: 1, 16: 2, 32: 4, 64: 4}
 # At ordinary values, a formula that loses more than this share is no longer merely imprecise.
-_SLIGHT_AT_ORDINARY = 2.0**-6
+SLIGHT_AT_ORDINARY = 2.0**-6
+# A move by this share takes a problem well away from a singular one that it lay beside.
+_AWAY = 2.0**-5
 # `exp(x) - 1` is useless beside a tiny x. A formula that is so for fewer inputs has a branch.
 _MOSTLY = 0.75
 
@@ -139,14 +141,16 @@ class ValueOracle:
             return Evidence.DIFFERS
         if throughout(np.isinf(wanted)) and are_finite(sample.arrays):
             return Evidence.DOUBTFUL  # An epsilon keeps the operator from a pole.
-        if self._is_up_to_an_epsilon and throughout(np.isfinite(got)):
+        if self._is_degenerate and throughout(np.isfinite(got)):
             return Evidence.DOUBTFUL
         # Coordinates are rounded at the size of their axis.
         drift = POSITION_ROUNDINGS * self._compute.accumulator.unit * max(got.shape, default=0)
-        share = min(_SLIGHT_AT_ORDINARY + drift, GROSS) if sample.ordinary else GROSS
+        share = min(SLIGHT_AT_ORDINARY + drift, GROSS) if sample.ordinary else GROSS
         # An index that rounding has changed is one of two nearly equal choices.
         is_slight = not self._inexact or throughout(self._near(got, wanted, share))
-        rounding = Evidence.SLIGHT if is_slight else Evidence.PRECISION
+        rounding = (
+            Evidence.SLIGHT if is_slight or self._is_accident(suspects) else Evidence.PRECISION
+        )
         # A cast inside the operator hides from float64 that it merely cancels at an edge.
         may_cancel = combines_edges and sample.cause not in ("small", "tiny")
         may_cancel &= self._inexact or sample.cause in ("large", "offset")
@@ -202,12 +206,28 @@ class ValueOracle:
         return np.asarray(alike | (np.abs(one - other) <= share * scale))
 
     @property
-    def _is_up_to_an_epsilon(self) -> bool:
-        """At a constant input an epsilon decides, and the float64 run may have another one."""
+    def _is_degenerate(self) -> bool:
+        """At zeros and ties an epsilon or a rounding decides, and float64 may have another one."""
         is_own_upcast = self._standard.wide and not self._standard.narrow
-        pairs = zip(self._sample.arrays, self._subject.call.inputs, strict=True)
-        has_constant = any(_is_constant(x) and not _is_constant(usual) for x, usual in pairs)
-        return is_own_upcast and self._compute.bits > 16 and has_constant
+        is_single = any(
+            x.size == 1 < usual.size
+            for x, usual in zip(self._sample.arrays, self._subject.call.inputs, strict=True)
+        )
+        is_special = is_single or self._sample.cause in ("zeros", "ties", "round")
+        return is_own_upcast and self._compute.bits > 16 and is_special
+
+    def _is_accident(self, suspects: Array) -> bool:
+        """Among many random problems, a few are too ill-conditioned for any algorithm.
+
+        Those are isolated, and a fault of a length or a dtype is still there at inputs nearby.
+        """
+        if self._properties.pointwise or not self._sample.ordinary or not self._standard.wide:
+            return False
+        nearby = all_perturbed(self._sample.arrays, _AWAY, np.random.default_rng(0))
+        got, wanted = (self._output(run, nearby) for run in (self._subject.run, self._standard.run))
+        if got is None or wanted is None:
+            return False
+        return bool(self._near(got, wanted, SLIGHT_AT_ORDINARY)[suspects].all())
 
     @cached_property
     def _is_exact(self) -> Array:
@@ -237,7 +257,3 @@ class ValueOracle:
             return None
         output = result.get(self._pair.name)
         return widen(output) if output is not None and output.shape == self._got.shape else None
-
-
-def _is_constant(array: Array) -> bool:
-    return is_inexact(array.dtype) and bool(array.size and (array == array.flat[0]).all())

@@ -10,7 +10,7 @@ from opvet.call.repeat import difference, randomness
 from opvet.call.writes import require_unmodified
 from opvet.compare.conventions import NON_FINITE, reach
 from opvet.compare.envelope import GROSS
-from opvet.compare.precision import Array, is_inexact, precision, widen
+from opvet.compare.precision import Array, category, is_inexact, precision, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch
@@ -227,6 +227,11 @@ class OutputChecks:
         # A function of two numbers may be left undefined at zero on purpose, as a remainder is.
         is_binary = len(subject.properties.spanning) > 1
         if subject.reference or is_binary or not lost or self._sample.cause != "zeros":
+            return None
+        pairs = zip(self._arrays, subject.call.inputs, strict=True)
+        floats = [(x, widen(usual)) for x, usual in pairs if category(x.dtype) == "floating"]
+        # A scale or a count, which stays well above zero in the example, may be a divisor.
+        if floats[1:] and any(not x.all() and it.min() > it.max() / 4 for x, it in floats):
             return None
 
         def beside(arrays: Arrays, lowest: float = 1) -> Outputs:

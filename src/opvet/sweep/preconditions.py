@@ -11,7 +11,7 @@ _ACCIDENTS = (
 )
 # A precondition is worded as a demand. "Must match" is PyTorch's word for shapes that collide.
 _DEMAND = re.compile(r"(?i)must(?! match)|should|expect|requir|support|implemented|allowed|can't")
-_FAILED_LAUNCH = re.compile(r"CUDA error|\[CUDA\]|illegal memory|invalid configuration")
+_FAILED_LAUNCH = re.compile(r"CUDA error|\[CUDA\]|illegal memory|invalid configuration|launch fail")
 _NO_MEMORY = re.compile(
     r"(?i)bad_alloc|MemoryError|out of memory|allocate memory|RESOURCE_EXHAUSTED"
 )

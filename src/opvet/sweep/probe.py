@@ -97,6 +97,15 @@ class Probe:
         wanted = self.tried(arrays)
         return bool(wanted) and roughly_equal(wanted, self.tried(arrays, by_operator=True))
 
+    def ignores_surplus(self, arrays: Arrays, shapes: Sequence[Shape]) -> bool:
+        """Whether the results are the same once the arrays are cut down to those shapes."""
+        cut = [
+            np.asarray(x[tuple(map(slice, shape[len(shape) - x.ndim :]))], order="C")
+            for x, shape in zip(arrays, shapes, strict=True)
+        ]
+        surplus = any(x.shape != y.shape for x, y in zip(arrays, cut, strict=True))
+        return surplus and roughly_equal(self.tried(arrays), self.tried(cut))
+
     def has_answer(self, arrays: Arrays) -> bool:
         """Whether the result is finite, and stays put when inputs move by a few roundings."""
         outputs = self.tried(arrays)

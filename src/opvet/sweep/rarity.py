@@ -8,10 +8,11 @@ from enum import IntEnum
 
 import numpy as np
 
+from opvet.compare.envelope import GROSS
 from opvet.compare.precision import Array, is_inexact, precision, typical, widen
 from opvet.findings import Finding
 from opvet.sweep.sample import Sample
-from opvet.sweep.subject import NO_ANSWER, OpUnderTest
+from opvet.sweep.subject import NO_ANSWER, Arrays, OpUnderTest
 
 # Any argument may be this many times as large as in the example, or smaller by the second factor.
 _NEARBY, _FAR = 16, 4096
@@ -53,9 +54,7 @@ def _oddities(subject: OpUnderTest, sample: Sample, finding: Finding) -> Iterato
     grown = []
     for index, array in enumerate(sample.arrays):
         if not array.size:
-            # A batch may be empty, as when no token is routed to an expert.
-            is_batch = all(0 not in each.shape[1:] for each in sample.arrays)
-            if not (is_batch and index == 0) or finding.kind in ("error", "gradient"):
+            if not sample.is_empty_batch or finding.kind == "gradient":
                 yield Oddity(Rarity.EXTREME, index, "is empty")
         elif array.dtype.kind in "iu":
             if np.abs(array * 1.0).max() >= _LARGEST_INTEGER:
@@ -132,25 +131,31 @@ def _is_mask(subject: OpUnderTest, sample: Sample, index: int, finding: Finding)
         return False  # Nobody masks pixels or probabilities with -inf.
     # It may come out again, as from log_softmax, but only from a row that has other elements.
     kept = masked & ~masked.all(-1, keepdims=True)
-    return all(
-        (np.isfinite(result) | (kept if result.shape == kept.shape else False)).all()
-        for result, _ in _results(subject, sample)
-    )
+    # Unless a reference says what -inf means, a very negative number must give the same results.
+    low = list(sample.arrays)
+    if not subject.reference:
+        low[index] = np.where(masked, -_LARGEST, low[index]).astype(low[index].dtype)
+    pairs = zip(_results(subject, sample.arrays), _results(subject, low), strict=False)
+    for (result, _), (limit, _) in pairs:
+        is_alike = result.shape == limit.shape and np.isclose(result, limit, GROSS, GROSS)
+        if not (np.isfinite(result) & is_alike | (result.shape == kept.shape and kept)).all():
+            return False
+    return True
 
 
 def _overflows(subject: OpUnderTest, sample: Sample) -> Iterator[bool]:
     """An argument that does this is an exponent, which training keeps small."""
-    for result, largest in _results(subject, sample):
+    for result, largest in _results(subject, sample.arrays):
         yield bool((np.abs(result) > largest).any())
 
 
-def _results(subject: OpUnderTest, sample: Sample) -> Iterator[tuple[Array, float]]:
+def _results(subject: OpUnderTest, arrays: Arrays) -> Iterator[tuple[Array, float]]:
     """The right floating results, as far as they are known, each with the most that it can be."""
     with suppress(*NO_ANSWER):
-        actual = subject.run(sample.arrays)
-        right = subject.expect(sample.arrays) if subject.reference else actual
+        actual = subject.run(arrays)
+        right = subject.expect(arrays) if subject.reference else actual
         if not subject.reference and subject.properties.upcasts:
-            right = subject.upcast(sample.arrays)
+            right = subject.upcast(arrays)
         for name, output in actual.items():
             if is_inexact(output.dtype) and name in right:
                 yield widen(right[name]), precision(output.dtype).largest

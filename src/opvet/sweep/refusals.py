@@ -10,6 +10,7 @@ from opvet.sweep.results import Defect
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import VECTOR, Shape
 from opvet.sweep.subject import OperatorRaised, OpUnderTest
+from opvet.sweep.values import are_finite
 from opvet.sweep.ways import OWED_WAYS
 
 # Right operators raise at these as often as they answer.
@@ -41,6 +42,10 @@ class Refusals:
             batches = [group for group in space.groups if (0, -rank) in group.dims]
             other = VECTOR if space.base[0][0] == 1 else 1
             self._taken |= {tuple(group.resized(space.base, other)) for group in batches}
+        # NumPy slices and pads where a framework refuses, so only a reference of the operator's own
+        # kind shows that the shortest axes are valid.
+        if subject.against:
+            self._taken.add(tuple(space.all_at(1)))
         self.unexplained = 0
         """How many errors stated no precondition, at inputs that may have an answer."""
 
@@ -69,6 +74,8 @@ class Refusals:
         if sample.layout or sample.cause in OWED_WAYS:
             # Its contiguous copy was taken. Only a broadcast has other values than that.
             valid = sample.cause in ("ordinary", *OWED_WAYS) and sample.layout != "broadcast"
+        elif sample.is_empty_batch and (stage != VALUE or self._subject.against):
+            valid = owed = are_finite([*(self._inference.tried(sample.arrays) or {}).values()])
         elif owed or self._subject.reference:
             valid = self._inference.has_answer(sample.arrays)
             self.unexplained += valid

@@ -73,6 +73,11 @@ class Sample:
         shapes = [shape_text(x.shape) + self.layout_text(at) for at, x in enumerate(self.arrays)]
         return f"{self.text} ({', '.join(shapes)})"
 
+    @property
+    def is_empty_batch(self) -> bool:
+        """Training meets it, as when no token is routed to an expert."""
+        return not self.arrays[0].size and all(0 not in each.shape[1:] for each in self.arrays)
+
     def layout_text(self, index: int) -> str:
         is_laid = index in self.laid and not self.arrays[index].flags.c_contiguous
         return f" {self.layout}" if is_laid else ""

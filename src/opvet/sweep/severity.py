@@ -5,6 +5,7 @@ input.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +16,8 @@ from opvet.findings import Finding
 from opvet.sweep.rarity import Rarity, domain_without, oddest_of
 from opvet.sweep.results import Counterexample, Defect, Evidence, name_of
 from opvet.sweep.sample import Sample
-from opvet.sweep.subject import OpUnderTest
+from opvet.sweep.subject import NO_ANSWER, OpUnderTest
+from opvet.sweep.values import are_finite
 
 # One fault's error varies from input to input by less than this factor.
 _FAR_WORSE = 16
@@ -75,6 +77,8 @@ def _note(subject: OpUnderTest, sample: Sample, defect: Defect) -> str:
     if evidence is Evidence.DIFFERS:
         if oddest.rarity < Rarity.EXTREME or _is_plainly_wrong(subject, sample, defect.finding):
             return ""
+        if _hides_nan(subject, sample, defect.finding):
+            return ""
     elif evidence is Evidence.PRECISION:
         is_large = oddest.rarity is Rarity.LARGE and _breaks_down(sample, defect.finding)
         if oddest.rarity is Rarity.USUAL or is_large:
@@ -107,6 +111,15 @@ def _breaks_down(sample: Sample, finding: Finding) -> bool:
     is_finite = finding.worst is not None and np.isfinite(finding.worst.actual)
     has_float16 = any(array.dtype == np.float16 for array in sample.arrays)
     return not is_finite or sample.cause == "offset" or has_float16
+
+
+def _hides_nan(subject: OpUnderTest, sample: Sample, finding: Finding) -> bool:
+    """A NaN may spread in any way. If it leaves no trace, though, a diverged run looks healthy."""
+    if finding.kind != "value" or not (finding.worst and np.isnan(finding.worst.expected)):
+        return False
+    with suppress(*NO_ANSWER):
+        return sample.cause == "nan" and are_finite([*subject.run(sample.arrays).values()])
+    return False
 
 
 def _is_plainly_wrong(subject: OpUnderTest, sample: Sample, finding: Finding) -> bool:

@@ -12,9 +12,8 @@ import numpy as np
 from opvet.compare.precision import Array
 from opvet.sweep.infer import Inference
 from opvet.sweep.lengths import is_interpreted, longest, slim_shapes
-from opvet.sweep.probe import roughly_equal
 from opvet.sweep.sample import Sample
-from opvet.sweep.space import MOST_ELEMENTS, VECTOR, Group, Role, Shape
+from opvet.sweep.space import VECTOR, Group, Role, Shape
 from opvet.sweep.subject import NO_ANSWER, Arrays, OpUnderTest, operator_errors
 from opvet.sweep.values import extremes_last, opposed
 
@@ -25,6 +24,8 @@ ROOMY_ELEMENTS = 1 << 15
 # A multiple of every usual block with its neighbours, one block, whole vectors but no whole block,
 # and whole blocks of any size.
 _BLOCKS = (256, 257, 255, 64, 200, 4096)
+# Kernels are chosen by size, and these fall into the powers of two that the others leave out.
+_BETWEEN = (3, 12, 24, 40, 96, 515, 1031, 2560, 12288)
 # Just past 2^14 and 2^15, where XLA starts to split rows of float64 and of float32.
 _SPLIT_ROWS = (16451, 32835)
 # The chunk of most kernels for packed sequences.
@@ -78,11 +79,7 @@ class Shapes:
     def long(self) -> Iterator[tuple[Sample, bool]]:
         """Each sample comes with whether it is the longest of its axis."""
         space, call, thin = self._space, self._subject.call, self._thin
-        limits = {
-            group: longest(self._inference, group, thin, self.interpreted)
-            for group in self._groups()
-        }
-        slow, spent = None, 0
+        limits, slow, has_rows = self._limits, None, False
         with suppress(*NO_ANSWER), operator_errors():
             if self._subject.wrt and not self._few:
                 linear, _ = call.linearize(call.tensors({}), self._subject.wrt)
@@ -96,12 +93,10 @@ class Shapes:
             for length in [*(n for n in blocks if n < limit), limit] if limit else ():
                 sample = self.plain(group.resized(thin, length))
                 gradients = length <= (slow or length) and length not in _BLOCKS[2:4]
-                # The longest gradients take most of a sweep's time, so they share an allowance.
-                if length > _BLOCKS[-1] and gradients:
-                    gradients, spent = (
-                        spent < MOST_ELEMENTS,
-                        spent + sum(map(np.size, sample.arrays)),
-                    )
+                # The longest gradients take most of a sweep's time. To a kernel all leading axes
+                # are rows, so one of them stands for the others.
+                if length > _BLOCKS[-1] and gradients and all(axis < -1 for _, axis in group.dims):
+                    gradients, has_rows = not has_rows, True
                 yield replace(sample, gradients=gradients), length == limit
         # Tiles are ordered and guarded wrongly only where there are several along two axes.
         for length in (
@@ -115,6 +110,15 @@ class Shapes:
                 if self._inference.takes((sample := self.plain(shapes)).arrays):
                     yield sample, False
                 return
+
+    def between(self) -> Iterator[Sample]:
+        """They are worth their cost where a reference decides each in a run or two."""
+        if self._subject.reference and not (self._few or self.interpreted):
+            for group, limit in self._limits.items():
+                for length in (n for n in _BETWEEN if n < max(limit, min(VECTOR, group.most))):
+                    sample = self.plain(group.resized(self._thin, length))
+                    is_short = length < _BLOCKS[-1]
+                    yield replace(sample, gradients=bool(self._subject.against and is_short))
 
     def empty(self) -> Iterator[Sample]:
         space = self._space
@@ -197,6 +201,11 @@ class Shapes:
         return is_interpreted(self._inference)
 
     @cached_property
+    def _limits(self) -> dict[Group, int]:
+        thin, interpreted = self._thin, self.interpreted
+        return {it: longest(self._inference, it, thin, interpreted) for it in self._groups()}
+
+    @cached_property
     def _thin(self) -> list[Shape]:
         if self._uniform:
             return self._space.all_at(1)
@@ -212,12 +221,7 @@ class Shapes:
         at_own = arrays[0].shape == self._space.example[0].shape != self._space.base[0]
         usual = [x.shape for x in self._space.example] if at_own else self._space.base
         # A reference may pass over a surplus by accident, as a loop over another argument does.
-        cut = [
-            np.asarray(x[tuple(map(slice, shape[len(shape) - x.ndim :]))])
-            for x, shape in zip(arrays, usual, strict=True)
-        ]
-        surplus = any(x.shape != y.shape for x, y in zip(arrays, cut, strict=True))
-        return not (surplus and roughly_equal(inference.tried(arrays), inference.tried(cut)))
+        return not inference.ignores_surplus(arrays, usual)
 
     def _unlike_shapes(self) -> Iterator[list[list[Shape]]]:
         """Chains of shapes, in which each is tried only if the one before it was taken."""

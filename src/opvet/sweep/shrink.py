@@ -18,6 +18,9 @@ from opvet.sweep.values import shows
 
 Examine = Callable[[Sample], Defect | None]
 
+# Nobody reads more values than this, so only a repetition of them is worth the tries.
+_MOST_READ = 1024
+
 
 class _OutOfTries(Exception):
     pass
@@ -138,6 +141,8 @@ class Shrinker:
         if array.size > 16:
             yield lambda x: np.full_like(x, x.flat[-1])
             yield lambda x: places % 7 + 1
+        if array.size > _MOST_READ:
+            return
         for piece in np.array_split(places.ravel(), min(array.size, 8)) if array.size > 1 else ():
             yield partial(_with_values, np.isin(places, piece), plain)
         if is_inexact(array.dtype):

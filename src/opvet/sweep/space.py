@@ -219,7 +219,9 @@ class Space:
         shares = self.random.random(shape)
         if pool[0] == pool[-1]:
             return np.asarray(pool[0] * (1 - shares / 2) if pool[0] else 0.25 + shares / 2)
-        values = np.interp(shares * (pool.size - 1), np.arange(pool.size), pool)
+        places = shares * (pool.size - 1)
+        below = np.asarray(places).astype(np.intp)
+        values = pool[below] + (places - below) * np.diff(pool)[below]
         # Nearness to zero is for other families to try.
         near = typical(pool) / 16
         return np.where(np.abs(values) < near, values + np.copysign(near, values), values)

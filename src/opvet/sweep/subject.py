@@ -117,7 +117,7 @@ class OpUnderTest:
         return replace(self.call, inputs=arrays)
 
     def run(self, arrays: Arrays) -> Outputs:
-        return self.run_on(self.at(arrays).tensors({}))
+        return self.run_on(self.call.tensors({}, arrays))
 
     def run_on(self, tensors: Sequence[Tensor]) -> Outputs:
         with operator_errors():  # An asynchronous operator raises when its result is read.

@@ -13,7 +13,7 @@ import numpy as np
 from opvet.compare.device import strided
 from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array, DType, category, coarsest, is_inexact, widen
-from opvet.compare.scan import scan
+from opvet.compare.scan import identical, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.frameworks.layout import placed
@@ -95,6 +95,8 @@ def _disagreement(
         if pair.actual.shape != pair.expected.shape:
             shapes = f"{name} has shape {pair.actual.shape}, and otherwise {pair.expected.shape}"
             return Finding("shape", f"{headline}: {shapes}", tensor=name)
+        if identical(pair.actual, pair.expected):
+            continue
         if wrong := scan(pair.actual, pair.expected, rough_bound(pair.expected, dtypes)):
             message = describe(headline, pair, wrong, "got {}, and otherwise {}")
             return pair.finding("value", message, wrong)

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -20,6 +21,7 @@ _OPTIONS = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
+_CONTROL_FLOW = ("cond", "while", "scan")
 
 
 def jit_quickly(function: Callable[..., Any], **options: Any) -> Any:
@@ -44,7 +46,11 @@ class Fused:
     """`function` itself runs on tensors in the form of `usual`, and whatever cannot be traced."""
 
     def __init__(self, function: Function, usual: Sequence[Tensor], vjp: Vjp) -> None:
-        self._function, self._usual = function, _forms(usual)
+        # At each eager call, JAX compiles the branches of a condition or a loop again.
+        self._function, self._usual = (
+            function,
+            None if _branches(function, usual) else _forms(usual),
+        )
         self._traceable: bool | None = None
 
         def backward(tensors: Any, cotangents: Any, wrt: Sequence[int]) -> Any:
@@ -79,6 +85,13 @@ class Fused:
             return None
         self._traceable = True
         return outputs
+
+
+def _branches(function: Function, tensors: Sequence[Tensor]) -> bool:
+    with suppress(Exception):  # Not every function can be traced.
+        equations = jax.make_jaxpr(function)(tensors).eqns if tensors else ()
+        return any(equation.primitive.name in _CONTROL_FLOW for equation in equations)
+    return False
 
 
 def _forms(tensors: Sequence[Tensor]) -> list[object]:
