@@ -1,6 +1,7 @@
 """Each kind of input finds the fault that needs it, and lets the mended operator pass."""
 
 import re
+from functools import partial, wraps
 from itertools import pairwise
 from pathlib import Path
 
@@ -287,7 +288,45 @@ def misplaced_epsilon(bug):
     return norm, [X], {"ref": lambda x: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6)}
 
 
+def unused_slots(bug):
+    def total(cache, lengths):
+        kept = (torch.arange(cache.shape[1]) < lengths[:, None])[..., None]
+        return (cache * kept if bug else cache.where(kept, 0)).sum(1)
+
+    def reference(cache, lengths):
+        return np.stack([page[:n].sum(0) for page, n in zip(cache, lengths, strict=True)])
+
+    return total, [randn(2, 4, 3), torch.tensor([4, 2])], {"ref": reference}
+
+
+def whole_vectors(bug):
+    def scale(x):
+        memory = x.as_strided([x.untyped_storage().nbytes() // x.itemsize], [1], 0)
+        surplus = memory[x.storage_offset() + x.numel() :][: bug * 3]
+        return 2 * x + (0 * surplus).sum()
+
+    return scale, [X], {"ref": double, "domain": {0: "finite"}}
+
+
+def at_shapes(test):
+    def make(bug):
+        def total(x):
+            return x.sum(-1) * (1 + (bug and x.ndim == 3 and bool(test(x))))
+
+        return total, [randn(3, 5, 4)], {"ref": lambda x: x.sum(-1)}
+
+    return make
+
+
 KINDS = {
+    "slots of a cache that are not used": (unused_slots, "unused"),
+    "a load beyond the end": (whole_vectors, "surrounded"),
+    "one class of sizes": (at_lengths(lambda n: 512 < n <= 1024), "length"),
+    "two lengths at once": (at_shapes(lambda x: len(x) == 1 and 16 < x.shape[1] < 60), "length"),
+    "a strided column": (
+        at_shapes(lambda x: x.shape[2] == 1 < x.shape[1] and x.stride(1) == 3),
+        "length-layout",
+    ),
     "more query heads than key heads": (grouped, "broadcast"),
     "a bias shared along one axis": (shared_bias, "broadcast"),
     "a batch of one": (batch_of_one, "length"),
@@ -333,7 +372,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_kind_of_input_tells_a_faulty_operator_from_the_mended_one(kind, found):
     make, cause = KINDS[kind]
-    inputs = 500 if cause in ("length", "state") else 80
+    inputs = 500 if cause in ("length", "state") else 100
     fn, example, options = make(True)
     assert f"value-{cause}" in found(fn, *example, order=0, inputs=inputs, **options)
     fn, example, options = make(False)
@@ -385,6 +424,11 @@ VALID = {
         lambda x, mask: x.masked_fill(mask < 0, 0),
         [X, torch.zeros(3, 4).masked_fill(Y > 0, -1e9)],
         lambda x, mask: np.where(mask == 0, x, 0),
+    ),
+    "two arguments with an axis of 128": (
+        lambda x, w: (x * w).sum(-1),
+        [randn(128), randn(128, seed=1)],
+        np.dot,
     ),
     "a matrix that must be square": (
         lambda x: x[range(len(x)), range(x.shape[1])],
@@ -461,6 +505,62 @@ def test_a_flag_is_flipped_if_the_reference_heeds_it(found):
     assert opvet.check(
         lambda x, negate: -x if negate else x, X, True, ref=always_negated, **options
     )
+
+
+def shifted(x, dim=-1, by=2, scale=1.0, bias=None, pad=(1, 1), reduction="none"):
+    out = F.pad(x.roll(by, dim) * scale + (0 if bias is None else bias), pad)
+    return out if reduction == "none" else getattr(out, reduction)()
+
+
+IGNORED = {"dim": -1, "by": 2, "scale": 1.0, "bias": None, "pad": (1, 1), "reduction": "none"}
+
+
+@pytest.mark.parametrize("name", IGNORED)
+def test_an_attribute_that_the_operator_ignores_is_found_without_being_listed(name, found):
+    @wraps(shifted)
+    def deaf(x, **options):
+        return shifted(x, **options | {name: IGNORED[name]})
+
+    options = {"against": shifted, "order": 0, "inputs": 2}
+    assert f"with {name}" in str(found(deaf, X, **options))
+    assert opvet.check(deaf, X, attributes={name: []}, **options)
+
+
+def test_an_optional_tensor_is_left_out_and_need_not_broadcast(found):
+    def add(x, residual=None, bug=0):
+        if residual is None:
+            return x * (1 + bug)
+        if residual.shape != x.shape:
+            return x
+        return x + residual
+
+    options = {"against": lambda x, residual=None: x if residual is None else x + residual}
+    assert opvet.check(add, X, order=0, inputs=2, **options)
+    faulty = partial(add, bug=1)
+    assert "residual=None" in found(faulty, X, Y, order=0, inputs=2, **options)["value-ordinary"]
+
+
+@pytest.mark.parametrize("test", [lambda x: len(x) > 999, lambda x: not len(x)])
+def test_an_operator_must_say_why_it_refuses_what_its_own_framework_takes(test, found):
+    def scale(x, error):
+        if x.ndim and test(x):
+            raise error("no luck")
+        return 2 * x
+
+    options = {"against": double, "order": 0}
+    assert "no luck" in str(found(partial(scale, error=RuntimeError), X[0], **options))
+    assert opvet.check(partial(scale, error=ValueError), X[0], **options).refused
+
+
+def test_an_axis_of_which_a_fixed_number_of_entries_is_read_gets_no_shorter():
+    lengths = set()
+
+    def first_three(x):
+        lengths.add(len(x) if x.ndim == 2 else 3)
+        return x[:3].sum(0)
+
+    opvet.check(first_three, X, order=0)
+    assert min(lengths) == 3 < max(lengths)
 
 
 def test_a_flag_that_makes_the_operator_write_to_its_input_is_left_alone():

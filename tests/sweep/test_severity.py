@@ -87,6 +87,36 @@ def test_an_operator_that_contradicts_itself_fails_at_any_input(found):
     assert list(found(tail_differs, X, ref=lambda x: 2 * x)) == ["value-inf"]
 
 
+def test_a_nan_may_spread_but_must_not_vanish(found):
+    options = {"ref": lambda x: np.maximum.accumulate(x, -1)}
+    assert "value-nan" in found(lambda x: np.fmax.accumulate(x, -1), X, **options)
+    assert opvet.check(lambda x: options["ref"](x) + 0 * x.sum(), X, domain={0: np.sinc}, **options)
+
+
+def test_a_finite_gradient_of_the_reference_shows_that_a_nan_can_be_avoided(found):
+    def power(base, exponent):
+        return (base.log() * exponent).exp()
+
+    example = torch.tensor(abs(X)), torch.tensor(abs(Y)) + 1
+    domain = {0: (0, 9), 1: (1, 9)}
+    assert "gradient-zeros" in found(power, *example, against=torch.pow, wrt=1, domain=domain)
+    assert opvet.check(torch.pow, *example, against=torch.pow, wrt=1, domain=domain)
+
+
+def test_one_ill_conditioned_problem_among_many_is_no_fault_but_a_lost_tail_is(found):
+    def difference(x, lose=False):
+        gap = x[..., 0] - x[..., -1]
+        squares = x[..., 0] ** 2 - 2 * x[..., 0] * x[..., -1] + x[..., -1] ** 2
+        ratio = (squares + 1e-30) / (gap * gap + 1e-30)
+        if lose and x.dtype == np.float32 and ratio.ndim:
+            ratio[4000:] = 0
+        return ratio + 0 * x.sum(-1)
+
+    options = {"domain": {0: (-9, 9)}}
+    assert opvet.check(difference, X, **options).notes
+    assert "value-length" in found(difference, X, True, **options)
+
+
 def test_a_note_hides_no_fault_of_its_family(found):
     def tanh(x):
         return np.where(x == np.inf, np.nan, np.where(x == -np.inf, 0, np.tanh(x))).astype(x.dtype)

@@ -26,7 +26,16 @@ _MOST_GAPS = 1 << 20
 # Every row of a tensor that is spread out takes a page of memory, which may be a huge one.
 _MOST_FAR_ROWS = 32
 # The causes whose call differs from the plain one in a way that a script does not repeat.
-_OTHER_WAYS = ("no-grad", "training", "aliased", "refilled", "mixed-dtypes", "vmap", "autocast")
+_OTHER_WAYS = (
+    "no-grad",
+    "training",
+    "surrounded",
+    "aliased",
+    "refilled",
+    "mixed-dtypes",
+    "vmap",
+    "autocast",
+)
 
 
 def varied_cotangent(count: int) -> Array:

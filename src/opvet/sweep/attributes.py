@@ -96,8 +96,8 @@ def _supplied(
 ) -> Iterator[tuple[SweepConfig, str]]:
     """Give an optional tensor. A reference broadcasts it from more shapes than a kernel takes.
 
-    So the shape is the likeliest one at which the two agree. If there is none, it is the one that
-    leaves the operator no excuse: that of the first output, or of its last axis.
+    So the shape is the likeliest one at which the two agree. If there is none, it is the very
+    likeliest, or one at which the operator ignores the tensor.
     """
     call, outputs, per_channel = usual.call, shapes_of(wanted), _PER_CHANNEL.fullmatch(name)
     floats = [at for at, array in enumerate(call.inputs) if is_inexact(array.dtype)]
@@ -114,11 +114,13 @@ def _supplied(
         config = _bound(with_value, call.framework.from_numpy(values, call.templates[floats[0]]))
         if config and _is_valid(config.subject, wanted, owed=False):
             variation, subject = (config, f"{name} of shape {shape_text(shape)}"), config.subject
-            if roughly_equal(_answer(subject, subject.run), _answer(subject, subject.expect)):
+            if roughly_equal(
+                got := _answer(subject, subject.run), _answer(subject, subject.expect)
+            ):
                 yield variation
                 return
-            owed += [variation] if shape == shapes[0] else []
-    yield from owed
+            owed += [variation] if shape == shapes[0] or roughly_equal(got, wanted) else []
+    yield from owed[:1]
 
 
 def _bound(with_value: Callable[[Any], SweepConfig], value: Any) -> SweepConfig | None:

@@ -148,9 +148,11 @@ class Axes:
         if 0 < 2 * length < longer:  # A table may end before the longer length.
             tries.append(replace(group, step=length, most=2 * length))
         for each in tries:
-            reply = self._at(each, min(longer, each.most) - length)
+            grown = each.length(each.resized(space.base, min(longer, each.most)))
+            if grown == length:  # Rounded up to a multiple, it would be the example's own.
+                grown += each.step
+            reply = self._at(each, grown - length)
             if reply is Reply.TAKEN:
-                grown = each.length(each.resized(space.base, min(longer, each.most)))
                 return replace(failing or each, most=min(each.most, self._most(length, grown)))
             if reply is not Reply.REFUSED and (owed or (whole and reply is Reply.FAULTED)):
                 return each

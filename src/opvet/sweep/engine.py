@@ -174,7 +174,9 @@ class Sweep:
 
     def _fail(self, finding: Finding) -> None:
         name = f"{VALUE}-{finding.kind}"
-        self._findings.setdefault(name, NamedFinding(name, self._titled(finding)))
+        title = self._title and f", with {self._title}"
+        message = f"{finding.message}\n  finding {name}, from the example{title}"
+        self._findings.setdefault(name, NamedFinding(name, replace(finding, message=message)))
 
     def _listed(self, name: str, finding: Finding) -> str:
         """The reason that `known=` or opvet.toml gives for a finding, if either does."""

@@ -288,7 +288,9 @@ def _explains(found: Counterexample, sample: Sample, example: Arrays) -> bool:
     """Whether a finding already made would account for a failure at this sample."""
     first = found.first
     if first.layout and not sample.layout:
-        return sample.cause in ("address", "far-stride") and first.ordinary
+        return sample.cause in ("address", "far-stride", "surrounded") and first.ordinary
+    if (first.cause, sample.cause) == ("address", "surrounded"):  # That has an offset too.
+        return True
     if first.cause == sample.cause or found.is_everywhere or (first.layout and first.ordinary):
         return True
     if first.cause in _SHAPES or first.cause == "empty":

@@ -1,7 +1,8 @@
 """Every input that a sweep tries, with the most telling first."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -24,6 +25,10 @@ _EXTREME = ("huge", "tiny", "nan")
 _OWN_KERNELS = ("transposed", "strided", "channels-last")
 # A kernel may take the strides of one argument for those of another.
 _ALONE = ("transposed", "sliced", "swapped", "strided", "broadcast")
+# A fault that one combination of lengths in eight shows is missed by one seed in 25.
+_COMBINATIONS = 24
+# A broadcast has other values, which are degenerate over a long axis.
+_KEEPING = [layout for layout in LAYOUTS if layout != "broadcast"]
 _ON_VECTORS = ("zeros", "ties", "offset", "inf", "nan")
 
 
@@ -72,14 +77,18 @@ class SampleGenerator:
         yield from self._laid_out(laid)
         for short in shapes.short():
             yield short
+            is_lone = self.went_well and all(short.arrays[at].size == 1 for at in space.free)
+            # A single row or column counts as contiguous whatever its stride.
+            if self.went_well and not shapes.interpreted:
+                yield from self._laid_out(replace(short, gradients=False), ["sliced"])
             # A lone element skips the loops, and whatever guards are in them.
-            if self.went_well and all(short.arrays[at].size == 1 for at in space.free):
+            if is_lone:
                 yield from self._edges(short, lambda family: family is values.ALL_ZEROS)
         yield from indices.samples(self._inference, base, vectors)
         yield from indices.unused(self._inference)
         yield from shapes.packed()
         yield from shapes.unlike()
-        yield from self._ways(base)
+        yield from self._ways(base, vectors)
         edged = vectors[0] if uniform and vectors else base
         # A run of an interpreted kernel takes as long as a hundred others.
         frugal = shapes.interpreted and not self._strict
@@ -89,7 +98,7 @@ class SampleGenerator:
             yield long
             if is_longest and self.went_well:
                 yield from self._on_long_axis(long)
-        yield from shapes.between()
+        yield from (*shapes.narrowest(), *shapes.between())
         yield from self._crossed(edged)
         if frugal:
             last = self._edges(
@@ -100,7 +109,8 @@ class SampleGenerator:
         yield from self._edges(
             edged, lambda it: not (self._sparing and it.cause in _EXTREME), alone=True
         )
-        yield from self._laid_out(laid, alone=True)
+        yield from self._laid_out(laid, _ALONE, alone=True)
+        yield from self._combined()
         yield from shapes.empty()
         for ranked in shapes.other_ranks():
             yield ranked
@@ -109,7 +119,14 @@ class SampleGenerator:
             vector = replace(vector, gradients=not (at and self._sparing))
             yield from self._edges(vector, lambda family: family.cause in _ON_VECTORS)
         for edge in self._edges(base, lambda family: family.laid_out):
-            yield from self._laid_out(replace(edge, gradients=False))
+            yield from self._laid_out(replace(edge, gradients=False), _OWN_KERNELS)
+
+    def _combined(self) -> Iterator[Sample]:
+        """Random shapes, each also in one of the layouts."""
+        for sample in islice(self._shapes.together(), _COMBINATIONS):
+            yield (sample := replace(sample, gradients=bool(self._subject.against)))
+            if self.went_well and (layouts := list(self._laid_out(sample, _KEEPING))):
+                yield layouts[self._space.random.integers(len(layouts))]
 
     def _rescaled_example(self) -> Iterator[Sample]:
         space = self._space
@@ -142,11 +159,13 @@ class SampleGenerator:
         if any(array.itemsize < 4 for array in long.arrays):
             yield from self._with(long, values.POSITIVE)
 
-    def _ways(self, base: Sample) -> Iterator[Sample]:
+    def _ways(self, base: Sample, vectors: Sequence[Sample]) -> Iterator[Sample]:
         for way in ["refilled"] if self._subject.eager else WAYS:
             inputs = [base]
             if way == "aliased":
                 inputs = list(self._crossed(base))[:1]
+            elif way == "surrounded":
+                inputs += vectors
             elif way == "autocast":
                 inputs += self._edges(base, lambda family: family.cause == "large", alone=True)
             unguarded = self._inference.cautious and way in ("mixed-dtypes", "far-stride")
@@ -208,7 +227,9 @@ class SampleGenerator:
             picks = {at: space.random.choice(_PAIRED, plain.arrays[at].shape) for at in numbers}
             yield Sample(space.confined(plain.arrays, picks), "round", "round numbers in pairs")
 
-    def _laid_out(self, plain: Sample, *, alone: bool = False) -> Iterator[Sample]:
+    def _laid_out(
+        self, plain: Sample, layouts: Iterable[str] = LAYOUTS, *, alone: bool = False
+    ) -> Iterator[Sample]:
         subject, space = self._subject, self._space
         if subject.eager or not subject.call.framework.has_strides:
             return
@@ -220,7 +241,7 @@ class SampleGenerator:
         # A broadcast repeats values, which only ordinary data can bear.
         bound = [*subject.writable, *(at for at, domain in space.domains.items() if domain.into)]
         repeatable = [at for at in inputs if space.roles[at] is Role.DATA and at not in bound]
-        for layout in _ALONE if alone else LAYOUTS if plain.ordinary else _OWN_KERNELS:
+        for layout in layouts:
             able = inputs if layout != "broadcast" else repeatable
             if alone and layout == "strided":  # The other layouts leave a vector as it is.
                 able = [at for at in able if plain.arrays[at].ndim == 1]

@@ -319,7 +319,10 @@ class GradientChecks:
                 )
                 numbers = gradient[place], other[place], rule.atol
                 defect = self._claimed(message, variable, place, *numbers)
-                return replace(defect, evidence=Evidence.CONTRADICTION)
+                # A NaN that goes in may spread to its gradient or not, but two numbers contradict.
+                spreads = np.isnan(rule.point.centre[place]) and np.isnan(numbers[:2]).any()
+                evidence = Evidence.SHARED if spreads else Evidence.CONTRADICTION
+                return replace(defect, evidence=evidence)
         return None
 
     def _defect(self, point: Point, violation: Violation) -> Defect:

@@ -15,7 +15,8 @@ from opvet.sweep.space import MOST_ELEMENTS, Group, Shape
 from opvet.sweep.subject import NO_ANSWER, operator_errors
 
 # Just past powers of two, where blocks end, 16-bit indices overflow, and a grid reaches its limit.
-_LADDER = (131, 259, 515, 1031, 4099, 16451, 32835, 65603)
+GRID = 65603
+_LADDER = (131, 259, 515, 1031, 4099, 16451, 32835, GRID)
 # Work is counted at these lengths, each four times the last, and estimated for the others.
 _COUNTED = (8, 32, 128, 512)
 # The limits of one run. The bytes are for its largest tensor, and there are a few such at a time.

@@ -10,7 +10,9 @@ _ACCIDENTS = (
     *(ZeroDivisionError, OverflowError, UnboundLocalError),
 )
 # A precondition is worded as a demand. "Must match" is PyTorch's word for shapes that collide.
-_DEMAND = re.compile(r"(?i)must(?! match)|should|expect|requir|support|implemented|allowed|can't")
+_DEMAND = re.compile(
+    r"(?i)must(?! match)|should|expect|requir|support|implemented|allowed|can't|exceed|at most"
+)
 _FAILED_LAUNCH = re.compile(r"CUDA error|\[CUDA\]|illegal memory|invalid configuration|launch fail")
 _NO_MEMORY = re.compile(
     r"(?i)bad_alloc|MemoryError|out of memory|allocate memory|RESOURCE_EXHAUSTED"

@@ -42,10 +42,6 @@ class Refusals:
             batches = [group for group in space.groups if (0, -rank) in group.dims]
             other = VECTOR if space.base[0][0] == 1 else 1
             self._taken |= {tuple(group.resized(space.base, other)) for group in batches}
-        # NumPy slices and pads where a framework refuses, so only a reference of the operator's own
-        # kind shows that the shortest axes are valid.
-        if subject.against:
-            self._taken.add(tuple(space.all_at(1)))
         self.unexplained = 0
         """How many errors stated no precondition, at inputs that may have an answer."""
 
@@ -85,6 +81,9 @@ class Refusals:
             valid, self.unexplained = False, self.unexplained + 1
         if valid:
             certain = owed or is_failed_launch(refusal) or sample.cause == "packed"
+            # NumPy slices and pads where a framework refuses. A reference of the operator's own
+            # kind shows that any length is valid.
+            certain |= self._subject.against is not None
             self._suspects.append(
                 (stage, sample, raised(self._subject, sample, stage, refusal), certain)
             )

@@ -11,7 +11,7 @@ import numpy as np
 
 from opvet.compare.precision import Array
 from opvet.sweep.infer import Inference
-from opvet.sweep.lengths import is_interpreted, longest, slim_shapes
+from opvet.sweep.lengths import GRID, is_interpreted, longest, slim_shapes
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import VECTOR, Group, Role, Shape
 from opvet.sweep.subject import NO_ANSWER, Arrays, OpUnderTest, operator_errors
@@ -25,7 +25,9 @@ ROOMY_ELEMENTS = 1 << 15
 # and whole blocks of any size.
 _BLOCKS = (256, 257, 255, 64, 200, 4096)
 # Kernels are chosen by size, and these fall into the powers of two that the others leave out.
-_BETWEEN = (3, 12, 24, 40, 96, 515, 1031, 2560, 12288)
+_BETWEEN = (3, 12, 24, 40, 96, 520, 1031, 3000, 12288)
+# Lengths that axes take together: none to speak of, tails of every width, blocks, and several.
+_TOGETHER = (1, 1, 2, 3, 5, 8, 17, 32, 33, 48, 64, 65, 100, 128, 130, 192, 300, 1024, 1100)
 # Just past 2^14 and 2^15, where XLA starts to split rows of float64 and of float32.
 _SPLIT_ROWS = (16451, 32835)
 # The chunk of most kernels for packed sequences.
@@ -105,8 +107,7 @@ class Shapes:
             shapes = space.base
             for at, (group, limit) in enumerate(limits.items()):
                 shapes = group.resized(shapes, min(length + 2 * at, limit or 1))
-            work = math.prod(group.length(shapes) for group in limits)
-            if space.fits(shapes, ROOMY_ELEMENTS) and work < 16 * ROOMY_ELEMENTS:
+            if self._is_cheap(shapes):
                 if self._inference.takes((sample := self.plain(shapes)).arrays):
                     yield sample, False
                 return
@@ -119,6 +120,41 @@ class Shapes:
                     sample = self.plain(group.resized(self._thin, length))
                     is_short = length < _BLOCKS[-1]
                     yield replace(sample, gradients=bool(self._subject.against and is_short))
+
+    def narrowest(self) -> Iterator[Sample]:
+        """An axis that has stopped short of a grid's limit may reach it if the others are 1."""
+        space, inference = self._space, self._inference
+        if not self._subject.reference or self._few or self.interpreted:
+            return
+        for group, limit in self._limits.items():
+            shapes = space.all_at(1)
+            may_grow = 0 < limit < GRID and inference.takes(space.draw(group.resized(shapes, 2)))
+            if may_grow and longest(inference, group, shapes, interpreted=False) == GRID:
+                yield replace(self.plain(group.resized(shapes, GRID)), gradients=False)
+
+    def together(self) -> Iterator[Sample]:
+        """Random lengths for all axes at once, without end. Many faults need two to meet."""
+        space, limits = self._space, self._limits
+        if not self._subject.reference or self._few or self.interpreted or len(limits) < 2:
+            return
+        while True:
+            shapes, groups = space.all_at(1), list(limits)
+            for at in space.random.permutation(len(groups)).tolist():
+                usual, most = (
+                    groups[at].length(space.base),
+                    min(max(limits[groups[at]], VECTOR), groups[at].most),
+                )
+                options = [
+                    groups[at].resized(shapes, n) for n in (usual, usual, *_TOGETHER) if n <= most
+                ]
+                cheap = [it for it in options if self._is_cheap(it)] or [shapes]
+                shapes = cheap[space.random.integers(len(cheap))]
+            yield self.plain(shapes)
+
+    def _is_cheap(self, shapes: Sequence[Shape]) -> bool:
+        """At worst, as in a matrix product, the work grows with every axis."""
+        work = math.prod(group.length(shapes) for group in self._limits)
+        return self._space.fits(shapes, ROOMY_ELEMENTS) and work < 16 * ROOMY_ELEMENTS
 
     def empty(self) -> Iterator[Sample]:
         space = self._space

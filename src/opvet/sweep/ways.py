@@ -16,7 +16,7 @@ from opvet.compare.precision import Array, DType, category, coarsest, is_inexact
 from opvet.compare.scan import identical, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.frameworks.layout import placed
+from opvet.frameworks.layout import aligned, placed
 from opvet.frameworks.protocol import Function
 from opvet.repro.script import far_strides
 from opvet.sweep.probe import rough_bound, roughly_equal
@@ -37,6 +37,8 @@ Variants: TypeAlias = Iterator[tuple[str, Callable[[], Outputs]]]
 
 # An operator may refuse the other ways with any error.
 OWED_WAYS = ("address", "no-grad")
+# A kernel loads no more than this many elements beyond a short row.
+_BLOCK = 1024
 _AUTOCAST_DTYPE = np.dtype(ml_dtypes.bfloat16)
 
 
@@ -142,6 +144,22 @@ def _with_far_rows(subject: OpUnderTest, arrays: Arrays) -> Variants:
                 yield how, partial(subject.run_on, tensors)
 
 
+def _among_nans(subject: OpUnderTest, arrays: Arrays) -> Variants:
+    """A kernel that loads a whole block and multiplies the surplus by zero depends on its luck."""
+    call = subject.call
+    if not call.framework.keeps_arrays(call.templates[0]):
+        return
+    tensors = call.tensors({}, arrays)
+    for at in _floats(subject, arrays):
+        array = arrays[at]
+        memory = aligned(array.size + 2 * _BLOCK, array.dtype)
+        memory[:] = np.nan
+        memory[_BLOCK:-_BLOCK] = array.ravel()
+        whole = call.framework.from_numpy(memory, tensors[at])
+        tensors[at] = whole[_BLOCK:-_BLOCK].reshape(array.shape)
+    yield "With NaN in the memory before and after the inputs", partial(subject.run_on, tensors)
+
+
 def _under(
     context: AbstractContextManager[object], subject: OpUnderTest, arrays: Arrays
 ) -> Outputs:
@@ -242,6 +260,7 @@ WAYS: Mapping[str, Callable[[OpUnderTest, Arrays], Variants]] = {
     "training": _in_training,
     "address": _at_an_odd_address,
     "far-stride": _with_far_rows,
+    "surrounded": _among_nans,
     "aliased": _aliased,
     "refilled": _reusing_buffers,
     "mixed-dtypes": _with_one_dtype_apart,
