@@ -32,8 +32,8 @@ _FLOOR_ROUNDINGS = {8: 4, 16: 4, 32: 256, 64: 2**23}
 _MARGIN = {8: 1, 16: 2, 32: 4, 64: 4}
 # At ordinary values, a formula that loses more than this share is no longer merely imprecise.
 SLIGHT_AT_ORDINARY = 2.0**-6
-# A move by this share takes a problem well away from a singular one that it lay beside.
-_AWAY = 2.0**-5
+# One of so many moves by this share takes a problem well away from a singular one beside it.
+_MOVES, _AWAY = 3, 2.0**-5
 # `exp(x) - 1` is useless beside a tiny x. A formula that is so for fewer inputs has a branch.
 _MOSTLY = 0.75
 
@@ -223,11 +223,15 @@ class ValueOracle:
         """
         if self._properties.pointwise or not self._sample.ordinary or not self._standard.wide:
             return False
-        nearby = all_perturbed(self._sample.arrays, _AWAY, np.random.default_rng(0))
-        got, wanted = (self._output(run, nearby) for run in (self._subject.run, self._standard.run))
-        if got is None or wanted is None:
-            return False
-        return bool(self._near(got, wanted, SLIGHT_AT_ORDINARY)[suspects].all())
+        random, runs = np.random.default_rng(0), (self._subject.run, self._standard.run)
+        for _ in range(_MOVES):
+            nearby = all_perturbed(self._sample.arrays, _AWAY, random)
+            got, wanted = (self._output(run, nearby) for run in runs)
+            if got is None or wanted is None:
+                return False
+            if not (suspects := suspects & ~self._near(got, wanted, SLIGHT_AT_ORDINARY)).any():
+                return True
+        return False
 
     @cached_property
     def _is_exact(self) -> Array:
