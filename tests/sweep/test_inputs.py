@@ -597,3 +597,22 @@ def test_a_small_budget_is_spent_on_the_most_telling_inputs(found):
 def test_a_shrunk_length_still_shows_the_block(found):
     fn, example, options = at_lengths(lambda n: n % 4)(True)
     assert "float32 (5,)" in found(fn, *example, order=0, **options)["value-length"]
+
+
+@pytest.mark.parametrize("bakes_in", [True, False])
+def test_one_compiled_function_is_called_with_each_value(bakes_in, monkeypatch, found):
+    def compiled(self, function, any_values=False):
+        calls = []
+
+        def program(given):
+            calls.append(given)
+            return function([given[0], calls[0][1]] if any_values and bakes_in else given)
+
+        return program
+
+    monkeypatch.setattr("opvet.frameworks.torch.adapter.Adapter.compiled", compiled)
+    options = {"kwargs": {"y": 2}, "attributes": {"y": [3]}, "compiled": True, "inputs": 2}
+    if bakes_in:
+        assert "then called with y=3" in found(product, X, **options)["compiled-value-state"]
+    else:
+        assert opvet.check(product, X, **options)

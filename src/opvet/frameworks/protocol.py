@@ -15,6 +15,7 @@ from opvet.findings import UsageError
 Tensor: TypeAlias = Any
 Function: TypeAlias = Callable[[Sequence[Tensor]], dict[str, Tensor]]
 """An operator with its nesting removed: tensors in, tensors by name out."""
+Program: TypeAlias = Callable[[list[Any]], Any]
 Pull: TypeAlias = Callable[[dict[str, Tensor]], Sequence[Tensor | None]]
 
 
@@ -171,8 +172,11 @@ class Framework(ABC):
         """Like `from_numpy`, in memory from the allocator that serves operators' results."""
         return self.from_numpy(array.copy(), like)
 
-    def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
-        """`function` under the framework's compiler, for one set of shapes and dtypes."""
+    def compiled(self, function: Program, *, any_values: bool = False) -> Program:
+        """`function` under the framework's compiler, for one set of shapes and dtypes.
+
+        With `any_values`, the numbers that it is given may change from call to call.
+        """
         raise UsageError(f"{self.name} has no compiler. Leave compiled= out.")
 
     def without_gradients(self) -> AbstractContextManager[object]:

@@ -16,6 +16,7 @@ from opvet.sweep.attributes import other_values
 from opvet.sweep.binding import BUDGET, config_for
 from opvet.sweep.engine import Sweep
 from opvet.sweep.results import Summary
+from opvet.sweep.reuse import reused_program
 from opvet.sweep.variations import examples_of
 
 __tracebackhide__ = True
@@ -60,9 +61,10 @@ def check(
     given, is_exact = Arguments(fn, example, kwargs), ref is None and against is None
     bind = partial(config_for, ref=ref, against=against, order=highest, compiled=compiled)
     bind = partial(bind, wrt=wrt, inplace=inplace, domain=domain, rtol=rtol)
+    examples = examples_of(given, dtypes, attributes or {}, exact=is_exact)
     configs = [
         (replace(bind(arguments), budget=inputs, autocast=autocast), title)
-        for title, arguments in examples_of(given, dtypes, attributes or {}, exact=is_exact)
+        for title, arguments in examples
     ]
     first = configs[0][0].subject
     with closing(first.call.framework.configurations()) as tunings:
@@ -71,6 +73,8 @@ def check(
                 sweep.add(config, ", ".join(filter(None, (title, tuning))))
     for config, title in other_values(given, first, bind, attributes or {}):
         sweep.add(config, title)
+    if compiled and attributes and (finding := reused_program(examples)):
+        sweep.fail(finding, "compiled-value-state")
     parameters = highest and first.call.parameters
     if highest and (order or wrt is not None) and not (sweep.has_gradient or parameters):
         message = (

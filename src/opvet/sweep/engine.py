@@ -104,7 +104,7 @@ class Sweep:
         except Mismatch as mismatch:
             if not title:
                 raise
-            self._fail(mismatch.findings[0])
+            self.fail(mismatch.findings[0])
         except Inconclusive as doubt:
             self.doubt(*doubt.findings)
         finally:
@@ -165,15 +165,16 @@ class Sweep:
             with suppress(Discarded):
                 subject.expect(subject.call.inputs)
                 cause = type(refusal.__cause__).__name__
-                self._fail(Finding("error", f"{text}\n  The reference has an answer.", cause=cause))
+                self.fail(Finding("error", f"{text}\n  The reference has an answer.", cause=cause))
                 return
         if not self._title:
             raise refusal.__cause__ or refusal from None
         advice = "Mend it, or leave that out of dtypes= or attributes=."
         self.doubt(Finding("unsupported", f"{text}\n  {advice}"))
 
-    def _fail(self, finding: Finding) -> None:
-        name = f"{VALUE}-{finding.kind}"
+    def fail(self, finding: Finding, name: str = "") -> None:
+        """Keep a fault at the example itself, for which there is nothing to shrink or save."""
+        name = name or f"{VALUE}-{finding.kind}"
         title = self._title and f", with {self._title}"
         message = f"{finding.message}\n  finding {name}, from the example{title}"
         self._findings.setdefault(name, NamedFinding(name, replace(finding, message=message)))

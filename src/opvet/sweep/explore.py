@@ -157,14 +157,17 @@ class Exploration:
         if derived and (large or half):
             order = min(order, 1)
         for level, stage in enumerate((GRADIENT, SECOND)[:order], 1):
+            # A second derivative is held to the backward's own slopes, so it is a separate matter.
             if self._is_explained(stage, sample):
-                return
+                continue
             # Each further dtype would cost a compilation, so there the slopes alone decide.
             if subject.eager or (derived and (level == 2 or self._is_rough)):
                 sample = replace(sample, thorough=False)
             gradients = GradientChecks(subject, sample, level, self.seed)
             if self._fails(stage, sample, gradients.defect):
-                return
+                if self.result.found[-1].defect.finding.kind != "gradient":  # It may have crashed.
+                    return
+                continue
             self._judged[stage] += gradients.judged
             self._is_rough |= level == 1 and gradients.runs > _SMOOTH_RUNS * len(subject.wrt)
             if gradients.doubts and not derived:

@@ -58,7 +58,7 @@ def contradiction(subject: OpUnderTest, sample: Sample) -> Finding | None:
         dtypes.append(_AUTOCAST_DTYPE)
     for how, run in WAYS[way](subject, arrays):
         try:
-            found = _disagreement(subject, how, run(), plain, dtypes)
+            found = disagreement(subject, how, run(), plain, dtypes)
         except Mismatch as mismatch:
             # A guarded kernel for one dtype has no other way to refuse the rest.
             if way != "mixed-dtypes":
@@ -82,13 +82,13 @@ def left_behind(subject: OpUnderTest, sample: Sample, before: Outputs) -> Findin
     shapes = ", ".join(shape_text(array.shape) for array in sample.earlier)
     how, dtypes = f"After an earlier call ({shapes})", [x.dtype for x in sample.arrays]
     with suppress(*NO_ANSWER):
-        found = _disagreement(subject, how, now := subject.run(sample.arrays), before, dtypes)
+        found = disagreement(subject, how, now := subject.run(sample.arrays), before, dtypes)
         if found and roughly_equal(now, subject.run(sample.arrays)):
             return found
     return None
 
 
-def _disagreement(
+def disagreement(
     subject: OpUnderTest, how: str, got: Outputs, plain: Outputs, dtypes: Sequence[DType]
 ) -> Finding | None:
     headline = f"{how}, the output of {subject.call.name} is wrong"

@@ -13,7 +13,14 @@ from opvet.compare.precision import Array, DType, is_inexact
 from opvet.compare.structure import Opened, leaves
 from opvet.frameworks.jax import widening
 from opvet.frameworks.jax.fusing import Fused
-from opvet.frameworks.protocol import Framework, Function, InputTypes, Linearization, Tensor
+from opvet.frameworks.protocol import (
+    Framework,
+    Function,
+    InputTypes,
+    Linearization,
+    Program,
+    Tensor,
+)
 
 _WIDE = frozenset(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
 # A compiled identity takes in a NumPy array five times faster than jnp.asarray does.
@@ -81,8 +88,8 @@ class Adapter(Framework):
         context: AbstractContextManager[object] = jax.enable_x64(True)
         return context
 
-    def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
-        compiled: Callable[[list[Any]], Any] = jax.jit(function)
+    def compiled(self, function: Program, *, any_values: bool = False) -> Program:
+        compiled: Program = jax.jit(function)
         return compiled
 
     def vmap(self, function: Function, axes: Sequence[int | None]) -> Function:

@@ -9,7 +9,7 @@ import paddle
 from opvet.compare.precision import Array, DType
 from opvet.frameworks.paddle import autograd, tensors
 from opvet.frameworks.patching import patch
-from opvet.frameworks.protocol import Framework, Function, InputTypes, Stored, Tensor
+from opvet.frameworks.protocol import Framework, Function, InputTypes, Program, Stored, Tensor
 
 # Paddle's Python functions cast and make tensors through these.
 _TAKE_A_DTYPE = ("cast", "full", "full_like", "empty", "empty_like", "arange", "linspace", "eye")
@@ -88,9 +88,9 @@ class Adapter(Framework):
     def can_fork(self, tensors: Sequence[Tensor]) -> bool:
         return all(self.owns(tensor) and tensor.place.is_cpu_place() for tensor in tensors)
 
-    def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    def compiled(self, function: Program, *, any_values: bool = False) -> Program:
         # Without the full graph, whatever cannot be captured silently runs eagerly.
-        compiled: Callable[[list[Any]], Any] = paddle.jit.to_static(function, full_graph=True)
+        compiled: Program = paddle.jit.to_static(function, full_graph=True)
         return compiled
 
     def without_gradients(self) -> Any:

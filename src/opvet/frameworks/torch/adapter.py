@@ -10,7 +10,7 @@ import torch
 from opvet.compare.precision import Array, DType
 from opvet.findings import UsageError
 from opvet.frameworks import triton
-from opvet.frameworks.protocol import Framework, Function, InputTypes, Stored, Tensor
+from opvet.frameworks.protocol import Framework, Function, InputTypes, Program, Stored, Tensor
 from opvet.frameworks.torch import autograd, dispatch, tensors, tf32, widening
 
 
@@ -84,13 +84,13 @@ class Adapter(Framework):
     def allocated(self, array: Array, like: Tensor) -> Tensor:
         return self.from_numpy(array, like).clone()
 
-    def compiled(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    def compiled(self, function: Program, *, any_values: bool = False) -> Program:
         def entry(arguments: list[Any]) -> Any:
             return function(arguments)
 
         # After a few compilations of one code object, Dynamo silently runs it eagerly.
         entry.__code__ = entry.__code__.replace()
-        compiled: Callable[[list[Any]], Any] = torch.compile(entry, dynamic=False)
+        compiled: Program = torch.compile(entry, dynamic=None if any_values else False)
         return compiled
 
     def without_gradients(self) -> Any:
