@@ -32,8 +32,9 @@ _FLOOR_ROUNDINGS = {8: 4, 16: 4, 32: 256, 64: 2**23}
 _MARGIN = {8: 1, 16: 2, 32: 4, 64: 4}
 # At ordinary values, a formula that loses more than this share is no longer merely imprecise.
 SLIGHT_AT_ORDINARY = 2.0**-6
-# One of so many moves by this share takes a problem well away from a singular one beside it.
-_MOVES, _AWAY = 3, 2.0**-5
+# A move by this share takes most problems well away from a singular one beside them. The search
+# ends after so many moves that have not.
+_AWAY, _MOVES = 2.0**-5, 3
 # `exp(x) - 1` is useless beside a tiny x. A formula that is so for fewer inputs has a branch.
 _MOSTLY = 0.75
 
@@ -202,7 +203,9 @@ class ValueOracle:
 
     def _near(self, one: Array, other: Array, share: float) -> Array:
         alike = (one == other) | np.isnan(one) & np.isnan(other)
-        scale = np.where(np.isfinite(self._wanted), self._envelope.scale, 0)
+        # Results that are all zero have no size of their own.
+        scale = self._envelope.scale if self._wanted.any() else self._properties.output_scale
+        scale = np.where(np.isfinite(self._wanted), scale, 0)
         return np.asarray(alike | (np.abs(one - other) <= share * scale))
 
     @property
@@ -224,14 +227,16 @@ class ValueOracle:
         if self._properties.pointwise or not self._sample.ordinary or not self._standard.wide:
             return False
         random, runs = np.random.default_rng(0), (self._subject.run, self._standard.run)
-        for _ in range(_MOVES):
+        fruitless = 0
+        while suspects.any() and fruitless < _MOVES:
             nearby = all_perturbed(self._sample.arrays, _AWAY, random)
             got, wanted = (self._output(run, nearby) for run in runs)
             if got is None or wanted is None:
                 return False
-            if not (suspects := suspects & ~self._near(got, wanted, SLIGHT_AT_ORDINARY)).any():
-                return True
-        return False
+            cleared = suspects & self._near(got, wanted, SLIGHT_AT_ORDINARY)
+            fruitless += bool(2 * cleared.sum() < suspects.sum())
+            suspects = suspects & ~cleared
+        return not suspects.any()
 
     @cached_property
     def _is_exact(self) -> Array:
