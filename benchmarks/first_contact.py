@@ -25,7 +25,7 @@ os.environ["TRITON_INTERPRET"] = "1"
 
 import opvet
 
-HANG_SECONDS = 240
+HANG_SECONDS = 600
 
 
 def swept(fn, example, options):

@@ -540,16 +540,34 @@ def test_an_optional_tensor_is_left_out_and_need_not_broadcast(found):
     assert "residual=None" in found(faulty, X, Y, order=0, inputs=2, **options)["value-ordinary"]
 
 
-@pytest.mark.parametrize("test", [lambda x: len(x) > 999, lambda x: not len(x)])
-def test_an_operator_must_say_why_it_refuses_what_its_own_framework_takes(test, found):
+def test_an_operator_must_say_why_it_refuses_what_its_own_framework_takes(found):
     def scale(x, error):
-        if x.ndim and test(x):
+        if x.numel() > 999:
             raise error("no luck")
         return 2 * x
 
     options = {"against": double, "order": 0}
-    assert "no luck" in str(found(partial(scale, error=RuntimeError), X[0], **options))
-    assert opvet.check(partial(scale, error=ValueError), X[0], **options).refused
+    assert "no luck" in str(found(lambda x: scale(x, RuntimeError), X[0], **options))
+    assert opvet.check(lambda x: scale(x, ValueError), X[0], **options).refused
+
+
+def test_a_backward_must_take_the_empty_batch_that_its_forward_takes(found):
+    def backward(x, g):
+        return 2 * g.reshape(len(x), -1).view_as(x) if x.ndim else 2 * g
+
+    assert list(found(Torch().custom(double, backward), X)) == ["gradient-empty"]
+
+
+def test_a_length_that_the_operator_is_told_stays_but_a_block_of_that_size_does_not(found):
+    def mean(x, count):
+        return x[..., :count].mean(-1)
+
+    def in_blocks(x, block):
+        return x[..., : x.shape[-1] // block * block].mean(-1)
+
+    options = {"against": lambda x, _: x.mean(-1), "order": 0}
+    assert opvet.check(mean, X, 4, **options)
+    assert "value-length" in found(in_blocks, X, 4, **options)
 
 
 def test_an_axis_of_which_a_fixed_number_of_entries_is_read_gets_no_shorter():

@@ -67,6 +67,21 @@ def other_values(
                 yield config, f"{name}={other!r}"
 
 
+def told_lengths(
+    given: Arguments, usual: OpUnderTest, bind: Callable[[Arguments], SweepConfig]
+) -> set[int]:
+    """Lengths that the operator takes from an integer argument, and its reference from the axis."""
+    lengths, told = {size for array in usual.call.inputs for size in array.shape}, set()
+    for slot, value in enumerate(given.values if usual.reference else ()):
+        if type(value) is int and value > 1 and value in lengths:
+            halved = bind(given.with_values({slot: value // 2}).with_parameters()).subject
+            wanted, got = _answer(usual, usual.expect), _answer(halved, halved.run)
+            is_ignored = roughly_equal(wanted, _answer(halved, halved.expect))
+            if is_ignored and got and not roughly_equal(got, _answer(usual, usual.run)):
+                told.add(value)
+    return told
+
+
 def _neighbours(name: str, value: Any, usual: OpUnderTest) -> list[Any]:
     shapes = [array.shape for array in usual.call.inputs]
     others: list[Any] = []

@@ -41,6 +41,7 @@ class Axes:
         # An axis as long as the offsets, or one shorter, may hold something for each sequence.
         frozen = {space.example[at].size - less for at in bounds for less in (0, 1)} - packed.keys()
         frozen |= {length for length, at in packed.items() if at not in space.packings}
+        frozen |= set(self._probe.subject.told)
         for index in space.free:
             shape = space.base[index]
             matrices = space.roles[index] is Role.PATTERN and index not in space.masks

@@ -66,6 +66,7 @@ def config_for(
     domain: Mapping[Key, Any] | None = None,
     kept: Sequence[str] | None = None,
     rtol: float | None = None,
+    told: Collection[int] = (),
 ) -> SweepConfig:
     """`arguments` have their parameters already. `kept` names the outputs that count."""
     if order not in (0, 1, 2):
@@ -80,7 +81,7 @@ def config_for(
             f"{call.name} was given no tensor, so there is nothing to derive inputs from. "
             "Pass an example after the function: check(fn, x, y)."
         )
-    subject = replace(subject, writable=writable.inputs, destroys=writable.words)
+    subject = replace(subject, writable=writable.inputs, destroys=writable.words, told=told)
     subject = replace(subject, rtol=(given_bound(rtol, None) or Bound()).relative)
     limits = by_slot(arguments, domain or {}, "domain", arguments.positions, "tensor")
     domains = {i: Domain.of(limits[at]) for i, at in enumerate(arguments.positions) if at in limits}

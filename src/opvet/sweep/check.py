@@ -12,7 +12,7 @@ from opvet.call.arguments import Arguments, Key, Keys
 from opvet.call.reference import Against
 from opvet.findings import Finding, UsageError
 from opvet.gradient import check_grad
-from opvet.sweep.attributes import other_values
+from opvet.sweep.attributes import other_values, told_lengths
 from opvet.sweep.binding import BUDGET, config_for
 from opvet.sweep.engine import Sweep
 from opvet.sweep.results import Summary
@@ -62,6 +62,7 @@ def check(
     bind = partial(config_for, ref=ref, against=against, order=highest, compiled=compiled)
     bind = partial(bind, wrt=wrt, inplace=inplace, domain=domain, rtol=rtol)
     examples = examples_of(given, dtypes, attributes or {}, exact=is_exact)
+    bind = partial(bind, told=told_lengths(given, bind(examples[0][1]).subject, bind))
     configs = [
         (replace(bind(arguments), budget=inputs, autocast=autocast), title)
         for title, arguments in examples

@@ -70,7 +70,7 @@ class Refusals:
         if sample.layout or sample.cause in OWED_WAYS:
             # Its contiguous copy was taken. Only a broadcast has other values than that.
             valid = sample.cause in ("ordinary", *OWED_WAYS) and sample.layout != "broadcast"
-        elif sample.is_empty_batch and (stage != VALUE or self._subject.against):
+        elif sample.is_empty_batch and stage != VALUE:
             valid = owed = are_finite([*(self._inference.tried(sample.arrays) or {}).values()])
         elif owed or self._subject.reference:
             valid = self._inference.has_answer(sample.arrays)

@@ -96,6 +96,8 @@ class OpUnderTest:
     wrt: Sequence[int] = ()
     constants: Sequence[float] = ()
     """Numbers that the operator was given or mentions: its thresholds may be among them."""
+    told: Collection[int] = ()
+    """Lengths that it is given as numbers too. Axes that are so long cannot vary."""
     eager: "OpUnderTest | None" = None
     """The uncompiled form, if this one is compiled."""
     properties: OpProperties = field(default_factory=OpProperties)
