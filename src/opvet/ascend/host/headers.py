@@ -45,11 +45,18 @@ _NAMES = {
         *_in(_SHARED, "util/opbase_export"),
         *_in(". aclnn", "opdev/platform"),
     ],
+    "atvoss.h": [
+        *_in("atvoss op_common/atvoss", "broadcast/broadcast_tiling elewise/elewise_tiling"),
+        *_in("tiling", "broadcast/broadcast_tiling"),
+    ],
     "builders.h": _BUILDERS,
     "graph.h": _in("graph", "graph operator tensor") + _in("ge", "ge_api_types"),
     "prototypes.h": _in("graph", "operator_reg"),
     "half.h": _in(_SHARED, "util/bfloat16 util/fp16"),
-    "library.h": [*_in("tiling", "tiling_api"), *_in("lib/math adv_api/math", _MATH_TILINGS)],
+    "library.h": [
+        *_in("tiling", "tiling_api"),
+        *_in("lib/math adv_api/math tiling/math", _MATH_TILINGS),
+    ],
     "tiling_questions.h": _in(_SHARED, "tiling_base_util"),
     "tiling_stages.h": _in(_SHARED, "tiling_base_class"),
 }

@@ -82,7 +82,7 @@ class HostSources:
         member, free = re.compile(rf"\b{scope}::{name}{body}"), re.compile(rf"[\s*&]{name}{body}")
         return [
             path
-            for path in self._nearby
+            for path in [*self._nearby, *self._for_other_chips]
             if member.search(code := read_source(path).bare_code)
             or (free.search(code) and re.search(rf"\bnamespace [\w:]*{scope}\b", code))
         ]
@@ -94,6 +94,13 @@ class HostSources:
     @cached_property
     def _own(self) -> list[Path]:
         return [x for x in _sources_in(self.operator / "op_host") if self._is_for_the_chip(x)]
+
+    @cached_property
+    def _for_other_chips(self) -> list[Path]:
+        """Code for all chips may call into these. One that registers a tiling would replace it."""
+        left_out = (x for x in _sources_in(self.operator / "op_host") if x not in self.files)
+        registers = re.compile(_REGISTERS["tiling"].format(name=r"\w+")).search
+        return [path for path in left_out if not registers(read_source(path).bare_code)]
 
     @cached_property
     def _dependencies(self) -> list[Path]:

@@ -100,7 +100,9 @@ std::string TypeUtils::DataTypeToSerialString(DataType type) {
   return type < std::size(kTypeNames) ? kTypeNames[type] : "UNDEFINED";
 }
 
-std::string TypeUtils::FormatToSerialString(Format format) {
+std::string TypeUtils::FormatToSerialString(Format format) { return GetFormatName(format); }
+
+const char* GetFormatName(Format format) {
   return format < std::size(kFormatNames) ? kFormatNames[format] : "RESERVED";
 }
 

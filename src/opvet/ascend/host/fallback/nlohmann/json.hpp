@@ -30,6 +30,9 @@ class json {
   bool is_number_integer() const { return type_ == value_t::number_integer; }
   bool is_number() const { return is_number_integer() || type_ == value_t::number_float; }
 
+  bool operator==(const char* text) const { return is_string() && text_ == text; }
+  bool operator!=(const char* text) const { return !(*this == text); }
+
   size_t size() const { return is_object() || is_array() ? items_.size() : !is_null(); }
   bool empty() const { return size() == 0; }
   auto begin() const { return items_.begin(); }

@@ -150,6 +150,7 @@ class TilingContext : public ContextWithTensors<StorageShape> {
  public:
   const StorageShape* GetOutputShape(size_t index) const { return ShapeOf(node.outputs.At(index)); }
   bool InputIsView(size_t) const { return false; }
+  const Stride* GetInputStride(size_t index) const;
   fe::PlatFormInfos* GetPlatformInfo() const { return tiling.platform; }
   int32_t GetDeterministic() const { return tiling.deterministic; }
   int32_t GetDeterministicLevel() const { return tiling.deterministic_level; }

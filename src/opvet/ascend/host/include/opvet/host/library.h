@@ -42,7 +42,7 @@
 namespace AscendC {
 
 using TensorShape = ge::Shape;
-enum class ReducePattern { AR, RA };
+enum class ReducePattern { AR, RA, R, ARA, RAR };
 enum class TopKMode { TOPK_NORMAL, TOPK_NSMALL };
 
 OPVET_LIBRARY_WITHOUT_STRUCTS(OPVET_SCRATCH_SIZES)

@@ -117,4 +117,8 @@ std::string ToString(const std::vector<const gert::Shape*>& shapes);
 
 #define OP_LOGE_FOR_INVALID_ARGUMENT_WITH_REASON(who, name, reason) \
   OP_LOGE(who, "%s is invalid: %s", name, reason)
+#define OP_LOGE_FOR_INVALID_CONFIG(who, file, ...) OPVET_LOG_EXPECTED("setting", who, __VA_ARGS__)
+#define OP_LOGE_FOR_INVALID_CONFIG_WITH_REASON(who, file, ...) \
+  OPVET_LOG_REASON("setting", who, __VA_ARGS__)
+#define OP_LOGE_FOR_INVALID_CONFIGS_WITH_REASON OP_LOGE_FOR_INVALID_CONFIG_WITH_REASON
 #define OP_LOGE_WITH_INVALID_INPUT(who, name) OP_LOGE(who, "%s is invalid", name)

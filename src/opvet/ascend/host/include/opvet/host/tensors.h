@@ -144,8 +144,14 @@ class Tensor : private StorageShape, public CompileTimeTensorDesc {
   size_t bytes_ = 0;
 };
 
-// A tensor with strides. Only contiguous tensors are modelled.
+// Only contiguous tensors are modelled, so these two only let code build.
 class TensorV2;
+
+class Stride {
+ public:
+  size_t GetDimNum() const;
+  int64_t GetStride(size_t at) const;
+};
 
 template <typename T>
 class Range {

@@ -68,6 +68,7 @@ enum Format { OPVET_FORMATS(OPVET_ENUMERATOR) FORMAT_END, FORMAT_MAX = 0xff };
 
 int GetSizeByDataType(DataType type);
 int64_t GetSizeInBytes(int64_t count, DataType type);
+const char* GetFormatName(Format format);
 inline int32_t GetPrimaryFormat(int32_t format) { return format & 0xff; }
 inline int32_t GetSubFormat(int32_t format) { return (format >> 8) & 0xffff; }
 
