@@ -182,6 +182,25 @@ def test_the_far_tail_of_an_activation_is_no_fault():
     assert blamed(cut_off, x, against=nn.GELU()) == [("",)]
 
 
+def test_a_slope_that_no_sum_would_notice_is_no_fault():
+    def floored(least):
+        return Applying(lambda x: Floored.apply(x, least))
+
+    class Floored(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, least):
+            ctx.save_for_backward(result := x.clamp(min=least).exp())
+            return result
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0], None
+
+    x = torch.tensor([-70.0, -9.0, -1.0, 0.0, 0.5], dtype=torch.float64)
+    assert opvet.locate(floored(-64), x).checked == [""]
+    assert blamed(floored(-8), x) == [("",)]
+
+
 def test_a_compiled_model_whose_values_cannot_be_compared_is_inconclusive(fails):
     def backend(graph, _):
         return lambda *inputs: (torch.rand(1), graph(*inputs))[1]

@@ -1,6 +1,6 @@
 """Put one module to the checks of values and gradients, at the inputs that it had in the model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -12,7 +12,7 @@ from opvet.call.constants import with_varied_parameters
 from opvet.call.reference import TensorReference
 from opvet.call.repeat import draw_differently, randomness
 from opvet.call.writes import change_text, modified
-from opvet.compare.precision import is_inexact, widen
+from opvet.compare.precision import Array, is_inexact, typical, widen
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
 from opvet.forward.errors import are_plainly_right
 from opvet.forward.reference import check_against_reference
@@ -255,6 +255,20 @@ class Trial:
             # Rounding makes stairs of a tail such as 1 + erf(x), so float64 has the last word.
             try:
                 with backward_errors(call):
-                    check_call(replace(call, inputs=list(map(widen, call.inputs))), used)
+                    check_call(_widened_and_summed(call, backward.outputs), used)
             except (Verdict, OperatorRaised):
                 raise mismatch from None
+
+
+def _widened_and_summed(call: Call, outputs: Mapping[str, Array]) -> Call:
+    """The call in float64, with each result added to a large one of its kind, as in the model.
+
+    Differences then see nothing of an element that no sum would notice, such as one of 1e-28.
+    """
+    sizes = {name: typical(output, 1) for name, output in outputs.items()}
+
+    def function(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        results = call.function(tensors).items()
+        return {name: it + sizes[name] if name in sizes else it for name, it in results}
+
+    return replace(call, function=function, inputs=list(map(widen, call.inputs)))
