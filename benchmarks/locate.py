@@ -192,8 +192,8 @@ def places(model, args, kwargs):
     for path, layer in model.named_modules() if is_torch else model.named_sublayers():
 
         def note(layer, inputs, result, path=path):
-            kinds = ["value", "gradient"] * has_tracked(result) + ["argument"] * has_tracked(inputs)
-            found.update({(path, kind): layer for kind in kinds})
+            kinds = ["value", "gradient"] + ["argument"] * has_tracked(inputs)
+            found.update({(path, kind): layer for kind in kinds if has_tracked(result)})
 
         hook = layer.register_forward_hook if is_torch else layer.register_forward_post_hook
         handles.append(hook(note))

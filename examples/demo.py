@@ -1,4 +1,4 @@
-"""Check real operators on three frameworks, then catch two real faults and a planted one."""
+"""Check real operators on three frameworks, then catch two real faults and locate a planted one."""
 
 import logging
 import time
@@ -54,6 +54,11 @@ def fused_silu(x):
     return FusedSilu.apply(x)
 
 
+class Activation(torch.nn.Module):
+    def forward(self, x):
+        return fused_silu(x)
+
+
 def group_norm(x):
     return paddle.nn.functional.group_norm(x, 1)
 
@@ -80,3 +85,8 @@ print("A planted fault, and a test that could not have failed\n")
 show("a backward that drops a loop's tail", opvet.check_grad, fused_silu, x, expect="Mismatch")
 uniform = x.softmax(-1) / 10
 show("atol=0.01", opvet.assert_close, uniform * 0, uniform, atol=0.01, expect="Inconclusive")
+
+print("The same fault, somewhere in a model\n")
+linear = torch.nn.Linear
+model = torch.nn.Sequential(linear(1000, 40), Activation(), linear(40, 40), torch.nn.LayerNorm(40))
+show("which module is wrong?", opvet.locate, model, x[:4], expect="Mismatch")

@@ -8,10 +8,12 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/checks.md", "docs/quickstart.zh.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/checks.md", "docs/locate.md", "docs/quickstart.zh.md"]
+)
 def test_the_examples_run_and_call_opvet(page):
     source = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S))
-    assert "opvet.check" in source
+    assert "opvet.check" in source or "opvet.locate" in source
     exec(compile(source, page, "exec"), {})
 
 
