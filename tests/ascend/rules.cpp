@@ -490,8 +490,13 @@ RULE(TwoFillsOfOtherValues) {
   InitGlobalMemory(work[64], 64, 1 + wrong);  // race: HardEvent::MTE3_V
 }
 RULE(GatherInPlace) {
+  Plain(), Duplicate(t, 0, 256), t[128].ReinterpretCast<uint32_t>().SetValue(2, 4 * wrong);
+  Gather(t, t, t[128].ReinterpretCast<uint32_t>(), 0, 8);  // race: its own source
+}
+RULE(BroadcastInPlace) {
   Plain(), Duplicate(t, 0, 256);
-  Gather(t[wrong ? 0 : 8], t, t[128].ReinterpretCast<uint32_t>(), 0, 8);  // race: its own source
+  const uint32_t to[] = {8, 8}, row[] = {1, 8}, column[] = {8, 1};
+  wrong ? Broadcast<float, 2, 1>(t, t, to, column) : Broadcast<float, 2, 0>(t, t, to, row);  // race: its own source
 }
 RULE(BrcbInPlace) {
   Plain(), Duplicate(t, 0, 256);

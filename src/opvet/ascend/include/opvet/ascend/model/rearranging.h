@@ -25,6 +25,23 @@ OPVET_MODEL void Enumerate(Site site, Extent extent, Operand to, const void* fir
   WriteLocal(site, kVector, to.at, target, result);
 }
 
+// Pieces of `size` bytes move from `source` to `target`, in order. One that stays where it is
+// changes nothing, so only the others must keep off the source.
+inline void RequireSourceKept(Site site, Local to, const Spans& target, Local from,
+                              const Spans& source, int size) {
+  if (!Overlap(to, target, from, source)) return;
+  Spans changed;
+  const Span* read = source.begin();
+  int64_t done = 0;
+  for (const Span& span : target) {
+    for (int64_t at = span.offset; at < span.offset + span.bytes; at += size, done += size) {
+      if (done == read->bytes) ++read, done = 0;
+      if (to.address + at != from.address + read->offset + done) changed.Add(at, size);
+    }
+  }
+  RequireApart(site, to, changed, from, source);
+}
+
 // Writes one piece of `size` bytes from `from` for each byte offset at `listed` in `offsets`.
 inline void GatherPieces(Site site, Local to, const Spans& target, Local from, Local offsets,
                          const Spans& listed, int size) {
@@ -42,7 +59,7 @@ inline void GatherPieces(Site site, Local to, const Spans& target, Local from, L
     source.Add(offset, size);
   }
   ReadLocal(site, kVector, from, source, result, size);
-  RequireApart(site, to, target, from, source);
+  RequireSourceKept(site, to, target, from, source, size);
   for (int64_t at = 0; !places.defined && at < listed.bytes / 4; ++at) {
     if (const Shadow why = places.OfElement(at, 4)) result.Mark(at * size, size, why);
   }
@@ -167,7 +184,7 @@ OPVET_MODEL void BroadcastMatrix(Site site, Operand to, Matrix shape, Local from
   const Spans source = Restrided(shape.rows, shape.columns, given.rows == 1 ? 0 : given.columns,
                                  given.columns != 1, size);
   ReadLocal(site, kVector, from, source, result);
-  if (!trivial) RequireApart(site, to.at, Spans(source.bytes), from, source);
+  RequireSourceKept(site, to.at, Spans(source.bytes), from, source, size);
   WriteLocal(site, kVector, to.at, Spans(source.bytes), result);
 }
 
@@ -190,6 +207,7 @@ OPVET_MODEL void TransposeBlocks(Site site, Type type, BlockList to, BlockList f
   Issue(site, kVector);
   RequireType(site, type, kSigned | kTypes<int8_t, uint8_t, uint16_t, uint32_t>);
   const int size = SizeOf(type), bytes = size == 1 ? kBlockBytes / 2 : kBlockBytes;
+  const int lanes = bytes / size;
   if (size == 8) Fail(site, "dtype", "does not take ", NameOf(type));
   repeats = CheckedRepeats(site, repeats, kMostRepeats);
   for (int64_t repeat = 0; repeat < repeats; ++repeat) {
@@ -204,8 +222,8 @@ OPVET_MODEL void TransposeBlocks(Site site, Type type, BlockList to, BlockList f
                 kModelledBytes);
     for (int block = 0; block < kListedBlocks; ++block) {
       result.Resize(bytes);
-      for (int lane = 0; lane < bytes / size; ++lane) {
-        const int place = block * bytes / size + lane;
+      for (int lane = 0; lane < lanes; ++lane) {
+        const unsigned place = block * lanes + lane;
         result.Take(lane * size, sources[place % kListedBlocks], place / kListedBlocks * size,
                     size);
       }

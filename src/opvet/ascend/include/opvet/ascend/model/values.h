@@ -75,7 +75,11 @@ struct Block {
   }
   bool Bit(int64_t index) const { return bytes[index / 8] >> index % 8 & 1; }
   void Take(int64_t to, const Block& other, int64_t from, int64_t size) {
-    memcpy(&bytes[to], &other.bytes[from], size);
+    // One element is the usual size, and a copy of a constant size needs no call.
+    size == 2   ? memcpy(&bytes[to], &other.bytes[from], 2)
+    : size == 4 ? memcpy(&bytes[to], &other.bytes[from], 4)
+    : size == 1 ? memcpy(&bytes[to], &other.bytes[from], 1)
+                : memcpy(&bytes[to], &other.bytes[from], size);
     if (other.defined) return Mark(to, size, 0);
     std::copy_n(&other.shadow[from], size, Shadows() + to);
   }
