@@ -11,7 +11,10 @@ from opvet.toolchain.events import Event, stack_text, user_places
 
 _NAMESPACES = ("ge", "gert", "fe", "op", "ops", "Ops::Base", "platform_ascendc", "matmul_tiling")
 _HEADERS = re.compile(r"(op_common|op_host|util|base|ge|opdev|aclnn|runtime|external)/")
-_MACROS = re.compile(r"(OP|IMPL|GE|GELOG|REPORT|ASCENDC)_[A-Z_]+")
+# An operator's own structs share the namespace optiling with the toolkit's classes.
+_OTHER_NAMES = re.compile(
+    r"(OP|IMPL|GE|GELOG|GRAPH|REPORT|ASCENDC)_[A-Z_]+|optiling::(?!\w*(Info|TilingData)$)[A-Z]\w*"
+)
 
 
 def unsupported_calls(events: Sequence[Event]) -> list[Finding]:
@@ -34,7 +37,7 @@ def host_build_verdict(log: str) -> Verdict:
     """A first error for want of something that the toolkit would have is not the code's fault."""
     for error in read_errors(log)[:1]:
         is_in_a_namespace = error.name.startswith(tuple(f"{each}::" for each in _NAMESPACES))
-        if is_in_a_namespace or _HEADERS.match(error.name) or _MACROS.fullmatch(error.name):
+        if is_in_a_namespace or _HEADERS.match(error.name) or _OTHER_NAMES.fullmatch(error.name):
             places = (
                 (Place(error.position.file, error.position.line),) if error.position.file else ()
             )

@@ -1,7 +1,5 @@
 """Build an operator's host code, and ask it things."""
 
-import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,17 +15,14 @@ from opvet.ascend.host.messages import host_build_verdict, logged_errors
 from opvet.ascend.host.node import Node, Refusal, Tensors, Tiling, request_for
 from opvet.ascend.host.server import Server
 from opvet.ascend.host.sources import HostSources
-from opvet.ascend.host.structs import FieldValue, Struct, compiled_struct, declared_struct
+from opvet.ascend.host.structs import FieldValue
+from opvet.ascend.host.tiling_structs import TilingStructs
 from opvet.files import shown
 from opvet.findings import UsageError
-from opvet.toolchain.build import Built, build
-from opvet.toolchain.cache import store
+from opvet.toolchain.build import Built
 from opvet.toolchain.compiler import find_compiler
 from opvet.toolchain.events import Event
 from opvet.toolchain.steps import link
-
-_DEFAULT_STRUCT = re.compile(r"\bREGISTER_TILING_DEFAULT\s*\(\s*([\w:]+)")
-_PROBE = "opvet_probe"
 
 
 class Host:
@@ -48,14 +43,14 @@ class Host:
         self._sources = HostSources(folder.resolve(), chip, [each.resolve() for each in includes])
         if not self._sources.files:
             raise UsageError(f"{shown(folder)} has no op_host folder with C++ sources in it.")
-        self._steps, program = _build(self._sources, [f"-D{each}" for each in defines])
+        steps, program = _build(self._sources, [f"-D{each}" for each in defines])
         self._server = Server(program, chip, timeout)
         self._declared, _ = self._server.ask(b"describe")
         self._described = self._own_definition(self._declared["definitions"])
         self.definition = read_definition(self._described, chip)
         if not self._described["has_tiling"]:
             raise UsageError(f"No file near {shown(folder)} registers the operator's tiling.")
-        self._layouts: dict[str, Struct | None] = {}
+        self._structs = TilingStructs(steps, self.definition.name, self._declared["structs"])
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +77,7 @@ class Host:
         answer, events = self._server.ask(request_for("tile", self.definition, node))
         if answer["status"]:
             return _refusal("tiling", events)
-        key, declared = answer["key"], self._declared_struct(answer["key"])
+        key, declared = answer["key"], self._structs.declared_for(answer["key"])
         return Tiling(
             next(event.raw[0] for event in events if event.name == "data"),
             key,
@@ -107,30 +102,11 @@ class Host:
 
     def tiling_header(self, key: int) -> list[Path]:
         """What CANN would generate for the kernel, where the kernel does not name its struct."""
-        lines = []
-        if chosen := self._declared_struct(key):
-            structs = (inner for each in self._structs.values() for inner in each.with_nested())
-            # Those with no fields are the library's, which the kernel's side has itself.
-            lacking = (
-                x for x in structs if x.members and not self._definitions_of(x.name, "kernel")
-            )
-            declarations = {each.name: each.declaration for each in lacking}
-            lines = ["#include <cstdint>", *declarations.values()]
-            if not _DEFAULT_STRUCT.search(self._kernel_code):
-                lines.append(f"#define OpvetTiling {chosen.name}")
-        elif selected := self._instances.get(key, {}).get("struct"):
-            read = f"GET_TILING_DATA_WITH_STRUCT({selected}, name, address)"
-            lines = [f"#define GET_TILING_DATA(name, address) {read}"]
-        return [store("generated_tiling.h", "\n".join([*lines, ""]).encode())] if lines else []
+        return self._structs.kernel_header(key, self._instances.get(key, {}).get("struct", ""))
 
     def fields(self, tiling: Tiling) -> dict[str, FieldValue]:
         """The tiling's data by name. It is empty if its struct cannot be found."""
-        named = [tiling.struct, *_DEFAULT_STRUCT.findall(self._kernel_code)]
-        name = next(filter(None, named), "")
-        if name not in self._layouts:
-            declared = {each.name: each for each in self._structs.values()}
-            self._layouts[name] = declared.get(name) or self._plain_struct(name)
-        layout = self._layouts[name]
+        layout = self._structs.layout(tiling.struct)
         return layout.values(tiling.data) if layout else {}
 
     def _own_definition(self, definitions: Sequence[Described]) -> Described:
@@ -161,36 +137,6 @@ class Host:
             if Path(file).resolve() == self._sources.key_header:
                 return {each["key"]: each for each in instances}
         return {}
-
-    @cached_property
-    def _structs(self) -> dict[str, Struct]:
-        """Those that macros declare, by the name of the operator, or of one of its keys."""
-        owned = re.compile(rf"{self.definition.name}(_\d+\w*)?").fullmatch
-        return {x: declared_struct(y) for x, y in self._declared["structs"].items() if owned(x)}
-
-    def _declared_struct(self, key: int) -> Struct | None:
-        name = self.definition.name
-        return self._structs.get(f"{name}_{key}") or self._structs.get(name)
-
-    @cached_property
-    def _kernel_code(self) -> str:
-        return "".join(file.bare_code for file in self._sources.kernel_files.values())
-
-    def _definitions_of(self, struct: str, side: str) -> list[Path]:
-        sources = self._sources
-        files = sources.kernel_files if side == "kernel" else sources.read(sources.files)
-        defines = re.compile(rf"\b(struct|class)\b[^;{{}}]*\b{re.escape(struct)}\s*[{{:]").search
-        codes = {path: file.bare_code for path, file in files.items()}
-        return [path for path, code in codes.items() if struct in code and defines(code)]
-
-    def _plain_struct(self, name: str) -> Struct | None:
-        """Only the compiler knows its layout, and says it in debugging information."""
-        for path in self._definitions_of(name.partition("<")[0].rpartition("::")[2], "host"):
-            probe = store("probe.cpp", os.fsencode(f'#include "{path}"\n{name} {_PROBE};\n'))
-            step = self._steps.compile(probe, "-g")
-            if compiled := build([step])[step].path:
-                return compiled_struct(compiled, _PROBE)
-        return None
 
 
 def _build(sources: HostSources, defines: Sequence[str]) -> tuple[HostSteps, Path]:

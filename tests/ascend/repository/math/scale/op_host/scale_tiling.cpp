@@ -6,6 +6,9 @@
 
 namespace optiling {
 
+// A tiling that subtracts this from the buffer must get what it gets with the toolkit.
+static_assert(sizeof(Split) == 216 + 32);
+
 ge::graphStatus TileWithRegisters();
 
 struct NewestTiling {

@@ -1,0 +1,80 @@
+"""Which struct holds an operator's tiling data, and what its kernel must be told of that."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from opvet.ascend.host.building import HostSteps
+from opvet.ascend.host.debug_info import compiled_struct
+from opvet.ascend.host.definition import Described
+from opvet.ascend.host.structs import Struct, declared_struct
+from opvet.toolchain.build import build
+from opvet.toolchain.cache import store
+from opvet.toolchain.sources import SourceFile
+
+_DEFAULT_STRUCT = re.compile(r"\bREGISTER_TILING_DEFAULT\s*\(\s*([\w:]+)")
+_PROBE = "opvet_probe"
+
+
+class TilingStructs:
+    """Either macros declare a struct on the host, or both sides share a plain one."""
+
+    def __init__(
+        self, steps: HostSteps, operator: str, registered: Mapping[str, Described]
+    ) -> None:
+        self._steps, self._operator = steps, operator
+        is_own = re.compile(rf"{operator}(_\d+\w*)?").fullmatch
+        self._declared = {x: declared_struct(each) for x, each in registered.items() if is_own(x)}
+        self._layouts: dict[str, Struct | None] = {x.name: x for x in self._declared.values()}
+
+    def declared_for(self, key: int) -> Struct | None:
+        return self._declared.get(f"{self._operator}_{key}") or self._declared.get(self._operator)
+
+    def kernel_header(self, key: int, selected: str) -> list[Path]:
+        """`selected` is the plain struct that the key's template arguments name, if any."""
+        if chosen := self.declared_for(key):
+            lines = ["#include <cstdint>", *self._declarations]
+            if not self._kernel_default:
+                lines.append(f"#define OpvetTiling {chosen.name}")
+        elif selected:
+            read = f"GET_TILING_DATA_WITH_STRUCT({selected}, name, address)"
+            lines = [f"#define GET_TILING_DATA(name, address) {read}"]
+        else:
+            return []
+        return [store("generated_tiling.h", "\n".join([*lines, ""]).encode())]
+
+    def layout(self, name: str) -> Struct | None:
+        """With no name, it is that of the struct which the kernel reads."""
+        name = name or self._kernel_default
+        if name and name not in self._layouts:
+            self._layouts[name] = self._plain_struct(name)
+        return self._layouts.get(name)
+
+    @cached_property
+    def _declarations(self) -> list[str]:
+        """Those with no members are the library's. The kernel's side has them already."""
+        kernel = self._steps.sources.kernel_files
+        structs = {x.name: x for outer in self._declared.values() for x in outer.with_nested()}
+        lacking = (x for x in structs.values() if x.members and not _defining(x.name, kernel))
+        return [struct.declaration for struct in lacking]
+
+    @cached_property
+    def _kernel_default(self) -> str:
+        files = self._steps.sources.kernel_files.values()
+        return next((x for file in files for x in _DEFAULT_STRUCT.findall(file.bare_code)), "")
+
+    def _plain_struct(self, name: str) -> Struct | None:
+        sources, unqualified = self._steps.sources, name.partition("<")[0].rpartition("::")[2]
+        for path in _defining(unqualified, sources.read(sources.files)):
+            probe = store("probe.cpp", os.fsencode(f'#include "{path}"\n{name} {_PROBE};\n'))
+            step = self._steps.compile(probe, "-g")
+            if compiled := build([step])[step].path:
+                return compiled_struct(compiled, _PROBE)
+        return None
+
+
+def _defining(struct: str, files: Mapping[Path, SourceFile]) -> list[Path]:
+    defines = re.compile(rf"\b(struct|class)\b[^;{{}}]*\b{re.escape(struct)}\s*[{{:]").search
+    return [path for path, file in files.items() if defines(file.bare_code)]
