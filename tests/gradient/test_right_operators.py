@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from kits import Torch, normal, only, with_gradient_times
 
-from opvet import Inconclusive, check_grad
+from opvet import Inconclusive, Mismatch, check_grad
 
 WIDE = np.logspace(-12, 12, 49)
 TIES = np.round(normal(8, 20) * 2)
@@ -202,3 +202,11 @@ def test_jumps_that_add_up_in_a_half_only_sum_are_no_slope(dtype):
 def test_a_fine_staircase_with_zero_gradient_passes(kit, seed):
     fn = kit.custom(lambda x: kit.ops.round(x * 1000) / 1000, lambda x, grad: grad * 0)
     check_grad(fn, kit.tensor(normal(20, seed=seed) * 5, "float32"))
+
+
+def test_the_stairs_of_a_rounded_tail_are_no_slope():
+    kit = Torch()
+    x = kit.tensor(normal(28, 1536) * 1.3 - 6, "float32")
+    check_grad(kit.nn.gelu, x)
+    with pytest.raises(Mismatch):
+        check_grad(lambda x: with_gradient_times(kit, 1.5)(x * 4e-8), x)

@@ -318,7 +318,25 @@ def at_shapes(test):
     return make
 
 
+def before_a_window(bug):
+    def total(x):
+        return x[-2:].sum(0) + (0 * x[:-2].sum(0) if bug else 0)
+
+    return total, [X], {"ref": lambda x: x[-2:].sum(0)}
+
+
+def one_code(bug):
+    def decode(codes):
+        return (codes * 0.5).masked_fill(codes == 134 - bug, torch.nan)
+
+    codes = torch.arange(6, dtype=torch.uint8)
+    return decode, [codes], {"ref": lambda codes: np.where(codes == 134, np.nan, codes * 0.5)}
+
+
 KINDS = {
+    "rows before a window": (before_a_window, "unused"),
+    "one code of 256": (one_code, "integers"),
+    "a vocabulary": (at_shapes(lambda x: x.shape[-1] > 200_000), "length"),
     "slots of a cache that are not used": (unused_slots, "unused"),
     "a load beyond the end": (whole_vectors, "surrounded"),
     "one class of sizes": (at_lengths(lambda n: 512 < n <= 1024), "length"),
@@ -372,7 +390,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_kind_of_input_tells_a_faulty_operator_from_the_mended_one(kind, found):
     make, cause = KINDS[kind]
-    inputs = 500 if cause in ("length", "state") else 100
+    inputs = 500 if cause in ("length", "state", "integers") else 100
     fn, example, options = make(True)
     assert f"value-{cause}" in found(fn, *example, order=0, inputs=inputs, **options)
     fn, example, options = make(False)
@@ -549,6 +567,14 @@ def test_an_operator_must_say_why_it_refuses_what_its_own_framework_takes(found)
     options = {"against": double, "order": 0}
     assert "no luck" in str(found(lambda x: scale(x, RuntimeError), X[0], **options))
     assert opvet.check(lambda x: scale(x, ValueError), X[0], **options).refused
+
+
+def test_a_forward_that_breaks_at_an_empty_batch_gets_a_note():
+    def total(x):
+        return x.reshape(len(x), -1).sum(-1)
+
+    summary = opvet.check(total, X, against=lambda x: x.flatten(1).sum(-1), wrt=[])
+    assert any(note.startswith("value-empty") for note in summary.notes)
 
 
 def test_a_backward_must_take_the_empty_batch_that_its_forward_takes(found):

@@ -89,7 +89,8 @@ def _undefined(it: Comparison) -> Array:
     """Where finite inputs have no finite result, any will do. A pole at zero is a result."""
     undefined = ~np.isfinite(it.wanted) & ~it.nan & ~it.infinity
     pole = it.unary & np.isinf(it.wanted) & np.isfinite(it.got) & it.reached_by(lambda x: x == 0)
-    return np.asarray(undefined & ~pole)
+    # A NaN that is made from integers alone is a code's meaning.
+    return np.asarray(undefined & ~pole & bool(it.floats or not it.pointwise))
 
 
 def _indeterminate(it: Comparison) -> Array:

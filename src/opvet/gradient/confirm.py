@@ -25,6 +25,8 @@ _QUIET = 16
 _NEAR = 1 / 4
 # Two changes that agree this well are the same jump; two slopes never give that by chance.
 _SAME_JUMP = 1e-6
+# Higher up in a tail, treads are too narrow for two sizes of step to fit on one.
+_TREADS = 8
 # Float32 arithmetic, which any operator may use, stands still at relative steps below this.
 _SINGLE_TREAD = 2.0**-21
 
@@ -76,7 +78,12 @@ def measure_claim(
     weights = cotangent[places] / length
     errors = weights * np.where(usable, slopes.error, np.inf)
     flat = not slopes.slope.any()
-    if flat:  # Perhaps on one tread of a sum such as 1 + erf(x), whose terms are near 1.
+    # Perhaps on one tread of a sum such as 1 + erf(x), whose terms are near 1. Times x, a tread has
+    # a slope of a few roundings.
+    treads = largest(np.abs(slopes.slope)) / (variable.working.unit * abs(length))
+    if flat or (
+        1 / _TREADS < treads < _TREADS and variable.working.bits == 32 and places.size == 1
+    ):
         errors += weights * variable.working.unit * min(1.0, variable.scale)
     measured = dot(weights, slopes.slope)
     # Independent errors add in squares. Where the terms all pull one way, their errors may too.

@@ -27,8 +27,11 @@ def chosen_inputs(arguments: Arguments, call: Call, wrt: Keys | None) -> tuple[C
         unused = _unused_parameters(arguments, call, inexact)
         return call, [index for index in inexact if index not in unused] or inexact
     usable = [arguments.positions[index] for index in inexact]
-    is_empty = not listed(wrt)
-    slots = arguments.slots([wrt] if is_empty else wrt, "wrt", usable, "floating tensor")  # type: ignore[list-item]
+    if not listed(wrt):
+        raise UsageError(
+            "wrt is empty, so it picks no floating tensor. Use check_output for values."
+        )
+    slots = arguments.slots(wrt, "wrt", usable, "floating tensor")
     chosen = [index for index in inexact if arguments.positions[index] in slots]
     tracked = sorted({*chosen, *arguments.parameters})
     return replace(call, tracked=tracked if tracked != chosen else ()), chosen

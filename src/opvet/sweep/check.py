@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from opvet.call import hooks
-from opvet.call.arguments import Arguments, Key, Keys
+from opvet.call.arguments import Arguments, Key, Keys, listed
 from opvet.call.reference import Against
 from opvet.findings import Finding, UsageError
 from opvet.gradient import check_grad
@@ -57,6 +57,8 @@ def check(
     if not (isinstance(inputs, int) and inputs > 0):
         raise UsageError(f"inputs must be a positive integer, not {inputs!r}.")
     sweep = Sweep(seconds, seed, known or {}, strict=strict)
+    if wrt is not None and not listed(wrt) and order is None:
+        order, wrt = 0, None
     highest = 1 if order is None else order
     given, is_exact = Arguments(fn, example, kwargs), ref is None and against is None
     bind = partial(config_for, ref=ref, against=against, order=highest, compiled=compiled)

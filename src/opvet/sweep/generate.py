@@ -98,7 +98,10 @@ class SampleGenerator:
             yield long
             if is_longest and self.went_well:
                 yield from self._on_long_axis(long)
-        yield from (*shapes.narrowest(), *shapes.between())
+        for narrow in shapes.narrowest():
+            yield narrow
+            yield from self._with(narrow, values.FAR_BELOW) if self.went_well else ()
+        yield from shapes.between()
         yield from self._crossed(edged)
         if frugal:
             last = self._edges(
@@ -139,6 +142,9 @@ class SampleGenerator:
     def _on_long_axis(self, long: Sample) -> Iterator[Sample]:
         if self._subject.properties.uniform:
             dense = dict.fromkeys(self._space.data("floating"), values.DENSE)
+            for at in self._space.data("integer"):
+                if (dtype := long.arrays[at].dtype).itemsize <= 2:
+                    dense[at] = values.every_integer(dtype)
             yield from (*self._changed(long, dense, alone=True), *self._changed(long, dense))
             return
         long, pairs = (

@@ -79,9 +79,12 @@ def samples(inference: Inference, base: Sample, vectors: Sequence[Sample]) -> It
 
 
 def unused(inference: Inference) -> Iterator[Sample]:
-    """NaN in the rows that no index or length picks. In a cache, those are never written."""
+    """NaN in the rows that nothing picks, such as the slots of a cache that are never written."""
     space = inference.space
-    if not (inference.subject.reference and space.having(Role.CHOICE, Role.OFFSETS)):
+    is_indexed = bool(space.having(Role.CHOICE, Role.OFFSETS))
+    # A right operator may multiply by a mask.
+    is_plain = not (space.masks or inference.properties.pointwise)
+    if not (inference.subject.reference and (is_indexed or is_plain)):
         return
     wanted = inference.tried(space.example)
 
@@ -90,14 +93,16 @@ def unused(inference: Inference) -> Iterator[Sample]:
         array.reshape(-1, array.shape[-1])[list(rows)] = np.nan
         return _replaced(space.example, index, array)
 
+    def is_idle(index: int, row: int) -> bool:
+        return roughly_equal(inference.tried(spoiled(index, [row])), wanted)
+
     for index in space.data("floating") if wanted and are_finite([*wanted.values()]) else ():
         array, name = space.example[index], inference.subject.call.label(index).name
         if array.ndim > 1 and 0 < array.size <= ROOMY_ELEMENTS and index not in space.domains:
             rows = range(array.size // array.shape[-1])[-_MOST_ROWS:]
-            idle = [
-                at for at in rows if roughly_equal(inference.tried(spoiled(index, [at])), wanted)
-            ]
-            if idle:
+            # Without indices, what is left out lies at one end, as before a window.
+            ends = (is_idle(index, row) for row in (0, rows[-1]))
+            if (is_indexed or any(ends)) and (idle := [at for at in rows if is_idle(index, at)]):
                 text = f"nan in the rows of {name} that are not used"
                 yield Sample(spoiled(index, idle), "unused", text, ordinary=True, gradients=False)
 

@@ -15,8 +15,9 @@ from opvet.sweep.space import MOST_ELEMENTS, Group, Shape
 from opvet.sweep.subject import NO_ANSWER, operator_errors
 
 # Just past powers of two, where blocks end, 16-bit indices overflow, and a grid reaches its limit.
-GRID = 65603
-_LADDER = (131, 259, 515, 1031, 4099, 16451, 32835, GRID)
+# The vocabularies of language models reach the last.
+GRID, VOCABULARY = 65603, 262211
+_LADDER = (131, 259, 515, 1031, 4099, 16451, 32835, GRID, VOCABULARY)
 # Work is counted at these lengths, each four times the last, and estimated for the others.
 _COUNTED = (8, 32, 128, 512)
 # The limits of one run. The bytes are for its largest tensor, and there are a few such at a time.
@@ -48,10 +49,12 @@ def slim_shapes(inference: Inference, *, interpreted: bool) -> list[Shape]:
     return shapes
 
 
-def longest(inference: Inference, group: Group, shapes: Sequence[Shape], interpreted: bool) -> int:
+def longest(
+    inference: Inference, group: Group, shapes: Sequence[Shape], interpreted: bool, top: int = GRID
+) -> int:
     """The longest rung that keeps a run within its limits, or 0 if the first is too long."""
-    fits = inference.space.fits
-    rungs = [rung for rung in _LADDER if rung <= group.most and fits(group.resized(shapes, rung))]
+    fits, most = inference.space.fits, min(top, group.most)
+    rungs = [rung for rung in _LADDER if rung <= most and fits(group.resized(shapes, rung))]
     earlier: list[float] = []
     # The first is for interpreted kernels, which may be too dear to be counted at the second.
     for length in _COUNTED[not interpreted :]:
@@ -61,7 +64,7 @@ def longest(inference: Inference, group: Group, shapes: Sequence[Shape], interpr
         if max(work) > 1:
             return max([rungs[0], *(rung for rung in rungs if rung < length)])
         # A run that is too dear at the next length must not be counted there.
-        horizon = 8 * length if length < _COUNTED[-1] else _LADDER[-1]
+        horizon = 8 * length if length < _COUNTED[-1] else top
         for before, now in zip(earlier, work, strict=False):
             if now > before:
                 dear = partial(_is_too_dear, before, now, length)

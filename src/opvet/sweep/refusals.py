@@ -6,7 +6,7 @@ from opvet.findings import Finding, Inconclusive
 from opvet.repro.case import VALUE
 from opvet.sweep.infer import Inference
 from opvet.sweep.preconditions import is_failed_launch, is_stated, lacks_memory
-from opvet.sweep.results import Defect
+from opvet.sweep.results import Defect, Evidence
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import VECTOR, Shape
 from opvet.sweep.subject import OperatorRaised, OpUnderTest
@@ -26,7 +26,14 @@ def raised(subject: OpUnderTest, sample: Sample, stage: str, refusal: OperatorRa
         f"{who} raises where {other} has an answer: {refusal}\n"
         "  If it need not take such inputs, have it raise a ValueError, or give it a domain=."
     )
-    return Defect(Finding("error", message, cause=type(refusal.__cause__).__name__))
+    finding = Finding("error", message, cause=type(refusal.__cause__).__name__)
+    # Many a right forward reshapes with -1, which an empty batch leaves ambiguous.
+    is_common = (
+        sample.is_empty_batch
+        and stage == VALUE
+        and not (subject.against and subject.against.is_foreign)
+    )
+    return Defect(finding, evidence=Evidence.SHARED if is_common else Evidence.DIFFERS)
 
 
 class Refusals:
@@ -70,7 +77,7 @@ class Refusals:
         if sample.layout or sample.cause in OWED_WAYS:
             # Its contiguous copy was taken. Only a broadcast has other values than that.
             valid = sample.cause in ("ordinary", *OWED_WAYS) and sample.layout != "broadcast"
-        elif sample.is_empty_batch and stage != VALUE:
+        elif sample.is_empty_batch and (stage != VALUE or self._subject.against):
             valid = owed = are_finite([*(self._inference.tried(sample.arrays) or {}).values()])
         elif owed or self._subject.reference:
             valid = self._inference.has_answer(sample.arrays)

@@ -11,7 +11,7 @@ import numpy as np
 
 from opvet.compare.precision import Array
 from opvet.sweep.infer import Inference
-from opvet.sweep.lengths import GRID, is_interpreted, longest, slim_shapes
+from opvet.sweep.lengths import GRID, VOCABULARY, is_interpreted, longest, slim_shapes
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import VECTOR, Group, Role, Shape
 from opvet.sweep.subject import NO_ANSWER, Arrays, OpUnderTest, operator_errors
@@ -122,15 +122,18 @@ class Shapes:
                     yield replace(sample, gradients=bool(self._subject.against and is_short))
 
     def narrowest(self) -> Iterator[Sample]:
-        """An axis that has stopped short of a grid's limit may reach it if the others are 1."""
+        """With the other axes at 1, rows may reach a grid's limit, and columns a vocabulary."""
         space, inference = self._space, self._inference
         if not self._subject.reference or self._few or self.interpreted:
             return
         for group, limit in self._limits.items():
-            shapes = space.all_at(1)
-            may_grow = 0 < limit < GRID and inference.takes(space.draw(group.resized(shapes, 2)))
-            if may_grow and longest(inference, group, shapes, interpreted=False) == GRID:
-                yield replace(self.plain(group.resized(shapes, GRID)), gradients=False)
+            is_last = any(axis == -1 for _, axis in group.dims) and not self._uniform
+            shapes, top = space.all_at(1), VOCABULARY if is_last else GRID
+            may_grow = 0 < limit < top and inference.takes(space.draw(group.resized(shapes, 2)))
+            if may_grow and (length := longest(inference, group, shapes, False, top)) > max(
+                limit, GRID - 1
+            ):
+                yield replace(self.plain(group.resized(shapes, length)), gradients=False)
 
     def together(self) -> Iterator[Sample]:
         """Random lengths for all axes at once, without end. Many faults need two to meet."""
@@ -160,9 +163,10 @@ class Shapes:
         space = self._space
         for group in self._groups()[-1:] if self._few else space.groups:
             empty = self.plain(group.resized(space.base, 0), "empty")
-            valid = self._subject.reference or not space.points_outside(empty.arrays)
-            if valid and not group.least:
-                yield empty
+            # A reference may take indices into nothing, but its backward need not.
+            is_sound = not space.points_outside(empty.arrays)
+            if (is_sound or self._subject.reference) and not group.least:
+                yield replace(empty, gradients=is_sound)
 
     def other_ranks(self) -> Iterator[Sample]:
         space, free, few = self._space, self._space.free, self._few

@@ -121,6 +121,12 @@ def _integers(dtype: DType) -> Iterator[Family]:
     yield Family("integers", "the least integer", lambda x: _few(x, np.array(limits.min)), False)
 
 
+def every_integer(dtype: DType) -> Family:
+    """Narrow integers are often codes, as of float8, and any one of them may be special."""
+    codes = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+    return Family("integers", f"every {dtype.name}", partial(_cycled, values=codes))
+
+
 def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     kind = precision(dtype)
     yield MIXED_SIGNS
@@ -133,7 +139,7 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     yield Family("round", "all ones", np.ones_like)
     yield Family("large", "values times 10", partial(_scaled, scale=10), separately=False)
     yield Family("large", "values times 100", partial(_scaled, scale=100), laid_out=True)
-    yield Family("large", "values times -100", lambda x: np.abs(_unit(x)) * -100, separately=False)
+    yield FAR_BELOW
     yield Family("large", "values times 1000", lambda x: np.abs(_unit(x)) * 1000, separately=False)
     # In float16, these are the largest values that leave room for a sum.
     most = kind.largest / 4
@@ -205,6 +211,9 @@ POSITIVE = Family("negatives", "positive values", np.abs, separately=False)
 FEW_ZEROS = Family("zeros", "a few zeros", lambda x: _few(x, 0), separately=False)
 ALL_ZEROS = Family("zeros", "all zeros", np.zeros_like)
 MASKED = Family("inf", "rows that start with -inf", _masked, separately=False)
+FAR_BELOW = Family(
+    "large", "values times -100", lambda x: np.abs(_unit(x)) * -100, separately=False
+)
 DENSE = Family("range", "every size from 2e-4 to 4e+3", partial(_ranging, first=-12, last=12))
 """For a long axis: a fault in one piece of an approximation may span a narrow band only."""
 
