@@ -36,7 +36,7 @@ inline bool Validate(Site site, Transfer& copy, const uint8_t* global = nullptr)
 }
 
 // Lays the rows out as they arrive in local memory, each padded to whole blocks.
-inline const Block& Padded(Site site, const Transfer& copy, const Block& rows, int64_t width) {
+OPVET_APART const Block& Padded(Site site, const Transfer& copy, const Block& rows, int64_t width) {
   const int64_t size = copy.element_bytes, left = copy.left * size;
   const std::vector<uint8_t>& preset = running_core->padding;
   const void* value = copy.padding                     ? copy.padding
@@ -87,7 +87,7 @@ OPVET_MODEL void CopyIn(Site site, const Local& to, Global from, Transfer&& copy
   if (core.seen[kInbound][kOutbound] != core.issued[kOutbound])
     CheckStores(site, kInbound, from.address, source, false, false);
   ReadGlobal(site, from, source, rows);
-  mutant.Vary(from.address, copy.type, rows);
+  if (mutant.started()) mutant.Vary(from.address, copy.type, rows);
   if (missing) std::fill(rows.bytes.begin(), rows.bytes.end(), 0);
   // Rotated, since what lies past the end would give the fault away.
   if (shifted)
@@ -99,7 +99,7 @@ OPVET_MODEL void CopyIn(Site site, const Local& to, Global from, Transfer&& copy
              width == copy.row_bytes ? rows : Padded(site, copy, rows, width));
 }
 
-inline void CombineAtomically(Site site, Global to, const Spans& target, Block& rows) {
+OPVET_APART void CombineAtomically(Site site, Global to, const Spans& target, Block& rows) {
   static Block old;
   static Numbers ours, theirs;
   const Core& core = *running_core;

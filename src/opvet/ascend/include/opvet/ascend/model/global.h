@@ -190,10 +190,8 @@ inline int OriginOf(Site site, Allocation& owner, int64_t offset) {
   return last_origin;
 }
 
-inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into,
-                         Mode mode = Mode::kRead) {
-  into.Resize(spans.bytes);
-  Allocation& owner = Owner(at.base);
+OPVET_APART Block& ReadSpans(Site site, Allocation& owner, Global at, const Spans& spans,
+                             Block& into, Mode mode) {
   const bool atomic = mode == Mode::kAtomic;
   const int64_t past = CheckGlobal(site, owner, at.address, spans.low, spans.high, atomic,
                                    atomic ? 0 : kBlockBytes - 1);
@@ -226,11 +224,9 @@ inline Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into,
   return into;
 }
 
-inline void WriteGlobal(Site site, Global at, const Spans& spans, const Block& from, Type type,
-                        Mode mode) {
-  Allocation& owner = Owner(at.base);
+OPVET_APART void WriteSpans(Site site, Allocation& owner, Global at, const Spans& spans,
+                            const Block& from, Mode mode) {
   CheckGlobal(site, owner, at.address, spans.low, spans.high, true, 0);
-  owner.type = type;
   owner.spoiled |= !from.defined;
   int64_t done = 0;
   for (const Span& span : spans) {
@@ -248,6 +244,36 @@ inline void WriteGlobal(Site site, Global at, const Spans& spans, const Block& f
       if (const Shadow shadow = from.shadow[first + byte]) states[byte] = shadow >> 8;
     }
   }
+}
+
+// The usual copy is of one short span, inside its allocation and defined. It takes a short cut.
+inline bool IsUsual(const Allocation& owner, Global at, const Spans& spans) {
+  const uint8_t* begin = at.address + spans.low;
+  return spans.IsOneShort() && !owner.freed && begin >= owner.data &&
+         begin + spans.bytes <= owner.data + owner.bytes;
+}
+
+OPVET_OFTEN Block& ReadGlobal(Site site, Global at, const Spans& spans, Block& into,
+                              Mode mode = Mode::kRead) {
+  Allocation& owner = Owner(at.base);
+  into.Resize(spans.bytes);
+  if (!IsUsual(owner, at, spans) || !owner.complete || owner.spoiled || mode != Mode::kRead)
+    return ReadSpans(site, owner, at, spans, into, mode);
+  CopyBytes(into.bytes.data(), at.address + spans.low, spans.bytes);
+  Record(site, owner, at.address + spans.low, spans.bytes, Mode::kRead);
+  return into;
+}
+
+OPVET_OFTEN void WriteGlobal(Site site, Global at, const Spans& spans, const Block& from, Type type,
+                             Mode mode) {
+  Allocation& owner = Owner(at.base);
+  owner.type = type;
+  if (!IsUsual(owner, at, spans) || !from.defined)
+    return WriteSpans(site, owner, at, spans, from, mode);
+  uint8_t* target = at.address + spans.low;
+  Record(site, owner, target, spans.bytes, mode);
+  CopyBytes(target, from.bytes.data(), spans.bytes);
+  FillBytes(owner.states + (target - owner.data), kWritten, spans.bytes);
 }
 
 template <typename Visitor>

@@ -36,6 +36,7 @@ class Spans {
     bytes += size;
   }
 
+  bool IsOneShort() const { return all_.empty() && IsFewChunks(bytes) && bytes <= kRepeatBytes; }
   bool empty() const { return !bytes; }
   const Span* begin() const { return all_.empty() ? &only_ : all_.data(); }
   const Span* end() const { return all_.empty() ? &only_ + !empty() : all_.data() + all_.size(); }
@@ -148,8 +149,8 @@ OPVET_OFTEN void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t be
                                   : kOutboundRead;
   const Clock now = pipe == kScalar ? Clock{} : kOnly[use] & core.issued[pipe];
   Clock latest = {}, *blocks = core.memory->used_at;
-  for (uint64_t block = uint64_t(begin) / kBlockBytes; block * kBlockBytes < uint64_t(end);
-       ++block) {
+  const uint64_t last = uint64_t(end + kBlockBytes - 1) / kBlockBytes;
+  for (uint64_t block = uint64_t(begin) / kBlockBytes; block < last; ++block) {
     Learn(latest, blocks[block]);
     Learn(blocks[block], now);
   }
@@ -178,14 +179,8 @@ OPVET_RARE inline Shadow PastTheEnd(Site site, int64_t bytes) {
       OriginAt(site, "out-of-bounds", "reads ", bytes, " bytes past the end of a local buffer"));
 }
 
-// A vector instruction that rounds its count up to a repeat may read past its buffer, harmlessly
-// unless those lanes are used.
-inline Block& ReadLocal(Site site, Pipe pipe, const Local& at, const Spans& spans, Block& into,
-                        int alignment = kBlockBytes, int64_t slack = kRepeatBytes - 1) {
-  into.Resize(spans.bytes);
-  if (spans.empty()) return into;
-  const int64_t limit =
-      CheckOperand(site, at, spans.low, spans.high, false, alignment, pipe == kVector ? slack : 0);
+OPVET_APART void ReadSpans(Site site, Pipe pipe, const Local& at, const Spans& spans, int64_t limit,
+                           Block& into) {
   Core& core = *running_core;
   int64_t done = 0;
   for (const Span& span : spans) {
@@ -194,21 +189,17 @@ inline Block& ReadLocal(Site site, Pipe pipe, const Local& at, const Spans& span
     if (inside) Occupy(site, core, pipe, false, begin, begin + inside);
     CopyBytes(&into.bytes[done], core.memory->bytes + begin, span.bytes);
     const Shadow* shadow = core.memory->shadow + begin;
-    if (!AllEqual(shadow, 0, inside * sizeof(Shadow))) {
+    if (!AllEqual(shadow, 0, inside * sizeof(Shadow)))
       TakeShadows(site, into.Shadows() + done, shadow, inside);
-    }
     if (inside < span.bytes)
       into.Mark(done + inside, span.bytes - inside,
                 PastTheEnd(site, at.address + spans.high - limit));
     done += span.bytes;
   }
-  return into;
 }
 
-inline void WriteLocal(Site site, Pipe pipe, const Local& at, const Spans& spans, const Block& from,
-                       int alignment = kBlockBytes, bool constant = false) {
-  if (spans.empty()) return;
-  CheckOperand(site, at, spans.low, spans.high, true, alignment);
+OPVET_APART void WriteSpans(Site site, Pipe pipe, const Local& at, const Spans& spans,
+                            const Block& from, bool constant) {
   Core& core = *running_core;
   int64_t done = 0;
   for (const Span& span : spans) {
@@ -225,6 +216,39 @@ inline void WriteLocal(Site site, Pipe pipe, const Local& at, const Spans& spans
     }
     done += span.bytes;
   }
+}
+
+// A vector instruction that rounds its count up to a repeat may read past its buffer, harmlessly
+// unless those lanes are used. The usual read, of one short and defined span, takes a short cut.
+inline Block& ReadLocal(Site site, Pipe pipe, const Local& at, const Spans& spans, Block& into,
+                        int alignment = kBlockBytes, int64_t slack = kRepeatBytes - 1) {
+  into.Resize(spans.bytes);
+  if (spans.empty()) return into;
+  const int64_t limit =
+      CheckOperand(site, at, spans.low, spans.high, false, alignment, pipe == kVector ? slack : 0);
+  const int64_t begin = at.address + spans.low, bytes = spans.bytes;
+  Core& core = *running_core;
+  if (spans.IsOneShort() && begin + bytes <= limit &&
+      AllEqual(core.memory->shadow + begin, 0, bytes * sizeof(Shadow))) {
+    CopyBytes(into.bytes.data(), core.memory->bytes + begin, bytes);
+    Occupy(site, core, pipe, false, begin, begin + bytes);
+  } else {
+    ReadSpans(site, pipe, at, spans, limit, into);
+  }
+  return into;
+}
+
+inline void WriteLocal(Site site, Pipe pipe, const Local& at, const Spans& spans, const Block& from,
+                       int alignment = kBlockBytes, bool constant = false) {
+  if (spans.empty()) return;
+  CheckOperand(site, at, spans.low, spans.high, true, alignment);
+  if (!spans.IsOneShort() || !from.defined || constant)
+    return WriteSpans(site, pipe, at, spans, from, constant);
+  const int64_t begin = at.address + spans.low, bytes = spans.bytes;
+  LocalMemory& memory = *running_core->memory;
+  CopyBytes(memory.bytes + begin, from.bytes.data(), bytes);
+  FillBytes(memory.shadow + begin, 0, bytes * sizeof(Shadow));
+  Occupy(site, *running_core, pipe, true, begin, begin + bytes);
 }
 
 }  // namespace opvet::ascend

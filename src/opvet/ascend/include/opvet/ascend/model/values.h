@@ -8,6 +8,7 @@
 
 // What seldom runs is kept out of the functions that run for every instruction, and the rest in.
 #define OPVET_RARE __attribute__((cold, noinline))
+#define OPVET_APART __attribute__((noinline)) inline
 #define OPVET_OFTEN __attribute__((always_inline)) inline
 
 namespace opvet::ascend {
