@@ -276,6 +276,9 @@ CASE_ON(k950, UnsignedSixtyFourBitsAreUnsupported, uint64_t) {
 CASE_ON(k950, ASumOfSixtyFourBitsIsUnsupported, int64_t) {
   ReduceSum(z, x, y, 4);  // unsupported: int64_t
 }
+CASE_ON(k950, ComplexNumbersAreUnsupported, float) {
+  Duplicate(z.ReinterpretCast<complex64>(), {}, 4);  // unsupported: this type
+}
 CASE_ON(k950, AShiftMayPassTheWidth, int32_t) {
   ShiftRight(y, z, 40, 8), Expect(y, {0}, {-1}), ShiftLeft(y, z, 40, 8), Expect(y, {0}, {0});
 }

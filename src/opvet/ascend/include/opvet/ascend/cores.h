@@ -46,7 +46,7 @@ OPVET_CALL inline void wait_flag(pipe_t from, pipe_t to, int32_t id) {
 }
 OPVET_CALL inline void pipe_barrier(pipe_t pipe) { opvet::ascend::Barrier(OPVET_HERE, pipe); }
 
-// The device's compiler has these built in. From a namespace, they yield to a kernel's own.
+// The device's compiler has these built in.
 namespace opvet::builtins {
 inline constexpr ascend::Register<ascend::BlockIndex> block_idx;
 inline constexpr ascend::Register<ascend::BlockCount> block_num;

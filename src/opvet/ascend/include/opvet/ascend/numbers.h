@@ -104,9 +104,15 @@ using float16_t = half;
 using float32_t = float;
 
 namespace AscendC {
-// Only so that kernels can compare types with it: instructions on it are unsupported.
+// Kernels can copy these and compare types with them. No instruction on them is modelled.
 struct int4b_t {
   uint8_t bits;
+};
+struct complex32 {
+  half real, imag;
+};
+struct complex64 {
+  float real, imag;
 };
 using ::bfloat16_t;
 using ::half;

@@ -179,6 +179,7 @@ OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, 
   static Block part;
   const int64_t size = SizeOf(type), step = kModelledBytes / size;
   CheckGlobal(site, Owner(to.base), to.address, 0, count * size, true, 0);
+  if (type == Type::kOther) Fail(site, "unsupported", "of this type is not modelled");
   if (count <= 0) return;
   waits ? Barrier(site, PIPE_ALL) : StageFill(site, to, size, value, count);
   for (int64_t done = 0; done < count && uint64_t(done * size) < kArenaBytes;

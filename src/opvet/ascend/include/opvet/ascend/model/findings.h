@@ -157,6 +157,7 @@ OPVET_RARE inline void CheckType(Site site, Type type, Types accepted) {
   if (type == Type::kBfloat16 && chip.Is(Chip::k910, Chip::k310P))
     return Report(site, "dtype", "is given bfloat16_t, which this chip lacks");
   if (IsAmong(type, accepted)) return;
+  if (type == Type::kOther) Fail(site, "unsupported", "of this type is not modelled");
   std::string names;
   for (int each = 0; each < int(Type::kOther); ++each) {
     if (accepted >> each & 1) names += Text(names.empty() ? "" : ", ", NameOf(Type(each)));
@@ -171,7 +172,7 @@ inline void RequireType(Site site, Type type, Types accepted) {
 // For types that some chip takes, and that the model's arithmetic would get wrong. The 910B has
 // none of them, as RequireType says.
 inline void RequireModelled(Site site, Type type, Types inexact) {
-  if (!chip.Is(Chip::k910B) && (type == Type::kOther || IsAmong(type, inexact)))
+  if (!chip.Is(Chip::k910B) && IsAmong(type, inexact))
     Fail(site, "unsupported", "of ", NameOf(type), " is not modelled");
 }
 
