@@ -8,7 +8,7 @@ import pytest
 
 from opvet.ascend.running import KernelOptions, KernelProgram, build_tests
 from opvet.ascend.suite import judge
-from opvet.findings import Verdict
+from opvet.findings import Mismatch, Verdict
 from opvet.suite import Notes
 
 SOURCE = Path(__file__).with_name("rules.cpp")
@@ -39,7 +39,7 @@ def test_every_rule_has_its_fault(program):
 
 def test_a_test_that_reads_an_output_which_nothing_wrote_fails(program):
     judge(program, "OutputWithSpareRoom.Little", Notes())
-    with pytest.raises(Verdict, match=r"reads byte 32 of z.* 512 of the 544 bytes are unwritten"):
+    with pytest.raises(Mismatch, match=r"reads byte 32 of z.* 512 of the 544 bytes are unwritten"):
         judge(program, "OutputWithSpareRoom.Much", Notes())
 
 

@@ -123,11 +123,11 @@ inline void CheckUnwritten(Site site, Allocation& owner, int64_t first, int64_t 
   const int64_t rest = owner.bytes - offset;
   const uint8_t* end = owner.states + owner.bytes;
   if (rest < kAllocationBytes && std::count(end - rest, end, kUnwritten) == rest) return;
-  if (FilledUnseen(owner) || !IsNew("unfilled", &owner)) return;
-  Announce("unfilled", Text("The test reads ", Describe(owner, uintptr_t(owner.data + offset)),
-                            ", which neither it nor the kernel has written. ",
-                            std::count(end - owner.bytes, end, kUnwritten), " of the ", owner.bytes,
-                            " bytes are unwritten", At(site)));
+  if (FilledUnseen(owner) || !IsNew("unwritten", &owner)) return;
+  Announce("unwritten", Text("The test reads ", Describe(owner, uintptr_t(owner.data + offset)),
+                             ", which neither it nor the kernel has written. ",
+                             std::count(end - owner.bytes, end, kUnwritten), " of the ",
+                             owner.bytes, " bytes are unwritten", At(site)));
 }
 
 // A plain load or store in the arena, which model.cpp passes on.
