@@ -1,5 +1,7 @@
 """The kink rule, as a sweep applies it with and without a reference's autograd."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import torch
@@ -143,3 +145,19 @@ def test_a_mask_of_the_least_float_hides_no_edge():
         return ((x + mask).softmax(-1) * x * x).sum().sqrt()
 
     assert "gradient-zeros" in failure(distance, X, mask, wrt=0, domain={1: "fixed"})
+
+
+@pytest.mark.parametrize("with_reference", [False, True])
+def test_each_output_may_take_its_own_side_of_a_kink(with_reference):
+    def shifted(image, shift, factor=1):
+        shift = shift * factor - shift.detach() * (factor - 1)
+        line = torch.arange(7, dtype=image.dtype)
+        pixels = torch.stack(torch.meshgrid(line, line, indexing="xy"), -1)
+        return F.grid_sample(image, (pixels[None] + shift) / 3 - 1, align_corners=True)
+
+    example = torch.tensor(normal(1, 3, 7, 7), dtype=torch.float32), torch.tensor([1.0, 0.0])
+    options = {"wrt": 1, "against": shifted if with_reference else None}
+    with suppress(opvet.Inconclusive):
+        opvet.check_grad(shifted, *example, **options)
+    with pytest.raises(opvet.Mismatch):
+        opvet.check_grad(lambda *args: shifted(*args, 3), example[0], example[1] + 0.4, **options)

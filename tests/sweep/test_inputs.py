@@ -336,7 +336,6 @@ def one_code(bug):
 KINDS = {
     "rows before a window": (before_a_window, "unused"),
     "one code of 256": (one_code, "integers"),
-    "a vocabulary": (at_shapes(lambda x: x.shape[-1] > 200_000), "length"),
     "slots of a cache that are not used": (unused_slots, "unused"),
     "a load beyond the end": (whole_vectors, "surrounded"),
     "one class of sizes": (at_lengths(lambda n: 512 < n <= 1024), "length"),
@@ -567,6 +566,13 @@ def test_an_operator_must_say_why_it_refuses_what_its_own_framework_takes(found)
     options = {"against": double, "order": 0}
     assert "no luck" in str(found(lambda x: scale(x, RuntimeError), X[0], **options))
     assert opvet.check(lambda x: scale(x, ValueError), X[0], **options).refused
+
+
+def test_a_last_axis_gets_as_long_as_a_vocabulary(found):
+    def total(x):
+        return x[..., :100_000].sum(-1) if x.ndim else x
+
+    assert "value-length" in found(total, X, against=lambda x: x.sum(-1), order=0)
 
 
 def test_a_forward_that_breaks_at_an_empty_batch_gets_a_note():

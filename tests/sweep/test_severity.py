@@ -181,6 +181,15 @@ def test_an_epsilon_that_follows_the_dtype_is_no_fault_at_a_constant_input(found
 def test_a_nan_where_the_results_have_a_limit_is_a_fault_without_a_reference(found):
     assert "the limit is 1.0" in found(lambda x: np.sin(x) / x, X)["value-zeros"]
     assert opvet.check(lambda x: x / np.linalg.norm(x, axis=-1, keepdims=True), X).tried
+    assert opvet.check(lambda x, a: a * (x * a).sum() / (a * a).sum(), X[0], Y[0]).tried
+
+
+def test_an_infinity_that_only_gives_a_direction_is_no_mask():
+    def angle(x):
+        return torch.atan2(x[..., -1], x[..., 0] + 9)
+
+    notes = opvet.check(angle, torch.tensor(X)).notes
+    assert any(note.startswith("gradient-inf") for note in notes)
 
 
 def test_a_dtype_that_changes_with_the_input_is_a_fault(found):

@@ -12,7 +12,7 @@ import numpy as np
 from opvet.call.accelerator import sums_in_any_order, tf32_outputs
 from opvet.call.backward import Backward, Gradients, or_zeros
 from opvet.compare.bias import Bias
-from opvet.compare.device import beside, largest, largest_known
+from opvet.compare.device import beside, is_on_device, largest, largest_known
 from opvet.compare.perturb import Sensitivity, perturbed
 from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
 from opvet.compare.scan import Bound, Wrong, scan
@@ -20,6 +20,7 @@ from opvet.compare.tolerance import TF32, unordered_sum, within_chain
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding
 from opvet.frameworks.layout import Layout, contiguous
+from opvet.gradient.differences import SAFETY, OneSided
 
 # Worst-case roundings of a backward pass. Wide types get more: long sums are kept in them.
 _HALF_ROUNDINGS, _SINGLE_ROUNDINGS = 16, 512
@@ -44,6 +45,8 @@ _UPPER_QUARTILE = 1.7
 _LARGEST_OF_USUAL = 16
 # Float64's roundings leave less than this share of its terms in a gradient that is truly zero.
 _CANCELLED = 2.0**-36
+# So many elements are measured one by one, with steps of this share of their size.
+_MOST_KINKS, _BESIDE = 16, 2.0**-26
 
 _SINGLE = precision(np.dtype(np.float32))
 
@@ -96,7 +99,34 @@ class Comparison:
                 return self._narrow_sum(index) or allowance
         self.narrow.require_repeatable()
         assert wrong
+        if wrong.count <= _MOST_KINKS and self._is_on_kinks(index, wrong.places[0]):
+            places = np.arange(self.actual[index].size).reshape(self.actual[index].shape)
+            self.set_aside(index, places == wrong.places[0])
+            return self.outcome(index, lost)
         return wrong
+
+    def _is_on_kinks(self, index: int, place: int) -> bool:
+        """Rounding may put each output on either side of its own kink, as on a grid of pixels."""
+        call, names = self.wide.call, list(self.cotangents)
+        array, weights = call.inputs[index], list(self.cotangents.values())
+        if array.dtype != np.float64 or is_on_device(array) or any(map(np.iscomplexobj, weights)):
+            return False
+
+        def function(inputs: Sequence[Array]) -> Array:
+            outputs = call.run({index: inputs[index].copy()})
+            return np.concatenate([widen(outputs[name]).ravel() for name in names])
+
+        move = {index: (np.arange(array.size) == place) * 1.0}
+        length = _BESIDE * (abs(array.flat[place]) or typical(array) or 1.0)
+        try:
+            cotangent = np.concatenate([widen(each).ravel() for each in weights])
+            sides = OneSided(function, call.inputs, cotangent, precision(array.dtype))
+            near, far = (sides.of_sum(move, size * length) for size in (1, 4))
+        except Exception:  # The inputs have left the domain.
+            return False
+        # At a jump or a pole, slopes change with the step.
+        is_kink = SAFETY * (near.apart(far) + near.noise) < near.high - near.low
+        return bool(is_kink and near.distance(float(self.actual[index].flat[place])) <= 0)
 
     def set_aside(self, index: int, elements: Array) -> None:
         for side in (self.actual, self.expected):

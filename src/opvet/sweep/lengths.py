@@ -16,7 +16,7 @@ from opvet.sweep.subject import NO_ANSWER, operator_errors
 
 # Just past powers of two, where blocks end, 16-bit indices overflow, and a grid reaches its limit.
 # The vocabularies of language models reach the last.
-GRID, VOCABULARY = 65603, 262211
+GRID, VOCABULARY = 65603, 131101
 _LADDER = (131, 259, 515, 1031, 4099, 16451, 32835, GRID, VOCABULARY)
 # Work is counted at these lengths, each four times the last, and estimated for the others.
 _COUNTED = (8, 32, 128, 512)

@@ -222,9 +222,10 @@ class ValueOracle:
     def _is_accident(self, suspects: Array) -> bool:
         """Among many random problems, a few are too ill-conditioned for any algorithm.
 
-        Those are isolated, and a fault of a length or a dtype is still there at inputs nearby.
+        Those are isolated, and a fault of a length, a zero or a sign is still there nearby.
         """
-        if self._properties.pointwise or not self._sample.ordinary or not self._standard.wide:
+        is_kept = self._sample.ordinary or self._sample.cause in ("zeros", "negatives")
+        if self._properties.pointwise or not is_kept or not self._standard.wide:
             return False
         random, runs = np.random.default_rng(0), (self._subject.run, self._standard.run)
         fruitless = 0

@@ -230,6 +230,9 @@ class OutputChecks:
             return None
         pairs = zip(self._arrays, subject.call.inputs, strict=True)
         floats = [(x, widen(usual)) for x, usual in pairs if category(x.dtype) == "floating"]
+        # Where several arguments vanish together, a quotient of them may have a limit by accident.
+        if sum(not x.all() for x, _ in floats) > 1:
+            return None
         # A scale or a count, which stays well above zero in the example, may be a divisor.
         if floats[1:] and any(not x.all() and it.min() > it.max() / 4 for x, it in floats):
             return None

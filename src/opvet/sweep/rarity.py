@@ -8,7 +8,6 @@ from enum import IntEnum
 
 import numpy as np
 
-from opvet.compare.envelope import GROSS
 from opvet.compare.precision import Array, is_inexact, precision, typical, widen
 from opvet.findings import Finding
 from opvet.sweep.sample import Sample
@@ -20,6 +19,8 @@ _NEARBY, _FAR = 16, 4096
 _FEW = 8
 # Activations with outliers, and the masks of float16, reach about 1e4.
 _LARGEST = 2.0**14
+# The mildest mask in use, and a few roundings of float32.
+_MASK, _SAME = 1e4, 2.0**-20
 # Beside the example's values, a smaller one is lost in float32, and epsilons are larger.
 _SMALLEST = 2.0**-24
 # Counters, hashes and timestamps stay below the last bits of int64.
@@ -131,13 +132,14 @@ def _is_mask(subject: OpUnderTest, sample: Sample, index: int, finding: Finding)
         return False  # Nobody masks pixels or probabilities with -inf.
     # It may come out again, as from log_softmax, but only from a row that has other elements.
     kept = masked & ~masked.all(-1, keepdims=True)
-    # Unless a reference says what -inf means, a very negative number must give the same results.
+    # Unless a reference says what -inf means, a mask of -1e4 must give the very same results. An
+    # angle or a direction only comes near them.
     low = list(sample.arrays)
     if not subject.reference:
-        low[index] = np.where(masked, -_LARGEST, low[index]).astype(low[index].dtype)
+        low[index] = np.where(masked, -_MASK, low[index]).astype(low[index].dtype)
     pairs = zip(_results(subject, sample.arrays), _results(subject, low), strict=False)
     for (result, _), (limit, _) in pairs:
-        is_alike = result.shape == limit.shape and np.isclose(result, limit, GROSS, GROSS)
+        is_alike = result.shape == limit.shape and np.isclose(result, limit, _SAME, _SAME)
         if not (np.isfinite(result) & is_alike | (result.shape == kept.shape and kept)).all():
             return False
     return True

@@ -127,8 +127,9 @@ class Shapes:
         if not self._subject.reference or self._few or self.interpreted:
             return
         for group, limit in self._limits.items():
-            is_last = any(axis == -1 for _, axis in group.dims) and not self._uniform
-            shapes, top = space.all_at(1), VOCABULARY if is_last else GRID
+            # Some of the frameworks' own kernels are quadratic in time, which cannot be counted.
+            is_last = self._subject.against and any(axis == -1 for _, axis in group.dims)
+            shapes, top = space.all_at(1), VOCABULARY if is_last and not self._uniform else GRID
             may_grow = 0 < limit < top and inference.takes(space.draw(group.resized(shapes, 2)))
             if may_grow and (length := longest(inference, group, shapes, False, top)) > max(
                 limit, GRID - 1
@@ -275,7 +276,9 @@ class Shapes:
                 yield [first.resized(group.resized(base, max(length, 2)), 2 * max(length, 2))]
                 yield [rest.resized(base, 1)]
                 longer = rest.resized(base, length + 3)
-                yield [longer, first.resized(longer, 1), rest.resized(base, VECTOR)]
+                owner, axis = group.dims[0]
+                if not axis == -len(base[owner]) < -2:  # No argument has a larger batch.
+                    yield [longer, first.resized(longer, 1), rest.resized(base, VECTOR)]
             elif rest.dims and group.dims[-1][1] == -1 and group.dims[-1][0] in movable:
                 # Values may be narrower than keys, and a rotation than its head.
                 own = [array.shape for array in space.example]
