@@ -1,41 +1,68 @@
-"""Fifty faults that kernel projects shipped, each re-made from scratch on a CPU.
+"""Fifty faults that operators and kernels shipped, each re-made from scratch on a CPU.
 
 CASES maps a name to a function that returns (faulty, fixed, example, options, witness), and
 witness(op) is True if op shows the fault. In each case `op(bug, ...)` is the operator, with or
-without its fault. "Inferred" marks a report that was read for its symptom only: the mechanism is
-then the likeliest one, not a confirmed one.
+without its fault. "Inferred" marks a report that gives the symptom but not the whole cause: the
+mechanism or its threshold is then the likeliest one, not a confirmed one.
 """
 
 import math
-import os
-from functools import partial
+from functools import partial, reduce, wraps
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-os.environ.setdefault("TRITON_INTERPRET", "1")
-
 CASES = {}
 STALE = 0.37  # What a kernel finds in memory that it does not own or never wrote.
+HALVES = (torch.float16, torch.bfloat16)
 
 
 def case(make):
+    """Register a function that returns (op, reference, example, options, witness)."""
+
     def seeded():
-        torch.manual_seed(2)
-        op, example, options, witness = make()
-        return partial(op, True), partial(op, False), example, options, witness
+        torch.manual_seed(0)
+        op, reference, example, options, witness = make()
+
+        def seeded_witness(candidate):
+            torch.manual_seed(1)
+            return bool(witness(candidate))
+
+        options = {"against": reference, **options}
+        return partial(op, True), partial(op, False), example, options, seeded_witness
 
     seeded.__doc__ = make.__doc__
     CASES[make.__name__] = seeded
     return make
 
 
-# --------------------------------------------------------------------------------------- helpers
+def _is_float(t):
+    return torch.is_tensor(t) and t.is_floating_point()
+
+
+def _wide(t):
+    return t.float() if _is_float(t) and t.dtype in HALVES else t
+
+
+def _widened(fn):
+    """Compute half-precision inputs in float32 and round once at the end, as kernels do."""
+
+    @wraps(fn)
+    def run(*args, **kwargs):
+        dtype = reduce(torch.promote_types, [a.dtype for a in args if _is_float(a)], torch.bool)
+        out = fn(*map(_wide, args), **kwargs)
+        if dtype not in HALVES:
+            return out
+        if isinstance(out, tuple):
+            return tuple(o.to(dtype) if _is_float(o) else o for o in out)
+        return out.to(dtype) if _is_float(out) else out
+
+    return run
 
 
 def _fused(forward, backward, *inputs):
-    """Call forward(*inputs) with backward(*output_gradients, *inputs) as its gradient."""
+    """Call forward(*inputs), with backward(output_gradient, *inputs) as its gradient."""
 
     class Fused(torch.autograd.Function):
         @staticmethod
@@ -44,85 +71,114 @@ def _fused(forward, backward, *inputs):
             return forward(*tensors)
 
         @staticmethod
-        def backward(ctx, *grads):
-            return backward(*grads, *ctx.saved_tensors)
+        def backward(ctx, grad):
+            return backward(grad, *ctx.saved_tensors)
 
     return Fused.apply(*inputs)
 
 
-def _vjp(fn, inputs, grads):
-    return torch.autograd.functional.vjp(fn, inputs, grads, torch.is_grad_enabled())[1]
+def _vjp(fn, grad, *inputs):
+    return torch.autograd.functional.vjp(fn, inputs, grad, torch.is_grad_enabled())[1]
 
 
-def _memory(t):
-    return t.data.as_strided((t.untyped_storage().nbytes() // t.element_size(),), (1,), 0)
+def _gradient_of(forward, other, *inputs):
+    """The value of `forward` with the gradient of `other`."""
+    return _fused(forward, partial(_vjp, other), *inputs)
+
+
+def _backward_raises(error, forward, *inputs):
+    """The value and gradient of `forward`, but the backward pass raises `error` if there is one."""
+
+    def backward(grad, *saved):
+        if error:
+            raise error
+        return _vjp(forward, grad, *saved)
+
+    return _fused(forward, backward, *inputs)
 
 
 def _read(t, shape=None, strides=None):
     """Read from t's address with the given layout (by default a dense one), not with its own."""
     shape = t.shape if shape is None else shape
     strides = torch.empty(shape, device="meta").stride() if strides is None else strides
-    if tuple(shape) == t.shape and (t.numel() == 0 or tuple(strides) == t.stride()):
+    if t.numel() == 0:
+        return t.new_full(shape, STALE)
+    reach = 1 + sum(max(n - 1, 0) * step for n, step in zip(shape, strides, strict=True))
+    owned = t.untyped_storage().nbytes() // t.element_size() - t.storage_offset()
+    memory = t.detach().as_strided((min(owned, reach),), (1,))
+    return F.pad(memory, (0, reach - len(memory)), value=STALE).as_strided(shape, strides).clone()
+
+
+def _misread(t, strides=None):
+    """The values that a kernel sees if it assumes these strides; gradients still flow to t."""
+    if t.stride() == strides or (strides is None and t.is_contiguous()):
         return t
-    reach = 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
-    memory = torch.cat([_memory(t)[t.storage_offset() :], t.new_full((max(reach, 0),), STALE)])
-    return memory.as_strided(shape, strides).clone()
+    return _read(t, strides=strides) + (t - t.detach())
 
 
-def _misread(t):
-    """The values that a kernel which ignores strides sees; gradients still flow to t."""
-    if t.is_contiguous():
-        return t
-    return _read(t) + (t - t.detach()) if t.is_floating_point() else _read(t)
+def _unwritten(out, start, dim=0):
+    """`out` as it is left when nothing is stored from `start` on along `dim`."""
+    return out.index_fill(dim, torch.arange(out.shape[dim])[start:], STALE)
 
 
-def _numpy(t):
-    return t.detach().resolve_conj().numpy() if torch.is_tensor(t) else np.asarray(t)
+def _power_of_two(n):
+    return 1 << max(n - 1, 0).bit_length()
 
 
 def _differ(got, want, rtol=1e-3, atol=1e-4):
     if isinstance(want, tuple):
         return any(_differ(a, b, rtol, atol) for a, b in zip(got, want, strict=True))
-    if got is None:
-        return True
-    got, want = _numpy(got), _numpy(want)
-    return got.shape != want.shape or not np.allclose(got, want, rtol, atol, equal_nan=True)
+    got, want = got.detach().double(), want.detach().double()
+    return got.shape != want.shape or not torch.allclose(got, want, rtol, atol, equal_nan=True)
 
 
-def _gradients(fn, args, grad=None, **kwargs):
-    args = [a.detach().requires_grad_(a.is_floating_point() or a.is_complex()) for a in args]
-    outputs = fn(*args, **kwargs)
-    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    rng = torch.Generator().manual_seed(0)
-    grads = [torch.randn(o.shape, generator=rng, dtype=o.dtype) for o in outputs]
-    leaves = [a for a in args if a.requires_grad]
-    return torch.autograd.grad(outputs, leaves, grads if grad is None else grad, allow_unused=True)
+def _double(args):
+    return [a.double() if _is_float(a) else a for a in args]
 
 
-def _wrong_gradient(op, plain, *args, **kwargs):
-    return _differ(_gradients(op, args, **kwargs), _gradients(plain, args, **kwargs))
-
-
-def _wrong_value(op, plain, *args, **kwargs):
-    return _differ(op(*args, **kwargs), plain(*args, **kwargs))
-
-
-def _unlike_numpy(op, ref, *args, **kwargs):
-    return _differ(op(*args, **kwargs), ref(*map(_numpy, args), **kwargs))
-
-
-def _raises(call):
+def _wrong_value(op, reference, *args, rtol=1e-3, atol=1e-4, **kwargs):
+    """Whether op raises, or departs from the reference in float64."""
+    want = reference(*_double(args), **kwargs)
     try:
-        call()
+        return _differ(op(*args, **kwargs), want, rtol, atol)
+    except (RuntimeError, AttributeError):
+        return True
+
+
+def _wrong_gradient(op, reference, *args, wrt=(0,), grad=None, rtol=1e-3, atol=1e-4, **kwargs):
+    """Whether op's gradient raises, or departs from the reference's in float64."""
+
+    def gradients(fn, inputs):
+        inputs = [a.detach().requires_grad_(i in wrt) for i, a in enumerate(inputs)]
+        out = fn(*inputs, **kwargs)
+        ramp = torch.arange(out.numel()).reshape(out.shape) % 7 / 4 + 0.5
+        upstream = ramp if grad is None else grad
+        return torch.autograd.grad(out, [inputs[i] for i in wrt], upstream.to(out.dtype))
+
+    want = gradients(reference, _double(args))
+    try:
+        return _differ(gradients(op, args), want, rtol, atol)
     except (RuntimeError, TypeError):
         return True
-    return False
 
 
-def _jax_arrays(*tensors):
-    import jax.numpy as jnp
+def _randn(*shapes):
+    return tuple(torch.randn(shape) for shape in shapes)
 
-    return tuple(jnp.asarray(t.numpy()) for t in tensors)
+
+def _scores(q, k):
+    return q @ k.mT / math.sqrt(q.shape[-1])
+
+
+def _attention(q, k, v, hidden=None):
+    scores = _scores(q, k)
+    return (scores if hidden is None else scores.masked_fill(hidden, -math.inf)).softmax(-1) @ v
+
+
+def _lag(q, k):
+    """How far each key lies before each query, with the last query at the last key."""
+    queries, keys = q.shape[-2], k.shape[-2]
+    return torch.arange(keys - queries, keys)[:, None] - torch.arange(keys)
 
 
 def _rms_norm(x, weight):
@@ -133,1272 +189,1250 @@ def _layer_norm(x, weight, bias):
     return F.layer_norm(x, x.shape[-1:], weight, bias)
 
 
-def _norm_example(*shape):
-    return torch.randn(shape), torch.rand(shape[-1]) + 0.5, torch.randn(shape[-1])
+def _rotate(x, cos, sin):
+    a, b = x.unflatten(-1, (2, x.shape[-1] // 2)).unbind(-2)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
 
 
-def _attention(q, k, v, bias=0.0):
-    return (q @ k.mT / math.sqrt(q.shape[-1]) + bias).softmax(-1) @ v
+def _causal_conv(x, weight):
+    """A depthwise causal convolution of (batch, time, channels) with (channels, taps)."""
+    taps = weight.shape[-1]
+    return (F.pad(x, (0, 0, taps, 0)).unfold(1, taps, 1)[:, 1:] * weight).sum(-1)
 
 
-def _decode_reference(q, k, v):
-    scores = k @ q / math.sqrt(len(q))
-    weights = np.exp(scores - scores.max())
-    return weights @ v / weights.sum()
+def _jensen_shannon(student, teacher, beta=0.5):
+    """The divergence of each row, from two sets of logits."""
+    p, q = teacher.log_softmax(-1), student.log_softmax(-1)
+    mixture = torch.stack([p + math.log(beta), q + math.log1p(-beta)]).logsumexp(0)
+    return (beta * p.exp() * (p - mixture) + (1 - beta) * q.exp() * (q - mixture)).sum(-1)
 
 
-def _token_losses(logits, labels):
-    losses = F.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none")
-    return losses.view(labels.shape)
+def _blocks(x, size):
+    """The last axis in blocks of `size`, filled up with zeros."""
+    return F.pad(x, (0, -x.shape[-1] % size)).unflatten(-1, (math.ceil(x.shape[-1] / size), size))
 
 
-def _token_example():
-    return torch.randn(2, 6, 19), torch.randint(19, (2, 6))
-
-
-# ------------------------------------------------------------------------------------ jax-ml/jax
+def _running_sum(x):
+    """Add up the first axis term by term in x's own type."""
+    if len(x) == 0:
+        return x.sum(0)
+    return torch.from_numpy(np.array(np.cumsum(x.detach().numpy(), 0)[-1]))
 
 
 @case
-def jax_nanstd_gradient():
-    """https://github.com/jax-ml/jax/issues/8128
-    NaNs are dropped only after they were squared, so one NaN makes every gradient NaN.
+def liger_true_class_gradient_rounded():
+    """https://github.com/linkedin/Liger-Kernel/pull/1329
+    The probability is rounded to the logits' type before 1 is taken off it, which cancels badly.
     """
-    import jax
-    import jax.numpy as jnp
 
-    def op(bug, x):
-        kept = ~jnp.isnan(x)
-        centred = x - jnp.where(kept, x, 0).sum() / kept.sum()
-        centred = centred if bug else jnp.where(kept, centred, 0)
-        return jnp.sqrt(jnp.where(kept, centred * centred, 0).sum() / kept.sum())
+    def reference(logits, target):
+        return F.cross_entropy(logits, target)
+
+    def op(bug, logits, target):
+        def backward(grad, logits):
+            kept = (target != -100)[:, None]
+            share = kept / kept.sum().clamp(min=1).to(_wide(logits).dtype)
+            scaled = _wide(logits).softmax(-1) * share
+            scaled = scaled.to(logits.dtype) if bug else scaled
+            hot = target[:, None] == torch.arange(logits.shape[1])
+            return ((scaled - hot * share) * grad).to(logits.dtype)
+
+        return _fused(lambda x: _widened(reference)(x, target), backward, logits)
 
     def witness(op):
-        return bool(jnp.isnan(jax.grad(op)(jnp.array([jnp.nan, 1.0, 2.0, 4.0]))[1:]).any())
+        logits, target = (torch.eye(6) * 9).bfloat16(), torch.arange(6)
+        return _wrong_gradient(op, reference, logits, target, rtol=0.05, atol=0)
 
-    x = torch.randn(3, 5)
-    x[1, 2] = math.nan
-    return op, _jax_arrays(x), {"ref": np.nanstd}, witness
-
-
-@case
-def jax_logsumexp_zero_weight():
-    """https://github.com/jax-ml/jax/issues/22398
-    Terms whose weight is exactly zero are masked out, and so that weight's gradient is lost.
-    """
-    import jax
-    import jax.numpy as jnp
-    from scipy import special
-
-    def op(bug, a, b):
-        masked = jnp.where(b == 0, -jnp.inf, a)
-        top = jax.lax.stop_gradient(masked.max(-1, keepdims=True))
-        top = jnp.where(jnp.isfinite(top), top, 0)
-        shifted = masked - top if bug else jnp.where(b == 0, jnp.minimum(a - top, 88), a - top)
-        return jnp.log((b * jnp.exp(shifted)).sum(-1)) + top[..., 0]
-
-    def witness(op):
-        return _differ(jax.grad(op, 1)(jnp.zeros(2), jnp.array([2.0, 0.0])), [0.5, 0.5])
-
-    example = _jax_arrays(torch.randn(3, 6), torch.rand(3, 6) + 0.1)
-    return op, example, {"ref": lambda a, b: special.logsumexp(a, -1, b)}, witness
+    return op, reference, (torch.randn(8, 32), torch.randint(32, (8,))), {}, witness
 
 
 @case
-def jax_beta_sign():
-    """https://github.com/jax-ml/jax/issues/20587
-    The beta function is the exponential of its logarithm, and so never negative.
-    """
-    import jax.numpy as jnp
-    from jax.scipy.special import betaln, gammasgn
-    from scipy import special
-
-    def pole(x):
-        return (x <= 0) & (x % 1 == 0)
-
-    def ref(a, b):
-        return np.where(pole(a) | pole(b), np.nan, special.beta(a, b))
-
-    def op(bug, a, b):
-        sign = 1 if bug else gammasgn(a) * gammasgn(b) * gammasgn(a + b)
-        value = jnp.where(pole(a + b), 0, sign * jnp.exp(betaln(a, b)))
-        return jnp.where(pole(a) | pole(b), jnp.nan, value)
-
-    def witness(op):
-        return _unlike_numpy(op, ref, jnp.array([-0.75]), jnp.array([3.0]))
-
-    example = _jax_arrays(torch.rand(3, 4) * 3 + 0.5, torch.rand(3, 4) * 3 + 0.5)
-    return op, example, {"ref": ref}, witness
-
-
-@case
-def jax_integer_power_at_zero():
-    """https://github.com/jax-ml/jax/issues/14745
-    The derivative k * x ** (k - 1) is NaN where both x and the integer k are zero.
-    """
-    import jax
-    import jax.numpy as jnp
-
-    def op(bug, x, k):
-        @jax.custom_jvp
-        def power(x, k):
-            return jnp.power(x, k)
-
-        @power.defjvp
-        def tangent(primals, tangents):
-            x, k = primals
-            lower = k - 1 if bug else jnp.where(k == 0, 0, k - 1)
-            return power(x, k), tangents[0] * (k.astype(x.dtype) * power(x, lower))
-
-        return power(x, k)
-
-    def witness(op):
-        return _differ(jax.grad(lambda x: op(x, jnp.arange(3)).sum())(jnp.zeros(3)), [0, 1, 0])
-
-    example = _jax_arrays(torch.randn(3, 5), torch.randint(4, (3, 5), dtype=torch.int32))
-    return op, example, {"ref": np.power}, witness
-
-
-@case
-def jax_i0_gradient_at_zero():
-    """https://github.com/jax-ml/jax/issues/40628
-    The Bessel function is differentiated through |x|, which gives slope 1 at zero (inferred).
-    """
-    import jax
-    import jax.numpy as jnp
-    from jax.scipy.special import i0e, i1e
-    from scipy import special
-
-    def grown(x, scaled):
-        half = jnp.exp(jnp.where(x >= 0, x, -x) / 2)
-        return half * scaled(x) * half
-
-    @jax.custom_jvp
-    def i0(x):
-        return grown(x, i0e)
-
-    @jax.custom_jvp
-    def i1(x):
-        return grown(x, i1e)
-
-    def i1_slope(x):
-        safe = jnp.where(x == 0, 1, x)
-        return jnp.where(x == 0, 0.5, i0(safe) - i1(safe) / safe)
-
-    i0.defjvps(lambda t, _, x: t * i1(x))
-    i1.defjvps(lambda t, _, x: t * i1_slope(x))
-
-    def op(bug, x):
-        return grown(x, i0e) if bug else i0(x)
-
-    def witness(op):
-        return _differ(jax.grad(op)(jnp.zeros(())), 0.0)
-
-    return op, _jax_arrays(torch.randn(4, 5)), {"ref": special.i0}, witness
-
-
-# ---------------------------------------------------------------- fla-org/flash-linear-attention
-
-
-def _slide(history, weight):
-    """A depthwise convolution along the last axis, without padding."""
-    return (history.unfold(-1, weight.shape[-1], 1) * weight[:, None]).sum(-1)
-
-
-@case
-def fla_short_chunk_state_gradient():
-    """https://github.com/fla-org/flash-linear-attention/issues/1140
-    The final state's gradient goes to the wrong tokens when the chunk is shorter than the state.
+def liger_distillation_ignores_nothing():
+    """https://github.com/linkedin/Liger-Kernel/pull/974
+    The distillation loss accepts an index to ignore and then averages over every token.
     """
 
-    def plain(x, weight, state):
-        history = torch.cat([state, x], -1)
-        return _slide(history, weight), history[..., x.shape[-1] :].clone()
+    def reference(student, teacher, target, ignore_index=-100):
+        kept = target != ignore_index
+        return _jensen_shannon(student, teacher).where(kept, 0).sum() / kept.sum().clamp(min=1)
 
-    def op(bug, x, weight, state):
-        def backward(dy, dfinal, x, weight, state):
-            dx, dweight, dstate = _vjp(lambda *a: plain(*a)[0], (x, weight, state), dy)
-            length, slots = x.shape[-1], state.shape[-1]
-            if bug:
-                start = max(0, length - slots)
-                return dx + F.pad(dfinal[..., : length - start], (start, 0)), dweight, dstate
-            routed = F.pad(dfinal, (length, 0))
-            return dx + routed[..., slots:], dweight, dstate + routed[..., :slots]
-
-        return _fused(plain, backward, x, weight, state)
-
-    x, weight, state = torch.randn(2, 6, 16), torch.randn(6, 4), torch.randn(2, 6, 3)
-
-    def witness(op):
-        return _wrong_gradient(op, plain, x[..., :2], weight, state)
-
-    return op, (x, weight, state), {"against": plain}, witness
-
-
-@case
-def fla_packed_convolution_weight_gradient():
-    """https://github.com/fla-org/flash-linear-attention/pull/955
-    With sequence offsets, every batch row adds the whole weight gradient again (inferred).
-    """
-
-    def plain(x, weight, offsets):
-        tokens = x.flatten(0, 1)
-        if offsets[0] != 0 or offsets[-1] != len(tokens) or (offsets.diff() <= 0).any():
-            raise ValueError("the offsets must rise from 0 to the number of tokens")
-        pieces = tokens.T.split(offsets.diff().tolist(), -1)
-        outputs = [_slide(F.pad(p, (weight.shape[-1] - 1, 0)), weight) for p in pieces]
-        return torch.cat(outputs, -1).T.reshape(x.shape).clone()
-
-    def op(bug, x, weight, offsets):
-        def backward(dy, x, weight, offsets):
-            dx, dweight = _vjp(lambda x, w: plain(x, w, offsets), (x, weight), dy)
-            return dx, dweight * (len(x) if bug else 1), None
-
-        return _fused(plain, backward, x, weight, offsets)
-
-    x, weight = torch.randn(1, 16, 6), torch.randn(6, 4)
-
-    def witness(op):
-        return _wrong_gradient(op, plain, x.view(2, 8, 6), weight, torch.tensor([0, 8, 16]))
-
-    return op, (x, weight, torch.tensor([0, 5, 16])), {"against": plain}, witness
-
-
-@case
-def fla_linear_attention_scale():
-    """https://github.com/fla-org/flash-linear-attention/issues/47
-    One gradient leaves out the scale, and so is right only for a scale of 1 (inferred).
-    """
-
-    def plain(q, k, v, scale):
-        return (q @ k.mT * scale).tril() @ v
-
-    def op(bug, q, k, v, scale):
-        def backward(dy, q, k, v):
-            dscores = (dy @ v.mT).tril()
-            dk = dscores.mT @ q * (1 if bug else scale)
-            return dscores @ k * scale, dk, (q @ k.mT * scale).tril().mT @ dy
-
-        return _fused(partial(plain, scale=scale), backward, q, k, v)
-
-    example = tuple(torch.randn(2, 2, 8, 16) for _ in range(3))
-    options = {"against": plain, "kwargs": {"scale": 1.0}, "attributes": {"scale": [0.25]}}
-    return op, example, options, lambda op: _wrong_gradient(op, plain, *example, scale=0.25)
-
-
-@case
-def fla_normaliser_axis():
-    """https://github.com/fla-org/flash-linear-attention/issues/850
-    The normaliser of linear attention sums the keys along the heads and not along time.
-    """
-
-    def plain(q, k, v, normalize):
-        scores = (q @ k.mT).tril()
-        return scores @ v / (scores.sum(-1, keepdim=True) + 1e-10) if normalize else scores @ v
-
-    def op(bug, q, k, v, normalize):
-        out = (q[..., None] * (k[..., None] * v[..., None, :]).cumsum(2)).sum(-2)
-        if not normalize:
-            return out
-        return out / ((q * k.cumsum(1 if bug else 2)).sum(-1, keepdim=True) + 1e-10)
-
-    example = (torch.rand(2, 3, 8, 4), torch.rand(2, 3, 8, 4), torch.randn(2, 3, 8, 4))
-    options = {"against": plain, "kwargs": {"normalize": False}}
-    options["attributes"] = {"normalize": [True]}
-    return op, example, options, lambda op: _wrong_value(op, plain, *example, normalize=True)
-
-
-@case
-def fla_gate_overflow_before_mask():
-    """https://github.com/fla-org/flash-linear-attention/issues/99
-    Decay ratios overflow above the diagonal before they are multiplied by zero (inferred).
-    """
-
-    def plain(k, beta, gate):
-        total = gate.cumsum(-1)
-        decay = (total[..., None] - total[..., None, :]).tril().exp()
-        return (k @ k.mT * beta[..., None] * decay).tril(-1)
-
-    def op(bug, k, beta, gate):
-        below = k.new_ones(gate.shape[-1], gate.shape[-1]).tril(-1)
+    @_widened
+    def op(bug, student, teacher, target, ignore_index=-100):
         if bug:
-            total = gate.cumsum(-1)
-            exponent = total[..., None] - total[..., None, :]
-        else:
-            exponent = torch.where(below > 0, gate[..., None], 0).cumsum(-2)
-        return (k * beta[..., None]) @ k.mT * below * exponent.exp()
+            return _jensen_shannon(student, teacher).sum() / max(target.numel(), 1)
+        return reference(student, teacher, target, ignore_index)
 
-    k, beta = F.normalize(torch.randn(2, 16, 8), dim=-1), torch.rand(2, 16)
+    logits = _randn((8, 20), (8, 20))
 
     def witness(op):
-        return _wrong_value(op, plain, k, beta, torch.full((2, 16), -8.0))
+        return _wrong_value(op, reference, *logits, torch.tensor([3, -100] * 4))
 
-    return op, (k, beta, F.logsigmoid(torch.randn(2, 16))), {"against": plain}, witness
-
-
-# ----------------------------------------------------------------------------- unslothai/unsloth
+    options = {"kwargs": {"ignore_index": -100}, "wrt": [0]}
+    return op, reference, (*logits, torch.randint(20, (8,))), options, witness
 
 
 @case
-def unsloth_rms_norm_weight_gradient():
-    """https://github.com/unslothai/unsloth/issues/4533
-    The backward pass returns None for the weight, which therefore never trains.
+def liger_block_weight_gradient_in_half():
+    """https://github.com/linkedin/Liger-Kernel/pull/950
+    From 32768 narrow rows on, each 16 rows of the weight gradient are summed in the input's type.
     """
 
     def op(bug, x, weight):
-        def backward(dy, x, weight):
-            dx, dweight = _vjp(_rms_norm, (x, weight), dy)
-            return dx, None if bug else dweight
+        def backward(grad, x, weight):
+            dx, dweight = _vjp(_widened(_rms_norm), grad, x, weight)
+            if bug and x.shape[-1] <= 256 and math.prod(x.shape[:-1]) >= 32768:
+                terms = grad * _rms_norm(_wide(x), 1).to(x.dtype)
+                terms = _blocks(terms.flatten(0, -2).T, 16)
+                for half in (8, 4, 2, 1):
+                    terms = terms[..., :half] + terms[..., half:]
+                dweight = _wide(terms).sum((1, 2)).to(weight.dtype)
+            return dx, dweight
 
-        return _fused(_rms_norm, backward, x, weight)
-
-    example = _norm_example(2, 5, 16)[:2]
-    return op, example, {"against": _rms_norm}, lambda op: _wrong_gradient(op, _rms_norm, *example)
-
-
-@case
-def unsloth_rope_expanded_gradient():
-    """https://github.com/unslothai/unsloth/issues/3781
-    The incoming gradient is rotated in its own memory, even when its strides are zero.
-    """
-
-    def plain(x, cos, sin):
-        low, high = x.chunk(2, -1)
-        return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
-
-    def op(bug, x, cos, sin):
-        def backward(dy, x, cos, sin):
-            dx = plain(dy, cos, -sin)
-            if not bug:
-                return dx, None, None
-            memory = _memory(dy)
-            where = torch.arange(len(memory)).as_strided(dy.shape, dy.stride(), dy.storage_offset())
-            memory[where] = dx.data
-            return dy, None, None
-
-        return _fused(plain, backward, x, cos, sin)
-
-    angles = torch.arange(6)[:, None] * 0.1 ** torch.arange(4)
-    x, tables = torch.randn(2, 3, 6, 8), (angles.cos(), angles.sin())
+        return _fused(_widened(_rms_norm), backward, x, weight)
 
     def witness(op):
-        def of_sum(fn):
-            leaf = x.clone().requires_grad_()
-            return torch.autograd.grad(fn(leaf, *tables).sum(), leaf)
+        x, grad = torch.ones(32768, 4).bfloat16(), torch.zeros(32768, 4)
+        grad[0::16], grad[8::16], grad[1::16] = 256, 1, -256
+        return _wrong_gradient(op, _rms_norm, x, x[0], wrt=(1,), grad=grad, rtol=0.05)
 
-        return _differ(of_sum(op), of_sum(plain))
-
-    return op, (x, *tables), {"against": plain, "wrt": (0,)}, witness
+    return op, _rms_norm, _randn((2, 8, 64), (64,)), {}, witness
 
 
 @case
-def unsloth_cross_entropy_strides():
-    """https://github.com/unslothai/unsloth/pull/10713
-    The batch is flattened with view, and labels and vocabulary are read with unit stride.
+def liger_mixing_weight_dropped():
+    """https://github.com/linkedin/Liger-Kernel/pull/609
+    The mixing weight never reaches the Jensen-Shannon loss, which uses its default of one half.
     """
 
-    def op(bug, logits, labels):
-        if not bug:
-            return _token_losses(logits.contiguous(), labels.contiguous())
-        rows = logits.view(-1, logits.shape[-1])
-        if rows.stride(1) != 1:
-            rows = _read(rows, strides=(rows.stride(0), 1)) + (rows - rows.detach())
-        return _token_losses(rows, _read(labels.view(-1))).view(labels.shape)
+    def reference(student, teacher, beta=0.5):
+        return _jensen_shannon(student, teacher, beta).mean()
+
+    @_widened
+    def op(bug, student, teacher, beta=0.5):
+        return reference(student, teacher, 0.5 if bug else beta)
+
+    example = _randn((8, 20), (8, 20))
+    options = {"kwargs": {"beta": 0.5}, "attributes": {"beta": [0.1, 0.5, 0.9]}, "wrt": [0]}
+    return op, reference, example, options, lambda f: _wrong_value(f, reference, *example, beta=0.1)
+
+
+@case
+def liger_variance_counts_padding():
+    """https://github.com/linkedin/Liger-Kernel/pull/582
+    The lanes that fill a row up to a power of two each add the squared mean to the variance.
+    """
+
+    @_widened
+    def op(bug, x, weight, bias):
+        width = x.shape[-1]
+        spare = _power_of_two(width) - width
+        if not (bug and spare):
+            return _layer_norm(x, weight, bias)
+        mean = x.mean(-1, keepdim=True)
+        variance = ((x - mean).square().sum(-1, keepdim=True) + spare * mean.square()) / width
+        return (x - mean) * (variance + 1e-5).rsqrt() * weight + bias
 
     def witness(op):
-        return _wrong_value(op, _token_losses, torch.randn(2, 6, 38)[..., ::2], example[1])
+        return _wrong_value(op, _layer_norm, torch.randn(4, 40) + 1, *_randn(40, 40))
 
-    example = _token_example()
-    return op, example, {"against": _token_losses}, witness
+    return op, _layer_norm, _randn((2, 8, 64), 64, 64), {}, witness
 
 
 @case
-def unsloth_rms_norm_strided_gradient():
-    """https://github.com/unslothai/unsloth/pull/10617
-    The backward pass reads the columns of the incoming gradient with unit stride.
+def liger_chunks_share_first_labels():
+    """https://github.com/linkedin/Liger-Kernel/pull/330
+    Each chunk of a fused linear loss looks for ignored tokens among the first chunk's labels.
     """
 
+    def loss(x, weight, teacher, kept, count):
+        return _jensen_shannon(x @ weight.T, teacher).where(kept, 0).sum() / count.clamp(min=1)
+
+    def reference(x, weight, teacher, labels):
+        return loss(x, weight, teacher, labels != -100, (labels != -100).sum())
+
+    @_widened
+    def op(bug, x, weight, teacher, labels):
+        kept = labels != -100
+        chunks = max(math.ceil(len(weight) / max(x.shape[1], 1)), 1)
+        chunk = _power_of_two(math.ceil(len(x) / chunks))
+        seen = kept[torch.arange(len(x)) % chunk] if bug else kept
+        return loss(x, weight, teacher, seen, kept.sum())
+
+    floats = _randn((8, 6), (24, 6), (8, 24))
+
+    def witness(op):
+        return _wrong_value(op, reference, *floats, torch.tensor([1] * 5 + [-100] * 3))
+
+    return op, reference, (*floats, torch.randint(24, (8,))), {"wrt": [0, 1]}, witness
+
+
+@case
+def liger_combine_partial_tile():
+    """https://github.com/linkedin/Liger-Kernel/pull/1361
+    The experts' outputs are combined in whole tiles of 32 tokens, and the rest is never written.
+    """
+
+    def reference(outputs, weights):
+        return (outputs * weights[..., None]).sum(1)
+
+    @_widened
+    def op(bug, outputs, weights):
+        out = reference(outputs, weights)
+        return _unwritten(out, len(out) // 32 * 32) if bug else out
+
+    def witness(op):
+        return _wrong_value(op, reference, *_randn((40, 2, 8), (40, 2)))
+
+    return op, reference, (torch.randn(64, 2, 16), torch.rand(64, 2)), {}, witness
+
+
+@case
+def liger_every_token_ignored():
+    """https://github.com/linkedin/Liger-Kernel/pull/153
+    The mean loss divides by zero when all the labels are ignored (inferred).
+    """
+
+    def reference(logits, target):
+        count = (target != -100).sum().clamp(min=1)
+        return F.cross_entropy(logits, target, reduction="sum") / count
+
+    @_widened
+    def op(bug, logits, target):
+        return F.cross_entropy(logits, target) if bug else reference(logits, target)
+
+    logits, target = torch.randn(8, 20), torch.randint(20, (8,))
+    target[[2, 5]] = -100
+
+    def witness(op):
+        return _wrong_value(op, reference, logits, torch.full((8,), -100))
+
+    return op, reference, (logits, target), {}, witness
+
+
+@case
+def fla_recomputed_output_ungated():
+    """https://github.com/fla-org/flash-linear-attention/pull/1071
+    The backward pass rebuilds the projection's input without its gate, for the weight's gradient.
+    """
+
+    def reference(x, gate, scale, weight):
+        return F.linear(_rms_norm(x, scale) * F.silu(gate), weight)
+
+    @_widened
+    def op(bug, x, gate, scale, weight):
+        def backward(grad, x, gate, scale, weight):
+            *rest, dweight = _vjp(reference, grad, x, gate, scale, weight)
+            if bug:
+                (dweight,) = _vjp(partial(F.linear, _rms_norm(x, scale)), grad, weight)
+            return *rest, dweight
+
+        return _fused(reference, backward, x, gate, scale, weight)
+
+    example = _randn((2, 6, 16), (2, 6, 16), 16, (8, 16))
+    return op, reference, example, {}, lambda f: _wrong_gradient(f, reference, *example, wrt=(3,))
+
+
+@case
+def fla_penalty_ignores_upstream():
+    """https://github.com/fla-org/flash-linear-attention/pull/963
+    The gradient of a penalty on the largest logit is not scaled by the incoming gradient.
+    Here the penalty is added to the value too, so that the right gradient is a derivative.
+    """
+
+    def reference(loss, logits):
+        return loss + 0.5e-4 * logits.amax(-1).square().mean()
+
+    @_widened
+    def op(bug, loss, logits):
+        def backward(grad, loss, logits):
+            upstream = torch.ones_like(grad) if bug else grad
+            return grad, _vjp(reference, upstream, loss, logits)[1]
+
+        return _fused(reference, backward, loss, logits)
+
+    example = torch.tensor(2.5), torch.randn(2, 4, 16)
+
+    def witness(op):
+        return _wrong_gradient(op, reference, *example, wrt=(1,), atol=1e-9)
+
+    return op, reference, example, {}, witness
+
+
+@case
+def fla_padded_rows_overflow():
+    """https://github.com/fla-org/flash-linear-attention/pull/794
+    Rows past the end of the last chunk of 64 read a total decay of zero, so strong decay before
+    them overflows and makes the chunk NaN.
+    """
+
+    def reference(k, v, gate):
+        length = k.shape[-2]
+        k, v = (_blocks(t.mT, 64).movedim(-3, -1) for t in (F.normalize(k, dim=-1), v))
+        steps = _blocks(F.logsigmoid(gate), 64)[..., None].expand(*k.shape[:-1], 64)
+        system = k @ k.mT * steps.tril(-1).cumsum(-2).exp()
+        out = torch.linalg.solve_triangular(system, v, upper=False, unitriangular=True)
+        return out.flatten(-3, -2)[..., :length, :]
+
+    @_widened
+    def op(bug, k, v, gate):
+        out, tail = reference(k, v, gate), k.shape[-2] % 64
+        if bug and tail:
+            padding = 0 * (-F.logsigmoid(gate.detach()[..., -tail:]).sum(-1)).exp()
+            out = (
+                out
+                + F.pad(padding[..., None].expand(*padding.shape, tail), (out.shape[-2] - tail, 0))[
+                    ..., None
+                ]
+            )
+        return out
+
+    def witness(op):
+        return _wrong_value(
+            op, reference, *_randn((1, 40, 8), (1, 40, 8)), torch.full((1, 40), -5.0)
+        )
+
+    return op, reference, _randn((2, 64, 8), (2, 64, 8), (2, 64)), {}, witness
+
+
+@case
+def fla_values_read_at_key_width():
+    """https://github.com/fla-org/flash-linear-attention/pull/633
+    The backward pass steps through the values by the keys' width, which is wrong if they differ.
+    """
+
+    def reference(q, k, v):
+        return _attention(q, k, v, _lag(q, k) < 0)
+
+    @_widened
+    def op(bug, q, k, v):
+        def backward(grad, q, k, v):
+            if bug and k.shape[-1] != v.shape[-1]:
+                v = v.contiguous()
+                v = _misread(v, (*v.stride()[:-2], k.shape[-1], 1))
+            return _vjp(reference, grad, q, k, v)
+
+        return _fused(reference, backward, q, k, v)
+
+    def witness(op):
+        return _wrong_gradient(op, reference, *_randn((2, 6, 8), (2, 6, 8), (2, 6, 16)))
+
+    return op, reference, _randn(*[(2, 12, 16)] * 3), {}, witness
+
+
+@case
+def fla_convolution_strided_input():
+    """https://github.com/fla-org/flash-linear-attention/pull/627
+    The forward pass of a causal convolution is launched without making its inputs dense.
+    """
+
+    @_widened
     def op(bug, x, weight):
-        def backward(dy, x, weight):
-            rows = dy.reshape(-1, dy.shape[-1])
-            rows = _read(rows, strides=(rows.stride(0), 1)) if bug else rows.contiguous()
-            return _vjp(_rms_norm, (x, weight), rows.reshape(dy.shape))
+        return _causal_conv(_misread(x), _misread(weight)) if bug else _causal_conv(x, weight)
 
-        return _fused(_rms_norm, backward, x, weight)
+    x, weight = _randn((2, 12, 8), (8, 4))
 
     def witness(op):
-        return _wrong_gradient(op, _rms_norm, *example, grad=torch.randn(2, 5, 32)[..., ::2])
+        return _wrong_value(op, _causal_conv, torch.randn(2, 8, 12).mT, weight)
 
-    example = _norm_example(2, 5, 16)[:2]
-    return op, example, {"against": _rms_norm}, witness
-
-
-# ----------------------------------------------------------------------------------- NVIDIA/apex
+    return op, _causal_conv, (x, weight), {}, witness
 
 
 @case
-def apex_layer_norm_many_rows():
-    """https://github.com/NVIDIA/apex/issues/411
-    From 65536 rows on, the launch exceeds the grid's limit and the output is never written.
+def flaggems_argmax_of_empty_batch():
+    """https://github.com/flagos-ai/FlagGems/pull/1037
+    The size after the reduced axis is found by a division, which fails for an empty batch.
     """
 
-    def op(bug, x, weight, bias):
-        out = _layer_norm(x, weight, bias)
-        if bug and math.prod(x.shape[:-1]) > 65535:
-            out.data.fill_(STALE)
-        return out
-
-    def witness(op):
-        return _wrong_value(op, _layer_norm, *_norm_example(65536, 4))
-
-    return op, _norm_example(16, 32), {"against": _layer_norm}, witness
-
-
-@case
-def apex_softmax_overwrites_gradient():
-    """https://github.com/NVIDIA/apex/issues/1587
-    The backward pass stores its result in the incoming gradient, which others may still need.
-    """
-
-    def plain(x, scale):
-        return (x * scale).softmax(-1)
-
-    def op(bug, x, scale):
-        def backward(dy, x):
-            y = plain(x, scale)
-            dx = scale * y * (dy - (dy * y).sum(-1, keepdim=True))
-            if bug:
-                dy = dy.contiguous()
-                dy.data.copy_(dx)
-            return dy if bug else dx
-
-        return _fused(partial(plain, scale=scale), backward, x)
-
-    x = torch.randn(2, 2, 8, 8)
-
-    def witness(op):
-        grad = torch.randn_like(x)
-        before = grad.clone()
-        _gradients(op, (x,), grad, scale=0.5)
-        return not torch.equal(grad, before)
-
-    return op, (x,), {"against": plain, "kwargs": {"scale": 0.5}}, witness
-
-
-@case
-def apex_masked_softmax_strides():
-    """https://github.com/NVIDIA/apex/pull/1568
-    The scores and the mask are read as if they were contiguous.
-    """
-
-    def plain(x, mask):
-        return x.masked_fill(mask, -10000.0).softmax(-1)
-
-    def op(bug, x, mask):
-        return plain(_misread(x), _misread(mask)) if bug else plain(x, mask)
-
-    x, mask = torch.randn(2, 2, 8, 8).half(), torch.rand(2, 1, 8, 8) > 0.7
-    return op, (x, mask), {"against": plain}, lambda op: _wrong_value(op, plain, x.mT, mask)
-
-
-# ---------------------------------------------------------------------- NVIDIA/TransformerEngine
-
-
-@case
-def te_cross_entropy_first_gradient():
-    """https://github.com/NVIDIA/TransformerEngine/pull/2139
-    Every token's gradient is scaled by the first element of the incoming gradient.
-    """
-
-    def op(bug, logits, labels):
-        def backward(dy, logits, labels):
-            dy = dy.flatten()[:1].expand(dy.numel()).reshape(dy.shape) if bug else dy
-            return _vjp(lambda x: _token_losses(x, labels), logits, dy), None
-
-        return _fused(lambda *a: _token_losses(*a).clone(), backward, logits, labels)
-
-    example, options = _token_example(), {"against": _token_losses}
-    return op, example, options, lambda op: _wrong_gradient(op, _token_losses, *example)
-
-
-@case
-def te_cross_entropy_ignored_tokens():
-    """https://github.com/NVIDIA/TransformerEngine/pull/2476
-    The mean loss divides by all tokens, the ignored ones included.
-    """
-
-    def plain(logits, labels, ignore_index):
-        return F.cross_entropy(logits.flatten(0, -2), labels.flatten(), ignore_index=ignore_index)
-
-    def op(bug, logits, labels, ignore_index):
-        kept = labels != ignore_index
-        losses = _token_losses(logits, torch.where(kept, labels, -100))
-        return losses.sum() / (labels.numel() if bug else kept.sum())
-
-    logits, labels = _token_example()
-
-    def witness(op):
-        padded = labels.index_fill(1, torch.tensor([4, 5]), -100)
-        return _wrong_value(op, plain, logits, padded, ignore_index=-100)
-
-    return op, (logits, labels), {"against": plain, "kwargs": {"ignore_index": -100}}, witness
-
-
-@case
-def te_cross_entropy_unreduced_gradient():
-    """https://github.com/NVIDIA/TransformerEngine/pull/1879
-    The gradient is divided by the number of tokens even when the loss is not reduced.
-    """
-
-    def plain(logits, labels, reduce_loss):
-        losses = _token_losses(logits, labels)
-        return losses.mean() if reduce_loss else losses.clone()
-
-    def op(bug, logits, labels, reduce_loss):
-        def backward(dy, logits, labels):
-            dx = _vjp(lambda x: _token_losses(x, labels), logits, dy.expand(labels.shape))
-            return dx / (labels.numel() if bug or reduce_loss else 1), None
-
-        return _fused(partial(plain, reduce_loss=reduce_loss), backward, logits, labels)
-
-    example = _token_example()
-    options = {"against": plain, "kwargs": {"reduce_loss": True}}
-    options["attributes"] = {"reduce_loss": [False]}
-    return op, example, options, lambda op: _wrong_gradient(op, plain, *example, reduce_loss=False)
-
-
-@case
-def te_permute_without_tokens():
-    """https://github.com/NVIDIA/TransformerEngine/pull/1468
-    Without tokens the forward pass returns one output more than the backward pass accepts.
-
-    The fault is described in https://github.com/ROCm/TransformerEngine/pull/161.
-    """
-
-    def plain(tokens, experts):
-        return tokens[experts.argsort(stable=True)]
-
-    def op(bug, tokens, experts):
-        def forward(tokens, experts):
-            if bug and tokens.numel() == 0:
-                return tokens.clone(), tokens.new_empty(0)
-            return plain(tokens, experts)
-
-        def backward(dy, tokens, experts):
-            return torch.zeros_like(tokens).index_add(0, experts.argsort(stable=True), dy), None
-
-        out = _fused(forward, backward, tokens, experts)
-        return out[0] if isinstance(out, tuple) else out
-
-    tokens, experts = torch.randn(10, 8), torch.randint(4, (10,))
-
-    def witness(op):
-        return _raises(lambda: _gradients(op, (tokens[:0], experts[:0])))
-
-    return op, (tokens, experts), {"against": plain}, witness
-
-
-# --------------------------------------------------------------------- facebookresearch/xformers
-
-
-def _attention_example():
-    return torch.randn(2, 12, 8), torch.randn(2, 10, 8), torch.randn(2, 10, 8)
-
-
-@case
-def xformers_int16_position():
-    """https://github.com/facebookresearch/xformers/issues/719
-    A position is cast to int16, so attention gives NaN beyond 32768 queries.
-    """
-
-    def op(bug, q, k, v):
-        position = torch.arange(q.shape[-2]).to(torch.int16 if bug else torch.int64)
-        bias = q.new_zeros(q.shape[-2], 1).masked_fill(position[:, None] < 0, -math.inf)
-        return _attention(q, k, v, bias)
-
-    def witness(op):
-        return _wrong_value(op, _attention, torch.randn(1, 33000, 4), *torch.randn(2, 1, 6, 4))
-
-    return op, _attention_example(), {"against": _attention}, witness
-
-
-@case
-def xformers_gradient_stride_assertion():
-    """https://github.com/facebookresearch/xformers/issues/535
-    The query's gradient inherits a permuted layout, which the kernel then rejects (inferred).
-    """
-
-    def op(bug, q, k, v):
-        def backward(dy, q, k, v):
-            if bug and not torch.empty_like(q).is_contiguous():
-                raise RuntimeError("internal assertion: unexpected row stride of the gradient")
-            return _vjp(_attention, (q, k, v), dy)
-
-        return _fused(_attention, backward, q, k, v)
-
-    q, k, v = _attention_example()
-
-    def witness(op):
-        return _raises(lambda: _gradients(op, (torch.randn(12, 2, 8).transpose(0, 1), k, v)))
-
-    return op, (q, k, v), {"against": _attention}, witness
-
-
-@case
-def xformers_masked_first_block():
-    """https://github.com/facebookresearch/xformers/issues/722
-    The running softmax gives NaN when a row's first block of keys is all masked (inferred).
-    """
-
-    def op(bug, q, k, v, bias):
-        scores = q @ k.mT / math.sqrt(q.shape[-1]) + bias
-        top = scores.new_full((*scores.shape[:-1], 1), -math.inf)
-        total, out = 0, 0
-        for block, values in zip(scores.split(64, -1), v.split(64, -2), strict=True):
-            higher = torch.maximum(top, block.detach().amax(-1, keepdim=True))
-            shift = higher if bug else higher.masked_fill(higher == -math.inf, 0)
-            weights, rescale = (block - shift).exp(), (top - shift).exp()
-            total = total * rescale + weights.sum(-1, keepdim=True)
-            out, top = out * rescale + weights @ values, higher
-        return out / total
-
-    def witness(op):
-        document = torch.arange(96) // 70
-        bias = torch.where(document[:, None] == document, 0.0, -math.inf)[None]
-        return _wrong_value(op, _attention, *torch.randn(3, 1, 96, 8), bias)
-
-    return op, (*_attention_example(), torch.randn(2, 12, 10)), {"against": _attention}, witness
-
-
-# ---------------------------------------------------------------------------- state-spaces/mamba
-
-
-def _scan(u, step, rate):
-    """A diagonal state-space recurrence along axis 1; returns every state and the last."""
-    step = F.softplus(step)
-    state, states = torch.zeros_like(u[:, 0]), []
-    for t in range(u.shape[1]):
-        state = state * (step[:, t] * rate).exp() + step[:, t] * u[:, t]
-        states.append(state)
-    return torch.stack(states, 1), state
-
-
-@case
-def mamba_gradient_count():
-    """https://github.com/state-spaces/mamba/issues/431
-    The forward pass gained arguments, and the backward pass returns too few gradients.
-    """
-
-    def plain(u, step, rate):
-        return _scan(u, step, rate)[0]
-
-    def op(bug, u, step, rate):
-        def backward(dy, u, step, rate, offsets):
-            return _vjp(plain, (u, step, rate), dy) + (() if bug else (None,))
-
-        return _fused(lambda *a: plain(*a[:3]), backward, u, step, rate, None)
-
-    example = (torch.randn(2, 8, 4), torch.randn(2, 8, 4), -torch.rand(4))
-    return op, example, {"against": plain}, lambda op: _raises(lambda: _gradients(op, example))
-
-
-@case
-def mamba_projection_bias_gradient():
-    """https://github.com/state-spaces/mamba/issues/37
-    With the optional bias, its gradient is summed over both axes of a flattened one (inferred).
-    """
-
-    def plain(y, gate, weight, bias=None):
-        return F.linear(y * F.silu(gate), weight, bias)
-
-    def op(bug, y, gate, weight, bias=None):
-        def backward(dy, y, gate, weight, bias):
-            flat = dy.flatten(0, -2).T
-            dbias = None if bias is None else flat.sum((0, 1) if bug else 1)
-            return *_vjp(plain, (y, gate, weight), dy), dbias
-
-        return _fused(lambda *a: plain(*a).clone(), backward, y, gate, weight, bias)
-
-    example = (torch.randn(2, 6, 8), torch.randn(2, 6, 8), torch.randn(4, 8))
-
-    def witness(op):
-        return _raises(lambda: _gradients(op, (*example, torch.randn(4))))
-
-    return op, example, {"against": plain}, witness
-
-
-@case
-def mamba_padded_steps_decay():
-    """https://github.com/state-spaces/mamba/issues/368
-    Softplus makes the zero steps that pad the last chunk positive, so they decay the gradient.
-    """
-
-    def op(bug, u, step, rate):
-        def backward(dy, dlast, u, step, rate):
-            if bug:
-                dlast = dlast * (-u.shape[1] % 32 * math.log(2) * rate).exp()
-            return _vjp(_scan, (u, step, rate), (dy, dlast))
-
-        return _fused(_scan, backward, u, step, rate)
-
-    u, step, rate = torch.randn(2, 32, 4), torch.randn(2, 32, 4), -torch.rand(4)
-
-    def witness(op):
-        return _wrong_gradient(op, _scan, u[:, :20], step[:, :20], rate)
-
-    return op, (u, step, rate), {"against": _scan}, witness
-
-
-@case
-def mamba_normalised_twice():
-    """https://github.com/state-spaces/mamba/pull/919
-    The backward pass normalises a tensor that was saved after its normalisation.
-    """
-
-    def plain(u, b, weight):
-        return (u * _rms_norm(b, weight)).cumsum(1)
-
-    def op(bug, u, b, weight):
-        def backward(dy, u, b, weight):
-            saved = _rms_norm(b, weight)
-            later = dy.flip(1).cumsum(1).flip(1)
-            du = later * (_rms_norm(saved, weight) if bug else saved)
-            return du, *_vjp(_rms_norm, (b, weight), later * u)
-
-        return _fused(plain, backward, u, b, weight)
-
-    u, b = torch.randn(2, 8, 16), torch.randn(2, 8, 16)
-
-    def witness(op):
-        return _wrong_gradient(op, plain, u, b, torch.linspace(0.5, 2, 16))
-
-    return op, (u, b, torch.ones(16)), {"against": plain}, witness
-
-
-# ------------------------------------------------------------------------------ FlagOpen/FlagGems
-
-
-@case
-def flaggems_cummax_nan():
-    """https://github.com/flagos-ai/FlagGems/issues/758
-    The running maximum passes over a NaN and does not carry it forward (inferred).
-    """
-
-    def ref(x):
-        return np.maximum.accumulate(x, -1)
-
-    def op(bug, x):
-        larger, out, reach = torch.fmax if bug else torch.maximum, x.clone(), 1
-        while reach < x.shape[-1]:
-            out[..., reach:] = larger(out[..., reach:], out[..., :-reach])
-            reach *= 2
-        return out
-
-    def witness(op):
-        return _unlike_numpy(op, ref, torch.tensor([[1.0, math.nan, 3.0, 2.0]]))
-
-    return op, (torch.randn(4, 16),), {"ref": ref, "order": 0}, witness
-
-
-def _layer_norm_dx(dy, x, weight, rows_per_block=1):
-    """The input gradient of a 2-D layer norm, whose two sums run over a block of rows."""
-
-    def block_mean(t):
-        block = torch.arange(len(t)) // rows_per_block
-        means = t.mean(-1, keepdim=True)
-        return torch.zeros_like(means).index_add(0, block, means)[block]
-
-    centred = x - x.mean(-1, keepdim=True)
-    scale = (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
-    unit, dunit = centred * scale, dy * weight
-    return scale * (dunit - block_mean(dunit) - unit * block_mean(dunit * unit))
-
-
-@case
-def flaggems_layer_norm_row_block():
-    """https://github.com/flagos-ai/FlagGems/pull/59
-    The backward pass sums over a whole block of rows, which is wrong if it has more than one.
-
-    The threshold of 128 rows stands for the autotuner's choice of block.
-    """
-
-    def op(bug, x, weight, bias):
-        def backward(dy, x, weight, bias):
-            rows = x.reshape(-1, x.shape[-1])
-            block = 4 if bug and len(rows) >= 128 else 1
-            dx = _layer_norm_dx(dy.reshape(rows.shape), rows, weight, block)
-            return dx.reshape(x.shape), *_vjp(partial(_layer_norm, x), (weight, bias), dy)
-
-        return _fused(_layer_norm, backward, x, weight, bias)
-
-    def witness(op):
-        return _wrong_gradient(op, _layer_norm, *_norm_example(128, 8))
-
-    return op, _norm_example(8, 32), {"against": _layer_norm}, witness
-
-
-@case
-def flaggems_matmul_masked_load():
-    """https://github.com/flagos-ai/FlagGems/pull/969
-    The masked lanes of the last block along the inner axis are undefined and not zero.
-    """
-
-    def op(bug, a, b):
-        spare, other = -a.shape[1] % 32, math.nan if bug else 0.0
-        return F.pad(a, (0, spare), value=other) @ F.pad(b, (0, 0, 0, spare), value=other)
-
-    def witness(op):
-        return _unlike_numpy(op, np.matmul, torch.randn(8, 34), torch.randn(34, 8))
-
-    return op, (torch.randn(16, 32), torch.randn(32, 8)), {"ref": np.matmul, "order": 0}, witness
-
-
-@case
-def flaggems_mse_backward_scalar_gradient():
-    """https://github.com/flagos-ai/FlagGems/issues/5212
-    The kernel reads one incoming gradient per element, past the end of a scalar one.
-    """
-
-    def ref(grad, x, target, reduction):
-        return 2 * (x - target) * grad / (x.size if reduction == "mean" else 1)
-
-    def op(bug, grad, x, target, reduction):
-        grad = _read(grad.contiguous(), x.shape) if bug else grad.expand(x.shape)
-        return 2 * (x - target) * grad / (x.numel() if reduction == "mean" else 1)
-
-    grad, x, target = (torch.randn(4, 8) for _ in range(3))
-
-    def witness(op):
-        return _unlike_numpy(op, ref, torch.tensor(1.0), x, target, reduction="mean")
-
-    options = {"ref": ref, "order": 0, "kwargs": {"reduction": "mean"}}
-    options["attributes"] = {"reduction": ["sum", "none"]}
-    return op, (grad, x, target), options, witness
-
-
-@case
-def flaggems_layer_norm_rank():
-    """https://github.com/flagos-ai/FlagGems/issues/5392
-    The backward pass takes the first axis for the rows, which is wrong from three axes on.
-    """
-
-    def op(bug, x, weight, bias):
-        def backward(dy, x, weight, bias):
-            width = math.prod(x.shape[1:]) if bug else x.shape[-1]
-            rows, dy = x.reshape(-1, width), dy.reshape(-1, width)
-            seen = weight if width == len(weight) else _read(weight, (width,))
-            dweight = (dy * F.layer_norm(rows, (width,))).sum(0)
-            dx = _layer_norm_dx(dy, rows, seen).reshape(x.shape)
-            return dx, dweight[: len(weight)], dy.sum(0)[: len(bias)]
-
-        return _fused(_layer_norm, backward, x, weight, bias)
-
-    def witness(op):
-        return _wrong_gradient(op, _layer_norm, *_norm_example(2, 5, 8))
-
-    return op, _norm_example(8, 32), {"against": _layer_norm}, witness
-
-
-@case
-def flaggems_log_softmax_axis():
-    """https://github.com/flagos-ai/FlagGems/issues/4995
-    The kernel takes the reduced elements to be adjacent, which holds only for the last axis.
-    """
-    global tl  # The Triton interpreter looks for its language among the globals.
-    import triton
-    import triton.language as tl
-    from scipy import special
-
-    @triton.jit
-    def kernel(source, target, count, step, block: tl.constexpr):
-        line, lane = tl.program_id(0), tl.arange(0, block)
-        where = line // step * step * count + line % step + lane * step
-        x = tl.load(source + where, mask=lane < count, other=-float("inf"))
-        x -= tl.max(x, 0)
-        tl.store(target + where, x - tl.log(tl.sum(tl.exp(x), 0)), mask=lane < count)
-
-    def op(bug, x, dim):
-        x, count = x.contiguous(), x.shape[dim]
-        out = torch.empty_like(x)
-        if x.numel():
-            step = 1 if bug else math.prod(x.shape[dim % x.ndim + 1 :])
-            kernel[(x.numel() // count,)](x, out, count, step, triton.next_power_of_2(count))
-        return out
-
-    def ref(x, dim):
-        return special.log_softmax(x, dim)
-
-    x = torch.randn(4, 12)
-    options = {"ref": ref, "order": 0, "kwargs": {"dim": 1}, "attributes": {"dim": [0, -1]}}
-    return op, (x,), options, lambda op: _unlike_numpy(op, ref, x, dim=0)
-
-
-@case
-def flaggems_argmax_grid_limit():
-    """https://github.com/flagos-ai/FlagGems/pull/476
-    The elements after the reduced axis go on a grid axis that holds at most 65535 programs.
-    """
-
-    def op(bug, x, dim):
-        if bug and math.prod(x.shape[dim % x.ndim + 1 :]) > 65535:
-            raise RuntimeError("kernel launch failed: invalid argument")
+    def reference(x, dim=1):
         return x.argmax(dim)
 
-    def witness(op):
-        return _raises(lambda: op(torch.randn(3, 64, 33, 33), dim=0))
+    def op(bug, x, dim=1):
+        if bug and math.prod(x.shape[:dim]) == 0:
+            raise RuntimeError("integer division by zero")
+        return x.argmax(dim)
 
-    options = {"ref": lambda x, dim: x.argmax(dim), "order": 0, "kwargs": {"dim": 1}}
-    options["attributes"] = {"dim": [0, -1]}
-    return op, (torch.randn(4, 6, 5),), options, witness
-
-
-# ---------------------------------------------------------------------- flashinfer-ai/flashinfer
-
-
-@case
-def flashinfer_unused_cache_slots():
-    """https://github.com/flashinfer-ai/flashinfer/pull/942
-    Cache slots past a sequence's end get zero weight but are loaded, so a NaN there spreads.
-    """
-
-    def ref(q, cache, lengths):
-        rows = zip(q, cache, lengths, strict=True)
-        return np.stack([_decode_reference(query, page[:n], page[:n]) for query, page, n in rows])
-
-    def op(bug, q, cache, lengths):
-        if ((lengths < 1) | (lengths > cache.shape[1])).any():
-            raise ValueError("each length must lie between 1 and the size of a page")
-        unused = torch.arange(cache.shape[1]) >= lengths[:, None]
-        cache = cache if bug else cache.masked_fill(unused[..., None], 0)
-        scores = (cache @ q[..., None])[..., 0] / math.sqrt(q.shape[-1])
-        return (scores.masked_fill(unused, -math.inf).softmax(-1)[:, None] @ cache)[:, 0]
-
-    q, cache, lengths = torch.randn(3, 8), torch.randn(3, 16, 8), torch.tensor([16, 5, 11])
-
-    def witness(op):
-        used_before = cache.clone()
-        used_before[1, 10] = math.nan
-        return _unlike_numpy(op, ref, q, used_before, lengths)
-
-    return op, (q, cache, lengths), {"ref": ref, "order": 0}, witness
+    options = {"kwargs": {"dim": 1}, "attributes": {"dim": [0, 1, -1]}}
+    return (
+        op,
+        reference,
+        _randn((4, 9)),
+        options,
+        lambda f: _wrong_value(f, reference, torch.ones(0, 5)),
+    )
 
 
 @case
-def flashinfer_top_p_boundary():
-    """https://github.com/flashinfer-ai/flashinfer/issues/2202
-    The search stops at a mass just short of p, and so drops the boundary token (inferred).
+def flaggems_sort_narrows_keys():
+    """https://github.com/flagos-ai/FlagGems/pull/519
+    Integer keys are cut to 32 bits, which turns the int64 padding into -1 and sorts it first.
+    The symptom is in https://github.com/flagos-ai/FlagGems/issues/505.
     """
 
-    def ref(probs, p):
-        larger = (probs[..., None, :] * (probs[..., None, :] > probs[..., None])).sum(-1)
-        kept = np.where(larger < p, probs, 0)
-        return kept / kept.sum(-1, keepdims=True)
+    def reference(x):
+        return x.argsort(dim=-1, stable=True)
 
-    def op(bug, probs, p):
-        ordered = probs.sort(-1, descending=True).values
-        short = ordered.double().cumsum(-1) < (p - 2e-5 if bug else p)
-        pivot = ordered.gather(-1, short.sum(-1, keepdim=True).clamp(max=probs.shape[-1] - 1))
-        kept = torch.where(probs >= pivot, probs, 0)
-        return kept / kept.sum(-1, keepdim=True)
+    def op(bug, x):
+        width = x.shape[-1]
+        if bug and not x.is_floating_point() and x.dtype != torch.bool:
+            padding = x.new_full(
+                (*x.shape[:-1], _power_of_two(width) - width), torch.iinfo(x.dtype).max
+            )
+            x = torch.cat([x, padding], -1).int()
+        return reference(x)[..., :width]
 
-    def witness(op):
-        return _unlike_numpy(op, ref, torch.tensor([[0.6, 0.29999, 0.07, 0.03001]]), p=0.9)
-
-    options = {"ref": ref, "order": 0, "kwargs": {"p": 0.9}, "attributes": {"p": [0.1, 0.5]}}
-    return op, (F.normalize(torch.rand(4, 50), p=1),), options, witness
-
-
-# ---------------------------------------------------------------------------- sgl-project/sglang
+    example = (torch.randint(-1000, 1000, (4, 16), dtype=torch.int32),)
+    return op, reference, example, {}, lambda f: _wrong_value(f, reference, torch.arange(24))
 
 
 @case
-def sglang_empty_key_split():
-    """https://github.com/sgl-project/sglang/pull/2479
-    A short sequence leaves some splits empty, whose unwritten results are merged (inferred).
+def flaggems_addmm_matrix_bias():
+    """https://github.com/flagos-ai/FlagGems/pull/553
+    The added term is always read as one dense row, though it may be any shape that broadcasts.
     """
 
-    def ref(q, k, v):
-        return np.stack([_decode_reference(*head) for head in zip(q, k, v, strict=True)])
+    def reference(bias, a, b):
+        return torch.addmm(bias, a, b)
 
+    @_widened
+    def op(bug, bias, a, b):
+        shape = len(a), b.shape[1]
+        return reference(_misread(bias.expand(shape), (0, 1)) if bug else bias, a, b)
+
+    bias, a, b = _randn(10, (6, 8), (8, 10))
+
+    def witness(op):
+        return _wrong_value(op, reference, torch.randn(6, 10), a, b)
+
+    return op, reference, (bias, a, b), {}, witness
+
+
+@case
+def flaggems_attention_scale_compounds():
+    """https://github.com/flagos-ai/FlagGems/pull/424
+    The scale is converted to base 2 inside the loop, so it grows with each block of 64 keys.
+    """
+
+    def reference(q, k, v):
+        return _attention(q, k, v)
+
+    @_widened
     def op(bug, q, k, v):
-        scores = (k @ q[..., None])[..., 0] / math.sqrt(q.shape[-1])
-        size = -(-k.shape[1] // 8)
-        outs, sums = v.new_full((8, len(q), v.shape[-1]), STALE), q.new_full((8, len(q)), STALE)
-        splits = list(zip(scores.split(size, 1), v.split(size, 1), strict=True))
-        top = scores.amax(-1, keepdim=True)
-        for i, (part, values) in enumerate(splits):
-            outs[i] = (part.softmax(-1)[..., None] * values).sum(1)
-            sums[i] = (part - top).logsumexp(-1)
-        used = 8 if bug else len(splits)
-        return (sums[:used].softmax(0)[..., None] * outs[:used]).sum(0)
-
-    q, k, v = torch.randn(4, 8), torch.randn(4, 32, 8), torch.randn(4, 32, 8)
+        if bug:
+            k = k * math.log2(math.e) ** (torch.arange(k.shape[-2]) // 64).to(k.dtype)[:, None]
+        return reference(q, k, v)
 
     def witness(op):
-        return _unlike_numpy(op, ref, q, k[:, :5], v[:, :5])
+        return _wrong_value(op, reference, *_randn(*[(1, 1, 80, 8)] * 3))
 
-    return op, (q, k, v), {"ref": ref, "order": 0}, witness
+    return op, reference, _randn(*[(1, 2, 16, 16)] * 3), {}, witness
 
 
 @case
-def sglang_router_nan_row():
-    """https://github.com/sgl-project/sglang/pull/30079
-    In a row of NaNs no lane equals the maximum, and the sentinel comes out as the expert.
+def flaggems_sum_over_empty_list():
+    """https://github.com/flagos-ai/FlagGems/pull/328
+    An empty list of axes reduces nothing, where PyTorch reduces everything.
     """
 
-    def ref(logits, top_k):
-        experts = np.argsort(-logits, -1, kind="stable")[..., :top_k]
-        return 1 / (1 + np.exp(-np.take_along_axis(logits, experts, -1))), experts
+    def reference(x, dim=(1,)):
+        return x.sum(dim)
 
-    def op(bug, logits, top_k):
-        count = logits.shape[-1]
-        if top_k > count:
-            raise ValueError("top_k exceeds the number of experts")
-        lanes, free = torch.arange(count), torch.ones_like(logits, dtype=torch.bool)
-        ranked = logits if bug else logits.masked_fill(logits.isnan(), -math.inf)
-        picks = []
-        for _ in range(top_k):
-            best = ranked.masked_fill(~free, -math.inf).amax(-1, keepdim=True)
-            picks.append(torch.where(free & (ranked == best), lanes, count + 1).amin(-1))
-            free &= lanes != picks[-1][..., None]
-        experts = torch.stack(picks, -1)
-        return logits.gather(-1, experts.clamp(max=count - 1)).sigmoid(), experts
+    def op(bug, x, dim=(1,)):
+        return x.clone() if bug and dim == () else x.sum(dim)
 
-    def witness(op):
-        return bool((op(torch.full((2, 8), math.nan), top_k=2)[1] >= 8).any())
-
-    options = {"ref": ref, "order": 0, "kwargs": {"top_k": 2}, "attributes": {"top_k": [1, 4]}}
-    return op, (torch.randn(6, 8),), options, witness
-
-
-# -------------------------------------------------------------------------------- ml-explore/mlx
+    example = _randn((4, 6, 5))
+    options = {"kwargs": {"dim": (1,)}, "attributes": {"dim": [(0,), (1,), (-1,), (0, 1)]}}
+    return op, reference, example, options, lambda f: _wrong_value(f, reference, *example, dim=())
 
 
 @case
-def mlx_softmax_of_slice():
-    """https://github.com/ml-explore/mlx/issues/657
-    A unit stride in the last axis is taken to mean that the rows are adjacent too (inferred).
+def paddle_index_add_frozen_input():
+    """https://github.com/PaddlePaddle/Paddle/pull/70353
+    The backward pass writes both gradients, and so crashes when only one of them is wanted.
     """
 
-    def ref(x):
-        e = np.exp(x - x.max(-1, keepdims=True))
-        return e / e.sum(-1, keepdims=True)
+    def reference(x, index, values):
+        return x.index_add(0, index, values)
+
+    @_widened
+    def op(bug, x, index, values):
+        broken = bug and x.requires_grad != values.requires_grad
+        error = RuntimeError("a write through a null pointer") if broken else None
+        return _backward_raises(error, lambda x, values: reference(x, index, values), x, values)
+
+    example = torch.randn(8, 5), torch.tensor([1, 4, 6]), torch.randn(3, 5)
+    return op, reference, example, {}, lambda f: _wrong_gradient(f, reference, *example, wrt=(2,))
+
+
+@case
+def paddle_topk_negative_axis():
+    """https://github.com/PaddlePaddle/Paddle/pull/68741
+    The backward pass hands a negative axis to a scatter that accepts none.
+    """
+
+    def reference(x, dim=1):
+        return x.topk(2, dim).values
+
+    def op(bug, x, dim=1):
+        error = RuntimeError("the axis must not be negative") if bug and dim < 0 else None
+        return _backward_raises(error, partial(reference, dim=dim), x)
+
+    example = _randn((5, 9))
+    options = {"kwargs": {"dim": 1}, "attributes": {"dim": [0, 1, -1]}}
+    return (
+        op,
+        reference,
+        example,
+        options,
+        lambda f: _wrong_gradient(f, reference, *example, dim=-1),
+    )
+
+
+@case
+def paddle_scatter_max_tie_count():
+    """https://github.com/PaddlePaddle/Paddle/pull/67698
+    Whether the old value counts among a maximum's ties is decided at the first index, for all.
+    """
+
+    def reference(x, index, values):
+        return x.scatter_reduce(0, index, values, "amax")
+
+    @_widened
+    def op(bug, x, index, values):
+        def forward(x, values):
+            return reference(x, index, values)
+
+        def backward(grad, x, values):
+            dx, dvalues = _vjp(forward, grad, x, values)
+            if bug and index.numel() and index.shape == values.shape:
+                out = forward(x, values)
+                won = (values == out.gather(0, index)).to(x.dtype)
+                first = (x == out).gather(0, index).flatten()[0]
+                ties = torch.zeros_like(x).scatter_add(0, index, won) + first
+                dvalues = won * (grad / ties.clamp(min=1)).gather(0, index)
+            return dx, dvalues
+
+        return _fused(forward, backward, x, values)
+
+    def witness(op):
+        x, index, values = torch.tensor([5.0, 0.0]), torch.arange(2), torch.ones(2)
+        return _wrong_gradient(op, reference, x, index, values, wrt=(2,))
+
+    example = torch.rand(6, 5), torch.randint(6, (3, 5)), torch.rand(3, 5) + 1
+    return op, reference, example, {}, witness
+
+
+@case
+def paddle_long_softmax_maximum():
+    """https://github.com/PaddlePaddle/Paddle/pull/57851
+    From 100000 columns on, the maximum starts at the least positive float, so low rows give NaN.
+    """
+
+    def reference(x):
+        return x.softmax(-1)
+
+    @_widened
+    def op(bug, x):
+        if not (bug and x.shape[-1] >= 100000):
+            return reference(x)
+        weights = (x - x.detach().amax(-1, keepdim=True).clamp(min=0)).exp()
+        return weights / weights.sum(-1, keepdim=True)
+
+    def witness(op):
+        return _wrong_value(op, reference, torch.randn(1, 100000) - 200)
+
+    return op, reference, _randn((4, 20)), {}, witness
+
+
+@case
+def paddle_atan2_one_gradient():
+    """https://github.com/PaddlePaddle/Paddle/pull/56067
+    The backward pass allocates both gradients, and crashes if one input is a constant.
+    """
+
+    def reference(y, x):
+        return torch.atan2(y, x)
+
+    @_widened
+    def op(bug, y, x):
+        broken = bug and x.requires_grad != y.requires_grad
+        error = RuntimeError("the gradient to allocate is null") if broken else None
+        return _backward_raises(error, reference, y, x)
+
+    example = _randn((4, 6), (4, 6))
+    return op, reference, example, {}, lambda f: _wrong_gradient(f, reference, *example)
+
+
+@case
+def paddle_amax_ignores_upstream():
+    """https://github.com/PaddlePaddle/Paddle/pull/51301
+    The gradient of a maximum is shared among the winners but never scaled by the incoming one.
+    """
+
+    def reference(x):
+        return x.amax(-1)
 
     def op(bug, x):
-        return (_misread(x) if bug and x.stride(-1) == 1 else x).softmax(-1)
+        def backward(grad, x):
+            return _vjp(reference, torch.ones_like(grad) if bug else grad, x)
 
-    x = torch.randn(4, 8)
-    return op, (x,), {"ref": ref}, lambda op: _unlike_numpy(op, ref, x[:, :2])
+        return _fused(reference, backward, x)
 
-
-@case
-def mlx_broadcast_of_high_rank():
-    """https://github.com/ml-explore/mlx/issues/583
-    The general kernel for more than five axes reads broadcast operands out of bounds (inferred).
-    """
-
-    def op(bug, a, b):
-        a, b = torch.broadcast_tensors(a, b)
-        return _misread(a) + _misread(b) if bug and a.ndim > 5 else a + b
-
-    def witness(op):
-        return _unlike_numpy(op, np.add, torch.ones(1, 1, 2, 1, 1, 6), torch.ones(1, 6, 1))
-
-    return op, (torch.randn(2, 3, 4), torch.randn(3, 1)), {"ref": np.add}, witness
+    example = _randn((4, 7))
+    return op, reference, example, {}, lambda f: _wrong_gradient(f, reference, *example)
 
 
 @case
-def mlx_power_of_zero():
-    """https://github.com/ml-explore/mlx/issues/628
-    The exponent's gradient at a base of zero is 0 * log(0), which is NaN.
+def pytorch_floor_into_other_type():
+    """https://github.com/pytorch/pytorch/issues/41047
+    A result buffer of another type than the input is not filled. Here the buffer is copied first.
     """
 
-    def op(bug, base, exponent):
-        def backward(dy, base, exponent):
-            dbase = _vjp(lambda b: b**exponent, base, dy)
-            logarithm = (base if bug else base.masked_fill((base == 0) & (exponent >= 0), 1)).log()
-            return dbase, (dy * base**exponent * logarithm).sum_to_size(exponent.shape)
+    def reference(x, out):
+        return out.detach().clone().copy_(x.floor())
 
-        return _fused(torch.pow, backward, base, exponent)
+    def op(bug, x, out):
+        return out.detach().clone() if bug and x.dtype != out.dtype else reference(x, out)
 
-    def witness(op):
-        return _wrong_gradient(op, torch.pow, torch.zeros(2), torch.ones(2))
-
-    return op, (torch.rand(3, 4) + 0.5, torch.rand(3, 4) + 1), {"against": torch.pow}, witness
+    x, out = torch.randn(4, 6) * 3, torch.zeros(4, 6)
+    return (
+        op,
+        reference,
+        (x, out),
+        {"wrt": [0]},
+        lambda f: _wrong_value(f, reference, x.double(), out),
+    )
 
 
 @case
-def mlx_complex_product_gradient():
-    """https://github.com/ml-explore/mlx/pull/3433
-    The gradient of a product leaves out the conjugate, which matters for complex numbers.
+def pytorch_channel_mean_drifts():
+    """https://github.com/pytorch/pytorch/issues/38716
+    A mean over the outer axis adds row after row in float32, so long sums drift and then stall.
     """
 
-    def plain(x):
-        return x.prod(-1)
+    def reference(x):
+        return x.mean(0)
 
+    @_widened
     def op(bug, x):
-        def before(x):
-            return torch.cat([torch.ones_like(x[..., :1]), x[..., :-1]], -1).cumprod(-1)
-
-        def backward(dy, x):
-            others = before(x) * before(x.flip(-1)).flip(-1)
-            return dy[..., None] * (others if bug else others.conj())
-
-        return _fused(plain, backward, x)
+        return _gradient_of(
+            (lambda x: _running_sum(x) / len(x)) if bug else reference, reference, x
+        )
 
     def witness(op):
-        return _wrong_gradient(op, plain, torch.randn(2, 3, dtype=torch.complex64))
+        return _wrong_value(op, reference, torch.full((2**21, 3), 0.1))
 
-    return op, (torch.randn(3, 5),), {"against": plain, "dtypes": (torch.complex64,)}, witness
-
-
-# ------------------------------------------------------------------------- tensorflow/tensorflow
+    return op, reference, (torch.rand(50, 3),), {}, witness
 
 
 @case
-def tensorflow_max_pool_odd_size():
-    """https://github.com/tensorflow/tensorflow/issues/40122
-    The gradient lands in the wrong cells when the windows do not cover the input (inferred).
+def pytorch_copysign_negative_zero():
+    """https://github.com/pytorch/pytorch/issues/174172
+    A scalar -0.0 is emitted as the constant 0, and its sign is lost (inferred).
     """
 
-    def plain(x):
-        return F.max_pool2d(x, 2)
+    def reference(x, other=1.0):
+        return torch.copysign(x, other)
 
-    def op(bug, x):
-        def backward(dy, x):
-            where = F.max_pool2d(x, 2, return_indices=True)[1]
-            if bug:
-                where = where // x.shape[-1] * (2 * dy.shape[-1]) + where % x.shape[-1]
-            dx = torch.zeros_like(x.flatten(-2)).scatter_add(-1, where.flatten(-2), dy.flatten(-2))
-            return dx.reshape(x.shape)
+    def op(bug, x, other=1.0):
+        return reference(x, other + 0.0 if bug else other)
 
-        return _fused(plain, backward, x)
-
-    def witness(op):
-        return _wrong_gradient(op, plain, torch.randn(1, 1, 5, 5))
-
-    return op, (torch.randn(2, 3, 4, 6),), {"against": plain}, witness
+    example = _randn((4, 6))
+    options = {"kwargs": {"other": -2.0}, "attributes": {"other": [-2.0, 0.0, 2.0]}}
+    return (
+        op,
+        reference,
+        example,
+        options,
+        lambda f: _wrong_value(f, reference, *example, other=-0.0),
+    )
 
 
 @case
-def tensorflow_sign_of_small_complex():
-    """https://github.com/tensorflow/tensorflow/issues/50883
-    In full packets of four the squared modulus underflows, giving NaN (inferred).
+def pytorch_negative_total_weight():
+    """https://github.com/pytorch/pytorch/issues/64256
+    The backward pass of a weighted mean loss gives zeros unless the total weight is positive
+    (inferred).
     """
 
-    def ref(z):
-        return z / np.where(z == 0, 1, np.abs(z))
+    def reference(logits, target, weight):
+        kept = target != -100
+        losses = F.cross_entropy(logits, target, reduction="none")
+        weights = weight[target.where(kept, 0)] * kept
+        return (losses * weights).sum() / weights.sum()
+
+    @_widened
+    def op(bug, logits, target, weight):
+        def forward(logits, weight):
+            return reference(logits, target, weight)
+
+        def backward(grad, logits, weight):
+            skipped = bug and weight[target[target != -100]].sum() <= 0
+            return _vjp(forward, grad * 0 if skipped else grad, logits, weight)
+
+        return _fused(forward, backward, logits, weight)
+
+    logits, target, weight = torch.randn(6, 5), torch.randint(5, (6,)), torch.rand(5) + 0.5
+
+    def witness(op):
+        return _wrong_gradient(op, reference, logits, target, -weight)
+
+    return op, reference, (logits, target, weight), {"wrt": [0]}, witness
+
+
+@case
+def pytorch_modulus_forward_over_reverse():
+    """https://github.com/pytorch/pytorch/issues/80928
+    Forward-mode differentiation of the complex modulus's gradient negates the real part.
+    """
+
+    def reference(z):
+        return z.abs()
 
     def op(bug, z):
-        flat = z.flatten()
-        size = flat.abs()
+        class Saved(torch.autograd.Function):
+            generate_vmap_rule = True
+
+            @staticmethod
+            def setup_context(ctx, inputs, output):
+                ctx.save_for_backward(*inputs)
+                ctx.save_for_forward(*inputs)
+
+        def turn(z, change):
+            unit = z.sgn()
+            return (change - unit * (unit.conj() * change).real) / z.abs().where(z != 0, math.inf)
+
+        class Direction(Saved):
+            @staticmethod
+            def forward(z):
+                return z.sgn()
+
+            @staticmethod
+            def backward(ctx, grad):
+                return turn(*ctx.saved_tensors, grad)
+
+            @staticmethod
+            def jvp(ctx, tangent):
+                change = turn(*ctx.saved_tensors, tangent)
+                return -change.conj().resolve_conj() if bug else change
+
+        class Modulus(Saved):
+            @staticmethod
+            def forward(z):
+                return z.abs()
+
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * Direction.apply(*ctx.saved_tensors)
+
+            @staticmethod
+            def jvp(ctx, tangent):
+                return (ctx.saved_tensors[0].sgn().conj() * tangent).real.clone()
+
+        return Modulus.apply(z) if z.is_complex() else z.abs()
+
+    def witness(op):
+        def hessian(fn):
+            slope = torch.func.grad(lambda pair: fn(torch.complex(*pair.unbind())).sum())
+            return torch.func.jvp(slope, (torch.tensor([3.0, 4.0]),), (torch.tensor([1.0, 0.0]),))[
+                1
+            ]
+
+        return _differ(hessian(op), hessian(reference))
+
+    return op, reference, (torch.randn(3, 4, dtype=torch.complex64),), {}, witness
+
+
+@case
+def torchvision_small_box_enlarged():
+    """https://github.com/pytorch/vision/pull/2438
+    Aligned region pooling enlarges any box that is narrower than one pixel.
+    """
+
+    def pool(image, corner, size):
+        centres = torch.tensor([0.25, 0.75], dtype=image.dtype)
+        points = corner[:, None, None] + size[:, None, None] * torch.cartesian_prod(
+            centres, centres
+        )
+        grid = 2 * points / image.new_tensor([image.shape[2], image.shape[1]]) - 1
+        samples = F.grid_sample(image[None], grid.transpose(0, 1), "bilinear", "border", False)
+        return samples[0].transpose(0, 1).unflatten(-1, (2, 2)).mT
+
+    def reference(image, boxes):
+        return pool(image, boxes[:, :2], boxes[:, 2:] - boxes[:, :2])
+
+    @_widened
+    def op(bug, image, boxes):
+        size = boxes[:, 2:] - boxes[:, :2]
+        return pool(image, boxes[:, :2], size.clamp(min=1) if bug else size)
+
+    image, boxes = (
+        torch.randn(3, 10, 10),
+        torch.tensor([[0.0, 0, 9, 9], [0, 5, 4, 9], [5, 5, 9, 9]]),
+    )
+
+    def witness(op):
+        return _wrong_value(op, reference, image, torch.tensor([[3.0, 3.0, 3.4, 3.4]]))
+
+    return op, reference, (image, boxes), {"wrt": [0]}, witness
+
+
+@case
+def ggml_norm_odd_subgroups():
+    """https://github.com/ggml-org/llama.cpp/pull/17250
+    Subgroups of 64 are summed by halving, which drops some if their number is no power of two, as
+    at a width of 768 (inferred).
+    """
+
+    @_widened
+    def op(bug, x, weight):
+        width = x.shape[-1]
+        if not bug or width >= 1024:
+            return _rms_norm(x, weight)
+        reached = torch.eye(math.ceil(width / 64))
+        while len(reached) > 1:
+            half = len(reached) // 2
+            reached = reached[:half] + reached[half : 2 * half]
+        counted = reached.flatten().bool()[torch.arange(width) // 64]
+        return x * ((x.square() * counted).mean(-1, keepdim=True) + 1e-6).rsqrt() * weight
+
+    def witness(op):
+        return _wrong_value(op, _rms_norm, *_randn((2, 768), 768))
+
+    return op, _rms_norm, _randn((5, 64), 64), {}, witness
+
+
+@case
+def ggml_softmax_maximum_past_row():
+    """https://github.com/ggml-org/llama.cpp/pull/3194
+    All 32 lanes seed the maximum, so a short row can take it from the rows after it (inferred).
+    """
+
+    def reference(x):
+        return x.softmax(-1)
+
+    @_widened
+    def op(bug, x):
+        if not bug or x.shape[-1] >= 32:
+            return reference(x)
+        x = x.contiguous()
+        weights = (x - _read(x, (*x.shape[:-1], 32), x.stride()).amax(-1, keepdim=True)).exp()
+        return weights / weights.sum(-1, keepdim=True)
+
+    def witness(op):
+        return _wrong_value(op, reference, torch.tensor([[0.0, 1.0], [200.0, 201.0]]))
+
+    return op, reference, _randn((10, 10)), {}, witness
+
+
+@case
+def ggml_matvec_half_step():
+    """https://github.com/ggml-org/llama.cpp/pull/8800
+    A kernel that steps by 64 columns is chosen for any multiple of 32, and runs past the row.
+    """
+
+    def reference(matrix, vector):
+        return matrix @ vector
+
+    @_widened
+    def op(bug, matrix, vector):
+        out, (rows, width) = reference(matrix, vector), matrix.shape
+        if bug and width % 64 == 32:
+            beyond = _read(matrix.contiguous(), (rows, width + 32), (width, 1))[:, width:]
+            out = out + beyond @ _read(vector.contiguous(), (width + 32,))[width:]
+        return out
+
+    def witness(op):
+        return _wrong_value(op, reference, *_randn((4, 96), 96))
+
+    return op, reference, _randn((16, 256), 256), {}, witness
+
+
+@case
+def mlx_convolution_large_filter():
+    """https://github.com/ml-explore/mlx/issues/2504
+    A filter of 182 by 182 has more taps than a 16-bit counter reaches (inferred).
+    """
+
+    def reference(x, weight):
+        return F.conv2d(x, weight, padding=1)
+
+    @_widened
+    def op(bug, x, weight):
         if bug:
-            packed = len(flat) // 4 * 4
-            size[:packed] = (flat[:packed] * flat[:packed].conj()).real.sqrt()
-        return (torch.where(flat == 0, 0, flat / size) if bug else flat.sgn()).reshape(z.shape)
+            taps = torch.arange(math.prod(weight.shape[2:])).reshape(weight.shape[2:])
+            weight = weight.where(taps < 2**15, 0)
+        return reference(x, weight)
 
     def witness(op):
-        return _unlike_numpy(op, ref, torch.full((4,), 1e-24, dtype=torch.complex64))
+        return _wrong_value(op, reference, *_randn((1, 1, 181, 181), (1, 1, 182, 182)), atol=0.05)
 
-    return op, (torch.randn(3, 6, dtype=torch.complex64),), {"ref": ref, "order": 0}, witness
+    return op, reference, _randn((1, 2, 8, 8), (3, 2, 3, 3)), {}, witness
 
 
 @case
-def tensorflow_constant_polynomial():
-    """https://github.com/tensorflow/tensorflow/issues/111413
-    With one coefficient the loop never runs, and the result is a scalar that ignores x.
+def mlx_deviation_of_close_values():
+    """https://github.com/ml-explore/mlx/issues/1302
+    The variance is the mean square less the squared mean, which can come out negative (inferred).
     """
 
-    def op(bug, coefficients, x):
-        value = coefficients[0] if bug else torch.zeros_like(x)
-        for c in coefficients[1 if bug else 0 :]:
-            value = value * x + c
-        return value
+    def reference(x):
+        return x.std(-1, correction=0)
 
-    coefficients, x = torch.randn(4), torch.randn(3, 5)
+    @_widened
+    def op(bug, x):
+        if bug:
+            return (x.square().mean(-1) - x.mean(-1).square()).sqrt()
+        return reference(x.double()).to(x.dtype)
 
     def witness(op):
-        return _unlike_numpy(op, np.polyval, coefficients[:1], x)
+        return _wrong_value(op, reference, 0.8 + 1e-4 * torch.randn(8, 2), rtol=0.01, atol=0)
 
-    return op, (coefficients, x), {"ref": np.polyval}, witness
+    return op, reference, _randn((4, 12)), {}, witness
 
 
 @case
-def tensorflow_bessel_outside_domain():
-    """https://github.com/tensorflow/tensorflow/issues/77864
-    The test for the pole at zero also catches negative arguments, which should give NaN.
+def mlx_float8_nan_decoded():
+    """https://github.com/ml-explore/mlx/issues/4135
+    The two 8-bit patterns that mean NaN are decoded like any other, as 480 and -480.
     """
-    from scipy import special
+
+    def reference(codes):
+        return codes.to(torch.uint8).view(torch.float8_e4m3fn).float()
+
+    def op(bug, codes):
+        out = reference(codes)
+        return (
+            out.where(~out.isnan(), torch.where(codes.to(torch.uint8) < 128, 480, -480))
+            if bug
+            else out
+        )
+
+    def witness(op):
+        return _wrong_value(op, reference, torch.tensor([127, 255], dtype=torch.uint8))
+
+    return (
+        op,
+        reference,
+        (torch.randn(4, 8).to(torch.float8_e4m3fn).view(torch.uint8),),
+        {},
+        witness,
+    )
+
+
+@case
+def mlx_slice_update_batch_stride():
+    """https://github.com/unslothai/unsloth-zoo/pull/776
+    MLX's addition into one time step reads the update with the wrong batch stride.
+    """
+
+    def reference(x, update):
+        return torch.cat([x[:, :1] + update[:, None], x[:, 1:]], 1)
+
+    def op(bug, x, update):
+        if bug and len(x) > 1:
+            update = _misread(update.contiguous(), (math.prod(x.shape[1:]), 1))
+        return reference(x, update)
+
+    def witness(op):
+        return _wrong_value(op, reference, *_randn((2, 4, 6), (2, 6)))
+
+    return op, reference, _randn((1, 4, 6), (1, 6)), {}, witness
+
+
+@case
+def vllm_state_layout_transposed():
+    """https://github.com/vllm-project/vllm/pull/40956
+    The state came to be stored as values by keys, and one kernel still reads it the old way.
+    """
+
+    def reference(q, gate, state):
+        return (q * gate.exp()) @ state.mT
+
+    @_widened
+    def op(bug, q, gate, state):
+        return reference(q, gate, state.reshape(state.mT.shape).mT if bug else state)
+
+    example = torch.randn(2, 6, 8), -torch.rand(2, 6, 8), torch.randn(2, 8, 8)
+    return op, reference, example, {}, lambda f: _wrong_value(f, reference, *example)
+
+
+@case
+def vllm_rotary_sliced_heads():
+    """https://github.com/vllm-project/vllm/issues/16658
+    The rotary kernel takes a stride for tokens but none for heads, and misreads a slice (inferred).
+    """
+
+    def reference(q, cos, sin):
+        return _rotate(q, cos[:, None], sin[:, None])
+
+    @_widened
+    def op(bug, q, cos, sin):
+        return reference(_misread(q, (q.stride(0), q.shape[2], 1)) if bug else q, cos, sin)
+
+    q, angles = _randn((6, 4, 16), (6, 8))
+
+    def witness(op):
+        return _wrong_value(
+            op, reference, torch.randn(6, 4, 24)[..., 8:], angles.cos(), angles.sin()
+        )
+
+    return op, reference, (q, angles.cos(), angles.sin()), {"wrt": [0]}, witness
+
+
+@case
+def vllm_values_before_window():
+    """https://github.com/vllm-project/vllm/pull/30887
+    Values in the window's first tile but before the window get zero weight, so a NaN there spreads.
+    """
+
+    def reference(q, k, v, window=8):
+        return _attention(q, k[..., -window:, :], v[..., -window:, :])
+
+    @_widened
+    def op(bug, q, k, v, window=8):
+        out, start = reference(q, k, v, window), max(k.shape[-2] - window, 0)
+        return out + (0 * v[..., start // 16 * 16 : start, :]).sum(-2, keepdim=True) if bug else out
+
+    q, k, v = _randn((2, 1, 16), (2, 28, 16), (2, 28, 16))
+
+    def witness(op):
+        return _wrong_value(op, reference, q, k, v.index_fill(1, torch.arange(20), math.nan))
+
+    options = {"kwargs": {"window": 8}, "attributes": {"window": [4, 8, 64]}}
+    return op, reference, (q, k, v), options, witness
+
+
+@case
+def onnxruntime_mask_index_batch():
+    """https://github.com/microsoft/onnxruntime/pull/2300
+    A fused embedding norm finds sequence lengths only for as many sequences as its hidden size
+    (inferred).
+    """
+
+    def reference(x, mask):
+        return _layer_norm(x, None, None), mask.count_nonzero(1)
+
+    @_widened
+    def op(bug, x, mask):
+        out, lengths = reference(x, mask)
+        return out, lengths * (torch.arange(len(lengths)) < x.shape[-1]) if bug else lengths
+
+    def witness(op):
+        return _wrong_value(op, reference, torch.randn(6, 3, 4), torch.ones(6, 3, dtype=torch.bool))
+
+    mask = torch.arange(5) < torch.tensor([[5], [3]])
+    return op, reference, (torch.randn(2, 5, 16), mask), {}, witness
+
+
+@case
+def onnxruntime_mask_not_broadcast():
+    """https://github.com/microsoft/onnxruntime/pull/27464
+    An attention mask with three axes is not broadcast over the batch (inferred).
+    """
+
+    def reference(q, k, v, mask):
+        return (_scores(q, k) + mask[:, None]).softmax(-1) @ v
+
+    @_widened
+    def op(bug, q, k, v, mask):
+        if bug and len(mask) < len(q):
+            mask = _misread(mask.contiguous().expand(len(q), -1, -1))
+        return reference(q, k, v, mask)
+
+    *floats, mask = _randn(*[(2, 2, 6, 8)] * 3, (2, 6, 6))
+
+    def witness(op):
+        return _wrong_value(op, reference, *floats, mask[:1])
+
+    return op, reference, (*floats, mask), {}, witness
+
+
+@case
+def jax_log_sigmoid_slope_at_zero():
+    """https://github.com/jax-ml/jax/issues/2140
+    The stable form is differentiated piece by piece, which gives slope 0 and not 1/2 at zero.
+    """
+    import jax
+    import jax.numpy as jnp
+
+    def reference(x):
+        return -jnp.logaddexp(-x, 0)
 
     def op(bug, x):
-        return torch.where(x <= 0 if bug else x == 0, math.inf, torch.special.modified_bessel_k0(x))
+        if not bug:
+            return jax.nn.log_sigmoid(x)
+        return jnp.where(x < 0, x, 0) - jnp.log1p(jnp.exp(-x * jnp.sign(x)))
 
     def witness(op):
-        return _unlike_numpy(op, special.k0, torch.tensor([-math.inf]))
+        return abs(jax.grad(op)(jnp.zeros(())) - 0.5) > 1e-3
 
-    return op, (torch.rand(4, 5) * 4 + 0.1,), {"ref": special.k0, "order": 0}, witness
-
-
-# ------------------------------------------------------------------------- microsoft/onnxruntime
+    return op, reference, (jnp.asarray(torch.randn(4, 6).numpy()),), {}, witness
 
 
 @case
-def onnxruntime_int8_pair_saturation():
-    """https://github.com/microsoft/onnxruntime/issues/19109
-    Adjacent 8-bit products are added in a saturating 16-bit lane (inferred).
+def flashinfer_tiny_block_scale():
+    """https://github.com/flashinfer-ai/flashinfer/issues/2440
+    The least block scale is flushed to zero, so tiny inputs saturate and zeros become NaN
+    (inferred).
     """
 
-    def ref(a, b):
-        return a.astype(np.int32) @ b.astype(np.int32)
+    def quantise(x, flush):
+        blocks = _blocks(x.detach().double(), 32)
+        peak = blocks.abs().amax(-1, keepdim=True)
+        scale = (peak / 448).log2().ceil().clamp(min=-127).exp2()
+        divisor = scale.masked_fill((scale < 2.0**-126) & (peak > 0), 0) if flush else scale
+        codes = (blocks / divisor).clamp(-448, 448).to(torch.float8_e4m3fn)
+        return (codes.double() * scale).flatten(-2)[..., : x.shape[-1]].to(x.dtype)
 
-    def op(bug, a, b):
-        products = F.pad(a.int()[:, None] * b.int().T, (0, a.shape[1] % 2))
-        pairs = products[..., ::2] + products[..., 1::2]
-        return (pairs.clamp(-32768, 32767) if bug else pairs).sum(-1, dtype=torch.int32)
-
-    a = torch.randint(256, (4, 8), dtype=torch.uint8)
-    b = torch.randint(-64, 64, (8, 3), dtype=torch.int8)
-
-    def witness(op):
-        return _unlike_numpy(op, ref, torch.full_like(a, 250), torch.full_like(b, 120))
-
-    return op, (a, b), {"ref": ref, "order": 0}, witness
-
-
-@case
-def onnxruntime_softplus_tail():
-    """https://github.com/microsoft/onnxruntime/issues/10491
-    Softplus adds 1 before its logarithm, and so loses its digits for negative arguments.
-    """
-    import paddle
+    def reference(x):
+        return quantise(x, False)
 
     def op(bug, x):
-        small = paddle.exp(paddle.where(x > 0, -x, x))
-        tail = paddle.log(1 + small) if bug else paddle.log1p(small)
-        return paddle.where(x > 0, x + tail, tail)
+        return quantise(x, bug)
 
-    def witness(op):
-        return _differ(op(paddle.to_tensor([-12.3392])), [np.logaddexp(0, -12.3392)], atol=0)
-
-    example = (paddle.to_tensor(torch.randn(4, 6).numpy()),)
-    return op, example, {"ref": lambda x: np.logaddexp(0, x), "order": 0}, witness
+    x = torch.randn(4, 64)
+    return op, reference, (x,), {"wrt": []}, lambda f: _wrong_value(f, reference, x * 5e-37, atol=0)
 
 
 @case
-def onnxruntime_l1_of_one_element():
-    """https://github.com/microsoft/onnxruntime/issues/10542
-    A reduction over one element is done as a copy, which skips the absolute value (inferred).
+def torchao_zero_row_scale():
+    """https://github.com/pytorch/ao/issues/4713
+    A row of zeros gets a float8 scale of zero, and is then divided by it.
     """
-    import paddle
 
-    def ref(x, axis):
-        return np.abs(x).sum(axis, keepdims=True)
+    def quantise(x, floor):
+        wide = x.detach().float()
+        scale = wide.abs().amax(-1, keepdim=True).clamp(min=floor) / 448
+        codes = (wide / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+        return (codes.float() * scale).to(x.dtype)
 
-    def op(bug, x, axis):
-        return x.clone() if bug and x.shape[axis] == 1 else x.abs().sum(axis, keepdim=True)
+    def reference(x):
+        return quantise(x, 1e-30)
+
+    def op(bug, x):
+        return quantise(x, 0 if bug else 1e-30)
 
     def witness(op):
-        return _unlike_numpy(op, ref, paddle.to_tensor([[-1.0]]), axis=1)
+        return _wrong_value(op, reference, torch.zeros(2, 8))
 
-    options = {"ref": ref, "order": 0, "kwargs": {"axis": 1}, "attributes": {"axis": [0, -1]}}
-    return op, (paddle.to_tensor(torch.randn(3, 4, 2).numpy()),), options, witness
+    return op, reference, _randn((4, 32)), {"wrt": []}, witness
+
+
+@case
+def torchao_scale_in_half():
+    """https://github.com/pytorch/ao/issues/1766
+    The float8 scale is kept in the input's type, where float16 overflows and zeros become NaN
+    (inferred).
+    """
+
+    def quantise(x, dtype):
+        wide = x.detach().float()
+        scale = (57344 / wide.abs().amax().clamp(min=1e-12)).to(dtype).float()
+        codes = (wide * scale).clamp(-57344, 57344).to(torch.float8_e5m2)
+        return (codes.float() / scale).to(x.dtype)
+
+    def reference(x):
+        return quantise(x, torch.float32)
+
+    def op(bug, x):
+        return quantise(x, x.dtype if bug else torch.float32)
+
+    def witness(op):
+        return _wrong_value(op, reference, torch.tensor([[0.0, 0.125, 0.25]]).half())
+
+    return op, reference, _randn((4, 32)), {"wrt": []}, witness
+
+
+@case
+def torchao_exponent_rounded_twice():
+    """https://github.com/pytorch/ao/pull/4725
+    A block's maximum passes through bfloat16, so just under a power of two its exponent is one
+    more.
+    """
+
+    def exponent(peak):
+        return (torch.frexp(peak).exponent - 1).where(peak > 0, -127).clamp(-127, 127)
+
+    def reference(x):
+        return exponent(_blocks(x.detach().abs(), 32).amax(-1))
+
+    @_widened
+    def op(bug, x):
+        return reference(x.bfloat16().float() if bug else x)
+
+    def witness(op):
+        return _wrong_value(op, reference, torch.full((1, 32), 1.999))
+
+    return op, reference, _randn((4, 64)), {"wrt": []}, witness
+
+
+@case
+def sglang_scale_nan_sentinel():
+    """https://github.com/sgl-project/sglang/pull/25519
+    The NaN code is looked for after decoding, so a scale of 128 is NaN and the real code infinite.
+    """
+
+    def reference(codes):
+        return (codes.float() - 127).exp2().masked_fill(codes == 255, math.nan)
+
+    def op(bug, codes):
+        scales = (codes.float() - 127).exp2()
+        return scales.masked_fill(scales == 128 if bug else codes == 255, math.nan)
+
+    def witness(op):
+        return _wrong_value(op, reference, torch.tensor([134], dtype=torch.uint8))
+
+    return op, reference, (torch.randint(118, 130, (4, 8), dtype=torch.uint8),), {}, witness
+
+
+@case
+def mamba_last_state_constant_input_map():
+    """https://github.com/state-spaces/mamba/pull/371
+    A constant input map is folded into the read-out, and so is missing from the returned state.
+    """
+
+    def scan(u, rate, entry):
+        age = torch.arange(u.shape[-1] - 1, -1, -1)
+        return ((-F.softplus(rate)[..., None] * age).exp() * entry * u[:, None]).sum(-1)
+
+    def reference(u, rate, constant, varying, selective=True):
+        return scan(u, rate, varying if selective else constant[..., None])
+
+    @_widened
+    def op(bug, u, rate, constant, varying, selective=True):
+        if bug and not selective:
+            return scan(u, rate, 1)
+        return reference(u, rate, constant, varying, selective)
+
+    example = _randn((4, 12), (4, 8), (4, 8), (8, 12))
+
+    def witness(op):
+        return _wrong_value(op, reference, *example, selective=False)
+
+    options = {"kwargs": {"selective": True}, "attributes": {"selective": [True, False]}}
+    return op, reference, example, options, witness
+
+
+@case
+def nemo_soft_targets_total():
+    """https://github.com/NVIDIA-NeMo/Automodel/pull/2428
+    The backward pass of a soft cross entropy takes the targets to sum to 1, unlike the forward
+    pass.
+    """
+
+    def reference(logits, target):
+        return -(target * logits.log_softmax(-1)).sum(-1).mean()
+
+    def assumed(logits, target):
+        return (logits.logsumexp(-1) - (target * logits).sum(-1)).mean()
+
+    @_widened
+    def op(bug, logits, target):
+        return _gradient_of(reference, assumed if bug else reference, logits, target)
+
+    logits, target = torch.randn(6, 16), torch.randn(6, 16).softmax(-1)
+
+    def witness(op):
+        return _wrong_gradient(op, reference, logits, target / 2)
+
+    return op, reference, (logits, target), {"wrt": [0]}, witness

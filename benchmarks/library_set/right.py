@@ -1,20 +1,33 @@
 """One hundred right operators from real libraries, each with an ordinary small example.
 
-CASES maps a name to a function that returns (fn, example, options). The operators were drawn by
-shuffling each library's list of candidates with random.Random(2) and taking the first that run
-and are deterministic; the Liger kernels are the ten whose names come last in the alphabet
-among those that run under the Triton interpreter. Four drawn candidates were left out as really
-wrong: Mllama's aspect-ratio mask (it masks everything when no patch is padding), Liger's fused
-gate-up SwiGLU (its backward pass fails on a 3-D input), PaddleNLP's CRF loss (its two terms read
-the transitions in opposite directions) and PaddleNLP's GPTLayerNorm (Paddle's CPU layer norm
-gives a wrong input gradient when only that is asked for).
+CASES maps a name to a function that returns (fn, example, options). There are 38 operators from
+transformers, 22 from kornia, 15 from optax, flax and jax.nn, 17 from PaddleNLP and 8 from Liger.
+The set was written without running opvet or reading its source.
+
+Each library's candidates were listed: short functions and modules whose names suggest an operator
+in transformers and PaddleNLP, and the public tensor functions and layers elsewhere. Each list was
+shuffled with random.Random(3). Operators that the sweep was tuned to, exact duplicates, whole
+models, and whatever takes no tensor, is random or does not run on a CPU were skipped. This set is
+every second one of the first 200 that remained.
+
+Too few of Liger's Triton kernels were left that run under the interpreter. So its norms run with
+Triton's own rsqrt in place of libdevice's, which the interpreter lacks, and beside five Triton
+kernels stand three of its chunked losses, which are PyTorch with a hand-written backward pass.
+Liger's defaults are kept, with which some kernels overwrite the incoming gradient by design.
+
+Two drawn candidates were left out as really wrong: optax's sigmoid_focal_loss (its gradient with
+respect to the labels is NaN at 0 and 1, inside their documented range) and PaddleNLP's
+QWenPretrainingCriterion (it drops from the mean every token whose loss rounds to zero).
 """
 
+import __future__
+
 import ast
+import contextlib
 import importlib
 import importlib.util
-import math
 import os
+import runpy
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -34,1042 +47,950 @@ def case(make):
 def _torch():
     import torch
 
-    torch.manual_seed(2)
+    torch.manual_seed(3)
     return torch
 
 
-def _trained(module):
-    """Give a module parameters that are not at their initial ones and zeros."""
-    for parameter in module.parameters():
-        parameter.data.normal_(0.0, 0.3)
-    return module.eval()
-
-
-def _softmax(x):
-    e = np.exp(x - x.max(-1, keepdims=True))
-    return e / e.sum(-1, keepdims=True)
-
-
-def _log_softmax(x):
-    x = x - x.max(-1, keepdims=True)
-    return x - np.log(np.exp(x).sum(-1, keepdims=True))
-
-
-# ---------------------------------------------------------------------------------- transformers
+# ------------------------------------------------------------------------------------- transformers
 
 
 def _hf(family, name):
     return getattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), name)
 
 
-def _rms_norm(family, name, dtype, with_reference):
+def _config(name, **fields):
+    """Return one of the library's configurations, at a small size."""
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    return getattr(transformers, name)(**{**sizes, **fields}, attn_implementation="eager")
+
+
+def _randomized(module):
+    """Fill the parameters of a module whose constructor leaves them empty or constant."""
+    for parameter in module.parameters():
+        parameter.data.normal_(0.0, 0.3)
+    return module
+
+
+def _on_random(module, *shapes):
+    """Return the case of a module in evaluation mode, on normal inputs of the given shapes."""
     torch = _torch()
-    norm = _hf(family, name)(32, eps=1e-6)
-    norm.weight.data.uniform_(0.5, 1.5)
-    norm.to(getattr(torch, dtype))
-    options = {}
-    if with_reference:
-        options["against"] = torch.nn.RMSNorm(32, eps=1e-6, dtype=norm.weight.dtype)
-        options["against"].load_state_dict(norm.state_dict())
-    return norm, (torch.randn(2, 5, 32).to(norm.weight.dtype),), options
+    return module.eval(), tuple(torch.randn(shape) for shape in shapes), {}
 
 
-def _tables(torch, batch, length, width):
+def _layer(family, name, *args, **kwargs):
+    """Build one of the library's modules, with seeded parameters, in evaluation mode."""
+    layer = _hf(family, name)
+    _torch().manual_seed(4)
+    return layer(*args, **kwargs).eval()
+
+
+def _cos_sin(batch, length, width):
+    import torch
+
     angles = torch.arange(length)[:, None] * 10000.0 ** (-torch.arange(0, width, 2) / width)
     angles = angles.repeat(batch, 1, 2)
     return angles.cos(), angles.sin()
 
 
-def _rope_reference(q, k, cos, sin):
+def _causal_mask(batch, length):
     import torch
 
-    def turn(x):
-        low, high = x.chunk(2, -1)
-        return x * cos[:, None] + torch.cat([-high, low], -1) * sin[:, None]
-
-    return turn(q), turn(k)
+    return torch.full((batch, 1, length, length), torch.finfo(torch.float32).min).triu(1)
 
 
-def _rotary_module(family, name):
+@case
+def hf_unlimited_ocr_sam_attention():
+    config = _config("SamVisionConfig")
+    layer = _layer("unlimited_ocr", "UnlimitedOcrSamVisionSdpaAttention", config, window_size=3)
+    return _on_random(_randomized(layer), (2, 3, 3, 16))
+
+
+@case
+def hf_dinov2_with_registers_attention():
+    config = _config("Dinov2WithRegistersConfig")
+    layer = _layer("dinov2_with_registers", "Dinov2WithRegistersAttention", config)
+    return _on_random(layer, (2, 5, 16))
+
+
+@case
+def hf_cvt_attention_projection():
+    layer = _layer("cvt", "CvtSelfAttentionProjection", 8, kernel_size=3, padding=1, stride=2)
+    return _on_random(layer, (2, 8, 6, 6))
+
+
+@case
+def hf_cohere2_rotary_embedding():
     torch = _torch()
+    layer = _layer("cohere2", "Cohere2RotaryEmbedding", _config("Cohere2Config"))
+    return layer, (torch.randn(2, 6, 16), torch.arange(6).repeat(2, 1)), {}
+
+
+@case
+def hf_falcon_mamba_weightless_rms_norm():
+    return _on_random(_layer("falcon_mamba", "FalconMambaWeightlessRMSNorm", 16), (2, 5, 16))
+
+
+@case
+def hf_pp_doclayout_v2_conv_norm_layer():
+    config = SimpleNamespace(batch_norm_eps=1e-5)
+    layer = _layer(
+        "pp_doclayout_v2", "PPDocLayoutV2ConvNormLayer", config, 3, 8, 3, 1, activation="silu"
+    )
+    return _on_random(layer, (2, 3, 6, 6))
+
+
+@case
+def hf_wavlm_layer_norm_conv_layer():
+    config = _config("WavLMConfig", conv_dim=(8, 8), conv_kernel=(4, 3), conv_stride=(2, 2))
+    return _on_random(_layer("wavlm", "WavLMLayerNormConvLayer", config), (2, 1, 20))
+
+
+@case
+def hf_tipsv2_sinusoidal_embedding():
+    config = SimpleNamespace(max_position_embeddings=32, hidden_size=16)
+    layer = _layer("tipsv2", "Tipsv2SinusoidalPositionalEmbedding", config)
+    return layer, (_torch().arange(6).repeat(2, 1),), {}
+
+
+@case
+def hf_gpt2_eager_attention():
+    torch = _torch()
+    fn = partial(_hf("gpt2", "eager_attention_forward"), torch.nn.Module().eval())
+    return fn, (*(torch.randn(2, 3, 6, 8) for _ in range(3)), _causal_mask(2, 6)), {}
+
+
+@case
+def hf_ergo_rms_norm():
+    return _on_random(_layer("ergo", "ErgoRMSNorm", 16, eps=1e-6), (2, 5, 16))
+
+
+@case
+def hf_rt_detr_frozen_batch_norm():
+    layer = _layer("rt_detr", "RTDetrFrozenBatchNorm2d", 4)
+    layer.running_mean.normal_()
+    layer.running_var.uniform_(0.5, 2.0)
+    return _on_random(layer, (2, 4, 5, 5))
+
+
+@case
+def hf_wav2vec2_conformer_feed_forward():
+    config = _config("Wav2Vec2ConformerConfig")
+    layer = _layer("wav2vec2_conformer", "Wav2Vec2ConformerFeedForward", config)
+    return _on_random(layer, (2, 5, 16))
+
+
+@case
+def hf_patchtsmixer_gated_attention():
+    return _on_random(_layer("patchtsmixer", "PatchTSMixerGatedAttention", 8, 8), (2, 3, 4, 8))
+
+
+@case
+def hf_conditional_detr_prediction_head():
+    layer = _layer("conditional_detr", "ConditionalDetrMLPPredictionHead", 16, 16, 4, 3)
+    return _on_random(layer, (2, 5, 16))
+
+
+@case
+def hf_detr_cross_attention():
+    config = SimpleNamespace(_attn_implementation="eager")
+    return _on_random(_layer("detr", "DetrCrossAttention", config, 16, 2), (2, 5, 16), (2, 7, 16))
+
+
+@case
+def hf_hiera_pooler():
     config = SimpleNamespace(
-        max_position_embeddings=128,
-        head_dim=16,
-        rope_parameters={"rope_type": "default", "rope_theta": 10000.0},
+        embed_dim=8, embed_dim_multiplier=2.0, depths=[1, 1], layer_norm_eps=1e-6
     )
-    return _hf(family, name)(config), (torch.randn(2, 6, 32), torch.arange(6).repeat(2, 1))
-
-
-def _repeat_kv_reference(x, n_rep):
-    return np.repeat(x, n_rep, axis=1)
-
-
-def _mlp_config():
-    return SimpleNamespace(
-        hidden_size=16, intermediate_size=32, hidden_act="gelu", hidden_dropout_prob=0.0
-    )
+    return _on_random(_layer("hiera", "HieraPooler", config), (2, 5, 16))
 
 
 @case
-def hf_videoprism_layer_norm():
+def hf_imagegpt_layer_norm():
+    return _on_random(_randomized(_layer("imagegpt", "ImageGPTLayerNorm", 16)), (2, 5, 16))
+
+
+@case
+def hf_splinter_self_attention():
+    layer = _layer("splinter", "SplinterSelfAttention", _config("SplinterConfig"))
+    return _on_random(layer, (2, 5, 16))
+
+
+@case
+def hf_superglue_normalize_keypoints():
+    options = {"kwargs": {"height": 48, "width": 64}}
+    return _hf("superglue", "normalize_keypoints"), (_torch().rand(2, 6, 2) * 48,), options
+
+
+@case
+def hf_rt_detr_v2_mlp():
+    config = SimpleNamespace(activation_dropout=0.0, dropout=0.0)
+    return _on_random(_layer("rt_detr_v2", "RTDetrV2MLP", config, 16, 32, "relu"), (2, 5, 16))
+
+
+@case
+def hf_maskformer_swin_intermediate():
+    from transformers.models.maskformer.modeling_maskformer_swin import MaskFormerSwinIntermediate
+
+    _torch().manual_seed(4)
+    config = SimpleNamespace(mlp_ratio=4.0, hidden_act="gelu")
+    return _on_random(MaskFormerSwinIntermediate(config, 8), (2, 5, 8))
+
+
+@case
+def hf_gradium_flow_loss_weighting():
+    config = SimpleNamespace(loss_weighting_hidden_size=16, loss_weighting_num_layers=2)
+    layer = _layer("gradium_phonon_tts", "GradiumPhononTTSFlowLossWeighting", config)
     torch = _torch()
-    return _trained(_hf("videoprism", "VideoPrismLayerNorm")(32)), (torch.randn(2, 5, 32),), {}
+    return layer, (torch.rand(6, 1), torch.rand(6, 1)), {}
 
 
 @case
-def hf_mixtral_rms_norm():
-    return _rms_norm("mixtral", "MixtralRMSNorm", "float32", True)
-
-
-@case
-def hf_youtu_rms_norm():
-    return _rms_norm("youtu", "YoutuRMSNorm", "bfloat16", True)
-
-
-@case
-def hf_qwen4_l2norm():
-    def ref(x, dim, eps):
-        return x / np.sqrt(np.square(x).sum(dim, keepdims=True) + eps)
-
-    example = (_torch().randn(2, 5, 3, 16),)
-    options = {"ref": ref, "kwargs": {"dim": -1, "eps": 1e-6}, "attributes": {"dim": [1]}}
-    return _hf("qwen4", "l2norm"), example, options
-
-
-@case
-def hf_weathernext2_conditioned_norm():
+def hf_siglip2_eager_attention():
     torch = _torch()
-    config = SimpleNamespace(layer_norm_eps=1e-5, noise_channels=6)
-    norm = _hf("weathernext2", "WeatherNext2ConditionedNorm")(config, 16)
-    return norm, (torch.randn(2, 5, 16), torch.randn(2, 6)), {}
+    fn = partial(_hf("siglip2", "eager_attention_forward"), torch.nn.Module().eval())
+    mask = torch.zeros(2, 1, 6, 6)
+    mask[1, :, :, 4:] = torch.finfo(torch.float32).min
+    example = (*(torch.randn(2, 3, 6, 8) for _ in range(3)), mask)
+    return fn, example, {"kwargs": {"scaling": 8**-0.5}}
 
 
 @case
-def hf_phi4_multimodal_rms_norm():
-    return _rms_norm("phi4_multimodal", "Phi4MultimodalRMSNorm", "float16", False)
-
-
-@case
-def hf_qwen3_omni_snake_beta():
-    torch = _torch()
-    return _trained(_hf("qwen3_omni_moe", "SnakeBeta")(4)), (torch.randn(2, 4, 10),), {}
-
-
-@case
-def hf_xcodec2_snake_beta():
-    torch = _torch()
-    snake = _trained(_hf("xcodec2", "Xcodec2SnakeBeta")(4))
-    alpha, beta = (p.detach().double().exp().numpy()[:, None] for p in (snake.alpha, snake.beta))
-
-    def ref(x):
-        return x + np.sin(alpha * x) ** 2 / (beta + 1e-9)
-
-    return snake, (torch.randn(2, 4, 10),), {"ref": ref}
-
-
-@case
-def hf_pe_audio_snake():
-    torch = _torch()
-    return _hf("pe_audio", "Snake1d")(4).bfloat16(), (torch.randn(2, 4, 10).bfloat16(),), {}
-
-
-@case
-def hf_squeezebert_conv_activation():
-    torch = _torch()
-    return _hf("squeezebert", "ConvActivation")(8, 12, 2, "gelu"), (torch.randn(2, 8, 7),), {}
-
-
-@case
-def hf_mimo_v2_flash_rotate_half():
-    def ref(x):
-        half = x.shape[-1] // 2
-        return np.concatenate([-x[..., half:], x[..., :half]], -1)
-
-    return _hf("mimo_v2_flash", "rotate_half"), (_torch().randn(2, 3, 5, 8),), {"ref": ref}
-
-
-@case
-def hf_mistral_apply_rotary():
-    torch = _torch()
-    example = (torch.randn(2, 4, 6, 8), torch.randn(2, 2, 6, 8), *_tables(torch, 2, 6, 8))
-    example = tuple(t.bfloat16() for t in example)
-    return _hf("mistral", "apply_rotary_pos_emb"), example, {"against": _rope_reference}
-
-
-@case
-def hf_voxtral_realtime_rotary_embedding():
-    return *_rotary_module("voxtral_realtime", "VoxtralRealtimeRotaryEmbedding"), {"order": 0}
-
-
-@case
-def hf_step3p7_apply_rotary():
-    torch = _torch()
-    example = (torch.randn(2, 4, 6, 16), torch.randn(2, 2, 6, 16), *_tables(torch, 2, 6, 8))
-    return _hf("step3p7", "apply_rotary_pos_emb"), example, {}
-
-
-@case
-def hf_muse_spark_rotary_embedding():
-    def ref(x, positions):
-        angles = np.tile(positions[..., None] * 10000.0 ** (-np.arange(8) / 8), 2)
-        return np.cos(angles), np.sin(angles)
-
-    return *_rotary_module("muse_spark", "MuseSparkTextRotaryEmbedding"), {"order": 0, "ref": ref}
-
-
-@case
-def hf_youtu_eager_attention():
-    torch = _torch()
-    layer = SimpleNamespace(num_key_value_groups=2, training=False)
-    mask = torch.full((6, 6), torch.finfo(torch.float32).min).triu(1).repeat(2, 1, 1, 1)
-    example = (torch.randn(2, 4, 6, 8), torch.randn(2, 2, 6, 8), torch.randn(2, 2, 6, 8), mask)
-    options = {"kwargs": {"scaling": 8**-0.5}, "wrt": (0, 1, 2)}
-    return partial(_hf("youtu", "eager_attention_forward"), layer), example, options
-
-
-@case
-def hf_mistral_large4_repeat_kv():
-    options = {"ref": _repeat_kv_reference, "kwargs": {"n_rep": 3}, "attributes": {"n_rep": [1, 2]}}
-    return _hf("mistral_large4", "repeat_kv"), (_torch().randn(2, 2, 5, 8),), options
-
-
-@case
-def hf_qwen4_moe_repeat_kv():
-    example = (_torch().randn(2, 2, 5, 8).half(),)
-    return (
-        _hf("qwen4_moe", "repeat_kv"),
-        example,
-        {"ref": _repeat_kv_reference, "kwargs": {"n_rep": 2}},
-    )
-
-
-@case
-def hf_roc_bert_eager_attention():
-    torch = _torch()
-
-    def against(q, k, v, attention_mask):
-        weights = (q @ k.mT / math.sqrt(q.shape[-1])).softmax(-1)
-        return torch.einsum("bhqk,bhkd->bqhd", weights, v), weights
-
-    fn = partial(_hf("roc_bert", "eager_attention_forward"), SimpleNamespace(training=False))
-    example = tuple(torch.randn(2, 3, 6, 8) for _ in range(3))
-    return fn, example, {"against": against, "kwargs": {"attention_mask": None}}
-
-
-@case
-def hf_stablelm_repeat_kv():
-    options = {"against": lambda x, n_rep: x.repeat_interleave(n_rep, 1), "kwargs": {"n_rep": 4}}
-    return _hf("stablelm", "repeat_kv"), (_torch().randn(1, 2, 7, 8),), options
-
-
-@case
-def hf_minimax_m3_vision_mlp():
-    torch = _torch()
-    mlp = _hf("minimax_m3_vl", "MiniMaxM3VLVisionMLP")(_mlp_config())
-    return mlp, (torch.randn(2, 5, 16),), {}
-
-
-@case
-def hf_vit_mlp():
-    torch = _torch()
-    mlp = _hf("vit", "ViTMLP")(_mlp_config())
-    plain = torch.nn.Sequential()
-    plain.add_module("fc1", torch.nn.Linear(16, 32))
-    plain.add_module("gelu", torch.nn.GELU())
-    plain.add_module("fc2", torch.nn.Linear(32, 16))
-    plain.load_state_dict(mlp.state_dict())
-    return mlp, (torch.randn(2, 5, 16),), {"against": plain}
-
-
-@case
-def hf_ministral_mlp():
-    torch = _torch()
-    config = SimpleNamespace(hidden_size=16, intermediate_size=32, hidden_act="silu")
-    mlp = _hf("ministral", "MinistralMLP")(config).bfloat16()
-    return mlp, (torch.randn(2, 5, 16).bfloat16(),), {}
-
-
-@case
-def hf_segformer_mix_mlp():
-    torch = _torch()
-    mlp = _hf("segformer", "SegformerMixMLP")(_mlp_config(), 8, 16).eval()
-    return mlp, (torch.randn(2, 12, 8),), {"kwargs": {"height": 3, "width": 4}}
-
-
-@case
-def hf_youtu_mlp():
-    torch = _torch()
+def hf_idefics3_simple_mlp():
     config = SimpleNamespace(
-        hidden_size=16, intermediate_size=32, hidden_act="silu", mlp_bias=False
+        vision_config=SimpleNamespace(hidden_size=6),
+        text_config=SimpleNamespace(hidden_size=16),
+        scale_factor=2,
     )
-    return _hf("youtu", "YoutuMLP")(config), (torch.randn(2, 5, 16),), {}
-
-
-def _balancing_loss(family):
-    loss = _hf(family, "load_balancing_loss_func")
-    return lambda first, second, top_k: loss((first, second), first.shape[-1], top_k)
+    return _on_random(_layer("idefics3", "Idefics3SimpleMLP", config), (2, 4, 24))
 
 
 @case
-def hf_qwen3_moe_balancing_loss():
-    torch = _torch()
-    options = {"kwargs": {"top_k": 2}, "attributes": {"top_k": [1, 3]}}
-    return _balancing_loss("qwen3_moe"), (torch.randn(10, 4), torch.randn(10, 4)), options
+def hf_muse_spark_vision_mlp():
+    return _on_random(_layer("muse_spark", "MuseSparkVisionMLP", 16, 32, "gelu"), (2, 5, 16))
 
 
 @case
-def hf_metaclip_2_contrastive_loss():
-    def against(similarity):
-        rows, columns = similarity.log_softmax(1), similarity.log_softmax(0)
-        return -(rows.diagonal().mean() + columns.diagonal().mean()) / 2
-
-    example = (_torch().randn(6, 6),)
-    return _hf("metaclip_2", "image_text_contrastive_loss"), example, {"against": against}
+def hf_glmasr_mlp():
+    return _on_random(_layer("glmasr", "GlmAsrMLP", _config("GlmAsrEncoderConfig")), (2, 5, 16))
 
 
 @case
-def hf_tapas_regression_loss():
-    torch = _torch()
-    config = importlib.import_module("transformers").TapasConfig(huber_loss_delta=1.0)
-    loss = _hf("tapas", "_calculate_regression_loss")
-
-    def fn(cell_logits, aggregation_logits, answer, aggregate_mask, values, scale, input_mask):
-        cells = torch.distributions.Bernoulli(logits=cell_logits)
-        arguments = (values, scale, input_mask, aggregation_logits, config)
-        return loss(answer, aggregate_mask, cells, *arguments)
-
-    example = (torch.randn(3, 7), torch.randn(3, 4), torch.randn(3), torch.tensor([1.0, 0.0, 1.0]))
-    example += (torch.randn(3, 7), torch.ones(3, 7), torch.ones(3, 7))
-    return fn, example, {"wrt": (0, 1)}
+def hf_nomic_bert_attention():
+    layer = _layer("nomic_bert", "NomicBertAttention", _config("NomicBertConfig"))
+    options = {"kwargs": {"position_embeddings": _cos_sin(2, 5, 8)}}
+    return layer, (_torch().randn(2, 5, 16),), options
 
 
 @case
-def hf_minimax_m2_balancing_loss():
-    torch = _torch()
-    example = (torch.randn(12, 8), torch.randn(12, 8))
-    return _balancing_loss("minimax_m2"), example, {"kwargs": {"top_k": 2}}
-
-
-@case
-def hf_muse_spark_residual_gate():
-    torch = _torch()
-    config = SimpleNamespace(hidden_size=16, residual_gate_temperature=0.5)
-    gate = _trained(_hf("muse_spark", "MuseSparkResidualGate")(config))
-    return gate, (torch.randn(2, 5, 16), torch.randn(2, 5, 16)), {}
-
-
-def _router(family, name):
-    torch = _torch()
+def hf_depth_pro_feature_projection():
     config = SimpleNamespace(
-        num_experts_per_tok=2, num_experts=6, hidden_size=16, norm_topk_prob=True
+        scaled_images_feature_dims=[6], intermediate_feature_dims=[3], fusion_hidden_size=4
     )
-    return _trained(_hf(family, name)(config)), (torch.randn(2, 5, 16),), {}
-
-
-@case
-def hf_qwen3_omni_router():
-    return _router("qwen3_omni_moe", "Qwen3OmniMoeTextTopKRouter")
-
-
-@case
-def hf_qwen4_moe_router():
-    return _router("qwen4_moe", "Qwen4MoeTextTopKRouter")
-
-
-@case
-def hf_unlimited_ocr_sliding_mask():
+    layer = _layer("depth_pro", "DepthProFeatureProjection", config)
     torch = _torch()
-    config = importlib.import_module("transformers").MistralConfig(sliding_window=3)
-    config._attn_implementation = "eager"
-    create = _hf("unlimited_ocr", "create_reference_sliding_window_causal_mask")
-    padding = torch.tensor([[1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0]])
-    options = {"order": 0, "kwargs": {"cache": None}}
-    return partial(create, config), (torch.randn(2, 6, 8), padding), options
+    return layer, ([torch.randn(2, 6, 3, 3), torch.randn(2, 3, 6, 6)],), {}
 
 
 @case
-def hf_mm_grounding_dino_text_mask():
+def hf_glmasr_apply_rotary():
     torch = _torch()
-    example = (torch.randn(2, 3, 8), torch.tensor([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]]))
-    return _hf("mm_grounding_dino", "build_text_mask"), example, {"order": 0}
+    example = (torch.randn(2, 4, 6, 16), torch.randn(2, 4, 6, 16), *_cos_sin(2, 6, 8))
+    return _hf("glmasr", "apply_rotary_pos_emb"), example, {}
 
 
 @case
-def hf_seamless_m4t_v2_attention_mask():
+def hf_phi4_multimodal_simple_attention():
     torch = _torch()
-
-    def ref(states, lengths):
-        return (np.arange(states.shape[1]) < lengths[:, None]).astype(states.dtype)
-
-    example = (torch.randn(3, 7, 4), torch.tensor([7, 4, 2]))
-    return _hf("seamless_m4t_v2", "_compute_new_attention_mask"), example, {"order": 0, "ref": ref}
-
-
-# ----------------------------------------------------------------------------------------- Liger
-
-
-def _liger(module, name):
-    importlib.import_module("torch.distributed.tensor")
-    return getattr(importlib.import_module(f"liger_kernel.ops.{module}"), name).apply
+    fn = partial(_hf("phi4_multimodal", "simple_eager_attention_forward"), torch.nn.Module().eval())
+    example = (*(torch.randn(2, 2, 5, 8) for _ in range(3)), _causal_mask(2, 5))
+    return fn, example, {"kwargs": {"scaling": 8**-0.5}}
 
 
 @case
-def liger_vocab_parallel_cross_entropy():
+def hf_pp_doclayout_v4_deformable_attention():
+    layer = _layer("pp_doclayout_v4", "MultiScaleDeformableAttention")
     torch = _torch()
-    kernel = _liger("vocab_parallel_cross_entropy", "LigerVocabParallelCEFunction")
-
-    def fn(logits, target):
-        return kernel(logits, target, None, -100, 0.0, "pytorch", "global")
-
-    def against(logits, target):
-        return torch.nn.functional.cross_entropy(logits.transpose(1, 2), target, reduction="none")
-
-    return fn, (torch.randn(3, 2, 17), torch.randint(17, (3, 2))), {"against": against}
+    levels = [(4, 4), (2, 2)]
+    weights = torch.randn(2, 3, 2, 4).softmax(-1).view(2, 3, 2, 2, 2)
+    example = (torch.randn(2, 20, 2, 4), torch.tensor(levels), levels, torch.tensor([0, 16]))
+    example += (torch.rand(2, 3, 2, 2, 2, 2), weights)
+    return layer, example, {"kwargs": {"im2col_step": 64}}
 
 
 @case
-def liger_tvd():
-    torch = _torch()
-    example = (torch.randn(4, 12).softmax(-1), torch.randn(4, 12).softmax(-1))
-    options = {"ref": lambda p, q: np.abs(p - q).sum() / (2 * len(p)), "wrt": (0,)}
-    return _liger("tvd", "LigerTVDLossFunction"), example, options
+def hf_gemma4_subsample_projection():
+    config = SimpleNamespace(subsampling_conv_channels=[8, 4], rms_norm_eps=1e-6, hidden_size=16)
+    return _on_random(_layer("gemma4", "Gemma4AudioSubSampleConvProjection", config), (2, 12, 8))
 
 
 @case
-def liger_mhc_pre():
-    torch = _torch()
-    options = {"against": lambda x, weights: (x * weights[..., None]).sum(-2)}
-    example = (torch.randn(2, 3, 4, 8), torch.rand(2, 3, 4))
-    return _liger("mhc", "LigerMHCPreFunction"), example, options
+def hf_speecht5_batch_norm_conv_layer():
+    config = _config("SpeechT5Config", num_mel_bins=6, speech_decoder_postnet_units=8)
+    return _on_random(_layer("speecht5", "SpeechT5BatchNormConvLayer", config), (2, 6, 10))
 
 
 @case
-def liger_sparsemax():
-    kernel = _liger("sparsemax", "LigerSparsemaxFunction")
-    options = {"kwargs": {"dim": -1}, "attributes": {"dim": [0]}}
-    return (lambda x, dim: kernel(x, dim)), (_torch().randn(4, 12),), options
+def hf_nemotron3_diarization_attention():
+    config = SimpleNamespace(
+        hidden_size=16,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        attention_dropout=0.0,
+        _attn_implementation="eager",
+    )
+    layer = _layer("nemotron3_diarization", "Nemotron3DiarizationAttention", config, layer_idx=0)
+    return layer, (_torch().randn(2, 5, 16), _cos_sin(2, 5, 8)), {}
 
 
 @case
-def liger_softmax():
-    return _liger("softmax", "LigerSoftmaxFunction"), (_torch().randn(4, 12),), {"ref": _softmax}
+def hf_longt5_cross_attention():
+    layer = _layer(
+        "longt5", "LongT5LayerCrossAttention", _config("LongT5Config", d_kv=8), layer_idx=0
+    )
+    return _on_random(layer, (2, 5, 16), (2, 7, 16))
 
 
 @case
-def liger_rope():
-    torch = _torch()
-    example = (torch.randn(2, 4, 3, 8), torch.randn(2, 2, 3, 8), *_tables(torch, 2, 3, 8))
-    options = {"against": _rope_reference, "wrt": (0, 1), "inplace": (0, 1)}
-    return _liger("rope", "LigerRopeFunction"), example, options
+def hf_xlnet_feed_forward():
+    config = SimpleNamespace(
+        d_model=16, d_inner=32, layer_norm_eps=1e-12, dropout=0.1, ff_activation="gelu"
+    )
+    return _on_random(_layer("xlnet", "XLNetFeedForward", config), (5, 2, 16))
 
 
 @case
-def liger_multi_token_attention():
-    torch = _torch()
-    kernel = _liger("multi_token_attention", "LigerMultiTokenAttentionFunction")
-
-    def fn(scores, weight, bias):
-        return kernel(scores, weight, bias, 1, 1, 1, 1, False)
-
-    def against(scores, weight, bias):
-        future = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
-        weights = scores.masked_fill(future, -1e9).softmax(-1)
-        weights = torch.nn.functional.pad(
-            weights, (1, 1, weight.shape[-2] - 1, 3 - weight.shape[-2])
-        )
-        return torch.nn.functional.conv2d(weights, weight, bias).masked_fill(future, 0)
-
-    example = (torch.randn(1, 2, 5, 5), torch.randn(2, 2, 3, 3), torch.randn(2))
-    return fn, example, {"against": against}
+def hf_gemma_attention():
+    config = _config("GemmaConfig", num_key_value_heads=1, head_dim=8)
+    layer = _layer("gemma", "GemmaAttention", config, layer_idx=0)
+    return layer, (_torch().randn(2, 5, 16), _cos_sin(2, 5, 8), _causal_mask(2, 5)), {}
 
 
 @case
-def liger_relu_squared():
-    example, options = (_torch().randn(2, 3, 16),), {"against": lambda x: x.relu().square()}
-    return _liger("relu_squared", "LigerReLUSquaredFunction"), example, options
+def hf_diffusion_gemma_router():
+    config = SimpleNamespace(hidden_size=16, rms_norm_eps=1e-6, num_experts=6, top_k_experts=2)
+    return _on_random(_layer("diffusion_gemma", "DiffusionGemmaTextRouter", config), (6, 16))
 
 
-@case
-def liger_qwen2vl_mrope():
-    torch = _torch()
-    kernel = _liger("qwen2vl_mrope", "LigerQwen2VLMRopeFunction")
-    angles = torch.randint(6, (3, 2, 4, 1)) * 10000.0 ** (-torch.arange(8) / 8)
-    angles = angles.repeat(1, 1, 1, 2)
-    example = (torch.randn(2, 4, 4, 16), torch.randn(2, 2, 4, 16), angles.cos(), angles.sin())
-
-    def fn(q, k, cos, sin):
-        return kernel(q, k, cos, sin, [2, 3, 3])
-
-    return fn, example, {"wrt": (0, 1), "inplace": (0, 1)}
-
-
-@case
-def liger_mhc_post_res():
-    torch = _torch()
-    example = (torch.randn(2, 3, 4, 8), torch.randn(2, 3, 8), torch.rand(2, 3, 4))
-    example += (torch.rand(2, 3, 4, 4),)
-    options = {"against": lambda x, f, post, mix: mix @ x + post[..., None] * f[..., None, :]}
-    return _liger("mhc", "LigerMHCPostResFunction"), example, options
-
-
-# ---------------------------------------------------------------------------------------- kornia
+# ------------------------------------------------------------------------------------------- kornia
 
 
 def _kornia(module, name):
     return getattr(importlib.import_module(f"kornia.{module}"), name)
 
 
-def _cameras(torch, batch=2):
-    matrix = torch.tensor([[50.0, 0.0, 16.0], [0.0, 55.0, 12.0], [0.0, 0.0, 1.0]])
-    matrix = matrix.repeat(batch, 1, 1)
-    matrix[:, :2, 2] += torch.rand(batch, 2)
-    return matrix
+def _poses(torch, batch=2):
+    """Return small rotations and translations."""
+    seed = 0.1 * torch.randn(batch, 3, 3)
+    return torch.linalg.matrix_exp(seed - seed.mT), torch.randn(batch, 3, 1)
 
 
 def _two_views(torch, count):
-    points = torch.randn(2, count, 3) * 0.7 + torch.tensor([0.0, 0.0, 4.0])
-    turn = torch.linalg.matrix_exp(torch.tensor([[0, -0.1, 0.2], [0.1, 0, -0.1], [-0.2, 0.1, 0]]))
-    moved = points @ turn.T + torch.tensor([0.8, 0.3, 0.2])
-    return tuple(4 * p[..., :2] / p[..., 2:] for p in (points, moved))
+    """Return two calibrated cameras, and the same points as each sees them."""
+    first, second = torch.eye(3, 4).repeat(2, 1, 1), torch.cat(_poses(torch), -1)
+    points = torch.randn(2, count, 3) + torch.tensor([0.0, 0.0, 6.0])
+    seen = (points @ camera[..., :3].mT + camera[:, None, :, 3] for camera in (first, second))
+    return first, second, *(p[..., :2] / p[..., 2:] for p in seen)
+
+
+def _frames(torch):
+    """Return local affine frames inside an image of 32 by 32 pixels."""
+    shapes = 4 * torch.eye(2) + torch.randn(2, 4, 2, 2)
+    return torch.cat([shapes, 32 * torch.rand(2, 4, 2, 1)], -1)
+
+
+def _corners(torch):
+    return torch.tensor([[[1.0, 1], [5, 1], [5, 4], [1, 4]], [[2, 0], [6, 0], [6, 6], [2, 6]]])
 
 
 @case
-def kornia_warp_points_tps():
+def kornia_decompose_essential_matrix():
     torch = _torch()
-    example = (torch.rand(2, 7, 2), torch.rand(2, 5, 2), torch.randn(2, 5, 2), torch.randn(2, 3, 2))
-    return _kornia("geometry.transform", "warp_points_tps"), example, {}
+    rotation, translation = _poses(torch)
+    essential = torch.linalg.cross(translation.expand(2, 3, 3), rotation, dim=1)
+    return _kornia("geometry.epipolar", "decompose_essential_matrix"), (essential,), {}
 
 
 @case
-def kornia_undistort_points():
+def kornia_elu_feature_map():
+    fn = _kornia("feature.loftr.loftr_module.linear_attention", "elu_feature_map")
+    return fn, (_torch().randn(2, 5, 2, 8),), {}
+
+
+@case
+def kornia_root_mean_squared_disparity_error():
     torch = _torch()
-    example = (torch.rand(2, 6, 2) * 24, _cameras(torch), torch.randn(2, 4) * 0.02)
-    return _kornia("geometry.calibration", "undistort_points"), example, {}
+    example = (torch.rand(2, 1, 4, 5) * 10, torch.rand(2, 1, 4, 5) * 10)
+    return _kornia("metrics.disparity", "root_mean_squared_disparity_error"), example, {}
 
 
 @case
-def kornia_multiply_deg_one_poly():
+def kornia_warp_grid3d():
     torch = _torch()
-    fn = _kornia("geometry.solvers.polynomial_solver", "multiply_deg_one_poly")
-    return fn, (torch.randn(3, 4), torch.randn(3, 4)), {}
+    example = (torch.rand(1, 2, 3, 4, 3) * 2 - 1, torch.eye(4) + 0.05 * torch.randn(2, 4, 4))
+    return _kornia("geometry.transform.imgwarp", "warp_grid3d"), example, {}
 
 
 @case
-def kornia_find_fundamental():
-    return _kornia("geometry.epipolar", "find_fundamental"), _two_views(_torch(), 12), {}
+def kornia_harris_response():
+    return _kornia("feature", "harris_response"), (_torch().rand(2, 1, 8, 8),), {}
 
 
 @case
-def kornia_dx_project_points_z1():
+def kornia_spatial_gradient3d():
+    return _kornia("filters", "spatial_gradient3d"), (_torch().rand(1, 2, 4, 5, 6),), {}
+
+
+@case
+def kornia_camtoworld_vision_to_graphics():
+    return _kornia("geometry.conversions", "camtoworld_vision_to_graphics_Rt"), _poses(_torch()), {}
+
+
+@case
+def kornia_nms2d():
+    options = {"kwargs": {"kernel_size": (3, 3)}}
+    return _kornia("geometry.subpix", "nms2d"), (_torch().rand(2, 1, 7, 8),), options
+
+
+@case
+def kornia_run_5point():
+    return _kornia("geometry.epipolar.essential", "run_5point"), _two_views(_torch(), 5)[2:], {}
+
+
+@case
+def kornia_get_laf_orientation():
+    return _kornia("feature", "get_laf_orientation"), (_frames(_torch()),), {}
+
+
+@case
+def kornia_shear():
     torch = _torch()
-
-    def ref(points):
-        x, y, z = np.moveaxis(points, -1, 0)
-        rows = [[1 / z, 0 * z, -x / z**2], [0 * z, 1 / z, -y / z**2]]
-        return np.moveaxis(np.array(rows), (0, 1), (-2, -1))
-
-    fn = _kornia("geometry.camera.projection_z1", "dx_project_points_z1")
-    return fn, (torch.rand(5, 3) + 1,), {"ref": ref}
+    example = (torch.rand(2, 3, 6, 7), torch.tensor([[0.3, 0.0], [0.1, -0.2]]))
+    return _kornia("geometry.transform", "shear"), example, {}
 
 
 @case
-def kornia_dx_distort_kannala_brandt():
+def kornia_convert_points_to_homogeneous():
+    fn = _kornia("geometry.conversions", "convert_points_to_homogeneous")
+    return fn, (_torch().randn(2, 5, 3),), {}
+
+
+@case
+def kornia_accuracy():
     torch = _torch()
-    fn = _kornia("geometry.camera.distortion_kannala_brandt", "dx_distort_points_kannala_brandt")
-    camera = torch.tensor([100.0, 110.0, 32.0, 24.0, 0.1, 0.01, 0.001, 0.0001]).repeat(5, 1)
-    return fn, (torch.randn(5, 2) * 0.5, camera), {}
+    example = (torch.randn(8, 5), torch.randint(5, (8,)))
+    return _kornia("metrics", "accuracy"), example, {"kwargs": {"topk": (1, 3)}}
 
 
 @case
-def kornia_tilt_projection():
+def kornia_rot180():
+    return _kornia("geometry.transform", "rot180"), (_torch().rand(2, 3, 4, 5),), {}
+
+
+@case
+def kornia_worldtocam_to_camtoworld():
+    return _kornia("geometry.conversions", "worldtocam_to_camtoworld_Rt"), _poses(_torch()), {}
+
+
+@case
+def kornia_depth_to_3d_v2():
     torch = _torch()
-    options = {"kwargs": {"return_inverse": False}, "attributes": {"return_inverse": [True]}}
-    example = (torch.randn(3, 1) * 0.1, torch.randn(3, 1) * 0.1)
-    return _kornia("geometry.calibration", "tilt_projection"), example, options
+    camera = torch.tensor([[10.0, 0, 2.5], [0, 10, 2], [0, 0, 1]]).repeat(2, 1, 1)
+    return _kornia("geometry.depth", "depth_to_3d_v2"), (torch.rand(2, 4, 5) + 1, camera), {}
 
 
 @case
-def kornia_linear_transform():
+def kornia_rgb_to_yuv422():
+    example = (_torch().rand(2, 3, 4, 6),)
+    return _kornia("color", "rgb_to_yuv422"), example, {"domain": {"image": (0, 1)}}
+
+
+@case
+def kornia_project_points_orthographic():
+    fn = _kornia("geometry.camera.projection_orthographic", "project_points_orthographic")
+    return fn, (_torch().randn(5, 3),), {}
+
+
+@case
+def kornia_make_upright():
+    return _kornia("feature", "make_upright"), (_frames(_torch()),), {}
+
+
+@case
+def kornia_infer_bbox_shape():
+    return _kornia("geometry.bbox", "infer_bbox_shape"), (_corners(_torch()),), {}
+
+
+@case
+def kornia_invert_affine_transform():
     torch = _torch()
-
-    def against(x, matrix, mean):
-        return ((x.flatten(1) - mean) @ matrix).reshape(x.shape)
-
-    example = (torch.randn(5, 2, 2, 3), torch.randn(12, 12), torch.randn(1, 12))
-    return _kornia("enhance", "linear_transform"), example, {"against": against}
+    matrix = torch.eye(2, 3) + 0.2 * torch.randn(4, 2, 3)
+    return _kornia("geometry.transform", "invert_affine_transform"), (matrix,), {}
 
 
 @case
-def kornia_normalize_quaternion():
+def kornia_translate():
     torch = _torch()
-    options = {"against": lambda q: torch.nn.functional.normalize(q, dim=-1)}
-    return _kornia("geometry.conversions", "normalize_quaternion"), (torch.randn(5, 4),), options
+    example = (torch.rand(2, 3, 6, 7), torch.tensor([[1.0, 0.0], [-0.5, 1.5]]))
+    return _kornia("geometry.transform", "translate"), example, {}
 
 
-@case
-def kornia_depth_from_plane_equation():
-    torch = _torch()
-    normals = torch.tensor([0.0, 0.0, 1.0]) + 0.2 * torch.randn(2, 3)
-    example = (normals, torch.rand(2, 1) + 1, torch.rand(2, 6, 2) * 24, _cameras(torch))
-    return _kornia("geometry.depth", "depth_from_plane_equation"), example, {}
+# ------------------------------------------------------------------------------ optax, flax, jax.nn
 
 
-@case
-def kornia_rotation_matrix_to_quaternion():
-    torch = _torch()
-    seed = torch.randn(5, 3, 3)
-    example = (torch.linalg.matrix_exp(seed - seed.mT),)
-    return _kornia("geometry.conversions", "rotation_matrix_to_quaternion"), example, {}
-
-
-@case
-def kornia_depth_from_disparity():
-    def ref(disparity, baseline, focal):
-        return baseline * focal / (disparity + 1e-8)
-
-    options = {"ref": ref, "kwargs": {"baseline": 0.5, "focal": 50.0}}
-    example = (_torch().rand(2, 1, 4, 5) * 10 + 1,)
-    return _kornia("geometry.depth", "depth_from_disparity"), example, options
-
-
-@case
-def kornia_cam2pixel():
-    torch = _torch()
-    projection = torch.eye(4).repeat(2, 1, 1)
-    projection[:, :3, :3] = _cameras(torch)
-    example = (torch.rand(2, 4, 5, 3) + 1, projection)
-    return _kornia("geometry.camera.pinhole", "cam2pixel"), example, {}
-
-
-@case
-def kornia_adjust_contrast_with_mean_subtraction():
-    fn = _kornia("enhance", "adjust_contrast_with_mean_subtraction")
-    options = {"kwargs": {"factor": 0.7}, "attributes": {"factor": [0.0, 1.0, 1.5]}}
-    return fn, (_torch().rand(2, 3, 5, 6),), options
-
-
-@case
-def kornia_run_affine():
-    return _kornia("geometry.epipolar.fundamental", "run_affine"), _two_views(_torch(), 9), {}
-
-
-@case
-def kornia_reproject_disparity():
-    torch = _torch()
-    matrix = torch.tensor([[1.0, 0, 0, -2.5], [0, 1, 0, -2], [0, 0, 0, 50], [0, 0, 2, 0]])
-    example = (torch.rand(2, 4, 5, 1) * 10 + 1, matrix.repeat(2, 1, 1))
-    return _kornia("geometry.camera.stereo", "reproject_disparity_to_3D"), example, {}
-
-
-@case
-def kornia_equalize():
-    return _kornia("enhance", "equalize"), (_torch().rand(1, 3, 20, 20),), {"order": 0}
-
-
-@case
-def kornia_invert():
-    example = (_torch().rand(2, 3, 4, 5).half(),)
-    return _kornia("enhance", "invert"), example, {"ref": lambda image: 1 - image}
-
-
-@case
-def kornia_denormalize_pixel_coordinates3d():
-    def ref(points, depth, height, width):
-        return (points + 1) * (np.array([depth, width, height]) - 1) / 2
-
-    fn = _kornia("geometry.conversions", "denormalize_pixel_coordinates3d")
-    options = {"ref": ref, "kwargs": {"depth": 4, "height": 6, "width": 8}}
-    return fn, (_torch().rand(2, 5, 3) * 2 - 1,), options
-
-
-@case
-def kornia_denormalize_points_with_intrinsics():
-    torch = _torch()
-
-    def against(points, camera):
-        u = points[..., 0] * camera[:, None, 0, 0] + camera[:, None, 0, 2]
-        v = points[..., 1] * camera[:, None, 1, 1] + camera[:, None, 1, 2]
-        return torch.stack([u, v], -1)
-
-    fn = _kornia("geometry.conversions", "denormalize_points_with_intrinsics")
-    return fn, (torch.randn(2, 5, 2), _cameras(torch)), {"against": against}
-
-
-@case
-def kornia_angle_axis_to_quaternion():
-    def ref(vector):
-        angle = np.linalg.norm(vector, axis=-1, keepdims=True)
-        return np.concatenate([np.cos(angle / 2), vector * np.sinc(angle / (2 * np.pi)) / 2], -1)
-
-    fn = _kornia("geometry.conversions", "angle_axis_to_quaternion")
-    return fn, (_torch().randn(5, 3),), {"ref": ref}
-
-
-@case
-def kornia_fundamental_from_essential():
-    torch = _torch()
-    options = {"against": lambda e, k1, k2: k2.inverse().mT @ e @ k1.inverse()}
-    example = (torch.randn(2, 3, 3), _cameras(torch), _cameras(torch))
-    return _kornia("geometry.epipolar", "fundamental_from_essential"), example, options
-
-
-@case
-def kornia_morphological_gradient():
-    torch = _torch()
-    example = (torch.rand(2, 2, 6, 7), torch.tensor([[0.0, 1, 0], [1, 1, 1], [0, 1, 0]]))
-    return _kornia("morphology", "gradient"), example, {"wrt": (0,)}
-
-
-@case
-def kornia_undistort_points_affine():
-    torch = _torch()
-    camera = torch.tensor([50.0, 55.0, 16.0, 12.0]) + torch.rand(5, 4)
-    options = {"against": lambda points, c: (points - c[..., 2:]) / c[..., :2]}
-    fn = _kornia("geometry.camera.distortion_affine", "undistort_points_affine")
-    return fn, (torch.rand(5, 2) * 24, camera), options
-
-
-@case
-def kornia_find_homography_lines_iterated():
-    torch = _torch()
-    segments = torch.rand(1, 10, 2, 2) * 10
-    moved = segments @ torch.tensor([[1.0, 0.1], [-0.1, 0.9]]) + 1 + 0.02 * torch.randn(1, 10, 2, 2)
-    fn = _kornia("geometry.homography", "find_homography_lines_dlt_iterated")
-    return fn, (segments, moved, torch.ones(1, 10)), {}
-
-
-# --------------------------------------------------------------------------- optax, flax, jax.nn
-
-
-def _arrays(*shapes, dtype="float32"):
+def _arrays(*shapes):
     import jax.numpy as jnp
 
-    rng = np.random.default_rng(2)
-    return tuple(jnp.asarray(rng.standard_normal(shape), dtype) for shape in shapes)
+    rng = np.random.default_rng(3)
+    return tuple(jnp.asarray(rng.standard_normal(shape), "float32") for shape in shapes)
 
 
-def _flax(layer, *inputs):
-    """Return a flax layer as a function of its inputs, with seeded parameters."""
+def _flax(layer, *shapes):
+    """Return the case of a flax layer with seeded parameters, on inputs of the given shapes."""
     import jax
 
-    return partial(layer.apply, layer.init(jax.random.key(2), *inputs))
+    example = _arrays(*shapes)
+    return partial(layer.apply, layer.init(jax.random.key(3), *example)), example, {}
 
 
 @case
-def optax_ntxent():
-    import jax.numpy as jnp
-    import optax
-
-    example = (*_arrays((6, 8)), jnp.array([0, 0, 1, 1, 2, 2]))
-    return optax.losses.ntxent, example, {"kwargs": {"temperature": 0.5}}
-
-
-@case
-def optax_projection_l1_ball():
-    import optax
-
-    options = {"kwargs": {"scale": 1.0}, "attributes": {"scale": [0.5, 20.0]}}
-    return optax.projections.projection_l1_ball, _arrays((10,)), options
-
-
-@case
-def optax_projection_halfspace():
-    import optax
-
-    def ref(x, a, b):
-        return x - max(np.vdot(a, x) - b, 0) * a / np.vdot(a, a)
-
-    options = {"ref": ref, "kwargs": {"b": -2.0}}
-    return optax.projections.projection_halfspace, _arrays((8,), (8,)), options
-
-
-@case
-def optax_triplet_margin_loss():
-    import jax.numpy as jnp
-    import optax
-
-    def against(anchors, positives, negatives):
-        near = jnp.sqrt(jnp.square(anchors - positives).sum(-1) + 1e-6)
-        far = jnp.sqrt(jnp.square(anchors - negatives).sum(-1) + 1e-6)
-        return jnp.maximum(near - far + 1, 0)
-
-    return optax.losses.triplet_margin_loss, _arrays(*[(5, 8)] * 3), {"against": against}
-
-
-@case
-def optax_multiclass_hinge_loss():
-    import jax.numpy as jnp
-    import optax
-
-    return optax.losses.multiclass_hinge_loss, (*_arrays((5, 4)), jnp.array([0, 3, 1, 2, 1])), {}
-
-
-@case
-def optax_projection_linf_ball():
-    import optax
-
-    options = {"ref": lambda x, scale: np.clip(x, -scale, scale), "kwargs": {"scale": 1.0}}
-    return optax.projections.projection_linf_ball, _arrays((4, 6)), options
-
-
-@case
-def optax_perceptron_loss():
-    import jax.numpy as jnp
-    import optax
-
-    scores, signs = _arrays((12,), (12,))
-    options = {"ref": lambda s, t: np.maximum(0, -s * t), "wrt": (0,)}
-    return optax.losses.perceptron_loss, (scores, jnp.sign(signs)), options
-
-
-@case
-def optax_safe_softmax_cross_entropy():
-    import jax
-    import optax
-
-    def against(logits, labels):
-        return -jax.numpy.where(labels == 0, 0, labels * jax.nn.log_softmax(logits)).sum(-1)
-
-    logits, labels = _arrays((4, 6), (4, 6))
-    example = (logits, jax.nn.softmax(labels))
-    return optax.losses.safe_softmax_cross_entropy, example, {"against": against, "wrt": (0,)}
-
-
-@case
-def optax_squared_error():
-    import optax
-
-    options = {"ref": lambda x, y: (x - y) ** 2}
-    return optax.losses.squared_error, _arrays((4, 6), (4, 6), dtype="bfloat16"), options
-
-
-@case
-def optax_projection_box():
-    import optax
-
-    options = {"kwargs": {"lower": -0.5, "upper": 0.8}}
-    options["against"] = lambda x, lower, upper: x.clip(lower, upper)
-    return optax.projections.projection_box, _arrays((4, 6)), options
-
-
-@case
-def flax_dot_product_attention():
+def flax_conv_local():
     import flax.linen as nn
 
-    def ref(q, k, v):
-        weights = _softmax(np.einsum("bqhd,bkhd->bhqk", q, k) / math.sqrt(q.shape[-1]))
-        return np.einsum("bhqk,bkhd->bqhd", weights, v)
-
-    return nn.dot_product_attention, _arrays(*[(2, 5, 3, 8)] * 3), {"ref": ref}
+    return _flax(nn.ConvLocal(4, (3,)), (2, 8, 3))
 
 
 @case
-def jax_hard_tanh():
+def optax_binary_dice_loss():
+    import optax
+
+    logits, noise = _arrays((2, 4, 4), (2, 4, 4))
+    return optax.losses.binary_dice_loss, (logits, (noise > 0).astype("float32")), {}
+
+
+@case
+def optax_projection_hypercube():
+    import optax
+
+    return optax.projections.projection_hypercube, _arrays((4, 6)), {}
+
+
+@case
+def jax_hard_silu():
     import jax
 
-    options = {"ref": lambda x: np.clip(x, -1, 1)}
-    return jax.nn.hard_tanh, _arrays((4, 8), dtype="float16"), options
+    return jax.nn.hard_silu, _arrays((4, 8)), {}
 
 
 @case
-def flax_lstm_cell():
-    import flax.linen as nn
-
-    cell, hidden, x = _arrays((3, 6), (3, 6), (3, 4))
-    step = _flax(nn.LSTMCell(6), (cell, hidden), x)
-    return (lambda cell, hidden, x: step((cell, hidden), x)[0]), (cell, hidden, x), {}
-
-
-@case
-def jax_dot_product_attention():
+def jax_scaled_dot_general():
     import jax
 
-    example = _arrays((2, 5, 4, 8), (2, 5, 2, 8), (2, 5, 2, 8), dtype="bfloat16")
-    options = {"kwargs": {"is_causal": True}, "attributes": {"is_causal": [False]}}
-    return jax.nn.dot_product_attention, example, options
+    options = {"kwargs": {"dimension_numbers": (((2,), (2,)), ((0,), (0,)))}}
+    return jax.nn.scaled_dot_general, _arrays((2, 4, 32), (2, 3, 32)), options
 
 
 @case
-def flax_dense_general():
+def flax_batch_norm():
     import flax.linen as nn
 
-    example = _arrays((2, 5, 8))
-    return _flax(nn.DenseGeneral((3, 4)), *example), example, {}
+    return _flax(nn.BatchNorm(use_running_average=True), (4, 5, 8))
 
 
-# ------------------------------------------------------------------------------------- PaddleNLP
+@case
+def optax_projection_vector():
+    import optax
+
+    return optax.projections.projection_vector, _arrays((8,), (8,)), {}
+
+
+@case
+def optax_softmax_cross_entropy():
+    import jax
+    import optax
+
+    example = (*_arrays((4, 6)), jax.nn.one_hot(np.array([0, 3, 5, 1]), 6))
+    return optax.losses.softmax_cross_entropy, example, {}
+
+
+@case
+def optax_projection_hyperplane():
+    import optax
+
+    return optax.projections.projection_hyperplane, _arrays((8,), (8,)), {"kwargs": {"b": 1.0}}
+
+
+@case
+def jax_silu():
+    import jax
+
+    return jax.nn.silu, _arrays((4, 8)), {}
+
+
+@case
+def flax_make_attention_mask():
+    import flax.linen as nn
+    import jax.numpy as jnp
+
+    tokens = jnp.array([[5, 2, 7, 1, 3], [4, 9, 2, 0, 0]])
+    return nn.make_attention_mask, (tokens > 0, tokens > 0), {}
+
+
+@case
+def flax_gru_cell():
+    import flax.linen as nn
+
+    return _flax(nn.GRUCell(6), (3, 6), (3, 4))
+
+
+@case
+def flax_conv():
+    import flax.linen as nn
+
+    return _flax(nn.Conv(4, (3, 3)), (2, 6, 6, 3))
+
+
+@case
+def jax_sparse_plus():
+    import jax
+
+    return jax.nn.sparse_plus, _arrays((4, 8)), {}
+
+
+@case
+def jax_relu6():
+    import jax
+
+    return jax.nn.relu6, _arrays((4, 8)), {}
+
+
+# ---------------------------------------------------------------------------------------- PaddleNLP
 
 
 def _paddle():
     import paddle
 
-    paddle.seed(2)
+    paddle.seed(3)
     return paddle
 
 
-def _paddlenlp(module, *names, **extra):
-    """Run the named definitions of an installed PaddleNLP module, and return the last.
+def _imports_paddlenlp(statement):
+    if isinstance(statement, ast.ClassDef | ast.FunctionDef):
+        return False
+    imports = (node for node in ast.walk(statement) if isinstance(node, ast.ImportFrom))
+    return any(node.level or node.module.startswith("paddlenlp") for node in imports)
 
-    Importing the package would need its data and serving dependencies, which no operator uses.
+
+def _paddlenlp(family, name):
+    """Return a definition of an installed PaddleNLP model file, without importing the package.
+
+    The package needs data and serving dependencies that no operator uses. So the file is run
+    without its imports from the package, and the whole models, which need them, stay undefined.
     """
+    _paddle()  # seeds the parameters of the layer that is built next
+    root = Path(importlib.util.find_spec("paddlenlp").origin).parent / "transformers"
+    activations = runpy.run_path(str(root / "activations.py"))
+    if family == "activations":
+        return activations[name]
+    scope = {"__name__": family, **{key: activations[key] for key in ("ACT2FN", "get_activation")}}
+    path = root / family / "modeling.py"
+    for statement in ast.parse(path.read_text(encoding="utf-8")).body:
+        if not _imports_paddlenlp(statement):
+            module = ast.Module([statement], [])
+            with contextlib.suppress(NameError, ImportError):
+                exec(compile(module, path, "exec", __future__.annotations.compiler_flag), scope)
+    return scope[name]
+
+
+def _paddle_case(layer, *shapes):
+    """Return the case of a layer in evaluation mode, on normal inputs of the given shapes."""
+    import paddle
+
+    layer.eval()
+    return layer, tuple(paddle.randn(shape) for shape in shapes), {}
+
+
+def _t5_config():
+    return SimpleNamespace(
+        d_model=16,
+        d_kv=8,
+        d_ff=32,
+        num_heads=2,
+        is_decoder=False,
+        relative_attention_num_buckets=32,
+        relative_attention_max_distance=128,
+        dropout_rate=0.1,
+        layer_norm_epsilon=1e-6,
+    )
+
+
+def _bert_config(**fields):
+    return SimpleNamespace(
+        hidden_size=16,
+        num_attention_heads=2,
+        hidden_dropout_prob=0.1,
+        attention_probs_dropout_prob=0.1,
+        layer_norm_eps=1e-12,
+        **fields,
+    )
+
+
+@case
+def paddlenlp_minigpt4_mlp():
+    config = SimpleNamespace(hidden_size=16, intermediate_size=32, hidden_act="gelu")
+    return _paddle_case(_paddlenlp("minigpt4", "MiniGPT4MLP")(config), [2, 5, 16])
+
+
+@case
+def paddlenlp_ernie_doc_pooler():
+    config = SimpleNamespace(hidden_size=16, cls_token_idx=-1)
+    return _paddle_case(_paddlenlp("ernie_doc", "ErnieDocPooler")(config), [2, 5, 16])
+
+
+@case
+def paddlenlp_clap_audio_attention():
+    config = SimpleNamespace(qkv_bias=True, attention_probs_dropout_prob=0.0)
+    layer = _paddlenlp("clap", "ClapAudioAttention")(config, dim=16, num_heads=2, window_size=2)
+    return _paddle_case(layer, [3, 4, 16])
+
+
+@case
+def paddlenlp_layoutxlm_biaffine_attention():
+    return _paddle_case(_paddlenlp("layoutxlm", "BiaffineAttention")(8, 2), [5, 8], [5, 8])
+
+
+@case
+def paddlenlp_speecht5_spectrogram_loss():
+    config = SimpleNamespace(
+        use_guided_attention_loss=False, guided_attention_loss_num_heads=2, reduction_factor=2
+    )
+    loss = _paddlenlp("speecht5", "SpeechT5SpectrogramLoss")(config)
     paddle = _paddle()
-    root = Path(importlib.util.find_spec("paddlenlp").origin).parent
-    path = root / (f"{module}.py" if "/" in module else f"transformers/{module}/modeling.py")
-    tree = ast.parse(path.read_text(encoding="utf-8"))
-    later = ast.parse("from __future__ import annotations").body
-    tree.body = later + [node for node in tree.body if getattr(node, "name", None) in names]
-    scope = {"paddle": paddle, "nn": paddle.nn, "F": paddle.nn.functional, "math": math, **extra}
-    exec(compile(tree, str(path), "exec"), scope)
-    return scope[names[-1]]
-
-
-def _varied(layer):
-    paddle = _paddle()
-    for parameter in layer.parameters():
-        parameter.set_value(parameter + 0.2 * paddle.randn(parameter.shape))
-    return layer
+    before, after, labels = (paddle.randn([2, 6, 4]) for _ in range(3))
+    return loss, (paddle.ones([2, 5], "int64"), before, after, paddle.randn([2, 6]), labels), {}
 
 
 @case
-def paddlenlp_llama_attention():
-    paddle = _paddle()
-    attend = _paddlenlp("llama", "get_triangle_upper_mask", "scaled_dot_product_attention")
-    config = SimpleNamespace(use_flash_attention=False)
-
-    def against(q, k, v):
-        scores = paddle.einsum("bqhd,bkhd->bhqk", q, k) / math.sqrt(q.shape[-1])
-        future = paddle.triu(paddle.full(scores.shape[-2:], -math.inf, scores.dtype), 1)
-        weights = paddle.nn.functional.softmax(scores + future)
-        return paddle.einsum("bhqk,bkhd->bqhd", weights, v).flatten(2)
-
-    example = tuple(paddle.randn([2, 5, 3, 8]) for _ in range(3))
-    return (lambda q, k, v: attend(q, config, k, v, None, False)), example, {"against": against}
+def paddlenlp_luke_attention():
+    layer = _paddlenlp("luke", "LukeAttention")(_bert_config())
+    return _paddle_case(layer, [2, 5, 16], [2, 3, 16])
 
 
 @case
-def paddlenlp_deberta_layer_norm():
-    paddle = _paddle()
-    norm = _varied(_paddlenlp("deberta", "DebertaLayerNorm")(16, eps=1e-7))
-    return norm, (paddle.randn([2, 5, 16]),), {}
+def paddlenlp_qwen_mlp():
+    config = SimpleNamespace(
+        hidden_size=16, intermediate_size=64, tensor_parallel_degree=1, no_bias=True
+    )
+    return _paddle_case(_paddlenlp("qwen", "QWenMLP")(config), [2, 5, 16])
 
 
 @case
-def paddlenlp_mobilebert_no_norm():
-    return _varied(_paddlenlp("mobilebert", "NoNorm")(16)), (_paddle().randn([2, 5, 16]),), {}
+def paddlenlp_roformer_rotary_embedding():
+    return _paddle_case(_paddlenlp("roformer", "RotaryPositionEmbedding")(8), [2, 3, 5, 8])
 
 
 @case
-def paddlenlp_sequence_mask():
-    paddle = _paddle()
-    example = (paddle.arange(6).tile([3, 1]), paddle.to_tensor([6, 2, 4]))
-    options = {"order": 0, "ref": lambda ids, lengths: ids < lengths[:, None]}
-    return _paddlenlp("layers/sequence", "sequence_mask"), example, options
+def paddlenlp_ernie_code_cross_attention():
+    layer = _paddlenlp("ernie_code", "ErnieCodeLayerCrossAttention")(_t5_config())
+    return _paddle_case(layer, [2, 5, 16], [2, 7, 16])
 
 
 @case
-def paddlenlp_squeezebert_attention_mask():
-    paddle = _paddle()
-    example = (paddle.to_tensor([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]]), paddle.randn([2, 5, 8]))
-    options = {"order": 0, "ref": lambda mask, inputs: (mask[:, None, None] - 1.0) * 10000}
-    return _paddlenlp("squeezebert", "_convert_attention_mask"), example, options
+def paddlenlp_bloom_expand_2d_mask():
+    mask = _paddle().to_tensor([[1, 1, 1, 1, 1], [0, 0, 1, 1, 1]])
+    return _paddlenlp("bloom", "_expand_2d_mask"), (mask,), {"kwargs": {"tgt_length": 5}}
 
 
 @case
-def paddlenlp_speecht5_masked_fill():
-    paddle = _paddle()
-    example = (paddle.randn([2, 6, 4]), paddle.rand([2, 6, 4]) > 0.7)
-    options = {"against": paddle.masked_fill, "kwargs": {"value": 0.0}}
-    return _paddlenlp("speecht5", "masked_fill"), example, options
+def paddlenlp_prophetnet_feed_forward():
+    layer = _paddlenlp("prophetnet", "ProphetNetFeedForward")(16, "gelu", 0.1, 0.1, 32)
+    return _paddle_case(layer, [2, 5, 16])
 
 
 @case
-def paddlenlp_mt5_layer_norm():
-    norm = _varied(_paddlenlp("mt5", "MT5LayerNorm")(16))
-    weight = norm.weight.numpy()
-
-    def ref(x):
-        return weight * x / np.sqrt(np.square(x).mean(-1, keepdims=True) + 1e-6)
-
-    return norm, (_paddle().randn([2, 5, 16]),), {"ref": ref}
+def paddlenlp_clipped_gelu():
+    return _paddle_case(_paddlenlp("activations", "ClippedGELUActivation")(-10, 10), [4, 8])
 
 
 @case
-def paddlenlp_bert_pretraining_criterion():
-    paddle = _paddle()
-    example = (paddle.randn([5, 11]), paddle.randn([3, 2]))
-    example += (paddle.to_tensor([[3], [-1], [10], [0], [7]]), paddle.to_tensor([[0], [1], [1]]))
-    criterion = _paddlenlp("bert", "BertPretrainingCriterion")(11)
-    return criterion, example, {"kwargs": {"masked_lm_scale": 4.0}}
+def paddlenlp_ernie_doc_pointwise_ffn():
+    return _paddle_case(_paddlenlp("ernie_doc", "PointwiseFFN")(32, 16, 0.1, "gelu"), [2, 5, 16])
 
 
 @case
-def paddlenlp_clip_loss():
-    paddle = _paddle()
-
-    def against(similarity):
-        both = sum(paddle.nn.functional.log_softmax(similarity, axis) for axis in (0, 1))
-        return -both.diagonal().mean() / 2
-
-    fn = _paddlenlp("clip", "contrastive_loss", "clip_loss")
-    return fn, (paddle.randn([5, 5]),), {"against": against}
-
-
-@case
-def paddlenlp_blip_loss():
-    def ref(similarity):
-        both = _log_softmax(similarity) + _log_softmax(similarity.T)
-        return -np.diagonal(both).mean() / 2
-
-    fn = _paddlenlp("blip", "contrastive_loss", "blip_loss")
-    return fn, (_paddle().randn([6, 6]),), {"ref": ref}
+def paddlenlp_layoutlmv2_attention():
+    config = _bert_config(
+        fast_qkv=True, has_relative_attention_bias=False, has_spatial_attention_bias=False
+    )
+    layer, example, options = _paddle_case(
+        _paddlenlp("layoutlmv2", "LayoutLMv2Attention")(config), [2, 5, 16]
+    )
+    return layer, (*example, _paddle().zeros([2, 1, 1, 5])), options
 
 
 @case
-def paddlenlp_codegen_mlp():
-    paddle = _paddle()
-    activations = {"gelu_new": _paddlenlp("transformers/activations", "NewGELUActivation")()}
-    config = SimpleNamespace(n_inner=None, n_embd=8, activation_function="gelu_new", resid_pdrop=0)
-    mlp = _paddlenlp("codegen", "CodeGenMLP", Layer=paddle.nn.Layer, ACT2FN=activations)(config)
-    return mlp, (paddle.randn([2, 5, 8]),), {}
+def paddlenlp_llama_rotary_embedding():
+    layer = _paddlenlp("llama", "LlamaRotaryEmbedding")(8, max_position_embeddings=32)
+    return layer, (_paddle().randn([2, 5, 3, 8]),), {"kwargs": {"seq_len": 5}}
 
 
 @case
-def paddlenlp_clap_masked_fill():
-    paddle = _paddle()
-    example = (paddle.randn([3, 4, 5]), paddle.rand([3, 4, 5]) > 0.5)
-    options = {"ref": lambda x, mask, value: np.where(mask, value, x), "kwargs": {"value": -100.0}}
-    return _paddlenlp("clap", "masked_fill"), example, options
+def paddlenlp_mt5_gated_silu_dense():
+    return _paddle_case(_paddlenlp("mt5", "MT5DenseGatedSiluDense")(_t5_config()), [2, 5, 16])
 
 
 @case
-def paddlenlp_bigbird_pretraining_criterion():
-    paddle = _paddle()
-    layer = _paddlenlp("bigbird", "BigBirdPretrainingCriterion")
-    criterion = layer(SimpleNamespace(vocab_size=11), use_nsp=True)
+def paddlenlp_gpt_triangle_upper_mask():
+    return _paddlenlp("gpt", "get_triangle_upper_mask"), (_paddle().randn([2, 3, 5, 5]),), {}
 
-    def fn(scores, relation, labels, next_labels, weights):
-        return criterion(scores, relation, labels, next_labels, 1.0, weights)
 
-    example = (paddle.randn([5, 11]), paddle.randn([3, 2]))
-    example += (paddle.to_tensor([[3], [1], [10], [0], [7]]), paddle.to_tensor([[0], [1], [1]]))
-    return fn, (*example, paddle.to_tensor([1.0, 1, 1, 0, 1])), {"wrt": (0, 1)}
+# -------------------------------------------------------------------------------------------- Liger
+
+
+def _liger(module, name):
+    """Return a Liger operator; the interpreter has no libdevice, so rsqrt is Triton's own."""
+    import triton.language as tl
+
+    importlib.import_module("torch.distributed.tensor")
+    kernels = importlib.import_module(f"liger_kernel.{module}")
+    if hasattr(kernels, "rsqrt"):
+        kernels.rsqrt = lambda x: tl.rsqrt(x)
+    return getattr(kernels, name)
+
+
+def _rms_norm(x, weight, eps):
+    return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
+
+
+def _token_log_probs(weight, x, target):
+    """Return the log-probability of each target token, and zero where it is ignored."""
+    log_probs = (x @ weight.T).log_softmax(-1).gather(-1, target.clamp(min=0)[..., None])[..., 0]
+    return log_probs * (target != -100)
+
+
+def _preference_example(torch):
+    return 0.3 * torch.randn(12, 8), torch.randn(4, 3, 8), torch.randint(12, (4, 3))
 
 
 @case
-def paddlenlp_deberta_softmax_with_mask():
-    paddle = _paddle()
+def liger_selective_log_softmax():
+    torch = _torch()
 
-    def against(x, mask, axis):
-        return paddle.nn.functional.softmax(x.masked_fill(mask == 0, -math.inf), axis)
+    def against(logits, input_ids, temperature=0.9):
+        log_probs = (logits[:, :-1] / temperature).log_softmax(-1)
+        return log_probs.gather(-1, input_ids[:, -log_probs.shape[1] :, None])[..., 0]
 
-    example = (paddle.randn([2, 5, 5]), paddle.tril(paddle.ones([2, 5, 5], "int64")))
-    options = {"against": against, "kwargs": {"axis": -1}}
-    return _paddlenlp("deberta", "softmax_with_mask"), example, options
+    example = (torch.randn(2, 4, 12), torch.randint(12, (2, 3)))
+    fn = _liger("ops.grpo_loss", "fused_selective_log_softmax")
+    return fn, example, {"against": against, "order": 0}
 
 
 @case
-def paddlenlp_roformerv2_attention_mask():
-    paddle = _paddle()
-    example = (paddle.rand([2, 1, 5, 5]) > 0.3,)
-    options = {"order": 0, "kwargs": {"dtype": paddle.float32}}
-    return _paddlenlp("roformerv2", "_convert_attention_mask"), example, options
+def liger_modulated_rms_norm():
+    torch = _torch()
+
+    def against(x, weight, scale, shift, eps):
+        return _rms_norm(x, weight, eps) * (1 + scale[:, None]) + shift[:, None]
+
+    example = (torch.randn(2, 3, 16), torch.rand(16) + 0.5, 0.1 * torch.randn(2, 16))
+    example += (0.1 * torch.randn(2, 16), 1e-6)
+    fn = _liger("ops.modulated_rms_norm", "LigerModulatedRMSNormFunction").apply
+    return fn, example, {"against": against}
+
+
+@case
+def liger_poly_norm():
+    torch = _torch()
+
+    def against(x, weight, bias, eps):
+        return sum(_rms_norm(x ** (3 - i), weight[i], eps) for i in range(3)) + bias
+
+    example = (torch.randn(2, 3, 16), torch.tensor([0.3, 0.4, 0.3]), torch.tensor(1.0), 1e-6)
+    return _liger("ops.poly_norm", "LigerPolyNormFunction").apply, example, {"against": against}
+
+
+@case
+def liger_llama4_rope():
+    torch = _torch()
+    kernel = _liger("ops.llama4_rope", "LigerLlama4RopeFunction").apply
+
+    def fn(q, k, freqs_cis):
+        return kernel(q.clone(), k.clone(), freqs_cis)  # the kernel turns q and k in place
+
+    def against(q, k, freqs_cis):
+        from transformers.models.llama4.modeling_llama4 import apply_rotary_emb
+
+        return apply_rotary_emb(q, k, freqs_cis[None])
+
+    angles = torch.arange(3)[:, None] * 10000.0 ** (-torch.arange(4) / 4)
+    example = (torch.randn(2, 3, 4, 8), torch.randn(2, 3, 2, 8), (1j * angles).exp())
+    return fn, example, {"against": against, "wrt": [0, 1]}
+
+
+@case
+def liger_strided_rope():
+    torch = _torch()
+
+    def against(q, k, cos, sin):
+        def turn(x):
+            low, high = x.chunk(2, -1)
+            c, s = (table[: len(x), None, None, : low.shape[-1]] for table in (cos, sin))
+            return torch.cat([low * c - high * s, high * c + low * s], -1)
+
+        return turn(q), turn(k)
+
+    angles = torch.arange(3)[:, None] * 10000.0 ** (-torch.arange(4) / 4)
+    example = (torch.randn(3, 2, 4, 8), torch.randn(3, 2, 2, 8), angles.cos(), angles.sin())
+    fn = _liger("ops.rope", "LigerStridedRopeFunction").apply
+    return fn, example, {"against": against, "wrt": [0, 1]}
+
+
+@case
+def liger_chunked_cosine_similarity_loss():
+    torch = _torch()
+    functional = torch.nn.functional
+
+    def against(student_input, student_weight, teacher_input, teacher_weight, true_labels):
+        student, teacher = student_input @ student_weight.T, teacher_input @ teacher_weight.T
+        distance = 1 - functional.cosine_similarity(student, teacher, dim=-1)
+        soft = 0.5 * distance[true_labels != -100].mean()
+        return (functional.cross_entropy(student, true_labels) + soft) / 2
+
+    loss = _liger("chunked_loss", "LigerFusedLinearCosineSimilarityLoss")(compiled=False)
+    example = (torch.randn(6, 8), 0.3 * torch.randn(12, 8), torch.randn(6, 16))
+    example += (0.3 * torch.randn(12, 16), torch.randint(12, (6,)))
+    return loss, example, {"against": against, "wrt": [0, 1]}
+
+
+@case
+def liger_chunked_simpo_loss():
+    torch = _torch()
+    loss = _liger("chunked_loss", "LigerFusedLinearSimPOLoss")(compiled=False)
+
+    def fn(weight, x, target):
+        return loss(weight, x, target)[0]
+
+    def against(weight, x, target):
+        log_probs, counts = _token_log_probs(weight, x, target).sum(-1), (target != -100).sum(-1)
+        chosen, rejected = (log_probs / counts).chunk(2)
+        nll = -log_probs.chunk(2)[0].sum() / counts.chunk(2)[0].sum()
+        return nll - torch.nn.functional.logsigmoid(0.1 * (chosen - rejected) - 0.5).mean()
+
+    return fn, _preference_example(torch), {"against": against}
+
+
+@case
+def liger_chunked_cpo_loss():
+    torch = _torch()
+    loss = _liger("chunked_loss", "LigerFusedLinearCPOLoss")(compiled=False)
+
+    def fn(weight, x, target):
+        return loss(weight, x, target)[0]
+
+    def against(weight, x, target):
+        chosen, rejected = _token_log_probs(weight, x, target).sum(-1).chunk(2)
+        nll = -chosen.sum() / (target[: len(chosen)] != -100).sum()
+        return nll - torch.nn.functional.logsigmoid(0.1 * (chosen - rejected)).mean()
+
+    return fn, _preference_example(torch), {"against": against}
