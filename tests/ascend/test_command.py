@@ -278,8 +278,8 @@ def test_tests_that_call_the_tiling_get_the_usual_verdicts():
         "Tiling.CallsNothing": ("inconclusive", ["unchecked"]),
         "Tiling.IsRefused": ("failed", ["assertion"]),
         "Tiling.Crashes": ("failed", ["crash"]),
-        "Tiling.NeedsTheLibrary": ("inconclusive", ["unsupported"]),
-        "Tiling.IsForAnotherChip": ("inconclusive", ["unsupported"]),
+        "Tiling.NeedsTheLibrary": ("unsupported", ["unsupported"]),
+        "Tiling.IsForAnotherChip": ("unsupported", ["unsupported"]),
     }
     assert "7 is no multiple of 8" in found["Tiling.IsRefused"][2]
     assert "--soc Ascend950" in found["Tiling.IsForAnotherChip"][2]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from opvet.ascend.host.node import Refusal
 from opvet.ascend.messages import build_verdict
 from opvet.findings import Finding, Inconclusive, Place, Verdict
-from opvet.toolchain.diagnostics import first_errors, read_errors
+from opvet.toolchain.diagnostics import Diagnostic, first_errors, read_errors
 from opvet.toolchain.events import Event, stack_text, user_places
 
 _NAMESPACES = ("ge", "gert", "fe", "op", "ops", "Ops::Base", "platform_ascendc", "matmul_tiling")
@@ -35,14 +35,18 @@ def logged_errors(events: Sequence[Event]) -> Refusal:
 
 def host_build_verdict(log: str) -> Verdict:
     """A first error for want of something that the toolkit would have is not the code's fault."""
-    for error in read_errors(log)[:1]:
-        is_in_a_namespace = error.name.startswith(tuple(f"{each}::" for each in _NAMESPACES))
-        if is_in_a_namespace or _HEADERS.match(error.name) or _OTHER_NAMES.fullmatch(error.name):
-            places = (
-                (Place(error.position.file, error.position.line),) if error.position.file else ()
-            )
-            message = f"Not in opvet's model of the host, or misspelt: {error.name}."
-            return Inconclusive(
-                Finding("unsupported", f"{message}\n{first_errors(log, 6)}", places=places)
-            )
-    return build_verdict(log)
+    errors = read_errors(log)
+    if not (errors and (lacking := _lacking_on_the_host(errors[0]))):
+        return build_verdict(log)
+    at = errors[0].position
+    places = (Place(at.file, at.line),) if at.file else ()
+    return Inconclusive(Finding("unsupported", f"{lacking}\n{first_errors(log, 6)}", places=places))
+
+
+def _lacking_on_the_host(error: Diagnostic) -> str:
+    if "nlohmann::" in error.message:
+        return "opvet has only a part of nlohmann::json. Install the library, or name it by -I."
+    is_in_a_namespace = error.name.startswith(tuple(f"{each}::" for each in _NAMESPACES))
+    if is_in_a_namespace or _HEADERS.match(error.name) or _OTHER_NAMES.fullmatch(error.name):
+        return f"Not in opvet's model of the host, or misspelt: {error.name}."
+    return ""
