@@ -124,6 +124,11 @@ def test_the_kernel_sees_the_struct_as_the_host_wrote_it(scale, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def test_a_key_whose_struct_holds_one_of_the_librarys_is_unsupported(scale):
+    with pytest.raises(Inconclusive, match="WithSoftmax holds the library's SoftMaxTiling"):
+        scale.tiling_header(9)
+
+
 def test_a_refusal_has_the_operators_reason_and_line(scale):
     refusal = scale.tile(scaling((7,)))
     assert refusal.reason == "7 is no multiple of 8"

@@ -10,6 +10,7 @@ from opvet.ascend.host.building import HostSteps
 from opvet.ascend.host.debug_info import compiled_struct
 from opvet.ascend.host.definition import Described
 from opvet.ascend.host.structs import Struct, declared_struct
+from opvet.findings import Finding, Inconclusive
 from opvet.toolchain.build import build
 from opvet.toolchain.cache import store
 from opvet.toolchain.sources import SourceFile
@@ -35,6 +36,9 @@ class TilingStructs:
     def kernel_header(self, key: int, selected: str) -> list[Path]:
         """`selected` is the plain struct that the key's template arguments name, if any."""
         if chosen := self.declared_for(key):
+            if library := _library_struct_in(chosen):
+                message = f"{chosen.name} holds the library's {library}, which opvet does not have."
+                raise Inconclusive(Finding("unsupported", message))
             lines = ["#include <cstdint>", *self._declarations]
             if not self._kernel_default:
                 lines.append(f"#define OpvetTiling {chosen.name}")
@@ -54,11 +58,10 @@ class TilingStructs:
 
     @cached_property
     def _declarations(self) -> list[str]:
-        """Those with no members are the library's. The kernel's side has them already."""
         kernel = self._steps.sources.kernel_files
         structs = {x.name: x for outer in self._declared.values() for x in outer.with_nested()}
-        lacking = (x for x in structs.values() if x.members and not _defining(x.name, kernel))
-        return [struct.declaration for struct in lacking]
+        known = (x for x in structs.values() if x.members and not _library_struct_in(x))
+        return [struct.declaration for struct in known if not _defining(struct.name, kernel)]
 
     @cached_property
     def _kernel_default(self) -> str:
@@ -75,6 +78,13 @@ class TilingStructs:
         return None
 
 
+def _library_struct_in(struct: Struct) -> str:
+    """`library.h` gives those no members, so the offsets after one would be wrong."""
+    *nested, _ = struct.with_nested()
+    return next((each.name for each in nested if not each.members), "")
+
+
 def _defining(struct: str, files: Mapping[Path, SourceFile]) -> list[Path]:
     defines = re.compile(rf"\b(struct|class)\b[^;{{}}]*\b{re.escape(struct)}\s*[{{:]").search
-    return [path for path, file in files.items() if defines(file.bare_code)]
+    # The pattern is slow on a large kernel, and most files do not hold the name at all.
+    return [path for path, x in files.items() if struct in x.bare_code and defines(x.bare_code)]

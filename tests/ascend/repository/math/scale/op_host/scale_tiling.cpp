@@ -9,6 +9,12 @@ namespace optiling {
 // A tiling that subtracts this from the buffer must get what it gets with the toolkit.
 static_assert(sizeof(Split) == 216 + 32);
 
+BEGIN_TILING_DATA_DEF(WithSoftmax)
+TILING_DATA_FIELD_DEF_STRUCT(SoftMaxTiling, softmax);
+END_TILING_DATA_DEF;
+
+REGISTER_TILING_DATA_CLASS(Scale_9, WithSoftmax)
+
 ge::graphStatus TileWithRegisters();
 
 struct NewestTiling {
