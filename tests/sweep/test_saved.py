@@ -150,12 +150,13 @@ def holds(loaded, stored):
 
 
 @pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.stem)
-def test_a_case_of_the_first_release_loads_whole_and_replays(path):
+def test_a_case_of_an_earlier_release_loads_whole_and_replays(path):
     saved = load(path)
     with safetensors.safe_open(path, "numpy") as file:
         stored = json.loads(file.metadata()["opvet"])
     assert stored["fault"]["finding"].pop("picture", None) is None
-    assert stored["schema"] == 1 and holds(json.loads(msgspec.json.encode(saved.record)), stored)
+    assert stored["schema"] == (2 if path.stem.endswith("format_2") else 1)
+    assert holds(json.loads(msgspec.json.encode(saved.record)), stored)
     if saved.record.fault.finding.kind == "crash":
         done = replay(path, "--trust")
         assert done.returncode == 1 and "Still fails: The process died (SIGKILL)" in done.stdout
