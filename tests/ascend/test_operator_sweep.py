@@ -74,7 +74,7 @@ def test_a_right_operator_passes_at_each_key_that_it_can_reach(swept):
     verdict, notes = swept("planted")
     details = notes.details["sweep"]
     assert (verdict, notes.findings) == (None, [])
-    assert (details["keys"], details["declared_keys"]) == (["0", "1"], ["0", "1", "2"])
+    assert (details["keys"], details["known_keys"]) == (["0", "1"], ["0", "1", "2"])
     assert details["most_elements"] > 1_000_000
 
 
@@ -88,6 +88,7 @@ def test_a_right_operator_passes_at_each_key_that_it_can_reach(swept):
         ("Division", "crash", "planted_tiling.cpp:"),
         ("UnlistedKey", "structure", "key 3"),
         ("NoOutput", "unwritten", "x: float32 1,"),
+        ("FirstAxis", "unwritten", "x: float32 1x2,"),
         ("Hangs", "timeout", "steps"),
     ],
 )

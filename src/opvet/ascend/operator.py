@@ -2,8 +2,8 @@
 
 import os
 import sys
+import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ from opvet.ascend.host import Operand, Refusal
 from opvet.ascend.kernel import build_options
 from opvet.ascend.messages import verdict_of
 from opvet.ascend.runtime import Runtime, numpy_dtype
+from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.native.arguments import Buffer, In, returned
 from opvet.process.program import time_limit
@@ -43,7 +44,7 @@ class Operator:
             raise UsageError(f"{folder} has no op_kernel folder. Give an operator's folder.")
         options = chip_named(soc), *build_options(includes, defines), time_limit(timeout)
         self._start = partial(Runtime, self.path, *options)
-        self._runtime, self._owner = self._start(), os.getpid()
+        self._runtime, self._owner, self._lock = self._start(), os.getpid(), threading.Lock()
         self._definition = self._runtime.definition
         self.__name__ = self.path.name
 
@@ -53,46 +54,46 @@ class Operator:
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """An output may be named too, with an `Out` or `InOut` that gives its shape and dtype."""
         if self._owner != os.getpid():  # A fork must not talk to its parent's processes.
-            self._runtime, self._owner = self._start(), os.getpid()
-        runtime, definition = self._runtime, self._definition
+            self._runtime, self._owner, self._lock = self._start(), os.getpid(), threading.Lock()
         buffers = self._buffers(inputs, named)
         attributes = {name: value for name, value in named.items() if name not in buffers}
-        shapes = {name: [x.shape for x in given] for name, given in buffers.items() if given}
-        tensors = {
-            name: [x.values for x in buffers[name] if x.values is not None] for name in shapes
-        }
-        if any(0 in shape for given in shapes.values() for shape in given):
-            raise ValueError(f"{self.__name__} expects no empty tensor, for which no kernel runs.")
-        plan = runtime.plan(self._combination(buffers), shapes, tensors, attributes)
-        if isinstance(plan, Refusal):
-            raise ValueError(f"{self.__name__} refuses the call: {plan.reason}")
-        outputs = [each.name for each in definition.outputs]
-        updated = [name for name in shapes if buffers[name][0].is_output or not outputs]
-        done = runtime.execute(plan, tensors, updated)
-        optional = [each.name for each in definition.outputs if each.presence == "optional"]
-        absent = set(optional).intersection(done.untouched)
-        gaps = [finding for name, finding in done.gaps.items() if name not in absent]
-        if findings := done.findings or gaps:
-            *others, last = findings
-            raise verdict_of(
-                [*others, replace(last, message=last.message + runtime.describe(plan))]
-            )
-        sys.stdout.write(done.printed)
-        operands = definition.inputs + definition.outputs
+        present = {name: given for name, given in buffers.items() if given}
+        outputs = [each.name for each in self._definition.outputs]
+        updated = [name for name, given in present.items() if given[0].is_output or not outputs]
+        with self._lock:
+            results = self._run(present, attributes, updated)
+        operands = self._definition.inputs + self._definition.outputs
         lists = {each.name for each in operands if each.presence == "dynamic"}
-        results: list[Any] = [
-            None
-            if name in absent
-            else done.results[name]
-            if name in lists
-            else done.results[name][0]
-            for name in dict.fromkeys([*outputs, *updated])
-        ]
-        return returned(results)
+        named_results: dict[str, Any] = dict.fromkeys([*outputs, *updated])
+        named_results |= {name: x if name in lists else x[0] for name, x in results.items()}
+        return returned(list(named_results.values()))
 
     def close(self) -> None:
         """Ends its processes now. Otherwise they end when it is collected."""
         self._runtime.close()
+
+    def _run(
+        self, buffers: Mapping[str, list[Buffer]], attributes: Mapping[str, Any], updated: list[str]
+    ) -> dict[str, list[Array]]:
+        """An optional output that the kernel leaves alone is absent from the results."""
+        shapes = {name: [each.shape for each in given] for name, given in buffers.items()}
+        tensors = {
+            name: [each.values for each in given if each.values is not None]
+            for name, given in buffers.items()
+        }
+        if any(0 in shape for given in shapes.values() for shape in given):
+            raise ValueError(f"{self.__name__} expects no empty tensor, for which no kernel runs.")
+        plan = self._runtime.plan(self._combination(buffers), shapes, tensors, attributes)
+        if isinstance(plan, Refusal):
+            raise ValueError(f"{self.__name__} refuses the call: {plan.reason}")
+        done = self._runtime.execute(plan, tensors, updated)
+        optional = {each.name for each in self._definition.outputs if each.presence == "optional"}
+        absent = optional.intersection(done.untouched)
+        gaps = [finding for name, finding in done.gaps.items() if name not in absent]
+        if findings := done.findings or gaps:
+            raise verdict_of([*findings[:-1], self._runtime.described(findings[-1], plan)])
+        sys.stdout.write(done.printed)
+        return {name: arrays for name, arrays in done.results.items() if name not in absent}
 
     def _buffers(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, list[Buffer]]:
         definition = self._definition

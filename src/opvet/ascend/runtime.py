@@ -11,7 +11,7 @@ import numpy as np
 
 from opvet.ascend.chips import Chip
 from opvet.ascend.host import Host, Node, Operand, Refusal, TensorSpec, Tiling
-from opvet.ascend.launcher import Access, Allocation, Launch
+from opvet.ascend.launcher import Access, Allocation, Launch, Launched
 from opvet.ascend.variants import Variants
 from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array, DType
@@ -24,6 +24,8 @@ Shape: TypeAlias = tuple[int, ...]
 Tensors: TypeAlias = Mapping[str, Sequence[Array]]
 """The tensors of each operand: one as a rule, none if it is absent, and several in a list."""
 
+# A tiling takes microseconds. One that takes this long has hung, however long a kernel may run.
+_HOST_SECONDS = 10
 # A kernel may copy a larger struct than the tiling has filled. The runtime's buffer has room.
 _TILING_SLACK = 4096
 # A message shows this many of the tiling's fields, and this many elements of an array among them.
@@ -75,7 +77,7 @@ class Runtime:
         timeout: float,
     ) -> None:
         __tracebackhide__ = True
-        self.host = Host(folder, chip, includes, defines, timeout)
+        self.host = Host(folder, chip, includes, defines, min(timeout, _HOST_SECONDS))
         self.definition = self.host.definition
         self.has_inference = True
         """False once the operator has turned out to have no shape inference."""
@@ -147,21 +149,11 @@ class Runtime:
         memory.pass_plainly(Allocation.workspace("workspace", tiling.workspace))
         memory.pass_plainly(Allocation.holding("tiling", Access.READ, data))
         launch = Launch(tiling.blocks, tiling.key, memory.allocations, memory.words)
-        launcher = self._variants.launcher(plan.combination, tiling)
-        done = launcher.launch(replace(launch, is_padded=True, most_steps=most_steps))
-        execution = Execution(done.findings, done.notes, steps=done.steps, printed=done.printed)
-        for name, numbers in memory.numbers.items():
-            if numbers and numbers[0] in done.results:
-                execution.results[name] = [done.results[each] for each in numbers]
-            gaps = {each: done.unwritten[each] for each in numbers if each in done.unwritten}
-            for number, places in gaps.items():
-                execution.gaps.setdefault(name, self._gap(memory, number, places))
-            if gaps and sum(map(len, gaps.values())) == sum(done.results[x].size for x in numbers):
-                execution.untouched.append(name)
-        return execution
+        launch = replace(launch, is_padded=True, most_steps=most_steps)
+        return self._execution(memory, self._variants.launch(plan.combination, tiling, launch))
 
-    def describe(self, plan: Plan) -> str:
-        """The lines that follow a finding: the tensors, the attributes and the tiling."""
+    def described(self, finding: Finding, plan: Plan) -> Finding:
+        """The finding, followed by the plan's tensors, attributes and tiling."""
         definition, node, tiling = self.definition, plan.node, plan.tiling
         operands = (*definition.inputs, *definition.outputs), (*node.inputs, *node.outputs)
         tensors = {
@@ -174,7 +166,8 @@ class Runtime:
         fields = [f"{name}={_brief(value)}" for name, value in self.host.fields(tiling).items()]
         fields = fields[:_SHOWN_FIELDS] + ["..."] * (len(fields) > _SHOWN_FIELDS)
         launch = [f"key {tiling.key}", f"{tiling.blocks} block{'s' * (tiling.blocks != 1)}"]
-        return f"\n  with {', '.join(given)}\n  tiling: {', '.join([*launch, *fields])}"
+        lines = f"\n  with {', '.join(given)}\n  tiling: {', '.join([*launch, *fields])}"
+        return replace(finding, message=finding.message + lines)
 
     def _assumed(self, output: Operand, shapes: Mapping[str, Sequence[Shape]]) -> Sequence[Shape]:
         """Until it is inferred, an output is like the first input, and a list like a list."""
@@ -184,6 +177,18 @@ class Runtime:
         is_list = output.presence == "dynamic"
         alike = [each for each in present if (each.presence == "dynamic") == is_list] or present
         return shapes[alike[0].name][: None if is_list else 1] if alike else [(1,)]
+
+    def _execution(self, memory: "_Memory", done: Launched) -> Execution:
+        execution = Execution(done.findings, done.notes, steps=done.steps, printed=done.printed)
+        for name, numbers in memory.numbers.items():
+            if numbers and numbers[0] in done.results:
+                execution.results[name] = [done.results[each] for each in numbers]
+            gaps = {each: done.unwritten[each] for each in numbers if each in done.unwritten}
+            for number, places in gaps.items():
+                execution.gaps.setdefault(name, self._gap(memory, number, places))
+            if gaps and sum(map(len, gaps.values())) == sum(done.results[x].size for x in numbers):
+                execution.untouched.append(name)
+        return execution
 
     def _gap(self, memory: "_Memory", number: int, places: Array) -> Finding:
         output = memory.allocations[number]

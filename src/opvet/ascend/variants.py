@@ -9,7 +9,7 @@ from opvet.ascend.building import KernelSteps
 from opvet.ascend.chips import Chip
 from opvet.ascend.entry import PRELUDE, launcher_program
 from opvet.ascend.host import Host, Tiling
-from opvet.ascend.launcher import Launcher
+from opvet.ascend.launcher import Launch, Launched, Launcher
 from opvet.ascend.layout import SUFFIXES, include_tree, kernel_signatures, repository_of
 from opvet.ascend.messages import build_verdict
 from opvet.files import shown
@@ -50,7 +50,7 @@ class Variants:
         self._built: dict[tuple[object, ...], tuple[Path | None, str]] = {}
         self._running: tuple[Path, Launcher] | None = None
 
-    def launcher(self, combination: int, tiling: Tiling) -> Launcher:
+    def launch(self, combination: int, tiling: Tiling, launch: Launch) -> Launched:
         """It raises the compiler's verdict if the variant does not build."""
         __tracebackhide__ = True
         path, log = self._program(combination, tiling)
@@ -59,7 +59,11 @@ class Variants:
         if not (self._running and self._running[0] == path):
             self.close()
             self._running = path, Launcher(path, self._function, self._timeout)
-        return self._running[1]
+        try:
+            return self._running[1].launch(launch)
+        except KeyboardInterrupt:  # Its answer would be taken for that of the next launch.
+            self.close()
+            raise
 
     def close(self) -> None:
         if self._running:

@@ -16,6 +16,7 @@ AXES = ("n",), ("m", "n"), ("b", "m", "n"), ("b", "c", "m", "n"), ("b", "c", "d"
 
 # Formats that put no demand on a tensor's shape. The others pack channels into blocks.
 _PLAIN_FORMATS = {"ND", "NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "HWCN"}
+_FIVE_AXES = "NC1HWC0"
 _NAMES_THE_OUTPUTS_DTYPE = re.compile(r"(?i)(dst|out|output|y)_?d?type|dtype")
 _GUESSES: dict[str, Sequence[Any]] = {
     "bool": (False, True),
@@ -23,7 +24,6 @@ _GUESSES: dict[str, Sequence[Any]] = {
     "float": (0.5,),
     "string": ("none", "mean", ""),
     "list_bool": ((True,), (True, True)),
-    "list_int": ((1,), (0,), (1, 1), (1, 1, 1), (1, 1, 1, 1)),
     "list_float": ((0.5,),),
     "list_list_int": (((1, 1),),),
 }
@@ -48,7 +48,7 @@ class Candidates:
         return Form(
             axes,
             {name: pattern for name, pattern in shapes.items() if pattern is not None},
-            {each.name: _GUESSES[each.type][0] for each in attributes},
+            {each.name: _alternatives(each)[0] for each in attributes},
             # Zero is a position on every axis. What the host code reads is more often a size.
             values={each.name: [int(each.is_value_dependent)] for each in self._indices},
             updated=frozenset(self._settings.inplace),
@@ -60,13 +60,18 @@ class Candidates:
         """An attribute may have to name the output's dtype, and a format may fix an axis."""
         definition, attributes, guessed = self._definition, dict(form.attributes), [*form.guessed]
         dtypes = definition.outputs[0].dtypes if definition.outputs else ()
+        codes = [
+            _dtype_codes().get(enumerator_of(x.dtypes[combination])) for x in definition.outputs
+        ]
         for each in definition.attributes if dtypes else ():
-            code = _dtype_codes().get(enumerator_of(dtypes[combination]))
-            if _names_dtype(each) and code is not None:
-                attributes[each.name] = code
+            if _names_dtype(each) and codes[0] is not None:
+                attributes[each.name] = each.default if each.default in codes else codes[0]
             elif "type" in each.name and len(set(dtypes)) > 1 and each.type != "int":
                 guessed.append(each.name)
         formats = {each.formats[combination] for each in definition.inputs + definition.outputs}
+        # A tiling that takes this format may know it by its rank alone.
+        if form.axes == AXES[-1] and any(_FIVE_AXES in each.formats for each in definition.inputs):
+            formats.add(_FIVE_AXES)
         guessed += [f"the axes of {each}" for each in sorted(formats - _PLAIN_FORMATS)]
         return replace(form, attributes=attributes, guessed=tuple(dict.fromkeys(guessed)))
 
@@ -92,14 +97,30 @@ class Candidates:
             ):
                 yield reshaped(form, [output.name], pattern)
 
+    def last_resorts(self, form: Form) -> Iterator[Form]:
+        """For a form that fails: other indices, and other integers than the defaults."""
+        for name, (value,) in form.values.items():
+            yield replace(form, values={**form.values, name: [int(not value)]})
+        for each in self._definition.attributes:
+            for value in _GUESSES["int"] if each.type == "int" and not _names_dtype(each) else ():
+                attributes, guessed = (
+                    {**form.attributes, each.name: value},
+                    (*form.guessed, each.name),
+                )
+                yield replace(form, attributes=attributes, guessed=guessed)
+
     def _likely(self, operand: Operand, axes: tuple[str, ...]) -> list[Pattern | None]:
         leading, last = axes[:-1], axes[-1]
         found: list[Pattern | None] = [axes, (last,), (1,), axes[1:2] or (1,), axes[:1]]
         found += [(*leading, 1), leading, axes[:2], (*[1] * len(leading), last), ()]
+        found.append((*leading, f"2 * {last}"))  # Two halves, as in a gated unit.
         if len(axes) <= 2:
             found.append((*axes, last))  # Square matrices.
+        per_axis: list[Pattern | None] = [(1,), (len(axes),), (2 * len(axes),), (len(axes), 2), ()]
         if operand.is_value_dependent or operand.is_scalar:
-            found = [(1,), (len(axes),), ()]
+            found = per_axis
+        elif operand in self._indices:
+            found += per_axis
         has_lists = any(each.presence == "dynamic" for each in self._definition.inputs)
         if operand.presence == "dynamic":
             found = [axes, (1,)]
@@ -117,6 +138,8 @@ def reshaped(form: Form, names: Sequence[str], pattern: Pattern | None) -> Form:
 
 def _alternatives(attribute: Attribute) -> Sequence[Any]:
     """A default is kept, since other values may not be valid, but a flag has two."""
+    if attribute.default is None and attribute.type == "list_int":
+        return [(int("pad" not in attribute.name),) * length for length in (1, 2, 3, 4, 6)] + [(0,)]
     if attribute.default is None:
         return _GUESSES[attribute.type]
     return [not attribute.default] if attribute.type == "bool" else []

@@ -27,6 +27,7 @@ class CombinationSweep:
         self.bench, self.faults, self._notes = bench, Faults(bench.runtime), notes
         self._refused: Counter[str] = Counter()
         self._asked, self._judged, self._most_elements = 0, 0, 0
+        self._keys: set[int] = set()
         self._oracles: dict[str, str] = {}
         self._remarks: dict[Symptom, Finding] = {}
 
@@ -42,7 +43,7 @@ class CombinationSweep:
             message = f"Nothing ran, since none of {self._asked} shapes was accepted: {reason}"
             self.faults.doubts.append(Finding("unchecked", message))
 
-    def report(self, declared_keys: Sequence[int]) -> None:
+    def report(self, known_keys: Sequence[int]) -> None:
         """Leave the counts and the notes for the report."""
         self._notes.findings.extend(self._remarks.values())
         if self._judged and RulesOnly.title in self._oracles.values():
@@ -58,7 +59,7 @@ class CombinationSweep:
             "launched": self._judged,
             "most_elements": self._most_elements,
             "keys": sorted(map(str, self.bench.keys), key=int),
-            "declared_keys": list(map(str, declared_keys)),
+            "known_keys": [str(key) for key in sorted(self._keys.union(known_keys))],
         }
 
     def _with_oracles(
@@ -89,6 +90,7 @@ class CombinationSweep:
     def _sweep(self, form: Form, oracle: Oracle, ration: Ration) -> None:
         found, examine = survey(self.bench, form, ration), partial(self._examine, form, oracle)
         self._oracles[str(form)] = oracle.title
+        self._keys |= {plan.tiling.key for plan in found.plans.values()}
         self._refused += found.refused
         self._asked += len(found.plans) + len(found.fatal) + found.refused.total()
         for lengths in sorted(found.fatal, key=math.prod):

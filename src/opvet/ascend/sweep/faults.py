@@ -61,7 +61,7 @@ class Faults:
         verdict = verdict_of([next(x for x in trial.findings if symptom(x) == wanted)])
         finding = verdict.findings[0]
         if trial.plan:
-            finding = replace(finding, message=finding.message + self.runtime.describe(trial.plan))
+            finding = self.runtime.described(finding, trial.plan)
         if isinstance(verdict, Inconclusive):
             self.doubts.append(finding)
         elif why := _doubt(trial, finding):

@@ -69,7 +69,9 @@ class Form:
 
     def __str__(self) -> str:
         shapes = [f"{name}: [{', '.join(map(str, x))}]" for name, x in self.shapes.items()]
-        return ", ".join([*shapes, *(f"{name}={x!r}" for name, x in self.attributes.items())])
+        given = {**self.attributes, **self.ranges, **self.values}
+        absent = [name for name in self.values if name not in self.shapes]
+        return ", ".join([*shapes, *(f"{x}={y!r}" for x, y in given.items() if x not in absent)])
 
     @property
     def anchors(self) -> list[Lengths]:
@@ -78,7 +80,10 @@ class Form:
         if self.anchor or rank < 2:
             return [self.anchor or (2048,) * rank]
         usual = (*[{2: 32, 3: 8}.get(rank, 4)] * (rank - 1), 32)
-        return [(*usual[:at], 64, *usual[at + 1 :]) for at in reversed(range(rank))]
+        turns = [(*usual[:at], 64, *usual[at + 1 :]) for at in reversed(range(rank))]
+        # In a smaller input, other axes could stand in for the last by chance, or for half of it.
+        has_smaller = any(pattern != self.axes for pattern in self.shapes.values())
+        return turns + [(*[2] * (rank - 1), 512)] * has_smaller
 
     @property
     def unsure(self) -> list[str]:

@@ -16,6 +16,7 @@ from opvet.ascend.runtime import Plan
 from opvet.ascend.sweep.candidates import AXES, Candidates, reshaped
 from opvet.ascend.sweep.faults import FINAL_KINDS, symptom
 from opvet.ascend.sweep.forms import Form, Lengths, Pattern
+from opvet.ascend.sweep.oracles import SameElements, agreement_of
 from opvet.ascend.sweep.trials import Bench, Trial, largest
 from opvet.ascend.sweep.values import LONG_PERIOD
 from opvet.findings import Finding
@@ -30,6 +31,8 @@ _MOST_RANKS, _MOST_FOR_KEYS = 2, 4
 _OTHER_ANCHORS = 256, 49_152
 # An anchor with a larger tensor than this has an output that grows too fast to try.
 _MOST_ELEMENTS = 1 << 19
+# A tiling that asks for more at an anchor has computed it from sizes that it was not given.
+_MOST_WORKSPACE_BYTES = 1 << 32
 
 
 @dataclass
@@ -38,6 +41,8 @@ class Guess:
     failed: list[Trial] = field(default_factory=list)
     """For each rank, the first form that the tiling took and the kernel failed at."""
     refusals: list[Refusal] = field(default_factory=list)
+    keys: set[int] = field(default_factory=set)
+    """The keys that the tiling chose for some form, which may not have been a valid one."""
 
 
 class Guesser:
@@ -56,8 +61,11 @@ class Guesser:
                 others += [tight, found]
         others += [each for form in forms for each in self._candidates.neighbours(form, False)]
         self._add_for_keys([*others, *map(self._plainest, AXES)] if forms else [])
+        forms[:] = map(self._doubted_if_partly_read, forms)
         if not forms and self._is_faulty_at_every_rank():
             forms.append(self._guess.failed[0].form)
+        elif forms and (matrices := self._faulty_matrices()):
+            forms.insert(1, matrices)
         return self._guess
 
     def _plainest(self, axes: tuple[str, ...]) -> Form:
@@ -86,7 +94,7 @@ class Guesser:
             if objection not in objections:
                 objections.add(objection)
                 near = self._candidates.neighbours(form, not self._bench.runtime.has_inference)
-                waiting.extendleft(reversed(list(near)))
+                waiting.extendleft(reversed([*near, *self._candidates.last_resorts(form)]))
         return None
 
     def _tried(self, form: Form, is_first: bool = False) -> Form | Refusal | Trial:
@@ -110,6 +118,8 @@ class Guesser:
             plan = bench.plan(form, lengths)
             if isinstance(plan, Plan) and largest(plan) > _MOST_ELEMENTS:
                 plan = Refusal("An output would be too large.", ())
+            if isinstance(plan, Plan) and plan.tiling.workspace > _MOST_WORKSPACE_BYTES:
+                plan = Refusal("The workspace would be too large.", ())
             if isinstance(plan, Refusal):
                 if lengths == first:
                     return plan
@@ -122,7 +132,8 @@ class Guesser:
             if not (
                 is_clean and trial.execution.results and (form.updated or bench.definition.outputs)
             ):
-                return trial
+                findings = sorted(trial.findings, key=lambda each: each.kind not in _MISFITS)
+                return replace(trial, findings=findings)
         return form
 
     def _varies(self, form: Form, plan: Plan) -> bool:
@@ -193,25 +204,57 @@ class Guesser:
                 return
             plan = self._bench.plan(form, form.anchors[0])
             is_new = isinstance(plan, Plan) and plan.tiling.key not in keys
+            self._guess.keys |= self._keys(form) if is_new else set()
             if is_new and isinstance(tried := self._tried(form), Form):
                 forms.append(tried)
                 keys |= self._keys(tried)
+
+    def _doubted_if_partly_read(self, form: Form) -> Form:
+        """A kernel that reads only the start of its first input may expect a fixed length there."""
+        lengths, plan = form.anchors[0], self._bench.plan(form, form.anchors[0])
+        name = next(iter(form.shapes), "")
+        if not isinstance(plan, Plan) or len(form.shapes.get(name, ())) < 2:
+            return form
+        tensors = self._bench.inputs(form, lengths, plan, LONG_PERIOD)
+
+        def fits(share: float) -> bool:
+            cut = [each.reshape(-1)[: int(share * each.size)] for each in tensors[name]]
+            trial = self._bench.run_on(form, lengths, plan, {**tensors, name: cut})
+            return all(each.kind != "out-of-bounds" for each in trial.findings)
+
+        if len(tensors.get(name, ())) == 1 and fits(1 / 2) and not fits(0):
+            return replace(form, guessed=(*form.guessed, f"the shape of {name}"))
+        return form
 
     def _keys(self, form: Form) -> set[int]:
         plans = (self._bench.plan(form, each) for each in form.anchors)
         return {each.tiling.key for each in plans if isinstance(each, Plan)}
 
     def _is_faulty_at_every_rank(self) -> bool:
-        """Whether the kernel fails alike at several ranks, at shapes that cannot be wrong.
-
-        They cannot if all inputs have one shape, and shape inference gives the outputs that too.
-        """
+        """Whether the kernel fails alike at several ranks, at shapes that cannot be wrong."""
         failed = self._guess.failed
-        if len(failed) < 2 or not self._bench.runtime.has_inference:
+        if len(failed) < 2 or not all(map(self._has_one_shape, failed)):
             return False
-        for trial in failed:
-            operands = (*trial.plan.node.inputs, *trial.plan.node.outputs) if trial.plan else ()
-            if trial.form.unsure or {x[0].shape for x in operands if x} != {trial.lengths}:
-                return False
         shared = set.intersection(*({symptom(x) for x in each.findings} for each in failed))
         return any(kind != UNFILLED for kind, _, _ in shared)
+
+    def _faulty_matrices(self) -> Form | None:
+        """An operator that is pointwise on vectors owes the same on the matrices that it takes."""
+        vectors, first = self._guess.forms[0], next(iter(self._guess.failed), None)
+        if (
+            len(vectors.axes) == 1
+            and first
+            and len(first.lengths) == 2
+            and self._has_one_shape(first)
+        ):
+            return (
+                first.form if isinstance(agreement_of(self._bench, vectors), SameElements) else None
+            )
+        return None
+
+    def _has_one_shape(self, trial: Trial) -> bool:
+        """Whether all inputs have one shape, and shape inference gives the outputs that too."""
+        if not (trial.plan and self._bench.runtime.has_inference) or trial.form.unsure:
+            return False
+        operands = (*trial.plan.node.inputs, *trial.plan.node.outputs)
+        return {specs[0].shape for specs in operands if specs} == {trial.lengths}

@@ -107,8 +107,6 @@ def survey(bench: Bench, form: Form, ration: Ration) -> Survey:
         asked = [asked[0], *random.Random(0).sample(asked[1:-1], ration.asked - 2), asked[-1]]
     for lengths in asked:
         ask(lengths)
-        if any(each.kind == "timeout" for each in found.fatal.values()):
-            return found
     if found.plans and form.axes and ration.long:
         longest = max(found.plans, key=lambda lengths: lengths[::-1])
         for length in _around_tiles(found.plans[longest]):

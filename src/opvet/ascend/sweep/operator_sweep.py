@@ -1,12 +1,12 @@
 """The sweep of one operator: which forms it is swept in, and the verdict on each combination."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from opvet.ascend.host import Definition
 from opvet.ascend.runtime import Runtime, numpy_dtype
+from opvet.ascend.sweep.advice import unguessable, unstated
 from opvet.ascend.sweep.candidates import Candidates
 from opvet.ascend.sweep.combination import CombinationSweep
 from opvet.ascend.sweep.faults import CERTAIN_KINDS
@@ -61,10 +61,15 @@ class OperatorSweep:
         if forms := self._stated or self._forms(combination):
             reference, trouble = self._reference
             sweep.run(forms, reference, THOROUGH if combination == first else BRIEF)
-            sweep.faults.doubts += [*trouble, *self._unstated(forms)]
+            sweep.faults.doubts += [
+                *trouble,
+                *unstated(self._definition, self._folder.name, self._settings, forms),
+            ]
         else:
             self._explain(sweep)
-        sweep.report(self._runtime.host.template_keys)
+        sweep.report(
+            [*self._runtime.host.template_keys, *(() if self._stated else self._guess.keys)]
+        )
         if sweep.faults.faults:
             notes.findings.extend(replace(each, kind="note") for each in sweep.faults.doubts)
             raise Mismatch(*sweep.faults.faults)
@@ -90,79 +95,34 @@ class OperatorSweep:
             return None, [Finding("unchecked", message)]
 
     @cached_property
-    def _guesses(self) -> dict[int, Guess]:
-        """What was found in each combination that was tried. Float32 is the best supported."""
+    def _guess(self) -> Guess:
+        """Forms are guessed in float32 if they can be, since kernels are best tested in it."""
         first = (*self._definition.inputs, *self._definition.outputs)[0].dtypes
         by_dtype = {first[at]: at for at in reversed(self._usable)}
         liked = sorted(
             by_dtype.values(), key=lambda x: (first[x] != "float32", first[x] != "float16", x)
         )
-        guesses: dict[int, Guess] = {}
         for at in liked[:_MOST_GUESSES]:
-            guesses[at] = Guesser(Bench(self._runtime, at), self._candidates).guess()
-            if guesses[at].forms:
+            guess = Guesser(Bench(self._runtime, at), self._candidates).guess()
+            if guess.forms:
                 break
-        return guesses
+        return guess
 
     def _forms(self, combination: int) -> list[Form]:
-        forms = list(self._guesses.values())[-1].forms
-        return [self._candidates.in_combination(form, combination) for form in forms]
-
-    def _unstated(self, forms: Sequence[Form]) -> list[Finding]:
-        """The kernel may mean to update an input or to skip an output. Only the user can say."""
-        outputs, settings = self._definition.outputs, self._settings
-        required = {each.name for each in outputs if each.presence != "optional"}
-        updated = sorted({x for form in forms for x in form.updated} - {*settings.inplace})
-        unused = sorted(required.intersection(*(x.unused for x in forms)) - {*settings.unused})
-        habits = [
-            (
-                f"writes to the input {', '.join(updated)}",
-                f"inplace = {updated}",
-                updated and outputs,
-            ),
-            (f"never writes the output {', '.join(unused)}", f"unused = {unused}", unused),
-        ]
-        advice = f"If it is meant to, say so in opvet.toml:\n    [kernel.{self._folder.name}]"
-        return [
-            Finding("unchecked", f"The kernel {what}. {advice}\n    {line}")
-            for what, line, is_so in habits
-            if is_so
-        ]
+        return [self._candidates.in_combination(form, combination) for form in self._guess.forms]
 
     def _explain(self, sweep: CombinationSweep) -> None:
         """No form was found. A fault that no shape could excuse is reported all the same."""
-        guess = list(self._guesses.values())[-1]
-        why = "The host code refused every shape that was tried."
-        if guess.refusals:
-            why = f"The host code refused what was tried: {guess.refusals[:2][-1].reason}"
+        guess, faults = self._guess, sweep.faults
         if guess.failed:
             first = guess.failed[0]
             form = self._candidates.in_combination(first.form, sweep.bench.combination)
-            trial = sweep.bench.run(form, first.lengths) or replace(first, findings=[])
-            sweep.faults.add(
-                replace(trial, findings=[x for x in trial.findings if x.kind in CERTAIN_KINDS])
-            )
-            if not trial.execution.steps and (sweep.faults.faults or sweep.faults.doubts):
-                return  # The kernel does not build, or the model gave up, whatever the shapes.
-            where = self._runtime.describe(first.plan) if first.plan else ""
-            said = first.findings[0].message if first.findings else "The kernel changes nothing."
-            why = f"The kernel fails at those that the host code takes, such as:\n{said}{where}"
-        message = f"Valid shapes for {self._folder.name} could not be guessed. {why}\n{self._how()}"
-        sweep.faults.doubts.append(Finding("unchecked", message))
-
-    def _how(self) -> str:
-        definition = self._definition
-        shapes = ", ".join(f'{each.name} = ["m", "n"]' for each in definition.inputs)
-        needed = ", ".join(f"{x.name} = ..." for x in definition.attributes if x.default is None)
-        lines = [
-            f"[[kernel.{self._folder.name}.forms]]",
-            f"shapes = {{ {shapes} }}",
-            *([f"attributes = {{ {needed} }}"] if needed else []),
-            '# Sizes may be 4 or "2 * n". Indices need a range: ranges = { index = [0, "m - 1"] }',
-        ]
-        return "\n    ".join(
-            ["  State them in opvet.toml, with names for the axes that may vary:", *lines]
-        )
+            if trial := sweep.bench.run(form, first.lengths):
+                certain = [each for each in trial.findings if each.kind in CERTAIN_KINDS]
+                faults.add(replace(trial, findings=certain))
+                if certain and not trial.execution.steps:
+                    return  # The kernel does not build, or cannot end, whatever the shapes.
+        faults.doubts.append(unguessable(self._runtime, self._folder.name, guess))
 
 
 def _lacking(definition: Definition, combination: int) -> str:

@@ -1,5 +1,6 @@
 """`opvet kernel --sweep` as a test command: a case for each operator and combination of dtypes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -80,15 +81,16 @@ class OperatorSweeps(Suite):
             ]
             for name, each in swept.items()
         ]
-        unreached: dict[str, list[str]] = {}
+        known, run = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         for name, each in swept.items():
-            keys = unreached.setdefault(name.partition("::")[0], each["declared_keys"])
-            unreached[name.partition("::")[0]] = [key for key in keys if key not in each["keys"]]
-        missed = [[name, _listed(keys)] for name, keys in unreached.items() if keys]
+            known[name.partition("::")[0]].update(each["known_keys"])
+            run[name.partition("::")[0]].update(each["keys"])
+        unrun = {name: sorted(keys - run[name], key=int) for name, keys in known.items()}
+        missed = [[name, _listed(keys)] for name, keys in unrun.items() if keys]
         columns = ["case", "shapes run", "refused", "most elements", "keys run", "values held to"]
         tables = [
             Table("What was swept", columns, rows),
-            Table("Declared keys that no shape reached", ["operator", "keys"], missed),
+            Table("Keys that did not run", ["operator", "keys"], missed),
         ]
         return [each for each in tables if each.rows]
 

@@ -54,12 +54,16 @@ class Bench:
         self.keys: Counter[int] = Counter()
         """The launches with each tiling key."""
         self._plans: dict[tuple[str, Lengths], Plan | Refusal | Finding] = {}
+        self._has_hung = False
 
     def plan(self, form: Form, lengths: Lengths) -> Plan | Refusal | Finding:
         """A finding means that the host code crashed, or called what the model lacks."""
         key = str(form), lengths
         if key not in self._plans:
-            self._plans[key] = self._planned(form, lengths)
+            if self._has_hung:  # Each further hang would cost as much.
+                return Refusal("The host code has hung on another shape.", ())
+            self._plans[key] = plan = self._planned(form, lengths)
+            self._has_hung = isinstance(plan, Finding) and plan.kind == "timeout"
         return self._plans[key]
 
     def run(self, form: Form, lengths: Lengths, period: int = SHORT_PERIOD) -> Trial | None:

@@ -10,7 +10,8 @@ namespace optiling {
 
 static ge::graphStatus Tile(gert::TilingContext* context) {
   const uint32_t fault = getenv("PLANTED") ? atoi(getenv("PLANTED")) : kNone;
-  const uint32_t length = context->GetInputShape(0)->GetStorageShape().GetShapeSize();
+  const gert::Shape& shape = context->GetInputShape(0)->GetStorageShape();
+  const uint32_t length = fault == kFirstAxis ? shape.GetDim(0) : shape.GetShapeSize();
   if (fault == kRefusesAll || (fault == kRefusesOdd && length % 2)) {
     OP_LOGE(context, "this length is not taken");
     return ge::GRAPH_FAILED;

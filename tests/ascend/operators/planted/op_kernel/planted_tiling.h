@@ -20,6 +20,7 @@ enum Fault : uint32_t {
   kWritesInput,
   kNoOutput,
   kHangs,
+  kFirstAxis,
 };
 
 struct PlantedTiling {
