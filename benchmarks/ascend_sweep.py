@@ -9,7 +9,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from ascend import EXAMPLE, OPVET, ROUNDS, after_edits, seconds
+from ascend import EXAMPLE, OPVET, ROUNDS, seconds
 
 SWEEP = [*OPVET, "kernel", "square", "--sweep"]
 
@@ -31,6 +31,3 @@ if __name__ == "__main__":
         )
         measured("cold, with an empty cache", lambda: seconds(SWEEP), 1)
         measured("warm", lambda: statistics.median(seconds(SWEEP) for _ in range(ROUNDS)))
-        measured("after an edit of the tiling", lambda: after_edits(tiling, SWEEP))
-        kernel = "square/op_kernel/square.cpp"
-        measured("after an edit of the kernel", lambda: after_edits(kernel, SWEEP))

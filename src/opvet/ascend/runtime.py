@@ -121,6 +121,8 @@ class Runtime:
         for operand, tensors in zip(outputs, node.outputs, strict=True):
             if any(size < 0 for each in tensors for size in each.shape):
                 return Refusal(f"The shape of {operand.name} depends on the data.", ())
+            if any(0 in each.shape for each in tensors):
+                return Refusal(f"{operand.name} would be empty, and then no kernel runs.", ())
         tiling = self.host.tile(node)
         return tiling if isinstance(tiling, Refusal) else Plan(combination, node, tiling)
 

@@ -23,7 +23,7 @@ Lengths: TypeAlias = tuple[int, ...]
 _Cycle: TypeAlias = Annotated[tuple[int | float | str, ...], msgspec.Meta(min_length=1)]
 
 LIST_LENGTH = 2
-"""The tensors in a dynamic operand. The second is half as long, so that cores share them."""
+"""The tensors in a dynamic operand. As a rule the second is half as long as the first."""
 
 _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -101,11 +101,13 @@ class Form:
     def shapes_at(self, definition: Definition, lengths: Lengths) -> dict[str, list[Shape]]:
         operands = definition.inputs + definition.outputs
         lists = {each.name for each in operands if each.presence == "dynamic"}
-        halved = (-(-lengths[0] // 2), *lengths[1:]) if lengths else ()
+        # Tensors that are combined into one output may have to be alike.
+        is_combined = definition.outputs and lists.isdisjoint(x.name for x in definition.outputs)
+        second = lengths if is_combined or not lengths else (-(-lengths[0] // 2), *lengths[1:])
         return {
             name: [
                 tuple(self.size(size, each) for size in pattern)
-                for each in ((lengths, halved) if name in lists else (lengths,))
+                for each in ((lengths, second) if name in lists else (lengths,))
             ]
             for name, pattern in self.shapes.items()
         }

@@ -110,14 +110,11 @@ class Bench:
         }
         attributes = form.attributes_at(self.definition, lengths)
         try:
-            plan = self.runtime.plan(self.combination, shapes, values, attributes)
+            return self.runtime.plan(self.combination, shapes, values, attributes)
         except Verdict as verdict:
             crash = verdict.findings[0]
             sizes = ", ".join(f"{name}: {' and '.join(map(str, x))}" for name, x in shapes.items())
             return replace(crash, message=f"{crash.message}\n  in the host code, with {sizes}")
-        if isinstance(plan, Plan) and any(0 in x.shape for y in plan.node.outputs for x in y):
-            return Refusal("An output is empty.", ())
-        return plan
 
     def _tensors(
         self, form: Form, lengths: Lengths, operand: Operand, shapes: list[Shape], period: int
