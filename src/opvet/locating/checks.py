@@ -249,7 +249,7 @@ class Trial:
             return
         try:
             check_call(call, used)
-        except Mismatch as mismatch:
+        except (Mismatch, Inconclusive) as verdict:
             if not is_as_wide:
                 raise
             # Rounding makes stairs of a tail such as 1 + erf(x), so float64 has the last word.
@@ -257,7 +257,7 @@ class Trial:
                 with backward_errors(call):
                     check_call(_widened_and_summed(call, backward.outputs), used)
             except (Verdict, OperatorRaised):
-                raise mismatch from None
+                raise verdict from None
 
 
 def _widened_and_summed(call: Call, outputs: Mapping[str, Array]) -> Call:
