@@ -622,8 +622,8 @@ RULE(AllocatorPastTheEnd) {
 }
 RULE(CubeBuffer) {
   Plain();
-  TQue<TPosition::A1, 1> cube;
-  if (wrong) pipe.InitBuffer(cube, 1, 512);  // unsupported: cube
+  TQue<TPosition::A2, 1> cube;
+  pipe.InitBuffer(cube, 2, 32 * 1024 + wrong);  // capacity: buffers in L0A to 65600 bytes
 }
 // clang-format on
 

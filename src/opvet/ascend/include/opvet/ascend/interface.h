@@ -87,7 +87,7 @@ T FromBits(uint64_t bits) {
   return value;
 }
 
-// A place in a core's unified buffer. Buffer 0 is none.
+// A place in a core's memories. Buffer 0 is none.
 struct Local {
   int64_t buffer = 0;
   int64_t address = 0;
@@ -194,8 +194,9 @@ OPVET_MODEL uint8_t* UserWorkspace(uint8_t* given);
 OPVET_MODEL void OpenPipe(Site site, void* pipe);
 OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close);
 OPVET_MODEL void* CurrentPipe();
-OPVET_MODEL Local MakeBuffer(Site site, int64_t bytes);
-OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes);
+OPVET_MODEL Local MakeBuffer(Site site, int64_t bytes, TPosition position);
+OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes,
+                              TPosition position = TPosition::VECCALC);
 OPVET_MODEL Local SpareBuffer(Site site);
 OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes);
 OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,

@@ -116,6 +116,9 @@ enum class TPosition {
   VECOUT,
   VECCALC,
   LCM = VECCALC,
+  SPM,
+  TSCM,
+  C2PIPE2GM,
   MAX
 };
 using QuePosition = TPosition;

@@ -115,9 +115,7 @@ class TPipe {
   }
   template <TPosition position>
   OPVET_CALL bool InitBuffer(TBuf<position>& buffer, uint32_t bytes) {
-    if (position < TPosition::VECIN)
-      opvet::ascend::Stop(OPVET_HERE, "unsupported", "of a cube buffer is not modelled");
-    buffer.whole_ = opvet::ascend::MakeBuffer(OPVET_HERE, bytes);
+    buffer.whole_ = opvet::ascend::MakeBuffer(OPVET_HERE, bytes, position);
     return true;
   }
 
@@ -167,8 +165,11 @@ class LocalMemAllocator {
  private:
   template <typename T>
   LocalTensor<T> Take(opvet::ascend::Site site, int64_t size) {
-    if (hardware != Hardware::UB) Stop(site, "unsupported", "of a cube buffer is not modelled");
-    const opvet::ascend::Local place = PlaceBuffer(site, next_, size * sizeof(T));
+    constexpr TPosition kPositions[] = {TPosition::GM, TPosition::VECCALC,  TPosition::A1,
+                                        TPosition::A2, TPosition::B2,       TPosition::CO1,
+                                        TPosition::C2, TPosition::C2PIPE2GM};
+    const opvet::ascend::Local place =
+        PlaceBuffer(site, next_, size * sizeof(T), kPositions[int(hardware)]);
     next_ += (place.bytes + ONE_BLK_SIZE - 1) / ONE_BLK_SIZE * ONE_BLK_SIZE;
     return LocalTensor<T>(place);
   }

@@ -26,8 +26,8 @@ class LocalTensor {
 #endif
 
   LocalTensor() = default;
-  OPVET_CALL LocalTensor(TPosition, uint32_t address, uint32_t size)
-      : opvet_place(opvet::ascend::PlaceBuffer(OPVET_HERE, address, size * sizeof(T))) {}
+  OPVET_CALL LocalTensor(TPosition position, uint32_t address, uint32_t size)
+      : opvet_place(opvet::ascend::PlaceBuffer(OPVET_HERE, address, size * sizeof(T), position)) {}
   OPVET_PART explicit LocalTensor(const opvet::ascend::Local& place) : opvet_place(place) {}
 
   OPVET_UNWATCHED LocalTensor operator[](int64_t offset) const {

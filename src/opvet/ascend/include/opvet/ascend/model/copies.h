@@ -162,7 +162,7 @@ OPVET_MODEL void CopyAcross(Site site, const Local& to, const Local& from, Trans
 inline void StageFill(Site site, Global to, int size, const void* value, int64_t count) {
   static Block staged;
   Core& core = Issue(site, kVector);
-  const Local stage = AddBuffer(core, core.used_bytes, kBlockBytes);
+  const Local stage = AddBuffer(core, core.used_bytes[kUnified], kBlockBytes);
   staged.Resize(kBlockBytes);
   for (int at = 0; at < kBlockBytes; at += size) memcpy(&staged.bytes[at], value, size);
   WriteLocal(site, kVector, stage, Spans(kBlockBytes), staged, kBlockBytes, true);

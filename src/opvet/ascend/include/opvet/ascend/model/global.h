@@ -25,7 +25,8 @@ inline uint8_t* Commit(uintptr_t offset, int64_t bytes) {
       mprotect(memory, RoundUp(bytes + 1, kPageBytes), PROT_READ | PROT_WRITE)) {
     Fail({"GmAlloc", nullptr}, "unsupported", "cannot map ", bytes, " more bytes");
   }
-  if (bytes >= kHugePageBytes) madvise(memory, bytes, MADV_HUGEPAGE);
+  // Local memories are touched only here and there.
+  if (bytes >= kHugePageBytes && offset >= kLocalArenaBytes) madvise(memory, bytes, MADV_HUGEPAGE);
   return memory;
 }
 

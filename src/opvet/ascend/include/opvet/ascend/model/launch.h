@@ -165,7 +165,7 @@ class Scheduler {
     core->memory = spare_.back();
     spare_.pop_back();
     // Whatever earlier cores did in this memory has finished.
-    core->issued += last_tick;
+    core->issued = Clock::AllAt(last_tick);
     std::fill_n(core->seen, kPipes, core->issued);
     getcontext(&core->context);
     core->context.uc_stack = {stacks[core->memory], 0, kStackBytes};

@@ -1,4 +1,4 @@
-// Reads and writes of a core's unified buffer, with every check that they call for.
+// Reads and writes of a core's memories, with every check that they call for.
 #pragma once
 
 #include "opvet/ascend/model/pipes.h"
@@ -107,7 +107,10 @@ OPVET_OFTEN int64_t CheckOperand(Site site, const Local& at, int64_t begin, int6
   }
   const int64_t limit = buffer.address + buffer.bytes;
   const int64_t before = buffer.address - (at.address + begin), after = at.address + end - limit;
-  const bool lost = at.address + begin < 0 || at.address + end > kModelledBytes;
+  if (before <= 0 && after <= 0) return limit;
+  const MemoryTraits& memory = kMemoryTable[buffer.memory];
+  const bool lost =
+      at.address + begin < memory.start || at.address + end > memory.start + memory.room;
   if (before > 0 || after > slack || lost) {
     Report(site, "out-of-bounds", verb, before > 0 ? before : after,
            before > 0 ? " bytes before the start" : " bytes past the end", " of a local buffer of ",
@@ -124,41 +127,67 @@ enum class Manner {
   kWaiting     // A scalar access through a tensor, which the compiler orders.
 };
 
-constexpr Pipe kUser[kUses] = {kVector, kVector, kInbound, kOutbound};
-constexpr Clock kWriting = {~0u, 0, ~0u, 0};
-
 // `latest` has the last tick of each use, where that use has not been waited for.
-OPVET_RARE inline void Collide(Site site, Core& core, Pipe pipe, bool write, Clock latest,
-                               Manner manner) {
-  for (int use = 0; use < kUses; ++use) {
-    const Pipe other = kUser[use];
-    if (!latest[use] || (other == pipe && latest[use] == core.issued[pipe])) continue;
+OPVET_RARE inline void Collide(Site site, Core& core, Memory memory, Pipe pipe, bool write,
+                               Ticks latest, Manner manner) {
+  for (int lane = 0; lane < kTickLanes; ++lane) {
+    const Use other = kMemoryTable[memory].uses[lane];
+    if (!latest[lane] || (other.pipe == pipe && latest[lane] == core.issued[pipe])) continue;
     if (manner == Manner::kWaiting) {
-      AwaitPipe(core, other);
+      AwaitPipe(core, other.pipe);
     } else {
-      ReportDisorder(site, pipe, write, "local memory", latest[use], other, kWriting[use]);
+      ReportDisorder(site, pipe, write,
+                     memory == kUnified ? "local memory" : kMemoryTable[memory].name, latest[lane],
+                     other.pipe, other.writes);
     }
   }
 }
 
-// Checks the blocks of [begin, end) against instructions that may still be using them.
-OPVET_OFTEN void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, int64_t end,
-                        Manner manner = Manner::kUsual) {
-  const Use use = pipe == kVector ? (write ? kVectorWrite : kVectorRead)
-                  : write         ? kInboundWrite
-                                  : kOutboundRead;
-  const Clock now = pipe == kScalar ? Clock{} : kOnly[use] & core.issued[pipe];
-  Clock latest = {}, *blocks = core.memory->used_at;
+// All ones in the lanes of the uses for which `holds` is true.
+template <typename Test>
+OPVET_OFTEN Ticks UsesWhere(Memory memory, Test holds) {
+  const auto lane = [&](int at) { return holds(kMemoryTable[memory].uses[at]) ? ~0u : 0u; };
+  return Ticks{lane(0), lane(1), lane(2), lane(3)};
+}
+
+OPVET_OFTEN Ticks LaneOf(Memory memory, Pipe pipe, bool write) {
+  return UsesWhere(memory, [=](Use use) { return use.pipe == pipe && use.writes == write; });
+}
+
+OPVET_OFTEN void OccupyIn(Memory memory, Site site, Core& core, Pipe pipe, bool write,
+                          int64_t begin, int64_t end, Manner manner) {
+  const Ticks now = LaneOf(memory, pipe, write) & core.issued[pipe];
+  Ticks latest = {}, *blocks = core.memory->used_at;
   const uint64_t last = uint64_t(end + kBlockBytes - 1) / kBlockBytes;
   for (uint64_t block = uint64_t(begin) / kBlockBytes; block < last; ++block) {
     Learn(latest, blocks[block]);
     Learn(blocks[block], now);
   }
-  const Clock seen = core.seen[pipe];
-  latest &= latest > Clock{seen[kUser[0]], seen[kUser[1]], seen[kUser[2]], seen[kUser[3]]};
-  if (!write || manner == Manner::kSameValue) latest &= kWriting;
+  const auto seen = [&](int lane) { return core.seen[pipe][kMemoryTable[memory].uses[lane].pipe]; };
+  latest &= latest > Ticks{seen(0), seen(1), seen(2), seen(3)};
+  if (!write || manner == Manner::kSameValue)
+    latest &= UsesWhere(memory, [](Use use) { return use.writes; });
   if (latest[0] | latest[1] | latest[2] | latest[3])
-    Collide(site, core, pipe, write, latest, manner);
+    Collide(site, core, memory, pipe, write, latest, manner);
+}
+
+OPVET_APART void OccupyInCube(Site site, Core& core, Pipe pipe, bool write, int64_t begin,
+                              int64_t end, Manner manner) {
+  const Memory memory = MemoryAt(begin);
+  const Ticks lane = LaneOf(memory, pipe, write);
+  if (!(lane[0] | lane[1] | lane[2] | lane[3])) {
+    Fail(site, "capacity", write ? "writes" : "reads", " a tensor in ", kMemoryTable[memory].name,
+         ", which PIPE_", kPipeTable[pipe].name, " cannot do");
+  }
+  OccupyIn(memory, site, core, pipe, write, begin, end, manner);
+}
+
+// Checks the blocks of [begin, end) against instructions that may still be using them. The unified
+// buffer has a copy of its own, in which the compiler knows its row of the table.
+OPVET_OFTEN void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, int64_t end,
+                        Manner manner = Manner::kUsual) {
+  if (begin >= kModelledBytes) return OccupyInCube(site, core, pipe, write, begin, end, manner);
+  OccupyIn(kUnified, site, core, pipe, write, begin, end, manner);
 }
 
 inline Shadow Named(Site site, Shadow shadow) {

@@ -5,22 +5,15 @@
 
 namespace opvet::ascend {
 
-constexpr const char* kPipeNames[] = {"S", "V", "MTE2", "MTE3"};
-
-inline void Learn(Clock& clock, Clock other) { clock = clock > other ? clock : other; }
-
-// Clocks are read whole, and a processor stalls on that after a write to one lane alone.
-constexpr Clock kOnly[kPipes] = {{~0u, 0, 0, 0}, {0, ~0u, 0, 0}, {0, 0, ~0u, 0}, {0, 0, 0, ~0u}};
-
 // Starts an instruction. The scalar pipe issues them all, so they know what it has waited for.
-inline Core& Issue(Site site, Pipe pipe) {
+OPVET_OFTEN Core& Issue(Site site, Pipe pipe) {
   Core& core = CoreAt(site);
   Learn(core.seen[pipe], core.seen[kScalar]);
   const uint32_t tick = ++last_tick;
-  Learn(core.issued, kOnly[pipe] & tick);
+  core.issued.Advance(pipe, tick);
   recent_sites[tick % recent_sites.size()] = site;
   // The compiler orders vector instructions among themselves.
-  Learn(core.seen[kVector], core.issued & kOnly[kVector]);
+  if (pipe == kVector) core.seen[kVector].Advance(kVector, tick);
   return core;
 }
 
@@ -28,7 +21,7 @@ inline Core& Issue(Site site, Pipe pipe) {
 inline Clock Drained(const Core& core, Pipe pipe) {
   Clock clock = core.seen[pipe];
   Learn(clock, core.seen[kScalar]);
-  Learn(clock, core.issued & kOnly[pipe]);
+  clock.Advance(pipe, core.issued[pipe]);
   return clock;
 }
 
@@ -42,10 +35,10 @@ OPVET_RARE inline void ReportDisorder(Site site, Pipe pipe, bool writes, const c
   const Site earlier =
       last_tick - tick < recent.size() ? recent[tick % recent.size()] : Site{"copy", nullptr};
   const std::string cure =
-      pipe == other ? Text("PipeBarrier<PIPE_", kPipeNames[pipe], ">()")
+      pipe == other ? Text("PipeBarrier<PIPE_", kPipeTable[pipe].name, ">()")
                     : Text(pipe == kScalar ? "GetValue and SetValue" : "a queue",
-                           ", or SetFlag and WaitFlag for HardEvent::", kPipeNames[other], "_",
-                           kPipeNames[pipe]);
+                           ", or SetFlag and WaitFlag for HardEvent::", kPipeTable[other].name, "_",
+                           kPipeTable[pipe].name);
   Announce("race",
            Text(site.api, writes ? " writes " : " reads ", what, " that an earlier ", earlier.api,
                 " may still be ", other_writes ? "writing" : "reading", At(site),
@@ -53,13 +46,14 @@ OPVET_RARE inline void ReportDisorder(Site site, Pipe pipe, bool writes, const c
 }
 
 inline Pipe PipeOf(Site site, pipe_t pipe) {
-  if (pipe == PIPE_S || pipe == PIPE_V) return Pipe(pipe);
-  if (pipe == PIPE_MTE2 || pipe == PIPE_MTE3) return pipe == PIPE_MTE2 ? kInbound : kOutbound;
-  Fail(site, "unsupported", "names a pipe of the cube unit, which is not modelled");
+  for (int each = 0; each < kPipes; ++each) {
+    if (kPipeTable[each].id == pipe) return Pipe(each);
+  }
+  Fail(site, "unsupported", "names a pipe that is not modelled");
 }
 
 inline std::string EventName(const std::array<int, 3>& key) {
-  return Text(kPipeNames[key[0]], "_", kPipeNames[key[1]], " with id ", key[2]);
+  return Text(kPipeTable[key[0]].name, "_", kPipeTable[key[1]].name, " with id ", key[2]);
 }
 
 OPVET_MODEL void RaiseFlag(Site site, pipe_t from, pipe_t to, int id) {

@@ -27,9 +27,10 @@ inline void RequireTensorsFreed(const Core& core) {
 // This waits until the buffers are all made, so that it can give their total.
 inline void RequireRoom(Core& core) {
   if (!core.overfull_at.api) return;
+  const int64_t used = core.used_bytes[kUnified];
   Report(core.overfull_at, "capacity", "passes the end of the unified buffer: the chip has ",
          chip.buffer_bytes, " bytes, and the kernel's buffers take ",
-         core.used_bytes > kModelledBytes ? "at least " : "", core.used_bytes, " bytes");
+         used > kModelledBytes ? "at least " : "", used, " bytes");
   core.overfull_at = {};
 }
 
@@ -39,7 +40,8 @@ OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close) {
   if (close) RequireTensorsFreed(*core), core->pipe = nullptr;
   RequireRoom(*core);
   Barrier(site, PIPE_ALL);
-  core->used_bytes = core->made_buffers = 0;
+  std::fill_n(core->used_bytes, kMemories, 0);
+  core->made_buffers = 0;
   core->reserve_taken_at = {};
   core->first_buffer = core->buffers.size();
   core->first_queue = core->queues.size();
@@ -48,47 +50,72 @@ OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close) {
   memset(core->queue_events, 0, sizeof core->queue_events);
 }
 
-inline Local AddBuffer(Core& core, int64_t address, int64_t bytes) {
-  if (const int64_t more = address + bytes - core.filled_bytes; more > 0) {
-    memset(core.memory->bytes + core.filled_bytes, 0xFF, more);  // NaN in every floating type.
-    std::fill_n(core.memory->shadow + core.filled_bytes, more, Undefined(0));
-    core.filled_bytes += more;
+// `offset` counts from the start of the memory.
+inline Local AddBuffer(Core& core, int64_t offset, int64_t bytes, Memory memory = kUnified) {
+  const int64_t start = kMemoryTable[memory].start;
+  int64_t& filled = core.filled_bytes[memory];
+  if (const int64_t more = offset + bytes - filled; more > 0) {
+    memset(core.memory->bytes + start + filled, 0xFF, more);  // NaN in every floating type.
+    std::fill_n(core.memory->shadow + start + filled, more, Undefined(0));
+    filled += more;
   }
-  core.buffers.push_back({address, bytes});
-  return {int64_t(core.buffers.size() - 1), address, bytes};
+  core.buffers.push_back({start + offset, bytes, memory});
+  return {int64_t(core.buffers.size() - 1), start + offset, bytes};
 }
 
-OPVET_MODEL Local MakeBuffer(Site site, int64_t asked) {
-  const Inside inside;
-  Core& core = CoreAt(site);
-  const int64_t address = core.used_bytes, bytes = RoundUp(asked, kBlockBytes);
-  core.used_bytes += bytes;
-  if (core.used_bytes > chip.buffer_bytes && address <= chip.buffer_bytes) core.overfull_at = site;
+inline Memory ModelledMemory(Site site, TPosition position) {
+  const Memory memory = MemoryOf(position);
+  if (memory == kMemories) Fail(site, "unsupported", "at this TPosition is not modelled");
+  if (memory != kUnified && !chip.Is(Chip::k910B))
+    Fail(site, "unsupported", "of a cube buffer is modelled only on the 910B");
+  return memory;
+}
+
+inline int64_t CapacityOf(Memory memory) {
+  return memory == kUnified ? chip.buffer_bytes : kMemoryTable[memory].bytes;
+}
+
+inline void NoteUnifiedBytes(Site site, Core& core, int64_t begin, int64_t end) {
+  if (end > chip.buffer_bytes && begin <= chip.buffer_bytes) core.overfull_at = site;
   const int64_t unreserved = chip.buffer_bytes - chip.SelectBytes();
-  if (core.used_bytes > unreserved && address <= unreserved &&
-      core.used_bytes <= chip.buffer_bytes) {
+  if (end > unreserved && begin <= unreserved && end <= chip.buffer_bytes) {
     core.reserve_taken_at = site;
     Report(site, "note",
            "reaches into the last 8 KiB of the unified buffer, which is safe only without Select");
   }
-  if (core.used_bytes > kModelledBytes) Abandon();
+}
+
+OPVET_MODEL Local MakeBuffer(Site site, int64_t asked, TPosition position) {
+  const Inside inside;
+  Core& core = CoreAt(site);
+  const Memory memory = ModelledMemory(site, position);
+  const int64_t offset = core.used_bytes[memory], bytes = RoundUp(asked, kBlockBytes);
+  const int64_t end = core.used_bytes[memory] += bytes;
+  if (memory == kUnified) {
+    NoteUnifiedBytes(site, core, offset, end);
+  } else if (end > CapacityOf(memory)) {
+    Report(site, "capacity", "brings the buffers in ", kMemoryTable[memory].name, " to ", end,
+           " bytes; the chip has ", CapacityOf(memory));
+  }
+  if (end > kMemoryTable[memory].room) Abandon();
   if (core.made_buffers++ == kMostBuffers)
     Report(site, "capacity", "makes more than ", kMostBuffers, " buffers");
-  return AddBuffer(core, address, bytes);
+  return AddBuffer(core, offset, bytes, memory);
 }
 
 // A tensor at an address of the kernel's own choosing.
-OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes) {
+OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes, TPosition position) {
   const Inside inside;
-  if (address + bytes > chip.buffer_bytes)
-    Fail(site, "capacity", "ends at byte ", address + bytes, "; the chip has ", chip.buffer_bytes);
-  Local place = AddBuffer(CoreAt(site), address, RoundUp(bytes, kBlockBytes));
+  const Memory memory = ModelledMemory(site, position);
+  if (address + bytes > CapacityOf(memory))
+    Fail(site, "capacity", "ends at byte ", address + bytes, "; the chip has ", CapacityOf(memory));
+  Local place = AddBuffer(CoreAt(site), address, RoundUp(bytes, kBlockBytes), memory);
   return place.bytes = bytes, place;
 }
 
 // All that the kernel's buffers leave.
 OPVET_MODEL Local SpareBuffer(Site site) {
-  const int64_t used = CoreAt(site).used_bytes;
+  const int64_t used = CoreAt(site).used_bytes[kUnified];
   return PlaceBuffer(site, used,
                      std::max<int64_t>(chip.buffer_bytes - chip.SelectBytes() - used, 0));
 }
@@ -102,15 +129,19 @@ OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t byt
   return {whole.buffer, whole.address + offset, bytes};
 }
 
+// Where a queue's buffers lie.
+inline TPosition HomeOf(TPosition from, TPosition to) { return to == TPosition::GM ? from : to; }
+
 OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,
                           int64_t bytes) {
   Core& core = CoreAt(site);
-  const auto is_cube = [](TPosition at) { return at > TPosition::GM && at < TPosition::VECIN; };
-  if (is_cube(from) || is_cube(to)) Fail(site, "unsupported", "of a cube queue is not modelled");
+  if (from != TPosition::GM && to != TPosition::GM &&
+      (MemoryOf(from) == kUnified) != (MemoryOf(to) == kUnified))
+    Fail(site, "unsupported", "of a queue between the vector and cube units is not modelled");
   const int id = core.queues.size();
   core.queues.push_back({from, to, depth, int(core.buffers.size()), int(buffers)});
   for (int made = 0; made < buffers; ++made) {
-    Buffer& buffer = core.buffers[MakeBuffer(site, bytes).buffer];
+    Buffer& buffer = core.buffers[MakeBuffer(site, bytes, HomeOf(from, to)).buffer];
     buffer.queue = id;
     buffer.state = Buffer::kFree;
   }
@@ -136,6 +167,8 @@ OPVET_OFTEN Queue& QueueAt(Site site, int id) {
 // The pipes that fill and that empty a queue's tensors. The order that other queues give is not
 // documented, so they count as ordering everything.
 inline std::pair<Pipe, Pipe> EndsOf(TPosition from, TPosition to) {
+  if (const Memory memory = MemoryOf(HomeOf(from, to)); memory != kUnified && memory != kMemories)
+    return {kMemoryTable[memory].uses[0].pipe, kMemoryTable[memory].uses[1].pipe};
   if (from == TPosition::GM) return {kInbound, kVector};
   if (to == TPosition::GM) return {kVector, kOutbound};
   if (from == TPosition::VECIN && to == TPosition::VECOUT) return {kInbound, kOutbound};

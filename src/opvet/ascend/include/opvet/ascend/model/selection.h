@@ -117,10 +117,11 @@ OPVET_MODEL void MoveRegister(Site site, Local tensor, bool sets) {
 
 inline void RequireSelectsReserve(Site site, const Core& core) {
   if (!core.reserve_taken_at.api || !IsNew("capacity", site.address)) return;
-  Announce("capacity", Text("Select needs the last 8 KiB of the unified buffer, which leaves ",
-                            chip.buffer_bytes - chip.SelectBytes(),
-                            " bytes, and the kernel's buffers take ", core.used_bytes, At(site),
-                            "\n  they pass the limit at ", LineOf(core.reserve_taken_at)));
+  Announce("capacity",
+           Text("Select needs the last 8 KiB of the unified buffer, which leaves ",
+                chip.buffer_bytes - chip.SelectBytes(), " bytes, and the kernel's buffers take ",
+                core.used_bytes[kUnified], At(site), "\n  they pass the limit at ",
+                LineOf(core.reserve_taken_at)));
 }
 
 OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, const Local* mask, Operand a,

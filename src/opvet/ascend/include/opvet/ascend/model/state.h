@@ -11,30 +11,20 @@
 #include <string>
 #include <utility>
 
+#include "opvet/ascend/model/hardware.h"
 #include "opvet/ascend/model/stores.h"
-#include "opvet/ascend/model/values.h"
 
 namespace opvet::ascend {
 
 constexpr int kBlockBytes = 32, kRepeatBlocks = 8, kRepeatBytes = 256, kLineBytes = 64;
 constexpr int kMostRepeats = 255, kMostBuffers = 64;
-// Room beyond any chip's, so that a kernel that overruns can go on and show its other faults.
-constexpr int64_t kModelledBytes = 512 << 10;
 
 constexpr Extent kFullMask = {Extent::kBits, true, 0, {AscendC::FULL_MASK, AscendC::FULL_MASK}, 0};
-
-// The pipes of a vector core.
-enum Pipe { kScalar, kVector, kInbound, kOutbound, kPipes };
-
-// For each pipe, the last of its instructions that is known to have finished.
-using Clock = uint32_t __attribute__((vector_size(kPipes * sizeof(uint32_t))));
-
-// The ways in which an instruction that is still running may be using a block of local memory.
-enum Use { kVectorWrite, kVectorRead, kInboundWrite, kOutboundRead, kUses };
 
 struct Buffer {
   enum State { kPlain, kFree, kHeld, kQueued };
   int64_t address, bytes;
+  Memory memory;
   int queue = 0;
   State state = kPlain;
   int32_t lease = 0;
@@ -58,9 +48,9 @@ struct Flag {
 };
 
 struct LocalMemory {
-  uint8_t bytes[kModelledBytes];
-  Shadow shadow[kModelledBytes];
-  Clock used_at[kModelledBytes / kBlockBytes];  // The last tick of each Use.
+  uint8_t bytes[kAddressedBytes];
+  Shadow shadow[kAddressedBytes];
+  Ticks used_at[kAddressedBytes / kBlockBytes];  // The last tick of each Use.
 };
 
 struct Core {
@@ -72,7 +62,7 @@ struct Core {
   Site waits_at = {};
 
   void* pipe = nullptr;
-  int64_t used_bytes = 0, filled_bytes = 0, made_buffers = 0;
+  int64_t used_bytes[kMemories] = {}, filled_bytes[kMemories] = {}, made_buffers = 0;
   Site overfull_at = {};       // The InitBuffer that passed the end of the unified buffer.
   Site reserve_taken_at = {};  // The InitBuffer that reached into the bytes that Select uses.
   int first_buffer = 1, first_queue = 1;
