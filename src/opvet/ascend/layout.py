@@ -132,7 +132,8 @@ def include_tree(operator: Path, repository: Path | None) -> list[Path]:
     """
     near = operator.parent.glob("*/op_kernel")
     far = _kernel_folders(repository) if repository else {}
-    links = far | {each.parent.name: each for each in sorted(near)}
+    found = far | {each.parent.name: each for each in sorted(near)}
+    links = {name: each.resolve() for name, each in found.items()}
     tree = cache_folder("trees") / digest(links)
     if not (tree / "_/_").is_dir():
         tree.mkdir(exist_ok=True)
@@ -163,7 +164,11 @@ def _home_of(test: Path) -> Path:
 def folders_of_test(test: Path, includes: Sequence[str]) -> list[Path]:
     repository = repository_of(test)
     shared = [repository / _TESTS, repository / "tests/ut/common"] if repository else []
-    return [*(Path(each).resolve() for each in includes), _home_of(test), *shared]
+    return [
+        *(Path(each).resolve() for each in includes),
+        _home_of(test),
+        *map(Path.resolve, shared),
+    ]
 
 
 def _test_sources(test: Path, includes: Sequence[str]) -> Collection[SourceFile]:

@@ -37,6 +37,10 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
         copies[f"{_ROOT}/{home.relative_to(test.root)}"] = home
     texts = [*string_literals(code), *test.defines]
     words = {word for text in texts for word in re.findall(r"[\w./-]+", text)}
+    for word in words if "__FILE__" in code else ():  # A script may be named from the test's place.
+        named = Path(os.path.normpath(home / word))
+        if named.suffix == ".py" and named.is_file() and test.root in named.parents[1:]:
+            copies[f"{_ROOT}/{named.parent.relative_to(test.root)}"] = named.parent
     starts = [word for word in words if word.startswith("..") and word.endswith("/")]
     for word in words | {start + word for start in starts for word in words if "/" in word[1:]}:
         parts = [part for part in word.split("/") if part not in ("", ".", "..")]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from unittest import SkipTest
 
 from opvet.ascend.host.messages import logged_errors, unsupported_calls
@@ -19,7 +20,10 @@ from opvet.ascend.running import (
     killed,
     launches_in,
 )
+from opvet.ascend.trace import Trace, Tracer
+from opvet.ascend.unchecked import diagnose
 from opvet.findings import REMARKS, Finding, Inconclusive, Mismatch
+from opvet.process.cleanup import scratch_folder
 from opvet.suite import Notes, Share, Suite, Task
 from opvet.toolchain.gtest import CaseRun
 
@@ -59,7 +63,13 @@ class KernelTests(Suite):
 
 
 def judge(program: KernelProgram, case: str, notes: Notes) -> None:
-    run = _run_on_the_model(program, case)
+    with scratch_folder() as folder:
+        judge_traced(Tracer(program, case, folder), notes)
+
+
+def judge_traced(tracer: Tracer, notes: Notes) -> None:
+    trace = tracer.run()
+    run = _require_modelled(tracer.program, trace.run)
     reported = model_findings(run.events)
     notes.findings.extend(each for each in reported if each.kind in REMARKS)
     findings = [each for each in reported if each.kind not in REMARKS]
@@ -68,12 +78,12 @@ def judge(program: KernelProgram, case: str, notes: Notes) -> None:
         findings += run.findings
     if run.skipped and not findings:
         raise SkipTest(run.skipped)
-    if not findings and (script := _rejecting_script(run)):
+    if not findings and (script := _rejecting_script(trace)):
         findings.append(
             Finding("assertion", f"The kernel's output is rejected. {_IGNORES.format(script)}")
         )
-    if all(each.kind == UNFILLED for each in findings) and (why := _unchecked(program, case, run)):
-        findings.insert(0, Finding("unchecked", why))
+    if all(each.kind == UNFILLED for each in findings) and (why := _unchecked(tracer, trace)):
+        findings.insert(0, why)
     if findings:
         *others, last = findings
         raise verdict_of([*others, replace(last, message=last.message + _script_trouble(run))])
@@ -82,7 +92,7 @@ def judge(program: KernelProgram, case: str, notes: Notes) -> None:
 
 
 def judge_tiling(program: KernelProgram, case: str, notes: Notes) -> None:
-    run = _run_on_the_model(program, case)
+    run = _require_modelled(program, program.run(case))
     if run.findings:
         *others, last = run.findings
         logged = logged_errors(run.events).reason.splitlines()[:3]
@@ -104,9 +114,8 @@ def judge_tiling(program: KernelProgram, case: str, notes: Notes) -> None:
     raise Inconclusive(Finding("unchecked", why))
 
 
-def _run_on_the_model(program: KernelProgram, case: str) -> CaseRun:
+def _require_modelled(program: KernelProgram, run: CaseRun) -> CaseRun:
     """Nothing else that a case did counts if it needed host code that is not there."""
-    run = program.run(case)
     for event in run.events:
         if event.name == "tiling" and (chip := program.built.left_out.get(event.fields[0])):
             message = (
@@ -118,34 +127,34 @@ def _run_on_the_model(program: KernelProgram, case: str) -> CaseRun:
     return run
 
 
-def _rejecting_script(run: CaseRun) -> str:
+def _rejecting_script(trace: Trace) -> str:
     """A script that failed after the launch for no reason but the output, if there was one."""
+    run = trace.run
     ignored = ignored_failures(run)
-    is_sound = ignored == failed_commands(run) and not _BREAKDOWN.search(run.output)
+    broke_down = _BREAKDOWN.search(run.output) or any(each.broke_down for each in trace.commands)
+    is_sound = ignored == failed_commands(run) and not broke_down
     scripts = [command for command in ignored if "python" in command]
     return scripts[0] if scripts and is_sound and "wrote" in launches_in(run) else ""
 
 
-def _unchecked(program: KernelProgram, case: str, passed: CaseRun) -> str:
+def _unchecked(tracer: Tracer, passed: Trace) -> Finding | None:
     """The reason, if there is one, that the test's pass says nothing of the kernel."""
-    if not (launches := launches_in(passed)):
-        return "The test launches no kernel."
-    corrupted = program.run(case, "corrupt")
-    if corrupted.findings:
+    if not (launches := launches_in(passed.run)):
+        return Finding("unchecked", "The test launches no kernel.")
+    corrupted = tracer.run("corrupt")
+    if corrupted.run.findings:
         # A failure is the corruption's doing only if the test passes again without it.
-        control = program.run(case, "none") if killed(corrupted) else corrupted
+        control = (tracer.run("none") if killed(corrupted.run) else corrupted).run
         if control.findings:
-            return f"{_NOT_TWICE}\n  {control.findings[0].message}"
-        ignored = ignored_failures(passed)
-        return _IGNORES.format(ignored[-1]) if ignored else ""
+            return Finding("unchecked", f"{_NOT_TWICE}\n  {control.findings[0].message}")
+        ignored = ignored_failures(passed.run)
+        return Finding("unchecked", _IGNORES.format(ignored[-1])) if ignored else None
     if "wrote" not in launches:
-        return (
-            "The kernel wrote nothing, and the test does not check that. Is its tiling key right?"
-        )
-    advice = "Compare the output with expected values, in an assertion that can fail."
-    if noticed := ignored_failures(corrupted):
-        advice = _IGNORES.format(noticed[-1])
-    return f"The test still passes when every byte of the kernel's output is wrong.\n  {advice}"
+        why = "The kernel wrote nothing, and the test does not check that. Is its tiling key right?"
+        return Finding("unchecked", why)
+    diagnosis = diagnose(passed, corrupted, Path(tracer.program.built.file))
+    why = "The test still passes when every byte of the kernel's output is wrong."
+    return Finding("unchecked", f"{why}\n  {diagnosis.advice}")
 
 
 def _script_trouble(run: CaseRun) -> str:

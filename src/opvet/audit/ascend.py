@@ -71,7 +71,7 @@ class KernelFiles(Target):
     def _tasks_of(self, program: KernelProgram) -> Iterator[Task]:
         baselines = []
         for case in program.cases:
-            baseline = _KernelBaseline(program, case, self._open.enter_context(scratch_folder()))
+            baseline = KernelBaseline(program, case, self._open.enter_context(scratch_folder()))
             if problem := baseline.problem():
                 yield Task.failing(f"{program.name}::{case}", problem)
             else:
@@ -80,11 +80,11 @@ class KernelFiles(Target):
         mutants = {name: x for baseline in baselines for name, x in baseline.mutants.items()}
         for name, mutant in mutants.items():
             able = [baseline for baseline in baselines if name in baseline.mutants]
-            trial = partial(_run_mutant, name, able, ask_all)
+            trial = partial(run_mutant, name, able, ask_all)
             yield planted(program.name, "", name, mutant.words, trial)
 
 
-class _KernelBaseline:
+class KernelBaseline:
     """One case, run as it is."""
 
     def __init__(self, program: KernelProgram, case: str, replays: Path) -> None:
@@ -138,8 +138,8 @@ class _KernelBaseline:
         return self._program.run(self.case, mutant, **self._settings, **more)
 
 
-def _run_mutant(name: str, baselines: list[_KernelBaseline], ask_all: bool) -> Outcome:
-    runs: dict[_KernelBaseline, CaseRun] = {}
+def run_mutant(name: str, baselines: list[KernelBaseline], ask_all: bool) -> Outcome:
+    runs: dict[KernelBaseline, CaseRun] = {}
     for baseline in sorted(baselines, key=lambda each: bool(each.blind)):
         runs[baseline] = baseline.under(name)
         if killed(runs[baseline]) and not ask_all:

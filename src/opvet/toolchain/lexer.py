@@ -35,6 +35,16 @@ def without_comments(content: bytes) -> str:
     return _PIECE.sub(replacement, text)
 
 
+def with_blank_comments(text: str) -> str:
+    """Code for `Tokens` in which every offset is still that of the file, for those who edit it."""
+
+    def replacement(found: re.Match[str]) -> str:
+        return re.sub(r"[^\n]", " ", found[0]) if found["comment"] else found[0]
+
+    text = re.sub(r"\A\xef\xbb\xbf", "   ", text).replace("\\\r\n", " \\\n")
+    return _PIECE.sub(replacement, text)
+
+
 def without_strings(code: str) -> str:
     """Each string becomes a blank one of the same length, so a search finds only real code."""
 

@@ -14,3 +14,8 @@ sys.path.append(os.path.join(os.path.dirname(__file__), "lacking"))  # noqa: PTH
 _seed = zlib.crc32(os.fsencode(" ".join(sys.argv)))
 random.seed(_seed)
 np.random.seed(_seed)
+
+if os.environ.get("OPVET_COMMAND"):
+    import opvet_script_log  # type: ignore[import-not-found]
+
+    opvet_script_log.start()

@@ -2,6 +2,7 @@
 //
 // Tests and kernels are compiled with -fsanitize=kernel-address, which calls these functions and
 // needs no runtime of its own. The linker's --wrap brings the library calls that move bytes.
+#include <climits>
 #include <cstdio>
 #include <istream>
 
@@ -42,6 +43,14 @@ static int RunScript(const char* command) {
   const int status = __real_system(command);
   if (!status) __real_system(("cp -a \"$OPVET_ROOT\" " + kept).c_str());
   return status;
+}
+
+// What scripts/opvet_script_log.py needs to know of the command that is about to run.
+static void AnnounceCommand() {
+  static int count = 0;
+  char folder[PATH_MAX] = ".";
+  setenv("OPVET_COMMAND", std::to_string(count++).c_str(), true);
+  setenv("OPVET_TEST_FOLDER", getcwd(folder, sizeof folder) ? folder : ".", true);
 }
 
 extern "C" {
@@ -132,8 +141,11 @@ OPVET_WRAP(void*, _ZNSo5writeEPKcl, void* self, const char* from, long size) {
 // A test that ignores the status of its scripts says nothing of it, so it is noted here.
 OPVET_WRAP(int, system, const char* command) {
   fflush(nullptr);
+  const bool traced = command && getenv("OPVET_TRACE");
+  if (traced) AnnounceCommand();
   const int status =
       command && strstr(command, "python") ? RunScript(command) : __real_system(command);
+  if (traced) opvet::Emit({"system", command, std::to_string(status), opvet::Stack()});
   if (command && status) opvet::Emit({"command", command});
   return status;
 }

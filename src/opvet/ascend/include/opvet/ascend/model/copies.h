@@ -87,6 +87,7 @@ OPVET_MODEL void CopyIn(Site site, const Local& to, Global from, Transfer&& copy
   if (core.seen[kInbound][kOutbound] != core.issued[kOutbound])
     CheckStores(site, kInbound, from.address, source, false, false);
   ReadGlobal(site, from, source, rows);
+  Owner(from.base).read_type = copy.type;
   if (mutant.started()) mutant.Vary(from.address, copy.type, rows);
   if (missing) std::fill(rows.bytes.begin(), rows.bytes.end(), 0);
   // Rotated, since what lies past the end would give the fault away.

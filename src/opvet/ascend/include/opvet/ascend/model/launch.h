@@ -8,6 +8,7 @@
 #include "opvet/ascend/model/queues.h"
 #include "opvet/ascend/model/races.h"
 #include "opvet/ascend/model/scalars.h"
+#include "opvet/ascend/model/tracing.h"
 
 namespace opvet::ascend {
 
@@ -247,12 +248,14 @@ OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks
   ForEachAllocation(
       [](Allocation& each) { each.written.clear(), each.read = each.searched = false; });
   NameArguments(text, arguments, count);
+  const LaunchTrace trace(arguments, count);
   fflush(nullptr);
   Tell({"launching"});
   Scheduler(body, closure).Run();
   undefined_reads.Compare();
   ReportUndefinedOutputs();
   mutant.Finish();
+  trace.Finish();
   int64_t written = 0;
   ForEachAllocation([&](Allocation& each) { written += each.written.size(); });
   Tell({"launch", machine().abandoned ? "abandoned" : written ? "wrote" : "idle"});

@@ -104,7 +104,7 @@ OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, 
   static std::vector<uint8_t> nowhere;
   AwaitStores(site, at.address + offset, bytes);
   Allocation& owner = Owner(at.base);
-  if (write) owner.type = type;
+  (write ? owner.type : owner.read_type) = type;
   if (TouchGlobal(site, owner, at.address + offset, bytes, write, false))
     return at.address + offset;
   nowhere.assign(bytes, 0);

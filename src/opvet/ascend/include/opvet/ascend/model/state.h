@@ -118,7 +118,7 @@ struct Allocation {
   int serial = -1;
   std::string name;
   int element_bytes = 0;  // Where it is known, messages count in elements.
-  Type type = Type::kOther;
+  Type type = Type::kOther, read_type = Type::kOther;
   bool freed = false, input = false, workspace = false, tiling = false;
   bool trusted = false;   // Filled by means that are not watched.
   bool spoiled = false;   // May hold undefined values.
