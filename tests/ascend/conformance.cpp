@@ -2,6 +2,7 @@
 // comment in it names the one that is due. test_instructions.py has the boundary values.
 #include <gtest/gtest.h>
 
+#include "ascendc/host_api/tiling/template_argument.h"
 #include "tikicpulib.h"
 
 using namespace AscendC;
@@ -34,6 +35,12 @@ struct Bench {
     Values found;
     for (int at : places) found.push_back(tensor.GetValue(at));
     EXPECT_EQ(found, expected);
+  }
+  template <typename U>
+  static void ExpectNear(LocalTensor<U> tensor, std::vector<int> places, Values expected) {
+    const double error = sizeof(U) == 2 ? 1e-3 : 1e-6;
+    for (size_t at = 0; at < places.size(); ++at)
+      EXPECT_NEAR(tensor.GetValue(places[at]), expected[at], error * std::abs(expected[at])) << at;
   }
   // Makes the first block of a tensor an output, so that undefined values in it are findings.
   template <typename U>
@@ -260,6 +267,127 @@ CASE(AnAllocatorHandsOutWholeBlocksInTurn, float) {
 }
 CASE(TheMathLibraryInPlaceIsANote, float) {
   Floor(x, x, 8);  // note: works in place
+}
+CASE(GeluIsTheFormWithTanhAndItsKinUseASigmoid, float) {
+  const auto values = Holding<float>({-2, 1});
+  Gelu(z, values, 2), ExpectNear(z, {0, 1, 2}, {-0.04540231, 0.8411920, -1});
+  FasterGelu(z, values, bits, 2), ExpectNear(z, {0, 1}, {-0.06434138, 0.8457958});
+  Swish(z, values, 2, 0.5), ExpectNear(z, {0, 1}, {-0.5378828, 0.6224593});
+}
+CASE(TheseActivationsTakeNoIntegersAndSwishNoSharedTensor, int32_t) {
+  Gelu(z, x, 8);  // dtype: Gelu does not take int32_t
+  FasterGelu(z, x, 8);  // dtype: FasterGelu does not take int32_t
+  Swish(x.ReinterpretCast<float>(), x.ReinterpretCast<float>(), 8, 1);  // race: over its own source
+}
+
+// e^-2 + e^-1 + 1, which is the sum for any row of three numbers that follow one another.
+constexpr double kSum = 1.5032147;
+constexpr SoftMaxTiling kAny;  // The library works out another when this does not fit.
+CASE(SoftMaxLeavesOutThePaddingAndFillsABlockForEachSum, float) {
+  const auto sum = Fresh<float>(), max = Fresh<float>();
+  SoftMax(z, sum, max, x, bits, kAny, {2, 8, 2, 3});
+  ExpectNear(z, {0, 2, 10, 16}, {0.1353353 / kSum, 1 / kSum, 1 / kSum, -1});
+  ExpectNear(sum, {0, 15}, {kSum, kSum}), Expect(max, {7, 8}, {2, 10});
+  SimpleSoftMax(y, sum, max, x, kAny, {2, 8, 2, 4}), ExpectNear(y, {10, 11}, {1 / kSum, M_E / kSum});
+  SoftMax(x, x, kAny, {1, 8, 1, 3}), ExpectNear(x, {2}, {1 / kSum});
+}
+CASE(SoftMaxOfHalfMayKeepItsSumsAsFloats, half) {
+  const auto sum = Fresh<float>(), max = Fresh<float>();
+  SoftMax<half>(z, sum, max, x, kAny, {1, 16, 1, 3});
+  ExpectNear(z, {2}, {1 / kSum}), ExpectNear(sum, {7}, {kSum});
+}
+CASE(FlashSoftmaxRescalesTheSumOfEarlierParts, float) {
+  const auto sum = Fresh<float>(), max = Fresh<float>(), factor = Fresh<float>();
+  SoftmaxFlashV2<float, false>(z, sum, max, x, factor, sum, max, kAny, {1, 8, 1, 3});
+  ExpectNear(z, {1, 2}, {1 / M_E, 1}), ExpectNear(sum, {0}, {kSum});
+  SoftmaxFlashV2<float, true>(z, sum, max, x[8], factor, sum, max, kAny, {1, 8, 1, 3});
+  ExpectNear(sum, {7}, {kSum * (1 + std::exp(-8))}), ExpectNear(factor, {7}, {std::exp(-8)});
+  Expect(max, {7}, {10});
+}
+CASE(SoftmaxGradSubtractsEachRowsSumOfProducts, float) {
+  Duplicate(y, 0.5, 16), SoftmaxGrad(z, x, y, kAny, false, {2, 8, 2, 4});
+  Expect(z, {0, 3, 8}, {-1.5, 0, -5.5});
+  SoftmaxGradFront(z, x, y, bits, kAny, {2, 8, 2, 4}), Expect(z, {0, 7, 15, 16}, {3, 3, 19, -1});
+}
+inline constexpr SoftmaxConfig kTrusting = {false};
+CASE(TheSoftmaxFamilyKeepsItsRules, float) {
+  SoftMax(z, x, kAny, {2, 12, 2, 12});  // alignment: rows of 48 bytes
+  SoftMax<float, false, true>(z, x, kAny, {4, 64, 4, 64});  // capacity: basic block
+  SimpleSoftMax(z, y, y, x, x.ReinterpretCast<uint8_t>(), kAny, {1, 8, 1, 8});  // race: scratch buffer
+  SoftmaxFlashV2(z, y[1016], y, x, y, y, y, kAny, {2, 8, 2, 8});  // out-of-bounds: 32 bytes past the end
+  SoftmaxGrad(z[4], x, y, kAny, false, {1, 8, 1, 8});  // alignment: 16 bytes into its buffer
+  SoftmaxGradFront(z[1016], x, y, kAny, {2, 8, 2, 8});  // out-of-bounds: 32 bytes past the end
+  SoftMax<float, false, false, kTrusting>(z, x, kAny, {1, 8, 1, 8});  // capacity: another shape
+}
+CASE(OneUndefinedScoreSpoilsItsWholeRow, float) {
+  SoftMax(z, Holding<float>({1, 2, 3, 4, 5, 6, 7}), kAny, {1, 8, 1, 8});  // uninitialized: nothing has written
+  Emit(z);
+}
+CASE(SoftMaxLeavesItsPaddingUndefined, float) {
+  SoftMax(z, x, kAny, {1, 16, 1, 8}), Emit(z[8]);  // uninitialized: padding undefined
+}
+CASE(SoftMaxInFractalsIsNotModelled, float) {
+  SoftMax<float, false, false, true>(z, y, y, x, kAny, {16, 16, 16, 16});  // unsupported: NZ format
+}
+CASE(RmsNormDividesByTheRootOfTheMeanSquare, float) {
+  RmsNorm(z, x, x, 0, {1, 2, 8, 4});
+  ExpectNear(z, {1, 3, 9, 16}, {1 / std::sqrt(3.5), 9 / std::sqrt(3.5), 9 / std::sqrt(91.5), -1});
+}
+CASE(LayerNormGivesTheVarianceOrItsReciprocalRoot, float) {
+  const auto mean = Fresh<float>(), spread = Fresh<float>();
+  LayerNorm(z, mean, spread, x, x, y, bits, 3.75, {2, 1, 8, 8});
+  Expect(mean, {0, 1}, {3.5, 11.5}), Expect(spread, {1}, {5.25});
+  ExpectNear(z, {0, 15}, {1, 1 + 7 * 3.5 / 3});
+  LayerNorm(z, mean, spread, x, x, y, 2.75, {2, 4, 8}, {2, 4});
+  Expect(mean, {1}, {9.5}), Expect(spread, {1}, {0.5}), Expect(z, {11}, {1 + 3 * 1.5 / 2});
+}
+CASE(TheNormsKeepTheirRules, float) {
+  RmsNorm(y, x, y, 0, {1, 1, 8, 8});  // race: over its own source
+  LayerNorm(x, z, z[8], x, y, y, 1, {1, 8, 8}, {1, 8});  // race: over its own source
+  Mean(z, x, {1, 12, 12});  // alignment: rows of 48 bytes
+  LayerNorm<float, true>(z, z[8], z[16], x, y, y, 1, {1, 1, 8, 8}), Emit(x);  // uninitialized: may spoil its source
+}
+CASE(MeanOverflowsInHalfUnlessItSumsInFloat, half) {
+  Mean(z, x, {2, 16, 3}), Expect(z, {0, 1, 2}, {1, 17, -1});
+  Duplicate(y, 60000, 16), Mean<half, float>(z, y, {1, 16, 2}), Expect(z, {0}, {60000});
+  Mean(z, y, bits, {1, 16, 2}), Expect(z, {0}, {INFINITY});
+}
+CASE(SelectByElementsTakesItsFirstSourceAtZero, float) {
+  const auto mask = Fresh<int16_t>();
+  Duplicate(mask, 0, 32), mask.SetValue(1, 256), mask.SetValue(16, 1);
+  SelectWithBytesMask<float, int16_t, false>(z, x, 99, mask, bits, {2, 8, 16});
+  Expect(z, {0, 1, 8, 9, 16}, {0, 99, 99, 9, -1});
+  Select(z, 99, x, mask, bits, {2, 8, 16}), Expect(z, {0, 1}, {99, 1});
+  Emit(mask);  // uninitialized: may spoil its source
+}
+CASE(SelectByElementsNeedsAMaskAsWideAsItsSource, float) {
+  Select(z, x, 0, bits, bits, {1, 64, 32});  // capacity: mask rows of 32
+}
+CASE(FourBitIntegersSaturateAndPackLowFirst, half) {
+  const auto packed = bits.ReinterpretCast<int4b_t>();
+  Cast(packed[64], Holding<half>({1.5, -2, 100, -100}), RoundMode::CAST_RINT, 4);
+  Expect(bits, {32, 33}, {0xE2, 0x87});
+  Cast(z, packed[64], RoundMode::CAST_NONE, 4), Expect(z, {0, 1, 2, 3, 4}, {2, -2, 7, -8, -1});
+  Cast(packed, x, RoundMode::CAST_FLOOR, 2, 2, {1, 1, 2, 8}), Expect(bits, {0, 64}, {0x10, 0x77});
+  EXPECT_EQ(packed.GetSize(), 2 * kLength);
+}
+CASE(FourBitIntegersComeInPairs, half) {
+  Cast(z, bits.ReinterpretCast<int4b_t>(), RoundMode::CAST_RINT, 2);  // dtype: rounding mode
+  Cast(bits.ReinterpretCast<int4b_t>(), x, RoundMode::CAST_RINT, 3);  // alignment: splits one
+}
+CASE(AKeyMadeOfTemplateArgumentsHasNoKnownNumber, float) {
+  ICPU_SET_TILING_KEY(GET_TPL_TILING_KEY(1, 2));
+  EXPECT_FALSE(TILING_KEY_IS(0));  // unsupported: from GET_TPL_TILING_KEY
+}
+CASE(OperatorsCoverWholeTensors, float) {
+  z = x + y, Expect(z, {0, 1023}, {1, 1024});
+  z = x - y, z = z * x, Expect(z, {3}, {6});
+  z.SetSize(8), z = y / x, Expect(z, {4, 8}, {0.25, 56});
+  bits = x > y, Expect(bits, {0, 127}, {252, 255});
+  bits = x == y, Expect(bits, {0, 127}, {2, 0});
+}
+CASE(AnOperatorCountsItsDestination, float) {
+  z = x[512] + y, Emit(z);  // out-of-bounds: Add reads 2048 bytes past the end
 }
 
 CASE_ON(k950, SixtyFourBitsAreExact, int64_t) {

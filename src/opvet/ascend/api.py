@@ -12,6 +12,8 @@ _AREAS = {
     "Copies and atomics": "opvet/ascend/copies.h",
     "Vector arithmetic": "opvet/ascend/arithmetic.h",
     "Math library": "opvet/ascend/functions.h",
+    "Softmax": "opvet/ascend/softmax.h",
+    "Norms": "opvet/ascend/norms.h",
     "Comparison and selection": "opvet/ascend/selection.h",
     "Reductions": "opvet/ascend/reductions.h",
     "Rearranging": "opvet/ascend/rearranging.h",
@@ -32,6 +34,13 @@ _DECLARATION = re.compile(
 @cache
 def api() -> dict[str, list[str]]:
     return {area: _names(header) for area, header in _AREAS.items()}
+
+
+@cache
+def library_structs() -> list[str]:
+    """The tiling structs that a kernel has without declaring them."""
+    header = (INCLUDE / "opvet/ascend/library_tiling.h").read_text()
+    return re.findall(r"#define OPVET_FIELDS_(\w+Tiling)\b", header)
 
 
 def api_table() -> str:

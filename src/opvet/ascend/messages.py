@@ -79,9 +79,6 @@ def _lacking_in_the_model(errors: Sequence[Diagnostic]) -> str:
         )
     if first.lacks == "overload" and any(function in names for names in api().values()):
         return f"opvet's model has no such form of {function}; is the call right?"
-    is_operator = function.startswith("operator") or first.message.startswith("invalid operands")
-    if is_operator and "LocalTensor" in first.message:
-        return "opvet's model has no operators on whole tensors."
     return ""
 
 

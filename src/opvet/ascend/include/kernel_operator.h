@@ -4,13 +4,16 @@
 #include "opvet/ascend/arithmetic.h"
 #include "opvet/ascend/copies.h"
 #include "opvet/ascend/cores.h"
+#include "opvet/ascend/formulas.h"
 #include "opvet/ascend/functions.h"
 #include "opvet/ascend/lists.h"
+#include "opvet/ascend/norms.h"
 #include "opvet/ascend/queues.h"
 #include "opvet/ascend/rearranging.h"
 #include "opvet/ascend/reductions.h"
 #include "opvet/ascend/scalars.h"
 #include "opvet/ascend/selection.h"
+#include "opvet/ascend/softmax.h"
 #include "opvet/ascend/sorting.h"
 
 // opvet's own builds link the model, and place the tiling macros after the test's tiling header.

@@ -17,6 +17,9 @@
 #define OPVET_CHIP
 #endif
 
+// The vendor's headers have a global `dec`, which tests name to settle a clash with this one.
+using std::dec;
+
 enum class KernelMode { MIX_MODE, AIC_MODE, AIV_MODE, MIX_AIC_1_1 };
 
 namespace opvet::ascend {

@@ -7,6 +7,19 @@
 
 #include "opvet/ascend/tensors.h"
 
+namespace opvet::ascend {
+
+template <typename To, typename From>
+OPVET_PART void ConvertAny(Site site, Extent extent, Operand to, Operand from, RoundMode mode) {
+  if constexpr (kIsNibble<To> || kIsNibble<From>) {
+    ConvertNibbles(site, extent, to, from, mode, kIsNibble<To>);
+  } else {
+    Convert(site, extent, to, from, mode);
+  }
+}
+
+}  // namespace opvet::ascend
+
 namespace AscendC {
 
 struct UnaryRepeatParams {
@@ -170,14 +183,14 @@ template <typename T, typename U>
 OPVET_CALL void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, const RoundMode& mode,
                      const uint32_t count) {
   using namespace opvet::ascend;
-  Convert(OPVET_HERE, Count(count), Of(dst), Of(src), mode);
+  ConvertAny<T, U>(OPVET_HERE, Count(count), Of(dst), Of(src), mode);
 }
 template <typename T, typename U, bool isSetMask = true, typename Mask, typename Times>
 OPVET_CALL void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, const RoundMode& mode,
                      Mask mask, Times times, const UnaryRepeatParams& strides) {
   using namespace opvet::ascend;
-  Convert(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst), OPVET_STRIDED(src),
-          mode);
+  ConvertAny<T, U>(OPVET_HERE, Repeats(mask, times, isSetMask), OPVET_STRIDED(dst),
+                   OPVET_STRIDED(src), mode);
 }
 inline void SetDeqScale(half scale) { opvet::ascend::SetDequantizationScale(scale); }
 

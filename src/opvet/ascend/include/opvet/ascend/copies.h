@@ -63,7 +63,7 @@ namespace opvet::ascend {
 
 template <typename T>
 OPVET_PART Transfer Whole(uint32_t count) {
-  return {kType<T>, sizeof(T), 1, int64_t{count} * int64_t{sizeof(T)}, 0, 0};
+  return {kType<T>, sizeof(T), 1, BytesOf<T>(count), 0, 0};
 }
 
 template <typename T>

@@ -35,6 +35,17 @@
               const opvet::ascend::Scalar<T> limit, const uint32_t count),                       \
              count, Of(src), Of(limit))
 
+// The two flags change only the error.
+#define OPVET_GELU_WITH(Name, ...)                                                          \
+  template <typename T, bool highPrecision = false, bool highPerformance = false>           \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, __VA_ARGS__) { \
+    using namespace opvet::ascend;                                                          \
+    Map(OPVET_HERE, Count(count), Of(dst), Of(src));                                        \
+  }
+#define OPVET_GELU(Name)                      \
+  OPVET_GELU_WITH(Name, const uint32_t count) \
+  OPVET_GELU_WITH(Name, const LocalTensor<uint8_t>&, const uint32_t count)
+
 namespace AscendC {
 
 OPVET_OF_ONE(Acos)
@@ -68,6 +79,12 @@ OPVET_OF_TWO(Power)
 OPVET_OF_TWO(Xor)
 OPVET_CLAMP(ClampMax)
 OPVET_CLAMP(ClampMin)
+OPVET_GELU(FasterGelu)
+OPVET_GELU(Gelu)
+OPVET_FORM(Swish,
+           (const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count,
+            const opvet::ascend::Scalar<T> beta),
+           count, Of(src), Of(beta))
 OPVET_FORMS(Power, (const LocalTensor<T>& a, const opvet::ascend::Scalar<T>& b), a.GetSize(), Of(a),
             Of(b))
 OPVET_FORMS(Power, (const opvet::ascend::Scalar<T>& a, const LocalTensor<T>& b), b.GetSize(), Of(a),
@@ -94,3 +111,5 @@ OPVET_CALL void Exp(const LocalTensor<T>& dst, const LocalTensor<T>& src,
 #undef OPVET_OF_ONE
 #undef OPVET_OF_TWO
 #undef OPVET_CLAMP
+#undef OPVET_GELU_WITH
+#undef OPVET_GELU

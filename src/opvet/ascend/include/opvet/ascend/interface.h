@@ -76,6 +76,14 @@ constexpr Type TypeOf() {
 template <typename T>
 constexpr Type kType = TypeOf<T>();
 
+// An int4b_t takes half a byte.
+template <typename T>
+constexpr bool kIsNibble = std::is_same_v<T, AscendC::int4b_t>;
+template <typename T>
+OPVET_PART int64_t BytesOf(int64_t count) {
+  return kIsNibble<T> ? count / 2 : count * int64_t{sizeof(T)};
+}
+
 // A parameter from which T is not deduced, so that `Adds(y, x, 1, n)` works for any tensor.
 template <typename T>
 using Scalar = typename std::enable_if<true, T>::type;
@@ -242,6 +250,9 @@ OPVET_MODEL void SetPadding(const void* value, int bytes);
 OPVET_MODEL void Map(Site site, const Extent& extent, Operand&& to, Operand&& a, Operand&& b = {},
                      const char* name = nullptr);
 OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, RoundMode mode);
+// One of the two holds pairs of int4b_t as bytes, and `packs` says that it is `to`.
+OPVET_MODEL void ConvertNibbles(Site site, Extent extent, Operand to, Operand from, RoundMode mode,
+                                bool packs);
 OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Operand b,
                               CMPMODE mode);
 OPVET_MODEL void ConvertScalar(Site site, Type type, void* to, float from, RoundMode mode);

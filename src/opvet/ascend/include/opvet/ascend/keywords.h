@@ -28,7 +28,7 @@
 
 #define KERNEL_TASK_TYPE_DEFAULT(...)
 #define KERNEL_TASK_TYPE(...)
-#define TILING_KEY_VAR (opvet::ascend::TilingKey())
+#define TILING_KEY_VAR (opvet::ascend::KnownTilingKey())
 #define TILING_KEY_IS(key) (TILING_KEY_VAR == static_cast<uint64_t>(key))
 #define ASCEND_IS_AIV constexpr(true)
 #define ASCEND_IS_AIC constexpr(false)

@@ -100,11 +100,13 @@ OPVET_OPERATOR(/)
 
 using half = opvet::numbers::Float16<5, 10>;
 using bfloat16_t = opvet::numbers::Float16<8, 7>;
+#ifndef float16_t  // Some tests are built with it as a macro.
 using float16_t = half;
+#endif
 using float32_t = float;
 
 namespace AscendC {
-// Kernels can copy these and compare types with them. No instruction on them is modelled.
+// Kernels can copy these and compare types with them. The only instruction is a Cast of int4b_t.
 struct int4b_t {
   uint8_t bits;
 };

@@ -12,6 +12,15 @@ OPVET_CALL inline void Require(bool holds, const char* text) {
   if (!holds) Stop(OPVET_SITE("The kernel's assertion"), "assertion", text);
 }
 
+// What GET_TPL_TILING_KEY gives in a test. A kernel that is a template has no use for its key.
+constexpr uint64_t kTemplateKey = ~uint64_t{0};
+
+OPVET_CALL inline uint64_t KnownTilingKey() {
+  if (TilingKey() == kTemplateKey)
+    Stop(OPVET_SITE("The tiling key"), "unsupported", "from GET_TPL_TILING_KEY is not modelled");
+  return TilingKey();
+}
+
 // device_build.py puts this in the place of `kernel<<<blocks>>>`.
 template <typename... Arguments>
 OPVET_CALL void LaunchOnDevice(const Arguments&...) {

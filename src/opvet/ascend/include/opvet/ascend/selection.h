@@ -2,6 +2,7 @@
 #pragma once
 
 #include "opvet/ascend/arithmetic.h"
+#include "opvet/ascend/rows.h"
 
 #define OPVET_COMPARE_SCALAR(Name)                                                                 \
   template <typename T, typename U>                                                                \
@@ -35,7 +36,25 @@
                 OPVET_STRIDED(src0), OPVET_STRIDED(src1), mode);                                  \
   }
 
+// The library's form, whose mask has an element for each lane. A zero chooses the first source.
+#define OPVET_SELECT_BY_ELEMENTS_OF(Name, First, Second)                                           \
+  template <typename T, typename U, bool isReuseMask = true>                                       \
+  OPVET_CALL void Name(const LocalTensor<T>& dst, First src0, Second src1,                         \
+                       const LocalTensor<U>& mask, const LocalTensor<uint8_t>&,                    \
+                       const SelectWithBytesMaskShapeInfo& shape) {                                \
+    using namespace opvet::ascend;                                                                 \
+    SelectByElements(OPVET_HERE, {shape.firstAxis, shape.srcLastAxis, shape.srcLastAxis}, Of(dst), \
+                     Of(src0), Of(src1), Of(mask), shape.maskLastAxis, isReuseMask);               \
+  }
+#define OPVET_SELECT_BY_ELEMENTS(Name)                                               \
+  OPVET_SELECT_BY_ELEMENTS_OF(Name, const LocalTensor<T>&, opvet::ascend::Scalar<T>) \
+  OPVET_SELECT_BY_ELEMENTS_OF(Name, opvet::ascend::Scalar<T>, const LocalTensor<T>&)
+
 namespace AscendC {
+
+struct SelectWithBytesMaskShapeInfo {
+  uint32_t firstAxis = 0, srcLastAxis = 0, maskLastAxis = 0;
+};
 
 template <typename T, typename U>
 OPVET_CALL void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0,
@@ -80,8 +99,12 @@ OPVET_COMPARE_SCALAR(CompareScalar)
 OPVET_COMPARE_SCALAR(Compares)
 OPVET_SELECT(const LocalTensor<T>&)
 OPVET_SELECT(opvet::ascend::Scalar<T>)
+OPVET_SELECT_BY_ELEMENTS(Select)
+OPVET_SELECT_BY_ELEMENTS(SelectWithBytesMask)
 
 }  // namespace AscendC
 
 #undef OPVET_COMPARE_SCALAR
 #undef OPVET_SELECT
+#undef OPVET_SELECT_BY_ELEMENTS_OF
+#undef OPVET_SELECT_BY_ELEMENTS

@@ -3,6 +3,13 @@
 
 #include "opvet/ascend/interface.h"
 
+namespace opvet::ascend {
+
+template <typename T>
+struct Formula;
+
+}  // namespace opvet::ascend
+
 namespace AscendC {
 
 enum class CacheMode {
@@ -32,13 +39,19 @@ class LocalTensor {
 
   OPVET_UNWATCHED LocalTensor operator[](int64_t offset) const {
     LocalTensor rest = *this;
-    rest.opvet_place.address += offset * sizeof(T);
-    rest.opvet_place.bytes -= offset * sizeof(T);
+    rest.opvet_place.address += opvet::ascend::BytesOf<T>(offset);
+    rest.opvet_place.bytes -= opvet::ascend::BytesOf<T>(offset);
     return rest;
   }
   template <typename U>
   LocalTensor<U> ReinterpretCast() const {
     return LocalTensor<U>(opvet_place);
+  }
+
+  // `dst = a + b` computes into this tensor. formulas.h has the operators.
+  template <typename U>
+  OPVET_CALL void operator=(const opvet::ascend::Formula<U>& formula) const {
+    formula.Into(OPVET_SITE(formula.name), *this);
   }
 
   OPVET_CALL T GetValue(int64_t index) const {
@@ -64,9 +77,9 @@ class LocalTensor {
         opvet::ascend::LocalPointer(OPVET_HERE, (*this)[offset].opvet_place));
   }
 
-  uint32_t GetSize() const { return opvet_place.bytes / sizeof(T); }
+  uint32_t GetSize() const { return opvet_place.bytes * 2 / opvet::ascend::BytesOf<T>(2); }
   uint32_t GetLength() const { return opvet_place.bytes; }
-  void SetSize(uint32_t size) { opvet_place.bytes = int64_t{size} * sizeof(T); }
+  void SetSize(uint32_t size) { opvet_place.bytes = opvet::ascend::BytesOf<T>(size); }
 
   opvet::ascend::Local opvet_place;
 };
@@ -82,7 +95,7 @@ class GlobalTensor {
   }
   OPVET_UNWATCHED GlobalTensor operator[](int64_t offset) const {
     GlobalTensor rest = *this;
-    rest.opvet_place.address += offset * int64_t{sizeof(T)};
+    rest.opvet_place.address += opvet::ascend::BytesOf<T>(offset);
     rest.size_ -= offset;
     return rest;
   }

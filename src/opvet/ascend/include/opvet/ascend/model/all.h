@@ -8,6 +8,7 @@
 #include "opvet/ascend/model/queues.h"
 #include "opvet/ascend/model/rearranging.h"
 #include "opvet/ascend/model/reductions.h"
+#include "opvet/ascend/model/rows.h"
 #include "opvet/ascend/model/scalars.h"
 #include "opvet/ascend/model/selection.h"
 #include "opvet/ascend/model/sorting.h"

@@ -151,4 +151,52 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
   WriteLocal(site, kVector, to.at, SpansOf(to, lanes), result);
 }
 
+// The bytes that these lanes of int4b_t fill, as lanes of their own.
+inline Lanes PairsOf(Site site, const Lanes& lanes) {
+  Lanes pairs = {lanes.width / 2, lanes.first, lanes.last, lanes.count < 0 ? -1 : lanes.count / 2};
+  bool splits = lanes.count > 0 && lanes.count % 2;
+  for (int pair = 0; lanes.count < 0 && pair < pairs.width; ++pair) {
+    pairs.bits[0] |= uint64_t{lanes.Has(0, 2 * pair)} << pair;
+    splits |= lanes.Has(0, 2 * pair) != lanes.Has(0, 2 * pair + 1);
+  }
+  if (splits) Fail(site, "alignment", "takes int4b_t in pairs, and its count or mask splits one");
+  return pairs;
+}
+
+// The first of each pair lies in the low half of its byte.
+OPVET_RARE OPVET_MODEL void ConvertNibbles(Site site, Extent extent, Operand to, Operand from,
+                                           RoundMode mode, bool packs) {
+  const Inside inside;
+  static Block source, result;
+  static Numbers values;
+  constexpr int kLeast = -8, kMost = 7, kSize = sizeof(half);
+  const Lanes lanes = Begin(site, extent, kSize);
+  if (!lanes.last) return;
+  if (!chip.Is(Chip::k910B)) Fail(site, "unsupported", "of int4b_t is not modelled on this chip");
+  if ((packs ? from : to).type != Type::kHalf)
+    Fail(site, "dtype", "takes int4b_t only to and from half");
+  if (packs ? mode == RoundMode::CAST_ODD : mode != RoundMode::CAST_NONE)
+    Report(site, "dtype", "of int4b_t does not exist with this rounding mode");
+  const Lanes pairs = PairsOf(site, lanes);
+  (packs ? to : from).type = Type::kUint8;
+  const Spans target = SpansOf(to, packs ? pairs : lanes);
+  Load(site, from, packs ? lanes : pairs, source);
+  if (!packs) RequireApart(site, to.at, target, from.at, SpansOf(from, pairs));
+  result.Resize(target.bytes).bytes.assign(target.bytes, 0);
+  if (packs) Decode(Type::kHalf, source, values);
+  for (int64_t at = 0; at < (packs ? 2 * target.bytes : target.bytes / kSize); ++at) {
+    const int shift = at % 2 * 4;
+    if (packs) {
+      const int whole = std::clamp<int>(Converted<int8_t>(values[at], mode, false), kLeast, kMost);
+      result.bytes[at / 2] |= (whole & 0xF) << shift;
+      if (const Shadow why = source.OfElement(at, kSize)) result.Mark(at / 2, 1, why);
+    } else {
+      const double value = int8_t(source.bytes[at / 2] >> shift << 4) >> 4;
+      Encode(Type::kHalf, &value, 1, &result.bytes[at * kSize]);
+      result.Mark(at * kSize, kSize, source.OfElement(at / 2, 1));
+    }
+  }
+  WriteLocal(site, kVector, to.at, target, result);
+}
+
 }  // namespace opvet::ascend

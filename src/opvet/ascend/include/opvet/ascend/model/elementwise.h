@@ -44,8 +44,7 @@ struct Operation {
 #define OPVET_INTEGER(formula) nullptr, nullptr, OPVET_LOOP(int64_t, int64_t, formula)
 #define OPVET_BOTH(real, integer) OPVET_REAL_LOOPS(real), OPVET_LOOP(int64_t, int64_t, integer)
 #define OPVET_WRAPPING(sign) OPVET_BOTH(a sign b, uint64_t(a) sign b)
-#define OPVET_FUNCTION(Name, formula, ...) \
-  { #Name, kReals, OPVET_REAL(formula), "Copy", __VA_ARGS__ }
+#define OPVET_FUNCTION(Name, formula, ...) {#Name, kReals, OPVET_REAL(formula), "Copy", __VA_ARGS__}
 
 // A signed type keeps its sign bit, and loses the one below it.
 inline int64_t ShiftedLeft(Type type, int64_t value, int64_t bits) {
@@ -68,6 +67,12 @@ inline uint64_t IntegerPower(int64_t base, int64_t exponent) {
     result *= exponent % 2 ? square : 1;
   return result;
 }
+
+// The library's Gelu is the approximation by tanh, whose slope here is 2 * sqrt(2 / pi). Its
+// FasterGelu is the one by a sigmoid.
+constexpr double kGeluSlope = 1.5957691216057308, kGeluCubic = 0.044715, kFasterGeluSlope = 1.702;
+
+inline double Gated(double value, double gate) { return value / (1 + std::exp(-gate)); }
 
 OPVET_RARE inline const Operation& FindOperation(const char* name) {
   using O = Operation;
@@ -127,8 +132,10 @@ OPVET_RARE inline const Operation& FindOperation(const char* name) {
       OPVET_FUNCTION(Cosh, std::cosh(a), O::kLibrary),
       OPVET_FUNCTION(Erf, std::erf(a), O::kLibrary),
       OPVET_FUNCTION(Erfc, std::erfc(a), O::kLibrary),
+      OPVET_FUNCTION(FasterGelu, Gated(a, kFasterGeluSlope * a), O::kNone),
       OPVET_FUNCTION(Floor, std::floor(a), O::kLibrary),
       OPVET_FUNCTION(Frac, a - std::trunc(a), O::kLibrary),
+      OPVET_FUNCTION(Gelu, Gated(a, kGeluSlope * (a + kGeluCubic * a * a * a)), O::kNone),
       OPVET_FUNCTION(Lgamma, std::lgamma(a), O::kLibrary),
       OPVET_FUNCTION(Log, std::log(a), O::kLibrary),
       OPVET_FUNCTION(Log10, std::log10(a), O::kLibrary),
@@ -136,9 +143,10 @@ OPVET_RARE inline const Operation& FindOperation(const char* name) {
       OPVET_FUNCTION(Round, std::nearbyint(a), O::kNone),
       OPVET_FUNCTION(Sigmoid, 1 / (1 + std::exp(-a)), O::kLibrary),
       OPVET_FUNCTION(Sign, (a > 0) - (a < 0), O::kLibrary),
-      OPVET_FUNCTION(Silu, a / (1 + std::exp(-a)), O::kNoScratch),
+      OPVET_FUNCTION(Silu, Gated(a, a), O::kNoScratch),
       OPVET_FUNCTION(Sin, std::sin(a), O::kLibrary | O::kBounded),
       OPVET_FUNCTION(Sinh, std::sinh(a), O::kLibrary),
+      OPVET_FUNCTION(Swish, Gated(a, b * a), O::kNoScratch),
       OPVET_FUNCTION(Tan, std::tan(a), O::kLibrary | O::kBounded),
       OPVET_FUNCTION(Tanh, std::tanh(a), O::kLibrary),
       OPVET_FUNCTION(Trunc, std::trunc(a), O::kNone),

@@ -179,6 +179,14 @@ inline void WriteValues(Site site, Local to, Type type, const Partial* values, i
   WriteLocal(site, kVector, to, Spans(count * size), result);
 }
 
+inline void SpoilReused(Site site, Local source, const Spans& spans) {
+  const int origin = OriginAt(site, "uninitialized", "may spoil its source, by isReuseSource");
+  for (const Span& span : spans) {
+    std::fill_n(running_core->memory->shadow + source.address + span.offset, span.bytes,
+                Undefined(origin));
+  }
+}
+
 OPVET_MODEL void ReduceMatrix(Site site, ReduceType kind, Local to, Operand from, Matrix shape,
                               bool each_row, bool spoils_source) {
   const Inside inside;
@@ -192,13 +200,7 @@ OPVET_MODEL void ReduceMatrix(Site site, ReduceType kind, Local to, Operand from
     results.push_back(each_row ? reducer.Tree(&leaves[at * shape.columns], shape.columns)
                                : reducer.Tree(&leaves[at], shape.rows, shape.columns));
   }
-  if (spoils_source) {
-    const int origin = OriginAt(site, "uninitialized", "may spoil its source, by isReuseSource");
-    for (const Span& row : PaddedRows(shape, SizeOf(from.type))) {
-      std::fill_n(running_core->memory->shadow + from.at.address + row.offset, row.bytes,
-                  Undefined(origin));
-    }
-  }
+  if (spoils_source) SpoilReused(site, from.at, PaddedRows(shape, SizeOf(from.type)));
   WriteValues(site, to, from.type, results.data(), results.size(), mutated);
 }
 
