@@ -268,6 +268,7 @@ def test_tests_that_call_the_tiling_get_the_usual_verdicts():
     found = cases("kernel", REPOSITORY / "math/scale")
     assert {name: (status, kinds) for name, (status, kinds, _) in found.items()} == {
         "Scale.IsRightWhereCoresShareEvenly": ("passed", []),
+        "Scale.IsTiledByHand": ("passed", ["note"]),
         "Scale.LosesItsTail": ("failed", ["assertion"]),
         "Scale.ChecksOnlyTheTiling": ("inconclusive", ["unchecked"]),
         "Tiling.ChecksTheKey": ("passed", []),
@@ -281,5 +282,6 @@ def test_tests_that_call_the_tiling_get_the_usual_verdicts():
         "Tiling.NeedsTheLibrary": ("unsupported", ["unsupported"]),
         "Tiling.IsForAnotherChip": ("unsupported", ["unsupported"]),
     }
+    assert "-DDTYPE_X=float" in found["Scale.IsTiledByHand"][2]
     assert "7 is no multiple of 8" in found["Tiling.IsRefused"][2]
     assert "--soc Ascend950" in found["Tiling.IsForAnotherChip"][2]

@@ -25,6 +25,7 @@ def preprocessed(path):
         ("__global__ __aicore__ void f() {{\n{}\n}}", HIDDEN, "device"),
         ("__global__ __aicore__ void f() {{\n{}\n}}", EITHER.replace("host", ""), "device"),
         ("__global__ __aicore__ void f() {{\n{}\n}}", EITHER, "host"),
+        ("#define GET_TILING_DATA(to, at) f()\n__aicore__ void f() {{\n{}\n}}", EITHER, "host"),
         ("__aicore__ void f() {{}}\n{}", EITHER, "host"),
         ("__aicore__ void f();\nTEST(A, B) {{\n{}\n}}", EITHER, "host"),
     ],

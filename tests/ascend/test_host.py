@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opvet import Inconclusive, Mismatch, UsageError
+from opvet.ascend.api import INCLUDE
 from opvet.ascend.chips import chip_named
 from opvet.ascend.host import Host, Node, Refusal, TensorSpec
 from opvet.toolchain.compiler import find_compiler
@@ -110,22 +111,31 @@ def test_no_call_depends_on_those_before_it(scale):
     assert scale.tile(scaling()) == scale.tile(scaling())
 
 
-def test_the_kernel_sees_the_struct_as_the_host_wrote_it(scale, tmp_path):
-    tiling = scale.tile(scaling(factor=0.5))
+@pytest.mark.parametrize(
+    ("asked", "holds"),
+    [
+        ({"factor": 0.5}, "seen.split.share == 16 && seen.factor == 0.5 && seen.marks[1] == 3"),
+        ({"trouble": "softmax"}, "seen.first && seen.softmax.srcM == 6 && seen.softmax.srcK == 8"),
+    ],
+)
+def test_the_kernel_sees_the_struct_as_the_host_wrote_it(scale, tmp_path, asked, holds):
+    tiling = scale.tile(scaling(**asked))
     source, listed = tmp_path / "read.cpp", ", ".join(map(str, tiling.data))
+    (header,) = scale.tiling_header(tiling.key)
     source.write_text(
+        f'#include "{INCLUDE}/opvet/ascend/library_tiling.h"\n'
+        f'using namespace AscendC::tiling;\n#include "{header}"\n'
         f"struct Bytes {{ unsigned char all[{len(tiling.data)}]; }};\n"
         f"constexpr auto seen = __builtin_bit_cast(OpvetTiling, Bytes{{{listed}}});\n"
-        "static_assert(seen.split.share == 16 && seen.factor == 0.5 && seen.marks[1] == 3);\n"
+        f"static_assert({holds});\n"
     )
-    (header,) = scale.tiling_header(tiling.key)
-    command = [find_compiler().path, "-std=c++17", "-fsyntax-only", "-include", header, source]
+    command = [find_compiler().path, "-std=c++17", "-fsyntax-only", source]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
-def test_a_key_whose_struct_holds_one_of_the_librarys_is_unsupported(scale):
-    with pytest.raises(Inconclusive, match="WithSoftmax holds the library's SoftMaxTiling"):
+def test_a_key_whose_struct_holds_one_that_is_not_modelled_is_unsupported(scale):
+    with pytest.raises(Inconclusive, match="WithTopK holds the library's TopkTiling"):
         scale.tiling_header(9)
 
 
@@ -140,7 +150,7 @@ def test_a_refusal_has_the_operators_reason_and_line(scale):
     [
         ("crash", Mismatch, "crash", "scale_tiling.cpp:"),
         ("exit", Mismatch, "crash", "exit status 0"),
-        ("library", Inconclusive, "unsupported", "GetCosMaxMinTmpSize"),
+        ("sort", Inconclusive, "unsupported", "TopKTilingFunc"),
         ("function", Inconclusive, "unsupported", "optiling::TileWithRegisters"),
         ("class", Inconclusive, "unsupported", "a class"),
     ],

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from opvet import UsageError
+from opvet.ascend.chips import chip_named
+from opvet.ascend.generated import generated_tiling
 from opvet.ascend.layout import describe, find_tests
 
 KERNEL = 'extern "C" __global__ __aicore__ void add(GM_ADDR x) {}'
@@ -46,3 +48,50 @@ def test_a_named_kernel_that_the_linker_would_ignore_is_refused(tmp_path):
     assert describe(test, "", [], [], [old]).kernels == []
     with pytest.raises(UsageError, match="only the first would be run"):
         describe(test, "", [], [], [new])
+
+
+@pytest.mark.parametrize(
+    ("forced", "header", "is_used"),
+    [
+        ("_tiling.h", "#define DTYPE_X half", True),
+        ("_tiling_def.h", "#define DTYPE_X half", False),
+        ("_tiling_def.h", "struct AddTiling { int length; };", True),
+    ],
+)
+def test_a_tiling_header_reaches_the_kernel_as_the_repository_says(
+    tmp_path, forced, header, is_used
+):
+    home = "math/add/tests/ut/op_kernel"
+    files = {
+        "cmake/ut.cmake": f'if(EXISTS "${{folder}}/${{opName}}{forced}")',
+        "tests/ut/op_kernel/data_utils.h": "",
+        "math/add/op_kernel/add.cpp": KERNEL,
+        f"{home}/test_add.cpp": TEST,
+        f"{home}/add_tiling.h": header,
+    }
+    write(tmp_path, files)
+    found = describe(tmp_path / home / "test_add.cpp", "", [], [], []).tiling_header
+    assert found == (tmp_path / home / "add_tiling.h" if is_used else None)
+
+
+def test_a_tiling_struct_comes_from_the_chips_folder_or_from_a_dependency(tmp_path):
+    def declared(name, field):
+        return (
+            f"BEGIN_TILING_DATA_DEF({name}Data) TILING_DATA_FIELD_DEF(int, {field});"
+            f"END_TILING_DATA_DEF; REGISTER_TILING_DATA_CLASS({name}, {name}Data)"
+        )
+
+    files = {
+        "math/add/op_host/arch22/tiling.h": declared("Add", "older") + declared("AddV2", "more"),
+        "math/add/op_host/arch35/tiling.h": declared("Add", "newer"),
+        "math/add_v2/CMakeLists.txt": "add_modules_sources(DEPENDENCIES add)",
+    }
+    write(tmp_path, files)
+    for operator, soc, due, other in (
+        ("add", "910B", "older", "newer"),
+        ("add", "950", "newer", "older"),
+        ("add_v2", "910B", "OpvetTiling = AddV2Data", "newer"),
+    ):
+        (header,) = generated_tiling(tmp_path / "math" / operator, chip_named(soc), "")
+        assert due in header.read_text()
+        assert other not in header.read_text()

@@ -10,11 +10,11 @@ from pathlib import Path
 from opvet.ascend.api import INCLUDE, api
 from opvet.ascend.chips import Chip
 from opvet.ascend.device_build import device_sources
+from opvet.ascend.generated import generated_tiling
 from opvet.ascend.host.tests import HostTest, both_sides
 from opvet.ascend.layout import TO_ROOT, KernelTest
 from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler
-from opvet.toolchain.sources import read_source
 from opvet.toolchain.steps import Step, compile_source, precompile
 
 SUPPORT = Path(__file__).with_name("support")
@@ -75,7 +75,8 @@ def test_inputs(compiler: Compiler, test: KernelTest, host: HostTest | None) -> 
     """What a kernel test is linked from. `host` is given if it includes the host's headers too."""
     defines = [*test.defines, f'-DUT_SOC_VERSION="{test.chip.name}"', "-DKERNELUT=1"]
     code = "".join(test.code.values())
-    forced = [test.tiling_header] if test.tiling_header else generated_tiling(test.operator, code)
+    forced = [test.tiling_header] if test.tiling_header else []
+    forced = forced or generated_tiling(test.operator, test.chip, code)
     steps = KernelSteps(compiler, test.chip, "test_prelude.h", test.folders, defines, forced)
     # A test that finds its data through __FILE__ must find the scratch copy.
     relocated = [f"-fmacro-prefix-map={test.root}={TO_ROOT}"] if "__FILE__" in code else []
@@ -90,37 +91,6 @@ def test_inputs(compiler: Compiler, test: KernelTest, host: HostTest | None) -> 
             plain = KernelSteps(compiler, test.chip, "test_prelude.h", [helper.parent], [], [])
             objects.append(plain.compile(helper))
     return [*objects, *steps.model, "-Wl,-z,muldefs"]
-
-
-def generated_tiling(operator: Path | None, code: str) -> list[Path]:
-    """The structs that CANN would generate from the operator's host header, if none is at hand."""
-    if operator is None:
-        return []
-    host = "".join(read_source(path).code for path in sorted(operator.glob("op_host/*.h")))
-    kernel = "".join(read_source(path).code for path in sorted(operator.glob("op_kernel/*.h")))
-    structs = [
-        match[0]
-        for match in re.finditer(r"(?s)BEGIN_TILING_DATA_DEF\((\w+)\).*?END_TILING_DATA_DEF", host)
-        if not re.search(rf"\b(struct|class)\s+{match[1]}\s*[{{:]", kernel + code)
-    ]
-    if not structs:
-        return []
-    used = "".join(structs)
-    constants = [
-        match[0]
-        for match in re.finditer(r"const(?:expr)? +\w+ +(\w+) *= *[\d *+]+\w*;", host)
-        if re.search(rf"\b{match[1]}\b", used)
-    ]
-    names = re.findall(r"BEGIN_TILING_DATA_DEF\((\w+)\)", used)
-    # A nested struct is registered as NameOp, and one for a tiling key as Name_1.
-    registered = re.findall(r"REGISTER_TILING_DATA_CLASS\([A-Za-z0-9]+(?<!Op),\s*(\w+)\)", host)
-    lines = [
-        '#include "register/tilingdata_base.h"',
-        *("namespace opvet_tiling {", *dict.fromkeys(constants), *structs, "}"),
-        *(f"using opvet_tiling::{name};" for name in names),
-        *(f"using OpvetTiling = {name};" for name in registered[:1] if name in names),
-    ]
-    return [store("generated_tiling.h", "\n".join(lines).encode("latin-1"))]
 
 
 def own_build_flags(chip: Chip) -> list[str]:

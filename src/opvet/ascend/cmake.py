@@ -32,6 +32,12 @@ def dependencies(path: Path) -> list[str]:
     return [name for name in names if name.isidentifier()]
 
 
+def forced_suffixes(path: Path) -> tuple[str, ...]:
+    """What follows an operator's name in the tiling header that a repository's tests get first."""
+    text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
+    return tuple(re.findall(r'EXISTS\s+"[^"]*\}(_tiling\w*\.h)"', text))
+
+
 def _commands(path: Path, source_folder: str) -> Iterator[tuple[str, list[str]]]:
     """Each command but `set`, in lower case, with its variables expanded and its lists split."""
     text = os.fsdecode(path.read_bytes()) if path.is_file() else ""

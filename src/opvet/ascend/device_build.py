@@ -54,6 +54,9 @@ def device_sources(roots: Sequence[Path], folders: Sequence[Path]) -> list[Path]
 
 def _guards(file: SourceFile) -> Iterator[Edit]:
     """A guard that is to take the device's branch tests an undefined macro instead."""
+    # A header that reads the tiling data stands for CANN's own, and its branch for the host works.
+    if any(x.word == "define" and re.match(r"GET_TILING_DATA\b", x.rest) for x in file.directives):
+        return
     inside: list[Directive] = []
     of_headers: list[Directive] = []
     for guard in file.directives:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opvet.ascend.building import SUPPORT, KernelSteps, generated_tiling
+from opvet.ascend.building import SUPPORT, KernelSteps
 from opvet.ascend.chips import Chip
+from opvet.ascend.generated import generated_tiling
 from opvet.ascend.layout import include_tree, kernel_signatures, operator_of, repository_of
 from opvet.ascend.messages import build_verdict
 from opvet.findings import Mismatch, UsageError
@@ -92,7 +93,7 @@ def find_entry(
     if not name or name[1] not in signatures:
         known = ", ".join(signatures) or "none"
         raise UsageError(f"{source.name} defines no __global__ {function!r}. It has: {known}.")
-    forced = generated_tiling(operator, code)
+    forced = generated_tiling(operator, chip, code)
     tiling = tiling or _tiling_struct(code, name[1], is_generated=bool(forced))
     flags = [f"-D{each}" for each in defines]
     if tiling and not forced and "REGISTER_TILING_DEFAULT" not in code:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from opvet.ascend.chips import DEFAULT_SOC, Chip, chip_named, known_chip
-from opvet.ascend.cmake import declared_cases
+from opvet.ascend.cmake import declared_cases, forced_suffixes
 from opvet.files import CPP_SOURCES, cache_folder, files_under, shown
 from opvet.findings import UsageError
 from opvet.toolchain.cache import digest
@@ -252,6 +252,13 @@ def _tiling_header(home: Path, operator: Path | None, repository: Path | None) -
     if operator is None:
         return None
     names = [home / f"{operator.name}_tiling_def.h", home / f"{operator.name}_tiling.h"]
+    if repository and (forced := forced_suffixes(repository / "cmake/ut.cmake")):
+        # A header that the build does not force still has the layout that the test fills in.
+        names = [x for x in names if x.name.endswith(forced) or _defines_a_struct(x)]
     if repository and operator.parent.name == "foreach":
         names.append(repository / _FOREACH_TILING)
     return next((each for each in names if each.is_file()), None)
+
+
+def _defines_a_struct(header: Path) -> bool:
+    return header.is_file() and bool(re.search(r"\bstruct\s+\w+\s*\{", read_source(header).code))

@@ -21,6 +21,7 @@ from opvet.ascend.layout import (
     is_tiling_test,
     operator_of,
 )
+from opvet.ascend.missing_dtypes import inferred_dtypes
 from opvet.ascend.scratch import data_copies, scratch
 from opvet.files import shown
 from opvet.findings import UsageError, Verdict
@@ -62,6 +63,8 @@ class BuiltTest:
     environment: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     """The chips whose host code is not all in the program, by the number of their architecture."""
+    inferred: list[str] = field(default_factory=list)
+    """The flags that it was built with, although nobody gave them."""
 
 
 class KernelProgram:
@@ -141,6 +144,8 @@ def build_tests(
     plans = [_plan(request, file, extra, with_tiling) for file in files if not reasons[file]]
     compiler = find_compiler(gtest=True)
     results = _built(compiler, plans)
+    plans = [plan.with_missing_dtypes(results[plan.file]) for plan in plans]
+    results |= _built(compiler, [plan for plan in plans if plan.inferred])
     failed = [plan for plan in plans if not results[plan.file].path]
     retries = {plan.file: second_compiler(compiler, results[plan.file].log) for plan in failed}
     for other in filter(None, set(retries.values())):
@@ -157,6 +162,13 @@ class _Plan:
     file: Path
     kernel: KernelTest | None
     host: HostTest | None
+    inferred: Sequence[str] = ()
+
+    def with_missing_dtypes(self, built: Built) -> "_Plan":
+        if built.path or not self.kernel or not (flags := inferred_dtypes(self.kernel, built.log)):
+            return self
+        kernel = replace(self.kernel, defines=[*self.kernel.defines, *flags])
+        return replace(self, kernel=kernel, inferred=flags)
 
     def inputs(self, compiler: Compiler) -> Sequence[str | Step]:
         if self.kernel:
@@ -166,6 +178,7 @@ class _Plan:
     def outcome(self, built: Built) -> BuiltTest:
         data = {to: str(x) for to, x in data_copies(self.kernel).items()} if self.kernel else {}
         test = BuiltTest(str(self.file), str(built.path or ""), built.log, data)
+        test = replace(test, inferred=list(self.inferred))
         if not self.host:
             return test
         sources = self.host.sources

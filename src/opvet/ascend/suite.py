@@ -8,8 +8,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from unittest import SkipTest
 
-from opvet.ascend.host.messages import logged_errors, unsupported_calls
+from opvet.ascend.host.messages import assumed_answers, logged_errors, unsupported_calls
 from opvet.ascend.messages import UNFILLED, model_findings, verdict_of
+from opvet.ascend.missing_dtypes import inference_notes
 from opvet.ascend.running import (
     BuiltTest,
     KernelOptions,
@@ -72,6 +73,7 @@ def judge_traced(tracer: Tracer, notes: Notes) -> None:
     run = _require_modelled(tracer.program, trace.run)
     reported = model_findings(run.events)
     notes.findings.extend(each for each in reported if each.kind in REMARKS)
+    notes.findings.extend(inference_notes(tracer.program.built.inferred))
     findings = [each for each in reported if each.kind not in REMARKS]
     # The test's own failures only follow from a launch that the model gave up.
     if not (findings and "abandoned" in launches_in(run)):
@@ -93,6 +95,8 @@ def judge_traced(tracer: Tracer, notes: Notes) -> None:
 
 def judge_tiling(program: KernelProgram, case: str, notes: Notes) -> None:
     run = _require_modelled(program, program.run(case))
+    if assumed := assumed_answers(run.events):
+        raise Inconclusive(*assumed)
     if run.findings:
         *others, last = run.findings
         logged = logged_errors(run.events).reason.splitlines()[:3]

@@ -62,7 +62,8 @@ _NAMES = {
 }
 # A kernel has headers of these names too, so code that includes one need not be host code.
 _ON_BOTH_SIDES = {
-    "all.h": ["kernel_operator.h", "kernel_tiling/kernel_tiling.h", "register/tilingdata_base.h"],
+    "all.h": ["kernel_operator.h", "register/tilingdata_base.h"],
+    "kernel_tiling.h": ["kernel_tiling/kernel_tiling.h"],
     "strings.h": ["securec.h"],
     "template_arguments.h": ["ascendc/host_api/tiling/template_argument.h", "graph/c_types.h"],
 }

@@ -27,6 +27,16 @@ def unsupported_calls(events: Sequence[Event]) -> list[Finding]:
     return findings
 
 
+def assumed_answers(events: Sequence[Event]) -> list[Finding]:
+    """The library's answers serve a kernel on the model. A test of their values cannot use them."""
+    findings = []
+    for event in [each for each in events if each.name == "assumed"][:1]:
+        places = tuple(user_places(event.raw[1]))
+        message = f"The tiling depends on {event.fields[0]}, whose result is not documented."
+        findings.append(Finding("unsupported", message + stack_text(places), places=places))
+    return findings
+
+
 def logged_errors(events: Sequence[Event]) -> Refusal:
     logged = [event.fields for event in events if event.name == "logged"]
     places = tuple(Place(file, int(line)) for file, line, _ in logged)

@@ -67,6 +67,16 @@ class HostSources:
         files = self.kernel_files.items()
         return next((x for x, file in files if "ASCENDC_TPL_ARGS_DECL" in file.bare_code), None)
 
+    @cached_property
+    def tiling_headers(self) -> list[Path]:
+        """The headers that may declare its tiling structs. With none, it uses another's."""
+        for folders in ([self.operator / "op_host"], self._dependencies):
+            headers = (x for folder in folders for x in sorted(folder.glob("**/*.h")))
+            own = [x for x in headers if x.parent.name != "op_api" and self._is_for_the_chip(x)]
+            if any("BEGIN_TILING_DATA_DEF" in read_source(path).bare_code for path in own):
+                return own
+        return []
+
     def read(self, sources: Iterable[Path]) -> dict[Path, SourceFile]:
         """These sources, and all that they include."""
         found: dict[Path, SourceFile] = {}

@@ -57,7 +57,8 @@ class Struct:
             inner = member.type
             spelt = inner.name if isinstance(inner, Struct) else kernel_type(np.dtype(inner).name)
             length = f"[{member.count}]" if member.count else ""
-            lines.append(f"  {spelt} {member.name}{length} = {{}};")
+            aligned = "alignas(8) " if isinstance(inner, Struct) else ""
+            lines.append(f"  {aligned}{spelt} {member.name}{length} = {{}};")
         return "\n".join([*lines, "};"])
 
 

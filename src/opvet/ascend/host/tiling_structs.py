@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from opvet.ascend.api import library_structs
 from opvet.ascend.host.building import HostSteps
 from opvet.ascend.host.debug_info import compiled_struct
 from opvet.ascend.host.definition import Described
@@ -61,7 +62,8 @@ class TilingStructs:
         kernel = self._steps.sources.kernel_files
         structs = {x.name: x for outer in self._declared.values() for x in outer.with_nested()}
         known = (x for x in structs.values() if x.members and not _library_struct_in(x))
-        return [struct.declaration for struct in known if not _defining(struct.name, kernel)]
+        own = (x for x in known if x.name not in library_structs())
+        return [struct.declaration for struct in own if not _defining(struct.name, kernel)]
 
     @cached_property
     def _kernel_default(self) -> str:
@@ -79,7 +81,7 @@ class TilingStructs:
 
 
 def _library_struct_in(struct: Struct) -> str:
-    """`library.h` gives those no members, so the offsets after one would be wrong."""
+    """`library.h` gives no members to one that is not modelled, so later offsets would be wrong."""
     *nested, _ = struct.with_nested()
     return next((each.name for each in nested if not each.members), "")
 

@@ -1,14 +1,11 @@
-// Turns a tiling struct that is declared for the host into the plain one that a kernel sees.
+// For a kernel's header that declares its tiling struct as host code would.
 #pragma once
 
-#define BEGIN_TILING_DATA_DEF(Struct) struct Struct {
-#define TILING_DATA_FIELD_DEF(Type, name) Type name = 0;
-#define TILING_DATA_FIELD_DEF_ARR(Type, count, name) Type name[count] = {};
-// A nested struct starts on 8 bytes, and so does what follows it.
-#define TILING_DATA_FIELD_DEF_STRUCT(Struct, name) \
-  alignas(8) Struct name;                          \
-  alignas(8) char opvet_after_##name[0];
-#define END_TILING_DATA_DEF \
-  }                         \
-  ;
+#include "opvet/ascend/declared_tiling.h"
+
+#define BEGIN_TILING_DATA_DEF OPVET_BEGIN_TILING_DATA_DEF
+#define TILING_DATA_FIELD_DEF OPVET_TILING_DATA_FIELD_DEF
+#define TILING_DATA_FIELD_DEF_ARR OPVET_TILING_DATA_FIELD_DEF_ARR
+#define TILING_DATA_FIELD_DEF_STRUCT OPVET_TILING_DATA_FIELD_DEF_STRUCT
+#define END_TILING_DATA_DEF OPVET_END_TILING_DATA_DEF
 #define REGISTER_TILING_DATA_CLASS(Operator, Struct)

@@ -41,6 +41,8 @@ void Unsupported(const std::string& what) {
   _exit(0);
 }
 
+void Assumed(const std::string& function) { Emit({"assumed", function, Stack()}); }
+
 void LogFormatted(const char* file, int line, const char* format, ...) {
   char text[1024];
   va_list arguments;

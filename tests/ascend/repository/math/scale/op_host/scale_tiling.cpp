@@ -10,10 +10,16 @@ namespace optiling {
 static_assert(sizeof(Split) == 216 + 32);
 
 BEGIN_TILING_DATA_DEF(WithSoftmax)
+TILING_DATA_FIELD_DEF(uint32_t, first);
 TILING_DATA_FIELD_DEF_STRUCT(SoftMaxTiling, softmax);
 END_TILING_DATA_DEF;
 
-REGISTER_TILING_DATA_CLASS(Scale_9, WithSoftmax)
+BEGIN_TILING_DATA_DEF(WithTopK)
+TILING_DATA_FIELD_DEF_STRUCT(TopkTiling, top);
+END_TILING_DATA_DEF;
+
+REGISTER_TILING_DATA_CLASS(Scale_8, WithSoftmax)
+REGISTER_TILING_DATA_CLASS(Scale_9, WithTopK)
 
 ge::graphStatus TileWithRegisters();
 
@@ -34,14 +40,27 @@ static void MakeTrouble(const std::string& trouble) {
   while (trouble == "hang") pause();
   if (trouble == "exit") exit(0);
   if (trouble == "library") AscendC::GetCosMaxMinTmpSize(ge::Shape({8}), 4, false, most, least);
+  if (trouble == "sort") AscendC::TopKTilingFunc(ge::Shape({8}));
   if (trouble == "function") TileWithRegisters();
   if (trouble == "class") (new NewestTiling)->Run();
+}
+
+static ge::graphStatus TileSoftmax(gert::TilingContext* context) {
+  WithSoftmax data;
+  uint32_t most = 0, least = 0;
+  AscendC::GetCosMaxMinTmpSize(ge::Shape({8}), 4, false, most, least);
+  data.set_first(least);
+  AscendC::SoftMaxTilingFunc(ge::Shape({2, 3, 8}), 4, most, data.softmax);
+  data.SaveToBuffer(context->GetRawTilingData()->GetData(), data.GetDataSize());
+  context->GetRawTilingData()->SetDataSize(data.GetDataSize());
+  return context->SetTilingKey(8);
 }
 
 static ge::graphStatus TileScale(gert::TilingContext* context) {
   static uint8_t calls = 0;
   const gert::RuntimeAttrs* attributes = context->GetAttrs();
   MakeTrouble(attributes->GetStr(1));
+  if (attributes->GetStr(1) == std::string("softmax")) return TileSoftmax(context);
   int64_t length = context->GetInputShape(0)->GetStorageShape().GetShapeSize();
   if (const gert::Tensor* count = context->GetOptionalInputTensor(2)) {
     length = *count->GetData<int32_t>();

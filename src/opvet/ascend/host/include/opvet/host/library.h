@@ -1,66 +1,178 @@
-// The tiling functions of the math library. The documentation does not say what they compute, and
-// a made-up answer would change the operator's tiling. So a call of any of them is unsupported.
+// The tiling functions of the library. The pages do not say what they compute, only that the
+// kernel's function then has room enough. The model's functions need next to none, and read only
+// the shape from their tiling. So these answer for the model, and say that they did.
 #pragma once
 
 #include "opvet/host/all.h"
 
+namespace opvet::host {
+
+// One repeat. It is not 0, since tilings divide by it and make buffers of it.
+constexpr uint32_t kScratchBytes = 256;
+
+// Such a function gives its two results through its last two arguments.
+template <typename... Arguments>
+bool AnswerLastTwo(const char* function, uint32_t first, uint32_t second, Arguments&... arguments) {
+  Assumed(function);
+  std::get<sizeof...(Arguments) - 2>(std::tie(arguments...)) = first;
+  std::get<sizeof...(Arguments) - 1>(std::tie(arguments...)) = second;
+  return true;
+}
+
+// All the axes but the last count as rows.
+inline uint32_t RowsOf(const ge::Shape& shape) {
+  uint32_t rows = 1;
+  for (size_t at = 0; at + 1 < shape.GetDimNum(); ++at) rows *= shape.GetDim(at);
+  return rows;
+}
+inline uint32_t ColumnsOf(const ge::Shape& shape) { return shape.GetDim(shape.GetDimNum() - 1); }
+
+}  // namespace opvet::host
+
+#define OPVET_RANGE_OF_SIZES(Function)                                           \
+  template <typename... Arguments>                                               \
+  bool Function(Arguments&&... arguments) {                                      \
+    using namespace opvet::host;                                                 \
+    return AnswerLastTwo(#Function, kScratchBytes, kScratchBytes, arguments...); \
+  }
+
+#define OPVET_ONE_SIZE(Function)                                        \
+  template <typename... Arguments>                                      \
+  uint32_t Function(const Arguments&...) {                              \
+    return opvet::host::Assumed(#Function), opvet::host::kScratchBytes; \
+  }
+
+// The last says that the scratch is once the size of the data, and nothing more.
+#define OPVET_SCRATCH_SIZES(Name)                                                      \
+  OPVET_RANGE_OF_SIZES(Get##Name##MaxMinTmpSize)                                       \
+  OPVET_ONE_SIZE(Get##Name##MaxTmpSize)                                                \
+  OPVET_ONE_SIZE(Get##Name##MinTmpSize)                                                \
+  template <typename... Arguments>                                                     \
+  void Get##Name##TmpBufferFactorSize(Arguments&&... arguments) {                      \
+    opvet::host::AnswerLastTwo("Get" #Name "TmpBufferFactorSize", 1, 0, arguments...); \
+  }
+
+// The kernel's side lacks the functions that read what these would fill.
 #define OPVET_NOT_MODELLED(Function)                                      \
   template <typename... Arguments>                                        \
   uint32_t Function(const Arguments&...) {                                \
     opvet::host::Unsupported("the library's tiling function " #Function); \
   }
 
-#define OPVET_SCRATCH_SIZES(Name)              \
-  OPVET_NOT_MODELLED(Get##Name##MaxMinTmpSize) \
-  OPVET_NOT_MODELLED(Get##Name##MaxTmpSize)    \
-  OPVET_NOT_MODELLED(Get##Name##MinTmpSize)    \
-  OPVET_NOT_MODELLED(Get##Name##TmpSize)       \
-  OPVET_NOT_MODELLED(Get##Name##TmpBufferFactorSize)
-
-#define OPVET_STRUCT_FILLERS(Name)          \
-  OPVET_NOT_MODELLED(Name##TilingFunc)      \
-  OPVET_NOT_MODELLED(Get##Name##TilingInfo) \
-  OPVET_NOT_MODELLED(Get##Name##NDTilingInfo)
-
 // clang-format off
-#define OPVET_LIBRARY_WITHOUT_STRUCTS(X)                                                           \
+#define OPVET_LIBRARY(X)                                                                           \
   X(Acos) X(Acosh) X(Arange) X(ArithProgression) X(AscendAntiQuant) X(AscendDequant)               \
-  X(AscendQuant) X(Asin) X(Asinh) X(Atan) X(Atanh) X(Axpy) X(BroadCast) X(Ceil) X(Clamp) X(Concat) \
-  X(Cos) X(Cosh) X(CumSum) X(Digamma) X(DropOut) X(Erf) X(Erfc) X(Exp) X(Floor) X(Fmod) X(Frac)    \
-  X(GeGLU) X(Gelu) X(Hypot) X(Lgamma) X(Log) X(Log10) X(Log2) X(Mean) X(Normalize) X(Power)        \
-  X(ReGlu) X(ReduceAll) X(ReduceAny) X(ReduceMax) X(ReduceMean) X(ReduceMin) X(ReduceProd)         \
-  X(ReduceSum) X(ReduceXorSum) X(Round) X(Select) X(SelectWithBytesMask) X(Sigmoid) X(Sign)        \
-  X(Silu) X(Sin) X(Sinh) X(Sort) X(Sum) X(SwiGLU) X(Swish) X(Tan) X(Tanh) X(TransData) X(Trunc)    \
-  X(WelfordFinalize) X(WelfordUpdate) X(Xor)
+  X(AscendQuant) X(Asin) X(Asinh) X(Atan) X(Atanh) X(Axpy) X(BatchNorm) X(BroadCast) X(Ceil)       \
+  X(Clamp) X(ConfusionTranspose) X(Cos) X(Cosh) X(CumSum) X(DeepNorm) X(Digamma) X(DropOut) X(Erf) \
+  X(Erfc) X(Exp) X(Floor) X(Fmod) X(Frac) X(GeGLU) X(Gelu) X(GroupNorm) X(Hypot) X(LayerNorm)      \
+  X(LayerNormGrad) X(LayerNormGradBeta) X(Lgamma) X(Log) X(Log10) X(Log2) X(LogSoftMax) X(Mean)    \
+  X(Normalize) X(Pad) X(Power) X(ReGlu) X(ReduceAll) X(ReduceAny) X(ReduceMax) X(ReduceMean)       \
+  X(ReduceMin) X(ReduceProd) X(ReduceSum) X(ReduceXorSum) X(RmsNorm) X(Round) X(Select)            \
+  X(SelectWithBytesMask) X(Sigmoid) X(Sign) X(Sin) X(Sinh) X(SoftMax) X(SoftMaxFlash)              \
+  X(SoftMaxFlashV2) X(SoftMaxFlashV3) X(SoftMaxGrad) X(Sort) X(Sum) X(SwiGLU) X(Tan) X(Tanh)       \
+  X(TopK) X(TransData) X(Transpose) X(Trunc) X(UnPad) X(WelfordFinalize) X(WelfordUpdate) X(Xor)
 
-#define OPVET_LIBRARY_WITH_STRUCTS(X)                                                              \
-  X(BatchNorm) X(ConfusionTranspose) X(DeepNorm) X(GroupNorm) X(LayerNorm) X(LayerNormGrad)        \
-  X(LayerNormGradBeta) X(LogSoftMax) X(Pad) X(RmsNorm) X(SoftMax) X(SoftMaxFlash)                  \
-  X(SoftMaxFlashV2) X(SoftMaxFlashV3) X(SoftMaxGrad) X(TopK) X(Transpose) X(UnPad)
+#define OPVET_OTHER_STRUCT_FILLERS(X)                                                              \
+  X(GetBatchNormNDTilingInfo) X(GetConfusionTransposeTilingInfo) X(GetDeepNormTilingInfo)          \
+  X(GetGroupNormNDTilingInfo) X(GetLayerNormGradNDTilingInfo) X(GetLayerNormGradBetaNDTilingInfo)  \
+  X(GetTransposeTilingInfo) X(LogSoftMaxTilingFunc) X(PadTilingFunc) X(SoftMaxFlashTilingFunc)     \
+  X(SoftMaxFlashV3TilingFunc) X(TopKTilingFunc) X(UnPadTilingFunc)
 // clang-format on
 
-namespace AscendC {
+// Each struct is declared by macro too. `Set` copies the plain one into either kind.
+#define OPVET_UNSIGNED_FIELD(name) TILING_DATA_FIELD_DEF(uint32_t, name)
+#define OPVET_FLOATING_FIELD(name) TILING_DATA_FIELD_DEF(float, name)
+#define OPVET_SET_FIELD(name) to.set_##name(from.name);
+#define OPVET_DECLARED_STRUCT(Name)                                                            \
+  namespace optiling {                                                                         \
+  BEGIN_TILING_DATA_DEF(Name)                                                                  \
+  OPVET_FIELDS_##Name(OPVET_UNSIGNED_FIELD, OPVET_FLOATING_FIELD) END_TILING_DATA_DEF          \
+  }                                                                                            \
+  namespace opvet::host {                                                                      \
+  inline void Set(AscendC::tiling::Name& to, const AscendC::tiling::Name& from) { to = from; } \
+  inline void Set(optiling::Name& to, const AscendC::tiling::Name& from) {                     \
+    OPVET_FIELDS_##Name(OPVET_SET_FIELD, OPVET_SET_FIELD)                                      \
+  }                                                                                            \
+  }
 
-using TensorShape = ge::Shape;
-enum class ReducePattern { AR, RA, R, ARA, RAR };
-enum class TopKMode { TOPK_NORMAL, TOPK_NSMALL };
+OPVET_LIBRARY_STRUCTS(OPVET_DECLARED_STRUCT)
 
-OPVET_LIBRARY_WITHOUT_STRUCTS(OPVET_SCRATCH_SIZES)
-OPVET_LIBRARY_WITH_STRUCTS(OPVET_SCRATCH_SIZES)
-OPVET_LIBRARY_WITH_STRUCTS(OPVET_STRUCT_FILLERS)
-
-}  // namespace AscendC
-
-// Only those functions fill these structs, so they have no fields here.
+// Only functions that are not modelled fill these, so they have no fields here.
 #define OPVET_EMPTY_STRUCT(Name) BEGIN_TILING_DATA_DEF(Name) END_TILING_DATA_DEF
 
 namespace optiling {
 
-OPVET_EMPTY_STRUCT(LayerNormSeparateTiling)
-OPVET_EMPTY_STRUCT(LayerNormTiling)
 OPVET_EMPTY_STRUCT(LogSoftMaxTiling)
-OPVET_EMPTY_STRUCT(RmsNormTiling)
-OPVET_EMPTY_STRUCT(SoftMaxTiling)
 OPVET_EMPTY_STRUCT(TopkTiling)
 
 }  // namespace optiling
+
+namespace AscendC {
+
+using TensorShape = ge::Shape;
+using TensorDataType = ge::DataType;
+enum class ReducePattern { AR, RA, R, ARA, RAR };
+enum class TopKMode { TOPK_NORMAL, TOPK_NSMALL };
+
+OPVET_LIBRARY(OPVET_SCRATCH_SIZES)
+OPVET_RANGE_OF_SIZES(GetSiluTmpSize)
+OPVET_RANGE_OF_SIZES(GetSwishTmpSize)
+OPVET_ONE_SIZE(GetConcatTmpSize)
+OPVET_OTHER_STRUCT_FILLERS(OPVET_NOT_MODELLED)
+
+// A full sort needs room for a pair of 8 bytes for each element.
+inline uint32_t GetSortTmpSize(const platform_ascendc::PlatformAscendC&, uint32_t count, uint32_t) {
+  return opvet::host::Assumed(__func__), 8 * count;
+}
+
+template <typename Tiling>
+void SoftMaxTilingFunc(const TensorShape& shape, uint32_t, uint32_t, Tiling& tiling) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {RowsOf(shape), ColumnsOf(shape), RowsOf(shape) * ColumnsOf(shape)});
+}
+template <typename Tiling>
+void SoftMaxGradTilingFunc(const TensorShape& shape, uint32_t size, uint32_t room, Tiling& tiling,
+                           bool = false) {
+  SoftMaxTilingFunc(shape, size, room, tiling);
+}
+template <typename Tiling>
+void SoftMaxFlashV2TilingFunc(const TensorShape& shape, uint32_t size, uint32_t, uint32_t room,
+                              Tiling& tiling, bool, bool = false, bool = false) {
+  SoftMaxTilingFunc(shape, size, room, tiling);
+}
+inline bool IsBasicBlockInSoftMax(const tiling::SoftMaxTiling& tiling, uint32_t size = 2) {
+  return opvet::ascend::IsBasicBlock(tiling.srcM, tiling.srcK, 256 / size);
+}
+inline bool IsBasicBlockInSoftMax(const optiling::SoftMaxTiling& tiling, uint32_t size = 2) {
+  return opvet::ascend::IsBasicBlock(tiling.get_srcM(), tiling.get_srcK(), 256 / size);
+}
+
+template <typename Tiling>
+bool GetRmsNormTilingInfo(const TensorShape& padded, const TensorShape& shape, uint32_t room,
+                          uint32_t, Tiling& tiling, bool isBasicBlock = false) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {uint32_t(padded.GetDim(0)), uint32_t(padded.GetDim(1)), ColumnsOf(padded),
+               ColumnsOf(shape), 1.0f / ColumnsOf(shape)});
+  return room >= kScratchBytes &&
+         (!isBasicBlock || opvet::ascend::IsBasicBlock(RowsOf(shape), ColumnsOf(shape), 1));
+}
+
+// The shape is {B, S, H with its padding, H}.
+template <typename Tiling>
+void GetLayerNormNDTilingInfo(const TensorShape& shape, uint32_t, uint32_t, bool, Tiling& tiling) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {uint32_t(shape.GetDim(0)), uint32_t(shape.GetDim(1)), uint32_t(shape.GetDim(2)),
+               ColumnsOf(shape)});
+}
+template <typename Tiling>
+void GetLayerNormNDTilingInfo(const TensorShape& shape, uint32_t, uint32_t, bool, bool,
+                              Tiling& tiling) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {RowsOf(shape), ColumnsOf(shape)});
+}
+
+}  // namespace AscendC

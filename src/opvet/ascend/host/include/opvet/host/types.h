@@ -34,6 +34,8 @@ namespace opvet::host {
 
 // Reports that the code asked for something that is not modelled, and ends the process.
 [[noreturn]] void Unsupported(const std::string& what);
+// Says that this function's answer suits the model, and need not be the toolkit's.
+void Assumed(const std::string& function);
 
 }  // namespace opvet::host
 

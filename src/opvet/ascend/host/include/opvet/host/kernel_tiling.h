@@ -1,0 +1,6 @@
+// What a header that host code shares with its kernel may name unqualified.
+#pragma once
+
+#include "opvet/host/all.h"
+
+OPVET_LIBRARY_STRUCTS(OPVET_UNQUALIFIED)

@@ -1,0 +1,53 @@
+"""The DTYPE_ macros that a kernel needs, where its test's CMake file does not define them."""
+
+import re
+from collections.abc import Sequence
+
+from opvet.ascend.layout import KernelTest
+from opvet.findings import Finding, UsageError, Verdict
+from opvet.toolchain.diagnostics import read_errors
+
+_MACRO = re.compile(r"(ORIG_)?DTYPE_\w+")
+
+
+def inferred_dtypes(test: KernelTest, log: str) -> list[str]:
+    """The flags for those that the compiler lacked. There are none unless one choice alone fits.
+
+    A combination of the operator's definition fits if it agrees with the macros that are given,
+    and if the test takes the `sizeof` of each of its types.
+    """
+    errors = read_errors(log)
+    missing = {x.name for x in errors if x.lacks == "name" and _MACRO.fullmatch(x.name)}
+    if not missing:
+        return []
+    given = dict(flag.removeprefix("-D").partition("=")[::2] for flag in test.defines)
+    sized = set(re.findall(r"\bsizeof\s*\(\s*(\w+)\s*\)", test.code[test.file]))
+    choices = {
+        tuple(f"-D{name}={macros[name]}" for name in sorted(missing))
+        for macros in _combinations(test)
+        if all(macros.get(name, value) == value for name, value in given.items())
+        and all(macros.get(name.removeprefix("ORIG_")) in sized for name in missing)
+    }
+    return list(choices.pop()) if len(choices) == 1 else []
+
+
+def inference_notes(flags: Sequence[str]) -> list[Finding]:
+    message = (
+        f"The kernel needs {' '.join(flags)}, which its CMake file does not give. "
+        "That is the one choice which fits both the operator's definition and the test."
+    )
+    return [Finding("note", message)] if flags else []
+
+
+def _combinations(test: KernelTest) -> list[dict[str, str]]:
+    from opvet.ascend.host import Host  # It loads NumPy, which `opvet kernel` does without.
+
+    if test.operator is None:
+        return []
+    try:
+        with Host(test.operator, test.chip) as host:
+            definition = host.definition
+    except (UsageError, Verdict):
+        return []
+    listed = map(definition.kernel_defines, range(definition.combinations))
+    return [dict(each.partition("=")[::2] for each in defines) for defines in listed]
