@@ -477,7 +477,7 @@ RULE(SyncAllWithCubeCores) {
 RULE_ON(WaitForCoresWithoutAFlag, 2, 2) {
   SetKernelMode(KernelMode::AIV_MODE);
   if (block_idx == 1) DataCopy(t, x, 64), Wait(), DataCopy(work, t, 64);
-  CrossCoreSetFlag<0, PIPE_MTE3>(3), CrossCoreWaitFlag(3 + wrong);  // race: has not set flag 4
+  CrossCoreSetFlag<0, PIPE_MTE3>(3), CrossCoreWaitFlag(3 + wrong);  // race: sets flag 4
   if (block_idx == 0) DataCopy(t, work, 64), Wait(), DataCopy(z, t, 64);
 }
 RULE(ReadBackWhileFilling) {

@@ -49,7 +49,8 @@ using ::KernelMode;
 inline void* GmAlloc(size_t bytes) { return opvet::ascend::Allocate(bytes); }
 inline void GmFree(void* memory) { opvet::ascend::Release(memory); }
 inline void SetKernelMode(KernelMode mode) {
-  opvet::ascend::UseVectorCoresOnly(mode == KernelMode::AIV_MODE);
+  constexpr opvet::ascend::Mix kMixes[] = {{1, 2}, {1, 0}, {0, 1}, {1, 1}};
+  opvet::ascend::AskForMix(kMixes[int(mode)]);
 }
 
 }  // namespace AscendC

@@ -3,6 +3,33 @@
 
 #include "opvet/ascend/tensors.h"
 
+// One build serves both kinds of core, so these are decided as the kernel runs.
+#define ASCEND_IS_AIC (opvet::ascend::IsCubeCore())
+#define ASCEND_IS_AIV (!opvet::ascend::IsCubeCore())
+#define ASCEND_IS_NOT_AIC ASCEND_IS_AIV
+#define ASCEND_IS_NOT_AIV ASCEND_IS_AIC
+
+// These are declarations, so that they may stand outside a function too.
+#define OPVET_JOIN(first, second) first##second
+#define OPVET_UNUSED(number) [[maybe_unused]] const bool OPVET_JOIN(opvet_declared_, number)
+#define KERNEL_TASK_TYPE_DEFAULT(type) OPVET_UNUSED(__COUNTER__) = opvet::ascend::DeclareType(type);
+#define KERNEL_TASK_TYPE(key, type) \
+  OPVET_UNUSED(__COUNTER__) = opvet::ascend::DeclareType(type, key);
+
+enum KernelMetaType {
+  KERNEL_TYPE_AIV_ONLY,
+  KERNEL_TYPE_AIC_ONLY,
+  KERNEL_TYPE_MIX_AIV_1_0,
+  KERNEL_TYPE_MIX_AIC_1_0,
+  KERNEL_TYPE_MIX_AIC_1_1,
+  KERNEL_TYPE_MIX_AIC_1_2,
+  KERNEL_TYPE_AICORE,
+  KERNEL_TYPE_VECTORCORE,
+  KERNEL_TYPE_MIX_AICORE,
+  KERNEL_TYPE_MIX_VECTOR_CORE,
+  KERNEL_TYPE_MAX
+};
+
 #define OPVET_EVENT(from, to) from##_##to = PIPE_##from * 16 + PIPE_##to
 
 namespace AscendC {
@@ -61,6 +88,24 @@ template <int64_t (*read)()>
 struct Register {
   operator int64_t() const { return read(); }
 };
+
+inline int64_t CoreType() { return IsCubeCore() ? AscendC::AIC : AscendC::AIV; }
+
+constexpr Mix MixOf(KernelMetaType type) {
+  if (type == KERNEL_TYPE_AIC_ONLY || type == KERNEL_TYPE_MIX_AIC_1_0) return {1, 0};
+  if (type == KERNEL_TYPE_MIX_AIC_1_1) return {1, 1};
+  return type == KERNEL_TYPE_MIX_AIC_1_2 ? Mix{1, 2} : Mix{0, 1};
+}
+OPVET_CALL inline bool DeclareType(KernelMetaType type) {
+  return DeclareMix(OPVET_SITE("KERNEL_TASK_TYPE_DEFAULT"), MixOf(type), nullptr);
+}
+OPVET_CALL inline bool DeclareType(KernelMetaType type, uint64_t key) {
+  return DeclareMix(OPVET_SITE("KERNEL_TASK_TYPE"), MixOf(type), &key);
+}
+
+// A cube instruction names this, so a program that holds one is known before its first launch.
+template <typename>
+inline const bool kCubeCode = NoteCubeCode();
 }  // namespace opvet::ascend
 
 OPVET_CALL inline void set_flag(pipe_t from, pipe_t to, int32_t id) {
@@ -71,6 +116,8 @@ OPVET_CALL inline void wait_flag(pipe_t from, pipe_t to, int32_t id) {
 }
 OPVET_CALL inline void pipe_barrier(pipe_t pipe) { opvet::ascend::Barrier(OPVET_HERE, pipe); }
 
+inline constexpr opvet::ascend::Register<opvet::ascend::CoreType> g_coreType;
+
 // The device's compiler has these built in.
 namespace opvet::builtins {
 inline constexpr ascend::Register<ascend::BlockIndex> block_idx;
@@ -79,12 +126,14 @@ inline constexpr ascend::Register<ascend::BlockCount> block_num;
 
 namespace AscendC {
 
-inline int64_t GetBlockIdx() { return opvet::ascend::BlockIndex(); }
 inline int64_t GetBlockNum() { return opvet::ascend::BlockCount(); }
-inline int64_t GetSubBlockIdx() { return 0; }
-inline int64_t GetSubBlockNum() { return 1; }
-inline int64_t GetTaskRation() { return 1; }
-inline int64_t GetTaskRatio() { return 1; }
+inline int64_t GetSubBlockIdx() { return opvet::ascend::SubBlockIndex(); }
+inline int64_t GetSubBlockNum() { return opvet::ascend::SubBlockCount(); }
+inline int64_t GetTaskRation() { return GetSubBlockNum(); }
+inline int64_t GetTaskRatio() { return GetSubBlockNum(); }
+inline int64_t GetBlockIdx() {
+  return opvet::ascend::BlockIndex() * GetSubBlockNum() + GetSubBlockIdx();
+}
 constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
 
 inline void SetSysWorkspace(uint8_t* workspace) { opvet::ascend::SystemWorkspace(workspace); }

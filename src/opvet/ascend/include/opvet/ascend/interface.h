@@ -41,6 +41,11 @@ struct Chip {
   int64_t SelectBytes() const { return Is(k910B, k310P) ? 8 << 10 : 0; }
 };
 
+// How many cores of each kind a block has.
+struct Mix {
+  int cubes, vectors;
+};
+
 struct Site {
   const char* api;
   const void* address;
@@ -191,10 +196,16 @@ OPVET_MODEL void Release(void* memory);
 OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks,
                         const void* const* arguments, int count, void (*body)(void*),
                         void* closure);
-OPVET_MODEL void UseVectorCoresOnly(bool asked);
+OPVET_MODEL void AskForMix(Mix mix);
+// Without `key`, it is for every tiling key that has no mix of its own.
+OPVET_MODEL bool DeclareMix(Site site, Mix mix, const uint64_t* key);
+OPVET_MODEL bool NoteCubeCode();
 OPVET_MODEL uint64_t& TilingKey();
 OPVET_MODEL int64_t BlockIndex();
 OPVET_MODEL int64_t BlockCount();
+OPVET_MODEL int64_t SubBlockIndex();
+OPVET_MODEL int64_t SubBlockCount();
+OPVET_MODEL bool IsCubeCore();
 OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given);
 OPVET_MODEL uint8_t* UserWorkspace(uint8_t* given);
 [[noreturn]] OPVET_MODEL void Stop(Site site, const char* kind, const char* reason);

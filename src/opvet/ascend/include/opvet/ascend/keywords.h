@@ -13,6 +13,7 @@
 #define __aicore__
 #define __host_aicore__
 #define __vector__
+#define __cube__
 #define __gm__
 #define __ubuf__
 #define __local_mem__
@@ -26,14 +27,8 @@
 #define __bf16 bfloat16_t
 #define GM_ADDR uint8_t*
 
-#define KERNEL_TASK_TYPE_DEFAULT(...)
-#define KERNEL_TASK_TYPE(...)
 #define TILING_KEY_VAR (opvet::ascend::KnownTilingKey())
 #define TILING_KEY_IS(key) (TILING_KEY_VAR == static_cast<uint64_t>(key))
-#define ASCEND_IS_AIV constexpr(true)
-#define ASCEND_IS_AIC constexpr(false)
-#define ASCEND_IS_NOT_AIV constexpr(false)
-#define ASCEND_IS_NOT_AIC constexpr(true)
 #ifndef likely
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
@@ -70,7 +65,7 @@ enum event_t : int {
 
 namespace AscendC {
 
-constexpr int32_t MIX = 0, AIC = 1, AIV = 2;
+constexpr int32_t MIX = 0, AIC = 1, AIV = 2, AIC_TYPE = AIC, AIV_TYPE = AIV;
 constexpr uint16_t ONE_BLK_SIZE = 32, ONE_REPEAT_BYTE_SIZE = 256;
 constexpr uint8_t MAX_REPEAT_TIMES = 255, ONE_BYTE_BIT_SIZE = 8;
 constexpr int32_t DEFAULT_BLK_NUM = 8, DEFAULT_BLK_STRIDE = 1, DEFAULT_REPEAT_STRIDE = 8;
@@ -124,5 +119,3 @@ enum class TPosition {
 using QuePosition = TPosition;
 
 }  // namespace AscendC
-
-constexpr int32_t g_coreType = AscendC::AIV;

@@ -1,6 +1,7 @@
 // DataCopy and DataCopyPad.
 #pragma once
 
+#include "opvet/ascend/model/blocks.h"
 #include "opvet/ascend/model/mutants.h"
 #include "opvet/ascend/model/queues.h"
 #include "opvet/ascend/model/races.h"
@@ -76,6 +77,7 @@ OPVET_APART const Block& Padded(Site site, const Transfer& copy, const Block& ro
 OPVET_MODEL void CopyIn(Site site, const Local& to, Global from, Transfer&& copy) {
   const Inside inside;
   static Block rows;
+  if (!IsForThisCore(site, IsInCube(to))) return;
   Core& core = Issue(site, kInbound);
   if (!Validate(site, copy, from.address)) return;
   uint8_t* start = Owner(from.base).data;
@@ -84,7 +86,7 @@ OPVET_MODEL void CopyIn(Site site, const Local& to, Global from, Transfer&& copy
   const bool shifted = copy.row_bytes > copy.element_bytes && mutant.Strikes("offset", site);
   if (stuck) from.address = start;
   const Spans source = Rows(copy.rows, copy.row_bytes, copy.source_gap);
-  if (core.seen[kInbound][kOutbound] != core.issued[kOutbound])
+  if (MayOvertakeStores(core, kInbound))
     CheckStores(site, kInbound, from.address, source, false, false);
   ReadGlobal(site, from, source, rows);
   Owner(from.base).read_type = copy.type;
@@ -123,6 +125,7 @@ OPVET_APART void CombineAtomically(Site site, Global to, const Spans& target, Bl
 OPVET_MODEL void CopyOut(Site site, Global to, const Local& from, Transfer&& copy) {
   const Inside inside;
   static Block rows;
+  if (!IsForThisCore(site, IsInCube(from))) return;
   const Core& core = Issue(site, kOutbound);
   if (copy.exact && mutant.Strikes("remainder", site)) {
     copy.source_gap +=
@@ -181,8 +184,9 @@ OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, 
   const int64_t size = SizeOf(type), step = kModelledBytes / size;
   CheckGlobal(site, Owner(to.base), to.address, 0, count * size, true, 0);
   if (type == Type::kOther) Fail(site, "unsupported", "of this type is not modelled");
-  if (count <= 0) return;
+  if (count <= 0 || !IsForThisCore(site, false)) return;
   waits ? Barrier(site, PIPE_ALL) : StageFill(site, to, size, value, count);
+  if (waits) running_core->issuing = kScalar;
   for (int64_t done = 0; done < count && uint64_t(done * size) < kArenaBytes;
        done += step, to.address += step * size) {
     part.Resize(std::min(step, count - done) * size);

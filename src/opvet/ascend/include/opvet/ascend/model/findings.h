@@ -72,7 +72,10 @@ inline void Announce(const std::string& kind, const std::string& text) {
 
 #endif
 
-inline std::string Where(Site site, int core) { return Text(LineOf(site), ", core ", core); }
+inline std::string CoreName(int core) {
+  return core < VectorCores() ? Text("core ", core) : Text("cube core ", core - VectorCores());
+}
+inline std::string Where(Site site, int core) { return Text(LineOf(site), ", ", CoreName(core)); }
 inline std::string At(Site site) {
   return "\n  at " + (running_core ? Where(site, running_core->index) : LineOf(site));
 }

@@ -126,10 +126,21 @@ inline Span Clipped(const Allocation& owner, const uint8_t* at, Span span) {
   return {begin, end - begin};
 }
 
+// Whether one of two accesses is known to have ended before the other began.
+inline bool AreOrdered(const Access& one, const Access& other) {
+  const auto precedes = [](const Access& first, const Access& second) {
+    const Knowledge& known = machine().views[second.view];
+    const auto clock = known.find(first.core);
+    return clock != known.end() && first.tick <= clock->second[first.pipe];
+  };
+  return one.core == other.core || precedes(one, other) || precedes(other, one);
+}
+
 // Keeps what earlier cores wrote where `access` is about to write.
 OPVET_RARE inline void KeepRewritten(Allocation& owner, const Access& access) {
   for (auto each = owner.claimed.upper_bound(access.begin);
        each != owner.claimed.end() && each->second.begin < access.end; ++each) {
+    if (AreOrdered(each->second, access)) continue;
     const uintptr_t begin = std::max(access.begin, each->second.begin);
     const int64_t size = std::min(access.end, each->first) - begin;
     const auto* first = reinterpret_cast<const uint8_t*>(begin);
@@ -141,7 +152,10 @@ OPVET_RARE inline void KeepRewritten(Allocation& owner, const Access& access) {
 // A write is recorded before it takes place.
 OPVET_OFTEN void Record(Site site, Allocation& owner, const uint8_t* at, int64_t bytes, Mode mode) {
   const uintptr_t begin = uintptr_t(at), end = begin + bytes;
-  const int core = running_core->index;
+  const Core& core = *running_core;
+  const auto access = [&] {
+    return Access{begin, end, site, core.index, mode, core.issuing, last_tick, core.view};
+  };
   if (mode != Mode::kRead && owner.input)
     Report(site, "input-modified", "writes ", Describe(owner, begin),
            ", which is an input. If it is meant to, pass that as InOut");
@@ -152,18 +166,19 @@ OPVET_OFTEN void Record(Site site, Allocation& owner, const uint8_t* at, int64_t
   } else {
     owner.written.emplace_back(begin, end);
   }
-  if (Overwrites(mode) && begin < owner.claimed_end)
-    KeepRewritten(owner, {begin, end, site, core, mode});
-  // A loop's accesses mostly continue one of the last few.
+  if (Overwrites(mode) && begin < owner.claimed_end) KeepRewritten(owner, access());
+  // A loop's accesses mostly continue one of the last few. Where cube and vector cores hand work to
+  // each other, each instruction keeps its own tick.
   auto& all = owner.accesses;
   for (auto each = all.rbegin(); each != all.rend() && each - all.rbegin() < 4; ++each) {
-    if (each->core == core && each->mode == mode && each->site.address == site.address &&
-        each->begin <= begin && begin <= each->end) {
+    if (each->site.address == site.address && each->core == core.index && each->mode == mode &&
+        each->begin <= begin && begin <= each->end && each->view == core.view &&
+        (!machine().mix.cubes || each->tick == last_tick)) {
       each->end = std::max(each->end, end);
       return;
     }
   }
-  all.push_back({begin, end, site, core, mode});
+  all.push_back(access());
 }
 
 // Any byte that is set but was not seen being written shows that the zeros may be meant too.

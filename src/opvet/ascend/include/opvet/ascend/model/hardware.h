@@ -5,7 +5,7 @@
 
 namespace opvet::ascend {
 
-enum Pipe { kScalar, kVector, kInbound, kOutbound, kLoader, kMatrix, kFixpipe, kPipes };
+enum Pipe : uint8_t { kScalar, kVector, kInbound, kOutbound, kLoader, kMatrix, kFixpipe, kPipes };
 
 struct PipeTraits {
   const char* name;

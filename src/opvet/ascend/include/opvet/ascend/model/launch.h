@@ -1,4 +1,4 @@
-// A launch: each core is a coroutine that runs until it ends or meets the others at SyncAll.
+// A launch: each core is a coroutine that runs until it ends or waits for others.
 #pragma once
 
 #include <memory>
@@ -8,23 +8,14 @@
 #include "opvet/ascend/model/queues.h"
 #include "opvet/ascend/model/races.h"
 #include "opvet/ascend/model/scalars.h"
+#include "opvet/ascend/model/signals.h"
 #include "opvet/ascend/model/tracing.h"
 
 namespace opvet::ascend {
 
-constexpr int64_t kStackBytes = 4 << 20, kMostBlocks = 65535, kCrossCoreIds = 16;
+constexpr int64_t kStackBytes = 4 << 20, kMostBlocks = 65535;
 
 OPVET_MODEL uint64_t& TilingKey() { return machine().tiling_key; }
-OPVET_MODEL int64_t BlockIndex() { return running_core ? running_core->index : 0; }
-OPVET_MODEL int64_t BlockCount() { return machine().blocks; }
-
-OPVET_MODEL void UseVectorCoresOnly(bool asked) {
-  machine().vector_cores_only = asked;
-  if (!asked && IsNew("note", nullptr))
-    Announce(
-        "note",
-        "Only vector cores are modelled, so each block runs on one, whatever the kernel mode.");
-}
 
 OPVET_MODEL uint8_t* SystemWorkspace(uint8_t* given) {
   if (given && Owner(given).data) Owner(given).workspace = true;
@@ -39,69 +30,6 @@ OPVET_MODEL uint8_t* UserWorkspace(uint8_t* given) {
   return owner.data && owner.bytes <= reserved ? whole : whole + reserved;
 }
 
-// Lets the other cores run until `cores` of them have stopped here.
-inline void Meet(Site site, Core& core, int64_t cores) {
-  if (machine().blocks > chip.cores)
-    Fail(site, "capacity", "would hang: ", machine().blocks,
-         " blocks are launched, and the chip has ", chip.cores, " cores");
-  core.awaited = cores;
-  core.state = Core::kWaiting;
-  core.waits_at = site;
-  swapcontext(&core.context, &machine().scheduler);
-}
-
-OPVET_MODEL void Rendezvous(Site site, bool with_cube, const Global* flags, int64_t cores) {
-  Core& core = CoreAt(site);
-  const int64_t blocks = machine().blocks, awaited = cores > 0 ? cores : blocks;
-  if (with_cube && machine().vector_cores_only)
-    Fail(site, "race", "would hang: it waits for cube cores too, and the launch has none");
-  if (with_cube) Fail(site, "unsupported", "with cube cores is not modelled");
-  if (flags) {
-    const Inside inside;
-    static Block words;
-    Allocation& owner = Owner(flags->base);
-    const int64_t bytes = awaited * kBlockBytes;
-    CheckGlobal(site, owner, flags->address, 0, bytes, true, 0);
-    ReadGlobal(site, *flags, Spans(bytes), words);
-    if (std::any_of(words.bytes.begin(), words.bytes.end(), [](uint8_t byte) { return byte; }) ||
-        words.OfElement(0, bytes)) {
-      Report(site, "uninitialized", "needs ", bytes, " bytes of zeros in its global workspace");
-    }
-    // Every core may zero these words, as the API asks.
-    const uintptr_t begin = uintptr_t(flags->address),
-                    end = begin + RoundUp(std::max(bytes, blocks * kBlockBytes), kRepeatBytes);
-    auto& all = owner.accesses;
-    all.erase(std::remove_if(all.begin(), all.end(),
-                             [&](const Access& each) {
-                               return each.begin >= begin && each.begin < begin + bytes &&
-                                      each.end <= end;
-                             }),
-              all.end());
-  }
-  Barrier(site, PIPE_ALL);
-  Meet(site, core, awaited);
-}
-
-OPVET_MODEL void SignalCores(Site site, int mode, pipe_t pipe, int id) {
-  if (mode) Fail(site, "unsupported", "is modelled only in mode 0, among all vector cores");
-  if (pipe == PIPE_S || pipe == PIPE_ALL)
-    Fail(site, "capacity", "takes neither PIPE_S nor PIPE_ALL");
-  Core& core = CoreAt(site);
-  core.signals.emplace(id % kCrossCoreIds, Flag{Drained(core, PipeOf(site, pipe)), site});
-}
-
-OPVET_MODEL void AwaitCores(Site site, int id) {
-  Core& core = CoreAt(site);
-  const auto sent = core.signals.find(id % kCrossCoreIds);
-  if (sent == core.signals.end() && machine().vector_cores_only)
-    Fail(site, "race", "would hang: this core has not set flag ", id);
-  if (sent == core.signals.end())
-    Fail(site, "unsupported", "for a cube core's flag is not modelled");
-  Learn(core.seen[kScalar], sent->second.signal);
-  core.signals.erase(sent);
-  Meet(site, core, machine().blocks);
-}
-
 class Scheduler {
  public:
   Scheduler(void (*body)(void*), void* closure) : body_(body), closure_(closure) {
@@ -109,33 +37,67 @@ class Scheduler {
   }
 
   void Run() {
-    std::vector<std::unique_ptr<Core>> waiting;
-    for (int index = 0; index < machine().blocks && !machine().abandoned; ++index) {
-      if (mutant.Skips(index)) {
-        mutant.reached = true;
-      } else {
-        Resume(Start(index), waiting);
-      }
+    const Mix mix = machine().mix;
+    for (int64_t block = 0; block < machine().blocks && !machine().abandoned; ++block) {
+      for (int member = 0; member < mix.cubes + mix.vectors && !machine().abandoned; ++member)
+        Start(block, member < mix.cubes, std::max(member - mix.cubes, 0));
+      PassFlags();
     }
-    while (!waiting.empty() && !machine().abandoned) {
-      Core& first = *waiting[0];
-      if (int64_t(waiting.size()) != first.awaited) {
-        running_core = &first;
-        Report(first.waits_at, "race", "would hang: it waits for ", first.awaited, " cores, and ",
-               waiting.size(), " reach it");
-        running_core = nullptr;
-        machine().abandoned = true;
-        break;
-      }
-      CheckCores();
-      for (auto& core : std::exchange(waiting, {})) {
-        if (!machine().abandoned) Resume(std::move(core), waiting);
-      }
-    }
+    while (!waiting_.empty() && !machine().abandoned) Meet(), PassFlags();
     CheckCores();
+    if (!machine().abandoned) RequireSignalsTaken();
+    machine().sent.clear();
+    machine().arrived.clear();
+    for (const auto& core : waiting_) spare_.push_back(core->memory);
   }
 
  private:
+  // Lets each waiting core run on if `may` says so. Returns whether any did.
+  template <typename Test>
+  bool Release(Test may) {
+    bool any = false;
+    for (auto& core : std::exchange(waiting_, {})) {
+      const bool runs = !machine().abandoned && may(*core);
+      runs ? Resume(std::move(core)) : waiting_.push_back(std::move(core));
+      any |= runs;
+    }
+    return any;
+  }
+
+  void PassFlags() {
+    const auto is_signalled = [](const Core& core) {
+      return core.state == Core::kAwaitingFlag && HasSignal(core, core.awaited);
+    };
+    while (!machine().arrived.empty() && Release(is_signalled)) continue;
+  }
+
+  // Called when no core can go on alone.
+  void Meet() {
+    std::vector<Core*> met;
+    for (const auto& core : waiting_) {
+      if (core->state == Core::kMeeting) met.push_back(core.get());
+    }
+    const int64_t count = met.size();
+    for (Core* core : met) {
+      if (core->awaited != count && count == int64_t(waiting_.size()))
+        return ReportHang(*core, count);
+    }
+    if (met.empty() || met[0]->awaited != count) {
+      const auto awaits_flag = [](const auto& core) { return core->state == Core::kAwaitingFlag; };
+      return ReportHang(**std::find_if(waiting_.begin(), waiting_.end(), awaits_flag), count);
+    }
+    const bool cubes_rest = !machine().mix.cubes || machine().served;
+    if (count == int64_t(waiting_.size()) && (cubes_rest || count == AllCores())) {
+      CheckCores();
+      for (Core* core : met) core->view = 0;
+    } else {
+      Knowledge all;
+      for (Core* core : met) Learn(all, KnownAfter(*core, kScalar));
+      for (Core* core : met) Hear(*core, all);
+    }
+    Release([](const Core& core) { return core.state == Core::kMeeting; });
+  }
+
   // Later cores use the same local memories and stacks again.
   static inline std::vector<LocalMemory*> spare_;
   static inline Scheduler* running_;
@@ -145,12 +107,12 @@ class Scheduler {
     running_->body_(running_->closure_);
     RequireTensorsFreed(*running_core);
     RequireFlagsLowered(*running_core);
-    for (const auto& [id, flag] : running_core->signals)
-      Fail(flag.site, "unsupported", "by a core that does not wait for it too is not modelled");
     running_core->state = Core::kFinished;
   }
 
-  static std::unique_ptr<Core> Start(int index) {
+  void Start(int64_t block, bool is_cube, int sub_block) {
+    const int index = is_cube ? VectorCores() + block : block * machine().mix.vectors + sub_block;
+    if (mutant.Skips(index)) return void(mutant.reached = true);
     static std::map<LocalMemory*, void*> stacks;
     if (spare_.empty()) {
       const uintptr_t offset =
@@ -163,6 +125,9 @@ class Scheduler {
     }
     auto core = std::make_unique<Core>();
     core->index = index;
+    core->block = block;
+    core->sub_block = sub_block;
+    core->is_cube = is_cube;
     core->memory = spare_.back();
     spare_.pop_back();
     // Whatever earlier cores did in this memory has finished.
@@ -172,24 +137,26 @@ class Scheduler {
     core->context.uc_stack = {stacks[core->memory], 0, kStackBytes};
     core->context.uc_link = &machine().scheduler;
     makecontext(&core->context, Enter, 0);
-    return core;
+    Resume(std::move(core));
   }
 
-  static void Resume(std::unique_ptr<Core> core, std::vector<std::unique_ptr<Core>>& waiting) {
+  void Resume(std::unique_ptr<Core> core) {
+    const uint32_t since = ++last_tick;
     running_core = core.get();
     core->state = Core::kReady;
     inside_model = false;
     swapcontext(&machine().scheduler, &core->context);
     inside_model = true;
     RequireRoom(*core);
-    CheckRewrites(core->index);
+    CheckRewrites(core->index, since);
     running_core = nullptr;
-    core->state == Core::kWaiting ? waiting.push_back(std::move(core))
-                                  : spare_.push_back(core->memory);
+    const bool waits = core->state == Core::kMeeting || core->state == Core::kAwaitingFlag;
+    waits ? waiting_.push_back(std::move(core)) : spare_.push_back(core->memory);
   }
 
   void (*body_)(void*);
   void* closure_;
+  std::vector<std::unique_ptr<Core>> waiting_;
 };
 
 // Names allocations after the launch's own words: "add<0>, 8, x, (uint8_t*)(tiling)".
@@ -244,14 +211,18 @@ OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks
   if (!kWatched) machine().reported.clear();  // Each of the program's tests is to fail.
   chip = limits;
   machine().blocks = blocks > kMostBlocks ? 0 : blocks;
-  machine().abandoned = false;
+  machine().restarts = 0;
+  ChooseMix(site);
   ForEachAllocation(
       [](Allocation& each) { each.written.clear(), each.read = each.searched = false; });
   NameArguments(text, arguments, count);
   const LaunchTrace trace(arguments, count);
   fflush(nullptr);
   Tell({"launching"});
-  Scheduler(body, closure).Run();
+  do {
+    machine().abandoned = machine().served = false;
+    Scheduler(body, closure).Run();
+  } while (std::exchange(machine().starts_again, false));
   undefined_reads.Compare();
   ReportUndefinedOutputs();
   mutant.Finish();

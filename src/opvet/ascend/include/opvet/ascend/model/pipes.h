@@ -10,7 +10,7 @@ OPVET_OFTEN Core& Issue(Site site, Pipe pipe) {
   Core& core = CoreAt(site);
   Learn(core.seen[pipe], core.seen[kScalar]);
   const uint32_t tick = ++last_tick;
-  core.issued.Advance(pipe, tick);
+  core.issued.Advance(core.issuing = pipe, tick);
   recent_sites[tick % recent_sites.size()] = site;
   // The compiler orders vector instructions among themselves.
   if (pipe == kVector) core.seen[kVector].Advance(kVector, tick);
@@ -56,15 +56,21 @@ inline std::string EventName(const std::array<int, 3>& key) {
   return Text(kPipeTable[key[0]].name, "_", kPipeTable[key[1]].name, " with id ", key[2]);
 }
 
+// A core leaves out the flags of pipes that it lacks, so those need not pair up.
+inline bool HasEvent(const Core& core, const std::array<int, 3>& key) {
+  return core.Has(Pipe(key[0])) && core.Has(Pipe(key[1]));
+}
+
 OPVET_MODEL void RaiseFlag(Site site, pipe_t from, pipe_t to, int id) {
   Core& core = CoreAt(site);
   const std::array<int, 3> key = {PipeOf(site, from), PipeOf(site, to), id};
   if (id < 0 || id >= chip.event_ids)
     Report(site, "capacity", "uses id ", id, "; ids are 0 to ", chip.event_ids - 1);
-  if (core.flags.count(key))
+  if (core.flags.count(key) && HasEvent(core, key))
     Report(site, "race", "sets ", EventName(key),
            " again before any WaitFlag, which may hang the core");
-  if (id >= 0 && id < chip.event_ids && core.queue_events[key[0]][key[1]] >> id & 1)
+  if (id >= 0 && id < chip.event_ids && HasEvent(core, key) &&
+      core.queue_events[key[0]][key[1]] >> id & 1)
     Report(site, "race", "sets ", EventName(key),
            ", which a queue has set and not yet waited for. Take an id from FetchEventID");
   core.flags[key] = {Drained(core, Pipe(key[0])), site};
@@ -74,6 +80,7 @@ OPVET_MODEL void AwaitFlag(Site site, pipe_t from, pipe_t to, int id) {
   Core& core = CoreAt(site);
   const std::array<int, 3> key = {PipeOf(site, from), PipeOf(site, to), id};
   const auto flag = core.flags.find(key);
+  if (flag == core.flags.end() && !HasEvent(core, key)) return;
   if (flag == core.flags.end())
     return Report(site, "race", "waits for ", EventName(key),
                   ", which no SetFlag has set; the core would hang");
@@ -83,6 +90,7 @@ OPVET_MODEL void AwaitFlag(Site site, pipe_t from, pipe_t to, int id) {
 
 inline void RequireFlagsLowered(const Core& core) {
   for (const auto& [key, flag] : core.flags) {
+    if (!HasEvent(core, key)) continue;
     Report(flag.site, "race", "sets ", EventName(key),
            ", and no WaitFlag follows before the kernel ends");
   }

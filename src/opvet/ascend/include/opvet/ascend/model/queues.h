@@ -17,6 +17,7 @@ OPVET_MODEL void* CurrentPipe() { return CoreAt({"GetTPipePtr", nullptr}).pipe; 
 inline void RequireTensorsFreed(const Core& core) {
   for (size_t at = core.first_buffer; at < core.buffers.size(); ++at) {
     const Buffer& buffer = core.buffers[at];
+    if ((buffer.memory != kUnified) != core.is_cube) continue;
     if (buffer.state == Buffer::kHeld)
       Report(buffer.last, "queue", "gives a tensor that is never freed");
     if (buffer.state == Buffer::kQueued)

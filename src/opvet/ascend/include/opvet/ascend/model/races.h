@@ -19,21 +19,19 @@ inline void ReportConflict(const Allocation& owner, Access one, Access other) {
   if (!IsNew("race", one.site.address)) return;
   const std::string what =
       one.mode == Mode::kLine
-          ? Text(" and core ", other.core, " write within the 64-byte cache line at ",
+          ? Text(" and ", CoreName(other.core), " write within the 64-byte cache line at ",
                  Describe(owner, address),
                  ". A scalar write leaves as a whole line, so one may undo the other")
-          : Text(" writes ", Describe(owner, address), ", which core ", other.core,
+          : Text(" writes ", Describe(owner, address), ", which ", CoreName(other.core),
                  other.mode == Mode::kRead ? " reads" : " writes too",
-                 ", with no SyncAll between them");
-  Announce("race", Text(one.site.api, " on core ", one.core, what, "\n  at ",
+                 machine().mix.cubes ? ", with no SyncAll or flag that orders them"
+                                     : ", with no SyncAll between them");
+  Announce("race", Text(one.site.api, " on ", CoreName(one.core), what, "\n  at ",
                         Where(one.site, one.core), "\n  and ", Where(other.site, other.core)));
 }
 
 // In order of address, each access meets the two cores of each mode that have reached furthest.
-inline void Sweep(const Allocation& owner, std::vector<Access>& accesses) {
-  std::sort(accesses.begin(), accesses.end(), [](const Access& a, const Access& b) {
-    return std::make_pair(a.begin, a.core) < std::make_pair(b.begin, b.core);
-  });
+inline void Sweep(const Allocation& owner, const std::vector<Access>& accesses) {
   const Access* furthest[int(Mode::kCount)][2] = {};
   for (const Access& access : accesses) {
     for (const auto& leaders : furthest) {
@@ -54,21 +52,27 @@ inline void Sweep(const Allocation& owner, std::vector<Access>& accesses) {
   }
 }
 
-// Adds the parts of a write that no earlier one has claimed.
-inline void Claim(std::map<uintptr_t, Access>& claimed, Access write) {
-  auto next = claimed.upper_bound(write.begin);
-  for (; next != claimed.end() && next->second.begin < write.end; ++next) {
-    Access before = write;
-    before.end = next->second.begin;
-    if (before.begin < before.end) claimed.emplace_hint(next, before.end, before);
-    write.begin = next->first;
+// Where flags order some accesses, any of those that overlap may be the one that is not ordered.
+inline void SweepPairs(const Allocation& owner, const std::vector<Access>& accesses) {
+  std::vector<const Access*> open[int(Mode::kCount)];
+  for (const Access& access : accesses) {
+    for (int mode = 0; mode < int(Mode::kCount); ++mode) {
+      if (!Conflict(Mode(mode), access.mode)) continue;
+      size_t kept = 0;
+      for (const Access* other : open[mode]) {
+        if (other->end <= access.begin) continue;
+        open[mode][kept++] = other;
+        if (!AreOrdered(access, *other)) ReportConflict(owner, access, *other);
+      }
+      open[mode].resize(kept);
+    }
+    open[int(access.mode)].push_back(&access);
   }
-  if (write.begin < write.end) claimed.emplace_hint(next, write.end, write);
 }
 
 // Called when a core stops. If it leaves the values that earlier cores left, order cannot matter.
-inline void CheckRewrites(int core) {
-  if (machine().blocks == 1) return;
+inline void CheckRewrites(int core, uint32_t since) {
+  if (AllCores() == 1) return;
   ForEachAllocation([=](Allocation& owner) {
     for (Rewrite& each : owner.rewrites) {
       const auto* now = reinterpret_cast<const uint8_t*>(each.begin);
@@ -80,8 +84,10 @@ inline void CheckRewrites(int core) {
     }
     owner.rewrites.clear();
     const auto& all = owner.accesses;
-    for (auto each = all.rbegin(); each != all.rend() && each->core == core; ++each) {
-      if (Overwrites(each->mode)) Claim(owner.claimed, *each);
+    auto each = all.end();
+    while (each != all.begin() && each[-1].core == core && each[-1].tick >= since) --each;
+    for (; each != all.end(); ++each) {
+      if (Overwrites(each->mode)) Overlay(owner.claimed, *each);
     }
     owner.claimed_end = owner.claimed.empty() ? 0 : owner.claimed.rbegin()->first;
   });
@@ -99,7 +105,9 @@ inline std::vector<Access> StaleBytes(std::vector<Access> writes) {
   for (size_t at = 0; at < writes.size(); ++at) {
     const Access& each = writes[at];
     const auto add = [&](uintptr_t begin, uintptr_t end) {
-      if (begin < end) stale.push_back({begin, end, each.site, each.core, Mode::kLine});
+      if (begin < end)
+        stale.push_back(
+            {begin, end, each.site, each.core, Mode::kLine, each.pipe, each.tick, each.view});
     };
     add(std::max(reached, each.begin / kLineBytes * kLineBytes), each.begin);
     reached = std::max(reached, each.end);
@@ -118,25 +126,35 @@ inline void CheckCores() {
     owner.accesses.clear();
     owner.claimed.clear();
     owner.claimed_end = 0;
-    if (owner.written.empty() || machine().blocks == 1) return;
+    if (owner.written.empty() || AllCores() == 1) return;
     for (const Access& each : StaleBytes(accesses)) accesses.push_back(each);
-    Sweep(owner, accesses);
+    std::sort(accesses.begin(), accesses.end(), [](const Access& a, const Access& b) {
+      return std::make_pair(a.begin, a.core) < std::make_pair(b.begin, b.core);
+    });
+    machine().views.size() > 1 ? SweepPairs(owner, accesses) : Sweep(owner, accesses);
   });
+  machine().views.resize(1);
+}
+
+// Whether `pipe` may start while a write to global memory is still under way.
+OPVET_OFTEN bool MayOvertakeStores(const Core& core, Pipe pipe) {
+  return core.seen[pipe][kOutbound] != core.issued[kOutbound] ||
+         core.seen[pipe][kFixpipe] != core.issued[kFixpipe];
 }
 
 // An outbound copy runs on after its call, so a later copy of the same bytes must wait for it.
 OPVET_OFTEN void CheckStores(Site site, Pipe pipe, const uint8_t* at, const Spans& spans,
                              bool atomic, bool writes) {
   Core& core = *running_core;
-  core.stores.Settle(core.seen[kScalar][kOutbound]);
+  core.stores.Settle(core.seen[kScalar]);
   for (const Span& span : spans) {
     const uintptr_t begin = uintptr_t(at + span.offset), end = begin + span.bytes;
     core.stores.ForEachAt(begin, end, [&](const Store& store) {
-      const bool finished = store.tick <= core.seen[pipe][kOutbound];
+      const bool finished = store.tick <= core.seen[pipe][store.pipe];
       if (finished || store.tick == core.issued[pipe] || (atomic && store.atomic)) return;
-      ReportDisorder(site, pipe, writes, "global memory", store.tick, kOutbound, true);
+      ReportDisorder(site, pipe, writes, "global memory", store.tick, store.pipe, true);
     });
-    if (pipe == kOutbound) core.stores.Add(begin, end, core.issued[pipe], atomic);
+    if (writes && pipe != kScalar) core.stores.Add(begin, end, core.issued[pipe], pipe, atomic);
   }
 }
 

@@ -79,7 +79,7 @@ OPVET_MODEL Local TensorAt(Site site, uintptr_t pointer) {
 OPVET_MODEL void AwaitStores(Site site, const void* at, int bytes) {
   Core& core = CoreAt(site);
   core.stores.ForEachAt(uintptr_t(at), uintptr_t(at) + bytes,
-                        [&](const Store&) { AwaitPipe(core, kOutbound); });
+                        [&](const Store& store) { AwaitPipe(core, store.pipe); });
 }
 
 // Returns whether the access lies inside its allocation.
@@ -87,6 +87,7 @@ inline bool TouchGlobal(Site site, Allocation& owner, uint8_t* at, int64_t size,
                         bool lenient) {
   CheckGlobal(site, owner, at, 0, size, write, 0);
   const Span part = Clipped(owner, at, {0, size});
+  running_core->issuing = kScalar;
   if (part.bytes)
     Record(site, owner, at + part.offset, part.bytes, write ? Mode::kScalarWrite : Mode::kRead);
   for (int64_t byte = part.offset; owner.data && byte < part.offset + part.bytes; ++byte) {

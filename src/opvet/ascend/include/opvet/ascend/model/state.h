@@ -47,6 +47,15 @@ struct Flag {
   Site site;
 };
 
+// By a core's index: how far its pipes are known to have come. Flags between cores carry this.
+using Knowledge = std::map<int, Clock>;
+
+struct Signal {
+  Knowledge known;
+  Site site;
+  int core;
+};
+
 struct LocalMemory {
   uint8_t bytes[kAddressedBytes];
   Shadow shadow[kAddressedBytes];
@@ -54,12 +63,21 @@ struct LocalMemory {
 };
 
 struct Core {
-  int index = 0;
+  enum State { kReady, kMeeting, kAwaitingFlag, kFinished };
+
+  bool Has(Pipe pipe) const {
+    return is_cube ? kPipeTable[pipe].on_cube_core : kPipeTable[pipe].on_vector_core;
+  }
+
+  int index = 0;  // A launch's vector cores come first, and then its cube cores.
+  int64_t block = 0, sub_block = 0;
+  bool is_cube = false;
   LocalMemory* memory = nullptr;
   ucontext_t context;
-  enum { kReady, kWaiting, kFinished } state = kReady;
-  int64_t awaited = 0;  // The number of cores that its SyncAll needs.
+  State state = kReady;
+  int64_t awaited = 0;  // The number of cores that its SyncAll needs, or the id of its flag.
   Site waits_at = {};
+  int view = 0;  // What it knows of other cores, as an index into Machine::views.
 
   void* pipe = nullptr;
   int64_t used_bytes[kMemories] = {}, filled_bytes[kMemories] = {}, made_buffers = 0;
@@ -69,12 +87,12 @@ struct Core {
   std::vector<Buffer> buffers{1};
   std::vector<Queue> queues{1};
 
+  Pipe issuing = kScalar;  // The pipe of the current instruction.
   Clock issued = {};
   Clock seen[kPipes] = {};
   std::map<std::array<int, 3>, Flag> flags;
   // For each pair of pipes, a bit for each event id that the kernel or a queue has taken.
   uint64_t taken_events[kPipes][kPipes] = {}, queue_events[kPipes][kPipes] = {};
-  std::multimap<int, Flag> signals;   // Sent to the other cores, and not yet waited for.
   std::map<int64_t, Local> pointers;  // What GetPhyAddr has given, by address.
   Stores stores;
 
@@ -89,7 +107,7 @@ struct Core {
   std::optional<std::array<int, kMostLists>> merged;  // The pairs that MrgSort took of each list.
 };
 
-enum class Mode { kRead, kWrite, kAtomic, kScalarWrite, kLine, kCount };
+enum class Mode : uint8_t { kRead, kWrite, kAtomic, kScalarWrite, kLine, kCount };
 
 inline bool Overwrites(Mode mode) { return mode == Mode::kWrite || mode == Mode::kScalarWrite; }
 
@@ -98,6 +116,9 @@ struct Access {
   Site site;
   int core;
   Mode mode;
+  Pipe pipe;
+  uint32_t tick;
+  int view;
 };
 
 // What one core left in bytes that another core then wrote too.
@@ -138,10 +159,20 @@ struct Origin {
 
 struct Machine {
   int64_t blocks = 1;
+  Mix mix = {0, 1};
+  std::optional<Mix> asked;  // By SetKernelMode.
+  bool has_cube_code = false, declared = false, declared_for_key = false, starts_again = false;
+  int restarts = 0;
+  bool served = false;  // The cube cores only multiply for their vector cores.
   uint64_t tiling_key = 0;
   uint8_t* workspace = nullptr;
   ucontext_t scheduler;
-  bool abandoned = false, padded = false, vector_cores_only = false;
+  bool abandoned = false, padded = false;
+
+  std::vector<Knowledge> views{1};  // Since all cores last met. The first is empty.
+  // By the first core of those that must all set a flag, its mode and its id; and then by core.
+  std::map<std::array<int, 3>, std::multimap<int, Signal>> sent;
+  std::multimap<std::pair<int, int>, Signal> arrived;  // By the core that may take it, and its id.
 
   std::deque<Allocation> allocations;
   Allocation foreign;
@@ -162,6 +193,9 @@ inline Machine& machine() {
   static Machine* instance = nullptr;
   return *(instance ? instance : instance = NewMachine());
 }
+
+inline int64_t VectorCores() { return machine().blocks * machine().mix.vectors; }
+inline int64_t AllCores() { return VectorCores() + machine().blocks * machine().mix.cubes; }
 
 // Whether plain loads and stores are reported to the model, and whether they are the model's own.
 #ifdef OPVET_LINKED_MODEL

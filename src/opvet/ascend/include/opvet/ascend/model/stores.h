@@ -3,15 +3,31 @@
 
 #include <map>
 
-#include "opvet/ascend/model/values.h"
+#include "opvet/ascend/model/hardware.h"
 
 namespace opvet::ascend {
 
 struct Store {
   uintptr_t begin, end;
   uint32_t tick;
+  Pipe pipe;
   bool atomic;
 };
+
+// Puts a range into a map of ranges by their ends, in the place of what was there.
+template <typename Range>
+void Overlay(std::map<uintptr_t, Range>& ranges, const Range& range) {
+  auto each = ranges.upper_bound(range.begin);
+  while (each != ranges.end() && each->second.begin < range.end) {
+    Range before = each->second;
+    before.end = range.begin;
+    if (before.begin < before.end) ranges.emplace_hint(each, before.end, before);
+    each->second.begin = range.end;
+    if (each->first > range.end) break;
+    each = ranges.erase(each);
+  }
+  ranges.emplace_hint(each, range.end, range);
+}
 
 // Most kernels write in order of address and never look back. So stores are only listed, until an
 // access falls among them. They then move to a map, in which each byte has its latest store.
@@ -28,42 +44,30 @@ class Stores {
     }
   }
 
-  void Add(uintptr_t begin, uintptr_t end, uint32_t tick, bool atomic) {
-    listed_.emplace_back() = {begin, end, tick, atomic};
+  void Add(uintptr_t begin, uintptr_t end, uint32_t tick, Pipe pipe, bool atomic) {
+    listed_.emplace_back() = {begin, end, tick, pipe, atomic};
     low_ = std::min(low_, begin);
     high_ = std::max(high_, end);
-    latest_ = tick;
+    latest_[pipe] = tick;
   }
 
-  // Forgets them all, if every pipe knows that the last has finished.
-  void Settle(uint32_t finished) {
-    if (high_ && latest_ <= finished)
+  // Forgets them all, if every pipe knows that they have finished.
+  void Settle(const Clock& finished) {
+    if (high_ && latest_[kOutbound] <= finished[kOutbound] &&
+        latest_[kFixpipe] <= finished[kFixpipe])
       listed_.clear(), placed_.clear(), low_ = UINTPTR_MAX, high_ = 0;
   }
 
  private:
   OPVET_RARE void PlaceListed() {
-    for (const Store& store : listed_) Place(store);
+    for (const Store& store : listed_) Overlay(placed_, store);
     listed_.clear();
-  }
-
-  void Place(const Store& store) {
-    auto each = placed_.upper_bound(store.begin);
-    while (each != placed_.end() && each->second.begin < store.end) {
-      Store before = each->second;
-      before.end = store.begin;
-      if (before.begin < before.end) placed_.emplace_hint(each, before.end, before);
-      each->second.begin = store.end;
-      if (each->first > store.end) break;
-      each = placed_.erase(each);
-    }
-    placed_.emplace_hint(each, store.end, store);
   }
 
   std::vector<Store> listed_;
   std::map<uintptr_t, Store> placed_;  // By their ends.
   uintptr_t low_ = UINTPTR_MAX, high_ = 0;
-  uint32_t latest_ = 0;
+  uint32_t latest_[kPipes] = {};
 };
 
 }  // namespace opvet::ascend
