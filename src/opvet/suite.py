@@ -81,7 +81,7 @@ class Share:
     """Of all the files, once they are dealt."""
 
     def of(self, files: Sequence[_File], name: Callable[[_File], str]) -> list[_File]:
-        self.names = list(map(name, files))
+        self.names += map(name, files)
         return list(files[self.index - 1 :: self.count])
 
 

@@ -36,21 +36,24 @@ class KernelSteps:
     compiler: Compiler
     chip: Chip
     prelude: str
-    """The header in `support/` that is precompiled."""
+    """The header that is precompiled: its name in `support/`, or its whole path."""
     folders: Sequence[Path]
     defines: Sequence[str]
     forced: Sequence[Path]
     for_device: bool = False
     """Whether headers and entry points are the device's too, and not those meant for a test."""
+    runtime: Path | None = None
+    """The folder of the runtime's headers, for a program that launches its own kernels."""
 
     def compile(self, source: Path, *more: str, kernel: Path | None = None) -> Step:
         """`kernel` is included before the source."""
         macros = self.chip.device_defines if self.for_device else self.chip.defines
         common = [*_BASE, *macros, *_watching(self.compiler)]
+        common += [f"-I{self.runtime}"] if self.runtime else []
         early = _FOR_LIBRARIES if self.compiler.is_clang else _NOT_THE_OPERATORS
         common += filter(early.match, self.defines)
         forced = [*self.forced, INCLUDE / "opvet/ascend/tiling.h", *filter(None, [kernel])]
-        *forced, source = device_sources([*forced, source], self.folders)
+        *forced, source = device_sources([*forced, source], self.folders, bool(self.runtime))
         flags = [
             *common,
             *(each for each in self.defines if not early.match(each)),

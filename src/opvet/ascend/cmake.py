@@ -1,5 +1,6 @@
 """What a `CMakeLists.txt` says of an operator, and of its tests."""
 
+import codecs
 import itertools
 import os
 import re
@@ -7,6 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _WORD = r'"(?:[^"\\]|\\.)*"|[^\s()"#]+'
+
+Statement = tuple[str, list[str]]
+"""A command in lower case, and its words as they are written. Inner parentheses are words too."""
 
 
 def declared_cases(path: Path, source_folder: str) -> list[tuple[list[str], list[str]]]:
@@ -38,17 +42,31 @@ def forced_suffixes(path: Path) -> tuple[str, ...]:
     return tuple(re.findall(r'EXISTS\s+"[^"]*\}(_tiling\w*\.h)"', text))
 
 
+def statements(path: Path) -> list[Statement]:
+    text = os.fsdecode(path.read_bytes().removeprefix(codecs.BOM_UTF8)) if path.is_file() else ""
+    found: list[Statement] = []
+    depth, command = 0, ""
+    for word in re.findall(rf"#\[(?s:\[.*?\]\])|#.*|(?:{_WORD})+|[()]", text):
+        if word.startswith("#"):
+            continue
+        depth = max(0, depth - (word == ")"))
+        if depth:
+            found[-1][1].append(word)
+        elif word == "(":
+            found.append((command.lower(), []))
+        depth, command = depth + (word == "("), word
+    return found
+
+
 def _commands(path: Path, source_folder: str) -> Iterator[tuple[str, list[str]]]:
     """Each command but `set`, in lower case, with its variables expanded and its lists split."""
-    text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
-    text = re.sub(rf"({_WORD})|#[^\n]*", lambda match: match[1] or "", text)
     variables = dict.fromkeys(("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR"), source_folder)
-    for command, inside in re.findall(rf"(\w+)\s*\(((?:\s*(?>{_WORD}))*)\s*\)", text):
+    for command, inside in statements(path):
         words = [
             re.sub(r"\$\{(\w+)\}", lambda name: variables.get(name[1], ""), word.strip('"'))
-            for word in re.findall(_WORD, inside)
+            for word in re.findall(_WORD, " ".join(inside))
         ]
-        if command.lower() == "set" and words:
+        if command == "set" and words:
             variables[words[0]] = ";".join(words[1:])
         else:
-            yield command.lower(), re.split(r"[;\s]+", " ".join(words))
+            yield command, re.split(r"[;\s]+", " ".join(words))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opvet.ascend.chips import HOST_BUILD_MACROS
+from opvet.ascend.launch_syntax import Edit, modelled_launches, refused_launches
 from opvet.toolchain.cache import store_together
 from opvet.toolchain.lexer import Directive, line_marker
 from opvet.toolchain.sources import SourceFile, with_includes
@@ -20,10 +21,6 @@ from opvet.toolchain.sources import SourceFile, with_includes
 _HOST_MACRO = re.compile(rf"\b({'|'.join(HOST_BUILD_MACROS)})\b")
 _NOT_HOST = re.compile(rf"!\s*(defined)?[\s(]*{_HOST_MACRO.pattern}")
 _ONLY_INCLUDES = re.compile(r"(#\s*include.*(\n\s*|$))+")
-_LAUNCH = re.compile(r"\b[\w:]+\s*(<[^<>;]*>\s*)?<<<[^;{}]*?>>>")
-
-Edit = tuple[int, int, str]
-"""Where a piece of code starts and ends, and what takes its place."""
 
 
 class _Body(NamedTuple):
@@ -34,12 +31,15 @@ class _Body(NamedTuple):
     is_entry: bool
 
 
-def device_sources(roots: Sequence[Path], folders: Sequence[Path]) -> list[Path]:
+def device_sources(
+    roots: Sequence[Path], folders: Sequence[Path], may_launch: bool = False
+) -> list[Path]:
     """What to compile in place of each of `roots`. Most are their own answer."""
+    launches = modelled_launches if may_launch else refused_launches
     files: dict[Path, SourceFile] = {}
     for root in roots:
         files |= with_includes(root.resolve(), folders)
-    edits = {path: [*_guards(file), *_launches(file)] for path, file in files.items()}
+    edits = {path: [*_guards(file), *launches(file)] for path, file in files.items()}
     if not any(edits.values()):
         return list(roots)
     copied = _with_includers({path for path in files if edits[path]}, files, folders)
@@ -103,12 +103,6 @@ def _bodies(file: SourceFile) -> Iterator[_Body]:
             marks.add(word)
         elif word == ";":
             marks.clear()
-
-
-def _launches(file: SourceFile) -> Iterator[Edit]:
-    """`kernel<<<blocks>>>(x)` is no C++. It lies in host code that no test calls."""
-    for launch in _LAUNCH.finditer(file.bare_code) if "<<<" in file.bare_code else ():
-        yield (*launch.span(), "opvet::ascend::LaunchOnDevice" + "\n" * launch[0].count("\n"))
 
 
 def _with_includers(

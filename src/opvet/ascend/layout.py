@@ -74,22 +74,28 @@ def find_tests(
         if not path.exists():
             raise UsageError(f"{path} does not exist. Give a gtest file, or an operator's folder.")
         if path.is_dir():
-            found = [file for file in files_under(path, SUFFIXES) if _has_cases(file, includes)]
+            found = [file for file in files_under(path, SUFFIXES) if has_cases(file, includes)]
             kinds = (is_kernel_test, is_tiling_test) if with_tiling else (is_kernel_test,)
             wanted = {file for file in found if any(kind(file, includes) for kind in kinds)}
             if not wanted:
-                raise UsageError(f"{path} holds no gtest file that includes tikicpulib.h.")
+                raise UsageError(
+                    f"{path} holds no gtest file that includes tikicpulib.h, and no program that "
+                    "launches a kernel."
+                )
             for file in found:
                 if tests.get(file.resolve()) != "":  # Another path may have asked for it.
                     tests[file.resolve()] = _why_skipped(file, path, soc, file in wanted)
         elif path.suffix not in SUFFIXES:
             raise UsageError(f"{path} is not a C++ file. Give a gtest file, such as test_add.cpp.")
-        elif _has_cases(path, includes):
+        elif has_cases(path, includes):
             tests[path.resolve()] = ""
         else:
             others.append(path.resolve())
     if not tests:
-        raise UsageError(f"No case found in {', '.join(paths)}. Give the kernel's gtest file too.")
+        raise UsageError(
+            f"No case found in {', '.join(paths)}. Give the kernel's gtest file too, or the file "
+            "whose main launches it."
+        )
     return tests, others
 
 
@@ -175,7 +181,7 @@ def _test_sources(test: Path, includes: Sequence[str]) -> Collection[SourceFile]
     return with_includes(test.resolve(), folders_of_test(test.resolve(), includes)).values()
 
 
-def _has_cases(path: Path, includes: Sequence[str]) -> bool:
+def has_cases(path: Path, includes: Sequence[str]) -> bool:
     return any(source.has_cases for source in _test_sources(path, includes))
 
 

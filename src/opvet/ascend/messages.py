@@ -11,6 +11,7 @@ from opvet.toolchain.events import Event, user_places
 
 UNFILLED = "unfilled"
 """The model's word for global memory that nobody wrote, which may be the test's fault alone."""
+NOT_TWICE = "The test cannot be run twice, so there is no telling whether it checks anything."
 
 _ADDRESS = re.compile(rb"\x01([^\x02]*)\x02")
 # Ascend C's own names are capitalised, or reserved; its headers lie under these folders.
@@ -23,8 +24,8 @@ _LIKE_THE_API = re.compile(
 )
 
 
-def model_findings(events: Sequence[Event]) -> list[Finding]:
-    raw = [(event.fields[0], event.raw[1]) for event in events if event.name == "finding"]
+def model_findings(events: Sequence[Event], name: str = "finding") -> list[Finding]:
+    raw = [(event.fields[0], event.raw[1]) for event in events if event.name == name]
     return list(dict.fromkeys(_model_finding(kind, text) for kind, text in raw))
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +36,12 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
     if "__FILE__" in code:
         copies[f"{_ROOT}/{home.relative_to(test.root)}"] = home
     texts = [*string_literals(code), *test.defines]
+    return dict(sorted((copies | named_data(home, test.root, texts)).items()))
+
+
+def named_data(home: Path, root: Path, texts: Iterable[str]) -> dict[str, Path]:
+    """The copies for the paths in these texts, of a test in `home` and a repository at `root`."""
+    copies, working = {}, f"{_ROOT}/{_WORKING_FOLDER}"
     words = {word for text in texts for word in re.findall(r"[\w./-]+", text)}
     for word in words if "__FILE__" in code else ():  # A script may be named from the test's place.
         named = Path(os.path.normpath(home / word))
@@ -48,7 +54,7 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
             continue
         start = f"{working}/{'../' * word.split('/').count('..')}" if word[:2] == ".." else _ROOT
         # A path from the repository's root; or from some other, if it ends in this test's data.
-        sources = [(parts, test.root.joinpath(*parts))] if len(parts) > 1 else []
+        sources = [(parts, root.joinpath(*parts))] if len(parts) > 1 else []
         sources += [(parts[: at + 1], home / part) for at, part in enumerate(parts)]
         for place, source in sources:
             if source.exists() and not source.is_relative_to(home / "build"):
@@ -79,6 +85,15 @@ def scratch(copies: dict[str, Path]) -> Iterator[Scratch]:
             else:
                 shutil.copy(source, target)
         yield Scratch(root / _WORKING_FOLDER, _environment(root))
+
+
+@contextmanager
+def scratch_copy(place: Scratch) -> Iterator[Scratch]:
+    """Another scratch folder, with all that has been made in this one."""
+    with scratch_folder() as top:
+        original = place.folder.parents[len(Path(_ROOT, _WORKING_FOLDER).parts) - 1]
+        shutil.copytree(original, top, symlinks=True, dirs_exist_ok=True)
+        yield Scratch(top / _ROOT / _WORKING_FOLDER, _environment(top / _ROOT))
 
 
 def _environment(root: Path) -> dict[str, str]:

@@ -8,8 +8,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from unittest import SkipTest
 
+from opvet.ascend.direct.building import BuiltScenario, build_samples
+from opvet.ascend.direct.layout import find_samples
+from opvet.ascend.direct.suite import sample_tasks
 from opvet.ascend.host.messages import assumed_answers, logged_errors, unsupported_calls
-from opvet.ascend.messages import UNFILLED, model_findings, verdict_of
+from opvet.ascend.messages import NOT_TWICE, UNFILLED, model_findings, verdict_of
 from opvet.ascend.missing_dtypes import inference_notes
 from opvet.ascend.running import (
     BuiltTest,
@@ -33,7 +36,6 @@ _TROUBLE = re.compile(r"(?im)^.*(error|fail|no such file|not found).*$")
 _BREAKDOWN = re.compile(
     r"(?m)^(?!Assertion)[\w.]+(Error|Exception)\b|No such file|not found|denied"
 )
-_NOT_TWICE = "The test cannot be run twice, so there is no telling whether it checks anything."
 _IGNORES = "The test ignores the failure of `{}`. Write ASSERT_EQ(system(...), 0)."
 
 
@@ -42,9 +44,15 @@ class KernelTests(Suite):
     request: KernelOptions
     built: list[BuiltTest] = field(default_factory=list)
     share: Share = field(default_factory=Share)
+    scenarios: list[BuiltScenario] = field(default_factory=list)
 
     def prepare(self) -> None:
-        self.built = build_tests(self.request, self.share, with_tiling=True)
+        samples, paths = find_samples(self.request)
+        if paths:
+            self.built = build_tests(
+                replace(self.request, paths=paths), self.share, with_tiling=True
+            )
+        self.scenarios = build_samples(samples, self.request, self.share)
 
     def tasks(self) -> Iterator[Task]:
         for built in self.built:
@@ -54,6 +62,7 @@ class KernelTests(Suite):
             verdict_on = judge_tiling if built.is_tiling else judge
             for case in program.cases:
                 yield Task(f"{program.name}::{case}", partial(verdict_on, program, case))
+        yield from sample_tasks(self.scenarios, self.request.timeout, self._running)
 
     def close(self) -> None:
         self._running.close()
@@ -112,7 +121,7 @@ def judge_tiling(program: KernelProgram, case: str, notes: Notes) -> None:
             " and its refusals succeed.\n  Compare them with expected values."
         )
     elif program.run(case, "none").findings:
-        why = _NOT_TWICE
+        why = NOT_TWICE
     else:
         return
     raise Inconclusive(Finding("unchecked", why))
@@ -150,7 +159,7 @@ def _unchecked(tracer: Tracer, passed: Trace) -> Finding | None:
         # A failure is the corruption's doing only if the test passes again without it.
         control = (tracer.run("none") if killed(corrupted.run) else corrupted).run
         if control.findings:
-            return Finding("unchecked", f"{_NOT_TWICE}\n  {control.findings[0].message}")
+            return Finding("unchecked", f"{NOT_TWICE}\n  {control.findings[0].message}")
         ignored = ignored_failures(passed.run)
         return Finding("unchecked", _IGNORES.format(ignored[-1])) if ignored else None
     if "wrote" not in launches:

@@ -15,7 +15,7 @@ Soc = Annotated[str, typer.Option(metavar="CHIP", help="910B (the default), 310P
 
 def kernel(
     paths: Annotated[
-        list[str] | None, typer.Argument(help="gtest files, or operators' folders.")
+        list[str] | None, typer.Argument(help="gtest files, .asc programs, or their folders.")
     ] = None,
     sweep: Annotated[
         bool,
@@ -34,7 +34,7 @@ def kernel(
     cflags: Annotated[bool, typer.Option("--cflags", help="Print flags for your build.")] = False,
     api: Annotated[bool, typer.Option("--api", help="List the API that is modelled.")] = False,
 ) -> Suite:
-    """Run Ascend C kernels under their gtest files, unchanged, with the hardware's rules."""
+    """Run Ascend C gtest files and .asc programs, unchanged, under the hardware's rules."""
     from opvet.ascend.api import api_table
     from opvet.ascend.building import own_build_flags
     from opvet.ascend.chips import DEFAULT_SOC, chip_named
@@ -46,7 +46,7 @@ def kernel(
         typer.echo(shlex.join(own_build_flags(chip)) if cflags else api_table())
         raise typer.Exit
     if not paths:
-        raise UsageError("Give a kernel's gtest file, or an operator's folder.")
+        raise UsageError("Give a kernel's gtest file, an .asc program, or a folder of them.")
     request = KernelOptions(paths, includes or [], defines or [], soc, timeout)
     if sweep:
         from opvet.ascend.sweep.suite import OperatorSweeps

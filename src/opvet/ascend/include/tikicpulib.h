@@ -31,13 +31,19 @@ const void* AsPointer(const T& argument) {
 }
 
 template <typename Kernel, typename... Arguments>
-OPVET_CALL void RunKernel(const char* text, Kernel&& kernel, int64_t blocks,
-                          Arguments... arguments) {
+OPVET_PART void RunKernelAt(Site site, const char* text, Kernel& kernel, int64_t blocks,
+                            Arguments&... arguments) {
   auto body = [&] { kernel(arguments...); };
   const void* pointers[] = {AsPointer(arguments)..., nullptr};
   Launch(
-      OPVET_SITE("ICPU_RUN_KF"), Chip{OPVET_CHIP}, text, blocks, pointers, sizeof...(arguments),
+      site, Chip{OPVET_CHIP}, text, blocks, pointers, sizeof...(arguments),
       [](void* closure) { (*static_cast<decltype(body)*>(closure))(); }, &body);
+}
+
+template <typename Kernel, typename... Arguments>
+OPVET_CALL void RunKernel(const char* text, Kernel&& kernel, int64_t blocks,
+                          Arguments... arguments) {
+  RunKernelAt(OPVET_SITE("ICPU_RUN_KF"), text, kernel, blocks, arguments...);
 }
 
 }  // namespace opvet::ascend

@@ -7,6 +7,7 @@
 #include <istream>
 
 #include "opvet/ascend/model/all.h"
+#include "opvet/ascend/model/sides.h"
 
 using opvet::ascend::arena;
 using opvet::ascend::inside_model;

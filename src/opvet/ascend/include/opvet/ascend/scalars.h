@@ -21,7 +21,7 @@ OPVET_CALL inline uint64_t KnownTilingKey() {
   return TilingKey();
 }
 
-// device_build.py puts this in the place of `kernel<<<blocks>>>`.
+// launch_syntax.py puts this in the place of `kernel<<<blocks>>>`.
 template <typename... Arguments>
 OPVET_CALL void LaunchOnDevice(const Arguments&...) {
   Stop(OPVET_SITE("A launch with <<<...>>>"), "unsupported", "is not modelled; use ICPU_RUN_KF");

@@ -130,13 +130,17 @@ OPVET_RARE inline std::string Describe(const Allocation& allocation, uintptr_t a
   return Text("byte ", offset, " of ", allocation.name);
 }
 
+inline bool IsNewOrigin(intptr_t index) { return IsNew("origin", reinterpret_cast<void*>(index)); }
+
+inline std::string ReachOf(const Allocation& allocation, int64_t offset) {
+  const auto address = reinterpret_cast<uintptr_t>(allocation.data + offset);
+  return Text(machine().origins[allocation.states[offset]].text, "\n  That value reaches ",
+              Describe(allocation, address), ".");
+}
+
 inline void ReportReach(const Allocation& allocation, int64_t offset) {
   const int index = allocation.states[offset];
-  const Origin& origin = machine().origins[index];
-  if (!IsNew("origin", reinterpret_cast<void*>(intptr_t{index}))) return;
-  const auto address = reinterpret_cast<uintptr_t>(allocation.data + offset);
-  Announce(origin.kind,
-           Text(origin.text, "\n  That value reaches ", Describe(allocation, address), "."));
+  if (IsNewOrigin(index)) Announce(machine().origins[index].kind, ReachOf(allocation, offset));
 }
 
 using Types = unsigned;

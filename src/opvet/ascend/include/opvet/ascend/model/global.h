@@ -94,7 +94,8 @@ inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at
   if (uintptr_t(at + begin) < kGapBytes / 16 && !owner.data)
     Fail(site, "out-of-bounds", verb, "through a null pointer; is a SetGlobalBuffer missing?");
   if (!owner.data) return 0;
-  if (owner.freed) Report(site, "out-of-bounds", verb, owner.name, " after its GmFree");
+  const char* release = owner.side == Side::kBoth ? " after its GmFree" : " after it was freed";
+  if (owner.freed) Report(site, "out-of-bounds", verb, owner.name, release);
   const int64_t before = owner.data - (at + begin), after = at + end - (owner.data + owner.bytes);
   if (before <= 0 && after <= slack) return std::max<int64_t>(after, 0);
   // The vendor's guide to tails rounds a copy up to whole blocks, and the runtime leaves that room.
@@ -183,6 +184,7 @@ OPVET_OFTEN void Record(Site site, Allocation& owner, const uint8_t* at, int64_t
 
 // Any byte that is set but was not seen being written shows that the zeros may be meant too.
 inline bool FilledUnseen(Allocation& owner) {
+  owner.searched |= owner.side == Side::kDevice;  // Only the runtime fills that.
   for (int64_t at = 0; !owner.searched && at < std::min<int64_t>(owner.bytes, kGapBytes); ++at) {
     owner.trusted |= owner.data[at] && owner.states[at] == kUnwritten;
   }

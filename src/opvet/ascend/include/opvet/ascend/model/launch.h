@@ -175,7 +175,7 @@ inline void NameArguments(const char* text, const void* const* arguments, int co
     Allocation& owner = Owner(arguments[at]);
     if (!owner.data) continue;
     owner.complete = owner.complete || !memchr(owner.states, kUnwritten, owner.bytes);
-    owner.tiling = at == count - 1 && !owner.element_bytes;
+    owner.tiling = at == count - 1 && !owner.element_bytes && owner.side == Side::kBoth;
     if (int(words.size()) <= count) continue;
     std::string name = owner.name = words[words.size() - count + at];
     for (char& letter : name) letter = tolower(letter);

@@ -137,7 +137,7 @@ class ActiveMutant {
     bool wrote = false;
     ForEachAllocation([&](Allocation& each) { wrote |= !each.written.empty(); });
     for (Allocation& each : machine().allocations) {
-      if (wrote || each.read || each.workspace) continue;
+      if (wrote || each.read || each.workspace || each.side == Side::kHost) continue;
       for (int64_t at = 0; at < std::min(each.bytes, kPageBytes); ++at) each.data[at] ^= 0x55;
     }
   }

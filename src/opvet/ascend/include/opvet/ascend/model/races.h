@@ -126,6 +126,10 @@ inline void CheckCores() {
     owner.accesses.clear();
     owner.claimed.clear();
     owner.claimed_end = 0;
+    if (const Watcher watcher = owner.data ? machine().kernel_watcher : nullptr) {
+      for (const Access& each : accesses)
+        watcher(each.site, (uint8_t*)each.begin, each.end - each.begin, each.mode != Mode::kRead);
+    }
     if (owner.written.empty() || AllCores() == 1) return;
     for (const Access& each : StaleBytes(accesses)) accesses.push_back(each);
     std::sort(accesses.begin(), accesses.end(), [](const Access& a, const Access& b) {

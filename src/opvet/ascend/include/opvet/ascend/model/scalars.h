@@ -159,6 +159,7 @@ inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool writ
     if (at < owner.data || at + size > owner.data + RoundUp(owner.bytes + 1, kPageBytes)) Abandon();
     return;
   }
+  if (machine().host_watcher) machine().host_watcher(site, at, size, write);
   const Span part = Clipped(owner, at, {0, size});
   const int64_t first = at + part.offset - owner.data;
   if (write) return void(memset(owner.states + first, kWritten, part.bytes));

@@ -13,6 +13,7 @@
 
 #include "opvet/ascend/model/hardware.h"
 #include "opvet/ascend/model/stores.h"
+#include "opvet/ascend/sides.h"
 
 namespace opvet::ascend {
 
@@ -137,6 +138,7 @@ struct Allocation {
   uint8_t* states = nullptr;
   int64_t bytes = 0;
   int serial = -1;
+  Side side = Side::kBoth;
   std::string name;
   int element_bytes = 0;  // Where it is known, messages count in elements.
   Type type = Type::kOther, read_type = Type::kOther;
@@ -176,6 +178,7 @@ struct Machine {
 
   std::deque<Allocation> allocations;
   Allocation foreign;
+  Watcher host_watcher = nullptr, kernel_watcher = nullptr;
   std::vector<Origin> origins{2};
   std::set<std::pair<std::string, const void*>> reported;
   bool muted = false;

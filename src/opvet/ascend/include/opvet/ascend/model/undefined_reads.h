@@ -147,7 +147,7 @@ class UndefinedReads {
       }
     });
     if (alike || std::exchange(steered_, true)) return;
-    if (!IsNew("origin", reinterpret_cast<void*>(intptr_t{origin}))) return;
+    if (!IsNewOrigin(origin)) return;
     const Origin& why = machine().origins[origin];
     Announce(why.kind, why.text + "\n  That value decides where the kernel reads or writes.");
   }
