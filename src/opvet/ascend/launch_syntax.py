@@ -13,6 +13,9 @@ _SETTINGS = re.compile(r"(?<!operator)<<<([^;]*?)>>>(?=[\s\\]*\()")
 # These two match in reversed code.
 _SPACE = re.compile(r"[\s\\]*")
 _NAME = re.compile(r"\w+(?:\s*(?:::|##)\s*(?!nruter\b|esle\b)\w+)*(?:::)?")
+_ENTRY = re.compile(r"[^;{}]*\b__global__\b[^;{}]*\{")
+_CORES = re.compile(r"\b(__vector__|__cube__)|\b__mix__\s*\(([^()\n]*)\)")
+_CUBES_AND_VECTORS = {"__vector__": "0, 1", "__cube__": "1, 0"}
 _PAIRS = {"(": ")", "[": "]", "{": "}", ")": "(", ">": "<"}
 
 
@@ -30,10 +33,21 @@ def modelled_launches(file: SourceFile) -> Iterator[Edit]:
         yield start, start, "opvet::direct::Launch([&](auto&... opvet_given) { "
         yield settings.start(), settings.start(1), f'(opvet_given...); }}, "{names}", '
         yield settings.end(1), settings.end(), ")"
+    yield from _core_declarations(file.bare_code)
 
 
 def has_launch(file: SourceFile) -> bool:
     return any(_launches(file.bare_code))
+
+
+def _core_declarations(code: str) -> Iterator[Edit]:
+    """A kernel's qualifier says which cores a block has, and the model is told as it starts."""
+    for cores in _CORES.finditer(code):
+        start = max(code.rfind(each, 0, cores.start()) for each in ";{}") + 1
+        is_macro = code[code.rfind("\n", 0, cores.start()) + 1 :].lstrip().startswith("#")
+        if not is_macro and (entry := _ENTRY.match(code, start)):
+            counts = cores[2] or _CUBES_AND_VECTORS[cores[1]]
+            yield entry.end(), entry.end(), f"opvet::direct::DeclareCores({counts});"
 
 
 def _launches(code: str) -> Iterator[tuple[int, re.Match[str]]]:

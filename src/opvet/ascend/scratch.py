@@ -36,17 +36,18 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
     if "__FILE__" in code:
         copies[f"{_ROOT}/{home.relative_to(test.root)}"] = home
     texts = [*string_literals(code), *test.defines]
+    # A script may be named from the test's place.
+    for word in _words(texts) if "__FILE__" in code else ():
+        named = Path(os.path.normpath(home / word))
+        if named.suffix == ".py" and named.is_file() and test.root in named.parents[1:]:
+            copies[f"{_ROOT}/{named.parent.relative_to(test.root)}"] = named.parent
     return dict(sorted((copies | named_data(home, test.root, texts)).items()))
 
 
 def named_data(home: Path, root: Path, texts: Iterable[str]) -> dict[str, Path]:
     """The copies for the paths in these texts, of a test in `home` and a repository at `root`."""
     copies, working = {}, f"{_ROOT}/{_WORKING_FOLDER}"
-    words = {word for text in texts for word in re.findall(r"[\w./-]+", text)}
-    for word in words if "__FILE__" in code else ():  # A script may be named from the test's place.
-        named = Path(os.path.normpath(home / word))
-        if named.suffix == ".py" and named.is_file() and test.root in named.parents[1:]:
-            copies[f"{_ROOT}/{named.parent.relative_to(test.root)}"] = named.parent
+    words = _words(texts)
     starts = [word for word in words if word.startswith("..") and word.endswith("/")]
     for word in words | {start + word for start in starts for word in words if "/" in word[1:]}:
         parts = [part for part in word.split("/") if part not in ("", ".", "..")]
@@ -94,6 +95,10 @@ def scratch_copy(place: Scratch) -> Iterator[Scratch]:
         original = place.folder.parents[len(Path(_ROOT, _WORKING_FOLDER).parts) - 1]
         shutil.copytree(original, top, symlinks=True, dirs_exist_ok=True)
         yield Scratch(top / _ROOT / _WORKING_FOLDER, _environment(top / _ROOT))
+
+
+def _words(texts: Iterable[str]) -> set[str]:
+    return {word for text in texts for word in re.findall(r"[\w./-]+", text)}
 
 
 def _environment(root: Path) -> dict[str, str]:

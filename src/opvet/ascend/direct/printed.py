@@ -61,10 +61,10 @@ def _expected_files(
 ) -> Iterator[Sequence[Path | None]]:
     """For each copy to the host, a file of its size that the device was not given."""
     files = sorted(each for each in program.prepared(case).folder.rglob("*") if each.is_file())
-    for size, head in (event.raw for event in real.events if event.name == "input"):
+    for size, head in (event.raw for event in real.events if event.name == "to device"):
         same = [x for x in files if x.stat().st_size == int(size) and _starts_with(x, head)]
         files = [each for each in files if each not in same[:1]]
-    sizes = [int(event.fields[0]) for event in real.events if event.name == "result"]
+    sizes = [int(event.fields[0]) for event in real.events if event.name == "to host"]
     alike = ([x for x in files if x.stat().st_size == size] for size in sizes)
     choices: list[Sequence[Path | None]] = [each if each else (None,) for each in alike]
     for chosen in islice(product(*choices), _MOST_TRIALS**3):

@@ -87,7 +87,7 @@ def _advice(real: CaseRun, wrong: CaseRun) -> tuple[str, str]:
         return "program-only-prints", (
             f"The program notices, and only prints `{said[-1][:200]}`. Have main return 1 then."
         )
-    if not any(event.name == "result" for event in real.events):
+    if not any(event.name == "to host" for event in real.events):
         return "no-comparison", (
             "The program never copies the output to the host. Copy it with aclrtMemcpy, compare "
             "it with expected values, and have main return 1 if they differ."

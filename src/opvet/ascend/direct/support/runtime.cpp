@@ -135,7 +135,7 @@ void ReplaceResult(Site site, void* to, size_t bytes) {
 void TellInput(Site site, const void* from, size_t bytes) {
   std::string head(std::min(bytes, kHeadBytes), 0);
   ascend::CopyBetween(site, head.data(), from, head.size());
-  Emit({"input", to_string(bytes), head});
+  Emit({"to device", to_string(bytes), head});
 }
 
 bool Fits(Site site, size_t room, size_t bytes) {
@@ -162,7 +162,7 @@ bool Transfer(Site site, Timeline& by, void* to, size_t room, const void* from, 
   const Side source = RegionOf(from).side, target = RegionOf(to).side;
   if (source == Side::kHost && target == Side::kDevice) TellInput(site, from, bytes);
   if (source == Side::kDevice && target == Side::kHost) {
-    Emit({"result", to_string(bytes)});
+    Emit({"to host", to_string(bytes)});
     ReplaceResult(site, to, bytes);
   }
   return true;

@@ -9,6 +9,11 @@ namespace opvet::direct {
 // Puts a launch on its stream, and returns whether it may run.
 bool Submit(ascend::Site site, aclrtStream stream, const void* const* arguments, int count);
 
+// A kernel that is qualified as __vector__, __cube__ or __mix__ begins with this.
+OPVET_CALL inline void DeclareCores(int cubes, int vectors) {
+  ascend::DeclareMix(OPVET_SITE("The kernel's qualifier"), {cubes, vectors}, nullptr);
+}
+
 template <typename Kernel>
 class Launch {
  public:
