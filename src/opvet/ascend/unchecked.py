@@ -120,7 +120,9 @@ def diagnose(real: Trace, spoilt: Trace, test: Path) -> Diagnosis:
 
 def scripts_beside(test: Path) -> dict[Path, str]:
     """The Python files in a test's folder and below it, each with its digest as in a trace."""
-    paths = (path for path in files_under(test.parent, [".py"]) if path.is_file())
+    # A folder with an .asc file is a sample, and its scripts are its own.
+    found = files_under(test.parent, [".py"], skip=lambda folder: any(folder.glob("*.asc")))
+    paths = (path for path in found if path.is_file())
     return {path: hashlib.sha1(path.read_bytes()).hexdigest() for path in paths}
 
 
