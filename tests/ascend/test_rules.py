@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -11,29 +12,39 @@ from opvet.ascend.suite import judge
 from opvet.findings import Mismatch, Verdict
 from opvet.suite import Notes
 
-SOURCE = Path(__file__).with_name("rules.cpp")
+VECTOR, CUBE = (Path(__file__).with_name(name) for name in ("rules.cpp", "cube.cpp"))
 
 
-def broken_rules():
-    for number, line in enumerate(SOURCE.read_text().splitlines(), 1):
+def broken_rules(source):
+    for number, line in enumerate(source.read_text().splitlines(), 1):
         if start := re.match(r"RULE(?:_ON)?\((\w+)", line):
             name = start[1]
         if due := re.search(r";  // ([a-z-]+): (.*)", line):
-            yield pytest.param(name, due[1], due[2], number, id=name)
+            yield pytest.param(source, name, due[1], due[2], number, id=name)
 
 
 @pytest.fixture(scope="module")
-def program():
-    request = KernelOptions([str(SOURCE)])
-    with ExitStack() as running:
+def programs():
+    @cache
+    def built_from(source):
+        request = KernelOptions([str(source)])
         built = KernelProgram(request, *build_tests(request), running)
         assert built.problem is None
-        yield built
+        return built
+
+    with ExitStack() as running:
+        yield built_from
 
 
-def test_every_rule_has_its_fault(program):
-    assert {f"{each.id}.Wrong" for each in broken_rules()} == {
-        case for case in program.cases if case.endswith(".Wrong")
+@pytest.fixture
+def program(programs):
+    return programs(VECTOR)
+
+
+@pytest.mark.parametrize("source", [VECTOR, CUBE], ids=["vector", "cube"])
+def test_every_rule_has_its_fault(programs, source):
+    assert {f"{each.id}.Wrong" for each in broken_rules(source)} == {
+        case for case in programs(source).cases if case.endswith(".Wrong")
     }
 
 
@@ -49,12 +60,15 @@ def test_only_the_garbage_that_matters_is_blamed(program):
     assert [each.kind for each in caught.value.findings].count("uninitialized") == 1
 
 
-@pytest.mark.parametrize(("rule", "kind", "words", "line"), list(broken_rules()))
-def test_the_fault_is_caught_and_the_right_kernel_passes(program, rule, kind, words, line):
+@pytest.mark.parametrize(
+    ("source", "rule", "kind", "words", "line"), [*broken_rules(VECTOR), *broken_rules(CUBE)]
+)
+def test_the_fault_is_caught_and_the_right_kernel_passes(programs, source, rule, kind, words, line):
+    program = programs(source)
     judge(program, f"{rule}.Right", Notes())
     with pytest.raises(Verdict) as caught:
         judge(program, f"{rule}.Wrong", Notes())
     due = [each.message for each in caught.value.findings if each.kind == kind]
-    place = rf"rules\.cpp:{line}, core \d"
+    place = rf"{source.name}:{line}, (cube )?core \d"
     assert all(each.places for each in caught.value.findings if each.kind == kind)
     assert any(words in message and re.search(place, message) for message in due), str(caught.value)

@@ -18,6 +18,9 @@ _AREAS = {
     "Reductions": "opvet/ascend/reductions.h",
     "Rearranging": "opvet/ascend/rearranging.h",
     "Sorting": "opvet/ascend/sorting.h",
+    "Matmul": "opvet/ascend/matmul.h",
+    "Matmul's settings": "opvet/ascend/matmul_config.h",
+    "Cube instructions": "opvet/ascend/cube.h",
     "Cores and synchronisation": "opvet/ascend/cores.h",
     "Tensor lists": "opvet/ascend/lists.h",
     "Scalars": "opvet/ascend/scalars.h",
@@ -39,8 +42,8 @@ def api() -> dict[str, list[str]]:
 @cache
 def library_structs() -> list[str]:
     """The tiling structs that a kernel has without declaring them."""
-    header = (INCLUDE / "opvet/ascend/library_tiling.h").read_text()
-    return re.findall(r"#define OPVET_FIELDS_(\w+Tiling)\b", header)
+    headers = "".join(path.read_text() for path in sorted(INCLUDE.glob("opvet/ascend/*_tiling.h")))
+    return re.findall(r"#define OPVET_FIELDS_(\w+Tiling)\b", headers)
 
 
 def api_table() -> str:

@@ -27,6 +27,7 @@ _FOR_LIBRARIES = re.compile(r"-D(_|NDEBUG|GTEST_)")
 _NOT_THE_OPERATORS = re.compile(
     r"-D(?!(ORIG_)?DTYPE_|FORMAT_|UT_|KERNELUT|OPVET_ENTRY|OpvetTiling)"
 )
+_MATMUL_FOLDERS = ("lib", "lib/matrix", "adv_api")
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,8 @@ def _parts_of_the_api() -> Path:
         "impl/dav_c220/kfc/kfc_log.h",
         "impl/dav_c220/kernel_operator_reg_others_impl.h",
         "lib/matmul_intf.h",
+        *(f"{folder}/matmul/matmul{x}.h" for folder in _MATMUL_FOLDERS for x in ("", "_intf")),
+        "lib/pad/kernel_operator_pad_intf.h",
         "lib/sigmoid/kernel_operator_sigmoid_intf.h",
     ]
     return store_together(dict.fromkeys(names, b'#include "kernel_operator.h"\n'))

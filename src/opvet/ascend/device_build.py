@@ -20,6 +20,7 @@ from opvet.toolchain.sources import SourceFile, with_includes
 
 _HOST_MACRO = re.compile(rf"\b({'|'.join(HOST_BUILD_MACROS)})\b")
 _NOT_HOST = re.compile(rf"!\s*(defined)?[\s(]*{_HOST_MACRO.pattern}")
+_CONSTANT_KEY_TEST = re.compile(r"\bif\s+(constexpr)\s*\(\s*TILING_KEY_IS\b")
 _ONLY_INCLUDES = re.compile(r"(#\s*include.*(\n\s*|$))+")
 
 
@@ -39,7 +40,9 @@ def device_sources(
     files: dict[Path, SourceFile] = {}
     for root in roots:
         files |= with_includes(root.resolve(), folders)
-    edits = {path: [*_guards(file), *launches(file)] for path, file in files.items()}
+    edits = {
+        path: [*_guards(file), *_key_tests(file), *launches(file)] for path, file in files.items()
+    }
     if not any(edits.values()):
         return list(roots)
     copied = _with_includers({path for path in files if edits[path]}, files, folders)
@@ -50,6 +53,12 @@ def device_sources(
     }
     folder = store_together(copies)
     return [folder / names[x.resolve()] if x.resolve() in names else x for x in roots]
+
+
+def _key_tests(file: SourceFile) -> Iterator[Edit]:
+    """The device has a build for each tiling key. Here one build serves all."""
+    for test in _CONSTANT_KEY_TEST.finditer(file.bare_code):
+        yield (*test.span(1), "")
 
 
 def _guards(file: SourceFile) -> Iterator[Edit]:

@@ -104,7 +104,7 @@ def describe(
 ) -> KernelTest:
     operator, repository = operator_of(file), repository_of(file)
     home, root = _home_of(file), repository or operator or file.parent
-    chip, declared = _chip_and_defines(home, root, soc)
+    chip, declared = _chip_and_defines([home, *filter(None, [operator])], root, soc)
     given, folders = [Path(each).resolve() for each in includes], folders_of_test(file, includes)
     code = {path: source.code for path, source in with_includes(file, folders).items()}
     helpers = _helpers(code, [folder for folder in folders if folder != home or folder in given])
@@ -211,10 +211,11 @@ def _require_one_definition(linked: Sequence[Path], named: Sequence[Path]) -> No
                 raise UsageError(f"{both}, and only the first would be run. Leave one out.")
 
 
-def _chip_and_defines(home: Path, root: Path, soc: str) -> tuple[Chip, list[str]]:
+def _chip_and_defines(homes: Sequence[Path], root: Path, soc: str) -> tuple[Chip, list[str]]:
     """Without `--soc`, a test that is declared for other chips alone runs on the first of them."""
     wanted = chip_named(soc or DEFAULT_SOC)
-    cases = declared_cases(home / "CMakeLists.txt", f"{TO_ROOT}/{home.relative_to(root)}")
+    lists = ((x / "CMakeLists.txt", f"{TO_ROOT}/{x.relative_to(root)}") for x in homes)
+    cases = next(filter(None, (declared_cases(*each) for each in lists)), [])
     known = [(chip, flags) for socs, flags in cases for chip in map(known_chip, socs) if chip]
     for chip, defines in known:
         if chip.architecture == wanted.architecture:

@@ -57,6 +57,7 @@ _NAMES = {
         *_in("tiling", "tiling_api"),
         *_in("lib/math adv_api/math tiling/math", _MATH_TILINGS),
     ],
+    "matrix_tiling.h": _in("lib/matmul adv_api/matmul tiling/matrix", "matmul_tiling bmm_tiling"),
     "tiling_questions.h": _in(_SHARED, "tiling_base_util"),
     "tiling_stages.h": _in(_SHARED, "tiling_base_class"),
 }

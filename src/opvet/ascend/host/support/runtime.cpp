@@ -1,6 +1,7 @@
 // The whole model of the host's side, as one unit, which compiles faster than its parts would.
 #include "definition.cpp"
 #include "inference.cpp"
+#include "matrix_tiling.cpp"
 #include "platform.cpp"
 #include "template_arguments.cpp"
 #include "tiling_data.cpp"

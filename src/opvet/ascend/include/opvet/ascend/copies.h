@@ -68,8 +68,17 @@ OPVET_PART Transfer Whole(uint32_t count) {
 
 template <typename T>
 OPVET_PART Transfer Blocks(const AscendC::DataCopyParams& rows) {
-  return {kType<T>,           sizeof(T),           rows.blockCount,
-          rows.blockLen * 32, rows.srcStride * 32, rows.dstStride * 32};
+  return {kType<T>,
+          sizeof(T),
+          rows.blockCount,
+          rows.blockLen * 32,
+          rows.srcStride * 32,
+          rows.dstStride * 32,
+          false,
+          0,
+          0,
+          nullptr,
+          true};
 }
 
 template <typename T, typename Rows, typename Pad>

@@ -184,6 +184,18 @@ OPVET_CALL void CrossCoreWaitFlag(uint16_t id) {
   opvet::ascend::AwaitCores(OPVET_HERE, id);
 }
 
+// The guide uses these two for flags between a cube core and its vector cores.
+template <pipe_t pipe>
+OPVET_CALL void NotifyEvent(uint16_t id) {
+  opvet::ascend::SignalCores(OPVET_HERE, 2, pipe, id);
+}
+OPVET_CALL inline void WaitEvent(uint16_t id) { opvet::ascend::AwaitCores(OPVET_HERE, id); }
+
+// These order a kernel against its neighbours in a SuperKernel, and a test launches it alone.
+template <auto... pipes>
+void SetNextTaskStart() {}
+inline void WaitPreTaskEnd() {}
+
 inline void InitSocState() {
   using namespace opvet::ascend;
   SetAtomic(nullptr, Type::kOther);

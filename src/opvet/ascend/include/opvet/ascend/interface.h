@@ -108,6 +108,13 @@ struct Local {
   int64_t lease = 0;  // Which AllocTensor of that buffer gave it.
 };
 
+// A TBufPool: a buffer from which others are cut.
+struct Pool {
+  int most_buffers;
+  Local whole;
+  int64_t used_bytes = 0, made_buffers = 0;
+};
+
 // A place in global memory. `base` is what SetGlobalBuffer was given.
 struct Global {
   uint8_t* base = nullptr;
@@ -150,6 +157,7 @@ struct Transfer {
   bool exact = false;  // DataCopyPad
   int64_t left = 0, right = 0;
   const void* padding = nullptr;
+  bool in_blocks = false;  // The kernel gave DataCopyParams, and not a count.
 };
 
 struct Matrix {
@@ -213,13 +221,15 @@ OPVET_MODEL uint8_t* UserWorkspace(uint8_t* given);
 OPVET_MODEL void OpenPipe(Site site, void* pipe);
 OPVET_MODEL void ResetPipe(Site site, void* pipe, bool close);
 OPVET_MODEL void* CurrentPipe();
-OPVET_MODEL Local MakeBuffer(Site site, int64_t bytes, TPosition position);
+OPVET_MODEL Local MakeBuffer(Site site, int64_t bytes, TPosition position, Pool* pool = nullptr);
+OPVET_MODEL void SharePool(Site site, Pool& pool, int64_t bytes, const Pool& other);
+OPVET_MODEL void ResetPool(Site site, Pool& pool);
 OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes,
                               TPosition position = TPosition::VECCALC);
 OPVET_MODEL Local SpareBuffer(Site site);
 OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t bytes);
 OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,
-                          int64_t bytes);
+                          int64_t bytes, Pool* pool = nullptr);
 OPVET_MODEL Local QueueAllocate(Site site, int queue);
 OPVET_MODEL bool QueuePush(Site site, int queue, const Local& tensor, TPosition from, TPosition to);
 OPVET_MODEL Local QueuePop(Site site, int queue, const Local* given = nullptr);

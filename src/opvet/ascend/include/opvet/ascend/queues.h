@@ -13,6 +13,9 @@ struct TQueConfig {
   bool enableStaticEvtId = false, enableLoopQueue = false;
 };
 
+template <TPosition position, uint32_t most_buffers = 4>
+class TBufPool;
+
 template <TPosition from, TPosition to, int32_t depth, auto mask = 0>
 class TQueBind {
  public:
@@ -63,6 +66,8 @@ class TQueBind {
 
  private:
   friend class TPipe;
+  template <TPosition, uint32_t>
+  friend class TBufPool;
   int id_ = 0;
 };
 
@@ -96,7 +101,40 @@ class TBuf {
 
  private:
   friend class TPipe;
+  template <TPosition, uint32_t>
+  friend class TBufPool;
   opvet::ascend::Local whole_;
+};
+
+// A part of a memory, which can share its bytes with another that is used at other times.
+template <TPosition position, uint32_t most_buffers>
+class TBufPool {
+ public:
+  static constexpr TPosition poolPos = position;
+
+  template <TPosition from, TPosition to, int32_t depth, auto mask>
+  OPVET_CALL bool InitBuffer(TQueBind<from, to, depth, mask>& queue, uint8_t buffers,
+                             uint32_t bytes) {
+    queue.id_ = MakeQueue(OPVET_HERE, from, to, depth, buffers, bytes, &opvet_pool);
+    return true;
+  }
+  template <TPosition where>
+  OPVET_CALL bool InitBuffer(TBuf<where>& buffer, uint32_t bytes) {
+    buffer.whole_ = MakeBuffer(OPVET_HERE, bytes, where, &opvet_pool);
+    return true;
+  }
+  template <typename Part>
+  OPVET_CALL bool InitBufPool(Part& part, uint32_t bytes) {
+    part.opvet_pool.whole = MakeBuffer(OPVET_HERE, bytes, Part::poolPos, &opvet_pool);
+    return true;
+  }
+  template <typename Part, typename Other>
+  OPVET_CALL bool InitBufPool(Part& part, uint32_t bytes, Other& shared) {
+    return SharePool(OPVET_HERE, part.opvet_pool, bytes, shared.opvet_pool), true;
+  }
+  OPVET_CALL void Reset() { ResetPool(OPVET_HERE, opvet_pool); }
+
+  opvet::ascend::Pool opvet_pool = {most_buffers};
 };
 
 class TPipe {
@@ -117,6 +155,15 @@ class TPipe {
   OPVET_CALL bool InitBuffer(TBuf<position>& buffer, uint32_t bytes) {
     buffer.whole_ = opvet::ascend::MakeBuffer(OPVET_HERE, bytes, position);
     return true;
+  }
+  template <typename Part>
+  OPVET_CALL bool InitBufPool(Part& part, uint32_t bytes) {
+    part.opvet_pool.whole = MakeBuffer(OPVET_HERE, bytes, Part::poolPos);
+    return true;
+  }
+  template <typename Part, typename Other>
+  OPVET_CALL bool InitBufPool(Part& part, uint32_t bytes, Other& shared) {
+    return SharePool(OPVET_HERE, part.opvet_pool, bytes, shared.opvet_pool), true;
   }
 
   OPVET_CALL TEventID FetchEventID(HardEvent event) { return Event(OPVET_HERE, event, false); }

@@ -22,6 +22,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "../../../../include/opvet/ascend/cube_tiling.h"
 #include "../../../../include/opvet/ascend/library_tiling.h"
 #include "opvet/host/arithmetic.h"
 #include "opvet/host/definition.h"

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "opvet/host/all.h"
+#include "opvet/host/matrix_tiling.h"
 
 #define OPVET_BOTH(name, number) name + (number - opvet_nothing)
 

@@ -4,3 +4,4 @@
 #include "opvet/host/all.h"
 
 OPVET_LIBRARY_STRUCTS(OPVET_UNQUALIFIED)
+OPVET_UNQUALIFIED(TCubeTiling)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "opvet/host/all.h"
+#include "opvet/host/matrix_tiling.h"
 
 namespace opvet::host {
 

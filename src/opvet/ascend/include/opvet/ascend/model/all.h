@@ -3,8 +3,10 @@
 
 #include "opvet/ascend/model/casts.h"
 #include "opvet/ascend/model/copies.h"
+#include "opvet/ascend/model/cube.h"
 #include "opvet/ascend/model/elementwise.h"
 #include "opvet/ascend/model/launch.h"
+#include "opvet/ascend/model/matmul.h"
 #include "opvet/ascend/model/queues.h"
 #include "opvet/ascend/model/rearranging.h"
 #include "opvet/ascend/model/reductions.h"

@@ -1,6 +1,7 @@
 // DataCopy and DataCopyPad.
 #pragma once
 
+#include "opvet/ascend/cube_interface.h"
 #include "opvet/ascend/model/blocks.h"
 #include "opvet/ascend/model/mutants.h"
 #include "opvet/ascend/model/queues.h"
@@ -122,6 +123,18 @@ OPVET_APART void CombineAtomically(Site site, Global to, const Spans& target, Bl
   Encode(type, a, ours.size(), rows.bytes.data());
 }
 
+// A pipe's write to global memory, in the core's atomic mode.
+OPVET_OFTEN void StoreRows(Site site, Pipe pipe, Global to, Type type, const Spans& target,
+                           Block& rows) {
+  const Core& core = *running_core;
+  if (core.atomic && core.atomic_type != type)
+    Report(site, "dtype", "copies ", NameOf(type), " in the atomic mode for ",
+           NameOf(core.atomic_type));
+  CheckStores(site, pipe, to.address, target, core.atomic, true);
+  if (core.atomic) CombineAtomically(site, to, target, rows);
+  WriteGlobal(site, to, target, rows, type, core.atomic ? Mode::kAtomic : Mode::kWrite);
+}
+
 OPVET_MODEL void CopyOut(Site site, Global to, const Local& from, Transfer&& copy) {
   const Inside inside;
   static Block rows;
@@ -141,20 +154,16 @@ OPVET_MODEL void CopyOut(Site site, Global to, const Local& from, Transfer&& cop
   if (to_middle < uint64_t(copy.rows * (copy.row_bytes + copy.destination_gap)) &&
       mutant.Strikes("tile", site))
     return void(mutant.reached = true);
-  if (core.atomic && core.atomic_type != copy.type)
-    Report(site, "dtype", "copies ", NameOf(copy.type), " in the atomic mode for ",
-           NameOf(core.atomic_type));
   const int64_t slack = RoundUp(copy.row_bytes, kBlockBytes) - copy.row_bytes;
   ReadLocal(site, kOutbound, from, Rows(copy.rows, copy.row_bytes, slack + copy.source_gap), rows);
-  const Spans target = Rows(copy.rows, copy.row_bytes, copy.destination_gap);
-  CheckStores(site, kOutbound, to.address, target, core.atomic, true);
-  if (core.atomic) CombineAtomically(site, to, target, rows);
-  WriteGlobal(site, to, target, rows, copy.type, core.atomic ? Mode::kAtomic : Mode::kWrite);
+  StoreRows(site, kOutbound, to, copy.type, Rows(copy.rows, copy.row_bytes, copy.destination_gap),
+            rows);
 }
 
 OPVET_MODEL void CopyAcross(Site site, const Local& to, const Local& from, Transfer&& copy) {
   const Inside inside;
   static Block rows;
+  if (IsInCube(to) || IsInCube(from)) return CopyBias(site, copy.type, to, from, copy);
   Issue(site, kVector);
   if (!Validate(site, copy)) return;
   ReadLocal(site, kVector, from, Rows(copy.rows, copy.row_bytes, copy.source_gap), rows);

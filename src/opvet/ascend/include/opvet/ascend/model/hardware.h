@@ -72,10 +72,10 @@ constexpr MemoryTraits kMemoryTable[kMemories] = {
     {"the unified buffer", 0, kModelledBytes, 0,
      {{kVector, true}, {kVector}, {kInbound, true}, {kOutbound}}},
     {"L1", 512 << 10, 960 << 10, 512 << 10,
-     {{kInbound, true}, {kLoader}, {kFixpipe}, {kOutbound}}},
+     {{kInbound, true}, {kLoader}, {kFixpipe, true}, {kOutbound}}},
     {"L0A", 1472 << 10, 128 << 10, 64 << 10, {{kLoader, true}, {kMatrix}, {kInbound, true}}},
     {"L0B", 1600 << 10, 128 << 10, 64 << 10, {{kLoader, true}, {kMatrix}, {kInbound, true}}},
-    {"L0C", 1728 << 10, 256 << 10, 128 << 10, {{kMatrix, true}, {kFixpipe}, {kMatrix}}},
+    {"L0C", 1728 << 10, 256 << 10, 128 << 10, {{kMatrix, true}, {kFixpipe}}},
     {"the bias table", 1984 << 10, 32 << 10, 1 << 10, {{kLoader, true}, {kMatrix}}},
     {"the fixpipe buffer", 2016 << 10, 32 << 10, 2 << 10, {{kFixpipe, true}, {kFixpipe}}}};
 // clang-format on

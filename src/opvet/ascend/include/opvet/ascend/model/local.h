@@ -174,7 +174,8 @@ OPVET_OFTEN void OccupyIn(Memory memory, Site site, Core& core, Pipe pipe, bool 
 OPVET_APART void OccupyInCube(Site site, Core& core, Pipe pipe, bool write, int64_t begin,
                               int64_t end, Manner manner) {
   const Memory memory = MemoryAt(begin);
-  const Ticks lane = LaneOf(memory, pipe, write);
+  // A pipe that writes a memory may read it too.
+  const Ticks lane = LaneOf(memory, pipe, write) | LaneOf(memory, pipe, true);
   if (!(lane[0] | lane[1] | lane[2] | lane[3])) {
     Fail(site, "capacity", write ? "writes" : "reads", " a tensor in ", kMemoryTable[memory].name,
          ", which PIPE_", kPipeTable[pipe].name, " cannot do");

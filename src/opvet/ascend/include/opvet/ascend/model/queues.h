@@ -86,10 +86,46 @@ inline void NoteUnifiedBytes(Site site, Core& core, int64_t begin, int64_t end) 
   }
 }
 
-OPVET_MODEL Local MakeBuffer(Site site, int64_t asked, TPosition position) {
+inline Local CutFromPool(Site site, Pool& pool, int64_t bytes, Memory memory) {
+  if (!pool.whole.buffer)
+    Fail(site, "queue", "is called on a pool that InitBufPool has not set up");
+  if (MemoryAt(pool.whole.address) != memory)
+    Fail(site, "capacity", "wants a buffer in ", kMemoryTable[memory].name,
+         " from a pool in another memory");
+  const int64_t offset = pool.whole.address - kMemoryTable[memory].start + pool.used_bytes;
+  if ((pool.used_bytes += bytes) > pool.whole.bytes)
+    Fail(site, "capacity", "brings the buffers of a pool of ", pool.whole.bytes, " bytes to ",
+         pool.used_bytes);
+  if (pool.made_buffers++ == pool.most_buffers)
+    Report(site, "capacity", "makes more than the ", pool.most_buffers,
+           " buffers that its pool is declared with");
+  return AddBuffer(*running_core, offset, bytes, memory);
+}
+
+OPVET_MODEL void SharePool(Site site, Pool& pool, int64_t bytes, const Pool& other) {
+  pool.whole = other.whole;
+  if (RoundUp(bytes, kBlockBytes) > other.whole.bytes)
+    Report(site, "capacity", "asks for ", bytes, " bytes of a pool of ", other.whole.bytes);
+}
+
+// The pool's buffers stay, and its queues give up their events.
+OPVET_MODEL void ResetPool(Site site, Pool& pool) {
+  Core& core = CoreAt(site);
+  for (size_t id = core.first_queue; id < core.queues.size(); ++id) {
+    const Queue& queue = core.queues[id];
+    if (queue.count && uint64_t(core.buffers[queue.first].address - pool.whole.address) <
+                           uint64_t(pool.whole.bytes))
+      QueueRetire(site, id);
+  }
+  Barrier(site, PIPE_ALL);
+  pool.used_bytes = pool.made_buffers = 0;
+}
+
+OPVET_MODEL Local MakeBuffer(Site site, int64_t asked, TPosition position, Pool* pool) {
   const Inside inside;
   Core& core = CoreAt(site);
   const Memory memory = ModelledMemory(site, position);
+  if (pool) return CutFromPool(site, *pool, RoundUp(asked, kBlockBytes), memory);
   const int64_t offset = core.used_bytes[memory], bytes = RoundUp(asked, kBlockBytes);
   const int64_t end = core.used_bytes[memory] += bytes;
   if (memory == kUnified) {
@@ -134,7 +170,7 @@ OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t byt
 inline TPosition HomeOf(TPosition from, TPosition to) { return to == TPosition::GM ? from : to; }
 
 OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,
-                          int64_t bytes) {
+                          int64_t bytes, Pool* pool) {
   Core& core = CoreAt(site);
   if (from != TPosition::GM && to != TPosition::GM &&
       (MemoryOf(from) == kUnified) != (MemoryOf(to) == kUnified))
@@ -142,7 +178,7 @@ OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, in
   const int id = core.queues.size();
   core.queues.push_back({from, to, depth, int(core.buffers.size()), int(buffers)});
   for (int made = 0; made < buffers; ++made) {
-    Buffer& buffer = core.buffers[MakeBuffer(site, bytes, HomeOf(from, to)).buffer];
+    Buffer& buffer = core.buffers[MakeBuffer(site, bytes, HomeOf(from, to), pool).buffer];
     buffer.queue = id;
     buffer.state = Buffer::kFree;
   }
@@ -151,7 +187,9 @@ OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, in
     const Queue& queue = core.queues[at];
     alike += queue.from == from && queue.to == to && !queue.retired ? queue.count : 0;
   }
-  if (alike > chip.event_ids && alike - buffers <= chip.event_ids) {
+  // Pools take turns, so their queues are not counted.
+  core.queues[id].retired = pool;
+  if (!pool && alike > chip.event_ids && alike - buffers <= chip.event_ids) {
     Report(site, "capacity", "brings the queue buffers of one position to ", alike,
            "; the chip has event ids for ", chip.event_ids);
   }

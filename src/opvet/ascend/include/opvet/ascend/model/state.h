@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "opvet/ascend/model/hardware.h"
@@ -106,6 +107,11 @@ struct Core {
   Block compare_register, sum;
   std::optional<Type> sum_type;                       // None unless the last sum was over a count.
   std::optional<std::array<int, kMostLists>> merged;  // The pairs that MrgSort took of each list.
+
+  Clock sums_ready, sums_drained;  // What a unit flag passes from Mmad to the fixpipe, and back.
+  std::optional<std::tuple<int64_t, int64_t, int64_t>>
+      drained_matrices;  // From SetFixpipeNz2ndFlag.
+  std::optional<uint64_t> drain_scale;
 };
 
 enum class Mode : uint8_t { kRead, kWrite, kAtomic, kScalarWrite, kLine, kCount };
