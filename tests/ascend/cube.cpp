@@ -317,7 +317,6 @@ RULE(BiasTableTooShort) {
   DataCopy(staged, Tensor<float>(ones), kN), Load(), DataCopy(bias, staged, {1, uint16_t(3 - wrong), 0, 0}), Order<HardEvent::MTE1_M>();
   Mmad(sums, a2, b2, bias, product);  // uninitialized: reaches byte 128 of c
   Order<HardEvent::M_FIX>(), Fixpipe(work, sums, drain), Order<HardEvent::FIX_MTE2>();
-  if (wrong) return Drain();
   for (int at = 0; at < kM * kN; ++at) c.SetValue(at, work.GetValue(at) - at % kN);
 }
 // A goes through the load for images, and B through squares of two fractals.
@@ -339,7 +338,7 @@ RULE(SquaresPastTheEnd) {
 }
 RULE(SumsBackInL1) {
   Load(), Sum(), drain.dstStride = kM, drain.quantPre = F322F16;
-  Fixpipe<half, float, CFG_NZ>(a1, sums, drain);
+  a1 = At<half>(TPosition::A1, 16384), Fixpipe<half, float, CFG_NZ>(a1, sums, drain);
   if (!wrong) Order<HardEvent::FIX_MTE3>();
   const auto packed = work.ReinterpretCast<half>();
   DataCopy(packed, a1, kM * kN);  // race: reads L1 that an earlier Fixpipe
