@@ -1,7 +1,7 @@
 """Build kernel tests, and run their cases."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import SkipTest
@@ -22,7 +22,7 @@ from opvet.ascend.layout import (
     operator_of,
 )
 from opvet.ascend.missing_dtypes import inferred_dtypes
-from opvet.ascend.scratch import data_copies, scratch
+from opvet.ascend.scratch import Scratch, data_copies, scratch
 from opvet.files import shown
 from opvet.findings import UsageError, Verdict
 from opvet.suite import Share
@@ -88,14 +88,25 @@ class KernelProgram:
         named = [case for file, _, case in parts if case and Path(file).samefile(built.file)]
         if not self.problem and (unknown := set(named) - set(self.cases)):
             raise UsageError(f"{self.name} has no case {unknown.pop()}.")
+        self.all_cases = self.cases
         self.cases = named if named and not self.problem else self.cases
 
     def run(self, case: str, mutant: str = "", **settings: str) -> CaseRun:
         """`model/mutants.h` has the names of the mutants."""
         if mutant:
             settings |= {"OPVET_MUTANT": mutant, **STOP_AT_FIRST_FAILURE}
-        with scratch(self._copies) as place:
-            return self._started().run(case, place.folder, {**place.environment, **settings})
+        with self.scratch() as place:
+            return self.run_in(place, case, **settings)
+
+    def scratch(self) -> AbstractContextManager[Scratch]:
+        return scratch(self._copies)
+
+    def run_in(self, place: Scratch, case: str, **settings: str) -> CaseRun:
+        return self._started().run(case, place.folder, {**place.environment, **settings})
+
+    @property
+    def timeout(self) -> float:
+        return self._request.timeout
 
     def _started(self) -> GtestProgram:
         if self.built.skipped:

@@ -97,9 +97,11 @@ class Trace:
 
     def memory(self, launch: Launch, argument: Argument, *, after: bool) -> bytes:
         """It is empty if the launch did not get that far."""
-        stage = "after" if after and argument.written else "before"
-        path = self.folder / f"{launch.number}.{argument.position}.{stage}"
-        return path.read_bytes() if path.exists() else b""
+        if after and not any(x.arguments for x in self.launches if x.number == launch.number):
+            return b""
+        stages = ("after", "before") if after else ("before",)
+        paths = (self.folder / f"{launch.number}.{argument.position}.{each}" for each in stages)
+        return next((path.read_bytes() for path in paths if path.exists()), b"")
 
 
 @dataclass

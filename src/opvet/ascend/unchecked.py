@@ -118,17 +118,17 @@ def diagnose(real: Trace, spoilt: Trace, test: Path) -> Diagnosis:
     return Diagnosis("no-comparison" if has_data else "no-data", broken=broken)
 
 
-def scripts_beside(test: Path) -> dict[Path, str]:
-    """The Python files in a test's folder and below it, each with its digest as in a trace."""
-    # A folder with an .asc file is a sample, and its scripts are its own.
-    found = files_under(test.parent, [".py"], skip=lambda folder: any(folder.glob("*.asc")))
-    paths = (path for path in found if path.is_file())
-    return {path: hashlib.sha1(path.read_bytes()).hexdigest() for path in paths}
+def script_digest(path: Path) -> str:
+    """As a trace gives it."""
+    return hashlib.sha1(path.read_bytes()).hexdigest()
 
 
 def _uncalled_scripts(trace: Trace, test: Path) -> tuple[Path, ...]:
     ran = {each.script.digest for each in trace.commands if each.script}
-    texts = {path: path.read_bytes() for path, x in scripts_beside(test).items() if x not in ran}
+    # A folder with an .asc file is a sample, and its scripts are its own.
+    found = files_under(test.parent, [".py"], skip=lambda folder: any(folder.glob("*.asc")))
+    paths = (path for path in found if path.is_file())
+    texts = {path: path.read_bytes() for path in paths if script_digest(path) not in ran}
     return tuple(
         path
         for path, text in texts.items()

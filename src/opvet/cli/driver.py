@@ -25,7 +25,7 @@ Junit = Annotated[
 _MISUSED = 2
 # The shards of one run may differ in these options, which name places and limits.
 _OF_THE_MACHINE = {
-    *("paths", "files", "include", "includes", "save", "baseline"),
+    *("paths", "files", "include", "includes", "save", "baseline", "fix"),
     *("device", "timeout", "seconds"),
 }
 
@@ -98,7 +98,7 @@ def _drive(
     name, outputs = plan.__name__, Outputs(json, html, junit)
     part, count = _shard_of(shard) if shard else None, _worker_count(workers)
     paths = own.get("paths") or []
-    others = filter(None, [*paths, own.get("baseline"), own.get("save")])
+    others = filter(None, [*paths, own.get("baseline"), own.get("save"), own.get("fix")])
     outputs.require_safe([Path(path.partition("::")[0]) for path in others])
     outputs.withdraw(Report([], name, ok=False, complete=False, shard=part and Shard(*part)))
     work = plan(**own)

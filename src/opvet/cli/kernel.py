@@ -21,10 +21,14 @@ def kernel(
         bool,
         typer.Option("--sweep", help="Run operators' own tiling at many shapes, with no test."),
     ] = False,
+    fix: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Write a patch that makes unchecked tests check."),
+    ] = None,
     ref: Annotated[
         str | None,
         typer.Option(
-            metavar="MODULE:NAME", help="A NumPy reference for --sweep; FILE.py:NAME too."
+            metavar="MODULE:NAME", help="A NumPy reference for --sweep or --fix; FILE.py:NAME too."
         ),
     ] = None,
     includes: Includes = None,
@@ -48,10 +52,18 @@ def kernel(
     if not paths:
         raise UsageError("Give a kernel's gtest file, an .asc program, or a folder of them.")
     request = KernelOptions(paths, includes or [], defines or [], soc, timeout)
+    if fix is not None:
+        from opvet.repair.suite import Repairs
+
+        if sweep:
+            raise UsageError("--fix repairs tests, and --sweep runs without them. Give one.")
+        return Repairs(request, fix, ref)
     if sweep:
         from opvet.ascend.sweep.suite import OperatorSweeps
 
         return OperatorSweeps(request, ref)
     if ref is not None:
-        raise UsageError("--ref is for --sweep. A gtest file has its own expected values.")
+        raise UsageError(
+            "--ref is for --sweep and --fix. A gtest file has its own expected values."
+        )
     return KernelTests(request)

@@ -55,7 +55,7 @@ class OperatorReference:
             while inputs and inputs[-1] is None:
                 inputs.pop()
         taken = _taken(self.function, keywords)
-        with _users_code():
+        with users_code():
             result = self.function(*inputs, **taken)
             return [np.asarray(leaf) for _, leaf in leaves(result) if leaf is not None]
 
@@ -66,7 +66,7 @@ def named_reference(name: str, home: Path) -> OperatorReference:
     if not place:
         raise UsageError(f"{name!r} is no reference. Write numpy:tanh, or refs.py:gelu.")
     try:
-        with _users_code():
+        with users_code():
             first, *others = function.split(".")
             if place.endswith(".py"):
                 found = reduce(getattr, others, runpy.run_path(str(home / place))[first])
@@ -82,7 +82,7 @@ def golden_of(folder: Path) -> OperatorReference | None:
     path = folder / _GOLDEN
     if not path.is_file():
         return None
-    with _users_code():
+    with users_code():
         names = runpy.run_path(str(path))
         listed = names.get("__golden__", {}).get("kernel", {})
         chosen = listed.get(folder.name) or next(iter(listed.values()), None)
@@ -93,7 +93,7 @@ def golden_of(folder: Path) -> OperatorReference | None:
 
 
 @contextmanager
-def _users_code() -> Iterator[None]:
+def users_code() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
             yield

@@ -122,7 +122,7 @@ class OperatorSweeps(Suite):
         return Runtime(folder, *self._options(), self.request.timeout)
 
     def _sweep_of(self, folder: Path, runtime: Runtime) -> OperatorSweep:
-        settings, home = _settings_of(folder)
+        settings, home = settings_of(folder)
         if self.reference is not None:
             settings, home = msgspec.structs.replace(settings, reference=self.reference), Path.cwd()
         return OperatorSweep(folder, runtime, settings, home)
@@ -146,7 +146,7 @@ def find_operators(paths: Sequence[str]) -> list[Path]:
     return list(dict.fromkeys(each.resolve() for each in found))
 
 
-def _settings_of(operator: Path) -> tuple[OperatorSettings, Path]:
+def settings_of(operator: Path) -> tuple[OperatorSettings, Path]:
     """Those nearest to the working folder, or else to the operator, and their file's folder."""
     for start in (Path.cwd(), operator):
         everyones = section("kernel", dict[str, OperatorSettings], start)

@@ -1,0 +1,111 @@
+"""Run and audit the cases of one test file, as it is and with edits."""
+
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+from unittest import SkipTest
+
+from opvet.ascend.layout import has_cases
+from opvet.ascend.running import KernelOptions, KernelProgram, build_tests, killed
+from opvet.ascend.suite import judge_traced
+from opvet.ascend.trace import Trace, Tracer
+from opvet.audit.ascend import KernelBaseline, run_mutant
+from opvet.findings import Inconclusive, Verdict
+from opvet.repair.mirror import Mirror
+from opvet.repair.patch import Edit, edited
+from opvet.suite import Notes
+
+
+@dataclass(frozen=True)
+class Result:
+    """The verdict of `opvet kernel` on one case. None is a pass."""
+
+    verdict: Verdict | SkipTest | None
+    tracer: Tracer
+
+    @property
+    def kinds(self) -> set[str]:
+        findings = self.verdict.findings if isinstance(self.verdict, Verdict) else []
+        return {each.kind for each in findings}
+
+    @property
+    def trace(self) -> Trace:
+        return self.tracer.traces[""]
+
+    def baseline(self) -> KernelBaseline:
+        replays = Path(self.tracer.settings["OPVET_REPLAYS"])
+        return KernelBaseline(self.tracer.program, self.tracer.case, replays)
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The mutants of one case, by their names. Equivalent ones are left out."""
+
+    killed: list[str] = field(default_factory=list)
+    survivors: dict[str, str] = field(default_factory=dict)
+    """Each has the audit's advice."""
+
+
+class Bench:
+    def __init__(
+        self, request: KernelOptions, original: KernelProgram, running: ExitStack, folder: Path
+    ) -> None:
+        self.original, self._request, self._running = original, request, running
+        self._folder, self._numbers = folder, count()
+        self.mirror = Mirror(folder, Path(original.built.file).parent)
+
+    def as_it_is(self, case: str) -> Result:
+        return self._result(self.original, case)
+
+    def with_edits(self, edits: Iterable[Edit], cases: Collection[str]) -> dict[str, Result]:
+        """The results can be audited until the next call."""
+        self.mirror.hold(edited(edits))
+        request, image = self._request, self.mirror.image
+        named = (Path(each) for each in request.paths if Path(each).is_file())
+        kernels = [each for each in named if not has_cases(each, request.includes)]
+        file = image(self.original.built.file)
+        paths = [str(file), *(str(image(each)) for each in kernels)]
+        request = replace(request, paths=paths, includes=[str(image(x)) for x in request.includes])
+        built = next(each for each in build_tests(request) if Path(each.file) == file)
+        program = KernelProgram(request, built, self._running)
+        return {case: self._result(program, case) for case in cases}
+
+    def _result(self, program: KernelProgram, case: str) -> Result:
+        (folder := self._folder / str(next(self._numbers))).mkdir()
+        (replays := folder / "replays").mkdir()
+        tracer = Tracer(program, case, folder, {"OPVET_KEEP": "1", "OPVET_REPLAYS": str(replays)})
+        try:
+            if program.problem:
+                raise program.problem
+            judge_traced(tracer, Notes())
+        except (Verdict, SkipTest) as verdict:
+            return Result(verdict, tracer)
+        return Result(None, tracer)
+
+
+def audit(result: Result, earlier: Audit | None = None) -> Audit:
+    """`earlier` is of the same test with fewer assertions, so what that killed stays killed."""
+    baseline, found = result.baseline(), Audit(list(earlier.killed) if earlier else [])
+    if problem := baseline.problem():
+        return Audit([], dict.fromkeys(baseline.mutants, str(problem)))
+    for name in earlier.survivors if earlier else baseline.mutants:
+        try:
+            outcome = run_mutant(name, [baseline], ask_all=False)
+        except SkipTest:
+            continue
+        except Inconclusive as why:
+            found.survivors[name] = str(why)
+            continue
+        if outcome.caught:
+            found.killed.append(name)
+        else:
+            found.survivors[name] = outcome.advice
+    return found
+
+
+def kills(result: Result, names: Iterable[str]) -> int:
+    """How many of these mutants a case kills."""
+    baseline = result.baseline()
+    return sum(killed(baseline.under(name)) for name in names if name in baseline.mutants)

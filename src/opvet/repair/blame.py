@@ -1,0 +1,131 @@
+"""Whether a mismatch with the reference shows a fault, or a wrong guess of the repair."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from opvet.ascend.host import Refusal
+from opvet.ascend.runtime import Runtime
+from opvet.ascend.sweep.reference import Rejected
+from opvet.compare.precision import Array
+from opvet.findings import UsageError, Verdict
+from opvet.repair.closeness import GROSS, wrong
+from opvet.repair.evidence import Unrepairable
+from opvet.repair.readings import Tensor
+from opvet.repair.reference import Operator, Reference
+from opvet.repair.trials import Trial
+
+# Inputs are moved by about two roundings, in this many ways, to find where the reference jumps.
+_NUDGES = 4
+_NUDGE_BY_SIZE = {2: 2.0**-7, 4: 2.0**-22, 8: 2.0**-51}
+# Tiling fields are compared as float32, which has 7 digits.
+_SAME_FIELD = 1e-5
+_SHOWN_FIELDS = 6
+
+
+def fault_in(
+    operator: Operator, trial: Trial, actual: Mapping[Tensor, Array], fields: Mapping[str, float]
+) -> str:
+    """The fault that a mismatch shows. It raises `Unrepairable` if that cannot be told."""
+    reference, reading = operator.reference, trial.reading
+    assert reference
+    guessed = [*reading.guessed, *trial.drawn_indices]
+    is_sure_of_shapes = reading.has_known_shapes or _is_elementwise(reference, trial)
+    if guessed or not is_sure_of_shapes:
+        doubt = f"{', '.join(guessed or ['the shapes'])} had to be guessed"
+    elif any(x.size != trial.expected[output].size for output, x in actual.items()):
+        return f"The kernel does not finish once its inputs are filled ({reading})."
+    elif not _is_gross(reference, trial, actual):
+        doubt = "rounding may explain it"
+    elif operator.runtime and (other := _with_own_tiling(operator.runtime, trial, fields)):
+        return other
+    elif reading.ranges is not None or _is_elementwise(reference, trial):
+        return f"The kernel's output differs from the reference ({reading})."
+    else:
+        doubt = "the operator's own tiling does not bear that reading out"
+    raise Unrepairable(
+        f"Read as {reading}, the kernel differs from the reference. That may be no fault, since "
+        f"{doubt}. State the call's shapes, attributes and ranges under "
+        f"[[kernel.{operator.folder.name}.forms]] in opvet.toml, and run --fix again."
+    )
+
+
+def _is_elementwise(reference: Reference, trial: Trial) -> bool:
+    """Then shapes do not matter: flat inputs in another order give the same results in that."""
+    sizes = {x.size for x in (*trial.inputs, *trial.expected.values()) if x is not None}
+    if len(sizes) > 1:
+        return False
+    order = np.random.default_rng(0).permutation(sizes.pop())
+    results = _results(
+        reference, trial, [x if x is None else x.ravel()[order] for x in trial.inputs]
+    )
+    return bool(results) and not any(
+        wrong(results[x], y[order]).any() for x, y in trial.expected.items()
+    )
+
+
+def _is_gross(reference: Reference, trial: Trial, actual: Mapping[Tensor, Array]) -> bool:
+    """Whether some element is far off, and not at a place where the reference jumps."""
+    far = {
+        x: wrong(actual[x], y, GROSS if "float" in x.dtype else 1)
+        for x, y in trial.expected.items()
+    }
+    draw = np.random.default_rng(0)
+
+    def nudged(values: Array | None) -> Array | None:
+        if values is None or "float" not in values.dtype.name:
+            return values
+        factors = 1 + _NUDGE_BY_SIZE[values.itemsize] * draw.choice([-1, 1], values.shape)
+        return np.asarray(values.astype(float) * factors).astype(values.dtype)
+
+    for _ in range(_NUDGES):
+        for output, values in _results(reference, trial, list(map(nudged, trial.inputs))).items():
+            slack = GROSS if "float" in output.dtype else 1
+            far[output] &= ~wrong(values, trial.expected[output], slack)
+    return any(each.any() for each in far.values())
+
+
+def _results(reference: Reference, trial: Trial, inputs: list[Array | None]) -> dict[Tensor, Array]:
+    """As the trial's expected values are, or none if the reference has no such answer."""
+    with suppress(Rejected, ValueError), np.errstate(all="ignore"):
+        pairs = zip(trial.outputs, reference.results(trial.reading, inputs), strict=True)
+        like = trial.expected
+        return {x: np.resize(y, like[x].size).astype(like[x].dtype) for x, y in pairs if x}
+    return {}
+
+
+def _with_own_tiling(runtime: Runtime, trial: Trial, typed: Mapping[str, float]) -> str:
+    """If the kernel is right under the operator's own tiling, the reading and the reference are
+    sound, and it is the tiling in the test that is wrong."""
+    reading, definition = trial.reading, runtime.definition
+    pairs = zip(reading.inputs, trial.inputs, strict=True)
+    tensors = {x.name: [y] for x, y in pairs if x and y is not None}
+    dtypes = {x.name: x.dtype for x in (*reading.inputs, *reading.outputs) if x}
+    operands = [x for x in definition.inputs + definition.outputs if x.name in dtypes]
+    every = range(definition.combinations)
+    fitting = [at for at in every if all(x.dtypes[at] == dtypes[x.name] for x in operands)]
+    shapes = {name: [x] for name, x in trial.output_shapes.items()}
+    shapes |= {name: [x[0].shape] for name, x in tensors.items()}
+    with suppress(UsageError, Verdict):
+        plan = runtime.plan(fitting[0], shapes, tensors, reading.attributes) if fitting else None
+        if plan is None or isinstance(plan, Refusal):
+            return ""
+        results = runtime.execute(plan, tensors).results
+        own = {x: results[x.name][0].ravel() for x in trial.expected if x.name in results}
+        if len(own) == len(trial.expected) and trial.slacks(own):
+            fields = runtime.host.fields(plan.tiling)
+            differing = [
+                (isinstance(value, int), f"{name} is {typed[name]:g}, not {value:g}")
+                for name, value in fields.items()
+                if name in typed and not isinstance(value, list)
+                if not math.isclose(typed[name], value, rel_tol=_SAME_FIELD)
+            ]
+            listed = "; ".join(text for _, text in sorted(differing)[:_SHOWN_FIELDS])
+            listed = listed and f" In the test, {listed}."
+            return (
+                f"The tiling that the test types in is wrong for its tensors ({reading}). With the "
+                f"operator's own, the kernel is right.{listed}"
+            )
+    return ""

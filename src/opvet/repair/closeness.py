@@ -1,0 +1,54 @@
+"""What `shipped/expected_output.h` will say of two tensors, known before anything is built."""
+
+import numpy as np
+
+from opvet.ascend.host.dtypes import kernel_type
+from opvet.compare.precision import Array
+from opvet.repair.shipped.expected_output import numpy_type
+
+# The header's shares: two to four roundings of a narrow type, and CANN's usual one for float32.
+_SHARES = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-13, "float64": 2.0**-40}
+# For a kernel that rounds several times. It is still below the audit's scale errors.
+_SLACK = 4
+GROSS = 32
+"""An error of this many shares is put down to no rounding."""
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = {kernel_type(each): each for each in (*_SHARES, *_INTEGERS, "bool")}
+
+
+def dtype_of(spelt: str) -> str:
+    """NumPy's name for a kernel's type. It is empty for one that cannot be compared."""
+    return _DTYPES.get(spelt, "")
+
+
+def is_comparable(dtype: str) -> bool:
+    return dtype in _DTYPES.values()
+
+
+def decoded(content: bytes, dtype: str) -> Array:
+    kind = np.dtype(numpy_type(dtype))
+    return np.frombuffer(content, kind, len(content) // kind.itemsize)
+
+
+def wrong(actual: Array, wanted: Array, slack: int = 1) -> Array:
+    """The elements that the header rejects. Both have one dtype and one length."""
+    share = _SHARES.get(wanted.dtype.name)
+    if not share and slack == 1:
+        return np.asarray(actual != wanted)
+    with np.errstate(all="ignore"):
+        got, want = actual.astype(float), wanted.astype(float)
+        sizes = np.sort(abs(want[np.isfinite(want) & (want != 0)]))
+        typical = sizes[sizes.size // 2] if sizes.size else 0
+        bound = slack * share * np.maximum(abs(want), typical) if share else 1
+        is_near = np.isfinite(want) & (abs(got - want) <= bound)
+        return np.asarray(~((got == want) | (np.isnan(got) & np.isnan(want)) | is_near))
+
+
+def least_slack(actual: Array, wanted: Array, *, is_quantized: bool = False) -> int | None:
+    """The slack that the header needs to accept them, or None if it should not."""
+    if not wanted.size or actual.size != wanted.size:
+        return None
+    may_loosen = wanted.dtype.name in ("float16", "float32") or is_quantized
+    slacks = (1, _SLACK) if may_loosen else (1,)
+    return next((each for each in slacks if not wrong(actual, wanted, each).any()), None)

@@ -1,0 +1,125 @@
+"""What is known of one unchecked case, and what a repair of it is."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from opvet.ascend.layout import operator_of
+from opvet.ascend.trace import Command, Launch, Trace
+from opvet.ascend.unchecked import Diagnosis, diagnose, script_digest
+from opvet.files import files_under, shown
+from opvet.repair.bench import Result
+from opvet.repair.cpp_edits import CppFile, Site, Sources
+from opvet.repair.patch import Edit
+from opvet.repair.script_edits import Script, script_at
+
+HEADER, SCRIPT = "expected_output.h", "expected_output.py"
+IDLE = "The kernel writes nothing. Is its tiling key right?"
+_SHIPPED = Path(__file__).with_name("shipped")
+
+
+class Unrepairable(Exception):
+    """The text says why, and what the user can do."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    edits: tuple[Edit, ...]
+    summary: str
+    fault: str = ""
+    """What it shows if the repaired test fails. If this is empty, it is the repair that failed."""
+    remarks: tuple[str, ...] = ()
+    gap: str = ""
+    """What stays unchecked."""
+
+
+@dataclass
+class Evidence:
+    case: str
+    result: Result
+    sources: Sources
+    others: Mapping[str, Result]
+    """Every case of the file, as it is."""
+
+    @property
+    def test(self) -> Path:
+        return Path(self.result.tracer.program.built.file)
+
+    @property
+    def trace(self) -> Trace:
+        return self.result.trace
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        tracer = self.result.tracer
+        return diagnose(
+            self.trace, tracer.traces.get("corrupt") or tracer.run("corrupt"), self.test
+        )
+
+    def command_sites(self, command: Command) -> list[Site]:
+        """The calls that ran it, from the innermost outwards."""
+        return self._own(self.sources.sites(command.stack, "system", "int"))
+
+    def launch_sites(self, launch: Launch) -> list[Site]:
+        return self._own(self.sources.sites(launch.stack, "ICPU_RUN_KF"))
+
+    def launch_site(self, launch: Launch) -> tuple[Site, list[str]]:
+        """Where to add statements about a launch, and how its arguments are spelt there.
+
+        If other cases share the launch, that is outside it, as long as its variables are too.
+        """
+        sites = self.launch_sites(launch)
+        if not sites or sites[0].file.tokens.words[sites[0].callee] != "ICPU_RUN_KF":
+            raise Unrepairable(
+                "Its ICPU_RUN_KF is in a macro, or in a file that is not the test's."
+            )
+        spelt = sites[0].arguments[-len(launch.arguments) :]
+        if any(sites[0].declares(spelt[each.position]) for each in launch.tensors):
+            return sites[0], spelt
+        traces = (
+            x.trace for case, x in self.others.items() if case != self.case and x.tracer.traces
+        )
+        shared = {
+            x.place for trace in traces for each in trace.launches for x in self.launch_sites(each)
+        }
+        return next((each for each in sites if each.place not in shared), sites[0]), spelt
+
+    def script_of(self, command: Command) -> Script | None:
+        """The user's file, of which the command ran a copy."""
+        if not command.script:
+            return None
+        ran, digest = Path(command.script.path), command.script.digest
+        places = (Path(each) for each in self.result.tracer.program.built.data.values())
+        paths = sorted({path.resolve() for each in places for path in files_under(each, [".py"])})
+        named = (each for each in paths if each.name == ran.name)
+        same = [each for each in named if script_digest(each) == digest]
+        same.sort(key=lambda path: path.parent.name != ran.parent.name)
+        return script_at(same[0]) if same else None
+
+    def _own(self, sites: Iterable[Site]) -> list[Site]:
+        """A repository's shared helpers are left alone."""
+        return [each for each in sites if each.file.path.is_relative_to(operator_folder(self.test))]
+
+
+def operator_folder(test: Path) -> Path:
+    return operator_of(test) or test.parent
+
+
+def shipping(file: CppFile, *names: str) -> list[Edit]:
+    """The edits that put these of the shipped files beside a C++ file, and include the header."""
+    edits = file.include(HEADER)
+    for name in names:
+        edits += new_file(file.path.with_name(name), (_SHIPPED / name).read_bytes(), file.newline)
+    return edits
+
+
+def new_file(path: Path, content: bytes, newline: str = "\n") -> list[Edit]:
+    text = content.decode("latin-1").replace("\n", newline)
+    if not (path.exists() or path.is_symlink()):
+        return [Edit(str(path), 0, 0, text)]
+    if path.is_file() and path.read_bytes().split() == content.split():
+        return []
+    raise Unrepairable(
+        f"The repair needs the name {shown(path)}, which is taken. Rename that file."
+    )

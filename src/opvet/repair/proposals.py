@@ -1,0 +1,52 @@
+"""The repairs that a case may take, the least first, and what may then sharpen them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opvet.repair.by_data_files import expected_files, files_compared, loaded_inputs
+from opvet.repair.by_reference import with_reference
+from opvet.repair.by_script import broken_script, called_script, uncalled_script
+from opvet.repair.evidence import Evidence, Repair, Unrepairable
+from opvet.repair.patch import Edit
+from opvet.repair.reference import Operator
+
+
+def repairs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
+    """When they run out, it raises `Unrepairable` with the reasons that it knows."""
+    reasons = []
+    for way in (_with_own_scripts(evidence), with_reference(evidence, operator)):
+        try:
+            yield from way
+        except Unrepairable as why:
+            reasons.append(str(why))
+    raise Unrepairable("\n  ".join(reasons))
+
+
+def varied_data(evidence: Evidence) -> list[Edit]:
+    """Random values for the constant inputs that a data script makes."""
+    compared = {x.path for each in evidence.diagnosis.comparisons for x in each.real.reads}
+    edits = []
+    for command in evidence.trace.commands if compared else ():
+        lines = {each.line for each in command.writes if each.path not in compared}
+        if lines and not command.launches_before and (script := evidence.script_of(command)):
+            edits += script.varied_data(lines)
+    return edits
+
+
+def _with_own_scripts(evidence: Evidence) -> Iterator[Repair]:
+    diagnosis = evidence.diagnosis
+    if diagnosis.form == "script-breaks":
+        assert diagnosis.broken
+        yield broken_script(evidence, diagnosis.broken)
+        return
+    scripted = called_script(evidence) if diagnosis.comparisons else uncalled_script(evidence)
+    if "uninitialized" not in evidence.result.kinds:
+        yield from scripted
+        yield from files_compared(evidence)
+    elif fills := loaded_inputs(evidence)[0]:
+        # Which file belongs to which input is a guess, so a failure then shows nothing.
+        for each in scripted:
+            summary = f"loads its inputs, and {each.summary}"
+            yield replace(each, edits=(*fills, *each.edits), summary=summary, fault="")
+    if not diagnosis.comparisons:
+        yield from expected_files(evidence)

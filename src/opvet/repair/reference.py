@@ -1,0 +1,132 @@
+"""The reference of a test's operator, as the patched test will name and call it."""
+
+import os
+import re
+import resource
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from opvet.ascend.chips import DEFAULT_SOC, chip_named
+from opvet.ascend.host import Definition
+from opvet.ascend.layout import repository_of
+from opvet.ascend.running import KernelOptions
+from opvet.ascend.runtime import Runtime
+from opvet.ascend.sweep.forms import Form, stated_forms
+from opvet.ascend.sweep.reference import Rejected, golden_of, named_reference, users_code
+from opvet.ascend.sweep.suite import settings_of
+from opvet.compare.precision import Array
+from opvet.findings import UsageError, Verdict
+from opvet.repair.evidence import Unrepairable, new_file, operator_folder
+from opvet.repair.patch import Edit
+from opvet.repair.readings import Reading
+from opvet.repair.shipped import expected_output
+
+# A reference may load a framework, widen its inputs fourfold, and keep a dozen temporaries.
+_ROOM_BYTES, _ROOM_FACTOR = 1 << 30, 64
+
+
+@dataclass(frozen=True)
+class Reference:
+    function: Callable[..., Any]
+    is_golden: bool
+    place: Path | str
+    """A file, or a module's name."""
+    name: str
+
+    def results(self, reading: Reading, inputs: Sequence[Array | None]) -> list[Array]:
+        """It raises `Rejected` if the function does."""
+        dtypes = [each.dtype if each else "bool" for each in reading.outputs]
+        given = self.function, self.is_golden, list(inputs), dict(reading.attributes), dtypes
+        room = _ROOM_BYTES + _ROOM_FACTOR * sum(x.nbytes for x in inputs if x is not None)
+        with users_code(), _memory_limit(room):
+            return expected_output.compute(*given)
+
+    def seen_from(self, folder: Path, root: Path) -> tuple[str, list[Edit]]:
+        """Its name for a test in `folder`. A file from outside the repository joins the patch."""
+        if isinstance(self.place, str):
+            return f"{self.place}:{self.name}", []
+        path = os.path.relpath(self.place, folder)
+        is_near = root in self.place.parents[1:] and re.fullmatch(r"[\w./-]+", path)
+        if is_near or self.place.is_relative_to(folder):
+            return f"{path}:{self.name}", []
+        copy = new_file(folder / self.place.name, self.place.read_bytes())
+        return f"{self.place.name}:{self.name}", copy
+
+
+class Operator:
+    """What a test's operator has to offer. Each part is loaded when it is first needed."""
+
+    def __init__(self, test: Path, request: KernelOptions, named: str | None, stack: ExitStack):
+        self.folder = operator_folder(test)
+        self.root = repository_of(test) or self.folder
+        self._request, self._stack = request, stack
+        self._settings, home = settings_of(self.folder)
+        self._named, self._home = (
+            (self._settings.reference, home) if named is None else (named, Path.cwd())
+        )
+
+    def require_named_reference(self) -> None:
+        """One that cannot be loaded is a `UsageError`, before anything is run."""
+        if self._named:
+            self._named_reference(self._named)
+
+    @cached_property
+    def reference(self) -> Reference | None:
+        if self._named is not None:
+            return self._named_reference(self._named) if self._named else None
+        try:
+            golden = golden_of(self.folder)
+        except Rejected as why:
+            raise Unrepairable(
+                f"The operator's golden.py cannot be used: {why}. Mend that, or give --ref."
+            ) from None
+        if golden is None:
+            return None
+        return Reference(
+            golden.function, True, Path(golden.title).resolve(), golden.function.__name__
+        )
+
+    @cached_property
+    def runtime(self) -> Runtime | None:
+        """None if it has no host code that builds."""
+        request, chip = self._request, chip_named(self._request.soc or DEFAULT_SOC)
+        includes = [Path(each).resolve() for each in request.includes]
+        with suppress(UsageError, Verdict):
+            runtime = Runtime(self.folder, chip, includes, request.defines, request.timeout)
+            return self._stack.enter_context(closing(runtime))
+        return None
+
+    @property
+    def definition(self) -> Definition | None:
+        return self.runtime.definition if self.runtime else None
+
+    @property
+    def forms(self) -> list[Form]:
+        return stated_forms(self.definition, self._settings) if self.definition else []
+
+    def _named_reference(self, named: str) -> Reference:
+        function = named_reference(named, self._home).function
+        place, _, name = named.rpartition(":")
+        is_golden = "__golden__" in getattr(function, "__globals__", {})
+        is_file = place.endswith(".py")
+        return Reference(
+            function, is_golden, (self._home / place).resolve() if is_file else place, name
+        )
+
+
+@contextmanager
+def _memory_limit(room: int) -> Iterator[None]:
+    """Wrongly guessed shapes may broadcast to a tensor that fills the machine's memory."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    pages = int(Path("/proc/self/statm").read_text().split()[5])
+    limit = pages * resource.getpagesize() + room
+    is_tighter = soft == resource.RLIM_INFINITY or limit < soft
+    resource.setrlimit(resource.RLIMIT_DATA, (limit if is_tighter else soft, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

@@ -1,0 +1,199 @@
+"""Edits of a test's Python scripts: an exit status for a verdict, and data that vary."""
+
+import ast
+import io
+import re
+import tokenize
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from opvet.repair.patch import Edit, Text
+
+_SAYS_FAILURE = re.compile(
+    r"(?i)fail|error|mismatch|wrong|differ|not (match|equal)|失败|错误|不一致"
+)
+_TRUTHS = re.compile(r"all|any|allclose|array_equal|equal|cmp|bool")
+# Around 1, so that a constant which it multiplies keeps its sign and about its size.
+_LEAST, _MOST = 0.5, 1.5
+
+
+class Script(Text):
+    @cached_property
+    def tree(self) -> ast.Module:
+        return ast.parse(self.text.encode("latin-1"))
+
+    def exit_statuses(self) -> Iterator[list[Edit]]:
+        """Ways to have it exit with 1 on a mismatch, the likeliest first."""
+        for edits in (list(self._dropped_verdicts()), list(self._printed_failures())):
+            if edits:
+                yield edits
+
+    def varied_data(self, lines: Collection[int]) -> list[Edit]:
+        """Random values for the constant arrays that are saved on these lines."""
+        saved = {
+            name.id
+            for call in ast.walk(self.tree)
+            if isinstance(call, ast.Call) and _called(call) == "tofile" and call.lineno in lines
+            for name in ast.walk(call.func)
+            if isinstance(name, ast.Name)
+        }
+        sources = [
+            call
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in saved
+            for call in ast.walk(node.value)
+            if isinstance(call, ast.Call) and _called(call) in ("ones", "full")
+        ]
+        edits = (self._random_in_place_of(call, seed) for seed, call in enumerate(sources))
+        return list(filter(None, edits))
+
+    def _dropped_verdicts(self) -> Iterator[Edit]:
+        """A function answers True or False, and its caller at most prints that."""
+        judges = self._judges()
+        for scope in (self.tree, *self._functions):
+            for statement in _own_statements(scope):
+                if not isinstance(statement, ast.Assign | ast.Expr):
+                    continue
+                if not (
+                    isinstance(statement.value, ast.Call) and _called(statement.value) in judges
+                ):
+                    continue
+                if isinstance(statement, ast.Expr):
+                    start, end = self._span(statement)
+                    yield self.replace(start, end, f"if not {self.text[start:end]}:")
+                    yield self._after(statement, [self._step + self._exit])
+                elif isinstance(name := statement.targets[0], ast.Name):
+                    yield from self._tested(name.id, statement, scope)
+
+    def _tested(self, name: str, given: ast.stmt, scope: ast.AST) -> Iterator[Edit]:
+        """The test follows the last statement of the same block that uses the name."""
+        returns = (each for each in _own_statements(scope) if isinstance(each, ast.Return))
+        if name.isascii() and not any(_uses(each, name) for each in returns):
+            block = next(each for each in _blocks(scope) if given in each)
+            last = [each for each in block if _uses(each, name)][-1]
+            yield self._after(last, [f"if not {name}:", self._step + self._exit])
+
+    def _printed_failures(self) -> Iterator[Edit]:
+        """The branches that print a failure."""
+        branches = (
+            x for node in ast.walk(self.tree) if isinstance(node, ast.If) for x in _ifs(node)
+        )
+        for branch in branches:
+            said = (each.value for each in branch if isinstance(each, ast.Expr))
+            texts = (
+                x.value for each in said for x in ast.walk(each) if isinstance(x, ast.Constant)
+            )
+            if any(isinstance(each, str) and _SAYS_FAILURE.search(each) for each in texts):
+                if isinstance(branch[-1], ast.Return | ast.Break | ast.Continue):
+                    yield self.replace(*self._span(branch[-1]), self._exit)
+                elif not re.match(r"raise |(sys\.)?exit\(-?[1-9]", ast.unparse(branch[-1])):
+                    yield self._after(branch[-1], [self._exit])
+
+    def _judges(self) -> set[str]:
+        """The functions that return nothing but truth values."""
+        judges: set[str] = set()
+        for _ in self._functions:  # One may return another's answer.
+            for function in self._functions:
+                statements = list(_own_statements(function))
+                results = [each.value for each in statements if isinstance(each, ast.Return)]
+                if results and all(_is_truth(each, statements, judges) for each in results):
+                    judges.add(function.name)
+        return judges
+
+    def _random_in_place_of(self, call: ast.Call, seed: int) -> Edit | None:
+        module, count = ast.unparse(call.func).rpartition(".")[0], 1 + (_called(call) == "full")
+        if module not in ("np", "numpy") or len(call.args) < count:
+            return None
+        given = [self.text[slice(*self._span(each))] for each in call.args]
+        given += [self.text[slice(*self._span(x.value))] for x in call.keywords if x.arg == "dtype"]
+        text = f"{module}.random.default_rng({seed}).uniform({_LEAST}, {_MOST}, {given[0]})"
+        if count == 2:
+            text = f"({text} * ({given[1]}))"
+        return self.replace(
+            *self._span(call), text + "".join(f".astype({x})" for x in given[count:])
+        )
+
+    @cached_property
+    def _functions(self) -> list[ast.FunctionDef]:
+        return [each for each in ast.walk(self.tree) if isinstance(each, ast.FunctionDef)]
+
+    @cached_property
+    def _exit(self) -> str:
+        imports = (x for node in self.tree.body if isinstance(node, ast.Import) for x in node.names)
+        has_sys = any(each.name == "sys" and not each.asname for each in imports)
+        return "sys.exit(1)" if has_sys else "raise SystemExit(1)"
+
+    @cached_property
+    def _step(self) -> str:
+        """One level of its indentation."""
+        bodies = (getattr(each, "body", None) for each in self.tree.body)
+        indents = (self.indent_at(self._span(body[0])[0]) for body in bodies if body)
+        return next(filter(None, indents), "    ")
+
+    def _after(self, statement: ast.stmt, lines: list[str]) -> Edit:
+        start, end = self._span(statement)
+        return self.lines_after(end, self.indent_at(start), lines)
+
+    def _span(self, node: ast.stmt | ast.expr) -> tuple[int, int]:
+        assert node.end_lineno and node.end_col_offset is not None
+        start = self._offset(node.lineno, node.col_offset)
+        return start, self._offset(node.end_lineno, node.end_col_offset)
+
+    def _offset(self, line: int, column: int) -> int:
+        """`ast` counts a column in UTF-8, whatever the file's encoding."""
+        content = self.text.encode("latin-1")
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
+        lines = content.splitlines(keepends=True)
+        head = lines[line - 1].decode(encoding).encode()[:column].decode()
+        kept = head.encode(encoding if line == 1 else encoding.removesuffix("-sig"))
+        return sum(map(len, lines[: line - 1])) + len(kept)
+
+
+def script_at(path: Path) -> Script | None:
+    """None if it is no Python."""
+    script = Script(path)
+    try:
+        return script if script.tree else None
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _called(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
+
+
+def _uses(node: ast.AST, name: str) -> bool:
+    return any(isinstance(each, ast.Name) and each.id == name for each in ast.walk(node))
+
+
+def _ifs(node: ast.If) -> list[list[ast.stmt]]:
+    return [each for each in (node.body, node.orelse) if each]
+
+
+def _blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
+    """The blocks of a function or a module, without those of the functions inside it."""
+    for part in ("body", "orelse", "finalbody", "handlers"):
+        if block := getattr(node, part, None):
+            yield block
+            for each in block:
+                if not isinstance(each, ast.FunctionDef | ast.ClassDef):
+                    yield from _blocks(each)
+
+
+def _own_statements(scope: ast.AST) -> Iterator[ast.stmt]:
+    return (each for block in _blocks(scope) for each in block)
+
+
+def _is_truth(value: ast.expr | None, statements: list[ast.stmt], judges: set[str]) -> bool:
+    match value:
+        case ast.Constant(bool()) | ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):
+            return True
+        case ast.Call():
+            return _called(value) in judges or bool(_TRUTHS.fullmatch(_called(value)))
+        case ast.Name(name):
+            given = (
+                x for x in statements if isinstance(x, ast.Assign) and _uses(x.targets[0], name)
+            )
+            return any(_is_truth(each.value, [], judges) for each in given)
+    return False

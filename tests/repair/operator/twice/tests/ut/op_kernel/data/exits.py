@@ -1,0 +1,4 @@
+import filecmp
+import sys
+
+sys.exit(not filecmp.cmp("y.bin", "wanted.bin", shallow=False))

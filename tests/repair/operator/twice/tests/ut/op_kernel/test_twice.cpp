@@ -1,0 +1,79 @@
+// One case for each way in which a test checks nothing.
+#include <gtest/gtest.h>
+
+#include "../../../op_kernel/twice.h"
+#include "data_utils.h"
+#include "tikicpulib.h"
+
+class Twice : public testing::Test {
+ protected:
+  void SetUp() override { system("cp -r ../../../../tests/ut/op_kernel/data ."); }
+
+  void Load() { ReadFile("data/x.bin", kBytes, x, kBytes); }
+
+  void Launch(int key = 0) {
+    ICPU_SET_TILING_KEY(key);
+    ICPU_RUN_KF(twice, 1, x, y, nullptr, nullptr);
+  }
+
+  void RunWithData(const std::string& script, int key = 0) {
+    system(("cd data && python3 " + script).c_str());
+    Load();
+    Launch(key);
+    WriteFile("data/y.bin", y, kBytes);
+  }
+
+  uint8_t *x = (uint8_t*)AscendC::GmAlloc(kBytes), *y = (uint8_t*)AscendC::GmAlloc(kBytes);
+};
+
+TEST_F(Twice, IgnoresTheStatus) {
+  RunWithData("random_data.py");
+  system("cd data && python3 exits.py");
+  system("cd data && echo compare y.bin");
+}
+
+TEST_F(Twice, OnlyPrints) {
+  RunWithData("check_inputs.py");
+  int status = system("cd data && python3 prints.py");
+}
+
+TEST_F(Twice, HidesAFault) {
+  RunWithData("random_data.py", 1);
+  system("cd data && python3 prints.py");
+}
+
+TEST_F(Twice, ComparesAFileWithItself) {
+  RunWithData("random_data.py");
+  system("cd data && python3 blind.py");
+}
+
+TEST_F(Twice, HasABrokenScript) {
+  RunWithData("random_data.py");
+  system("cd data && python3 breaks.py");
+}
+
+TEST_F(Twice, LacksAPackage) {
+  RunWithData("random_data.py", 1);
+  system("python3 -c 'import a_lacking_module'");
+}
+
+TEST_F(Twice, NeverCallsItsScript) {
+  RunWithData("random_data.py");
+}
+
+TEST_F(Twice, NeverLoadsItsData) {
+  system("cd data && python3 random_data.py");
+  Launch();
+}
+
+TEST_F(Twice, HasNothing) { Launch(); }
+
+TEST_F(Twice, HasNothingAndAFault) { Launch(1); }
+
+TEST_F(Twice, HasTheWrongKey) { Launch(2); }
+
+TEST_F(Twice, Checks) {
+  for (int at = 0; at < kLength; ++at) ((int32_t*)x)[at] = at;
+  Launch();
+  for (int at = 0; at < kLength; ++at) EXPECT_EQ(((int32_t*)y)[at], 2 * at);
+}
