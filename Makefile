@@ -18,6 +18,7 @@ demo: tools
 	$(BIN)/opvet kernel examples/ascend/test_add.cpp -k BeforeReview; test $$? = 1
 	$(BIN)/opvet kernel examples/ascend/test_add.cpp -k AfterReview
 	$(BIN)/opvet audit examples/ascend/test_add.cpp
+	$(BIN)/opvet kernel examples/ascend/test_add.cpp --fix build/test_add.patch --ref numpy:add
 	$(BIN)/opvet kernel examples/ascend/square
 	$(BIN)/opvet kernel examples/ascend/square --sweep -k float32; test $$? = 1
 	cd examples/diff && ../../$(BIN)/opvet diff .

@@ -73,7 +73,6 @@ def test_each_form_is_repaired_from_nothing_to_a_full_score(twice, case, form, r
         ("HidesAFault", "own script rejects"),
         ("HasABrokenScript", "KeyError"),
         ("HasNothingAndAFault", "differs from the reference"),
-        ("HasTheWrongKey", "writes nothing"),
     ],
 )
 def test_a_repaired_test_that_fails_shows_a_hidden_fault(twice, case, words):
@@ -149,12 +148,19 @@ def test_shapes_and_attributes_are_read_off_the_test_and_no_guess_is_blamed(tmp_
     assert score(found["HasARightTiling"]) == ("passed", 1)
     assert found["HasAWrongTiling"]["status"] == "failed"
     assert "columns is 8, not 16" in found["HasAWrongTiling"]["said"]
+    assert found["LeavesItsTilingEmpty"]["status"] == "failed"
+    assert "writes nothing" in found["LeavesItsTilingEmpty"]["said"]
     assert found["HidesItsAttribute"]["status"] == "inconclusive"
     assert "factor had to be guessed" in found["HidesItsAttribute"]["said"]
     patch = (tmp_path / "fix.patch").read_text()
     assert '"refs.py:rows", R"json({"factor": 0.75})json"' in patch
     assert 'RandomInput(x, "float32", {3, 20}, -2, 2)' in patch
     assert "+def rows(" in patch
+
+
+def test_a_program_that_launches_its_own_kernel_is_not_passed_over(tmp_path):
+    done, found = cases(ROOT / "examples/ascend/scale", "--fix", "fix.patch", cwd=tmp_path)
+    assert (done.returncode, [each["status"] for each in found.values()]) == (1, ["unsupported"])
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-// y = 2 * x, on 64 integers. With tiling key 1 it has a fault, and with key 2 it does nothing.
+// y = 2 * x, on 64 integers. With tiling key 1 it has a fault.
 #pragma once
 
 #include "kernel_operator.h"
@@ -8,7 +8,6 @@ constexpr int kLength = 64, kBytes = kLength * sizeof(int32_t);
 extern "C" __global__ __aicore__ void twice(GM_ADDR x, GM_ADDR y, GM_ADDR workspace,
                                             GM_ADDR tiling) {
   using namespace AscendC;
-  if (TILING_KEY_IS(2)) return;
   TPipe pipe;
   TBuf<> buffer;
   pipe.InitBuffer(buffer, kBytes);

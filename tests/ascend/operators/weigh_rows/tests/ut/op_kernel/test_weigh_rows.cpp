@@ -27,6 +27,15 @@ TEST(WeighRows, HasAWrongTiling) {
   ICPU_RUN_KF(weigh_rows, 2, x, weight, nullptr, y, nullptr, (uint8_t*)tiling);
 }
 
+TEST(WeighRows, LeavesItsTilingEmpty) {
+  uint8_t* x = (uint8_t*)AscendC::GmAlloc(4 * 16 * sizeof(float));
+  uint8_t* weight = (uint8_t*)AscendC::GmAlloc(16 * sizeof(float));
+  uint8_t* y = (uint8_t*)AscendC::GmAlloc(4 * 16 * sizeof(float));
+  auto* tiling = (WeighRowsTiling*)AscendC::GmAlloc(sizeof(WeighRowsTiling));
+  tiling->columns = 16;
+  ICPU_RUN_KF(weigh_rows, 2, x, weight, nullptr, y, nullptr, (uint8_t*)tiling);
+}
+
 // Its factor is not to be read off the source, so a mismatch is the repair's own doing.
 TEST(WeighRows, HidesItsAttribute) {
   uint8_t* x = (uint8_t*)AscendC::GmAlloc(4 * 16 * sizeof(float));

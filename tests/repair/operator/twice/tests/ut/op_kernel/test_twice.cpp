@@ -53,13 +53,11 @@ TEST_F(Twice, HasABrokenScript) {
 }
 
 TEST_F(Twice, LacksAPackage) {
-  RunWithData("random_data.py", 1);
+  RunWithData("random_data.py");
   system("python3 -c 'import a_lacking_module'");
 }
 
-TEST_F(Twice, NeverCallsItsScript) {
-  RunWithData("random_data.py");
-}
+TEST_F(Twice, NeverCallsItsScript) { RunWithData("random_data.py"); }
 
 TEST_F(Twice, NeverLoadsItsData) {
   system("cd data && python3 random_data.py");
@@ -69,8 +67,6 @@ TEST_F(Twice, NeverLoadsItsData) {
 TEST_F(Twice, HasNothing) { Launch(); }
 
 TEST_F(Twice, HasNothingAndAFault) { Launch(1); }
-
-TEST_F(Twice, HasTheWrongKey) { Launch(2); }
 
 TEST_F(Twice, Checks) {
   for (int at = 0; at < kLength; ++at) ((int32_t*)x)[at] = at;
