@@ -1,6 +1,7 @@
 """Repairs that make the test's own compare script count."""
 
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -141,7 +142,9 @@ def _argument_lists(
     if not saved:
         return
     makers = [each for each in evidence.trace.commands if each.writes]
-    words = [shlex.split(each.text.partition(".py")[2].partition(">")[0]) for each in makers[:1]]
+    words = [
+        re.findall(r"\w+", each.text.partition(".py")[2].partition(">")[0]) for each in makers[:1]
+    ]
     dtypes = sorted(filter(None, map(dtype_of, evidence.trace.launches[-1].result_types)))
     yield from ([each] for each in dict.fromkeys([*dtypes, *(x[-1] for x in words if x)]))
     yield []

@@ -147,7 +147,10 @@ def _judge(case: str, outcome: Outcome, notes: Notes) -> None:
     survivors = "".join(listed[:_SHOWN_SURVIVORS]) + "\n  ..." * (len(listed) > _SHOWN_SURVIVORS)
     if repair.gap:
         raise Inconclusive(Finding("unchecked", f"The test is repaired in part.\n  {repair.gap}"))
-    if not score.mutants or score.share < _LEAST_SCORE:
+    if not score.mutants:
+        why_not = "The repaired test passes, but its kernel writes nothing, so it has no score."
+        raise Inconclusive(Finding("unchecked", why_not))
+    if score.share < _LEAST_SCORE:
         message = f"The repaired test scores below {_LEAST_SCORE:.0%}. These survive:{survivors}"
         raise Inconclusive(Finding("survived", message))
     if survivors:
