@@ -375,6 +375,11 @@ CASE(FourBitIntegersComeInPairs, half) {
   Cast(z, bits.ReinterpretCast<int4b_t>(), RoundMode::CAST_RINT, 2);  // dtype: rounding mode
   Cast(bits.ReinterpretCast<int4b_t>(), x, RoundMode::CAST_RINT, 3);  // alignment: splits one
 }
+CASE(AnIntegerZeroSettlesAProductWithGarbage, int32_t) {
+  Duplicate(y, 0, 8), Mul(z, Fresh<int32_t>(), y, 8), Emit(z);
+  Mul(z, Fresh<int32_t>(), x[8], 8), Emit(z);  // uninitialized: nothing has written
+  Muls(z.ReinterpretCast<float>(), Fresh<float>(), 0, 8), Emit(z);  // uninitialized: Muls reads
+}
 CASE(AKeyMadeOfTemplateArgumentsHasNoKnownNumber, float) {
   ICPU_SET_TILING_KEY(GET_TPL_TILING_KEY(1, 2));
   EXPECT_FALSE(TILING_KEY_IS(0));  // unsupported: from GET_TPL_TILING_KEY

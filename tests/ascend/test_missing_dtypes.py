@@ -27,3 +27,9 @@ def test_a_type_must_fit_the_definition_and_the_test(lacking, code, given, flags
     test = replace(describe(TEST, "", [], given, []), code={TEST: code})
     log = f"scale.cpp:1:1: error: use of undeclared identifier '{lacking}'"
     assert inferred_dtypes(test, log) == flags
+
+
+def test_a_macro_that_the_compiler_only_quotes_is_inferred_too():
+    test = replace(describe(TEST, "", [], [], []), code={TEST: "sizeof(float)"})
+    log = "scale.cpp:1:7: error: use of undeclared identifier 'DTYPE_X'\nScale<DTYPE_X, DTYPE_Y> op;"
+    assert inferred_dtypes(test, log) == ["-DDTYPE_X=float", "-DDTYPE_Y=float"]

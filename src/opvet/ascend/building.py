@@ -129,6 +129,7 @@ def _parts_of_the_api() -> Path:
         *(f"kernel_{part}.h" for part in ("common", "fp16", "log", "type", "utils", "tpipe")),
         *(f"lib/math/kernel_operator_{name}_intf.h" for name in functions),
         *(f"{folder}/math/{name}.h" for name in functions for folder in ("lib", "adv_api")),
+        "acl/acl.h",  # Some kernels include the runtime's header, and use nothing of it.
         "adv_api/pad/broadcast.h",
         "impl/dav_c220/kfc/kfc_log.h",
         "impl/dav_c220/kernel_operator_reg_others_impl.h",

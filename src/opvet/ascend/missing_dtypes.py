@@ -7,7 +7,7 @@ from opvet.ascend.layout import KernelTest
 from opvet.findings import Finding, UsageError, Verdict
 from opvet.toolchain.diagnostics import read_errors
 
-_MACRO = re.compile(r"(ORIG_)?DTYPE_\w+")
+_MACRO = re.compile(r"\b(?:ORIG_)?DTYPE_\w+")
 
 
 def inferred_dtypes(test: KernelTest, log: str) -> list[str]:
@@ -16,11 +16,11 @@ def inferred_dtypes(test: KernelTest, log: str) -> list[str]:
     A combination of the operator's definition fits if it agrees with the macros that are given,
     and if the test takes the `sizeof` of each of its types.
     """
-    errors = read_errors(log)
-    missing = {x.name for x in errors if x.lacks == "name" and _MACRO.fullmatch(x.name)}
-    if not missing:
+    if not any(x.lacks == "name" and _MACRO.fullmatch(x.name) for x in read_errors(log)):
         return []
     given = dict(flag.removeprefix("-D").partition("=")[::2] for flag in test.defines)
+    # A compiler names only the first of a line's, and quotes the line.
+    missing = set(_MACRO.findall(log)) - set(given)
     sized = set(re.findall(r"\bsizeof\s*\(\s*(\w+)\s*\)", test.code[test.file]))
     choices = {
         tuple(f"-D{name}={macros[name]}" for name in sorted(missing))

@@ -25,7 +25,8 @@ struct Operation {
     kShifts = 16,
     kLibrary = 32,    // Its page forbids work in place.
     kNoScratch = 64,  // It has only its destination to work in, so work in place goes wrong.
-    kBounded = 128    // Its result is invalid beyond the largest half.
+    kBounded = 128,   // Its result is invalid beyond the largest half.
+    kMultiplies = 256
   };
   int traits = kNone;
 };
@@ -81,7 +82,7 @@ OPVET_RARE inline const Operation& FindOperation(const char* name) {
   static const Operation kAll[] = {
       {"Add", kSigned, OPVET_WRAPPING(+), "Sub", O::kAccumulates},
       {"Sub", kSigned, OPVET_WRAPPING(-), "Add", O::kAccumulates | O::kOrdered},
-      {"Mul", kSigned, OPVET_WRAPPING(*), "Add", O::kAccumulates},
+      {"Mul", kSigned, OPVET_WRAPPING(*), "Add", O::kAccumulates | O::kMultiplies},
       {"Div", kReals, OPVET_REAL(a / b), "Mul", O::kOrdered},
       {"Max", kSigned, OPVET_BOTH(Larger(a, b), std::max(a, b)), "Min", O::kAccumulates},
       {"Min", kSigned, OPVET_BOTH(Smaller(a, b), std::min(a, b)), "Max", O::kAccumulates},
@@ -89,7 +90,7 @@ OPVET_RARE inline const Operation& FindOperation(const char* name) {
       {"SubRelu", kReals | kTypes<int16_t>, OPVET_REAL(Larger(a - b, 0)), "Sub",
        O::kAccumulates | O::kOrdered},
       {"Adds", kSigned, OPVET_WRAPPING(+), "Muls"},
-      {"Muls", kSigned, OPVET_WRAPPING(*), "Adds"},
+      {"Muls", kSigned, OPVET_WRAPPING(*), "Adds", O::kMultiplies},
       {"Maxs", kSigned, OPVET_BOTH(Larger(a, b), std::max(a, b)), "Mins"},
       {"Mins", kSigned, OPVET_BOTH(Smaller(a, b), std::min(a, b)), "Maxs"},
       {"ClampMax", kReals, OPVET_REAL(Smaller(a, b)), "ClampMin", O::kLibrary},
@@ -214,6 +215,17 @@ inline void SpreadUndefined(const Sources& from, int size, Block& result) {
   }
 }
 
+// A defined 0 settles a product of integers. Among floats, garbage could be NaN or infinite.
+OPVET_RARE inline void SettleZeroProducts(const Sources& from, Block& result) {
+  const int size = SizeOf(from.type);
+  for (size_t at = 0; at * size < result.bytes.size(); ++at) {
+    for (const Block* factor : {&from.a, from.b}) {
+      if (!factor->OfElement(at, size) && AllEqual(&factor->bytes[at * size], 0, size))
+        result.Mark(at * size, size, 0);
+    }
+  }
+}
+
 inline void MarkBeyondBounds(Site site, Type type, const Block& source, Block& result) {
   static Numbers values;
   const int size = SizeOf(type);
@@ -276,6 +288,8 @@ inline void Compute(Site site, const Operation& operation, const Lanes& lanes, c
   if (!first.defined || (binary && !second.defined) || (reads_old && !old.defined)) {
     bitwise ? SpreadBitwise(operation, first, binary ? second : first, result)
             : SpreadUndefined(sources, SizeOf(type), result);
+    if (operation.traits & Operation::kMultiplies && !IsFloating(type))
+      SettleZeroProducts(sources, result);
   }
   if (operation.traits & Operation::kBounded) MarkBeyondBounds(site, type, first, result);
   if (operation.traits & Operation::kShifts && !strcmp(operation.name, "ShiftLeft"))
