@@ -139,7 +139,8 @@ RULE(UnifiedBufferFull) {
 }
 RULE(SelectWithoutItsReserve) {
   TBuf<> large;
-  pipe.InitBuffer(large, 184 * 1024 - 2048 + wrong);
+  pipe.InitBuffer(large, 190 * 1024);
+  Duplicate(large.Get<half>(), 0, 91 * 1024 + wrong);
   Through([&](auto a, auto b) {
     Duplicate(t.ReinterpretCast<int16_t>(), -1, 16);
     Select(b, t.ReinterpretCast<uint8_t>(), a, 0, SELMODE::VSEL_TENSOR_SCALAR_MODE, 64);  // capacity: last 8 KiB

@@ -115,13 +115,18 @@ OPVET_MODEL void MoveRegister(Site site, Local tensor, bool sets) {
        : WriteLocal(site, kVector, tensor, all, RegisterOf(site, core), kRegisterBytes);
 }
 
+// A kernel may take the whole unified buffer as one TBuf, and leave the end of that alone.
 inline void RequireSelectsReserve(Site site, const Core& core) {
-  if (!core.reserve_taken_at.api || !IsNew("capacity", site.address)) return;
-  Announce("capacity",
-           Text("Select needs the last 8 KiB of the unified buffer, which leaves ",
-                chip.buffer_bytes - chip.SelectBytes(), " bytes, and the kernel's buffers take ",
-                core.used_bytes[kUnified], At(site), "\n  they pass the limit at ",
-                LineOf(core.reserve_taken_at)));
+  if (!core.reserve_taken_at.api) return;
+  const Shadow *first = core.memory->shadow + chip.buffer_bytes - chip.SelectBytes(),
+               *last = core.memory->shadow + std::min(core.used_bytes[kUnified], chip.buffer_bytes);
+  if (std::count(first, last, Undefined(0)) == last - first) return;
+  if (!IsNew("capacity", site.address)) return;
+  Announce("capacity", Text("Select needs the last 8 KiB of the unified buffer, which leaves ",
+                            chip.buffer_bytes - chip.SelectBytes(),
+                            " bytes, and the kernel's buffers take ", core.used_bytes[kUnified],
+                            At(site), "\n  it keeps data there; its buffers pass the limit at ",
+                            LineOf(core.reserve_taken_at)));
 }
 
 OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, const Local* mask, Operand a,
@@ -139,7 +144,7 @@ OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, const Local* 
   // In this mode every repeat uses the mask's first bits again.
   const int64_t step = mode == SELMODE::VSEL_CMPMASK_SPR ? 0 : lanes.width;
   if (step && !mask) Fail(site, "unsupported", "by an address in the register is not modelled");
-  if (step) RequireChip(site, !chip.Is(Chip::k910)), RequireSelectsReserve(site, core);
+  if (step) RequireChip(site, !chip.Is(Chip::k910));
   const int64_t used = !step ? lanes.width : lanes.count >= 0 ? lanes.count : lanes.last * step;
   const Block& bits =
       mask ? ReadLocal(site, kVector, *mask, Spans((used + 7) / 8), read) : RegisterOf(site, core);
@@ -152,6 +157,7 @@ OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, const Local* 
   });
   if (mutated) mutant.Taint(result);
   WriteLocal(site, kVector, to.at, SpansOf(to, lanes), result);
+  if (step) RequireSelectsReserve(site, core);
 }
 
 }  // namespace opvet::ascend
