@@ -377,8 +377,8 @@ CASE(FourBitIntegersComeInPairs, half) {
 }
 CASE(AnIntegerZeroSettlesAProductWithGarbage, int32_t) {
   Duplicate(y, 0, 8), Mul(z, Fresh<int32_t>(), y, 8), Emit(z);
-  Mul(z, Fresh<int32_t>(), x[8], 8), Emit(z);  // uninitialized: nothing has written
-  Muls(z.ReinterpretCast<float>(), Fresh<float>(), 0, 8), Emit(z);  // uninitialized: Muls reads
+  Mul(z[8], Fresh<int32_t>(), x[8], 8), Emit(z[8]);  // uninitialized: nothing has written
+  Muls(x.ReinterpretCast<float>(), Fresh<float>(), 0, 8), Emit(x);  // uninitialized: Muls reads
 }
 CASE(AKeyMadeOfTemplateArgumentsHasNoKnownNumber, float) {
   ICPU_SET_TILING_KEY(GET_TPL_TILING_KEY(1, 2));

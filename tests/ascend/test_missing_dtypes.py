@@ -31,5 +31,7 @@ def test_a_type_must_fit_the_definition_and_the_test(lacking, code, given, flags
 
 def test_a_macro_that_the_compiler_only_quotes_is_inferred_too():
     test = replace(describe(TEST, "", [], [], []), code={TEST: "sizeof(float)"})
-    log = "scale.cpp:1:7: error: use of undeclared identifier 'DTYPE_X'\nScale<DTYPE_X, DTYPE_Y> op;"
+    log = (
+        "scale.cpp:1:7: error: use of undeclared identifier 'DTYPE_X'\nScale<DTYPE_X, DTYPE_Y> op;"
+    )
     assert inferred_dtypes(test, log) == ["-DDTYPE_X=float", "-DDTYPE_Y=float"]
