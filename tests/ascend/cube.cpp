@@ -180,6 +180,13 @@ RULE(GarbageFactor) {
   mm.Init(&tiling), mm.SetTensorA(factor), mm.SetTensorB(b);
   mm.IterateAll(c);  // uninitialized: reaches byte 0 of c
 }
+// The two halves of A are a batch, and both are multiplied by B.
+RULE(BatchesThatDoNotDivide) {
+  using Halves = MatmulType<TPosition::GM, CubeFormat::ND, half, false, LayoutMode::NORMAL>;
+  Matmul<Halves, Halves, MatmulType<TPosition::GM, CubeFormat::ND, float, false, LayoutMode::NORMAL>> batched;
+  tiling.singleCoreM = kM / 2, batched.Init(&tiling), Give(batched);
+  batched.IterateBatch(c, 2, wrong ? 3 : 1, false);  // capacity: batches of 2 and 3
+}
 RULE(ReducedPrecision) {
   Matmul<In<float>, In<float>, In<float>> wide;
   wide.Init(&tiling), wide.SetTensorA(Tensor<float>(floats[0])), wide.SetTensorB(Tensor<float>(floats[1])), wide.SetHF32(wrong);

@@ -27,10 +27,11 @@ def declared_cases(path: Path, source_folder: str) -> list[tuple[list[str], list
 
 
 def dependencies(path: Path) -> list[str]:
-    """The other operators whose code this one uses. Their names end at the next keyword."""
+    """The other operators whose code this one uses: by a list, or by the path of a source."""
     names: list[str] = []
     for _, parts in _commands(path, str(path.parent)):
-        if "DEPENDENCIES" in parts:
+        names += re.findall(r"(\w+)/op_host/\w+\.cpp", " ".join(parts))
+        if "DEPENDENCIES" in parts:  # The names end at the next keyword.
             rest = parts[parts.index("DEPENDENCIES") + 1 :]
             names += itertools.takewhile(lambda part: not part.isupper(), rest)
     return [name for name in names if name.isidentifier()]

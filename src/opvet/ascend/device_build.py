@@ -21,6 +21,7 @@ from opvet.toolchain.sources import SourceFile, with_includes
 _HOST_MACRO = re.compile(rf"\b({'|'.join(HOST_BUILD_MACROS)})\b")
 _NOT_HOST = re.compile(rf"!\s*(defined)?[\s(]*{_HOST_MACRO.pattern}")
 _CONSTANT_KEY_TEST = re.compile(r"\bif\s+(constexpr)\s*\(\s*TILING_KEY_IS\b")
+_CORE_MACRO = re.compile(r"\b__DAV_(C220_)?(CUBE|VEC)__\b")
 _ONLY_INCLUDES = re.compile(r"(#\s*include.*(\n\s*|$))+")
 
 
@@ -41,7 +42,7 @@ def device_sources(
     for root in roots:
         files |= with_includes(root.resolve(), folders)
     edits = {
-        path: [*_guards(file), *_key_tests(file), *launches(file)] for path, file in files.items()
+        path: [*_guards(file), *_key_tests(file), *_core_tests(file), *launches(file)] for path, file in files.items()
     }
     if not any(edits.values()):
         return list(roots)
@@ -53,6 +54,12 @@ def device_sources(
     }
     folder = store_together(copies)
     return [folder / names[x.resolve()] if x.resolve() in names else x for x in roots]
+
+
+def _core_tests(file: SourceFile) -> Iterator[Edit]:
+    """The device has a build for each kind of core. The model is told if a file counts on that."""
+    if any(x.word != "define" and _CORE_MACRO.search(x.rest) for x in file.directives):
+        yield len(file.code), len(file.code), "\nOPVET_BUILT_FOR_EACH_CORE\n"
 
 
 def _key_tests(file: SourceFile) -> Iterator[Edit]:

@@ -115,8 +115,9 @@ class HostSources:
     @cached_property
     def _dependencies(self) -> list[Path]:
         """The host folders of the operators that its CMake files name."""
-        lists = self.operator / "CMakeLists.txt", self.operator / "op_host/CMakeLists.txt"
-        names = [name for path in lists for name in dependencies(path)]
+        lists = (self.operator / x / "CMakeLists.txt" for x in ("", "op_host", "tests/ut/op_kernel"))
+        names = dict.fromkeys(name for path in lists for name in dependencies(path))
+        names.pop(self.operator.name, None)
         groups = self.operator.parent.parent
         return [folder for name in names for folder in sorted(groups.glob(f"*/{name}/op_host"))]
 

@@ -48,6 +48,24 @@ int32_t MatmulApiTilingBase::SetBufferSpace(int32_t l1, int32_t l0c, int32_t uni
   return 0;
 }
 
+int32_t MatmulApiTilingBase::SetALayout(int32_t b, int32_t s, int32_t n, int32_t g, int32_t d) {
+  tiling_.ALayoutInfoB = b, tiling_.ALayoutInfoS = s, tiling_.ALayoutInfoN = n,
+  tiling_.ALayoutInfoG = g, tiling_.ALayoutInfoD = d;
+  return 0;
+}
+
+int32_t MatmulApiTilingBase::SetBLayout(int32_t b, int32_t s, int32_t n, int32_t g, int32_t d) {
+  tiling_.BLayoutInfoB = b, tiling_.BLayoutInfoS = s, tiling_.BLayoutInfoN = n,
+  tiling_.BLayoutInfoG = g, tiling_.BLayoutInfoD = d;
+  return 0;
+}
+
+int32_t MatmulApiTilingBase::SetCLayout(int32_t b, int32_t s, int32_t n, int32_t g, int32_t d) {
+  tiling_.CLayoutInfoB = b, tiling_.CLayoutInfoS1 = s, tiling_.CLayoutInfoN = n,
+  tiling_.CLayoutInfoG = g, tiling_.CLayoutInfoS2 = d;
+  return 0;
+}
+
 // Of the ways to split M and N, it takes the one in which a core reads least.
 bool MatmulApiTilingBase::SplitAmongCores(Sides shape) {
   const auto side = [&](int axis, int64_t parts) {

@@ -15,6 +15,8 @@
 #define KERNEL_TASK_TYPE_DEFAULT(type) OPVET_UNUSED(__COUNTER__) = opvet::ascend::DeclareType(type);
 #define KERNEL_TASK_TYPE(key, type) \
   OPVET_UNUSED(__COUNTER__) = opvet::ascend::DeclareType(type, key);
+// device_build.py puts this at the end of a file that tests __DAV_C220_CUBE__ or its like.
+#define OPVET_BUILT_FOR_EACH_CORE OPVET_UNUSED(__COUNTER__) = opvet::ascend::NoteBuildForEachCore();
 
 enum KernelMetaType {
   KERNEL_TYPE_AIV_ONLY,

@@ -46,6 +46,7 @@ struct MatmulOperand {
   CubeFormat format;
   Type type;
   bool may_transpose;
+  LayoutMode batch_layout;
   Anywhere at;
   bool transposed = false;
 };
@@ -61,7 +62,7 @@ struct MatmulState {
   int64_t tiles_done = 0;
   bool has_tiling = false, is_client = false, uses_hf32 = false;
   bool runs_ahead = false;  // An Iterate<false> has asked for all tiles.
-  bool promised = false;    // WaitIterateAll will be answered.
+  bool promised = false;    // A wait for the result will be answered.
 };
 
 struct MatmulOutput {
@@ -70,12 +71,20 @@ struct MatmulOutput {
   bool sequential, waits;
 };
 
+// The numbers of matrices in A and B.
+struct Batches {
+  int64_t a, b;
+  bool is_plain;  // It has no strides of its own, and adds to no earlier sums.
+};
+
 // Returns whether this core only serves others from now on.
 OPVET_MODEL bool ServeMatmuls(Site site, int objects);
 OPVET_MODEL void SetMatmulTiling(MatmulState& state, const void* tiling);
 OPVET_MODEL bool MultiplyTile(Site site, MatmulState& state, bool adds, bool waits);
 OPVET_MODEL void StoreTile(Site site, MatmulState& state, const MatmulOutput& output);
 OPVET_MODEL void MultiplyAll(Site site, MatmulState& state, const MatmulOutput& output);
+OPVET_MODEL void MultiplyBatch(Site site, const MatmulState& state, const MatmulOutput& output,
+                               Batches batches);
 OPVET_MODEL void AwaitMatmul(Site site, MatmulState& state);
 
 // Strides are in elements.

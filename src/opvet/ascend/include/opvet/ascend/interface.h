@@ -208,6 +208,7 @@ OPVET_MODEL void AskForMix(Mix mix);
 // Without `key`, it is for every tiling key that has no mix of its own.
 OPVET_MODEL bool DeclareMix(Site site, Mix mix, const uint64_t* key);
 OPVET_MODEL bool NoteCubeCode();
+OPVET_MODEL bool NoteBuildForEachCore();
 OPVET_MODEL uint64_t& TilingKey();
 OPVET_MODEL int64_t BlockIndex();
 OPVET_MODEL int64_t BlockCount();

@@ -14,8 +14,8 @@ constexpr MatmulApiStaticTiling FixedBy(const MatmulConfig& config) {
 }
 
 template <typename Kind>
-constexpr MatmulOperand kOperand = {Kind::pos, Kind::format, kType<typename Kind::T>,
-                                    Kind::isTrans};
+constexpr MatmulOperand kOperand = {Kind::pos, Kind::format, kType<typename Kind::T>, Kind::isTrans,
+                                    Kind::layout};
 
 // An argument that converts to this loses against any function of the same name in a kernel.
 struct Length {
@@ -125,6 +125,15 @@ class MatmulImpl {
     MultiplyAll(OPVET_HERE, opvet_state, {opvet::ascend::WhereIs(c), atomic, false, sync});
   }
   OPVET_CALL void WaitIterateAll() { AwaitMatmul(OPVET_HERE, opvet_state); }
+  template <bool sync = true, bool promises = false>
+  OPVET_CALL void IterateBatch(const GlobalTensor<DstT>& c, uint32_t of_a, uint32_t of_b,
+                               bool sequential, uint32_t a_stride = 0, uint32_t b_stride = 0,
+                               uint32_t = 0, bool adds = false, uint8_t atomic = 0) {
+    opvet_state.promised |= promises;
+    MultiplyBatch(OPVET_HERE, opvet_state, {opvet::ascend::WhereIs(c), atomic, sequential, sync},
+                  {of_a, of_b, !a_stride && !b_stride && !adds});
+  }
+  OPVET_CALL void WaitIterateBatch() { AwaitMatmul(OPVET_HERE, opvet_state); }
   void End() { Restarted(); }
 
   // These give the library scratch space and data of its own, which the model does not need.

@@ -116,6 +116,15 @@ class MatmulApiTilingBase {
     SetTraverse(order);
   }
 
+  int32_t SetALayout(int32_t b, int32_t s, int32_t n, int32_t g, int32_t d);
+  int32_t SetBLayout(int32_t b, int32_t s, int32_t n, int32_t g, int32_t d);
+  int32_t SetCLayout(int32_t b, int32_t s, int32_t n, int32_t g, int32_t d);
+  int32_t SetBatchNum(int32_t count) { return tiling_.BatchNum = count, 0; }
+  int32_t SetBatchInfoForNormal(int32_t of_a, int32_t of_b, int32_t m, int32_t n, int32_t k) {
+    return SetALayout(of_a, m, 1, 1, k), SetBLayout(of_b, n, 1, 1, k),
+           SetCLayout(std::max(of_a, of_b), m, 1, 1, n);
+  }
+
   int64_t GetTiling(AscendC::tiling::TCubeTiling& tiling);
   int64_t GetTiling(optiling::TCubeTiling& tiling);
   int32_t GetBaseM() const { return tiling_.baseM; }
@@ -143,6 +152,11 @@ class MatmulApiTilingBase {
 };
 
 class MatmulApiTiling : public MatmulApiTilingBase {
+ public:
+  using MatmulApiTilingBase::MatmulApiTilingBase;
+};
+
+class BatchMatmulTiling : public MatmulApiTilingBase {
  public:
   using MatmulApiTilingBase::MatmulApiTilingBase;
 };

@@ -15,6 +15,7 @@ OPVET_MODEL int64_t SubBlockCount() { return IsCubeCore() ? 1 : machine().mix.ve
 
 OPVET_MODEL void AskForMix(Mix mix) { machine().asked = mix; }
 OPVET_MODEL bool NoteCubeCode() { return machine().has_cube_code = true; }
+OPVET_MODEL bool NoteBuildForEachCore() { return machine().is_built_for_each_core = true; }
 
 // Whether the launch is known to have no cube cores, and is not only run without them.
 inline bool LacksCubes() {
@@ -51,6 +52,12 @@ OPVET_MODEL bool DeclareMix(Site site, Mix mix, const uint64_t* key) {
   m.mix = mix;
   m.starts_again = true;
   Abandon();
+}
+
+inline void RequireOneBuild(Site site) {
+  if (machine().mix.cubes && machine().is_built_for_each_core)
+    Report(site, "unsupported",
+           "of a kernel that tells its cores apart by #if is not modelled. ASCEND_IS_AIC is");
 }
 
 // Both kinds of core run the same source, and each leaves out the other's instructions.

@@ -223,6 +223,7 @@ OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks
     machine().abandoned = machine().served = false;
     Scheduler(body, closure).Run();
   } while (std::exchange(machine().starts_again, false));
+  RequireOneBuild(site);
   undefined_reads.Compare();
   ReportUndefinedOutputs();
   mutant.Finish();

@@ -307,9 +307,63 @@ OPVET_MODEL void MultiplyAll(Site site, MatmulState& state, const MatmulOutput& 
   WriteTile(site, state, std::move(all), output);
 }
 
+// The axes that SetALayout and its like give. N and G count heads, of which a batch is a run.
+struct Heads {
+  int64_t b, n, g, d;
+};
+
+// Moves an operand on to one matrix of its batch, and returns the length of its rows in memory.
+OPVET_APART int64_t SelectFromBatch(Site site, MatmulOperand& operand, Matrix shape, Heads heads,
+                                    int64_t index) {
+  if (operand.batch_layout == LayoutMode::NONE)
+    Fail(site, "capacity", "needs a LayoutMode in each MatmulType");
+  if (operand.at.kind != Anywhere::kGlobal || operand.format != CubeFormat::ND)
+    Fail(site, "unsupported", "is modelled only for ND matrices in global memory");
+  const bool is_whole =
+      operand.batch_layout == LayoutMode::NORMAL || operand.batch_layout == LayoutMode::BNGS1S2;
+  operand.at.global.address +=
+      index * (is_whole ? shape.rows * shape.columns : heads.d) * SizeOf(operand.type);
+  if (is_whole) return operand.transposed ? shape.rows : shape.columns;
+  return (operand.batch_layout == LayoutMode::SBNGD ? heads.b : 1) * heads.n * heads.g * heads.d;
+}
+
+OPVET_MODEL void MultiplyBatch(Site site, const MatmulState& state, const MatmulOutput& output,
+                               Batches batches) {
+  const Inside inside;
+  if (!BeginMatmul(site, state)) return;
+  const TCubeTiling& t = state.tiling;
+  const int64_t count = std::max(batches.a, batches.b), m = t.singleCoreM, n = t.singleCoreN,
+                k = t.singleCoreK;
+  if (!batches.a || !batches.b || count % batches.a || count % batches.b)
+    Fail(site, "capacity", "is given batches of ", batches.a, " and ", batches.b,
+         "; one must divide the other");
+  const bool sums_heads = state.c.batch_layout != LayoutMode::NORMAL &&
+                          t.CLayoutInfoG < std::max(t.ALayoutInfoG, t.BLayoutInfoG);
+  if (!batches.is_plain || output.sequential || sums_heads ||
+      state.bias.at.kind == Anywhere::kLocal)
+    Fail(site, "unsupported",
+         "with strides, a local bias, a sequential write or a sum over G is not modelled");
+  for (int64_t index = 0; index < count; ++index) {
+    MatmulState one = state;
+    one.c.at = output.to;
+    one.tiling.M = one.tiling.Ka = SelectFromBatch(
+        site, one.a, {m, k}, {t.ALayoutInfoB, t.ALayoutInfoN, t.ALayoutInfoG, t.ALayoutInfoD},
+        index * batches.a / count);
+    one.tiling.N = one.tiling.Kb = SelectFromBatch(
+        site, one.b, {k, n}, {t.BLayoutInfoB, t.BLayoutInfoN, t.BLayoutInfoG, t.BLayoutInfoD},
+        index * batches.b / count);
+    one.c_columns =
+        SelectFromBatch(site, one.c, {m, n},
+                        {t.CLayoutInfoB, t.CLayoutInfoN, t.CLayoutInfoG, t.CLayoutInfoS2}, index);
+    if (state.fixed->cfg.isBiasBatch)
+      one.bias.at.global.address += index * n * SizeOf(one.bias.type);
+    MultiplyAll(site, one, {one.c.at, output.atomic, false, output.waits});
+  }
+}
+
 OPVET_MODEL void AwaitMatmul(Site site, MatmulState& state) {
   if (state.is_client && !std::exchange(state.promised, false))
-    Fail(site, "race", "would hang: no IterateAll with waitIterateAll comes before it");
+    Fail(site, "race", "would hang: no call before it has asked to be waited for");
   AwaitPipe(CoreAt(site), kFixpipe);
 }
 

@@ -170,6 +170,7 @@ struct Machine {
   Mix mix = {0, 1};
   std::optional<Mix> asked;  // By SetKernelMode.
   bool has_cube_code = false, declared = false, declared_for_key = false, starts_again = false;
+  bool is_built_for_each_core = false;
   int restarts = 0;
   bool served = false;  // The cube cores only multiply for their vector cores.
   uint64_t tiling_key = 0;
