@@ -289,6 +289,11 @@ RULE(VectorInstructionInL1) {
   Load(), Sum(), Drain();
   Duplicate(wrong ? a1 : t.ReinterpretCast<half>(), 0, 16);  // capacity: in L1, which PIPE_V cannot
 }
+RULE(FactorShorterThanItsShape) {
+  Load();
+  Mmad(sums, a2, At<half>(TPosition::B2, 0, 3072 - 32 * wrong), product);  // out-of-bounds: reaches byte 188 of c
+  Order<HardEvent::M_FIX>(), Drain();
+}
 RULE(SumOntoGarbage) {
   Load(), product.cmatrixInitVal = !wrong;
   Mmad(sums, a2, b2, product);  // uninitialized: reaches byte 0 of c
@@ -350,6 +355,21 @@ RULE(SumsBackInL1) {
   const auto packed = work.ReinterpretCast<half>();
   DataCopy(packed, a1, kM * kN);  // race: reads L1 that an earlier Fixpipe
   for (int at = 0; at < kM * kN; ++at) c.SetValue(at, packed.GetValue(at % kN / 16 * 16 * kM + at / kN * 16 + at % 16));
+}
+RULE(ScalesStillOnTheirWay) {
+  const auto left = a1.ReinterpretCast<int8_t>(), right = b1.ReinterpretCast<int8_t>();
+  const auto left0 = a2.ReinterpretCast<int8_t>(), right0 = b2.ReinterpretCast<int8_t>();
+  const auto staged = At<uint64_t>(TPosition::C1, 16384), table = At<uint64_t>(TPosition::C2PIPE2GM, 0, 384);
+  const auto whole = sums.ReinterpretCast<int32_t>();
+  const auto scaled = work.ReinterpretCast<half>();
+  DataCopy(left, Tensor<int8_t>(bytes[0]), kM * kK), DataCopy(right, Tensor<int8_t>(bytes[1]), {1, kK, kN, 0, kN, kK, 1, 0});
+  DataCopy(staged, Tensor<uint64_t>(scales), kN), PipeBarrier<PIPE_ALL>();
+  LoadData(left0, left, LoadData2DParams(0, 2, 1, 0, 0, false, 0)), LoadDataWithTranspose(right0, right, {0, 2, 1, 1, 0});
+  Order<HardEvent::MTE1_M>(), Mmad(whole, left0, right0, product), Order<HardEvent::M_FIX>();
+  DataCopy(table, staged, {1, 3, 0, 0}), SetFixPipeConfig(table), SetFixpipeNz2ndFlag(1, 0, 0);
+  if (!wrong) PipeBarrier<PIPE_FIX>();
+  DataCopy(scaled, whole, DataCopyCO12DstParams(kN, kM, kN, kM, VDEQF16, 0, false, true));  // race: reads the fixpipe buffer
+  for (int at = 0; at < kM * kN; ++at) c.SetValue(at, float(scaled.GetValue(at)) / (at % 2 ? 4 : 2));
 }
 // The second pool has the first one's bytes, so B is found there.
 RULE(PoolTooSmall) {

@@ -42,7 +42,8 @@ def device_sources(
     for root in roots:
         files |= with_includes(root.resolve(), folders)
     edits = {
-        path: [*_guards(file), *_key_tests(file), *_core_tests(file), *launches(file)] for path, file in files.items()
+        path: [*_guards(file), *_key_tests(file), *_core_tests(file), *launches(file)]
+        for path, file in files.items()
     }
     if not any(edits.values()):
         return list(roots)

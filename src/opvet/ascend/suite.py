@@ -11,7 +11,12 @@ from unittest import SkipTest
 from opvet.ascend.direct.building import BuiltScenario, build_samples
 from opvet.ascend.direct.layout import find_samples
 from opvet.ascend.direct.suite import sample_tasks
-from opvet.ascend.host.messages import assumed_answers, logged_errors, unsupported_calls
+from opvet.ascend.host.messages import (
+    assumed_answers,
+    free_choices,
+    logged_errors,
+    unsupported_calls,
+)
 from opvet.ascend.messages import NOT_TWICE, UNFILLED, model_findings, verdict_of
 from opvet.ascend.missing_dtypes import inference_notes
 from opvet.ascend.running import (
@@ -93,7 +98,9 @@ def judge_traced(tracer: Tracer, notes: Notes) -> None:
         findings.append(
             Finding("assertion", f"The kernel's output is rejected. {_IGNORES.format(script)}")
         )
-    if all(each.kind == UNFILLED for each in findings) and (why := _unchecked(tracer, trace)):
+    if any(each.kind != UNFILLED for each in findings):
+        findings[:0] = free_choices(run.events)
+    elif why := _unchecked(tracer, trace):
         findings.insert(0, why)
     if findings:
         *others, last = findings

@@ -8,7 +8,7 @@ from functools import partial
 from opvet.ascend.direct.building import BuiltScenario
 from opvet.ascend.direct.printed import complaint, lines_only_in
 from opvet.ascend.direct.running import SampleProgram, programs_of
-from opvet.ascend.host.messages import unsupported_calls
+from opvet.ascend.host.messages import free_choices, unsupported_calls
 from opvet.ascend.messages import NOT_TWICE, UNFILLED, model_findings, verdict_of
 from opvet.ascend.running import killed, launches_in
 from opvet.findings import REMARKS, Finding, Inconclusive
@@ -50,6 +50,8 @@ def judge(program: SampleProgram, case: str, notes: Notes) -> None:
         findings[:0] = doubts
     else:
         notes.findings.extend(replace(each, kind="note") for each in doubts)
+    if any(each.kind not in (UNFILLED, "unchecked") for each in findings):
+        findings[:0] = free_choices(run.events)
     if findings:
         raise verdict_of(findings)
 

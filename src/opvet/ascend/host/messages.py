@@ -37,6 +37,19 @@ def assumed_answers(events: Sequence[Event]) -> list[Finding]:
     return findings
 
 
+def free_choices(events: Sequence[Event]) -> list[Finding]:
+    """A kernel may count on the toolkit's choice. Its failure with another then proves nothing."""
+    findings = []
+    for event in [each for each in events if each.name == "chose"][:1]:
+        places = tuple(user_places(event.raw[1]))
+        message = (
+            f"opvet chose {event.fields[0]}, and the toolkit may choose otherwise. Either the "
+            "kernel counts on the toolkit's choice, or it has a fault."
+        )
+        findings.append(Finding("unsupported", message + stack_text(places), places=places))
+    return findings
+
+
 def logged_errors(events: Sequence[Event]) -> Refusal:
     logged = [event.fields for event in events if event.name == "logged"]
     places = tuple(Place(file, int(line)) for file, line, _ in logged)

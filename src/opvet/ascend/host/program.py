@@ -11,14 +11,14 @@ from opvet.ascend.host.building import HostSteps, second_compiler
 from opvet.ascend.host.definition import Described, read_definition
 from opvet.ascend.host.dtypes import dtype_named, kernel_type
 from opvet.ascend.host.linking import link_host_code
-from opvet.ascend.host.messages import host_build_verdict, logged_errors
+from opvet.ascend.host.messages import free_choices, host_build_verdict, logged_errors
 from opvet.ascend.host.node import Node, Refusal, Tensors, Tiling, request_for
 from opvet.ascend.host.server import Server
 from opvet.ascend.host.sources import HostSources
 from opvet.ascend.host.structs import FieldValue
 from opvet.ascend.host.tiling_structs import TilingStructs
 from opvet.files import shown
-from opvet.findings import UsageError
+from opvet.findings import Inconclusive, UsageError
 from opvet.toolchain.build import Built
 from opvet.toolchain.compiler import find_compiler
 from opvet.toolchain.events import Event
@@ -77,6 +77,8 @@ class Host:
         answer, events = self._server.ask(request_for("tile", self.definition, node))
         if answer["status"]:
             return _refusal("tiling", events)
+        if chosen := free_choices(events):
+            raise Inconclusive(*chosen)
         key, declared = answer["key"], self._structs.declared_for(answer["key"])
         return Tiling(
             next(event.raw[0] for event in events if event.name == "data"),

@@ -115,7 +115,9 @@ class HostSources:
     @cached_property
     def _dependencies(self) -> list[Path]:
         """The host folders of the operators that its CMake files name."""
-        lists = (self.operator / x / "CMakeLists.txt" for x in ("", "op_host", "tests/ut/op_kernel"))
+        lists = (
+            self.operator / x / "CMakeLists.txt" for x in ("", "op_host", "tests/ut/op_kernel")
+        )
         names = dict.fromkeys(name for path in lists for name in dependencies(path))
         names.pop(self.operator.name, None)
         groups = self.operator.parent.parent

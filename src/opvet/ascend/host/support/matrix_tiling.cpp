@@ -86,7 +86,7 @@ bool MatmulApiTilingBase::SplitAmongCores(Sides shape) {
     // With a single shape of the caller's, each core may take several parts in turn.
     const bool is_fixed = single_[0] > 0 && single_[1] > 0;
     if (parts[0] * parts[1] * parts[2] > cores_ && !is_fixed) continue;
-    if (!best[0] || single[0] + single[1] < best[0] + best[1]) best = single, parts_ = parts;
+    if (!best[0] || single[0] + single[1] <= best[0] + best[1]) best = single, parts_ = parts;
   }
   tiling_.singleCoreM = best[0], tiling_.singleCoreN = best[1], tiling_.singleCoreK = best[2];
   tiling_.usedCoreNum = std::min(parts_[0] * parts_[1] * parts_[2], cores_);
@@ -134,6 +134,10 @@ int64_t MatmulApiTilingBase::GetTiling(AscendC::tiling::TCubeTiling& tiling) {
   t.stepM = t.stepN = t.stepKa = t.stepKb = t.depthA1 = t.depthB1 = t.dbL0A = t.dbL0B = t.dbL0C = 1;
   t.batchM = t.batchN = t.singleBatchM = t.singleBatchN = 1;
   if (!SplitAmongCores(shape) || !ChooseBase(BytesOf(input_))) return -1;
+  if (cores_ > 1 && (single_[0] <= 0 || single_[1] <= 0))
+    opvet::host::Chose("how cores share the matrix, which SetSingleShape can fix");
+  if (is_c_local_ && (base_[0] <= 0 || base_[1] <= 0))
+    opvet::host::Chose("the base shape, which SetFixSplit can fix");
   tiling = tiling_;
   return 0;
 }

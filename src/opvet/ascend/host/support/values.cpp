@@ -41,6 +41,7 @@ void Unsupported(const std::string& what) {
   _exit(0);
 }
 
+void Chose(const std::string& what) { Emit({"chose", what, Stack()}); }
 void Assumed(const std::string& function) { Emit({"assumed", function, Stack()}); }
 
 void LogFormatted(const char* file, int line, const char* format, ...) {

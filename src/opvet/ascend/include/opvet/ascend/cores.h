@@ -213,3 +213,5 @@ template <typename T, CacheLine line, DcciDst where = DcciDst::CACHELINE_OUT, ty
 void DataCacheCleanAndInvalid(const Tensor&) {}
 
 }  // namespace AscendC
+
+using AscendC::GetSysWorkSpacePtr;

@@ -10,7 +10,7 @@ namespace AscendC {
 using ::QuantMode_t;
 
 // No page describes these, and their names say what they are.
-constexpr int32_t BLOCK_CUBE = opvet::ascend::kFractalRows;
+constexpr int32_t BLOCK_CUBE = opvet::ascend::kFractalRows, DEFAULT_C0_SIZE = ONE_BLK_SIZE;
 constexpr uint8_t UFMode2 = 2, UFMode3 = 3;  // The values of unitFlag.
 #if __NPU_ARCH__ == 2201
 constexpr uint32_t TOTAL_UB_SIZE = opvet::ascend::Chip{}.buffer_bytes;
@@ -78,7 +78,7 @@ struct LoadData3DParamsV2 {
   uint8_t strideW = 1, strideH = 1, filterW = 1, filterH = 1, dilationFilterW = 1,
           dilationFilterH = 1;
   bool enTranspose = false, enSmallK = false;
-  T padValue = 0;
+  T padValue = {};
   bool filterSizeW = false, filterSizeH = false, fMatrixCtrl = false;
 };
 
@@ -88,7 +88,7 @@ struct InitConstValueParams {
   InitConstValueParams(uint16_t repeats, uint16_t blocks, uint16_t gap, T value)
       : repeatTimes(repeats), blockNum(blocks), dstGap(gap), initValue(value) {}
   uint16_t repeatTimes = 0, blockNum = 0, dstGap = 0;
-  T initValue = 0;
+  T initValue = {};
 };
 
 struct MmadParams {
@@ -223,7 +223,7 @@ OPVET_CALL void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
 OPVET_CALL inline void DataCopy(const LocalTensor<float>& dst, const LocalTensor<half>& src,
                                 const DataCopyParams& rows) {
   using namespace opvet::ascend;
-  CopyBias(OPVET_HERE, Type::kFloat, dst.opvet_place, src.opvet_place, Blocks<half>(rows));
+  CopyToTable(OPVET_HERE, Type::kFloat, dst.opvet_place, src.opvet_place, Blocks<half>(rows));
 }
 
 template <typename T>
@@ -333,6 +333,10 @@ OPVET_CALL void DataCopy(const Tensor<T>& dst, const LocalTensor<Sum>& src,
 }
 inline void SetFixpipeNz2ndFlag(uint16_t matrices, uint16_t source_stride, uint16_t target_stride) {
   opvet::ascend::SetDrainedMatrices(matrices, source_stride, target_stride);
+}
+template <typename T>
+OPVET_CALL void SetFixPipeConfig(const LocalTensor<T>& scales, bool = false) {
+  SetDrainScales(OPVET_HERE, scales.opvet_place);
 }
 inline void SetFixpipePreQuantFlag(uint64_t scale) { opvet::ascend::SetDrainScale(scale); }
 

@@ -127,7 +127,7 @@ struct Drain {
 };
 
 OPVET_MODEL void CopyToFractals(Site site, Type type, Local to, Global from, RowsToFractals copy);
-OPVET_MODEL void CopyBias(Site site, Type to_type, Local to, Local from, Transfer copy);
+OPVET_MODEL void CopyToTable(Site site, Type to_type, Local to, Local from, Transfer copy);
 OPVET_MODEL void LoadSquares(Site site, Type type, Local to, Anywhere from, Squares squares);
 OPVET_MODEL void LoadWindows(Site site, Type type, Local to, Local from, const Windows& windows);
 OPVET_MODEL void FillCube(Site site, Type type, Local to, const void* value, int64_t repeats,
@@ -137,6 +137,7 @@ OPVET_MODEL void DrainSums(Site site, Anywhere to, Local from, Drain drain);
 // The registers of the fixpipe.
 OPVET_MODEL void SetDrainedMatrices(int64_t matrices, int64_t source_stride, int64_t target_stride);
 OPVET_MODEL void SetDrainScale(uint64_t scale);
+OPVET_MODEL void SetDrainScales(Site site, Local scales);
 OPVET_MODEL void DrainByRegisters(Site site, Anywhere to, Local from, Drain drain);
 
 }  // namespace opvet::ascend

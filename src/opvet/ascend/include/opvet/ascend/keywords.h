@@ -15,6 +15,7 @@
 #define __vector__
 #define __cube__
 #define __gm__
+#define __kfc_workspace__
 #define __ubuf__
 #define __local_mem__
 #define __in_pipe__(...)

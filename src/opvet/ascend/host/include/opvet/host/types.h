@@ -36,6 +36,8 @@ namespace opvet::host {
 [[noreturn]] void Unsupported(const std::string& what);
 // Says that this function's answer suits the model, and need not be the toolkit's.
 void Assumed(const std::string& function);
+// Says that one of several valid answers was taken, and that a kernel can tell them apart.
+void Chose(const std::string& what);
 
 }  // namespace opvet::host
 

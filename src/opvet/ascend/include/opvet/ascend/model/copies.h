@@ -163,7 +163,7 @@ OPVET_MODEL void CopyOut(Site site, Global to, const Local& from, Transfer&& cop
 OPVET_MODEL void CopyAcross(Site site, const Local& to, const Local& from, Transfer&& copy) {
   const Inside inside;
   static Block rows;
-  if (IsInCube(to) || IsInCube(from)) return CopyBias(site, copy.type, to, from, copy);
+  if (IsInCube(to) || IsInCube(from)) return CopyToTable(site, copy.type, to, from, copy);
   Issue(site, kVector);
   if (!Validate(site, copy)) return;
   ReadLocal(site, kVector, from, Rows(copy.rows, copy.row_bytes, copy.source_gap), rows);

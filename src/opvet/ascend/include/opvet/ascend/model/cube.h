@@ -6,7 +6,8 @@
 namespace opvet::ascend {
 
 // From each instruction's page.
-constexpr int kSumsAlignment = 1024, kBiasAlignment = 64, kDrainAlignment = 64;
+constexpr int kSumsAlignment = 1024, kBiasAlignment = 64, kScalesAlignment = 128,
+              kDrainAlignment = 64;
 constexpr int kLongestSide = 4095, kMostNzRows = 16384, kMostDrainedRows = 8192;
 // An Mmad of fewer fractals of output must be followed by a barrier before the next adds to them.
 constexpr int kFractalsThatOrderThemselves = 10;
@@ -65,23 +66,26 @@ OPVET_MODEL void CopyToFractals(Site site, Type type, Local to, Global from, Row
   }
 }
 
-// The lengths of DataCopyParams count in 64 bytes here, and not in 32.
-OPVET_MODEL void CopyBias(Site site, Type to_type, Local to, Local from, Transfer copy) {
+// Into the bias table or the fixpipe buffer, where DataCopyParams counts in larger blocks.
+OPVET_MODEL void CopyToTable(Site site, Type to_type, Local to, Local from, Transfer copy) {
   const Inside inside;
   if (!IsInCube(to) && !IsInCube(from))
     Fail(site, "dtype", "changes the type only on the way to the bias table");
-  if (MemoryAt(to.address) != kBiasTable || MemoryAt(from.address) != kL1)
+  const Memory memory = MemoryAt(to.address);
+  if (memory < kBiasTable || MemoryAt(from.address) != kL1)
     Fail(site, "unsupported", "between these memories is not modelled");
   if (!IsForThisCore(site, true)) return;
-  RequireType(site, to_type, kTypes<float, int32_t>);
-  Issue(site, kLoader);
-  const int64_t unit = copy.in_blocks ? kBiasAlignment / kBlockBytes : 1,
-                growth = SizeOf(to_type) / copy.element_bytes;
+  RequireType(site, to_type, memory == kBiasTable ? kTypes<float, int32_t> : kUnsigned64);
+  const Pipe pipe = kMemoryTable[memory].uses[0].pipe;
+  Issue(site, pipe);
+  const int alignment = memory == kBiasTable ? kBiasAlignment : kScalesAlignment;
+  const int64_t unit = copy.in_blocks ? alignment / kBlockBytes : 1;
   const int64_t bytes = copy.row_bytes / kBlockBytes * kBlockBytes * unit;
-  const Block given =
-      Fetch(site, kLoader, WhereIs(from), copy.type, Rows(copy.rows, bytes, copy.source_gap));
-  Put(site, kLoader, to, Rows(copy.rows, bytes * growth, copy.destination_gap * unit),
-      BlockOf(to_type, GridOf(copy.type, given, {})), kBiasAlignment);
+  Block rows = Fetch(site, pipe, WhereIs(from), copy.type, Rows(copy.rows, bytes, copy.source_gap));
+  if (to_type != copy.type) rows = BlockOf(to_type, GridOf(copy.type, rows, {}));
+  Put(site, pipe, to,
+      Rows(copy.rows, bytes * SizeOf(to_type) / copy.element_bytes, copy.destination_gap * unit),
+      rows, alignment);
 }
 
 OPVET_MODEL void LoadSquares(Site site, Type type, Local to, Anywhere from, Squares squares) {
@@ -204,12 +208,9 @@ OPVET_APART Grid ReadBias(Site site, const Product& product, int64_t columns) {
       bias = {int64_t(at), buffers[at].address, buffers[at].bytes, buffers[at].lease};
   }
   RequireIn(site, "its bias", bias, {kBiasTable});
-  Block row = Fetch(site, kMatrix, WhereIs(bias), product.sum, Spans(product.n * kSumBytes),
-                    kBiasAlignment),
-        whole;
-  whole.Resize(columns * kSumBytes).Mark(0, columns * kSumBytes, Undefined(0));
-  whole.Take(0, row, 0, row.bytes.size());
-  return GridOf(product.sum, whole, {1, columns});
+  const Spans row(columns * kSumBytes);
+  return GridOf(product.sum, Fetch(site, kMatrix, WhereIs(bias), product.sum, row, kBiasAlignment),
+                {1, columns});
 }
 
 // Whole fractals of output are computed. What lies past m and n is only as defined as its factors.
@@ -258,8 +259,6 @@ OPVET_APART void CheckDrain(Site site, const Drain& drain) {
                                               {Type::kInt32, Type::kHalf},
                                               {Type::kInt32, Type::kHalf}};
   if (drain.mode > VDEQF16) Fail(site, "unsupported", "with an output of 8 bits is not modelled");
-  if (drain.relu && drain.mode >= DEQF16)
-    Fail(site, "unsupported", "with both a scale and ReLU is not modelled");
   RequireType(site, drain.from, kTypes<float, int32_t>);
   if (drain.mode ? kPairs[drain.mode] != std::pair(drain.from, drain.to) : drain.from != drain.to)
     Fail(site, "dtype", "does not turn ", NameOf(drain.from), " into ", NameOf(drain.to),
@@ -299,8 +298,8 @@ OPVET_MODEL void DrainSums(Site site, Anywhere to, Local from, Drain drain) {
     Grid sums =
         GridOf(drain.from, Fetch(site, kFixpipe, WhereIs(from), drain.from, spans, kDrainAlignment),
                shape);
-    if (drain.mode >= DEQF16) Dequantize(site, kFixpipe, sums, drain.scaling, 0);
     for (double& number : sums.numbers) number = drain.relu ? Larger(number, 0) : number;
+    if (drain.mode >= DEQF16) Dequantize(site, kFixpipe, sums, drain.scaling, 0);
     Block block = BlockOf(drain.to, sums);
     const Spans written = SpansOf(target, size, shape, {}, each * drain.target_matrix * size);
     to.kind == Anywhere::kLocal ? Put(site, kFixpipe, to.local, written, block, kBlockBytes)
@@ -319,16 +318,22 @@ OPVET_MODEL void SetDrainScale(uint64_t scale) {
   CoreAt({"SetFixpipePreQuantFlag", nullptr}).drain_scale = scale;
 }
 
+OPVET_MODEL void SetDrainScales(Site site, Local scales) {
+  if (MemoryAt(scales.address) == kL0C) return;  // The call only clears unit flags.
+  RequireIn(site, "its scales", scales, {kFixpipeBuffer});
+  running_core->drain_scales = scales;
+}
+
 OPVET_MODEL void DrainByRegisters(Site site, Anywhere to, Local from, Drain drain) {
   if (!IsForThisCore(site, true)) return;
   const Core& core = *running_core;
-  if (drain.mode == VDEQF16)
-    Fail(site, "unsupported", "with scales in the fixpipe buffer is not modelled");
   if (drain.to_rows && !core.drained_matrices)
     Fail(site, "uninitialized", "with nz2ndEn comes before SetFixpipeNz2ndFlag");
   if (drain.to_rows)
     std::tie(drain.matrices, drain.source_matrix, drain.target_matrix) = *core.drained_matrices;
-  drain.scaling = {core.drain_scale.has_value(), core.drain_scale.value_or(0), {}};
+  if (drain.mode == DEQF16 && core.drain_scale) drain.scaling = {true, *core.drain_scale, {}};
+  if (drain.mode == VDEQF16 && core.drain_scales)
+    drain.scaling = {false, 0, WhereIs(*core.drain_scales)};
   DrainSums(site, to, from, drain);
 }
 

@@ -254,8 +254,8 @@ inline Block& ReadLocal(Site site, Pipe pipe, const Local& at, const Spans& span
                         int alignment = kBlockBytes, int64_t slack = kRepeatBytes - 1) {
   into.Resize(spans.bytes);
   if (spans.empty()) return into;
-  const int64_t limit =
-      CheckOperand(site, at, spans.low, spans.high, false, alignment, pipe == kVector ? slack : 0);
+  const int64_t limit = CheckOperand(site, at, spans.low, spans.high, false, alignment,
+                                     pipe == kVector || pipe == kMatrix ? slack : 0);
   const int64_t begin = at.address + spans.low, bytes = spans.bytes;
   Core& core = *running_core;
   if (spans.IsOneShort() && begin + bytes <= limit &&

@@ -57,8 +57,9 @@ OPVET_APART Block Transposed(const Block& block, Matrix shape, int size) {
 OPVET_APART Block Fetch(Site site, Pipe pipe, const Anywhere& from, Type type, const Spans& spans,
                         int alignment = kBlockBytes) {
   Block block;
+  // Mmad reads whole fractals. What lies past a buffer matters only if it reaches an output.
   if (from.kind == Anywhere::kLocal)
-    return ReadLocal(site, pipe, from.local, spans, block, alignment);
+    return ReadLocal(site, pipe, from.local, spans, block, alignment, kAddressedBytes);
   if (MayOvertakeStores(*running_core, pipe))
     CheckStores(site, pipe, from.global.address, spans, false, false);
   ReadGlobal(site, from.global, spans, block);

@@ -112,6 +112,7 @@ struct Core {
   std::optional<std::tuple<int64_t, int64_t, int64_t>>
       drained_matrices;  // From SetFixpipeNz2ndFlag.
   std::optional<uint64_t> drain_scale;
+  std::optional<Local> drain_scales;
 };
 
 enum class Mode : uint8_t { kRead, kWrite, kAtomic, kScalarWrite, kLine, kCount };
