@@ -59,6 +59,8 @@ class Table:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
+    groups: Sequence[Sequence[str]] = ()
+    """If rows are causes, the ids of each one's cases. The first stands for the others."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`opvet diff`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,13 @@ from opvet.suite import Suite
 
 
 def diff(
-    paths: Annotated[list[str], typer.Argument(help="GoogleTest sources, or folders of them.")],
+    paths: Annotated[
+        list[str] | None, typer.Argument(help="GoogleTest sources, or folders of them.")
+    ] = None,
+    generate: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write tests of all that the libraries share."),
+    ] = None,
     backends: Annotated[
         str, typer.Option(help="Libraries, the reference first. The default is torch,paddle.")
     ] = "",
@@ -29,4 +36,27 @@ def diff(
         raise UsageError(f"-I {lacking[0]} is not a folder.")
     names = [name.strip() for name in backends.split(",") if name.strip()]
     folders, flags = list(map(str, include or ())), [f"-D{each}" for each in define or ()]
+    if generate:
+        _generate(generate, names, flags)
+    if generate and not paths:
+        typer.echo(f"Run them: opvet diff {shlex.quote(str(generate))}")
+        raise typer.Exit
+    if not paths:
+        raise UsageError("Give GoogleTest sources or a folder of them, or write some: --generate DIR.")
     return DiffSuite(paths, names, folders, flags, timeout, baseline, save)
+
+
+def _generate(folder: Path, names: list[str], flags: list[str]) -> None:
+    from opvet.cppdiff.backends import find_backends
+    from opvet.cppdiff.generate.writing import LISTING, generate
+
+    made = generate(folder, find_backends(names, flags))
+    surface = made.surface
+    typer.echo(
+        f"Wrote {made.cases:,} cases of {made.overloads:,} overloads to {made.files} files in "
+        f"{folder}. {folder / LISTING} lists what they leave out:"
+    )
+    for library, lone in surface.names_of_one.items():
+        overloads = len(surface.overloads_of_one[library])
+        typer.echo(f"  only on {library}: {len(lone):,} names, and {overloads:,} overloads of others")
+    typer.echo(f"  shared, but untested: {len(made.left_out):,}")

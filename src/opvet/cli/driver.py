@@ -25,7 +25,7 @@ Junit = Annotated[
 _MISUSED = 2
 # The shards of one run may differ in these options, which name places and limits.
 _OF_THE_MACHINE = {
-    *("paths", "files", "include", "includes", "save", "baseline", "fix"),
+    *("paths", "files", "include", "includes", "save", "baseline", "generate", "fix"),
     *("device", "timeout", "seconds"),
 }
 

@@ -80,6 +80,12 @@ def is_present(name: str, settings: DiffSettings) -> bool:
     return name not in _WHEELS or bool(root or _wheel(name))
 
 
+def find_backends(names: list[str], flags: list[str]) -> list[Backend]:
+    settings = load_settings()
+    chosen = dict.fromkeys(names or default_names(settings))
+    return [find_backend(name, settings, flags) for name in chosen]
+
+
 def find_backend(name: str, settings: DiffSettings, flags: list[str]) -> Backend:
     if name not in settings.backends and name not in _WHEELS:
         names = ", ".join(dict.fromkeys([*_WHEELS, *settings.backends]))

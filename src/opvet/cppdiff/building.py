@@ -25,6 +25,7 @@ from opvet.toolchain.steps import Step
 _HEAVY = (
     ("ATen/ATen.h", "ATen/core/Tensor.h", "ATen/Tensor.h"),
     ("torch/extension.h", "torch/torch.h", "torch/all.h"),
+    ("opvet/calls.h",),
 )
 _LIBRARY_MACRO = re.compile(r"_|NDEBUG|(AT|C10|CAFFE2|TORCH|PADDLE|PD|GTEST|USE|EIGEN)_")
 _PRELUDE, _LAYER = "opvet/prelude.h", "opvet_heavy.h"
@@ -33,7 +34,7 @@ _ARRAY_REFS = ("c10/util/ArrayRef.h", "torch/headeronly/util/HeaderOnlyArrayRef.
 _SUBSCRIPT = re.compile(rb"operator\[\]\(\s*(?:const )?[\w:]+ (\w+)\s*\)[^{;]*\{")
 _BOUNDS_CHECK = rb"\g<0> if (\1 >= this->size()) ::opvet::OutOfRange(\1, this->size());"
 
-_LANGUAGE = ("-std=c++20", "-D_GLIBCXX_USE_CXX11_ABI=1", "-w", "-fno-omit-frame-pointer")
+LANGUAGE = ("-std=c++20", "-D_GLIBCXX_USE_CXX11_ABI=1", "-w", "-fno-omit-frame-pointer")
 # With a section for each function, the object says which function refers to what.
 _MODULE = ("-D_GLIBCXX_ASSERTIONS", "-ffunction-sections", "-fdata-sections", "-fplt")
 _CLANG = ("-ferror-limit=0", "-fno-spell-checking", "-fno-caret-diagnostics", "-Wno-narrowing")
@@ -51,7 +52,7 @@ class BackendSteps:
         self.compiler, self.backend = compiler, backend
         self._linker = next(all_compilers())  # g++ starts in a fraction of clang's time.
         quiet = _CLANG if compiler.is_clang else _GCC
-        self._flags = (*_LANGUAGE, *_MODULE, *quiet, _WHOLE_TRACE, *backend.flags, f"-I{SUPPORT}")
+        self._flags = (*LANGUAGE, *_MODULE, *quiet, _WHOLE_TRACE, *backend.flags, f"-I{SUPPORT}")
         folders = (self._checked_headers(), *backend.include)
         self._library = (*backend.switch, *(f"-I{each}" for each in folders))
         given = [each[2:] for each in backend.flags if each.startswith("-I")]
@@ -63,10 +64,10 @@ class BackendSteps:
     def host(self) -> Step:
         compiler, backend = self.compiler, self.backend
         own = [
-            steps.compile_source(compiler, SUPPORT / name, [*_LANGUAGE, "-O1", f"-I{SUPPORT}"])
-            for name in ("module.cpp", "records.cpp")
+            steps.compile_source(compiler, SUPPORT / name, [*LANGUAGE, "-O1", f"-I{SUPPORT}"])
+            for name in ("module.cpp", "records.cpp", "memory.cpp")
         ]
-        flags = [*_LANGUAGE, *backend.flags, *backend.switch, *(f"-I{x}" for x in backend.include)]
+        flags = [*LANGUAGE, *backend.flags, *backend.switch, *(f"-I{x}" for x in backend.include)]
         theirs = [steps.compile_source(compiler, Path(each), flags) for each in backend.sources]
         has_mock = any(Path(each, "gmock/gmock.h").exists() for each in compiler.search_path)
         gtest = ("-lgmock", "-lgtest") if has_mock else ("-lgtest",)

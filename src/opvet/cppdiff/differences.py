@@ -30,6 +30,8 @@ class Difference:
     """The stack of the code that wrote it."""
     shifted: bool = False
     """It follows a place where one side may have written more words than the other."""
+    summary: str = ""
+    """For a recorded value, one line on how it differs."""
 
 
 def differences(expected: Side, actual: Side) -> list[Difference]:
@@ -68,7 +70,9 @@ def _in_values(expected: Side, actual: Side) -> Iterator[Difference]:
             continue
         stack = actual.trace.value_sites.get(label) or expected.trace.value_sites.get(label, b"")
         for aspect, message in found:
-            yield Difference(f"{label}/{aspect}", partial(_placed, stack, message), stack)
+            describe, lines = partial(_placed, stack, message), message.splitlines()
+            summary = " ".join(line.strip() for line in lines[:2])
+            yield Difference(f"{label}/{aspect}", describe, stack, summary=summary)
 
 
 def _in_text(expected: Side, actual: Side) -> Iterator[Difference]:

@@ -32,6 +32,12 @@ class RecordedValue(msgspec.Struct, frozen=True, omit_defaults=True):
     strides: tuple[int, ...] = ()
     data: bytes = b""
 
+    @property
+    def message(self) -> str:
+        """The first line of an exception's message that says something."""
+        lines = _decoded(self.data[:2000]).splitlines()
+        return next((line.strip()[:200] for line in lines if line.strip(" -")), "no message")
+
 
 class Observation(msgspec.Struct, omit_defaults=True):
     """All that a baseline keeps."""

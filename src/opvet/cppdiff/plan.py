@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from textwrap import dedent
 
 import msgspec
 
@@ -21,6 +22,10 @@ class WrittenCase(msgspec.Struct, frozen=True):
     fingerprint: str
     can_fail: bool
     """It has a check that leaves no trace when it holds, such as `if (wrong) FAIL()`."""
+    size: int
+    """The number of its tokens."""
+    quoted: str
+    """The body of a case that records one call, since the record's label does not show the call."""
 
 
 class FilePlan(msgspec.Struct, frozen=True):
@@ -94,5 +99,9 @@ def _lost_macro_cases(jobs: Sequence[FileBuild], known: set[Place]) -> dict[str,
 
 def _written(source: ComparisonSource, case: str, place: Place) -> WrittenCase:
     found = source.unit_of(case, place)
-    words = set(found[0].words(found[1])) if found else set()
-    return WrittenCase(place, source.fingerprint(case), bool(words & source.checks))
+    words, quoted = found[0].words(found[1]) if found else [], ""
+    if found and found[1].body and any(word.startswith("OPVET_RECORD_CALL") for word in words):
+        tokens = found[0].tokens
+        quoted = dedent(found[0].code[tokens.end(found[1].body) : tokens.starts[found[1].last]])
+    can_fail = not source.checks.isdisjoint(words)
+    return WrittenCase(place, source.fingerprint(case), can_fail, len(words), quoted.strip())

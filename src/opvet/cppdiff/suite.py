@@ -12,6 +12,7 @@ import msgspec
 
 from opvet.cppdiff import backends as known
 from opvet.cppdiff.baseline import CaseResults, SavedResults, read_baseline, save_baseline
+from opvet.cppdiff.causes import causes, symptoms
 from opvet.cppdiff.differences import Side
 from opvet.cppdiff.host import close_hosts
 from opvet.cppdiff.plan import FilePlan, WrittenCase, plan_files
@@ -56,7 +57,7 @@ class DiffSuite(Suite):
             raise UsageError(f"{self.baseline} holds no library's results. Save it again.")
         if (self.baseline or self.save) and not self.names:
             names = [each for each in names if known.is_present(each, settings)] or names
-        backends = [known.find_backend(name, settings, self.flags) for name in dict.fromkeys(names)]
+        backends = known.find_backends(names, self.flags)
         if len(backends) < 2 and not (self.baseline or self.save):
             raise UsageError(
                 f"There is nothing to compare {names[0]} with. "
@@ -96,7 +97,7 @@ class DiffSuite(Suite):
 
     @staticmethod
     def tables(cases: Sequence[Case]) -> list[Table]:
-        return compatibility(cases)
+        return [*causes(cases), *compatibility(cases)]
 
     def _would_accept_a_failure(self, cases: Sequence[Case]) -> bool:
         """A known failure counts too: saving it would make the wrong result the expected one."""
@@ -120,6 +121,8 @@ class DiffSuite(Suite):
             runner.find_unstable(case, [side for side in live if side in doubted])
         self._leave_notes(plan, case, comparisons, notes)
         saved = dict.fromkeys(side for pair in pairs for side in pair if side not in live)
+        if cause := symptoms(case, written, [*saved, *live], comparisons):
+            notes.details["cause"] = cause
         judge(written, [*saved, *live], comparisons)
 
     def _pairs(self, file: str, written: WrittenCase, live: list[Side]) -> list[tuple[Side, Side]]:

@@ -106,10 +106,23 @@ def named_after(case: str, apis: Iterable[str]) -> list[str]:
     """The APIs that a case is about: by its own name, or its suite's, as in `AbsTest`."""
     functions = {api: _words(api.rpartition("::")[2]) for api in apis if not is_constructor(api)}
     suite, _, name = written_name(case).partition(".")
+    own = {api: api.rpartition("::")[2] for api in functions}
+    if exact := [api for api in own if suite in (suite_of(own[api]), suite_of(own[api], True))]:
+        return exact
     subject = _words(suite.removesuffix("Test"))
     found = {api: len(words) for api, words in functions.items() if words in _words(name)}
     longest = {api for api, length in found.items() if length == max(found.values())}
     return [api for api, words in functions.items() if words == subject or api in longest]
+
+
+def suite_of(function: str, is_method: bool = False) -> str:
+    """The name of the suite that is generated for a function."""
+    return ("Tensor_" if is_method else "") + function.replace("[]", "_subscript")
+
+
+def family_of(function: str) -> str:
+    """What `sum`, `sum_out`, `Tensor::sum` and other forms of one function have in common."""
+    return re.sub(r"(_symint)?(_outf?|_)?$", "", suite_of(function.rpartition("::")[2]), count=1)
 
 
 def is_constructor(api: str) -> bool:

@@ -1,17 +1,22 @@
 """The compatibility table: what the cases show of each API that they use."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from opvet.cppdiff.observation import RecordedValue
 from opvet.cppdiff.symbols import named_after
 from opvet.cppdiff.verdict import Comparison
 from opvet.suite import Case, Table
 from opvet.toolchain.events import user_places
 
-_VERDICTS = ("different", "missing", "same", "untested")
+_VERDICTS = ("different", "missing", "same", "refused", "untested")
+_FORMS = ("0-d", "empty", "strided")
+# The label that OPVET_RECORD_CALL gives to its call.
+_RESULT = "the result"
 
 
 def evidence(comparison: Comparison, checked: bool, headers: Sequence[str]) -> dict[str, Any]:
@@ -22,7 +27,8 @@ def evidence(comparison: Comparison, checked: bool, headers: Sequence[str]) -> d
     if first.finished and (second.trouble or comparison.stable) and not second.unsupported:
         outcome = "different"
     elif first.finished and second.finished and checked and not comparison.found:
-        outcome = "same"
+        kinds = {value.kind for label, value in first.values.items() if label == _RESULT}
+        outcome = "refused" if kinds == {"refusal"} else "same"
     else:
         outcome = "untested"
     return {
@@ -31,7 +37,20 @@ def evidence(comparison: Comparison, checked: bool, headers: Sequence[str]) -> d
         "not called": sorted(name for name, called in apis.items() if not called),
         "missing": sorted({*missing, *headers}),
         "on the line": _on_the_line(comparison, apis),
+        "tensors": sorted({trait for value in first.values.values() for trait in _traits(value)}),
     }
+
+
+def _traits(value: RecordedValue) -> Iterator[str]:
+    if value.kind == "tensor":
+        yield value.type
+        if not value.shape or 0 in value.shape:
+            yield "empty" if value.shape else "0-d"
+        elif any(
+            size > 1 and stride != math.prod(value.shape[axis + 1 :])
+            for axis, (size, stride) in enumerate(zip(value.shape, value.strides, strict=True))
+        ):
+            yield "strided"
 
 
 def _on_the_line(comparison: Comparison, apis: dict[str, bool]) -> list[str]:
@@ -73,10 +92,13 @@ def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
         for name in named_after(case_id.rpartition("::")[2], found["called"])
     }
     shown: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    tensors: dict[str, set[str]] = defaultdict(set)
     for case_id, found in cases.items():
         verdicts = dict.fromkeys([*found["called"], *found["not called"]], "untested")
-        if found["outcome"] == "same":
-            verdicts |= dict.fromkeys(found["called"], "same")
+        for name in found["called"]:
+            tensors[name].update(found.get("tensors", ()))
+        if found["outcome"] in ("same", "refused"):
+            verdicts |= dict.fromkeys(found["called"], found["outcome"])
         elif found["outcome"] == "different":
             called = found["called"]
             unvouched = [name for name in called if not uses["same"][name]]
@@ -92,10 +114,18 @@ def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
             verdicts |= {name: "different" for name in suspects if suspicion(name) == worst}
         for name, verdict in (verdicts | dict.fromkeys(found["missing"], "missing")).items():
             shown[name][verdict].append(case_id.rpartition("::")[2])
-    rows = []
-    for name, seen in shown.items():
-        verdict = next(each for each in _VERDICTS if each in seen)
-        counts = ", ".join(f"{len(seen[each])} {each}" for each in _VERDICTS[:3] if each in seen)
-        rows.append((name, verdict, counts, seen[verdict][0]))
-    rows.sort(key=lambda row: (_VERDICTS.index(row[1]), row[0]))
-    return Table(f"Compatibility of {pair}", ("API", "Verdict", "Cases", "Example"), rows)
+    verdicts = {name: next(x for x in _VERDICTS if x in seen) for name, seen in shown.items()}
+    rows = [
+        (name, _tried(shown[name], tensors[name]), verdicts[name], shown[name][verdicts[name]][0])
+        for name in sorted(shown, key=lambda name: (_VERDICTS.index(verdicts[name]), name))
+    ]
+    return Table(f"Compatibility of {pair}", ("API", "Tried", "Verdict", "Example"), rows)
+
+
+def _tried(cases: dict[str, list[str]], tensors: set[str]) -> str:
+    """The counts of cases, and the kinds of tensor that were recorded in them."""
+    counts = ", ".join(f"{len(cases[each])} {each}" for each in _VERDICTS[:-1] if each in cases)
+    dtypes = sorted(tensors - set(_FORMS))
+    kinds = dtypes if len(dtypes) < 3 else [f"{len(dtypes)} dtypes"]
+    listed = ", ".join([*kinds, *(each for each in _FORMS if each in tensors)])
+    return counts and f"{counts}; {listed or 'no tensor recorded'}"

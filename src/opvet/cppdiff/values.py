@@ -74,8 +74,7 @@ def shown(value: RecordedValue) -> str:
     if value.kind == "tensor":
         return f"a {value.type} tensor of shape {[*value.shape]}"
     if value.kind in ("exception", "refusal"):
-        lines = [line.strip() for line in text.splitlines() if line.strip(" -")]
-        return f"throws {value.type} ({next(iter(lines), 'no message')[:200]})"
+        return f"throws {value.type} ({value.message})"
     if value.kind == "numbers":
         numbers = _array(value).ravel()
         listed = ", ".join(map(str, numbers[:_SHOWN_NUMBERS]))

@@ -52,7 +52,9 @@ def judge(written: WrittenCase, sides: Sequence[Side], comparisons: Sequence[Com
         raise SkipTest(next(side.seen.skipped for side in sides if side.seen.skipped))
     lacking = [finding for side in sides for finding in _lacking(side, written)]
     if any(each.kind == "differs" for each in compared) or (trouble and not lacking):
-        raise Mismatch(*trouble, *compared, *lacking)
+        first, *rest = *trouble, *compared, *lacking
+        quoted = "".join(f"\n  > {line}" for line in written.quoted.splitlines())
+        raise Mismatch(replace(first, message=first.message + quoted), *rest)
     if lacking or compared:
         raise Inconclusive(*lacking, *trouble, *compared)
     reasons = [why_unchecked(written, side.seen) for side in sides]

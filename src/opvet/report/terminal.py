@@ -36,7 +36,11 @@ def print_summary(report: Report, tables: Sequence[Table], *, saved: bool) -> No
     console, cases = Console(soft_wrap=True), report.cases
     # Worst first, so that hundreds of unsupported cases cannot hide a failure.
     failures = [case for status in BAD for case in cases if case.status == status]
-    _print_failures(console, failures, saved)
+    repeats = {case for table in tables for group in table.groups for case in group[1:]}
+    _print_failures(console, [case for case in failures if case.id not in repeats], saved)
+    if repeats:
+        said = f"{len(repeats):,} more cases have the same causes. See --html, or pick some with -k."
+        console.print(Text(said, "dim"), end="\n\n")
     for table in tables:
         _print_table(console, table)
     findings = [*report.findings, *(finding for case in cases for finding in case.findings)]

@@ -126,8 +126,27 @@ function rowView(row) {
   return element("tr", "", ...row.map((text, at) => element("td", at ? tone(text) : "", text)));
 }
 
+const caseById = new Map(cases.map((each) => [each.id, each]));
+
+// A row that is a cause opens to show its cases, the least first.
+function causeView({ row: [api, cause, count], ids }) {
+  const summary = element(
+    "summary",
+    "cause",
+    element("code", "", api),
+    element("span", "", cause),
+    element("span", "quiet", `${count} ${ids.length > 1 ? "cases" : "case"}`),
+  );
+  const view = element("details", "", summary);
+  const nested = (id, at) => caseView(caseById.get(id), at ? OPEN_AT_FIRST : 0);
+  view.ontoggle = () =>
+    view.childElementCount > 1 || view.append(element("div", "nested", ...ids.map(nested)));
+  return view;
+}
+
 // Filters live in the address, so a filtered view can be linked to and reloaded.
 const state = new URLSearchParams(location.hash.slice(1));
+if (!location.href.includes("#") && tables[0]?.groups.length) state.set("table", 1);
 const chosen = (key) => state.get(key) ?? "";
 
 function choose(key, value) {
@@ -173,6 +192,11 @@ function render() {
   byId("case-filters").hidden = Boolean(table);
   byId("results").replaceChildren();
   if (!table) return showInPages(byId("results"), chosenCases(), caseView, "cases");
+  if (table.groups.length) {
+    const causes = table.rows.map((row, at) => ({ row, ids: table.groups[at] }));
+    const textOf = (each) => [...each.row, ...each.ids].join("\n").toLowerCase();
+    return showInPages(byId("results"), matching(causes, textOf), causeView, "causes");
+  }
   const head = element("tr", "", ...table.columns.map((name) => element("th", "", name)));
   const body = element("tbody");
   byId("results").append(element("table", "", element("thead", "", head), body));

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace opvet {
@@ -11,6 +13,15 @@ void RecordText(std::string_view text);
 // `type` names the elements of `data`. `form` is "shape;strides" for a tensor, else "count;".
 void RecordValue(std::string_view label, std::string_view kind, std::string_view type,
                  std::string_view form, std::string_view data);
+
+// Memory for `count` elements, which begin with the `given` values. It lasts as long as the case.
+void* NewMemory(const std::string& dtype, std::int64_t count, const std::int64_t* values,
+                std::size_t given);
+
+// Records what NewMemory gave, with its margins. Other memory is not recorded.
+void RecordMemory(const std::string& label, const void* data);
+
+[[noreturn]] void Skip(const std::string& why);
 
 // Called by every GoogleTest assertion. Returns 0.
 int Asserted();
