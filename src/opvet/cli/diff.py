@@ -42,7 +42,9 @@ def diff(
         typer.echo(f"Run them: opvet diff {shlex.quote(str(generate))}")
         raise typer.Exit
     if not paths:
-        raise UsageError("Give GoogleTest sources or a folder of them, or write some: --generate DIR.")
+        raise UsageError(
+            "Give GoogleTest sources or a folder of them, or write some: --generate DIR."
+        )
     return DiffSuite(paths, names, folders, flags, timeout, baseline, save)
 
 
@@ -58,5 +60,7 @@ def _generate(folder: Path, names: list[str], flags: list[str]) -> None:
     )
     for library, lone in surface.names_of_one.items():
         overloads = len(surface.overloads_of_one[library])
-        typer.echo(f"  only on {library}: {len(lone):,} names, and {overloads:,} overloads of others")
+        typer.echo(
+            f"  only on {library}: {len(lone):,} names, and {overloads:,} overloads of others"
+        )
     typer.echo(f"  shared, but untested: {len(made.left_out):,}")

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from textwrap import shorten
 from typing import Any
 
 from opvet.cppdiff.differences import Side
@@ -21,6 +22,7 @@ from opvet.suite import BAD, Case, Table
 _PARTICULAR = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\[[^]]*\]|\([^)]*\)|\S*\d\S*""")
 # This many words tell one error message from another. Later ones often name the dtype.
 _TELLING_WORDS = 5
+_SHOWN_LETTERS = 100
 
 
 @dataclass
@@ -42,10 +44,13 @@ def symptoms(
         subjects = [""]  # A missing name is a cause by itself.
     if len({family_of(each) for each in subjects}) != 1:
         return {}
-    return {"api": subjects[0], "size": written.size, "symptoms": shown}
+    size = [written.statements, written.place.line]
+    return {"api": subjects[0], "size": size, "symptoms": shown}
 
 
-def _symptoms(sides: Sequence[Side], comparisons: Sequence[Comparison]) -> Iterator[tuple[str, str]]:
+def _symptoms(
+    sides: Sequence[Side], comparisons: Sequence[Comparison]
+) -> Iterator[tuple[str, str]]:
     """Each one's key and text. The key is empty for one that only its own message explains."""
     for side in sides:
         for trouble in side.seen.trouble:
@@ -75,7 +80,12 @@ def causes(cases: Sequence[Case]) -> list[Table]:
             failing[family_of(found["api"])].append(case)
     found = [cause for _, group in sorted(failing.items()) for cause in _causes_in(group)]
     rows = [
-        (", ".join(x.apis), x.text, f"{len(x.cases):,}", x.cases[0].rpartition("::")[2])
+        (
+            ", ".join(x.apis),
+            shorten(x.text, _SHOWN_LETTERS),
+            f"{len(x.cases):,}",
+            x.cases[0].rpartition("::")[2],
+        )
         for x in found
     ]
     title = f"The {len(rows):,} causes of {sum(map(len, failing.values())):,} cases"
@@ -86,8 +96,8 @@ def causes(cases: Sequence[Case]) -> list[Table]:
 def _causes_in(cases: Sequence[Case]) -> list[_Cause]:
     """The simplest cases come first. Each goes to the newest of the causes that it shows."""
 
-    def complexity(case: Case) -> tuple[int, int]:
-        return len(case.details["cause"]["symptoms"]), case.details["cause"]["size"]
+    def complexity(case: Case) -> list[int]:
+        return [len(case.details["cause"]["symptoms"]), *case.details["cause"]["size"]]
 
     found: list[_Cause] = []
     numbers: dict[str, int] = {}

@@ -32,6 +32,8 @@ class Difference:
     """It follows a place where one side may have written more words than the other."""
     summary: str = ""
     """For a recorded value, one line on how it differs."""
+    is_one_word: bool = True
+    """Whether it lies in a word or a single number, and not in a tensor, a list or an exception."""
 
 
 def differences(expected: Side, actual: Side) -> list[Difference]:
@@ -69,10 +71,12 @@ def _in_values(expected: Side, actual: Side) -> Iterator[Difference]:
         else:
             continue
         stack = actual.trace.value_sites.get(label) or expected.trace.value_sites.get(label, b"")
+        values = [each[label] for each in (first, second) if label in each]
+        is_one_word = all(x.kind in ("name", "text", "numbers") and not x.shape for x in values)
         for aspect, message in found:
             describe, lines = partial(_placed, stack, message), message.splitlines()
             summary = " ".join(line.strip() for line in lines[:2])
-            yield Difference(f"{label}/{aspect}", describe, stack, summary=summary)
+            yield Difference(f"{label}/{aspect}", describe, stack, False, summary, is_one_word)
 
 
 def _in_text(expected: Side, actual: Side) -> Iterator[Difference]:

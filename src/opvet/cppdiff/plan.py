@@ -22,8 +22,7 @@ class WrittenCase(msgspec.Struct, frozen=True):
     fingerprint: str
     can_fail: bool
     """It has a check that leaves no trace when it holds, such as `if (wrong) FAIL()`."""
-    size: int
-    """The number of its tokens."""
+    statements: int
     quoted: str
     """The body of a case that records one call, since the record's label does not show the call."""
 
@@ -104,4 +103,4 @@ def _written(source: ComparisonSource, case: str, place: Place) -> WrittenCase:
         tokens = found[0].tokens
         quoted = dedent(found[0].code[tokens.end(found[1].body) : tokens.starts[found[1].last]])
     can_fail = not source.checks.isdisjoint(words)
-    return WrittenCase(place, source.fingerprint(case), can_fail, len(words), quoted.strip())
+    return WrittenCase(place, source.fingerprint(case), can_fail, words.count(";"), quoted.strip())

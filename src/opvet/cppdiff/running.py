@@ -4,15 +4,24 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
-from opvet.cppdiff.differences import Side, differences
+from opvet.cppdiff.differences import Difference, Side, differences
 from opvet.cppdiff.host import CaseOutput, host
 from opvet.cppdiff.observation import Observation, observe
 from opvet.cppdiff.plan import FilePlan
 from opvet.cppdiff.pruning import BuiltModule
 from opvet.cppdiff.symbols import Symbols
 
-# A coin that both libraries toss is taken for a real difference once in 4^3 times that it differs.
-_RERUNS = 3
+MOST_RERUNS = 3
+"""For results that are saved. A coin that is tossed in each then seems fixed once in 8 times."""
+
+
+def reruns_for(found: Sequence[Difference]) -> int:
+    """A tensor that comes out the same in a second process is no accident. One word may be.
+
+    A coin that both libraries toss is then taken for a real difference once in 16 times that it
+    differs. The case has not passed either way.
+    """
+    return 2 if all(each.is_one_word for each in found) else 1
 
 
 class CaseRunner:
@@ -26,12 +35,12 @@ class CaseRunner:
         started = [self._start(each, case, 0, settings or {}) for each in modules]
         return [self._side(each, case, run) for each, run in zip(modules, started, strict=True)]
 
-    def find_unstable(self, case: str, sides: Sequence[Side]) -> None:
+    def find_unstable(self, case: str, sides: Sequence[Side], times: int) -> None:
         """Run again, in a second host, and mark on each side what then changed."""
         modules = {module.backend: module for module in self._plan.modules}
         reruns = [
             (side, self._start(modules[side.name], case, attempt, {}))
-            for attempt in range(1, 1 + _RERUNS)
+            for attempt in range(1, 1 + times)
             for side in sides
             if side.seen.finished and side.seen.has_records
         ]

@@ -16,7 +16,7 @@ from opvet.cppdiff.causes import causes, symptoms
 from opvet.cppdiff.differences import Side
 from opvet.cppdiff.host import close_hosts
 from opvet.cppdiff.plan import FilePlan, WrittenCase, plan_files
-from opvet.cppdiff.running import CaseRunner
+from opvet.cppdiff.running import MOST_RERUNS, CaseRunner, reruns_for
 from opvet.cppdiff.sources import find_sources
 from opvet.cppdiff.table import compatibility, evidence
 from opvet.cppdiff.verdict import Comparison, judge, problem_text, why_unchecked
@@ -112,13 +112,14 @@ class DiffSuite(Suite):
         for side in live if self.save else [best]:
             runner.name_apis(case, side)
         if self.save:
-            runner.find_unstable(case, live)
+            runner.find_unstable(case, live, MOST_RERUNS)
             self._keep(plan, case, live)
         pairs = self._pairs(shown(plan.path), written, live)
         comparisons = [Comparison(*pair) for pair in pairs]
         if not self.save:
             doubted = [side for x in comparisons if x.found for side in (x.expected, x.actual)]
-            runner.find_unstable(case, [side for side in live if side in doubted])
+            times = reruns_for([each for x in comparisons for each in x.found])
+            runner.find_unstable(case, [side for side in live if side in doubted], times)
         self._leave_notes(plan, case, comparisons, notes)
         saved = dict.fromkeys(side for pair in pairs for side in pair if side not in live)
         if cause := symptoms(case, written, [*saved, *live], comparisons):

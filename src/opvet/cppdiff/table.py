@@ -95,8 +95,6 @@ def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
     tensors: dict[str, set[str]] = defaultdict(set)
     for case_id, found in cases.items():
         verdicts = dict.fromkeys([*found["called"], *found["not called"]], "untested")
-        for name in found["called"]:
-            tensors[name].update(found.get("tensors", ()))
         if found["outcome"] in ("same", "refused"):
             verdicts |= dict.fromkeys(found["called"], found["outcome"])
         elif found["outcome"] == "different":
@@ -110,22 +108,34 @@ def _table(pair: str, cases: dict[str, dict[str, Any]]) -> Table:
                 or found["on the line"]
                 or called
             )
-            worst = max(map(suspicion, suspects), default=0)
-            verdicts |= {name: "different" for name in suspects if suspicion(name) == worst}
+            most = max(map(suspicion, suspects), default=0)
+            verdicts |= {name: "different" for name in suspects if suspicion(name) == most}
         for name, verdict in (verdicts | dict.fromkeys(found["missing"], "missing")).items():
             shown[name][verdict].append(case_id.rpartition("::")[2])
-    verdicts = {name: next(x for x in _VERDICTS if x in seen) for name, seen in shown.items()}
-    rows = [
-        (name, _tried(shown[name], tensors[name]), verdicts[name], shown[name][verdicts[name]][0])
-        for name in sorted(shown, key=lambda name: (_VERDICTS.index(verdicts[name]), name))
-    ]
-    return Table(f"Compatibility of {pair}", ("API", "Tried", "Verdict", "Example"), rows)
+            tensors[name].update(found.get("tensors", ()) if verdict != "untested" else ())
+    worst = {name: next(x for x in _VERDICTS if x in seen) for name, seen in shown.items()}
+    # Reports of earlier versions do not say which tensors were tried.
+    knows_tensors = all("tensors" in found for found in cases.values())
+    rows = []
+    for name in sorted(shown, key=lambda name: (_VERDICTS.index(worst[name]), name)):
+        seen, verdict = shown[name], worst[name]
+        tried = ", ".join(f"{len(seen[each])} {each}" for each in _VERDICTS[:-1] if each in seen)
+        if knows_tensors and tried:
+            tried += f"; {_variety(tensors[name])}"
+        is_thin = knows_tensors and verdict == "same" and not _is_varied(tensors[name])
+        rows.append(
+            (name, "same, but little tried" if is_thin else verdict, tried, seen[verdict][0])
+        )
+    return Table(f"Compatibility of {pair}", ("API", "Verdict", "Cases", "Example"), rows)
 
 
-def _tried(cases: dict[str, list[str]], tensors: set[str]) -> str:
-    """The counts of cases, and the kinds of tensor that were recorded in them."""
-    counts = ", ".join(f"{len(cases[each])} {each}" for each in _VERDICTS[:-1] if each in cases)
+def _variety(tensors: set[str]) -> str:
     dtypes = sorted(tensors - set(_FORMS))
     kinds = dtypes if len(dtypes) < 3 else [f"{len(dtypes)} dtypes"]
     listed = ", ".join([*kinds, *(each for each in _FORMS if each in tensors)])
-    return counts and f"{counts}; {listed or 'no tensor recorded'}"
+    return listed or "no tensor recorded"
+
+
+def _is_varied(tensors: set[str]) -> bool:
+    """Most differences lie at another dtype, or at a tensor that is 0-d, empty or strided."""
+    return tensors.issuperset(_FORMS) and len(tensors - set(_FORMS)) > 1

@@ -39,7 +39,9 @@ def print_summary(report: Report, tables: Sequence[Table], *, saved: bool) -> No
     repeats = {case for table in tables for group in table.groups for case in group[1:]}
     _print_failures(console, [case for case in failures if case.id not in repeats], saved)
     if repeats:
-        said = f"{len(repeats):,} more cases have the same causes. See --html, or pick some with -k."
+        said = (
+            f"{len(repeats):,} more cases have the same causes. See --html, or pick some with -k."
+        )
         console.print(Text(said, "dim"), end="\n\n")
     for table in tables:
         _print_table(console, table)

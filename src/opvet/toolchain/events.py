@@ -3,21 +3,27 @@
 import os
 import re
 import struct
-import subprocess
+import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from threading import Lock
 
 from opvet.files import cache_folder
 from opvet.findings import Finding, Place
 from opvet.process.child import death_cause
+from opvet.process.cleanup import started
 
 _PACKAGE = str(Path(__file__).parents[1])
 _NOT_THE_USERS = re.compile(
     r"^/usr/(include|lib|src)/|/(site|dist)-packages/|/include/gtest/|^[^/]"
 )
+_NO_ADDRESS = "f" * 16
+_LAST_ANSWER = re.compile(rf"0x{_NO_ADDRESS}\n.*\n".encode())
+_RESOLVING = Lock()
 
 
 @dataclass(frozen=True)
@@ -91,11 +97,39 @@ def stack_text(places: Sequence[Place]) -> str:
 @lru_cache(256)
 def _resolve(module: str, addresses: tuple[str, ...]) -> list[list[Place]]:
     """Give each address its line, then the lines that it was inlined into."""
-    done = subprocess.run(["addr2line", "-a", "-i", "-e", module, *addresses], capture_output=True)
+    with _RESOLVING:
+        said = _resolver(module, os.getpid()).ask(addresses)
     return [
         [
             Place(os.path.normpath(file), int(line))
             for file, line in re.findall(r"^(.+):([1-9]\d*)(?: \(disc.*)?$", block, re.M)
         ]
-        for block in re.split(r"(?m)^0x[0-9a-f]+$", os.fsdecode(done.stdout))[1:]
+        for block in re.split(r"(?m)^0x[0-9a-f]+$", said)[1:]
     ]
+
+
+class _Resolver:
+    """addr2line takes as long to start as a case takes to run, so it is kept for the next one."""
+
+    def __init__(self, module: str) -> None:
+        with ExitStack() as stack:
+            pipes = {"stdin": PIPE, "stdout": PIPE, "stderr": DEVNULL}
+            command = ["addr2line", "-a", "-i", "-e", module]
+            self._tool = stack.enter_context(started(command, bufsize=0, **pipes))
+            weakref.finalize(self, stack.pop_all().close)
+
+    def ask(self, addresses: Sequence[str]) -> str:
+        """An answer has no fixed length, so an address that nothing has marks its end."""
+        assert self._tool.stdin and self._tool.stdout
+        said = b""
+        with suppress(BrokenPipeError):  # It could not read the module.
+            self._tool.stdin.write("\n".join([*addresses, _NO_ADDRESS, ""]).encode())
+        while not _LAST_ANSWER.search(said) and (more := self._tool.stdout.read(1 << 16)):
+            said += more
+        return os.fsdecode(_LAST_ANSWER.sub(b"", said))
+
+
+@lru_cache(4)
+def _resolver(module: str, process: int) -> _Resolver:
+    """A fork must not share its parent's."""
+    return _Resolver(module)

@@ -18,11 +18,12 @@ _DTYPES = (
     *("Long", "Double", "Bool", "Half", "BFloat16", "Int", "Short", "Char", "Byte"),
     "ComplexFloat",
 )
+_SOME_DTYPES = "Bool", "Half", "ComplexFloat"
 _NUMBER_TYPES = {"int", "float", "double", "bool", *(f"int{x}_t" for x in (8, 16, 32, 64))}
 _NUMBER_TYPES |= {"uint8_t", "Half", "BFloat16", "complex<float>", "complex<double>"}
 _AXIS = re.compile(r"(\w+_)?(dims?|axis)\d?$")
 _OF_INTEGERS = re.compile("bitwise|shift|gcd|lcm")
-_ORDINARY = {"start": "0", "end": "2", "storage_offset": "0", "end_dim": "1", "dim1": "1"}
+_ORDINARY = {"start": "0", "end": "2", "end_dim": "1", "dim1": "1"}
 _ORDINARY_SCALARS = {"start": "1", "end": "7", "min": "-2"}
 _NAN, _INFINITY = (f"std::numeric_limits<double>::{x}()" for x in ("quiet_NaN", "infinity"))
 # The least integer that a double cannot hold.
@@ -62,13 +63,16 @@ _IMAGES = Form(sizes=(2, 3, 2, 2))
 
 def forms_for(declared: Declaration) -> dict[str, Form]:
     plain = Form("Long" if _OF_INTEGERS.search(declared.name) else "Float")
+    # What only describes a tensor turns on the dtype's kind and size, and on no kernel.
+    computes = re.search(r"Tensor\b|Scalar$", declared.returns)
+    dtypes = (*_DTYPES, "Float") if computes else _SOME_DTYPES
     return {
         "plain": plain,
         "Long": Form("Long"),
         "transposed": replace(plain, strides=(1, 2)),
         "0d": replace(plain, sizes=()),
         "empty": replace(plain, sizes=(0, 3)),
-        **{dtype: Form(dtype) for dtype in (*_DTYPES, "Float")},
+        **{dtype: Form(dtype) for dtype in dtypes},
         "1d": replace(plain, sizes=(4,)),
         "axis_of_one": replace(plain, sizes=(1, 3), strides=(7, 1)),
         "4d": replace(plain, sizes=_IMAGES.sizes),
@@ -98,7 +102,9 @@ def arguments_for(parameter: Parameter, declared: Declaration, form: Form) -> li
         return _variables("std::function<void(void*)>", name, ["[](void*) {}"])
     if kind in ("IntArrayRef", "OptionalIntArrayRef"):
         item = "c10::SymInt" if "Sym" in parameter.type else "int64_t"
-        lists = map(_braced, _integer_lists(name, declared, form))
+        # No library can check sizes against the memory behind a pointer.
+        count = 1 if any(each.type == "void*" for each in declared.parameters) else None
+        lists = map(_braced, _integer_lists(name, declared, form)[:count])
         absent = _variables(f"at::{parameter.type}", name, ["std::nullopt"])
         return _variables(f"std::vector<{item}>", name, lists) + absent * ("Optional" in kind)
     if found := re.fullmatch(r"(ArrayRef|initializer_list)<(.+)>", kind):
@@ -108,7 +114,10 @@ def arguments_for(parameter: Parameter, declared: Declaration, form: Form) -> li
     if inner != kind:
         # A library may refuse any explicit layout, say, which would hide all else.
         at = int(inner in ("int64_t", "double", "Scalar"))
-        spelt, values = f"std::optional<{spelt}>", values and [*values[:at], "std::nullopt", *values[at:]]
+        spelt, values = (
+            f"std::optional<{spelt}>",
+            values and [*values[:at], "std::nullopt", *values[at:]],
+        )
     variables = _variables(spelt, name, values)
     return [replace(x, form=_IMAGES) if x.label == "ChannelsLast" else x for x in variables]
 
@@ -121,6 +130,8 @@ def _single_values(name: str, kind: str, declared: Declaration) -> tuple[str, li
             return _number_type(kind), ["true" if kind == "bool" else "3"]
         case "int64_t" if _AXIS.match(name):
             return kind, [_ORDINARY.get(name, "0"), "-1", "2", "0", "1", "-2", "-3", "3"]
+        case "int64_t" if "offset" in name and not has_tensors(declared):
+            return kind, ["0", "2"]
         case "int64_t":
             return kind, [_ORDINARY.get(name, "1"), "-1", "2", "0", "1", "5", "-5"]
         case "double":
@@ -236,8 +247,12 @@ def _number_lists(name: str, container: str, item: str) -> list[Argument]:
     if item not in _NUMBER_TYPES:
         return []
     spelt = _number_type(item)
-    lines = (f"std::initializer_list<{spelt}> {name} = {_braced(f'{spelt}({x})' for x in (1, 0, 3))};",)
-    return [Argument("", lines, f"at::ArrayRef<{spelt}>({name})" if container == "ArrayRef" else name)]
+    lines = (
+        f"std::initializer_list<{spelt}> {name} = {_braced(f'{spelt}({x})' for x in (1, 0, 3))};",
+    )
+    return [
+        Argument("", lines, f"at::ArrayRef<{spelt}>({name})" if container == "ArrayRef" else name)
+    ]
 
 
 def _number_type(kind: str) -> str:

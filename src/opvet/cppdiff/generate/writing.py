@@ -97,7 +97,10 @@ def _listing(surface: Surface, left_out: Sequence[str], backends: Sequence[Backe
         return f"{title} ({len(lines):,}):\n" + "".join(f"  {line}\n" for line in lines)
 
     versions = " and ".join(f"{each.name} {each.version}".strip() for each in backends)
-    pieces = [f"What the tests of {versions} leave out.\n", section("Shared, but untested", left_out)]
+    pieces = [
+        f"What the tests of {versions} leave out.\n",
+        section("Shared, but untested", left_out),
+    ]
     for kind, found in ("Overloads", surface.overloads_of_one), ("Names", surface.names_of_one):
         pieces += [section(f"{kind} that only {x} has", found[x]) for x in reversed(found)]
     return "\n".join(pieces)

@@ -32,7 +32,8 @@ void Append(std::vector<char>& bytes, T value) {
 bool AppendAs(const std::string& dtype, float value, std::vector<char>& bytes) {
   uint32_t bits;
   memcpy(&bits, &value, sizeof bits);
-  const uint16_t half = value ? (bits >> 16 & 0x8000) | ((bits & 0x7FFFFFFF) - (112 << 23)) >> 13 : 0;
+  const uint16_t half =
+      value ? (bits >> 16 & 0x8000) | ((bits & 0x7FFFFFFF) - (112 << 23)) >> 13 : 0;
   const int64_t whole = value;
   if (dtype == "Float" || dtype == "ComplexFloat") Append(bytes, value);
   if (dtype == "Double" || dtype == "ComplexDouble") Append<double>(bytes, value);

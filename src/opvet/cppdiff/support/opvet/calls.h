@@ -13,15 +13,15 @@
 
 #define OPVET_RECORD_CALL(call, ...) OPVET_RECORD_CALL_AS_("exception", call, __VA_ARGS__)
 #define OPVET_RECORD_CALL_MAY_THROW(call, ...) OPVET_RECORD_CALL_AS_("refusal", call, __VA_ARGS__)
-#define OPVET_RECORD_CALL_AS_(thrown, call, ...)            \
-  do {                                                      \
-    ::opvet::Call opvet_call(#__VA_ARGS__, {__VA_ARGS__});  \
-    try {                                                   \
-      (opvet_call, (call));                                 \
-    } catch (...) {                                         \
-      ::opvet::RecordException(::opvet::kResult, thrown);   \
-    }                                                       \
-    opvet_call.Finish();                                    \
+#define OPVET_RECORD_CALL_AS_(thrown, call, ...)           \
+  do {                                                     \
+    ::opvet::Call opvet_call(#__VA_ARGS__, {__VA_ARGS__}); \
+    try {                                                  \
+      (opvet_call, (call));                                \
+    } catch (...) {                                        \
+      ::opvet::RecordException(::opvet::kResult, thrown);  \
+    }                                                      \
+    opvet_call.Finish();                                   \
   } while (false)
 
 namespace opvet {
