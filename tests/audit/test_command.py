@@ -14,6 +14,8 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 BLEND = "operators.blend"
+# These need inputs of other kinds, which `test_flattery.py` is about.
+ORDINARY = "-k", "not (strides or long-rows or large-values or overwritten)"
 
 
 def alone(*tests):
@@ -34,7 +36,7 @@ def test_a_strong_test_kills_every_kind_of_mutant_in_values(audit):
     assert kinds >= {"zeros", "copied-input", "dropped-tail", "one-element", "scaled", "nan"}
     assert kinds >= {"lower-precision", "swapped-operands", "transposed", "shifted"}
     assert "ignored-attribute[weight]" in result.mutants(BLEND)
-    assert result.code == 0 and "17 of 17" in result.printed
+    assert result.code == 0 and "18 of 18" in result.printed
     assert not result.missed_by("test_strong") and not result.missed_by("test_fixture")
 
 
@@ -44,7 +46,7 @@ def test_each_survivor_says_what_to_add(audit):
     shape, first, row, loose, by_hand, ones = (advice_in(result, test) for test in tests)
     assert result.code == 1
     assert {f["kind"] for case in result.cases for f in case["findings"]} == {"survived"}
-    assert len(shape) == 17 and all("No assertion depends" in each for each in shape.values())
+    assert len(shape) == 18 and all("No assertion depends" in each for each in shape.values())
     assert 3 < len(first) < 10 and all("only element 0 is read" in each for each in first.values())
     assert "nothing after element 10 is read" in row["last-element"]
     assert "atol 1e-2 accepts zeros" in loose["zeros"]
@@ -115,7 +117,7 @@ def test_survivors_also_survive_real_edits_of_the_kernel(audit):
 
 def test_a_torch_test_is_told_which_gradients_and_tolerances_it_leaves_open(audit):
     Path("test_alone.py").write_text("from on_torch import Gate, test_forward")
-    both = audit("on_torch.py", "test_alone.py", "--op", "on_torch.Gate.apply", "--each")
+    both = audit("on_torch.py", "test_alone.py", "--op", "on_torch.Gate.apply", "--each", *ORDINARY)
     result, advice = both.of("on_torch.py"), advice_in(both, "alone")
     for_y = {f"gradient-{kind}[y]" for kind in ("zero", "scaled", "element")}
     assert result.missed_by("test_checks_x") == for_y
@@ -128,7 +130,7 @@ def test_a_torch_test_is_told_which_gradients_and_tolerances_it_leaves_open(audi
 
 
 def test_a_module_is_audited_with_its_parameters_keywords_and_reference(audit):
-    result = audit("against.py")
+    result = audit("against.py", *ORDINARY)
     for_weight = {f"gradient-{kind}[weight]" for kind in ("zero", "scaled", "element")}
     assert result.code == 0 and "ignored-input[weight]" in result.mutants("Scale")
     assert not result.missed_by("test_whole")
@@ -137,7 +139,7 @@ def test_a_module_is_audited_with_its_parameters_keywords_and_reference(audit):
 
 
 def test_mutants_reach_jax_under_its_transformations(audit):
-    result = audit("on_jax.py", "--op", "wave")
+    result = audit("on_jax.py", "--op", "wave", *ORDINARY)
     assert {"one-element", "gradient-scaled[x]"} <= result.mutants("wave").keys()
     assert {"ignored-input[x]", "ignored-attribute[pace]"} <= result.mutants("wave").keys()
     assert result.code == 0 and not result.unscored()

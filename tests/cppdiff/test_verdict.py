@@ -93,7 +93,7 @@ def test_a_skip_on_one_library_is_no_agreement(ran):
     ("api", "verdict"),
     [
         ("at::Tensor::get_device", "different"),
-        ("at::Tensor::numel", "same"),
+        ("at::Tensor::numel", "same, but little tried"),
         ("at::Tensor::neg", "untested"),
     ],
 )

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
 
 from opvet.findings import Finding, Picture
 from opvet.report.html import html_text
@@ -91,3 +92,13 @@ def test_users_text_stays_text_and_nothing_is_fetched(browser, page):
     assert texts(browser, "th, td, img") == [MARKUP] * 2
     assert MARKUP in browser.title
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+
+
+def test_the_page_opens_on_causes_and_each_unfolds_its_cases(browser, page):
+    ids = ["b.py::test_tail", "b.py::test_vacuous"]
+    table = Table("Causes", ["API", "Cause", "Cases"], [["at::abs", MARKUP, "2"]], [ids])
+    find = page(CASES[-3:], [table])
+    assert texts(browser, "summary > *") == ["at::abs", MARKUP, "2 cases"]
+    find("summary").click()
+    WebDriverWait(browser, 10).until(lambda _: texts(browser, ".nested summary code") == ids)
+    assert texts(browser, ".nested pre") == ["a loop's tail"]

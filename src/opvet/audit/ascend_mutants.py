@@ -6,24 +6,15 @@ from pathlib import Path
 
 from opvet.ascend.messages import place_in
 from opvet.ascend.running import failed_commands
+from opvet.audit.changes import IN_FURTHER_OUTPUTS, IN_VALUES
 from opvet.toolchain.events import Event
 from opvet.toolchain.gtest import CaseRun
 
-# Outputs after these get one mutant each, which is enough to show one that is never compared.
+# Allocations do not say which output is the main one, so this many count as that.
 _OUTPUTS = 3
 _FLOATING = ("half", "bfloat16_t", "float", "double")
 
 # By the model's name: the name in reports, and its description.
-_IN_OUTPUT = {
-    "zeros": ("zeros", "zeros in {}"),
-    "input": ("copied-input", "an input copied through to {}"),
-    "tail": ("dropped-tail", "a dropped tail in {}"),
-    "element": ("one-element", "one wrong element in {}"),
-    "scale": ("scaled", "a small scale error in {}"),
-    "precision": ("lower-precision", "lower precision in {}"),
-    "shift": ("shifted", "{} shifted by one element"),
-    "nan": ("nan", "a NaN in {}"),
-}
 _AT_CALL = {
     "instruction": ("wrong-instruction", "a wrong instruction in place of {}"),
     "operands": ("swapped-operands", "swapped operands of {}"),
@@ -39,16 +30,19 @@ BY_VALUES_ALONE = ("instruction", "operands", "rounding")
 
 _IF_UNCHANGED = {
     "remainder": "Its lengths divide evenly. Add one that is no multiple of 32 bytes.",
-    "precision": "The test's values are exact in bfloat16. Use random ones.",
+    "lower-precision": "The test's values are exact in a narrower type. Use random ones.",
     "rounding": "No value in the test needs this rounding. Use random ones.",
 }
 _TOO_LOOSE = "The tolerance accepts it. Tighten it to a few roundings of the type."
 _IF_CHANGED = {
     "nan": "The comparison lets NaN through. Write it as `diff <= bound`, which NaN fails.",
-    "scale": _TOO_LOOSE,
-    "precision": _TOO_LOOSE,
+    "scaled": _TOO_LOOSE,
+    "lower-precision": _TOO_LOOSE,
     "rounding": "The tolerance accepts one unit in the last place. Compare this result exactly.",
-    "element": "The comparison lets a few wrong elements through. Require all of them.",
+    **dict.fromkeys(
+        ("first-element", "one-element", "last-element"),
+        "The comparison lets a few wrong elements through. Require all of them.",
+    ),
 }
 
 
@@ -60,7 +54,10 @@ class KernelMutant:
 
     @property
     def setting(self) -> str:
-        return f"{self.kind}:{','.join(f'{number:x}' for number in self.numbers)}"
+        numbers = ",".join(f"{number:x}" for number in self.numbers)
+        if change := IN_VALUES.get(self.kind):
+            return f"change:{numbers} {change.setting}"
+        return f"{self.kind}:{numbers}"
 
 
 def mutants_in(events: Sequence[Event]) -> dict[str, KernelMutant]:
@@ -86,7 +83,7 @@ def advice(
     reads = {event.fields[0]: event.fields[1:] for event in baseline if event.name == "read"}
     for serial, name, _, written, size, _ in (x.fields for x in baseline if x.name == "output"):
         count, first = (int(each) // int(size) for each in reads.get(serial, (0, 0)))
-        if mutant.kind in _IN_OUTPUT and int(serial) not in mutant.numbers:
+        if mutant.kind in (*IN_VALUES, "input") and int(serial) not in mutant.numbers:
             continue
         if count < (total := int(written) // int(size)):
             amounts = {0: "No element of {} is", 1: f"Only element {first} of {{}} is"}
@@ -100,15 +97,17 @@ def advice(
 def _in_outputs(events: Sequence[Event]) -> Iterator[tuple[str, KernelMutant]]:
     outputs = {event.fields[0]: event.fields[1:] for event in events if event.name == "output"}
     for count, (serial, (name, dtype, written, size, has_input)) in enumerate(outputs.items()):
-        applies = {
-            "input": has_input,
-            "shift": int(written) > int(size),
-            "precision": dtype in _FLOATING and dtype != "bfloat16_t",
-            **dict.fromkeys(("scale", "nan"), dtype in _FLOATING),
-        }
-        for kind, (title, words) in _IN_OUTPUT.items():
-            if applies.get(kind, True) and (count < _OUTPUTS or kind == "element"):
-                yield f"{title}[{name}]", KernelMutant(kind, words.format(name), (int(serial),))
+        elements, numbers = int(written) // int(size), (int(serial),)
+        for kind in IN_VALUES if count < _OUTPUTS else IN_FURTHER_OUTPUTS:
+            # Many kernels take only whole blocks, so `dropped-remainder` is what asks for a tail.
+            change = IN_VALUES[kind]
+            changed = range(elements)[change.places(elements)]
+            is_idle = len(changed) <= (change.operation == "roll")
+            if not (is_idle or (change.needs_floats and dtype not in _FLOATING)):
+                yield f"{kind}[{name}]", KernelMutant(kind, f"{change.words} in {name}", numbers)
+        if has_input and count < _OUTPUTS:
+            words = f"an input copied through to {name}"
+            yield f"copied-input[{name}]", KernelMutant("input", words, numbers)
 
 
 def _at_calls(events: Sequence[Event]) -> Iterator[tuple[str, KernelMutant]]:

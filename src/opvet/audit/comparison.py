@@ -1,4 +1,7 @@
-"""C++ comparison files, those that `opvet diff` runs. Each case counts as one mutant."""
+"""C++ comparison files, those that `opvet diff` runs.
+
+Each case counts as one mutant, and each function that returns tensors gets the table of changes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,9 +11,11 @@ from typing import Self
 from unittest import SkipTest
 
 from opvet.ascend.layout import is_kernel_test
+from opvet.audit.changes import IN_VALUES, Change
 from opvet.audit.target import Options, Outcome, Target, planted
 from opvet.cppdiff import backends
 from opvet.cppdiff.audit import ComparisonAudit, HookedFile, build_hooked, compares
+from opvet.cppdiff.differences import Side
 from opvet.cppdiff.host import close_hosts
 from opvet.cppdiff.sources import find_sources, sources_under
 from opvet.files import shown
@@ -50,6 +55,10 @@ class ComparisonFiles(Target):
             for case in file.plain.cases:
                 trial = partial(_outcome, audit, case)
                 yield planted(name, "", case, "a library that gets this wrong", trial)
+            for function, runs in audit.tensor_functions().items():
+                for kind, change in IN_VALUES.items():
+                    trial = partial(_changed, audit, function, runs, change)
+                    yield planted(name, function, kind, change.words, trial)
 
     def close(self) -> None:
         close_hosts()
@@ -58,3 +67,16 @@ class ComparisonFiles(Target):
 def _outcome(audit: ComparisonAudit, case: str) -> Outcome:
     weaknesses = audit.weaknesses(case)
     return Outcome(not weaknesses, "\n  ".join(weaknesses))
+
+
+def _changed(
+    audit: ComparisonAudit, function: str, runs: dict[str, Side], change: Change
+) -> Outcome:
+    felt = False
+    for case, copied in runs.items():
+        if killed := audit.kills(case, copied, function, change.setting):
+            return Outcome(True, caught_by=case)
+        felt |= killed is not None
+    if not felt:
+        raise SkipTest("The mutant changes no result of these cases.")
+    return Outcome(False, f"Record the whole result of {function}(), with OPVET_RECORD(...).")

@@ -1,4 +1,7 @@
-"""The mutants of an operator's values and gradients, as functions of NumPy arrays."""
+"""The mutants of an operator that is called from Python, as functions of NumPy arrays.
+
+`changes.py` has those that only change an array, which tests in C++ get too.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -7,19 +10,45 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opvet.audit.changes import (
+    GARBAGE,
+    IN_FURTHER_OUTPUTS,
+    IN_GRADIENTS,
+    IN_VALUES,
+    PLAINLY_WRONG,
+)
 from opvet.call.recorded import Arrays, Attribute, RecordedCall
-from opvet.compare.precision import Array, category, is_inexact, precision, typical, widen
+from opvet.compare.precision import Array, category, is_inexact, widen
 from opvet.frameworks.protocol import Function, Tensor
+from opvet.frameworks.spelling import PACKAGES, package_of
 
-VECTOR = 16
-"""Elements in a vector loop's step, as for float32 under AVX-512."""
+BLOCK = 1024
+"""The most threads in a CUDA block, and so a usual limit on the rows that a kernel handles."""
+LARGE = 100
+"""The exponential of a larger number overflows float32."""
 
-# The significant bits of the next narrower type: float32, float16, bfloat16, float8.
-_NARROWER_BITS = (24, 11, 8, 4)
-# A scale error is this large, or as many roundings of a narrow type. docs/audit.md states them.
-_VALUE_ERROR, _GRADIENT_ERROR, _ROUNDINGS = 1e-3, 1e-2, 8
-# These shares of an array, from the golden ratio, fall in step with no row length.
-_INNER, _OTHER = 0.618, 0.382
+# Each of these mutants is wrong only where some input has this property.
+TRIGGERS: dict[str, Callable[[Array], bool]] = {
+    "ignored-strides": lambda array: not array.flags.c_contiguous,
+    "long-rows": lambda array: array.shape[-1:] > (BLOCK,),
+    "large-values": lambda array: (
+        is_inexact(array.dtype) and bool((abs(widen(array)) > LARGE).any())
+    ),
+}
+_WORDS = {
+    "transposed": "a transposed result",
+    "copied-input": "{} copied through",
+    "ignored-input": "{} read as zeros",
+    "ignored-factor": "{} read as ones",
+    "swapped-operands": "swapped operands",
+    "ignored-attribute": "an ignored {}",
+    "ignored-strides": "an input read as if it were contiguous",
+    "long-rows": f"wrong values in rows of over {BLOCK:,} elements",
+    "large-values": f"wrong values for inputs beyond {LARGE}",
+    "overwritten-input": "a write to {}",
+    "cotangent-ignored": "a backward that ignores its cotangent",
+    "cotangent-strides": "a backward that reads its cotangent as if it were contiguous",
+}
 
 
 class Mutant(NamedTuple):
@@ -35,44 +64,65 @@ class Mutant(NamedTuple):
 
     @property
     def words(self) -> str:
-        text = _WORDS[self.kind].format(self.part)
-        return f"{text} in {self.part}" if self.part and self.kind in _IN_ARRAY else text
+        if self.kind in IN_GRADIENTS:
+            return f"{IN_GRADIENTS[self.kind].words} for {self.part}"
+        if self.kind in IN_VALUES:
+            return IN_VALUES[self.kind].words + (f" in {self.part}" if self.part else "")
+        return _WORDS[self.kind].format(self.part)
+
+    @property
+    def in_cotangent(self) -> bool:
+        return self.kind.startswith("cotangent")
 
     @property
     def in_gradient(self) -> bool:
-        return self.kind.startswith(("gradient", "cotangent"))
+        return self.in_cotangent or self.kind.startswith("gradient")
 
     def in_gradient_of(self, name: str) -> bool:
         return self.in_gradient and self.part == name
 
     @property
+    def output(self) -> str:
+        """The output that it falls on, if that is not the first."""
+        return self.part if self.kind in (*IN_VALUES, "garbage") else ""
+
+    @property
     def reruns(self) -> bool:
         """Whether it changes what the operator is given, and with that every output."""
-        return self.kind in ("swapped-operands", "ignored-input", "ignored-attribute")
+        return self.kind in (
+            *("swapped-operands", "ignored-input", "ignored-factor", "ignored-attribute"),
+        )
+
+
+def is_of_a_framework(recorded: RecordedCall) -> bool:
+    """Only then does the test choose the operator's memory, and may it choose any shape."""
+    return package_of(recorded.call.framework) in PACKAGES
 
 
 def value_mutants(recorded: RecordedCall, outputs: Arrays) -> Iterator[Mutant]:
     """The mutants that may apply to a call. Some of them may be equivalent."""
     operands = list(dict.fromkeys(recorded.names[at] for at in recorded.operands()))
-    yield from (Mutant(kind) for kind in _IN_ARRAY if kind != "garbage")
+    yield from (Mutant(kind) for kind in (*IN_VALUES, "transposed"))
     yield from (Mutant("copied-input", name) for name in operands)
     yield from (Mutant("ignored-input", name) for name in operands)
+    yield from (Mutant("ignored-factor", name) for name in operands[1:])
     yield Mutant("swapped-operands")
     yield from (Mutant("ignored-attribute", name) for name in recorded.attributes)
     for name in list(recorded.groups(outputs))[1:]:
-        yield from (Mutant("zeros", name), Mutant("one-element", name))
+        yield from (Mutant(kind, name) for kind in IN_FURTHER_OUTPUTS)
+    if is_of_a_framework(recorded):
+        has_strides = recorded.call.framework.has_strides
+        yield from (Mutant(kind) for kind in TRIGGERS if has_strides or "strides" not in kind)
 
 
 def gradient_mutants(names: Sequence[str]) -> Iterator[Mutant]:
-    for name in dict.fromkeys(names):
-        yield from (Mutant(kind, name) for kind in _IN_GRADIENT if kind != "gradient-garbage")
+    return (Mutant(kind, name) for name in dict.fromkeys(names) for kind in IN_GRADIENTS)
 
 
 def targeted(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arrays:
     """The outputs that a mutant in values falls on."""
     groups = recorded.groups(outputs)
-    main = next(iter(groups), "")
-    names = groups.get(mutant.part or main if mutant.kind in _IN_ARRAY else main, [])
+    names = groups.get(mutant.output or next(iter(groups), ""), [])
     numeric = [name for name in names if category(outputs[name].dtype) != "other"]
     return {name: outputs[name] for name in numeric if outputs[name].size}
 
@@ -80,8 +130,9 @@ def targeted(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arrays:
 @np.errstate(all="ignore")
 def wrong_values(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arrays:
     """What the mutant gives in place of some of `outputs`."""
+    inputs = recorded.call.inputs
     if mutant.reruns:
-        if not (altered := altered_call(mutant, recorded, recorded.call.inputs)):
+        if not (altered := altered_call(mutant, recorded, inputs)):
             return {}
         call = replace(recorded.call, function=altered[0], inputs=altered[1])
         try:
@@ -89,24 +140,27 @@ def wrong_values(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arr
         except Exception:  # The operator refuses such arguments, so no test is needed to tell.
             return {}
         return {name: array for name, array in wrong.items() if name in outputs}
-    chosen = targeted(mutant, recorded, outputs)
+    chosen, trigger = targeted(mutant, recorded, outputs), TRIGGERS.get(mutant.kind)
+    if trigger and not any(trigger(inputs[at]) for at in recorded.operands()):
+        return {}
     if mutant.kind != "copied-input":
-        return {name: _IN_ARRAY[mutant.kind](out, mutant.start) for name, out in chosen.items()}
+        return {name: _changed(mutant, out) for name, out in chosen.items()}
     named = [at for at in recorded.operands() if recorded.names[at] == mutant.part]
     return {
         name: source.reshape(out.shape).astype(out.dtype)
         for name, out in chosen.items()
-        for source in (recorded.call.inputs[at] for at in named[:1])
+        for source in (inputs[at] for at in named[:1])
         if source.size == out.size and category(source.dtype) == category(out.dtype)
     }
 
 
 @np.errstate(all="ignore")
 def wrong_gradient(mutant: Mutant, gradient: Array) -> Array:
-    """For `cotangent-ignored`, `gradient` is the cotangent."""
+    """For a mutant in the cotangent, `gradient` is that."""
     if mutant.kind == "cotangent-ignored":
         return np.ones_like(gradient)
-    return _IN_GRADIENT[mutant.kind](gradient, mutant.start) if gradient.size else gradient
+    is_spared = not gradient.size or (mutant.in_cotangent and gradient.flags.c_contiguous)
+    return gradient if is_spared else _changed(mutant, gradient)
 
 
 def is_default(attribute: Attribute) -> bool:
@@ -126,10 +180,10 @@ def altered_call(
         if attribute is None or is_default(attribute) or not recorded.with_attribute:
             return None
         return recorded.with_attribute(mutant.part, attribute.ignored), altered
-    if mutant.kind == "ignored-input":
+    if mutant.kind in ("ignored-input", "ignored-factor"):
         ignored = [at for at in operands if recorded.names[at] == mutant.part]
         for at in ignored:
-            altered[at] = np.zeros(inputs[at].shape, inputs[at].dtype)
+            altered[at] = np.full(inputs[at].shape, "factor" in mutant.kind, inputs[at].dtype)
         return (function, altered) if ignored else None
     for one, other in combinations(operands, 2):
         if (inputs[one].shape, inputs[one].dtype) == (inputs[other].shape, inputs[other].dtype):
@@ -138,104 +192,9 @@ def altered_call(
     return None
 
 
-def _zeroed(array: Array, start: int, stop: int | None = None) -> Array:
-    wrong = array.copy(order="C")
-    wrong.reshape(-1)[start:stop] = 0
-    return wrong
-
-
-def _moved(array: Array, places: slice, reach: float = 0.25) -> Array:
-    """Move floats by a share of their size or of a typical one, and integers by one."""
-    wrong = array.copy(order="C")
-    part = wrong.reshape(-1)[places]
-    if not is_inexact(array.dtype):
-        part[:] = part ^ np.ones((), array.dtype)
-        return wrong
-    values = widen(part)
-    step = reach * np.maximum(np.abs(values), typical(array) or 1.0)
-    part[:] = np.where(np.isfinite(values), values + step, 1)
-    return wrong
-
-
-def _element(share: float) -> Callable[[Array, int], Array]:
-    def change(array: Array, _: int) -> Array:
-        place = min(int(share * array.size), array.size - 1)
-        is_repeat = array.size == 1 and share != _INNER  # A scalar has one such mutant, not three.
-        return array if is_repeat else _moved(array, slice(place, place + 1))
-
-    return change
-
-
-def _garbage(array: Array, start: int) -> Array:
-    return _moved(array, slice(start, None), 1000)
-
-
-def _scaled(array: Array, error: float, roundings: int) -> Array:
-    if not is_inexact(array.dtype):
-        return array
-    factor = 1 + max(error, roundings * precision(array.dtype).eps)
-    return np.asarray(widen(array) * factor).astype(array.dtype)
-
-
-def _coarsened(array: Array, _: int) -> Array:
-    if not is_inexact(array.dtype):
-        return array
-    bits = next((each for each in _NARROWER_BITS if 2.0**-each > precision(array.dtype).eps), 1)
-    values = widen(array).reshape(-1)
-    fractions, exponents = np.frexp(values.view(np.float64))
-    rounded = np.ldexp(np.round(np.ldexp(fractions, bits)), exponents - bits)
-    return np.asarray(rounded.view(values.dtype).reshape(array.shape).astype(array.dtype))
-
-
-def _transposed(array: Array, _: int) -> Array:
-    return array.swapaxes(-1, -2).reshape(array.shape) if array.ndim > 1 else array
-
-
-def _with_nan(array: Array, _: int) -> Array:
-    wrong = array.copy(order="C")
-    if is_inexact(array.dtype):
-        wrong.flat[int(_OTHER * array.size)] = np.nan
-    return wrong
-
-
-_IN_ARRAY: dict[str, Callable[[Array, int], Array]] = {
-    "zeros": lambda array, _: _zeroed(array, 0),
-    "dropped-tail": lambda array, _: _zeroed(array, array.size // VECTOR * VECTOR or array.size),
-    "skipped-tile": lambda array, _: _zeroed(array, array.size // 2, array.size * 3 // 4),
-    "first-element": _element(0),
-    "one-element": _element(_INNER),
-    "last-element": _element(1),
-    "scaled": lambda array, _: _scaled(array, _VALUE_ERROR, _ROUNDINGS),
-    "lower-precision": _coarsened,
-    "transposed": _transposed,
-    "shifted": lambda array, _: np.roll(array, 1),
-    "nan": _with_nan,
-    "garbage": _garbage,
-}
-_IN_GRADIENT: dict[str, Callable[[Array, int], Array]] = {
-    "gradient-zero": lambda array, _: np.zeros_like(array),
-    "gradient-scaled": lambda array, _: _scaled(array, _GRADIENT_ERROR, 2 * _ROUNDINGS),
-    "gradient-element": _element(_INNER),
-    "gradient-garbage": _garbage,
-}
-_WORDS = {
-    "zeros": "zeros",
-    "dropped-tail": "a dropped tail",
-    "skipped-tile": "a skipped tile",
-    "first-element": "a wrong first element",
-    "one-element": "one wrong element",
-    "last-element": "a wrong last element",
-    "scaled": "a small scale error",
-    "lower-precision": "lower precision",
-    "transposed": "a transposed result",
-    "shifted": "a result shifted by one element",
-    "nan": "a NaN",
-    "copied-input": "{} copied through",
-    "ignored-input": "{} read as zeros",
-    "swapped-operands": "swapped operands",
-    "ignored-attribute": "an ignored {}",
-    "gradient-zero": "a zero gradient for {}",
-    "gradient-scaled": "a scaled gradient for {}",
-    "gradient-element": "one wrong element in the gradient for {}",
-    "cotangent-ignored": "a backward that ignores its cotangent",
-}
+def _changed(mutant: Mutant, array: Array) -> Array:
+    if mutant.kind == "transposed":
+        return array.swapaxes(-1, -2).reshape(array.shape) if array.ndim > 1 else array
+    if mutant.kind.endswith("garbage"):
+        return GARBAGE.applied(array, slice(mutant.start, None))
+    return (IN_VALUES | IN_GRADIENTS).get(mutant.kind, PLAINLY_WRONG).applied(array)

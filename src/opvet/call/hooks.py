@@ -3,7 +3,7 @@
 The checks, the native kernels and `OpTest` each offer their calls to the installed `Hook`.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
@@ -75,6 +75,10 @@ class Hook:
 
     def tap(self, name: str, record: Callable[[], RecordedCall]) -> Tap:
         """The tap for all runs in one check of an `OpTest`. `record` describes its operator."""
+        return UNTAPPED
+
+    def gradient_tap(self, operators: Collection[str], names: Sequence[str]) -> Tap:
+        """The tap for the backward alone of an operator that goes by any of these names."""
         return UNTAPPED
 
 

@@ -30,6 +30,9 @@ class RecordedCall:
     written: Collection[int] = ()
     outputs: Arrays | None = None
     """What the caller got from the call, if that is known."""
+    doc: str = ""
+    supplied: Collection[str] = ()
+    """The names that the operator declares for the tensors that it was given."""
 
     def run(self) -> Arrays:
         with self.call.isolated():

@@ -5,14 +5,15 @@ through the environment, one call at a time.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from opvet.cppdiff.backends import Backend
 from opvet.cppdiff.differences import Side, differences, is_unstable
-from opvet.cppdiff.hooks import CallHooks, CatchBlock
+from opvet.cppdiff.hooks import CallHooks, CatchBlock, HookedCall
 from opvet.cppdiff.plan import FilePlan, plan_files
 from opvet.cppdiff.running import CaseRunner
 from opvet.cppdiff.sources import ComparisonSource
@@ -70,6 +71,13 @@ def _untried(place: Place, why: str) -> Inconclusive:
     return Inconclusive(Finding("unchecked", f"{place}: {why}. {advice}", places=(place,)))
 
 
+def _is_noticed(clean: Side, mutated: Side) -> bool:
+    """A crash is no verdict of the test's."""
+    found = differences(clean, mutated) if mutated.seen.finished else []
+    has_failed = any(each.kind == "assertion" for each in mutated.seen.trouble)
+    return has_failed or any(not is_unstable(each, clean) for each in found)
+
+
 class ComparisonAudit:
     def __init__(self, file: HookedFile, timeout: float) -> None:
         self._cases = file.plain.cases
@@ -95,6 +103,39 @@ class ComparisonAudit:
         clean.seen.unstable = {each.key for each in differences(clean, again)}
         weaknesses = [*self._swallowed(clean)] or [*self._constant(clean, *home)]
         return weaknesses or self._independent(case, clean, *home)
+
+    def tensor_functions(self) -> dict[str, dict[str, Side]]:
+        """The functions that cases are named after and get tensors from, with a run of each case.
+
+        A mutant makes a copy of the tensor, so these runs are made with a copy too.
+        """
+        found: dict[str, dict[str, Side]] = defaultdict(dict)
+        for case, written in self._cases.items():
+            home = self._source.unit_of(case, written.place)
+            own = self._own_calls(range(len(self._hooks.calls)), *home) if home else {}
+            for name in named_after(case, {call.name for call in own.values()}):
+                (copied,), (again,) = (self._changed(case, name, "none") for _ in range(2))
+                if copied.seen.finished and "tensor" in copied.trace.hooks:
+                    copied.seen.unstable = {each.key for each in differences(copied, again)}
+                    found[name][case] = copied
+        return found
+
+    def kills(self, case: str, copied: Side, function: str, change: str) -> bool | None:
+        """Whether a case notices a change of a function's results. None if nothing changes."""
+        (mutated,) = self._changed(case, function, change)
+        return _is_noticed(copied, mutated) if "mutated" in mutated.trace.hooks else None
+
+    def _changed(self, case: str, function: str, change: str) -> list[Side]:
+        return self._hooked.run(case, {"OPVET_CHANGE": f"{function} {change}"})
+
+    def _own_calls(
+        self, numbers: Iterable[int], file: SourceFile, unit: Unit
+    ) -> dict[int, HookedCall]:
+        calls, inside = (
+            ((at, self._hooks.calls[at]) for at in numbers),
+            range(unit.first, unit.last + 1),
+        )
+        return {at: call for at, call in calls if call.file is file and call.token in inside}
 
     def _swallowed(self, clean: Side) -> Iterator[str]:
         """A handler is fair where the throwing call is all that is tried, and it says so."""
@@ -136,9 +177,8 @@ class ComparisonAudit:
 
     def _independent(self, case: str, clean: Side, file: SourceFile, unit: Unit) -> list[str]:
         """The call under test is the one that the case is named after, or else any of its own."""
-        calls = {at: self._hooks.calls[at] for at in clean.trace.hooks.get("entered", ())}
-        inside = range(unit.first, unit.last + 1)
-        own = {at: call for at, call in calls.items() if call.file is file and call.token in inside}
+        calls = set(clean.trace.hooks.get("entered", ()))
+        own = self._own_calls(sorted(calls), file, unit)
         named = named_after(case, {call.name for call in own.values()})
         suspects = {number: call for number, call in own.items() if not named or call.name in named}
         outcomes = []
@@ -151,7 +191,7 @@ class ComparisonAudit:
             refused = any(value.kind == "refusal" for value in clean.seen.values.values())
             if refused or any(map(_EXPECTS_A_THROW.fullmatch, file.words(unit))):
                 return []
-            if any(self._matters(case, clean, number) for number in calls.keys() - suspects):
+            if any(self._matters(case, clean, number) for number in calls - suspects.keys()):
                 return []
             raise _untried(file.place(unit.first), "no mutant fits the calls of this case")
         first = min(suspects.values(), key=lambda call: call.token)
@@ -166,12 +206,9 @@ class ComparisonAudit:
         finished = []
         for mutant in (_SKIP,) if self._hooks.calls[number].is_statement else _WRONG_RESULTS:
             (mutated,) = self._hooked.run(case, {"OPVET_MUTANT": f"{number} {mutant}"})
-            if any(each.kind == "assertion" for each in mutated.seen.trouble):
+            is_mutated = number in mutated.trace.hooks.get("mutated", ())
+            if is_mutated and _is_noticed(clean, mutated):
                 return True
-            if not mutated.seen.finished:
-                finished.append(False)
-            elif number in mutated.trace.hooks.get("mutated", ()):
-                if any(not is_unstable(each, clean) for each in differences(clean, mutated)):
-                    return True
-                finished.append(True)
+            if is_mutated or not mutated.seen.finished:
+                finished.append(mutated.seen.finished)
         return False if finished and all(finished) else None

@@ -66,7 +66,7 @@ class CallHooks:
         if alone:
             yield start, start, f"if (::opvet::Runs({number})) "
         else:
-            yield start, start, f"(::opvet::Hook({number}), "
+            yield start, start, f'(::opvet::Hook({number}, "{words[at]}"), '
             yield end, end, ")"
 
     def _mark(self, file: SourceFile, at: int) -> Iterator[Edit]:

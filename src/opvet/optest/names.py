@@ -32,6 +32,11 @@ def legacy_attribute_names(proto: Any) -> dict[str, str]:
     return {new: old for new, old in renamed.items() if old in known and new not in known}
 
 
+def legacy_input_names(proto: Any) -> dict[str, str]:
+    """An operator's inputs, from their names in ops.yaml to the legacy ones."""
+    return dict(op_map.get(proto.type, {}).get("inputs", {}))
+
+
 def yaml_defaults(op_type: str) -> dict[str, Any]:
     """ops.yaml reduces over all axes by default, where the legacy operators take the first."""
     arguments = op_info.get(op_type, {}).get("args", "")

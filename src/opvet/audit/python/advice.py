@@ -33,14 +33,14 @@ def advice(
     changed = [test for test, run in survivals.items() if run.effect.changed][:_ASKED]
     if plan.hidden and not changed:
         return f"This test's data hides it: {plan.hidden}."
-    if mutant.kind == "cotangent-ignored":
-        return _about_cotangent(bool(survivals), bool(changed))
+    if mutant.in_cotangent:
+        return _about_cotangent(mutant, bool(survivals), bool(changed))
+    if mutant.kind == "overwritten-input":
+        return f"Nothing looks at {mutant.part} after the call. Use check_output, which does."
     if mutant.in_gradient:
         crude = Mutant("gradient-garbage", mutant.part)
     else:
-        crude = Mutant(
-            "garbage", "" if mutant.reruns or mutant.kind == "copied-input" else mutant.part
-        )
+        crude = Mutant("garbage", mutant.output)
     # A statistic may be blind to either of these, but not to both.
     zeros = crude._replace(kind="gradient-zero" if mutant.in_gradient else "zeros")
     asked = changed or list(survivals)[:_ASKED]
@@ -79,7 +79,9 @@ def _about_unread(size: int, is_unread_from: Callable[[int], bool]) -> str:
     return f"Of {size:,} elements, {fact} is read. Compare every element."
 
 
-def _about_cotangent(runs_backward: bool, changed: bool) -> str:
+def _about_cotangent(mutant: Mutant, runs_backward: bool, changed: bool) -> str:
+    if runs_backward and not changed and mutant.kind == "cotangent-strides":
+        return "Every cotangent is contiguous. Pass a transposed one, or use check_grad."
     if runs_backward and not changed:
         return (
             "This test's data hides it: every cotangent is all ones, as from .sum().backward(), "

@@ -2,23 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import chain, combinations, product
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from opvet.audit.mutants import (
-    VECTOR,
     Mutant,
     gradient_mutants,
-    is_default,
-    targeted,
+    is_of_a_framework,
     value_mutants,
     wrong_gradient,
-    wrong_values,
 )
+from opvet.audit.python.hidden import Result, changes, hidden_by_size, hidden_by_values, is_finite
 from opvet.audit.python.injector import CallLog, differs
 from opvet.call.backward import Backward
 from opvet.call.recorded import Arrays, RecordedCall
@@ -32,8 +30,6 @@ _LARGE = 1 << 20
 # One element hides most mutants. This shape has a tail, and unequal axes.
 _SEVERAL = (5, 7)
 
-_Result = tuple[RecordedCall, Arrays]
-
 
 @dataclass
 class OperatorUse:
@@ -44,6 +40,8 @@ class OperatorUse:
     error: str
     written: set[str] = field(default_factory=set)
     """The arguments in which the operator leaves its results."""
+    supplied: set[str] = field(default_factory=set)
+    """The arguments that some call was given."""
     elements: int = 0
     """The size of its inputs, which stands for the cost of the test."""
     shown: list[Mutant] = field(default_factory=list)
@@ -67,6 +65,7 @@ class MutantFinder:
             elements = sum(array.size for array in recorded.call.inputs)
             use.elements += elements
             use.written.update(recorded.names[at] for at in recorded.written)
+            use.supplied.update(recorded.supplied)
             try:
                 outputs = recorded.run() if recorded.outputs is None else recorded.outputs
             except Exception as error:  # The test may expect the call to raise.
@@ -76,6 +75,7 @@ class MutantFinder:
             if not log.wraps_kernel:  # Its values are the kernel's, which is audited itself.
                 mutants = [each for each in value_mutants(recorded, outputs) if each not in known]
                 self._try_values(mutants, recorded, outputs, use)
+                use.shown += _overwriting(recorded)
             if not any(mutant.in_gradient for mutant in known):
                 self._try_gradients(recorded, log, use)
             self._found.update(use.shown, use.hidden)
@@ -87,15 +87,15 @@ class MutantFinder:
         repeats = cache(partial(_repeats, recorded, outputs))
         others = cache(lambda: list(self._other_data(recorded, outputs)))
         for mutant in mutants:
-            if mutant not in use.shown and _changes(mutant, recorded, outputs):
+            if mutant not in use.shown and changes(mutant, recorded, outputs):
                 use.shown.append(mutant)
             elif mutant in self._found:
                 continue
-            elif reason := _hidden_by_size(mutant, recorded, outputs):
+            elif reason := hidden_by_size(mutant, recorded, outputs):
                 use.hidden[mutant] = reason
             elif self._tries[mutant] < _TRIES and (repeats() or not mutant.reruns):
                 self._tries[mutant] += 1
-                if reason := _hidden_by_values(mutant, recorded, others(), outputs):
+                if reason := hidden_by_values(mutant, recorded, others(), outputs):
                     use.hidden[mutant] = reason
 
     def _try_gradients(self, recorded: RecordedCall, log: CallLog, use: OperatorUse) -> None:
@@ -114,6 +114,8 @@ class MutantFinder:
                     use.shown.append(mutant)
             if any(np.any(array) for _, array in gradients):
                 use.shown.append(Mutant("cotangent-ignored"))
+                if is_of_a_framework(recorded) and recorded.call.framework.has_strides:
+                    use.shown.append(Mutant("cotangent-strides"))
             if all(np.any(array) for _, array in gradients):
                 return
 
@@ -139,7 +141,7 @@ class MutantFinder:
                 found = {at: np.ones_like(call.inputs[at]) for at in wrt if log.backward}
             return [(names[at], array) for at, array in found.items() if array is not None]
 
-    def _other_data(self, recorded: RecordedCall, outputs: Arrays) -> Iterator[_Result]:
+    def _other_data(self, recorded: RecordedCall, outputs: Arrays) -> Iterator[Result]:
         """Try values near the test's, then of either sign, then wide. Give those in the domain."""
         arrays, operands = recorded.call.inputs, recorded.operands()
         recipes: list[Any] = [(True, 0.25, ()), (False, 1, ()), (False, 8, ())]
@@ -155,7 +157,7 @@ class MutantFinder:
                 results = other.run()
             except Exception:  # The operator refuses them.
                 continue
-            if _is_finite(results) or not _is_finite(outputs):
+            if is_finite(results) or not is_finite(outputs):
                 yield other, results
 
     def _like(self, array: Array, centre: Array | float, spread: float) -> Array:
@@ -171,10 +173,13 @@ class MutantFinder:
         return np.asarray(centre + spread * noise).astype(array.dtype)
 
 
-def _changes(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> bool:
-    wrong = wrong_values(mutant, recorded, outputs)
-    results = [name for name in wrong if name in (recorded.slots or wrong)]
-    return any(differs(mutant, outputs[name], wrong[name]) for name in results)
+def _overwriting(recorded: RecordedCall) -> list[Mutant]:
+    """A write to the first input, unless the operator is meant to write to one."""
+    call, operands = recorded.call, recorded.operands()
+    if not (is_of_a_framework(recorded) and call.framework.mutable) or recorded.written:
+        return []
+    given = [at for at in operands if call.inputs[at].size and at not in call.parameters]
+    return [Mutant("overwritten-input", recorded.names[at]) for at in given[:1]]
 
 
 def _repeats(recorded: RecordedCall, outputs: Arrays) -> bool:
@@ -184,64 +189,3 @@ def _repeats(recorded: RecordedCall, outputs: Arrays) -> bool:
         return not any(differs(Mutant(""), outputs[name], again[name]) for name in outputs)
     except Exception:
         return False
-
-
-def _is_finite(outputs: Arrays) -> bool:
-    return all(np.isfinite(each).all() for each in outputs.values() if is_inexact(each.dtype))
-
-
-def _hidden_by_size(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> str | None:
-    sizes = [array.size for array in targeted(mutant, recorded, outputs).values()]
-    if mutant.kind == "dropped-tail" and any(size % VECTOR == 0 for size in sizes):
-        return (
-            f"a length of {max(sizes):,} divides evenly by {VECTOR}. "
-            "Add a case with an odd length, which leaves a loop a tail"
-        )
-    return None
-
-
-def _hidden_by_values(
-    mutant: Mutant, recorded: RecordedCall, others: list[_Result], outputs: Arrays
-) -> str | None:
-    name = mutant.part
-    attribute = recorded.attributes.get(name) if mutant.kind == "ignored-attribute" else None
-    if attribute and is_default(attribute):
-        calls = [(recorded, outputs), *others]
-        for value, (call, results) in product(_other_values(attribute.value), calls):
-            varied = replace(call, attributes={name: attribute._replace(ignored=value)})
-            if _changes(mutant, varied, results):
-                return f"{name} is always {attribute.value!r}. Add a case that changes it"
-    elif any(_changes(mutant, *other) for other in others):
-        if attribute:
-            return f"{name} makes no difference to these inputs. Add some to which it does"
-        if all(recorded.call.inputs[at].size == 1 for at in recorded.operands()):
-            return "each input has only one element. Add a case with many"
-        return f"{_peculiarity(recorded)}. Use random values of both signs, drawn for each input"
-    return None
-
-
-def _other_values(value: Any) -> list[Any]:
-    if isinstance(value, bool | np.bool_):
-        return [not value]
-    if isinstance(value, int | np.integer):
-        return [value + 1, value - 1]
-    return [value / 2 + 0.125, value + 1] if isinstance(value, float | np.floating) else []
-
-
-def _peculiarity(recorded: RecordedCall) -> str:
-    inputs = {recorded.names[at]: recorded.call.inputs[at] for at in recorded.operands()}
-    arrays = {name: widen(array) * 1.0 for name, array in inputs.items() if array.size}
-    constant = {name: a.flat[0] for name, a in arrays.items() if (a == a.flat[0]).all()}
-    words: dict[Any, str] = {0: "zeros", 1: "ones"}
-    facts = [f"{name} is all {words.get(at, f'{at:g}')}" for name, at in constant.items()]
-    for (one, a), (other, b) in combinations(arrays.items(), 2):
-        if a.shape == b.shape and not {one, other} & constant.keys():
-            ratio = np.vdot(a, b) / np.vdot(a, a)
-            if np.allclose(b, ratio * a, rtol=1e-2, atol=0):
-                facts.append(f"{other} = {'' if np.isclose(ratio, 1) else f'{ratio:.3g} * '}{one}")
-    varied = {name: array for name, array in arrays.items() if name not in constant}
-    facts += [
-        f"{name} holds only whole numbers" for name, a in varied.items() if (a == a.round()).all()
-    ]
-    signs = [f"{name} is never negative" for name, a in varied.items() if (a.real >= 0).all()]
-    return ", and ".join([*facts, *signs][:3]) or "its values are a special case"

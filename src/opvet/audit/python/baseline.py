@@ -108,6 +108,9 @@ def _observe(baseline: FileBaseline, test: str, following: str | None) -> dict[s
 def _plans(uses: dict[str, OperatorUse], bystanders: list[str]) -> list[PlannedMutant]:
     shown = dict.fromkeys(mutant for use in uses.values() for mutant in use.shown)
     hidden = {mutant: why for use in uses.values() for mutant, why in use.hidden.items()}
+    # An optional tensor is an attribute in the calls that leave it out, and an input in the others.
+    supplied = {Mutant("ignored-attribute", name) for use in uses.values() for name in use.supplied}
+    hidden = {mutant: why for mutant, why in hidden.items() if mutant not in supplied}
     tests = sorted(uses, key=lambda test: (uses[test].backward, uses[test].elements))
     plans = []
     for mutant in sorted({**shown, **hidden}, key=lambda mutant: mutant.in_gradient):

@@ -1,15 +1,15 @@
 """Find the operator in a test that calls opvet's checks, a native kernel or an `OpTest`."""
 
-import ast
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from opvet.audit.python.frames import call_in
+from opvet.audit.python.frames import call_and_scope
 from opvet.audit.python.identity import identity
 from opvet.audit.python.injector import ANY_CHECK, INJECTOR, CallLog
+from opvet.audit.python.origins import have_one_origin
 from opvet.audit.python.recording import record
 from opvet.audit.python.wrapper import call_operator, hooked_inputs, intercept, mutated_outputs
 from opvet.call.arguments import Arguments
@@ -91,10 +91,9 @@ class AuditHook(Hook):
         def mutated(result: Any) -> Any:
             return call_operator(RESULT_IN + INJECTOR.test, lambda: result, (), {})
 
-        # One expression on both sides runs the same code twice, so both sides get the mutant.
-        call = call_in(sys._getframe(2))  # The frame between is that of `assert_close`.
-        sides = [ast.dump(side) for side in call.args] if call else []
-        if expected is actual or (len(sides) == 2 and sides[0] == sides[1]):
+        # If both sides run the same code, they would share a real fault, so both get the mutant.
+        call, scope = call_and_scope(sys._getframe(2))  # The frame between is `assert_close`'s.
+        if expected is actual or (call and scope and have_one_origin(call, scope)):
             expected = mutated(expected)
         return mutated(actual), expected
 
@@ -113,6 +112,11 @@ class AuditHook(Hook):
             return UNTAPPED
         recorded = record()
         return _MutatingTap(recorded.names, recorded)
+
+    def gradient_tap(self, operators: Collection[str], names: Sequence[str]) -> Tap:
+        for log in filter(None, map(INJECTOR.log, operators)):
+            log.backward = True
+        return _MutatingTap(names) if any(map(INJECTOR.mutates, operators)) else UNTAPPED
 
 
 @dataclass(frozen=True)

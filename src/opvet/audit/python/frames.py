@@ -26,16 +26,27 @@ def is_opvets_error(error: BaseException) -> bool:
 
 def call_in(frame: FrameType) -> ast.Call | None:
     """The call that a frame is making, if its source can be read."""
+    return call_and_scope(frame)[0]
+
+
+def call_and_scope(frame: FrameType) -> tuple[ast.Call | None, ast.AST | None]:
+    """That call, and the function or module in which it is written."""
     place = inspect.getframeinfo(frame, 0).positions
     end = (place.end_lineno, place.end_col_offset) if place else None
-    return _calls_by_end(frame.f_code.co_filename).get(end)
+    return _calls_by_end(frame.f_code.co_filename).get(end, (None, None))
 
 
 @cache
-def _calls_by_end(file: str) -> dict[object, ast.Call]:
+def _calls_by_end(file: str) -> dict[object, tuple[ast.Call, ast.AST]]:
     tree = ast.parse("".join(linecache.getlines(file)))
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return {(call.end_lineno, call.end_col_offset): call for call in calls}
+    # The walk meets outer scopes first, so the innermost has the last word.
+    scopes = (node for node in ast.walk(tree) if isinstance(node, ast.Module | ast.FunctionDef))
+    return {
+        (call.end_lineno, call.end_col_offset): (call, scope)
+        for scope in scopes
+        for call in ast.walk(scope)
+        if isinstance(call, ast.Call)
+    }
 
 
 def _is_opvets(frame: FrameType) -> bool:

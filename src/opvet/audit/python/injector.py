@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from opvet.audit.mutants import VECTOR, Mutant, wrong_gradient, wrong_values
+from opvet.audit.changes import VECTOR
+from opvet.audit.mutants import Mutant, wrong_gradient, wrong_values
 from opvet.call.recorded import Arrays, RecordedCall
 from opvet.call.repeat import difference
 from opvet.compare.precision import Array, category, sample, widen
@@ -76,6 +77,8 @@ class Injector:
     written: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By operator, the arguments that it has been seen to write its results to."""
     kernel_calls: int = 0
+    undo: ExitStack = field(default_factory=ExitStack)
+    """It puts back the inputs that a mutant has overwritten, which other runs may share."""
     _hidden: list[str] = field(default_factory=list)
 
     def log(self, subject: str) -> CallLog | None:
@@ -132,7 +135,7 @@ class Injector:
 
     def pull(self, pull: Pull, names: Sequence[str], cotangents: Arrays) -> list[Array | None]:
         """Run a backward on NumPy arrays, mutated. `names` are those of its results."""
-        if self.mutant.kind == "cotangent-ignored":
+        if self.mutant.in_cotangent:
             cotangents = {name: self.gradient(each) for name, each in cotangents.items()}
         return [
             self.gradient(each) if each is not None and self.mutant.in_gradient_of(name) else each

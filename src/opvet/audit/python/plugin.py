@@ -146,7 +146,7 @@ class AuditPlugin:
         for interception in loaded_interceptions().values() if self._wrapped else ():
             interception.forget_compiled()  # A compiled function holds the last mutant.
         try:
-            with ExitStack() as stack:
+            with ExitStack() as stack, INJECTOR.undo:
                 seen = stack.enter_context(tolerances.watching()) if watch else []
                 return replace(self._run(test, None), tolerances=seen)
         finally:

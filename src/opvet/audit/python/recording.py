@@ -1,23 +1,27 @@
 """Record a call of any Python function: its inputs, its attributes and its results."""
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from opvet.call.arguments import Arguments, OwnBackward, signature_of
+from opvet.call.options import overloads_of
 from opvet.call.recorded import Attribute, RecordedCall
 from opvet.compare.structure import leaves, map_leaves
 from opvet.frameworks import framework_of, values_of
 from opvet.frameworks.interception import interception_of, is_traced
 from opvet.frameworks.layout import laid_out_like
 from opvet.frameworks.protocol import Function, Tensor
+from opvet.frameworks.spelling import package_of
 
 _OMITTED: Any = object()
 _SETTINGS = (bool, int, float, str, tuple, list, np.generic, type(None))
+_overloads = cache(overloads_of)
 
 
 def record(arguments: Arguments, written: set[str]) -> RecordedCall:
@@ -44,7 +48,11 @@ def record(arguments: Arguments, written: set[str]) -> RecordedCall:
 
     function = call.function if isinstance(arguments.fn, OwnBackward) else with_attribute("", 0)
     call = replace(call, function=function, inputs=[laid_out_like(it, it) for it in call.inputs])
-    return RecordedCall(call, names, _attributes(arguments), with_attribute)
+    supplied, unset = _built_in_parameters(arguments)
+    attributes, doc = unset | _attributes(arguments), getattr(arguments.fn, "__doc__", None) or ""
+    return RecordedCall(
+        call, names, attributes, with_attribute, doc=doc, supplied={*names, *supplied}
+    )
 
 
 def with_writes(
@@ -85,6 +93,21 @@ def _with_values(tensor: Tensor) -> Tensor:
 def _named_leaves(result: Any) -> list[tuple[str, Any]]:
     """An entry of a returned dictionary goes by its key."""
     return [(re.sub(r"^out\['(\w+)'\]", r"\1", path), leaf) for path, leaf in leaves(result, "out")]
+
+
+def _built_in_parameters(arguments: Arguments) -> tuple[set[str], dict[str, Attribute]]:
+    """Of a function that has schemas and no signature, those that are given and the others."""
+    if not inspect.isbuiltin(arguments.fn) or signature_of(arguments.fn):
+        return set(), {}
+    overloads, count = (
+        _overloads(arguments.fn, package_of(arguments.framework)),
+        arguments.positional_count,
+    )
+    supplied = {each.name for overload in overloads for each in overload[:count]}
+    given = {*supplied, *arguments.keywords}
+    rest = (each for overload in overloads for each in overload if each.name not in given)
+    defaults = {each.name: None if each.default is each.empty else each.default for each in rest}
+    return supplied, {name: Attribute(value, value) for name, value in defaults.items()}
 
 
 def _attributes(arguments: Arguments) -> dict[str, Attribute]:

@@ -73,7 +73,8 @@ class MutantTester:
         elif run.opvets_error:
             raise _NoVerdict(f"meets an error inside opvet: {run.opvets_error}")
         elif self._run(test, mutant, placebo=True).status == "passed":
-            return run.effect.changed and bool(kinds - _GUARDS), run
+            is_own = kinds - _GUARDS or mutant.kind == "overwritten-input"
+            return run.effect.changed and bool(is_own), run
         if test in self._stateful:
             raise _NoVerdict("fails when it is run alone and wrapped, even on the right values.")
         self._stateful.add(test)

@@ -8,6 +8,7 @@ from functools import partial, wraps
 from types import MethodType
 from typing import Any
 
+from opvet.audit.changes import PLAINLY_WRONG
 from opvet.audit.mutants import altered_call
 from opvet.audit.python.injector import ANY_CHECK, INJECTOR, Effect
 from opvet.audit.python.recording import outputs_of, record, with_outputs, with_writes
@@ -110,9 +111,12 @@ def mutated_outputs(
     recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str, Tensor]
 ) -> dict[str, Tensor]:
     """Replacements for some outputs. Those that are arguments are changed where they lie."""
-    if INJECTOR.mutant.kind == "cotangent-ignored":
+    if INJECTOR.mutant.in_cotangent:
         return {name: _hooked(output) for name, output in outputs.items()}
     if INJECTOR.mutant.in_gradient:
+        return {}
+    if INJECTOR.mutant.kind == "overwritten-input":
+        _overwrite(recorded, inputs)
         return {}
     if any(map(is_traced, [*inputs, *outputs.values()])):
         return dict(zip(outputs, _traced(recorded, inputs, outputs), strict=True))
@@ -125,6 +129,17 @@ def mutated_outputs(
         else:
             replaced[name] = interception_of(tensor).replaced(tensor, array)
     return replaced
+
+
+def _overwrite(recorded: RecordedCall, inputs: Sequence[Tensor]) -> None:
+    at = next((at for at, it in enumerate(recorded.names) if it == INJECTOR.mutant.part), None)
+    # No kernel can write each element of a tensor that is expanded.
+    if at is not None and (right := recorded.call.inputs[at]).size and 0 not in right.strides:
+        overwrite = partial(interception_of(inputs[at]).overwrite, inputs[at])
+        INJECTOR.note(right, wrong := PLAINLY_WRONG.applied(right))
+        if not INJECTOR.placebo:
+            INJECTOR.undo.callback(overwrite, right)
+            overwrite(wrong)
 
 
 def _traced(recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str, Tensor]) -> Any:

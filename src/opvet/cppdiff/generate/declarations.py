@@ -96,7 +96,7 @@ def _preprocessed(headers: Sequence[str], backend: Backend, compiler: Compiler) 
     if running.returncode:
         errors = first_errors(os.fsdecode(said))
         raise UsageError(f"The ATen headers of {backend.name} cannot be read:\n{errors}")
-    return text.decode("latin-1")
+    return str(text, "latin-1")
 
 
 def _public_members(unit: Unit, tokens: Tokens) -> Iterator[Unit]:

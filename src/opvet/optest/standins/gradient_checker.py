@@ -13,6 +13,7 @@ import numpy as np
 import paddle
 from paddle.autograd import ir_backward
 
+from opvet.call import hooks
 from opvet.call.arguments import Arguments
 from opvet.call.call import Call, Label
 from opvet.compare.precision import Array
@@ -20,6 +21,7 @@ from opvet.findings import UsageError
 from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
 from opvet.gradient.factors import RandomFactors
+from opvet.optest.names import find_protos, legacy_input_names
 from opvet.optest.paddle_env import paddle_mode
 from opvet.optest.places import device_place
 from opvet.optest.spec import listed
@@ -86,17 +88,34 @@ def _check_program(
         )
     given = [feeds[value.name] for value in inputs] if feeds else listed(x_init)
     arrays, rng = [np.asarray(array) for array in given], RandomFactors(0)
+    # A second derivative agrees with a wrong first one, so each order up to the last is checked.
+    tap = hooks.current().gradient_tap(*_operator_of(inputs, outputs))
     with paddle.static.program_guard(inputs[0].block.program):
-        level = _Derivative(inputs, outputs, place or device_place(), feeds or {})
-        for _order in range(1, order):
-            for seed in level.seeds:
+        levels = [_Derivative(inputs, outputs, place or device_place(), feeds or {})]
+        while len(levels) < order:
+            for seed in levels[-1].seeds:
                 factors = rng.factors(math.prod(seed.shape))
                 arrays.append(factors.reshape(seed.shape).astype(arrays[0].dtype))
-            level = level.next()
-    names = [value.name for value in level.inputs]
-    name = f"the program's derivative of order {order - 1}"
-    call = Call(name, Explicit(), level, arrays, arrays, lambda at: Label(names[at], names[at]))
-    check_call(call, range(len(arrays)))
+            levels.append(levels[-1].next())
+    for number, level in enumerate(levels):
+        labels = [Label(value.name, value.name) for value in level.inputs]
+        name, own = f"the program's derivative of order {number}", arrays[: len(labels)]
+        framework = Explicit() if number else Explicit(tap.backward)
+        check_call(Call(name, framework, level, own, own, labels.__getitem__), range(len(own)))
+
+
+def _operator_of(inputs: list[Any], outputs: list[Any]) -> tuple[list[str], list[str]]:
+    """The names of the operator that gives the outputs, and its legacy name for each input."""
+    operator = outputs[0].get_defining_op()
+    name = operator.name().removeprefix("pd_op.")
+    try:
+        protos = find_protos(name)
+    except UsageError:  # No `OpTest` can name it.
+        return [], []
+    slots = legacy_input_names(protos[-1])
+    operands = list(zip(operator.get_input_names(), operator.operands_source(), strict=False))
+    found = (next((x for x, source in operands if source.is_same(it)), "") for it in inputs)
+    return [name, protos[-1].type], [slots.get(each, each) for each in found]
 
 
 def _check_eager(order: int, func: Any, x_init: Any, place: Any = None, **_: Any) -> None:

@@ -1,5 +1,6 @@
 // Mutants of library calls, for an audit. cppdiff/hooks.py puts a hook round each call, and
-// OPVET_MUTANT="CALL KIND" turns one on.
+// OPVET_MUTANT="CALL KIND" turns one on. OPVET_CHANGE="NAME ROW" applies a row of the table of
+// changes to the tensors that the functions of that name return.
 #pragma once
 
 #include <cstdio>
@@ -9,6 +10,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "opvet/change.h"
 #include "opvet/events.h"
 #include "opvet/record.h"
 
@@ -99,11 +101,32 @@ bool Mutate(T& value, CallMutant mutant) {
   return true;
 }
 
+// A row that names no operation gives a copy with the right values, as a placebo.
+template <typename T>
+void ChangeValues(T& tensor, int call, const char* row) {
+  using Dtype = decltype(tensor.scalar_type());
+  if constexpr (requires { tensor = tensor.toType(Dtype::Double).contiguous().clone(); }) {
+    const std::string dtype = tensor.defined() ? NameOf(tensor.scalar_type()) : "";
+    if (dtype.empty() || dtype.starts_with("Complex") || tensor.numel() == 0) return;
+    const std::string floats[] = {"Double", "Float", "Half", "BFloat16"};
+    const auto number = Change::Number(std::find(floats, std::end(floats), dtype) - floats);
+    const T wide = tensor.toType(Dtype::Double).contiguous().clone();
+    auto* data = static_cast<double*>(wide.data_ptr());
+    Report("tensor", call);
+    Change(row).Apply({data, data + wide.numel()}, number, [&](std::int64_t at, double value) {
+      data[at] = value;
+      Report("mutated", call);
+    });
+    tensor = wide.toType(tensor.scalar_type());
+  }
+}
+
 struct Hook {
-  constexpr explicit Hook(int call) : call(call) {
+  constexpr explicit Hook(int call, const char* name) : call(call), name(name) {
     if (!std::is_constant_evaluated()) Report("entered", call);
   }
   int call;
+  const char* name;
 };
 
 // Any other type, a reference and void go through the built-in comma, untouched.
@@ -114,6 +137,12 @@ requires(!std::is_reference_v<T> && (Number<Plain> || TensorLike<Plain> || View<
   if (std::is_constant_evaluated()) return value;
   if (const CallMutant mutant = MutantAt(hook.call); mutant != kNone && Mutate(value, mutant)) {
     Report("mutated", hook.call);
+  }
+  if constexpr (TensorLike<Plain>) {
+    const std::string_view change = getenv("OPVET_CHANGE") ? getenv("OPVET_CHANGE") : "";
+    if (const std::size_t end = change.find(' '); change.substr(0, end) == hook.name) {
+      ChangeValues(value, hook.call, change.data() + end);
+    }
   }
   return value;
 }

@@ -2,9 +2,11 @@
 //
 // "corrupt" spoils every output. "baseline" changes nothing, and lists what mutants could act on.
 // The others are NAME:NUMBER,...; their numbers are an allocation's, or places in the program.
+// "change" is followed by a space, and a row of the table of changes.
 #pragma once
 
 #include "opvet/ascend/model/global.h"
+#include "opvet/change.h"
 
 namespace opvet::ascend {
 
@@ -20,8 +22,9 @@ class ActiveMutant {
     for (Allocation& each : machine().allocations) each.trusted |= setting != nullptr;
     if (!setting || !name_.empty()) return;
     name_.assign(setting, strcspn(setting, ":"));
-    for (char* rest = const_cast<char*>(setting) + name_.size(); *rest;)
-      numbers_.insert(strtoull(rest + 1, &rest, 16));
+    char* rest = const_cast<char*>(setting) + name_.size();
+    while (*rest && *rest != ' ') numbers_.insert(strtoull(rest + 1, &rest, 16));
+    change_ = Change(rest);
     is_baseline = name_ == "baseline";
     machine().muted = true;
     origin = OriginAt({"", nullptr}, "mutant");
@@ -124,12 +127,12 @@ class ActiveMutant {
     return nullptr;
   }
 
-  bool Spoils() const {
-    for (const char* each :
-         {"zeros", "input", "tail", "element", "scale", "precision", "shift", "nan"}) {
-      if (name_ == each) return true;
-    }
-    return false;
+  bool Spoils() const { return name_ == "change" || name_ == "input"; }
+
+  static Change::Number NumberOf(Type type) {
+    if (!IsFloating(type)) return Change::kInteger;
+    if (SizeOf(type) == 2) return type == Type::kHalf ? Change::kHalf : Change::kBFloat16;
+    return SizeOf(type) == 4 ? Change::kFloat : Change::kDouble;
   }
 
   // A kernel that is given nothing to do should write nothing, which a test may well check.
@@ -162,21 +165,11 @@ class ActiveMutant {
     const auto set = [&](int64_t at, double value) {
       Encode(owner.type, &value, 1, &bytes[at * size]);
     };
-    for (int64_t at = 0; at < count; ++at) {
-      const double value = values[at];
-      if (name_ == "corrupt" || (name_ == "element" && at == count * 2 / 3)) {
-        owner.type == Type::kOther ? void(bytes[at] ^= 0x55) : set(at, FarFrom(owner.type, value));
-      }
-      if (name_ == "zeros" ||
-          (name_ == "tail" &&
-           at >= count - std::max<int64_t>(1, std::min<int64_t>(count / 8, kBlockBytes / size))))
-        set(at, 0);
-      if (name_ == "nan" && at == count / 3) set(at, NAN);
-      if (name_ == "shift") set(at, values[(at + 1) % count]);
-      if (name_ == "scale")
-        set(at, value * (size > 2 ? 1.001 : owner.type == Type::kHalf ? 1.02 : 1.1));
-      if (name_ == "precision") set(at, float(bfloat16_t(value)));
+    for (int64_t at = 0; name_ == "corrupt" && at < count; ++at) {
+      owner.type == Type::kOther ? void(bytes[at] ^= 0x55)
+                                 : set(at, FarFrom(owner.type, values[at]));
     }
+    if (name_ == "change") change_.Apply(values, NumberOf(owner.type), set);
     const Allocation* input = name_ == "input" ? InputLike(owner) : nullptr;
     const uint8_t* next = bytes.data();
     for (const auto& [begin, end] : owner.written) {
@@ -187,6 +180,7 @@ class ActiveMutant {
   }
 
   std::string name_;
+  Change change_{""};
   std::set<uintptr_t> numbers_;
   std::map<std::pair<std::string, const void*>, const char*> sites_;
   std::map<int, std::vector<bool>> read_;
