@@ -95,6 +95,130 @@ CASE(BrcbTakesNoMaskEvenInCounterMode, float) {
   Adds<float, false>(z, z, 5, MASK_PLACEHOLDER, 1, {});
   Expect(z, {2, 3, 191, 192}, {5, 0, 23, -1});
 }
+CASE(QuantizingRoundsEachStepToHalfAndSaturates, float) {
+  LocalTensor<int8_t> q = Fresh<int8_t>();
+  AscendQuant(q, x, 0.5f, -1.0f, 512), Expect(q, {0, 3, 5, 7, 511}, {-1, 0, 2, 2, 127});
+  AscendQuant(q, Holding<float>({2049, 0, 0, 0, 0, 0, 0, 0}), 1.0f, -2000.0f, 8), Expect(q, {0}, {48});
+  AscendQuant(q, y, bits, x, x, 32, 32, 64), Expect(q, {1, 31, 33}, {2, 62, 2});
+  AscendQuant(q, y, x, 0, 32, 48);  // capacity: a whole number of rows
+}
+CASE(DequantizingScalesTheFirstColumnsOfEachRow, int32_t) {
+  LocalTensor<float> real = Fresh<float>(), scales = Holding<float>({1, 2, 3, 4, 5, 6, 7, 8});
+  AscendDequant(real, x, scales, {1, 16, 8}), Expect(real, {1, 9}, {2, 18});
+  LocalTensor<half> narrow = Fresh<half>();
+  AscendDequant(narrow, x, scales.ReinterpretCast<uint64_t>(), {2, 8, 2}), Expect(narrow, {1, 17}, {3, 27});
+  AscendDequant(real, x, 0.5f, bits, {2, 8, 4}), Expect(real, {3, 11}, {1.5, 5.5});
+  AscendDequant(x.ReinterpretCast<float>(), x, 0.5f, {1, 8, 8});  // race: writes over its own source
+}
+CASE(AntiQuantizingAddsThenScalesByGroups, half) {
+  LocalTensor<int8_t> q = Fresh<int8_t>();
+  q.SetSize(128);
+  for (int at = 0; at < 128; ++at) q.SetValue(at, at);
+  const uint32_t shape[] = {2, 32};
+  y.SetShapeInfo({2, shape});
+  AscendAntiQuant<int8_t, half, false>(z, q, y, x, bits, 4), Expect(z, {2, 34, 64}, {6, 70, 2080});
+  AscendAntiQuant<int8_t, half, true>(z, q, x, bits, 64, {0, 0, 2, 2}), Expect(z, {31, 32, 96}, {0, 32, 288});
+  AscendAntiQuant<int8_t, half, false>(z, q, 1, 2, bits, 4), Expect(z, {0, 127}, {2, 256});
+  AscendAntiQuant<int8_t, half, false>(z, q, y, x, bits, 2);  // capacity: does not fit its source
+}
+CASE(TopKPutsNanFirstAndLeavesThePaddingAlone, float) {
+  LocalTensor<int32_t> places = Fresh<int32_t>();
+  x.SetValue(3, NAN), x.SetValue(40, 61);
+  TopK(z, places, x, {}, {}, 3, {}, {2, 32, 30});
+  Expect(z, {1, 2, 3, 8, 10}, {29, 28, -1, 61, 60}), Expect(places, {0, 1, 8, 9}, {3, 29, 8, 29});
+  TopK<float, false, false, false, TopKMode::TOPK_NSMALL>(z, places, x, {}, {}, bits, 2, {}, {2, 32, 32}, false);
+  Expect(places, {0, 1, 2, 3}, {3, 0, 0, 1});
+  TopK<float, false, true>(z, places, x, {}, Holding<bool>({false, true}), 1, {}, {2, 32, 30}), Expect(places, {0, 8}, {3, 30});
+  TopK(z, places, x, {}, {}, 31, {}, {2, 32, 30});  // capacity: is asked for 31 of 30
+}
+CASE(PadBringsRowsToWholeBlocks, float) {
+  Pad(z, x, {1, 1, 7}, {4, 6, 6}), Expect(z, {0, 1, 6, 7, 9, 32}, {7, 0, 5, 7, 6, -1});
+  Pad(z, x, {0, 2, 9}, bits, {2, 8, 6}), Expect(z, {5, 6, 8}, {5, 9, 8});
+  Pad(z, x, {1, 2, 7}, {4, 6, 6});  // capacity: must bring rows of 6 elements to whole blocks
+}
+CASE(UnPadDropsTheLastColumns, float) {
+  UnPad(z, x, {0, 3}, {2, 8}), Expect(z, {4, 5, 9, 10}, {4, 8, 12, -1});
+  UnPad(z, x, {0, 1}, {2, 7});  // alignment: not made of whole blocks
+}
+CASE(DropOutTakesBytesOrBits, float) {
+  DropOut(z, x, Holding<uint8_t>({0, 1, 0, 1, 1, 1, 1, 0}), 0.5, {1, 8, 8}), Expect(z, {1, 2, 7}, {2, 0, 0});
+  DropOut(z, x, Holding<uint8_t>({0b110, 0, 0b1, 0}), bits, 0.25, {2, 8, 2}), Expect(z, {2, 3, 8, 9}, {8, 0, 32, 0});
+  DropOut(z, x, Holding<uint8_t>({1}), 0, {1, 8, 1});  // capacity: keepProb
+}
+CASE(GatedUnitsActivateTheirSecondSource, float) {
+  LocalTensor<float> gates = Holding<float>({0, -1, 0.5});
+  ReGlu(z, x, gates, 3), Expect(z, {1, 2, 3}, {0, 1, -1});
+  SwiGLU(z, x, gates, 1, 3), ExpectNear(z, {2}, {0.6224593});
+  GeGLU(z, x, gates, bits, 3), ExpectNear(z, {1, 2}, {-0.158808, 0.691428});
+  GeGLU(x, x, gates, 3);  // race: writes over its own source
+}
+CASE(LogSoftMaxIsToBaseTen, float) {
+  LogSoftMax(z, Fresh<float>(), Fresh<float>(), y, bits, {}, {1, 104, 1, 100}), ExpectNear(z, {99}, {-2});
+  LogSoftMax(y, z, z[8], y, bits, {}, {1, 8, 1, 8});  // race: writes over its own source
+}
+CASE(DeepNormGivesTheMeanAndVarianceOfItsSum, float) {
+  LocalTensor<float> mean = Fresh<float>(), variance = Fresh<float>();
+  DeepNorm(z, mean, variance, x, y, y, y, 2, 4, {1, 2, 8, 8});
+  Expect(mean, {0, 1}, {8, 24}), Expect(variance, {1}, {21}), ExpectNear(z, {0, 15}, {-0.4, 2.4});
+  DeepNorm(x, mean, variance, x, y, y, y, 2, 4, {1, 2, 8, 8});  // race: writes over its own source
+}
+CASE(LayerNormGradIsTheGradientOfLayerNorm, float) {
+  LocalTensor<float> normalized = Fresh<float>(), dy = Holding<float>({1, 0, 0, 0, 0, 0, 0, 0});
+  LayerNormGrad(z, normalized, dy, x, Holding<float>({5.25}), Holding<float>({3.5}), y, 1, {0, 1, 1, 8, 8});
+  ExpectNear(z, {0, 7}, {0.252, 0.048}), ExpectNear(normalized, {0}, {-1.4});
+  LayerNormGradBeta(z, z[8], x, x, {0, 1, 2, 8, 8}), Expect(z, {1, 9}, {82, 10});
+  LayerNormGrad(z, normalized, y, x, y, y, y, 1, {0, 1, 1, 6, 6});  // alignment: rows of 24 bytes
+  LayerNormGradBeta(z, z[8], x, x, {0, 1, 2, 6, 6});  // alignment: rows of 24 bytes
+}
+CASE(SlicedCopiesGoByPiecesOfEachAxis, float) {
+  GlobalTensor<float> far;
+  far.SetGlobalBuffer(static_cast<float*>(GmAlloc(4096)));
+  for (int at = 0; at < 261; ++at) far.SetValue(at, at);
+  const SliceInfo from[] = {{16, 70, 7, 3, 87}, {0, 2, 1, 1, 3}}, to[] = {{0, 47, 0, 3, 48}, {0, 1, 0, 1, 2}};
+  DataCopy(z, far, to, from, 2), Expect(z, {0, 23, 24, 48, 95, 96}, {16, 39, 47, 190, 244, -1});
+  DataCopy(far[512], x, from, to, 2);
+  EXPECT_EQ(far.GetValue(512 + 190), 48);
+  const SliceInfo ragged[] = {{16, 71, 7, 3, 87}};
+  DataCopy(z, far, to, ragged);  // capacity: no whole number of pieces
+}
+CASE(ACopyOutOfNzJoinsStripsOfSixteen, float) {
+  GlobalTensor<float> far;
+  far.SetGlobalBuffer(static_cast<float*>(GmAlloc(4096)));
+  DataCopy(far, x, Nz2NdParamsFull{2, 4, 32, 1, 4, 144, 40});
+  EXPECT_EQ((Values{far(15), far(16), far(144), far(40)}), (Values{15, 64, 16, 256}));
+  DataCopy(far, x, Nz2NdParamsFull{1, 4, 24, 1, 4, 144, 40});  // alignment: a multiple of 16
+}
+CASE(AdjustSoftMaxResFillsTheRowsWhoseMaximumMatches, float) {
+  EXPECT_TRUE((AdjustSoftMaxRes<float, float>(z, x, 0x41000000, 5, {3, 8, 3, 8})));
+  EXPECT_FALSE((AdjustSoftMaxRes<float, float, false, 1>(z, x, 0x41000000, 6, {3, 8, 3, 8})));
+  Expect(z, {7, 8, 15, 16}, {-1, 5, 5, -1});
+  AdjustSoftMaxRes<float, float>(z, x, 1, 5, {1, 6, 1, 6});  // alignment: rows of 24 bytes
+}
+CASE(TheLibrarysAxpyAddsToItsDestination, float) {
+  Axpy(z, x, 2, bits, 8), Expect(z, {3, 8}, {5, -1});
+  Axpy(z[1], x, 2, bits, 8);  // alignment: starts 4 bytes into its buffer
+}
+CASE(ChannelsMoveToTheLastAxisAndBack, float) {
+  Transpose(z, x, bits, {2, 3, 2, 4, TransposeType::TRANSPOSE_NCHW2NHWC}), Expect(z, {1, 3, 26, 48}, {8, 1, 40, -1});
+  Transpose(y, z, bits, {2, 3, 2, 4, TransposeType::TRANSPOSE_NHWC2NCHW}), Expect(y, {1, 9, 47}, {1, 9, 47});
+  Transpose(x, x, bits, {2, 3, 2, 4, TransposeType::TRANSPOSE_NCHW2NHWC});  // race: writes over its own source
+}
+CASE(ACoreThatPollsForEverIsUnsupported, float) {
+  auto* flag = static_cast<int32_t*>(memset(GmAlloc(4), 0, 4));
+  while (!ReadGmByPassDCache(flag)) continue;  // unsupported: polls global memory
+}
+CASE(TheCounterOfCyclesOnlyRises, float) {
+  int64_t cycles[2];
+  for (int64_t& each : cycles) each = GetSystemCycle();  // note: keeps no time
+  EXPECT_LT(cycles[0], cycles[1]);
+}
+CASE(OnlyIntegersBypassTheCache, float) {
+  auto* word = static_cast<int32_t*>(GmAlloc(4));
+  WriteGmByPassDCache(word, 7);
+  EXPECT_EQ(ReadGmByPassDCache(word), 7);
+  ReadGmByPassDCache(word + 1);  // out-of-bounds: reads 4 bytes past the end
+  WriteGmByPassDCache((float*)word, 1);  // dtype: does not take float
+}
 CASE(CompareAndTransposeLeaveTheMaskAlone, half) {
   SetVectorMask<half>(3);
   Compare(bits, x, y, CMPMODE::LT, 128), Compare(bits, x, y, CMPMODE::LT, 128, 1, {}), Transpose(y, x);

@@ -86,6 +86,52 @@ RULE(GlobalReadBeforeTheStart) {
   Plain();
   DataCopy(t, x[-wrong], 8);  // out-of-bounds: reads 4 bytes before the start of x
 }
+RULE_ON(ReadOfAnotherCoreBeforeItsIBSet, 2, 2) {
+  LocalTensor<int32_t> scratch = t[128].ReinterpretCast<int32_t>();
+  GlobalTensor<int32_t> flags = work.ReinterpretCast<int32_t>();
+  if (core == 1 && wrong) IBSet(flags, scratch, 1, 0);
+  if (core == 1) DataCopy(t, x, 64), Wait(), DataCopy(work[256], t, 64);  // race: which core 0 reads
+  if (core == 1 && !wrong) IBSet(flags, scratch, 1, 0);
+  if (core == 0) IBWait(flags, scratch, 1, 0), DataCopy(t, work[256], 64), Wait(), DataCopy(z, t, 64);
+}
+RULE_ON(IBWaitForAnotherEvent, 2, 2) {
+  Plain();
+  if (core == 0) IBSet(work.ReinterpretCast<int32_t>(), t.ReinterpretCast<int32_t>(), 0, 0);
+  if (core == 1) IBWait(work.ReinterpretCast<int32_t>(), t.ReinterpretCast<int32_t>(), 0, wrong);  // race: would hang
+}
+RULE(IBSetInAWorkspaceThatIsNotZeroed) {
+  Plain();
+  IBSet(work[1024 * wrong].ReinterpretCast<int32_t>(), t.ReinterpretCast<int32_t>(), 0, 0);  // uninitialized: needs 32 bytes of zeros
+}
+RULE_ON(CoresThatDoNotWaitForTheirTurn, 3, 3) {
+  LocalTensor<int32_t> scratch = t[128].ReinterpretCast<int32_t>();
+  GlobalTensor<int32_t> turns = work[1024].ReinterpretCast<int32_t>();
+  InitDetermineComputeWorkspace(turns, scratch);
+  for (int round = 1; round >= 0; --round) {
+    DataCopy(t, x, 64), Wait(), Adds(t, t, 2 - core + 3 * round, 64), Wait();
+    if (!wrong || core != 1) WaitPreBlock(turns, scratch);
+    DataCopy(z, t, 64);  // race: writes too
+    NotifyNextBlock(turns, scratch);
+  }
+}
+RULE_ON(GroupBarrierThatWaitsForTooFew, 3, 3) {
+  GroupBarrier<PipeMode::MTE3_MODE> barrier((uint8_t*)work.GetPhyAddr(), 2 - wrong, 1);
+  if (core) DataCopy(t, x[32 * (core - 1)], 32), Wait(), DataCopy(work[480 + 32 * core], t, 32);  // race: which core 0 reads
+  if (core && core <= 2 - wrong) barrier.Arrive(core - 1);
+  if (!core) barrier.Wait(0), DataCopy(t, work[512], 64), Wait(), DataCopy(z, t, 64);
+}
+RULE_ON(ACopyInAndOutWithNoWaitForItsTurn, 1, 1) {
+  LocalTensor<int32_t> scratch = t[128].ReinterpretCast<int32_t>();
+  InitDetermineComputeWorkspace(work.ReinterpretCast<int32_t>(), scratch);
+  DataCopy(t, x, 64);
+  if (!wrong) WaitPreBlock(work.ReinterpretCast<int32_t>(), scratch);
+  DataCopy(z, t, 64);  // race: may still be writing
+}
+RULE_ON(ScalarWritesToOneLineThroughTheCache, 2, 2) {
+  Plain();
+  GlobalTensor<int32_t> words = work.ReinterpretCast<int32_t>();
+  wrong ? words.SetValue(core, 1) : WriteGmByPassDCache(words.GetPhyAddr(core), 1);  // race: 64-byte cache line
+}
 RULE(PaddingReadPastTheEndThatIsUsed) {
   DataCopy(t, x[96], 8), Wait();  // out-of-bounds: reads 16 bytes past the end of x
   Through([&](auto a, auto b) { ReduceMin(t[8], t, t[16], 4 + wrong), Mins(b, a, 99, 64), Min(b, b, t[8], 1); });

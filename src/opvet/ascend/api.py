@@ -14,6 +14,9 @@ _AREAS = {
     "Math library": "opvet/ascend/functions.h",
     "Softmax": "opvet/ascend/softmax.h",
     "Norms": "opvet/ascend/norms.h",
+    "Layers": "opvet/ascend/layers.h",
+    "Quantisation": "opvet/ascend/quantization.h",
+    "Filters": "opvet/ascend/filters.h",
     "Comparison and selection": "opvet/ascend/selection.h",
     "Reductions": "opvet/ascend/reductions.h",
     "Rearranging": "opvet/ascend/rearranging.h",
@@ -22,6 +25,10 @@ _AREAS = {
     "Matmul's settings": "opvet/ascend/matmul_config.h",
     "Cube instructions": "opvet/ascend/cube.h",
     "Cores and synchronisation": "opvet/ascend/cores.h",
+    "Waits for chosen cores": "opvet/ascend/ordering.h",
+    "Sliced copies": "opvet/ascend/slices.h",
+    "Shapes": "opvet/ascend/shapes.h",
+    "System": "opvet/ascend/system.h",
     "Tensor lists": "opvet/ascend/lists.h",
     "Scalars": "opvet/ascend/scalars.h",
     "Host": "tikicpulib.h",
@@ -29,7 +36,7 @@ _AREAS = {
 _INTERNAL = re.compile(r"(?sm)^namespace opvet::ascend \{.*?^\}  // namespace|^ private:.*?^\};")
 _DECLARATION = re.compile(
     r"^(?:enum class|class|struct) (\w+)|^OPVET_[A-Z_]+\((?!\w+Tensor,)([A-Z][a-z]\w*)"
-    r"|^ *(?!return|using)(?:[\w:<>,*&]+ +)+([A-Z][a-z]\w*)\((?=[^;{]*\{)",
+    r"|^ *(?!return|using)(?:[\w:<>,*&]+ +)+([A-Z]+[a-z]\w*)\((?=[^;{]*\{)",
     re.M,
 )
 

@@ -131,6 +131,8 @@ def _parts_of_the_api() -> Path:
         *(f"{folder}/math/{name}.h" for name in functions for folder in ("lib", "adv_api")),
         "acl/acl.h",  # Some kernels include the runtime's header, and use nothing of it.
         "adv_api/pad/broadcast.h",
+        *(f"basic_api/kernel_{part}_intf.h" for part in ("basic", "operator_block_sync")),
+        *(f"utils/debug/asc_{part}.h" for part in ("assert", "printf")),
         "impl/dav_c220/kfc/kfc_log.h",
         "impl/dav_c220/kernel_operator_reg_others_impl.h",
         "lib/matmul_intf.h",

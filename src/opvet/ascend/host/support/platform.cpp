@@ -130,7 +130,10 @@ NpuArch PlatformAscendC::GetCurNpuArch() const {
   return number ? static_cast<NpuArch>(number) : NpuArch::DAV_RESV;
 }
 
-PlatformAscendC* PlatformAscendCManager::GetInstance() {
+PlatformAscendC* PlatformAscendCManager::GetInstance(const char* soc) {
+  const std::string family = fe::PlatFormInfos::OfTheChip().Text("version", "Short_SoC_version");
+  if (soc && std::string(soc).rfind(family, 0))
+    opvet::host::Unsupported(std::string("the platform of another chip, ") + soc);
   static PlatformAscendC platform(&fe::PlatFormInfos::OfTheChip());
   return &platform;
 }

@@ -210,7 +210,10 @@ enum class DcciDst { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMI
 
 // Scalar writes reach memory at once here. Lines that two cores share are a race all the same.
 template <typename T, CacheLine line, DcciDst where = DcciDst::CACHELINE_OUT, typename Tensor>
-void DataCacheCleanAndInvalid(const Tensor&) {}
+OPVET_CALL void DataCacheCleanAndInvalid(const Tensor& tensor) {
+  if constexpr (std::is_same_v<Tensor, GlobalTensor<typename Tensor::PrimType>>)
+    opvet::ascend::NotePoll(OPVET_HERE, tensor.opvet_place.address);
+}
 
 }  // namespace AscendC
 

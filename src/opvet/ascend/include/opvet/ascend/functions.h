@@ -90,6 +90,14 @@ OPVET_FORMS(Power, (const LocalTensor<T>& a, const opvet::ascend::Scalar<T>& b),
 OPVET_FORMS(Power, (const opvet::ascend::Scalar<T>& a, const LocalTensor<T>& b), b.GetSize(), Of(a),
             Of(b))
 
+template <typename T, typename U, bool isReuseSource = false>
+OPVET_CALL void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src,
+                     const opvet::ascend::Scalar<U> factor, const LocalTensor<uint8_t>&,
+                     const uint32_t count) {
+  using namespace opvet::ascend;
+  Map(OPVET_HERE, Count(count), Of(dst), Of(src), Of(factor));
+}
+
 // The number of Taylor terms changes only the error.
 template <typename T, uint8_t terms, bool isReuseSource = false>
 OPVET_CALL void Exp(const LocalTensor<T>& dst, const LocalTensor<T>& src, const uint32_t count) {

@@ -249,6 +249,8 @@ OPVET_MODEL void Barrier(Site site, pipe_t pipe);
 OPVET_MODEL void Rendezvous(Site site, bool with_cube, const Global* flags, int64_t cores);
 OPVET_MODEL void SignalCores(Site site, int mode, pipe_t pipe, int id);
 OPVET_MODEL void AwaitCores(Site site, int id);
+// A core is about to look at global memory afresh, as it does to wait for another.
+OPVET_MODEL void NotePoll(Site site, const void* address);
 
 // These check one scalar access, and return where it may take place.
 OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bool write);

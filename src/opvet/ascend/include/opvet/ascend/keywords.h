@@ -26,6 +26,7 @@
 #define __mix__(...)
 #define __forceinline__ inline
 #define __bf16 bfloat16_t
+#define EXTERN_IMPL_BUFPOOL(...) CustomBufPool is_not_modelled
 #define GM_ADDR uint8_t*
 
 #define TILING_KEY_VAR (opvet::ascend::KnownTilingKey())

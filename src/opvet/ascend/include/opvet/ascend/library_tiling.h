@@ -29,8 +29,33 @@
   U(meanVarSize) U(numberOfTmpBuf) OPVET_FIELDS_OF_ROUNDS(U) U(arCurLength) U(aCurLength)          \
   F(rValueBack)
 
+#define OPVET_FIELDS_DeepNormTiling(U, F)                                                          \
+  OPVET_FIELDS_LayerNormTiling(U, F)
+
+#define OPVET_FIELDS_LayerNormGradTiling(U, F)                                                     \
+  U(stackBufferSize) U(bLength) U(sLength) U(hLength) U(originalHLength) U(oneCalSize)             \
+  U(nohCalSize) U(loopNum) U(tailSize) U(nohTailSize) U(tmpTensorBSHPos) U(tmpTensorBSHSize)       \
+  U(pdVarTensorPos) U(pdVarTensorSize) U(pdMeanTensorPos) U(pdMeanTensorSize) U(x1TensorPos)       \
+  U(x1TensorSize) U(x2TensorPos) U(x2TensorSize) U(x3TensorPos) U(x3TensorSize) U(tmpTensorPos)    \
+  U(tmpTensorSize) U(tmpTensor1Pos) U(tmpTensor1Size) U(tmpTensor2Pos) U(tmpTensor2Size)           \
+  U(lastDimValueBack) U(lastDimValueBackMulTwo)
+
+#define OPVET_FIELDS_LayerNormGradBetaTiling(U, F)                                                 \
+  U(stackBufferSize) U(bLength) U(sLength) U(hLength) U(originalHLength) U(bshLength) U(bsLength)  \
+  U(oneCalSize) U(numberOfTmpBuf) U(loopRound) U(inputTailSize) U(inputTailPos) U(bsTailSize)      \
+  U(bshCurLength) U(bsCurLength) U(gammaTempTensorPos) U(betaTempTensorPos)                        \
+  U(inputDyTmpTensorPos) U(resForGammaTmpTensorPos) U(reserved)
+
+// These have only what the model reads. Their functions are given the shape, or no page has more.
+#define OPVET_FIELDS_LogSoftMaxTiling(U, F) U(srcM) U(srcK)
+#define OPVET_FIELDS_TopkTiling(U, F) U(tmpLocalSize) U(allDataSize)
+#define OPVET_FIELDS_PadTiling(U, F) U(srcHeight) U(srcWidth) U(srcOriWidth) U(reserved)
+#define OPVET_FIELDS_UnPadTiling(U, F) U(srcHeight) U(srcWidth)
+
 #define OPVET_LIBRARY_STRUCTS(X)                                                                   \
-  X(SoftMaxTiling) X(RmsNormTiling) X(LayerNormTiling) X(LayerNormSeparateTiling)
+  X(SoftMaxTiling) X(RmsNormTiling) X(LayerNormTiling) X(LayerNormSeparateTiling)                  \
+  X(DeepNormTiling) X(LayerNormGradTiling) X(LayerNormGradBetaTiling) X(LogSoftMaxTiling)          \
+  X(TopkTiling) X(PadTiling) X(UnPadTiling)
 // clang-format on
 
 #define OPVET_UNSIGNED_MEMBER(name) uint32_t name = 0;
@@ -46,6 +71,10 @@ OPVET_LIBRARY_STRUCTS(OPVET_PLAIN_STRUCT)
 
 // Kernels, and the headers that they share with host code, use the structs unqualified.
 #define OPVET_UNQUALIFIED(Name) using AscendC::tiling::Name;
+
+namespace AscendC {
+enum class TopKMode { TOPK_NORMAL, TOPK_NSMALL };
+}
 
 namespace opvet::ascend {
 

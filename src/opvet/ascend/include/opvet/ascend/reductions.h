@@ -116,8 +116,10 @@ OPVET_CALL inline int64_t GetAccVal() {
   return opvet::ascend::LastSum(OPVET_HERE, opvet::ascend::Type::kOther);
 }
 
+enum class CumSumAlgorithm { CUMSUM_ALGORITHM_LINEBYLINE, CUMSUM_ALGORITHM_SKLANSKY };
 struct CumSumConfig {
   bool isLastAxis = true, isReuseSource = false, outputLastRow = false;
+  CumSumAlgorithm algorithm = {};  // It changes only the error.
 };
 struct CumSumInfo {
   uint32_t outter = 0, inner = 0;

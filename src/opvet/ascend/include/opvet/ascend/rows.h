@@ -21,6 +21,7 @@ struct Softmax {
   Local scratch;
   Operand sum = {}, max = {}, old_sum = {}, old_max = {}, factor = {};
   bool fills_blocks = true;  // Whether each row's sum, maximum and factor take a whole block.
+  bool takes_logarithm = false;
 };
 
 // An operand that is left empty takes no part. Without `mean`, rows are not centred.
@@ -30,6 +31,9 @@ struct Norm {
   float epsilon;
   Operand beta = {}, mean = {}, variance = {}, reciprocal_deviation = {};
   bool spoils_source = false, allows_in_place = true;
+  // With this, the rows to normalise are `source_weight * from + residual`.
+  Operand residual = {};
+  float source_weight = 1;
 };
 
 OPVET_MODEL void SoftmaxOfRows(Site site, RowShape shape, const Softmax& call);

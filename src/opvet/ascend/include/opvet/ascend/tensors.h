@@ -1,7 +1,7 @@
 // LocalTensor and GlobalTensor.
 #pragma once
 
-#include "opvet/ascend/interface.h"
+#include "opvet/ascend/shapes.h"
 
 namespace opvet::ascend {
 
@@ -80,8 +80,11 @@ class LocalTensor {
   uint32_t GetSize() const { return opvet_place.bytes * 2 / opvet::ascend::BytesOf<T>(2); }
   uint32_t GetLength() const { return opvet_place.bytes; }
   void SetSize(uint32_t size) { opvet_place.bytes = opvet::ascend::BytesOf<T>(size); }
+  void SetShapeInfo(const ShapeInfo& shape) { opvet_shape = opvet::ascend::KeepShape(shape); }
+  ShapeInfo GetShapeInfo() const { return opvet_shape ? *opvet_shape : ShapeInfo(); }
 
   opvet::ascend::Local opvet_place;
+  const ShapeInfo* opvet_shape = nullptr;
 };
 
 template <typename T>
@@ -130,8 +133,11 @@ class GlobalTensor {
   // A hint about speed, with no effect on results.
   template <auto... Modes>
   void SetL2CacheHint(CacheMode) {}
+  void SetShapeInfo(const ShapeInfo& shape) { opvet_shape = opvet::ascend::KeepShape(shape); }
+  ShapeInfo GetShapeInfo() const { return opvet_shape ? *opvet_shape : ShapeInfo(); }
 
   opvet::ascend::Global opvet_place;
+  const ShapeInfo* opvet_shape = nullptr;
 
  private:
   uint64_t size_ = 0;

@@ -70,14 +70,12 @@ inline uint32_t ColumnsOf(const ge::Shape& shape) { return shape.GetDim(shape.Ge
   X(Normalize) X(Pad) X(Power) X(ReGlu) X(ReduceAll) X(ReduceAny) X(ReduceMax) X(ReduceMean)       \
   X(ReduceMin) X(ReduceProd) X(ReduceSum) X(ReduceXorSum) X(RmsNorm) X(Round) X(Select)            \
   X(SelectWithBytesMask) X(Sigmoid) X(Sign) X(Sin) X(Sinh) X(SoftMax) X(SoftMaxFlash)              \
-  X(SoftMaxFlashV2) X(SoftMaxFlashV3) X(SoftMaxGrad) X(Sort) X(Sum) X(SwiGLU) X(Tan) X(Tanh)       \
+  X(SoftMaxFlashV2) X(SoftMaxFlashV3) X(SoftMaxGrad) X(Sum)         X(SwiGLU) X(Tan) X(Tanh)       \
   X(TopK) X(TransData) X(Transpose) X(Trunc) X(UnPad) X(WelfordFinalize) X(WelfordUpdate) X(Xor)
 
 #define OPVET_OTHER_STRUCT_FILLERS(X)                                                              \
-  X(GetBatchNormNDTilingInfo) X(GetConfusionTransposeTilingInfo) X(GetDeepNormTilingInfo)          \
-  X(GetGroupNormNDTilingInfo) X(GetLayerNormGradNDTilingInfo) X(GetLayerNormGradBetaNDTilingInfo)  \
-  X(GetTransposeTilingInfo) X(LogSoftMaxTilingFunc) X(PadTilingFunc) X(SoftMaxFlashTilingFunc)     \
-  X(SoftMaxFlashV3TilingFunc) X(TopKTilingFunc) X(UnPadTilingFunc)
+  X(GetBatchNormNDTilingInfo) X(GetConfusionTransposeTilingInfo) X(GetGroupNormNDTilingInfo)       \
+  X(GetTransposeTilingInfo) X(SoftMaxFlashTilingFunc) X(SoftMaxFlashV3TilingFunc)
 // clang-format on
 
 // Each struct is declared by macro too. `Set` copies the plain one into either kind.
@@ -98,22 +96,16 @@ inline uint32_t ColumnsOf(const ge::Shape& shape) { return shape.GetDim(shape.Ge
 
 OPVET_LIBRARY_STRUCTS(OPVET_DECLARED_STRUCT)
 
-// Only functions that are not modelled fill these, so they have no fields here.
-#define OPVET_EMPTY_STRUCT(Name) BEGIN_TILING_DATA_DEF(Name) END_TILING_DATA_DEF
-
-namespace optiling {
-
-OPVET_EMPTY_STRUCT(LogSoftMaxTiling)
-OPVET_EMPTY_STRUCT(TopkTiling)
-
-}  // namespace optiling
-
 namespace AscendC {
 
 using TensorShape = ge::Shape;
 using TensorDataType = ge::DataType;
 enum class ReducePattern { AR, RA, R, ARA, RAR };
-enum class TopKMode { TOPK_NORMAL, TOPK_NSMALL };
+enum class SortType { RADIX_SORT, MERGE_SORT };
+struct SortConfig {
+  SortType type = SortType::RADIX_SORT;
+  bool isDescend = false, hasSrcIndex = false, hasDstIndex = false;
+};
 
 OPVET_LIBRARY(OPVET_SCRATCH_SIZES)
 OPVET_RANGE_OF_SIZES(GetSiluTmpSize)
@@ -124,6 +116,11 @@ OPVET_OTHER_STRUCT_FILLERS(OPVET_NOT_MODELLED)
 // A full sort needs room for a pair of 8 bytes for each element.
 inline uint32_t GetSortTmpSize(const platform_ascendc::PlatformAscendC&, uint32_t count, uint32_t) {
   return opvet::host::Assumed(__func__), 8 * count;
+}
+inline void GetSortMaxMinTmpSize(const TensorShape& shape, TensorDataType, TensorDataType, bool,
+                                 const SortConfig&, uint32_t& most, uint32_t& least) {
+  opvet::host::Assumed(__func__);
+  most = least = 8 * opvet::host::RowsOf(shape) * opvet::host::ColumnsOf(shape);
 }
 
 template <typename Tiling>
@@ -171,6 +168,59 @@ void GetLayerNormNDTilingInfo(const TensorShape& shape, uint32_t, uint32_t, bool
 template <typename Tiling>
 void GetLayerNormNDTilingInfo(const TensorShape& shape, uint32_t, uint32_t, bool, bool,
                               Tiling& tiling) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {RowsOf(shape), ColumnsOf(shape)});
+}
+
+template <typename Tiling>
+bool GetDeepNormTilingInfo(const TensorShape& padded, const TensorShape& shape, uint32_t, uint32_t,
+                           bool, bool, Tiling& tiling) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {uint32_t(padded.GetDim(0)), uint32_t(padded.GetDim(1)), ColumnsOf(padded),
+               ColumnsOf(shape)});
+  return true;
+}
+
+// The shape is that of GetLayerNormNDTilingInfo.
+template <typename Tiling>
+void GetLayerNormGradNDTilingInfo(const TensorShape& shape, uint32_t room, uint32_t, bool,
+                                  Tiling& tiling) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {room, uint32_t(shape.GetDim(0)), uint32_t(shape.GetDim(1)),
+               uint32_t(shape.GetDim(2)), ColumnsOf(shape)});
+}
+template <typename Tiling>
+void GetLayerNormGradBetaNDTilingInfo(const TensorShape& shape, uint32_t room, uint32_t size,
+                                      bool isReuseSource, Tiling& tiling) {
+  GetLayerNormGradNDTilingInfo(shape, room, size, isReuseSource, tiling);
+}
+
+template <typename Tiling>
+void LogSoftMaxTilingFunc(const TensorShape& shape, uint32_t, uint32_t, Tiling& tiling) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {RowsOf(shape), ColumnsOf(shape)});
+}
+template <typename Tiling>
+bool TopKTilingFunc(const platform_ascendc::PlatformAscendC&, int32_t inner, int32_t rows, int32_t,
+                    uint32_t, bool, TopKMode, bool, Tiling& tiling) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {kScratchBytes, uint32_t(inner * rows)});
+  return true;
+}
+template <typename Tiling>
+void PadTilingFunc(const TensorShape& padded, const TensorShape& shape, uint32_t, uint32_t,
+                   Tiling& tiling) {
+  using namespace opvet::host;
+  Assumed(__func__);
+  Set(tiling, {RowsOf(padded), ColumnsOf(padded), ColumnsOf(shape)});
+}
+template <typename Tiling>
+void UnPadTilingFunc(const TensorShape& shape, uint32_t, uint32_t, Tiling& tiling) {
   using namespace opvet::host;
   Assumed(__func__);
   Set(tiling, {RowsOf(shape), ColumnsOf(shape)});

@@ -125,7 +125,7 @@ class PlatformAscendC {
 };
 
 struct PlatformAscendCManager {
-  static PlatformAscendC* GetInstance();
+  static PlatformAscendC* GetInstance(const char* soc = nullptr);
 };
 
 }  // namespace platform_ascendc

@@ -12,10 +12,16 @@ inline bool Conflict(Mode a, Mode b) {
   return a != b;
 }
 
+constexpr const char* kPolling =
+    "polls global memory for another core's write, which is not modelled";
+
 inline void ReportConflict(const Allocation& owner, Access one, Access other) {
   const uintptr_t address = std::max(one.begin, other.begin);
   if (one.mode != Mode::kLine && (other.mode == Mode::kLine || one.mode == Mode::kRead))
     std::swap(one, other);
+  // Such a read is the documented way to wait for a flag, and that wait orders other accesses too.
+  if (!strcmp(other.site.api, "ReadGmByPassDCache"))
+    return Report(other.site, "unsupported", kPolling);
   if (!IsNew("race", one.site.address)) return;
   const std::string what =
       one.mode == Mode::kLine

@@ -68,16 +68,17 @@ class RowCall {
   }
 
   // The pages say that the padding is overwritten, and not with what.
-  OPVET_RARE void Write(const Operand& to, const Cells& cells) const {
-    Cells padded(shape_.rows * shape_.pitch);
-    if (shape_.columns < shape_.pitch) {
+  OPVET_RARE void Write(const Operand& to, const Cells& cells, RowShape shape) const {
+    Cells padded(shape.rows * shape.pitch);
+    if (shape.columns < shape.pitch) {
       const int origin = OriginAt(site_, "uninitialized", "leaves its rows' padding undefined");
       padded.assign(padded.size(), {0, Undefined(origin)});
     }
-    for (int64_t row = 0; row < shape_.rows; ++row)
-      std::copy_n(&cells[row * shape_.columns], shape_.columns, &padded[row * shape_.pitch]);
+    for (int64_t row = 0; row < shape.rows; ++row)
+      std::copy_n(&cells[row * shape.columns], shape.columns, &padded[row * shape.pitch]);
     Store(to, padded);
   }
+  void Write(const Operand& to, const Cells& cells) const { Write(to, cells, shape_); }
   OPVET_RARE void WritePerRow(const Operand& to, const Cells& cells, bool in_blocks) const {
     if (to.type == Type::kOther) return;
     Cells spread;
@@ -134,6 +135,10 @@ OPVET_RARE OPVET_MODEL void SoftmaxOfRows(Site site, RowShape shape, const Softm
     for (Cell* each = row; !is_given && each < end; ++each) sum = sum + *each;
     for (Cell* each = row; divides && each < end; ++each) *each = *each / sum;
   }
+  if (asked.takes_logarithm) {
+    call.RequireOutOfPlace(asked.to, x.size(), asked.from, x.size());
+    for (Cell& each : x) each.value = std::log10(each.value);
+  }
   call.Write(asked.to, x);
   if (is_given) return;
   call.WritePerRow(asked.sum, sums, in_blocks), call.WritePerRow(asked.max, maxima, in_blocks);
@@ -165,6 +170,10 @@ OPVET_RARE OPVET_MODEL void NormalizeRows(Site site, RowShape shape, const Norm&
   if (!asked.allows_in_place) call.RequireOutOfPlace(asked.to, count, asked.from, count);
   Cells x = call.Read(asked.from), means(shape.rows), variances = means, scales = means;
   const Cells gamma = call.ReadAlongRow(asked.gamma, 1), beta = call.ReadAlongRow(asked.beta, 0);
+  if (asked.residual.type != Type::kOther) {
+    const Cells more = call.Read(asked.residual);
+    for (size_t at = 0; at < x.size(); ++at) x[at] = Cell{asked.source_weight} * x[at] + more[at];
+  }
   const Cell length = {double(shape.columns)};
   for (int64_t at = 0; at < shape.rows; ++at) {
     Cell *row = &x[at * shape.columns], *end = row + shape.columns;

@@ -129,18 +129,25 @@ OPVET_MODEL void SignalCores(Site site, int mode, pipe_t pipe, int id) {
     machine().arrived.emplace(std::pair(each, id), all);
 }
 
+// The ids beyond the flags' are those of ordering.h, whose signals any core may take.
+inline std::pair<int, int> MailboxOf(const Core& core, int id) {
+  return {id < kCrossCoreIds ? core.index : -1, id};
+}
+
 inline bool HasSignal(const Core& core, int id) {
-  return machine().arrived.count({core.index, id});
+  return machine().arrived.count(MailboxOf(core, id));
+}
+
+inline void TakeSignal(Site site, Core& core, int id) {
+  if (!HasSignal(core, id)) Yield(site, core, Core::kAwaitingFlag, id);
+  const auto oldest = machine().arrived.lower_bound(MailboxOf(core, id));
+  Hear(core, std::move(oldest->second.known));
+  machine().arrived.erase(oldest);
 }
 
 OPVET_MODEL void AwaitCores(Site site, int id) {
   const Inside inside;
-  Core& core = CoreAt(site);
-  id %= kCrossCoreIds;
-  if (!HasSignal(core, id)) Yield(site, core, Core::kAwaitingFlag, id);
-  const auto oldest = machine().arrived.lower_bound({core.index, id});
-  Hear(core, std::move(oldest->second.known));
-  machine().arrived.erase(oldest);
+  TakeSignal(site, CoreAt(site), id % kCrossCoreIds);
 }
 
 // Called when no core can go on.
@@ -149,6 +156,8 @@ inline void ReportHang(Core& core, int64_t meeting) {
   if (core.state == Core::kMeeting) {
     Report(core.waits_at, "race", "would hang: it waits for ", core.awaited, " cores, and ",
            meeting, " reach it");
+  } else if (core.awaited >= kCrossCoreIds) {
+    Report(core.waits_at, "race", "would hang: no core sends the signal that it waits for");
   } else if (machine().mix.cubes || LacksCubes()) {
     Report(core.waits_at, "race", "would hang: not every core that it waits for sets flag ",
            core.awaited);
@@ -163,7 +172,7 @@ inline void ReportHang(Core& core, int64_t meeting) {
 // A flag that is left over would let a wait of the next kernel pass.
 inline void RequireSignalsTaken() {
   const auto report = [](const Signal& signal, int id) {
-    if (!IsNew("race", signal.site.address)) return;
+    if (id >= kCrossCoreIds || !IsNew("race", signal.site.address)) return;
     Announce("race", Text(signal.site.api, " sets flag ", id,
                           " more often than CrossCoreWaitFlag takes it\n  at ",
                           Where(signal.site, signal.core)));
