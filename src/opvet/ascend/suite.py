@@ -67,7 +67,7 @@ class KernelTests(Suite):
             verdict_on = judge_tiling if built.is_tiling else judge
             for case in program.cases:
                 yield Task(f"{program.name}::{case}", partial(verdict_on, program, case))
-        yield from sample_tasks(self.scenarios, self.request.timeout, self._running)
+        yield from sample_tasks(self.scenarios, self.request.timeout)
 
     def close(self) -> None:
         self._running.close()

@@ -1,14 +1,17 @@
-"""Ascend C gtest files. The host model makes each mutant at run time, in the one build."""
+"""Ascend C gtest files and samples. The model makes each mutant at run time, in one build."""
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 from unittest import SkipTest
 
+from opvet.ascend.direct.building import BuiltScenario, build_samples
+from opvet.ascend.direct.layout import find_samples
+from opvet.ascend.direct.running import SampleProgram, programs_of
 from opvet.ascend.layout import SUFFIXES, is_kernel_test
 from opvet.ascend.messages import model_findings, verdict_of
 from opvet.ascend.running import (
@@ -33,10 +36,11 @@ class KernelFiles(Target):
     request: KernelOptions
     each: bool
     built: list[BuiltTest] = field(default_factory=list)
+    scenarios: list[BuiltScenario] = field(default_factory=list)
 
     @classmethod
     def claim(cls, paths: list[str], options: Options) -> tuple[Self, list[str]]:
-        taken = [path for path in paths if _holds_tests(file_of(path), options.includes)]
+        taken = [path for path in paths if _holds_tests(path, options.includes)]
         kernels = [path for path in paths if taken and _is_kernel(Path(path)) and path not in taken]
         files = [*taken, *kernels]
         request = KernelOptions(
@@ -45,7 +49,9 @@ class KernelFiles(Target):
         return cls(request, options.each), files
 
     def prepare(self) -> None:
-        for built in build_tests(self.request):
+        samples, paths = find_samples(self.request)
+        self.scenarios = build_samples(samples, self.request)
+        for built in build_tests(replace(self.request, paths=paths)) if paths else ():
             # A kernel test for another chip stays, and fails the audit for want of a score.
             if built.skipped and not is_kernel_test(Path(built.file), self.request.includes):
                 print(f"{shown(built.file)} is left out. {built.skipped}", file=sys.stderr)
@@ -60,6 +66,10 @@ class KernelFiles(Target):
                 yield Task.failing(program.name, program.problem)
             else:
                 yield from self._tasks_of(program)
+        for sample in programs_of(self.scenarios, self.request.timeout):
+            for case, problem in sample.problems.items():
+                yield Task.failing(f"{sample.name}::{case}", problem)
+            yield from self._tasks_of(self._open.enter_context(closing(sample)))
 
     def close(self) -> None:
         self._open.close()
@@ -68,11 +78,15 @@ class KernelFiles(Target):
     def _open(self) -> ExitStack:
         return ExitStack()
 
-    def _tasks_of(self, program: KernelProgram) -> Iterator[Task]:
+    def _tasks_of(self, program: KernelProgram | SampleProgram) -> Iterator[Task]:
         baselines = []
         for case in program.cases:
-            baseline = KernelBaseline(program, case, self._open.enter_context(scratch_folder()))
-            if problem := baseline.problem():
+            try:
+                baseline = KernelBaseline(program, case, self._open.enter_context(scratch_folder()))
+                problem = baseline.problem()
+            except Inconclusive as breakdown:  # Of a sample's script.
+                problem = breakdown
+            if problem:
                 yield Task.failing(f"{program.name}::{case}", problem)
             else:
                 baselines.append(baseline)
@@ -87,7 +101,7 @@ class KernelFiles(Target):
 class KernelBaseline:
     """One case, run as it is."""
 
-    def __init__(self, program: KernelProgram, case: str, replays: Path) -> None:
+    def __init__(self, program: KernelProgram | SampleProgram, case: str, replays: Path) -> None:
         self.case, self._program = case, program
         self._settings = {"OPVET_REPLAYS": str(replays)}
         self.plain = self._run("baseline")
@@ -172,9 +186,12 @@ def _reaches_an_output(run: CaseRun) -> bool:
     return any(event.fields[1] for event in run.events if event.name == "outcome")
 
 
-def _holds_tests(path: Path, includes: list[str]) -> bool:
-    return any(is_kernel_test(file, includes) for file in files_under(path, SUFFIXES))
+def _holds_tests(path: str, includes: list[str]) -> bool:
+    if any(is_kernel_test(file, includes) for file in files_under(file_of(path), SUFFIXES)):
+        return True
+    return bool(find_samples(KernelOptions([path], includes))[0])
 
 
 def _is_kernel(path: Path) -> bool:
-    return path.suffix in SUFFIXES and path.is_file() and b"__aicore__" in path.read_bytes()
+    marks = b"__aicore__", b"__global__"
+    return path.suffix in SUFFIXES and path.is_file() and any(x in path.read_bytes() for x in marks)

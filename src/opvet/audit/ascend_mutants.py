@@ -76,6 +76,8 @@ def advice(
         ignored = failed_commands(blind)
         if ignored:
             return f"The test ignores the failure of `{ignored[-1]}`. Assert that it returns 0."
+        if any(event.name == "to host" for event in baseline):
+            return "The sample ends with status 0 whatever its output. `opvet kernel` says why."
         return "The test checks no output. Fill the inputs, and compare every output element."
     if not changed:
         general = "Its inputs are too regular. Use random values of both signs, unlike each other."

@@ -36,6 +36,8 @@ _NOT_MODELLED = {
     "the C API": r"c_api/.*|asc_\w+",
     "the AI CPU": r"__aicpu__|aicpu_api\.h",
     "the graph engine": r"(ge/)?ge_api\.h|graph\.h|graph/custom_op\.h",
+    "this part of the library": r"AscendC::(Std|tiling)::\w+|tensor_api/.*|utils/.*|CustomBufPool"
+    r"|(BatchNorm|GroupNorm|ConfusionTranspose)Tiling",
     "this part of the runtime": r"acl[a-zA-Z]\w+|ACL_\w+|acl/.*",
 }
 

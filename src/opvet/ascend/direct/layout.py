@@ -13,7 +13,7 @@ from opvet.ascend.launch_syntax import has_launch
 from opvet.ascend.layout import SUFFIXES, has_cases, is_kernel_test, is_tiling_test
 from opvet.ascend.running import KernelOptions
 from opvet.files import files_under, shown
-from opvet.toolchain.sources import read_source
+from opvet.toolchain.sources import read_source, with_includes
 
 ONLY_CASE = "main"
 """The case of a program that has no scenarios."""
@@ -164,7 +164,7 @@ def _sample_of(file: Path, parts: Sequence[Path]) -> Iterator[Sample]:
     project = _project_of(file, file.parent)
     if project and (file in parts or _has_main(file)) and _is_built(file, project):
         yield project
-    elif _has_main(file):
+    elif _has_main(file) and any(map(_is_ascend_c, (file, *parts))):
         yield Sample(file.parent, (file, *parts), has_project=False)
 
 
@@ -192,9 +192,14 @@ def _project_of(file: Path, top: Path) -> Sample | None:
 
 
 def _is_built(file: Path, sample: Sample) -> bool:
-    """Whether a project makes a program of the file, and no gtest."""
-    scenarios = sample.scenarios(KernelOptions([]))
-    return any(file in each.target.sources for each in scenarios)
+    """Whether a project makes a program of the file that has a kernel, and is no gtest."""
+    built = (each.target.sources for each in sample.scenarios(KernelOptions([])))
+    return any(file in sources and any(map(_is_ascend_c, sources)) for sources in built)
+
+
+def _is_ascend_c(file: Path) -> bool:
+    read = with_includes(file).values() if file.is_file() else ()
+    return file.suffix == ".asc" or any(map(has_launch, read))
 
 
 def _holds_gtests(folder: Path, includes: Sequence[str]) -> bool:

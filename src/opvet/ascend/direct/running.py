@@ -28,12 +28,11 @@ _SHOWN_LINES = 4
 class SampleProgram:
     """The scenarios of one program. Each can run, or has the problem that keeps it from running."""
 
-    def __init__(self, built: Sequence[BuiltScenario], timeout: float, running: ExitStack) -> None:
-        """`running` holds the data of one scenario at a time, since it may be large."""
+    def __init__(self, built: Sequence[BuiltScenario], timeout: float) -> None:
         self.name, self.built = shown(built[0].file), {each.case: each for each in built}
         self.problems = {each.case: why for each in built if (why := _problem(each))}
         self.cases = [case for case in self.built if case not in self.problems]
-        self._timeout, self._running = timeout, running
+        self._timeout, self._open = timeout, ExitStack()
         self._prepared: dict[str, Scratch] = {}
 
     def run(self, case: str, mutant: str = "", **settings: str) -> CaseRun:
@@ -57,16 +56,19 @@ class SampleProgram:
     def prepared(self, case: str) -> Scratch:
         """The scratch folder as the data scripts leave it. They run once."""
         if case not in self._prepared:
-            self._running.close()
             built = self.built[case]
             copies = {place: Path(source) for place, source in built.data.items()}
-            place = self._running.enter_context(scratch(copies))
+            place = self._open.enter_context(scratch(copies))
             for script in built.commands.before:
                 if (step := self._script(script, place)).findings:
                     raise _broken_down(step, "so the program has no data")
             self._prepared[case] = place
-            self._running.callback(self._prepared.clear)
         return self._prepared[case]
+
+    def close(self) -> None:
+        """Remove the data, which may be large. A later run makes it again."""
+        self._prepared.clear()
+        self._open.close()
 
     def _script(self, words: Sequence[str], place: Scratch) -> CaseRun:
         return self._execute([sys.executable, *words], place, {}, f"`{shlex.join(words)}`")
@@ -89,12 +91,10 @@ class SampleProgram:
         return CaseRun(events, output, findings, None)
 
 
-def programs_of(
-    built: Sequence[BuiltScenario], timeout: float, running: ExitStack
-) -> Iterator[SampleProgram]:
+def programs_of(built: Sequence[BuiltScenario], timeout: float) -> Iterator[SampleProgram]:
     in_order = sorted(built, key=lambda each: each.file)
     for _, scenarios in groupby(in_order, lambda each: each.file):
-        yield SampleProgram(list(scenarios), timeout, running)
+        yield SampleProgram(list(scenarios), timeout)
 
 
 def last_lines(output: str) -> str:

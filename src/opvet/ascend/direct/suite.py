@@ -1,7 +1,7 @@
 """The cases of samples, and the verdict on each."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -18,20 +18,20 @@ from opvet.toolchain.gtest import CaseRun
 _BLIND = "The sample still ends with status 0 when every byte of the kernel's output is wrong."
 
 
-def sample_tasks(
-    built: Sequence[BuiltScenario], timeout: float, running: ExitStack
-) -> Iterator[Task]:
-    for program in programs_of(built, timeout, running):
+def sample_tasks(built: Sequence[BuiltScenario], timeout: float) -> Iterator[Task]:
+    for program in programs_of(built, timeout):
         for case in program.built:
-            name, problem = f"{program.name}::{case}", program.problems.get(case)
-            yield (
-                Task.failing(name, problem)
-                if problem
-                else Task(name, partial(judge, program, case))
-            )
+            yield Task(f"{program.name}::{case}", partial(judge, program, case))
 
 
 def judge(program: SampleProgram, case: str, notes: Notes) -> None:
+    if problem := program.problems.get(case):
+        raise problem
+    with closing(program):
+        _judge(program, case, notes)
+
+
+def _judge(program: SampleProgram, case: str, notes: Notes) -> None:
     notes.findings.extend(Finding("note", each) for each in program.built[case].notes)
     run = program.run(case)
     if unsupported := unsupported_calls(run.events):
@@ -81,14 +81,10 @@ def _advice(real: CaseRun, wrong: CaseRun) -> tuple[str, str]:
     """The form of an unchecked sample, and what would mend it."""
     before, after = _script_outputs(real), _script_outputs(wrong)
     for script, output in after.items():
-        if said := lines_only_in(output, before[script]):
-            return "script-only-prints", (
-                f"`{script}` notices, and only prints `{said[-1][:200]}`. Have it call sys.exit(1)."
-            )
-    if said := lines_only_in(wrong.output, real.output):
-        return "program-only-prints", (
-            f"The program notices, and only prints `{said[-1][:200]}`. Have main return 1 then."
-        )
+        if sign := _sign(before[script], output):
+            return "script-only-prints", f"`{script}` notices, and {sign}. Have it exit with 1."
+    if sign := _sign(real.output, wrong.output):
+        return "program-only-prints", f"The program notices, and {sign}. Have main return 1 then."
     if not any(event.name == "to host" for event in real.events):
         return "no-comparison", (
             "The program never copies the output to the host. Copy it with aclrtMemcpy, compare "
@@ -103,6 +99,14 @@ def _advice(real: CaseRun, wrong: CaseRun) -> tuple[str, str]:
         "The program says the same of the real output and of the wrong one. Compare the output "
         "with expected values, and have main return 1 if they differ."
     )
+
+
+def _sign(real: str, wrong: str) -> str:
+    """How what is printed shows that the output is wrong, if it does."""
+    if added := lines_only_in(wrong, real):
+        return f"only prints `{added[-1][:200]}`"
+    missing = lines_only_in(real, wrong)
+    return f"only leaves out `{missing[-1][:200]}`" if missing else ""
 
 
 def _script_outputs(run: CaseRun) -> dict[str, str]:
