@@ -70,6 +70,8 @@ class Finding:
     """The user's frames, innermost first."""
     modules: tuple[str, ...] = field(default=(), compare=False)
     """The paths of a model's modules that have the fault, in the order in which they ran."""
+    name: str = field(default="", compare=False)
+    """What `known=` calls a finding of a sweep."""
 
 
 class Verdict(AssertionError):

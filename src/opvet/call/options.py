@@ -38,9 +38,13 @@ def overloads_of(function: Any, package: str, name: str = "") -> list[list[Param
     return list(spelling_of(package).overloads(function, getattr(function, "__name__", name)))
 
 
+def is_of_the_values(name: str) -> bool:
+    return not _NOT_OF_THE_VALUES.search(name)
+
+
 def other_values(name: str, default: object, shapes: Sequence[Shape], doc: str = "") -> list[Any]:
     """`shapes` are those of a call's inputs and outputs, and `doc` describes the function."""
-    if _NOT_OF_THE_VALUES.search(name):
+    if not is_of_the_values(name):
         return []
     if isinstance(default, bool | np.bool_):
         return [not default]
@@ -49,7 +53,7 @@ def other_values(name: str, default: object, shapes: Sequence[Shape], doc: str =
     if isinstance(default, int | np.integer):
         return [default + 1, default - 1]
     if isinstance(default, float | np.floating):
-        return [float(f"{each:.3g}") for each in (default / 2 + 0.125, default + 1)]
+        return [float(f"{each:.3g}") for each in (default / 2 + 0.125, 10 * default or 1)]
     if isinstance(default, str):
         words = _REDUCTIONS if default in _REDUCTIONS and "reduc" in name else ()
         quoted = _QUOTED_WORD.findall(doc[max(doc.find(f"{name} ("), 0) :])

@@ -10,7 +10,10 @@ from opvet.findings import UsageError
 
 
 def new(
-    function: Annotated[str, typer.Argument(help="With its module, such as paddle.trace.")],
+    function: Annotated[
+        str,
+        typer.Argument(help='A function, as paddle.trace, or a module: "torch.nn.Linear(7, 5)".'),
+    ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The default is test_NAME.py.")
     ] = None,
@@ -20,15 +23,23 @@ def new(
     framework: Annotated[
         str, typer.Option(help="For a function of your own: torch, paddle or jax.")
     ] = "",
+    against: Annotated[
+        str, typer.Option(help="A function or module of tensors that computes the same.")
+    ] = "",
+    optest: Annotated[
+        bool, typer.Option("--optest", help="Write an OpTest file for Paddle's repository.")
+    ] = False,
 ) -> None:
-    """Write a test of a function: values, gradients and boundary cases."""
-    from opvet.scaffold.supervise import write_test
+    """Write a test of a function or module: values, gradients and boundary cases."""
+    from opvet.scaffold.supervise import Request, write_test
 
-    name = f"test_{function.rpartition('.')[2]}.py"
+    if optest and against:
+        raise UsageError("An OpTest's expected values come from NumPy, so it takes no --against.")
+    name = f"test_{function.partition('(')[0].rpartition('.')[2]}{'_op' if optest else ''}.py"
     path = output / name if output and output.is_dir() else output or Path(name)
     if path.exists():
         raise UsageError(f"{path} exists already. Remove it, or name another file with -o.")
-    text, cases, remarks = write_test(function, framework, args)
+    text, cases, remarks = write_test(Request(function, framework, args, against, optest))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:

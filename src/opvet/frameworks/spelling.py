@@ -42,8 +42,6 @@ class Spelling:
     """The modules in which it publishes what it defines in private ones."""
     nicknames: ClassVar[Mapping[str, str]] = {}
     """What users call some of its modules."""
-    has_numpys_keywords = True
-    """Whether its functions say `axis` and `keepdims`."""
     from_numpy = "{}"
     cast = "{tensor}.astype(ml_dtypes.{dtype})"
     conversion = ""
@@ -54,6 +52,9 @@ class Spelling:
     """Flat memory of which only the pages that are written to are ever used."""
     compiled = parameter = "{}"
     module_class = ""
+    module_cast = "module"
+    """A `module`, with its parameters in the dtype that `dtype` names."""
+    seeding = "pass"
 
     def tensor_of(self, array: Array) -> Tensor:
         """What the spelling of an array gives. This imports the framework."""
@@ -86,7 +87,6 @@ class Spelling:
 class TapedSpelling(Spelling):
     """PyTorch and Paddle, whose tensors record a graph."""
 
-    has_numpys_keywords = False
     track: str
     grad: str
 

@@ -2,13 +2,13 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import nsmallest
 from inspect import Parameter
-from itertools import chain, product
+from itertools import chain, islice, product
 
-Shape = tuple[int, ...]
+from opvet.call.options import AXIS, Shape
 
 # How many arguments each maker of arrays in the written file takes before the shape.
 _MAKERS = {"normal": 0, "mask": 0, "uniform": 2, "integers": 2}
@@ -22,9 +22,8 @@ _TENSORS = (
 _NUMBERS = ("2", "0.5", "[2, 2]", "[1, 0]", "[7, 6]", "[7]", "[1, 1, 1, 1]", "1", "3", "True")
 _LISTS = ("[normal(6, 7), normal(6, 7)]",)
 _INDICES = ("integers(0, 5, 6)", "integers(0, 5, 6, 7)", "integers(0, 5, 6, 1)")
-_AXIS = re.compile(r"ax[ie]s|(^|_)dim(s|ension|\d)?$")
 _HINTS = (
-    (_AXIS, ("-1", "0", "[1, 0]", "[-1]")),
+    (AXIS, ("-1", "0", "[1, 0]", "[-1]")),
     (re.compile("ind(ex|ices)|label|target|ids"), _INDICES),
     (re.compile("weight|filter"), ("normal(5, 7)", "normal(4, 3, 3, 3)", "normal(4, 3, 3)")),
     (re.compile("cond|mask"), ("mask(6, 7)",)),
@@ -32,10 +31,15 @@ _HINTS = (
     (re.compile("equation|subscripts"), ('"ij->ji"',)),
     (re.compile("^(k|n|num.*|.*size|.*shape|perm|pad.*|rep(s|eat.*)|shifts?)$"), _NUMBERS),
 )
-# Options that change how a result is stored or drawn, not what it is.
-_NOT_VARIED = re.compile("name|out$|dtype|inplace|train|layout|device|memory|grad|copy|overwrite")
 _PLAIN_TYPE = re.compile(r"(<class '|\w+\[)?(int|float|bool|number|Sequence\[int)")
-_MOST_GUESSES = 3000
+_MOST_GUESSES, _MOST_CONSTRUCTORS = 3000, 12
+# The arguments of a module's class, which suit the arrays above. The first hint that fits counts.
+_SIZES = (
+    (re.compile("out_|hidden|embedding_dim"), ("5",)),
+    (re.compile("heads|groups"), ("1",)),
+    (re.compile("channels|kernel"), ("3", "7")),
+    (re.compile(""), ("7", "3", "2")),
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,9 @@ class Example:
 
     def __str__(self) -> str:
         return ", ".join([*self.arguments, *map("=".join, self.options.items())])
+
+    def giving(self, **options: str) -> "Example":
+        return replace(self, options={**self.options, **options})
 
 
 def guesses(required: Sequence[Parameter]) -> Iterator[Example]:
@@ -56,6 +63,11 @@ def guesses(required: Sequence[Parameter]) -> Iterator[Example]:
         yield Example([menu[pick] for menu, pick in zip(menus, picks, strict=True)])
 
 
+def constructors(required: Sequence[Parameter]) -> list[str]:
+    menus = [next(sizes for hint, sizes in _SIZES if hint.search(it.name)) for it in required]
+    return list(map(", ".join, islice(product(*menus), _MOST_CONSTRUCTORS)))
+
+
 def _menu(parameter: Parameter) -> list[str]:
     hinted = [each for name, texts in _HINTS if name.search(parameter.name) for each in texts]
     is_plain = _PLAIN_TYPE.match(str(parameter.annotation))
@@ -63,68 +75,67 @@ def _menu(parameter: Parameter) -> list[str]:
     return list(dict.fromkeys([*hinted, *rest]))
 
 
-def other_shapes(example: Example) -> Iterator[tuple[str, Example]]:
+def shapes_in(texts: Iterable[str]) -> list[Shape]:
+    return [shape for _, shape in _arrays_in(map(ast.parse, texts))]
+
+
+def other_forms(example: Example, has_strides: bool) -> Iterator[tuple[str, Example]]:
     """Several may have one name; the first that the function takes is meant."""
-    shapes = [shape for _, shape in _arrays_in(map(ast.parse, example.arguments))]
+    shapes = shapes_in(example.arguments)
     if not shapes or not shapes[0]:
         return
     first, last = shapes[0][0], shapes[0][-1]
-
-    def resized(old: int, new: int) -> Callable[[Shape, int], Shape]:
-        # Sizes that are equal are taken to be tied.
-        return lambda shape, _: tuple(new if size == old else size for size in shape)
-
     changes: list[tuple[str, Callable[[Shape, int], Shape]]] = [
         ("0-d", lambda *_: ()),
         ("1-d", lambda shape, _: shape[-1:]),
         ("high rank", lambda shape, _: (3, 4, 2, *shape)),
         ("high rank", lambda shape, at: shape if at else (3, 4, 2, *shape)),
-        ("size one", resized(first, 1)),
-        ("empty", resized(first, 0)),
-        ("many rows", resized(first, 67)),
-        ("long rows", resized(last, 131 if shapes[0].count(last) > 1 else 1031)),
         ("broadcast", lambda shape, at: shape[-1:] if at and shape == shapes[0] else shape),
     ]
-    for name, change in changes:
-        if (changed := _reshaped(example, change)) != _reshaped(example, lambda shape, _: shape):
-            yield name, changed
+    forms = [(name, _reshaped(example, change)) for name, change in changes]
+    long = 131 if shapes[0].count(last) > 1 else 1031
+    sizes = {"size one": {first: 1}, "empty": {first: 0}, "many rows": {first: 67}}
+    for name, new in (sizes | {"long rows": {last: long}}).items():
+        forms += [(name, each) for each in _resized(example, new)]
+    large = re.sub(
+        r"^(normal\(|uniform\([^,]+, [^,]+, )", "uniform(-300, 300, ", example.arguments[0]
+    )
+    for text in large, large.replace("-300", "1"):
+        forms.append(("large values", replace(example, arguments=[text, *example.arguments[1:]])))
+    forms += [("strided", example.giving(strided="True"))] if has_strides else []
+    same = example, _reshaped(example, lambda shape, _: shape)
+    yield from ((name, each) for name, each in forms if each not in same)
+
+
+def enlarged(example: Example) -> Iterator[Example]:
+    """The example itself, and then with ever longer axes."""
+    yield example
+    sizes = {size for shape in shapes_in(example.arguments) for size in shape}
+    # Short axes may be a window or a number of channels, so at first they stay.
+    for least, more in (5, 7), (2, 8), (5, 97), (2, 98):
+        yield from _resized(example, {size: size + more for size in sizes if size >= least})
+
+
+def _resized(example: Example, new: Mapping[int, int]) -> Iterator[Example]:
+    """Sizes that are equal are taken to be tied, and so may be those in a list of numbers."""
+    yield (changed := _reshaped(example, lambda shape, _: tuple(new.get(x, x) for x in shape)))
+
+    def listed(text: str) -> str:
+        is_list = re.fullmatch(r"\[[\d, ]+\]", text)
+        return str([new.get(each, each) for each in ast.literal_eval(text)]) if is_list else text
+
+    yield replace(changed, arguments=list(map(listed, changed.arguments)))
 
 
 def _reshaped(example: Example, change: Callable[[Shape, int], Shape]) -> Example:
-    trees = list(map(ast.parse, example.arguments))
+    trees = list(map(ast.parse, [*example.arguments, *example.options.values()]))
     for at, (call, shape) in enumerate(list(_arrays_in(trees))):
         call.args[len(call.args) - len(shape) :] = map(ast.Constant, change(shape, at))
-    return replace(example, arguments=list(map(ast.unparse, trees)))
+    texts, count = list(map(ast.unparse, trees)), len(example.arguments)
+    return Example(texts[:count], dict(zip(example.options, texts[count:], strict=True)))
 
 
 def _arrays_in(trees: Iterable[ast.AST]) -> Iterator[tuple[ast.Call, Shape]]:
     for node in chain.from_iterable(map(ast.walk, trees)):
         if isinstance(node, ast.Call) and (skip := _MAKERS.get(ast.unparse(node.func))) is not None:
             yield node, tuple(map(ast.literal_eval, node.args[skip:]))
-
-
-def other_options(
-    example: Example, names: Sequence[str], parameters: Sequence[Parameter]
-) -> Iterator[tuple[str, Example]]:
-    """`names` are those of the example's arguments."""
-    for at, (name, text) in enumerate(zip(names, example.arguments, strict=True)):
-        if re.fullmatch(r"-?\d", text):
-            for value in _values(name, int(text)):
-                changed = [*example.arguments[:at], value, *example.arguments[at + 1 :]]
-                yield f"{name}={value}", replace(example, arguments=changed)
-    for each in parameters:
-        if each.name not in names and not _NOT_VARIED.search(each.name):
-            for value in _values(each.name, each.default):
-                yield f"{each.name}={value}", replace(example, options={each.name: value})
-
-
-def _values(name: str, default: object) -> list[str]:
-    if isinstance(default, bool):
-        return [str(not default)]
-    if _AXIS.search(name):
-        return [str(axis) for axis in (0, 2, -1, -2) if axis != default]
-    if isinstance(default, int):
-        return [str(default + 1), str(default - 1)]
-    if isinstance(default, float):
-        return [f"{default + 0.25:g}"]
-    return []

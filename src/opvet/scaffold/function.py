@@ -1,4 +1,4 @@
-"""The function to be tested: its framework and its parameters."""
+"""The function or module to be tested: its framework and its parameters."""
 
 import pkgutil
 import re
@@ -7,16 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from inspect import Parameter
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from opvet.call.arguments import signature_of
+from opvet.call.options import overloads_of
 from opvet.catalog.entry import FRAMEWORKS
 from opvet.findings import UsageError
 from opvet.frameworks.spelling import Spelling, spelling_of
 
 REQUIRED = Parameter.empty
 _KIND = Parameter.POSITIONAL_OR_KEYWORD
+_NAME = re.compile(r"([^\W\d]\w*(?:\.[^\W\d]\w*)+)(?:\((.*)\))?")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class TestedFunction:
     """What to import, to be able to write `path`."""
     value: Callable[..., Any]
     framework: str
+    constructor: str | None = None
+    """The arguments of a module's class, if the user gave them."""
 
     @property
     def name(self) -> str:
@@ -35,20 +39,35 @@ class TestedFunction:
     def spelling(self) -> Spelling:
         return spelling_of(self.framework)
 
+    @property
+    def is_module(self) -> bool:
+        return isinstance(self.value, type)
+
     def overloads(self) -> list[list[Parameter]]:
-        parameters = signature_of(self.value).values()
-        named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
-        if any(each.default is REQUIRED for each in named):
-            return [named]
+        """The parameters of the function, or of the module's `forward`."""
+        forward = getattr(self.value, "forward", None) if self.is_module else None
+        called = MethodType(forward, self.value) if forward else self.value
         unknown = [[Parameter(name, _KIND) for name in names] for names in ("x", "xy", "xyz")]
-        name = getattr(self.value, "__name__", self.name)
-        return [*self.spelling.overloads(self.value, name), *unknown]
+        return overloads_of(called, self.framework, self.name) or unknown
+
+    def settings(self) -> list[Parameter]:
+        """The parameters that cases give by name. Those of a module are its constructor's."""
+        owners = (each.__init__ for each in getattr(self.value, "__mro__", ())[:-2])
+        constructors = (_named(MethodType(each, self.value)) for each in owners)
+        if self.is_module:
+            return next(filter(None, constructors), [])
+        return list({each.name: each for it in self.overloads() for each in it}.values())
 
 
-def find_function(path: str, framework: str = "") -> TestedFunction:
-    if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)+", path):
-        raise UsageError(f"Name a function with its module, such as paddle.trace, not {path!r}.")
-    package, _, rest = path.partition(".")
+def _named(method: Callable[..., Any]) -> list[Parameter]:
+    declared = signature_of(method).values()
+    return [it for it in declared if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
+
+
+def find_function(named: str, framework: str = "") -> TestedFunction:
+    if not (found := _NAME.fullmatch(named)):
+        raise UsageError(f"Name a function with its module, such as paddle.trace, not {named!r}.")
+    package, _, rest = found[1].partition(".")
     for spelling in map(spelling_of, FRAMEWORKS):
         package = spelling.nicknames.get(package, package)
     path = f"{package}.{rest}"
@@ -57,18 +76,32 @@ def find_function(path: str, framework: str = "") -> TestedFunction:
         owner = pkgutil.resolve_name(home)
     except Exception as error:  # The module is the user's, and may raise anything.
         raise UsageError(f"Cannot import {home}: {error!r}.") from None
-    if isinstance(value := getattr(owner, name, None), type):
-        raise UsageError(f"{path} is a class. Write a function that calls it, and name that.")
-    if not callable(value):
+    if not callable(value := getattr(owner, name, None)):
         close = get_close_matches(name, set(dir(owner)) - {name}, 1)
         advice = f" Did you mean {home}.{close[0]}?" if close else ""
         raise UsageError(f"{home} has no function {name}.{advice}")
+    chosen = _framework_of(path, framework)
+    base = spelling_of(chosen).module_class
+    if isinstance(value, type) and not (base and issubclass(value, pkgutil.resolve_name(base))):
+        called = f"{path}.apply" if hasattr(value, "apply") else "a function that calls it"
+        raise UsageError(f"{path} is a class, but no module of {chosen}. Name {called}.")
+    if found[2] is not None and not isinstance(value, type):
+        raise UsageError(f'{path} is a function. Give its arguments as --args "{found[2]}".')
+    imported = home
+    while "." in imported and not _is_imported(imported):
+        imported = imported.rpartition(".")[0]
+    return TestedFunction(path, imported, value, chosen, found[2])
+
+
+def _is_imported(name: str) -> bool:
+    module = sys.modules.get(name)
+    return isinstance(module, ModuleType) and getattr(module, "__spec__", None) is not None
+
+
+def _framework_of(path: str, given: str) -> str:
     package = path.partition(".")[0]
     loaded = [each for each in FRAMEWORKS if each in sys.modules]
-    chosen = [framework] if framework else [package] if package in FRAMEWORKS else loaded
+    chosen = [package] if package in FRAMEWORKS else [given] if given else loaded
     if len(chosen) != 1 or chosen[0] not in FRAMEWORKS:
         raise UsageError(f"Say which tensors {path} takes: --framework {'|'.join(FRAMEWORKS)}.")
-    is_module = isinstance(owner, ModuleType) and getattr(owner, "__spec__", None) is not None
-    return TestedFunction(
-        path, home if is_module and home in sys.modules else package, value, chosen[0]
-    )
+    return chosen[0]

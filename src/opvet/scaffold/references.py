@@ -5,12 +5,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pkgutil import resolve_name
 
-from opvet.catalog.entry import BUILT_IN, MODULES, Entry, read_entries
-from opvet.scaffold.function import TestedFunction
+from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, MODULES, Entry, read_entries
+from opvet.findings import UsageError
+from opvet.frameworks.spelling import spelling_of
+from opvet.scaffold.draft import Draft, Reference
+from opvet.scaffold.function import TestedFunction, find_function
 
 _HOMES = ("np", "np.linalg", "np.fft", "defs", "sp")
+# What the libraries call one option.
+_SYNONYMS = (
+    *("axis dim dims axes", "axis1 dim1", "axis2 dim2", "keepdim keepdims", "epsilon eps"),
+    *("offset diagonal k", "p ord", "min a_min", "max a_max", "delta beta", "weight w"),
+)
 
 
 @cache
@@ -19,17 +28,41 @@ def _entries() -> dict[str, Entry]:
     return {name: entry for file in files for name, entry in read_entries(file).items()}
 
 
-def namesakes(function: TestedFunction, names: Sequence[str]) -> Iterator[str]:
-    """Expressions of `names`: a function of the same name in NumPy, or the catalogue's formula."""
+def namesakes(draft: Draft, only_numpy: bool) -> Iterator[Reference]:
+    """A function of the same name in NumPy or the catalogue, and then in a framework."""
+    function, listed = draft.function, ", ".join(draft.names)
     name = function.name.removesuffix("_")
-    for home in _HOMES:
+    for home in () if function.is_module else _HOMES:
         alias, dot, rest = home.partition(".")
-        with suppress(ImportError):
-            if callable(getattr(import_module(MODULES["ref"][alias] + dot + rest), name, None)):
-                yield f"{home}.{name}({', '.join(names)}, **options)"
+        if callable(getattr(import_module(MODULES["ref"][alias] + dot + rest), name, None)):
+            yield Reference(f"{home}.{name}({listed}, **options)")
     if name in ("std", "var"):  # NumPy's default is the biased estimate.
-        yield f"np.{name}({', '.join(names)}, **options, ddof=1)"
-    yield from formulas(names, name)
+        yield Reference(f"np.{name}({listed}, **options, ddof=1)")
+    yield from map(Reference, formulas(draft.names, name))
+    # A framework's own namesake of one of its functions may well be the same kernel.
+    packages = sorted(FRAMEWORKS, key=lambda package: package != function.framework)
+    others = [x for x in packages if find_spec(x) and not function.path.startswith(f"{x}.")]
+    for package in () if only_numpy else others:
+        for home in spelling_of(package).homes:
+            with suppress(UsageError):
+                found = find_function(f"{home}.{name}")
+                if found.is_module == function.is_module and found.value is not function.value:
+                    yield calling(found, draft)
+
+
+def calling(other: TestedFunction, draft: Draft) -> Reference:
+    """A module is made with the draft's arguments, and a function is given the case's."""
+    if other.is_module != draft.function.is_module:
+        raise UsageError("--against takes a module for a module, and a function for a function.")
+    built = draft.constructor if other.constructor is None else other.constructor
+    listed = [built] if other.is_module else draft.names
+    text = f"{other.path}({', '.join(filter(None, [*listed, '**options']))})"
+    return Reference(text, other.framework, other.module)
+
+
+def synonyms(option: str) -> list[str]:
+    groups = (group.split() for group in _SYNONYMS)
+    return [name for group in groups if option in group for name in group if name != option]
 
 
 def formulas(names: Sequence[str], only: str = "") -> Iterator[str]:

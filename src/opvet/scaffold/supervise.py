@@ -12,8 +12,16 @@ from opvet.findings import Mismatch, UsageError
 from opvet.process.cleanup import scratch_folder
 from opvet.process.supervisor import ChildError, Steps, Supervisor
 
-# One trial may be a whole sweep, which takes 30 s by default, after the framework's import.
+# One trial may be a whole sweep, after the framework's import.
 _TRIAL_SECONDS = 90
+
+
+class Request(NamedTuple):
+    path: str
+    framework: str
+    arguments: str
+    against: str
+    is_op_test: bool
 
 
 class Written(NamedTuple):
@@ -22,8 +30,8 @@ class Written(NamedTuple):
     remarks: list[str]
 
 
-def write_test(path: str, framework: str, given: str) -> Written:
-    supervisor = Supervisor(partial(_explore, path, framework, given), _TRIAL_SECONDS)
+def write_test(request: Request) -> Written:
+    path, supervisor = request.path, Supervisor(partial(_explore, request), _TRIAL_SECONDS)
     with scratch_folder() as scratch, closing(supervisor):  # The trials may save cases.
         try:
             written: Written = supervisor.run(scratch)
@@ -36,12 +44,13 @@ def write_test(path: str, framework: str, given: str) -> Written:
     return written
 
 
-def _explore(path: str, framework: str, given: str, scratch: Path, steps: Steps) -> Written:
+def _explore(request: Request, scratch: Path, steps: Steps) -> Written:
     for stream in (1, 2):  # Frameworks complain at length about wrong guesses.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     sys.path.append(str(Path.cwd()))
-    from opvet.scaffold.explore import Crashed, Explorer
+    from opvet.scaffold.explore import Explorer
     from opvet.scaffold.function import find_function
+    from opvet.scaffold.trials import Crashed
 
     def attempt(trial: str, run: Callable[[], object]) -> BaseException | None:
         if trial in steps.fatal:
@@ -53,14 +62,24 @@ def _explore(path: str, framework: str, given: str, scratch: Path, steps: Steps)
             return error
         return None
 
-    function = find_function(path, framework)
+    function = find_function(request.path, request.framework)
+    against = find_function(request.against, function.framework) if request.against else None
     os.chdir(scratch)
-    draft = Explorer(function, attempt).draft(given)
+    explorer = Explorer(function, attempt, against, only_numpy=request.is_op_test)
+    if request.is_op_test:
+        from opvet.scaffold.op_test import op_test_file
+
+        draft = explorer.with_reference(request.arguments)
+        written = Written(*op_test_file(draft, attempt))
+    else:
+        draft = explorer.draft(request.arguments)
+        written = Written(draft.text(), len(draft.cases), draft.remarks)
     warnings = [
         f"test_{test} is marked as failing on {name}: {reason}"
         for test, failures in draft.disputed.items()
         for name, reason in failures.items()
     ]
+    warnings += [f"test_edges lists {name} as known: {why}" for name, why in draft.known.items()]
     if not draft.reference:
         warnings.append("No reference was found, so values are unchecked until you write one.")
-    return Written(draft.text(), len(draft.cases), [*draft.remarks, *warnings])
+    return written._replace(remarks=[*written.remarks, *warnings])

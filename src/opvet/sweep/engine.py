@@ -128,7 +128,8 @@ class Sweep:
         faults, doubts = self.outcome()
         if not (faults or doubts):
             return self.summary
-        verdict = Mismatch(*(each.finding for each in faults)) if faults else Inconclusive(*doubts)
+        named = (replace(each.finding, name=each.name) for each in faults)
+        verdict = Mismatch(*named) if faults else Inconclusive(*doubts)
         verdict.add_note(str(self.summary))
         raise verdict
 

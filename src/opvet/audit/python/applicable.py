@@ -38,6 +38,7 @@ class OperatorUse:
     backward: bool
     short_name: str
     error: str
+    sweeps: bool
     written: set[str] = field(default_factory=set)
     """The arguments in which the operator leaves its results."""
     supplied: set[str] = field(default_factory=set)
@@ -60,7 +61,7 @@ class MutantFinder:
 
     @np.errstate(all="ignore")
     def applicable(self, log: CallLog) -> OperatorUse:
-        use = OperatorUse(log.backward, log.short_name, log.error)
+        use = OperatorUse(log.backward, log.short_name, log.error, log.sweeps)
         for recorded in log.calls:
             elements = sum(array.size for array in recorded.call.inputs)
             use.elements += elements

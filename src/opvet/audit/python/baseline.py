@@ -32,6 +32,7 @@ class AuditedOperator:
     units: dict[str, str]
     """For each test that uses the operator, the class or function that shares its score."""
     injection: Injection
+    is_swept: bool
 
 
 @dataclass
@@ -74,7 +75,8 @@ def run_baseline(file: AuditedFile) -> FileBaseline:
             units = {test: listing.tests[test] for test in by_test}
             written = sorted({argument for use in by_test.values() for argument in use.written})
             injection = Injection(subject, bool(short), written)
-            baseline.operators.append(AuditedOperator(name, plans, units, injection))
+            is_swept = any(use.sweeps for use in by_test.values())
+            baseline.operators.append(AuditedOperator(name, plans, units, injection, is_swept))
         elif error := max(use.error for use in by_test.values()):
             message = f"No call of {name} can be mutated: {error}. Test it on dense eager tensors."
             baseline.report(f"{name}::(operator)", Finding("unchecked", message))
@@ -111,11 +113,13 @@ def _plans(uses: dict[str, OperatorUse], bystanders: list[str]) -> list[PlannedM
     # An optional tensor is an attribute in the calls that leave it out, and an input in the others.
     supplied = {Mutant("ignored-attribute", name) for use in uses.values() for name in use.supplied}
     hidden = {mutant: why for mutant, why in hidden.items() if mutant not in supplied}
-    tests = sorted(uses, key=lambda test: (uses[test].backward, uses[test].elements))
+    tests = sorted(
+        uses, key=lambda test: (uses[test].sweeps, uses[test].backward, uses[test].elements)
+    )
     plans = []
     for mutant in sorted({**shown, **hidden}, key=lambda mutant: mutant.in_gradient):
         able = [test for test in tests if uses[test].backward or not mutant.in_gradient]
-        able.sort(key=lambda test: mutant not in uses[test].shown)
+        able.sort(key=lambda test: (uses[test].sweeps, mutant not in uses[test].shown))
         why = "" if mutant in shown else hidden[mutant]
         plans.append(PlannedMutant(mutant, [*able, *bystanders], why))
     return plans

@@ -50,6 +50,7 @@ class AuditHook(Hook):
         if log := INJECTOR.log(subject):
             log.short_name = name if origin else ""
             log.backward |= check.__name__ != "check_output" and options.get("order") != 0
+            log.sweeps |= check.__name__ == "check"
             log.add(recorded)
         self._mutated = fn if INJECTOR.mutates(subject) else None
         try:

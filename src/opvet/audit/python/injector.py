@@ -32,6 +32,8 @@ class CallLog:
     wants_gradients: bool = True
     """If not, gradients count only where the operator has a backward written for it."""
     wraps_kernel: bool = False
+    sweeps: bool = False
+    """Whether the test makes hundreds of calls for each that is logged."""
     short_name: str = ""
     """The bare name of a checked function whose subject is its name with its module."""
     _alike: Counter[object] = field(default_factory=Counter)

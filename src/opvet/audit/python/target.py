@@ -100,8 +100,9 @@ class PythonFiles(Target):
 
     def _mutants(self, baseline: FileBaseline) -> Iterator[Task]:
         units = {unit for operator in baseline.operators for unit in operator.units.values()}
-        scores_alone = self.options.each or len(units) <= MOST_SCORED_ALONE
         for operator in baseline.operators:
+            is_cheap = len(units) <= MOST_SCORED_ALONE and not operator.is_swept
+            scores_alone = self.options.each or is_cheap
             tester = MutantTester(baseline.file, operator, scores_alone)
             for plan in operator.plans:
                 mutant, trial = plan.mutant, partial(tester.run_mutant, plan)

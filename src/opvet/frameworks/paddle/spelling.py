@@ -14,6 +14,7 @@ class _PaddleSpelling(TapedSpelling):
     compiled = "paddle.jit.to_static({}, full_graph=True)"
     parameter = "paddle.base.framework.EagerParamBase.from_tensor({})"
     module_class = "paddle.nn.Layer"
+    module_cast, seeding = "module.astype(dtype)", "paddle.seed(0)"
     track, grad = "{}.stop_gradient = False", "paddle.grad"
 
 

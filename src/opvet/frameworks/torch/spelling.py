@@ -27,6 +27,7 @@ class _TorchSpelling(TapedSpelling):
     empty = "torch.empty({count}, dtype=torch.{dtype})"
     compiled = "torch.compile({})"
     parameter, module_class = "torch.nn.Parameter({})", "torch.nn.Module"
+    module_cast, seeding = "module.to(getattr(torch, dtype))", "torch.manual_seed(0)"
     track, grad = "{}.requires_grad_()", "torch.autograd.grad"
 
     def device_of(self, tensor: Tensor) -> str:

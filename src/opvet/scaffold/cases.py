@@ -1,0 +1,149 @@
+"""The cases around a plain call: other shapes, dtypes and options that the function takes."""
+
+import ast
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from inspect import Parameter
+
+from opvet.call.options import AXIS, TensorGuess, is_of_the_values, other_values
+from opvet.call.repeat import difference
+from opvet.scaffold.draft import Draft
+from opvet.scaffold.examples import Example, other_forms, shapes_in
+from opvet.scaffold.function import REQUIRED
+from opvet.scaffold.trials import Attempt, Crashed, NoValues, Results, Trials
+
+_DTYPES = ("float64", "float32", "float16", "bfloat16")
+_REFUSALS: dict[type, str] = {
+    Crashed: "crashes or hangs on",
+    NoValues: "gives no finite values for",
+}
+
+
+def with_cases(draft: Draft, attempt: Attempt) -> Draft:
+    finder = _CaseFinder(Trials(draft, attempt))
+    finder.add_forms()
+    finder.add_options()
+    return replace(draft, cases=finder.cases).remarking(*finder.remarks())
+
+
+class _CaseFinder:
+    def __init__(self, trials: Trials) -> None:
+        self._trials, self._draft, self._function = trials, trials.draft, trials.draft.function
+        self._plain = self._draft.cases["plain"]
+        self.cases = {"plain": self._plain}
+        self._refusals: dict[str, BaseException] = {}
+        self._with_options: list[Example] = []
+
+    def add_forms(self) -> None:
+        """A NaN at another shape or dtype may be a fault, which the tests will tell."""
+        has_strides = bool(self._function.spelling.view)
+        forms = list(other_forms(self._plain, has_strides))
+        for dtype in _DTYPES[_DTYPES.index(self._draft.dtype) + 1 :]:
+            forms.append((dtype, self._plain.giving(dtype=f'"{dtype}"')))
+        for name, example in forms:
+            if name not in self.cases:
+                outcome = self._trials.run(example, needs_values=name == "large values")
+                self._enter(name, example, outcome)
+
+    def add_options(self) -> None:
+        base = self.cases.get("high rank", self._plain)
+        for at, (name, text) in enumerate(zip(self._draft.names, base.arguments, strict=True)):
+            for value in other_values(name, int(text), ()) if re.fullmatch(r"-?\d", text) else ():
+                changed = [*base.arguments[:at], str(value), *base.arguments[at + 1 :]]
+                example = replace(base, arguments=changed)
+                self._enter(f"{name}={value}", example, self._trials.run(example))
+        for parameter in self._optional():
+            # Some options mean something only beside another, as `keepdim` does beside an axis.
+            bases = {str(each): each for each in (self._plain, base, *self._with_options)}
+            for each in (base, *bases.values()) if AXIS.search(parameter.name) else bases.values():
+                if self._add_values(parameter, each):
+                    break
+        tensors = {
+            name: text
+            for each in self._with_options
+            if each.arguments == self._plain.arguments
+            for name, text in each.options.items()
+            if shapes_in([text])
+        }
+        if len(tensors) > 1:
+            example = self._plain.giving(**tensors)
+            self._enter(" and ".join(tensors), example, self._trials.run(example))
+
+    def remarks(self) -> Iterator[str]:
+        groups = defaultdict(list)
+        for name in (name for name in self._refusals if name not in self.cases):
+            groups[_REFUSALS.get(type(self._refusals[name]), "does not take")].append(name)
+        yield from (f"The function {how} these cases: {', '.join(groups[how])}." for how in groups)
+        passed = {name for example in self.cases.values() for name in example.options}
+        unused = [each.name for each in self._optional() if each.name not in {*passed, "name"}]
+        if names := [name for name in unused if is_of_the_values(name)]:
+            yield f"No case passes {', '.join(names)}: no value was found that runs and matters."
+        if names := [name for name in unused if not is_of_the_values(name)]:
+            yield f"No case passes {', '.join(names)}: opvet leaves storage and randomness alone."
+        rest = [x.name for it in self._function.overloads() for x in it[len(self._draft.names) :]]
+        if self._function.is_module and rest:
+            yield f"No case passes {', '.join(rest)} to forward: the options go to the constructor."
+
+    def _optional(self) -> list[Parameter]:
+        draft, settings = self._draft, self._function.settings()
+        given = {*(name.rstrip("_") for name in draft.names), *self._plain.options}
+        written = f"call({draft.constructor})" if self._function.is_module else draft.wrapper
+        calls = [node for node in ast.walk(ast.parse(written)) if isinstance(node, ast.Call)]
+        given |= {str(each.arg) for call in calls[:1] for each in call.keywords}
+        count = len(calls[0].args) if calls else 0
+        return [each for each in settings[count:] if each.name not in given]
+
+    def _add_values(self, parameter: Parameter, base: Example) -> bool:
+        """Say whether some value changes the results."""
+        name, default = parameter.name, None if parameter.default is REQUIRED else parameter.default
+        if isinstance(before := self._trials.run(base), BaseException):
+            return False
+        shapes = [*shapes_in(base.arguments), *(each.shape for each in before.values())]
+        guesses = other_values(name, default, shapes, self._function.value.__doc__ or "")
+        # What a reference broadcasts, a kernel may take only at its least shape.
+        last = shapes[0][-1:] if shapes else ()
+        tensors = sorted(
+            (each for each in guesses if isinstance(each, TensorGuess)),
+            key=lambda each: (each.shape != last, math.prod(each.shape)),
+        )
+        is_guess, mattered = default is None or isinstance(default, str), False
+        for value in [*tensors, *(each for each in guesses if not isinstance(each, TensorGuess))]:
+            label = name if isinstance(value, TensorGuess) else f"{name}={value}"
+            if label in self.cases and (mattered or is_guess):
+                continue
+            outcome = self._trials.run(example := base.giving(**{name: _spelt(value)}))
+            matters = isinstance(outcome, dict) and _differ(before, outcome)
+            if matters or not (is_guess or label in self.cases):
+                self._enter(label, example, outcome)
+            if matters and not mattered:
+                self._with_options.append(example)
+            mattered |= matters
+        return mattered or not guesses
+
+    def _enter(self, name: str, example: Example, outcome: Results | BaseException) -> None:
+        if isinstance(outcome, BaseException):
+            self._refusals[name] = outcome
+        else:
+            self.cases[name] = example
+
+
+def _differ(first: Results, second: Results) -> bool:
+    pairs = ((name, array, second.get(name)) for name, array in first.items())
+    return first.keys() != second.keys() or any(
+        b is None or (a.shape, a.dtype) != (b.shape, b.dtype) or difference(name, a, b)
+        for name, a, b in pairs
+    )
+
+
+def _spelt(value: object) -> str:
+    if not isinstance(value, TensorGuess):
+        return repr(value).replace("'", '"')
+    sizes = list(map(str, value.shape))
+    return (
+        f"mask({', '.join(sizes)})"
+        if value.is_mask
+        else f"uniform({', '.join(['0.5', '1.5', *sizes])})"
+    )
