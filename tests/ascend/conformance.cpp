@@ -276,6 +276,12 @@ CASE(ASignedShiftLeftKeepsTheSignBit, int16_t) {
   ShiftLeft(z.ReinterpretCast<uint16_t>(), values.ReinterpretCast<uint16_t>(), 1, 3);
   Expect(z, {0, 1}, {0x2000, -0x7FFE});
 }
+CASE(UndefinedBitsMoveWithAShift, int32_t) {
+  LocalTensor<uint32_t> half_set = Fresh<uint32_t>(), moved = z.ReinterpretCast<uint32_t>();
+  for (int at = 0; at < 16; at += 2) half_set.ReinterpretCast<uint16_t>().SetValue(at, 3);
+  ShiftLeft(moved, half_set, 16u, 8), Adds(z, z, 1, 8), Emit(z), PipeBarrier<PIPE_ALL>();
+  ShiftRight(moved, half_set, 16u, 8), Adds(z, z, 1, 8), Emit(z);  // uninitialized: ShiftRight reads
+}
 CASE(AShiftRightCanRound, int32_t) {
   ShiftRight(z, x, 2, 8, 1, {}, true), Expect(z, {1, 2, 5, 6}, {0, 1, 1, 2});
   ShiftRight(z, x, 2, 8, 1, {}, false), Expect(z, {6}, {1});

@@ -27,8 +27,10 @@ def attempt(trial, run):
         return error
 
 
-def drafted(path, given="", framework=""):
-    return Explorer(find_function(path, framework), attempt).draft(given)
+def drafted(path, given="", framework="", against=""):
+    function = find_function(path, framework)
+    other = find_function(against, function.framework) if against else None
+    return Explorer(function, attempt, other).draft(given)
 
 
 def test_a_test_of_trace_has_the_boundary_cases_and_passes():
@@ -70,7 +72,7 @@ def test_a_fault_found_while_writing_is_kept_as_an_expected_failure():
     write("mine.py", "def square(x): return x * x if x.ndim else x * x.detach()")
     draft = drafted("mine.square", framework="torch")
     assert list(draft.disputed["gradient"]) == ["0-d"]
-    assert '"0-d": "Gradient of operator is wrong' in draft.text()
+    assert '"0-d": "Gradient of square is wrong' in draft.text()
 
 
 def test_a_backward_that_is_not_repeatable_is_a_fault_to_keep():
@@ -109,9 +111,73 @@ def test_nothing_is_left_out_of_a_draft_without_a_word():
     text = drafted("mine.exp", "normal(3)", "torch").text()
     assert "# np.exp(x, **options) disagrees: " in text
     assert "does not take these cases: base=2" in text
-    assert "No case passes these arguments: bias." in text
+    assert "No case passes bias: no value was found that runs and matters." in text
     assert "test_gradient leaves out 0-d: 'no scalars'" in text
-    assert "keeps only a part of the function's result" in drafted("torch.topk").text()
+
+
+def test_optional_tensors_are_passed_and_every_output_is_kept():
+    draft = drafted("torch.nn.functional.layer_norm")
+    assert {"weight", "bias", "weight and bias"} <= {*draft.chosen["values"]}
+    assert any(name.startswith("eps=") for name in draft.chosen["values"])
+    scope = drafted("torch.topk").loaded()
+    scope["test_values"]("plain")
+    scope["operator"] = lambda x, k: (x.topk(k).values, x.topk(k).indices.flip(-1))
+    with pytest.raises(opvet.Mismatch):
+        scope["test_values"]("plain")
+
+
+MODULES = """import torch
+class Norm(torch.nn.Module):
+    def __init__(self, size, eps=1e-5):
+        super().__init__()
+        self.weight, self.eps = torch.nn.Parameter(torch.ones(size)), eps
+    def forward(self, x):
+        return x * (x.square().mean(-1, keepdim=True) + self.eps).rsqrt() * self.weight
+class Unweighted(Norm):
+    def forward(self, x):
+        return super().forward(x) / self.weight
+"""
+
+
+def test_a_module_is_held_to_the_reference_that_the_user_names():
+    write("mine.py", MODULES)
+    right = drafted("mine.Norm", framework="torch", against="torch.nn.RMSNorm(7, 1e-5)")
+    assert "plain" in right.chosen["gradient"] and not any(right.disputed.values())
+    assert "plain" in drafted("mine.Unweighted(7)", "", "torch", "mine.Norm").disputed["values"]
+    with pytest.raises(opvet.UsageError, match="a module for a module"):
+        drafted("mine.Norm", framework="torch", against="torch.tanh")
+
+
+def test_a_kernel_with_no_backward_in_float64_has_its_cases_in_float32():
+    write(
+        "mine.py",
+        "def twice(x):\n"
+        "    if x.requires_grad and x.itemsize == 8: raise TypeError('float32 only')\n"
+        "    return x * 2",
+    )
+    draft = drafted("mine.twice", "normal(3, 5)", "torch")
+    assert "long rows" in draft.chosen["gradient"] and "float32 only" in draft.remarks[0]
+
+
+@pytest.mark.slow
+def test_a_finding_of_the_sweep_is_listed_by_name_and_hides_no_other():
+    write("mine.py", "def negative(x): return (-x).where(x != 0, 1 + 0 * x)")
+    said = warm.opvet("new", "mine.negative", "--framework", "torch").stdout
+    assert "test_edges lists value-zeros as known" in said
+    assert warm.opvet("run", "test_negative.py", "-k", "edges").returncode == 0
+    write("mine.py", "def negative(x): return (-x).where(x != 0, 1 + 0 * x) * (x.numel() < 999)")
+    assert warm.opvet("run", "test_negative.py", "-k", "edges").returncode == 1
+
+
+@pytest.mark.slow
+def test_an_op_test_has_the_form_that_paddles_guide_asks_for():
+    assert "Wrote test_trace_op.py" in warm.opvet("new", "paddle.trace", "--optest").stdout
+    text = Path("test_trace_op.py").read_text()
+    assert "opvet" not in text and 'self.check_grad(["Input"], "Out", check_pir=True)' in text
+    assert "class TestTraceOpAxis1Minus1(TestTraceOp):" in text
+    assert warm.opvet("run", "test_trace_op.py").returncode == 0
+    Path("test_trace_op.py").write_text(text.replace("np.trace(x, **options)", "np.trace(x)"))
+    assert warm.opvet("run", "test_trace_op.py", "-k", "Axis1Minus1").returncode == 1
 
 
 def test_giving_up_names_the_commonest_error():
@@ -140,7 +206,8 @@ def test_a_crash_on_one_case_leaves_the_others():
         ("trace", "", "with its module"),
         ("nowhere.trace", "", "Cannot import nowhere"),
         ("paddle.trce", "", "Did you mean paddle.trace"),
-        ("torch.nn.LSTM", "", "is a class"),
+        ("torch.Size", "", "is a class, but no module"),
+        ("torch.tanh(3)", "", "is a function"),
         ("torch.trace", "normal(3)", "expected a matrix"),
         ("torch.trace", "normal(", "--args takes"),
         ("torch.nn.functional.dropout", "", "is random"),

@@ -26,6 +26,9 @@ _MOST_NODES = 10_000
 class Interception:
     """This class serves NumPy, and any added framework as if it had no gradients."""
 
+    hooks_see_strides = False
+    """Whether a gradient reaches a hook with the strides that it was sent with."""
+
     def replaced(self, tensor: Tensor, array: Array) -> Tensor:
         """A tensor with other values, through which the gradient passes unchanged."""
         framework = owner_of(tensor)

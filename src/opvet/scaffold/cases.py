@@ -89,11 +89,11 @@ class _CaseFinder:
 
     def _optional(self) -> list[Parameter]:
         draft, settings = self._draft, self._function.settings()
-        given = {*(name.rstrip("_") for name in draft.names), *self._plain.options}
+        given = set(self._plain.options)
         written = f"call({draft.constructor})" if self._function.is_module else draft.wrapper
         calls = [node for node in ast.walk(ast.parse(written)) if isinstance(node, ast.Call)]
         given |= {str(each.arg) for call in calls[:1] for each in call.keywords}
-        count = len(calls[0].args) if calls else 0
+        count = len(calls[0].args if calls else draft.names)
         return [each for each in settings[count:] if each.name not in given]
 
     def _add_values(self, parameter: Parameter, base: Example) -> bool:

@@ -21,7 +21,12 @@ _TENSORS = (
 )
 _NUMBERS = ("2", "0.5", "[2, 2]", "[1, 0]", "[7, 6]", "[7]", "[1, 1, 1, 1]", "1", "3", "True")
 _LISTS = ("[normal(6, 7), normal(6, 7)]",)
-_INDICES = ("integers(0, 5, 6)", "integers(0, 5, 6, 7)", "integers(0, 5, 6, 1)")
+_INDICES = (
+    "integers(0, 5, 6)",
+    "integers(0, 5, 6, 7)",
+    "integers(0, 5, 6, 1)",
+    "integers(0, 5, 2, 3, 8, 8)",
+)
 _HINTS = (
     (AXIS, ("-1", "0", "[1, 0]", "[-1]")),
     (re.compile("ind(ex|ices)|label|target|ids"), _INDICES),

@@ -19,6 +19,7 @@ _HOMES = ("np", "np.linalg", "np.fft", "defs", "sp")
 _SYNONYMS = (
     *("axis dim dims axes", "axis1 dim1", "axis2 dim2", "keepdim keepdims", "epsilon eps"),
     *("offset diagonal k", "p ord", "min a_min", "max a_max", "delta beta", "weight w"),
+    "return_mask return_indices",
 )
 
 

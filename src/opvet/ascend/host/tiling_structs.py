@@ -67,8 +67,13 @@ class TilingStructs:
 
     @cached_property
     def _kernel_default(self) -> str:
-        files = self._steps.sources.kernel_files.values()
-        return next((x for file in files for x in _DEFAULT_STRUCT.findall(file.bare_code)), "")
+        """A file may also register, under `#if`, a struct that only another chip's sources have."""
+        files = self._steps.sources.kernel_files
+        named = [x for file in files.values() for x in _DEFAULT_STRUCT.findall(file.bare_code)]
+        present = (
+            x for x in named if not self._declared or _defining(x.rpartition("::")[2], files)
+        )
+        return next(present, "")
 
     def _plain_struct(self, name: str) -> Struct | None:
         sources, unqualified = self._steps.sources, name.partition("<")[0].rpartition("::")[2]

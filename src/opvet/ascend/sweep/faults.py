@@ -15,9 +15,9 @@ from opvet.sweep.sample import Sample
 from opvet.sweep.shrink import Shrinker
 from opvet.sweep.space import Group, Role, Space
 
-CERTAIN_KINDS = ("dtype", "queue", "compile-error", "unsupported", "structure")
+CERTAIN_KINDS = ("dtype", "queue", "compile-error", "unsupported", "structure", "usage")
 """No wrong guess at shapes or values explains a finding of these kinds."""
-FINAL_KINDS = ("compile-error", "unsupported", "timeout")
+FINAL_KINDS = ("compile-error", "unsupported", "usage", "timeout")
 """After one of these, other shapes would only cost time."""
 
 # The shapes that shrinking may try: fewer if the failing one has more elements than `_LONG`.
@@ -78,6 +78,10 @@ def _group(trial: Trial, is_certain: bool) -> list[Finding]:
 
 
 def _doubt(trial: Trial, finding: Finding) -> str:
+    if finding.kind == "compile-error":
+        return "opvet supplies the macros and tiling structs of this build, and may lack some."
+    if finding.kind == "usage":
+        return "A sweep cannot launch a kernel that reports the shapes of its outputs."
     if trial.form.unsure and finding.kind not in CERTAIN_KINDS:
         names = ", ".join(trial.form.unsure)
         return f"What was guessed for {names} may not be valid; state a form in opvet.toml."

@@ -53,6 +53,8 @@ class OperatorSweep:
 
     def run(self, combination: int, notes: Notes) -> None:
         """It returns if the combination passes, and raises its verdict if not."""
+        if not self._definition.combinations:
+            raise Inconclusive(Finding("unsupported", "The operator has no tensor to sweep."))
         if lacking := _lacking(self._definition, combination):
             raise Inconclusive(Finding("unsupported", f"A sweep cannot make tensors of {lacking}."))
         # Tilings turn on the sizes of elements, so dtypes of equal sizes tile much alike.
@@ -118,7 +120,9 @@ class OperatorSweep:
             first = guess.failed[0]
             form = self._candidates.in_combination(first.form, sweep.bench.combination)
             if trial := sweep.bench.run(form, first.lengths):
-                certain = [each for each in trial.findings if each.kind in CERTAIN_KINDS]
+                # At shapes that it is not meant for, a kernel may not set its queues up.
+                kinds = set(CERTAIN_KINDS) - {"queue"}
+                certain = [each for each in trial.findings if each.kind in kinds]
                 faults.add(replace(trial, findings=certain))
                 if certain and not trial.execution.steps:
                     return  # The kernel does not build, or cannot end, whatever the shapes.

@@ -115,7 +115,7 @@ class MutantFinder:
                     use.shown.append(mutant)
             if any(np.any(array) for _, array in gradients):
                 use.shown.append(Mutant("cotangent-ignored"))
-                if is_of_a_framework(recorded) and recorded.call.framework.has_strides:
+                if is_of_a_framework(recorded) and _hooks_see_strides(recorded):
                     use.shown.append(Mutant("cotangent-strides"))
             if all(np.any(array) for _, array in gradients):
                 return
@@ -172,6 +172,10 @@ class MutantFinder:
         if isinstance(centre, np.ndarray):
             centre, noise = widen(centre), np.abs(noise) * (typical(centre) or 1)
         return np.asarray(centre + spread * noise).astype(array.dtype)
+
+
+def _hooks_see_strides(recorded: RecordedCall) -> bool:
+    return any(interception_of(each).hooks_see_strides for each in recorded.call.templates[:1])
 
 
 def _overwriting(recorded: RecordedCall) -> list[Mutant]:

@@ -12,6 +12,8 @@ from opvet.frameworks.protocol import Tensor
 
 
 class _TorchInterception(Taped):
+    hooks_see_strides = True
+
     def overwrite(self, tensor: Tensor, array: Array) -> None:
         tensor.data.copy_(owner_of(tensor).from_numpy(np.array(array), tensor))
 

@@ -215,6 +215,20 @@ inline void SpreadUndefined(const Sources& from, int size, Block& result) {
   }
 }
 
+// Undefined bits move with the others, as when a kernel shifts a mask whose end is padding.
+OPVET_RARE inline void SpreadShifted(const Operation& operation, const Sources& from,
+                                     Block& result) {
+  static Block bits, moved;
+  const int size = SizeOf(from.type);
+  bits.Resize(result.bytes.size()), moved.Resize(result.bytes.size());
+  std::copy_n(from.a.shadow.begin(), bits.bytes.size(), bits.bytes.begin());
+  Apply(operation.integer, {from.type, bits, from.b, nullptr}, from.type, moved);
+  for (size_t at = 0; at < moved.bytes.size(); ++at) {
+    const Shadow origin = from.a.OfElement(at / size, size) & 0xFF00;
+    result.Mark(at, 1, moved.bytes[at] ? origin | moved.bytes[at] : 0);
+  }
+}
+
 // A defined 0 settles a product of integers. Among floats, garbage could be NaN or infinite.
 OPVET_RARE inline void SettleZeroProducts(const Sources& from, Block& result) {
   const int size = SizeOf(from.type);
@@ -288,6 +302,10 @@ inline void Compute(Site site, const Operation& operation, const Lanes& lanes, c
   if (!first.defined || (binary && !second.defined) || (reads_old && !old.defined)) {
     bitwise ? SpreadBitwise(operation, first, binary ? second : first, result)
             : SpreadUndefined(sources, SizeOf(type), result);
+    // A shift that rounds also adds, and a carry may reach any bit.
+    if (operation.traits & Operation::kShifts && !strstr(operation.name, "Rounding") &&
+        second.defined)
+      SpreadShifted(operation, sources, result);
     if (operation.traits & Operation::kMultiplies && !IsFloating(type))
       SettleZeroProducts(sources, result);
   }
