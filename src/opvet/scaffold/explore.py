@@ -22,8 +22,8 @@ class Explorer:
     function: TestedFunction
     attempt: Attempt
     against: TestedFunction | None = None
-    only_numpy: bool = False
-    """Whether the reference must do without a framework."""
+    is_for_op_test: bool = False
+    """An `OpTest` calls the function as it is, and has its expected values from NumPy."""
 
     def draft(self, given: str) -> Draft:
         draft = self._with_known(self.with_reference(given))
@@ -58,7 +58,13 @@ class Explorer:
 
     def with_reference(self, given: str) -> Draft:
         """The draft, with its cases, whose reference agrees on most of them."""
-        starts = list(map(self._symmetrised, Starts(self.function, self.attempt).drafts(given)))
+        starts = Starts(self.function, self.attempt).drafts(given)
+        if self.is_for_op_test:
+            starts = [each for each in starts if not each.wrapper]
+        else:
+            starts = list(map(self._symmetrised, starts))
+        if not starts:
+            raise UsageError(f"Give the arguments of {self.function.path} with --args.")
         drafts = {id(each): with_cases(each, self.attempt) for each in starts[:1]}
         bare, best, most = replace(drafts[id(starts[0])], reference=None), None, (False, 0)
         doubted = []
@@ -88,7 +94,7 @@ class Explorer:
             yield first, replace(calling(self.against, first), is_vouched=True)
             return
         yield from ((each, each.reference) for each in starts if each.reference)
-        for reference in namesakes(first, self.only_numpy):
+        for reference in namesakes(first, self.is_for_op_test):
             yield first, replace(reference, text=self._symmetric_text(first, reference.text))
 
     def _serving(self, draft: Draft) -> tuple[Draft, int]:

@@ -29,6 +29,8 @@ from opvet.scaffold.trials import Attempt, Trials, first_line, is_disagreement
 
 # Paddle's base class refuses a gradient check on fewer elements.
 _LEAST_ELEMENTS = 100
+# Its fixed tolerance fails right gradients in these cases, and older versions refuse empty arrays.
+_BEYOND_THE_BASE_CLASS = ("empty", "many rows", "long rows", "large values")
 # These hold an attribute's value in a program, where the operator could take a tensor for it.
 _CONSTANTS = ("pd_op.full", "pd_op.full_int_array")
 _PLUMBING = ("pd_op.data", "builtin.combine", "builtin.split", *_CONSTANTS)
@@ -67,8 +69,8 @@ def op_test_file(draft: Draft, attempt: Attempt) -> tuple[str, int, list[str]]:
     cases: list[_Case] = []
     left_out: dict[str, list[str]] = defaultdict(list)
     for name, example in draft.cases.items():
-        if example.options.keys() & {"dtype", "strided"}:
-            left_out["OpTest checks gradients in float64, on contiguous arrays."].append(name)
+        if example.options.keys() & {"dtype", "strided"} or name in _BEYOND_THE_BASE_CLASS:
+            left_out["Paddle's base class checks small, contiguous float64 arrays."].append(name)
             continue
         found = _tried(draft, name, example, cases[:1], attempt)
         if isinstance(found, _Case):

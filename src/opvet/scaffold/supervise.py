@@ -65,7 +65,7 @@ def _explore(request: Request, scratch: Path, steps: Steps) -> Written:
     function = find_function(request.path, request.framework)
     against = find_function(request.against, function.framework) if request.against else None
     os.chdir(scratch)
-    explorer = Explorer(function, attempt, against, only_numpy=request.is_op_test)
+    explorer = Explorer(function, attempt, against, request.is_op_test)
     if request.is_op_test:
         from opvet.scaffold.op_test import op_test_file
 
