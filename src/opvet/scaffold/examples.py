@@ -17,7 +17,7 @@ _TENSORS = (
     *("uniform(1.1, 3, 6, 7)", "normal(6, 6)", "positive_definite(6)", "normal(2, 3, 8, 8)"),
     *("normal(4, 3, 3, 3)", "normal(2, 3, 8)", "normal(2, 8, 5)", "normal(4, 3, 3)", "normal(3)"),
     *("integers(1, 9, 6, 7)", "mask(6, 7)", "normal(2, 3, 6, 6, 6)", "normal(6, 3)"),
-    "normal(2, 4, 3, 2)",
+    *("normal(2, 4, 3, 2)", "normal(2, 3, 7)"),
 )
 _NUMBERS = ("2", "0.5", "[2, 2]", "[1, 0]", "[7, 6]", "[7]", "[1, 1, 1, 1]", "1", "3", "True")
 _LISTS = ("[normal(6, 7), normal(6, 7)]",)
@@ -86,6 +86,8 @@ def shapes_in(texts: Iterable[str]) -> list[Shape]:
 
 def other_forms(example: Example, has_strides: bool) -> Iterator[tuple[str, Example]]:
     """Several may have one name; the first that the function takes is meant."""
+    if has_strides:
+        yield "strided", example.giving(strided="True")
     shapes = shapes_in(example.arguments)
     if not shapes or not shapes[0]:
         return
@@ -107,7 +109,6 @@ def other_forms(example: Example, has_strides: bool) -> Iterator[tuple[str, Exam
     )
     for text in large, large.replace("-300", "1"):
         forms.append(("large values", replace(example, arguments=[text, *example.arguments[1:]])))
-    forms += [("strided", example.giving(strided="True"))] if has_strides else []
     same = example, _reshaped(example, lambda shape, _: shape)
     yield from ((name, each) for name, each in forms if each not in same)
 
