@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from opvet.repair.cpp_edits import CppFile, Site, string_literal
 from opvet.repair.mirror import Mirror
 from opvet.repair.patch import Edit, base_folder, edited, patch_of
-from opvet.repair.script_edits import Script
+from opvet.repair.script_edits import DRAWS, Script
 from opvet.repair.source_numbers import allocated_shape, tiling_fields
 
 PIECES = [b"a", b" ", b"\n", b"\r\n", b"\r", b"\xef\xbb\xbf", "加".encode("gbk"), b"-- ", b"\\"]
@@ -134,7 +134,7 @@ def test_a_script_gets_the_status_of_its_verdict(tmp_path, script):
 def test_only_the_constants_that_are_saved_as_inputs_are_varied(tmp_path):
     lines = ["x = np.full(n, 3, dtype=t)", "scale = np.ones(n)", "x.tofile(a)", "scale.tofile(b)"]
     (path := tmp_path / "data.py").write_text("\n".join(lines))
-    first, *others = edited(Script(path).varied_data({3}))[path].decode().splitlines()
+    first, *others = edited(Script(path).varied_data({3}, DRAWS[0]))[path].decode().splitlines()
     assert first == "x = (np.random.default_rng(0).uniform(0.5, 1.5, n) * (3)).astype(t)"
     assert others == lines[1:]
 

@@ -4,10 +4,13 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from opvet.ascend.running import launches_in
 from opvet.ascend.sweep.reference import Rejected
 from opvet.ascend.trace import Launch, Trace
 from opvet.repair.blame import fault_in
+from opvet.repair.closeness import decoded, dtype_of
 from opvet.repair.cpp_edits import Site, string_literal
 from opvet.repair.evidence import HEADER, IDLE, SCRIPT, Evidence, Repair, Unrepairable, shipping
 from opvet.repair.patch import Edit
@@ -75,6 +78,10 @@ def _check_of(evidence: Evidence, operator: Operator, launch: Launch, earlier: _
             runs.append((given, tracer.run(given=given)))
         return next(trace for each, trace in runs if each == given)
 
+    # On zeros a kernel may pass over an input or an output, so its roles are seen on ones.
+    if not all(each.read_as or each.written for each in launch.tensors):
+        woken = run_with(earlier | _ones(launch)).launches[launch.number :]
+        launch = woken[0] if woken and woken[0].arguments else launch
     first, refusals = None, []
     for reading in readings(launch, code, operator.definition, operator.forms, reference.function):
         try:
@@ -96,6 +103,15 @@ def _check_of(evidence: Evidence, operator: Operator, launch: Launch, earlier: _
         f"{why_not} State its shapes, attributes and ranges under "
         f"[[kernel.{operator.folder.name}.forms]] in opvet.toml, or give another --ref."
     )
+
+
+def _ones(launch: Launch) -> _Given:
+    unfilled = {x: dtype_of(x.read_as) for x in launch.tensors if not x.is_filled}
+    return {
+        (launch.number, x.position): np.ones_like(decoded(bytes(x.size), dtype)).tobytes()
+        for x, dtype in unfilled.items()
+        if dtype
+    }
 
 
 def _statements(

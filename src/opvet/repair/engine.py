@@ -13,7 +13,12 @@ from opvet.repair.evidence import Evidence, Repair, Unrepairable
 from opvet.repair.patch import Edit
 from opvet.repair.proposals import repairs, varied_data
 from opvet.repair.reference import Operator
+from opvet.repair.script_edits import DRAWS
 
+_CONSTANT = (
+    "Its data script makes constant inputs, and the test fails with random ones, so they are left "
+    "as they were. Does the script compute its expected values from them?"
+)
 _SHARED = (
     "It shares its launch or its script with cases that need another repair. Give each its own, "
     "or name this case alone, as FILE::CASE."
@@ -93,16 +98,13 @@ class FileRepair:
         return results
 
     def _vary_data(self) -> None:
-        passing = self._passing()
-        more = {case: varied_data(self._evidence[case]) for case in passing}
-        if any(more.values()) and not self._add(more, "varies its data"):
-            remark = (
-                "Its data script makes constant inputs, and the test fails with random ones. They "
-                "are left as they were. Does the script compute its expected values from them?"
-            )
-            for case in filter(more.get, passing):
-                repair = self._repairs[case]
-                self._outcomes[case].repair = replace(repair, remarks=(*repair.remarks, remark))
+        for draw in DRAWS:
+            more = {case: varied_data(self._evidence[case], draw) for case in self._passing()}
+            if not any(more.values()) or self._add(more, "varies its data"):
+                return
+        for case in filter(more.get, more):
+            repair = self._repairs[case]
+            self._outcomes[case].repair = replace(repair, remarks=(*repair.remarks, _CONSTANT))
 
     def _score(self) -> None:
         if upset := self._upset(self._repairs):
@@ -190,6 +192,8 @@ def _holds(repair: Repair, result: Result) -> bool:
     if result.verdict is None:
         return True
     if not (repair.fault and isinstance(result.verdict, Mismatch) and result.tracer.traces):
+        return False
+    if result.tracer.program.built.inferred:  # Types that opvet chose may be to blame.
         return False
     return bool(result.trace.run.findings and result.tracer.run("corrupt").run.findings)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from opvet.files import shown
 from opvet.repair.by_data_files import expected_files, files_compared, loaded_inputs
 from opvet.repair.by_reference import with_reference
 from opvet.repair.by_script import broken_script, called_script, uncalled_script
@@ -22,14 +23,14 @@ def repairs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
     raise Unrepairable("\n  ".join(reasons))
 
 
-def varied_data(evidence: Evidence) -> list[Edit]:
+def varied_data(evidence: Evidence, draw: str) -> list[Edit]:
     """Random values for the constant inputs that a data script makes."""
     compared = {x.path for each in evidence.diagnosis.comparisons for x in each.real.reads}
     edits = []
     for command in evidence.trace.commands if compared else ():
         lines = {each.line for each in command.writes if each.path not in compared}
         if lines and not command.launches_before and (script := evidence.script_of(command)):
-            edits += script.varied_data(lines)
+            edits += script.varied_data(lines, draw)
     return edits
 
 
@@ -50,3 +51,8 @@ def _with_own_scripts(evidence: Evidence) -> Iterator[Repair]:
             yield replace(each, edits=(*fills, *each.edits), summary=summary, fault="")
     if not diagnosis.comparisons:
         yield from expected_files(evidence)
+    if diagnosis.uncalled:
+        raise Unrepairable(
+            f"{shown(diagnosis.uncalled[0])} cannot be called on what the test saves. Load the "
+            "inputs and save the output as it expects, and run --fix again."
+        )

@@ -14,8 +14,9 @@ _SAYS_FAILURE = re.compile(
     r"(?i)fail|error|mismatch|wrong|differ|not (match|equal)|失败|错误|不一致"
 )
 _TRUTHS = re.compile(r"all|any|allclose|array_equal|equal|cmp|bool")
-# Around 1, so that a constant which it multiplies keeps its sign and about its size.
-_LEAST, _MOST = 0.5, 1.5
+DRAWS = ("uniform(0.5, 1.5, {})", "choice([0.5, 1, 2], {})")
+"""Around 1, so that a constant which they multiply keeps its sign and about its size. The second
+is for a script that computes in a narrow type, where only powers of two add no rounding."""
 
 
 class Script(Text):
@@ -29,7 +30,7 @@ class Script(Text):
             if edits:
                 yield edits
 
-    def varied_data(self, lines: Collection[int]) -> list[Edit]:
+    def varied_data(self, lines: Collection[int], draw: str) -> list[Edit]:
         """Random values for the constant arrays that are saved on these lines."""
         saved = {
             name.id
@@ -45,7 +46,7 @@ class Script(Text):
             for call in ast.walk(node.value)
             if isinstance(call, ast.Call) and _called(call) in ("ones", "full")
         ]
-        edits = (self._random_in_place_of(call, seed) for seed, call in enumerate(sources))
+        edits = (self._drawn(x, f"default_rng({seed}).{draw}") for seed, x in enumerate(sources))
         return list(filter(None, edits))
 
     def _dropped_verdicts(self) -> Iterator[Edit]:
@@ -101,13 +102,13 @@ class Script(Text):
                     judges.add(function.name)
         return judges
 
-    def _random_in_place_of(self, call: ast.Call, seed: int) -> Edit | None:
+    def _drawn(self, call: ast.Call, draw: str) -> Edit | None:
         module, count = ast.unparse(call.func).rpartition(".")[0], 1 + (_called(call) == "full")
         if module not in ("np", "numpy") or len(call.args) < count:
             return None
         given = [self.text[slice(*self._span(each))] for each in call.args]
         given += [self.text[slice(*self._span(x.value))] for x in call.keywords if x.arg == "dtype"]
-        text = f"{module}.random.default_rng({seed}).uniform({_LEAST}, {_MOST}, {given[0]})"
+        text = f"{module}.random.{draw.format(given[0])}"
         if count == 2:
             text = f"({text} * ({given[1]}))"
         return self.replace(
