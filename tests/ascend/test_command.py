@@ -54,6 +54,7 @@ def example(name="add", **edits):
 def test_the_reviews_test_is_flagged_before_its_fix_and_passes_after():
     found = cases("kernel", EXAMPLE / "test_add.cpp")
     assert found["Add.BeforeReview"][:2] == ("inconclusive", ["unchecked", "uninitialized"])
+    assert re.search(r"neither fills its inputs.*\n.*--fix FILE", found["Add.BeforeReview"][2])
     assert found["Add.AfterReview"] == ("passed", [], "")
 
 
@@ -112,7 +113,11 @@ def test_an_operator_folder_runs_unchanged_and_is_left_untouched():
     found = cases("kernel", REPOSITORY / "math/triple")
     assert found["Triple.AssertsItsScript"] == ("passed", [], "")
     assert found["Triple.IgnoresItsScript"][:2] == ("inconclusive", ["unchecked"])
-    assert "compare.py" in found["Triple.IgnoresItsScript"][2]
+    assert (
+        "failure of `cd triple_data && python3 compare.py`" in found["Triple.IgnoresItsScript"][2]
+    )
+    assert "breaks down (ModuleNotFoundError" in found["Triple.IgnoresABrokenScript"][2]
+    assert re.search(r"never runs \S*compare.py", found["Triple.IgnoresItsSetUp"][2])
     assert found["Triple.ChecksThatNothingIsWritten"][0] == "passed"
     assert found["Triple.UsesTheWrongKey"][:2] == ("inconclusive", ["unchecked"])
     assert found["Triple.IgnoresARejection"][:2] == ("failed", ["assertion"])

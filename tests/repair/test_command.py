@@ -87,9 +87,10 @@ def test_only_what_the_output_reaches_is_asserted_on(twice):
     found, folder = twice
     test = (folder / "test_twice.cpp").read_text()
     assert (
-        '  EXPECT_EQ(system("cd data && python3 exits.py"), 0);\n  system("cd data && echo' in test
+        '  EXPECT_EQ(system("cd data && cmp y.bin wanted.bin"), 0);\n  system("cd data && echo'
+        in test
     )
-    assert '    system(("cd data && python3 " + script).c_str());\n' in test
+    assert '  system("cd data && python3 check_inputs.py");\n' in test
     assert "EXPECT_EQ(status, 0);" in test
     assert (found["Checks"]["status"], found["Checks"]["details"]) == ("passed", {})
     assert not any(b"opvet" in each for each in contents(folder).values())
@@ -100,17 +101,6 @@ def test_a_script_that_lacks_a_package_is_no_fault_of_the_test(twice):
     case = twice[0]["LacksAPackage"]
     assert (case["status"], "edits" in case["details"]) == ("inconclusive", False)
     assert "ModuleNotFoundError" in case["said"]
-
-
-@pytest.mark.slow
-def test_a_plain_run_names_the_form_and_points_to_the_repair(tmp_path):
-    chosen = "IgnoresTheStatus or OnlyPrints or Broken or NeverCalls"
-    _, found = cases(TWICE, "-k", chosen, cwd=tmp_path)
-    assert "ignores the failure of `cd data && python3 exits" in found["IgnoresTheStatus"]["said"]
-    assert "still exits with 0" in found["OnlyPrints"]["said"]
-    assert "breaks down (KeyError" in found["HasABrokenScript"]["said"]
-    assert "never runs" in found["NeverCallsItsScript"]["said"]
-    assert all("--fix FILE" in each["said"] for each in found.values())
 
 
 def test_the_reviews_test_is_repaired_from_a_reference_however_it_was_saved(tmp_path):

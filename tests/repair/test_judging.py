@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opvet.ascend.sweep.reference import Rejected
-from opvet.ascend.trace import Argument, Command, Launch, Trace
+from opvet.ascend.trace import Argument, Command, FileUse, Launch, Trace
 from opvet.ascend.unchecked import diagnose
 from opvet.repair import shipped
 from opvet.repair.blame import fault_in
@@ -66,10 +66,30 @@ def test_a_guess_or_a_rounding_is_not_blamed_on_the_kernel(tmp_path, function, k
         fault_in(operator, trial, actual, {})
 
 
+def test_inputs_that_may_have_to_agree_with_each_other_are_not_blamed(tmp_path):
+    operator, trial = tried(tmp_path, np.ones_like)
+    with pytest.raises(Unrepairable, match="the reference ignores x"):
+        fault_in(operator, trial, dict.fromkeys(trial.expected, trial.inputs[0]), {})
+    operator, trial = tried(tmp_path, eval("lambda x: abs(x)", {"__input__": {}}))
+    with pytest.raises(Unrepairable, match="prepares its own inputs"):
+        fault_in(operator, trial, dict.fromkeys(trial.expected, trial.inputs[0]), {})
+
+
 @pytest.mark.parametrize(("is_filled", "form"), [(True, "no-comparison"), (False, "no-data")])
 def test_a_command_that_the_output_does_not_reach_is_no_comparison(tmp_path, is_filled, form):
     trace = Trace(None, [Command("python3 compare.py", 0, 1)], [launch_of(is_filled)], tmp_path)
     assert diagnose(trace, trace, tmp_path / "test.cpp").form == form
+
+
+@pytest.mark.parametrize(
+    ("status", "words"), [(1, "ignores the failure"), (0, "still exits with 0")]
+)
+def test_a_command_that_reads_the_output_is_a_comparison_whatever_its_name(tmp_path, status, words):
+    def trace(digest, status):
+        command = Command("python3 setup.py", status, 1, reads=(FileUse("y.bin", digest, 1),))
+        return Trace(None, [command], [launch_of()], tmp_path)
+
+    assert words in diagnose(trace("real", 0), trace("spoilt", status), tmp_path / "t.cpp").advice
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from opvet.repair.closeness import GROSS, wrong
 from opvet.repair.evidence import Unrepairable
 from opvet.repair.readings import Tensor
 from opvet.repair.reference import Operator, Reference
+from opvet.repair.shipped.expected_output import numpy_type
 from opvet.repair.trials import Trial
 
 # Inputs are moved by about two roundings, in this many ways, to find where the reference jumps.
@@ -41,8 +42,12 @@ def fault_in(
         doubt = "rounding may explain it"
     elif operator.runtime and (other := _with_own_tiling(operator.runtime, trial, fields)):
         return other
+    elif trial.ranges and reference.prepares_inputs and reading.ranges is None:
+        doubt = "golden.py prepares its own inputs, so random ones may not be valid"
+    elif ignored := _ignored_input(reference, trial):
+        doubt = f"the reference ignores {ignored}, which may have to follow from the other inputs"
     elif reading.ranges is not None or _is_elementwise(reference, trial):
-        return f"The kernel's output differs from the reference ({reading})."
+        return f"The kernel's output differs from the reference, {reference.name} ({reading})."
     else:
         doubt = "the operator's own tiling does not bear that reading out"
     raise Unrepairable(
@@ -64,6 +69,19 @@ def _is_elementwise(reference: Reference, trial: Trial) -> bool:
     return bool(results) and not any(
         wrong(results[x], y[order]).any() for x, y in trial.expected.items()
     )
+
+
+def _ignored_input(reference: Reference, trial: Trial) -> str:
+    """A drawn input that the kernel reads, and that makes no difference to the reference."""
+    for at in trial.ranges:
+        tensor, inputs = trial.reading.inputs[at], list(trial.inputs)
+        assert tensor
+        inputs[at] = np.zeros(tensor.shape, numpy_type(tensor.dtype))
+        results = _results(reference, trial, inputs)
+        is_same = results and not any(wrong(results[x], y).any() for x, y in trial.expected.items())
+        if tensor.argument.read_as and is_same:
+            return tensor.name
+    return ""
 
 
 def _is_gross(reference: Reference, trial: Trial, actual: Mapping[Tensor, Array]) -> bool:

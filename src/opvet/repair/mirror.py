@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from opvet.files import SOURCES, files_under
+from opvet.findings import Finding
 
 
 class Mirror:
@@ -23,9 +25,12 @@ class Mirror:
     def image(self, path: str | Path) -> Path:
         return self._top / Path(path).resolve().relative_to("/")
 
-    def as_the_users(self, text: str) -> str:
-        """A message, with the paths that the user knows."""
-        return text.replace(f"{self._top}{Path.cwd()}/", "").replace(str(self._top), "")
+    def as_the_users(self, finding: Finding) -> Finding:
+        """With the paths that the user knows."""
+        top = str(self._top)
+        message = finding.message.replace(f"{top}{Path.cwd()}/", "").replace(top, "")
+        places = (replace(each, file=each.file.removeprefix(top)) for each in finding.places)
+        return replace(finding, message=message, places=tuple(places))
 
     def hold(self, contents: Mapping[Path, bytes]) -> None:
         """These files differ from the user's from now on, and no others."""

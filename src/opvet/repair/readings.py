@@ -27,7 +27,7 @@ from opvet.repair.shipped.expected_output import accepted, numpy_type
 from opvet.repair.source_numbers import allocated_shape, tiling_fields
 
 # Each costs a call of the reference.
-_MOST_ATTRIBUTE_CHOICES, _MOST_STATED_SHAPES = 24, 8
+_MOST_ATTRIBUTE_CHOICES, _MOST_STATED_SHAPES, _MOST_ROW_LENGTHS = 24, 8, 6
 # A form's lengths are sought among divisors, and this many tries take a fraction of a second.
 _MOST_LENGTHS = 50_000
 
@@ -96,7 +96,7 @@ def readings(
     for form in forms:
         yield from _stated(base, form, definition, {x: y[0] for x, y in choices.items()})
     guessed = tuple(name for name, each in attributes.items() if _is_guessed(each, fields))
-    for shaped in () if forms else _shaped(base):
+    for shaped in () if forms else _shaped(base, fields):
         for values in itertools.islice(
             itertools.product(*choices.values()), _MOST_ATTRIBUTE_CHOICES
         ):
@@ -157,15 +157,17 @@ def _size(dtype: str) -> int:
     return int(np.dtype(numpy_type(dtype)).itemsize) if is_comparable(dtype) else 1
 
 
-def _shaped(base: Reading) -> Iterator[Reading]:
+def _shaped(base: Reading, fields: Mapping[str, float]) -> Iterator[Reading]:
     """As the source has them; as matrices that share a number of rows or columns; and flat."""
     tensors = [each for each in base.inputs if each]
     largest = max(tensors, key=lambda each: each.count, default=None)
     is_written = all(each.shape for each in tensors) and bool(largest and len(largest.shape) > 1)
     smaller = {x.count for x in (*tensors, *filter(None, base.outputs)) if x.count > 1}
-    lengths = [
-        x for x in sorted(smaller) if largest and x < largest.count and not largest.count % x
-    ]
+    # The tiling may mean another shape than the allocation spells, and be right.
+    typed = [each for each in fields.values() if isinstance(each, int) and each > 1]
+    most = largest.count if largest else 0
+    dividing = (x for x in dict.fromkeys([*sorted(smaller), *typed]) if x < most and not most % x)
+    lengths = list(itertools.islice(dividing, _MOST_ROW_LENGTHS))
 
     def rows(length: int, *, is_last: bool) -> list[Shape]:
         return [

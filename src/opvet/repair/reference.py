@@ -37,6 +37,11 @@ class Reference:
     """A file, or a module's name."""
     name: str
 
+    @property
+    def prepares_inputs(self) -> bool:
+        """Whether its golden.py has a function that makes inputs valid."""
+        return "__input__" in getattr(self.function, "__globals__", {})
+
     def results(self, reading: Reading, inputs: Sequence[Array | None]) -> list[Array]:
         """It raises `Rejected` if the function does."""
         dtypes = [each.dtype if each else "bool" for each in reading.outputs]

@@ -92,9 +92,8 @@ class Repairs(Suite):
     @staticmethod
     def tables(cases: Sequence[Case]) -> list[Table]:
         rows = [_row(case) for case in cases if "form" in case.details]
-        return [Table("Repairs", ["Case", "Before", "After", "The patched test"], rows)] * bool(
-            rows
-        )
+        columns = ["Case", "Before", "After", "The patched test"]
+        return [Table("Repairs", columns, rows)] if rows else []
 
     def _report(self, program: KernelProgram, case: str, notes: Notes) -> None:
         """The cases of a file are repaired together, when the first of them is asked for."""
@@ -108,13 +107,7 @@ class Repairs(Suite):
         try:
             _judge(case, outcomes[case], notes)
         except Verdict as verdict:
-            texts = (
-                replace(x, message=bench.mirror.as_the_users(x.message), places=())
-                if outcomes[case].form
-                else x
-                for x in verdict.findings
-            )
-            raise type(verdict)(*texts) from None
+            raise type(verdict)(*map(bench.mirror.as_the_users, verdict.findings)) from None
 
 
 def _judge(case: str, outcome: Outcome, notes: Notes) -> None:

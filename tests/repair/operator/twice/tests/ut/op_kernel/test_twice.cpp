@@ -9,16 +9,15 @@ class Twice : public testing::Test {
  protected:
   void SetUp() override { system("cp -r ../../../../tests/ut/op_kernel/data ."); }
 
-  void Load() { ReadFile("data/x.bin", kBytes, x, kBytes); }
-
   void Launch(int key = 0) {
     ICPU_SET_TILING_KEY(key);
     ICPU_RUN_KF(twice, 1, x, y, nullptr, nullptr);
   }
 
-  void RunWithData(const std::string& script, int key = 0) {
-    system(("cd data && python3 " + script).c_str());
-    Load();
+  void RunWithData(int key = 0) {
+    int32_t wanted[kLength];
+    for (int at = 0; at < kLength; ++at) wanted[at] = 2 * (((int32_t*)x)[at] = at + 1);
+    WriteFile("data/wanted.bin", wanted, kBytes);
     Launch(key);
     WriteFile("data/y.bin", y, kBytes);
   }
@@ -27,37 +26,40 @@ class Twice : public testing::Test {
 };
 
 TEST_F(Twice, IgnoresTheStatus) {
-  RunWithData("random_data.py");
-  system("cd data && python3 exits.py");
+  RunWithData();
+  system("cd data && cmp y.bin wanted.bin");
   system("cd data && echo compare y.bin");
 }
 
 TEST_F(Twice, OnlyPrints) {
-  RunWithData("check_inputs.py");
+  system("cd data && python3 check_inputs.py");
+  ReadFile("data/x.bin", kBytes, x, kBytes);
+  Launch();
+  WriteFile("data/y.bin", y, kBytes);
   int status = system("cd data && python3 prints.py");
 }
 
 TEST_F(Twice, HidesAFault) {
-  RunWithData("random_data.py", 1);
+  RunWithData(1);
   system("cd data && python3 prints.py");
 }
 
 TEST_F(Twice, ComparesAFileWithItself) {
-  RunWithData("random_data.py");
-  system("cd data && python3 blind.py");
+  RunWithData();
+  system("cd data && python3 with_itself.py");
 }
 
 TEST_F(Twice, HasABrokenScript) {
-  RunWithData("random_data.py");
+  RunWithData();
   system("cd data && python3 breaks.py");
 }
 
 TEST_F(Twice, LacksAPackage) {
-  RunWithData("random_data.py");
+  RunWithData();
   system("python3 -c 'import a_lacking_module'");
 }
 
-TEST_F(Twice, NeverCallsItsScript) { RunWithData("random_data.py"); }
+TEST_F(Twice, NeverCallsItsScript) { RunWithData(); }
 
 TEST_F(Twice, NeverLoadsItsData) {
   system("cd data && python3 random_data.py");
