@@ -78,7 +78,7 @@ def advice(
             return f"The test ignores the failure of `{ignored[-1]}`. Assert that it returns 0."
         if any(event.name == "to host" for event in baseline):
             return "The sample ends with status 0 whatever its output. `opvet kernel` says why."
-        return "The test checks no output. Fill the inputs, and compare every output element."
+        return "The test checks no output. `opvet kernel` says why, and its --fix may repair that."
     if not changed:
         general = "Its inputs are too regular. Use random values of both signs, unlike each other."
         return f"Only this test's data hides it. {_IF_UNCHANGED.get(mutant.kind, general)}"
