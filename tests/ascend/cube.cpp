@@ -252,10 +252,10 @@ RULE_ON(FlagFromOneVectorCoreOfTwo, MIX_MODE, 1) {
   if (g_coreType == AIV && !(wrong && GetSubBlockIdx())) CrossCoreSetFlag<2, PIPE_MTE3>(8);
   if ASCEND_IS_AIC CrossCoreWaitFlag(8), Multiply(c);  // race: would hang
 }
-RULE_ON(FlagThatNobodyTakes, MIX_MODE, 1) {
-  Multiply(c);
-  CrossCoreSetFlag<1, PIPE_V>(3);  // race: more often than
-  if (g_coreType == AIV && !wrong) CrossCoreWaitFlag(3);
+// Nobody takes flag 4, which is only a note.
+RULE_ON(VectorCoresThatMissEachOther, MIX_MODE, 1) {
+  Multiply(c), CrossCoreSetFlag<1, PIPE_V>(3 + wrong * GetSubBlockIdx()), NotifyEvent<PIPE_FIX>(4);
+  if (g_coreType == AIV) WaitEvent(3);  // race: sets flag 3
 }
 RULE_ON(SyncAllWithoutTheCubeCores, MIX_MODE, 2) {
   mm.Init(&tiling), Give(mm);
@@ -356,7 +356,7 @@ RULE(SumsBackInL1) {
   DataCopy(packed, a1, kM * kN);  // race: reads L1 that an earlier Fixpipe
   for (int at = 0; at < kM * kN; ++at) c.SetValue(at, packed.GetValue(at % kN / 16 * 16 * kM + at / kN * 16 + at % 16));
 }
-RULE(ScalesStillOnTheirWay) {
+RULE(ScalesForTooFewColumns) {
   const auto left = a1.ReinterpretCast<int8_t>(), right = b1.ReinterpretCast<int8_t>();
   const auto left0 = a2.ReinterpretCast<int8_t>(), right0 = b2.ReinterpretCast<int8_t>();
   const auto staged = At<uint64_t>(TPosition::C1, 16384), table = At<uint64_t>(TPosition::C2PIPE2GM, 0, 384);
@@ -366,9 +366,8 @@ RULE(ScalesStillOnTheirWay) {
   DataCopy(staged, Tensor<uint64_t>(scales), kN), PipeBarrier<PIPE_ALL>();
   LoadData(left0, left, LoadData2DParams(0, 2, 1, 0, 0, false, 0)), LoadDataWithTranspose(right0, right, {0, 2, 1, 1, 0});
   Order<HardEvent::MTE1_M>(), Mmad(whole, left0, right0, product), Order<HardEvent::M_FIX>();
-  DataCopy(table, staged, {1, 3, 0, 0}), SetFixPipeConfig(table), SetFixpipeNz2ndFlag(1, 0, 0);
-  if (!wrong) PipeBarrier<PIPE_FIX>();
-  DataCopy(scaled, whole, DataCopyCO12DstParams(kN, kM, kN, kM, VDEQF16, 0, false, true));  // race: reads the fixpipe buffer
+  DataCopy(table, staged, {1, uint16_t(3 - wrong), 0, 0}), SetFixPipeConfig(table), SetFixpipeNz2ndFlag(1, 0, 0);
+  DataCopy(scaled, whole, DataCopyCO12DstParams(kN, kM, kN, kM, VDEQF16, 0, false, true));  // uninitialized: reaches byte 13
   for (int at = 0; at < kM * kN; ++at) c.SetValue(at, float(scaled.GetValue(at)) / (at % 2 ? 4 : 2));
 }
 // The second pool has the first one's bytes, so B is found there.

@@ -37,9 +37,11 @@ def test_a_guard_takes_the_branch_that_its_place_calls_for(tmp_path, around, gua
     assert [word for word in words if word in ("host", "device", "never")] == [taken]
 
 
-def test_hidden_code_gets_the_headers_that_are_hidden_with_it(tmp_path):
+@pytest.mark.parametrize("others", ["", '#include "both.h"\n#else\n#include "./both.h"\n'])
+def test_hidden_code_gets_the_headers_that_are_hidden_with_it(tmp_path, others):
     (tmp_path / "needed.h").write_text("declared")
-    header = '#ifndef __CCE_KT_TEST__\n#include "needed.h"\n#endif\n'
+    (tmp_path / "both.h").write_text("")
+    header = f'#ifndef __CCE_KT_TEST__\n#include "needed.h"\n{others}#endif\n'
     for body, is_needed in ((HIDDEN, True), ("", False)):
         (tmp_path / "kernel.cpp").write_text(f"{header}__aicore__ void f() {{\n{body}\n}}")
         assert ("declared" in preprocessed(tmp_path / "kernel.cpp")) == is_needed

@@ -54,6 +54,11 @@ def test_a_test_that_reads_an_output_which_nothing_wrote_fails(program):
         judge(program, "OutputWithSpareRoom.Much", Notes())
 
 
+def test_a_flag_that_no_core_takes_is_a_note(programs):
+    judge(programs(CUBE), "VectorCoresThatMissEachOther.Right", notes := Notes())
+    assert ["sets flag 4 more often" in each.message for each in notes.findings] == [True]
+
+
 def test_only_the_garbage_that_matters_is_blamed(program):
     with pytest.raises(Verdict) as caught:
         judge(program, "TheSecondOfTwoGarbageScalars.Wrong", Notes())

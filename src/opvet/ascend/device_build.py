@@ -22,6 +22,7 @@ _HOST_MACRO = re.compile(rf"\b({'|'.join(HOST_BUILD_MACROS)})\b")
 _NOT_HOST = re.compile(rf"!\s*(defined)?[\s(]*{_HOST_MACRO.pattern}")
 _CONSTANT_KEY_TEST = re.compile(r"\bif\s+(constexpr)\s*\(\s*TILING_KEY_IS\b")
 _CORE_MACRO = re.compile(r"\b__DAV_(C220_)?(CUBE|VEC)__\b")
+_HEADER_NAME = re.compile(r'([^/"<\s]+)[">]')
 _ONLY_INCLUDES = re.compile(r"(#\s*include.*(\n\s*|$))+")
 
 
@@ -84,12 +85,18 @@ def _guards(file: SourceFile) -> Iterator[Edit]:
         # In an entry function, code for the host chooses the types or the class that a test runs.
         if body and not (body.is_entry and host):
             inside.append(guard)
-        elif not host and _ONLY_INCLUDES.fullmatch(device):
+        elif _only_adds_headers(host, device):
             of_headers.append(guard)
     # The code that comes to light may need headers that are hidden with it.
     for guard in inside and [*inside, *of_headers]:
         for name in _HOST_MACRO.finditer(file.code, guard.start, guard.end):
             yield (*name.span(), "OPVET_NEVER_DEFINED")
+
+
+def _only_adds_headers(host: str, device: str) -> bool:
+    """Whether the device's branch includes what the host's does, and more."""
+    is_plain = all(_ONLY_INCLUDES.fullmatch(each) for each in (host, device) if each)
+    return is_plain and set(_HEADER_NAME.findall(host)) < set(_HEADER_NAME.findall(device))
 
 
 def _branches(file: SourceFile, guard: Directive) -> tuple[str, str]:

@@ -321,6 +321,7 @@ OPVET_MODEL void SetDrainScale(uint64_t scale) {
 OPVET_MODEL void SetDrainScales(Site site, Local scales) {
   if (MemoryAt(scales.address) == kL0C) return;  // The call only clears unit flags.
   RequireIn(site, "its scales", scales, {kFixpipeBuffer});
+  Barrier(site, PIPE_FIX);  // The pages' examples do not wait for the scales' copy themselves.
   running_core->drain_scales = scales;
 }
 

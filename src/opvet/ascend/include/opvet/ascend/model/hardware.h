@@ -24,28 +24,24 @@ constexpr PipeTraits kPipeTable[kPipes] = {
 constexpr int kTickLanes = 4;
 using Ticks = uint32_t __attribute__((vector_size(kTickLanes * sizeof(uint32_t))));
 
-// Ticks are read whole, and a processor stalls on that after a write to one lane alone.
-constexpr Ticks kOnly[kTickLanes] = {
-    {~0u, 0, 0, 0}, {0, ~0u, 0, 0}, {0, 0, ~0u, 0}, {0, 0, 0, ~0u}};
-
 OPVET_OFTEN void Learn(Ticks& ticks, Ticks other) { ticks = ticks > other ? ticks : other; }
 
 // For each pipe, the last of its instructions that is known to have finished.
 struct Clock {
-  Ticks halves[2] = {};
+  typedef uint32_t Lanes __attribute__((vector_size(8 * sizeof(uint32_t)), aligned(16)));
+  Lanes ticks = {};
 
-  static Clock AllAt(uint32_t tick) { return {{Ticks{} + tick, Ticks{} + tick}}; }
-  OPVET_OFTEN uint32_t operator[](Pipe pipe) const {
-    return halves[unsigned(pipe) / kTickLanes][unsigned(pipe) % kTickLanes];
-  }
+  static Clock AllAt(uint32_t tick) { return {Lanes{} + tick}; }
+  OPVET_OFTEN uint32_t operator[](Pipe pipe) const { return ticks[pipe]; }
+  // A clock is read whole, and a processor stalls on that after a write to one lane alone.
   OPVET_OFTEN void Advance(Pipe pipe, uint32_t tick) {
-    Learn(halves[unsigned(pipe) / kTickLanes], kOnly[unsigned(pipe) % kTickLanes] & tick);
+    const Lanes one = Lanes(Lanes{0, 1, 2, 3, 4, 5, 6, 7} == uint32_t{pipe}) & tick;
+    ticks = ticks > one ? ticks : one;
   }
 };
 
 OPVET_OFTEN void Learn(Clock& clock, const Clock& other) {
-  Learn(clock.halves[0], other.halves[0]);
-  Learn(clock.halves[1], other.halves[1]);
+  clock.ticks = clock.ticks > other.ticks ? clock.ticks : other.ticks;
 }
 
 enum Memory { kUnified, kL1, kL0A, kL0B, kL0C, kBiasTable, kFixpipeBuffer, kMemories };

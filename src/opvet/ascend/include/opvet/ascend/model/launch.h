@@ -45,7 +45,7 @@ class Scheduler {
     }
     while (!waiting_.empty() && !machine().abandoned) Meet(), PassFlags();
     CheckCores();
-    if (!machine().abandoned) RequireSignalsTaken();
+    if (!machine().abandoned) NoteSignalsLeft();
     machine().sent.clear();
     machine().arrived.clear();
     for (const auto& core : waiting_) spare_.push_back(core->memory);

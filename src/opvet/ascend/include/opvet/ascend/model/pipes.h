@@ -18,7 +18,7 @@ OPVET_OFTEN Core& Issue(Site site, Pipe pipe) {
 }
 
 // What is known once everything given to `pipe` so far has finished.
-inline Clock Drained(const Core& core, Pipe pipe) {
+OPVET_OFTEN Clock Drained(const Core& core, Pipe pipe) {
   Clock clock = core.seen[pipe];
   Learn(clock, core.seen[kScalar]);
   clock.Advance(pipe, core.issued[pipe]);

@@ -205,8 +205,8 @@ OPVET_OFTEN Queue& QueueAt(Site site, int id) {
 
 // The pipes that fill and that empty a queue's tensors. The order that other queues give is not
 // documented, so they count as ordering everything.
-inline std::pair<Pipe, Pipe> EndsOf(TPosition from, TPosition to) {
-  if (const Memory memory = MemoryOf(HomeOf(from, to)); memory != kUnified && memory != kMemories)
+OPVET_OFTEN std::pair<Pipe, Pipe> EndsOf(Memory memory, TPosition from, TPosition to) {
+  if (memory != kUnified)
     return {kMemoryTable[memory].uses[0].pipe, kMemoryTable[memory].uses[1].pipe};
   if (from == TPosition::GM) return {kInbound, kVector};
   if (to == TPosition::GM) return {kVector, kOutbound};
@@ -274,7 +274,7 @@ OPVET_MODEL bool QueuePush(Site site, int id, const Local& tensor, TPosition fro
   Queue& queue = QueueAt(site, id);
   const bool fits = !queue.depth || int(queue.waiting.size()) < queue.depth;
   if (!fits) Report(site, "queue", "finds its queue full; its depth is ", queue.depth);
-  const auto [filler, emptier] = EndsOf(from, to);
+  const auto [filler, emptier] = EndsOf(buffer.memory, from, to);
   HandOver(site, *running_core, buffer, Buffer::kQueued, filler, emptier);
   queue.waiting.push_back(tensor.buffer);
   return fits;
@@ -299,7 +299,8 @@ OPVET_MODEL Local QueuePop(Site site, int id, const Local* given) {
 
 OPVET_MODEL void QueueFree(Site site, int id, const Local& tensor) {
   Buffer& buffer = OwnBuffer(site, id, tensor);
-  const auto [filler, emptier] = EndsOf(QueueAt(site, id).from, QueueAt(site, id).to);
+  const auto [filler, emptier] =
+      EndsOf(buffer.memory, QueueAt(site, id).from, QueueAt(site, id).to);
   HandOver(site, *running_core, buffer, Buffer::kFree, emptier, filler);
 }
 

@@ -169,11 +169,11 @@ inline void ReportHang(Core& core, int64_t meeting) {
   machine().abandoned = true;
 }
 
-// A flag that is left over would let a wait of the next kernel pass.
-inline void RequireSignalsTaken() {
+// The page calls a flag that is left over undefined. Released kernels leave some, so it is a note.
+inline void NoteSignalsLeft() {
   const auto report = [](const Signal& signal, int id) {
-    if (id >= kCrossCoreIds || !IsNew("race", signal.site.address)) return;
-    Announce("race", Text(signal.site.api, " sets flag ", id,
+    if (id >= kCrossCoreIds || !IsNew("note", signal.site.address)) return;
+    Announce("note", Text(signal.site.api, " sets flag ", id,
                           " more often than CrossCoreWaitFlag takes it\n  at ",
                           Where(signal.site, signal.core)));
   };
