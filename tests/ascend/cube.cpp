@@ -367,7 +367,7 @@ RULE(ScalesForTooFewColumns) {
   LoadData(left0, left, LoadData2DParams(0, 2, 1, 0, 0, false, 0)), LoadDataWithTranspose(right0, right, {0, 2, 1, 1, 0});
   Order<HardEvent::MTE1_M>(), Mmad(whole, left0, right0, product), Order<HardEvent::M_FIX>();
   DataCopy(table, staged, {1, uint16_t(3 - wrong), 0, 0}), SetFixPipeConfig(table), SetFixpipeNz2ndFlag(1, 0, 0);
-  DataCopy(scaled, whole, DataCopyCO12DstParams(kN, kM, kN, kM, VDEQF16, 0, false, true));  // uninitialized: reaches byte 13
+  DataCopy(scaled, whole, DataCopyCO12DstParams(kN, kM, kN, kM, VDEQF16, 0, false, true));  // uninitialized: reaches byte 129 of c
   for (int at = 0; at < kM * kN; ++at) c.SetValue(at, float(scaled.GetValue(at)) / (at % 2 ? 4 : 2));
 }
 // The second pool has the first one's bytes, so B is found there.

@@ -17,7 +17,7 @@ _ADDRESS = re.compile(rb"\x01([^\x02]*)\x02")
 # Ascend C's own names are capitalised, or reserved; its headers lie under these folders.
 _LIKE_THE_API = re.compile(
     r"(?!\w*Tiling(Data)?$)[A-Z]\w*[a-z]\w*|(SoftMax|LayerNorm\w*|RmsNorm|TCube)Tiling|__\w+|\w+_t"
-    r"|ASCEND\w+|REGIST\w+|TOTAL_L\w+_SIZE|SYNC_AI[CV]\w*_FLAG|acl\w+|ACL_\w+"
+    r"|ASCEND\w+|REGIST\w+|TSCM|TOTAL_L\w+_SIZE|SYNC_AI[CV]\w*_FLAG|acl\w+|ACL_\w+"
     r"|(ge|gert|matmul|optiling|platform\w*)"
     r"|(kernel_|stub_|lib/|impl/|adv_api/|basic_api/|simt_api/|c_api/|exe_graph/|graph/|register/|tiling/"
     r"|platform/|log/|op_tiling|acl/|atvoss/|op_kernel/|ascendc/).*\.h"
