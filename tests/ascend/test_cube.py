@@ -18,14 +18,15 @@ PROJECT = Path(__file__).with_name("repository") / "math/project"
 BY_THE_PREPROCESSOR = """
 #include <gtest/gtest.h>
 #include "tikicpulib.h"
-__global__ __aicore__ void mark(int* y) {
+enum class CubeFormat {};  // Without Matmul's header, its names are free.
+__global__ __aicore__ void matmul(int* y) {
 #ifdef __DAV_C220_CUBE__
   *y = 1;
 #endif
 }
 TEST(Mark, IsSet) {
   int* y = (int*)AscendC::GmAlloc(4);
-  ICPU_RUN_KF([=](int* y) { KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIC_ONLY); mark(y); }, 1, y);
+  ICPU_RUN_KF([=](int* y) { KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIC_ONLY); matmul(y); }, 1, y);
   EXPECT_EQ(*y, 1);
 }
 """

@@ -135,12 +135,14 @@ def _parts_of_the_api() -> Path:
         *(f"utils/debug/asc_{part}.h" for part in ("assert", "printf")),
         "impl/dav_c220/kfc/kfc_log.h",
         "impl/dav_c220/kernel_operator_reg_others_impl.h",
-        "lib/matmul_intf.h",
-        *(f"{folder}/matmul/matmul{x}.h" for folder in _MATMUL_FOLDERS for x in ("", "_intf")),
         "lib/pad/kernel_operator_pad_intf.h",
         "lib/sigmoid/kernel_operator_sigmoid_intf.h",
     ]
-    return store_together(dict.fromkeys(names, b'#include "kernel_operator.h"\n'))
+    of_matmul = [f"{x}/matmul/matmul{end}.h" for x in _MATMUL_FOLDERS for end in ("", "_intf")]
+    return store_together(
+        dict.fromkeys(names, b'#include "kernel_operator.h"\n')
+        | dict.fromkeys(of_matmul, b'#include "lib/matmul_intf.h"\n')
+    )
 
 
 @cache

@@ -52,7 +52,8 @@ OPVET_CALL bool RegisterMatmuls(const char* cube_only, const void*, const void*,
 
 namespace AscendC {
 
-template <typename A, typename B, typename C, typename Bias = C, const auto& config = CFG_NORM,
+template <typename A, typename B, typename C, typename Bias = C,
+          const auto& config = opvet::settings::CFG_NORM,
           typename Callbacks = MatmulCallBackFunc<nullptr, nullptr, nullptr>>
 class MatmulImpl {
  public:
@@ -149,7 +150,7 @@ class MatmulImpl {
   uint8_t GetSubBlockIdx() const { return sub_block_; }
 
  private:
-  static constexpr MatmulApiStaticTiling kFixed = opvet::ascend::FixedBy(config);
+  static constexpr opvet::settings::MatmulApiStaticTiling kFixed = opvet::ascend::FixedBy(config);
   static constexpr const char* kLacking = !std::is_same_v<Callbacks, MatmulCallBackFunc<>>
                                               ? "a MatmulCallBackFunc"
                                           : A::ibShare && B::ibShare ? "IBShare for both A and B"
@@ -177,7 +178,8 @@ class MatmulImpl {
 };
 
 // REGIST_MATMUL_OBJ decides whether an object runs on its own core or asks a cube core.
-template <typename A, typename B, typename C, typename Bias = C, const auto& config = CFG_NORM,
+template <typename A, typename B, typename C, typename Bias = C,
+          const auto& config = opvet::settings::CFG_NORM,
           typename Callbacks = MatmulCallBackFunc<nullptr, nullptr, nullptr>>
 class Matmul : public MatmulImpl<A, B, C, Bias, config, Callbacks> {};
 
@@ -190,5 +192,3 @@ constexpr int64_t CeilAlign(opvet::ascend::Length length, opvet::ascend::Length 
 }
 
 }  // namespace AscendC
-
-namespace matmul = AscendC;

@@ -6,6 +6,8 @@
 
 using AscendC::tiling::TCubeTiling;
 
+namespace opvet::settings {
+
 enum class CubeFormat { ND, NZ, ZN, ZZ, NN, ND_ALIGN, SCALAR, VECTOR };
 enum class LayoutMode { NONE, BSNGD, SBNGD, BNGS1S2, NORMAL };
 enum class BatchMode { NONE, BATCH_LESS_THAN_L1, BATCH_LARGE_THAN_L1, SINGLE_LARGE_THAN_L1 };
@@ -174,22 +176,25 @@ struct MatmulApiStaticTiling {
       MatmulConfig cfg = CFG_NORM;
 };
 
+}  // namespace opvet::settings
+
+namespace opvet::ascend {
+using namespace settings;
+}  // namespace opvet::ascend
+
 namespace AscendC {
 
-using ::CubeFormat;
-using ::LayoutMode;
-using ::MatmulApiStaticTiling;
-using ::MatmulConfig;
 using tiling::TCubeTiling;
 
-template <TPosition position, CubeFormat matrix_format, typename Element, bool transposes = false,
-          LayoutMode batch_layout = LayoutMode::NONE, bool shared = false,
-          TPosition source = TPosition::GM>
+template <TPosition position, opvet::settings::CubeFormat matrix_format, typename Element,
+          bool transposes = false,
+          opvet::settings::LayoutMode batch_layout = opvet::settings::LayoutMode::NONE,
+          bool shared = false, TPosition source = TPosition::GM>
 struct MatmulType {
   using T = Element;
   static constexpr TPosition pos = position, srcPos = source;
-  static constexpr CubeFormat format = matrix_format;
-  static constexpr LayoutMode layout = batch_layout;
+  static constexpr opvet::settings::CubeFormat format = matrix_format;
+  static constexpr opvet::settings::LayoutMode layout = batch_layout;
   static constexpr bool isTrans = transposes, ibShare = shared;
 };
 
@@ -203,8 +208,9 @@ struct MatmulCallBackFunc {};
 
 // The least steps and depths are valid for any base shape. They change nothing but the speed.
 template <typename A, typename B, typename C, typename Bias>
-constexpr MatmulApiStaticTiling GetMatmulApiTiling(const MatmulConfig& config, int32_t = 0) {
-  MatmulApiStaticTiling made;
+constexpr opvet::settings::MatmulApiStaticTiling GetMatmulApiTiling(
+    const opvet::settings::MatmulConfig& config, int32_t = 0) {
+  opvet::settings::MatmulApiStaticTiling made;
   made.cfg = config;
   if (!config.basicM) return made;
   made.baseM = config.basicM, made.baseN = config.basicN, made.baseK = config.basicK;
