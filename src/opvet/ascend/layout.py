@@ -115,7 +115,8 @@ def describe(
     # A test that includes its kernel may still declare another build of it.
     declares = re.search(r"\b__global__\b[^;{}]*;", included[file].bare_code)
     if not extra and (declares or not kernel_signatures(included.values())):
-        kernels = _kernels_of(file, operator, chip, given, "".join(code.values()))
+        named = "".join(read_source(path).bare_code for path in code)  # A path is no call.
+        kernels = _kernels_of(file, operator, chip, given, named)
     tiling = _tiling_header(home, operator, repository)
     flags = [*declared, *(f"-D{each}" for each in defines)]
     return KernelTest(file, chip, kernels, helpers, folders, flags, tiling, operator, root, code)

@@ -113,7 +113,7 @@ OPVET_APART void AddToEachRow(Grid& sums, const Grid& row) {
   }
 }
 
-// No page gives the order of the sum, so it is exact, and rounded once.
+// No page gives the order of the sum, so it is made in double, and rounded once.
 OPVET_APART void AddProduct(Grid& sums, Type sum, const Grid& a, const Grid& b) {
   const int64_t m = sums.shape.rows, n = sums.shape.columns, k = a.shape.columns;
   for (int64_t row = 0; row < m; ++row) {
