@@ -263,6 +263,10 @@ RULE_ON(SyncAllWithoutTheCubeCores, MIX_MODE, 2) {
   wrong ? SyncAll<true>() : SyncAll<false>();
   if (GetBlockIdx() == 0) DataCopy(t, work, kM * kN), CopyOut(t);
 }
+RULE(SyncAllWithNoVectorCores) {
+  Multiply(c);
+  wrong ? SyncAll<false>() : SyncAll<true>();  // unsupported: a launch that has none
+}
 
 RULE(LoadBeforeItsCopyEnds) {
   DataCopy(b1, bt, {1, kN, kK, 0, kK, kN, 1, 0});

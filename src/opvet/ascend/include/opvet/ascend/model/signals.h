@@ -77,6 +77,8 @@ OPVET_MODEL void Rendezvous(Site site, bool with_cube, const Global* flags, int6
     Fail(site, "race", "would hang: it waits for cube cores too, and the launch has none");
   if (with_cube && (flags || !machine().mix.cubes))
     Fail(site, "unsupported", "with cube cores is modelled only in a kernel that uses them");
+  if (with_cube && !machine().mix.vectors)
+    Fail(site, "unsupported", "with vector cores is not modelled in a launch that has none");
   if (core.is_cube && !with_cube) return;
   const int64_t awaited = cores > 0 ? cores : with_cube ? AllCores() : VectorCores();
   if (flags) RequireZeroedFlags(site, *flags, awaited);
