@@ -14,7 +14,9 @@ class _PaddleSpelling(TapedSpelling):
     compiled = "paddle.jit.to_static({}, full_graph=True)"
     parameter = "paddle.base.framework.EagerParamBase.from_tensor({})"
     module_class = "paddle.nn.Layer"
-    module_cast, seeding = "module.astype(dtype)", "paddle.seed(0)"
+    # Its recurrent layers cannot be cast at all.
+    module_cast = 'module if dtype == "float32" else module.astype(dtype)'
+    seeding = "paddle.seed(0)"
     track, grad = "{}.stop_gradient = False", "paddle.grad"
 
 
