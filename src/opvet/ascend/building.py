@@ -15,6 +15,7 @@ from opvet.ascend.host.tests import HostTest, both_sides
 from opvet.ascend.layout import TO_ROOT, KernelTest
 from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler
+from opvet.toolchain.steps import SUPPORT as SHARED
 from opvet.toolchain.steps import Step, compile_source, precompile
 
 SUPPORT = Path(__file__).with_name("support")
@@ -99,7 +100,7 @@ def test_inputs(compiler: Compiler, test: KernelTest, host: HostTest | None) -> 
 
 def own_build_flags(chip: Chip) -> list[str]:
     """Flags for any compiler. The model is then in the headers, so there is nothing to link."""
-    late = [f"-idirafter{folder}" for folder in (_FALLBACK, _parts_of_the_api())]
+    late = [f"-idirafter{folder}" for folder in (_FALLBACK, _parts_of_the_api(), SHARED)]
     return ["-std=c++17", "-g", f"-I{INCLUDE}", *late, *chip.defines]
 
 
