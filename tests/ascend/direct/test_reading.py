@@ -98,7 +98,7 @@ def test_the_scenarios_are_those_that_the_project_takes(listing, numbers):
 
 def test_a_define_sets_a_variable_of_the_project_or_else_a_macro():
     (one,) = scenarios(SETTING.format("1-3"), "SCENARIO_NUM=7", "OTHER=2")
-    assert (one.case, one.target.flags) == ("SCENARIO_NUM=7", ["-DS=7", "-DOTHER=2"])
+    assert (one.case, one.target.flags) == ("SCENARIO_NUM-7", ["-DS=7", "-DOTHER=2"])
 
 
 def test_a_sample_runs_on_the_chip_that_it_declares_unless_one_is_named():

@@ -9,6 +9,7 @@ from warm import opvet
 
 from opvet.ascend.direct.building import build_samples, sample_build_verdict
 from opvet.ascend.direct.layout import find_samples
+from opvet.ascend.direct.printed import complaint_in
 from opvet.ascend.direct.suite import sample_tasks
 from opvet.ascend.running import KernelOptions
 from opvet.findings import Inconclusive, Mismatch
@@ -82,6 +83,14 @@ def test_wrong_elements_that_a_script_lists_and_tolerates_are_no_rejection(folde
         judged(folder, tolerant, (DATA, "(3 * x)", "x[0] = 0\n(3 * x)"))
 
 
+def test_expected_files_in_the_wrong_order_make_no_complaint():
+    """The check of the indices is blind, so it approves of the corrupted ones too."""
+    right, wrong = "values ok\nindices ok\npass", "value 1 is off\nindices ok\nfail"
+    swapped = "value 2 is off\nindex 3 is off\nfail"
+    assert complaint_in(right, wrong, [swapped, right]) == ""
+    assert complaint_in(wrong, wrong, [swapped, right]) == "fail"
+
+
 def test_a_script_that_prints_the_values_rejects_nothing(folder):
     with pytest.raises(Inconclusive, match="says the same of the real output and of the wrong"):
         judged(folder, WRONG_VALUES, (VERIFY, "if not np", "print(*output[:9])\nif False and np"))
@@ -108,8 +117,8 @@ def test_each_scenario_is_a_case_however_the_files_were_saved(folder):
         path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     cases = reported("kernel", folder / "scale.asc")
     assert [(each["id"].rpartition("::")[2], each["status"]) for each in cases] == [
-        ("SCENARIO_NUM=2", "passed"),
-        ("SCENARIO_NUM=3", "failed"),
+        ("SCENARIO_NUM-2", "passed"),
+        ("SCENARIO_NUM-3", "failed"),
     ]
 
 

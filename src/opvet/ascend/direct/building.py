@@ -90,7 +90,7 @@ def _lacking(name: str) -> str:
 
 
 def _named(sample: Sample, request: KernelOptions) -> list[Scenario]:
-    """A path may go on to name a case: `add.asc::SCENARIO_NUM=2`."""
+    """A path may go on to name a case: `add.asc::SCENARIO_NUM-2`."""
     scenarios = sample.scenarios(request)
     own = {sample.folder, *sample.files, *(each.file for each in scenarios)}
     parts = (path.partition("::") for path in request.paths)

@@ -37,12 +37,16 @@ def holds(words: Sequence[Word], variables: Mapping[str, str]) -> bool:
 
 
 def _joined(rest: list[Word], variables: Mapping[str, str]) -> bool:
-    """AND and OR bind equally, from left to right."""
-    value = _single(rest, variables)
+    """AND and OR bind equally. CMake joins neighbours in pairs, and then those pairs in turn."""
+    values, joins = [_single(rest, variables)], []
     while join := _take(rest, *_JOINS):
-        other = _single(rest, variables)
-        value = (value and other) if join == "AND" else (value or other)
-    return value
+        joins.append(join)
+        values.append(_single(rest, variables))
+    while joins:
+        for at in range(len(values) // 2):
+            pair = values[at : at + 2]
+            values[at : at + 2] = [all(pair) if joins.pop(at) == "AND" else any(pair)]
+    return values[0]
 
 
 def _single(rest: list[Word], variables: Mapping[str, str]) -> bool:

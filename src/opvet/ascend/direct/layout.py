@@ -67,7 +67,7 @@ class Sample:
         variable, numbers, notes = self._numbers(given)
         found: list[Scenario] = []
         for number in numbers:
-            case = f"{variable}={number}" if variable else ONLY_CASE
+            case = f"{variable}-{number}" if variable else ONLY_CASE
             settings = {**given, variable: number} if variable else given
             one = replace(bare, case=case, settings=settings, number=number, notes=notes)
             found += self._programs(one, request)
@@ -119,7 +119,8 @@ class Sample:
         programs = {name: x for name, x in project.programs().items() if x.sources}
         if not programs:
             why = "builds no program with a main. A library, as for PyTorch, is not run."
-            yield replace(bare, refusal=" ".join([listing, why, *notes]))
+            is_library = any(command == "add_library" for command, _ in self._statements)
+            yield replace(bare, refusal=" ".join([listing, why, *([] if is_library else notes)]))
         macros = [f"-D{x}" for x in request.defines if x.partition("=")[0] not in self._variables]
         for name, target in programs.items():
             mains = [each for each in target.sources if each.is_file() and _has_main(each)]

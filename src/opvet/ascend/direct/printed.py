@@ -28,20 +28,24 @@ def lines_only_in(output: str, other: str) -> list[str]:
 
 def complaint(program: SampleProgram, case: str, real: CaseRun, wrong: CaseRun) -> str:
     """The line with which the sample rejects the real output, if it can be told that it does."""
-    said, found = _forms(real.output), ""
-    for files in islice(_expected_files(program, case, real), _MOST_TRIALS):
-        right = _run_with(program, case, files)
-        complaints = lines_only_in(wrong.output, right.output)
-        if right.findings or not complaints:
-            continue
-        if not (made := [said[form] for form in map(_form, complaints) if form in said]):
-            continue
-        # A check may list a few wrong elements, and pass all the same.
-        approval = lines_only_in(right.output, wrong.output)
-        if approval and all(_form(line) in said for line in approval):
-            return ""
-        found = made[-1]
-    return found
+    choices = islice(_expected_files(program, case, real), _MOST_TRIALS)
+    trials = (_run_with(program, case, files) for files in choices)
+    return complaint_in(real.output, wrong.output, [x.output for x in trials if not x.findings])
+
+
+def complaint_in(real: str, wrong: str, trials: Sequence[str]) -> str:
+    """Each trial paired files with outputs. The one least like the wrong run paired them right."""
+
+    def distance(trial: str) -> int:
+        return len(_forms(trial).keys() ^ _forms(wrong).keys())
+
+    said, right = _forms(real), max(trials, key=distance, default=wrong)
+    # A check may list a few wrong elements, and pass all the same.
+    approval = lines_only_in(right, wrong)
+    if approval and all(_form(line) in said for line in approval):
+        return ""
+    made = [said[form] for form in map(_form, lines_only_in(wrong, right)) if form in said]
+    return made[-1] if made else ""
 
 
 def _form(line: str) -> str:
