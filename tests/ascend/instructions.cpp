@@ -79,6 +79,8 @@ void Apply(int op, int n, int m, LocalTensor<T> z, LocalTensor<T> x, LocalTensor
     case 35: return DataCopyPad(z, source, DataCopyExtParams{2, 12, 8, 1, 0}, {false, 0, 0, 0});
     case 36: return DataCopyPad(z, source, DataCopyExtParams{1, 12, 0, 0, 0}, {true, 1, 2, 9});
     case 37: return SetMaskCount(), SetVectorMask<T, MaskMode::COUNTER>(n), Add<T, false>(z, x, y, MASK_PLACEHOLDER, 1, {});
+    case 38: return SoftMax(z, x, SoftMaxTiling(), SoftMaxShapeInfo(m, n, m, n));
+    case 39: return RmsNorm(z, x, y, 1, RmsNormTiling{1, uint32_t(m), uint32_t(n), uint32_t(n)});
   }
   // clang-format on
 }

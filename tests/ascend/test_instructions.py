@@ -241,3 +241,16 @@ def test_a_maximum_gives_its_first_index():
 
 def test_a_half_sum_rounds_at_each_node_of_its_tree():
     assert compute(23, np.array([2048, 1, 1, 1], np.float16), n=4)[0] == 2050
+
+
+@FLOATS
+@settings(max_examples=5)
+@given(seed=SEEDS, rows=st.integers(1, 4), columns=st.sampled_from([16, 48, 208]))
+def test_softmax_and_a_norm_are_rounded_once_at_any_shape(dtype, seed, rows, columns):
+    x, gamma = np.random.default_rng(seed).normal(0, 3, (2, rows * columns)).astype(dtype)
+    wide = x.reshape(rows, columns).astype(np.float64)
+    softmax = np.exp(wide) / np.exp(wide).sum(1, keepdims=True)
+    norm = wide / np.sqrt((wide**2).mean(1, keepdims=True) + 1) * gamma[:columns]
+    for op, expected in ((38, softmax), (39, norm)):
+        found = compute(op, x, gamma, columns, rows)[: x.size]
+        np.testing.assert_array_equal(found, expected.astype(dtype).ravel())
