@@ -19,6 +19,7 @@ TEST = Path(__file__).with_name("repository") / "math/scale/tests/ut/op_kernel/t
         ("DTYPE_X", "sizeof(bfloat16_t), sizeof(float)", ["DTYPE_Y=float"], ["-DDTYPE_X=float"]),
         ("DTYPE_X", "sizeof(bfloat16_t), sizeof(float)", [], []),
         ("DTYPE_X", "sizeof(float)", ["DTYPE_Y=bfloat16_t"], []),
+        ("DTYPE_X", "#define DTYPE_X float", [], ["-DDTYPE_X=float"]),
         ("DTYPE_X", "sizeof(half)", [], []),
         ("DTYPE_Z", "sizeof(float)", [], []),
     ],

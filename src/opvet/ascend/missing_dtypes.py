@@ -8,25 +8,26 @@ from opvet.findings import Finding, UsageError, Verdict
 from opvet.toolchain.diagnostics import read_errors
 
 _MACRO = re.compile(r"\b(?:ORIG_)?DTYPE_\w+")
+_NAMED_TYPE = re.compile(r"(?:\bsizeof\s*\(\s*|#\s*define\s+DTYPE_\w+\s+)(\w+)")
 
 
 def inferred_dtypes(test: KernelTest, log: str) -> list[str]:
     """The flags for those that the compiler lacked. There are none unless one choice alone fits.
 
     A combination of the operator's definition fits if it agrees with the macros that are given,
-    and if the test takes the `sizeof` of each of its types.
+    and if the test takes the `sizeof` of each of its types, or defines such a macro as it.
     """
     if not any(x.lacks == "name" and _MACRO.fullmatch(x.name) for x in read_errors(log)):
         return []
     given = dict(flag.removeprefix("-D").partition("=")[::2] for flag in test.defines)
     # A compiler names only the first of a line's, and quotes the line.
     missing = set(_MACRO.findall(log)) - set(given)
-    sized = set(re.findall(r"\bsizeof\s*\(\s*(\w+)\s*\)", test.code[test.file]))
+    named = set(_NAMED_TYPE.findall(test.code[test.file]))
     choices = {
         tuple(f"-D{name}={macros[name]}" for name in sorted(missing))
         for macros in _combinations(test)
         if all(macros.get(name, value) == value for name, value in given.items())
-        and all(macros.get(name.removeprefix("ORIG_")) in sized for name in missing)
+        and all(macros.get(name.removeprefix("ORIG_")) in named for name in missing)
     }
     return list(choices.pop()) if len(choices) == 1 else []
 
