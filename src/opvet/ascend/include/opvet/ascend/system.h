@@ -41,3 +41,6 @@ inline void MetricsProfStart() {}
 inline void MetricsProfStop() {}
 
 }  // namespace AscendC
+
+// Released kernels give the same hint as ICachePreLoad by this name, which no page has.
+#define PRELOAD(length) AscendC::ICachePreLoad(length)
