@@ -134,11 +134,6 @@ def test_the_kernel_sees_the_struct_as_the_host_wrote_it(scale, tmp_path, asked,
     assert done.returncode == 0, done.stderr
 
 
-def test_a_key_whose_struct_holds_one_that_is_not_modelled_is_unsupported(scale):
-    with pytest.raises(Inconclusive, match="WithTopK holds the library's TopkTiling"):
-        scale.tiling_header(9)
-
-
 def test_a_refusal_has_the_operators_reason_and_line(scale):
     refusal = scale.tile(scaling((7,)))
     assert refusal.reason == "7 is no multiple of 8"
@@ -150,7 +145,7 @@ def test_a_refusal_has_the_operators_reason_and_line(scale):
     [
         ("crash", Mismatch, "crash", "scale_tiling.cpp:"),
         ("exit", Mismatch, "crash", "exit status 0"),
-        ("sort", Inconclusive, "unsupported", "TopKTilingFunc"),
+        ("norm", Inconclusive, "unsupported", "GetGroupNormNDTilingInfo"),
         ("function", Inconclusive, "unsupported", "optiling::TileWithRegisters"),
         ("class", Inconclusive, "unsupported", "a class"),
     ],

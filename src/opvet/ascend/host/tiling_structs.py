@@ -11,7 +11,6 @@ from opvet.ascend.host.building import HostSteps
 from opvet.ascend.host.debug_info import compiled_struct
 from opvet.ascend.host.definition import Described
 from opvet.ascend.host.structs import Struct, declared_struct
-from opvet.findings import Finding, Inconclusive
 from opvet.toolchain.build import build
 from opvet.toolchain.cache import store
 from opvet.toolchain.sources import SourceFile
@@ -37,9 +36,6 @@ class TilingStructs:
     def kernel_header(self, key: int, selected: str) -> list[Path]:
         """`selected` is the plain struct that the key's template arguments name, if any."""
         if chosen := self.declared_for(key):
-            if library := _library_struct_in(chosen):
-                message = f"{chosen.name} holds the library's {library}, which opvet does not have."
-                raise Inconclusive(Finding("unsupported", message))
             lines = ["#include <cstdint>", *self._declarations]
             if not self._kernel_default:
                 lines.append(f"#define OpvetTiling {chosen.name}")
@@ -61,8 +57,7 @@ class TilingStructs:
     def _declarations(self) -> list[str]:
         kernel = self._steps.sources.kernel_files
         structs = {x.name: x for outer in self._declared.values() for x in outer.with_nested()}
-        known = (x for x in structs.values() if x.members and not _library_struct_in(x))
-        own = (x for x in known if x.name not in library_structs())
+        own = (x for x in structs.values() if x.members and x.name not in library_structs())
         return [struct.declaration for struct in own if not _defining(struct.name, kernel)]
 
     @cached_property
@@ -83,12 +78,6 @@ class TilingStructs:
             if compiled := build([step])[step].path:
                 return compiled_struct(compiled, _PROBE)
         return None
-
-
-def _library_struct_in(struct: Struct) -> str:
-    """`library.h` gives no members to one that is not modelled, so later offsets would be wrong."""
-    *nested, _ = struct.with_nested()
-    return next((each.name for each in nested if not each.members), "")
 
 
 def _defining(struct: str, files: Mapping[Path, SourceFile]) -> list[Path]:

@@ -14,12 +14,7 @@ TILING_DATA_FIELD_DEF(uint32_t, first);
 TILING_DATA_FIELD_DEF_STRUCT(SoftMaxTiling, softmax);
 END_TILING_DATA_DEF;
 
-BEGIN_TILING_DATA_DEF(WithTopK)
-TILING_DATA_FIELD_DEF_STRUCT(TopkTiling, top);
-END_TILING_DATA_DEF;
-
 REGISTER_TILING_DATA_CLASS(Scale_8, WithSoftmax)
-REGISTER_TILING_DATA_CLASS(Scale_9, WithTopK)
 
 ge::graphStatus TileWithRegisters();
 
@@ -40,7 +35,7 @@ static void MakeTrouble(const std::string& trouble) {
   while (trouble == "hang") pause();
   if (trouble == "exit") exit(0);
   if (trouble == "library") AscendC::GetCosMaxMinTmpSize(ge::Shape({8}), 4, false, most, least);
-  if (trouble == "sort") AscendC::TopKTilingFunc(ge::Shape({8}));
+  if (trouble == "norm") AscendC::GetGroupNormNDTilingInfo(ge::Shape({8}));
   if (trouble == "function") TileWithRegisters();
   if (trouble == "class") (new NewestTiling)->Run();
 }
