@@ -10,6 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 TWICE = Path(__file__).with_name("operator") / "twice"
+WEIGH_ROWS = ROOT / "tests/ascend/operators/weigh_rows"
+ROWS = "def rows(x, weight, factor):\n    return factor * x * weight"
 
 
 def opvet(*arguments, cwd):
@@ -53,6 +55,7 @@ def twice(tmp_path_factory):
     [
         ("IgnoresTheStatus", "status-ignored", "asserts on its script"),
         ("OnlyPrints", "script-only-prints", "exit status, and asserts on that; varies its data"),
+        ("CutsItsDataToZeros", "script-only-prints", "widens its data"),
         ("ComparesAFileWithItself", "script-only-prints", "compares the files"),
         ("NeverCallsItsScript", "script-never-called", "calls exits.py"),
         ("NeverLoadsItsData", "script-never-called", "what its data script expects"),
@@ -130,11 +133,8 @@ def test_with_no_reference_nothing_is_recorded_and_an_earlier_patch_goes(tmp_pat
 
 @pytest.mark.slow
 def test_shapes_and_attributes_are_read_off_the_test_and_no_guess_is_blamed(tmp_path):
-    (tmp_path / "refs.py").write_text(
-        "def rows(x, weight, factor):\n    return factor * x * weight"
-    )
-    operator = ROOT / "tests/ascend/operators/weigh_rows"
-    _, found = cases(operator, "--fix", "fix.patch", "--ref", "refs.py:rows", cwd=tmp_path)
+    (tmp_path / "refs.py").write_text(ROWS)
+    _, found = cases(WEIGH_ROWS, "--fix", "fix.patch", "--ref", "refs.py:rows", cwd=tmp_path)
     assert score(found["HasARightTiling"]) == ("passed", 1)
     assert found["HasAWrongTiling"]["status"] == "failed"
     assert "columns is 8, not 16" in found["HasAWrongTiling"]["said"]
@@ -146,6 +146,28 @@ def test_shapes_and_attributes_are_read_off_the_test_and_no_guess_is_blamed(tmp_
     assert '"refs.py:rows", R"json({"factor": 0.75})json"' in patch
     assert 'RandomInput(x, "float32", {3, 20}, -2, 2)' in patch
     assert "+def rows(" in patch
+
+
+@pytest.mark.slow
+def test_a_stated_form_settles_a_call_and_an_idle_kernel_needs_none(tmp_path):
+    (tmp_path / "refs.py").write_text(ROWS)
+    (tmp_path / "opvet.toml").write_text(
+        '[kernel.weigh_rows]\nreference = "refs.py:rows"\n[[kernel.weigh_rows.forms]]\n'
+        'shapes = { x = ["n", 16], weight = [16] }\n'
+        "attributes = { factor = 5.0 }\nranges = { x = [-7, 7] }"
+    )
+    (test,) = WEIGH_ROWS.glob("tests/ut/op_kernel/*.cpp")
+    names = "HidesItsAttribute", "ComputesNothing", "HasAnInvalidKey"
+    ids = (f"{test}::WeighRows.{name}" for name in names)
+    _, found = cases(*ids, "--fix", "fix.patch", cwd=tmp_path)
+    stated, idle, meant = map(found.get, names)
+    assert stated["status"] == "passed"
+    assert (idle["status"], "no output was written" in idle["said"]) == ("failed", True)
+    assert (meant["status"], "No form in opvet.toml" in meant["said"]) == ("inconclusive", True)
+    patch = (tmp_path / "fix.patch").read_text()
+    assert 'R"json({"factor": 5.0})json"' in patch
+    assert 'RandomInput(x, "float32", {4, 16}, -7, 7)' in patch
+    assert "expected::Marks marks({y});" in patch
 
 
 def test_a_program_that_launches_its_own_kernel_is_not_passed_over(tmp_path):

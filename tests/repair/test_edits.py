@@ -4,14 +4,16 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opvet.repair.cpp_edits import CppFile, Site, string_literal
+from opvet.repair.data_edits import VARIATIONS, whole, wider
 from opvet.repair.mirror import Mirror
 from opvet.repair.patch import Edit, base_folder, edited, patch_of
-from opvet.repair.script_edits import DRAWS, Script
+from opvet.repair.script_edits import Script
 from opvet.repair.source_numbers import allocated_shape, tiling_fields
 
 PIECES = [b"a", b" ", b"\n", b"\r\n", b"\r", b"\xef\xbb\xbf", "加".encode("gbk"), b"-- ", b"\\"]
@@ -134,9 +136,22 @@ def test_a_script_gets_the_status_of_its_verdict(tmp_path, script):
 def test_only_the_constants_that_are_saved_as_inputs_are_varied(tmp_path):
     lines = ["x = np.full(n, 3, dtype=t)", "scale = np.ones(n)", "x.tofile(a)", "scale.tofile(b)"]
     (path := tmp_path / "data.py").write_text("\n".join(lines))
-    first, *others = edited(Script(path).varied_data({3}, DRAWS[0]))[path].decode().splitlines()
+    first, *others = edited(VARIATIONS[0](Script(path), {3}))[path].decode().splitlines()
     assert first == "x = (np.random.default_rng(0).uniform(0.5, 1.5, n) * (3)).astype(t)"
     assert others == lines[1:]
+
+
+@pytest.mark.parametrize(
+    ("change", "dtype", "is_wide"),
+    [(whole, "int32", True), (whole, "float32", False), (wider, "float32", True)],
+)
+def test_the_expected_values_follow_inputs_that_are_widened(tmp_path, change, dtype, is_wide):
+    lines = ["x = np.random.rand(64) * 2 - 1", "y = -x", "x.astype(t).tofile(a)"]
+    (path := tmp_path / "data.py").write_text("\n".join([*lines, "y.astype(t).tofile(b)"]))
+    names = {"np": np, "t": dtype, "a": tmp_path / "x", "b": tmp_path / "y"}
+    exec(edited(change(Script(path), {3}))[path], names)
+    x, y = (np.fromfile(names[each], dtype) for each in "ab")
+    assert ((y == -x).all(), x.min() < -10, x.max() > 10) == (True, is_wide, is_wide)
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,15 @@ def test_a_command_that_reads_the_output_is_a_comparison_whatever_its_name(tmp_p
     assert words in diagnose(trace("real", 0), trace("spoilt", status), tmp_path / "t.cpp").advice
 
 
+@pytest.mark.parametrize(
+    ("inputs", "error", "slack"),
+    [(["float32"], 1e-3, None), (["float32", "float16"], 1e-3, 16), (["float16"], 1e-2, None)],
+)
+def test_an_output_is_held_to_the_precision_of_the_narrowest_input(inputs, error, slack):
+    wanted = np.float32([1, 2, 3])
+    assert least_slack(wanted * np.float32(1 + error), wanted, inputs) == slack
+
+
 @pytest.mark.slow
 def test_the_header_accepts_what_the_repair_foresees(tmp_path):
     (tmp_path / "main.cpp").write_text(

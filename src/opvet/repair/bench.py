@@ -17,6 +17,9 @@ from opvet.repair.mirror import Mirror
 from opvet.repair.patch import Edit, edited
 from opvet.suite import Notes
 
+LEAST_SCORE = 0.85
+"""A repair that kills a smaller share of the mutants is offered, but does not pass."""
+
 
 @dataclass(frozen=True)
 class Result:
@@ -46,6 +49,10 @@ class Audit:
     killed: list[str] = field(default_factory=list)
     survivors: dict[str, str] = field(default_factory=dict)
     """Each has the audit's advice."""
+
+    @property
+    def share(self) -> float:
+        return len(self.killed) / (len(self.killed) + len(self.survivors) or 1)
 
 
 class Bench:

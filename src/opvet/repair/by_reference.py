@@ -156,6 +156,6 @@ def _remarks(check: _Check) -> Iterator[str]:
         yield f"The test does not state its attributes. It agrees with the reference at {chosen}."
     for tensor, slack in check.slacks.items():
         if slack > 1:
-            yield f"{tensor.name} is off by several roundings, so it gets a slack of {slack}."
+            yield f"{tensor.name} is off by more than its rounding, so it gets a slack of {slack}."
     if not all(check.trial.outputs):
         yield "The reference has a result that the kernel does not write, and that is not compared."

@@ -1,5 +1,7 @@
 """What `shipped/expected_output.h` will say of two tensors, known before anything is built."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from opvet.ascend.host.dtypes import kernel_type
@@ -45,10 +47,17 @@ def wrong(actual: Array, wanted: Array, slack: int = 1) -> Array:
         return np.asarray(~((got == want) | (np.isnan(got) & np.isnan(want)) | is_near))
 
 
-def least_slack(actual: Array, wanted: Array, *, is_quantized: bool = False) -> int | None:
-    """The slack that the header needs to accept them, or None if it should not."""
+def least_slack(actual: Array, wanted: Array, inputs: Collection[str] = ()) -> int | None:
+    """The slack that the header needs to accept them, or None if it should not.
+
+    `inputs` are dtypes. A result may have passed through the narrowest of them.
+    """
     if not wanted.size or actual.size != wanted.size:
         return None
-    may_loosen = wanted.dtype.name in ("float16", "float32") or is_quantized
-    slacks = (1, _SLACK) if may_loosen else (1,)
+    dtype, slacks = wanted.dtype.name, [1]
+    coarsest = max((_SHARES.get(each, 0) for each in inputs), default=0)
+    if dtype in ("float16", "float32") or (dtype == "int8" and coarsest):
+        slacks.append(_SLACK)
+    if dtype == "float32" and coarsest > _SHARES[dtype]:
+        slacks.append(int(coarsest / _SHARES[dtype]))
     return next((each for each in slacks if not wrong(actual, wanted, each).any()), None)

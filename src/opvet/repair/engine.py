@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from opvet.findings import Mismatch
-from opvet.repair.bench import Audit, Bench, Result, audit, kills
+from opvet.repair.bench import LEAST_SCORE, Audit, Bench, Result, audit, kills
 from opvet.repair.by_data_files import strict_comparison
 from opvet.repair.cpp_edits import Sources
+from opvet.repair.data_edits import VARIATIONS, WIDENINGS
 from opvet.repair.evidence import Evidence, Repair, Unrepairable
 from opvet.repair.patch import Edit
-from opvet.repair.proposals import repairs, varied_data
+from opvet.repair.proposals import changed_data, repairs
 from opvet.repair.reference import Operator
-from opvet.repair.script_edits import DRAWS
 
 _CONSTANT = (
     "Its data script makes constant inputs, and the test fails with random ones, so they are left "
@@ -98,8 +98,8 @@ class FileRepair:
         return results
 
     def _vary_data(self) -> None:
-        for draw in DRAWS:
-            more = {case: varied_data(self._evidence[case], draw) for case in self._passing()}
+        for change in VARIATIONS:
+            more = {case: changed_data(self._evidence[case], change) for case in self._passing()}
             if not any(more.values()) or self._add(more, "varies its data"):
                 return
         for case in filter(more.get, more):
@@ -113,7 +113,15 @@ class FileRepair:
                 self._outcomes[case] = replace(self._outcomes[case], repair=None, why_not=why)
             return
         self._audit(self._passing())
-        more = {case: self._stricter(case) for case in self._passing()}
+        self._compare_strictly(self._passing())
+        self._widen_data()
+        for case in self._passing():
+            outcome = self._outcomes[case]
+            assert outcome.audit
+            outcome.killed_before = kills(outcome.before, outcome.audit.killed)
+
+    def _compare_strictly(self, cases: Collection[str]) -> None:
+        more = {case: self._stricter(case) for case in cases}
         clashing = _clashing({case: Repair(tuple(x), "") for case, x in more.items()})
         more = {case: edits for case, edits in more.items() if edits and case not in clashing}
         unsharpened = {case: replace(self._outcomes[case]) for case in more}
@@ -122,10 +130,30 @@ class FileRepair:
             for case, earlier in unsharpened.items():  # An assertion that kills nothing is noise.
                 if earlier.audit == self._outcomes[case].audit:
                     self._outcomes[case] = earlier
-        for case in self._passing():
-            outcome = self._outcomes[case]
-            assert outcome.audit
-            outcome.killed_before = kills(outcome.before, outcome.audit.killed)
+
+    def _widen_data(self) -> None:
+        """Wider inputs are kept if a weak case gains by them, and no case is left weaker."""
+        for change in WIDENINGS:
+            before = self._shares()
+            weak = [case for case, share in before.items() if share < LEAST_SCORE]
+            more = {case: changed_data(self._evidence[case], change) for case in weak}
+            earlier = {case: replace(each) for case, each in self._outcomes.items()}
+            if not (any(more.values()) and self._add(more, "widens its data")):
+                continue
+            scripts = {edit.path for edits in more.values() for edit in edits}
+            changed = [case for case in before if scripts & self._evidence[case].scripts]
+            for case in changed:  # What other data killed may survive these.
+                self._outcomes[case].audit = None
+            self._audit(changed)
+            now = self._shares()
+            is_harmed = any(now[case] < min(share, LEAST_SCORE) for case, share in before.items())
+            if is_harmed or not any(now[case] > before[case] for case in weak):
+                self._outcomes = earlier
+            else:
+                self._compare_strictly(changed)
+
+    def _shares(self) -> dict[str, float]:
+        return {case: each.audit.share for case, each in self._outcomes.items() if each.audit}
 
     def _audit(self, cases: Collection[str]) -> None:
         for case, result in self._run(self._repairs, cases).items():
@@ -190,12 +218,14 @@ def _wants_repair(result: Result) -> bool:
 def _holds(repair: Repair, result: Result) -> bool:
     """A failure counts only if a wrong output fails too. A verdict could have been turned round."""
     if result.verdict is None:
-        return True
+        return repair.checks_values
     if not (repair.fault and isinstance(result.verdict, Mismatch) and result.tracer.traces):
         return False
     if result.tracer.program.built.inferred:  # Types that opvet chose may be to blame.
         return False
-    return bool(result.trace.run.findings and result.tracer.run("corrupt").run.findings)
+    if not result.trace.run.findings:
+        return False
+    return not repair.checks_values or bool(result.tracer.run("corrupt").run.findings)
 
 
 def _refusal(repair: Repair, result: Result) -> str:

@@ -32,6 +32,8 @@ class Repair:
     remarks: tuple[str, ...] = ()
     gap: str = ""
     """What stays unchecked."""
+    checks_values: bool = True
+    """If not, any output passes, and it is offered only for the fault that it shows."""
 
 
 @dataclass
@@ -56,6 +58,11 @@ class Evidence:
         return diagnose(
             self.trace, tracer.traces.get("corrupt") or tracer.run("corrupt"), self.test
         )
+
+    @cached_property
+    def scripts(self) -> set[str]:
+        """The paths of the user's scripts that it runs."""
+        return {str(x.path) for x in map(self.script_of, self.trace.commands) if x}
 
     def command_sites(self, command: Command) -> list[Site]:
         """The calls that ran it, from the innermost outwards."""

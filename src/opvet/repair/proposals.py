@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from opvet.files import shown
 from opvet.repair.by_data_files import expected_files, files_compared, loaded_inputs
+from opvet.repair.by_marks import marked_outputs
 from opvet.repair.by_reference import with_reference
 from opvet.repair.by_script import broken_script, called_script, uncalled_script
+from opvet.repair.data_edits import DataChange
 from opvet.repair.evidence import Evidence, Repair, Unrepairable
 from opvet.repair.patch import Edit
 from opvet.repair.reference import Operator
@@ -15,7 +17,11 @@ from opvet.repair.reference import Operator
 def repairs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
     """When they run out, it raises `Unrepairable` with the reasons that it knows."""
     reasons = []
-    for way in (_with_own_scripts(evidence), with_reference(evidence, operator)):
+    for way in (
+        _with_own_scripts(evidence),
+        with_reference(evidence, operator),
+        marked_outputs(evidence, operator),
+    ):
         try:
             yield from way
         except Unrepairable as why:
@@ -23,14 +29,14 @@ def repairs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
     raise Unrepairable("\n  ".join(reasons))
 
 
-def varied_data(evidence: Evidence, draw: str) -> list[Edit]:
-    """Random values for the constant inputs that a data script makes."""
+def changed_data(evidence: Evidence, change: DataChange) -> list[Edit]:
+    """Other values for the inputs that a data script makes."""
     compared = {x.path for each in evidence.diagnosis.comparisons for x in each.real.reads}
     edits = []
     for command in evidence.trace.commands if compared else ():
         lines = {each.line for each in command.writes if each.path not in compared}
         if lines and not command.launches_before and (script := evidence.script_of(command)):
-            edits += script.varied_data(lines, draw)
+            edits += change(script, lines)
     return edits
 
 

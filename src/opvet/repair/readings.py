@@ -254,7 +254,7 @@ def _values(
         values += [False, True]
     elif attribute.type == "int":
         values = [None if given is None else int(given), *values]
-        values += [-1, 0, 1] if re.search("dim|axis", attribute.name) else []
+        values += [-1, 0, 1, -2] if re.search("dim|axis", attribute.name) else []
     elif attribute.type == "string":
         with suppress(OSError, TypeError):  # The words that the reference compares it with.
             source = inspect.getsource(function)

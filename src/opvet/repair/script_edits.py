@@ -1,10 +1,10 @@
-"""Edits of a test's Python scripts: an exit status for a verdict, and data that vary."""
+"""Edits of a test's Python scripts, and an exit status for the verdict of one that compares."""
 
 import ast
 import io
 import re
 import tokenize
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -14,9 +14,6 @@ _SAYS_FAILURE = re.compile(
     r"(?i)fail|error|mismatch|wrong|differ|not (match|equal)|失败|错误|不一致"
 )
 _TRUTHS = re.compile(r"all|any|allclose|array_equal|equal|cmp|bool")
-DRAWS = ("uniform(0.5, 1.5, {})", "choice([0.5, 1, 2], {})")
-"""Around 1, so that a constant which they multiply keeps its sign and about its size. The second
-is for a script that computes in a narrow type, where only powers of two add no rounding."""
 
 
 class Script(Text):
@@ -30,25 +27,6 @@ class Script(Text):
             if edits:
                 yield edits
 
-    def varied_data(self, lines: Collection[int], draw: str) -> list[Edit]:
-        """Random values for the constant arrays that are saved on these lines."""
-        saved = {
-            name.id
-            for call in ast.walk(self.tree)
-            if isinstance(call, ast.Call) and _called(call) == "tofile" and call.lineno in lines
-            for name in ast.walk(call.func)
-            if isinstance(name, ast.Name)
-        }
-        sources = [
-            call
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in saved
-            for call in ast.walk(node.value)
-            if isinstance(call, ast.Call) and _called(call) in ("ones", "full")
-        ]
-        edits = (self._drawn(x, f"default_rng({seed}).{draw}") for seed, x in enumerate(sources))
-        return list(filter(None, edits))
-
     def _dropped_verdicts(self) -> Iterator[Edit]:
         """A function answers True or False, and its caller at most prints that."""
         judges = self._judges()
@@ -57,13 +35,13 @@ class Script(Text):
                 if not isinstance(statement, ast.Assign | ast.Expr):
                     continue
                 if not (
-                    isinstance(statement.value, ast.Call) and _called(statement.value) in judges
+                    isinstance(statement.value, ast.Call) and called(statement.value) in judges
                 ):
                     continue
                 if isinstance(statement, ast.Expr):
-                    start, end = self._span(statement)
+                    start, end = self.span(statement)
                     yield self.replace(start, end, f"if not {self.text[start:end]}:")
-                    yield self._after(statement, [self._step + self._exit])
+                    yield self.after(statement, [self.step + self._exit])
                 elif isinstance(name := statement.targets[0], ast.Name):
                     yield from self._tested(name.id, statement, scope)
 
@@ -73,7 +51,7 @@ class Script(Text):
         if name.isascii() and not any(_uses(each, name) for each in returns):
             block = next(each for each in _blocks(scope) if given in each)
             last = [each for each in block if _uses(each, name)][-1]
-            yield self._after(last, [f"if not {name}:", self._step + self._exit])
+            yield self.after(last, [f"if not {name}:", self.step + self._exit])
 
     def _printed_failures(self) -> Iterator[Edit]:
         """The branches that print a failure."""
@@ -87,9 +65,9 @@ class Script(Text):
             )
             if any(isinstance(each, str) and _SAYS_FAILURE.search(each) for each in texts):
                 if isinstance(branch[-1], ast.Return | ast.Break | ast.Continue):
-                    yield self.replace(*self._span(branch[-1]), self._exit)
+                    yield self.replace(*self.span(branch[-1]), self._exit)
                 elif not re.match(r"raise |(sys\.)?exit\(-?[1-9]", ast.unparse(branch[-1])):
-                    yield self._after(branch[-1], [self._exit])
+                    yield self.after(branch[-1], [self._exit])
 
     def _judges(self) -> set[str]:
         """The functions that return nothing but truth values."""
@@ -102,19 +80,6 @@ class Script(Text):
                     judges.add(function.name)
         return judges
 
-    def _drawn(self, call: ast.Call, draw: str) -> Edit | None:
-        module, count = ast.unparse(call.func).rpartition(".")[0], 1 + (_called(call) == "full")
-        if module not in ("np", "numpy") or len(call.args) < count:
-            return None
-        given = [self.text[slice(*self._span(each))] for each in call.args]
-        given += [self.text[slice(*self._span(x.value))] for x in call.keywords if x.arg == "dtype"]
-        text = f"{module}.random.{draw.format(given[0])}"
-        if count == 2:
-            text = f"({text} * ({given[1]}))"
-        return self.replace(
-            *self._span(call), text + "".join(f".astype({x})" for x in given[count:])
-        )
-
     @cached_property
     def _functions(self) -> list[ast.FunctionDef]:
         return [each for each in ast.walk(self.tree) if isinstance(each, ast.FunctionDef)]
@@ -126,17 +91,20 @@ class Script(Text):
         return "sys.exit(1)" if has_sys else "raise SystemExit(1)"
 
     @cached_property
-    def _step(self) -> str:
+    def step(self) -> str:
         """One level of its indentation."""
         bodies = (getattr(each, "body", None) for each in self.tree.body)
-        indents = (self.indent_at(self._span(body[0])[0]) for body in bodies if body)
+        indents = (self.indent_at(self.span(body[0])[0]) for body in bodies if body)
         return next(filter(None, indents), "    ")
 
-    def _after(self, statement: ast.stmt, lines: list[str]) -> Edit:
-        start, end = self._span(statement)
+    def after(self, statement: ast.stmt, lines: list[str]) -> Edit:
+        start, end = self.span(statement)
         return self.lines_after(end, self.indent_at(start), lines)
 
-    def _span(self, node: ast.stmt | ast.expr) -> tuple[int, int]:
+    def source(self, node: ast.expr) -> str:
+        return self.text[slice(*self.span(node))]
+
+    def span(self, node: ast.stmt | ast.expr) -> tuple[int, int]:
         assert node.end_lineno and node.end_col_offset is not None
         start = self._offset(node.lineno, node.col_offset)
         return start, self._offset(node.end_lineno, node.end_col_offset)
@@ -160,7 +128,7 @@ def script_at(path: Path) -> Script | None:
         return None
 
 
-def _called(call: ast.Call) -> str:
+def called(call: ast.Call) -> str:
     return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
 
 
@@ -191,7 +159,7 @@ def _is_truth(value: ast.expr | None, statements: list[ast.stmt], judges: set[st
         case ast.Constant(bool()) | ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):
             return True
         case ast.Call():
-            return _called(value) in judges or bool(_TRUTHS.fullmatch(_called(value)))
+            return called(value) in judges or bool(_TRUTHS.fullmatch(called(value)))
         case ast.Name(name):
             given = (
                 x for x in statements if isinstance(x, ast.Assign) and _uses(x.targets[0], name)

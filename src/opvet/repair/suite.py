@@ -14,15 +14,13 @@ from opvet.audit.score import Score
 from opvet.files import is_stream, replace_file, require_replaceable, shown
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
 from opvet.process.cleanup import scratch_folder
-from opvet.repair.bench import Bench
+from opvet.repair.bench import LEAST_SCORE, Bench
 from opvet.repair.engine import FileRepair, Outcome
 from opvet.repair.evidence import operator_folder
 from opvet.repair.patch import Edit, base_folder, is_patch, patch_of
 from opvet.repair.reference import Operator
 from opvet.suite import Case, Notes, Share, Suite, Table, Task
 
-# A repair that kills a smaller share of the mutants is offered, but does not pass.
-_LEAST_SCORE = 0.85
 _SHOWN_SURVIVORS, _SHOWN_LINES = 3, 4
 _NO_GTEST = (
     "--fix repairs gtest files, and not programs with kernel<<<...>>>. Run it without --fix, and "
@@ -143,8 +141,8 @@ def _judge(case: str, outcome: Outcome, notes: Notes) -> None:
     if not score.mutants:
         why_not = "The repaired test passes, but its kernel writes nothing, so it has no score."
         raise Inconclusive(Finding("unchecked", why_not))
-    if score.share < _LEAST_SCORE:
-        message = f"The repaired test scores below {_LEAST_SCORE:.0%}. These survive:{survivors}"
+    if score.share < LEAST_SCORE:
+        message = f"The repaired test scores below {LEAST_SCORE:.0%}. These survive:{survivors}"
         raise Inconclusive(Finding("survived", message))
     if survivors:
         notes.findings.append(Finding("note", f"These mutants survive a repaired test:{survivors}"))

@@ -62,11 +62,8 @@ class Trial:
 
     def slacks(self, actual: Mapping[Tensor, Array]) -> dict[Tensor, int] | None:
         """What each output needs to pass, if all can."""
-        has_floats = any(each and "float" in each.dtype for each in self.reading.inputs)
-        found = {
-            x: least_slack(actual[x], y, is_quantized=has_floats and x.dtype == "int8")
-            for x, y in self.expected.items()
-        }
+        dtypes = [each.dtype for each in self.reading.inputs if each]
+        found = {x: least_slack(actual[x], y, dtypes) for x, y in self.expected.items()}
         return {x: y for x, y in found.items() if y} if all(found.values()) else None
 
 
@@ -131,6 +128,8 @@ def _range_choices(reading: Reading, held: list[Array | None]) -> Iterator[dict[
         yield {at: range_of(at, x, others if at else first) for at, x in drawn.items()}
         if not drawn:
             return
+    if any(each.is_index for each in drawn.values()):  # It may run along an axis of length 1.
+        yield {at: (0, 0) if x.is_index else range_of(at, x, signed) for at, x in drawn.items()}
 
 
 def _outputs_for(reading: Reading, count: int) -> list[Tensor | None]:

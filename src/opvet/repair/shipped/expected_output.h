@@ -105,6 +105,25 @@ inline bool FillFromFile(void* input, size_t bytes, const std::string& path) {
   return content.size() == bytes;
 }
 
+// Marks the start of each output before a launch, to show afterwards that the kernel wrote one.
+class Marks {
+ public:
+  explicit Marks(std::initializer_list<void*> outputs) : outputs_(outputs) {
+    for (void* each : outputs_) std::memcpy(each, kMark, 4);
+  }
+
+  testing::AssertionResult Overwritten() const {
+    for (void* each : outputs_) {
+      if (std::memcmp(each, kMark, 4) != 0) return testing::AssertionSuccess();
+    }
+    return testing::AssertionFailure() << "no output was written";
+  }
+
+ private:
+  static constexpr const char* kMark = "\xa5\x5a\xc3\x3c";
+  std::vector<void*> outputs_;
+};
+
 // One launch, held to a Python function. Name its inputs and outputs in the function's order, call
 // Prepare before the launch, and Matches after it.
 class Reference {

@@ -45,3 +45,17 @@ TEST(WeighRows, HidesItsAttribute) {
   *tiling = {4, 16, 0, 5};
   ICPU_RUN_KF(weigh_rows, 2, x, weight, nullptr, y, nullptr, (uint8_t*)tiling);
 }
+
+// It stands for a kernel that has no branch for the test's tiling key.
+extern "C" __global__ __aicore__ void idle(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR) {}
+
+void LaunchIdly() {
+  uint8_t* x = (uint8_t*)AscendC::GmAlloc(2 * 12 * sizeof(float));
+  uint8_t* weight = (uint8_t*)AscendC::GmAlloc(12 * sizeof(float));
+  uint8_t* y = (uint8_t*)AscendC::GmAlloc(2 * 12 * sizeof(float));
+  ICPU_RUN_KF(idle, 1, x, weight, nullptr, y, nullptr, nullptr);
+}
+
+TEST(WeighRows, ComputesNothing) { LaunchIdly(); }
+
+TEST(WeighRows, HasAnInvalidKey) { LaunchIdly(); }

@@ -39,6 +39,14 @@ TEST_F(Twice, OnlyPrints) {
   int status = system("cd data && python3 prints.py");
 }
 
+TEST_F(Twice, CutsItsDataToZeros) {
+  system("cd data && python3 narrow_data.py");
+  ReadFile("data/x.bin", kBytes, x, kBytes);
+  Launch();
+  WriteFile("data/y.bin", y, kBytes);
+  system("cd data && python3 prints.py");
+}
+
 TEST_F(Twice, HidesAFault) {
   RunWithData(1);
   system("cd data && python3 prints.py");
