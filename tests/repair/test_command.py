@@ -138,8 +138,9 @@ def test_shapes_and_attributes_are_read_off_the_test_and_no_guess_is_blamed(tmp_
     assert score(found["HasARightTiling"]) == ("passed", 1)
     assert found["HasAWrongTiling"]["status"] == "failed"
     assert "columns is 8, not 16" in found["HasAWrongTiling"]["said"]
-    assert found["LeavesItsTilingEmpty"]["status"] == "failed"
-    assert "writes nothing" in found["LeavesItsTilingEmpty"]["said"]
+    assert found["ForgetsItsRows"]["status"] == "failed"
+    assert "writes nothing" in found["ForgetsItsRows"]["said"]
+    assert found["HasAnInvalidKey"]["status"] == "inconclusive"
     assert found["HidesItsAttribute"]["status"] == "inconclusive"
     assert "factor had to be guessed" in found["HidesItsAttribute"]["said"]
     patch = (tmp_path / "fix.patch").read_text()
@@ -157,13 +158,13 @@ def test_a_stated_form_settles_a_call_and_an_idle_kernel_needs_none(tmp_path):
         "attributes = { factor = 5.0 }\nranges = { x = [-7, 7] }"
     )
     (test,) = WEIGH_ROWS.glob("tests/ut/op_kernel/*.cpp")
-    names = "HidesItsAttribute", "ComputesNothing", "HasAnInvalidKey"
+    names = "HidesItsAttribute", "ComputesNothing", "SharesItsLaunch"
     ids = (f"{test}::WeighRows.{name}" for name in names)
     _, found = cases(*ids, "--fix", "fix.patch", cwd=tmp_path)
     stated, idle, meant = map(found.get, names)
     assert stated["status"] == "passed"
     assert (idle["status"], "no output was written" in idle["said"]) == ("failed", True)
-    assert (meant["status"], "No form in opvet.toml" in meant["said"]) == ("inconclusive", True)
+    assert (meant["status"], "Key may mean that" in meant["said"]) == ("inconclusive", True)
     patch = (tmp_path / "fix.patch").read_text()
     assert 'R"json({"factor": 5.0})json"' in patch
     assert 'RandomInput(x, "float32", {4, 16}, -7, 7)' in patch

@@ -1,6 +1,5 @@
 """The last resort for a kernel that writes nothing, which takes no expected values to show."""
 
-import re
 from collections.abc import Iterator
 
 from opvet.repair.evidence import HEADER, IDLE, Evidence, Repair, shipping
@@ -10,7 +9,6 @@ from opvet.repair.reference import Operator
 _BLOCK_BYTES = 32
 # The size of expected::Marks::kMark.
 _MARK_BYTES = 4
-_MAY_MEAN_IT = re.compile(r"(?i)empty|zero|invalid|illegal|unsupported|unknown")
 
 
 def marked_outputs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
@@ -18,7 +16,7 @@ def marked_outputs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
     launches = evidence.trace.launches
     if any(each.result_types or any(x.read_as for x in each.tensors) for each in launches):
         return
-    if _MAY_MEAN_IT.search(evidence.case.partition(".")[2]) or not operator.definition:
+    if not operator.definition:
         return
     launch, definition = launches[0], operator.definition
     pairs = zip(definition.outputs, launch.arguments[len(definition.inputs) :], strict=False)
@@ -26,6 +24,7 @@ def marked_outputs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
     outputs = [each for each in outputs if not each.is_filled]
     if outputs and any(each.size > _BLOCK_BYTES for each in launch.tensors):
         site, spelt = evidence.launch_site(launch)
+        evidence.require_work(site)
         marks = f"expected::Marks marks({{{', '.join(spelt[x.position] for x in outputs)}}});"
         edits = site.surrounded([marks], ["EXPECT_TRUE(marks.Overwritten());"])
         yield Repair(

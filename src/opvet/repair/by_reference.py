@@ -91,6 +91,7 @@ def _check_of(evidence: Evidence, operator: Operator, launch: Launch, earlier: _
             continue
         fed = run_with(earlier | trial.given(launch))
         if launches_in(fed.run)[launch.number :][:1] == ["idle"] and not trial.drawn_indices:
+            evidence.require_work(evidence.launch_site(launch)[0])
             return _Check(trial, {}, f"{IDLE} The types and shapes are guessed ({reading}).")
         actual = trial.actual(fed, launch)
         if slacks := trial.slacks(actual):

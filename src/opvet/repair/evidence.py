@@ -1,5 +1,6 @@
 """What is known of one unchecked case, and what a repair of it is."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,8 @@ from opvet.repair.script_edits import Script, script_at
 
 HEADER, SCRIPT = "expected_output.h", "expected_output.py"
 IDLE = "The kernel writes nothing. Is its tiling key right?"
+# These words are sought after the suite's name, which is mostly the operator's.
+_MEANS_NO_WORK = re.compile(r"(?i)\..*(empty|zero|invalid|illegal|unsupported|unknown)")
 _SHIPPED = Path(__file__).with_name("shipped")
 
 
@@ -84,13 +87,15 @@ class Evidence:
         spelt = sites[0].arguments[-len(launch.arguments) :]
         if any(sites[0].declares(spelt[each.position]) for each in launch.tensors):
             return sites[0], spelt
-        traces = (
-            x.trace for case, x in self.others.items() if case != self.case and x.tracer.traces
-        )
-        shared = {
-            x.place for trace in traces for each in trace.launches for x in self.launch_sites(each)
-        }
-        return next((each for each in sites if each.place not in shared), sites[0]), spelt
+        return next((x for x in sites if self._cases_through(x) == {self.case}), sites[0]), spelt
+
+    def require_work(self, site: Site) -> None:
+        """An idle kernel is no fault in a case that means it, which may share this site."""
+        if meaning := sorted(filter(_MEANS_NO_WORK.search, self._cases_through(site))):
+            raise Unrepairable(
+                f"The kernel writes nothing, and by its name {meaning[0]} may mean that. If so, "
+                "assert there that the output is unchanged."
+            )
 
     def script_of(self, command: Command) -> Script | None:
         """The user's file, of which the command ran a copy."""
@@ -103,6 +108,15 @@ class Evidence:
         same = [each for each in named if script_digest(each) == digest]
         same.sort(key=lambda path: path.parent.name != ran.parent.name)
         return script_at(same[0]) if same else None
+
+    def _cases_through(self, site: Site) -> set[str]:
+        traces = {case: each.trace for case, each in self.others.items() if each.tracer.traces}
+        return {
+            case
+            for case, trace in traces.items()
+            for launch in trace.launches
+            if any(each.place == site.place for each in self.launch_sites(launch))
+        }
 
     def _own(self, sites: Iterable[Site]) -> list[Site]:
         """A repository's shared helpers are left alone."""

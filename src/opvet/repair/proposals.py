@@ -26,7 +26,7 @@ def repairs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
             yield from way
         except Unrepairable as why:
             reasons.append(str(why))
-    raise Unrepairable("\n  ".join(reasons))
+    raise Unrepairable("\n  ".join(dict.fromkeys(reasons)))
 
 
 def changed_data(evidence: Evidence, change: DataChange) -> list[Edit]:

@@ -27,7 +27,7 @@ TEST(WeighRows, HasAWrongTiling) {
   ICPU_RUN_KF(weigh_rows, 2, x, weight, nullptr, y, nullptr, (uint8_t*)tiling);
 }
 
-TEST(WeighRows, LeavesItsTilingEmpty) {
+TEST(WeighRows, ForgetsItsRows) {
   uint8_t* x = (uint8_t*)AscendC::GmAlloc(4 * 16 * sizeof(float));
   uint8_t* weight = (uint8_t*)AscendC::GmAlloc(16 * sizeof(float));
   uint8_t* y = (uint8_t*)AscendC::GmAlloc(4 * 16 * sizeof(float));
@@ -49,6 +49,13 @@ TEST(WeighRows, HidesItsAttribute) {
 // It stands for a kernel that has no branch for the test's tiling key.
 extern "C" __global__ __aicore__ void idle(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR) {}
 
+TEST(WeighRows, ComputesNothing) {
+  uint8_t* x = (uint8_t*)AscendC::GmAlloc(2 * 12 * sizeof(float));
+  uint8_t* weight = (uint8_t*)AscendC::GmAlloc(12 * sizeof(float));
+  uint8_t* y = (uint8_t*)AscendC::GmAlloc(2 * 12 * sizeof(float));
+  ICPU_RUN_KF(idle, 1, x, weight, nullptr, y, nullptr, nullptr);
+}
+
 void LaunchIdly() {
   uint8_t* x = (uint8_t*)AscendC::GmAlloc(2 * 12 * sizeof(float));
   uint8_t* weight = (uint8_t*)AscendC::GmAlloc(12 * sizeof(float));
@@ -56,6 +63,6 @@ void LaunchIdly() {
   ICPU_RUN_KF(idle, 1, x, weight, nullptr, y, nullptr, nullptr);
 }
 
-TEST(WeighRows, ComputesNothing) { LaunchIdly(); }
+TEST(WeighRows, SharesItsLaunch) { LaunchIdly(); }
 
 TEST(WeighRows, HasAnInvalidKey) { LaunchIdly(); }
