@@ -141,6 +141,19 @@ def test_shapes_that_the_tiling_takes_unchecked_are_not_held_against_the_kernel(
     assert "x: [m, n], weight: [n]" in notes.details["sweep"]["forms"]
 
 
+@pytest.mark.parametrize("toml", ["", ROWS], ids=["guessed", "stated"])
+def test_a_kernel_that_leaves_its_output_at_its_initial_value_does_not_pass(swept, toml):
+    verdict, _ = swept("weigh_rows", 4, toml)
+    assert isinstance(verdict, opvet.Inconclusive)
+    assert re.search("The kernel change[sd] nothing", str(verdict))
+
+
+def test_an_input_with_a_fixed_size_that_is_not_guessed_is_no_fault(swept):
+    verdict, _ = swept("weigh_rows", 3)
+    assert isinstance(verdict, opvet.Inconclusive)
+    assert swept("weigh_rows", 3, ROWS.replace('["n"]', '[3, "n"]'))[0] is None
+
+
 @pytest.mark.parametrize(("fault", "kind"), [(1, "unwritten"), (2, "value")])
 def test_a_fault_in_rows_is_found_with_no_settings(swept, fault, kind):
     verdict, _ = swept("weigh_rows", fault)

@@ -56,6 +56,8 @@ class Execution:
     """Those of them that are not written at all."""
     steps: int = 0
     printed: str = ""
+    is_idle: bool = False
+    """Whether every result is still the first value that it was given."""
 
 
 def numpy_dtype(name: str) -> DType | None:
@@ -181,7 +183,14 @@ class Runtime:
         return shapes[alike[0].name][: None if is_list else 1] if alike else [(1,)]
 
     def _execution(self, memory: "_Memory", done: Launched) -> Execution:
-        execution = Execution(done.findings, done.notes, steps=done.steps, printed=done.printed)
+        firsts = (memory.allocations[number].values for number in done.results)
+        is_idle = all(
+            first is not None and first.tobytes() == result.tobytes()
+            for first, result in zip(firsts, done.results.values(), strict=True)
+        )
+        execution = Execution(
+            done.findings, done.notes, steps=done.steps, printed=done.printed, is_idle=is_idle
+        )
         for name, numbers in memory.numbers.items():
             if numbers and numbers[0] in done.results:
                 execution.results[name] = [done.results[each] for each in numbers]

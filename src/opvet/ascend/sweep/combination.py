@@ -27,6 +27,7 @@ class CombinationSweep:
         self.bench, self.faults, self._notes = bench, Faults(bench.runtime), notes
         self._refused: Counter[str] = Counter()
         self._asked, self._judged, self._most_elements = 0, 0, 0
+        self._has_worked = False
         self._keys: set[int] = set()
         self._oracles: dict[str, str] = {}
         self._remarks: dict[Symptom, Finding] = {}
@@ -38,10 +39,15 @@ class CombinationSweep:
             is_main = at < _MAIN_FORMS and not (at and isinstance(oracle, SameElements))
             if not self.faults.is_stuck:
                 self._sweep(form, oracle, ration if is_main else SIDE)
-        if not (self._judged or self.faults.faults or self.faults.doubts):
-            reason = next(iter(self._refused), "Every tensor would be too large.")
-            message = f"Nothing ran, since none of {self._asked} shapes was accepted: {reason}"
-            self.faults.doubts.append(Finding("unchecked", message))
+        if self._has_worked or self.faults.faults or self.faults.doubts:
+            return
+        reason = next(iter(self._refused), "Every tensor would be too large.")
+        message = (
+            "The kernel changed nothing at any shape. Does a branch handle its tiling key?"
+            if self._judged
+            else f"Nothing ran, since none of {self._asked} shapes was accepted: {reason}"
+        )
+        self.faults.doubts.append(Finding("unchecked", message))
 
     def report(self, known_keys: Sequence[int]) -> None:
         """Leave the counts and the notes for the report."""
@@ -107,6 +113,7 @@ class CombinationSweep:
             costs[lengths] = trial.execution.steps
             if trial.tensors:
                 self._judged += 1
+                self._has_worked |= not trial.execution.is_idle
                 sizes = (array.size for given in trial.tensors.values() for array in given)
                 self._most_elements = max(self._most_elements, 1, *sizes)
             for remark in trial.execution.notes:

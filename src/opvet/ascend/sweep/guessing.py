@@ -33,6 +33,8 @@ _OTHER_ANCHORS = 256, 49_152
 _MOST_ELEMENTS = 1 << 19
 # A tiling that asks for more at an anchor has computed it from sizes that it was not given.
 _MOST_WORKSPACE_BYTES = 1 << 32
+# An anchor's shortest axis has 4 elements, so this share ends halfway through the last slice.
+_MOST_OF_AN_INPUT = 7 / 8
 
 
 @dataclass
@@ -129,9 +131,7 @@ class Guesser:
             self._is_stuck = any(each.kind in FINAL_KINDS for each in trial.findings)
             is_clean = all(each.kind not in _MISFITS for each in trial.findings)
             form = trial.form
-            if not (
-                is_clean and trial.execution.results and (form.updated or bench.definition.outputs)
-            ):
+            if not (is_clean and trial.execution.results) or trial.execution.is_idle:
                 findings = sorted(trial.findings, key=lambda each: each.kind not in _MISFITS)
                 return replace(trial, findings=findings)
         return form
@@ -210,20 +210,21 @@ class Guesser:
                 keys |= self._keys(tried)
 
     def _doubted_if_partly_read(self, form: Form) -> Form:
-        """A kernel that reads only the start of its first input may expect a fixed length there."""
+        """A kernel that reads only the start of an input may expect other sizes there."""
         lengths, plan = form.anchors[0], self._bench.plan(form, form.anchors[0])
-        name = next(iter(form.shapes), "")
-        if not isinstance(plan, Plan) or len(form.shapes.get(name, ())) < 2:
+        if not isinstance(plan, Plan):
             return form
         tensors = self._bench.inputs(form, lengths, plan, LONG_PERIOD)
 
-        def fits(share: float) -> bool:
+        def fits(name: str, share: float) -> bool:
             cut = [each.reshape(-1)[: int(share * each.size)] for each in tensors[name]]
             trial = self._bench.run_on(form, lengths, plan, {**tensors, name: cut})
             return all(each.kind != "out-of-bounds" for each in trial.findings)
 
-        if len(tensors.get(name, ())) == 1 and fits(1 / 2) and not fits(0):
-            return replace(form, guessed=(*form.guessed, f"the shape of {name}"))
+        for name, given in tensors.items():
+            is_matrix = len(given) == 1 and given[0].ndim >= 2 and name in form.shapes
+            if is_matrix and fits(name, _MOST_OF_AN_INPUT) and not fits(name, 0):
+                return replace(form, guessed=(*form.guessed, f"the shape of {name}"))
         return form
 
     def _keys(self, form: Form) -> set[int]:

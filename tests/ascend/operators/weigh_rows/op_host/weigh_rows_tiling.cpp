@@ -18,6 +18,8 @@ static ge::graphStatus Tile(gert::TilingContext* context) {
   tiling.set_rows(shape.GetDim(0));
   tiling.set_columns(shape.GetDim(1));
   tiling.set_fault(getenv("PLANTED") ? atoi(getenv("PLANTED")) : 0);
+  OP_CHECK_IF(tiling.get_fault() == 3 && context->GetOptionalInputShape(2),
+              OP_LOGE(context, "this variant takes no order"), return ge::GRAPH_FAILED);
   tiling.set_factor(*context->GetAttrs()->GetFloat(0));
   gert::TilingData* raw = context->GetRawTilingData();
   tiling.SaveToBuffer(raw->GetData(), raw->GetCapacity());
