@@ -8,6 +8,7 @@ from opvet import UsageError
 from opvet.ascend.chips import chip_named
 from opvet.ascend.generated import generated_tiling
 from opvet.ascend.layout import describe, find_tests
+from opvet.ascend.scratch import data_copies, scratch
 
 KERNEL = 'extern "C" __global__ __aicore__ void add(GM_ADDR x) {}'
 TEST = "TEST(A, B) { ICPU_RUN_KF(add, 1, x); }"
@@ -95,3 +96,15 @@ def test_a_tiling_struct_comes_from_the_chips_folder_or_from_a_dependency(tmp_pa
         (header,) = generated_tiling(tmp_path / "math" / operator, chip_named(soc), "")
         assert due in header.read_text()
         assert other not in header.read_text()
+
+
+def test_a_script_that_cmake_copies_is_in_the_working_folder(tmp_path):
+    sources = "${CMAKE_CURRENT_SOURCE_DIR}/data/make.py data/unused.py"
+    files = {
+        "test.cpp": f'{TEST} auto command = "python make.py && python lost.py";',
+        "add.cpp": KERNEL,
+        "CMakeLists.txt": f"add_custom_command(COMMAND cmake -E copy {sources} ${{TO}})",
+    }
+    write(tmp_path, files | {f"data/{name}.py": name for name in ("make", "unused", "lost")})
+    with scratch(data_copies(describe(tmp_path / "test.cpp", "", [], [], []))) as place:
+        assert {x.name: x.read_text() for x in place.folder.iterdir()} == {"make.py": "make"}

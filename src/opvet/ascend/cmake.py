@@ -37,6 +37,13 @@ def dependencies(path: Path) -> list[str]:
     return [name for name in names if name.isidentifier()]
 
 
+def named_files(path: Path) -> list[Path]:
+    """The files that any of its commands names, such as those that it copies for a test."""
+    folder = path.parent
+    parts = {part for _, parts in _commands(path, str(folder)) for part in parts}
+    return sorted(folder / part for part in parts if os.path.isfile(folder / part))  # noqa: PTH113
+
+
 def forced_suffixes(path: Path) -> tuple[str, ...]:
     """What follows an operator's name in the tiling header that a repository's tests get first."""
     text = os.fsdecode(path.read_bytes()) if path.is_file() else ""

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from opvet.ascend.cmake import named_files
 from opvet.ascend.layout import KernelTest
 from opvet.files import CPP_SOURCES
 from opvet.process.cleanup import scratch_folder
@@ -36,8 +37,12 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
     if "__FILE__" in code:
         copies[f"{_ROOT}/{home.relative_to(test.root)}"] = home
     texts = [*string_literals(code), *test.defines]
+    words = _words(texts)
+    # A test opens a file by its bare name if its CMake file copies that into the working folder.
+    placed = named_files(home / "CMakeLists.txt")
+    copies |= {f"{working}/{x.name}": x for x in placed if {x.name, f"./{x.name}"} & words}
     # A script may be named from the test's place.
-    for word in _words(texts) if "__FILE__" in code else ():
+    for word in words if "__FILE__" in code else ():
         named = Path(os.path.normpath(home / word))
         if named.suffix == ".py" and named.is_file() and test.root in named.parents[1:]:
             copies[f"{_ROOT}/{named.parent.relative_to(test.root)}"] = named.parent
