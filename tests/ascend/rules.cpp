@@ -484,6 +484,16 @@ RULE(PointerBeforeItsCopyOut) {
   Plain();
   t.SetValue(0, wrong ? z.GetPhyAddr()[3] : z(3));  // race: HardEvent::MTE3_S
 }
+RULE(PollingByCopies) {
+  // As many copies of one place are no poll if the core works on them.
+  for (int round = 0; wrong || round < 100100; ++round) {
+    DataCopy(t, x, 8);  // unsupported: polls global memory
+    Wait();
+    if (wrong && t.GetValue(0) == 1) break;
+    if (!wrong) Adds(t, t, 1.0f, 8), Wait();
+  }
+  Plain();
+}
 RULE(TheSecondOfTwoGarbageScalars) {
   Through([&](auto a, auto b) {
     t.GetValue(0);

@@ -75,12 +75,20 @@ OPVET_APART const Block& Padded(Site site, const Transfer& copy, const Block& ro
   return padded;
 }
 
+// Cores run in turn, so one that copies a flag in until it changes would never stop.
+OPVET_OFTEN void NoteCopyIn(Site site, Core& core, const void* address) {
+  const decltype(core.last_copy_in) now = {address, core.issued[kVector], core.issued[kOutbound]};
+  core.polls = std::exchange(core.last_copy_in, now) == now ? core.polls + 1 : 0;
+  if (core.polls > kMostPolls) Fail(site, "unsupported", kPolling);
+}
+
 OPVET_MODEL void CopyIn(Site site, const Local& to, Global from, Transfer&& copy) {
   const Inside inside;
   static Block rows;
   if (!IsForThisCore(site, IsInCube(to))) return;
   Core& core = Issue(site, kInbound);
   if (!Validate(site, copy, from.address)) return;
+  if (!IsInCube(to)) NoteCopyIn(site, core, from.address);
   uint8_t* start = Owner(from.base).data;
   const bool missing = mutant.Strikes("copy", site),
              stuck = start && from.address != start && mutant.Strikes("start", site);

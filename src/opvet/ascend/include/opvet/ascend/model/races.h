@@ -12,6 +12,8 @@ inline bool Conflict(Mode a, Mode b) {
   return a != b;
 }
 
+// A core that looks at one place this often, with no other work between, waits for another.
+constexpr int kMostPolls = 100000;
 constexpr const char* kPolling =
     "polls global memory for another core's write, which is not modelled";
 

@@ -97,6 +97,9 @@ struct Core {
   uint64_t taken_events[kPipes][kPipes] = {}, queue_events[kPipes][kPipes] = {};
   std::map<int64_t, Local> pointers;  // What GetPhyAddr has given, by address.
   Stores stores;
+  // The source of the last copy in, the last ticks of the pipes that could use it, and its repeats.
+  std::tuple<const void*, uint32_t, uint32_t> last_copy_in;
+  int polls = 0;
 
   Extent mask = kFullMask;
   bool counter_mode = false;

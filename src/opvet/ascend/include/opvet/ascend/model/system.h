@@ -6,9 +6,6 @@
 
 namespace opvet::ascend {
 
-// A core that looks at one place this often, with no instruction between, waits for another.
-constexpr int kMostPolls = 100000;
-
 // Cores run in turn, so the other would never get to write.
 OPVET_RARE OPVET_MODEL void NotePoll(Site site, const void* address) {
   const Inside inside;
