@@ -12,7 +12,7 @@ from opvet.ascend.runtime import Execution, Plan, Runtime, Shape, Tensors, numpy
 from opvet.ascend.sweep.forms import Form, Lengths
 from opvet.ascend.sweep.values import LONG_PERIOD, SHORT_PERIOD, filled
 from opvet.compare.precision import Array
-from opvet.findings import Finding, Verdict
+from opvet.findings import Finding, UsageError, Verdict
 
 MOST_STEPS = 16_000_000
 """A launch is stopped after this many calls into the model, which is some seconds of work."""
@@ -85,6 +85,8 @@ class Bench:
             done = self.runtime.execute(plan, tensors, {*updated, *form.updated}, MOST_STEPS)
         except Verdict as verdict:
             return Trial(form, lengths, plan, verdict.findings)
+        except UsageError as misfit:
+            return Trial(form, lengths, plan, [Finding("usage", str(misfit))])
         self.keys[plan.tiling.key] += 1
         gaps = [finding for name, finding in done.gaps.items() if name not in form.unused]
         return Trial(form, lengths, plan, [*done.findings, *gaps], tensors, done)
