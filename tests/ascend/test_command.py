@@ -186,7 +186,8 @@ def test_a_users_own_build_enforces_the_rules():
         "auto m = [] { return (uint8_t*)GmAlloc(8192); }; AddTiling t{2048, 8};"
         "ICPU_RUN_KF(add, 8, m(), m(), m(), nullptr, (uint8_t*)&t); }"
     )
-    subprocess.run(["g++", *flags, "main.cpp", "-shared", "-fPIC", "-o", "all.so"], check=True)
+    flags += ["-Werror", "-shared", "-fPIC"]
+    subprocess.run(["g++", *flags, "main.cpp", "-o", "all.so"], check=True)
     subprocess.run(["g++", "./all.so"], check=True)
     done = subprocess.run(["./a.out"], capture_output=True, text=True)
     assert done.returncode != 0

@@ -7,7 +7,11 @@
 #include "opvet/ascend/interface.h"
 
 // What seldom runs is kept out of the functions that run for every instruction, and the rest in.
+#ifdef OPVET_LINKED_MODEL
 #define OPVET_RARE __attribute__((cold, noinline))
+#else  // g++ warns of noinline on a function that was declared inline.
+#define OPVET_RARE __attribute__((cold))
+#endif
 #define OPVET_APART __attribute__((noinline)) inline
 #define OPVET_OFTEN __attribute__((always_inline)) inline
 
