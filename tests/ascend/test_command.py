@@ -71,7 +71,7 @@ def test_a_wrong_kernel_fails_however_its_files_were_saved():
 @pytest.mark.parametrize(
     ("old", "new", "status", "kind", "words"),
     [
-        ("Add(sum", "Mmad(sum", "unsupported", "unsupported", "misspelt: Mmad."),
+        ("Add(sum", "Scatter(sum", "unsupported", "unsupported", "misspelt: Scatter."),
         (
             "pipe.InitBuffer(sums",
             "pipe.InitBufPool(sums",
@@ -81,10 +81,10 @@ def test_a_wrong_kernel_fails_however_its_files_were_saved():
         ),
         (
             "using",
-            '#include "acl/acl.h"\nusing',
+            '#include "simt_api/common_functions.h"\nusing',
             "unsupported",
             "unsupported",
-            "acl/acl.h",
+            "simt_api/common_functions.h",
         ),
         ("Add(sum", "Add(summ", "failed", "compile-error", "summ"),
         ("float> xs", "DTYPE_X> xs", "failed", "compile-error", "-D DTYPE_X=float"),
