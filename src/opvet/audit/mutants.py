@@ -89,9 +89,8 @@ class Mutant(NamedTuple):
     @property
     def reruns(self) -> bool:
         """Whether it changes what the operator is given, and with that every output."""
-        return self.kind in (
-            *("swapped-operands", "ignored-input", "ignored-factor", "ignored-attribute"),
-        )
+        kinds = "swapped-operands", "ignored-input", "ignored-factor", "ignored-attribute"
+        return self.kind in kinds
 
 
 def is_of_a_framework(recorded: RecordedCall) -> bool:

@@ -65,7 +65,7 @@ class Explorer:
             starts = list(map(self._symmetrised, starts))
         if not starts:
             raise UsageError(f"Give the arguments of {self.function.path} with --args.")
-        drafts = {id(each): with_cases(each, self.attempt) for each in starts[:1]}
+        drafts = {id(starts[0]): with_cases(starts[0], self.attempt)}
         bare, best, most = replace(drafts[id(starts[0])], reference=None), None, (False, 0)
         doubted = []
         for start, reference in self._candidates(starts):

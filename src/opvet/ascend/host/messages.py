@@ -18,36 +18,31 @@ _OTHER_NAMES = re.compile(
 
 
 def unsupported_calls(events: Sequence[Event]) -> list[Finding]:
-    findings = []
-    for event in events:
-        if event.name == "unsupported":
-            places = tuple(user_places(event.raw[1]))
-            message = f"The host code needs {event.fields[0]}, which opvet does not have."
-            findings.append(Finding("unsupported", message + stack_text(places), places=places))
-    return findings
+    wording = "The host code needs {}, which opvet does not have."
+    return [_unsupported(each, wording) for each in events if each.name == "unsupported"]
 
 
 def assumed_answers(events: Sequence[Event]) -> list[Finding]:
     """The library's answers serve a kernel on the model. A test of their values cannot use them."""
-    findings = []
-    for event in [each for each in events if each.name == "assumed"][:1]:
-        places = tuple(user_places(event.raw[1]))
-        message = f"The tiling depends on {event.fields[0]}, whose result is not documented."
-        findings.append(Finding("unsupported", message + stack_text(places), places=places))
-    return findings
+    wording = "The tiling depends on {}, whose result is not documented."
+    assumed = [each for each in events if each.name == "assumed"]
+    return [_unsupported(each, wording) for each in assumed[:1]]
 
 
 def free_choices(events: Sequence[Event]) -> list[Finding]:
     """A kernel may count on the toolkit's choice. Its failure with another then proves nothing."""
-    findings = []
-    for event in [each for each in events if each.name == "chose"][:1]:
-        places = tuple(user_places(event.raw[1]))
-        message = (
-            f"opvet chose {event.fields[0]}, and the toolkit may choose otherwise. Either the "
-            "kernel counts on the toolkit's choice, or it has a fault."
-        )
-        findings.append(Finding("unsupported", message + stack_text(places), places=places))
-    return findings
+    wording = (
+        "opvet chose {}, and the toolkit may choose otherwise. Either the kernel counts on the "
+        "toolkit's choice, or it has a fault."
+    )
+    chosen = [each for each in events if each.name == "chose"]
+    return [_unsupported(each, wording) for each in chosen[:1]]
+
+
+def _unsupported(event: Event, wording: str) -> Finding:
+    places = tuple(user_places(event.raw[1]))
+    message = wording.format(event.fields[0]) + stack_text(places)
+    return Finding("unsupported", message, places=places)
 
 
 def logged_errors(events: Sequence[Event]) -> Refusal:
