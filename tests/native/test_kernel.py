@@ -1,5 +1,6 @@
 """Right kernels pass, each planted fault is named, and the caller survives them all."""
 
+import mmap
 import os
 import subprocess
 import sys
@@ -305,3 +306,35 @@ def test_a_threaded_kernel_that_strays_only_once_fails(tmp_path, fails, call, fa
     )
     once = Kernel(tmp_path / "once.c", "once")
     fails(once, In(np.float32([-1])), Out(1, np.float32), kind="out-of-bounds")
+
+
+@pytest.mark.parametrize("size", [103, 1024, 100_001])
+def test_a_later_call_neither_changes_a_result_nor_reads_an_earlier_input(size):
+    x = np.ones(size, np.float32)
+    first = add(x, x)
+    x += 1
+    assert (add(x, x) == 4).all() and (first == 2).all()
+
+
+@pytest.mark.parametrize("size", [1024, 100_001])
+def test_the_result_of_an_earlier_call_hides_no_unwritten_element(size, fails):
+    x, copy = np.ones(size, np.float32), kernel(RIGHT, "copy")
+    copy(In(x), Out(size, x.dtype), x.nbytes)
+    fails(copy, In(x), Out(size, x.dtype), x.nbytes - 4, kind="unwritten")
+
+
+def test_a_buffer_that_was_writable_in_the_last_call_is_guarded_as_an_input(fails):
+    touch, data = kernel(WRONG, "touch"), np.zeros(4096, np.int8)
+    touch(InOut(data), 5, True)
+    fails(touch, In(data), 5, True, kind="input-modified")
+
+
+def test_kernels_together_keep_only_so_much_memory(monkeypatch):
+    monkeypatch.setattr(worker, "_KEPT_MEMORY_BYTES", limit := 1 << 20)
+    kernels = [Kernel(RIGHT, "copy") for _ in range(3)]
+    for size in (300_000, 2 * limit, 300_000):
+        for copy in kernels:
+            x = np.random.default_rng(size).integers(0, 256, size, np.uint8)
+            assert np.array_equal(copy(In(x), Out(size, x.dtype), size), x)
+            kept = [process._memory.size for each in kernels for process in each._processes]
+            assert sum(kept) <= limit + len(kept) * mmap.PAGESIZE

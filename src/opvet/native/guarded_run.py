@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -65,26 +66,66 @@ class GuardedRun:
         return self.death is not None and self.death.kind == "timeout"
 
 
-def run_guarded(
-    process: KernelProcess, buffers: Sequence[Buffer], frame: Frame, setup: MemorySetup
-) -> GuardedRun:
-    regions, size = [], 0
-    for buffer in buffers:
-        regions.append(_region(buffer, size, setup.placement))
-        size += regions[-1].length
-    try:
-        memory = process.memory(size)
+class _Parts(NamedTuple):
+    """A buffer's pages, split into the bytes before it, its own, and those after it."""
+
+    before: Array
+    own: Array
+    after: Array
+
+
+class GuardedRunner:
+    """Makes the runs of one call, and copies no data that an earlier run has already copied."""
+
+    def __init__(self, process: KernelProcess, buffers: Sequence[Buffer], frame: Frame) -> None:
+        self._process, self._buffers, self._frame = process, buffers, frame
+        self._memory: Array | None = None
+        self._regions: list[Region] = []
+        """Where the last run had its buffers in `_memory`. Its inputs still lie there."""
+        self._first_outputs: dict[int, Array] = {}
+
+    def run(self, setup: MemorySetup) -> GuardedRun:
+        regions, size = [], 0
+        for buffer in self._buffers:
+            regions.append(_region(buffer, size, setup.placement))
+            size += regions[-1].length
+        try:
+            parts = self._prepare(self._process.memory(size), regions, setup)
+            printed = self._process.run(regions, self._frame, _GARBAGE[setup.garbage])
+        except KernelDied as died:
+            return GuardedRun({}, death=died.finding, access=died.access)
+        written = [index for index, buffer in enumerate(self._buffers) if buffer.is_output]
+        outputs = {index: self._output(index, parts[index]) for index in written}
+        hits = (_canary_hit(index, parts[index], index in setup.margins) for index in written)
+        return GuardedRun(outputs, printed, access=next(filter(None, hits), None))
+
+    def _prepare(self, memory: Array, regions: list[Region], setup: MemorySetup) -> list[_Parts]:
+        """Fill each buffer and its margins."""
+        filled = self._regions if memory is self._memory else []
         parts = [_parts(memory, region) for region in regions]
-        arrays = [
-            _prepared(buffer, parts[index], setup.old, index in setup.margins)
-            for index, buffer in enumerate(buffers)
-        ]
-        printed = process.run(regions, frame, _GARBAGE[setup.garbage])
-    except KernelDied as died:
-        return GuardedRun({}, death=died.finding, access=died.access)
-    outputs = {index: arrays[index].copy() for index, each in enumerate(buffers) if each.is_output}
-    hits = (_canary_hit(index, parts[index], index in setup.margins) for index in outputs)
-    return GuardedRun(outputs, printed, access=next(filter(None, hits), None))
+        for index, buffer in enumerate(self._buffers):
+            if buffer.values is None:
+                _fill(parts[index].own, filler(buffer.dtype, setup.old))
+            elif buffer.is_output or regions[index] not in filled[index : index + 1]:
+                _array(buffer, parts[index])[...] = buffer.values
+            _fill_margins(buffer, parts[index], index in setup.margins)
+        self._memory, self._regions = memory, regions
+        return parts
+
+    def _output(self, index: int, parts: _Parts) -> Array:
+        """A copy, which no later run can overwrite. Runs that agree share the first one's."""
+        array = _array(self._buffers[index], parts)
+        if index not in self._first_outputs:
+            return self._first_outputs.setdefault(index, array.copy())
+        first = self._first_outputs[index]
+        return first if same_bytes(first, array) else array.copy()
+
+
+def same_bytes(one: Array, other: Array) -> bool:
+    if one is other:
+        return True
+    words = f"u{math.gcd(one.nbytes, 8)}"
+    return np.array_equal(one.reshape(-1).view(words), other.reshape(-1).view(words))
 
 
 def byte_size(buffer: Buffer) -> int:
@@ -117,26 +158,32 @@ def _region(buffer: Buffer, offset: int, placement: Placement) -> Region:
     return Region(offset, length, start, size, buffer.is_output, tail > 0)
 
 
-def _parts(memory: Array, region: Region) -> tuple[Array, Array, Array]:
-    """The bytes before a buffer, its own, and those after it."""
+def _parts(memory: Array, region: Region) -> _Parts:
     pages, end = memory[region.offset : region.offset + region.length], region.start + region.size
-    return pages[: region.start], pages[region.start : end], pages[end:]
+    return _Parts(pages[: region.start], pages[region.start : end], pages[end:])
 
 
-def _prepared(buffer: Buffer, parts: tuple[Array, Array, Array], old: Fill, second: bool) -> Array:
-    before, own, after = parts
-    array = own.view(buffer.dtype).reshape(buffer.shape)
-    array[...] = filler(buffer.dtype, old) if buffer.values is None else buffer.values
+def _array(buffer: Buffer, parts: _Parts) -> Array:
+    return parts.own.view(buffer.dtype).reshape(buffer.shape)
+
+
+def _fill(memory: Array, value: Array) -> None:
+    """NumPy fills with integers several times as fast as with a type such as bfloat16."""
+    dtype = f"u{value.itemsize}" if value.itemsize in (1, 2, 4, 8) else value.dtype
+    memory.view(dtype)[:] = value.view(dtype)
+
+
+def _fill_margins(buffer: Buffer, parts: _Parts, second: bool) -> None:
+    before, _, after = parts
     if buffer.is_output:
         before[:] = after[:] = _CANARIES[second]
     else:
         step, value = buffer.dtype.itemsize, filler(buffer.dtype, Fill(int(second)))
         before[before.size % step :].view(buffer.dtype)[:] = value
         after[: after.size - after.size % step].view(buffer.dtype)[:] = value
-    return array
 
 
-def _canary_hit(index: int, parts: tuple[Array, Array, Array], second: bool) -> BadAccess | None:
+def _canary_hit(index: int, parts: _Parts, second: bool) -> BadAccess | None:
     before, own, after = parts
     canary = bytes([_CANARIES[second]])
     if spoiled := len(after.tobytes().lstrip(canary)):

@@ -18,11 +18,12 @@ from opvet.native.guarded_run import (
     ALIGNMENT,
     Fill,
     GuardedRun,
+    GuardedRunner,
     MemorySetup,
     Placement,
     byte_size,
     filler,
-    run_guarded,
+    same_bytes,
 )
 from opvet.native.worker import BadAccess, KernelProcess
 from opvet.toolchain.events import stack_text
@@ -45,6 +46,7 @@ class Inspection:
     ) -> None:
         self._name, self._process, self._named, self._frame = name, process, named, frame
         self._buffers = [each.buffer for each in named]
+        self._runner = GuardedRunner(process, self._buffers, frame)
         self.needs_alignment = needs_alignment
         self._has_failed = False
         """Whether a death or a bad access was reported. No order of addition excuses those."""
@@ -73,6 +75,8 @@ class Inspection:
             sizes = positive._inspected().outputs
         except Mismatch:
             return False
+        # Those runs have left their own inputs in the shared memory.
+        self._runner = GuardedRunner(self._process, self._buffers, self._frame)
         for again in (self._run(setup) for setup in (_FIRST, self._opposite()) * _REPEATS):
             if again.failed or not all(
                 _within_rounding(output, again.outputs[index], sizes[index])
@@ -92,22 +96,24 @@ class Inspection:
             raise Mismatch(self._failure(first))
         opposite = self._opposite()
         second = self._run(opposite)
-        if self._differ(first, second) and self._may_be_misaligned(second, opposite):
+        differ = self._differ(first, second)
+        if differ and self._may_be_misaligned(second, opposite):
             self._require_repeatable(first, _FIRST)
             if not second.failed or self._run(opposite).failed:
                 self._require_repeatable(second, opposite)
                 opposite = replace(opposite, placement=Placement.WATCHED)
                 second = self._run(opposite)
-                self.needs_alignment = not self._differ(first, second)
-        if self._differ(first, second):
+                differ = self._differ(first, second)
+                self.needs_alignment = not differ
+        if differ:
             raise Mismatch(*self._causes(first, second, opposite))
         pairs = zip(first.outputs.values(), second.outputs.values(), strict=True)
-        if not self._process.has_threads and not all(_same_bytes(*pair) for pair in pairs):
+        if not self._process.has_threads and not all(same_bytes(*pair) for pair in pairs):
             self._require_repeatable(first, _FIRST)
         return first
 
     def _run(self, setup: MemorySetup) -> GuardedRun:
-        return run_guarded(self._process, self._buffers, self._frame, setup)
+        return self._runner.run(setup)
 
     def _may_be_misaligned(self, run: GuardedRun, setup: MemorySetup) -> bool:
         ragged = any(byte_size(buffer) % ALIGNMENT for buffer in self._buffers)
@@ -122,7 +128,7 @@ class Inspection:
     ) -> Iterator[tuple[Named, str]]:
         for index in sorted(one.outputs.keys() & other.outputs.keys()):
             named, a, b = self._named[index], one.outputs[index], other.outputs[index]
-            if _same_bytes(a, b):
+            if same_bytes(a, b):
                 continue
             terms = 0 if exact else max(math.prod(each.shape) for each in self._buffers) / a.size
             changes = (difference(*field, terms) for field in _fields(named.name, a, b))
@@ -247,11 +253,6 @@ def _fields(name: str, a: Array, b: Array) -> Iterator[tuple[str, Array, Array]]
         yield name, a, b
 
 
-def _same_bytes(one: Array, other: Array) -> bool:
-    words = f"u{math.gcd(one.nbytes, 8)}"
-    return np.array_equal(one.reshape(-1).view(words), other.reshape(-1).view(words))
-
-
 def _holds(array: Array, value: Array) -> Array:
     return np.asarray((array == value) | ((array != array) & (value != value)))
 
@@ -265,7 +266,7 @@ def _magnitudes(buffer: Buffer) -> Buffer:
 
 def _within_rounding(a: Array, b: Array, sizes: Array) -> bool:
     if category(a.dtype) != "floating":
-        return _same_bytes(a, b)
+        return same_bytes(a, b)
     return bool(
         np.all(np.abs(widen(a) - widen(b)) <= 8 * precision(a.dtype).eps * np.abs(widen(sizes)))
     )

@@ -29,6 +29,7 @@ struct Buffer {
 
 struct Request {
   uint64_t count, garbage;
+  uint64_t resizes;  // How often the shared file has been given another size.
   double floats[kFloatSlots];
   uint64_t words[kWordSlots];
   Buffer buffers[kBuffers];
@@ -40,7 +41,7 @@ constexpr size_t kGuardBytes = size_t{1} << 28;
 constexpr int kSteps = 2000;
 constexpr size_t kStackGarbageBytes = 1 << 16;
 
-Request request;
+Request request, previous;
 char* pages[kBuffers];
 int steps_left;
 size_t page_bytes;
@@ -122,7 +123,7 @@ void Handle(int number, void (*handler)(int, siginfo_t*, void*), struct sigactio
   _exit(1);
 }
 
-void Map(size_t at, int file) {
+void MapBuffer(size_t at, int file) {
   const Buffer& buffer = request.buffers[at];
   void* reserved = mmap(nullptr, buffer.length + 2 * kGuardBytes, PROT_NONE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -133,7 +134,34 @@ void Map(size_t at, int file) {
       mmap(pages[at], buffer.length, Access(buffer), flags, file, buffer.offset) == MAP_FAILED) {
     Refuse("its buffers cannot be mapped");
   }
-  request.words[buffer.slot] = reinterpret_cast<uintptr_t>(pages[at]) + buffer.start;
+}
+
+// Mapping a large buffer takes as long as a simple kernel, so the last run's mapping is reused.
+bool Reopen(size_t at) {
+  const Buffer &now = request.buffers[at], &before = previous.buffers[at];
+  return at < request.count && request.resizes == previous.resizes && now.offset == before.offset &&
+         now.length == before.length && mprotect(pages[at], now.length, Access(now)) == 0;
+}
+
+void OpenBuffers(int file) {
+  for (size_t at = 0; at < previous.count; ++at) {
+    if (Reopen(at)) continue;
+    munmap(pages[at] - kGuardBytes, previous.buffers[at].length + 2 * kGuardBytes);
+    pages[at] = nullptr;
+  }
+  for (size_t at = 0; at < request.count; ++at) {
+    const Buffer& buffer = request.buffers[at];
+    if (!pages[at]) MapBuffer(at, file);
+    request.words[buffer.slot] = reinterpret_cast<uintptr_t>(pages[at]) + buffer.start;
+  }
+}
+
+// A thread that outlives the call must crash if it touches a buffer, and not finish its work.
+void CloseBuffers() {
+  for (size_t at = 0; at < request.count; ++at) {
+    mprotect(pages[at], request.buffers[at].length, PROT_NONE);
+  }
+  previous = request;
 }
 
 // Locals and heap blocks that the kernel does not set then differ from run to run.
@@ -181,15 +209,13 @@ int main(int, char** argv) {
   if (!kernel) Refuse(dlerror());
   while (write(socket, threaded ? "1" : "0", 1) == 1 &&
          TEMP_FAILURE_RETRY(recv(socket, &request, sizeof request, 0)) > 0) {
-    for (size_t at = 0; at < request.count; ++at) Map(at, atoi(argv[3]));
+    OpenBuffers(atoi(argv[3]));
     steps_left = kSteps;
     Watch(true);
     LeaveGarbage();
     Call(kernel, std::make_index_sequence<kFloatSlots>(), std::make_index_sequence<kWordSlots>());
     fflush(nullptr);
-    for (size_t at = 0; at < request.count; ++at) {
-      munmap(pages[at] - kGuardBytes, request.buffers[at].length + 2 * kGuardBytes);
-    }
+    CloseBuffers();
   }
   _exit(0);
 }

@@ -23,8 +23,9 @@ from opvet.toolchain.steps import compile_source, link, support_object
 
 # Loading a large library is no fault of the kernel's.
 _LEAST_LOAD_SECONDS = 10.0
-# Shared memory beyond this is given back after each call.
-_KEPT_MEMORY_BYTES = 64 << 20
+# New pages cost more than most kernels do, so all processes together keep this much shared memory
+# between calls. It holds a forward and a backward kernel on 25 million floats.
+_KEPT_MEMORY_BYTES = 512 << 20
 # Each takes five descriptors, of the 1,024 that a process is commonly allowed.
 _MOST_PROCESSES = 64
 
@@ -66,6 +67,7 @@ class KernelProcess:
         self._program: Program | None = None
         self._lock, self._owner = threading.Lock(), os.getpid()
         self._memory: Array = np.empty(0, np.uint8)
+        self._resizes = 0
         self.has_threads = False
 
     @contextmanager
@@ -74,13 +76,14 @@ class KernelProcess:
         with self._lock:
             _in_order_of_use.pop(self, None)
             _in_order_of_use[self] = None
+            resizes = self._resizes
             try:
                 yield
             except BaseException:  # Whatever the kernel did to its heap must not reach the next.
                 self._stop()
                 raise
-            if self._memory.size > _KEPT_MEMORY_BYTES:
-                self._resize(mmap.PAGESIZE)
+            if self._resizes != resizes:
+                self._limit_kept_memory()
 
     def memory(self, size: int) -> Array:
         """The bytes that `Region`s refer to, in a process that is ready to run."""
@@ -94,7 +97,7 @@ class KernelProcess:
     def run(self, regions: Sequence[Region], frame: Frame, garbage: int) -> str:
         """Call the kernel once, and return what it printed. `garbage` fills its stack and heap."""
         assert self._program is not None
-        words = [len(regions), garbage, *frame.floats, *frame.words]
+        words = [len(regions), garbage, self._resizes, *frame.floats, *frame.words]
         for region, slot in zip(regions, frame.pointers, strict=True):
             words += [*vars(region).values(), slot]
         self._program.send(np.array(words, np.uint64).tobytes())
@@ -125,7 +128,26 @@ class KernelProcess:
 
     def _resize(self, size: int) -> None:
         os.ftruncate(self._shared, size)
-        self._memory = np.frombuffer(mmap.mmap(self._shared, size), np.uint8)
+        # All pages are mapped at once, which is cheaper than a fault for each.
+        pages = mmap.mmap(self._shared, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        self._memory = np.frombuffer(pages, np.uint8)
+        self._resizes += 1
+
+    def _limit_kept_memory(self) -> None:
+        """Free the shared memory that does not fit the limit. The latest callers keep theirs."""
+        room = _KEPT_MEMORY_BYTES
+        for reference in reversed(_in_order_of_use.keyrefs()):
+            # A forked copy of the caller must not shrink the files that its parent uses.
+            if (process := reference()) is None or process._owner != os.getpid():
+                continue
+            if process._memory.size <= max(room, mmap.PAGESIZE):
+                room -= process._memory.size
+            elif process is self:
+                self._resize(mmap.PAGESIZE)
+            elif process._lock.acquire(blocking=False):
+                if process._program:
+                    process._resize(mmap.PAGESIZE)
+                process._lock.release()
 
     def _await(self, program: Program, seconds: float, when: str) -> None:
         answer = program.receive(seconds)
