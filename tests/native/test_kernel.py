@@ -171,6 +171,12 @@ def test_a_fault_is_named(name, kind, words, fails):
     assert words in fails(unary, WRONG, name, kind=kind)
 
 
+@pytest.mark.parametrize("name", ["aligned_peeks_wide", "aligned_peeks_late"])
+def test_an_unused_read_beyond_the_last_aligned_vector_is_found(name, fails):
+    message = fails(unary, WRONG, name, np.ones(111, np.float32), kind="out-of-bounds")
+    assert "reads x[" in message and place_of(name) in message
+
+
 def test_a_kernel_that_ignores_the_alarm_is_killed(fails):
     fails(unary, WRONG, "hangs_deaf", kind="timeout", timeout=0.1)
 

@@ -52,6 +52,19 @@ KERNEL(aligned_peeks) {
   (void)*(volatile float*)(x + n);  // aligned_peeks
 }
 
+typedef float Unaligned __attribute__((vector_size(16), aligned(4)));
+
+KERNEL(aligned_peeks_wide) {
+  aligned_copy(x, y, n);
+  (void)*(volatile Unaligned*)(x + n - 1);  // aligned_peeks_wide
+}
+
+KERNEL(aligned_peeks_late) {
+  aligned_copy(x, y, n);
+  for (int i = 0; i < 3000; ++i) y[n - 1] = *(volatile float*)(x + n - 1);
+  (void)*(volatile float*)(x + n + 16);  // aligned_peeks_late
+}
+
 KERNEL(aligned_overruns) {
   for (int i = 0; i < n; i += 4) *(Vector*)(y + i) = *(Vector*)(x + i);
 }

@@ -32,6 +32,8 @@ class Placement(Enum):
     """It ends right before a guard page, however that aligns it."""
     WATCHED = auto()
     """It is aligned, and the bytes after its last full vector lie on a watched page."""
+    ALIGNED_END = auto()
+    """It is aligned, and ends as near to a guard page as that allows."""
 
 
 class Fill(Enum):
@@ -153,7 +155,8 @@ def filler(dtype: DType, fill: Fill) -> Array:
 def _region(buffer: Buffer, offset: int, placement: Placement) -> Region:
     size = byte_size(buffer)
     tail = size % ALIGNMENT if placement is Placement.WATCHED else 0
-    start = 0 if placement is Placement.START else -(size - tail) % mmap.PAGESIZE
+    padding = -size % ALIGNMENT if placement is Placement.ALIGNED_END else 0
+    start = 0 if placement is Placement.START else -(size - tail + padding) % mmap.PAGESIZE
     length = start + size + -(start + size) % mmap.PAGESIZE
     return Region(offset, length, start, size, buffer.is_output, tail > 0)
 

@@ -107,6 +107,12 @@ class Inspection:
                 self.needs_alignment = not differ
         if differ:
             raise Mismatch(*self._causes(first, second, opposite))
+        if opposite.placement is Placement.WATCHED and self._has_tails():
+            # A watched page misses a wide access that starts in bounds, and is watched only for
+            # so many accesses. A guard page stops all that leave the last aligned vector.
+            third = self._run(replace(opposite, placement=Placement.ALIGNED_END))
+            if third.failed:
+                raise Mismatch(self._failure(third))
         pairs = zip(first.outputs.values(), second.outputs.values(), strict=True)
         if not self._process.has_threads and not all(same_bytes(*pair) for pair in pairs):
             self._require_repeatable(first, _FIRST)
@@ -116,9 +122,11 @@ class Inspection:
         return self._runner.run(setup)
 
     def _may_be_misaligned(self, run: GuardedRun, setup: MemorySetup) -> bool:
-        ragged = any(byte_size(buffer) % ALIGNMENT for buffer in self._buffers)
         is_plain = run.timed_out or (run.death and run.access)
-        return setup.placement is Placement.END and ragged and not is_plain
+        return setup.placement is Placement.END and self._has_tails() and not is_plain
+
+    def _has_tails(self) -> bool:
+        return any(byte_size(buffer) % ALIGNMENT for buffer in self._buffers)
 
     def _differ(self, one: GuardedRun, other: GuardedRun) -> bool:
         return one.failed or other.failed or any(self._changes(one, other))
