@@ -100,7 +100,8 @@ class Adapter(Framework):
         return paddle.amp.auto_cast(dtype="bfloat16")
 
     def longest_backward(self, outputs: Iterable[Tensor]) -> int | None:
-        kinds = {name.removesuffix("GradNode") for name in autograd.nodes_behind(outputs).values()}
+        nodes = autograd.nodes_behind(outputs).values()
+        kinds = {node.name().removesuffix("GradNode") for node in nodes}
         return min((_SLOW_BACKWARD[kind] for kind in kinds & _SLOW_BACKWARD.keys()), default=None)
 
     def peak_bytes(self, function: Function, tensors: Sequence[Tensor]) -> int:

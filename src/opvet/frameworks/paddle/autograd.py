@@ -3,11 +3,13 @@
 import gc
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 import paddle
 
+from opvet.frameworks.paddle.omissions import frozen_inputs, require_survival, unused_results
 from opvet.frameworks.protocol import Function, Linearization, Tensor
 
 # The parameters seen so far, by the address of their node in the graph.
@@ -43,6 +45,12 @@ def vjp(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Li
         else arguments[at]
         for at in wrt
     ]
+    names = [
+        name
+        for name, output in outputs.items()
+        if not output.stop_gradient and (output.is_floating_point() or output.is_complex())
+    ]
+    nodes = nodes_behind(outputs[name] for name in names)
 
     def pull(cotangents: dict[str, Tensor], keep: bool) -> Sequence[Tensor | None]:
         # Paddle refuses one tensor listed twice, so its cotangents are added up here.
@@ -51,27 +59,27 @@ def vjp(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Li
             end = outputs[name]
             seeds[id(end)] = end, (seed + seeds[id(end)][1] if id(end) in seeds else seed)
         ends, summed = map(list, zip(*seeds.values(), strict=True))
+        unused = [outputs[name] for name in names if name not in cotangents]
+        reached = nodes_behind(ends) if unused else nodes
         if nested:
-            return list(paddle.grad(ends, sources, summed, create_graph=True, allow_unused=True))
-        # Unless the gradients of parameters that the function holds itself are asked for too,
-        # `paddle.grad` raises in recurrent layers and in a `PyLayer`.
-        wanted = [*targets, *_parameters_among(nodes_behind(ends), sources)]
-        found = paddle.grad(ends, wanted, summed, retain_graph=keep, allow_unused=True)
-        return list(map(_with_accumulated, found, sources))
+            backward = partial(paddle.grad, ends, sources, summed, create_graph=True)
+        else:
+            # Unless the gradients of parameters that the function holds itself are asked for too,
+            # `paddle.grad` raises in recurrent layers and in a `PyLayer`.
+            wanted = [*targets, *_parameters_among(reached, sources)]
+            backward = partial(paddle.grad, ends, wanted, summed, retain_graph=keep)
+        backward = partial(backward, allow_unused=True)
+        if all(end.place.is_cpu_place() for end in ends):  # A fork cannot use an accelerator.
+            require_survival(backward, frozen_inputs(reached.values()) | unused_results(unused))
+        return list(backward() if nested else map(_with_accumulated, backward(), sources))
 
-    names = [
-        name
-        for name, output in outputs.items()
-        if not output.stop_gradient and (output.is_floating_point() or output.is_complex())
-    ]
-    nodes = nodes_behind(outputs[name] for name in names)
     return Linearization(
         outputs,
         names,
         partial(pull, keep=False),
         pull_keeping=partial(pull, keep=True),
         parameters=partial(_parameters_among, nodes, sources),
-        reentrant=any("Recompute" in name for name in nodes.values()),
+        reentrant=any("Recompute" in node.name() for node in nodes.values()),
     )
 
 
@@ -84,18 +92,18 @@ def _with_accumulated(returned: Tensor | None, source: Tensor) -> Tensor | None:
     return accumulated if returned is None else returned + accumulated
 
 
-def nodes_behind(outputs: Iterable[Tensor]) -> dict[int, str]:
-    """The names of the nodes in the outputs' graph, by their addresses."""
-    pending, names = [output.grad_fn for output in outputs], {}
+def nodes_behind(outputs: Iterable[Tensor]) -> dict[int, Any]:
+    """The nodes in the outputs' graph, by their addresses."""
+    pending, nodes = [output.grad_fn for output in outputs], {}
     while pending:
-        if (node := pending.pop()) and node.node_ptr() not in names:
-            names[node.node_ptr()] = node.name()
+        if (node := pending.pop()) and node.node_ptr() not in nodes:
+            nodes[node.node_ptr()] = node
             pending += node.next_functions
-    return names
+    return nodes
 
 
-def _parameters_among(nodes: dict[int, str], sources: Iterable[Tensor]) -> list[Tensor]:
-    leaves = {address for address, name in nodes.items() if name == "GradNodeAccumulation"}
+def _parameters_among(nodes: dict[int, Any], sources: Iterable[Tensor]) -> list[Tensor]:
+    leaves = {address for address, node in nodes.items() if node.name() == "GradNodeAccumulation"}
     leaves -= {source.grad_fn.node_ptr() for source in sources}
     if leaves.difference(_PARAMETERS):  # Paddle offers no way from a node to its tensor.
         kind = paddle.base.framework.EagerParamBase
