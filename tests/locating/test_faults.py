@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kits import Paddle, only, with_gradient_times
+from kits import Paddle, Torch, only, with_gradient_times
 from torch import nn
 from toy_models import Block, Branches, Gate, Net, Scaled, ids
 
@@ -49,6 +49,17 @@ def test_without_a_reference_differences_name_the_function_inside_a_parent():
     model.blocks[0].factors = 1.0, 1.01
     (finding,) = findings(model, ids())
     assert finding.message.splitlines()[0] == "blocks.0 (Block) is wrong, in Scaled"
+
+
+@pytest.mark.parametrize("factor", [1.0, 1.01])
+def test_without_a_reference_a_loss_that_computes_in_float32_is_checked_as_sharply(factor):
+    labels, scale = torch.randint(200, (32,)), with_gradient_times(Torch(), factor)
+    loss = holding(lambda x: scale(nn.functional.cross_entropy(x.float(), labels)))
+    logits = (torch.randn(32, 200) / 8).bfloat16()
+    if factor == 1:
+        assert opvet.locate(loss, logits).checked == [""]
+    else:
+        assert blamed(loss, logits) == [("",)]
 
 
 def test_without_a_reference_the_float64_run_finds_a_fault_of_one_dtype():

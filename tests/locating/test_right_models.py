@@ -27,6 +27,12 @@ def blamed(model, *inputs, **options):
     return [finding.modules for finding in caught.value.findings]
 
 
+def unchecked(model, *inputs, **options):
+    with pytest.raises(opvet.Inconclusive) as caught:
+        opvet.locate(model, *inputs, **options)
+    return caught.value.findings[0]
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_every_module_that_computes_is_checked(dtype):
     summary = opvet.locate(Net(1).to(dtype), ids())
@@ -46,12 +52,13 @@ def test_a_dropout_with_other_numbers_is_no_fault_and_no_pass():
         return nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 32), layer)
 
     other = Applying(lambda x: x * (torch.rand(x.shape[::-1]).T > 0.5) * 2)
-    summary = opvet.locate(ending(other), torch.randn(8, 8), against=ending(nn.Dropout()))
-    assert list(summary.unchecked) == ["3"] and "other random numbers" in str(summary)
+    doubt = unchecked(ending(other), torch.randn(8, 8), against=ending(nn.Dropout()))
+    assert doubt.modules == ("3",) and "other random numbers" in doubt.message
 
 
-def test_a_model_in_which_little_can_be_checked_is_inconclusive(fails):
-    model = nn.Sequential(nn.Linear(8, 8), Applying(only(None, "float32", torch.sin)))
+def test_one_module_that_cannot_be_checked_makes_the_verdict_inconclusive(fails):
+    narrow = Applying(only(None, "float32", torch.sin))
+    model = nn.Sequential(nn.Linear(8, 8), narrow, *(nn.Tanh() for _ in range(3)))
     assert "1: values: the float64 run raised" in fails(
         opvet.locate, model, torch.randn(4, 8), verdict=opvet.Inconclusive
     )
@@ -67,7 +74,7 @@ def test_parameters_out_of_reach_are_not_blamed():
 
     paddle.jit.to_static((captured := model())[0], full_graph=True)
     reference, x = model(), paddle.randn([2, 4])
-    assert list(opvet.locate(captured, x, against=reference).unchecked) == ["0"]
+    assert unchecked(captured, x, against=reference).modules == ("0",)
     opvet.check_output(captured, x, against=reference)
 
 

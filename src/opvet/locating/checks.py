@@ -1,7 +1,7 @@
 """Put one module to the checks of values and gradients, at the inputs that it had in the model."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
@@ -13,11 +13,11 @@ from opvet.call.reference import TensorReference
 from opvet.call.repeat import draw_differently, randomness
 from opvet.call.writes import change_text, modified
 from opvet.compare.precision import Array, is_inexact, typical, widen
-from opvet.findings import Finding, Inconclusive, Mismatch, UsageError, Verdict
+from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
 from opvet.forward.errors import are_plainly_right
 from opvet.forward.reference import check_against_reference
 from opvet.frameworks.layers import Layers
-from opvet.frameworks.protocol import Framework, Tensor
+from opvet.frameworks.protocol import Framework, InputTypes, Tensor
 from opvet.gradient import check_call
 from opvet.gradient.connected import ignored_inputs
 from opvet.gradient.factors import RandomFactors
@@ -247,28 +247,38 @@ class Trial:
         idle = [at for at in unreached if ignored_inputs(call, backward.outputs, [at])]
         if not (used := [at for at in wrt if at not in idle]):
             return
-        try:
-            check_call(call, used)
-        except (Mismatch, Inconclusive) as verdict:
-            if not is_as_wide:
-                raise
-            # Rounding makes stairs of a tail such as 1 + erf(x), so float64 has the last word.
+        sharper: Mismatch | None = None
+        # Float64 has the last word. In a narrower type, rounding makes stairs of a tail such as
+        # 1 + erf(x), and hides an error of several percent in the gradient of a large mean.
+        if is_as_wide:
             try:
-                with backward_errors(call):
+                with suppress(Inconclusive, OperatorRaised), backward_errors(call):
                     check_call(_widened_and_summed(call, backward.outputs), used)
-            except (Verdict, OperatorRaised):
-                raise verdict from None
+                    return
+            except Mismatch as mismatch:
+                sharper = mismatch
+        # A finding in the module's own dtype is easier to read, so that one is preferred.
+        with suppress(Inconclusive) if sharper else nullcontext():
+            check_call(call, used)
+        if sharper:
+            raise sharper
 
 
 def _widened_and_summed(call: Call, outputs: Mapping[str, Array]) -> Call:
-    """The call in float64, with each result added to a large one of its kind, as in the model.
+    """The call in float64, its own casts included, with each result added to a large one.
 
-    Differences then see nothing of an element that no sum would notice, such as one of 1e-28.
+    As in the model, an element that no sum would notice, such as one of 1e-28, then has no effect.
     """
+    framework, types = call.framework, InputTypes([array.dtype for array in call.inputs])
     sizes = {name: typical(output, 1) for name, output in outputs.items()}
 
     def function(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         results = call.function(tensors).items()
         return {name: it + sizes[name] if name in sizes else it for name, it in results}
 
-    return replace(call, function=function, inputs=list(map(widen, call.inputs)))
+    @contextmanager
+    def setting() -> Iterator[None]:
+        with framework.uncompiled(), framework.widening(types):
+            yield
+
+    return replace(call, function=function, inputs=list(map(widen, call.inputs)), setting=setting)

@@ -10,7 +10,7 @@ from opvet.findings import Finding, Inconclusive, ReferenceConflict, UsageError
 from opvet.frameworks.protocol import Tensor
 from opvet.locating.matching import unshared_inputs
 from opvet.locating.run import Located, located
-from opvet.locating.verdict import Fault, require_enough
+from opvet.locating.verdict import Fault, require_all_checked
 from opvet.locating.visits import Recorded, Visit, filled
 from opvet.repro import case
 from opvet.repro.call import loaded, replay_lines, source_of_call, source_without_operator
@@ -90,7 +90,7 @@ def replayed(saved: SavedCase, operator: str = "", reference: str = "") -> Findi
         raise Inconclusive(Finding("unchecked", f"The operator runs no module {header.module}."))
     if reason := found.summary.unchecked.get(header.module or ""):
         raise Inconclusive(Finding("unchecked", f"The module can no longer be judged: {reason}"))
-    require_enough(found.summary)
+    require_all_checked(found.summary)
     return None
 
 

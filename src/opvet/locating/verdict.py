@@ -1,11 +1,10 @@
 """What a search comes to: one fault for each faulty kind of module, or an account of the pass."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from opvet.findings import NOTES, Finding, Inconclusive, Mismatch
+from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.locating.matching import unshared_inputs
 from opvet.locating.operators import culprit_text
 from opvet.locating.search import Search
@@ -13,8 +12,7 @@ from opvet.locating.visits import Visit
 
 __tracebackhide__ = True
 
-# A pass needs this share of the modules. A model has few kinds, so one kind is often a tenth.
-_LEAST_CHECKED = 3 / 4
+# A message lists this many paths of modules.
 _SHOWN = 5
 
 
@@ -32,7 +30,7 @@ class ModelSummary:
     checked: list[str]
     """The modules that were checked in full. Those that only call others are not listed."""
     unchecked: dict[str, str]
-    """The modules that were not, each with the reason."""
+    """The other modules, each with the reason. It is empty if `opvet.locate` returns."""
 
     def __str__(self) -> str:
         paths = defaultdict(list)
@@ -63,17 +61,15 @@ def faults_of(search: Search, writes: Sequence[tuple[Visit, Finding]]) -> list[F
 def verdict(findings: Sequence[Finding], summary: ModelSummary) -> ModelSummary:
     if findings:
         raise Mismatch(*findings)
-    require_enough(summary)
-    if summary.unchecked:
-        logging.getLogger(NOTES).warning("%s", summary)
+    require_all_checked(summary)
     return summary
 
 
-def require_enough(summary: ModelSummary) -> None:
-    count = len(summary.checked)
-    if not count or count < _LEAST_CHECKED * (count + len(summary.unchecked)):
-        advice = "Check those with opvet.check_grad, or give against= a model that takes float64."
-        message = f"Too little of the model could be checked: {summary}\n  {advice}"
+def require_all_checked(summary: ModelSummary) -> None:
+    """The module that could not be checked may well be the faulty one."""
+    if summary.unchecked or not summary.checked:
+        advice = "Check those with opvet.check, or give against= a model that takes float64."
+        message = f"No fault was found, but one may hide in what was left: {summary}\n  {advice}"
         raise Inconclusive(Finding("unchecked", message, modules=tuple(summary.unchecked)))
 
 
