@@ -99,6 +99,39 @@ def test_a_case_replays_and_its_script_fails_without_opvet(name, found):
         exec(script, {})
 
 
+class Doubling(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, fault):
+        ctx.fault = fault
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, grad):
+        steps, dense = grad.stride(), torch.empty(grad.shape).stride()
+        is_misread = {
+            "none": False,
+            "any": steps != dense,
+            "broadcast": not any(steps),
+            "sliced": steps[-1:] == (1,) and grad.ndim > 1 and steps[-2] > grad.shape[-1],
+            "swapped": steps[-1:] == (1,) and grad.ndim > 2 and steps[-3] < steps[-2],
+        }
+        if is_misread[ctx.fault]:
+            grad = grad.as_strided(grad.shape, dense) if any(steps) else grad * 0
+        return grad * 2, None
+
+
+@pytest.mark.parametrize(
+    ("fault", "dtype"),
+    [("any", "bfloat16"), ("broadcast", "float32"), ("sliced", "float64"), ("swapped", "float32")],
+)
+def test_a_script_fails_while_the_backward_misreads_its_cotangents_strides(fault, dtype, found):
+    messages = found(Doubling.apply, Torch().tensor(normal(2, 3, 7), dtype), fault)
+    script = script_for(load(case_of(messages["gradient-ordinary"])))
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        exec(script, {})
+    exec(script.replace(f"operator(x, {fault!r})", "operator(x, 'none')"), {})
+
+
 def test_a_replay_sees_a_fix(found, folder, monkeypatch):
     home = folder / "my kernels"
     home.mkdir()

@@ -101,6 +101,16 @@ def broadcast(values: Array) -> Array:
     return strided(memory, values.shape, [0] * values.ndim)
 
 
+def sliced(values: Array) -> Array:
+    """A copy with gaps between its rows, as one part of a fused projection has."""
+    return np.concatenate([values, values, values], -1)[..., : values.shape[-1]]
+
+
+def swapped(values: Array) -> Array:
+    """The values with two outer axes swapped in memory, as heads and positions are in attention."""
+    return values.swapaxes(-2, -3).copy().swapaxes(-2, -3) if values.ndim > 2 else values
+
+
 def as_it_is(values: Array) -> Array:
     return laid_out_like(values, values)
 

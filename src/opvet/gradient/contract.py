@@ -14,7 +14,7 @@ import numpy as np
 from opvet.call.backward import Backward, Gradients, or_zeros
 from opvet.call.writes import COTANGENT, SAVED, Writable, change_text, modified
 from opvet.compare.device import beside, largest_known
-from opvet.compare.precision import Array, precision, typical, widen
+from opvet.compare.precision import Array, DType, precision, typical, widen
 from opvet.compare.scan import Bound, Wrong, identical, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Mismatch, Verdict
@@ -36,9 +36,14 @@ _FEW = 4
 Item = TypeVar("Item")
 
 
+def gross_slack(dtype: DType) -> float:
+    """The share of a large element by which two sound runs in this dtype may differ."""
+    return max(_LEAST_SLACK, _SLACK_IN_EPS * precision(dtype).eps)
+
+
 def gross_misses(actual: Array, expected: Array, size: float, noise: float = 0) -> Wrong | None:
     """The elements at which two runs in one dtype plainly differ. `size` is that of a large one."""
-    slack = max(_LEAST_SLACK, _SLACK_IN_EPS * precision(actual.dtype).eps)
+    slack = gross_slack(actual.dtype)
     bound = Bound(slack, slack * size + _SLACK_IN_EPS * noise)
     if identical(actual, expected) or not scan(actual, expected, bound, stop=True):
         return None

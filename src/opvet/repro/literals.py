@@ -48,9 +48,14 @@ def array_source(array: Array) -> str:
 
 
 def tensor_source(array: Array, spelling: Spelling, device: str = "cpu") -> str:
-    text = spelling.from_numpy.format(array_source(array))
-    if as_plain(array) is not array:
-        text = spelling.cast.format(tensor=text, dtype=array.dtype.name)
+    return as_tensor(array_source(array), array, spelling, device)
+
+
+def as_tensor(source: str, like: Array, spelling: Spelling, device: str) -> str:
+    """Turn the source of a NumPy array into that of a tensor with the dtype of `like`."""
+    text = spelling.from_numpy.format(source)
+    if as_plain(like) is not like:
+        text = spelling.cast.format(tensor=text, dtype=like.dtype.name)
     return on_device(text, device)
 
 

@@ -5,11 +5,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opvet.compare.precision import Array, is_inexact
-from opvet.frameworks.layout import element_strides, placed
-from opvet.frameworks.spelling import PACKAGES, Derivative, spelling_of
+from opvet.frameworks.layout import (
+    broadcast,
+    element_strides,
+    placed,
+    scattered,
+    sliced,
+    span,
+    swapped,
+)
+from opvet.frameworks.spelling import PACKAGES, Derivative, TapedSpelling, spelling_of
+from opvet.gradient.contract import gross_slack
 from opvet.gradient.point import as_reals, from_reals
 from opvet.repro.case import SECOND, VALUE, Claim, Form, SavedCase
-from opvet.repro.literals import number_text, on_device, tensor_source
+from opvet.repro.literals import as_plain, as_tensor, number_text, on_device, tensor_source
 
 STALE = (77, 101)
 """Values to leave in free memory. Every dtype holds them, and few right results have them."""
@@ -25,6 +34,8 @@ SCRIPT_NAMES = (
 _MOST_GAPS = 1 << 20
 # Every row of a tensor that is spread out takes a page of memory, which may be a huge one.
 _MOST_FAR_ROWS = 32
+# A sweep gives a backward its cotangents in these layouts.
+_COTANGENT_LAYOUTS = (scattered, broadcast, sliced, swapped)
 # The causes whose call differs from the plain one in a way that a script does not repeat.
 _OTHER_WAYS = (
     "no-grad",
@@ -127,20 +138,23 @@ class _Script:
             yield f"{name} = {self._tensor(array)}"
             return
         memory, start = placed(array, steps, offset)
-        view = spelling.view.format(
-            memory=name,
-            shape=list(array.shape),
-            steps=steps,
-            start=start,
-            byte_steps=[step * array.itemsize for step in steps],
-            byte_start=start * array.itemsize,
-        )
+        view = self._view(name, array, steps, start)
         if memory.size - array.size <= _MOST_GAPS:
             yield from (f"{name} = {self._tensor(memory)}", f"{name} = {view}")
             return
         empty = spelling.empty.format(count=memory.size, dtype=array.dtype.name)
         yield f"{name} = {on_device(empty, self._source.device)}"
         yield from (f"{name} = {view}", f"{name}[...] = {self._tensor(array)}")
+
+    def _view(self, memory: str, like: Array, steps: list[int], start: int = 0) -> str:
+        return self._spelling.view.format(
+            memory=memory,
+            shape=list(like.shape),
+            steps=steps,
+            start=start,
+            byte_steps=[step * like.itemsize for step in steps],
+            byte_start=start * like.itemsize,
+        )
 
     def _calls(self) -> Iterator[str]:
         header, run = self._header, self._run
@@ -207,6 +221,36 @@ class _Script:
         if (claim := fault.claim) and self._spelling.package in PACKAGES:
             is_complex = arrays[claim.which].dtype.kind == "c"
             yield from _assertion(f"grads[{wrt.index(claim.which)}]", claim, is_complex)
+        elif isinstance(self._spelling, TapedSpelling) and not wanted.is_second:
+            yield from self._in_other_layouts(wanted)
+
+    def _in_other_layouts(self, wanted: Derivative) -> Iterator[str]:
+        """Where no number of the plain pass is known to be wrong, the strides may be at fault."""
+        likes = [np.zeros(form.shape, form.numpy) for form in self._header.fault.outputs]
+        if not all(like.size for like in likes) or all(like.size == 1 for like in likes):
+            return
+        lists = [
+            ", ".join(self._random_view(layout(like) if like.ndim else like) for like in likes)
+            for layout in _COTANGENT_LAYOUTS
+        ]
+        inputs = [self._saved.arrays[at] for at in self._header.wrt]
+        slack = max(gross_slack(array.dtype) for array in (*likes, *inputs))
+        yield "\n\ndef backward(cotangents):"
+        yield from (f"    {line}" for line in self._spelling.derivative(wanted))
+        yield "    return [np.array(g.tolist()) for g in grads]\n\n"
+        yield "# Gradients must not depend on the cotangents' strides. Nothing else is asserted."
+        yield from ("for cotangents in (", *(f"    [{it}]," for it in dict.fromkeys(lists)), "):")
+        yield "    results = backward(cotangents), backward([c.contiguous() for c in cotangents])"
+        yield "    for got, expected in zip(*results):"
+        bound = f"{slack:.3g} * np.abs(np.nan_to_num(expected)).max(initial=0)"
+        yield f"        np.testing.assert_allclose(got, expected, rtol=0, atol={bound})"
+
+    def _random_view(self, like: Array) -> str:
+        """A tensor with the form and strides of `like`. A kernel that ignores them stays in it."""
+        steps = element_strides(like)
+        count, dtype = max(span(like.shape, steps), like.size), as_plain(like).dtype.name
+        values = f"np.random.default_rng(0).normal(size={count}).astype({dtype!r})"
+        return self._view(as_tensor(values, like, self._spelling, self._source.device), like, steps)
 
 
 def _assertion(tensor: str, claim: Claim, in_parts: bool = False) -> Iterator[str]:

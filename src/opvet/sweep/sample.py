@@ -7,18 +7,8 @@ import numpy as np
 
 from opvet.compare.patterns import shape_text
 from opvet.compare.precision import Array
-from opvet.frameworks.layout import laid_out_like
+from opvet.frameworks.layout import laid_out_like, sliced, swapped
 from opvet.sweep.subject import Arrays, OpUnderTest
-
-
-def _sliced(array: Array) -> Array:
-    """As one part of a fused projection is."""
-    return np.concatenate([array, array, array], -1)[..., : array.shape[-1]]
-
-
-def _swapped(array: Array) -> Array:
-    """As heads and positions are in attention."""
-    return array.swapaxes(-2, -3).copy().swapaxes(-2, -3) if array.ndim > 2 else array
 
 
 def _strided(array: Array) -> Array:
@@ -39,8 +29,8 @@ def _channels_last(array: Array) -> Array:
 
 LAYOUTS: Mapping[str, Callable[[Array], Array]] = {
     "transposed": np.asfortranarray,
-    "sliced": _sliced,
-    "swapped": _swapped,
+    "sliced": sliced,
+    "swapped": swapped,
     "strided": _strided,
     "channels-last": _channels_last,
     "broadcast": _broadcast,
