@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import paddle
 import pytest
 import safetensors
 import torch
@@ -56,6 +57,18 @@ class Square(torch.autograd.Function):
         return grad * 2 * x * x / x
 
 
+class SquareLayer(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensor()
+        return grad * 2 * x * x / x
+
+
 def scaled(x, by=SCALE, *, shift):
     return torch.where(x.isnan(), shift, x * by)
 
@@ -75,6 +88,7 @@ def stale(x):
 
 CASES = {
     "a custom backward": (Square.apply, [X], {}),
+    "a custom backward in Paddle": (SquareLayer.apply, [paddle.to_tensor(X.numpy())], {}),
     "a partial with a tensor": (functools.partial(scaled, shift=1), [X], {"ref": lambda x: 2 * x}),
     "a layout in bfloat16": (contiguous_only, [X.bfloat16()], {"order": 0}),
     "a modified input": (zeroing, [X], {"order": 0}),

@@ -219,7 +219,8 @@ class Writer:
         return None
 
     def _quoted(self, value: Any) -> str:
-        if inspect.ismethod(value):
+        # A class method may be written in C, as the `apply` of Paddle's custom functions is.
+        if inspect.ismethod(value) or isinstance(getattr(value, "__self__", None), type):
             return f"{self.expression(value.__self__)}.{value.__name__}"
         owner = value if isinstance(value, type) else None
         members = vars(owner).values() if owner else filter(callable, [value])
