@@ -1,4 +1,4 @@
-// y = x * sigmoid(beta * x), and its gradient. docs/native.md tests both.
+// y = x * sigmoid(beta * x), and its gradient. docs/reference/native.md tests both.
 #include <math.h>
 #include <stdint.h>
 

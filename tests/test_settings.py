@@ -49,5 +49,5 @@ def test_a_mistake_is_named(read, content, encoding, words):
 
 
 def test_the_manuals_example_is_sound(read):
-    page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text()
+    page = (Path(__file__).parents[1] / "docs" / "reference" / "cli.md").read_text()
     assert read(re.search(r"```toml\n(.*?)```", page, re.S)[1])

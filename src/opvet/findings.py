@@ -13,12 +13,12 @@ KINDS = (
     *("differs", "compile-error", "survived", "unchecked", "unsupported"),
     *("usage", "assertion", "error", "stale", *DEATHS),
 )
-"""Kinds that do. docs/findings.md explains each."""
+"""Kinds that do. docs/reference/cli.md explains each."""
 
 
 @dataclass(frozen=True)
 class Picture:
-    """Where in a tensor the error lies, as a heat map. docs/formats.md explains the fields."""
+    """A heat map of the errors in a tensor. docs/reference/cli.md explains the fields."""
 
     name: str
     shape: list[int]
@@ -53,7 +53,7 @@ class Element:
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that a check has to say. Kinds and fields are listed in docs/findings.md.
+    """One thing that a check has to say. Kinds and fields are listed in docs/reference/cli.md.
 
     The message is for people, and is made last. Code reads the other fields.
     """

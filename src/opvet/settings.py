@@ -1,4 +1,4 @@
-"""`opvet.toml`, the one place for settings. docs/settings.md lists them."""
+"""`opvet.toml`, the one place for settings. docs/reference/cli.md lists them."""
 
 import re
 import tomllib

@@ -328,8 +328,8 @@ def test_another_package_adds_a_framework_through_an_entry_point():
     write("boxes-1.0.dist-info/METADATA", "Name: boxes\nVersion: 1.0\n")
     write("boxes-1.0.dist-info/entry_points.txt", "[opvet.frameworks]\nboxes = boxes_opvet:Boxes\n")
     write("boxes.py", "class Box:\n    def __init__(self, array): self.array = array")
-    page = (ROOT / "docs" / "frameworks.md").read_text()
-    write("boxes_opvet.py", re.search(r"```python\n(from boxes.*?)```", page, re.S)[1])
+    page = (ROOT / "docs" / "reference" / "frameworks.md").read_text()
+    write("boxes_opvet.py", re.search(r"```py\n(from boxes.*?)```", page, re.S)[1])
     source = """
         import boxes, numpy as np, opvet, pytest
         def test_boxes():

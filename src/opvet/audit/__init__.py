@@ -1,1 +1,1 @@
-"""Mutation testing of operators: count the mutants that tests kill. See docs/audit.md."""
+"""Mutation testing of operators: count the mutants that tests kill. See docs/reference/audit.md."""

@@ -1,4 +1,4 @@
-"""Entries as data, and the calls that they stand for. docs/catalog.md gives the format."""
+"""Entries as data, and the calls that they stand for. docs/reference/sweep.md gives the format."""
 
 import ast
 import linecache

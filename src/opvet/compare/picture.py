@@ -10,7 +10,7 @@ from opvet.compare.scan import Bound, blocks, error_and_allowance, misses
 from opvet.findings import Picture
 
 _ROWS, _COLUMNS = 32, 64
-# The upper ends of the levels, as multiples of the bound. docs/formats.md lists them.
+# The upper ends of the levels, as multiples of the bound. docs/reference/cli.md lists them.
 _EDGES = (0.1, 1, 10, 100, 1000, np.finfo(np.float32).max)
 WITHIN, UNBOUNDED = 1, len(_EDGES)
 

@@ -1,4 +1,4 @@
-"""Saved results, to compare with later. docs/diff.md gives the format."""
+"""Saved results, to compare with later. docs/reference/diff.md gives the format."""
 
 import codecs
 import fcntl

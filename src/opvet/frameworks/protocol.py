@@ -1,4 +1,4 @@
-"""What opvet needs from a framework. Other packages subclass `Framework`: docs/frameworks.md."""
+"""What opvet needs from a framework. docs/reference/frameworks.md shows how to add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""`opvet.locate`: which module of a model is wrong? docs/locate.md is its manual.
+"""`opvet.locate`: which module of a model is wrong? docs/reference/checks.md is its manual.
 
 `recording.py` keeps the `Visit` of each module in one `Step`, and `matching.py` finds its twin in
 the reference. `search.py` cuts each off from those inside it (`alone.py`) and has `checks.py` try

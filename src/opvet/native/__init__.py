@@ -1,4 +1,4 @@
-"""C-ABI kernels, called under guard. docs/native.md describes them."""
+"""C-ABI kernels, called under guard. docs/reference/native.md describes them."""
 
 from opvet.native.arguments import In, InOut, Out
 from opvet.native.kernel import Kernel

@@ -1,4 +1,4 @@
-"""A finding as JSON data. docs/formats.md gives the format."""
+"""A finding as JSON data. docs/reference/cli.md gives the format."""
 
 import math
 from dataclasses import asdict, replace

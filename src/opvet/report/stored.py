@@ -1,4 +1,4 @@
-"""A whole run as data, and its JSON form. docs/formats.md gives the format."""
+"""A whole run as data, and its JSON form. docs/reference/cli.md gives the format."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`opvet.check`: one example in, hundreds of edge inputs checked. docs/sweep.md is its manual."""
+"""`opvet.check` tests hundreds of edge inputs from one example. See docs/reference/sweep.md."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing

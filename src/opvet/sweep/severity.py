@@ -1,4 +1,4 @@
-"""Whether a defect fails the sweep, or is a note. docs/sweep.md has the table.
+"""Whether a defect fails the sweep, or is a note. docs/reference/sweep.md has the table.
 
 Two things decide: what shows that the result is wrong, and how likely training is to meet the
 input.
