@@ -213,7 +213,7 @@ def test_misuse_is_explained(arguments, words):
 
 
 def test_the_manual_lists_the_api_that_the_headers_have():
-    assert opvet("kernel", "--api").stdout in (ROOT / "docs/ascend.md").read_text()
+    assert opvet("kernel", "--api").stdout in (ROOT / "docs/reference/ascend.md").read_text()
 
 
 def survivors(*arguments):

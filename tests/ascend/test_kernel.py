@@ -31,7 +31,7 @@ def test_the_example_passes():
 
 def test_the_manuals_example_passes(monkeypatch):
     monkeypatch.chdir(EXAMPLE.parents[1])
-    exec(Path("docs/ascend.md").read_text().split("```python\n")[1].split("```")[0], {})
+    exec(Path("docs/reference/ascend.md").read_text().split("```python\n")[1].split("```")[0], {})
 
 
 def test_tiling_may_be_passed_by_value_to_a_kernel_in_any_folder(tmp_path):

@@ -224,7 +224,13 @@ def test_an_element_has_the_same_value_at_every_length(length, dtype):
 
 def test_the_manuals_example_passes(monkeypatch):
     monkeypatch.chdir(ROOT)
-    exec(Path("docs/ascend-sweep.md").read_text().split("```python\n")[1].split("```")[0], {})
+    exec(
+        Path("docs/reference/ascend-operators.md")
+        .read_text()
+        .split("```python\n")[1]
+        .split("```")[0],
+        {},
+    )
 
 
 def test_an_operator_takes_optional_inputs_attributes_and_lists():

@@ -157,7 +157,7 @@ def test_op_tests_are_told_of_their_tolerances_and_their_missing_gradients(audit
 
 
 def test_the_manuals_example_gives_the_manuals_advice(audit):
-    page = (ROOT / "docs/audit.md").read_text()
+    page = (ROOT / "docs/reference/audit.md").read_text()
     Path("test_softmax.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
     printed = audit("test_softmax.py", "--op", "test_softmax.softmax").printed
     shown = re.search(r"\$ opvet audit test_softmax.*?\n(.*?)```", page, re.S)[1]

@@ -118,6 +118,8 @@ def test_a_file_that_only_looks_like_a_library_is_refused(tmp_path):
 def test_the_manuals_examples_run(monkeypatch):
     root = Path(__file__).parents[2]
     monkeypatch.chdir(root)
-    blocks = re.findall(r"```python\n(.*?)```", (root / "docs/native.md").read_text(), re.S)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (root / "docs/reference/native.md").read_text(), re.S
+    )
     assert "check_grad" in "".join(blocks)
     exec("\n".join(blocks), {})
