@@ -57,7 +57,7 @@ def test_a_test_of_trace_has_the_boundary_cases_and_passes():
 def test_arguments_and_a_reference_are_found(path, case):
     draft = drafted(path)
     assert case in draft.chosen["values"] and case in draft.chosen["gradient"]
-    assert not any(draft.disputed.values())
+    assert not any(draft.failing.values())
 
 
 def test_the_written_test_fails_once_an_option_is_ignored():
@@ -71,7 +71,7 @@ def test_the_written_test_fails_once_an_option_is_ignored():
 def test_a_fault_found_while_writing_is_kept_as_an_expected_failure():
     write("mine.py", "def square(x): return x * x if x.ndim else x * x.detach()")
     draft = drafted("mine.square", framework="torch")
-    assert list(draft.disputed["gradient"]) == ["0-d"]
+    assert list(draft.failing["gradient"]) == ["0-d"]
     assert '"0-d": "Gradient of square is wrong' in draft.text()
 
 
@@ -84,20 +84,20 @@ def test_a_backward_that_is_not_repeatable_is_a_fault_to_keep():
         "    return -x",
     )
     draft = drafted("mine.negative", "normal(3)", "torch")
-    assert "plain" in draft.disputed["gradient"] and not draft.disputed["values"]
+    assert "plain" in draft.failing["gradient"] and not draft.failing["values"]
     assert draft.loaded()["test_gradient"].pytestmark[0].args[1][0].marks[0].kwargs["strict"]
 
 
 def test_a_nan_at_one_shape_is_a_fault_and_no_refusal():
     write("mine.py", "def negative(x): return -x if x.numel() < 999 else x * 0 / 0")
-    assert list(drafted("mine.negative", "normal(2, 3)", "torch").disputed["values"]) == [
+    assert list(drafted("mine.negative", "normal(2, 3)", "torch").failing["values"]) == [
         "long rows"
     ]
 
 
 def test_a_function_that_disagrees_with_its_catalogue_entry_keeps_that_reference(monkeypatch):
     monkeypatch.setattr("torch.tanh", lambda x: x.atan())
-    assert "plain" in drafted("torch.tanh").disputed["values"]
+    assert "plain" in drafted("torch.tanh").failing["values"]
 
 
 def test_nothing_is_left_out_of_a_draft_without_a_word():
@@ -142,8 +142,8 @@ class Unweighted(Norm):
 def test_a_module_is_held_to_the_reference_that_the_user_names():
     write("mine.py", MODULES)
     right = drafted("mine.Norm", framework="torch", against="torch.nn.RMSNorm(7, 1e-5)")
-    assert "plain" in right.chosen["gradient"] and not any(right.disputed.values())
-    assert "plain" in drafted("mine.Unweighted(7)", "", "torch", "mine.Norm").disputed["values"]
+    assert "plain" in right.chosen["gradient"] and not any(right.failing.values())
+    assert "plain" in drafted("mine.Unweighted(7)", "", "torch", "mine.Norm").failing["values"]
     with pytest.raises(opvet.UsageError, match="a module for a module"):
         drafted("mine.Norm", framework="torch", against="torch.tanh")
 

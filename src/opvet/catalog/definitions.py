@@ -9,6 +9,9 @@ from opvet.compare.precision import Array
 
 Axes = int | tuple[int, ...]
 
+# The entries pass an epsilon of at most 1e-18, which matters for products below this.
+_LEAST_NORM_PRODUCT = 1e-17
+
 
 def sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(-softplus(-x)))
@@ -37,7 +40,7 @@ def norm(x: Array, axis: Axes = -1, *, keepdims: bool = False) -> Array:
 
 def cosine(x: Array, y: Array) -> Array:
     sizes = norm(x) * norm(y)
-    if (sizes < 1e-17).any():
+    if (sizes < _LEAST_NORM_PRODUCT).any():
         raise ValueError("each library puts its epsilon at another place")
     return np.asarray(np.sum(x * y, -1) / sizes)
 

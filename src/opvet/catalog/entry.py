@@ -13,25 +13,17 @@ import numpy as np
 
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
-from opvet.frameworks.spelling import spelling_of
+from opvet.frameworks.spelling import PACKAGES, spelling_of
 from opvet.settings import Strict
 
 BUILT_IN = Path(__file__).with_name("entries")
 
-# What an expression may call each module by.
-MODULES = {
+FRAMEWORKS = PACKAGES
+# These are the names of the modules in a reference's expression, and in each framework's.
+MODULES: Mapping[str, Mapping[str, str]] = {
     "ref": {"np": "numpy", "sp": "scipy.special", "defs": "opvet.catalog.definitions"},
-    "torch": {"torch": "torch", "F": "torch.nn.functional"},
-    "paddle": {"paddle": "paddle", "F": "paddle.nn.functional"},
-    "jax": {
-        "jax": "jax",
-        "jnp": "jax.numpy",
-        "lax": "jax.lax",
-        "F": "jax.nn",
-        "sp": "jax.scipy.special",
-    },
+    **{package: spelling_of(package).aliases for package in FRAMEWORKS},
 }
-FRAMEWORKS = tuple(name for name in MODULES if name != "ref")
 
 
 class Entry(Strict, frozen=True):

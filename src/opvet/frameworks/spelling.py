@@ -42,6 +42,8 @@ class Spelling:
     """The modules in which it publishes what it defines in private ones."""
     nicknames: ClassVar[Mapping[str, str]] = {}
     """What users call some of its modules."""
+    aliases: ClassVar[Mapping[str, str]] = {}
+    """Catalogue entries call its modules by these names."""
     from_numpy = "{}"
     cast = "{tensor}.astype(ml_dtypes.{dtype})"
     conversion = ""

@@ -26,7 +26,7 @@ def with_cases(draft: Draft, attempt: Attempt) -> Draft:
     finder = _CaseFinder(Trials(draft, attempt))
     finder.add_forms()
     finder.add_options()
-    return replace(draft, cases=finder.cases).remarking(*finder.remarks())
+    return replace(draft, cases=finder.cases).with_remarks(*finder.remarks())
 
 
 class _CaseFinder:
@@ -35,42 +35,44 @@ class _CaseFinder:
         self._plain = self._draft.cases["plain"]
         self.cases = {"plain": self._plain}
         self._refusals: dict[str, BaseException] = {}
-        self._with_options: list[Example] = []
+        self._effective: list[Example] = []
 
     def add_forms(self) -> None:
         """A NaN at another shape or dtype may be a fault, which the tests will tell."""
         has_strides = bool(self._function.spelling.view)
         forms = list(other_forms(self._plain, has_strides))
         for dtype in _DTYPES[_DTYPES.index(self._draft.dtype) + 1 :]:
-            forms.append((dtype, self._plain.giving(dtype=f'"{dtype}"')))
+            forms.append((dtype, self._plain.with_options(dtype=f'"{dtype}"')))
         for name, example in forms:
             if name not in self.cases:
                 outcome = self._trials.run(example, needs_values=name == "large values")
-                self._enter(name, example, outcome)
+                self._record(name, example, outcome)
 
     def add_options(self) -> None:
         base = self.cases.get("high rank", self._plain)
         for at, (name, text) in enumerate(zip(self._draft.names, base.arguments, strict=True)):
-            for value in other_values(name, int(text), ()) if re.fullmatch(r"-?\d", text) else ():
+            if not re.fullmatch(r"-?\d", text):
+                continue
+            for value in other_values(name, int(text), ()):
                 changed = [*base.arguments[:at], str(value), *base.arguments[at + 1 :]]
                 example = replace(base, arguments=changed)
-                self._enter(f"{name}={value}", example, self._trials.run(example))
+                self._record(f"{name}={value}", example, self._trials.run(example))
         for parameter in self._optional():
             # Some options mean something only beside another, as `keepdim` does beside an axis.
-            bases = {str(each): each for each in (self._plain, base, *self._with_options)}
+            bases = {str(each): each for each in (self._plain, base, *self._effective)}
             for each in (base, *bases.values()) if AXIS.search(parameter.name) else bases.values():
                 if self._add_values(parameter, each):
                     break
         tensors = {
             name: text
-            for each in self._with_options
+            for each in self._effective
             if each.arguments == self._plain.arguments
             for name, text in each.options.items()
             if shapes_in([text])
         }
         if len(tensors) > 1:
-            example = self._plain.giving(**tensors)
-            self._enter(" and ".join(tensors), example, self._trials.run(example))
+            example = self._plain.with_options(**tensors)
+            self._record(" and ".join(tensors), example, self._trials.run(example))
 
     def remarks(self) -> Iterator[str]:
         groups = defaultdict(list)
@@ -114,16 +116,16 @@ class _CaseFinder:
             label = name if isinstance(value, TensorGuess) else f"{name}={value}"
             if label in self.cases and (mattered or is_guess):
                 continue
-            outcome = self._trials.run(example := base.giving(**{name: _spelt(value)}))
+            outcome = self._trials.run(example := base.with_options(**{name: _source_of(value)}))
             matters = isinstance(outcome, dict) and _differ(before, outcome)
             if matters or not (is_guess or label in self.cases):
-                self._enter(label, example, outcome)
+                self._record(label, example, outcome)
             if matters and not mattered:
-                self._with_options.append(example)
+                self._effective.append(example)
             mattered |= matters
         return mattered or not guesses
 
-    def _enter(self, name: str, example: Example, outcome: Results | BaseException) -> None:
+    def _record(self, name: str, example: Example, outcome: Results | BaseException) -> None:
         if isinstance(outcome, BaseException):
             self._refusals[name] = outcome
         else:
@@ -138,12 +140,10 @@ def _differ(first: Results, second: Results) -> bool:
     )
 
 
-def _spelt(value: object) -> str:
+def _source_of(value: object) -> str:
     if not isinstance(value, TensorGuess):
         return repr(value).replace("'", '"')
     sizes = list(map(str, value.shape))
-    return (
-        f"mask({', '.join(sizes)})"
-        if value.is_mask
-        else f"uniform({', '.join(['0.5', '1.5', *sizes])})"
-    )
+    if value.is_mask:
+        return f"mask({', '.join(sizes)})"
+    return f"uniform({', '.join(['0.5', '1.5', *sizes])})"

@@ -23,7 +23,7 @@ class Reference:
     """The framework whose tensors it takes. It is empty for NumPy."""
     module: str = ""
     """What it needs imported, apart from the modules that have nicknames."""
-    is_vouched: bool = False
+    is_trusted: bool = False
     """It is no guess, so where the operator disagrees with it, that is a fault."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """Its own names for the operator's options."""
@@ -43,7 +43,7 @@ class Draft:
     domain: dict[str, Any] = field(default_factory=dict)
     chosen: dict[str, list[str]] = field(default_factory=dict)
     """For each test, the cases that it runs."""
-    disputed: dict[str, dict[str, str]] = field(default_factory=dict)
+    failing: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each test, the cases that fail it, with the reason."""
     known: dict[str, str] = field(default_factory=dict)
     """The findings of the sweep, by name."""
@@ -55,7 +55,7 @@ class Draft:
         """It tells this draft's trials from those of the others."""
         return f"{self.wrapper or self.function.path}({self.constructor}) in {self.dtype}"
 
-    def remarking(self, *remarks: str) -> "Draft":
+    def with_remarks(self, *remarks: str) -> "Draft":
         return replace(self, remarks=[*self.remarks, *remarks])
 
     def imports(self) -> list[str]:
@@ -82,7 +82,7 @@ class Draft:
         )
 
     def loaded(self) -> dict[str, Any]:
-        return _loaded(self.text())
+        return run_source(self.text())
 
 
 @cache
@@ -94,7 +94,8 @@ def template(name: str) -> jinja2.Template:
     return environment.from_string(Path(__file__).with_name(name).read_text("utf-8"))
 
 
-def _loaded(text: str) -> dict[str, Any]:
+def run_source(text: str) -> dict[str, Any]:
+    """Run a test file's text, and return the names that it defines."""
     scope: dict[str, Any] = {"__name__": "draft"}
     exec(compile(text, "<draft>", "exec"), scope)
     return scope

@@ -36,8 +36,17 @@ _HINTS = (
     (re.compile("equation|subscripts"), ('"ij->ji"',)),
     (re.compile("^(k|n|num.*|.*size|.*shape|perm|pad.*|rep(s|eat.*)|shifts?)$"), _NUMBERS),
 )
+_FLOAT_MAKER = re.compile(r"^(normal\(|uniform\([^,]+, [^,]+, )")
 _PLAIN_TYPE = re.compile(r"(<class '|\w+\[)?(int|float|bool|number|Sequence\[int)")
-_MOST_GUESSES, _MOST_CONSTRUCTORS = 3000, 12
+# These limits bound the work of a search that finds nothing.
+_MOST_GUESSES, _MOST_CONSTRUCTORS, _MOST_COMBINATIONS = 3000, 12, 200_000
+# These lengths are primes just above 64, 128 and 1,024, so they leave a tail after any block.
+_MANY_ROWS, _LONG_SQUARE, _LONG_ROW = 67, 131, 1031
+# The exponential of this overflows in float32, and its square does in float16.
+_LARGE = 300
+# Each pair is the shortest axis that grows, and what is added to it. Short axes may be a window or
+# a number of channels, so the first try leaves them alone.
+_GROWTHS = (5, 7), (2, 8), (5, 97), (2, 98)
 # The arguments of a module's class, which suit the arrays above. The first hint that fits counts.
 _SIZES = (
     (re.compile("out_|hidden|embedding_dim"), ("5",)),
@@ -55,25 +64,25 @@ class Example:
     def __str__(self) -> str:
         return ", ".join([*self.arguments, *map("=".join, self.options.items())])
 
-    def giving(self, **options: str) -> "Example":
+    def with_options(self, **options: str) -> "Example":
         return replace(self, options={**self.options, **options})
 
 
 def guesses(required: Sequence[Parameter]) -> Iterator[Example]:
     """The likeliest come first."""
     # With many parameters, only the first few choices for each can be combined.
-    width = max(2, int(200_000 ** (1 / max(1, len(required)))))
-    menus = [_menu(parameter)[:width] for parameter in required]
-    for picks in nsmallest(_MOST_GUESSES, product(*(range(len(it)) for it in menus)), key=sum):
-        yield Example([menu[pick] for menu, pick in zip(menus, picks, strict=True)])
+    width = max(2, int(_MOST_COMBINATIONS ** (1 / max(1, len(required)))))
+    choices = [_choices(parameter)[:width] for parameter in required]
+    for picks in nsmallest(_MOST_GUESSES, product(*(range(len(it)) for it in choices)), key=sum):
+        yield Example([texts[pick] for texts, pick in zip(choices, picks, strict=True)])
 
 
 def constructors(required: Sequence[Parameter]) -> list[str]:
-    menus = [next(sizes for hint, sizes in _SIZES if hint.search(it.name)) for it in required]
-    return list(map(", ".join, islice(product(*menus), _MOST_CONSTRUCTORS)))
+    choices = [next(sizes for hint, sizes in _SIZES if hint.search(it.name)) for it in required]
+    return list(map(", ".join, islice(product(*choices), _MOST_CONSTRUCTORS)))
 
 
-def _menu(parameter: Parameter) -> list[str]:
+def _choices(parameter: Parameter) -> list[str]:
     hinted = [each for name, texts in _HINTS if name.search(parameter.name) for each in texts]
     is_plain = _PLAIN_TYPE.match(str(parameter.annotation))
     rest = (*_NUMBERS, *_TENSORS) if is_plain else (*_TENSORS, *_LISTS, *_NUMBERS)
@@ -87,7 +96,7 @@ def shapes_in(texts: Iterable[str]) -> list[Shape]:
 def other_forms(example: Example, has_strides: bool) -> Iterator[tuple[str, Example]]:
     """Several may have one name; the first that the function takes is meant."""
     if has_strides:
-        yield "strided", example.giving(strided="True")
+        yield "strided", example.with_options(strided="True")
     shapes = shapes_in(example.arguments)
     if not shapes or not shapes[0]:
         return
@@ -100,14 +109,12 @@ def other_forms(example: Example, has_strides: bool) -> Iterator[tuple[str, Exam
         ("broadcast", lambda shape, at: shape[-1:] if at and shape == shapes[0] else shape),
     ]
     forms = [(name, _reshaped(example, change)) for name, change in changes]
-    long = 131 if shapes[0].count(last) > 1 else 1031
-    sizes = {"size one": {first: 1}, "empty": {first: 0}, "many rows": {first: 67}}
+    long = _LONG_SQUARE if shapes[0].count(last) > 1 else _LONG_ROW
+    sizes = {"size one": {first: 1}, "empty": {first: 0}, "many rows": {first: _MANY_ROWS}}
     for name, new in (sizes | {"long rows": {last: long}}).items():
         forms += [(name, each) for each in _resized(example, new)]
-    large = re.sub(
-        r"^(normal\(|uniform\([^,]+, [^,]+, )", "uniform(-300, 300, ", example.arguments[0]
-    )
-    for text in large, large.replace("-300", "1"):
+    for low in -_LARGE, 1:
+        text = _FLOAT_MAKER.sub(f"uniform({low}, {_LARGE}, ", example.arguments[0])
         forms.append(("large values", replace(example, arguments=[text, *example.arguments[1:]])))
     same = example, _reshaped(example, lambda shape, _: shape)
     yield from ((name, each) for name, each in forms if each not in same)
@@ -117,8 +124,7 @@ def enlarged(example: Example) -> Iterator[Example]:
     """The example itself, and then with ever longer axes."""
     yield example
     sizes = {size for shape in shapes_in(example.arguments) for size in shape}
-    # Short axes may be a window or a number of channels, so at first they stay.
-    for least, more in (5, 7), (2, 8), (5, 97), (2, 98):
+    for least, more in _GROWTHS:
         yield from _resized(example, {size: size + more for size in sizes if size >= least})
 
 

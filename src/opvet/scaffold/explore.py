@@ -10,11 +10,13 @@ from opvet.findings import Mismatch, UsageError
 from opvet.scaffold.cases import with_cases
 from opvet.scaffold.draft import Draft, Reference
 from opvet.scaffold.function import TestedFunction
-from opvet.scaffold.references import calling, formulas, namesakes, synonyms
+from opvet.scaffold.references import calling, formulas, same_named, synonyms
 from opvet.scaffold.start import Starts
 from opvet.scaffold.trials import Attempt, Crashed, Trials, first_line, is_disagreement
 
 _TESTS = ("values", "gradient", "edges")
+# A docstring says what its function takes within about this many characters.
+_SUMMARY_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Explorer:
         draft = self._with_known(self.with_reference(given))
         trials = Trials(draft, self.attempt)
         chosen: dict[str, list[str]] = {test: [] for test in _TESTS}
-        disputed: dict[str, dict[str, str]] = {test: {} for test in _TESTS}
+        failing: dict[str, dict[str, str]] = {test: {} for test in _TESTS}
         left_out: dict[tuple[str, str], list[str]] = defaultdict(list)
         has_crashed = False
         for test in _TESTS:
@@ -38,7 +40,7 @@ class Explorer:
                 error = None if is_skipped else trials.test(test, name)
                 has_crashed |= isinstance(error, Crashed)
                 if is_disagreement(error):
-                    disputed[test][name] = first_line(error)
+                    failing[test][name] = first_line(error)
                 elif error:
                     left_out[test, first_line(error)].append(name)
                     continue
@@ -52,9 +54,9 @@ class Explorer:
                 f"{self.function.path} runs, but has no known reference and no gradient that can "
                 f"be checked, so a test of it would prove nothing. Give --against.\n  {remarks[0]}"
             )
-        if disputed["edges"]:
+        if failing["edges"]:
             remarks.append("While test_edges is expected to fail, it shows no other fault.")
-        return replace(draft, chosen=chosen, disputed=disputed).remarking(*remarks)
+        return replace(draft, chosen=chosen, failing=failing).with_remarks(*remarks)
 
     def with_reference(self, given: str) -> Draft:
         """The draft, with its cases, whose reference agrees on most of them."""
@@ -67,40 +69,44 @@ class Explorer:
             raise UsageError(f"Give the arguments of {self.function.path} with --args.")
         drafts = {id(starts[0]): with_cases(starts[0], self.attempt)}
         bare, best, most = replace(drafts[id(starts[0])], reference=None), None, (False, 0)
-        doubted = []
+        disagreements = []
         for start, reference in self._candidates(starts):
             if error := Trials(replace(start, reference=reference), self.attempt).test("values"):
-                if is_disagreement(error) and not reference.is_vouched:
-                    doubted.append(f"{reference.text} disagrees: {first_line(error)}")
+                if is_disagreement(error) and not reference.is_trusted:
+                    disagreements.append(f"{reference.text} disagrees: {first_line(error)}")
                 if self.against and not is_disagreement(error):
                     raise UsageError(f"--against {self.against.path} failed: {first_line(error)}")
-                if not (reference.is_vouched and is_disagreement(error)):
+                if not (reference.is_trusted and is_disagreement(error)):
                     continue
             if id(start) not in drafts:
                 drafts[id(start)] = with_cases(start, self.attempt)
-            draft, served = self._serving(replace(drafts[id(start)], reference=reference))
-            if (score := (not _keeps_a_part(draft), served)) > most:
+            draft, accepted = self._with_option_names(
+                replace(drafts[id(start)], reference=reference)
+            )
+            if (score := (not _checks_only_a_part(draft), accepted)) > most:
                 best, most = draft, score
             if score == (True, len(bare.cases)):
                 break
-        if best and _keeps_a_part(best):
-            return best.remarking("No reference gives the whole result, so only a part is checked.")
-        return best or self._with_formula(bare.remarking(*doubted))
+        if best and _checks_only_a_part(best):
+            return best.with_remarks(
+                "No reference gives the whole result, so only a part is checked."
+            )
+        return best or self._with_formula(bare.with_remarks(*disagreements))
 
     def _candidates(self, starts: list[Draft]) -> Iterator[tuple[Draft, Reference]]:
         """Those in NumPy come first, since the others make the test depend on a framework."""
         first = starts[0]
         if self.against:
-            yield first, replace(calling(self.against, first), is_vouched=True)
+            yield first, replace(calling(self.against, first), is_trusted=True)
             return
         yield from ((each, each.reference) for each in starts if each.reference)
-        for reference in namesakes(first, self.is_for_op_test):
+        for reference in same_named(first, self.is_for_op_test):
             yield first, replace(reference, text=self._symmetric_text(first, reference.text))
 
-    def _serving(self, draft: Draft) -> tuple[Draft, int]:
+    def _with_option_names(self, draft: Draft) -> tuple[Draft, int]:
         """Teach the reference the names of the options, and count the cases that it then takes."""
         assert draft.reference
-        served = 0
+        accepted = 0
         for name, example in draft.cases.items():
             reference = draft.reference
             new = [each for each in example.options if each not in reference.renamed]
@@ -110,17 +116,21 @@ class Explorer:
                 tried = replace(draft, reference=taught)
                 error = Trials(tried, self.attempt).test("values", name)
                 if not error or is_disagreement(error):
-                    draft, served = tried, served + (not error or reference.is_vouched)
+                    draft = tried
+                    if not error or reference.is_trusted:
+                        accepted += 1
                     break
-        return draft, served
+        return draft, accepted
 
     def _with_formula(self, draft: Draft) -> Draft:
         """With no name to go by, agreeing on ordinary values is too little."""
-        for formula in () if self.function.is_module else formulas(draft.names):
+        if self.function.is_module:
+            return draft
+        for formula in formulas(draft.names):
             trials = Trials(replace(draft, reference=Reference(formula)), self.attempt)
             if not (trials.test("values") or trials.test("edges")):
                 remark = "The reference was chosen because it agrees. Make sure that it is meant."
-                return trials.draft.remarking(remark)
+                return trials.draft.with_remarks(remark)
         return draft
 
     def _with_known(self, draft: Draft) -> Draft:
@@ -132,7 +142,7 @@ class Explorer:
 
     def _symmetrised(self, draft: Draft) -> Draft:
         """A function of symmetric matrices defines its gradient for symmetric steps only."""
-        documented = (self.function.value.__doc__ or "")[:400]
+        documented = (self.function.value.__doc__ or "")[:_SUMMARY_CHARACTERS]
         if self.function.is_module or not re.search("symmetric|hermitian", documented, re.I):
             return draft
         call = f"{self.function.path}({', '.join(draft.names)}, **options)"
@@ -153,7 +163,7 @@ def _symmetric(call: str, name: str) -> str:
     return re.sub(rf"\({name}(?=[,)])", f"(({name} + {name}.mT) / 2", call, count=1)
 
 
-def _keeps_a_part(draft: Draft) -> bool:
+def _checks_only_a_part(draft: Draft) -> bool:
     return bool(draft.wrapper) and not isinstance(
         ast.parse(draft.wrapper, mode="eval").body, ast.Call
     )

@@ -23,7 +23,7 @@ from opvet.optest.names import (
     legacy_input_names,
 )
 from opvet.optest.paddle_env import paddle_mode
-from opvet.scaffold.draft import Draft, template
+from opvet.scaffold.draft import Draft, run_source, template
 from opvet.scaffold.examples import Example, enlarged, shapes_in
 from opvet.scaffold.trials import Attempt, Trials, first_line, is_disagreement
 
@@ -34,7 +34,10 @@ _BEYOND_THE_BASE_CLASS = ("empty", "many rows", "long rows", "large values")
 # These hold an attribute's value in a program, where the operator could take a tensor for it.
 _CONSTANTS = ("pd_op.full", "pd_op.full_int_array")
 _PLUMBING = ("pd_op.data", "builtin.combine", "builtin.split", *_CONSTANTS)
-_MAKERS = {
+# These are the codes of INT and LONG in Paddle's `AttrType`.
+_INTEGER_ATTRIBUTES = (0, 9)
+# The file has no array makers of its own, so each is rewritten as a call of NumPy.
+_MAKERS_IN_NUMPY = {
     r"\bnormal\((.*?)\)": r"np.random.standard_normal([\1])",
     r"\buniform\(([^,]+, [^,)]+),? ?(.*?)\)": r"np.random.uniform(\1, [\2])",
     r"\bintegers\(([^,]+), ([^,)]+),? ?(.*?)\)": r"np.random.randint(\1, \2 + 1, [\3])",
@@ -101,8 +104,7 @@ def _tried(
             raise _NoOperator(f"That is another operator, {tried[0].op_type}.")
 
     def run() -> None:
-        scope: dict[str, Any] = {"__name__": "draft"}
-        exec(compile(_text(draft, tried, []), "<draft>", "exec"), scope)
+        scope = run_source(_text(draft, tried, []))
         if not draft.reference:  # The operator stands in, only to show that the case can run.
             scope["reference"] = _own_results(draft)
         own = scope[_class_name(draft)]
@@ -112,11 +114,9 @@ def _tried(
     if error := attempt(f"describing {name} for OpTest", describe):
         return error
     error = attempt(f"running {name} as an OpTest", run)
-    return (
-        replace(tried[0], failure=first_line(error))
-        if is_disagreement(error)
-        else error or tried[0]
-    )
+    if is_disagreement(error):
+        return replace(tried[0], failure=first_line(error))
+    return error or tried[0]
 
 
 def _is_large(example: Example) -> bool:
@@ -172,7 +172,8 @@ def _described(draft: Draft, name: str, example: Example) -> _Case:
             differentiated += [f"{key}{at}" for at in range(len(values[key]))]
         elif maker:
             inputs[slot] = source.name
-            differentiated += [slot] if values[source.name].dtype.kind == "f" else []
+            if values[source.name].dtype.kind == "f":
+                differentiated.append(slot)
     outputs = [slot.name for slot in proto.outputs if not slot.intermediate]
     results = result if isinstance(result, list | tuple) else [result]
     passed = [key if key in arrays else texts[key] for key in draft.names]
@@ -191,7 +192,7 @@ def _described(draft: Draft, name: str, example: Example) -> _Case:
 
 def _legacy(attrs: Mapping[str, Any], proto: Any) -> Iterator[tuple[str, Any]]:
     renamed, declared = legacy_attribute_names(proto), declared_attributes(proto)
-    integers = {each.name for each in proto.attrs if each.type in (0, 9)}  # INT and LONG.
+    integers = {each.name for each in proto.attrs if each.type in _INTEGER_ATTRIBUTES}
     for name, value in attrs.items():
         if (name := renamed.get(name, name)) in declared and isinstance(
             value, int | float | str | list
@@ -206,7 +207,7 @@ def _data(name: str, value: Any) -> Any:
 
 
 def _in_numpy(text: str) -> str:
-    for maker, spelt in _MAKERS.items():
+    for maker, spelt in _MAKERS_IN_NUMPY.items():
         text = re.sub(maker, spelt, text)
     return re.sub(
         r"positive_definite\((\d+)\)", r"np.cov(np.random.standard_normal([\1, 99]))", text

@@ -14,7 +14,7 @@ from opvet.frameworks.spelling import spelling_of
 from opvet.scaffold.draft import Draft, Reference
 from opvet.scaffold.function import TestedFunction, find_function
 
-_HOMES = ("np", "np.linalg", "np.fft", "defs", "sp")
+_NUMPY_MODULES = ("np", "np.linalg", "np.fft", "defs", "sp")
 # What the libraries call one option.
 _SYNONYMS = (
     *("axis dim dims axes", "axis1 dim1", "axis2 dim2", "keepdim keepdims", "epsilon eps"),
@@ -29,11 +29,11 @@ def _entries() -> dict[str, Entry]:
     return {name: entry for file in files for name, entry in read_entries(file).items()}
 
 
-def namesakes(draft: Draft, only_numpy: bool) -> Iterator[Reference]:
+def same_named(draft: Draft, only_numpy: bool) -> Iterator[Reference]:
     """A function of the same name in NumPy or the catalogue, and then in a framework."""
     function, listed = draft.function, ", ".join(draft.names)
     name = function.name.removesuffix("_")
-    for home in () if function.is_module else _HOMES:
+    for home in () if function.is_module else _NUMPY_MODULES:
         alias, dot, rest = home.partition(".")
         if callable(getattr(import_module(MODULES["ref"][alias] + dot + rest), name, None)):
             yield Reference(f"{home}.{name}({listed}, **options)")

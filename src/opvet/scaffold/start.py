@@ -15,7 +15,7 @@ from opvet.scaffold.function import REQUIRED, TestedFunction
 from opvet.scaffold.references import entries_of
 from opvet.scaffold.trials import Attempt, Trials, first_line, results_of
 
-_TAKEN = ("options", "np", "renamed", "dtype", *FRAMEWORKS)
+_RESERVED_NAMES = ("options", "np", "renamed", "dtype", *FRAMEWORKS)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,9 @@ class Starts:
             required = [each for each in overload if each.default is REQUIRED]
             examples = [_parsed(given)] if given else list(guesses(required))
             count = len(examples[0].arguments)
-            names = [f"{it.name}_" if it.name in _TAKEN else it.name for it in overload[:count]]
+            names = [
+                f"{it.name}_" if it.name in _RESERVED_NAMES else it.name for it in overload[:count]
+            ]
             names += [f"arg{at}" for at in range(len(names), count)]
             for constructor in built:
                 if draft := self._running(Draft(function, names, "", constructor), examples):
@@ -63,7 +65,7 @@ class Starts:
         for entry, wrapper in entries_of(self.function):
             names, example = list(entry.example), Example(list(entry.example.values()))
             is_plain = wrapper.endswith(f"{self.function.name}({', '.join(names)}, **options)")
-            reference = Reference(str(entry.ref), is_vouched=True)
+            reference = Reference(str(entry.ref), is_trusted=True)
             draft = Draft(self.function, names, "" if is_plain else wrapper, "", reference)
             if running := self._running(replace(draft, domain=entry.domain), [example]):
                 yield running
@@ -88,7 +90,9 @@ class Starts:
             or Trials(narrow, self.attempt).test("gradient")
         ):
             return draft
-        return narrow.remarking(f"The cases are in float32, since in float64: {first_line(error)}")
+        return narrow.with_remarks(
+            f"The cases are in float32, since in float64: {first_line(error)}"
+        )
 
     def _refuse_random(self, draft: Draft) -> None:
         """Results that vary even from one state of the random generators are a fault, to keep."""

@@ -76,7 +76,7 @@ def _explore(request: Request, scratch: Path, steps: Steps) -> Written:
         written = Written(draft.text(), len(draft.cases), draft.remarks)
     warnings = [
         f"test_{test} is marked as failing on {name}: {reason}"
-        for test, failures in draft.disputed.items()
+        for test, failures in draft.failing.items()
         for name, reason in failures.items()
     ]
     warnings += [f"test_edges lists {name} as known: {why}" for name, why in draft.known.items()]

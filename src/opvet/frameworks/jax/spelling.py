@@ -13,6 +13,12 @@ class _JaxSpelling(Spelling):
     package = "jax"
     homes = ("jax.numpy", "jax.nn", "jax.lax", "jax.scipy.special", "jax.numpy.linalg", "jax")
     nicknames: ClassVar[Mapping[str, str]] = {"jnp": "jax.numpy", "lax": "jax.lax"}
+    aliases: ClassVar[Mapping[str, str]] = {
+        **nicknames,
+        "jax": "jax",
+        "F": "jax.nn",
+        "sp": "jax.scipy.special",
+    }
     from_numpy = "jax.numpy.asarray({})"
     cast = "{tensor}.astype({dtype!r})"
     conversion = "with jax.enable_x64(True):\n    return jax.numpy.asarray(value, dtype)"

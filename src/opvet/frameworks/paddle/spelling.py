@@ -1,10 +1,14 @@
 """Paddle in source text."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 from opvet.frameworks.spelling import TapedSpelling
 
 
 class _PaddleSpelling(TapedSpelling):
     package = "paddle"
+    aliases: ClassVar[Mapping[str, str]] = {"paddle": "paddle", "F": "paddle.nn.functional"}
     homes = ("paddle", "paddle.nn.functional", "paddle.linalg", "paddle.fft", "paddle.nn")
     from_numpy = "paddle.to_tensor({})"
     cast = "{tensor}.astype({dtype!r})"

@@ -1,10 +1,10 @@
 """PyTorch in source text."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from inspect import Parameter
 from keyword import iskeyword
-from typing import Any
+from typing import Any, ClassVar
 
 from opvet.frameworks.protocol import Tensor
 from opvet.frameworks.spelling import TapedSpelling
@@ -12,6 +12,7 @@ from opvet.frameworks.spelling import TapedSpelling
 
 class _TorchSpelling(TapedSpelling):
     package = "torch"
+    aliases: ClassVar[Mapping[str, str]] = {"torch": "torch", "F": "torch.nn.functional"}
     homes = (
         "torch",
         "torch.nn.functional",
