@@ -94,13 +94,13 @@ def test_a_misspelt_name_in_an_entry_is_explained_without_a_traceback():
 
 def test_an_unknown_framework_is_refused():
     done = catalog("--frameworks", "torch,tensorflow")
-    assert (done.returncode, "'tensorflow' is no framework" in done.stderr) == (2, True)
+    assert (done.returncode, "'tensorflow' is not a framework" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ('[a]\nref = "x"', "needs a spelling"),
+        ('[a]\nref = "x"', "needs a call"),
         ('[a]\ntorch = "x +"', r"\[a\] in own.toml"),
         ('[a]\ntorch = "x"\npadle = "x"', "padle"),
         ('[a]\ntorch = "x"\nwrt = ["y"]', "'y' is not among"),

@@ -111,7 +111,7 @@ def test_nothing_is_left_out_of_a_draft_without_a_word():
     text = drafted("mine.exp", "normal(3)", "torch").text()
     assert "# np.exp(x, **options) disagrees: " in text
     assert "does not take these cases: base=2" in text
-    assert "No case passes bias: no value was found that runs and matters." in text
+    assert "No case passes bias: no value that was tried changes the result." in text
     assert "test_gradient leaves out 0-d: 'no scalars'" in text
 
 
@@ -206,7 +206,7 @@ def test_a_crash_on_one_case_leaves_the_others():
         ("trace", "", "with its module"),
         ("nowhere.trace", "", "Cannot import nowhere"),
         ("paddle.trce", "", "Did you mean paddle.trace"),
-        ("torch.Size", "", "is a class, but no module"),
+        ("torch.Size", "", "is a class, but not a module"),
         ("torch.tanh(3)", "", "is a function"),
         ("torch.trace", "normal(3)", "expected a matrix"),
         ("torch.trace", "normal(", "--args takes"),

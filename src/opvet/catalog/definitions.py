@@ -41,7 +41,7 @@ def norm(x: Array, axis: Axes = -1, *, keepdims: bool = False) -> Array:
 def cosine(x: Array, y: Array) -> Array:
     sizes = norm(x) * norm(y)
     if (sizes < _LEAST_NORM_PRODUCT).any():
-        raise ValueError("each library puts its epsilon at another place")
+        raise ValueError("near zero, the result depends on where a library adds its epsilon")
     return np.asarray(np.sum(x * y, -1) / sizes)
 
 
@@ -58,7 +58,7 @@ def group_norm(x: Array, groups: int) -> Array:
 
 
 def windows(x: Array, size: int, step: int, rank: int) -> Array:
-    """Each window over the last `rank` axes, with its own elements in one last axis."""
+    """Return the sliding windows over the last `rank` axes, each flattened into the last axis."""
     view = sliding_window_view(x, (size,) * rank, axis=tuple(range(-rank, 0)))
     steps: Any = (..., *[slice(None, None, step)] * rank, *[slice(None)] * rank)
     view = view[steps]
@@ -75,16 +75,16 @@ def conv(x: Array, weight: Array) -> Array:
 
 
 def picked(x: Array, labels: Array) -> Array:
-    """Each row's element at its label."""
+    """Return the element of each row that its label indexes."""
     if x.shape[:-1] != labels.shape or (labels < 0).any():
-        raise ValueError("one label for each row")
+        raise ValueError("each row needs one label, which must not be negative")
     return np.take_along_axis(x, labels[..., None], -1)[..., 0]
 
 
 def segments(reduce: np.ufunc, into: Array, index: Array, source: Array) -> Array:
-    """`into`, with each row of `source` reduced into the row that `index` names."""
+    """Reduce each row of `source` into the row that `index` names, in a copy of `into`."""
     if source.shape != index.shape + into.shape[1:]:
-        raise ValueError("one row of the source for each index")
+        raise ValueError("the source needs one row for each index")
     result = into.copy()
     reduce.at(result, index, source)
     return result
@@ -96,7 +96,7 @@ def segment_mean(index: Array, source: Array, count: int) -> Array:
 
 
 def same(*arrays: Array) -> Array:
-    """The first, for an operator that does not broadcast."""
+    """Return the first array, but refuse unequal shapes, for operators that cannot broadcast."""
     if len({array.shape for array in arrays}) > 1:
         raise ValueError("the shapes differ")
     return arrays[0]

@@ -35,7 +35,7 @@ class Entry(Strict, frozen=True):
     domain: dict[str, str | tuple[float, float]] = msgspec.field(default_factory=dict)
     wrt: list[str] | None = None
     order: Literal[0, 1, 2] = 2
-    """The highest order of derivative that makes sense for the operator."""
+    """Derivatives above this order make no sense for the operator, and are not checked."""
     imports: tuple[str, ...] = ()
 
     def spelling(self, where: str) -> str | None:
@@ -43,7 +43,7 @@ class Entry(Strict, frozen=True):
         return text
 
     def function(self, name: str, where: str) -> Callable[..., Any]:
-        """The spelling for a framework, or `ref`, as a function of the example's names."""
+        """Compile the expression for a framework, or for `ref`, into a function."""
         source = f"lambda {', '.join(self.example)}: ({self.spelling(where)})\n"
         used = names_in(source)
         scope: dict[str, Any] = {
@@ -55,7 +55,7 @@ class Entry(Strict, frozen=True):
             if (package := module.partition(".")[0]) in used:
                 import_module(module)
                 scope[package] = import_module(package)
-        # Saved cases and compilers read a function's source back.
+        # Saved cases and compilers read a function's source, so it must be in the line cache.
         file = f"<{name} for {where}>"
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
         function: Callable[..., Any] = eval(compile(source, file, "eval"), scope)
@@ -68,7 +68,7 @@ def names_in(source: str) -> set[str]:
 
 
 def read_entries(path: Path) -> Mapping[str, Entry]:
-    """Nothing in the file is run here, so every mistake in it shows before any sweep starts."""
+    """Parse and validate a file without running it, so its mistakes show before any sweep."""
     try:
         tables = tomllib.loads(path.read_bytes().decode("utf-8-sig", "replace"))
     except (OSError, ValueError) as error:
@@ -84,7 +84,7 @@ def read_entries(path: Path) -> Mapping[str, Entry]:
 
 def _validated(entry: Entry) -> Entry:
     if not any(map(entry.spelling, FRAMEWORKS)):
-        raise ValueError(f"it needs a spelling under one of {', '.join(FRAMEWORKS)}")
+        raise ValueError(f"it needs a call under at least one of the keys {', '.join(FRAMEWORKS)}")
     if not entry.example or not all(map(str.isidentifier, entry.example)):
         raise ValueError('example must name each argument, as in { x = "normal(3, 4)" }')
     if stray := {*entry.domain, *(entry.wrt or ())} - entry.example.keys():
@@ -95,7 +95,7 @@ def _validated(entry: Entry) -> Entry:
 
 
 def example_arrays(entry: Entry) -> list[Any]:
-    """The arrays are the same in every run. An argument that is no array stays as it is."""
+    """Evaluate the example's arguments, with the same random values in every run."""
     random = np.random.default_rng(0)
 
     def normal(*shape: int) -> Array:

@@ -42,7 +42,7 @@ def planned(
 ) -> "Catalog":
     for name in frameworks:
         if name not in FRAMEWORKS:
-            raise UsageError(f"{name!r} is no framework. There are: {', '.join(FRAMEWORKS)}.")
+            raise UsageError(f"{name!r} is not a framework. Choose from {', '.join(FRAMEWORKS)}.")
         if not find_spec(name):
             raise UsageError(f"{name} is not installed. Install it: pip install 'opvet[{name}]'")
     if not (frameworks := frameworks or list(filter(find_spec, FRAMEWORKS))):
@@ -104,7 +104,7 @@ class Catalog(Suite):
         return [Table("Operators by framework", ["operator", *columns], rows)]
 
     def _entries(self) -> dict[str, tuple[Path, Entry]]:
-        """A user's entry replaces a built-in one of its name."""
+        """Read all entries. A user's entry replaces a built-in one of the same name."""
         files = list(files_under(BUILT_IN, [".toml"])) if self.built_in else []
         for path in map(Path, self.files):
             files += files_under(path, [".toml"]) if path.is_dir() else [path]
@@ -118,7 +118,7 @@ class Catalog(Suite):
         return entries
 
     def _run(self, framework: str, name: str, entry: Entry, folder: Path, notes: Notes) -> None:
-        # One framework to a process, so that one's crash or its threads are not another's.
+        # Each framework gets its own process, so its crashes and threads affect no other.
         if self._supervisor is None or self._supervisor[0] != framework:
             self.close()
             self._supervisor = framework, Supervisor(self._sweep, step_seconds(self.seconds))
@@ -142,7 +142,7 @@ class Catalog(Suite):
         except Exception as error:
             raise _unusable(name, error) from None
         sweep = Sweep(self.seconds, 0, {}, steps, strict=True)
-        # An entry for integers says nothing of floats, nor the other way round.
+        # An entry for floats gets only the floating dtypes, and one for integers only the others.
         floats = any(is_inexact(x.dtype) for x in arrays if isinstance(x, np.ndarray))
         dtypes = [dtype for dtype in self.dtypes if is_inexact(dtype_named(dtype)) == floats]
         order, compiled = min(self.order, entry.order), self.compiled
@@ -151,7 +151,8 @@ class Catalog(Suite):
             for title, arguments in examples_of(Arguments(fn, example), dtypes, {}):
                 sweep.add(config_for(arguments, order=order, compiled=compiled, **options), title)
         except (AttributeError, NameError) as error:
-            # A name that the entry does not spell is missing inside the operator: show where.
+            # The entry is to blame only if its own text has the missing name. Otherwise the error
+            # comes from inside the operator, and its traceback shows where.
             if any(error.name in f.__code__.co_names for f in (fn, ref) if f):
                 raise _unusable(name, error) from None
             raise

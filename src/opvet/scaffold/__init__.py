@@ -1,8 +1,9 @@
-"""`opvet new`: write a test of a function or a module, after trying every part of it.
+"""`opvet new` writes a test of a function or a module, after running every part of that test.
 
-`function.py` finds what was named, and `examples.py` guesses its arguments. `start.py` picks a call
-that runs, `cases.py` adds the boundary cases and options around it, and `references.py` offers what
-may compute the same. `explore.py` runs the draft's own tests, through `trials.py`, to settle what
-goes into the file. `draft.py` gives that as a pytest file, and `op_test.py` as one for Paddle's
-repository. `supervise.py` keeps all this in another process, since a wrong guess may crash.
+`function.py` imports the function that the user named, and `examples.py` guesses its arguments.
+`start.py` picks the first call that runs, `cases.py` adds boundary cases and options to it, and
+`references.py` proposes functions that may compute the same. The file in the making is a `Draft`.
+`explore.py` runs the draft's own tests through `trials.py`, and so decides what the file keeps.
+`draft.py` renders the result as a pytest file, and `op_test.py` renders it for Paddle's repository.
+`supervise.py` runs all this in a child process, because a wrong guess may crash the function.
 """

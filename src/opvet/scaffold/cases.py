@@ -1,4 +1,4 @@
-"""The cases around a plain call: other shapes, dtypes and options that the function takes."""
+"""Vary the plain call, and keep the other shapes, dtypes and options that the function accepts."""
 
 import ast
 import math
@@ -38,7 +38,7 @@ class _CaseFinder:
         self._effective: list[Example] = []
 
     def add_forms(self) -> None:
-        """A NaN at another shape or dtype may be a fault, which the tests will tell."""
+        """Add other shapes and dtypes. One that gives NaN stays, since that may be a fault."""
         has_strides = bool(self._function.spelling.view)
         forms = list(other_forms(self._plain, has_strides))
         for dtype in _DTYPES[_DTYPES.index(self._draft.dtype) + 1 :]:
@@ -58,7 +58,7 @@ class _CaseFinder:
                 example = replace(base, arguments=changed)
                 self._record(f"{name}={value}", example, self._trials.run(example))
         for parameter in self._optional():
-            # Some options mean something only beside another, as `keepdim` does beside an axis.
+            # Some options matter only together with another, as `keepdim` does with an axis.
             bases = {str(each): each for each in (self._plain, base, *self._effective)}
             for each in (base, *bases.values()) if AXIS.search(parameter.name) else bases.values():
                 if self._add_values(parameter, each):
@@ -82,9 +82,9 @@ class _CaseFinder:
         passed = {name for example in self.cases.values() for name in example.options}
         unused = [each.name for each in self._optional() if each.name not in {*passed, "name"}]
         if names := [name for name in unused if is_of_the_values(name)]:
-            yield f"No case passes {', '.join(names)}: no value was found that runs and matters."
+            yield f"No case passes {', '.join(names)}: no value that was tried changes the result."
         if names := [name for name in unused if not is_of_the_values(name)]:
-            yield f"No case passes {', '.join(names)}: opvet leaves storage and randomness alone."
+            yield f"No case passes {', '.join(names)}: storage and randomness are never varied."
         rest = [x.name for it in self._function.overloads() for x in it[len(self._draft.names) :]]
         if self._function.is_module and rest:
             yield f"No case passes {', '.join(rest)} to forward: the options go to the constructor."
@@ -99,13 +99,14 @@ class _CaseFinder:
         return [each for each in settings[count:] if each.name not in given]
 
     def _add_values(self, parameter: Parameter, base: Example) -> bool:
-        """Say whether some value changes the results."""
+        """Add cases for this option. Return false if all its guessed values change nothing."""
         name, default = parameter.name, None if parameter.default is REQUIRED else parameter.default
         if isinstance(before := self._trials.run(base), BaseException):
             return False
         shapes = [*shapes_in(base.arguments), *(each.shape for each in before.values())]
         guesses = other_values(name, default, shapes, self._function.value.__doc__ or "")
-        # What a reference broadcasts, a kernel may take only at its least shape.
+        # A kernel may not broadcast as its reference does, so the likeliest shape comes first:
+        # a vector along the last axis, and then the smallest.
         last = shapes[0][-1:] if shapes else ()
         tensors = sorted(
             (each for each in guesses if isinstance(each, TensorGuess)),

@@ -1,4 +1,4 @@
-"""The test file as data, and as text."""
+"""A draft holds the test file as data, and renders it as text."""
 
 import json
 import re
@@ -18,15 +18,15 @@ from opvet.scaffold.function import TestedFunction
 @dataclass(frozen=True)
 class Reference:
     text: str
-    """An expression of the draft's names and of `options`."""
+    """This expression calls the reference with the draft's argument names and `options`."""
     framework: str = ""
-    """The framework whose tensors it takes. It is empty for NumPy."""
+    """The reference takes tensors of this framework, or NumPy arrays if this is empty."""
     module: str = ""
-    """What it needs imported, apart from the modules that have nicknames."""
+    """The file must import this module, besides those with aliases such as `np`."""
     is_trusted: bool = False
-    """It is no guess, so where the operator disagrees with it, that is a fault."""
+    """A trusted reference was not guessed, so the operator fails if the two disagree."""
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """Its own names for the operator's options."""
+    """This maps the operator's names of options to the reference's."""
 
 
 @dataclass(frozen=True)
@@ -34,25 +34,25 @@ class Draft:
     function: TestedFunction
     names: Sequence[str]
     wrapper: str = ""
-    """An expression of `names` and `options`, if the function is not called as it is."""
+    """If set, this expression of `names` and `options` is tested in place of a direct call."""
     constructor: str = ""
-    """The positional arguments of a module's class."""
+    """A module's class is called with these positional arguments."""
     reference: Reference | None = None
     cases: dict[str, Example] = field(default_factory=dict)
     dtype: str = "float64"
     domain: dict[str, Any] = field(default_factory=dict)
     chosen: dict[str, list[str]] = field(default_factory=dict)
-    """For each test, the cases that it runs."""
+    """This maps each test to the cases that it runs."""
     failing: dict[str, dict[str, str]] = field(default_factory=dict)
-    """For each test, the cases that fail it, with the reason."""
+    """This maps each test to the cases that fail it, each with the reason."""
     known: dict[str, str] = field(default_factory=dict)
-    """The findings of the sweep, by name."""
+    """This maps the name of each finding of the sweep to its message."""
     remarks: list[str] = field(default_factory=list)
-    """What was left out or guessed, and why. Each is printed, and is a comment in the file."""
+    """Each remark says what was left out or guessed. It is printed, and becomes a comment."""
 
     @property
     def title(self) -> str:
-        """It tells this draft's trials from those of the others."""
+        """The title distinguishes this draft's trials from those of other drafts."""
         return f"{self.wrapper or self.function.path}({self.constructor}) in {self.dtype}"
 
     def with_remarks(self, *remarks: str) -> "Draft":
@@ -71,7 +71,7 @@ class Draft:
         return sorted(lines)
 
     def text(self) -> str:
-        """With no test chosen the file has all three, so that they can be tried."""
+        """Render the file. Until tests are chosen it has all three, so that they can be tried."""
         return template("test.py.jinja").render(
             vars(self),
             imports=sorted([*self.imports(), "import pytest"]),

@@ -1,4 +1,4 @@
-"""Guesses at a function's arguments, as source text, and the boundary cases around one of them."""
+"""Guess a function's arguments as source text, and derive boundary cases from one guess."""
 
 import ast
 import re
@@ -10,7 +10,7 @@ from itertools import chain, islice, product
 
 from opvet.call.options import AXIS, Shape
 
-# How many arguments each maker of arrays in the written file takes before the shape.
+# The written file makes arrays with these functions. Each takes this many arguments before a shape.
 _MAKERS = {"normal": 0, "mask": 0, "uniform": 2, "integers": 2}
 _TENSORS = (
     *("normal(6, 7)", "uniform(0.1, 0.9, 6, 7)", "normal(7, 5)", "normal(7)", "normal(6)"),
@@ -47,7 +47,7 @@ _LARGE = 300
 # Each pair is the shortest axis that grows, and what is added to it. Short axes may be a window or
 # a number of channels, so the first try leaves them alone.
 _GROWTHS = (5, 7), (2, 8), (5, 97), (2, 98)
-# The arguments of a module's class, which suit the arrays above. The first hint that fits counts.
+# These constructor arguments suit the arrays above. The first pattern that matches a name applies.
 _SIZES = (
     (re.compile("out_|hidden|embedding_dim"), ("5",)),
     (re.compile("heads|groups"), ("1",)),
@@ -69,7 +69,7 @@ class Example:
 
 
 def guesses(required: Sequence[Parameter]) -> Iterator[Example]:
-    """The likeliest come first."""
+    """Yield guesses at the required arguments, with the likeliest first."""
     # With many parameters, only the first few choices for each can be combined.
     width = max(2, int(_MOST_COMBINATIONS ** (1 / max(1, len(required)))))
     choices = [_choices(parameter)[:width] for parameter in required]
@@ -94,7 +94,7 @@ def shapes_in(texts: Iterable[str]) -> list[Shape]:
 
 
 def other_forms(example: Example, has_strides: bool) -> Iterator[tuple[str, Example]]:
-    """Several may have one name; the first that the function takes is meant."""
+    """Yield named boundary cases. Among those of one name, the first that runs is to be kept."""
     if has_strides:
         yield "strided", example.with_options(strided="True")
     shapes = shapes_in(example.arguments)
@@ -121,7 +121,7 @@ def other_forms(example: Example, has_strides: bool) -> Iterator[tuple[str, Exam
 
 
 def enlarged(example: Example) -> Iterator[Example]:
-    """The example itself, and then with ever longer axes."""
+    """Yield the example itself, and then copies with longer and longer axes."""
     yield example
     sizes = {size for shape in shapes_in(example.arguments) for size in shape}
     for least, more in _GROWTHS:
@@ -129,7 +129,7 @@ def enlarged(example: Example) -> Iterator[Example]:
 
 
 def _resized(example: Example, new: Mapping[int, int]) -> Iterator[Example]:
-    """Sizes that are equal are taken to be tied, and so may be those in a list of numbers."""
+    """Replace sizes in every shape, and then also in lists of numbers, which may be shapes too."""
     yield (changed := _reshaped(example, lambda shape, _: tuple(new.get(x, x) for x in shape)))
 
     def listed(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Try a draft's own tests on the real function, and keep what it shows them to be good for."""
+"""Run a draft's tests on the real function, to choose its reference and the cases of each test."""
 
 import ast
 import re
@@ -25,7 +25,7 @@ class Explorer:
     attempt: Attempt
     against: TestedFunction | None = None
     is_for_op_test: bool = False
-    """An `OpTest` calls the function as it is, and has its expected values from NumPy."""
+    """An `OpTest` must call the function directly, and take its expected values from NumPy."""
 
     def draft(self, given: str) -> Draft:
         draft = self._with_known(self.with_reference(given))
@@ -59,7 +59,7 @@ class Explorer:
         return replace(draft, chosen=chosen, failing=failing).with_remarks(*remarks)
 
     def with_reference(self, given: str) -> Draft:
-        """The draft, with its cases, whose reference agrees on most of them."""
+        """Return a draft with its cases, and with the reference that agrees on the most of them."""
         starts = Starts(self.function, self.attempt).drafts(given)
         if self.is_for_op_test:
             starts = [each for each in starts if not each.wrapper]
@@ -83,6 +83,7 @@ class Explorer:
             draft, accepted = self._with_option_names(
                 replace(drafts[id(start)], reference=reference)
             )
+            # A reference for the whole result beats one for a part, whatever their counts.
             if (score := (not _checks_only_a_part(draft), accepted)) > most:
                 best, most = draft, score
             if score == (True, len(bare.cases)):
@@ -94,7 +95,7 @@ class Explorer:
         return best or self._with_formula(bare.with_remarks(*disagreements))
 
     def _candidates(self, starts: list[Draft]) -> Iterator[tuple[Draft, Reference]]:
-        """Those in NumPy come first, since the others make the test depend on a framework."""
+        """Yield possible references. NumPy's come first, since others need another framework."""
         first = starts[0]
         if self.against:
             yield first, replace(calling(self.against, first), is_trusted=True)
@@ -104,7 +105,7 @@ class Explorer:
             yield first, replace(reference, text=self._symmetric_text(first, reference.text))
 
     def _with_option_names(self, draft: Draft) -> tuple[Draft, int]:
-        """Teach the reference the names of the options, and count the cases that it then takes."""
+        """Find the reference's names for the options, and count the cases that it then accepts."""
         assert draft.reference
         accepted = 0
         for name, example in draft.cases.items():
@@ -123,25 +124,27 @@ class Explorer:
         return draft, accepted
 
     def _with_formula(self, draft: Draft) -> Draft:
-        """With no name to go by, agreeing on ordinary values is too little."""
+        """Try the catalogue's references of any name. Such a guess must pass the sweep too."""
         if self.function.is_module:
             return draft
         for formula in formulas(draft.names):
             trials = Trials(replace(draft, reference=Reference(formula)), self.attempt)
             if not (trials.test("values") or trials.test("edges")):
-                remark = "The reference was chosen because it agrees. Make sure that it is meant."
+                remark = (
+                    "The reference was chosen because it agrees. Check that it is the right one."
+                )
                 return trials.draft.with_remarks(remark)
         return draft
 
     def _with_known(self, draft: Draft) -> Draft:
-        """Each finding of the sweep is listed by name, so that the rest of it still counts."""
+        """List the sweep's findings as known, so that the rest of the sweep can still fail."""
         if not isinstance(error := Trials(draft, self.attempt).test("edges"), Mismatch):
             return draft
         knowing = replace(draft, known={x.name: first_line(x.message) for x in error.findings})
         return draft if Trials(knowing, self.attempt).test("edges") else knowing
 
     def _symmetrised(self, draft: Draft) -> Draft:
-        """A function of symmetric matrices defines its gradient for symmetric steps only."""
+        """Symmetrise the input of a function whose gradient holds only for symmetric steps."""
         documented = (self.function.value.__doc__ or "")[:_SUMMARY_CHARACTERS]
         if self.function.is_module or not re.search("symmetric|hermitian", documented, re.I):
             return draft

@@ -1,4 +1,4 @@
-"""The function or module to be tested: its framework and its parameters."""
+"""Import the function or module to be tested, and find its framework and its parameters."""
 
 import pkgutil
 import re
@@ -25,11 +25,11 @@ _NAME = re.compile(r"([^\W\d]\w*(?:\.[^\W\d]\w*)+)(?:\((.*)\))?")
 class TestedFunction:
     path: str
     module: str
-    """What to import, to be able to write `path`."""
+    """A file must import this module before it can use `path`."""
     value: Callable[..., Any]
     framework: str
     constructor: str | None = None
-    """The arguments of a module's class, if the user gave them."""
+    """These are the arguments of a module's class, if the user gave them."""
 
     @property
     def name(self) -> str:
@@ -44,14 +44,14 @@ class TestedFunction:
         return isinstance(self.value, type)
 
     def overloads(self) -> list[list[Parameter]]:
-        """The parameters of the function, or of the module's `forward`."""
+        """List the parameters of each overload of the function, or of the module's `forward`."""
         forward = getattr(self.value, "forward", None) if self.is_module else None
         called = MethodType(forward, self.value) if forward else self.value
         unknown = [[Parameter(name, _KIND) for name in names] for names in ("x", "xy", "xyz")]
         return overloads_of(called, self.framework, self.name) or unknown
 
     def settings(self) -> list[Parameter]:
-        """The parameters that cases give by name. Those of a module are its constructor's."""
+        """List the parameters that cases may pass by name. A module's are its constructor's."""
         owners = (each.__init__ for each in getattr(self.value, "__mro__", ())[:-2])
         constructors = (_named(MethodType(each, self.value)) for each in owners)
         if self.is_module:
@@ -84,7 +84,7 @@ def find_function(named: str, framework: str = "") -> TestedFunction:
     base = spelling_of(chosen).module_class
     if isinstance(value, type) and not (base and issubclass(value, pkgutil.resolve_name(base))):
         called = f"{path}.apply" if hasattr(value, "apply") else "a function that calls it"
-        raise UsageError(f"{path} is a class, but no module of {chosen}. Name {called}.")
+        raise UsageError(f"{path} is a class, but not a module of {chosen}. Name {called}.")
     if found[2] is not None and not isinstance(value, type):
         raise UsageError(f'{path} is a function. Give its arguments as --args "{found[2]}".')
     imported = home

@@ -1,4 +1,4 @@
-"""A draft as an `OpTest` file for Paddle's own repository, which does not have opvet."""
+"""Render a draft as an `OpTest` file for Paddle's own repository, which does not have opvet."""
 
 import ast
 import inspect
@@ -31,7 +31,7 @@ from opvet.scaffold.trials import Attempt, Trials, first_line, is_disagreement
 _LEAST_ELEMENTS = 100
 # Its fixed tolerance fails right gradients in these cases, and older versions refuse empty arrays.
 _BEYOND_THE_BASE_CLASS = ("empty", "many rows", "long rows", "large values")
-# These hold an attribute's value in a program, where the operator could take a tensor for it.
+# A program makes an attribute's value with these, if the operator could also take it as a tensor.
 _CONSTANTS = ("pd_op.full", "pd_op.full_int_array")
 _PLUMBING = ("pd_op.data", "builtin.combine", "builtin.split", *_CONSTANTS)
 # These are the codes of INT and LONG in Paddle's `AttrType`.
@@ -54,18 +54,18 @@ class _Case:
     title: str
     op_type: str
     arrays: Mapping[str, str]
-    """How each variable is made."""
+    """This maps each variable to the expression that makes its array."""
     inputs: Mapping[str, str]
     attrs: Mapping[str, Any]
     outputs: list[str]
     call: str
-    """The arguments of the reference."""
+    """The reference is called with these arguments."""
     differentiated: list[str]
     failure: str = ""
 
 
 def op_test_file(draft: Draft, attempt: Attempt) -> tuple[str, int, list[str]]:
-    """The text, the number of its cases, and remarks on what it lacks."""
+    """Return the file's text, the number of its cases, and remarks on what it leaves out."""
     if draft.function.framework != "paddle" or draft.function.is_module:
         raise UsageError("--optest is for the function of a Paddle operator, such as paddle.trace.")
     StandIns().install()
@@ -105,7 +105,7 @@ def _tried(
 
     def run() -> None:
         scope = run_source(_text(draft, tried, []))
-        if not draft.reference:  # The operator stands in, only to show that the case can run.
+        if not draft.reference:  # The operator's own results at least show that the case runs.
             scope["reference"] = _own_results(draft)
         own = scope[_class_name(draft)]
         for method in unittest.TestLoader().getTestCaseNames(own):
@@ -142,7 +142,7 @@ def _own_results(draft: Draft) -> Any:
 
 
 def _described(draft: Draft, name: str, example: Example) -> _Case:
-    """The names of the inputs, attributes and outputs are read from a program that calls it."""
+    """Read the operator's inputs, attributes and outputs from a static program that calls it."""
     texts = dict(zip(draft.names, example.arguments, strict=True)) | example.options
     arrays = {key: _in_numpy(text) for key, text in texts.items() if shapes_in([text])}
     values = {key: eval(_in_numpy(text), {"np": np}) for key, text in texts.items()}
@@ -239,12 +239,12 @@ def _text(draft: Draft, cases: list[_Case], remarks: list[str]) -> str:
 
 
 def _definitions(text: str) -> list[str]:
-    """The source of the catalogue's functions that an expression calls, directly or not."""
+    """Return the source of the catalogue's functions that an expression calls, directly or not."""
     names, sources = re.findall(r"\bdefs\.(\w+)", text), {}
     for name in names:
         if name not in sources and inspect.isfunction(function := getattr(definitions, name, None)):
             tree = ast.parse(inspect.getsource(function))
-            for node in ast.walk(tree):  # Its annotations name opvet's types.
+            for node in ast.walk(tree):  # The annotations must go, since they name opvet's types.
                 for field in {"annotation", "returns"} & set(node._fields):
                     setattr(node, field, None)
             sources[name] = ast.unparse(tree)

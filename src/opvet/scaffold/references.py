@@ -1,4 +1,4 @@
-"""What may compute the same as a function. Each is only a guess until it is seen to agree."""
+"""Propose references for a function. Each is only a guess until its results are seen to agree."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from opvet.scaffold.draft import Draft, Reference
 from opvet.scaffold.function import TestedFunction, find_function
 
 _NUMPY_MODULES = ("np", "np.linalg", "np.fft", "defs", "sp")
-# What the libraries call one option.
+# Each string lists the names that different libraries give to one option.
 _SYNONYMS = (
     *("axis dim dims axes", "axis1 dim1", "axis2 dim2", "keepdim keepdims", "epsilon eps"),
     *("offset diagonal k", "p ord", "min a_min", "max a_max", "delta beta", "weight w"),
@@ -30,7 +30,7 @@ def _entries() -> dict[str, Entry]:
 
 
 def same_named(draft: Draft, only_numpy: bool) -> Iterator[Reference]:
-    """A function of the same name in NumPy or the catalogue, and then in a framework."""
+    """Yield functions of the same name from NumPy and the catalogue, and then from frameworks."""
     function, listed = draft.function, ", ".join(draft.names)
     name = function.name.removesuffix("_")
     for home in () if function.is_module else _NUMPY_MODULES:
@@ -40,7 +40,8 @@ def same_named(draft: Draft, only_numpy: bool) -> Iterator[Reference]:
     if name in ("std", "var"):  # NumPy's default is the biased estimate.
         yield Reference(f"np.{name}({listed}, **options, ddof=1)")
     yield from map(Reference, formulas(draft.names, name))
-    # A framework's own namesake of one of its functions may well be the same kernel.
+    # A framework's function is never compared with another of that framework, since the two may
+    # share a kernel. For a user's function, its own framework is tried first.
     packages = sorted(FRAMEWORKS, key=lambda package: package != function.framework)
     others = [x for x in packages if find_spec(x) and not function.path.startswith(f"{x}.")]
     for package in () if only_numpy else others:
@@ -52,7 +53,7 @@ def same_named(draft: Draft, only_numpy: bool) -> Iterator[Reference]:
 
 
 def calling(other: TestedFunction, draft: Draft) -> Reference:
-    """A module is made with the draft's arguments, and a function is given the case's."""
+    """Make `other` a reference. A module gets the draft's constructor arguments by default."""
     if other.is_module != draft.function.is_module:
         raise UsageError("--against takes a module for a module, and a function for a function.")
     built = draft.constructor if other.constructor is None else other.constructor
@@ -67,7 +68,7 @@ def synonyms(option: str) -> list[str]:
 
 
 def formulas(names: Sequence[str], only: str = "") -> Iterator[str]:
-    """The catalogue's references that take this many arguments, as expressions of `names`."""
+    """Yield the catalogue's references that take as many arguments, rewritten to use `names`."""
     for name, entry in _entries().items():
         if entry.ref and len(entry.example) == len(names) and only in ("", name):
             tree, renamed = ast.parse(entry.ref), dict(zip(entry.example, names, strict=True))
@@ -78,7 +79,7 @@ def formulas(names: Sequence[str], only: str = "") -> Iterator[str]:
 
 
 def entries_of(function: TestedFunction) -> Iterator[tuple[Entry, str]]:
-    """The catalogue's calls of this very function, each with `**options` passed on to it."""
+    """Yield the catalogue's entries that call this function, and each call with `**options`."""
     for entry in _entries().values():
         tree = ast.parse(entry.spelling(function.framework) or "None", mode="eval")
         call = tree.body

@@ -25,20 +25,24 @@ class Starts:
     _refusals: Counter[str] = field(default_factory=Counter)
 
     def drafts(self, given: str) -> list[Draft]:
-        """Each has a plain case. The first calls the function as it is, if any does."""
+        """Return drafts with one plain case each, from guessed arguments and from the catalogue."""
         function = self.function
         drafts = [*self._guessed(given), *(() if given else self._catalogued())]
         if not drafts:
             reason = self._refusals.most_common(1)[0][0]
             if given:
                 raise UsageError(f"{function.path}({given}) failed: {reason}")
-            built = f' Give its own, as in "{function.path}(7, 5)".' if function.is_module else ""
+            built = (
+                f' Give constructor arguments, as in "{function.path}(7, 5)".'
+                if function.is_module
+                else ""
+            )
             raise UsageError(
-                f"No arguments were found that {function.path} takes and gives finite tensors "
-                f"for. The commonest error was: {reason}\n"
+                f"No arguments were found for which {function.path} returns finite tensors. "
+                f"The commonest error was: {reason}\n"
                 f'  Give some, as in --args "normal(6, 7), integers(0, 5, 6), -1".{built}'
             )
-        # Calls with floating tensors have gradients to check too.
+        # Calls with floating tensors come first, since they have gradients to check too.
         drafts.sort(key=lambda it: not re.search("normal|uniform|definite", str(it.cases["plain"])))
         self._refuse_random(drafts[0])
         return drafts
@@ -71,7 +75,7 @@ class Starts:
                 yield running
 
     def _running(self, draft: Draft, examples: list[Example]) -> Draft | None:
-        """The draft with the first example that runs."""
+        """Give the draft the first example that runs, in the widest dtype in which any does."""
         for dtype in ("float64", "float32", "float16"):
             trials = Trials(replace(draft, dtype=dtype), self.attempt)
             for example in examples:
@@ -81,7 +85,7 @@ class Starts:
         return None
 
     def _differentiable(self, draft: Draft) -> Draft:
-        """A kernel may take float64, and have a backward for float32 alone."""
+        """Switch to float32 if the kernel accepts float64 but has no backward for it."""
         narrow = replace(draft, dtype="float32")
         error = draft.dtype == "float64" and Trials(draft, self.attempt).test("gradient")
         if (
@@ -95,7 +99,10 @@ class Starts:
         )
 
     def _refuse_random(self, draft: Draft) -> None:
-        """Results that vary even from one state of the random generators are a fault, to keep."""
+        """Refuse a function that draws random numbers.
+
+        One whose results vary even with the same seed is kept, since its test shows a fault.
+        """
 
         def run() -> None:
             call = Trials(draft, self.attempt).bound(draft.cases["plain"])

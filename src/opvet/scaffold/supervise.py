@@ -12,7 +12,7 @@ from opvet.findings import Mismatch, UsageError
 from opvet.process.cleanup import scratch_folder
 from opvet.process.supervisor import ChildError, Steps, Supervisor
 
-# One trial may be a whole sweep, after the framework's import.
+# A trial that takes longer has hung. One trial may import the framework and run a whole sweep.
 _TRIAL_SECONDS = 90
 
 
@@ -39,7 +39,7 @@ def write_test(request: Request) -> Written:
             raise UsageError(f"Cannot test {path}:\n{error}") from None
         except Mismatch:
             raise UsageError(
-                f"{path} keeps crashing or hanging. Give it sound arguments with --args."
+                f"{path} keeps crashing or hanging. Give it valid arguments with --args."
             ) from None
     return written
 

@@ -15,7 +15,7 @@ from opvet.scaffold.draft import Draft
 from opvet.scaffold.examples import Example
 
 Attempt = Callable[[str, Callable[[], object]], BaseException | None]
-"""Runs a named trial, and gives what it raised."""
+"""An attempt runs a named trial, and returns the exception that it raised, if any."""
 Results = dict[str, Array]
 
 # A remark quotes this much of an error's first line.
@@ -23,7 +23,7 @@ _QUOTED_CHARACTERS = 240
 
 
 class Crashed(Exception):
-    """Stands for a trial that killed the process, or hung."""
+    """An earlier run of this trial killed the process, or hung."""
 
 
 class NoValues(Exception):
@@ -67,7 +67,7 @@ class Trials:
 
     @cached_property
     def _makers(self) -> dict[str, Any]:
-        """A draft with no cases has every maker of arrays."""
+        """Load the file without its cases, since it then defines all the array makers."""
         return replace(self.draft, cases={}, reference=None).loaded()
 
 
@@ -77,7 +77,10 @@ def results_of(call: Call) -> Results:
 
 
 def is_disagreement(error: BaseException | None) -> bool:
-    """A reference that refuses the call, or returns less than the operator, is no witness."""
+    """Tell whether the results really differ.
+
+    They do not if the reference refused the call, or returned fewer results than the operator.
+    """
     if isinstance(error, ReferenceConflict):
         return all(each.kind == "shape" for each in error.findings)
     return isinstance(error, Mismatch) and all(each.kind != "structure" for each in error.findings)
