@@ -1,16 +1,17 @@
 """A call's backward pass, from arrays to arrays."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from opvet.call.call import Call
 from opvet.call.repeat import difference, randomness
+from opvet.compare.device import beside
 from opvet.compare.patterns import array_text
 from opvet.compare.precision import Array, is_inexact
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
-from opvet.frameworks.layout import Layout, contiguous
+from opvet.frameworks.layout import Layout, blank_like, contiguous
 from opvet.frameworks.protocol import Tensor
 
 Gradients = dict[int, Array | None]
@@ -25,8 +26,8 @@ class Backward:
         self._is_spent = False
         self.keeps = False
         """Whether backward passes keep the graph. A kernel may not survive that."""
-        self.cotangents: dict[str, Tensor] = {}
-        """Those of the latest backward pass, as it has left them."""
+        self.takes_strides = False
+        """Whether a strided cotangent has been seen to give the very same gradients."""
         self.outputs = {name: self._own(array) for name, array in self._forward().items()}
         """The floating outputs of the first forward pass."""
         self.differentiable = [name for name in self.outputs if name in self.linear.tracked]
@@ -42,8 +43,12 @@ class Backward:
         cotangents: Mapping[str, Array],
         layout: Layout = contiguous,
         wanted: Collection[int] | None = None,
+        inspect: Callable[[str, Tensor], None] | None = None,
     ) -> Gradients:
-        """One backward pass. An output that has no cotangent is unused."""
+        """Run one backward pass. An output that has no cotangent is unused.
+
+        `inspect` is shown each cotangent as the pass has left it.
+        """
         if self._is_spent:
             self.require_same_outputs(self._forward())
         framework, linear = self.call.framework, self.linear
@@ -53,13 +58,13 @@ class Backward:
             unused = [name for name in self.outputs if name not in cotangents]
             cotangents = {**cotangents, **{it: np.zeros_like(self.outputs[it]) for it in unused}}
         with self.call.setting():
-            self.cotangents = {
+            seeds = {
                 name: self._cotangent(name, cotangents[name], layout)
                 for name in self.differentiable
                 if name in cotangents
             }
             try:
-                found = (keeping or linear.pull)(self.cotangents) if self.cotangents else []
+                found = (keeping or linear.pull)(seeds) if seeds else []
             except Exception as error:
                 if layout is not contiguous:
                     error.add_note(
@@ -67,6 +72,10 @@ class Backward:
                     )
                 raise
             self._is_spent &= keeping is None
+            if inspect:
+                for name in seeds:
+                    inspect(name, seeds[name])
+            del seeds  # Their memory is free before the gradients are copied.
             tensors = dict(zip(self.tracked, found, strict=False))
             return {
                 index: None
@@ -74,6 +83,13 @@ class Backward:
                 else self._checked(index, framework.to_numpy(tensor))
                 for index in (self.tracked if wanted is None else wanted)
             }
+
+    def ones(self) -> dict[str, Array]:
+        """Cotangents of ones for all outputs. They are views that take no memory."""
+        return {
+            name: np.broadcast_to(np.ones(1, it.dtype, like=beside(it)).reshape(()), it.shape)
+            for name, it in self.outputs.items()
+        }
 
     def start_afresh(self) -> None:
         """Give every further backward pass a forward pass of its own."""
@@ -112,7 +128,8 @@ class Backward:
         if layout is not contiguous and framework.has_strides:
             values = layout(values.astype(dtype, copy=False))
         else:
-            values = values.astype(dtype, order="C")
+            values, given = blank_like(values, dtype), values
+            values[...] = given
         return framework.from_numpy(values, self.linear.outputs[name])
 
     def _checked(self, index: int, gradient: Array) -> Array:

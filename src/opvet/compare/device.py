@@ -3,12 +3,16 @@
 Code that may see them makes new arrays with `like=`, and avoids `np.asarray` and `initial=`.
 """
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+
+# A few arrays of this many float64 values stay in the level 2 cache together.
+_SPAN = 1 << 14
 
 
 def is_on_device(array: object) -> bool:
@@ -18,6 +22,14 @@ def is_on_device(array: object) -> bool:
 def beside(array: Array) -> Array | None:
     """The value of `like=` that makes an array on the same device. It refuses NumPy scalars."""
     return array if is_on_device(array) else None
+
+
+def spans(array: Array) -> Sequence[slice]:
+    """Cut the first axis into blocks that stay in the cache. A GPU takes it in one piece."""
+    if array.size <= _SPAN or is_on_device(array):
+        return (slice(0, len(array)),)
+    length = max(1, _SPAN * len(array) // array.size)
+    return [slice(at, min(at + length, len(array))) for at in range(0, len(array), length)]
 
 
 def on_host(array: Any) -> Any:

@@ -1,7 +1,7 @@
 """What each dtype can represent, and how large an array's values usually are."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -16,6 +16,8 @@ DType: TypeAlias = np.dtype[Any]
 _SAMPLE = 256
 # Multiples of the golden ratio spread evenly and fall in step with no row length.
 _SAMPLE_PLACES = np.sort(np.arange(_SAMPLE) * 0.6180339887498949 % 1)
+# One check meets only a few sizes of array.
+_SIZES_KEPT = 64
 
 # A mask such as -1e4 or -1e9 is at least this large, and this many times any other value.
 _LEAST_MASK, _MASK_GAP = 1e3, 30
@@ -86,9 +88,15 @@ def widen(array: Array) -> Array:
     return array.astype(wide or array.dtype)
 
 
+@lru_cache(maxsize=_SIZES_KEPT)
+def sample_places(size: int) -> Array | slice:
+    """The places of a few hundred elements from all over an array of that size."""
+    return (_SAMPLE_PLACES * size).astype(np.intp) if size > _SAMPLE else slice(None)
+
+
 def sample(array: Array) -> Array:
     """A few hundred elements from all over the array."""
-    places = (_SAMPLE_PLACES * array.size).astype(np.intp) if array.size > _SAMPLE else slice(None)
+    places = sample_places(array.size)
     if is_on_device(array):
         return np.asarray(on_host(array.ravel()[places]))
     return np.asarray(array[places] if array.ndim == 1 else array.flat[places])

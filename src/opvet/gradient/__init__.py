@@ -16,6 +16,7 @@ from opvet.compare.device import beside
 from opvet.compare.scan import Bound
 from opvet.compare.tolerance import given_bound
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
+from opvet.frameworks.layout import scattered
 from opvet.frameworks.protocol import Framework
 from opvet.frameworks.resident import passes_on_device
 from opvet.gradient.argument import check_argument
@@ -110,18 +111,30 @@ def check_call(
         if writable is None:
             _check_orders(point, order, rtol, seed)
             return point.backward
-        rng = RandomFactors(seed, like=beside(point.centre))
-        cotangents = {output.name: rng.like(output.array) for output in point.outputs}
-        contract = Contract(point.backward, cotangents, wrt)
-        contract.require_harmless(writable)
-        point.backward.keeps = False
+        contract = _begin_contract(point, writable, seed)
         try:
             _check_orders(point, order, rtol, seed)
         except Mismatch as mismatch:
-            raise Mismatch(*with_missing_named(mismatch.findings, call, contract.usual)) from None
-        contract.require_partial_passes()
+            given = (contract or _contract(point, seed)).usual
+            raise Mismatch(*with_missing_named(mismatch.findings, call, given)) from None
+        if contract:
+            contract.require_partial_passes()
         require_connected(point)
         return point.backward
+
+
+def _contract(point: Point, seed: int) -> Contract:
+    rng = RandomFactors(seed, like=beside(point.centre))
+    cotangents = {output.name: rng.like(output.array) for output in point.outputs}
+    return Contract(point.backward, cotangents, point.wrt)
+
+
+def _begin_contract(point: Point, writable: Writable, seed: int) -> Contract | None:
+    """Make the contract's first passes. It holds large arrays, so keep it only if more follow."""
+    contract = _contract(point, seed)
+    contract.require_harmless(writable, scattered)
+    point.backward.keeps = False
+    return contract if contract.has_partial_passes else None
 
 
 def _check_orders(point: Point, order: int, rtol: float, seed: int) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.frameworks.layout import scattered
+from opvet.frameworks.layout import contiguous, scattered
 from opvet.gradient.broadcast import require_broadcast_works
 from opvet.gradient.directions import step_plans
 from opvet.gradient.explain import headline
@@ -42,9 +42,10 @@ def _check_as_declared(variable: Variable, rng: RandomFactors) -> Support:
         return evidence
     schedule = ProbeSchedule(variable, rng)
     first, second, *further = step_plans(variable.working)
+    layout = contiguous if variable.point.backward.takes_strides else scattered
     try:
         schedule.probe(first)
-        require_broadcast_works(variable, schedule.probe(second, scattered), rng)
+        require_broadcast_works(variable, schedule.probe(second, layout), rng)
     except Mismatch:
         if not blunt and variable.values.size > _CROWD:  # An upcast outlines a fault better.
             _through_upcast(variable, rng)

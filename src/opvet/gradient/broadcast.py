@@ -3,7 +3,7 @@
 import numpy as np
 
 from opvet.frameworks.layout import broadcast
-from opvet.gradient.contract import Contract
+from opvet.gradient.contract import Contract, are_identical
 from opvet.gradient.differences import SAFETY
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable, dot
@@ -19,11 +19,11 @@ def require_broadcast_works(variable: Variable, probe: Probe | None, rng: Random
     point = variable.point
     if not point.call.framework.has_strides or all(out.array.size < 2 for out in point.outputs):
         return
-    ones = np.ones_like(point.centre)
     if probe is not None:
         slope, error = probe.slopes.slope, probe.slopes.error
-        gap = abs(dot(variable.gradient(ones, broadcast), probe.step) - slope.sum())
+        gap = abs(dot(point.flat(variable.index, point.summed), probe.step) - slope.sum())
         if gap <= SAFETY * np.sqrt(dot(error, error)) < _SHARP * np.sqrt(dot(slope, slope)):
             return
-    cotangents = point.split(point.plain_cotangent(rng))
-    Contract(point.backward, cotangents, [variable.index]).require_any_layout(broadcast)
+    if not are_identical(point.summed, point.summed_plainly):
+        cotangents = point.split(point.plain_cotangent(rng))
+        Contract(point.backward, cotangents, [variable.index]).require_any_layout(broadcast)

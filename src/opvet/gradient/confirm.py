@@ -9,7 +9,7 @@ import numpy as np
 
 from opvet.compare.device import largest
 from opvet.compare.precision import Array
-from opvet.gradient.differences import MUTED, SAFETY, measure, norm
+from opvet.gradient.differences import MUTED, SAFETY, measure, measure_at, norm
 from opvet.gradient.directions import LARGEST_STEP
 from opvet.gradient.point import Variable, dot
 
@@ -73,7 +73,7 @@ def measure_claim(
 ) -> Measurement:
     """Measure `cotangent · outputs` along `step`, per `length`."""
     point, places = variable.point, np.flatnonzero(cotangent)
-    slopes = measure(variable, step, size, places)
+    slopes = measure_at(variable, step, size, places)
     usable = slopes.error < MUTED
     weights = cotangent[places] / length
     errors = weights * np.where(usable, slopes.error, np.inf)
@@ -153,7 +153,7 @@ def is_at_a_kink(variable: Variable, place: int) -> bool:
     stands still whichever way one of them moves, yet it has to give its gradient to one.
     """
     for step, _, size in _element_steps(variable, place):
-        slopes = measure(variable, step, size, slice(None))
+        slopes = measure(variable, step, size)
         moved = slopes.rough | (slopes.slope != 0)
         if largest(slopes.error[moved]) <= np.abs(slopes.slope).max() / SAFETY:
             return False

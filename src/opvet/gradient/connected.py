@@ -98,8 +98,8 @@ def _has_slope(point: Point, name: str, rng: RandomFactors) -> bool:
     point = replace(point, call=point.call.keeping([name]))
     for variable in (Variable(point, index) for index in point.wrt):
         size = usual_step(variable.working)
-        step = variable.representable(direction(variable, Reach.ABSOLUTE, rng) * size)
-        differences = measure(variable, step, size, slice(None))
+        step = variable.representable(direction(variable, Reach.ABSOLUTE, rng, size))
+        differences = measure(variable, step, size)
         if (np.abs(differences.slope) / SAFETY > differences.error).any():
             return True
     return False

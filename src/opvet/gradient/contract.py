@@ -19,6 +19,7 @@ from opvet.compare.scan import Bound, Wrong, identical, scan
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding, Mismatch, Verdict
 from opvet.frameworks.layout import Layout, broadcast, contiguous
+from opvet.frameworks.protocol import Tensor
 
 __tracebackhide__ = True
 
@@ -50,6 +51,12 @@ def gross_misses(actual: Array, expected: Array, size: float, noise: float = 0) 
     return scan(np.where(np.isfinite(expected), actual, expected), expected, bound)
 
 
+def are_identical(one: Gradients, other: Gradients) -> bool:
+    """A quick test for two backward passes that gave the very same bits."""
+    pairs = ((gradient, other[index]) for index, gradient in one.items())
+    return all(a is b if a is None or b is None else identical(a, b) for a, b in pairs)
+
+
 @dataclass(eq=False)
 class Contract:
     """Holds a backward to the contract, for random `cotangents`."""
@@ -73,35 +80,37 @@ class Contract:
         The second has its cotangents in `layout`, which saves `require_any_layout` a pass.
         """
         backward, to_numpy = self.backward, self._call.framework.to_numpy
-        is_mutable = self._call.framework.mutable
         written = self._require_usual_forward(writable)
+        if not self._call.framework.mutable:
+            return
+
+        def require_intact(name: str, tensor: Tensor) -> None:
+            if change := change_text(f"grad_{name}", self.cotangents[name], to_numpy(tensor)):
+                is_allowed = COTANGENT in writable.words
+                self._forbid(f"its cotangent: {change}", name, COTANGENT, is_allowed)
+
         backward.keeps = True
         try:
-            self.usual = backward.gradients(self.cotangents)
+            self.usual = backward.gradients(self.cotangents, inspect=require_intact)
         except Verdict:
             raise
         except Exception:  # A compiled backward may refuse to keep its graph.
             backward.keeps = False
-            self.usual = backward.gradients(self.cotangents)
-        for name, tensor in backward.cotangents.items() if is_mutable else ():
-            if change := change_text(f"grad_{name}", self.cotangents[name], to_numpy(tensor)):
-                self._forbid(
-                    f"its cotangent: {change}", name, COTANGENT, COTANGENT in writable.words
-                )
+            self.usual = backward.gradients(self.cotangents, inspect=require_intact)
         is_destroyed = SAVED in writable.words
-        for index, tensor in enumerate(backward.arguments if is_mutable else ()):
+        for index, tensor in enumerate(backward.arguments):
             before, after = written.get(index, self._call.inputs[index]), to_numpy(tensor)
             if change_text("", before, after):
                 label, is_destroyed = self._call.label(index), True
                 change = change_text(label.name, before, after)
                 is_allowed = index in writable.inputs
                 self._forbid(f"{label.title}: {change}", label.name, label.name, is_allowed)
-        for name, before in backward.outputs.items() if is_mutable and not is_destroyed else ():
+        for name, before in backward.outputs.items() if not is_destroyed else ():
             if change := change_text(name, before, to_numpy(backward.linear.outputs[name])):
                 self._forbid(f"the forward's result: {change}", name, SAVED, False)
         if is_destroyed:
             backward.start_afresh()
-        elif backward.keeps and is_mutable:
+        elif backward.keeps:
             self._require_second_pass(layout)
 
     def require_any_layout(self, layout: Layout) -> None:
@@ -135,10 +144,17 @@ class Contract:
         )
         self._require_same(found, usual, self.cotangents, "right after its forward", pattern)
 
+    @property
+    def has_partial_passes(self) -> bool:
+        """Whether there is any argument to freeze, or any output to leave unused."""
+        # An immutable framework's backward is one function, which is always asked for everything.
+        several = max(len(self.cotangents), len(self.backward.tracked)) > 1
+        return self._call.framework.mutable and several
+
     def require_partial_passes(self) -> None:
         """Freeze arguments and leave outputs unused, as fine-tuning and most losses do."""
-        backward, call = self.backward, self._call
-        if not call.framework.mutable:  # Such a backward is one function, asked for everything.
+        backward = self.backward
+        if not self.has_partial_passes:
             return
         for used in _subsets(list(self.cotangents)):
             some = {name: self.cotangents[name] for name in used}
@@ -195,6 +211,8 @@ class Contract:
                 raise Mismatch(Finding("input-modified", message, tensor=label.name))
         for name, output in backward.outputs.items():
             other = plain.get(name, output)
+            if identical(output, other):
+                continue
             size = typical(other, 1)
             if other.shape == output.shape and (wrong := gross_misses(output, other, size)):
                 backward.require_repeatable()
@@ -210,6 +228,10 @@ class Contract:
             raise
         except Exception:  # Refusing is honest.
             self.backward.start_afresh()
+            return
+        if are_identical(second, self.usual):
+            self.backward.takes_strides = layout is not contiguous
+            self._sound_layout = layout
             return
         if not self._differences(second, self.usual, self.cotangents):
             self._sound_layout = layout
@@ -251,6 +273,8 @@ class Contract:
         inputs, suspects = self._call.inputs, {}
         for index in set(found) & set(self.wrt):
             actual, expected = (or_zeros(it[index], inputs[index]) for it in (found, usual))
+            if identical(actual, expected):
+                continue
             size = typical(or_zeros(self.usual[index], inputs[index]), 1)
             if gross_misses(actual, expected, size):
                 suspects[index] = actual, expected, size

@@ -3,10 +3,11 @@
 import numpy as np
 
 from opvet.compare.device import largest_known
-from opvet.compare.precision import Array, sample, typical
+from opvet.compare.precision import Array, typical
 from opvet.gradient.differences import SAFETY
+from opvet.gradient.groups import Tally, sums
 from opvet.gradient.point import Variable
-from opvet.gradient.probe import Probe, Sums
+from opvet.gradient.probe import Probe
 
 # A check is conclusive if a zero or doubled gradient would miss its bound by this factor.
 CONCLUSIVE = 2
@@ -38,32 +39,29 @@ class Coverage:
         self.rough: Array | None = None
         """Outputs that were at a kink in every probe."""
         self._unseen: Array | None = None
+        """Elements whose error no probe would have shown."""
         self.width = variable.values.size
         """How many elements share a bound, at best."""
 
-    def add(self, probe: Probe, sums: Sums) -> None:
-        variable = self._variable
-        strength = typical(sample(sums.measured) / sample(sums.bound), _GOOD)
+    @property
+    def visible(self) -> float | None:
+        """The relative error that should show in each element, until nearly all have been seen."""
+        if self._count_unseen() <= _UNSEEN_SHARE * self._variable.values.size:
+            return None
+        least = _ELEMENT_ERROR.get(self._variable.working.bits, _COARSE_ELEMENT_ERROR)
+        return least + SAFETY * self._variable.rtol
+
+    def add(self, probe: Probe, tally: Tally) -> None:
+        strength = typical(tally.strengths, _GOOD)
         if strength < CONCLUSIVE:  # A few groups may be sharp all the same, beyond any fluke.
-            moving = np.abs(sums.measured / sums.bound)[sums.measured != 0]
+            every = sums(probe, tally.grouping)
+            moving = np.abs(every.measured / every.bound)[every.measured != 0]
             strength = max(typical(moving, _GOOD), largest_known(moving) / _FLUKE)
         self.strength = max(self.strength, strength)
-        self.width = min(self.width, probe.step.size // sums.groups)
+        self.width = min(self.width, probe.step.size // tally.grouping.count)
         self.rough = probe.slopes.rough if self.rough is None else self.rough & probe.slopes.rough
-        detectable = _ELEMENT_ERROR.get(variable.working.bits, _COARSE_ELEMENT_ERROR)
-        detectable += SAFETY * variable.rtol
-        # Only the elements that earlier probes left unseen are looked at again.
-        places = slice(None) if self._unseen is None else self._unseen
-        width = probe.step.size // sums.groups
-        sizes = np.abs(probe.claimed[places])
-        sizes *= detectable
-        if self._unseen is None:
-            faint = (sizes.reshape(sums.groups, width) < sums.bound[:, None]).ravel()
-        else:
-            faint = sizes < sums.bound[self._unseen // width]
-        faint &= probe.gradient[places] != 0
-        faint |= probe.step[places] == 0
-        self._unseen = np.flatnonzero(faint) if self._unseen is None else self._unseen[faint]
+        if tally.faint is not None:
+            self._unseen = tally.faint if self._unseen is None else self._unseen & tally.faint
 
     def add_stillness(self, probe: Probe) -> None:
         """Note a probe of all elements in which the gradient may be zero throughout."""
@@ -77,7 +75,7 @@ class Coverage:
     def set_aside(self, places: Array) -> None:
         """Stop waiting to see elements that cannot be moved."""
         if self._unseen is not None:
-            self._unseen = self._unseen[~places[self._unseen]]
+            self._unseen &= ~places
 
     @property
     def sharp(self) -> bool:
@@ -85,13 +83,17 @@ class Coverage:
 
     @property
     def ample(self) -> bool:
-        if self.rough is None or self._unseen is None or not self.sharp:
+        if self.rough is None or not self.sharp:
             return False
         share = _UNSEEN_SHARE if self.width == 1 else _UNSEEN_SHARE_IN_GROUPS
-        few = self._unseen.size <= share * self._variable.values.size
+        few = self._count_unseen() <= share * self._variable.values.size
         return bool(few and not self.rough.any())
 
     @property
     def conclusive(self) -> bool:
         visible = min(_VISIBLE_ERROR + self._variable.rtol, 1 / CONCLUSIVE)
         return self.strength * visible >= 1 and not 0 < self.doubt * self.strength < 1
+
+    def _count_unseen(self) -> int:
+        unseen = self._unseen
+        return self._variable.values.size if unseen is None else int(np.count_nonzero(unseen))

@@ -1,5 +1,6 @@
 """Finite differences of every output, central or one-sided, each with an estimate of its error."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opvet.compare.device import is_on_device, largest
+from opvet.compare.device import largest
 from opvet.compare.precision import Array, Precision
 from opvet.gradient.directions import one_sided_steps, usual_step
-from opvet.gradient.point import Variable, as_reals, from_reals
+from opvet.gradient.point import Block, Variable, as_reals, from_reals
 
 # A discrepancy counts when it is this many times the estimated error.
 SAFETY = 8
@@ -27,8 +28,6 @@ _STENCIL = np.array(
         [-4 / 8, -4 / 8, 1 / 8, 1 / 8],  # The fourth difference, scaled to be as noisy as those.
     ]
 )
-# Outputs per pass, so that the four differences and their temporaries stay in the cache.
-_BLOCK = 1 << 13
 # An output is rough if it wobbles by this many roundings and by this share of its slope.
 _ROUGH_ROUNDINGS, _ROUGH_SHARE = 32, 1 / 128
 # Float64 kernels hold float32 constants, and float32 ones use fast approximations.
@@ -49,6 +48,8 @@ class Differences:
     error: Array
     rough: Array
     """Outputs at a kink or jump, or past the edge of the domain."""
+    is_bent: bool
+    """Whether any output bends by more than its rounding, so that a finer step could be sharper."""
 
 
 def relative_floor(working: Precision) -> float:
@@ -56,55 +57,66 @@ def relative_floor(working: Precision) -> float:
     return _FLOORS.get(working.bits, working.unit)
 
 
-def measure(variable: Variable, step: Array, size: float, places: slice | Array) -> Differences:
-    """Difference the outputs at `places` along `step`, which is `size` times the values."""
-    point, working = variable.point, variable.working
-    for multiple, row in zip(_MULTIPLES, point.scratch, strict=True):
-        variable.evaluate(step, multiple, row)
+def measure(variable: Variable, step: Array, size: float) -> Differences:
+    """Difference all outputs along `step`, which is `size` times the values."""
+    point, relative = variable.point, _relative_error(variable, size)
+    changes = [variable.change(step, multiple) for multiple in _MULTIPLES]
+    # The results take the place of two of the changes, block by block.
+    slope, error, rough = *changes[:2], np.zeros(point.size, bool, like=step)
+    is_bent = False
+    for block in point.blocks():
+        at = block.places
+        part = _reduce([change[at] for change in changes], point.centre, block, relative)
+        slope[at], error[at], rough[at] = part.slope, part.error, part.rough
+        is_bent |= part.is_bent
+    return Differences(slope, error, rough, is_bent)
+
+
+def measure_at(variable: Variable, step: Array, size: float, places: Array) -> Differences:
+    """Like `measure`, for only the outputs at `places`."""
+    point, level = variable.point, variable.point.typical_rounding
+    changes = [variable.change(step, multiple)[places] for multiple in _MULTIPLES]
+    block = Block(
+        places, point.rounding[places], level if isinstance(level, float) else level[places]
+    )
+    return _reduce(changes, point.centre, block, _relative_error(variable, size))
+
+
+def _relative_error(variable: Variable, size: float) -> float:
+    working = variable.working
     # At finer steps than usual the wobble must show inner rounding, since there may well be none.
     inner = working.unit * _INNER_SHARE / max(size, usual_step(working))
-    relative = relative_floor(working) + inner + variable.rtol / SAFETY
-    moved, centre, rounding = point.scratch[:, places], point.centre[places], point.rounding[places]
-    flat = point.typical_rounding
-    flat = flat if isinstance(flat, float) else flat[places]
-    if centre.size <= _BLOCK or is_on_device(centre):
-        return _reduce(moved, centre, rounding, flat, relative)
-    whole = Differences(np.empty(centre.size), np.empty(centre.size), np.empty(centre.size, bool))
-    for start in range(0, centre.size, _BLOCK):
-        at = slice(start, start + _BLOCK)
-        level = flat[at] if isinstance(flat, np.ndarray) else flat
-        part = _reduce(moved[:, at], centre[at], rounding[at], level, relative)
-        whole.slope[at], whole.error[at], whole.rough[at] = part.slope, part.error, part.rough
-    return whole
+    return relative_floor(working) + inner + variable.rtol / SAFETY
 
 
-def _reduce(
-    moved: Array, centre: Array, rounding: Array, flat: float | Array, relative: float
-) -> Differences:
+def _reduce(changes: list[Array], centre: Array, block: Block, relative: float) -> Differences:
+    moved = np.concatenate(changes).reshape(len(changes), changes[0].size)
     parts = np.asarray(_STENCIL, like=moved) @ moved
-    slope = parts[0]
-    size, wobble, fourth = np.abs(parts)
+    slope, rounding = parts[0], block.rounding
+    size, wobble, fourth = np.abs(parts, out=moved[:3])
     wobble += fourth
     error = size * relative
     error += wobble
     # An output that stands still may be hiding a slope below the rounding of an intermediate.
-    if not error.all():
-        np.copyto(error, flat, where=error == 0)
+    np.copyto(error, block.typical_rounding, where=error == 0)
     error += rounding
-    rough = wobble > rounding * _ROUGH_ROUNDINGS + size * _ROUGH_SHARE
-    if not np.isfinite(error.sum()):
+    limit = rounding * _ROUGH_ROUNDINGS
+    rough = wobble > limit
+    if is_bent := bool(rough.any()):
+        rough = wobble > limit + size * _ROUGH_SHARE
+    if not math.isfinite(error.sum()):
         lost = ~np.isfinite(error)
         slope[lost], error[lost] = 0, MUTED
-        rough[lost] = np.isfinite(centre[lost])
-    return Differences(slope, error, rough)
+        rough[lost] = np.isfinite(centre[block.places][lost])
+        is_bent = True
+    return Differences(slope, error, rough, is_bent)
 
 
 def central(variable: Variable, step: Array) -> Array:
     """A plain central difference, for when the errors are already known."""
-    ahead, behind = variable.point.scratch[:2]
-    variable.evaluate(step, 1, ahead)
-    variable.evaluate(step, -1, behind)
-    change: Array = (ahead - behind) / 2
+    change = variable.change(step)
+    change -= variable.change(step, -1)
+    change /= 2
     change[~np.isfinite(change)] = 0
     return change
 

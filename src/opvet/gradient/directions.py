@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from opvet.compare.device import spans
 from opvet.compare.precision import Array, Precision
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable
@@ -70,18 +71,23 @@ def one_sided_steps(measuring: Precision, size: float, scale: float) -> Array:
     return np.asarray(np.exp2(np.log2(size) + powers))
 
 
-def direction(variable: Variable, reach: Reach, rng: RandomFactors) -> Array:
-    """A random direction whose entries are about as large as the values themselves."""
-    sizes = np.abs(variable.values)
-    if reach is Reach.TIED:
-        return np.multiply(rng.keyed(sizes), variable.values, out=sizes)
-    if reach is Reach.RELATIVE:
-        sizes[sizes == 0] = variable.scale
-    else:
-        least = max(variable.scale, 1.0) if reach is Reach.UNIT else variable.scale
-        np.maximum(sizes, least, out=sizes)
-    sizes *= rng.factors(sizes.size)
-    return sizes
+def direction(variable: Variable, reach: Reach, rng: RandomFactors, size: float = 1.0) -> Array:
+    """A random direction whose entries are about `size` times as large as the values."""
+    along, keyed = np.empty_like(variable.values), rng.keyed() if reach is Reach.TIED else None
+    least = max(variable.scale, 1.0) if reach is Reach.UNIT else variable.scale
+    for span in spans(along):
+        values = variable.values[span]
+        sizes = np.abs(values, out=along[span])
+        if keyed:
+            np.multiply(keyed(sizes), values, out=sizes)
+        else:
+            if reach is Reach.RELATIVE:
+                sizes[sizes == 0] = least
+            else:
+                np.maximum(sizes, least, out=sizes)
+            sizes *= rng.factors(sizes.size)
+        sizes *= size
+    return along
 
 
 def restricted(vector: Array, places: slice | Array | int) -> Array:

@@ -9,12 +9,14 @@ from opvet.compare.precision import Array
 from opvet.compare.scan import Box
 from opvet.findings import Finding, Picture
 from opvet.frameworks.layout import Layout, contiguous
+from opvet.gradient import groups
 from opvet.gradient.contract import STRIDES_IGNORED
 from opvet.gradient.differences import SAFETY, central
 from opvet.gradient.directions import restricted
+from opvet.gradient.groups import Sums
 from opvet.gradient.locate import WrongDerivative
 from opvet.gradient.point import Variable, as_reals, dot, from_reals
-from opvet.gradient.probe import Probe, Sums
+from opvet.gradient.probe import Probe
 
 # A change explains a fault if it is at least this share of it.
 _TELLING = 1 / 4
@@ -109,7 +111,7 @@ def _cotangent_misuse(probe: Probe, fault: WrongDerivative) -> str | None:
 
 def _shape_of_error(probe: Probe, extent: Box, faults: list[WrongDerivative]) -> str | None:
     array = probe.variable.array
-    whole = probe.sums(1)
+    whole = groups.sums(probe, groups.whole(probe.variable))
 
     def is_right(gradient: Array) -> bool:
         claimed = dot(as_reals(gradient), probe.step) / probe.unit

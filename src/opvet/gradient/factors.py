@@ -1,6 +1,7 @@
 """Random factors in ±[0.5, 1]: never near zero, so no element is left out by chance."""
 
 import random
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -49,9 +50,13 @@ class RandomFactors:
             tile[...] = bank[first : first + tile.size]
         return factors.view(array.dtype).reshape(array.shape)
 
-    def keyed(self, keys: Array) -> Array:
-        """Factors that are equal wherever the float64 `keys` are."""
+    def keyed(self) -> Callable[[Array], Array]:
+        """A function that gives equal factors for equal float64 keys."""
         mixer = np.uint64(_MIXER ^ self._random.getrandbits(63 - _BANK_BITS) << _BANK_BITS)
-        places = keys.view(np.uint64) * mixer
-        places >>= np.uint64(64 - _BANK_BITS)
-        return self._bank.take(places.view(np.int64))
+
+        def factors(keys: Array) -> Array:
+            places = keys.view(np.uint64) * mixer
+            places >>= np.uint64(64 - _BANK_BITS)
+            return self._bank.take(places.view(np.int64))
+
+        return factors

@@ -91,7 +91,7 @@ def check_forward_mode(variable: Variable, rng: RandomFactors) -> None:
         tangent = _tangent(variable, step / plan.size)
         if tangent is None:
             return
-        slopes = measure(variable, step, plan.size, slice(None))
+        slopes = measure(variable, step, plan.size)
         severity = np.abs(tangent * plan.size - slopes.slope) / slopes.error
         # Zero times an infinite slope is NaN, so a singular element may spoil any tangent.
         spoiled = singular.any() | slopes.rough | ~np.isfinite(point.centre)

@@ -67,8 +67,8 @@ def _rounds_in_part(variable: Variable, narrow: Precision, rng: RandomFactors) -
     if variable.working.bits < 32 or not rounds_cotangent(variable, narrow, rng):
         return False
     size = 2 * narrow.eps
-    step = variable.representable(direction(variable, Reach.RELATIVE, rng) * size)
-    slopes = measure(variable, step, size, slice(None))
+    step = variable.representable(direction(variable, Reach.RELATIVE, rng, size))
+    slopes = measure(variable, step, size)
     return typical(slopes.error) > _NOISY_SHARE * typical(slopes.slope)
 
 
@@ -88,6 +88,4 @@ def _stray(variable: Variable, rng: RandomFactors) -> float:
 
 def _ignores_rounding(variable: Variable, narrow: Precision) -> bool:
     step = variable.values.astype(narrow.real).astype(np.float64) - variable.values
-    point = variable.point
-    variable.evaluate(step, 1, point.scratch[0])
-    return bool(step.any() and not point.scratch[0][np.isfinite(point.centre)].any())
+    return bool(step.any() and not variable.change(step)[np.isfinite(variable.point.centre)].any())

@@ -359,9 +359,7 @@ def _finite_slopes(
     point, index, size = variable.point, variable.index, variable.size_at(place)
 
     def function(inputs: Sequence[Array]) -> Array:
-        outputs = np.empty_like(point.centre)
-        point.evaluate({index: inputs[index].copy()}, outputs)
-        return outputs + point.centre
+        return point.change({index: inputs[index].copy()}) + point.centre
 
     weights = np.where(cotangent == 0, 1, cotangent)
     sides = OneSided(function, point.call.inputs, weights, variable.working)

@@ -13,8 +13,9 @@ from opvet.gradient.confirm import Confirmation, Measurement, confirm_element, i
 from opvet.gradient.differences import SAFETY, central, relative_floor
 from opvet.gradient.directions import restricted
 from opvet.gradient.factors import RandomFactors
+from opvet.gradient.groups import Sums
 from opvet.gradient.point import Variable, dot
-from opvet.gradient.probe import Probe, Sums
+from opvet.gradient.probe import Probe
 
 DerivativeRule = Callable[[Variable], float]
 """What a gradient rule says of one derivative, at any point."""

@@ -3,20 +3,23 @@
 A complex number is a pair of reals, and all outputs that carry a gradient are joined end to end.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from opvet.call.backward import Backward
+from opvet.call.backward import Backward, Gradients
 from opvet.call.call import Call
+from opvet.compare.device import spans
 from opvet.compare.patterns import array_text, element_text, index_of
 from opvet.compare.perturb import perturbed
 from opvet.compare.picture import picture
-from opvet.compare.precision import Array, Precision, coarsest, precision, typical
+from opvet.compare.precision import Array, DType, Precision, coarsest, precision, typical
 from opvet.findings import Element, Finding, Mismatch, Picture
-from opvet.frameworks.layout import Layout, blank_like, contiguous, overlaps_itself
+from opvet.frameworks.layout import Layout, blank_like, broadcast, contiguous, overlaps_itself
 from opvet.gradient.factors import RandomFactors
 
 # Enough redraws that quantised noise is unlikely to repeat itself in all.
@@ -54,6 +57,23 @@ class Output:
     """Where it lies in the joined vector."""
 
 
+class Block(NamedTuple):
+    """Some places of the joined vector, with their `rounding` and `typical_rounding`."""
+
+    places: slice | Array
+    rounding: Array
+    typical_rounding: float | Array
+
+
+def _rounding(values: Array, dtype: DType, exactness: Precision) -> Array:
+    # Either part of a complex number errs in proportion to its modulus.
+    sizes = np.abs(values.view(np.complex128)).repeat(2) if dtype.kind == "c" else np.abs(values)
+    sizes *= exactness.unit / 2
+    sizes += exactness.underflow
+    rounding: Array = sizes
+    return rounding
+
+
 @dataclass(eq=False)
 class Point:
     call: Call
@@ -83,8 +103,6 @@ class Point:
         self.centre = self.joined({output.name: output.array for output in self.outputs})
         if self.backward.linear.reusable:
             self.backward.require_same_outputs(call.run({}))
-        self.scratch = np.empty((4, self.size), like=self.centre)
-        """Room for one set of differences; reusing it saves most of the page faults."""
 
     def moved_to(self, inputs: Sequence[Array]) -> "Point":
         return replace(self, call=replace(self.call, inputs=inputs))
@@ -106,24 +124,28 @@ class Point:
         output = self.output_at(place)
         return part_text(output.name, output.array, place - output.places.start)
 
-    def evaluate(self, changed: dict[int, Array], into: Array) -> None:
-        """Write how the outputs change at other inputs; NaN where those are outside the domain."""
+    def change(self, changed: dict[int, Array]) -> Array:
+        """How the outputs change at other inputs; NaN where those are outside the domain."""
         try:
             arrays = self.call.run(changed)
         except Exception:  # Some operators raise outside their domain where others give NaN.
             arrays = {}
+        change = np.empty_like(self.centre)
         for output in self.outputs:
-            array = arrays.get(output.name)
+            array, places = arrays.get(output.name), output.places
             if array is None or array.shape != output.array.shape:
-                into[output.places] = np.nan
+                change[places] = np.nan
             else:
-                np.subtract(as_reals(array), self.centre[output.places], out=into[output.places])
+                np.subtract(as_reals(array), self.centre[places], out=change[places])
+        return change
 
     def representable(self, cotangent: Array) -> Array:
         """Round a cotangent, in place, to what the outputs' dtypes hold."""
         for output in self.outputs:
             if (real := precision(output.array.dtype).real) != np.float64:
-                cotangent[output.places] = cotangent[output.places].astype(real)
+                part = cotangent[output.places]
+                for span in spans(part):
+                    part[span] = part[span].astype(real)
         return cotangent
 
     def plain_cotangent(self, rng: RandomFactors, usable: Array | bool = True) -> Array:
@@ -136,44 +158,68 @@ class Point:
 
     def gradient(self, index: int, cotangent: Array, layout: Layout = contiguous) -> Array:
         """One backward pass; the result is the caller's own."""
-        array = self.backward.gradients(self.split(cotangent), layout, [index])[index]
+        return self.flat(index, self.backward.gradients(self.split(cotangent), layout, [index]))
+
+    def flat(self, index: int, gradients: Gradients) -> Array:
+        """One of a backward pass's gradients as a vector, with zeros if it gave none."""
+        array = gradients[index]
         if array is None:
             array = np.zeros_like(self.call.inputs[index])
-        elif self.call.framework.reports_unused or array.any():
+        elif self.call.framework.reports_unused or index in self.reached or array.any():
             self.reached.add(index)
         return as_reals(array).astype(np.float64, copy=False)
+
+    @cached_property
+    def summed(self) -> Gradients:
+        """The gradients of the outputs' sum, whose cotangent has strides of zero."""
+        return self.backward.gradients(self.backward.ones(), broadcast, self.wrt)
+
+    @cached_property
+    def summed_plainly(self) -> Gradients:
+        """The same gradients, from a contiguous cotangent."""
+        return self.backward.gradients(self.backward.ones(), contiguous, self.wrt)
 
     def require_repeatable(self) -> None:
         self.backward.require_repeatable()
 
+    def blocks(self) -> Iterator[Block]:
+        """The joined vector in pieces that stay in the cache, each within one output."""
+        for output, level in zip(self.outputs, self._levels, strict=True):
+            centre, start = self.centre[output.places], output.places.start
+            exactness = self._exactness(output)
+            for span in spans(centre):
+                rounding = _rounding(centre[span], output.array.dtype, exactness)
+                yield Block(slice(start + span.start, start + span.stop), rounding, level)
+
     @cached_property
     def rounding(self) -> Array:
-        """The usual error of one rounding of each output: half the largest."""
-        rounding = np.empty_like(self.centre)
-        for output in self.outputs:
-            sizes = self.centre[output.places]
-            if output.array.dtype.kind == "c":  # Either part errs in proportion to the modulus.
-                sizes = np.abs(sizes.view(np.complex128)).repeat(2)
-            result = self._exactness(output)
-            part = np.abs(sizes, out=rounding[output.places])
-            part *= result.unit / 2
-            part += result.underflow
-        return rounding
+        """The usual error of one rounding of each output, which is half the largest."""
+        return np.concatenate([block.rounding for block in self.blocks()])
+
+    @cached_property
+    def largest_rounding(self) -> float:
+        """About the largest finite entry of `rounding`."""
+        pairs = [(typical(self.centre[it.places], 1), self._exactness(it)) for it in self.outputs]
+        return max(size * kind.unit / 2 + kind.underflow for size, kind in pairs)
 
     @cached_property
     def typical_rounding(self) -> float | Array:
         """For each output, the rounding of a fairly large element of its array."""
+        if len(self.outputs) == 1:
+            return self._levels[0]
+        joined = np.empty_like(self.centre)
+        for output, level in zip(self.outputs, self._levels, strict=True):
+            joined[output.places] = level
+        return joined
+
+    @cached_property
+    def _levels(self) -> list[float]:
         levels = []
         for output in self.outputs:
             size = typical(self.centre[output.places], 0.75) or typical(self.centre, 0.75) or 1.0
             result = self._exactness(output)
             levels.append(max(size * result.unit, result.underflow))
-        if len(levels) == 1:
-            return levels[0]
-        joined = np.empty_like(self.centre)
-        for output, level in zip(self.outputs, levels, strict=True):
-            joined[output.places] = level
-        return joined
+        return levels
 
     def _exactness(self, output: Output) -> Precision:
         inputs = [self.call.inputs[index].dtype for index in self.wrt]
@@ -213,15 +259,15 @@ class Variable:
     def gradient(self, cotangent: Array, layout: Layout = contiguous) -> Array:
         return self.point.gradient(self.index, cotangent, layout)
 
-    def evaluate(self, step: Array, multiple: int, into: Array) -> None:
-        # Made where the operator can use it as it is, which saves a copy.
+    def change(self, step: Array, multiple: int = 1) -> Array:
+        """How the outputs change when this input takes a multiple of a step."""
+        # It is made where the operator can use it as it is, which saves a copy.
         moved = blank_like(self.values, self.precision.real)
-        if multiple == -1:
-            np.subtract(self.values, step, out=moved, casting="unsafe")
-        else:
-            steps = step if multiple == 1 else step * multiple
-            np.add(self.values, steps, out=moved, casting="unsafe")
-        self.point.evaluate({self.index: from_reals(moved, self.array)}, into)
+        combine = np.add if multiple > 0 else np.subtract
+        for span in spans(step):
+            steps = step[span] if abs(multiple) == 1 else step[span] * abs(multiple)
+            combine(self.values[span], steps, out=moved[span], casting="unsafe")
+        return self.point.change({self.index: from_reals(moved, self.array)})
 
     def moved_to(self, values: Array) -> "Variable":
         inputs = list(self.point.call.inputs)
@@ -245,12 +291,14 @@ class Variable:
 
     def representable(self, step: Array) -> Array:
         """Round a step, in place, to what the dtype really takes; zero at a NaN or infinity."""
-        step += self.values
-        if self.precision.bits < 64:
-            step[:] = step.astype(self.precision.real)
-        step -= self.values
-        if not np.isfinite(step.sum()):
-            step[~np.isfinite(step)] = 0
+        for span in spans(step):
+            part, values = step[span], self.values[span]
+            part += values
+            if self.precision.bits < 64:
+                part[:] = part.astype(self.precision.real)
+            part -= values
+            if not math.isfinite(part.sum()):
+                part[~np.isfinite(part)] = 0
         return step
 
     def step_at(self, place: int, length: float) -> Array:

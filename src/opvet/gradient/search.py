@@ -1,11 +1,12 @@
 """Run probes on one input, follow up their alarms, and keep account of what they showed."""
 
+import math
 from collections import deque
 from enum import Enum, auto
 
 import numpy as np
 
-from opvet.compare.precision import Array, Precision, typical
+from opvet.compare.precision import Array, Precision, sample, typical
 from opvet.findings import Finding, Inconclusive
 from opvet.frameworks.layout import Layout, contiguous
 from opvet.gradient.confirm import Confirmation, confirm
@@ -13,12 +14,13 @@ from opvet.gradient.coverage import CONCLUSIVE, Coverage
 from opvet.gradient.directions import Reach, StepPlan, direction, restricted, usual_step
 from opvet.gradient.explain import explain, headline
 from opvet.gradient.factors import RandomFactors
+from opvet.gradient.groups import Sums, finest_tally, group_outputs, sums
 from opvet.gradient.inner import inner_precision
 from opvet.gradient.kinks import require_singular
 from opvet.gradient.locate import WrongDerivative, examine, suspects
 from opvet.gradient.paths import along_paths
 from opvet.gradient.point import Variable, dot
-from opvet.gradient.probe import Probe, Sums, run_probe
+from opvet.gradient.probe import Probe, run_probe
 
 __tracebackhide__ = True
 
@@ -71,10 +73,9 @@ class ProbeSchedule:
     ) -> Probe | None:
         """Run one plan, and raise if it leads to a fault. Returns the probe if it passed."""
         variable = self._variable
-        step = self._movable(direction(variable, plan.reach, self._rng))
-        step *= plan.size
+        step = self._movable(direction(variable, plan.reach, self._rng, plan.size))
         step = variable.representable(step if piece is None else restricted(step, piece))
-        while step.any():
+        while sample(step).any() or step.any():
             probe = run_probe(variable, step, plan.size, self._rng, layout, pooled=self._pooled)
             if not self._is_finite(probe):
                 step = self._movable(step)
@@ -155,53 +156,51 @@ class ProbeSchedule:
 
     def _is_level_on_both_sides(self) -> bool:
         """Whether this is a jump between constant pieces, as for floor at an integer."""
-        variable, rows = self._variable, self._variable.point.scratch
-        step = direction(variable, Reach.RELATIVE, self._rng) * usual_step(variable.working)
+        variable = self._variable
+        step = direction(variable, Reach.RELATIVE, self._rng, usual_step(variable.working))
         variable.representable(step)
-        for multiple, row in zip((1, 2, -1, -2), rows, strict=True):
-            variable.evaluate(step, multiple, row)
+        rows = np.stack([variable.change(step, multiple) for multiple in (1, 2, -1, -2)])
         jumps = np.abs(rows) > _JUMP_ROUNDINGS * variable.point.rounding
         return bool(jumps.any() and (rows[0] == rows[1]).all() and (rows[2] == rows[3]).all())
 
     def _follow_up(self, probe: Probe, *, whole: bool) -> float | None:
         """None if the probe passes; else the alarm's relative size, or 0 if it was refuted."""
-        sums = probe.finest_sums(self._most_groups)
-        while sums.groups > 1 and sums.over.any():
-            self._investigate(probe, sums)
+        tally = finest_tally(probe, self._most_groups, self.coverage.visible)
+        while tally.grouping.count > 1 and tally.wrong:
+            self._investigate(probe, sums(probe, tally.grouping))
             if not self._pooled:
                 return 0.0
-            self._most_groups = sums.groups - 1
-            sums = probe.finest_sums(self._most_groups)
-        total = sums if sums.groups == 1 else probe.sums(1)
-        if total.over[0]:
-            size = max(abs(total.measured[0]), dot(probe.measured, probe.measured) ** 0.5)
-            alarm = total.residual[0] / size
+            self._most_groups = tally.grouping.count - 1
+            tally = finest_tally(probe, self._most_groups, self.coverage.visible)
+        if tally.total.over[0]:
+            total, terms = tally.total, probe.cotangent / probe.unit * probe.slopes.slope
+            alarm = total.residual[0] / max(abs(total.measured[0]), dot(terms, terms) ** 0.5)
             return 0.0 if self._investigate(probe, total) * alarm > 1 else float(alarm)
-        self.coverage.add(probe, sums)
+        self.coverage.add(probe, tally)
         if whole:
             self.coverage.add_stillness(probe)
         if self._frozen is not None:
             self.coverage.set_aside(self._frozen)
         return None
 
-    def _investigate(self, probe: Probe, sums: Sums) -> float:
+    def _investigate(self, probe: Probe, alarm: Sums) -> float:
         """Raise if a suspect is wrong. Otherwise say how firmly the suspects were cleared."""
         if not self._precision_known and (inner := inner_precision(probe.variable, self._rng)):
             raise RoundsInside(inner)
         self._precision_known = True
         results = [
-            examine(probe, place, probe.group_outputs(group, sums.groups), self._rng)
-            for place, group in suspects(probe, sums)
+            examine(probe, place, group_outputs(probe.variable, alarm.grouping, group), self._rng)
+            for place, group in suspects(probe, alarm)
         ]
         if faults := [result for result in results if isinstance(result, WrongDerivative)]:
             probe.variable.point.require_repeatable()
-            raise probe.variable.mismatch(explain(probe, sums, faults))
+            raise probe.variable.mismatch(explain(probe, alarm, faults))
         cleared = [result.strength for result in results if isinstance(result, Confirmation)]
         return min(cleared, default=0)
 
     def _is_finite(self, probe: Probe) -> bool:
         """Whether the probe stands; if not, the elements that spoiled it are dealt with."""
-        if np.isfinite(probe.claimed.sum()):
+        if math.isfinite(dot(probe.gradient, probe.step) / probe.unit):
             return True
         broken = ~np.isfinite(probe.claimed)
         fresh = broken if self._frozen is None else broken & ~self._frozen

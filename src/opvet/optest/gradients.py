@@ -240,9 +240,8 @@ def _is_quantiser(variable: Variable) -> bool:
     """Whether fine steps leave the outputs as they are. The largest values may set a scale."""
     point, values = variable.point, variable.values
     smaller = np.abs(values) <= variable.scale
-    change = np.empty(point.size)
     shares = np.where(smaller, _FINE_ROUNDINGS * variable.precision.eps, 0)
-    point.evaluate({variable.index: from_reals(perturbed(values, shares), variable.array)}, change)
+    change = point.change({variable.index: from_reals(perturbed(values, shares), variable.array)})
     sized = [out.places for out in point.outputs if out.array.size == variable.array.size]
     moved = sum(np.count_nonzero(change[places]) for places in sized)
     return bool(sized and moved < np.count_nonzero(smaller) * _QUANTISED_SHARE)
