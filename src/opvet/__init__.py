@@ -1,5 +1,13 @@
 """Operator tests that cannot pass by accident.
 
+This file holds the public names. Each check binds an operator to its arguments in `call/`, and
+`forward/` and `gradient/` judge it at one input with the bounds of `compare/`. `sweep/` repeats
+that on derived inputs, and `locating/` for each module of a model. The commands in `cli/` each
+return a `Suite` from `suite.py`, which `runner/` runs and `report/` shows. All of them describe
+what they found with the classes in `findings.py`. docs/architecture.md lists the other packages.
+
+The marker below stops pytest from warning that it cannot rewrite a plugin that is already imported.
+
 PYTEST_DONT_REWRITE
 """
 
@@ -27,7 +35,7 @@ __all__ = [
     "locate",
 ]
 
-# Loaded on first use: pytest imports this package in every run, and NumPy alone takes 50 ms.
+# Each name is loaded on first use, because pytest imports this package in every run.
 _HOMES = {
     "Finding": "findings",
     "Inconclusive": "findings",

@@ -1,4 +1,4 @@
-"""Which files a path means, where opvet keeps its own, and how it replaces one."""
+"""Find the files that a path means, choose opvet's own folders, and replace files safely."""
 
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -13,7 +13,7 @@ SOURCES = (".py", ".toml", ".c", ".cu", ".asc", *CPP_SOURCES, *CPP_HEADERS)
 CACHE_VARIABLE = "OPVET_CACHE_DIR"
 PROJECT_FOLDER = Path(".opvet")
 
-# A folder is passed over for what it holds, since a name such as `build` may be the user's own.
+# Environments and build trees are known by these entries, since `build` may be the user's folder.
 _FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt", "googletest/include/gtest")
 _FOREIGN_NAMES = ("__pycache__", "node_modules", "site-packages")
 
@@ -21,7 +21,7 @@ _FOREIGN_NAMES = ("__pycache__", "node_modules", "site-packages")
 def files_under(
     path: Path, suffixes: Collection[str], skip: Callable[[Path], bool] = lambda folder: False
 ) -> Iterator[Path]:
-    """The files with these suffixes in a folder and below it, in order. A file gives itself.
+    """Yield the files with these suffixes under a folder in sorted order, or the file itself.
 
     Hidden folders, environments, build trees and the folders that `skip` names are left out.
     Links are followed, once each. A folder that cannot be read is an error, as it may hold tests.
@@ -53,14 +53,14 @@ def _is_foreign(folder: Path) -> bool:
 
 
 def shown(path: str | Path) -> str:
-    """A path as messages give it: relative to the working folder, if it lies inside."""
+    """Format a path for a message. It is relative if it lies under the working folder."""
     if not Path(path).is_absolute():
         return str(path)
     return os.path.realpath(path).removeprefix(f"{Path.cwd()}/")
 
 
 def cache_folder(part: str) -> Path:
-    """A folder of the cache that all of this user's projects share."""
+    """Create and return a folder in the cache that all of this user's projects share."""
     import platformdirs
 
     root = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("opvet")
@@ -76,7 +76,7 @@ def cache_folder(part: str) -> Path:
 
 
 def project_folder(part: str) -> Path:
-    """A folder under `.opvet/`. Git ignores it, since what is saved there quotes users' data."""
+    """Create and return a folder under `.opvet/`. Git ignores it, since it holds users' data."""
     folder = PROJECT_FOLDER / part
     folder.mkdir(parents=True, exist_ok=True)
     if not (ignore := PROJECT_FOLDER / ".gitignore").exists():
@@ -93,7 +93,7 @@ def require_replaceable(
     """
     advice = f"Give {option} another name"
     try:
-        if path.resolve() in {each.resolve() for each in inputs}:
+        if path.resolve() in map(Path.resolve, inputs):
             raise UsageError(
                 f"{option} would overwrite {path}, which this run also uses. {advice}."
             )
@@ -128,5 +128,5 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether a path is a device, a pipe or an open descriptor, such as `/dev/stdout`."""
+    """Tell whether a path is a device, a pipe or an open descriptor, such as `/dev/stdout`."""
     return str(path).startswith(("/dev/std", "/dev/fd/")) or (path.exists() and not path.is_file())

@@ -1,19 +1,20 @@
-"""Verdicts as data, and the exceptions that carry them to the user."""
+"""Findings are data, and the exceptions here carry them to the user."""
 
 from dataclasses import dataclass, field
 
 REMARKS = ("not-run", "note", "warning")
-"""Kinds that do not fail a case."""
-NOTES = "opvet.notes"
-"""The logger through which a check that passes has its say."""
+"""Findings of these kinds do not fail a case."""
 DEATHS = ("crash", "timeout")
+"""Findings of these kinds mean that a process was lost."""
 KINDS = (
     *("value", "gradient", "shape", "dtype", "structure", "input-modified", "nondeterministic"),
     *("out-of-bounds", "unwritten", "uninitialized", "alignment", "capacity", "queue", "race"),
     *("differs", "compile-error", "survived", "unchecked", "unsupported"),
     *("usage", "assertion", "error", "stale", *DEATHS),
 )
-"""Kinds that do. docs/reference/cli.md explains each."""
+"""Findings of these kinds keep a case from passing. docs/reference/cli.md explains each."""
+NOTES = "opvet.notes"
+"""A check that passes sends its notes to the logger of this name."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Element:
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that a check has to say. Kinds and fields are listed in docs/reference/cli.md.
+    """One thing that a check reports. docs/reference/cli.md lists the kinds and the fields.
 
     The message is for people, and is made last. Code reads the other fields.
     """
@@ -67,11 +68,11 @@ class Finding:
     cause: str = field(default="", compare=False)
     """What ended a process or a test: `SIGSEGV`, `exit status 3`, `60 s` or `KeyError`."""
     places: tuple[Place, ...] = field(default=(), compare=False)
-    """The user's frames, innermost first."""
+    """The lines of the user's source that led to the fault, with the innermost first."""
     modules: tuple[str, ...] = field(default=(), compare=False)
     """The paths of a model's modules that have the fault, in the order in which they ran."""
     name: str = field(default="", compare=False)
-    """What `known=` calls a finding of a sweep."""
+    """The name of a sweep's finding, by which `known=` refers to it."""
 
 
 class Verdict(AssertionError):

@@ -1,4 +1,7 @@
-"""Loaded by every pytest run, so it is light, and uses only pytest's documented interface."""
+"""Supply Paddle's `op_test` module to pytest, and carry the notes of passing checks to its summary.
+
+Every pytest run loads this plugin, so it imports little and uses only pytest's documented hooks.
+"""
 
 import logging
 import sys
@@ -37,6 +40,7 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Add the plugin for Paddle's test files, once one of them has been imported."""
     if OP_TEST in sys.modules:
         from opvet.runner import paddle
 
@@ -60,6 +64,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Attach notes to the report, which is all that a worker sends to the main process."""
     report = yield
     test = getattr(item, "instance", None) if call.when == "call" else None
     if notes := getattr(test, "opvet_not_run", None):

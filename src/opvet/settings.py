@@ -1,4 +1,4 @@
-"""`opvet.toml`, the one place for settings. docs/reference/cli.md lists them."""
+"""Read and validate `opvet.toml`, which holds all settings. docs/reference/cli.md lists them."""
 
 import re
 import tomllib
@@ -18,11 +18,11 @@ _Section = TypeVar("_Section")
 
 
 class Strict(msgspec.Struct, forbid_unknown_fields=True, frozen=True, rename="kebab"):
-    """The base of every section: a misspelt key is an error."""
+    """Every section derives from this class, which makes a misspelt key an error."""
 
 
 class Known(Strict, frozen=True):
-    """A case that is expected to fail."""
+    """A `[[known]]` entry names cases that are expected to fail."""
 
     case: Annotated[str, msgspec.Meta(pattern=r"\S")]
     reason: Annotated[str, msgspec.Meta(pattern=r"\S")]
@@ -39,14 +39,14 @@ class Known(Strict, frozen=True):
         return kind == self.kind if self.kind else kind not in DEATHS
 
     def names(self, case_id: str) -> bool:
-        """Folders, and the file too, may be left out of the entry."""
+        """Tell whether this entry is for a case. It may leave out the folders and the file."""
         patterns = self.case, f"*/{self.case}", f"*::{self.case}"
         # Brackets are common in ids, so they match themselves.
-        return any(fnmatchcase(case_id, each.replace("[", "[[]")) for each in patterns)
+        return any(fnmatchcase(case_id, pattern.replace("[", "[[]")) for pattern in patterns)
 
 
 class Ssh(Strict, frozen=True):
-    """How `--ssh` finds things on other machines. Empty means the same as here."""
+    """These are the paths that `--ssh` uses. An empty one is the same as on this machine."""
 
     python: str = ""
     folder: Annotated[str, msgspec.Meta(pattern=r"^(/|$)")] = ""
@@ -63,20 +63,20 @@ class _Sections(Strict, frozen=True):
 
 
 def settings_file(start: Path | None = None) -> Path | None:
-    """The nearest one, from `start` or the working folder upwards."""
+    """Find the nearest `opvet.toml`, searching upwards from `start` or the working folder."""
     start = (start or Path()).resolve()
     candidates = (folder / FILE_NAME for folder in (start, *start.parents))
-    return next((each for each in candidates if each.is_file()), None)
+    return next(filter(Path.is_file, candidates), None)
 
 
 def section(name: str, kind: type[_Section], start: Path | None = None) -> _Section:
-    """One section, with its defaults where there is no file. The whole file must be sound."""
+    """Return one section, or its defaults. An unknown section anywhere in the file is an error."""
     path = settings_file(start)
-    sections = _converted(_read(path) if path else {}, _Sections, str(path))
-    return _converted(getattr(sections, name), kind, f"[{name}] in {path}")
+    sections = converted(read_toml(path) if path else {}, _Sections, str(path))
+    return converted(getattr(sections, name), kind, f"[{name}] in {path}")
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         # A comment may be in any encoding that extends ASCII, such as GBK.
         text = path.read_text("utf-8-sig", "replace")
@@ -91,7 +91,8 @@ def _read(path: Path) -> dict[str, Any]:
     return data
 
 
-def _converted(data: Any, kind: type[_Section], where: str) -> _Section:
+def converted(data: Any, kind: type[_Section], where: str) -> _Section:
+    """Convert a table to a struct, or raise a `UsageError` that names the wrong key."""
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:

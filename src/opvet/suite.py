@@ -1,4 +1,7 @@
-"""What a test command runs and what comes of it, with no pytest in sight."""
+"""A test command describes its work as a `Suite` of tasks, and gets back a `Case` for each.
+
+These classes do not depend on pytest. Only `runner/` turns them into pytest's items.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -9,18 +12,18 @@ from opvet.findings import Finding
 
 BAD = ("failed", "inconclusive", "unsupported")
 STATUSES = (*BAD, "known", "skipped", "passed")
-"""Worst first."""
+"""The worst status comes first."""
 
 _File = TypeVar("_File")
 
 
 @dataclass(frozen=True)
 class Notes:
-    """What a running case leaves for the report, whether it passes or not."""
+    """A running case leaves these for the report, whether it passes or not."""
 
     findings: list[Finding] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
-    """Plain JSON data, from which the command's tables are made."""
+    """The command's tables are made from this plain JSON data."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,12 @@ class Task:
     """One case to run. It returns, or raises a `Verdict` or `unittest.SkipTest`."""
 
     id: str
-    """`group::name`. One worker runs a whole group, in order."""
+    """It has the form `group::name`. One worker runs a whole group, in order."""
     run: Callable[[Notes], None]
 
     @staticmethod
     def failing(case: str, error: Exception) -> "Task":
-        """A case whose verdict is known before it runs."""
+        """Make a task that raises an error which was found before the run."""
 
         def run(notes: Notes) -> None:
             raise error
@@ -51,7 +54,7 @@ class Case:
     findings: list[Finding]
     details: dict[str, Any] = field(default_factory=dict)
     output: str = ""
-    """The end of what it printed, if it did not pass."""
+    """This is the end of what the case printed, if it did not pass."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     groups: Sequence[Sequence[str]] = ()
-    """If rows are causes, the ids of each one's cases. The first stands for the others."""
+    """In a table of causes, this has the ids of each row's cases. The first is shown in full."""
 
 
 @dataclass(frozen=True)
@@ -69,18 +72,18 @@ class PythonTests:
 
     paths: list[str]
     options: list[str]
-    """The user's own options for pytest."""
+    """These are passed on to pytest."""
     timeout: float
 
 
 @dataclass
 class Share:
-    """One shard's part of some files; by default, all of them."""
+    """A share picks one shard's files from a list. By default it picks all of them."""
 
     index: int = 1
     count: int = 1
     names: list[str] = field(default_factory=list)
-    """Of all the files, once they are dealt."""
+    """These are the names of all shards' files, by which `opvet merge` tells runs apart."""
 
     def of(self, files: Sequence[_File], name: Callable[[_File], str]) -> list[_File]:
         self.names += map(name, files)
@@ -95,27 +98,27 @@ class Suite(ABC):
     """
 
     cases_stand_alone: ClassVar[bool] = False
-    """Whether workers may split a group between them."""
+    """If this is true, the tasks of one group may go to different workers."""
 
     def local_option(self) -> str:
-        """An option in use that needs the workers to share this machine's files, if any is."""
+        """Name an option in use that rules out `--ssh`, because it needs this machine's files."""
         return ""
 
     def prepare(self) -> None:  # noqa: B027
-        """Runs once, before any worker starts: the place to check input and to build."""
+        """Validate the input, and build. This runs once, before any worker starts."""
 
     @abstractmethod
     def tasks(self) -> Iterable[Task]:
-        """Runs in every worker, and gives the same ids in the same order in each."""
+        """List the tasks. Every worker calls this, and must get the same ids in the same order."""
 
     def close(self) -> None:  # noqa: B027
-        """Runs in every worker after its last task, also on Ctrl-C."""
+        """Release resources. Every worker calls this after its last task, or on Ctrl-C."""
 
     def conclude(self, cases: Sequence[Case]) -> bool:
-        """Runs once, after a whole run. Returns whether all is well."""
+        """Tell whether the run passed. This runs once, after a complete run."""
         return not any(case.status in BAD for case in cases)
 
     @staticmethod
     def tables(cases: Sequence[Case]) -> list[Table]:
-        """Made from the cases alone, so that merged reports have them too."""
+        """Make the command's tables from the cases alone, so that merged reports have them too."""
         return []

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import opvet
-from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, as_tensor, example_arrays, read_entries
+from opvet.catalog.entry import BUILT_IN, as_tensor, example_arrays, read_entries
+from opvet.frameworks.spelling import PACKAGES
 
 FILES = sorted(BUILT_IN.glob("*.toml"))
 ENTRIES = {name: entry for file in FILES for name, entry in read_entries(file).items()}
@@ -47,7 +48,7 @@ def catalog(*arguments):
 
 def test_each_framework_has_over_150_entries_and_no_name_comes_twice():
     assert len(ENTRIES) == sum(len(read_entries(file)) for file in FILES)
-    for framework in FRAMEWORKS:
+    for framework in PACKAGES:
         assert sum(bool(each.spelling(framework)) for each in ENTRIES.values()) > 150
 
 
@@ -102,7 +103,7 @@ def test_an_unknown_framework_is_refused():
     [
         ('[a]\nref = "x"', "needs a call"),
         ('[a]\ntorch = "x +"', r"\[a\] in own.toml"),
-        ('[a]\ntorch = "x"\npadle = "x"', "padle"),
+        ('[a]\ntorch = "x"\npadle = "x"', "no key `padle`. Did you mean `paddle`"),
         ('[a]\ntorch = "x"\nwrt = ["y"]', "'y' is not among"),
         ("[a", "cannot be used"),
     ],

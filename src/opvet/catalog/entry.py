@@ -1,8 +1,7 @@
-"""Entries as data, and the calls that they stand for. docs/reference/sweep.md gives the format."""
+"""Read entries, and compile their expressions. docs/reference/sweep.md gives the format."""
 
 import ast
 import linecache
-import tomllib
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
@@ -14,15 +13,14 @@ import numpy as np
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
 from opvet.frameworks.spelling import PACKAGES, spelling_of
-from opvet.settings import Strict
+from opvet.settings import Strict, converted, read_toml
 
 BUILT_IN = Path(__file__).with_name("entries")
 
-FRAMEWORKS = PACKAGES
 # These are the names of the modules in a reference's expression, and in each framework's.
 MODULES: Mapping[str, Mapping[str, str]] = {
     "ref": {"np": "numpy", "sp": "scipy.special", "defs": "opvet.catalog.definitions"},
-    **{package: spelling_of(package).aliases for package in FRAMEWORKS},
+    **{package: spelling_of(package).aliases for package in PACKAGES},
 }
 
 
@@ -69,29 +67,26 @@ def names_in(source: str) -> set[str]:
 
 def read_entries(path: Path) -> Mapping[str, Entry]:
     """Parse and validate a file without running it, so its mistakes show before any sweep."""
-    try:
-        tables = tomllib.loads(path.read_bytes().decode("utf-8-sig", "replace"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path} cannot be used: {error}") from None
     entries = {}
-    for name, table in tables.items():
+    for name, table in read_toml(path).items():
+        where = f"[{name}] in {path}"
+        entries[name] = converted(table, Entry, where)
         try:
-            entries[name] = _validated(msgspec.convert(table, Entry))
-        except (ValueError, SyntaxError, msgspec.ValidationError) as error:
-            raise UsageError(f"[{name}] in {path} cannot be used: {error}") from None
+            _validate(entries[name])
+        except (ValueError, SyntaxError) as error:
+            raise UsageError(f"{where} cannot be used: {error}") from None
     return entries
 
 
-def _validated(entry: Entry) -> Entry:
-    if not any(map(entry.spelling, FRAMEWORKS)):
-        raise ValueError(f"it needs a call under at least one of the keys {', '.join(FRAMEWORKS)}")
+def _validate(entry: Entry) -> None:
+    if not any(map(entry.spelling, PACKAGES)):
+        raise ValueError(f"it needs a call under at least one of the keys {', '.join(PACKAGES)}")
     if not entry.example or not all(map(str.isidentifier, entry.example)):
         raise ValueError('example must name each argument, as in { x = "normal(3, 4)" }')
     if stray := {*entry.domain, *(entry.wrt or ())} - entry.example.keys():
         raise ValueError(f"{stray.pop()!r} is not among the example's arguments")
     for text in filter(None, [*entry.example.values(), *map(entry.spelling, MODULES)]):
         ast.parse(f"({text})", text, "eval")
-    return entry
 
 
 def example_arrays(entry: Entry) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The catalogue as a test command: one case for each operator in each framework."""
+"""`opvet catalog` runs one case for each operator in each framework."""
 
 import os
 import sys
@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.call.arguments import Arguments
-from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, Entry, as_tensor, example_arrays, read_entries
+from opvet.catalog.entry import BUILT_IN, Entry, as_tensor, example_arrays, read_entries
 from opvet.compare.precision import is_inexact
 from opvet.files import files_under
 from opvet.findings import Finding, Inconclusive, Mismatch, UsageError
+from opvet.frameworks.spelling import PACKAGES
 from opvet.process.supervisor import Steps, Supervisor
 from opvet.settings import Strict, section, settings_file
 from opvet.suite import Case, Notes, Suite, Table, Task
@@ -25,11 +26,27 @@ from opvet.sweep.engine import Sweep, step_seconds
 from opvet.sweep.space import Domain
 from opvet.sweep.variations import dtype_named, examples_of
 
+# The table shows these marks in place of a status.
 _MARKS = {"passed": "ok", "inconclusive": "?", "unsupported": "?"}
 
 
 class _CatalogSection(Strict, frozen=True):
     entries: tuple[str, ...] = ()
+
+
+class _Request(NamedTuple):
+    framework: str
+    name: str
+    entry: Entry
+    folder: Path
+    """The entry's own imports are also sought here."""
+
+
+class _Result(NamedTuple):
+    details: dict[str, Any]
+    notes: list[str]
+    faults: list[Finding]
+    doubts: list[Finding]
 
 
 def planned(
@@ -41,22 +58,22 @@ def planned(
     seconds: float | None,
 ) -> "Catalog":
     for name in frameworks:
-        if name not in FRAMEWORKS:
-            raise UsageError(f"{name!r} is not a framework. Choose from {', '.join(FRAMEWORKS)}.")
+        if name not in PACKAGES:
+            raise UsageError(f"{name!r} is not a framework. Choose from {', '.join(PACKAGES)}.")
         if not find_spec(name):
-            raise UsageError(f"{name} is not installed. Install it: pip install 'opvet[{name}]'")
-    if not (frameworks := frameworks or list(filter(find_spec, FRAMEWORKS))):
-        raise UsageError(f"None of {', '.join(FRAMEWORKS)} is installed.")
+            raise UsageError(f"{name} is not installed. `opvet doctor` says how to install it.")
+    if not (frameworks := frameworks or list(filter(find_spec, PACKAGES))):
+        raise UsageError(f"None of {', '.join(PACKAGES)} is installed. See `opvet doctor`.")
     home = (settings_file() or Path("-")).parent
     added = [os.path.relpath(home / path) for path in section("catalog", _CatalogSection).entries]
     return Catalog(
-        list(map(str, files or added)),
-        not files,
-        list(dict.fromkeys(frameworks)),
-        order,
-        compiled,
-        [dtype_named(dtype).name for dtype in dtypes],
-        seconds,
+        files=list(map(str, files or added)),
+        built_in=not files,
+        frameworks=list(dict.fromkeys(frameworks)),
+        order=order,
+        compiled=compiled,
+        dtypes=[dtype_named(dtype).name for dtype in dtypes],
+        seconds=seconds,
     )
 
 
@@ -85,8 +102,8 @@ class Catalog(Suite):
         for framework in self.frameworks:
             for name, (file, entry) in entries.items():
                 if entry.spelling(framework):
-                    run = partial(self._run, framework, name, entry, file.parent.resolve())
-                    yield Task(f"{framework}/{file.stem}::{name}", run)
+                    request = _Request(framework, name, entry, file.parent.resolve())
+                    yield Task(f"{framework}/{file.stem}::{name}", partial(self._run, request))
 
     def close(self) -> None:
         if self._supervisor:
@@ -99,7 +116,7 @@ class Catalog(Suite):
             found = " ".join(case.details.get("findings", ())) or case.status
             mark = f"known: {found}" if case.status == "known" else _MARKS.get(case.status, found)
             cells.setdefault(case.id.partition("::")[2], {})[case.id.partition("/")[0]] = mark
-        columns = [name for name in FRAMEWORKS if any(name in row for row in cells.values())]
+        columns = [name for name in PACKAGES if any(name in row for row in cells.values())]
         rows = [[name, *(cells[name].get(key, "-") for key in columns)] for name in sorted(cells)]
         return [Table("Operators by framework", ["operator", *columns], rows)]
 
@@ -117,19 +134,22 @@ class Catalog(Suite):
                 entries[name] = file, entry
         return entries
 
-    def _run(self, framework: str, name: str, entry: Entry, folder: Path, notes: Notes) -> None:
+    def _run(self, request: _Request, notes: Notes) -> None:
         # Each framework gets its own process, so its crashes and threads affect no other.
-        if self._supervisor is None or self._supervisor[0] != framework:
+        if self._supervisor is None or self._supervisor[0] != request.framework:
             self.close()
-            self._supervisor = framework, Supervisor(self._sweep, step_seconds(self.seconds))
-        request = framework, name, entry, folder
-        details, remarks, findings, doubts = self._supervisor[1].run(request)
-        notes.details.update(details)
-        notes.findings.extend(Finding("note", text) for text in remarks)
-        if findings or doubts:
-            raise Mismatch(*findings) if findings else Inconclusive(*doubts)
+            supervisor = Supervisor(self._sweep, step_seconds(self.seconds))
+            self._supervisor = request.framework, supervisor
+        result: _Result = self._supervisor[1].run(request)
+        notes.details.update(result.details)
+        notes.findings.extend(Finding("note", text) for text in result.notes)
+        if result.faults:
+            raise Mismatch(*result.faults)
+        if result.doubts:
+            raise Inconclusive(*result.doubts)
 
-    def _sweep(self, request: tuple[str, str, Entry, Path], steps: Steps) -> Any:
+    def _sweep(self, request: _Request, steps: Steps) -> _Result:
+        """Sweep one entry. This runs in the framework's own process."""
         framework, name, entry, folder = request
         warnings.simplefilter("ignore")
         if entry.imports and str(folder) not in sys.path:
@@ -164,7 +184,7 @@ class Catalog(Suite):
             "set_aside": dict(sweep.summary.set_aside),
             "refused": dict(sweep.summary.refused),
         }
-        return details, sweep.summary.notes, [fault.finding for fault in faults], doubts
+        return _Result(details, sweep.summary.notes, [fault.finding for fault in faults], doubts)
 
 
 def _unusable(name: str, error: Exception) -> UsageError:

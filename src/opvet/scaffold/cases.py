@@ -25,7 +25,9 @@ _REFUSALS: dict[type, str] = {
 def with_cases(draft: Draft, attempt: Attempt) -> Draft:
     finder = _CaseFinder(Trials(draft, attempt))
     finder.add_forms()
+    finder.add_integers()
     finder.add_options()
+    finder.add_all_tensors()
     return replace(draft, cases=finder.cases).with_remarks(*finder.remarks())
 
 
@@ -36,6 +38,7 @@ class _CaseFinder:
         self.cases = {"plain": self._plain}
         self._refusals: dict[str, BaseException] = {}
         self._effective: list[Example] = []
+        """Each of these examples has an option that changes the result."""
 
     def add_forms(self) -> None:
         """Add other shapes and dtypes. One that gives NaN stays, since that may be a fault."""
@@ -48,8 +51,9 @@ class _CaseFinder:
                 outcome = self._trials.run(example, needs_values=name == "large values")
                 self._record(name, example, outcome)
 
-    def add_options(self) -> None:
-        base = self.cases.get("high rank", self._plain)
+    def add_integers(self) -> None:
+        """Add other values of the small integers among the required arguments, such as an axis."""
+        base = self._highest_rank()
         for at, (name, text) in enumerate(zip(self._draft.names, base.arguments, strict=True)):
             if not re.fullmatch(r"-?\d", text):
                 continue
@@ -57,17 +61,25 @@ class _CaseFinder:
                 changed = [*base.arguments[:at], str(value), *base.arguments[at + 1 :]]
                 example = replace(base, arguments=changed)
                 self._record(f"{name}={value}", example, self._trials.run(example))
+
+    def add_options(self) -> None:
+        """Add values of each optional parameter, on the first call in which it matters."""
+        base = self._highest_rank()
         for parameter in self._optional():
             # Some options matter only together with another, as `keepdim` does with an axis.
-            bases = {str(each): each for each in (self._plain, base, *self._effective)}
-            for each in (base, *bases.values()) if AXIS.search(parameter.name) else bases.values():
-                if self._add_values(parameter, each):
+            first = (base, self._plain) if AXIS.search(parameter.name) else (self._plain, base)
+            calls = {str(example): example for example in (*first, *self._effective)}
+            for example in calls.values():
+                if self._add_values(parameter, example):
                     break
+
+    def add_all_tensors(self) -> None:
+        """Add one case that passes all optional tensors together."""
         tensors = {
             name: text
-            for each in self._effective
-            if each.arguments == self._plain.arguments
-            for name, text in each.options.items()
+            for example in self._effective
+            if example.arguments == self._plain.arguments
+            for name, text in example.options.items()
             if shapes_in([text])
         }
         if len(tensors) > 1:
@@ -89,7 +101,11 @@ class _CaseFinder:
         if self._function.is_module and rest:
             yield f"No case passes {', '.join(rest)} to forward: the options go to the constructor."
 
+    def _highest_rank(self) -> Example:
+        return self.cases.get("high rank", self._plain)
+
     def _optional(self) -> list[Parameter]:
+        """List the parameters that neither the plain call nor its wrapper passes."""
         draft, settings = self._draft, self._function.settings()
         given = set(self._plain.options)
         written = f"call({draft.constructor})" if self._function.is_module else draft.wrapper
@@ -112,6 +128,7 @@ class _CaseFinder:
             (each for each in guesses if isinstance(each, TensorGuess)),
             key=lambda each: (each.shape != last, math.prod(each.shape)),
         )
+        # A guess at the type of a value makes a case only if it changes the result.
         is_guess, mattered = default is None or isinstance(default, str), False
         for value in [*tensors, *(each for each in guesses if not isinstance(each, TensorGuess))]:
             label = name if isinstance(value, TensorGuess) else f"{name}={value}"

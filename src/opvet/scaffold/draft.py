@@ -70,6 +70,18 @@ class Draft:
             }
         return sorted(lines)
 
+    def warnings(self) -> list[str]:
+        """List what the user must look into. The file shows these in its marks, not as comments."""
+        lines = [
+            f"test_{test} is marked as failing on {name}: {reason}"
+            for test, failures in self.failing.items()
+            for name, reason in failures.items()
+        ]
+        lines += [f"test_edges lists {name} as known: {why}" for name, why in self.known.items()]
+        if not self.reference:
+            lines.append("No reference was found, so values are unchecked until you write one.")
+        return lines
+
     def text(self) -> str:
         """Render the file. Until tests are chosen it has all three, so that they can be tried."""
         return template("test.py.jinja").render(

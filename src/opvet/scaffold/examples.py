@@ -12,6 +12,7 @@ from opvet.call.options import AXIS, Shape
 
 # The written file makes arrays with these functions. Each takes this many arguments before a shape.
 _MAKERS = {"normal": 0, "mask": 0, "uniform": 2, "integers": 2}
+# The guesses in each of these lists come in the order in which they are tried.
 _TENSORS = (
     *("normal(6, 7)", "uniform(0.1, 0.9, 6, 7)", "normal(7, 5)", "normal(7)", "normal(6)"),
     *("uniform(1.1, 3, 6, 7)", "normal(6, 6)", "positive_definite(6)", "normal(2, 3, 8, 8)"),
@@ -27,6 +28,7 @@ _INDICES = (
     "integers(0, 5, 6, 1)",
     "integers(0, 5, 2, 3, 8, 8)",
 )
+# A parameter whose name matches a pattern gets these guesses first.
 _HINTS = (
     (AXIS, ("-1", "0", "[1, 0]", "[-1]")),
     (re.compile("ind(ex|ices)|label|target|ids"), _INDICES),
@@ -58,6 +60,8 @@ _SIZES = (
 
 @dataclass(frozen=True)
 class Example:
+    """One call's arguments and keywords, each as source text."""
+
     arguments: Sequence[str]
     options: dict[str, str] = field(default_factory=dict)
 

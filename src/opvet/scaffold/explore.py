@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from opvet.findings import Mismatch, UsageError
 from opvet.scaffold.cases import with_cases
@@ -14,7 +15,9 @@ from opvet.scaffold.references import calling, formulas, same_named, synonyms
 from opvet.scaffold.start import Starts
 from opvet.scaffold.trials import Attempt, Crashed, Trials, first_line, is_disagreement
 
-_TESTS = ("values", "gradient", "edges")
+_Outcomes = dict[str, dict[str, BaseException | None]]
+"""This maps each test and each of its cases to the exception that it raised, if any."""
+
 # A docstring says what its function takes within about this many characters.
 _SUMMARY_CHARACTERS = 400
 
@@ -28,81 +31,67 @@ class Explorer:
     """An `OpTest` must call the function directly, and take its expected values from NumPy."""
 
     def draft(self, given: str) -> Draft:
-        draft = self._with_known(self.with_reference(given))
+        """Return a finished draft. `given` has the arguments that the user typed, if any."""
+        draft, swept = self._swept(self.with_reference(given))
         trials = Trials(draft, self.attempt)
-        chosen: dict[str, list[str]] = {test: [] for test in _TESTS}
-        failing: dict[str, dict[str, str]] = {test: {} for test in _TESTS}
-        left_out: dict[tuple[str, str], list[str]] = defaultdict(list)
-        has_crashed = False
-        for test in _TESTS:
-            for name in ["plain"] if test == "edges" else draft.cases:
-                is_skipped = test == "values" and not draft.reference
-                error = None if is_skipped else trials.test(test, name)
-                has_crashed |= isinstance(error, Crashed)
-                if is_disagreement(error):
-                    failing[test][name] = first_line(error)
-                elif error:
-                    left_out[test, first_line(error)].append(name)
-                    continue
-                chosen[test].append(name)
-        remarks = [
-            f"test_{test} leaves out {', '.join(names)}: {reason}"
-            for (test, reason), names in left_out.items()
-        ]
-        if not (draft.reference or chosen["gradient"] or chosen["edges"] or has_crashed):
-            raise UsageError(
-                f"{self.function.path} runs, but has no known reference and no gradient that can "
-                f"be checked, so a test of it would prove nothing. Give --against.\n  {remarks[0]}"
-            )
-        if failing["edges"]:
-            remarks.append("While test_edges is expected to fail, it shows no other fault.")
-        return replace(draft, chosen=chosen, failing=failing).with_remarks(*remarks)
+        outcomes: _Outcomes = {
+            "values": {
+                name: trials.test("values", name) if draft.reference else None
+                for name in draft.cases
+            },
+            "gradient": {name: trials.test("gradient", name) for name in draft.cases},
+            "edges": {"plain": swept},
+        }
+        return _with_outcomes(draft, outcomes)
 
     def with_reference(self, given: str) -> Draft:
         """Return a draft with its cases, and with the reference that agrees on the most of them."""
-        starts = Starts(self.function, self.attempt).drafts(given)
-        if self.is_for_op_test:
-            starts = [each for each in starts if not each.wrapper]
-        else:
-            starts = list(map(self._symmetrised, starts))
-        if not starts:
-            raise UsageError(f"Give the arguments of {self.function.path} with --args.")
-        drafts = {id(starts[0]): with_cases(starts[0], self.attempt)}
-        bare, best, most = replace(drafts[id(starts[0])], reference=None), None, (False, 0)
-        disagreements = []
+        starts = self._starts(given)
+        varied = cache(lambda start: with_cases(starts[start], self.attempt))
+        best, best_score, remarks = None, (False, 0), []
         for start, reference in self._candidates(starts):
-            if error := Trials(replace(start, reference=reference), self.attempt).test("values"):
-                if is_disagreement(error) and not reference.is_trusted:
-                    disagreements.append(f"{reference.text} disagrees: {first_line(error)}")
-                if self.against and not is_disagreement(error):
+            error = Trials(replace(starts[start], reference=reference), self.attempt).test("values")
+            if error and not is_disagreement(error):
+                if self.against:
                     raise UsageError(f"--against {self.against.path} failed: {first_line(error)}")
-                if not (reference.is_trusted and is_disagreement(error)):
-                    continue
-            if id(start) not in drafts:
-                drafts[id(start)] = with_cases(start, self.attempt)
-            draft, accepted = self._with_option_names(
-                replace(drafts[id(start)], reference=reference)
-            )
+                continue
+            if error and not reference.is_trusted:
+                remarks.append(f"{reference.text} disagrees: {first_line(error)}")
+                continue
+            draft, accepted = self._with_option_names(replace(varied(start), reference=reference))
             # A reference for the whole result beats one for a part, whatever their counts.
-            if (score := (not _checks_only_a_part(draft), accepted)) > most:
-                best, most = draft, score
-            if score == (True, len(bare.cases)):
+            score = not _checks_only_a_part(draft), accepted
+            if score > best_score:
+                best, best_score = draft, score
+            if score == (True, len(varied(0).cases)):
                 break
-        if best and _checks_only_a_part(best):
-            return best.with_remarks(
-                "No reference gives the whole result, so only a part is checked."
-            )
-        return best or self._with_formula(bare.with_remarks(*disagreements))
+        if not best:
+            return self._with_formula(replace(varied(0), reference=None).with_remarks(*remarks))
+        if _checks_only_a_part(best):
+            remark = "No reference gives the whole result, so only a part is checked."
+            return best.with_remarks(remark)
+        return best
 
-    def _candidates(self, starts: list[Draft]) -> Iterator[tuple[Draft, Reference]]:
-        """Yield possible references. NumPy's come first, since others need another framework."""
+    def _starts(self, given: str) -> list[Draft]:
+        starts = Starts(self.function, self.attempt).drafts(given)
+        if not self.is_for_op_test:
+            return list(map(self._symmetrised, starts))
+        if direct := [start for start in starts if not start.wrapper]:
+            return direct
+        raise UsageError(f"Give the arguments of {self.function.path} with --args.")
+
+    def _candidates(self, starts: list[Draft]) -> Iterator[tuple[int, Reference]]:
+        """Yield possible references, each with the index of the start that it is for."""
         first = starts[0]
         if self.against:
-            yield first, replace(calling(self.against, first), is_trusted=True)
+            yield 0, replace(calling(self.against, first), is_trusted=True)
             return
-        yield from ((each, each.reference) for each in starts if each.reference)
+        yield from ((at, start.reference) for at, start in enumerate(starts) if start.reference)
+        name = first.names[0]
         for reference in same_named(first, self.is_for_op_test):
-            yield first, replace(reference, text=self._symmetric_text(first, reference.text))
+            if f"{name}.mT" in first.wrapper:
+                reference = replace(reference, text=_symmetric(reference.text, name))
+            yield 0, reference
 
     def _with_option_names(self, draft: Draft) -> tuple[Draft, int]:
         """Find the reference's names for the options, and count the cases that it then accepts."""
@@ -110,11 +99,11 @@ class Explorer:
         accepted = 0
         for name, example in draft.cases.items():
             reference = draft.reference
-            new = [each for each in example.options if each not in reference.renamed]
+            new = [option for option in example.options if option not in reference.renamed]
             renamings = [{}, *({option: x} for option in new[-1:] for x in synonyms(option))]
             for renaming in renamings:
-                taught = replace(reference, renamed={**reference.renamed, **renaming})
-                tried = replace(draft, reference=taught)
+                renamed = {**reference.renamed, **renaming}
+                tried = replace(draft, reference=replace(reference, renamed=renamed))
                 error = Trials(tried, self.attempt).test("values", name)
                 if not error or is_disagreement(error):
                     draft = tried
@@ -136,12 +125,17 @@ class Explorer:
                 return trials.draft.with_remarks(remark)
         return draft
 
-    def _with_known(self, draft: Draft) -> Draft:
-        """List the sweep's findings as known, so that the rest of the sweep can still fail."""
-        if not isinstance(error := Trials(draft, self.attempt).test("edges"), Mismatch):
-            return draft
-        knowing = replace(draft, known={x.name: first_line(x.message) for x in error.findings})
-        return draft if Trials(knowing, self.attempt).test("edges") else knowing
+    def _swept(self, draft: Draft) -> tuple[Draft, BaseException | None]:
+        """Run the sweep, and return the draft with the outcome of its `test_edges`.
+
+        Findings are listed as known if the sweep then passes, so that the rest can still fail.
+        """
+        error = Trials(draft, self.attempt).test("edges")
+        if isinstance(error, Mismatch):
+            known = {finding.name: first_line(finding.message) for finding in error.findings}
+            if not Trials(replace(draft, known=known), self.attempt).test("edges"):
+                return replace(draft, known=known), None
+        return draft, error
 
     def _symmetrised(self, draft: Draft) -> Draft:
         """Symmetrise the input of a function whose gradient holds only for symmetric steps."""
@@ -156,10 +150,33 @@ class Explorer:
         before, after = (Trials(each, self.attempt).test("gradient") for each in (draft, changed))
         return changed if before and not after else draft
 
-    @staticmethod
-    def _symmetric_text(draft: Draft, text: str) -> str:
-        first = draft.names[0]
-        return _symmetric(text, first) if f"{first}.mT" in draft.wrapper else text
+
+def _with_outcomes(draft: Draft, outcomes: _Outcomes) -> Draft:
+    """Keep a case that passes or disagrees, and leave one that cannot be judged out of its test."""
+    chosen: dict[str, list[str]] = {test: [] for test in outcomes}
+    failing: dict[str, dict[str, str]] = {test: {} for test in outcomes}
+    left_out: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for test, errors in outcomes.items():
+        for name, error in errors.items():
+            if error and not is_disagreement(error):
+                left_out[test, first_line(error)].append(name)
+                continue
+            chosen[test].append(name)
+            if error:
+                failing[test][name] = first_line(error)
+    remarks = [
+        f"test_{test} leaves out {', '.join(names)}: {reason}"
+        for (test, reason), names in left_out.items()
+    ]
+    crashed = (isinstance(x, Crashed) for errors in outcomes.values() for x in errors.values())
+    if not (draft.reference or chosen["gradient"] or chosen["edges"] or any(crashed)):
+        raise UsageError(
+            f"{draft.function.path} runs, but has no known reference and no gradient that can "
+            f"be checked, so a test of it would prove nothing. Give --against.\n  {remarks[0]}"
+        )
+    if failing["edges"]:
+        remarks.append("While test_edges is expected to fail, it shows no other fault.")
+    return replace(draft, chosen=chosen, failing=failing).with_remarks(*remarks)
 
 
 def _symmetric(call: str, name: str) -> str:
@@ -167,6 +184,7 @@ def _symmetric(call: str, name: str) -> str:
 
 
 def _checks_only_a_part(draft: Draft) -> bool:
-    return bool(draft.wrapper) and not isinstance(
-        ast.parse(draft.wrapper, mode="eval").body, ast.Call
-    )
+    """Tell whether the wrapper picks from the call's result, as `sort(x).values` does."""
+    if not draft.wrapper:
+        return False
+    return not isinstance(ast.parse(draft.wrapper, mode="eval").body, ast.Call)

@@ -3,7 +3,7 @@
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from inspect import Parameter
@@ -12,12 +12,16 @@ from typing import Any
 
 from opvet.call.arguments import signature_of
 from opvet.call.options import overloads_of
-from opvet.catalog.entry import FRAMEWORKS
 from opvet.findings import UsageError
-from opvet.frameworks.spelling import Spelling, spelling_of
+from opvet.frameworks.spelling import PACKAGES, Spelling, spelling_of
 
 REQUIRED = Parameter.empty
-_KIND = Parameter.POSITIONAL_OR_KEYWORD
+# A function without a signature is assumed to take one, two or three arguments.
+_ASSUMED_OVERLOADS = [
+    [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+    for names in ("x", "xy", "xyz")
+]
+# This matches a dotted name, which may be followed by a constructor's arguments.
 _NAME = re.compile(r"([^\W\d]\w*(?:\.[^\W\d]\w*)+)(?:\((.*)\))?")
 
 
@@ -47,14 +51,14 @@ class TestedFunction:
         """List the parameters of each overload of the function, or of the module's `forward`."""
         forward = getattr(self.value, "forward", None) if self.is_module else None
         called = MethodType(forward, self.value) if forward else self.value
-        unknown = [[Parameter(name, _KIND) for name in names] for names in ("x", "xy", "xyz")]
-        return overloads_of(called, self.framework, self.name) or unknown
+        return overloads_of(called, self.framework, self.name) or _ASSUMED_OVERLOADS
 
     def settings(self) -> list[Parameter]:
         """List the parameters that cases may pass by name. A module's are its constructor's."""
-        owners = (each.__init__ for each in getattr(self.value, "__mro__", ())[:-2])
-        constructors = (_named(MethodType(each, self.value)) for each in owners)
-        if self.is_module:
+        if isinstance(self.value, type):
+            # The last two classes are the framework's base class and `object`.
+            classes: Sequence[Any] = self.value.__mro__[:-2]
+            constructors = (_named(MethodType(cls.__init__, self.value)) for cls in classes)
             return next(filter(None, constructors), [])
         return list({each.name: each for it in self.overloads() for each in it}.values())
 
@@ -68,7 +72,7 @@ def find_function(named: str, framework: str = "") -> TestedFunction:
     if not (found := _NAME.fullmatch(named)):
         raise UsageError(f"Name a function with its module, such as paddle.trace, not {named!r}.")
     package, _, rest = found[1].partition(".")
-    for spelling in map(spelling_of, FRAMEWORKS):
+    for spelling in map(spelling_of, PACKAGES):
         package = spelling.nicknames.get(package, package)
     path = f"{package}.{rest}"
     home, _, name = path.rpartition(".")
@@ -100,8 +104,8 @@ def _is_imported(name: str) -> bool:
 
 def _framework_of(path: str, given: str) -> str:
     package = path.partition(".")[0]
-    loaded = [each for each in FRAMEWORKS if each in sys.modules]
-    chosen = [package] if package in FRAMEWORKS else [given] if given else loaded
-    if len(chosen) != 1 or chosen[0] not in FRAMEWORKS:
-        raise UsageError(f"Say which tensors {path} takes: --framework {'|'.join(FRAMEWORKS)}.")
+    loaded = [each for each in PACKAGES if each in sys.modules]
+    chosen = [package] if package in PACKAGES else [given] if given else loaded
+    if len(chosen) != 1 or chosen[0] not in PACKAGES:
+        raise UsageError(f"Say which tensors {path} takes: --framework {'|'.join(PACKAGES)}.")
     return chosen[0]

@@ -8,9 +8,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
 
-from opvet.catalog.entry import BUILT_IN, FRAMEWORKS, MODULES, Entry, read_entries
+from opvet.catalog.entry import BUILT_IN, MODULES, Entry, read_entries
 from opvet.findings import UsageError
-from opvet.frameworks.spelling import spelling_of
+from opvet.frameworks.spelling import PACKAGES, spelling_of
 from opvet.scaffold.draft import Draft, Reference
 from opvet.scaffold.function import TestedFunction, find_function
 
@@ -42,7 +42,7 @@ def same_named(draft: Draft, only_numpy: bool) -> Iterator[Reference]:
     yield from map(Reference, formulas(draft.names, name))
     # A framework's function is never compared with another of that framework, since the two may
     # share a kernel. For a user's function, its own framework is tried first.
-    packages = sorted(FRAMEWORKS, key=lambda package: package != function.framework)
+    packages = sorted(PACKAGES, key=lambda package: package != function.framework)
     others = [x for x in packages if find_spec(x) and not function.path.startswith(f"{x}.")]
     for package in () if only_numpy else others:
         for home in spelling_of(package).homes:

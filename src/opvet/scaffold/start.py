@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from opvet.call.repeat import difference, randomness
-from opvet.catalog.entry import FRAMEWORKS
 from opvet.findings import Mismatch, UsageError
+from opvet.frameworks.spelling import PACKAGES
 from opvet.scaffold.draft import Draft, Reference
 from opvet.scaffold.examples import Example, constructors, guesses
 from opvet.scaffold.function import REQUIRED, TestedFunction
 from opvet.scaffold.references import entries_of
 from opvet.scaffold.trials import Attempt, Trials, first_line, results_of
 
-_RESERVED_NAMES = ("options", "np", "renamed", "dtype", *FRAMEWORKS)
+# The written file uses these names itself, so an argument cannot have them.
+_RESERVED_NAMES = ("options", "np", "renamed", "dtype", *PACKAGES)
 
 
 @dataclass(frozen=True)
@@ -26,26 +27,25 @@ class Starts:
 
     def drafts(self, given: str) -> list[Draft]:
         """Return drafts with one plain case each, from guessed arguments and from the catalogue."""
-        function = self.function
         drafts = [*self._guessed(given), *(() if given else self._catalogued())]
         if not drafts:
-            reason = self._refusals.most_common(1)[0][0]
-            if given:
-                raise UsageError(f"{function.path}({given}) failed: {reason}")
-            built = (
-                f' Give constructor arguments, as in "{function.path}(7, 5)".'
-                if function.is_module
-                else ""
-            )
-            raise UsageError(
-                f"No arguments were found for which {function.path} returns finite tensors. "
-                f"The commonest error was: {reason}\n"
-                f'  Give some, as in --args "normal(6, 7), integers(0, 5, 6), -1".{built}'
-            )
+            raise UsageError(self._why_none_runs(given))
         # Calls with floating tensors come first, since they have gradients to check too.
         drafts.sort(key=lambda it: not re.search("normal|uniform|definite", str(it.cases["plain"])))
         self._refuse_random(drafts[0])
         return drafts
+
+    def _why_none_runs(self, given: str) -> str:
+        path, reason = self.function.path, self._refusals.most_common(1)[0][0]
+        if given:
+            return f"{path}({given}) failed: {reason}"
+        advice = 'Give some, as in --args "normal(6, 7), integers(0, 5, 6), -1".'
+        if self.function.is_module:
+            advice += f' Give constructor arguments, as in "{path}(7, 5)".'
+        return (
+            f"No arguments were found for which {path} returns finite tensors. "
+            f"The commonest error was: {reason}\n  {advice}"
+        )
 
     def _guessed(self, given: str) -> Iterator[Draft]:
         function = self.function
@@ -61,7 +61,9 @@ class Starts:
             ]
             names += [f"arg{at}" for at in range(len(names), count)]
             for constructor in built:
-                if draft := self._running(Draft(function, names, "", constructor), examples):
+                if draft := self._running(
+                    Draft(function, names, constructor=constructor), examples
+                ):
                     yield draft
                     return
 
@@ -70,7 +72,7 @@ class Starts:
             names, example = list(entry.example), Example(list(entry.example.values()))
             is_plain = wrapper.endswith(f"{self.function.name}({', '.join(names)}, **options)")
             reference = Reference(str(entry.ref), is_trusted=True)
-            draft = Draft(self.function, names, "" if is_plain else wrapper, "", reference)
+            draft = Draft(self.function, names, "" if is_plain else wrapper, reference=reference)
             if running := self._running(replace(draft, domain=entry.domain), [example]):
                 yield running
 
@@ -86,17 +88,16 @@ class Starts:
 
     def _differentiable(self, draft: Draft) -> Draft:
         """Switch to float32 if the kernel accepts float64 but has no backward for it."""
-        narrow = replace(draft, dtype="float32")
-        error = draft.dtype == "float64" and Trials(draft, self.attempt).test("gradient")
-        if (
-            not error
-            or isinstance(error, Mismatch)
-            or Trials(narrow, self.attempt).test("gradient")
-        ):
+        if draft.dtype != "float64":
             return draft
-        return narrow.with_remarks(
-            f"The cases are in float32, since in float64: {first_line(error)}"
-        )
+        error = Trials(draft, self.attempt).test("gradient")
+        if not error or isinstance(error, Mismatch):
+            return draft
+        narrow = replace(draft, dtype="float32")
+        if Trials(narrow, self.attempt).test("gradient"):
+            return draft
+        remark = f"The cases are in float32, since in float64: {first_line(error)}"
+        return narrow.with_remarks(remark)
 
     def _refuse_random(self, draft: Draft) -> None:
         """Refuse a function that draws random numbers.

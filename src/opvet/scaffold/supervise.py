@@ -70,16 +70,8 @@ def _explore(request: Request, scratch: Path, steps: Steps) -> Written:
         from opvet.scaffold.op_test import op_test_file
 
         draft = explorer.with_reference(request.arguments)
-        written = Written(*op_test_file(draft, attempt))
+        text, cases, remarks = op_test_file(draft, attempt)
     else:
         draft = explorer.draft(request.arguments)
-        written = Written(draft.text(), len(draft.cases), draft.remarks)
-    warnings = [
-        f"test_{test} is marked as failing on {name}: {reason}"
-        for test, failures in draft.failing.items()
-        for name, reason in failures.items()
-    ]
-    warnings += [f"test_edges lists {name} as known: {why}" for name, why in draft.known.items()]
-    if not draft.reference:
-        warnings.append("No reference was found, so values are unchecked until you write one.")
-    return written._replace(remarks=[*written.remarks, *warnings])
+        text, cases, remarks = draft.text(), len(draft.cases), draft.remarks
+    return Written(text, cases, [*remarks, *draft.warnings()])
