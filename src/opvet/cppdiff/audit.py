@@ -1,4 +1,4 @@
-"""Which comparison cases would agree whatever a library did.
+"""Find the comparison cases that would agree whatever a library did.
 
 Each file is built once more, with hooks, for the reference library. Mutants are then switched on
 through the environment, one call at a time.
@@ -40,7 +40,7 @@ class HookedFile(msgspec.Struct, frozen=True):
 
 
 def compares(source: ComparisonSource) -> bool:
-    """Whether a GoogleTest file records results, or uses a library that could be compared."""
+    """Tell whether a GoogleTest file records results, or uses a library that can be compared."""
     return any(_COMPARES.search(file.code) for file in source.files)
 
 
@@ -72,7 +72,7 @@ def _untried(place: Place, why: str) -> Inconclusive:
 
 
 def _is_noticed(clean: Side, mutated: Side) -> bool:
-    """A crash is no verdict of the test's."""
+    """Tell whether a case's records or assertions show a mutant. A crash does not count."""
     found = differences(clean, mutated) if mutated.seen.finished else []
     has_failed = any(each.kind == "assertion" for each in mutated.seen.trouble)
     return has_failed or any(not is_unstable(each, clean) for each in found)
@@ -87,7 +87,7 @@ class ComparisonAudit:
         self._hooked = CaseRunner(file.hooked, timeout)
 
     def weaknesses(self, case: str) -> list[str]:
-        """A case that fails, or that cannot be tried, raises its verdict."""
+        """List the ways in which a case is too weak. If it fails or cannot be tried, raise that."""
         written = self._cases[case]
         try:
             judge(written, self._plain.run(case), [])
@@ -105,7 +105,7 @@ class ComparisonAudit:
         return weaknesses or self._independent(case, clean, *home)
 
     def tensor_functions(self) -> dict[str, dict[str, Side]]:
-        """The functions that cases are named after and get tensors from, with a run of each case.
+        """Find the tensor-returning functions that cases are named after, and run each case.
 
         A mutant makes a copy of the tensor, so these runs are made with a copy too.
         """
@@ -121,7 +121,7 @@ class ComparisonAudit:
         return found
 
     def kills(self, case: str, copied: Side, function: str, change: str) -> bool | None:
-        """Whether a case notices a change of a function's results. None if nothing changes."""
+        """Tell whether a case notices a change of a function's results, or None if none changed."""
         (mutated,) = self._changed(case, function, change)
         return _is_noticed(copied, mutated) if "mutated" in mutated.trace.hooks else None
 
@@ -138,7 +138,7 @@ class ComparisonAudit:
         return {at: call for at, call in calls if call.file is file and call.token in inside}
 
     def _swallowed(self, clean: Side) -> Iterator[str]:
-        """A handler is fair where the throwing call is all that is tried, and it says so."""
+        """Report each handler that ran, if it is empty or the exception skipped library calls."""
         for number in clean.trace.hooks.get("caught", ()):
             handler = self._hooks.handlers[number]
             skipped = self._skipped(handler, clean)
@@ -151,7 +151,10 @@ class ComparisonAudit:
                 )
 
     def _skipped(self, handler: CatchBlock, clean: Side) -> list[str]:
-        """In `a().b()` the hook of `b` is entered before `a` throws, so the trace decides too."""
+        """List the calls in a `try` block that never ran.
+
+        In `a().b()`, the hook of `b` is entered before `a` throws, so the call trace is read too.
+        """
         entered = clean.trace.hooks.get("entered", ())
         called = {api.rpartition("::")[2] for api, ran in clean.seen.apis.items() if ran}
         unrun = (
@@ -176,7 +179,10 @@ class ComparisonAudit:
             )
 
     def _independent(self, case: str, clean: Side, file: SourceFile, unit: Unit) -> list[str]:
-        """The call under test is the one that the case is named after, or else any of its own."""
+        """Report a case whose records do not depend on the call under test.
+
+        That is the call that the case is named after, or else any of the case's own calls.
+        """
         calls = set(clean.trace.hooks.get("entered", ()))
         own = self._own_calls(sorted(calls), file, unit)
         named = named_after(case, {call.name for call in own.values()})
@@ -202,7 +208,7 @@ class ComparisonAudit:
         ]
 
     def _matters(self, case: str, clean: Side, number: int) -> bool | None:
-        """Whether a mutant of this call shows. It is None if none fits, or one breaks the case."""
+        """Tell whether a mutant of this call is noticed, or None if none applies or one crashes."""
         finished = []
         for mutant in (_SKIP,) if self._hooks.calls[number].is_statement else _WRONG_RESULTS:
             (mutated,) = self._hooked.run(case, {"OPVET_MUTANT": f"{number} {mutant}"})

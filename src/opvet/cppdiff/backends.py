@@ -1,4 +1,4 @@
-"""The libraries to build against: installed wheels, and those that `opvet.toml` describes."""
+"""Find the libraries to build against: installed wheels, and those that `opvet.toml` describes."""
 
 import os
 import re
@@ -45,11 +45,11 @@ class Backend(msgspec.Struct, frozen=True):
     version: str = ""
     include: tuple[str, ...] = ()
     switch: tuple[str, ...] = ()
-    """Flags that only tell the test which library this is."""
+    """The flags that only tell a test which library this is."""
     flags: tuple[str, ...] = ()
     link: tuple[str, ...] = ()
     python_link: tuple[str, ...] = ()
-    """For the few files that include the library's Python bindings."""
+    """What the few files that include the library's Python bindings must link with."""
     sources: tuple[str, ...] = ()
     precompile: tuple[str, ...] = ()
 
@@ -59,7 +59,7 @@ def load_settings() -> DiffSettings:
 
 
 def in_project(path: str) -> str:
-    """Paths in the settings are relative to their file, and must exist."""
+    """Resolve a path from the settings. It is relative to their file, and must exist."""
     file = settings_file()
     found = Path(file.parent if file else ".", Path(path).expanduser()).resolve()
     if not found.exists():
@@ -124,7 +124,7 @@ def _linked(item: str) -> tuple[str, ...]:
 
 
 def _run_path(folder: str | Path) -> tuple[str, ...]:
-    if ":" in str(folder):  # A colon parts the folders of a run path, and cannot be escaped.
+    if ":" in str(folder):  # A colon separates the folders of a run path, and has no escape.
         target, folder = folder, cache_folder("trees") / digest(folder)
         with suppress(FileExistsError):
             folder.symlink_to(target)
@@ -155,7 +155,7 @@ def _framework(kind: str, given_root: str | None) -> Backend:
         else [f"{_COMPAT}/ATen/ATen.h", "base/libpaddle.so"]
     )
     if lacking := [each for each in needed if not (root / each).exists()]:
-        raise UsageError(f"{root} is no {kind} with a C++ interface: it lacks {lacking[0]}.")
+        raise UsageError(f"{root} is not a {kind} with a C++ interface: it lacks {lacking[0]}.")
     return _torch(root) if kind == "torch" else _paddle(root)
 
 

@@ -1,4 +1,4 @@
-"""Saved results, to compare with later. docs/reference/diff.md gives the format."""
+"""Save results to compare with later. docs/reference/diff.md gives the format."""
 
 import codecs
 import fcntl
@@ -34,7 +34,7 @@ class SavedResults(_Heading):
     cases: list[CaseResults]
 
     def results_of(self, file: str, fingerprint: str) -> dict[str, Observation]:
-        """Several files may hold the same code, and then a file's own results count."""
+        """Return the results of a case. If several files hold its code, this file's are used."""
         alike = [case for case in self.cases if case.fingerprint == fingerprint]
         alike.sort(key=lambda case: case.file == file)
         return {name: seen for case in alike for name, seen in case.results.items()}
@@ -59,7 +59,7 @@ def read_baseline(path: Path) -> SavedResults:
 
 
 def save_baseline(path: Path, backends: dict[str, str], cases: Iterable[CaseResults]) -> None:
-    """What the file holds of other cases and libraries stays."""
+    """Add results to a baseline, and keep what it holds for other cases and libraries."""
     folder = os.open(path.resolve().parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # Shards may save to one file at the same time.
@@ -74,7 +74,7 @@ def save_baseline(path: Path, backends: dict[str, str], cases: Iterable[CaseResu
 
 
 def _merged(old: list[CaseResults], new: Iterable[CaseResults]) -> list[CaseResults]:
-    """A case whose file has moved takes its results along, and leaves no stale copy behind."""
+    """Merge new results into old ones. The results of a file that has moved follow it."""
     merged = {(case.file, case.case): case for case in old}
     moved = {case.fingerprint: case for case in old if not Path(case.file).exists()}
     for case in new:

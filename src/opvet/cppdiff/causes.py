@@ -1,4 +1,4 @@
-"""Failing cases, grouped by cause: one function that shows one symptom.
+"""Group failing cases by cause. A cause is one function that shows one symptom.
 
 A symptom is what differs and how, with no numbers in it. Symptoms that first appear together, such
 as a result that is a copy and has other strides, are taken to have one cause.
@@ -35,7 +35,7 @@ class _Cause:
 def symptoms(
     case: str, written: WrittenCase, sides: Sequence[Side], comparisons: Sequence[Comparison]
 ) -> dict[str, Any]:
-    """JSON data for a case's `details`. It is empty if the case cannot be likened to others."""
+    """Describe a failure as JSON data for `details`. It is empty if the case cannot be grouped."""
     apis = dict.fromkeys(api for side in sides for api in side.seen.apis)
     subjects, shown = named_after(case, apis), dict(_symptoms(sides, comparisons))
     if not shown or "" in shown:
@@ -51,7 +51,7 @@ def symptoms(
 def _symptoms(
     sides: Sequence[Side], comparisons: Sequence[Comparison]
 ) -> Iterator[tuple[str, str]]:
-    """Each one's key and text. The key is empty for one that only its own message explains."""
+    """Yield the key and text of each symptom. The key is empty if it cannot be grouped."""
     for side in sides:
         for trouble in side.seen.trouble:
             text = f"on {side.name}: {trouble.message.splitlines()[0]}"
@@ -94,7 +94,7 @@ def causes(cases: Sequence[Case]) -> list[Table]:
 
 
 def _causes_in(cases: Sequence[Case]) -> list[_Cause]:
-    """The simplest cases come first. Each goes to the newest of the causes that it shows."""
+    """Assign each case, simplest first, to the most recently found of the causes that it shows."""
 
     def complexity(case: Case) -> list[int]:
         return [len(case.details["cause"]["symptoms"]), *case.details["cause"]["size"]]

@@ -1,4 +1,4 @@
-"""A test file less what one library cannot build.
+"""Cut out of a test file the code that one library cannot build.
 
 A function that fails keeps its head, and its body becomes a call that ends the case as
 unsupported. So a broken helper costs exactly the cases that reach it, and a broken case is still
@@ -40,7 +40,7 @@ class Cut:
     file: SourceFile
     unit: Unit
     whole: bool
-    """Whether the declaration goes, and not only its body."""
+    """Whether the whole declaration is removed, and not only its body."""
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -57,7 +57,7 @@ class Cuts:
                     self._drop(file, each, f"there is no header <{each.name}>")
 
     def store(self) -> Path:
-        """The copy to compile. Diagnostics and line tables point at the originals."""
+        """Write the copy to compile, and return its path. Its line markers name the originals."""
         files = {self._name(file): self._render(file) for file in self.source.files}
         main = self._name(self.source.files[0])
         files[main] += "".join(f'#include "{self._name(x)}"\n' for x in self.source.companions)
@@ -65,11 +65,11 @@ class Cuts:
         return folder / main
 
     def blame(self, errors: Sequence[Diagnostic]) -> bool:
-        """Cut what these errors lie in, and say whether anything was left to cut."""
+        """Cut the code that holds these errors, and tell whether anything new was cut."""
         if errors and self._blame_include(errors[0]):
             return True
         blamed = list(self._attribute(errors))
-        # What follows a broken declaration may be the compiler's confusion, so it is tried again.
+        # Errors after a broken declaration may only follow from it, so they wait for a later round.
         heads = [(problem, cut) for problem, cut in blamed if cut.whole]
         chosen = [(problem, cut) for problem, cut in heads if not cut.unit.case] or heads or blamed
         before = {unit: cut.whole for unit, cut in self.units.items()}
@@ -112,7 +112,11 @@ class Cuts:
         self.includes[include] = Problem(file.path, line, why, f"<{include.name}>")
 
     def _attribute(self, errors: Sequence[Diagnostic]) -> Iterable[tuple[Problem, Cut]]:
-        """A template may suit other types, so its error goes to the code that asked for it."""
+        """Find the declaration to cut for each error.
+
+        A template may work for other types, so its error is blamed on the code that instantiated
+        it.
+        """
         templates: set[Unit] = set()
         for error in errors:
             chain = (error.position, *error.requesters)
@@ -129,7 +133,7 @@ class Cuts:
             yield problem, found[blamed]
 
     def _missing(self, error: Diagnostic) -> str:
-        """The source supplies what a compiler omits: an operator, or a namespace's member."""
+        """Name the missing API. The source supplies an operator or member that the error omits."""
         name, file = error.name, self.source.file(error.position.file)
         at = file.token_at(error.position.line, error.position.column) if file else -1
         if file and error.message.startswith("invalid operands to binary"):
@@ -160,7 +164,7 @@ class Cuts:
         return Cut(file, nest[-1] if unit.essential and nest else unit, whole=True)
 
     def _causes(self, problem: Problem, first: bool) -> list[Problem]:
-        """An error for want of a removed declaration is explained by why that was removed."""
+        """Explain a problem. If it is due to a removed declaration, give the reason for that."""
         names = set(re.findall(r"\w+", " ".join(re.findall(r"'([^']*)'", problem.message))))
         removed = [(unit, cut) for unit, cut in self.units.items() if cut.whole and not unit.case]
         if file := self.source.file(problem.file):
@@ -213,7 +217,7 @@ class Cuts:
 
 
 def _blank(file: SourceFile, start: int, end: int) -> str:
-    """Spaces in place of code. Conditions and macros stay, since later code may need them."""
+    """Replace code with spaces. Conditions and macros stay, since later code may need them."""
     letters = list(re.sub(r"[^\n]", " ", file.code[start:end]))
     for kept in file.directives:
         if start <= kept.start < end and kept.word != "include":

@@ -1,4 +1,4 @@
-"""Where two observations of one case differ."""
+"""Find where two observations of one case differ."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from functools import partial
 from opvet.cppdiff.observation import Observation, Trace, where
 from opvet.cppdiff.text import Words, differing_words, same_text
 
-# Around a differing word, the letters that are shown of a long piece.
+# A long piece is shown up to this many letters on either side of a differing word.
 _CONTEXT = 60
 _LENGTH = "length"
 
@@ -24,12 +24,12 @@ class Side:
 @dataclass(frozen=True)
 class Difference:
     key: str
-    """It is the same in every run, so that a difference between two runs can excuse this one."""
+    """What differs. It is the same in every run, so records that vary can be recognised."""
     describe: Callable[[], str]
     stack: bytes = b""
-    """The stack of the code that wrote it."""
+    """The stack of the code that wrote the record."""
     shifted: bool = False
-    """It follows a place where one side may have written more words than the other."""
+    """Whether one side may have written more words than the other before this place."""
     summary: str = ""
     """For a recorded value, one line on how it differs."""
     is_one_word: bool = True
@@ -41,7 +41,11 @@ def differences(expected: Side, actual: Side) -> list[Difference]:
 
 
 def is_unstable(difference: Difference, *sides: Side) -> bool:
-    """Once the length of the text varies, every word after the first varying one is adrift."""
+    """Tell whether a difference lies in a record that varies between runs.
+
+    If the length of the text varies, so does the position of every word after the first that
+    varies.
+    """
     for unstable in (side.seen.unstable for side in sides):
         if difference.key in unstable:
             return True
@@ -116,7 +120,7 @@ class _SideText(Words):
         return where(self.stack(piece))
 
     def quote(self, piece: int, at: int) -> str:
-        """The piece, or of a long one the words around this one."""
+        """Quote a piece, or only the words around this one if the piece is long."""
         text = self.pieces[piece].strip()
         if text == self.words[at]:
             return text

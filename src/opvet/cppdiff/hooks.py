@@ -1,4 +1,4 @@
-"""Put a hook round each library call in a test file, and a mark in each handler of exceptions."""
+"""Wrap each library call of a test file in a hook, and mark each exception handler."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class HookedCall:
     token: int
     name: str
     is_statement: bool
-    """Its result is not used, so the mutant is that it does nothing."""
+    """Whether its result is unused. Its mutant then leaves the call out."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class CatchBlock:
 
 class CallHooks:
     def __init__(self, source: ComparisonSource, names: Collection[str]) -> None:
-        """`names` are those of the library's functions, without their classes and namespaces."""
+        """`names` holds the names of the library's functions, without classes or namespaces."""
         self.calls: list[HookedCall] = []
         self.handlers: list[CatchBlock] = []
         self.edits: Edits = {source.files[0]: [(0, 0, "#include <opvet/hook.h>\n#line 1\n")]}
@@ -43,7 +43,7 @@ class CallHooks:
             functions = (unit for unit in file.all_units() if unit.body)
             edits = self.edits.setdefault(file, [])
             for unit in functions:
-                # Backwards, so that of two calls in a chain the outer one opens first.
+                # Going backwards makes the outer of two chained calls open its hook first.
                 for at in range(unit.last, unit.body or 0, -1):
                     if file.tokens.words[at] in names:
                         edits += self._hook(file, unit, at)
@@ -86,13 +86,13 @@ class CallHooks:
 
 
 def _after_arguments(words: list[str], name: int) -> int:
-    """The token after this name, and after its template arguments if it has any."""
+    """Find the token after this name, and after its template arguments if it has any."""
     is_template = words[name + 1] == "<" and (end := _other_angle(words, name + 1)) > name + 1
     return end + 1 if is_template else name + 1
 
 
 def _start(file: SourceFile, at: int) -> int:
-    """The first token of the chain, such as `at::ones(2).sizes`, that ends in this name."""
+    """Find the first token of the chain, such as `at::ones(2).sizes`, that ends in this name."""
     words, partner = file.tokens.words, file.tokens.partner
     while words[(link := at - 2 if words[at - 1] == "template" else at - 1)] in _LINKS:
         at = link - 1
@@ -109,7 +109,7 @@ def _start(file: SourceFile, at: int) -> int:
 
 
 def _other_angle(words: list[str], at: int) -> int:
-    """The partner of an angle bracket, or the bracket itself if its statement holds none."""
+    """Find the partner of an angle bracket, or return the bracket if its statement has none."""
     depth, step = 0, _ANGLES[words[at]]
     for other in range(at, len(words) if step > 0 else 0, step):
         depth += _ANGLES.get(words[other], 0)

@@ -1,4 +1,4 @@
-"""The running host programs. Each has a thread, so the libraries start and run side by side."""
+"""Keep the host programs running. Each has a thread, so the libraries work in parallel."""
 
 import os
 import re
@@ -34,7 +34,7 @@ class LibraryHost:
         return self._thread.submit(self._run, case, timeout, {"OPVET_MODULE": module, **settings})
 
     def undefined_symbols(self, module: str) -> list[str]:
-        """The dynamic linker lists them all when asked as `ldd -r` asks."""
+        """Ask the dynamic linker for a module's undefined symbols, as `ldd -r` does."""
         asking = dict.fromkeys(("LD_TRACE_LOADED_OBJECTS", "LD_WARN", "LD_BIND_NOW"), "1")
         folder, name = os.path.split(module)  # LD_PRELOAD cannot hold a space.
         settings = {**os.environ, **asking, "LD_PRELOAD": f"./{name}", "LC_ALL": "C"}
@@ -62,7 +62,7 @@ class LibraryHost:
 
 
 def host(name: str, path: str, copy: int = 0) -> LibraryHost:
-    """A host starts on first use. Another copy has other addresses, and other start-up seeds."""
+    """Return a host, and start it on first use. Each `copy` has its own addresses and seeds."""
     if (name, path, copy) not in _running:
         _running[name, path, copy] = LibraryHost(name, path)
     return _running[name, path, copy]

@@ -1,4 +1,4 @@
-"""What one case did on one library."""
+"""Read the events of a run into an observation of what one case did on one library."""
 
 import re
 from array import array
@@ -15,6 +15,8 @@ from opvet.toolchain.gtest import CaseRun
 
 PIECE_END = "\x1f"
 
+# Only the start of an exception's message is read, and only the end of a case's output.
+READ_BYTES, _SHOWN_LETTERS, _OUTPUT_TAIL = 2000, 200, 4000
 _BACKTRACE = re.compile(r'\nException raised from .*?(?=" thrown in|\Z)', re.S)
 _CONTAINER_CHECK = re.compile(
     r"^(?:/\S+:\d+: )?(.*): Assertion '(.*(?:size|empty|_Nm|_M_len).*)' failed\.$", re.M
@@ -25,7 +27,7 @@ class RecordedValue(msgspec.Struct, frozen=True, omit_defaults=True):
     """What `OPVET_RECORD` was given."""
 
     kind: str
-    """One of name, text, numbers, tensor and exception; or refusal, an exception that may be."""
+    """This is name, text, numbers, tensor, exception, or refusal for an expected exception."""
     type: str = ""
     """A dtype, or an exception's class. For text that `operator<<` made, it is "printed"."""
     shape: tuple[int, ...] = ()
@@ -34,28 +36,30 @@ class RecordedValue(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def message(self) -> str:
-        """The first line of an exception's message that says something."""
-        lines = _decoded(self.data[:2000]).splitlines()
-        return next((line.strip()[:200] for line in lines if line.strip(" -")), "no message")
+        """The first line of an exception's message that is not blank or a rule."""
+        lines = _decoded(self.data[:READ_BYTES]).splitlines()
+        return next(
+            (line.strip()[:_SHOWN_LETTERS] for line in lines if line.strip(" -")), "no message"
+        )
 
 
 class Observation(msgspec.Struct, omit_defaults=True):
-    """All that a baseline keeps."""
+    """What one case did on one library. A baseline stores exactly this."""
 
     unsupported: list[Problem] = []
     absent: bool = False
-    """The preprocessor left the case out."""
+    """Whether the preprocessor left the case out."""
     skipped: str = ""
     trouble: list[Finding] = []
     text: str = ""
-    """Each piece ends with `PIECE_END`."""
+    """The text that the case wrote. Each piece of it ends with `PIECE_END`."""
     values: dict[str, RecordedValue] = {}
     """The keys are expressions, and a repeated one is numbered."""
     asserted: bool = False
     unstable: set[str] = set()
     """The keys of the differences between two runs."""
     apis: dict[str, bool] = {}
-    """The functions that it names, and whether it got to call each."""
+    """The library functions that the case uses, and whether each was called."""
 
     @property
     def finished(self) -> bool:
@@ -72,7 +76,7 @@ class Observation(msgspec.Struct, omit_defaults=True):
 
 
 class Trace(msgspec.Struct):
-    """Where an observation's records came from. It is good only while the module exists."""
+    """Where an observation's records came from. It is valid only while the module exists."""
 
     piece_sites: bytes = b""
     sites: dict[int, bytes] = {}
@@ -86,7 +90,7 @@ class Trace(msgspec.Struct):
 
 
 def where(stack: bytes) -> str:
-    """The line that wrote a record, and the line of the case that led to it."""
+    """Name the line that wrote a record, and the line of the case that led to it."""
     places = user_places(stack)
     if places and places[-1] != places[0]:
         return f"{places[0]} (from {places[-1]})"
@@ -136,7 +140,7 @@ def _decoded(data: bytes) -> str:
 
 
 def _container_misuse(output: str) -> str:
-    found = _CONTAINER_CHECK.search(output[-4000:])
+    found = _CONTAINER_CHECK.search(output[-_OUTPUT_TAIL:])
     name = found and re.search(r"(std::\w+)(?:<[^()]*>)?::(operator\[\]|\w+)\(", found[1])
     what = f"{name[1]}::{name[2]}" if name else "a standard container"
     return f"Out of range in {what}: '{found[2]}' does not hold." if found else ""

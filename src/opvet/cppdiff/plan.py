@@ -1,4 +1,4 @@
-"""Which cases each file has, and which of them each library can run."""
+"""Work out which cases each file has, and which of them each library can run."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -21,7 +21,7 @@ class WrittenCase(msgspec.Struct, frozen=True):
     place: Place
     fingerprint: str
     can_fail: bool
-    """It has a check that leaves no trace when it holds, such as `if (wrong) FAIL()`."""
+    """Whether it has a check that leaves no trace when it holds, such as `if (wrong) FAIL()`."""
     statements: int
     quoted: str
     """The body of a case that records one call, since the record's label does not show the call."""
@@ -51,7 +51,7 @@ def plan_files(
 
 
 def plan_of(jobs: Sequence[FileBuild]) -> FilePlan:
-    """The plan of one file, from its finished builds."""
+    """Make the plan of one file from its finished builds."""
     source = jobs[0].source
     places = {name: place for job in reversed(jobs) for name, place in job.listed.items()}
     seen = set(map(written_name, places))
@@ -72,7 +72,7 @@ def plan_of(jobs: Sequence[FileBuild]) -> FilePlan:
 
 
 def _lacks(job: FileBuild, case: str) -> list[Problem]:
-    """A parameterised case is not listed once the list of its values was cut."""
+    """Explain why a parameterised case is not listed, if the list of its values was cut."""
     if case in job.listed:
         return []
     suite = written_name(case).partition(".")[0]
@@ -85,7 +85,7 @@ def _lacks(job: FileBuild, case: str) -> list[Problem]:
 
 
 def _lost_macro_cases(jobs: Sequence[FileBuild], known: set[Place]) -> dict[str, Place]:
-    """A case that a macro defines has no name if it compiles nowhere; the macro's call serves."""
+    """Name the macro-defined cases that compile on no library after their macro calls."""
     source, lost = jobs[0].source, {}
     for unit, cut in (item for job in jobs for item in job.cuts.units.items()):
         first, last = cut.file.place(unit.first), cut.file.place(unit.last)

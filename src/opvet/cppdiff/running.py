@@ -12,14 +12,17 @@ from opvet.cppdiff.pruning import BuiltModule
 from opvet.cppdiff.symbols import Symbols
 
 MOST_RERUNS = 3
-"""For results that are saved. A coin that is tossed in each then seems fixed once in 8 times."""
+"""The reruns of a case that is saved.
+
+A random bit looks constant in all of them once in 8 times.
+"""
 
 
 def reruns_for(found: Sequence[Difference]) -> int:
-    """A tensor that comes out the same in a second process is no accident. One word may be.
+    """Choose how often to rerun a case, to see whether its differences vary between runs.
 
-    A coin that both libraries toss is then taken for a real difference once in 16 times that it
-    differs. The case has not passed either way.
+    A tensor does not repeat by chance, but a single word may. With two reruns, a random bit is
+    taken for a real difference once in 16 times that it differs. The case fails to pass either way.
     """
     return 2 if all(each.is_one_word for each in found) else 1
 

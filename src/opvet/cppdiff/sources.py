@@ -19,7 +19,7 @@ _MAIN = re.compile(r"\bmain\s*\(")
 
 
 class ComparisonSource:
-    """A test file, then the headers and sources of the project that it needs."""
+    """A test file, with the project's headers and sources that it needs."""
 
     def __init__(self, path: Path, folders: Sequence[str]) -> None:
         roots = [each for each in path.parents if (each / "src" / WRITER).is_file()][:1]
@@ -36,14 +36,14 @@ class ComparisonSource:
 
     @property
     def may_have_cases(self) -> bool:
-        """A library's macro may define cases unseen, so including GoogleTest is enough."""
+        """Including GoogleTest is enough for this, since a library's macro may define cases."""
         own = self.files[0]
         uses_gtest = any(include.name == "gtest/gtest.h" for include in own.includes)
         return any(x.has_cases for x in self.files) or (uses_gtest and not _MAIN.search(own.code))
 
     @cached_property
     def test_macros(self) -> set[str]:
-        """The names of its own macros that define cases."""
+        """The names of the project's macros that define cases."""
         return {re.split(r"\W", text)[0] for text in self._defines if DEFINES_A_CASE.search(text)}
 
     @cached_property
@@ -56,14 +56,14 @@ class ComparisonSource:
 
     @cached_property
     def declared(self) -> list[str]:
-        """The qualified names of its own functions and classes."""
+        """The qualified names of the project's functions and classes."""
         units = (unit for file in self.files for unit in file.all_units())
         defined = (x for x in units if x.members is not None or (x.body and not x.case))
         return sorted({"::".join((*unit.scope, unit.name)) for unit in defined})
 
     @cached_property
     def checks(self) -> set[str]:
-        """Names that can fail a case, and leave no trace when they do not."""
+        """The macros and helpers that can fail a case, and leave no trace when they do not."""
         units = [(file, unit) for file in self.files for unit in file.all_units()]
         helpers = [(file, unit) for file, unit in units if unit.body and not unit.case]
         return _FAILING | {unit.name for file, unit in helpers if _FAILING & set(file.words(unit))}
@@ -72,7 +72,7 @@ class ComparisonSource:
         return self._by_path.get(Path(path))
 
     def unit_of(self, case: str, place: Place | None) -> tuple[SourceFile, Unit] | None:
-        """Where a case that GoogleTest lists is written."""
+        """Find the declaration of a case that GoogleTest lists."""
         name, listed = written_name(case), None
         if place and (file := self.file(place.file)):
             listed = next(((file, x) for x in file.units_at(file.token_at(place.line))), None)
@@ -83,7 +83,7 @@ class ComparisonSource:
         return next(((file, unit) for unit in file.units_at(token)), None)
 
     def fingerprint(self, case: str) -> str:
-        """It changes with the case or with any helper, but not with other cases or the layout."""
+        """Hash the code of a case and of all helpers, ignoring layout and the other cases."""
         return digest(case, self._digests.get(written_name(case)), self._digests[None])
 
     @cached_property
@@ -100,7 +100,7 @@ class ComparisonSource:
 
 
 def _with_companions(header: Path) -> Iterator[Path]:
-    """A source beside a header of the same name defines what that header declares."""
+    """Yield a header, and any source of the same name beside it, which holds its definitions."""
     if header.name == WRITER and "FileManerger" in read_source(header).code:
         return  # opvet's own takes its place.
     yield header
@@ -111,7 +111,7 @@ def _with_companions(header: Path) -> Iterator[Path]:
 
 
 def written_name(case: str) -> str:
-    """`Sizes/Sum.Rows/3` and `Sum/0.Rows` are both written as `Sum.Rows`."""
+    """Return a case's name in the source: `Sum.Rows` for `Sizes/Sum.Rows/3` or `Sum/0.Rows`."""
     suite, _, name = case.partition(".")
     parts = [part for part in suite.split("/") if not part.isdigit()] or [suite]
     return f"{parts[-1]}.{name.partition('/')[0]}"
@@ -123,7 +123,7 @@ def sources_under(path: Path, folders: Sequence[str]) -> list[ComparisonSource]:
 
 
 def find_sources(paths: Sequence[str], folders: Sequence[str]) -> list[ComparisonSource]:
-    """A file that another includes runs as a part of that one."""
+    """Find the test files. One that another includes runs only as a part of that one."""
     found: dict[str, ComparisonSource] = {}
     advice = "Give a GoogleTest source, or a folder of them."
     for path in map(Path, paths):

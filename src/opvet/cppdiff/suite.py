@@ -26,7 +26,7 @@ from opvet.process.cleanup import scratch_folder
 from opvet.suite import Case, Notes, Share, Suite, Table, Task
 from opvet.toolchain.cache import digest
 
-# The two libraries of a saved run had the numbers 0 and 1.
+# A saved run used the run numbers 0 and 1, so a later run must fill fresh memory differently.
 _FIRST_RUN_AFTER_SAVING = 2
 
 
@@ -42,7 +42,7 @@ class DiffSuite(Suite):
     files: list[FilePlan] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     inbox: str = ""
-    """Where the workers leave results that are to be saved."""
+    """The folder in which workers leave the results that are to be saved."""
     share: Share = field(default_factory=Share)
 
     def local_option(self) -> str:
@@ -100,7 +100,7 @@ class DiffSuite(Suite):
         return [*causes(cases), *compatibility(cases)]
 
     def _would_accept_a_failure(self, cases: Sequence[Case]) -> bool:
-        """A known failure counts too: saving it would make the wrong result the expected one."""
+        """Tell whether saving would make a failing result, even a known one, the expected one."""
         if not (self.baseline and Path(self.save).is_file()):
             return False
         failed = any(case.status not in ("passed", "skipped") for case in cases)
@@ -127,7 +127,7 @@ class DiffSuite(Suite):
         judge(written, [*saved, *live], comparisons)
 
     def _pairs(self, file: str, written: WrittenCase, live: list[Side]) -> list[tuple[Side, Side]]:
-        """The first library is the reference; a baseline stands in for those that are not here."""
+        """Pair each library with its reference, which is the first library or a saved result."""
         if not self.baseline:
             return [(live[0], each) for each in live[1:]]
         order = [name for name, _ in self._saved.backends]

@@ -1,4 +1,4 @@
-"""What the functions in an object file refer to: the source of link errors and of API use."""
+"""Read what the functions of an object file refer to, to place link errors and list API use."""
 
 import os
 import re
@@ -37,7 +37,7 @@ class Symbols:
     def link_errors(
         self, undefined: Collection[str], is_own: Callable[[str], bool]
     ) -> list[Diagnostic]:
-        """One for each place in the user's code that leads to an undefined symbol."""
+        """Make an error for each place in the user's code that leads to an undefined symbol."""
         users = defaultdict(list)
         for section, block in self._blocks.items():
             for offset, target in _REFERENCE.findall(block):
@@ -57,7 +57,7 @@ class Symbols:
         return errors
 
     def calls(self, case: str) -> dict[str, str]:
-        """The library functions that a case, its fixture and its helpers name, by symbol."""
+        """Map the symbol of each library function that a case or its helpers use to its name."""
         reached = [written_name(case).replace(".", "_") + "_Test"]
         found: dict[str, str] = {}
         for owner in reached:
@@ -68,7 +68,7 @@ class Symbols:
 
     @cached_property
     def _graph(self) -> dict[str, tuple[set[str], dict[str, str]]]:
-        """For each function or class of the user's, the others and the APIs that it refers to."""
+        """Map each of the user's functions and classes to the helpers and APIs that it uses."""
         names = self._names
         owners = {symbol: _owner(name, self._declared) for symbol, name in names.items()}
         graph: dict[str, tuple[set[str], dict[str, str]]] = {}
@@ -90,7 +90,7 @@ class Symbols:
         return {symbol: api_name(name) for symbol, name in _demangled(wanted, "-p").items()}
 
     def _targets(self, symbol: str) -> Iterator[str]:
-        """Functions only. A local one is referred to by its section, which is named after it."""
+        """Yield the functions that a symbol refers to. A local one goes by its section's name."""
         for _, target in _REFERENCE.findall(self._blocks.get(self._section[symbol], "")):
             target = target.removeprefix(".text.")
             if self._section.get(target, ".text").startswith(".text"):
@@ -103,7 +103,7 @@ class Symbols:
 
 
 def named_after(case: str, apis: Iterable[str]) -> list[str]:
-    """The APIs that a case is about: by its own name, or its suite's, as in `AbsTest`."""
+    """Pick the APIs that a case is named after, by its own name or its suite's, as in `AbsTest`."""
     functions = {api: _words(api.rpartition("::")[2]) for api in apis if not is_constructor(api)}
     suite, _, name = written_name(case).partition(".")
     own = {api: api.rpartition("::")[2] for api in functions}
@@ -116,12 +116,12 @@ def named_after(case: str, apis: Iterable[str]) -> list[str]:
 
 
 def suite_of(function: str, is_method: bool = False) -> str:
-    """The name of the suite that is generated for a function."""
+    """Return the name of the suite that is generated for a function."""
     return ("Tensor_" if is_method else "") + function.replace("[]", "_subscript")
 
 
 def family_of(function: str) -> str:
-    """What `sum`, `sum_out`, `Tensor::sum` and other forms of one function have in common."""
+    """Return the name that forms such as `sum`, `sum_out` and `Tensor::sum` have in common."""
     return re.sub(r"(_symint)?(_outf?|_)?$", "", suite_of(function.rpartition("::")[2]), count=1)
 
 

@@ -1,4 +1,4 @@
-"""The compatibility table: what the cases show of each API that they use."""
+"""Build the compatibility table, which says what the cases show of each API that they use."""
 
 import math
 import re
@@ -20,7 +20,7 @@ _RESULT = "the result"
 
 
 def evidence(comparison: Comparison, checked: bool, headers: Sequence[str]) -> dict[str, Any]:
-    """What one case says, as JSON data for its `details`."""
+    """Describe what one case shows of its APIs, as JSON data for its `details`."""
     first, second = comparison.expected.seen, comparison.actual.seen
     apis = first.apis or second.apis
     missing = {_qualified(x.missing, apis) for x in second.unsupported if x.missing}
@@ -54,7 +54,7 @@ def _traits(value: RecordedValue) -> Iterator[str]:
 
 
 def _on_the_line(comparison: Comparison, apis: dict[str, bool]) -> list[str]:
-    """Those that the line which wrote the first difference calls."""
+    """List the called APIs that appear on the line which recorded the first difference."""
     places = [place for each in comparison.stable[:1] for place in user_places(each.stack)[:1]]
     lines = (
         Path(each.file).read_bytes().splitlines()[each.line - 1 : each.line] for each in places
@@ -64,7 +64,7 @@ def _on_the_line(comparison: Comparison, apis: dict[str, bool]) -> list[str]:
 
 
 def _qualified(name: str, apis: dict[str, bool]) -> str:
-    """A compiler may leave out the class or namespace, which the other library's calls supply."""
+    """Qualify a missing name from the other library's calls, if the compiler left it bare."""
     matches = [each for each in apis if each.endswith(f"::{name}")]
     return matches[0] if len(matches) == 1 else name
 
@@ -137,5 +137,5 @@ def _variety(tensors: set[str]) -> str:
 
 
 def _is_varied(tensors: set[str]) -> bool:
-    """Most differences lie at another dtype, or at a tensor that is 0-d, empty or strided."""
+    """Tell whether several dtypes and all forms were tried, since most differences lie there."""
     return tensors.issuperset(_FORMS) and len(tensors - set(_FORMS)) > 1

@@ -18,7 +18,7 @@ _TO_STRING_DECIMALS = 6  # std::to_string prints with %f.
 
 
 class Words:
-    """Recorded text, split. No word runs across two pieces."""
+    """Recorded text, split into words. No word runs across two pieces."""
 
     def __init__(self, text: str) -> None:
         self.text, self.words = text, _TOKEN.findall(text)
@@ -33,7 +33,7 @@ class Words:
 
 
 def same_text(first: str, second: str) -> bool:
-    """Two libraries may write the same in different pieces, but 1, 23 is not 12, 3."""
+    """Compare two texts. They may be split differently, but `1`, `23` differs from `12`, `3`."""
     if first.count(PIECE_END) == second.count(PIECE_END):
         return first == second
     return first.replace(PIECE_END, "") == second.replace(PIECE_END, "")
@@ -42,7 +42,10 @@ def same_text(first: str, second: str) -> bool:
 def differing_words(
     expected: Sequence[str], actual: Sequence[str], groups: Sequence[int] = ()
 ) -> list[int]:
-    """Positions, up to the shorter's end. A group is what one line wrote, as for one tensor."""
+    """List the positions, up to the end of the shorter text, at which the words differ.
+
+    The words of a group were written by one line, as a tensor's are, and share one tolerance.
+    """
     unequal = [at for at, (a, b) in enumerate(zip(expected, actual, strict=False)) if a != b]
     floats = {at for at in unequal if _are_floats(expected[at], actual[at])}
     if not floats:
@@ -58,7 +61,7 @@ def differing_words(
 
 
 def _are_floats(first: str, second: str) -> bool:
-    """Whether one format could have printed both, from two floats that are not the same."""
+    """Tell whether one format could have printed both words, from two different floats."""
     if not (_IS_NUMBER.fullmatch(first) and _IS_NUMBER.fullmatch(second)):
         return False
     if _IS_INTEGER.fullmatch(first) and _IS_INTEGER.fullmatch(second):
@@ -97,7 +100,7 @@ def _beyond_rounding(
 
 
 def _printing_step(*numbers: str) -> float:
-    """How far apart printing alone can put two values: one step of the finer last digit."""
+    """Return the gap that printing alone can cause, which is one unit of the finer last digit."""
     steps = []
     for number in numbers:
         mantissa, _, exponent = number.lower().lstrip("+-").partition("e")

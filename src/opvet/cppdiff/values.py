@@ -10,7 +10,7 @@ from opvet.compare.precision import Array, is_inexact, precision
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.compare.tolerance import ErrorModel, derive_tolerance
 from opvet.compare.values import Pair, describe
-from opvet.cppdiff.observation import RecordedValue
+from opvet.cppdiff.observation import READ_BYTES, RecordedValue
 from opvet.cppdiff.text import Words, differing_words
 
 _DTYPES = {
@@ -31,7 +31,7 @@ _SHOWN_NUMBERS = 8
 def value_differences(
     label: str, expected: RecordedValue, actual: RecordedValue, names: tuple[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """Each aspect that differs, and how."""
+    """Yield each aspect in which two values differ, with a message."""
 
     def both(first: object, second: object) -> str:
         return f"{names[0]} {first}, {names[1]} {second}"
@@ -70,7 +70,7 @@ def _unlike_aspects(
 
 
 def shown(value: RecordedValue) -> str:
-    text = value.data[:2000].decode(errors="backslashreplace")
+    text = value.data[:READ_BYTES].decode(errors="backslashreplace")
     if value.kind == "tensor":
         return f"a {value.type} tensor of shape {[*value.shape]}"
     if value.kind in ("exception", "refusal"):
@@ -140,6 +140,6 @@ def _elements(pair: Pair, wrong: Wrong, names: tuple[str, str]) -> str:
 
 
 def _steps(value: RecordedValue) -> list[int]:
-    """A stride that is never stepped along has no meaning."""
+    """Return the strides that matter, which are those of axes with more than one element."""
     pairs = zip(value.shape, value.strides, strict=False)
     return [stride for size, stride in pairs if size > 1] if all(value.shape) else []

@@ -64,7 +64,7 @@ def judge(written: WrittenCase, sides: Sequence[Side], comparisons: Sequence[Com
 
 
 def why_unchecked(written: WrittenCase, seen: Observation) -> str:
-    """The reason, if there is one, that agreement with this observation would show nothing."""
+    """Say why agreement with this observation would show nothing, or return "" if it counts."""
     if seen.threw:
         return (
             f"{seen.threw[0]} throws on every library, so no result was compared. Mend the call; "
@@ -97,7 +97,7 @@ def problem_text(problem: Problem) -> str:
 
 
 def _listed(kind: str, headline: str, found: Sequence[Difference]) -> Finding:
-    """After texts of unequal length part, only the first unequal word means anything."""
+    """List the first differences. In texts of unequal length, only the first one is meaningful."""
     shifted = [each for each in found if each.shifted][:1]
     found = [*shifted, *(each for each in found if not each.shifted)]
     lines = [each.describe().replace("\n", "\n  ") for each in found[:_SHOWN]]

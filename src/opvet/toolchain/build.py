@@ -1,4 +1,4 @@
-"""Run the steps that the cache lacks, side by side."""
+"""Run, in parallel, the build steps that the cache has no result for."""
 
 import os
 import re
@@ -25,7 +25,7 @@ from opvet.toolchain.diagnostics import first_errors
 from opvet.toolchain.inputs import DEPENDENCY_FILE, reads_of, reporting_flags
 from opvet.toolchain.steps import Step, language_of
 
-# A wait without an end can sleep through Ctrl-C, or through `stop`.
+# Waits wake this often, since an unbounded wait could miss Ctrl-C or the `stop` event.
 _WAKE_SECONDS = 0.1
 # A failure is remembered only if it blames the code, and not the machine or a missing file.
 _IN_THE_CODE = re.compile(r":\d+: error: |undefined (reference|symbol)")
@@ -37,9 +37,9 @@ class Built:
     path: Path | None
     """This is None if the step failed, or one that it needs did."""
     log: str
-    """What the compiler said, or said of the first needed step that failed."""
+    """The compiler's output for this step, or for the first failed step that it needs."""
     inputs: Iterable[str] = ()
-    """What it depends on, apart from what the steps that it needs depend on."""
+    """The files that this step read, apart from those of the steps that it needs."""
 
 
 def build(steps: Iterable[Step], stop: Event | None = None) -> dict[Step, Built]:
@@ -72,7 +72,7 @@ def build(steps: Iterable[Step], stop: Event | None = None) -> dict[Step, Built]
 
 
 def build_one(step: Step) -> Path:
-    """Build code without which nothing can run. A failure is a `UsageError`."""
+    """Build a step whose failure ends the command, and raise `UsageError` if it fails."""
     built = build([step])[step]
     if built.path is None:
         raise UsageError(f"{step.title} does not build:\n{first_errors(built.log)}")
@@ -91,7 +91,7 @@ class _Builder:
         self.stop, self._cache = stop, Cache()
 
     def known(self, step: Step, needs: Mapping[Step, Built]) -> Built | None:
-        """The result of a step that need not run, or cannot."""
+        """Return the cached result, or a failure if a needed step failed. None means run it."""
         if failed := [need for need in needs.values() if need.path is None]:
             return Built(None, failed[0].log)
         entry = self._cache.lookup(self._key(step, needs))
@@ -116,7 +116,7 @@ class _Builder:
         return _built(entry)
 
     def _run(self, step: Step, command: list[str], folder: Path) -> tuple[int, str, str]:
-        """The command's status and output, and what the driver says that it does for it."""
+        """Return the command's exit status, its output, and what `-###` prints for it."""
         options = {
             "cwd": folder,
             "env": {**dict(step.compiler.environment), "TMPDIR": str(folder)},

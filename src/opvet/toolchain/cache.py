@@ -1,4 +1,4 @@
-"""Build results, each stored with the state of everything that went into it.
+"""The build cache, which stores each result with the state of all its inputs.
 
 Files appear by renaming, and an output's name depends on its bytes. So parallel and interrupted
 runs need no lock, and no run replaces another's program with a different one.
@@ -35,7 +35,7 @@ Stamp = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Reads:
-    """All that the result of a command depends on, beside its arguments."""
+    """Everything that the result of a command depends on, apart from its arguments."""
 
     opened: set[str]
     """The files that the command is known to have read."""
@@ -45,6 +45,7 @@ class Reads:
     names: set[str]
     """A folder counts as changed when it gains or loses an entry with one of these names."""
     is_complete: bool
+    """This is false if a file could matter whose name is unknown. The result is then not kept."""
 
 
 class CacheEntry(NamedTuple):
@@ -52,7 +53,7 @@ class CacheEntry(NamedTuple):
     """The path is empty if the command failed."""
     log: str
     files: dict[str, tuple[Stamp | None, str]]
-    """Each input, folder and output has a digest, and a stamp that spares computing it."""
+    """The stamp and digest of each input, folder and output. An equal stamp saves hashing."""
     names: set[str]
 
 
@@ -61,12 +62,12 @@ def digest(*parts: object) -> str:
 
 
 def store(name: str, content: bytes) -> Path:
-    """A generated source file, at a path that only this content has."""
+    """Write a generated source file to a path that depends on its content, and return that."""
     return store_together({name: content}) / name
 
 
 def store_together(files: dict[str, bytes]) -> Path:
-    """The folder of generated files that include each other by these relative names."""
+    """Write generated files that include each other to one folder, and return the folder."""
     folder = cache_folder("sources") / digest(files)
     folder.mkdir(exist_ok=True)
     for name, content in files.items():
@@ -79,7 +80,7 @@ def store_together(files: dict[str, bytes]) -> Path:
 
 
 class Cache:
-    """It serves one build, in which lookups share what they learn of each file."""
+    """A view of the cache for one build. Its lookups examine each input file only once."""
 
     def __init__(self) -> None:
         self.outputs, self._records = cache_folder("outputs"), cache_folder("records")
@@ -113,7 +114,7 @@ class Cache:
     def remember(
         self, key: str, output: Path | None, log: str, reads: Reads, started: int
     ) -> CacheEntry:
-        """An input that changed after `started` makes the result good for this run only."""
+        """Store a result. If an input changed after `started`, only this run may use it."""
         # The cache's own files are named for their content.
         paths = sorted(reads.opened | reads.possible | reads.folders)
         files = {x: self._state(x, reads.names) for x in paths if not x.startswith(self._root)}
@@ -133,7 +134,7 @@ class Cache:
         return entry
 
     def content(self, path: str, names: Set[str] = frozenset()) -> str:
-        """A digest of a file, or of which `names` a folder holds. Empty if there is nothing."""
+        """Hash a file, or which of `names` a folder holds. Return "" if there is nothing."""
         with suppress(OSError):
             status = os.stat(path)  # noqa: PTH116 - as in `stamp_of`
             if stat.S_ISDIR(status.st_mode):
@@ -166,7 +167,7 @@ def stamp_of(path: str) -> Stamp:
 
 
 def once_per_version(read: Callable[[str], T]) -> Callable[[str], T]:
-    """Read a file again only if it may have changed, by whichever path it is reached."""
+    """Cache what `read` returns for a file until the file's stamp changes."""
     results: dict[Stamp, T] = {}
 
     def cached(path: str) -> T:
@@ -188,7 +189,7 @@ def listing(folder: str) -> set[str]:
 
 
 def trim() -> None:
-    """Evict what was used longest ago, and what a power cut left behind."""
+    """Evict the least recently used entries, and the scratch folders of runs that died."""
     marker = cache_folder("") / "trimmed"
     if marker.exists() and _age(marker) < _SPARED_SECONDS:
         return
@@ -217,13 +218,13 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 
 def _trusted_stamp(path: str) -> Stamp | None:
-    """A file that changed within the last tick could change again and keep its stamp."""
+    """Return None for a file so new that it could change again and keep its stamp."""
     stamp = stamp_of(path)
     return None if stamp and stamp[0] > time.time_ns() - _TICK_NS else stamp
 
 
 def _changed_since(moment: int, paths: Set[str]) -> bool:
-    """Whether any of these changed, or a link on the way to one."""
+    """Tell whether one of these paths, or a symbolic link that leads to one, has changed."""
     folders = {path.rpartition("/")[0] + "/" for path in paths}
     above = {folder[:at] for folder in folders for at in range(len(folder)) if folder[at] == "/"}
     try:

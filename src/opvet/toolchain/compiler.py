@@ -15,14 +15,14 @@ from opvet.toolchain.cache import digest, stamp_of
 COMPILER_VARIABLE = "OPVET_CXX"
 
 TOOLS = ("as", "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "specs")
-"""What a driver looks up by name, without saying where it found it."""
+"""The programs that a compiler driver looks up by name, without reporting where it found them."""
 HEADER_SEARCH = re.compile(
     r'(?ms)^(?:clang -cc1 version|ignoring \w+ directory|#include "\.\.\." search)'
     r".*?^End of search list\.\n"
 )
-"""What `-v` makes the preprocessor print."""
+"""This matches the header search path, as the preprocessor prints it with `-v`."""
 
-# These change an output, yet no tool reports them.
+# These variables change a build's output, but no tool reports them.
 _UNREPORTED_VARIABLES = ("LD_RUN_PATH", "SOURCE_DATE_EPOCH")
 _TEMPORARY_NAME = re.compile(r"(?<=/)(cc|null-)\w{6}\b(?!/)")
 
@@ -47,7 +47,7 @@ class Compiler:
     environment: frozenset[tuple[str, str]] = field(compare=False, repr=False)
 
     def header_search(self, language: str) -> str:
-        """Where the preprocessor says that it looks. Empty if it finds no standard library."""
+        """Return the search path as `-v` prints it, or "" if there is no standard library."""
         return _header_search(self, language, self.environment)
 
     @property
@@ -104,12 +104,15 @@ def install_command(tools: list[str]) -> str:
 
 
 def environment() -> dict[str, str]:
-    """Diagnostics are parsed, so they must not be translated."""
+    """Return the environment for a tool whose messages are parsed, and so must be in English."""
     return {**os.environ, "LC_ALL": "C"}
 
 
 def _probe(program: str) -> Compiler | None:
-    """The driver is asked each time, since a variable, a file or a wrapper may have changed it."""
+    """Identify a compiler, or return None if it does not work.
+
+    The answer is not cached, since a variable, a file or a wrapper script may change it.
+    """
     path, variables = str(Path(program).absolute()), environment()
     plan = _ask([path, "-###", "-x", "c++", os.devnull], variables)
     if not (version := re.search(r"(?m)^.*(?:gcc|clang) version .*", plan)):
@@ -134,7 +137,7 @@ def _header_search(compiler: Compiler, language: str, variables: frozenset[tuple
 
 
 def _ask(command: list[str], variables: Mapping[str, str]) -> str:
-    """What a compiler says of itself, or nothing if it fails."""
+    """Return what a compiler prints to its standard error, or "" if it fails."""
     try:
         done = subprocess.run(
             command, capture_output=True, check=True, cwd="/", env={**variables, "TMPDIR": "/tmp"}

@@ -1,4 +1,4 @@
-"""Read the errors of clang, g++ and their linkers, and name what each says is lacking."""
+"""Parse the errors of clang, g++ and their linkers, and name what each error says is missing."""
 
 import os
 import re
@@ -36,7 +36,7 @@ _LACKING = {
     "header": (r"^'(?P<file>.+)' file not found", r"^(?P<file>.+): No such file"),
     "symbol": (r"^undefined (?:symbol: |reference to [`'])(?P<name>[^']+)",),
 }
-# One class under two names: PyTorch splits these, and Paddle does not always.
+# PyTorch splits each of these classes in two, and Paddle does not always, so one name is used.
 _ALIASES = {"TensorBase": "Tensor", "HeaderOnlyArrayRef": "ArrayRef"}
 # A message about templates can fill a screen, and its start says the most.
 SHOWN_LETTERS = 400
@@ -44,7 +44,7 @@ SHOWN_LETTERS = 400
 
 @dataclass(frozen=True)
 class Position:
-    """A place in a source. A linker's error has none, and so an empty `file`."""
+    """A place in a source file. A linker's error has no place, so its `file` is empty."""
 
     file: str = ""
     line: int = 0
@@ -56,17 +56,20 @@ class Diagnostic:
     position: Position
     message: str
     lacks: str = ""
-    """One of name, overload, header and symbol, if the error is for want of one."""
+    """The kind of thing that is missing, if any: "name", "overload", "header" or "symbol"."""
     name: str = ""
-    """What is lacking, as fully qualified as the compiler gives it."""
+    """The name of what is missing, as fully qualified as the compiler gives it."""
     requesters: list[Position] = field(default_factory=list)
-    """For an error in a template, what instantiated it, innermost first."""
+    """For an error in a template, the places that instantiated it, innermost first."""
     includers: list[Position] = field(default_factory=list)
     log_line: int = 0
 
 
 def read_errors(log: str) -> list[Diagnostic]:
-    """g++ gives an instantiation's context before its errors, and clang after the first."""
+    """Parse a compiler's output.
+
+    g++ prints the context of an instantiation before its errors, and clang after the first of them.
+    """
     errors: list[Diagnostic] = []
     context: list[Position] = []
     includers: list[Position] = []
@@ -94,7 +97,7 @@ def read_errors(log: str) -> list[Diagnostic]:
 
 
 def first_errors(log: str, lines: int = 12) -> str:
-    """The log from its first error on, cut to a readable length."""
+    """Return the log from its first error on, cut to a readable length."""
     start = next((error.log_line for error in read_errors(log)), 0)
     said = []
     for line in log.splitlines()[start : start + lines]:
@@ -104,7 +107,7 @@ def first_errors(log: str, lines: int = 12) -> str:
 
 
 def api_name(qualified: str) -> str:
-    """The name without its template arguments, parameters and tags."""
+    """Strip a qualified name of its template arguments, parameters and ABI tags."""
     name, operator, sign = [*re.split(r"\b(operator)\b", qualified, maxsplit=1), "", ""][:3]
     name = name.replace("(anonymous namespace)::", "").replace("{anonymous}::", "")
     while name != (shorter := re.sub(r"<[^<>]*>|\([^()]*\)|\[abi:\w+\]", "", name)):

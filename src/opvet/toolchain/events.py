@@ -24,6 +24,8 @@ _NOT_THE_USERS = re.compile(
 _NO_ADDRESS = "f" * 16
 _LAST_ANSWER = re.compile(rf"0x{_NO_ADDRESS}\n.*\n".encode())
 _RESOLVING = Lock()
+# A message shows this many frames, and this much of the end of a dead program's output.
+_SHOWN_FRAMES, _SHOWN_LINES, _SHOWN_LINE_LETTERS = 4, 4, 300
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def death(
     when: str = "",
     modules: Sequence[Path] = (),
 ) -> Finding:
-    """Why a process ended early. `limit` is the time limit, if that is what stopped it."""
+    """Explain why a process ended early. `limit` is the time limit, if that stopped it."""
     # The children of death tests leave stacks too.
     signals = (event for event in events if event.name == "signal")
     stacks = [event.raw[1] for event in signals if int(event.raw[0]) == -status]
@@ -65,15 +67,16 @@ def death(
     if limit is not None:
         message = f"Stopped after {limit:g} s{when}.{stack_text(places)}"
         return Finding("timeout", message, cause=f"{limit:g} s", places=places)
-    said = "".join(f"\n  | {line[:300]}" for line in output.strip().splitlines()[-4:])
+    last_lines = output.strip().splitlines()[-_SHOWN_LINES:]
+    said = "".join(f"\n  | {line[:_SHOWN_LINE_LETTERS]}" for line in last_lines)
     message = f"The process died ({death_cause(status)}){when}.{stack_text(places)}{said}"
     return Finding("crash", message, cause=death_cause(status), places=places)
 
 
 def user_places(stack: bytes, modules: Iterable[str | Path] = ()) -> list[Place]:
-    """The frames in the user's own code, innermost first.
+    """Return the frames of a stack that lie in the user's own code, innermost first.
 
-    Only what opvet built is read, and `modules`: a framework's library takes seconds to load.
+    Only what opvet built and `modules` are read, since a framework's library takes seconds to load.
     """
     frames = [line.partition(" ")[::2] for line in os.fsdecode(stack).splitlines()]
     wanted = (str(cache_folder("outputs")), *map(str, modules))
@@ -90,8 +93,9 @@ def user_places(stack: bytes, modules: Iterable[str | Path] = ()) -> list[Place]
 
 
 def stack_text(places: Sequence[Place]) -> str:
-    """The innermost frames, as lines to append to a message."""
-    return "".join(f"\n  {'from' if at else 'at'} {place}" for at, place in enumerate(places[:4]))
+    """Format the innermost frames as lines to append to a message."""
+    frames = enumerate(places[:_SHOWN_FRAMES])
+    return "".join(f"\n  {'from' if at else 'at'} {place}" for at, place in frames)
 
 
 @lru_cache(256)
@@ -109,7 +113,7 @@ def _resolve(module: str, addresses: tuple[str, ...]) -> list[list[Place]]:
 
 
 class _Resolver:
-    """addr2line takes as long to start as a case takes to run, so it is kept for the next one."""
+    """A running addr2line. It is kept between cases, since it starts as slowly as a case runs."""
 
     def __init__(self, module: str) -> None:
         with ExitStack() as stack:
@@ -119,7 +123,7 @@ class _Resolver:
             weakref.finalize(self, stack.pop_all().close)
 
     def ask(self, addresses: Sequence[str]) -> str:
-        """An answer has no fixed length, so an address that nothing has marks its end."""
+        """Resolve addresses. An impossible address is sent last, to mark the end of the answer."""
         assert self._tool.stdin and self._tool.stdout
         said = b""
         with suppress(BrokenPipeError):  # It could not read the module.
@@ -131,5 +135,5 @@ class _Resolver:
 
 @lru_cache(4)
 def _resolver(module: str, process: int) -> _Resolver:
-    """A fork must not share its parent's."""
+    """Return the resolver of a module. `process` keeps a fork from sharing its parent's."""
     return _Resolver(module)

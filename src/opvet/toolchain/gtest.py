@@ -17,10 +17,10 @@ from opvet.toolchain.steps import Step, link, support_object
 
 STOP_AT_FIRST_FAILURE = {"OPVET_FAILURE_LIMIT": "1"}
 LISTING = "-*"
-"""In place of a case's name, this makes the program emit a "case" event for each that it has."""
+"""Given as a case's name, this makes the program emit a "case" event for each of its cases."""
 
-_SHOWN_FAILURES = 3
-# support/gtest_main.cpp comes between the program and both its main and its RUN_ALL_TESTS.
+_SHOWN_FAILURES, _SHOWN_FAILURE_LETTERS = 3, 2000
+# These send the program's `main` and its `RUN_ALL_TESTS` through support/gtest_main.cpp.
 _WRAPS = "-Wl,--wrap=main,--wrap=_ZN7testing8UnitTest3RunEv"
 
 
@@ -37,12 +37,12 @@ class CaseRun:
     events: list[Event]
     output: str
     findings: list[Finding]
-    """Failed assertions, uncaught exceptions or a failing main (`error`), a crash or a timeout."""
+    """Its failed assertions, uncaught exceptions, failure of `main`, crash or timeout."""
     skipped: str | None
 
 
 class GtestProgram:
-    """A started program. One that dies before `main` raises `Mismatch`."""
+    """A running test program. The constructor raises `Mismatch` if it dies before `main`."""
 
     def __init__(
         self, path: Path, timeout: float, environment: Mapping[str, str] | None = None
@@ -63,7 +63,7 @@ class GtestProgram:
     def list_cases(
         self, folder: Path, environment: Mapping[str, str] | None = None
     ) -> dict[str, Place]:
-        """This calls the program's main, which may register cases or need their data."""
+        """List the cases. This calls the program's `main`, which may register some of them."""
         run = self.run(LISTING, folder, environment)
         if run.findings:
             raise Mismatch(*run.findings)
@@ -99,7 +99,7 @@ def _failures(events: Sequence[Event]) -> list[Finding]:
     findings = []
     for event in failed[:_SHOWN_FAILURES]:
         file, line, text = event.fields
-        place, text = Place(file, int(line)), text.strip()[:2000]
+        place, text = Place(file, int(line)), text.strip()[:_SHOWN_FAILURE_LETTERS]
         if file:
             findings.append(
                 Finding("assertion", f"{place}: {text}", cause=event.name, places=(place,))

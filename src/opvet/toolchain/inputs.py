@@ -1,4 +1,4 @@
-"""Which files a command read, and where a new file would change what it reads.
+"""Work out which files a command read, and where a new file would change what it reads.
 
 The compiler says so in three ways. `-MD` and `--dependency-file` list what was opened, `-Wp,-v`
 lists the folders that were searched for headers, and `-###` shows the programs that the driver
@@ -45,9 +45,9 @@ def words_in(text: str) -> list[str]:
 
 
 def reads_of(step: Step, rule: str, plan: str, log: str, covered: Collection[str]) -> Reads:
-    """`rule` is the dependency file, and `plan` what `-###` printed.
+    """Collect a command's inputs from its dependency file `rule` and its `-###` output `plan`.
 
-    `covered` are the inputs of the steps that this one needs, which are checked there.
+    `covered` holds the inputs of the steps that this one needs, which are checked there.
     """
     words = _words(step, plan)
     named = {match[1] for word in words if (match := _PATH_IN_WORD.fullmatch(word))}
@@ -72,7 +72,7 @@ def reads_of(step: Step, rule: str, plan: str, log: str, covered: Collection[str
 
 
 def _words(step: Step, plan: str) -> set[str]:
-    """The words of every command, with those in response files, and the paths in other lines."""
+    """Collect the words of each command and response file, and the paths in the other lines."""
     words = [word for word in step.arguments if isinstance(word, str)]
     for line in plan.splitlines():
         if line.startswith(" "):
@@ -89,7 +89,10 @@ def _words(step: Step, plan: str) -> set[str]:
 
 
 def _prerequisites(step: Step, rule: str) -> Iterator[str]:
-    """Read the first rule of a Makefile fragment. GNU ld escapes nothing, but gives a line each."""
+    """Yield the prerequisites of the first rule in a Makefile fragment.
+
+    GNU ld does not escape spaces, but it puts each path on a line of its own.
+    """
     names = rule.partition(":")[2].replace("\\\n", "\0").partition("\n")[0]
     for name in re.split(r"\0|(?<!\\) " if step.source else r"\0", names):
         if name.strip().startswith("/"):  # Other paths lie in the command's scratch folder.
@@ -110,7 +113,7 @@ def _names_in(text: str) -> set[str]:
 
 
 def _thin_members(archive: str) -> list[str]:
-    """A thin archive only names its members, and no linker lists them."""
+    """List the files that a thin archive refers to, since no linker reports them."""
     with suppress(OSError), Path(archive).open("rb") as file:
         if file.read(8) == b"!<thin>\n":
             return re.findall(r"(?m)^([^\0\n]+)/$", os.fsdecode(file.read()))
@@ -149,7 +152,7 @@ def _by_first_part(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _text(path: str) -> str:
-    """A module or a precompiled header is no text, and neither is a file that has gone."""
+    """Return a file's text, or "" for a module, a precompiled header or a missing file."""
     with suppress(OSError):
         if not path.endswith((".pcm", ".gch")):
             return os.fsdecode(Path(path).read_bytes())

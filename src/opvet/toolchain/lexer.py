@@ -1,4 +1,4 @@
-"""C++ as tokens. Text is held as Latin-1, one letter for each byte, so any encoding survives."""
+"""Split C++ into tokens. Text is decoded as Latin-1, so the bytes of any encoding survive."""
 
 import codecs
 import os
@@ -11,9 +11,9 @@ _STRING = (
     r'|"(?P<plain>(?:[^"\\\n]|\\(?s:.))*)"'
 )
 _LETTER_OR_NUMBER = r"'(?:[^'\\\n]|\\.)+'|\.?\d(?:[eEpP][+-]|'?[\w.])*"
-# A run of code with no string and no comment in it. One match of it saves many calls of Python.
+# This matches a whole run of code without strings or comments, which saves many Python calls.
 _BARE = rf"""(?:{_LETTER_OR_NUMBER}|\w+\b(?!")|[^"'/\w])+|\w+"""
-# A GBK letter may end in the byte of a backslash, which continues no line.
+# A GBK character may end in the byte of a backslash, which then does not continue the line.
 _SPLICE = r"(?<![\x80-\xff])\\\n"
 _COMMENT = rf"(?P<comment>//(?:{_SPLICE}|[^\n])*|/\*(?s:.*?)\*/)"
 _PIECE = re.compile(rf"{_STRING}|{_COMMENT}|{_BARE}", re.ASCII)
@@ -23,7 +23,7 @@ _CLOSERS = {")": "(", "]": "[", "}": "{"}
 
 
 def without_comments(content: bytes) -> str:
-    """The same code on the same lines. The other functions here take what this one returns."""
+    """Remove the comments, and keep the line numbers. The other functions here take the result."""
 
     def replacement(found: re.Match[str]) -> str:
         if not found["comment"]:
@@ -36,7 +36,7 @@ def without_comments(content: bytes) -> str:
 
 
 def with_blank_comments(text: str) -> str:
-    """Code for `Tokens` in which every offset is still that of the file, for those who edit it."""
+    """Replace the comments with spaces, so that tokens keep their offsets in the file."""
 
     def replacement(found: re.Match[str]) -> str:
         return re.sub(r"[^\n]", " ", found[0]) if found["comment"] else found[0]
@@ -46,7 +46,7 @@ def with_blank_comments(text: str) -> str:
 
 
 def without_strings(code: str) -> str:
-    """Each string becomes a blank one of the same length, so a search finds only real code."""
+    """Blank out each string and keep its length, so that a search finds only real code."""
 
     def replacement(found: re.Match[str]) -> str:
         return found[0] if _content(found) is None else '"'.ljust(len(found[0]) - 1) + '"'
@@ -55,7 +55,7 @@ def without_strings(code: str) -> str:
 
 
 def string_literals(code: str) -> list[str]:
-    """The strings, but for the names of headers. Adjacent ones are joined, as a compiler does."""
+    """List the strings, apart from header names. Adjacent ones are joined, as a compiler does."""
     headers = {code.find('"', x.start, x.end) for x in directives(code) if x.word == "include"}
     strings: list[str] = []
     end = 0
@@ -72,7 +72,7 @@ def as_file_name(text: str) -> str:
 
 
 def line_marker(path: str, line: int) -> str:
-    """The directive that has a compiler take the next line for that line of that file."""
+    """Return a `#line` directive, which gives the next line this path and number."""
     name = os.fsencode(path).decode("latin-1")
     escaped = re.sub(r'["\\\n]', lambda letter: f"\\{ord(letter[0]):03o}", name)
     return f'#line {line} "{escaped}"\n'
@@ -129,7 +129,7 @@ class Tokens:
 
     @cached_property
     def partner(self) -> dict[int, int]:
-        """Each bracket's other half. It is empty if the brackets do not pair up."""
+        """Map each bracket to the one that matches it. The map is empty if they do not pair up."""
         pairs, stack = {}, []
         for at, word in enumerate(self.words):
             if word in ("(", "[", "{"):

@@ -14,20 +14,20 @@ _CLASS_WORDS = ("class", "struct", "union")
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """A declaration in a namespace or a class. Its limits are indices of tokens, both included."""
+    """A declaration in a namespace or a class, from token `first` to token `last` inclusive."""
 
     first: int
     last: int
     name: str
     scope: tuple[str, ...]
     body: int | None = None
-    """The opening brace of a function."""
+    """The index of the opening brace, if this is a function definition."""
     case: str | None = None
     """The name of a test, as `Suite.Name`."""
     members: tuple["Unit", ...] | None = None
-    """It is None unless this is a class."""
+    """The declarations inside a class. This is None for anything else."""
     essential: bool = False
-    """A member without which its class would still compile, and act differently."""
+    """Whether this is a member without which its class would still compile, but act differently."""
 
     def walk(self) -> Iterator["Unit"]:
         yield self
@@ -36,14 +36,14 @@ class Unit:
 
 
 def outline(text: str, tokens: Tokens) -> list[Unit]:
-    """The declarations of a file. There are none if its brackets do not pair up."""
+    """List the declarations of a file. There are none if its brackets do not pair up."""
     if not tokens.partner:
         return []
     return list(_Reader(text, tokens).units(0, len(tokens.words), ()))
 
 
 def written_cases(tokens: Tokens) -> dict[str, int]:
-    """The tests that are spelt out, whether or not they compile, each with its first token."""
+    """Map each test that is written out to its first token, whether or not it compiles."""
     words = tokens.words
     return {
         f"{words[at + 2]}.{words[at + 4]}": at
@@ -72,7 +72,7 @@ class _Reader:
                 at = unit.last + 1
 
     def _block(self, at: int, end: int) -> int | None:
-        """The brace of a namespace or an `extern "C"` that starts here."""
+        """Find the opening brace of a namespace or `extern "C"` block, if one starts here."""
         words = self._words
         if words[at] == "extern" and words[at + 2 : at + 3] == ["{"] and words[at + 1][0] == '"':
             return at + 2
@@ -117,7 +117,7 @@ class _Reader:
         return Unit(first, min(at, end - 1), name, scope, members=members)
 
     def _ends_macro(self, paren: int, end: int) -> bool:
-        """A macro that stands alone, with no semicolon."""
+        """Tell whether this parenthesis belongs to a macro call that no semicolon follows."""
         close, tokens = self._partner[paren], self._tokens
         if close + 1 >= end or not self._words[paren - 1].isupper():
             return False

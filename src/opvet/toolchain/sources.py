@@ -46,7 +46,7 @@ class SourceFile:
         return [0, *(found.end() for found in re.finditer("\n", self.code))]
 
     def locate(self, include: Include, folders: Sequence[str | Path]) -> Path | None:
-        """The file that one of its includes names, if that lies beside it or in these folders."""
+        """Find the file that an include names, beside this file or in these folders."""
         searched = [Path(self.path).parent, *folders] if include.quoted else folders
         paths = (Path(folder, include.name) for folder in searched)
         return next((path.resolve() for path in paths if path.is_file()), None)
@@ -59,7 +59,7 @@ class SourceFile:
         return Place(self.path, self.position(self.tokens.starts[token])[0])
 
     def token_at(self, line: int, column: int = 1) -> int:
-        """The nearest token on that line, or -1."""
+        """Return the index of the nearest token on that line, or -1 if the line has none."""
         if not 0 < line <= len(self._lines):
             return -1
         start, starts = self._lines[line - 1], self.tokens.starts
@@ -70,7 +70,7 @@ class SourceFile:
         return found if found >= first else -1
 
     def units_at(self, token: int) -> list[Unit]:
-        """The declarations that hold a token, outermost first."""
+        """Return the declarations that hold a token, outermost first."""
         found, among = [], self.units
         while (at := bisect_right(among, token, key=lambda unit: unit.first)) > 0:
             if among[at - 1].last < token:
@@ -108,7 +108,7 @@ def with_includes(
     folders: Sequence[str | Path] = (),
     follow: Callable[[Path], Iterable[Path]] = lambda header: [header],
 ) -> dict[Path, SourceFile]:
-    """A file, then all that it includes. `follow` gives the files to read for each header."""
+    """Read a file and all that it includes. `follow` gives the files to read for each header."""
     found = {path: read_source(path)}
     waiting = [found[path]]
     for source in waiting:

@@ -1,4 +1,4 @@
-"""Compiler commands as data. `build.py` runs them."""
+"""Describe compiler commands as data, for `build.py` to run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _CLANG_PRECOMPILING = ("-fpch-instantiate-templates", "-Xclang", "-fno-pch-times
 
 @dataclass(frozen=True)
 class Step:
-    """One command. Paths in it are absolute, and another step stands for its output."""
+    """One command. Its paths are absolute, and a step among its arguments stands for its output."""
 
     compiler: Compiler
     suffix: Literal[".gch", ".pcm", ".o", ".so", ".exe"]
@@ -32,7 +32,7 @@ def language_of(source: Path) -> str:
 
 
 def precompile(compiler: Compiler, header: Path, flags: Sequence[str]) -> Step:
-    """Sources that use the result must be compiled with the same flags, but for -I and -D."""
+    """Precompile a header. Its users must be compiled with the same flags, apart from -I and -D."""
     quick = _CLANG_PRECOMPILING if compiler.is_clang else ()
     arguments = (*_common(compiler), *flags, *quick, "-x", "c++-header", str(header))
     return Step(compiler, ".gch", header.name, arguments, header)
@@ -52,7 +52,7 @@ def compile_source(
 def link(
     compiler: Compiler, title: str, inputs: Sequence[str | Step], *, shared: bool = False
 ) -> Step:
-    """`inputs` are objects, libraries and flags, in the linker's order."""
+    """Link a program or shared library from objects, libraries and flags, in the given order."""
     linker = ("-fuse-ld=lld",) if compiler.has_lld else ()
     kind = ("-shared",) if shared else ()
     return Step(compiler, ".so" if shared else ".exe", title, (*linker, *kind, *inputs, "-pthread"))
@@ -64,7 +64,11 @@ def support_object(compiler: Compiler, name: str) -> Step:
 
 
 def _common(compiler: Compiler) -> tuple[str, ...]:
-    """Line tables are all that a finding needs. Older addr2line misreads clang's DWARF 5."""
+    """Return the flags that every compilation gets.
+
+    A finding needs only line tables. They are in DWARF 4, since older versions of addr2line misread
+    clang's DWARF 5.
+    """
     # g++ would otherwise report the target of a linked system header, and not the link.
     own = ("-gline-tables-only",) if compiler.is_clang else ("-g1", "-fno-canonical-system-headers")
     return "-gdwarf-4", *own, "-fPIC", "-pipe", "-fdiagnostics-color=never", f"-I{SUPPORT}"

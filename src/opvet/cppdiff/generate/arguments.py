@@ -1,4 +1,4 @@
-"""The values that are worth giving to a parameter, by its type and its name.
+"""Choose the values that are worth giving to a parameter, by its type and its name.
 
 In each list the first value is the ordinary one, and the most telling come next, since an overload
 that repeats a parameter of an earlier one gets only the first few.
@@ -26,14 +26,14 @@ _OF_INTEGERS = re.compile("bitwise|shift|gcd|lcm")
 _ORDINARY = {"start": "0", "end": "2", "end_dim": "1", "dim1": "1"}
 _ORDINARY_SCALARS = {"start": "1", "end": "7", "min": "-2"}
 _NAN, _INFINITY = (f"std::numeric_limits<double>::{x}()" for x in ("quiet_NaN", "infinity"))
-# The least integer that a double cannot hold.
+# This is the least positive integer that a double cannot hold.
 _BIG = "(int64_t{1} << 53) + 1"
 _LABELS = {_NAN: "NaN", _INFINITY: "infinity", _BIG: "big", "std::nullopt": "none", "{}": "empty"}
 
 
 @dataclass(frozen=True)
 class Form:
-    """The first tensor of a call, or that which a factory makes. Other arguments follow it."""
+    """The dtype and layout of a call's first tensor or a factory's result. The rest follow it."""
 
     dtype: str = "Float"
     sizes: Sizes = (2, 3)
@@ -47,11 +47,11 @@ class Form:
 @dataclass(frozen=True)
 class Argument:
     label: str
-    """It tells the value from the parameter's others, in the name of a case."""
+    """The word that stands for this value in the name of a case."""
     lines: tuple[str, ...]
     """The declarations that come before the call."""
     text: str
-    """What stands in the call."""
+    """The expression that is passed in the call."""
     tensors: tuple[str, ...] = ()
     """The variables whose state after the call is recorded."""
     form: Form | None = None
@@ -63,7 +63,7 @@ _IMAGES = Form(sizes=(2, 3, 2, 2))
 
 def forms_for(declared: Declaration) -> dict[str, Form]:
     plain = Form("Long" if _OF_INTEGERS.search(declared.name) else "Float")
-    # What only describes a tensor turns on the dtype's kind and size, and on no kernel.
+    # An accessor runs no kernel and depends only on the dtype's kind and size, so a few will do.
     computes = re.search(r"Tensor\b|Scalar$", declared.returns)
     dtypes = (*_DTYPES, "Float") if computes else _SOME_DTYPES
     return {
@@ -87,7 +87,7 @@ def tensor_argument(name: str, label: str, value: object) -> Argument:
 
 
 def arguments_for(parameter: Parameter, declared: Declaration, form: Form) -> list[Argument]:
-    """There are none for a type that is not known."""
+    """List the values for a parameter. There are none for a type that is not known."""
     name, kind = parameter.name, kind_of(parameter)
     if kind in ("Tensor", "optional<Tensor>"):
         return _tensors(parameter, declared, form)
@@ -123,7 +123,7 @@ def arguments_for(parameter: Parameter, declared: Declaration, form: Form) -> li
 
 
 def _single_values(name: str, kind: str, declared: Declaration) -> tuple[str, list[str]]:
-    """The type as a test spells it, and its values."""
+    """Return the type as a test spells it, and the values to try."""
     dtypes = [f"at::k{each}" for each in (*_DTYPES, "Float")]
     match kind:
         case _ if name == "value" and kind in _NUMBER_TYPES:
@@ -203,7 +203,7 @@ def _tensors(parameter: Parameter, declared: Declaration, form: Form) -> list[Ar
 
 
 def _partners(form: Form) -> dict[str, Form]:
-    """Second tensors that are unlike the first."""
+    """Return forms for a second tensor that differ from that of the first."""
     return {
         "Double": Form("Double"),
         "row": Form(form.dtype, (3,)),
@@ -227,7 +227,7 @@ def _tensor_lists(name: str, form: Form) -> list[Argument]:
 
 
 def _slices() -> list[Argument]:
-    """Libraries take them in different containers, so they are written as a list in the call."""
+    """List the indices as braced lists, since the libraries take them in different containers."""
     bounds = {
         "": ("0, 1", "1, 3"),
         "one": ("1, 2",),
@@ -260,7 +260,7 @@ def _number_type(kind: str) -> str:
 
 
 def _variables(spelt: str, name: str, values: Iterable[str]) -> list[Argument]:
-    """A variable of the parameter's own type picks the overload, as a literal may not."""
+    """Declare a variable for each value, since a literal might select another overload."""
     return [Argument(_label(x), (f"{spelt} {name} = {x};",), name) for x in dict.fromkeys(values)]
 
 

@@ -1,4 +1,4 @@
-"""The cases of a function: an ordinary call of each overload, and then one change at a time."""
+"""Write a function's cases: an ordinary call of each overload, and then one change at a time."""
 
 import re
 from collections import Counter
@@ -36,7 +36,7 @@ class Case:
 
 
 def obstacle(declared: Declaration) -> str:
-    """Why no case can be written for an overload, if none can."""
+    """Say why no case can be written for an overload, or return "" if one can."""
     if declared.name.startswith("operator") and declared.name != "operator[]":
         return "it is an operator"
     if not _RECORDABLE.fullmatch(declared.returns):
@@ -48,13 +48,13 @@ def obstacle(declared: Declaration) -> str:
 
 
 def usable(declared: Declaration) -> tuple[Parameter, ...]:
-    """The parameters before the first that there are no values for."""
+    """Return the parameters that come before the first one for which there are no values."""
     known = [bool(arguments_for(each, declared, Form())) for each in declared.parameters]
     return declared.parameters[: [*known, False].index(False)]
 
 
 class CaseWriter:
-    """It serves the overloads of one function, in order, and remembers what they have varied."""
+    """Writes the cases for one function's overloads, and remembers what they have varied."""
 
     def __init__(self, is_random: bool) -> None:
         self._is_random = is_random
@@ -97,7 +97,7 @@ class CaseWriter:
     def _call(
         self, declared: Declaration, form: Form, changed: dict[Parameter, Argument]
     ) -> tuple[Sequence[str], str]:
-        """The lines before the record, and what the record is given."""
+        """Return the lines that declare the arguments, and the arguments of the recording macro."""
         parameters = declared.parameters
         needed = [at for at, x in enumerate(parameters, 1) if x in changed or not x.has_default]
         given = [

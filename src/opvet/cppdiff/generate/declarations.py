@@ -1,4 +1,4 @@
-"""The functions of `at::` and the methods of `at::Tensor` that a library's headers declare."""
+"""Read the functions of `at::` and the methods of `at::Tensor` from a library's headers."""
 
 import os
 import re
@@ -34,7 +34,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 class Parameter:
     name: str
     type: str
-    """It has no namespaces, `const` or `&`, as in `optional<ScalarType>`."""
+    """The type without namespaces, `const` or `&`, as in `optional<ScalarType>`."""
     has_default: bool
 
 
@@ -59,7 +59,7 @@ class Declaration:
 
 
 def declarations_of(backend: Backend, compiler: Compiler) -> list[Declaration]:
-    """The preprocessor comes first, since macros declare some, and `#if` hides others."""
+    """Read the preprocessed headers, since macros declare some functions and `#if` hides others."""
     folders = [Path(each) for each in backend.include]
     operators = {f"ATen/ops/{path.name}" for at in folders for path in at.glob("ATen/ops/*.h")}
     headers = [MAIN_HEADER, *sorted(each for each in operators if not _INTERNAL.search(each))]
@@ -75,7 +75,7 @@ def declarations_of(backend: Backend, compiler: Compiler) -> list[Declaration]:
 
 
 def read(code: str, header: str) -> Iterator[Declaration]:
-    """Names that begin with an underscore are a library's own business."""
+    """Yield the declarations in some code, but not internal ones, which begin with "_"."""
     tokens = Tokens(code)
     for unit in (each for each in outline(code, tokens) if each.scope == ("at",)):
         is_class = unit.members is not None
@@ -120,7 +120,7 @@ def _declared(words: list[str], name: str, is_method: bool, header: str) -> Iter
         return
     at = words.index(name)
     opening = words.index("(", at + 2) if name == "operator" else at + 1
-    is_definition = words[at - 1] == "::"  # That of a method which its class declares.
+    is_definition = words[at - 1] == "::"  # The class has declared this method already.
     if words[opening : opening + 1] != ["("] or is_definition or words[-1] == "delete" or not at:
         return
     listed = _split(words[opening + 1 : _closer(words, opening)])
@@ -158,7 +158,7 @@ def _without_attributes(words: list[str]) -> list[str]:
 
 
 def _split(words: list[str]) -> Iterator[list[str]]:
-    """The items of a list, whose commas lie outside all brackets."""
+    """Split a list at the commas that lie outside all brackets."""
     start = at = 0
     while at < len(words):
         at = _closer(words, at) if words[at] in _CLOSERS else at

@@ -1,4 +1,4 @@
-"""Which overloads the libraries share, and which only some of them have."""
+"""Work out which overloads the libraries share, and which only some of them have."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -28,11 +28,11 @@ class Overload:
     """A call that every library takes."""
 
     declared: Declaration
-    """The reference's declaration, less the optional parameters that another library lacks."""
+    """The reference's declaration, without the optional parameters that another library lacks."""
     number: int
-    """Its place among the reference's overloads of that name, so that names of cases last."""
+    """Its place among the reference's overloads of that name, which keeps case names stable."""
     headers: frozenset[str]
-    """Where the libraries declare it."""
+    """The headers in which the libraries declare it."""
 
 
 @dataclass
@@ -49,7 +49,7 @@ def kind_of(parameter: Parameter) -> str:
 
 
 def surface_of(libraries: Mapping[str, Sequence[Declaration]]) -> Surface:
-    """The first library is the reference."""
+    """Pair the overloads of the first library, which is the reference, with those of the others."""
     by_title = {name: _by_title(declared) for name, declared in libraries.items()}
     reference, *others = by_title.values()
     titles = [title for title in reference if all(title in other for other in others)]
@@ -85,7 +85,7 @@ def _by_title(declared: Sequence[Declaration]) -> dict[str, list[Declaration]]:
 
 
 def _counterpart(wanted: Declaration, offered: Sequence[Declaration]) -> Declaration | None:
-    """The overload that takes the same arguments. Either may have more that are optional."""
+    """Find the overload that takes the same arguments. Either may have more that are optional."""
 
     def fits(other: Declaration) -> bool:
         pairs = list(zip(wanted.parameters, other.parameters, strict=False))

@@ -56,7 +56,7 @@ def generate(folder: Path, backends: Sequence[Backend]) -> Generated:
 
 
 def _file_of(declared: Declaration) -> str:
-    """Accessors are many and alike, and each file costs a compiler's start."""
+    """Name a function's test file. Accessors share one, since each file costs a compilation."""
     is_plain = not (declared.parameters or declared.template or "*" in declared.returns)
     if declared.is_method and is_plain and declared.returns != "Tensor":
         return "accessors_test.cpp"
@@ -111,7 +111,7 @@ def _wrapped(text: str, first: str, later: str) -> str:
 
 
 def _store(folder: Path, texts: dict[str, str]) -> None:
-    """Files of an earlier run that are no longer wanted go, as their functions have gone."""
+    """Write the files, and delete unedited ones of an earlier run whose functions have gone."""
     for name in texts:
         require_replaceable(folder / name, "--generate", _is_ours)
     for path in filter(_is_ours, folder.glob("*_test.cpp")):
