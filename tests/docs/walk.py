@@ -100,8 +100,11 @@ def run(command, shown, folder):
 def follow(page, parent):
     """Take each step of a page in an empty folder under `parent`, beside a link to this clone."""
     (parent / "opvet").symlink_to(ROOT)
-    folder = parent / "project"
-    folder.mkdir()
+    (parent / "project").mkdir()
+    take_steps(page, parent / "project")
+
+
+def take_steps(page, folder):
     for block in blocks(page):
         if block.is_file:
             write(block, folder)
