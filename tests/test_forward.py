@@ -378,3 +378,23 @@ def test_an_angle_of_a_small_position_may_be_rounded_too(fails):
 
     check_output(table, torch.arange(16), against=table)
     fails(check_output, lambda at: table(at, 1.0001), torch.arange(16), against=table)
+
+
+def test_an_output_that_is_plainly_close_costs_one_run_of_the_reference():
+    runs = []
+    x = as_dtype(normal(16, 256), "float32")
+    check_output(standardize, x, ref=lambda x: runs.append(x) or standardize(x))
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_an_operator_may_reuse_its_output_buffer(dtype, fails):
+    x = as_dtype(normal(64, 64), dtype)
+    buffer = np.empty_like(x)
+
+    def square(x, factor=1):
+        buffer[...] = x.astype(np.float32) @ x.astype(np.float32) * factor
+        return buffer
+
+    check_output(square, x, ref=lambda x: x @ x)
+    fails(check_output, lambda x: square(x, 1.003), x, ref=lambda x: x @ x, kind="value")

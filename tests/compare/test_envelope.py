@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
+import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -96,3 +98,21 @@ def test_a_reference_excuses_its_own_roundings_but_no_gross_fault():
     for offset, against in ((1e3, cancelling), (1e7, lambda x, offset: (offset + x) - offset)):
         with pytest.raises(opvet.Mismatch):
             opvet.check_output(cancelling, x, offset, against=against)
+
+
+def exact_gelu(x):
+    return x * scipy.special.ndtr(x)
+
+
+@pytest.mark.parametrize("x", [torch.tensor(X[:64]) - 4, -torch.tensor(X[:64]).abs() - 3])
+def test_a_gate_may_cancel_in_its_tail_but_not_be_cut_off_or_approximated(x):
+    for right in (F.gelu, lambda x: x / 2 * (1 + torch.erf(x / 2**0.5))):
+        opvet.check_output(right, x, ref=exact_gelu)
+    for wrong in (lambda x: F.gelu(x) * (x > -4), lambda x: F.gelu(x, approximate="tanh")):
+        with pytest.raises(opvet.Mismatch):
+            opvet.check_output(wrong, x, ref=exact_gelu)
+
+
+def test_a_tail_that_is_no_gate_must_keep_its_digits():
+    with pytest.raises(opvet.Mismatch):
+        opvet.check_output(lambda x: 1 - x.erf(), torch.tensor(abs(X) + 3), ref=scipy.special.erfc)

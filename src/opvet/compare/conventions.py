@@ -1,8 +1,8 @@
-"""Where no one answer is right: the table of conventions for NaN, infinity, zero and ties.
+"""The table of conventions for NaN, infinity and overflow, where no single answer is right.
 
-Each row gives the elements at which an operator may differ from its reference. Two need no row.
-Zeros of either sign are equal, as are all NaNs, since results are compared as numbers. A tie may be
-broken in any way, since the envelope holds the results of each.
+Each row is a function that marks the elements at which an operator may differ from its reference.
+Two conventions need no row. Zeros of either sign are equal, and so are all NaNs, because results
+are compared as numbers. A tie may be broken in any way, because the envelope holds all outcomes.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,19 +19,23 @@ NON_FINITE = "conventions for NaN and infinity differ"
 
 # A result that saturates stays within a few doublings of the end of its range.
 _SATURATED = 1 / 8
-# Numbers that stand in for a NaN: both signs, far beyond the usual thresholds and within them.
+# These numbers replace a NaN. They have both signs, and lie inside and outside usual thresholds.
 _FOR_NAN = (1e3, -1e3, 0.3, -0.3)
-# Numbers that stand in for an infinity: beside them, float32 loses an ordinary value.
+# This number replaces an infinity. Added to it, an ordinary value is lost in float32.
 _FOR_INFINITY = 2.0**24
+# A result within this many `eps` of the dtype's largest number may overflow through rounding.
+_BRINK = 16
+# A wrap of int64 is larger than this, and the rounding of an int64 to float64 is far smaller.
+_WRAP = 2.0**61
 
 
 @dataclass
 class Comparison:
-    """One output of an operator beside its reference's envelope."""
+    """One output of an operator, and the envelope of its reference."""
 
     actual: Array
     inputs: Sequence[Array]
-    """In the operator's own dtypes."""
+    """The inputs, in the operator's own dtypes."""
     envelope: Envelope
     pointwise: bool
     flags: Callable[[], set[str]]
@@ -43,7 +47,7 @@ class Comparison:
         self.unary = self.pointwise and len(self.floats) == 1
 
     def reached_by(self, test: Callable[[Array], Array]) -> Array:
-        """The outputs that a floating input which passes the test may have a part in."""
+        """Mark the outputs that may depend on a floating input element which passes `test`."""
         reached = np.zeros(self.got.shape, bool)
         for found in map(test, self.floats):
             reached |= found if self.pointwise and found.shape == reached.shape else found.any()
@@ -58,15 +62,15 @@ class Comparison:
         return self.reached_by(np.isinf)
 
     def after(self, change: Callable[[Array], Array]) -> Array:
-        """The reference's result once each floating input is changed, or NaN if it has none."""
+        """Run the reference with `change` applied to each floating input. A refusal gives NaN."""
         inputs = self.envelope.inputs
         moved = [change(widen(x)).astype(x.dtype) if is_inexact(x.dtype) else x for x in inputs]
         result = self.envelope.standard(moved)
         return np.full(self.got.shape, np.nan) if result is None else result
 
 
-def reach(arrays: Sequence[Array], power: int) -> bool:
-    """Whether that power of every input, and of its reciprocal, stays within its accumulator."""
+def powers_fit(arrays: Sequence[Array], power: int) -> bool:
+    """Whether that power of every input, and of its reciprocal, fits the input's accumulator."""
     for array in arrays:
         if is_inexact(array.dtype):
             sizes = np.abs(widen(array))
@@ -81,20 +85,20 @@ def _beyond_range(it: Comparison) -> Array:
     """A result that the dtype cannot hold may be infinite, NaN or saturated."""
     compute = it.envelope.compute
     largest = min(precision(it.actual.dtype).largest, compute.largest)
-    beyond = np.isfinite(it.wanted) & (np.abs(it.wanted) > largest * (1 - 16 * compute.eps))
+    beyond = np.isfinite(it.wanted) & (np.abs(it.wanted) > largest * (1 - _BRINK * compute.eps))
     return np.asarray(beyond & ~(it.pointwise & (np.abs(it.got) < largest * _SATURATED)))
 
 
 def _undefined(it: Comparison) -> Array:
-    """Where finite inputs have no finite result, any will do. A pole at zero is a result."""
+    """Where finite inputs have no finite result, anything passes, except at a pole at zero."""
     undefined = ~np.isfinite(it.wanted) & ~it.nan & ~it.infinity
     pole = it.unary & np.isinf(it.wanted) & np.isfinite(it.got) & it.reached_by(lambda x: x == 0)
-    # A NaN that is made from integers alone is a code's meaning.
+    # An elementwise function of integers may decode them, and a NaN is then a real answer.
     return np.asarray(undefined & ~pole & bool(it.floats or not it.pointwise))
 
 
 def _indeterminate(it: Comparison) -> Array:
-    """An infinity less itself, or times zero, has no one answer, nor has what is made of it."""
+    """`inf - inf` and `inf * 0` have no single answer, nor has anything computed from them."""
     invented = np.isnan(it.wanted) & it.infinity
     return invented if it.pointwise else it.infinity & invented.any()
 
@@ -105,7 +109,7 @@ def _spread_nan(it: Comparison) -> Array:
 
 
 def _idle_nan(it: Comparison) -> Array | bool:
-    """A NaN may vanish where no number in its place would matter, or only that number's sign."""
+    """A NaN may vanish if any number in its place gives that result, or only its sign matters."""
     if not (swallowed := np.isnan(it.wanted) & it.nan).any():
         return False
     results = [it.after(partial(_without_nan, number=number)) for number in _FOR_NAN]
@@ -119,7 +123,7 @@ def _without_nan(array: Array, number: float) -> Array:
 
 
 def _accidental_number(it: Comparison) -> Array | bool:
-    """An infinity may give NaN where the reference's numbers are no limit, as in an inverse."""
+    """An infinity may give NaN if the reference's finite results are no limit, as in an inverse."""
     if it.pointwise or not it.infinity.any():
         return False
     random = np.random.default_rng(0)
@@ -133,15 +137,15 @@ def _accidental_number(it: Comparison) -> Array | bool:
 
 
 def _reference_overflows(it: Comparison) -> Array | bool:
-    """At the ends of the range, an operator may overflow or vanish where its reference does."""
-    if reach(it.inputs, 4):
+    """At the ends of the range, an operator may overflow or underflow if its reference does."""
+    if powers_fit(it.inputs, 4):
         return ~np.isfinite(it.wanted) & (it.infinity.any() and "overflow" in it.flags())
     small = not any((np.abs(array) > 1).any() for array in it.floats)
     return "overflow" in it.flags() or (small and "underflow" in it.flags())
 
 
 def _partial_products(it: Comparison) -> Array | bool:
-    """A product that leaves the range before it meets its zero or infinity may be NaN."""
+    """A product may be NaN if it leaves the range before it meets a zero or an infinity."""
     if it.pointwise or not it.reached_by(lambda x: (x == 0) | np.isinf(x)).any():
         return False
     others = np.abs(it.after(lambda x: np.where((x == 0) | np.isinf(x), 1, x)))
@@ -167,12 +171,12 @@ def _wrapped(it: Comparison) -> Array | bool:
     real = it.envelope.standard([array.astype(np.float64) for array in it.inputs])
     if real is None or it.wanted.dtype == bool:
         return not it.floats and "overflow" in it.flags()
-    # Floats lose the last digits of what they are given; a wrap loses the first.
+    # Converting to floats changes only the last digits, whereas a wrap changes the first.
     gap = np.abs(real - it.wanted)
     return np.asarray(
         (gap > np.abs(real) / 4 + largest)
         | np.isnan(gap) & (not it.floats)
-        | (gap > max(largest / 2, 2.0**61))
+        | (gap > max(largest / 2, _WRAP))
     )
 
 
@@ -186,10 +190,10 @@ def _unrepresentable(it: Comparison) -> Array | bool:
 
 
 def _unordered(it: Comparison) -> Array | bool:
-    """NaN may sort anywhere, and so may equal infinities, and squares that overflow."""
+    """Any index passes if it depends on how NaNs, infinities or overflowing squares are sorted."""
     if it.pointwise or it.actual.dtype == bool:
         return False
-    return it.envelope.is_index(it.actual) & (it.nan | it.infinity | (not reach(it.inputs, 2)))
+    return it.envelope.is_index(it.actual) & (it.nan | it.infinity | (not powers_fit(it.inputs, 2)))
 
 
 Row = tuple[str, Callable[[Comparison], Array | bool]]

@@ -1,4 +1,7 @@
-"""How much error is fair. docs/methods.md gives the reasoning."""
+"""Derive how much error is fair in each element. docs/methods.md gives the reasoning.
+
+A "rounding" is the largest relative error of rounding once, which is half of `eps`.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,24 +18,27 @@ from opvet.compare.precision import Array, Precision, precision, sample, typical
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.findings import UsageError
 
-# Roundings, in the accumulator, of a result itself: vector math libraries promise up to 4 ulp.
+# The result itself may be off by this many roundings of the accumulator. Vector math libraries
+# promise up to 4 ulp.
 _RESULT_ROUNDINGS = 16
-# Roundings of a typical element that cancellation may leave when nothing is known of the inputs;
-# a float32 matrix product over 4,096 terms needs about 50.
+# When nothing is known of the inputs, cancellation may leave this many roundings of a typical
+# element. A float32 matrix product over 4,096 terms needs about 50.
 _BLIND_ROUNDINGS = 96
-# Roundings of a large element that a float32 product over some thousand terms is off by at most.
+# A float32 product over some thousand terms is off by at most this many roundings of a large
+# element.
 _SUM_ROUNDINGS = 32
-# Roundings before a comparison or a cast to integer: a constant, a product and a sum.
+# A value is rounded about three times before a threshold: in a constant, a product and a sum.
 _THRESHOLD_ROUNDINGS = 3
-# The most that an operator's own sensitivity may claim, in roundings of its result.
+# An operator that is its own standard may claim at most this many roundings of its result.
 _OWN_SENSITIVITY_CAP = 1024
-# Roundings to 16 bits that a chain of half-precision operators may add; JAX's softmax needs 7.
+# A chain of half-precision operators may add this many roundings. JAX's softmax needs 7.
 _HALF_ROUNDINGS = 8
-# A chain of roundings typically errs by a tenth of its worst case, a half accumulator by more.
+# A chain of roundings typically errs by a tenth of its worst case. A sum that is accumulated in
+# half precision errs by more.
 _BULK_FRACTION = 0.1
 # A float32 constant is off by up to 2^-24; this allows for a few, or for one that is squared.
 _SINGLE_CONSTANT = 2.0**-22
-# The most that TF32 is off by. Triton truncates, so both factors of every term err one way.
+# This is the largest error of TF32. Triton truncates, so both factors of every term err one way.
 TF32 = 2.0**-10
 # A sum of n terms in any order strays by about 0.3 * sqrt(n) roundings of a typical result.
 _UNORDERED_ROUNDINGS = 6
@@ -42,6 +48,14 @@ _UNORDERED_LIMIT = 0.25
 _REORDERING_ROUNDINGS = 256
 # A sum that moves by more than this share between runs has lost terms, however long it is.
 _LOST_TERMS = 2e-3
+# Inputs move by this share to count the terms of a sum. Even float32 resolves it clearly.
+_COUNTING_STEP = 2.0**-10
+# An output is a reduction if it has this many times fewer elements than an input.
+_REDUCTION = 32
+# A fused half-precision kernel misrounds fewer than this share of its elements.
+_MISROUNDED = 0.01
+# The terms that cancel in an element are taken to be at most this many times a typical element.
+_LARGEST_CANCELLED = 32
 
 
 @dataclass(frozen=True)
@@ -49,23 +63,23 @@ class ErrorModel:
     """What is known about how one output was computed."""
 
     compute_dtype: Precision
-    """The coarsest type among the inputs and the output."""
+    """The least precise type among the inputs and the output."""
     sensitivity: Sensitivity | None = None
     output: int = 0
     """The position of this output among those that `sensitivity` measures."""
     is_own: bool = False
-    """The sensitivity is the operator's own, so a noisy operator could inflate it."""
+    """Whether `sensitivity` measures the operator itself, so that a noisy one could inflate it."""
     follows_closely: Callable[[], bool] = lambda: True
     """Whether the operator tracks steps that float32 cannot represent."""
     reads_tf32: Callable[[], bool] = lambda: False
     unordered: Callable[[], bool] = lambda: False
-    """Whether it is added up by atomics, in its own dtype and in any order."""
+    """Whether atomics add the output up, in its own dtype and in any order."""
     narrow: Sensitivity | None = None
-    """The reference in the operator's dtypes, whose own error is fair."""
+    """Measures the reference in the operator's dtypes. The operator may err as much as it does."""
 
 
 def given_bound(rtol: float | None, atol: float | None) -> Bound | None:
-    """The caller's own tolerance, if there is one."""
+    """Return the user's own tolerance, if they have given one."""
     for name, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
             raise UsageError(f"{name} must be a finite number that is not negative, not {value!r}.")
@@ -73,7 +87,7 @@ def given_bound(rtol: float | None, atol: float | None) -> Bound | None:
 
 
 def derive_tolerance(actual: Array, expected: Array, model: ErrorModel) -> Wrong | Bound:
-    """The bound that `actual` meets, or the elements that miss every bound it is entitled to."""
+    """Return the bound that `actual` meets, or the elements that miss even the widest fair one."""
     double = model.compute_dtype.bits == 64
     constants = None
     if double:
@@ -81,7 +95,7 @@ def derive_tolerance(actual: Array, expected: Array, model: ErrorModel) -> Wrong
     for bound in _widening(actual, expected, model):
         if scan(actual, expected, bound, stop=True) is None:
             return bound
-        # Tried early, since float32 constants are common and further rounds are expensive.
+        # Float32 constants are common, and cheaper to try than another round of perturbations.
         fits = constants and scan(actual, expected, bound + constants, stop=True) is None
         if constants and fits and not _went_through_single(actual, expected, model):
             return bound + constants
@@ -102,17 +116,25 @@ def derive_tolerance(actual: Array, expected: Array, model: ErrorModel) -> Wrong
     return outcome
 
 
+def least_tolerance(result: Precision, expected: Array, input_scale: float) -> Bound:
+    """Return the part of a derived bound that can be had without running the reference again."""
+    unit = result.accumulator.unit
+    floor = _floor(expected, np.zeros(0), INPUT_ROUNDINGS * unit, input_scale)
+    return _own_rounding(result, unit) + Bound(0, floor)
+
+
 def _other_errors(envelope: Envelope, model: ErrorModel) -> Iterator[Array]:
-    """Roundings that no change of the inputs shows."""
+    """Yield allowances for the rounding errors that perturbing the inputs does not reveal."""
     if narrow := model.narrow:
         shape = envelope.expected.shape
         yield envelope.formula_error(partial(narrow.result, model.output, shape), narrow.inputs)
+    yield envelope.gate_error()
     yield envelope.mask_error()
     yield envelope.position_error()
 
 
 def _envelope(expected: Array, model: ErrorModel) -> Envelope | None:
-    """An operator's own results are no envelope: a wrong one could widen it."""
+    """Return the reference's envelope. An operator gets none, since a fault could widen it."""
     if model.sensitivity is None or model.is_own or is_on_device(expected):
         return None
     standard = partial(model.sensitivity.result, model.output, expected.shape)
@@ -122,7 +144,7 @@ def _envelope(expected: Array, model: ErrorModel) -> Envelope | None:
 def _on_accelerator(
     actual: Array, expected: Array, model: ErrorModel
 ) -> tuple[Bound, Bound] | None:
-    """What TF32 or atomics may add: to every element alike, and to each at worst."""
+    """Return what TF32 or atomics may add: a bias in all elements, and the worst case for each."""
     if (sensitivity := model.sensitivity) is None:
         return None
     if model.reads_tf32() and sensitivity.terms(model.output, TF32 * 4) > 1:
@@ -134,7 +156,7 @@ def _on_accelerator(
 
 
 def unordered_sum(result: Precision, sums: Array, terms: int) -> Bound:
-    """The worst that the order of adding `terms` values into `sums` does to them."""
+    """Bound the effect of the order in which `terms` values are added into `sums`."""
     # Elements that nothing was added to take no share of the terms.
     filled = sums.size * np.count_nonzero(sample(sums)) / max(1, sample(sums).size)
     root = math.sqrt(max(1, terms / max(1, filled)))
@@ -143,12 +165,12 @@ def unordered_sum(result: Precision, sums: Array, terms: int) -> Bound:
 
 
 def lost_in_sums(actual: Array, expected: Array) -> float:
-    """An error that vanishes once an element is added to its neighbours, as it is in a model."""
+    """Return an error so small that it vanishes when a model adds an element to its neighbours."""
     return _SUM_ROUNDINGS * precision(actual.dtype).accumulator.unit * typical(expected, 1)
 
 
 def tolerance_between_runs(first: Array, terms: float) -> Bound:
-    """How far a second run may stray from the first, where each element sums `terms` values."""
+    """Bound the difference between two runs, in which each element is a sum of `terms` values."""
     result = precision(first.dtype)
     reordering = _REORDERING_ROUNDINGS * result.accumulator.unit * terms**0.5
     slack = max(min(reordering, _LOST_TERMS), 4 * result.eps)
@@ -158,7 +180,7 @@ def tolerance_between_runs(first: Array, terms: float) -> Bound:
 def tolerance_at_thresholds(
     actual: Array, expected: Array, model: ErrorModel, wrong: Wrong
 ) -> Wrong | Bound:
-    """An integer or boolean decided within rounding of a threshold may fall on either side."""
+    """Let an integer or boolean output fall on either side of a threshold within rounding."""
     if not (envelope := _envelope(expected, model)):
         return wrong
     step = _THRESHOLD_ROUNDINGS * model.compute_dtype.unit
@@ -171,9 +193,9 @@ def tolerance_at_thresholds(
 
 
 def _widening(actual: Array, expected: Array, model: ErrorModel) -> Iterator[Bound]:
-    """Bounds from tight to wide. Each costs more to derive, so they are derived on demand."""
-    result, unit = precision(actual.dtype), model.compute_dtype.accumulator.unit
-    rounding = Bound(result.eps + _RESULT_ROUNDINGS * unit, result.underflow)
+    """Yield ever wider bounds. Each costs more runs of the reference than the one before."""
+    unit = model.compute_dtype.accumulator.unit
+    rounding = _own_rounding(precision(actual.dtype), unit)
     sensitivity, perturbation = model.sensitivity, INPUT_ROUNDINGS * unit
     if sensitivity is None or model.is_own:
         rounding += Bound(perturbation, _BLIND_ROUNDINGS * unit * typical(expected))
@@ -182,19 +204,33 @@ def _widening(actual: Array, expected: Array, model: ErrorModel) -> Iterator[Bou
         return
     root_terms = 0.0
     for moves in _movements(expected, model, perturbation):
-        root_terms = root_terms or math.sqrt(sensitivity.terms(model.output, 2.0**-10))
-        # Cancellation that the inputs do not show, as in 1 + erf(x), errs by roundings of a
-        # typical intermediate. That lies near the larger outputs, unless they dwarf the inputs.
+        root_terms = root_terms or math.sqrt(sensitivity.terms(model.output, _COUNTING_STEP))
         usual = sample(moves)[np.abs(widen(sample(expected))) <= typical(expected, 1)]
-        larger, smaller = (
-            typical(usual, q) + perturbation * typical(expected, q) / 4 for q in (0.75, 0.1)
-        )
-        floor = min(larger, max(smaller, perturbation * sensitivity.input_scale)) / 2
+        floor = _floor(expected, usual, perturbation, sensitivity.input_scale)
         moved = (moves + floor) * (1 + root_terms / INPUT_ROUNDINGS)
         yield rounding + Bound(2 * unit * root_terms, moved)
 
 
+def _own_rounding(result: Precision, unit: float) -> Bound:
+    return Bound(result.eps + _RESULT_ROUNDINGS * unit, result.underflow)
+
+
+def _floor(expected: Array, moves: Array, perturbation: float, input_scale: float) -> float:
+    """Allow for cancellation that perturbing the inputs does not reveal, as in `1 + erf(x)`.
+
+    Its error is a few roundings of a typical intermediate. That is about as large as the larger
+    outputs, unless those are far larger than the inputs. `moves` is a sample of how far the
+    outputs move under `perturbation`.
+    """
+    larger, smaller = (
+        typical(moves, quantile) + perturbation * typical(expected, quantile) / 4
+        for quantile in (0.75, 0.1)
+    )
+    return min(larger, max(smaller, perturbation * input_scale)) / 2
+
+
 def _movements(expected: Array, model: ErrorModel, perturbation: float) -> Iterator[Array]:
+    """Yield ever better estimates of how far each element moves when the inputs are perturbed."""
     if model.sensitivity is None:
         return
     for moves in model.sensitivity.estimates(model.output, perturbation):
@@ -212,13 +248,17 @@ def _as_half_chain(
 ) -> Wrong | Bound:
     """Allow for intermediates rounded to 16 bits, but not for sums kept in 16 bits."""
     unit, strict = model.compute_dtype.unit, wrong.bound
-    # A fused kernel rounds nearly every element correctly, and then has no excuse for the rest.
+    # A fused kernel rounds nearly every element correctly, so its few errors are not a chain's.
     misrounded = scan(actual, expected, strict + Bound(-precision(actual.dtype).unit))
-    if misrounded is None or misrounded.count * 100 < actual.size:
+    if misrounded is None or misrounded.count < _MISROUNDED * actual.size:
         return wrong
     perturbation = _HALF_ROUNDINGS * unit
     measured = list(_movements(expected, model, perturbation))
-    if measured and model.sensitivity and model.sensitivity.largest_input >= 32 * actual.size:
+    if (
+        measured
+        and model.sensitivity
+        and model.sensitivity.largest_input >= _REDUCTION * actual.size
+    ):
         # In a reduction the roundings of the terms average out, and only the last few remain.
         bound = strict + Bound(2 * unit, measured[-1] / _HALF_ROUNDINGS)
         return scan(actual, expected, bound) or bound
@@ -234,7 +274,10 @@ def _as_half_chain(
 def within_chain(
     actual: Array, expected: Array, strict: Bound, chain: Bound, rarely: Bound | None = None
 ) -> Wrong | None:
-    """No element may exceed the worst case of a chain of roundings, and most stay far below."""
+    """Return the wrong elements, unless the errors look like those of a chain of roundings.
+
+    No element may exceed the chain's worst case, plus `rarely`, and most must stay far below it.
+    """
     if not scan(actual, expected, strict + chain * _BULK_FRACTION, stop=True):
         return None
     if wrong := scan(actual, expected, strict + chain + (rarely or Bound())):
@@ -244,7 +287,7 @@ def within_chain(
 
 
 def _went_through_single(actual: Array, expected: Array, model: ErrorModel) -> bool:
-    """Float32 constants in a float64 kernel are allowed for; float32 arithmetic is not."""
+    """Whether a float64 result was computed in float32. Only its constants may be that narrow."""
     if model.sensitivity is not None:
         return not model.follows_closely()
     return _fits_single(actual) and not _fits_single(expected)
@@ -256,11 +299,11 @@ def _fits_single(array: Array) -> bool:
 
 
 def _cancelled(expected: Array, model: ErrorModel) -> float | Array:
-    """The size of the terms that each element is a difference of, as far as is known."""
+    """Estimate the size of the terms that cancel in each element."""
     perturbation = INPUT_ROUNDINGS * model.compute_dtype.unit
     measured = list(_movements(expected, model, perturbation))
     if not measured:
         return typical(expected)
-    most = 32 * typical(expected)
+    most = _LARGEST_CANCELLED * typical(expected)
     # Attributes such as an interpolation's ratio are float32 too, and are never perturbed.
     return most if model.is_own else np.asarray(np.minimum(measured[-1] / perturbation, most))

@@ -1,7 +1,9 @@
-"""Checks of forward values.
+"""Check an operator's outputs at one input: `assert_close` and `check_output`.
 
-`reference.py` runs an operator beside its reference, and `nesting.py` pairs their results.
-`errors.py` finds out how much error is fair. `dtypes.py` and `evidence.py` hold the other rules.
+`reference.py` runs the operator and its reference, and `nesting.py` pairs the arrays in their
+results. `dtypes.py` checks the dtype of each pair. `errors.py` finds out how each output was
+computed, so that the package `compare` can derive its tolerance. `evidence.py` makes a comparison
+inconclusive if it could not have failed.
 """
 
 from collections.abc import Callable, Mapping
@@ -31,7 +33,7 @@ __tracebackhide__ = True
 def assert_close(
     actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None
 ) -> None:
-    """Check that two tensors, or nestings of tensors, agree as closely as their dtype allows.
+    """Check that two tensors, or nested containers of them, are as close as their dtype allows.
 
     Shapes and dtypes must be equal. Integers and booleans are compared exactly.
     """
@@ -68,8 +70,8 @@ def check_output(
 ) -> None:
     """Check `fn(*args, **kwargs)` against a reference, with a bound derived for each element.
 
-    `ref` gets NumPy arrays, and `against` a framework's tensors; both get floats as float64.
-    `inplace` names the arguments that `fn` is meant to overwrite; a change to any other is a fault.
+    `ref` gets NumPy arrays, and `against` gets a framework's tensors. Both get floats as float64.
+    `inplace` names the arguments that `fn` is meant to overwrite. A write to any other is a fault.
     """
     given = given_bound(rtol, atol)
     arguments = Arguments(fn, args, kwargs).with_parameters()

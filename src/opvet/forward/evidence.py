@@ -1,14 +1,11 @@
-"""Comparisons that prove nothing, whatever their bound."""
+"""Raise `Inconclusive` for comparisons that prove nothing, however tight their bound is."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opvet.compare.precision import (
-    Array,
-    sample,
-)
+from opvet.compare.precision import Array, sample
 from opvet.compare.structure import leaves
 from opvet.compare.values import Pair, blind_finding
 from opvet.findings import Finding, Inconclusive
@@ -18,6 +15,7 @@ __tracebackhide__ = True
 
 
 def require_values(pairs: list[Pair]) -> None:
+    """A comparison needs at least one pair of arrays."""
     if not pairs:
         message = "Nothing was compared: neither side holds a tensor or a number. Missing return?"
         raise Inconclusive(Finding("unchecked", message))
@@ -26,7 +24,10 @@ def require_values(pairs: list[Pair]) -> None:
 def require_numbers(
     subject: str, pairs: list[Pair], expected: Any, root: str, inputs: Sequence[Array] = ()
 ) -> None:
-    """Two unrelated computations agree on NaN, unless it was written down or passed in."""
+    """A result of nothing but NaN proves nothing, because any two wrong computations agree on it.
+
+    It does count if the user wrote the NaN down as the expected value, or passed one in.
+    """
     for pair in pairs:
         if not (pair.actual.size and np.isnan(sample(pair.expected)).all()):
             continue

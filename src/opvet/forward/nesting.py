@@ -1,4 +1,4 @@
-"""Walk a result and what it should be together, and pair the arrays at their leaves."""
+"""Walk an actual and an expected result together, and pair the arrays at their leaves."""
 
 from collections.abc import Iterator, Mapping
 from numbers import Number
@@ -21,7 +21,10 @@ CHECK_REFERENCE = "Check the reference first, then the operator."
 def paired(
     actual: Any, expected: Any, name: str, conflict: type[Mismatch], via: Framework | None = None
 ) -> Iterator[Pair]:
-    """`conflict` is raised where shapes or nestings differ. `via` may stand in for an adapter."""
+    """Yield the pairs of arrays, and raise `conflict` where shapes or containers differ.
+
+    `via` converts tensors in place of their own framework's adapter, to keep them on a device.
+    """
     advice = f" {CHECK_REFERENCE}" if conflict is ReferenceConflict else ""
     got, wanted = _as_array(actual, expected, via), _as_array(expected, actual, via)
     if got is not None and wanted is not None:
@@ -37,9 +40,7 @@ def paired(
     elif ours is not None or theirs is not None or type(actual) is not type(expected):
         outlines = f"{_outline(actual)}, expected {_outline(expected)}"
         raise conflict(Finding("structure", f"{name} is {outlines}.{advice}", tensor=name))
-    elif actual is not expected and not any(
-        "__eq__" in vars(kind) for kind in type(actual).__mro__[:-1]
-    ):
+    elif actual is not expected and not _has_own_equality(type(actual)):
         message = f"{name} is {_outline(actual)}, which opvet cannot look into. Leave it out."
         raise Inconclusive(Finding("unchecked", message, tensor=name))
     elif actual != expected:
@@ -47,8 +48,16 @@ def paired(
         raise Mismatch(Finding("value", message, tensor=name))
 
 
+def _has_own_equality(kind: type) -> bool:
+    """Whether `==` compares the contents of its objects, and not just their identity."""
+    return any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+
+
 def _as_array(value: Any, other: Any, via: Framework | None) -> Array | None:
-    """Python numbers have no dtype, so they adopt that of a tensor on the other side."""
+    """Convert a tensor, a number or a list of numbers to an array, and anything else to None.
+
+    Python numbers have no dtype, so they take that of the tensor on the `other` side.
+    """
     if framework := framework_of(value):
         array = (via or framework).to_numpy(value)
         if category(array.dtype) == "other":

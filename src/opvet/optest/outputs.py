@@ -15,7 +15,7 @@ from opvet.compare.scan import Bound
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward.dtypes import require_precise_enough
-from opvet.forward.errors import check_values
+from opvet.forward.errors import check_values, copied
 from opvet.optest import intent
 from opvet.optest.legacy import Legacy
 from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, PIR, SYMBOLIC, Operator
@@ -165,6 +165,8 @@ def _compare(call: Call, pairs: list[Pair], rtol: float | None, atol: float | No
     rounding = coarsest(inexact).eps if inexact else 0
     if given and rtol and rounding and _FEWEST_ROUNDINGS * rounding < rtol < _IMPLIED_RTOL:
         compare_pairs(f"Output of {call.name}", pairs, given)
+
+    pairs = copied(pairs)
 
     def own_outputs(inputs: list[Array]) -> list[Array]:
         results = call.run(dict(enumerate(inputs)))

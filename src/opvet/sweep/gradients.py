@@ -10,7 +10,7 @@ import numpy as np
 from opvet.call.backward import Backward, or_zeros
 from opvet.call.call import Call
 from opvet.call.writes import Writable
-from opvet.compare.conventions import UNDEFINED, reach
+from opvet.compare.conventions import UNDEFINED, powers_fit
 from opvet.compare.patterns import numbers_text
 from opvet.compare.precision import (
     Array,
@@ -146,7 +146,7 @@ class GradientChecks:
     def _is_within_reach(self) -> bool:
         """A backward squares and cubes what its forward does not, and nobody guards against it."""
         subject, arrays = self._subject, self._sample.arrays
-        if self._sample.ordinary or reach(self._unmasked(), _POWER * self._order):
+        if self._sample.ordinary or powers_fit(self._unmasked(), _POWER * self._order):
             return True
         simple = self._properties.pointwise and len(arrays) == 1 and self._order == 1
         has_flags = subject.reference and not subject.against

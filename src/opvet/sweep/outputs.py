@@ -8,7 +8,7 @@ import numpy as np
 from opvet.call.call import Call
 from opvet.call.repeat import difference, randomness
 from opvet.call.writes import require_unmodified
-from opvet.compare.conventions import NON_FINITE, reach
+from opvet.compare.conventions import NON_FINITE, powers_fit
 from opvet.compare.envelope import GROSS
 from opvet.compare.precision import Array, category, is_inexact, precision, widen
 from opvet.compare.scan import Bound, Wrong, scan
@@ -258,7 +258,7 @@ class OutputChecks:
 
     def _misshapen(self, which: int, name: str, expected: Array, source: str) -> Defect | None:
         actual, arrays = self._actual[name], self._arrays
-        if not are_finite(arrays) or not reach(arrays, 2):
+        if not are_finite(arrays) or not powers_fit(arrays, 2):
             self.excuses.add(NON_FINITE)  # How many distinct NaNs there are, say.
             return None
         # NumPy makes a 0-d array 1-d, and squeezes, in many places where frameworks do not.
