@@ -10,7 +10,7 @@ from typing import Self
 from unittest import SkipTest
 
 from opvet.ascend.direct.building import BuiltScenario, build_samples
-from opvet.ascend.direct.layout import find_samples
+from opvet.ascend.direct.layout import find_samples, holds_sample
 from opvet.ascend.direct.running import SampleProgram, programs_of
 from opvet.ascend.layout import SUFFIXES, is_kernel_test
 from opvet.ascend.messages import model_findings, verdict_of
@@ -189,7 +189,7 @@ def _reaches_an_output(run: CaseRun) -> bool:
 def _holds_tests(path: str, includes: list[str]) -> bool:
     if any(is_kernel_test(file, includes) for file in files_under(file_of(path), SUFFIXES)):
         return True
-    return bool(find_samples(KernelOptions([path], includes))[0])
+    return holds_sample(path, includes)
 
 
 def _is_kernel(path: Path) -> bool:

@@ -160,6 +160,13 @@ def find_samples(request: KernelOptions) -> tuple[list[Sample], list[str]]:
     return list(samples.values()), [path for path in left if sources.get(path) not in used]
 
 
+def holds_sample(path: str, includes: list[str]) -> bool:
+    """Whether the path means any sample. The search of a folder stops at the first."""
+    if (folder := Path(path.partition("::")[0])).is_dir():
+        return any(_samples_under(folder.resolve(), includes))
+    return bool(find_samples(KernelOptions([path], includes))[0])
+
+
 def _sample_of(file: Path, parts: Sequence[Path]) -> Iterator[Sample]:
     """For a file that is named. Its project may have the main, as a file named beside it may."""
     project = _project_of(file, file.parent)
