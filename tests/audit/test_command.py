@@ -153,7 +153,8 @@ def test_op_tests_are_told_of_their_tolerances_and_their_missing_gradients(audit
     assert "bias is always 0.0" in scale["ignored-attribute[bias]"]
     assert scale.keys() >= {"gradient-zero[X]", "gradient-element[X]", "cotangent-ignored"}
     assert {"ignored-attribute[reverse]", "gradient-zero[X]"} <= result.mutants("cumsum").keys()
-    assert not result.survivors("cumsum")
+    unset = {"ignored-attribute[flatten]", "ignored-attribute[exclusive]"}
+    assert result.survivors("cumsum").keys() == unset
 
 
 def test_the_manuals_example_gives_the_manuals_advice(audit):

@@ -117,3 +117,49 @@ def test_only_a_tests_own_verdict_on_the_values_kills(audit):
     for name in ("view", "hangs_up", "breaks"):
         assert statuses(result, name) == {"zeros": "inconclusive"}
     assert "unrelated" not in result.printed
+
+
+def test_an_operator_that_runs_at_import_gets_no_score(audit):
+    stored = "def test_it(): opvet.check_output(lambda x: op(x), X, ref=lambda x: STORED)"
+    write(
+        stored="STORED = op(X)\n" + stored,
+        nested="def make(): return op(X)\nSTORED = make()\n" + stored,
+        after_a_crash="STORED = op(X)\ndef test_a(): pass\ndef test_b(): os.abort()\n" + stored,
+        other="STORED = RIGHT\n" + stored,
+        kernel="from opvet.native import In, Kernel, Out\nK = Kernel('swish.c', 'swish')\n"
+        "def run(): return K(In(X.astype('f')), Out(35, 'f'), 1, 35)\nSTORED = run()\n"
+        "def test_it(): assert (run() == STORED).all()",
+    )
+    result = audit("suite", "-k", "zeros or operator")
+    for name in ("stored", "nested", "after_a_crash", "kernel"):
+        assert statuses(result, name) == {"(operator)": "inconclusive"}
+    assert statuses(result, "other") == {"zeros": "passed"}
+    named = audit("suite/build/test_stored.py", "--op", "op")
+    assert named.code == 1 and "Move that call into a test" in named.printed
+
+
+def test_identical_results_of_unknown_origin_kill_nothing(audit):
+    write(
+        passed="def same(a, b): opvet.assert_close(a, b)\ndef test_it(): same(op(X), op(X))",
+        helper="def inner(x): return op(x)\ndef plain(x): return inner(x)\n"
+        "def test_it(): opvet.assert_close(op(X), plain(X))",
+        apart="def plain(x): return np.exp(x) + 7\n"
+        "def test_it(): opvet.assert_close(op(X), plain(X))",
+        rounded="NEAR = np.nextafter(RIGHT, 0)\ndef test_it(): opvet.assert_close(op(X), NEAR)",
+    )
+    result = audit("suite", "-k", "zeros")
+    assert statuses(result, "passed") == statuses(result, "helper") == {"zeros": "inconclusive"}
+    assert statuses(result, "apart") == statuses(result, "rounded") == {"zeros": "passed"}
+
+
+def test_a_mutant_that_only_randomness_shows_does_not_survive(audit):
+    write(
+        noisy="def noisy(x, y): return x + y + np.random.default_rng().normal(0, 1e-3, x.shape)\n"
+        "def test_it(): assert np.allclose(noisy(X, RIGHT), X + RIGHT, atol=0.1)"
+    )
+    result = audit("suite", "--op", "noisy", "-k", "swapped or ignored-input")
+    assert statuses(result, "noisy") == {
+        "swapped-operands": "inconclusive",
+        "ignored-input[x]": "passed",
+        "ignored-input[y]": "passed",
+    }

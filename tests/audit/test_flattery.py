@@ -130,3 +130,57 @@ def test_a_gradient_that_gradient_checker_checks_counts(audit):
     Path("test_it.py").write_text(CHECKED_APART)
     result = audit("test_it.py", "-k", "gradient or cotangent")
     assert len(result.mutants("elementwise_mul")) == 7 and not result.survivors("elementwise_mul")
+
+
+PARAMETERS = """
+import torch
+class Scale(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(7))
+    def forward(self, x):
+        return x * self.weight
+def compare(layer, wrt):
+    x, sent = torch.randn(3, 7, requires_grad=True), torch.randn(3, 7)
+    results = layer(x), x * layer.weight
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(it, wrt(x), sent) for it in results))
+def test_weak():
+    compare(Scale(), lambda x: x)
+def test_strong():
+    layer = Scale()
+    torch.nn.init.normal_(layer.weight)
+    compare(layer, lambda x: (x, layer.weight))
+"""
+
+
+@pytest.mark.slow
+def test_a_named_methods_parameters_get_mutants(audit):
+    Path("test_it.py").write_text(PARAMETERS)
+    result = audit("test_it.py", "--op", "Scale.forward", "-k", "weight")
+    gradients = {f"gradient-{kind}[self.weight]" for kind in ("zero", "scaled", "element")}
+    assert result.missed_by("test_weak") == {"ignored-factor[self.weight]", *gradients}
+    assert result.code == 0 and not result.missed_by("test_strong")
+
+
+OMITTED = """
+import numpy as np
+from op_test import OpTest
+x = np.random.default_rng(0).normal(size=(3, 37))
+y = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+class TestWithScale(OpTest):
+    def setUp(self):
+        self.op_type, self.inputs = "layer_norm", {"X": x, "Scale": x[0]}
+        self.outputs = {"Y": y * x[0], "Mean": x.mean(1), "Variance": x.var(1)}
+    def test_output(self):
+        self.check_output(check_dygraph=False)
+"""
+
+
+@pytest.mark.slow
+def test_what_no_op_test_gives_its_operator_survives(audit):
+    Path("test_it.py").write_text(OMITTED)
+    survivors = audit("test_it.py", "-k", "attribute").survivors("layer_norm")
+    assert "Bias is never given" in survivors["ignored-attribute[Bias]"]
+    assert "epsilon is always" in survivors["ignored-attribute[epsilon]"]
+    assert "ignored-attribute[Scale]" not in survivors

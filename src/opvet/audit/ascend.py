@@ -135,8 +135,8 @@ class KernelBaseline:
         """A test that is blind to its scripts' verdict need not wait for them."""
         return self._run(self.mutants[name].setting, OPVET_SKIP_SCRIPTS="1" if self.blind else "")
 
-    def may_differ(self, name: str) -> bool:
-        """Whether other inputs may show a mutant that the test's own do not."""
+    def shows_on_other_data(self, name: str) -> bool | None:
+        """Whether other inputs would show a mutant. None means that opvet cannot vary them."""
         mutant, varied = self.mutants[name], False
         if mutant.kind not in BY_VALUES_ALONE:
             return True
@@ -146,7 +146,7 @@ class KernelBaseline:
             if right != wrong:
                 return True
             varied |= right != _digests(self.plain)[: len(right)]
-        return not varied
+        return False if varied else None
 
     def _run(self, mutant: str, **more: str) -> CaseRun:
         return self._program.run(self.case, mutant, **self._settings, **more)
@@ -170,11 +170,27 @@ def run_mutant(name: str, baselines: list[KernelBaseline], ask_all: bool) -> Out
     changed = [
         baseline for baseline in felt if _digests(runs[baseline]) != _digests(baseline.plain)
     ]
-    if not changed and not any(baseline.may_differ(name) for baseline in felt):
-        raise SkipTest("The mutant changes nothing, on other inputs either.")
+    if not changed:
+        _require_visible(name, felt)
     baseline = (changed or felt)[0]
     said = advice(baseline.mutants[name], baseline.plain.events, baseline.blind, bool(changed))
     return Outcome(False, said, tests if ask_all else {})
+
+
+def _require_visible(name: str, baselines: list[KernelBaseline]) -> None:
+    """A mutant that changed no output survives only if other inputs would show it."""
+    is_equivalent = True
+    for baseline in baselines:
+        if shows := baseline.shows_on_other_data(name):
+            return
+        is_equivalent &= shows is not None
+    if is_equivalent:
+        raise SkipTest("The mutant changes nothing, on other inputs either.")
+    message = (
+        "The mutant changes no output. It may be equivalent, but opvet cannot vary these inputs "
+        "to find out.\n  Use random values of both signs, or list this case under [[known]]."
+    )
+    raise Inconclusive(Finding("unchecked", message))
 
 
 def _digests(run: CaseRun) -> list[str]:

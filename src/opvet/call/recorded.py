@@ -33,6 +33,8 @@ class RecordedCall:
     doc: str = ""
     supplied: Collection[str] = ()
     """The names that the operator declares for the tensors that it was given."""
+    omitted: Collection[str] = ()
+    """The optional inputs that the operator's definition lists, and that it was not given."""
 
     def run(self) -> Arrays:
         with self.call.isolated():

@@ -19,7 +19,7 @@ from opvet.frameworks.paddle.adapter import Adapter as Eager
 from opvet.frameworks.protocol import Framework, Function, Tensor
 from opvet.optest.api import PythonApi
 from opvet.optest.legacy import Legacy
-from opvet.optest.names import find_protos
+from opvet.optest.names import declared_attributes, find_protos, optional_inputs
 from opvet.optest.pir import Pir
 from opvet.optest.spec import read_spec
 
@@ -135,11 +135,10 @@ class Operator:
             return Legacy(changed, self.place, None, self.hold)
 
         defaults = paddle.base.core.get_op_attrs_default_value(spec.proto.type.encode())
-        declared = {attr.name for attr in spec.proto.attrs} & defaults.keys()
         attributes = {
-            name: Attribute(value, defaults[name])
-            for name, value in spec.attrs.items()
-            if name in declared
+            name: Attribute(spec.attrs.get(name, defaults[name]), defaults[name])
+            for name in declared_attributes(spec.proto)
+            if name in defaults
         }
         # What an operator keeps for its backward is no result, though the backward may read it.
         order = [slot.name for slot in spec.proto.outputs if not slot.intermediate]
@@ -148,7 +147,10 @@ class Operator:
         call = self._call(LEGACY, Explicit(), Legacy(spec, self.place, None, self.hold))
         call = replace(call, inputs=[array.copy() for array in call.inputs])
         names = [value.slot for value in spec.inputs]
-        return RecordedCall(call, names, attributes, with_attribute, slots)
+        omitted = [slot for slot in optional_inputs(spec.proto) if slot not in names]
+        return RecordedCall(
+            call, names, attributes, with_attribute, slots, supplied=names, omitted=omitted
+        )
 
     def _has_expected_shapes(self) -> bool:
         """Whether the legacy operator can be the one meant. Values play no part in that."""

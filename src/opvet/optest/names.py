@@ -37,6 +37,14 @@ def legacy_input_names(proto: Any) -> dict[str, str]:
     return dict(op_map.get(proto.type, {}).get("inputs", {}))
 
 
+def optional_inputs(proto: Any) -> list[str]:
+    """The legacy names of the optional inputs in ops.yaml. Any others stand for attributes."""
+    renamed, name = legacy_input_names(proto), op_map.get(proto.type, {}).get("phi_name")
+    arguments = op_info.get(name or proto.type, {}).get("args", "")
+    tensors = {renamed.get(each, each) for each in re.findall(r"Tensor\S* (\w+)", arguments)}
+    return [slot.name for slot in proto.inputs if slot.dispensable and slot.name in tensors]
+
+
 def yaml_defaults(op_type: str) -> dict[str, Any]:
     """ops.yaml reduces over all axes by default, where the legacy operators take the first."""
     arguments = op_info.get(op_type, {}).get("args", "")

@@ -16,7 +16,14 @@ from opvet.audit.mutants import (
     value_mutants,
     wrong_gradient,
 )
-from opvet.audit.python.hidden import Result, changes, hidden_by_size, hidden_by_values, is_finite
+from opvet.audit.python.hidden import (
+    Result,
+    changes,
+    hidden_by_size,
+    hidden_by_values,
+    is_finite,
+    never_given,
+)
 from opvet.audit.python.injector import CallLog, differs
 from opvet.call.backward import Backward
 from opvet.call.recorded import Arrays, RecordedCall
@@ -39,6 +46,7 @@ class OperatorUse:
     short_name: str
     error: str
     sweeps: bool
+    ran_at_import: bool
     written: set[str] = field(default_factory=set)
     """The arguments in which the operator leaves its results."""
     supplied: set[str] = field(default_factory=set)
@@ -48,7 +56,9 @@ class OperatorUse:
     shown: list[Mutant] = field(default_factory=list)
     """The mutants that change its results."""
     hidden: dict[Mutant, str] = field(default_factory=dict)
-    """Those that change only other results, each with what is special about these."""
+    """The mutants that only other data would show, each with what is special about this data."""
+    unproven: set[Mutant] = field(default_factory=set)
+    """The mutants in `shown` whose effect cannot be told from the operator's own randomness."""
 
 
 class MutantFinder:
@@ -61,7 +71,7 @@ class MutantFinder:
 
     @np.errstate(all="ignore")
     def applicable(self, log: CallLog) -> OperatorUse:
-        use = OperatorUse(log.backward, log.short_name, log.error, log.sweeps)
+        use = OperatorUse(log.backward, log.short_name, log.error, log.sweeps, log.ran_at_import)
         for recorded in log.calls:
             elements = sum(array.size for array in recorded.call.inputs)
             use.elements += elements
@@ -77,6 +87,8 @@ class MutantFinder:
                 mutants = [each for each in value_mutants(recorded, outputs) if each not in known]
                 self._try_values(mutants, recorded, outputs, use)
                 use.shown += _overwriting(recorded)
+            for name in recorded.omitted:
+                use.hidden[Mutant("ignored-attribute", name)] = never_given(name)
             if not any(mutant.in_gradient for mutant in known):
                 self._try_gradients(recorded, log, use)
             self._found.update(use.shown, use.hidden)
@@ -90,6 +102,8 @@ class MutantFinder:
         for mutant in mutants:
             if mutant not in use.shown and changes(mutant, recorded, outputs):
                 use.shown.append(mutant)
+                if mutant.reruns and not repeats():
+                    use.unproven.add(mutant)
             elif mutant in self._found:
                 continue
             elif reason := hidden_by_size(mutant, recorded, outputs):

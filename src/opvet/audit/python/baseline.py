@@ -23,6 +23,8 @@ class PlannedMutant:
     """The tests to run against it, the likeliest and cheapest first."""
     hidden: str
     """What is special about the data, if no test was seen to show the mutant."""
+    may_be_equivalent: bool
+    """Whether only calls whose results never repeat were seen to show it."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class FileBaseline:
 
 def run_baseline(file: AuditedFile) -> FileBaseline:
     try:
-        listing = CLIENT.start(file)
+        listing = CLIENT.start(file, is_baseline=True)
     except ChildLost as lost:
         listing = Listing({}, [lost.finding], {})
     baseline = FileBaseline(file, unknown=listing.unknown)
@@ -70,8 +72,14 @@ def run_baseline(file: AuditedFile) -> FileBaseline:
         # Two functions with one bare name must not share a score.
         short = names[subject]
         name = short if [names[key] or key for key in names].count(short) == 1 else subject
+        if any(use.ran_at_import for use in by_test.values()):
+            message = (
+                f"{name} is called while the file is imported, where no mutant can reach it, so a "
+                "score would be wrong. Move that call into a test or a fixture."
+            )
+            baseline.report(f"{name}::(operator)", Finding("unchecked", message))
         # Tests that give no function to a check may call this one directly.
-        if plans := _plans(by_test, idle if short else []):
+        elif plans := _plans(by_test, idle if short else []):
             units = {test: listing.tests[test] for test in by_test}
             written = sorted({argument for use in by_test.values() for argument in use.written})
             injection = Injection(subject, bool(short), written)
@@ -121,5 +129,7 @@ def _plans(uses: dict[str, OperatorUse], bystanders: list[str]) -> list[PlannedM
         able = [test for test in tests if uses[test].backward or not mutant.in_gradient]
         able.sort(key=lambda test: (uses[test].sweeps, mutant not in uses[test].shown))
         why = "" if mutant in shown else hidden[mutant]
-        plans.append(PlannedMutant(mutant, [*able, *bystanders], why))
+        unproven = [mutant in use.unproven for use in uses.values() if mutant in use.shown]
+        may_be_equivalent = bool(unproven) and all(unproven)
+        plans.append(PlannedMutant(mutant, [*able, *bystanders], why, may_be_equivalent))
     return plans

@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from opvet.audit.python.frames import call_and_scope
-from opvet.audit.python.identity import identity
+from opvet.audit.python.frames import call_and_scope, variables_of
+from opvet.audit.python.identity import names_of
+from opvet.audit.python.importing import IMPORT
 from opvet.audit.python.injector import ANY_CHECK, INJECTOR, CallLog
-from opvet.audit.python.origins import have_one_origin
+from opvet.audit.python.origins import are_independent, have_one_origin
 from opvet.audit.python.recording import record
 from opvet.audit.python.wrapper import call_operator, hooked_inputs, intercept, mutated_outputs
 from opvet.call.arguments import Arguments
 from opvet.call.hooks import UNTAPPED, Hook, Tap
 from opvet.call.recorded import RecordedCall
 from opvet.call.writes import Writable
-from opvet.frameworks import values_of
+from opvet.compare.structure import leaves
+from opvet.frameworks import framework_of, values_of
 from opvet.frameworks.interception import is_tracked
 from opvet.frameworks.protocol import Function, Pull, Tensor
 
@@ -24,6 +26,11 @@ __tracebackhide__ = True
 
 RESULT_IN = "result in "
 """Begins the subject of a test that only shows `assert_close` a finished result."""
+
+_MAY_BE_ONE_RESULT = (
+    "both arguments of assert_close have the same bits, and its caller's source does not rule out "
+    "that one operator made both. Name the operator with --op."
+)
 
 
 class AuditHook(Hook):
@@ -39,7 +46,7 @@ class AuditHook(Hook):
         if INJECTOR.hides(ANY_CHECK) or not (args and callable(args[0])):
             return check(*args, **options)
         fn, kwargs = args[0], options.get("kwargs") or {}
-        name, origin = identity(fn, INJECTOR.test)
+        name, origin = names_of(fn, INJECTOR.test)
         subject, kernel_calls = origin or name, INJECTOR.kernel_calls
 
         def recorded() -> RecordedCall:
@@ -50,6 +57,7 @@ class AuditHook(Hook):
         if log := INJECTOR.log(subject):
             log.short_name = name if origin else ""
             log.backward |= check.__name__ != "check_output" and options.get("order") != 0
+            log.ran_at_import |= IMPORT.has_called(fn)
             log.sweeps |= check.__name__ == "check"
             log.add(recorded)
         self._mutated = fn if INJECTOR.mutates(subject) else None
@@ -76,7 +84,7 @@ class AuditHook(Hook):
             with INJECTOR.outside(ANY_CHECK):
                 return run(tensors)
         if all(map(arguments.framework.owns, tensors)):
-            return intercept(subject, arguments.with_tensors(tensors), run)
+            return intercept(subject, arguments.with_tensors(tensors), run, arguments.parameters)
         # The operator is its own reference, and gets another framework's tensors.
         return call_operator(subject, fn, *arguments.split(arguments.rebuilt(tensors)))
 
@@ -88,14 +96,23 @@ class AuditHook(Hook):
     def compared(self, actual: Any, expected: Any) -> tuple[Any, Any]:
         if INJECTOR.hides(ANY_CHECK):
             return actual, expected
+        subject = RESULT_IN + INJECTOR.test
 
         def mutated(result: Any) -> Any:
-            return call_operator(RESULT_IN + INJECTOR.test, lambda: result, (), {})
+            return call_operator(subject, lambda: result, (), {})
 
         # If both sides run the same code, they would share a real fault, so both get the mutant.
-        call, scope = call_and_scope(sys._getframe(2))  # The frame between is `assert_close`'s.
+        caller = sys._getframe(2)  # The frame between is that of `assert_close`.
+        call, scope = call_and_scope(caller)
         if expected is actual or (call and scope and have_one_origin(call, scope)):
             expected = mutated(expected)
+        elif (
+            INJECTOR.mutates(subject)
+            and _are_identical(actual, expected)
+            and not (call and scope and are_independent(call, scope, variables_of(caller)))
+        ):
+            INJECTOR.effect.obstacle = _MAY_BE_ONE_RESULT
+            return actual, expected
         return mutated(actual), expected
 
     def operator(
@@ -103,6 +120,10 @@ class AuditHook(Hook):
     ) -> Any:
         """A kernel's mutants go in after the guards have looked, so only the test can see them."""
         INJECTOR.kernel_calls += 1
+        if not INJECTOR.test:
+            IMPORT.kernels.add(name)
+        elif log := INJECTOR.log(name):
+            log.ran_at_import |= name in IMPORT.kernels
         return call_operator(name, fn, args, kwargs)
 
     def tap(self, name: str, record: Callable[[], RecordedCall]) -> Tap:
@@ -118,6 +139,15 @@ class AuditHook(Hook):
         for log in filter(None, map(INJECTOR.log, operators)):
             log.backward = True
         return _MutatingTap(names) if any(map(INJECTOR.mutates, operators)) else UNTAPPED
+
+
+def _are_identical(actual: Any, expected: Any) -> bool:
+    """Whether both hold tensors, and the same bits in them."""
+
+    def contents(result: Any) -> list[bytes]:
+        return [values_of(leaf).tobytes() for _, leaf in leaves(result) if framework_of(leaf)]
+
+    return contents(actual) == contents(expected) != []
 
 
 @dataclass(frozen=True)

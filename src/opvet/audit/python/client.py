@@ -17,11 +17,12 @@ class FileClient:
         self._file: AuditedFile | None = None
         self._resources = ExitStack()
 
-    def start(self, file: AuditedFile) -> Listing:
+    def start(self, file: AuditedFile, *, is_baseline: bool) -> Listing:
         self.stop()
         forks = import_frameworks(Path(file.path).resolve())
         scratch = self._resources.enter_context(scratch_folder())
-        child = Child(partial(serve, file, scratch, RECORDED), file.timeout, spawn=not forks)
+        serving = partial(serve, file, scratch, RECORDED, is_baseline)
+        child = Child(serving, file.timeout, spawn=not forks)
         self._child = self._resources.enter_context(closing(child))
         listing: Listing = child.ask(["listing"], "importing the file")
         self._file = file
@@ -30,7 +31,7 @@ class FileClient:
     def ask(self, file: AuditedFile, *request: Any) -> Any:
         """The request is the name of a method of `AuditPlugin`, and then its arguments."""
         if file != self._file:
-            self.start(file)
+            self.start(file, is_baseline=request[0] == "observe")
         self._file = None  # A child that does not answer is lost.
         answer = self._child.ask(request, "running this test")
         self._file = file

@@ -8,6 +8,7 @@ import traceback
 from functools import cache
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 _OPVET = f"{Path(__file__).parents[2]}/"
 _LIBRARY = re.compile(r"-packages/|/lib/python\d|^<")
@@ -24,13 +25,12 @@ def is_opvets_error(error: BaseException) -> bool:
     return not isinstance(error, AssertionError) and any(map(_is_opvets, owned[-1:]))
 
 
-def call_in(frame: FrameType) -> ast.Call | None:
-    """The call that a frame is making, if its source can be read."""
-    return call_and_scope(frame)[0]
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    return {**frame.f_globals, **frame.f_locals}
 
 
 def call_and_scope(frame: FrameType) -> tuple[ast.Call | None, ast.AST | None]:
-    """That call, and the function or module in which it is written."""
+    """Find the call that a frame is making, and the function or module that it is written in."""
     place = inspect.getframeinfo(frame, 0).positions
     end = (place.end_lineno, place.end_col_offset) if place else None
     return _calls_by_end(frame.f_code.co_filename).get(end, (None, None))

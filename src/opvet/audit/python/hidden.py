@@ -36,6 +36,10 @@ def is_finite(outputs: Arrays) -> bool:
     return all(np.isfinite(each).all() for each in outputs.values() if is_inexact(each.dtype))
 
 
+def never_given(name: str) -> str:
+    return f"{name} is never given. Add a case that passes it"
+
+
 def hidden_by_size(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> str | None:
     sizes = [array.size for array in targeted(mutant, recorded, outputs).values()]
     if mutant.kind == "dropped-tail" and any(size % VECTOR == 0 for size in sizes):
@@ -58,7 +62,7 @@ def hidden_by_values(
         if not _heeds(name, [(recorded, outputs), *others]):
             return None
         if attribute.value is None:
-            return f"{name} is never given. Add a case that passes it"
+            return never_given(name)
         return f"{name} is always {attribute.value!r}. Add a case that changes it"
     if not any(changes(mutant, *other) for other in others):
         return None

@@ -29,9 +29,14 @@ class CallLog:
     error: str = ""
     """Why some call could not be recorded."""
     backward: bool = False
+    """Whether the test may run the operator's backward."""
+    tracks_arguments: bool = False
+    """Whether the test called the operator directly with a tensor that requires a gradient."""
     wants_gradients: bool = True
     """If not, gradients count only where the operator has a backward written for it."""
     wraps_kernel: bool = False
+    ran_at_import: bool = False
+    """Whether the operator was also called while the test file was imported."""
     sweeps: bool = False
     """Whether the test makes hundreds of calls for each that is logged."""
     short_name: str = ""

@@ -1,9 +1,12 @@
 """Whether the two sides of a comparison come from one call, as far as the source shows."""
 
 import ast
+import inspect
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
+from functools import reduce
+from typing import Any
 
 # These keep the values, or change only their precision, so a fault would be on both sides.
 _METHODS = {"clone", "copy", "detach", "contiguous", "numpy", "double", "float", "astype"}
@@ -15,6 +18,49 @@ def have_one_origin(call: ast.Call, scope: ast.AST) -> bool:
     sides = call.args[:2]
     known = _results(scope, call)
     return len({ast.dump(_Resolver(known).visit(deepcopy(x))) for x in sides}) < len(sides)
+
+
+def are_independent(call: ast.Call, scope: ast.AST, variables: Mapping[str, Any]) -> bool:
+    """Whether `scope` computes both sides, and neither with a helper that calls the other's code.
+
+    `variables` are those of the running `scope`.
+    """
+    written = [*call.args[:2], *(x.value for x in call.keywords if x.arg in ("actual", "expected"))]
+    resolver, assigned = _Resolver(_results(scope, call)), dict(_assignments(scope))
+    sides = [resolver.visit(deepcopy(side)) for side in written]
+    if len(sides) != 2 or any(_is_foreign(side, assigned) for side in sides):
+        return False
+    one, other = (_function_called(side, variables) for side in sides)
+    return not (_calls(one, other, set()) or _calls(other, one, set()))
+
+
+def _is_foreign(node: ast.AST, assigned: Collection[str]) -> bool:
+    """Whether a value was computed elsewhere, as an argument or a global variable is."""
+    if isinstance(node, ast.Tuple | ast.List):
+        return any(_is_foreign(each, assigned) for each in node.elts)
+    if isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
+        return _is_foreign(node.value, assigned)
+    return isinstance(node, ast.Name) and node.id not in assigned
+
+
+def _function_called(node: ast.AST, variables: Mapping[str, Any]) -> Any:
+    """Return the function that an expression such as `ops.gelu(x)` calls, or else None."""
+    if not isinstance(node, ast.Call):
+        return None
+    name, *attributes = ast.unparse(node.func).split(".")
+    return reduce(lambda owner, key: getattr(owner, key, None), attributes, variables.get(name))
+
+
+def _calls(function: Any, other: Any, seen: set[int]) -> bool:
+    """Whether a function refers to `other`, directly or through the functions of its module."""
+    if id(function) in seen or not (other and hasattr(function, "__globals__")):
+        return False
+    seen.add(id(function))
+    names, variables = function.__code__.co_names, function.__globals__
+    used = [variables[name] for name in names if name in variables]
+    used += [vars(each).get(name) for each in used if inspect.ismodule(each) for name in names]
+    helpers = (each for each in used if getattr(each, "__globals__", None) is variables)
+    return any(each is other for each in used) or any(_calls(x, other, seen) for x in helpers)
 
 
 def _results(scope: ast.AST, call: ast.Call) -> dict[str, ast.expr]:
@@ -34,9 +80,13 @@ def _results(scope: ast.AST, call: ast.Call) -> dict[str, ast.expr]:
         if isinstance(node.ctx, ast.Store)
         or (node.lineno < call.lineno and id(node) not in converted)
     )
-    assignments = (node for node in ast.walk(scope) if isinstance(node, ast.Assign))
-    pairs = (pair for each in assignments for pair in _pairs(each.targets[0], each.value))
-    return {name: value for name, value in pairs if uses[name] == 1}
+    return {name: value for name, value in _assignments(scope) if uses[name] == 1}
+
+
+def _assignments(scope: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    for node in ast.walk(scope):
+        if isinstance(node, ast.Assign):
+            yield from _pairs(node.targets[0], node.value)
 
 
 def _pairs(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:

@@ -16,6 +16,7 @@ from opvet.audit.mutants import Mutant
 from opvet.audit.python import checks, draws, named, tolerances
 from opvet.audit.python.applicable import MutantFinder, OperatorUse
 from opvet.audit.python.frames import is_opvets_error
+from opvet.audit.python.importing import IMPORT
 from opvet.audit.python.injector import INJECTOR, CallLog, Effect
 from opvet.call import hooks
 from opvet.findings import REMARKS, Finding, UsageError
@@ -65,7 +66,10 @@ class Injection:
     written: list[str]
 
 
-def serve(file: AuditedFile, scratch: Path, recorded: draws.Records, pipe: Connection) -> None:
+def serve(
+    file: AuditedFile, scratch: Path, recorded: draws.Records, is_baseline: bool, pipe: Connection
+) -> None:
+    """Import the file in this child, and answer the parent's requests until the pipe closes."""
     draws.RECORDED.update(recorded)
     sys.dont_write_bytecode = True
     # Inputs on which a mutant showed are nothing to remember.
@@ -75,6 +79,8 @@ def serve(file: AuditedFile, scratch: Path, recorded: draws.Records, pipe: Conne
     hook = hooks.Hook() if file.ops else checks.AuditHook()
     hook.case_folder = scratch  # A case that shows a mutant must not lie among the user's own.
     options = ["--assert=plain", "-pno:cacheprovider", f"--basetemp={scratch / 'pytest'}", "--"]
+    if is_baseline:
+        IMPORT.start()
     with hooks.installed(hook):
         serve_file(file.selections, pipe, partial(AuditPlugin, file), options)
 
@@ -83,6 +89,7 @@ class AuditPlugin:
     """It is made once the file is imported, and its public methods answer the parent's requests."""
 
     def __init__(self, file: AuditedFile, opened: OpenFile) -> None:
+        IMPORT.stop()
         self._file, self._opened = file, opened
         self._finders: dict[str, MutantFinder] = defaultdict(MutantFinder)
         self._logs: dict[str, CallLog] = {}

@@ -35,32 +35,36 @@ class MutantTester:
         units = self.operator.units
         killers: dict[str, str] = {}
         survivals: dict[str, AuditedRun] = {}
-        obstacle = ""
+        obstacle, unmutated = "", ""
         for test in plan.tests:
             unit = units.get(test, test)
             if unit in killers or (killers and not (self.scores_alone and test in units)):
                 continue
             try:
                 killed, run = self._judge(test, plan.mutant)
-            except _NoVerdict as reason:
-                obstacle = f"{test} {reason}"
+            except _NoVerdict as error:
+                obstacle = f"{test} {error}"
                 continue
             if killed:
                 killers[unit] = test
             elif run.effect.reached:
                 survivals[test] = run
             if run.effect.obstacle:
-                obstacle = f"{test} makes a call that cannot be mutated: {run.effect.obstacle}"
+                unmutated = f"{test} makes a call that cannot be mutated: {run.effect.obstacle}"
         alone = {unit: unit in killers for unit in units.values()} if self.scores_alone else {}
         if killers:
             return Outcome(True, tests=alone, caught_by=next(iter(killers.values())))
-        if obstacle and not any(run.effect.changed for run in survivals.values()):
-            message = (
-                f"No verdict on {plan.mutant.words}, so it counts as not killed.\n  {obstacle}\n"
-                "  Add a test that only calls the operator and compares the result."
-            )
-            raise Inconclusive(Finding("unchecked", message))
-        return Outcome(False, advice(plan, survivals, self._notices, self._tolerances), alone)
+        if (obstacle or unmutated) and not any(run.effect.changed for run in survivals.values()):
+            remedy = "Add a test that only calls the operator and compares the result."
+            raise _no_verdict(plan.mutant, unmutated or obstacle, remedy)
+        if plan.may_be_equivalent:
+            reason = "The operator's results never repeat, so this mutant may change nothing."
+            remedy = "Draw its random numbers from a global generator, or pass them as an argument."
+            raise _no_verdict(plan.mutant, reason, remedy)
+        remedy = advice(plan, survivals, self._notices, self._tolerances)
+        if unmutated:  # That call's test might have killed it.
+            raise _no_verdict(plan.mutant, unmutated, f"It survives the other calls. {remedy}")
+        return Outcome(False, remedy, alone)
 
     def _judge(self, test: str, mutant: Mutant) -> tuple[bool, AuditedRun]:
         """To kill a mutant, a test must fail on what it changed, and then pass under a placebo."""
@@ -107,3 +111,8 @@ class MutantTester:
             return self._run(test, mutant, watch=True).tolerances
         except _NoVerdict:
             return []
+
+
+def _no_verdict(mutant: Mutant, reason: str, remedy: str) -> Inconclusive:
+    message = f"No verdict on {mutant.words}, so it counts as not killed.\n  {reason}\n  {remedy}"
+    return Inconclusive(Finding("unchecked", message))

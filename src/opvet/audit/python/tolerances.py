@@ -8,7 +8,7 @@ from numbers import Real
 from types import FrameType
 from typing import Any
 
-from opvet.audit.python.frames import call_in, is_users
+from opvet.audit.python.frames import call_and_scope, is_users, variables_of
 
 ABSOLUTE = ("atol", "abs", "abs_tol", "delta", "tol", "tolerance")
 RELATIVE = ("rtol", "rel", "rel_tol", "max_relative_error")
@@ -43,7 +43,7 @@ def watching() -> Iterator[list[dict[str, float]]]:
 
 def _written_in(frame: FrameType) -> dict[str, Any]:
     """A compiled function's arguments cannot be seen, so they are read from the source."""
-    call, names = call_in(frame), {**frame.f_globals, **frame.f_locals}
+    call, names = call_and_scope(frame)[0], variables_of(frame)
     return {
         str(each.arg): names.get(ast.unparse(each.value), getattr(each.value, "value", None))
         for each in (call.keywords if call else ())

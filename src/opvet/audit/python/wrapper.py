@@ -1,8 +1,8 @@
 """Mutate a Python function, whichever framework's tensors it takes."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial, wraps
 from types import MethodType
@@ -10,9 +10,11 @@ from typing import Any
 
 from opvet.audit.changes import PLAINLY_WRONG
 from opvet.audit.mutants import altered_call
+from opvet.audit.python.identity import Proxy
+from opvet.audit.python.importing import IMPORT
 from opvet.audit.python.injector import ANY_CHECK, INJECTOR, Effect
 from opvet.audit.python.recording import outputs_of, record, with_outputs, with_writes
-from opvet.call.arguments import Arguments
+from opvet.call.arguments import Arguments, tensors_in
 from opvet.call.recorded import Arrays, RecordedCall
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
@@ -21,7 +23,7 @@ from opvet.frameworks.interception import interception_of, is_traced, is_tracked
 from opvet.frameworks.protocol import Tensor
 
 
-class Wrapper:
+class Wrapper(Proxy):
     """Stands in for an operator, and behaves like it until a mutant is switched on."""
 
     def __init__(self, function: Callable[..., Any], subject: str) -> None:
@@ -31,6 +33,8 @@ class Wrapper:
         __tracebackhide__ = True
         if INJECTOR.hides(ANY_CHECK):
             return self.__wrapped__(*args, **keywords)
+        if log := INJECTOR.log(self._subject):
+            log.ran_at_import |= IMPORT.has_called(self.__wrapped__)
         return call_operator(self._subject, self.__wrapped__, args, keywords)
 
     def __getattr__(self, name: str) -> Any:
@@ -61,15 +65,32 @@ def call_operator(
     if INJECTOR.log(subject) is None and not INJECTOR.mutates(subject):
         return function(*args, **keywords)
     try:
-        arguments = Arguments(function, args, keywords)
+        arguments = Arguments(function, args, keywords).with_parameters()
     except UsageError as error:  # They belong to two frameworks.
         INJECTOR.obstructed(subject, error)
         return function(*args, **keywords)
-    return intercept(subject, arguments, partial(arguments.invoke, function, other=lambda it: it))
+    return intercept(subject, arguments, partial(_as_given, arguments))
 
 
-def intercept(subject: str, arguments: Arguments, run: Callable[[Sequence[Tensor]], Any]) -> Any:
-    """Log a call, or make it with the mutant. `run` makes it as it stands, with any tensors."""
+def _as_given(arguments: Arguments, tensors: Sequence[Tensor]) -> Any:
+    """Call the user's own function or module, which holds a hooked parameter only meanwhile."""
+    __tracebackhide__ = True
+    own = arguments.tensors
+    hooked = {id(own[at]): tensors[at] for at in arguments.parameters if tensors[at] is not own[at]}
+    with arguments.holdings.replaced(hooked) if arguments.holdings and hooked else nullcontext():
+        return arguments.invoke(arguments.fn, tensors, other=lambda it: it)
+
+
+def intercept(
+    subject: str,
+    arguments: Arguments,
+    run: Callable[[Sequence[Tensor]], Any],
+    stand_ins: Collection[int] = (),
+) -> Any:
+    """Log a call, or make it with the mutant. `run` makes it as it stands, with any tensors.
+
+    `stand_ins` are the indices of the tensors that a check has put in place of parameters.
+    """
     __tracebackhide__ = True
     log, written, given = INJECTOR.log(subject), INJECTOR.written[subject], arguments.tensors
     with INJECTOR.inside(subject):
@@ -80,11 +101,15 @@ def intercept(subject: str, arguments: Arguments, run: Callable[[Sequence[Tensor
             return run(given)
         if log:
             result = run(given)
-            log.backward |= any(map(is_tracked, given))
-            log.wants_gradients = log.backward
+            # A parameter is tracked by default, so only a tracked argument asks for gradients.
+            passed = (it for at, it in enumerate(given) if at not in arguments.parameters)
+            log.tracks_arguments |= any(map(is_tracked, passed))
+            results = tensors_in(result, arguments.framework).values()
+            log.backward |= log.tracks_arguments or any(map(is_tracked, results))
+            log.wants_gradients = log.tracks_arguments
             log.add(partial(_completed, recorded, given, result, written))
             return result
-        result = run(tensors := hooked_inputs(recorded, given))
+        result = run(tensors := hooked_inputs(recorded, given, stand_ins))
         try:
             recorded = with_writes(recorded, given, written)
             outputs = outputs_of(result, recorded.names, tensors, written)
@@ -94,12 +119,14 @@ def intercept(subject: str, arguments: Arguments, run: Callable[[Sequence[Tensor
             return result
 
 
-def hooked_inputs(recorded: RecordedCall, tensors: Sequence[Tensor]) -> list[Tensor]:
-    """A parameter is hooked as it is, since it is opvet's own stand-in, which the module holds."""
+def hooked_inputs(
+    recorded: RecordedCall, tensors: Sequence[Tensor], stand_ins: Collection[int] = ()
+) -> list[Tensor]:
+    """Put the mutant in an input's gradient. A stand-in is not copied, as a module holds it."""
     hooked = list(tensors)
     for at, name in enumerate(recorded.names):
         if INJECTOR.mutant.in_gradient_of(name):
-            hooked[at] = _hooked(tensors[at], copy=at not in recorded.call.parameters)
+            hooked[at] = _hooked(tensors[at], copy=at not in stand_ins)
     return hooked
 
 
