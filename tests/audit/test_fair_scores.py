@@ -1,5 +1,6 @@
 """A score says no more than was shown: nothing untried passes, and no kill is unearned."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -163,3 +164,13 @@ def test_a_mutant_that_only_randomness_shows_does_not_survive(audit):
         "ignored-input[x]": "passed",
         "ignored-input[y]": "passed",
     }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "status"), [("float", "failed"), ("int32_t", "inconclusive")])
+def test_an_unseen_ascend_mutant_survives_only_if_other_inputs_show_it(audit, dtype, status):
+    folder = shutil.copytree(Path(__file__).parents[2] / "examples/ascend", Path("add"))
+    for path in folder.glob("*.cpp"):
+        path.write_text(path.read_text().replace("float", dtype).replace("2.0f * at", "0"))
+    result = audit("add/test_add.cpp::Add.AfterReview", "-k", "wrong-instruction")
+    assert list(result.statuses().values()) == [status]
