@@ -23,7 +23,7 @@ from opvet.optest import intent
 from opvet.optest.gradients import GradientRequest, check_gradients, legacy_gradients, require_close
 from opvet.optest.legacy import Legacy
 from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, LEGACY, PIR, SYMBOLIC, Operator
-from opvet.optest.names import unknown
+from opvet.optest.names import has_backward, unknown
 from opvet.optest.outputs import check_outputs
 from opvet.optest.paddle_env import SWEEP_VARIABLE, paddle_mode
 from opvet.optest.pir import primitives
@@ -304,11 +304,11 @@ class OpTest(unittest.TestCase):
     def _require_gradient_test(self) -> None:
         if hasattr(self, "no_need_check_grad") or intent.family_checks_gradient(type(self)):
             return
-        spec, core = read_spec(self, []), paddle.base.core
+        spec = read_spec(self, [])
         dtypes = [operand.array.dtype for operand in spec.inputs]
         wide = any(dtype.kind == "f" and dtype.itemsize > 2 for dtype in dtypes)
         floating = any(is_inexact(output.array.dtype) for output in spec.outputs)
-        if wide and floating and f"{spec.proto.type}_grad" in core._get_registered_phi_kernels():
+        if wide and floating and has_backward(spec.proto):
             message = (
                 f"{type(self).__name__} passes its forward check, but nothing checks the gradient "
                 f"of {spec.op_type}. Add a test that calls check_grad, or give the reason with "

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opvet.call.backward import or_zeros
 from opvet.call.call import Call
 from opvet.compare.perturb import perturbed
 from opvet.compare.precision import Array, is_inexact, precision, typical, widen
@@ -16,7 +17,7 @@ from opvet.frameworks.explicit import Differentiable, Explicit
 from opvet.gradient import check_call
 from opvet.gradient.connected import require_connected
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.point import Point, Variable, dot, from_reals
+from opvet.gradient.point import Point, Variable, as_reals, dot, from_reals
 from opvet.optest.modes import DECOMPOSED, LEGACY, Operator
 from opvet.optest.names import unknown
 from opvet.optest.spec import Spec, from_paddle, positions
@@ -139,15 +140,16 @@ class _Verified:
 
     def __init__(self, point: Point) -> None:
         self._point, self._cotangent = point, point.plain_cotangent(RandomFactors(0))
-        self._gradients = [point.gradient(index, self._cotangent) for index in point.wrt]
+        self._gradients = _gradients(point, self._cotangent)
 
     def agrees_with(self, point: Point) -> bool:
         if point.size != self._point.size:
             return False
-        for index, known in zip(point.wrt, self._gradients, strict=True):
+        found = _gradients(point, self._cotangent)
+        for index, gradient, known in zip(point.wrt, found, self._gradients, strict=True):
             result = precision(point.call.inputs[index].dtype)
             bound = _tolerance(known, max(_MODE_ROUNDINGS * result.accumulator.eps, result.eps))
-            if scan(point.gradient(index, self._cotangent), known, bound, stop=True):
+            if scan(gradient, known, bound, stop=True):
                 return False
         return True
 
@@ -196,6 +198,13 @@ def _cotangent(point: Point, request: GradientRequest) -> Array:
 
 def _gradient(point: Point, index: int, cotangent: Array) -> Array:
     return from_reals(point.gradient(index, cotangent), point.call.inputs[index])
+
+
+def _gradients(point: Point, cotangent: Array) -> list[Array]:
+    """The gradients of all the checked inputs as flat vectors, from one backward pass."""
+    found = point.backward.gradients(point.split(cotangent), wanted=point.wrt)
+    arrays = (or_zeros(found[index], point.call.inputs[index]) for index in point.wrt)
+    return [widen(as_reals(array)) for array in arrays]
 
 
 def _check_differences(call: Call, wrt: list[int], rtol: float | None) -> None:

@@ -108,7 +108,6 @@ class Operator:
         """Run one mode. If this build has no kernel for it, that is a note and not a failure."""
         spec = self.spec
         try:
-            # Switching to static mode is slow, so it is done once here and not for each run.
             with call.function.guard() if isinstance(call.function, Pir) else nullcontext():
                 yield
         except Verdict:

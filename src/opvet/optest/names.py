@@ -19,11 +19,25 @@ _BOOKKEEPING = ("op_role", "op_namescope", "op_callstack", "op_device", "with_qu
 def find_protos(op_type: str) -> list[Any]:
     """The legacy operators that have this name: first as their own, then as that in ops.yaml."""
     protos = OpProtoHolder.instance().op_proto_map
-    renamed = [name for name, entry in op_map.items() if entry["phi_name"] == op_type]
-    names = dict.fromkeys([op_type, *renamed, op_type.removesuffix("_")])
+    names = dict.fromkeys([op_type, *_legacy_names(op_type), op_type.removesuffix("_")])
     if found := [protos[name] for name in names if name in protos]:
         return found
     raise unknown("operator that this Paddle build can run by name", op_type, protos)
+
+
+@cache
+def _legacy_names(yaml_name: str) -> list[str]:
+    return [name for name, entry in op_map.items() if entry["phi_name"] == yaml_name]
+
+
+def has_backward(proto: Any) -> bool:
+    return f"{proto.type}_grad" in _kernel_names()
+
+
+@cache
+def _kernel_names() -> frozenset[str]:
+    """Paddle takes tens of milliseconds to list its kernels, so it is asked once."""
+    return frozenset(core._get_registered_phi_kernels())
 
 
 def legacy_attribute_names(proto: Any) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """The operator as a PIR static program, built through `python_api`."""
 
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from paddle.decomposition import decompose
 from opvet.call.hooks import Tap
 from opvet.compare.precision import Array
 from opvet.frameworks.explicit import Differentiable
+from opvet.frameworks.patching import patch
 from opvet.optest.api import PythonApi
 from opvet.optest.spec import as_array, fill
 
@@ -41,6 +43,7 @@ class Pir(Differentiable):
 
     def __post_init__(self) -> None:
         self._built: dict[object, _BuiltProgram] = {}
+        self._is_guarded = False
 
     def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
         return self.tap.forward(lambda given: self._run(given, (), {}), arrays)
@@ -53,10 +56,16 @@ class Pir(Differentiable):
 
     @contextmanager
     def guard(self) -> Iterator[None]:
-        with (
-            primitives(self.primitive_forward, self.primitive_backward),
-            paddle.pir_utils.IrGuard(),
-        ):
+        """Switch to static mode. That is slow, so a caller may do it once around many runs."""
+        if self._is_guarded:
+            yield
+            return
+        with ExitStack() as stack:
+            stack.enter_context(primitives(self.primitive_forward, self.primitive_backward))
+            stack.enter_context(paddle.pir_utils.IrGuard())
+            # Paddle records the Python stack in each operator that it builds, at great cost.
+            patch(stack, sys, tracebacklimit=0)
+            patch(stack, self, _is_guarded=True)
             yield
 
     def misinferred(self, arrays: Sequence[Array], results: dict[str, Array]) -> list[str] | None:
@@ -131,7 +140,7 @@ class Pir(Differentiable):
 
 def _data(position: int, array: Array, tracked: bool) -> Any:
     dtype = paddle.pir.core.convert_np_dtype_to_dtype_(array.dtype.name)
-    # What paddle.static.data comes down to, less a Python stack trace that it records.
+    # `paddle.static.data` comes down to this call, after much slow checking of its arguments.
     value = paddle._pir_ops.data(f"data_{position}", array.shape, dtype, core.Place())
     value.stop_gradient = not tracked
     return value

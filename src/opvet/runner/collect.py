@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from opvet.optest import paddle_env
+from opvet.optest import paddle_env, preload
 from opvet.runner.internals import divert_hooks, recording_warnings
 
 
@@ -82,7 +82,7 @@ def imported(session: pytest.Session, file: FoundFile) -> Iterator[list[str]]:
     with paddle_env.as_paddles_runner(file.path):
         with recording_warnings(config):
             found = [item for each in file.collectors for item in session.genitems(each)]
-            paddle_env.apply_early_flags(file.path)
+            preload.apply_early_flags(file.path)
             items = paddle_env.in_paddles_order(file.path, found)
             session.items = _named(items, file) if session.testsfailed == failures else [*items]
             config.hook.pytest_collection_modifyitems(

@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 from opvet.findings import Finding
-from opvet.optest.paddle_env import import_frameworks
+from opvet.optest.preload import import_frameworks
 from opvet.process.child import Child, ChildLost, can_fork
 from opvet.process.shutdown import flush_files_of
 from opvet.runner import internals, relay
@@ -87,7 +87,7 @@ class FileItem(pytest.Item):
         self.config.add_cleanup(self._resources.close)
         files = TemporaryFile(), TemporaryFile()  # noqa: SIM115
         self._output = [self._resources.enter_context(file).fileno() for file in files]
-        self._forks = self._forks and import_frameworks(self.path)
+        self._forks = self._forks and import_frameworks(self.path, freeze=True)
         if self._forks:
             flush_files_of(internals.conftests(self.config))  # Or the fork would, too.
             serve = partial(relay.in_fork, self.session, self._file, done, self._output)

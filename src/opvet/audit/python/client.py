@@ -7,7 +7,7 @@ from typing import Any
 
 from opvet.audit.python.draws import RECORDED
 from opvet.audit.python.plugin import AuditedFile, Listing, serve
-from opvet.optest.paddle_env import import_frameworks
+from opvet.optest.preload import import_frameworks
 from opvet.process.child import Child
 from opvet.process.cleanup import scratch_folder
 
