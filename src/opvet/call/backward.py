@@ -84,6 +84,14 @@ class Backward:
                 for index in (self.tracked if wanted is None else wanted)
             }
 
+    def outputs_at(self, changed: Mapping[int, Array]) -> dict[str, Array]:
+        """Run only the forward pass, with other values for some of the tracked inputs."""
+        if self.linear.rerun is None:
+            return self.call.run(changed)
+        with self.call.setting():
+            outputs = self.linear.rerun(changed)
+        return {name: self.call.framework.to_numpy(it) for name, it in outputs.items()}
+
     def ones(self) -> dict[str, Array]:
         """Cotangents of ones for all outputs. They are views that take no memory."""
         return {

@@ -1,7 +1,7 @@
 """What opvet needs from a framework. docs/reference/frameworks.md shows how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -37,6 +37,8 @@ class Linearization:
     """Finds the parameters in the graph. Stand-ins for parameters are not among them."""
     reentrant: bool = False
     """Whether the graph has a checkpoint that runs a backward pass of its own."""
+    rerun: Callable[[Mapping[int, Array]], dict[str, Tensor]] | None = None
+    """A quicker way to the same outputs, with other values for some of the chosen inputs."""
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ class Point:
     def change(self, changed: dict[int, Array]) -> Array:
         """How the outputs change at other inputs; NaN where those are outside the domain."""
         try:
-            arrays = self.call.run(changed)
+            arrays = self.backward.outputs_at(changed)
         except Exception:  # Some operators raise outside their domain where others give NaN.
             arrays = {}
         change = np.empty_like(self.centre)

@@ -1,8 +1,9 @@
 """JAX."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +12,24 @@ from jax.extend.core import primitives
 
 from opvet.compare.precision import Array, DType, is_inexact
 from opvet.compare.structure import Opened, leaves
-from opvet.frameworks.jax import widening
-from opvet.frameworks.jax.fusing import Fused
+from opvet.frameworks.jax import programs, widening
+from opvet.frameworks.jax.fusing import Fused, is_nested
 from opvet.frameworks.protocol import (
     Framework,
     Function,
     InputTypes,
     Linearization,
     Program,
+    Pull,
     Tensor,
 )
 
+_Restricted: TypeAlias = Callable[..., dict[str, Tensor]]
+
 _WIDE = frozenset(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
-# A compiled identity takes in a NumPy array five times faster than jnp.asarray does.
+# Up to this many elements, a compiled identity takes in a NumPy array faster than `device_put`
+# does. It copies the array, whereas `device_put` shares the memory of an aligned one.
+_MOST_COPIED = 1 << 12
 _to_device = jax.jit(lambda array: array)
 
 
@@ -41,7 +47,9 @@ class Adapter(Framework):
         return np.asarray(tensor)
 
     def from_numpy(self, array: Array, like: Tensor) -> Tensor:
-        return jax.device_put(array, like.sharding) if like.committed else _to_device(array)
+        if like.committed:
+            return jax.device_put(array, like.sharding)
+        return _to_device(array) if array.size <= _MOST_COPIED else jax.device_put(array)
 
     def stand_in(self, array: Array, like: Tensor, offset: int) -> Tensor:
         tensor = self.from_numpy(array, like)
@@ -110,15 +118,11 @@ class Adapter(Framework):
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
     ) -> Linearization:
-        if isinstance(function, Fused) and (linear := function.vjp(tensors, wrt)):
-            return linear
-        outputs, pullback = jax.vjp(_of(function, tensors, wrt), *(tensors[index] for index in wrt))
-
-        def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor]:
-            seeds = {name: _conjugate(seed) for name, seed in cotangents.items()}
-            return [_conjugate(gradient) for gradient in pullback(seeds)]
-
-        return Linearization(outputs, list(outputs), pull, reusable=True)
+        restricted, chosen = _of(function, tensors, wrt), {index: tensors[index] for index in wrt}
+        if isinstance(function, Fused):
+            return function.vjp(tensors, wrt) or _eager_vjp(restricted, chosen)
+        program = programs.traced(restricted, chosen)
+        return _program_vjp(program, restricted) if program else _eager_vjp(restricted, chosen)
 
     def jvp(
         self, function: Function, tensors: Sequence[Tensor], index: int, tangent: Tensor
@@ -132,7 +136,35 @@ class Adapter(Framework):
         return dict(tangents)
 
 
-def _of(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> object:
+def _eager_vjp(restricted: _Restricted, chosen: Mapping[int, Tensor]) -> Linearization:
+    outputs, pullback = jax.vjp(restricted, *chosen.values())
+    return Linearization(outputs, list(outputs), _as_pairs_of_reals(pullback), reusable=True)
+
+
+def _program_vjp(program: programs.Program, restricted: _Restricted) -> Linearization:
+    """Linearize with a compiled program, provided that it gives the function's own outputs."""
+    eager = cache(partial(_eager_vjp, restricted, program.arguments))
+    own = restricted(*program.arguments.values()) if program.has_backward else eager().outputs
+    if (outputs := program.outputs_like(own)) is None:
+        return eager()
+
+    def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor | None]:
+        if program.has_backward and not is_nested(list(cotangents.values())):
+            return _as_pairs_of_reals(program.backward)(cotangents)
+        return eager().pull(cotangents)
+
+    return Linearization(outputs, list(outputs), pull, reusable=True, rerun=program.forward)
+
+
+def _as_pairs_of_reals(pullback: Pull) -> Pull:
+    def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor]:
+        seeds = {name: _conjugate(seed) for name, seed in cotangents.items()}
+        return [_conjugate(gradient) for gradient in pullback(seeds)]
+
+    return pull
+
+
+def _of(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> _Restricted:
     """`function` as a function of the chosen tensors alone, with its inexact outputs alone."""
 
     def restricted(*chosen: Tensor) -> dict[str, Tensor]:

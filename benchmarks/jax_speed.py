@@ -1,0 +1,99 @@
+"""Time `opvet.check_grad` beside JAX's `check_grads` in reverse mode, in CPU time.
+
+A first call is made with JAX's caches empty, so it includes compiling. A test suite mostly makes
+first calls, since JAX compiles anew for each shape.
+
+Usage: python benchmarks/jax_speed.py [--dtype float32] [NAME...]
+"""
+
+import argparse
+import time
+from contextlib import suppress
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.test_util import check_grads
+
+import opvet
+
+SHAPES = ((12, 10), (128, 128), (1000, 1000))
+
+
+def layer_norm(x, weight, bias):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * weight + bias
+
+
+def attention(q, k, v):
+    return jax.nn.softmax(q @ k.T / q.shape[-1] ** 0.5) @ v
+
+
+@jax.custom_vjp
+def swish(x):
+    return x * jax.nn.sigmoid(x)
+
+
+def swish_backward(x, cotangent):
+    gate = jax.nn.sigmoid(x)
+    return (cotangent * gate * (1 + x * (1 - gate)),)
+
+
+swish.defvjp(lambda x: (swish(x), x), swish_backward)
+
+# Each function, with the number of axes of each argument.
+FUNCTIONS = {
+    "tanh": (jnp.tanh, [2]),
+    "softmax": (jax.nn.softmax, [2]),
+    "layer_norm": (layer_norm, [2, 1, 1]),
+    "jit_layer_norm": (jax.jit(layer_norm), [2, 1, 1]),
+    "attention": (attention, [2, 2, 2]),
+    "custom_vjp": (swish, [2]),
+}
+
+
+def milliseconds(job):
+    start = time.process_time()
+    job()
+    return (time.process_time() - start) * 1e3
+
+
+def first_and_repeated(job):
+    jax.clear_caches()
+    first, second = milliseconds(job), milliseconds(job)
+    repeats = min(100, int(300 / second))
+    return first, min([second, *(milliseconds(job) for _ in range(repeats))])
+
+
+def peer(fn, args):
+    with suppress(AssertionError):  # It fails right gradients of large float32 arrays.
+        check_grads(fn, args, 1, ["rev"])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(FUNCTIONS)}")
+    parser.add_argument("--dtype", default="float64")
+    options, rng = parser.parse_args(), np.random.default_rng(0)
+    jax.config.update("jax_enable_x64", options.dtype == "float64")
+    opvet.check_grad(jnp.sin, jnp.ones(3))  # Imports are not timed.
+    peer(jnp.sin, [jnp.ones(3)])
+    print(
+        "| Function | Elements | First call, ms | Peer | Speed-up | Repeat, ms | Peer | Speed-up |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for name in options.names or FUNCTIONS:
+        fn, ranks = FUNCTIONS[name]
+        for shape in SHAPES:
+            args = [jnp.asarray(rng.standard_normal(shape[-it:]), options.dtype) for it in ranks]
+            ours = first_and_repeated(partial(opvet.check_grad, fn, *args))
+            theirs = first_and_repeated(partial(peer, fn, args))
+            cells = [
+                f"{a:,.2f} | {b:,.2f} | {b / a:.2f}x" for a, b in zip(ours, theirs, strict=True)
+            ]
+            print(f"| {name} | {args[0].size:,} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
