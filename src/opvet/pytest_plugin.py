@@ -6,7 +6,9 @@ Every pytest run loads this plugin, so it imports little and uses only pytest's 
 import logging
 import sys
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -27,8 +29,23 @@ class _NoteHandler(logging.Handler):
         self._notes.append(record.getMessage())
 
 
+class _OwnModules:
+    """This finder lets Python import opvet's modules from their ordinary bytecode.
+
+    pytest would otherwise parse each module of a plugin's package to rewrite its asserts. It does
+    so in every run if it cannot save the result, as in a read-only installation.
+    """
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("opvet.") else None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    sys.meta_path.insert(0, finder := _OwnModules())
+    early_config.add_cleanup(lambda: sys.meta_path.remove(finder))
     stand_ins = early_config.stash[_STAND_INS] = StandIns()
     early_config.add_cleanup(stand_ins.install())
 
