@@ -1,4 +1,4 @@
-"""`opvet audit`."""
+"""`opvet audit` measures how many planted faults the tests catch."""
 
 from typing import Annotated
 
@@ -39,7 +39,7 @@ def audit(
 
 
 def _share(text: str) -> float | None:
-    """Up to 1 a bare number is a share, and above that a percentage."""
+    """Read a score. A bare number is a fraction if it is at most 1, and otherwise a percentage."""
     if not text:
         return None
     try:

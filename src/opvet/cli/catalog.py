@@ -1,4 +1,4 @@
-"""`opvet catalog`."""
+"""`opvet catalog` sweeps a list of operators in each framework."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`opvet diff`."""
+"""`opvet diff` runs the same C++ tests on several libraries, or generates such tests."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`opvet doctor`."""
+"""`opvet doctor` shows which frameworks and tools are installed."""
 
 from typing import Annotated
 

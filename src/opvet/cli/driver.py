@@ -1,4 +1,4 @@
-"""What every test command shares: its options, and how it refuses."""
+"""Give every test command the shared options, and the same way of refusing bad input."""
 
 import inspect
 import io
@@ -90,7 +90,7 @@ def _drive(
     html: Html = None,
     junit: Junit = None,
 ) -> None:
-    # Imported here, so that --help answers at once.
+    # These are imported here, so that --help answers at once.
     from opvet.process.guard import guarded
     from opvet.report.outputs import Outputs
     from opvet.report.stored import Report, Shard

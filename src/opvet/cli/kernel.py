@@ -1,4 +1,4 @@
-"""`opvet kernel`."""
+"""`opvet kernel` runs, sweeps or repairs the tests of Ascend C kernels."""
 
 import shlex
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The `opvet` command. Each subcommand has a file, which imports nothing heavy until it runs."""
+"""Assemble the `opvet` command from its subcommands."""
 
 from typing import Annotated
 

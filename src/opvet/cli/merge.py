@@ -1,4 +1,4 @@
-"""`opvet merge`."""
+"""`opvet merge` joins JSON reports."""
 
 from pathlib import Path
 from typing import Annotated

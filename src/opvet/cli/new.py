@@ -1,4 +1,4 @@
-"""`opvet new`."""
+"""`opvet new` writes a test file for a function or a module."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`opvet replay`."""
+"""`opvet replay` runs a saved failure again."""
 
 from contextlib import closing
 from pathlib import Path
@@ -45,7 +45,7 @@ def replay(
             finding = child.once(None)
     except Verdict as verdict:
         finding = verdict.findings[0]
-    # As comments, so that all of the output is a script that runs.
+    # The verdict is printed as comments, so that all of the output is a script that runs.
     verdict_text = f"Still fails: {finding.message}" if finding else "Passes now. It was saved as:"
     if finding and finding.message == saved.record.fault.finding.message:
         verdict_text = "Still fails:"

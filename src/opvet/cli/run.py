@@ -1,4 +1,4 @@
-"""`opvet run`."""
+"""`opvet run` runs Python test files, each in a process of its own."""
 
 import math
 import os
@@ -58,7 +58,7 @@ def _select_device(device: str) -> None:
 
         place_of(device)
 
-    # Tried in another process: this one is about to fork, and must not open a GPU first.
+    # Another process tries the device, since this one will fork and must not open a GPU first.
     if device != "cpu":
         with closing(Supervisor(probe, math.inf)) as supervisor:
             supervisor.once(None)

@@ -1,4 +1,4 @@
-"""A Python child that answers over a pipe, and whose crash or hang is a finding."""
+"""Run Python code in a child that answers over a pipe. Its crash or hang becomes a finding."""
 
 import faulthandler
 import os
@@ -20,17 +20,17 @@ from typing import Any, NoReturn
 from opvet.findings import Finding
 from opvet.process.cleanup import adopt_group, kill_group
 
-# Ctrl-C, a CI job that is cancelled, and a terminal that is closed.
+# These signals come from Ctrl-C, from a cancelled CI job and from a closed terminal.
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # poll(2) takes milliseconds in a C int, which is 24 days.
 _LONGEST_POLL_SECONDS = 2**31 // 1000
-# `omp_pause_soft` in the OpenMP 5.0 standard.
+# This is the value of `omp_pause_soft` in the OpenMP 5.0 standard.
 _OMP_PAUSE_SOFT = 1
 _GNU_OPENMP = re.compile(rb"/.*/libgomp[^/\n]*$", re.MULTILINE)
 _SPAWNED = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.spawned()"
 
 _pipes: set[Connection] = set()
-"""The ends that this process holds. A fork that kept them open would hide its parent's death."""
+"""This process holds these pipes. A fork that kept them open would hide its parent's death."""
 
 
 class ChildLost(Exception):
@@ -42,7 +42,7 @@ class ChildLost(Exception):
 
 
 class Child:
-    """Runs `serve` in a process group of its own, which never outlives this process.
+    """A child runs `serve` in a process group of its own, which never outlives this process.
 
     It is a fork. With `spawn` it is a new interpreter, and `serve` must be picklable.
     """
@@ -72,7 +72,7 @@ class Child:
         return self.receive(activity)
 
     def receive(self, activity: str, *, same_step: bool = False) -> Any:
-        """The next message. Each one has the whole time limit, unless it is of the same step."""
+        """Wait for the next message. The time limit starts again, unless `same_step` is set."""
         if not same_step:
             self._started = time.monotonic()
         try:
@@ -89,7 +89,7 @@ class Child:
         raise ChildLost(Finding("timeout", message, cause=cause))
 
     def interrupt(self, seconds: float) -> None:
-        """Pass Ctrl-C on, and give the child so long to clean up and end."""
+        """Pass Ctrl-C on, and give the child this many seconds to clean up and end."""
         deadline = time.monotonic() + seconds
         with suppress(EOFError, OSError):
             os.killpg(self.pid, signal.SIGINT)
@@ -110,7 +110,7 @@ class Child:
 
 
 def death_cause(status: int) -> str:
-    """An exit status as messages give it: `SIGSEGV`, `SIGRTMIN+1` or `exit status 3`."""
+    """Describe an exit status for a message, as `SIGSEGV`, `SIGRTMIN+1` or `exit status 3`."""
     if status >= 0:
         return f"exit status {status}"
     names = {number.value: number.name for number in signal.Signals}
@@ -118,7 +118,7 @@ def death_cause(status: int) -> str:
 
 
 def poll_seconds(timeout: float) -> float | None:
-    """A time limit as sockets and pipes take it. None, for no limit, stands for a huge one."""
+    """Convert a time limit for sockets and pipes. A huge one becomes None, which means no limit."""
     return None if timeout > _LONGEST_POLL_SECONDS else max(timeout, 0)
 
 
@@ -133,12 +133,12 @@ def on_stop_signals(handler: Callable[[int, Any], object]) -> Iterator[None]:
 
 
 def threads() -> frozenset[int]:
-    """This process's other threads, Python's and native ones."""
+    """Return the ids of this process's other threads, both Python's and native ones."""
     return frozenset(map(int, os.listdir("/proc/self/task"))) - {threading.get_native_id()}  # noqa: PTH208
 
 
 def can_fork(harmless: frozenset[int] = frozenset()) -> bool:
-    """Whether a fork would lack no thread but the `harmless` ones.
+    """Tell whether a fork is safe, which it is if only `harmless` threads are running.
 
     JAX, CUDA and thread pools start threads that a fork would wait for in vain. OpenMP and
     OpenBLAS stop theirs around a fork and start them again, so a trial fork comes first.
@@ -181,7 +181,7 @@ def _spawn(pipe: Connection) -> "subprocess.Popen[bytes]":
 
 
 def spawned() -> NoReturn:
-    """Where a new interpreter starts."""
+    """Serve the parent. A child that is a new interpreter starts here."""
     pipe = Connection(int(sys.argv[1]))
     os.set_inheritable(pipe.fileno(), False)
     _live(pipe.recv(), pipe)

@@ -1,4 +1,4 @@
-"""Process groups and scratch folders that end with this process, even if it is killed."""
+"""Make process groups and scratch folders end with this process, even if it is killed."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ from typing import Any
 
 
 class _Janitor:
-    """The near end of `janitor.py`. Each process starts its own when it first needs one."""
+    """This is the link to `janitor.py`. Each process starts its own when it first needs one."""
 
     def __init__(self) -> None:
         self._pipe: int | None = None
@@ -73,7 +73,7 @@ def scratch_folder(inside: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def started(command: Sequence[str | Path], **options: Any) -> Iterator["subprocess.Popen[Any]"]:
-    """`subprocess.Popen` in a group of its own, which dies with the block or with this process."""
+    """Start a command in a group of its own, which dies with the block or with this process."""
     options.setdefault("stdin", subprocess.DEVNULL)
     owner = os.getpid()
     with subprocess.Popen(command, process_group=0, **options) as process:

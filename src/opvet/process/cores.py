@@ -1,4 +1,4 @@
-"""How many cores there are, and how workers share them."""
+"""Count the cores, and divide them among workers."""
 
 import os
 
@@ -10,12 +10,12 @@ def usable_cores() -> int:
 
 
 def share_cores(workers: int) -> None:
-    """Each worker's math libraries would otherwise start a thread for every core."""
+    """Limit each worker's math libraries, which would otherwise start a thread for every core."""
     if _THREADS not in os.environ:
         os.environ.update({_THREADS: str(max(1, usable_cores() // workers)), _SHARED: "1"})
 
 
 def unshared_environment() -> dict[str, str]:
-    """The environment for a kernel under test, whose races one thread would hide."""
+    """Return the environment without that limit, since one thread would hide a kernel's races."""
     hidden = (_THREADS, _SHARED) if _SHARED in os.environ else ()
     return {name: value for name, value in os.environ.items() if name not in hidden}

@@ -14,7 +14,7 @@ from opvet.process.shutdown import disown_exit_handlers, run_exit_handlers
 
 
 def guarded(run: Callable[[], int]) -> int:
-    """Call `run` in a fork, which hears requests to stop. Only the status it returns counts."""
+    """Call `run` in a fork, and pass stop signals on to it. Only the status it returns counts."""
 
     def serve(pipe: Connection) -> None:
         result: int | UsageError

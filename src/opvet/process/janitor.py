@@ -1,4 +1,4 @@
-"""A small program that outlives its parent, to remove what a killed parent could not.
+"""This small program outlives its parent, to remove what a killed parent could not.
 
 Each line of input adds or drops a process group or a folder. The input ends when the parent does,
 however it dies. This file runs by its path, and imports nothing of opvet's.
@@ -23,7 +23,7 @@ def main() -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(int(group), signal.SIGKILL)
     for folder in filter(os.path.isabs, names):
-        import shutil  # Seldom needed, and slow to import.
+        import shutil  # It is seldom needed, and slow to import.
 
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -1,4 +1,4 @@
-"""A compiled child that answers over a socket, within a time limit and with bounded output.
+"""Run a compiled child that answers over a socket, within a time limit and with bounded output.
 
 `toolchain/support/opvet/events.h` is the child's side of it.
 """
@@ -28,14 +28,14 @@ _KEPT_OUTPUT_BYTES = 1 << 20
 
 
 def time_limit(timeout: object) -> float:
-    """The seconds that a user gave as `timeout=`. Infinity means that there is no limit."""
+    """Validate the seconds that a user gave as `timeout=`. Infinity means no limit."""
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
     return float(min(timeout, sys.float_info.max))
 
 
 class Program:
-    """It runs in a process group of its own, which ends with `close` or with this process.
+    """A program runs in a process group of its own, which ends with `close` or with this process.
 
     The program inherits `descriptors`, and `close` closes them.
     """
@@ -48,7 +48,7 @@ class Program:
         descriptors: Sequence[int] = (),
     ) -> None:
         self.exceeded: float | None = None
-        """The time limit of the last `receive`, if the program was stopped for passing it."""
+        """If the last `receive` stopped the program, this is the time limit that it exceeded."""
         self._output = bytearray()
         with ExitStack() as stack:
             for descriptor in descriptors:
@@ -85,9 +85,9 @@ class Program:
             self._socket.send(request)
 
     def receive(self, seconds: float, group: int | None = None) -> int | None:
-        """The next answer, or None once the program has ended.
+        """Return the next answer, or None once the program has ended.
 
-        When time is up, `group` is stopped: by default the program's own.
+        When time is up, the process group `group` is stopped. The default is the program's own.
         """
         self.exceeded = None
         for limit, stop in ((seconds, signal.SIGALRM), (_GRACE_SECONDS, signal.SIGKILL)):
@@ -104,7 +104,7 @@ class Program:
         return None
 
     def forked_status(self, seconds: float) -> int:
-        """How the fork that serves a request ends, or the program itself if that ends first.
+        """Return the status of the fork that serves a request, or the program's if that ends first.
 
         The program answers twice: with the fork's process group, and with its wait status.
         """
@@ -118,24 +118,24 @@ class Program:
         return self.end() if answer is None else os.waitstatus_to_exitcode(answer)
 
     def end(self) -> int:
-        """The exit status, or minus the fatal signal. A program that still runs is killed."""
+        """Kill the program if it still runs. Return its exit status, or minus the fatal signal."""
         self._process.kill()
         return self._process.wait()
 
     def take_output(self) -> str:
-        """What the program has printed since the last call."""
+        """Return what the program has printed since the last call."""
         self._read_output()
         output, self._output = self._output, bytearray()
         return output.decode(errors="replace")
 
     def take_events(self) -> bytes:
-        """What the program has emitted since the last call."""
+        """Return the events that the program has emitted since the last call."""
         events = self._events.read()
         self._events.truncate(self._events.seek(0))
         return events
 
     def _wait(self, seconds: float) -> bool:
-        """Whether the program answered or ended in time."""
+        """Wait, and tell whether the program answered or ended in time."""
         deadline = time.monotonic() + seconds
         while True:
             left = max(0, deadline - time.monotonic())
@@ -148,7 +148,7 @@ class Program:
                 self._poll.unregister(self._pipe)
 
     def _read_output(self) -> bytes | None:
-        """None if nothing has come, and empty if the program has closed its output."""
+        """Return None if nothing has come, and no bytes if the program has closed its output."""
         chunk: bytes | None = self._pipe.read(_KEPT_OUTPUT_BYTES)
         self._output += chunk or b""
         del self._output[:-_KEPT_OUTPUT_BYTES]

@@ -1,4 +1,4 @@
-"""What Python does when it exits, for a fork that ends with `os._exit` and so would not."""
+"""Do what Python does at its exit, in a fork that ends with `os._exit` and so would skip that."""
 
 import atexit
 import io
@@ -11,7 +11,7 @@ _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 def disown_exit_handlers() -> None:
-    """Those that were registered before a fork are the parent's to run."""
+    """Forget the handlers that were registered before the fork, since the parent runs them."""
     atexit._clear()
     finalizers: Any = weakref.finalize
     finalizers._registry.clear()

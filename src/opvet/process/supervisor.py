@@ -1,4 +1,4 @@
-"""Work in a child that is replaced when it dies, so that a crash or a hang costs one step."""
+"""Run work in a child that is replaced when it dies, so that a crash or a hang costs one step."""
 
 import gc
 import os
@@ -12,10 +12,12 @@ from typing import Any
 from opvet.findings import Finding, Mismatch, UsageError, Verdict
 from opvet.process.child import Child, ChildLost
 
-# An operator that keeps on dying has made its point.
+# Each death repeats the steps before it, and more deaths than this would show nothing new.
 _MOST_DEATHS = 12
-# For one try at shrinking a crash; a run that takes longer counts as no crash.
+# This limits one try at shrinking a crash. A run that takes longer counts as no crash.
 _FORK_SECONDS = 5
+# The innermost frames of a traceback show where the work raised, and the rest are opvet's own.
+_SHOWN_FRAMES = 4
 
 
 class ChildError(RuntimeError):
@@ -28,14 +30,14 @@ def _ignore(step: str) -> None:
 
 @dataclass(frozen=True)
 class Steps:
-    """How supervised work names each step before it takes it, and learns which to leave out."""
+    """Supervised work names each step with `enter` before taking it, and skips the fatal ones."""
 
     enter: Callable[[str], None] = _ignore
     fatal: Mapping[str, Finding] = field(default_factory=dict)
-    """The steps that an earlier child did not survive."""
+    """These are the steps that an earlier child did not survive."""
 
     def under(self, title: str) -> "Steps":
-        """Steps for one of several sweeps, which would otherwise have the same names."""
+        """Prefix the steps of one of several sweeps, which would otherwise have the same names."""
         prefix = f"{title}: " if title else ""
         own = {
             step.removeprefix(prefix): death
@@ -46,7 +48,7 @@ class Steps:
 
 
 class Supervisor:
-    """Runs `work` in a fork, which is made on first use and again after each death.
+    """A supervisor runs `work` in a fork, which it makes on first use and again after each death.
 
     `timeout` is for one step. What `work` returns or raises comes back from `run`.
     """
@@ -65,7 +67,7 @@ class Supervisor:
                 return self._attempt(request, fatal)
             except ChildLost as lost:
                 death = _briefly(lost.finding)
-            if reused and death.kind == "crash":  # An earlier request may have spoiled the heap.
+            if reused and death.kind == "crash":  # An earlier request may have corrupted memory.
                 continue
             if self._step in fatal or len(fatal) >= _MOST_DEATHS:
                 message = f"{death.message}, and opvet could not go on. Last step: {self._step}."
@@ -111,7 +113,7 @@ class Supervisor:
             except (Verdict, UsageError) as error:
                 pipe.send(("raised", error))
             except Exception:  # A framework's own exceptions may not unpickle.
-                pipe.send(("raised", ChildError(traceback.format_exc(-4).strip())))
+                pipe.send(("raised", ChildError(traceback.format_exc(-_SHOWN_FRAMES).strip())))
 
 
 def survives_fork(run: Callable[[], object], seconds: float) -> bool:
@@ -138,7 +140,7 @@ def _death_in_fork(run: Callable[[], object], seconds: float) -> Finding | None:
 
 
 def _briefly(death: Finding) -> Finding:
-    """The same finding, worded as the start of a sentence."""
+    """Reword a finding so that its message can start a longer sentence."""
     if death.kind == "timeout":
         return replace(death, message=f"Stopped after {death.cause}")
     return replace(death, message=f"The process died ({death.cause})")

@@ -1,4 +1,4 @@
-"""A finding as JSON data. docs/reference/cli.md gives the format."""
+"""Convert a finding to JSON data, and back. docs/reference/cli.md gives the format."""
 
 import math
 from dataclasses import asdict, replace
@@ -12,7 +12,7 @@ _NUMBERS = ("actual", "expected", "bound")
 
 
 def finding_to_json(finding: Finding) -> dict[str, Any]:
-    """Fields that say nothing are left out."""
+    """Convert a finding, and leave out its empty fields."""
     data = {name: value for name, value in asdict(finding).items() if value}
     if worst := finding.worst:
         data["worst"] = {name: _spelt(vars(worst)[name]) for name in _NUMBERS}

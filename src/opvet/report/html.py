@@ -1,4 +1,4 @@
-"""One self-contained page. Its script builds only what is on screen, from embedded data."""
+"""Make a self-contained web page. Its script builds only what is on screen, from embedded data."""
 
 import base64
 import hashlib

@@ -9,7 +9,7 @@ from opvet.suite import STATUSES, Case
 
 
 def merged(reports: Mapping[str, Report]) -> Report:
-    """`reports` are keyed by the names of their files."""
+    """Join reports, which are given by the names of their files."""
     parts = list(reports.values())
     commands = sorted({report.command or "run" for report in parts})
     if len(commands) > 1:

@@ -1,4 +1,4 @@
-"""The files that a command writes its report to. None replaces a file that is not such a report."""
+"""Write a command's report files, without ever replacing a file that is not such a report."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -24,7 +24,7 @@ class Outputs:
     junit: Path | None = None
 
     def require_safe(self, inputs: Collection[Path] = (), *, merging: bool = False) -> None:
-        """Refuse now, and not after an hour of tests."""
+        """Refuse a path that must not be written, before any time is spent on tests."""
         is_own = {
             "json": partial(_is_report, merged_only=merging),
             "html": partial(_begins_with, _PAGE),
@@ -43,7 +43,7 @@ class Outputs:
             raise UsageError("Two reports would be written to one file. Give each its own name.")
 
     def withdraw(self, unfinished: Report) -> None:
-        """A run that dies must not leave the verdict of an earlier run in its place."""
+        """Remove an earlier run's reports, so that a run that dies cannot leave their verdict."""
         if self.json and not is_stream(self.json):
             _save(self.json, json_text(unfinished))
         for path in filter(None, (self.html, self.junit)):
@@ -59,7 +59,7 @@ class Outputs:
             _save(self.html, html_text(report, tables))
 
     def take_junit(self, written: Path) -> None:
-        """pytest writes this report, unless it refuses to start."""
+        """Copy the JUnit report that pytest has written. There is none if it refused to start."""
         if self.junit and written.exists():
             replace_file(self.junit, written.read_bytes())
 
@@ -69,7 +69,7 @@ def _save(path: Path, text: str) -> None:
 
 
 def _is_report(path: Path, *, merged_only: bool) -> bool:
-    """`merge --json parts/*.json` lacks a name, and must not destroy the first part."""
+    """With `merged_only`, the mistyped `merge --json parts/*.json` cannot destroy a part."""
     try:
         report = read_report(path)
     except UsageError:

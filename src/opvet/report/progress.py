@@ -1,4 +1,4 @@
-"""The bar that a terminal shows while cases run."""
+"""Draw a progress bar in the terminal while cases run."""
 
 import os
 import time
@@ -11,6 +11,7 @@ from opvet.report.terminal import inert
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+# Ten redraws a second look smooth, and cost little beside even the quickest cases.
 _REDRAW_SECONDS = 0.1
 
 

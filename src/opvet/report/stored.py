@@ -1,4 +1,4 @@
-"""A whole run as data, and its JSON form. docs/reference/cli.md gives the format."""
+"""A `Report` holds a whole run as data. docs/reference/cli.md gives its JSON format."""
 
 import json
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Shard:
     index: int
     count: int
     of: str = ""
-    """A digest of what was divided, equal among the shards of one run."""
+    """This digest of what was divided is equal among the shards of one run."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ class Report:
     cases: list[Case]
     command: str = ""
     suite: str = ""
-    """The command that makes the tables, if any does."""
+    """This names the command that makes the tables, if there are any."""
     seconds: float = 0.0
     ok: bool | None = None
-    """Whether the command found all well. None if a stored report does not say."""
+    """This says whether the command passed. It is None if a stored report does not say."""
     complete: bool = True
     shard: Shard | None = None
     findings: list[Finding] = field(default_factory=list)
-    """Those about the whole run, and not about one case."""
+    """These findings are about the whole run, and not about one case."""
     merged: bool = False
 
     @property
@@ -52,7 +52,7 @@ class Report:
 
     @property
     def is_sound(self) -> bool:
-        """Whether the run itself went well, whatever came of its cases."""
+        """Tell whether the run finished without an error of its own, whatever its cases did."""
         return self.complete and all(finding.kind in REMARKS for finding in self.findings)
 
     @property
@@ -82,7 +82,7 @@ def plain_cases(cases: Sequence[Case]) -> list[dict[str, Any]]:
 
 
 def json_text(report: Report) -> str:
-    """One case to a line, which suits grep and diff."""
+    """Write each case on one line, which suits grep and diff."""
     head = {"schema": SCHEMA, **asdict(replace(report, cases=[], findings=[]))}
     head["findings"] = list(map(finding_to_json, report.findings))
     del head["cases"]
@@ -113,5 +113,5 @@ def read_report(path: Path) -> Report:
 
 
 def _migrated(report: Report) -> Report:
-    """Version 0.2 named a suite by its `module:Class`."""
+    """Read the suite of a report from version 0.2, which named it as `module:Class`."""
     return replace(report, suite=report.command) if ":" in report.suite else report

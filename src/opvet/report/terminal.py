@@ -1,4 +1,4 @@
-"""The summary that follows a run."""
+"""Print the summary that follows a run."""
 
 import re
 from collections import Counter
@@ -19,22 +19,23 @@ _STYLES = {
     "skipped": "dim",
     "known": "cyan",
 }
+# These keep a summary within a terminal's scrollback. The report files have everything.
 _SHOWN_REMARKS, _SHOWN_FAILURES, _SHOWN_ROWS = 10, 50, 400
-# Of what a failing case printed.
+# This much is shown of the end of what a failing case printed.
 _SHOWN_LINES, _SHOWN_COLUMNS = 30, 500
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def inert(text: str, style: str = "") -> Text:
-    """Text from a test cannot move the cursor or set a colour."""
+    """Escape control characters, so that a test's text cannot move the cursor or set a colour."""
     spelt = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
     return Text(spelt, style)
 
 
 def print_summary(report: Report, tables: Sequence[Table], *, saved: bool) -> None:
-    """`saved` says that a file holds whatever is left out here."""
+    """Print failures, tables and counts. `saved` says that a file holds what is left out here."""
     console, cases = Console(soft_wrap=True), report.cases
-    # Worst first, so that hundreds of unsupported cases cannot hide a failure.
+    # The worst come first, so that hundreds of unsupported cases cannot hide a failure.
     failures = [case for status in BAD for case in cases if case.status == status]
     repeats = {case for table in tables for group in table.groups for case in group[1:]}
     _print_failures(console, [case for case in failures if case.id not in repeats], saved)

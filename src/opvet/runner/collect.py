@@ -1,4 +1,4 @@
-"""pytest's collection in two halves: find the files here, and import each in its own process."""
+"""Split pytest's collection, so that one process finds the files and another imports each."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,11 +14,11 @@ from opvet.runner.internals import divert_hooks, recording_warnings
 
 @dataclass
 class FoundFile:
-    """A test file that has not been imported."""
+    """This test file has been found, but not imported."""
 
     path: Path
     names: list[str]
-    """The cases that were asked for, as in `FILE::NAME`. Empty means all."""
+    """These cases were asked for, as in `FILE::NAME`. An empty list means all of them."""
     collectors: list[pytest.File] = field(default_factory=list)
 
 
@@ -47,7 +47,7 @@ def find_files(session: pytest.Session) -> list[FoundFile]:
 
 
 class _Finder:
-    """A pytest plugin that notes each file, and keeps it from being imported."""
+    """This pytest plugin notes each file, and keeps it from being imported."""
 
     def __init__(self) -> None:
         self.collectors: dict[Path, dict[type, pytest.File]] = {}

@@ -1,4 +1,4 @@
-"""What the runner needs of pytest, pluggy and xdist beyond their documented interfaces.
+"""These functions use pytest, pluggy and xdist beyond their documented interfaces.
 
 `pyproject.toml` bounds their versions, and CI runs the lowest and the highest.
 """
@@ -17,7 +17,7 @@ from _pytest.threadexception import collect_thread_exception
 from _pytest.unraisableexception import collect_unraisable
 from _pytest.warnings import catch_warnings_for_item
 
-# Of a test's output, only this much is read into memory: the end, which tells most.
+# Only this much of a test's output is read into memory. The end is kept, since it tells most.
 _KEPT_OUTPUT_BYTES = 1 << 20
 
 
@@ -52,7 +52,7 @@ def forget_earlier_run(item: pytest.Item) -> None:
 
 
 def lacks_fixture(item: pytest.Function) -> bool:
-    """Whether the function has a parameter that pytest cannot fill."""
+    """Tell whether the function has a parameter that pytest cannot fill."""
     info = item._fixtureinfo
     return bool(set(info.argnames) - set(info.name2fixturedefs) - {"request"})
 
@@ -64,7 +64,7 @@ def share_temporary_folder(config: pytest.Config) -> None:
 
 
 def take_own_temporary_folder(config: pytest.Config) -> None:
-    """Session fixtures run again for each file, and may ask for the same name each time."""
+    """Give this fork its own base of `tmp_path`, since session fixtures may reuse a name."""
     if factory := getattr(config, "_tmp_path_factory", None):
         factory._given_basetemp = factory.getbasetemp() / f"file-{os.getpid()}"
         factory._basetemp = None
@@ -111,6 +111,6 @@ def conftests(config: pytest.Config) -> list[object]:
 
 
 def link_to_controller(config: pytest.Config) -> Any:
-    """The plugin through which an xdist worker reports, or None outside a worker."""
+    """Return the plugin through which an xdist worker reports, or None outside a worker."""
     plugins = config.pluginmanager.get_plugins()
     return next((each for each in plugins if type(each).__name__ == "WorkerInteractor"), None)

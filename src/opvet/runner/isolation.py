@@ -1,4 +1,4 @@
-"""`opvet run`: each test file is imported and run in a process of its own, by `relay.py`.
+"""Start a process for each test file of `opvet run`, in which `relay.py` imports and runs it.
 
 This process holds one item for each file, and replays the child's reports to pytest's plugins.
 """
@@ -56,12 +56,12 @@ class FileItem(pytest.Item):
         self._resources = ExitStack()
         self._following: FileItem | None = None
         self._waiting: Child | None = None
-        """A child that was started early, while the file before this one ran."""
+        """This child was started early, while the file before this one ran."""
         self._hooks = self.ihook  # pytest would work out anew, each time, which plugins apply.
 
     @property
     def nodeid(self) -> str:
-        """The running case's id, since an xdist worker reports on its current item alone."""
+        """Give the running case's id, since an xdist worker reports on its current item alone."""
         return self._case or self.name
 
     @staticmethod
@@ -89,7 +89,7 @@ class FileItem(pytest.Item):
         self._output = [self._resources.enter_context(file).fileno() for file in files]
         self._forks = self._forks and import_frameworks(self.path, freeze=True)
         if self._forks:
-            flush_files_of(internals.conftests(self.config))  # Or the fork would, too.
+            flush_files_of(internals.conftests(self.config))  # Or both would write them.
             serve = partial(relay.in_fork, self.session, self._file, done, self._output)
         else:
             file = FoundFile(self.path, self._file.names)
@@ -98,7 +98,7 @@ class FileItem(pytest.Item):
         return self._resources.enter_context(closing(child))
 
     def _attempt(self) -> Finding | None:
-        """Replay what one child reports. Returns why it ended early, if it did."""
+        """Replay what one child reports. Return why it ended early, if it did."""
         child, self._waiting, self._phase = self._waiting or self._launch(), None, "import"
         with self._resources:
             try:

@@ -1,4 +1,4 @@
-"""One run of a test command, from its options to its reports and exit status."""
+"""A `Job` is one run of a test command, from its options to its reports and exit status."""
 
 import signal
 import sys
@@ -39,7 +39,7 @@ class Job:
     shard: tuple[int, int] | None
     outputs: Outputs
     selection: object
-    """The options that decide what is checked, which the shards of one run must share."""
+    """These options decide what is checked, so the shards of one run must share them."""
 
     @property
     def suite(self) -> Suite | None:
@@ -111,7 +111,7 @@ class Job:
                 work.prepare()
                 plan = replace(plan, suite=encoded(work))
             else:
-                sys.path.append(str(Path.cwd()))  # As under `python -m pytest`.
+                sys.path.append(str(Path.cwd()))  # `python -m pytest` does the same.
                 plan = replace(plan, timeout=work.timeout)
                 arguments = [*work.paths, *work.options, *arguments]
             recorder.run([*arguments, *plan.arguments()], plugins)

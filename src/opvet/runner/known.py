@@ -1,4 +1,4 @@
-"""A pytest plugin that applies the `[[known]]` entries of `opvet.toml` to reports."""
+"""This pytest plugin applies the `[[known]]` entries of `opvet.toml` to reports."""
 
 from collections.abc import Generator, Mapping, Sequence
 
@@ -27,7 +27,7 @@ class KnownFailures:
         yield
 
     def unused(self, collected: Mapping[str, Sequence[str]], *, everything: bool) -> list[Finding]:
-        """The entries that name a Python test which no longer exists.
+        """Report the entries that name a Python test which no longer exists.
 
         `collected` has each file's cases. `everything` says that these are all the project's files.
         """

@@ -1,4 +1,4 @@
-"""A pytest plugin for Paddle's test files, which were written for unittest and Paddle's runner."""
+"""This pytest plugin runs Paddle's test files, which were written for Paddle's unittest runner."""
 
 import ast
 import re
@@ -16,7 +16,7 @@ from opvet.optest.imports import OP_TEST
 from opvet.optest.paddle_env import paddle_mode
 from opvet.runner import internals
 
-# Paddle's words for an API that has no eager form.
+# Paddle's error has these words if an API has no eager form.
 _STATIC_ONLY = "supported in static graph mode"
 # These come from static code in eager mode, but also from eager code that is wrong.
 _PERHAPS_STATIC = re.compile(r"must be Tensor, but got|attribute 'desc'")
@@ -26,7 +26,7 @@ _RERUN = "It failed in eager mode as static code does, so it was run again in st
 
 
 def drop_helpers(items: list[pytest.Item]) -> None:
-    """Paddle's files have mix-ins and functions that are only named like tests."""
+    """Drop the mixins and functions in Paddle's files that are only named like tests."""
     items[:] = [item for item in items if not (_is_paddle_test(item) and _is_helper(item))]
 
 
@@ -41,14 +41,14 @@ def _is_helper(item: pytest.Item) -> bool:
 
 @cache
 def _names_used(file: Path) -> set[str]:
-    """The names that a file reads when it is imported or tested, and not as a script."""
+    """Return the names that a file reads, apart from those in its `__main__` block."""
     body = ast.parse(file.read_bytes()).body
     parts = [it for it in body if not (isinstance(it, ast.If) and "__main__" in ast.dump(it.test))]
     return {node.id for part in parts for node in ast.walk(part) if isinstance(node, ast.Name)}
 
 
 def _is_paddle_test(item: pytest.Item) -> bool:
-    """Whether the item's file imports opvet's `op_test`, or from it."""
+    """Tell whether the item's file imports opvet's `op_test`, or from it."""
     names, stand_in = vars(getattr(item, "module", None) or object), sys.modules[OP_TEST]
     return names.get("OpTest") is stand_in.OpTest or names.get("op_test") is stand_in
 
@@ -69,7 +69,7 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
 def _in_static_mode(
     item: pytest.Item, following: pytest.Item | None, eager: pytest.TestReport
 ) -> list[pytest.TestReport]:
-    """Many of Paddle's API tests count on their runner for static mode."""
+    """Run a test again in static mode, which many of Paddle's API tests expect of their runner."""
     from opvet.runner.reports import carry
 
     internals.forget_earlier_run(item)

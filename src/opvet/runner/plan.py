@@ -1,4 +1,4 @@
-"""What a pytest process is to do for opvet. It travels to workers as one argument."""
+"""A `RunPlan` says what a pytest process is to do. It travels to workers as one argument."""
 
 import json
 import os
@@ -20,14 +20,14 @@ _UNUSED_PLUGINS = (
 @dataclass(frozen=True)
 class RunPlan:
     suite: str = ""
-    """From `encoded`. Empty means Python test files."""
+    """This is the result of `encoded`. It is empty for Python test files."""
     timeout: float = 0.0
     workers: int = 0
-    """On each machine. With none, cases are run from this process."""
+    """Each machine has this many workers. With none, cases are run from this process."""
     shard: tuple[int, int] = (1, 1)
 
     def arguments(self) -> list[str]:
-        """They follow the user's own `addopts`, and so overrule those."""
+        """Return pytest's arguments. They follow the user's `addopts`, and so overrule those."""
         ours = ["-p", "opvet.runner.plugin", f"--opvet-plan={json.dumps(asdict(self))}"]
         ours += ["--tb=native", "--color=no", "--capture=fd", "-qq"]
         if not self.suite:

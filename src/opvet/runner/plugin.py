@@ -1,4 +1,4 @@
-"""The plugin that every pytest process started by opvet loads. PYTEST_DONT_REWRITE"""
+"""Every pytest process that opvet starts loads this plugin. PYTEST_DONT_REWRITE"""
 
 from collections.abc import Generator
 from importlib import import_module
@@ -38,7 +38,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    """Workers are opvet's to start, whatever the user's `addopts` ask for."""
+    """Start only the workers that opvet has planned, whatever the user's `addopts` ask for."""
     if not plan_of(config).workers:
         vars(config.option).update(numprocesses=0, dist="no", tx=[])
     elif hasattr(config, "workerinput"):

@@ -1,4 +1,4 @@
-"""The process of one test file. It runs the cases, and sends what pytest reports to its parent."""
+"""Run the cases of one test file in a child, and send what pytest reports to the parent."""
 
 import faulthandler
 import marshal
@@ -22,7 +22,7 @@ from opvet.runner.collect import FoundFile, find_files, imported, open_session
 from opvet.runner.plan import RunPlan
 from opvet.runner.reports import AnyReport, sendable
 
-# A crash deep in a framework has the test's own line within so many frames.
+# A crash deep in a framework has the test's own line within this many frames.
 _SHOWN_FRAMES = 4
 
 
@@ -50,7 +50,7 @@ def in_new_process(
     done: Collection[str],
     pipe: Connection,
 ) -> None:
-    """Where a fork is not safe, pytest starts again with the same arguments."""
+    """Start pytest again with the same arguments. This serves where a fork is not safe."""
     endings = []
 
     def run(session: pytest.Session) -> None:
@@ -65,14 +65,14 @@ def in_new_process(
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     open_session([*invocation.args, *RunPlan().arguments()], run)
     run_exit_handlers()
-    for send_ending in endings:  # Only now, as the parent kills a child that has ended.
+    for send_ending in endings:  # This comes last, since the parent then kills the child.
         send_ending()
 
 
 class _Relay:
-    """Events wait until one comes that the parent must hear of at once, such as a case's start.
+    """A relay holds events back until one is urgent, as the start of a case is.
 
-    The first case waits for the parent's word, since the file before this one may still be running.
+    The first case waits for the parent's reply, since the previous file may still be running.
     With `waits` every case does, so that a killed xdist worker has told its controller of it.
     """
 
@@ -82,7 +82,7 @@ class _Relay:
         self._events: list[tuple[str, object]] = []
 
     def run(self, session: pytest.Session, file: FoundFile, done: Collection[str]) -> object:
-        """Returns how the file ended, as arguments of `FileItem._end`."""
+        """Run the file, and return how it ended, as arguments of `FileItem._end`."""
         handlers: dict[str, Callable[..., object]] = {
             "pytest_collectreport": partial(self._report, session, "problem"),
             "pytest_runtest_logstart": self._start,
@@ -104,7 +104,7 @@ class _Relay:
             return {"refusal": "\n".join(map(str, error.args))}
         except (pytest.exit.Exception, session.Failed, KeyboardInterrupt) as error:
             return {"stop": str(error) or type(error).__name__}
-        except BaseException:  # Such as SystemExit in an import, or an error in a plugin's hook.
+        except BaseException:  # An import may raise SystemExit, or a plugin's hook may fail.
             return {"error": traceback.format_exc(-_SHOWN_FRAMES).strip()}
         return {"stop": str(session.shouldfail or session.shouldstop or "")}
 
@@ -145,7 +145,7 @@ class _Relay:
             self._events.append((event, data))
 
     def _warning(self, warning_message: warnings.WarningMessage, nodeid: str, **_: Any) -> None:
-        """Its class may not exist in the parent, so it goes by name."""
+        """Send a warning with the name of its class, which may not exist in the parent."""
         text = f"{warning_message.category.__name__}: {warning_message.message}"
         place = warning_message.filename, warning_message.lineno
         self._events.append(("warning", (text, *place, nodeid)))

@@ -21,7 +21,7 @@ AnyReport = pytest.TestReport | pytest.CollectReport
 
 
 class Note(Warning):
-    """Something that opvet has to say about a whole run. It travels as pytest's warnings do."""
+    """A note says something about a whole run. It travels as pytest's warnings do."""
 
 
 @pytest.hookimpl(wrapper=True)
@@ -48,7 +48,7 @@ def carry(report: AnyReport, *findings: Finding) -> None:
 
 
 def failed_report(nodeid: str, finding: Finding, when: str, **fields: Any) -> pytest.TestReport:
-    """A report for a case whose process is no longer there to make one."""
+    """Make a report for a case whose process is no longer there to make one."""
     location = nodeid.partition("::")[0], None, nodeid
     report = pytest.TestReport(nodeid, location, {}, "failed", finding.message, when, **fields)  # type: ignore[arg-type]
     carry(report, finding)
@@ -56,7 +56,7 @@ def failed_report(nodeid: str, finding: Finding, when: str, **fields: Any) -> py
 
 
 def sendable(data: Any) -> Any:
-    """Plain data alone. A plugin's object, or one stray byte in a message, would end a process."""
+    """Reduce to plain data, since sending a plugin's object or a stray byte would end a process."""
     if isinstance(data, dict):
         return {sendable(key): sendable(value) for key, value in data.items()}
     if isinstance(data, list | tuple):

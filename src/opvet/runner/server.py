@@ -1,4 +1,4 @@
-"""A test file in a child that runs its cases on request, as often as it is asked."""
+"""Keep a test file imported in a child, which runs its cases as often as it is asked."""
 
 import math
 import os
@@ -21,17 +21,17 @@ from opvet.suite import Case
 
 
 class OpenFile:
-    """The cases of an imported file. It is also the pytest plugin that hears their reports."""
+    """This holds an imported file's cases, and is the pytest plugin that receives their reports."""
 
     def __init__(self) -> None:
         self.items: dict[str, pytest.Item] = {}
-        """By their ids without the file's name, in the order in which they run."""
+        """The keys are ids without the file's name, in the order in which the cases run."""
         self.problems: list[Finding] = []
-        """Why the file, or a part of it, could not be collected."""
+        """These say why the file, or a part of it, could not be collected."""
         self._reports: list[pytest.TestReport] = []
 
     def run(self, name: str, following: str | None = None) -> Case:
-        """Fixtures that `following` shares stay set up for it."""
+        """Run one case. The fixtures that `following` shares stay set up for it."""
         item, self._reports = self.items[name], []
         internals.forget_earlier_run(item)
         item.ihook.pytest_runtest_protocol(item=item, nextitem=self.items.get(following or ""))
@@ -73,7 +73,7 @@ def serve_file(
             session.config.pluginmanager.register(handler := handler_for(opened))
             answer(handler)
 
-    sys.path.append(str(Path.cwd()))  # As under `python -m pytest`.
+    sys.path.append(str(Path.cwd()))  # `python -m pytest` does the same.
     with tempfile.TemporaryFile("w+", errors="replace") as printed:
         for descriptor in (1, 2):
             os.dup2(printed.fileno(), descriptor)
@@ -88,7 +88,7 @@ def serve_file(
 
 
 def python_files_setting(folder: Path) -> list[str]:
-    """The `python_files` of the user's pytest settings, read without running any `conftest.py`."""
+    """Read `python_files` from the user's pytest settings, without running any `conftest.py`."""
 
     def serve(pipe: Connection) -> None:
         def answer(session: pytest.Session) -> None:

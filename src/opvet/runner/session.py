@@ -17,21 +17,21 @@ from opvet.suite import BAD, Case
 
 _REFUSED = (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR)
 _UNREMARKABLE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-# Of what plugins printed at the end of a session that one of them failed.
+# If a plugin fails the session, this many of the last lines that were printed are shown.
 _SHOWN_LINES = 20
 
 
 class Recorder:
-    """A pytest plugin, which keeps what it has heard even if the session is cut short."""
+    """This pytest plugin records the cases, and keeps them even if the session is cut short."""
 
     def __init__(self) -> None:
         self.findings: list[Finding] = []
-        """Those that belong to no case."""
+        """These findings belong to no case."""
         self.groups: list[str] = []
         self.collected: dict[str, list[str]] = {}
-        """For each Python file, its cases, selected or not."""
+        """This has the cases of each Python file, whether they were selected or not."""
         self.python_files: list[str] = []
-        """The patterns by which pytest knows a test file."""
+        """pytest recognises a test file by these patterns."""
         self.interrupted = False
         self._cases: list[tuple[str, Case]] = []
         self._by_id: dict[str, Case] = {}
@@ -43,7 +43,7 @@ class Recorder:
 
     @property
     def cases(self) -> list[Case]:
-        """In the order of collection, whichever worker ran them."""
+        """List the cases in the order of collection, whichever worker ran them."""
         places = self._places
         ordered = sorted(
             self._cases, key=lambda it: places.get(it[0], places.get(it[0].partition("::")[0], -1))

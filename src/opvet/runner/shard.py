@@ -1,4 +1,4 @@
-"""`--shard`: groups of cases are dealt to the shards in turn."""
+"""Deal groups of cases to the shards of `--shard` in turn."""
 
 import hashlib
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import pytest
 
 GROUPS = pytest.StashKey[list[str]]()
-"""All that was dealt, from which a merge can tell whether shards fit together."""
+"""These are the groups of all shards, from which a merge can tell whether shards fit together."""
 
 
 def dealt(config: pytest.Config, groups: Iterable[str], shard: tuple[int, int]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Workers on other machines. Nothing is copied: each must hold the same sources, and is checked."""
+"""Run workers on other machines. Nothing is copied, so each is checked for the same sources."""
 
 import hashlib
 import os
@@ -28,7 +28,7 @@ from opvet.suite import PythonTests, Suite
 _DESTINATION = re.compile(r"\w[\w.@:%-]*")
 # No password can be typed, and a machine that has gone silent must not hold the run for ever.
 _SSH_OPTIONS = ("-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=20")
-# ssh's status for its own errors; any other is the remote command's.
+# ssh exits with this status on its own errors. Any other status is the remote command's.
 _SSH_FAILED = 255
 _RELAY = f"import {__name__} as it; channel.send(it.answer(**channel.receive()))"
 # Packaging leaves copies of the sources in these.
@@ -37,7 +37,7 @@ _LOCAL_VARIABLES = ("OPVET_CACHE_DIR", "OPVET_CXX")
 
 
 class Machines(Workers):
-    """`each` workers on every host."""
+    """This plugin starts `each` workers on every host."""
 
     def __init__(self, hosts: Sequence[str], each: int) -> None:
         for host in hosts:
@@ -112,14 +112,14 @@ class Machines(Workers):
         raise pytest.UsageError(f"The connection to {spec.host} was lost, and no machine is left.")
 
     def _aim(self, spec: execnet.XSpec, host: str) -> execnet.XSpec:
-        """Set by attribute, since a spec's text cannot hold every path."""
+        """Point a spec at a host through its attributes, since its text cannot hold every path."""
         vars(spec).update(host=host, ssh=" ".join([*_SSH_OPTIONS, host]))
         spec.python = shlex.quote(self._python)
         spec.ssh_config = self._config[-1] if self._config else None
         return spec
 
     def _obstacle(self, host: str) -> str:
-        """Tried with plain ssh, whose own words say best what is wrong."""
+        """Say why a host cannot be used, if it cannot. Plain ssh gives the clearest reason."""
         command = shlex.join([self._python, "-c", "import opvet"])
         try:
             tried = subprocess.run(
@@ -153,13 +153,13 @@ class Machines(Workers):
         return str(suite)
 
     def _moved(self, text: str) -> str:
-        """With the working folder's path replaced by that of its remote copy."""
+        """Replace the working folder's path by that of its remote copy."""
         here = rf"(?<![\w/.]){re.escape(str(Path.cwd()))}(?=[/\"]|$)"
         return re.sub(here, lambda _: self._folder, text)
 
 
 def answer(**request: Any) -> tuple[str, str]:
-    """Runs on the other machine, and gives the prepared suite or the reason for refusing."""
+    """On the other machine, return the prepared suite or the reason for refusing."""
     try:
         _require_same(request["version"], request["folder"], request["sources"])
         os.chdir(request["folder"])
@@ -202,7 +202,7 @@ def _digest(path: Path) -> str:
 
 
 def _sources(work: Suite | PythonTests) -> set[Path]:
-    """Source files under the working folder, and under each path that the command was given."""
+    """Find the source files under the working folder, and under each path of the command."""
     named = [each for _, each in leaves(work)]
     roots = {Path(each.partition("::")[0]).resolve() for each in named if isinstance(each, str)}
     existing = filter(os.path.exists, {Path.cwd(), *roots})

@@ -1,4 +1,4 @@
-"""A pytest item for each task of a `Suite`."""
+"""Make a pytest item for each task of a `Suite`."""
 
 from collections import Counter
 from typing import Any

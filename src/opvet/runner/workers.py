@@ -15,7 +15,7 @@ from xdist.scheduler import LoadFileScheduling
 from opvet.findings import Finding
 from opvet.runner.reports import failed_report, sendable
 
-# A worker that dies while collecting is replaced this often; the cause is then no accident.
+# A worker that dies while collecting is replaced this often. More deaths have a lasting cause.
 _FALSE_STARTS = 3
 
 
@@ -29,7 +29,7 @@ class _Ids(list[str]):
 
 
 class _Scheduler(LoadFileScheduling):  # type: ignore[misc]
-    """xdist's, but it forgets finished cases; counting them again after each takes minutes."""
+    """This scheduler forgets finished cases, which xdist's would spend minutes counting again."""
 
     def __init__(self, config: pytest.Config, log: Any, blame: Callable[[str], str]) -> None:
         super().__init__(config, log)
@@ -82,7 +82,7 @@ class Workers:
         self._started: list[str] = []
         self._running: set[str] = set()
         self._done: list[str] = []
-        """Cases that a worker must leave out when it takes over a dead worker's file."""
+        """A worker must leave out these cases when it takes over a dead worker's file."""
 
     def arguments(self) -> list[str]:
         # Each restart settles one case, so restarts need no limit of their own.
@@ -93,7 +93,7 @@ class Workers:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Holds for the whole session."""
+        """This context surrounds the whole session, for subclasses that need one."""
         yield
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
@@ -111,7 +111,7 @@ class Workers:
         self._running.discard(nodeid)
 
     def _blame(self, item: str) -> str:
-        """The case that a dead worker was running. For a Python file, that is not the item."""
+        """Name the case that a dead worker was running. For a Python file, that is not the item."""
         cases = [case for case in self._started if case.startswith(f"{item}::")]
         if "::" in item or not cases or cases[-1] not in self._running:
             return item
@@ -147,7 +147,7 @@ class Workers:
 
 
 class InWorker:
-    """Interrupts a worker, once, on Ctrl-C or as soon as its controller stops or dies."""
+    """This plugin interrupts a worker once, on Ctrl-C or when its controller stops or dies."""
 
     def __init__(self, config: Any) -> None:
         self._armed, self._done = True, config.workerinput["opvet_done"]
