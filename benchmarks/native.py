@@ -15,6 +15,7 @@ from opvet.native import In, Kernel, Out
 
 SWISH = Path(__file__).parents[1] / "examples/swish.c"
 OTHERS = Path(__file__).with_name("native_kernels.c")
+TILED = Path(__file__).with_name("native_tiled.c")
 HARNESS = Path(__file__).with_name("native_harness.c")
 
 
@@ -61,6 +62,8 @@ def jobs():
     yield Job(f"Sum of {n:,} floats", OTHERS, "total", n, [n], [1])
     n = 5_000_011
     yield Job(f"Two outputs of {n:,} floats", OTHERS, "butterfly", n, [n, n], [n, n])
+    for n in (10_001, 5_000_011):
+        yield Job(f"A local tile over {n:,} floats", TILED, "reverse_tiles", n, [n], [n])
     n = 511
     yield Job(f"Product of two {n}x{n} matrices", OTHERS, "matmul", n, [n * n] * 2, [n * n])
 

@@ -87,13 +87,13 @@ def test_a_call_that_c_would_misread_is_refused(arguments, words):
     ("make", "words"),
     [
         (lambda: Kernel("missing.c", "f"), "missing.c is not a file"),
-        (lambda: Kernel(__file__, "f"), "no .c, .cpp or .so"),
+        (lambda: Kernel(__file__, "f"), "not a .c, .cpp or .so"),
         (lambda: Kernel(RIGHT, "expf"), "exports no function named 'expf'"),
         (lambda: Kernel(RIGHT, "add", flags="-O3"), "list of words"),
         (lambda: In([1.0]), "not a list"),
         (lambda: In(np.array([None])), "dtype object"),
-        (lambda: Out(-1, float), "no shape"),
-        (lambda: Out(X, float), "no shape"),
+        (lambda: Out(-1, float), "not a shape"),
+        (lambda: Out(X, float), "not a shape"),
         (lambda: Out(1, "real"), "NumPy dtype"),
     ],
 )

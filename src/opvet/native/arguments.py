@@ -1,4 +1,4 @@
-"""The buffers of a kernel call, and what the kernel may do with each."""
+"""Describe the buffers of a kernel call, and what the kernel may do with each."""
 
 from collections.abc import Callable, Sequence
 from numbers import Integral
@@ -19,7 +19,7 @@ class Buffer:
     dtype: DType
     name: str | None
     values: Array | None
-    """What it holds before the call. Never written to: it may be the user's own memory."""
+    """It holds these before the call. They may be the user's memory, so nothing writes to them."""
     is_output: bool
 
 
@@ -38,26 +38,26 @@ class _Filled(Buffer):
 
 
 class In(_Filled):
-    """An array that the kernel may only read."""
+    """The kernel may only read this array."""
 
     is_output = False
 
 
 class InOut(_Filled):
-    """An array that the kernel may update. The call returns the update, and `values` stays."""
+    """The kernel may update a copy of this array, and the call returns that copy."""
 
     is_output = True
 
 
 class Out(Buffer):
-    """An array that the kernel must write in full, whatever it held before."""
+    """The kernel must write this array in full, whatever it held before."""
 
     values, is_output = None, True
 
     def __init__(self, shape: int | Sequence[int], dtype: Any, *, name: str | None = None) -> None:
         sizes: list[Any] = list(shape) if isinstance(shape, Sequence) else [shape]
         if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
-            raise UsageError(f"Out takes a shape and a dtype, and {shape!r} is no shape.")
+            raise UsageError(f"Out takes a shape and a dtype, and {shape!r} is not a shape.")
         try:
             known = np.dtype(dtype)
         except TypeError:
@@ -93,7 +93,7 @@ def _refilled(argument: Any, value: Any) -> Any:
 
 
 def returned(outputs: Sequence[Array]) -> Any:
-    """What a call gives back: its one output, or a tuple of them in the order of the arguments."""
+    """Return a call's only output, or else a tuple of them in the order of the arguments."""
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

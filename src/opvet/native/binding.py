@@ -1,4 +1,4 @@
-"""Hold a call's arguments against the function's parameters, since C would take anything."""
+"""Check a call's arguments against the function's parameters, since C would accept anything."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _CATEGORIES = ("bool", "integer", "floating", "complex")
 
 @dataclass(frozen=True)
 class Named:
-    """A buffer, and how messages refer to it."""
+    """This pairs a buffer with the position and the name by which messages refer to it."""
 
     buffer: Buffer
     position: int
@@ -98,7 +98,7 @@ def _passed(argument: Any, parameter: CParameter) -> Buffer | Array:
 
 
 def _misread(given: DType, declared: DType) -> bool:
-    """Bytes and unsigned words carry any type, so only what is surely a slip counts."""
+    """Tell whether a dtype is surely a mistake. Bytes and integer words may carry other types."""
     if given.itemsize == 1 or category(given) == "other":
         return False
     if category(declared) in ("floating", "complex"):
@@ -121,7 +121,7 @@ def _converted(scalar: Array, declared: DType) -> Array:
 
 
 def _is_storage(dtype: DType) -> bool:
-    """Most kernels keep such a float in an integer, or in a struct that holds one."""
+    """Tell whether this is a narrow float, which most kernels keep in an integer or a struct."""
     return category(dtype) == "floating" and dtype.itemsize < 4
 
 

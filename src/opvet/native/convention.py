@@ -1,4 +1,4 @@
-"""Arguments in the registers and stack words where a C function looks for them."""
+"""Put arguments in the registers and stack words where a C function looks for them."""
 
 import platform
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from opvet.compare.precision import Array, is_inexact
 from opvet.findings import UsageError
 from opvet.native.arguments import Buffer
 
-# As in worker.cpp. Both calling conventions pass eight floats in registers.
+# These mirror worker.cpp. Both calling conventions pass eight floats in registers.
 FLOAT_SLOTS, WORD_SLOTS = 8, 72
-# Under the System V ABI and AAPCS64. The word slots after these lie on the stack.
+# The System V ABI and AAPCS64 give these counts. Further words lie on the stack.
 _INTEGER_REGISTERS = {"x86_64": 6, "aarch64": 8}
 
 
@@ -19,11 +19,11 @@ class Frame:
     floats: list[int]
     words: list[int]
     pointers: list[int]
-    """For each buffer, the word that its address goes in."""
+    """Each buffer's address goes in the word with this index."""
 
 
 def frame_of(arguments: Sequence[Buffer | Array]) -> Frame:
-    """`arguments` are buffers and 0-d arrays."""
+    """Lay out the arguments, each of which is a buffer or a 0-d array."""
     machine = platform.machine()
     if machine not in _INTEGER_REGISTERS:
         raise UsageError(f"Native kernels run on x86_64 and aarch64, not on {machine}.")
@@ -44,7 +44,8 @@ def frame_of(arguments: Sequence[Buffer | Array]) -> Frame:
             words = _words(argument)
             is_long = argument.dtype.char in "gG"
             if is_long or len(floats) + len(words) > FLOAT_SLOTS:
-                stack += [0, *words] if is_long and len(stack) % 2 else words  # 16-byte aligned.
+                # A long double is aligned to 16 bytes.
+                stack += [0, *words] if is_long and len(stack) % 2 else words
             else:
                 floats += words
     words = _padded(registers, limit) + stack

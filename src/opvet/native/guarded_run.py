@@ -1,4 +1,4 @@
-"""One run of a kernel, in surroundings that a right kernel cannot tell from any other."""
+"""Run a kernel once, in a memory setup that must make no difference to a correct kernel."""
 
 import math
 import mmap
@@ -17,7 +17,7 @@ from opvet.native.arguments import Buffer
 from opvet.native.convention import Frame
 from opvet.native.worker import BadAccess, KernelDied, KernelProcess, Region
 
-# The alignment of the widest vector registers.
+# This is the alignment of the widest vector registers.
 ALIGNMENT = 64
 # These bytes fill the stack and the heap. As floats they are huge, and of either sign.
 _GARBAGE = (0x7F, 0xFE)
@@ -44,10 +44,11 @@ class Fill(Enum):
 class MemorySetup:
     placement: Placement
     old: Fill = Fill.HIGH
-    """What each `Out` holds beforehand."""
+    """Each `Out` holds this value before the run."""
     margins: frozenset[int] = frozenset()
-    """The buffers that have the second of the two fills around them."""
+    """The buffers with these indices are surrounded by the second of the two fills."""
     garbage: int = 0
+    """This chooses one of the two bytes that fill the stack and the heap."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ class GuardedRun:
     printed: str = ""
     death: Finding | None = None
     access: BadAccess | None = None
-    """With a death, what a guard page stopped. Without one, a write that changed a canary."""
+    """This is the access that a guard page stopped, or else a write that changed a canary."""
+    sanitizer_error: str = ""
+    """If AddressSanitizer ended the process, this is its name for the error."""
 
     @property
     def failed(self) -> bool:
@@ -69,7 +72,7 @@ class GuardedRun:
 
 
 class _Parts(NamedTuple):
-    """A buffer's pages, split into the bytes before it, its own, and those after it."""
+    """A buffer's pages split into the bytes before it, its own bytes, and those after it."""
 
     before: Array
     own: Array
@@ -77,13 +80,13 @@ class _Parts(NamedTuple):
 
 
 class GuardedRunner:
-    """Makes the runs of one call, and copies no data that an earlier run has already copied."""
+    """A runner makes the runs of one call, and does not copy again what an earlier run copied."""
 
     def __init__(self, process: KernelProcess, buffers: Sequence[Buffer], frame: Frame) -> None:
         self._process, self._buffers, self._frame = process, buffers, frame
         self._memory: Array | None = None
         self._regions: list[Region] = []
-        """Where the last run had its buffers in `_memory`. Its inputs still lie there."""
+        """The last run had its buffers here, and its inputs still lie there."""
         self._first_outputs: dict[int, Array] = {}
 
     def run(self, setup: MemorySetup) -> GuardedRun:
@@ -95,7 +98,7 @@ class GuardedRunner:
             parts = self._prepare(self._process.memory(size), regions, setup)
             printed = self._process.run(regions, self._frame, _GARBAGE[setup.garbage])
         except KernelDied as died:
-            return GuardedRun({}, death=died.finding, access=died.access)
+            return GuardedRun({}, "", died.finding, died.access, died.sanitizer_error)
         written = [index for index, buffer in enumerate(self._buffers) if buffer.is_output]
         outputs = {index: self._output(index, parts[index]) for index in written}
         hits = (_canary_hit(index, parts[index], index in setup.margins) for index in written)
@@ -115,7 +118,7 @@ class GuardedRunner:
         return parts
 
     def _output(self, index: int, parts: _Parts) -> Array:
-        """A copy, which no later run can overwrite. Runs that agree share the first one's."""
+        """Copy an output before a later run overwrites it. Runs that agree share one copy."""
         array = _array(self._buffers[index], parts)
         if index not in self._first_outputs:
             return self._first_outputs.setdefault(index, array.copy())
@@ -136,7 +139,11 @@ def byte_size(buffer: Buffer) -> int:
 
 @cache
 def filler(dtype: DType, fill: Fill) -> Array:
-    """The extremes survive neither a maximum, a minimum, a mask nor a product with zero."""
+    """Return the value of a fill in a dtype.
+
+    The two extremes give different results even through a maximum, a minimum, a mask or a product
+    with zero, so a kernel cannot read old contents unnoticed.
+    """
     kind = category(dtype)
     extremes: Sequence[complex]
     if kind == "other":

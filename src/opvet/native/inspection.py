@@ -1,4 +1,4 @@
-"""Run a kernel twice in opposite surroundings; if the runs differ, find which change did it."""
+"""Run a kernel in two opposite memory setups, and find the cause if the results differ."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -29,12 +29,16 @@ from opvet.native.worker import BadAccess, KernelProcess
 from opvet.toolchain.events import stack_text
 
 _FIRST = MemorySetup(Placement.START)
-# Runs that must agree before a difference is blamed on the surroundings and not on chance.
+# This many runs must agree before a difference is blamed on the setup and not on chance.
 _REPEATS = 4
+# Two orders of a sum differ by a few roundings of the sum of its terms' magnitudes.
+_REORDERING_ROUNDINGS = 8
+# A message lists this many unwritten elements.
+_LISTED = 3
 
 
 class Inspection:
-    """One call. `needs_alignment` says that the kernel is known not to work at any address."""
+    """This inspects one call. `needs_alignment` says that the kernel is known to need alignment."""
 
     def __init__(
         self,
@@ -49,11 +53,11 @@ class Inspection:
         self._runner = GuardedRunner(process, self._buffers, frame)
         self.needs_alignment = needs_alignment
         self._has_failed = False
-        """Whether a death or a bad access was reported. No order of addition excuses those."""
+        """This is set by a death or a bad access, which no order of addition can excuse."""
 
     @np.errstate(all="ignore")
     def result(self) -> GuardedRun:
-        """The run whose outputs the caller gets, or else `Mismatch`."""
+        """Return the run whose outputs the caller gets, or raise `Mismatch`."""
         __tracebackhide__ = True
         try:
             return self._inspected()
@@ -66,7 +70,11 @@ class Inspection:
             return run
 
     def _only_cancels(self, run: GuardedRun) -> bool:
-        """Threads add in any order, which shows in a sum that cancels, but not in one of sizes."""
+        """Tell whether the runs differ only as a sum that cancels does, if threads reorder it.
+
+        The kernel is run on the magnitudes of its inputs, where nothing cancels. Those runs must
+        agree, and their results give the scale of the rounding errors.
+        """
         named = [replace(each, buffer=_magnitudes(each.buffer)) for each in self._named]
         if all(new.buffer is old for new, old in zip(named, self._buffers, strict=True)):
             return False
@@ -169,7 +177,10 @@ class Inspection:
         return findings or [self._varies(*next(self._changes(first, second)))]
 
     def _remoteness(self, run: GuardedRun) -> tuple[float, bool]:
-        """A wild access often follows from a near one. Only a stopped access has a line."""
+        """Rank a failed run, so that the one which best shows the cause comes first.
+
+        A far access often follows from a near one, and only a stopped access has a source line.
+        """
         if (access := run.access) is None:
             return math.inf, False
         outside = max(0, access.byte - byte_size(self._buffers[access.buffer]), -access.byte - 1)
@@ -201,7 +212,11 @@ class Inspection:
         return Finding("out-of-bounds", message, tensor=named.name, places=places)
 
     def _old_contents(self, first: GuardedRun) -> list[Finding]:
-        """Zeros and ones tell `out += x` from no write at all; the extremes absorb any sum."""
+        """Find the outputs that depend on what an `Out` held before the run.
+
+        An extreme value absorbs any sum, so zeros and ones are needed to tell `out += x` from no
+        write at all.
+        """
         others = Fill.LOW, Fill.ZERO, Fill.ONE
         runs = {Fill.HIGH: first} | {fill: self._run(replace(_FIRST, old=fill)) for fill in others}
         if failed := next((run for run in runs.values() if run.failed), None):
@@ -224,7 +239,7 @@ class Inspection:
         return findings
 
     def _margins(self, first: GuardedRun) -> list[Finding]:
-        """An aligned vector can reach past the end without touching a guard."""
+        """Find a read past the end that touched no guard page, as an aligned vector may."""
         for index, beyond in enumerate(self._named):
             other = self._run(replace(_FIRST, margins=frozenset([index])))
             for _, change in self._changes(first, other):
@@ -251,7 +266,7 @@ class Inspection:
 
 
 def _fields(name: str, a: Array, b: Array) -> Iterator[tuple[str, Array, Array]]:
-    """The numbers in two arrays, without the padding of a struct, which may hold anything."""
+    """Pair the numbers in two arrays, without a struct's padding, which may hold anything."""
     if a.dtype.names:
         for key in a.dtype.names:
             yield from _fields(f"{name}[{key!r}]", a[key], b[key])
@@ -275,20 +290,20 @@ def _magnitudes(buffer: Buffer) -> Buffer:
 def _within_rounding(a: Array, b: Array, sizes: Array) -> bool:
     if category(a.dtype) != "floating":
         return same_bytes(a, b)
-    return bool(
-        np.all(np.abs(widen(a) - widen(b)) <= 8 * precision(a.dtype).eps * np.abs(widen(sizes)))
-    )
+    bound = _REORDERING_ROUNDINGS * precision(a.dtype).eps * np.abs(widen(sizes))
+    return bool(np.all(np.abs(widen(a) - widen(b)) <= bound))
 
 
 def unwritten(kernel: str, named: Named, places: Array, *, is_argument: bool = True) -> Finding:
     """`is_argument` tells whether the user passed the buffer, and so could fill it first."""
     shape, title = named.buffer.shape, named.title if is_argument else named.name
-    listed = ", ".join(named.element(place) for place in places[:3].tolist())
-    pattern = region(shape, Box.around(places, shape))
+    listed = ", ".join(named.element(place) for place in places[:_LISTED].tolist())
     lines = [
         f"{kernel} leaves {places.size:,} of {math.prod(shape):,} elements of "
-        f"{title} unwritten: {listed}{', ...' if places.size > 3 else ''}",
-        *([f"  pattern: {pattern}"] if pattern else []),
-        *(["  If it is meant to, give the buffer its first values with InOut."] * is_argument),
+        f"{title} unwritten: {listed}{', ...' if places.size > _LISTED else ''}",
     ]
+    if pattern := region(shape, Box.around(places, shape)):
+        lines.append(f"  pattern: {pattern}")
+    if is_argument:
+        lines.append("  If it is meant to, give the buffer its first values with InOut.")
     return Finding("unwritten", "\n".join(lines), tensor=named.name)

@@ -1,4 +1,4 @@
-"""A forward and a backward function of NumPy arrays, joined so that `check_grad` takes them."""
+"""Join a forward and a backward function of NumPy arrays, so that `check_grad` takes them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from opvet.frameworks.explicit import Differentiable, Explicit
 
 
 def with_backward(forward: Callable[..., Any], backward: Callable[..., Any]) -> OwnBackward:
-    """An operator that calls `forward`, and whose gradient is what `backward` says.
+    """Return an operator that calls `forward`, and whose gradient comes from `backward`.
 
     `backward` gets the same arguments, then a cotangent for each floating output. It returns a
     gradient for each floating array among the arguments, where None is zero.

@@ -1,4 +1,4 @@
-"""What a library says of a function: that it is there, and its parameters if it has debug data."""
+"""Check that a library exports a function, and read its parameters from any debug data."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _READ_DEBUG_BYTES = 2 << 20
 _SHOWN_NAMES = 8
 _ALIASES = ("typedef", "const_type", "volatile_type", "restrict_type", "enumeration_type")
 _POINTERS = ("pointer_type", "reference_type")
-# By DW_ATE_ code, the letter that NumPy gives such types.
+# This maps DWARF's DW_ATE_ codes to NumPy's letters for the same kinds of type.
 _KINDS = {2: "b", 3: "c", 4: "f", 5: "i", 6: "i", 7: "u", 8: "u"}
 
 
@@ -78,7 +78,7 @@ def _declared(dwarf: Any, function: str) -> list[CParameter] | None:
                     formal = [each for each in children if each.tag == "DW_TAG_formal_parameter"]
                     return [_parameter(each) for each in formal] or None
     except (DWARFError, ELFError, KeyError, NotImplementedError):
-        pass  # A form that the reader does not know; the caller's word is taken instead.
+        pass  # The reader does not know this form, so the caller's own types are trusted.
     return None
 
 

@@ -1,4 +1,5 @@
-// Loads one kernel, and calls it on buffers that lie between guard pages. worker.py drives it.
+// This program loads one kernel and calls it on buffers that lie between guard pages.
+// worker.py starts it and sends it requests.
 #include <dlfcn.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -15,6 +16,7 @@
 #include <utility>
 
 #include "opvet/events.h"
+#include "worker.h"
 
 namespace {
 
@@ -22,14 +24,14 @@ namespace {
 constexpr size_t kFloatSlots = 8, kWordSlots = 72, kBuffers = kWordSlots;
 
 struct Buffer {
-  uint64_t offset, length;  // Its pages in the shared file.
-  uint64_t start, size;     // Its bytes in those pages.
+  uint64_t offset, length;  // These locate its pages in the shared file.
+  uint64_t start, size;     // These locate its bytes in those pages.
   uint64_t writable, watched, slot;
 };
 
 struct Request {
   uint64_t count, garbage;
-  uint64_t resizes;  // How often the shared file has been given another size.
+  uint64_t resizes;  // This counts how often the shared file has changed its size.
   double floats[kFloatSlots];
   uint64_t words[kWordSlots];
   Buffer buffers[kBuffers];
@@ -39,13 +41,15 @@ struct Request {
 constexpr size_t kGuardBytes = size_t{1} << 28;
 // Each watched access costs two signals, and a matrix product may make millions.
 constexpr int kSteps = 2000;
+// This much of the stack holds garbage when the kernel starts, which covers usual frames.
 constexpr size_t kStackGarbageBytes = 1 << 16;
+// Each joint start costs a fixed wait, and a kernel may have thousands of parallel regions.
+constexpr int kJointStarts = 8;
 
 Request request, previous;
 char* pages[kBuffers];
 int steps_left;
 size_t page_bytes;
-bool threaded;
 struct sigaction report_fault, report_trap;
 
 #ifdef __x86_64__
@@ -158,7 +162,7 @@ void OpenBuffers(int file) {
 
 // A thread that outlives the call must crash if it touches a buffer, and not finish its work.
 void CloseBuffers() {
-  for (size_t at = 0; at < request.count; ++at) {
+  for (size_t at = 0; opvet::has_threads && at < request.count; ++at) {
     mprotect(pages[at], request.buffers[at].length, PROT_NONE);
   }
   previous = request;
@@ -172,7 +176,7 @@ __attribute__((noinline)) void LeaveGarbage() {
   asm volatile("" : : "r"(stack) : "memory");
 }
 
-// Fills every argument register and then the stack; a function ignores what it does not declare.
+// This fills every argument register and then the stack. A function ignores what it does not take.
 template <size_t... F, size_t... W>
 void Call(void* kernel, std::index_sequence<F...>, std::index_sequence<W...>) {
   using Function = void (*)(decltype(F * 1.0)..., decltype(W)...);
@@ -192,14 +196,6 @@ void Prepare() {
 
 }  // namespace
 
-// Threads may add up in any order. Without them, nothing excuses a change in the last bit.
-extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attributes,
-                              void* (*start)(void*), void* argument) noexcept {
-  threaded = true;
-  auto* create = reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
-  return create(thread, attributes, start, argument);
-}
-
 // The arguments are the library, the function and the shared file.
 int main(int, char** argv) {
   const int socket = opvet::TakeSocket();
@@ -207,10 +203,11 @@ int main(int, char** argv) {
   void* library = dlopen(argv[1], RTLD_NOW);
   void* kernel = library ? dlsym(library, argv[2]) : nullptr;
   if (!kernel) Refuse(dlerror());
-  while (write(socket, threaded ? "1" : "0", 1) == 1 &&
+  while (write(socket, opvet::has_threads ? "1" : "0", 1) == 1 &&
          TEMP_FAILURE_RETRY(recv(socket, &request, sizeof request, 0)) > 0) {
     OpenBuffers(atoi(argv[3]));
     steps_left = kSteps;
+    opvet::joint_starts_left = kJointStarts;
     Watch(true);
     LeaveGarbage();
     Call(kernel, std::make_index_sequence<kFloatSlots>(), std::make_index_sequence<kWordSlots>());

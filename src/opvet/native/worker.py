@@ -1,4 +1,4 @@
-"""The process in which a kernel runs. It is a program of its own, never a fork of the caller."""
+"""Start and drive the process in which a kernel runs. It is never a fork of the caller."""
 
 import mmap
 import os
@@ -17,16 +17,16 @@ from opvet.native.convention import Frame
 from opvet.process.cores import unshared_environment
 from opvet.process.program import Program
 from opvet.toolchain.build import build_one
-from opvet.toolchain.compiler import all_compilers
+from opvet.toolchain.compiler import Compiler, all_compilers
 from opvet.toolchain.events import death, read_events
 from opvet.toolchain.steps import compile_source, link, support_object
 
-# Loading a large library is no fault of the kernel's.
+# A large library may take this long to load, however short the kernel's own time limit is.
 _LEAST_LOAD_SECONDS = 10.0
 # New pages cost more than most kernels do, so all processes together keep this much shared memory
 # between calls. It holds a forward and a backward kernel on 25 million floats.
 _KEPT_MEMORY_BYTES = 512 << 20
-# Each takes five descriptors, of the 1,024 that a process is commonly allowed.
+# Each process takes five descriptors, of the 1,024 that a process is commonly allowed.
 _MOST_PROCESSES = 64
 
 _in_order_of_use: "weakref.WeakKeyDictionary[KernelProcess, None]" = weakref.WeakKeyDictionary()
@@ -34,7 +34,7 @@ _in_order_of_use: "weakref.WeakKeyDictionary[KernelProcess, None]" = weakref.Wea
 
 @dataclass(frozen=True)
 class Region:
-    """Where one buffer lies: its pages in the shared memory, and its bytes in those pages."""
+    """A region locates one buffer's pages in the shared memory, and its bytes in those pages."""
 
     offset: int
     length: int
@@ -47,23 +47,31 @@ class Region:
 
 @dataclass(frozen=True)
 class BadAccess:
-    """A forbidden read or write, `byte` bytes from the start of a buffer."""
+    """This is a forbidden read or write, `byte` bytes from the start of a buffer."""
 
     buffer: int
     byte: int
     verb: str
 
 
+@dataclass
 class KernelDied(Exception):
-    def __init__(self, finding: Finding, access: BadAccess | None) -> None:
-        self.finding, self.access = finding, access
+    finding: Finding
+    access: BadAccess | None
+    sanitizer_error: str
 
 
 class KernelProcess:
-    """It starts when it is needed, and again after a death or after making room for another."""
+    """The process starts when it is needed, and again after it has died or been stopped.
 
-    def __init__(self, library: Path, function: str, timeout: float) -> None:
+    If the library was built with AddressSanitizer, `sanitizer` is the compiler that built it.
+    """
+
+    def __init__(
+        self, library: Path, function: str, timeout: float, sanitizer: Compiler | None = None
+    ) -> None:
         self._library, self._function, self._timeout = library, function, timeout
+        self._sanitizer = sanitizer
         self._program: Program | None = None
         self._lock, self._owner = threading.Lock(), os.getpid()
         self._memory: Array = np.empty(0, np.uint8)
@@ -79,14 +87,14 @@ class KernelProcess:
             resizes = self._resizes
             try:
                 yield
-            except BaseException:  # Whatever the kernel did to its heap must not reach the next.
+            except BaseException:  # A damaged heap must not affect the next call.
                 self._stop()
                 raise
             if self._resizes != resizes:
                 self._limit_kept_memory()
 
     def memory(self, size: int) -> Array:
-        """The bytes that `Region`s refer to, in a process that is ready to run."""
+        """Make the process ready to run, and return the memory that regions refer to."""
         # A forked copy of the caller must not speak to its parent's process.
         if self._program is None or self._owner != os.getpid():
             self._start()
@@ -116,7 +124,7 @@ class KernelProcess:
             **unshared_environment(),
             "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",  # Cached blocks get no garbage.
         }
-        command = [str(_worker_program()), str(self._library), self._function]
+        command = [str(_worker_program(self._sanitizer)), str(self._library), self._function]
         self._owner, self._shared = os.getpid(), os.memfd_create("buffers")
         self._program = Program([*command, str(self._shared)], environment, None, [self._shared])
         self._await(self._program, max(self._timeout, _LEAST_LOAD_SECONDS), " while loading")
@@ -163,11 +171,16 @@ class KernelProcess:
         finding = death(events, status, program.exceeded, printed, when, [self._library])
         reported = (event.fields for event in events if event.name == "bad-access")
         accesses = (BadAccess(int(buffer), int(byte), verb) for buffer, byte, verb in reported)
-        raise KernelDied(finding, next(accesses, None))
+        errors = (event.fields[0] for event in events if event.name == "sanitizer")
+        raise KernelDied(finding, next(accesses, None), next(errors, ""))
 
 
-def _worker_program() -> Path:
-    compiler = next(all_compilers())
-    main = compile_source(compiler, Path(__file__).with_suffix(".cpp"), ["-std=c++17", "-O1"])
-    events = support_object(compiler, "events.cpp")
-    return build_one(link(compiler, "the kernel worker", [main, events, "-ldl", "-rdynamic"]))
+def _worker_program(sanitizer: Compiler | None) -> Path:
+    compiler = sanitizer or next(all_compilers())
+    names = "worker.cpp", "sanitizer.cpp" if sanitizer else "threads.cpp"
+    sources = (Path(__file__).with_name(name) for name in names)
+    objects = [compile_source(compiler, source, ["-std=c++17", "-O1"]) for source in sources]
+    objects.append(support_object(compiler, "events.cpp"))
+    # Linux may load a position-independent program where an older sanitizer keeps its heap.
+    flags = ["-fsanitize=address", "-no-pie"] if sanitizer else []
+    return build_one(link(compiler, "the kernel worker", [*objects, *flags, "-ldl", "-rdynamic"]))
