@@ -9,12 +9,14 @@ from opvet.compare.device import beside
 from opvet.compare.precision import Array, is_inexact, is_mask, precision, typical, widen
 
 Function = Callable[[list[Array]], Sequence[Array]]
+_Movement = tuple[list[Array], list[Array] | None]
+"""The signs of one perturbation, and how far each output moved unless it left the domain."""
 
 INPUT_ROUNDINGS = 32
 """Roundings by which each input may be off: a backward-stable algorithm stays well within them."""
 
-# Bounds are tried after this many rounds of perturbations; most right results need only the first.
-_ROUNDS = (1, 3, 8)
+# Bounds are tried after this many perturbations. Most right results need only the first few.
+_STAGES = (1, 2, 3, 4, 6, 16)
 # Perturbing one input in this many moves most outputs only if each reads dozens of inputs.
 _SPARSE = 32
 # Beyond the usual thresholds of activations and clamps, and finite in float16.
@@ -43,7 +45,7 @@ class Sensitivity:
         self._function = function
         self._inputs = inputs
         self._random = np.random.default_rng(seed)
-        self._rounds: dict[float, list[list[Array] | None]] = {}
+        self._measured: dict[float, list[_Movement]] = {}
 
     @property
     def inputs(self) -> Sequence[Array]:
@@ -70,14 +72,15 @@ class Sensitivity:
 
     def estimates(self, output: int, size: float) -> Iterator[Array]:
         """Ever better estimates of an output's movement under relative perturbations of `size`."""
-        rounds = self._rounds.setdefault(size, [])
+        measured = self._measured.setdefault(size, [])
         widest = None
-        for done in range(_ROUNDS[-1]):
-            if done == len(rounds):
-                rounds.append(self._round(size))
-            if (moves := rounds[done]) is not None:
+        for done in range(_STAGES[-1]):
+            if done == len(measured):
+                measured.append(self._movement(size, measured[-1][0] if done % 2 else None))
+            moves = measured[done][1]
+            if moves is not None and (widest is None or moves[output].shape == widest.shape):
                 widest = moves[output] if widest is None else np.maximum(widest, moves[output])
-            if widest is not None and done + 1 in _ROUNDS:
+            if widest is not None and done + 1 in _STAGES:
                 yield widest
 
     def terms(self, output: int, size: float) -> float:
@@ -119,18 +122,11 @@ class Sensitivity:
             for array, sign in zip(self._inputs, signs, strict=True)
         ]
 
-    def _round(self, size: float) -> list[Array] | None:
-        signs = self.signs()
+    def _movement(self, size: float, opposite_of: list[Array] | None) -> _Movement:
+        signs = self.signs() if opposite_of is None else [-sign for sign in opposite_of]
         # Measured from the least step, not from the inputs themselves: an input exactly on a
         # jump, such as round(2.5), has one right answer, and the jump must not widen its bound.
-        sides = [
-            self._distance(self.perturbed(side, size), self.perturbed(side, None))
-            for side in (signs, [-sign for sign in signs])
-        ]
-        usable = [side for side in sides if side is not None]
-        if not usable or not _same_shapes(usable[0], usable[-1]):
-            return None
-        return list(map(np.maximum, usable[0], usable[-1]))
+        return signs, self._distance(self.perturbed(signs, size), self.perturbed(signs, None))
 
     def _distance(self, here: list[Array], there: list[Array]) -> list[Array] | None:
         try:

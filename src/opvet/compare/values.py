@@ -1,14 +1,13 @@
 """Compare one array with what it should be, and say what is wrong."""
 
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
 from opvet.compare import patterns
 from opvet.compare.device import on_host
 from opvet.compare.picture import error_picture
-from opvet.compare.precision import Array, is_inexact, precision, sample, widen
+from opvet.compare.precision import Array, is_inexact, precision, typical, widen
 from opvet.compare.scan import Bound, Wrong, blocks, misses, scan
 from opvet.compare.tolerance import ErrorModel, derive_tolerance, tolerance_at_thresholds
 from opvet.findings import Element, Finding, Inconclusive, Mismatch, Picture
@@ -92,13 +91,13 @@ def _blindness(pair: Pair, bound: Bound, is_given: bool) -> str | None:
 
 def _accepts_zeros(pair: Pair, bound: Bound) -> bool:
     """Whether zeros would pass in place of every finite value. One NaN does not make a check."""
-    parts = blocks(pair.actual, pair.expected, bound)
     if isinstance(bound.absolute, float | int):  # A sample nearly always decides, and is cheap.
-        some = sample(pair.expected)
-        parts = chain([(0, np.zeros(some.shape, pair.actual.dtype), some, bound)], parts)
+        large = typical(pair.expected, 1)
+        if large * (1 - bound.relative) > bound.absolute:
+            return False
     return not any(
         np.isfinite(wanted[misses(np.zeros_like(got), wanted, local)[0]]).any()
-        for _, got, wanted, local in parts
+        for _, got, wanted, local in blocks(pair.actual, pair.expected, bound)
     )
 
 
