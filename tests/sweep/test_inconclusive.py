@@ -8,7 +8,12 @@ import torch
 from kits import Torch, normal
 
 import opvet
+from opvet.call.arguments import Arguments
+from opvet.findings import Finding
 from opvet.gradient.kinks import KinkRule
+from opvet.process.supervisor import Steps
+from opvet.sweep.binding import config_for
+from opvet.sweep.engine import Sweep
 
 X = Torch().tensor(normal(3, 4), "float32")
 custom = Torch().custom
@@ -135,3 +140,47 @@ def test_an_error_inside_opvet_is_never_the_operators(monkeypatch):
     monkeypatch.setattr(KinkRule, "at_elements", lambda *_: [][0])
     with pytest.raises(IndexError):
         opvet.check(torch.tanh, X)
+
+
+KNOTS = torch.tensor([-2, -0.5, 0.3, 2])
+
+
+def interpolate(x, knots, heights):
+    left = (torch.searchsorted(knots.contiguous(), x.contiguous()) - 1).clamp(0, len(knots) - 2)
+    share = ((x - knots[left]) / (knots[left + 1] - knots[left])).clamp(0, 1)
+    return heights[left] + share * (heights[left + 1] - heights[left])
+
+
+def test_a_failure_that_needs_repeated_knots_is_inconclusive_until_a_domain_decides(found):
+    example = interpolate, X[0], KNOTS, X[1]
+    with pytest.raises(opvet.Inconclusive, match="knots does not rise strictly"):
+        opvet.check(*example, ref=np.interp)
+    opvet.check(*example, ref=np.interp, domain={"knots": "fixed"})
+    assert found(*example, ref=np.interp, domain={"knots": "sorted"}, order=0)
+
+
+def test_a_rising_argument_puts_no_other_fault_in_doubt(found):
+    def norm(x, weight, eps=0):
+        return x * weight * ((x * x).mean(-1)[..., None] + eps) ** -0.5
+
+    def search(x, knots):
+        return torch.searchsorted(knots.unique(), x.contiguous())
+
+    assert "value-zeros" in found(norm, X, KNOTS, ref=lambda x, w: norm(x, w, 1e-12), order=0)
+    assert "value-ties" in found(search, X, KNOTS, ref=lambda x, knots: knots.searchsorted(x))
+
+
+@pytest.mark.parametrize(
+    ("length", "verdict"), [("(67)", opvet.Mismatch), ("(4096)", opvet.Inconclusive)]
+)
+def test_running_out_of_time_is_a_hang_only_on_a_short_axis(length, verdict):
+    def swept(fatal):
+        sweep = Sweep(None, 0, {}, Steps(entered.append, fatal))
+        sweep.add(config_for(Arguments(torch.tanh, (X[0],), None), ref=np.tanh, order=0))
+        sweep.verdict()
+
+    entered = []
+    swept({})
+    step = next(it for it in entered if it.startswith("value:") and it.endswith(length))
+    with pytest.raises(verdict, match="Stopped after"):
+        swept({step: Finding("timeout", "Stopped after 120 s")})

@@ -9,9 +9,10 @@ from itertools import combinations, islice, product
 import numpy as np
 
 from opvet.compare.precision import category
-from opvet.sweep.probe import Probe, Reply, largest
+from opvet.sweep.probe import Probe, Reply
 from opvet.sweep.space import MOST_ELEMENTS, VECTOR, Dim, Group, Role, Shape
 from opvet.sweep.structure import packing_of
+from opvet.sweep.subject import most_elements
 
 # The most elements for an output that grows faster than the length of an axis.
 _STEEP_ELEMENTS = 1 << 16
@@ -28,7 +29,7 @@ class Axes:
 
     def __init__(self, probe: Probe) -> None:
         self._probe, self._space = probe, probe.space
-        self._size = largest(probe.outputs)  # At the base shapes.
+        self._size = most_elements(probe.outputs.values())  # At the base shapes.
 
     def tie(self) -> None:
         space = self._space
@@ -186,5 +187,8 @@ class Axes:
             shapes = group.resized(space.base, size)
             arrays = space.draw(shapes)
             if self._probe.agrees(arrays):
-                space.base, self._size = shapes, largest(self._probe.tried(arrays) or {})
+                space.base, self._size = (
+                    shapes,
+                    most_elements((self._probe.tried(arrays) or {}).values()),
+                )
                 return

@@ -1,5 +1,6 @@
 """One pass over the samples. It finds one counterexample for each cause, or reasons for doubt."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from opvet.findings import Finding, Inconclusive
 from opvet.process.supervisor import Steps, crash_in_fork
 from opvet.repro.case import GRADIENT, SECOND, STAGES, VALUE, Claim, Form
 from opvet.sweep.binding import SweepConfig
+from opvet.sweep.doubts import needs_distinct_knots, slow_or_hung
 from opvet.sweep.generate import SampleGenerator
 from opvet.sweep.gradients import GradientChecks
 from opvet.sweep.infer import Inference
@@ -24,7 +26,7 @@ from opvet.sweep.sample import Sample
 from opvet.sweep.severity import Severity
 from opvet.sweep.shapes import ROOMY_ELEMENTS, THOROUGH_ELEMENTS
 from opvet.sweep.shrink import Shrinker
-from opvet.sweep.subject import Arrays, Discarded, OperatorRaised, OpUnderTest
+from opvet.sweep.subject import Arrays, Discarded, OperatorRaised, OpUnderTest, most_elements
 from opvet.sweep.values import shows
 from opvet.sweep.ways import WAYS, contradiction, left_behind
 
@@ -86,6 +88,8 @@ class Exploration:
         self._refusals = Refusals(self.subject, self.inference)
         self._judged, self._unjudged = dict.fromkeys(STAGES, 0), 0
         self._is_rough = False
+        # An input of this many elements has run out of time, so none as large is tried again.
+        self._too_slow = math.inf
         # For each stage: why the example's gradient was inconclusive, and the inputs for which no
         # other sample has made up for that.
         self._blind: dict[str, tuple[list[Finding], set[int]]] = {}
@@ -151,7 +155,7 @@ class Exploration:
     def _try_gradients(self, sample: Sample) -> None:
         subject, properties = self._quick, self.subject.properties
         order, derived = self.order if sample.gradients else 0, sample.cause != "example"
-        large = max(map(np.size, sample.arrays)) > THOROUGH_ELEMENTS and not properties.pointwise
+        large = most_elements(sample.arrays) > THOROUGH_ELEMENTS and not properties.pointwise
         # Half types have neither the range nor the digits for a double backward at an edge.
         half = any(is_inexact(array.dtype) and array.itemsize < 4 for array in sample.arrays)
         if derived and (large or half):
@@ -225,7 +229,7 @@ class Exploration:
     def _require_no_state(self, sample: Sample, defect: Defect | None) -> None:
         """The example must still give what it first gave, or an earlier call is to blame."""
         subject, inference = self.subject, self.inference
-        is_small = max(map(np.size, subject.call.inputs)) <= ROOMY_ELEMENTS
+        is_small = most_elements(subject.call.inputs) <= ROOMY_ELEMENTS
         is_cheap = is_small and not self._samples.is_interpreted
         is_unsteady = defect and defect.finding.kind in ("nondeterministic", "uninitialized")
         if subject.eager or is_unsteady or not (defect or is_cheap or sample.cause == "length"):
@@ -244,9 +248,24 @@ class Exploration:
 
     def _add(self, stage: str, sample: Sample, defect: Defect, *, deadly: bool = False) -> None:
         found = self.severity.weigh(self.subject, stage, sample, defect)
+        if found.fails and (doubt := self._doubt(stage, sample, defect)):
+            found = replace(found, note="opvet cannot tell whether that input is fair")
+            if not any(earlier.note == found.note for earlier in self.result.found):
+                self.result.doubts.append(Finding("unchecked", doubt))
         if found.first is sample and not found.note:
             found = replace(self._shrunk(stage, sample, defect, deadly=deadly), known=found.known)
         self.result.found.append(found)
+
+    def _doubt(self, stage: str, sample: Sample, defect: Defect) -> str:
+        """Return the reason why a failure makes the sweep inconclusive, if there is one."""
+        if doubt := slow_or_hung(self.subject, sample, defect.finding):
+            self._too_slow = min(self._too_slow, most_elements(sample.arrays))
+            return doubt
+        if self.severity.strict:
+            return ""
+        inferred = sorted(self.inference.space.domains.keys() - self.config.domains.keys())
+        again = partial(examine, self.subject, stage=stage, seed=self.seed)
+        return needs_distinct_knots(self.subject, sample, defect, inferred, again)
 
     def _fatal(self, stage: str, death: Finding) -> Defect:
         where = "" if stage == VALUE else "the backward of "
@@ -278,10 +297,10 @@ class Exploration:
         return Counterexample(stage, bool(subject.eager), first, least, defect)
 
     def _is_explained(self, stage: str, sample: Sample) -> bool:
-        example, name = (
-            self.inference.space.example,
-            name_of(stage, sample, bool(self.subject.eager)),
-        )
+        example = self.inference.space.example
+        name = name_of(stage, sample, bool(self.subject.eager))
+        if most_elements(sample.arrays) >= self._too_slow:
+            return True
         if any(found.known and found.name == name for found in self.result.found):
             return True
         return any(_explains(found, sample, example) for found in self._found(stage))
@@ -298,7 +317,7 @@ def _explains(found: Counterexample, sample: Sample, example: Arrays) -> bool:
         return True
     if first.cause in _SHAPES or first.cause == "empty":
         alike = list(map(np.shape, first.arrays)) == list(map(np.shape, sample.arrays))
-        long = first.cause == "length" and max(map(np.size, sample.arrays)) > THOROUGH_ELEMENTS
+        long = first.cause == "length" and most_elements(sample.arrays) > THOROUGH_ELEMENTS
         return alike or long or {first.cause, sample.cause} <= _SHAPES
     special = not sample.ordinary or sample.layout == "broadcast" or sample.cause == "aliased"
     return special and shows(first.cause, sample.arrays, example)

@@ -155,7 +155,7 @@ class GradientChecks:
     def _unmasked(self) -> list[Array]:
         """The floating values, less the example's least, which may be a mask such as -1e9."""
         pairs = zip(self._sample.arrays, self._subject.call.inputs, strict=True)
-        return [x[x != widen(own).real.min(initial=0)] for x, own in pairs if is_inexact(x.dtype)]
+        return [x[x != own.real.min(initial=0)] for x, own in pairs if is_inexact(x.dtype)]
 
     def _in_full(self) -> Defect | None:
         """Check every element, as `check_grad` does. The example is held to the contract too."""

@@ -10,9 +10,8 @@ from typing import Any
 
 from opvet.frameworks import Framework
 from opvet.sweep.infer import Inference
-from opvet.sweep.probe import largest
 from opvet.sweep.space import MOST_ELEMENTS, Group, Shape
-from opvet.sweep.subject import NO_ANSWER, operator_errors
+from opvet.sweep.subject import NO_ANSWER, most_elements, operator_errors
 
 # Just past powers of two, where blocks end, 16-bit indices overflow, and a grid reaches its limit.
 # The vocabularies of language models reach the last.
@@ -86,13 +85,16 @@ def _work(inference: Inference, shapes: Sequence[Shape], interpreted: bool) -> l
     framework, shares = subject.call.framework, [0.0] * 6
     if not framework.compiles:  # There a run at a new length would cost a compilation.
         # The first run at a length is not counted, since it may import or compile something.
-        shares[0] = largest(inference.tried(arrays, by_operator=True) or {}) / MOST_ELEMENTS
+        shares[0] = (
+            most_elements((inference.tried(arrays, by_operator=True) or {}).values())
+            / MOST_ELEMENTS
+        )
         shares[1:3] = _python_work(framework, partial(inference.tried, arrays, by_operator=True))
         # Each line may add to the graph, and PyTorch overflows its stack on a very deep one.
         if subject.wrt and not interpreted:
             shares[1] /= _INTERPRETED
     if subject.reference and not (framework.compiles and subject.against):
-        shares[0] = largest(inference.tried(arrays) or {}) / MOST_ELEMENTS
+        shares[0] = most_elements((inference.tried(arrays) or {}).values()) / MOST_ELEMENTS
         shares[3:5] = _python_work(framework, partial(inference.tried, arrays))
     if framework.compiles or shares[0]:
         with suppress(*NO_ANSWER), operator_errors():  # Not every function can be traced.

@@ -22,7 +22,15 @@ from opvet.sweep.probe import roughly_equal
 from opvet.sweep.results import Defect, Evidence
 from opvet.sweep.sample import Sample
 from opvet.sweep.space import VECTOR
-from opvet.sweep.subject import NO_ANSWER, Arrays, Discarded, OperatorRaised, OpUnderTest, Outputs
+from opvet.sweep.subject import (
+    NO_ANSWER,
+    Arrays,
+    Discarded,
+    OperatorRaised,
+    OpUnderTest,
+    Outputs,
+    most_elements,
+)
 from opvet.sweep.values import are_finite
 
 # Allocators keep several free blocks of a size, and an operator may take its result last.
@@ -99,7 +107,7 @@ class OutputChecks:
             poison(self._call, list(self._actual.values()), value)
             runs.append(self._subject.run_on(tensors))
         for which, (name, first) in enumerate(self._actual.items()):
-            terms = max(1, max(map(np.size, self._arrays)) / max(first.size, 1))
+            terms = max(1, most_elements(self._arrays) / max(first.size, 1))
             later = [run.get(name, first) for run in runs]
             unlike = [output for output in later if output.tobytes() != first.tobytes()]
             changes = (difference(name, first, output, terms) for output in unlike)
@@ -309,7 +317,7 @@ class OutputChecks:
 
 
 def has_lanes(subject: OpUnderTest, sample: Sample) -> bool:
-    size = max(map(np.size, sample.arrays))
+    size = most_elements(sample.arrays)
     special = not sample.ordinary and not sample.layout
     return subject.properties.uniform and special and 1 < size <= VECTOR
 

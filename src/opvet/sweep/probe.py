@@ -20,6 +20,7 @@ from opvet.sweep.subject import (
     OperatorRaised,
     OpUnderTest,
     Outputs,
+    most_elements,
 )
 from opvet.sweep.values import all_perturbed, are_finite
 
@@ -62,10 +63,6 @@ def shapes_of(outputs: Outputs) -> list[Shape]:
     return [output.shape for output in outputs.values()]
 
 
-def largest(outputs: Outputs) -> int:
-    return max(map(np.size, outputs.values()), default=0)
-
-
 class Probe:
     """`cautious` is for operators that trust their input: no lengths part, and no indices move."""
 
@@ -75,7 +72,7 @@ class Probe:
         fused = subject.call.framework.fused(subject.call.function, subject.call.templates)
         self.subject, self.space, self.outputs = subject.through(fused), space, outputs
         self._steps, self.cautious = steps, cautious
-        self.last_size = largest(outputs)
+        self.last_size = most_elements(outputs.values())
         """The size of the largest output in the last reply."""
         self.heaviest: Arrays = space.example
         """The largest inputs that the operator was given, which may have left state behind."""
@@ -117,14 +114,14 @@ class Probe:
         wanted = self.tried(arrays) if self.subject.reference else None
         if self.subject.reference and wanted is None:
             return Reply.REFUSED
-        self.last_size = largest(wanted or {})
+        self.last_size = most_elements((wanted or {}).values())
         try:
             ours = self._run(arrays)
         except OperatorRaised as refusal:
             return Reply.RAISED if wanted and not is_stated(refusal) else Reply.REFUSED
         except NO_ANSWER as error:
             return Reply.REFUSED if isinstance(error, Discarded) and not wanted else Reply.FAULTED
-        self.last_size = largest(ours)
+        self.last_size = most_elements(ours.values())
         if not wanted or all(wanted.get(name, x).shape == x.shape for name, x in ours.items()):
             return Reply.TAKEN
         # An operator that was written for the example's size alone does not follow.

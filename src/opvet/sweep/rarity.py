@@ -87,14 +87,14 @@ def _of_values(
     if not values.size:
         return
     sizes, top = np.abs(values), np.abs(usual).max(initial=0) or 1.0
-    signs = set() if index in subject.call.parameters else set(np.sign(usual.real).tolist()) - {0}
+    signs = set() if index in subject.call.parameters else _signs(usual)
     largest = min(_LARGEST * max(top, 1), max(precision(array.dtype).largest / _NEARBY, top))
     smallest = min(_SMALLEST * min(typical(usual) or 1, 1), typical(usual, 0) or 1)
     if sizes.max() > largest:
         yield Oddity(Rarity.EXTREME, index, "is huge")
     elif sizes.min() < smallest:
         yield Oddity(Rarity.EXTREME, index, "is tiny", is_small=True)
-    elif signs and not np.isin(np.sign(values.real), list(signs)).all():
+    elif signs and not _signs(values) <= signs:
         yield Oddity(Rarity.UNLIKELY, index, "has a sign that it lacks in the example")
     elif sizes.max() < top / _FAR:
         yield Oddity(Rarity.UNLIKELY, index, "is far smaller than in the example", is_small=True)
@@ -103,6 +103,10 @@ def _of_values(
         grows = _is_activation(subject, index, sample) or array.dtype == np.float16
         rarity = Rarity.LARGE if grows else Rarity.UNLIKELY
         yield Oddity(rarity, index, "is far larger than in the example")
+
+
+def _signs(values: Array) -> set[int]:
+    return {sign for sign in (-1, 1) if (values.real * sign > 0).any()}
 
 
 def _is_shifted(array: Array, usual: Array) -> bool:

@@ -13,6 +13,9 @@ from opvet.sweep.subject import Arrays
 _MASKING = -1e4 * 0.99
 # Roundings by which an example may miss an invariant that it was made to have.
 _ROUNDINGS = 8
+# A rounding is kept within these limits. A float64 example may have been made in float32, and
+# random values could meet an invariant to within a few roundings of bfloat16.
+_FINEST, _COARSEST = 2.0**-20, 2.0**-9
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def is_transform(array: Array) -> bool:
     if category(array.dtype) != "floating" or array.shape[-2:] not in ((3, 3), (4, 4)):
         return False
     x, identity = widen(array), np.eye(array.shape[-1])
-    turns = _is_near(x @ x.swapaxes(-1, -2), identity, array)
+    turns = _is_near(x @ x.swapaxes(-1, -2), identity, array, identity.mean())
     return bool((x != identity).any() and (turns or (x[..., -1, :] == identity[-1]).all()))
 
 
@@ -86,13 +89,19 @@ def invariant_of(array: Array) -> Callable[[Array], Array] | None:
     if category(array.dtype) != "floating" or array.size < 4 or (array == array.flat[0]).all():
         return None
     x = widen(array)
+    scale = np.abs(np.nan_to_num(x)).mean()
+
+    def holds(into: Callable[[Array], Array]) -> bool:
+        # Where there is a batch, its first entry rules most invariants out at little cost.
+        parts = [x[:1], x] if x.ndim > 1 else [x]
+        return all(_is_near(into(part), part, array, scale) for part in parts)
 
     def wherever_possible(into: Callable[[Array], Array], x: Array) -> Array:
         """NaN throughout stands for values that cannot be mapped, such as zeros to shares."""
         mapped = into(x) if x.size else x
         return mapped + np.nan if not np.isfinite(mapped).all() else mapped
 
-    found = (into for into in _invariants(x) if _is_near(into(x), x, array))
+    found = filter(holds, _invariants(x))
     return next((partial(wherever_possible, into) for into in found), None)
 
 
@@ -127,6 +136,6 @@ def _boxes(x: Array) -> Array:
     return np.sort(x.reshape(-1, 2, 2), 1).reshape(x.shape) if x.shape[-1] == 4 else x
 
 
-def _is_near(one: Array, other: Array, source: Array) -> bool:
-    slack = _ROUNDINGS * min(max(precision(source.dtype).eps, 2.0**-20), 2.0**-9)
-    return bool(np.allclose(one, other, slack, slack * np.abs(np.nan_to_num(other)).mean()))
+def _is_near(one: Array, other: Array, source: Array, scale: float) -> bool:
+    slack = _ROUNDINGS * min(max(precision(source.dtype).eps, _FINEST), _COARSEST)
+    return bool(np.allclose(one, other, slack, slack * scale))

@@ -1,7 +1,7 @@
 """The operator under test, bound to its example, with all that can say what it ought to give."""
 
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -17,6 +17,10 @@ from opvet.frameworks.protocol import Function, Tensor
 Arrays: TypeAlias = Sequence[Array]
 Outputs: TypeAlias = dict[str, Array]
 Evaluate: TypeAlias = Callable[[Arrays], Outputs]
+
+
+def most_elements(arrays: Iterable[Array]) -> int:
+    return max(map(np.size, arrays), default=0)
 
 
 class Discarded(Exception):
