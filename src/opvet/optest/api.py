@@ -14,12 +14,12 @@ from opvet.optest.legacy import legacy_attrs
 from opvet.optest.names import attributes_of, declared_attributes, legacy_attribute_names
 from opvet.optest.spec import Spec, listed, parameters_of
 
-# These take a position in the kernel's signature, but never the value that stands there.
+# A parameter with one of these names is never filled by its position in the kernel's signature.
 _BY_NAME_ONLY = ("name", "dtype", "out", "output")
 
 
 class PythonApi:
-    """A function bound to a test's attributes. It takes eager tensors and PIR values alike.
+    """This binds a function to a test's attributes. It takes eager tensors and PIR values alike.
 
     Legacy names and Python parameters may have nothing in common but their order, which the
     kernel's signature gives: inputs first, then attributes.

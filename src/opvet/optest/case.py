@@ -1,4 +1,4 @@
-"""The OpTest base class. Paddle's many keywords are translated here, and go no further."""
+"""This is the OpTest base class. Paddle's many keywords are translated here, and go no further."""
 
 import os
 import random
@@ -141,7 +141,7 @@ class OpTest(unittest.TestCase):
         numeric_place: Any = None,
         **switches: bool,
     ) -> None:
-        """Steps are chosen per element and inputs are always fresh, so some keywords do nothing."""
+        """Check gradients on one place. Keywords about the differences' steps have no effect."""
         modes = self._modes(check_dygraph=check_dygraph, **switches)
         names = listed(inputs_to_check), listed(output_names), listed(no_grad_set)
         stated = listed(user_defined_grads), listed(user_defined_grad_outputs)
@@ -256,7 +256,7 @@ class OpTest(unittest.TestCase):
         return any(value is not None and value in (dtype, name) for value in stated)
 
     def _modes(self, **switches: bool) -> set[str]:
-        """The modes that a check's keywords ask for."""
+        """Return the modes that a check's keywords ask for."""
         known = [*_MODE_KEYWORDS, *_UNAVAILABLE, "only_check_prim"]
         if strays := switches.keys() - known:
             raise unknown("keyword of this check", strays.pop(), known)

@@ -1,4 +1,4 @@
-"""OpTest.check_grad: finite differences in one mode, shared with all the others."""
+"""`OpTest.check_grad` takes finite differences in one mode, and compares the others with it."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -26,7 +26,7 @@ __tracebackhide__ = True
 
 # Two modes that differ by fewer roundings than this share one verdict.
 _MODE_ROUNDINGS = 32
-# Paddle's own default; it applies to a gradient that the test works out for itself.
+# This is Paddle's own default. It applies to a gradient that the test works out for itself.
 _DEFAULT_RELATIVE_ERROR = 0.005
 # Both sides were rounded to the dtype, and so were their terms.
 _STATED_ROUNDINGS = 4
@@ -38,7 +38,7 @@ _FINE_ROUNDINGS, _QUANTISED_SHARE = 16, 1 / 20
 
 @dataclass(frozen=True)
 class GradientRequest:
-    """What a call of check_grad asks for. The test may state the gradients and cotangents."""
+    """These are the arguments of `check_grad`. The test may state the gradients and cotangents."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -74,7 +74,7 @@ def check_gradients(operator: Operator, modes: Collection[str], request: Gradien
 
 
 def legacy_gradients(operator: Operator, request: GradientRequest) -> list[Array]:
-    """The gradients as Paddle's tests define them, for a test that compares them by itself."""
+    """Compute gradients as Paddle's tests define them, for a test that compares them by itself."""
     wrt, calls = _bound_calls(operator, [LEGACY], request)
     operator.checked.add(LEGACY)
     points = [Point(call, wrt) for call in calls.values()]
@@ -103,7 +103,7 @@ def _tolerance(expected: Array, relative: float, floor: float = 0.0) -> Bound:
 def _bound_calls(
     operator: Operator, modes: Collection[str], request: GradientRequest
 ) -> tuple[list[int], dict[str, Call]]:
-    """The positions of the inputs to check, and each mode's call."""
+    """Return the positions of the inputs to check, and each mode's call."""
     spec = operator.spec
     if not request.inputs or not request.outputs:
         raise UsageError("check_grad needs the names of at least one input and one output.")
@@ -123,7 +123,7 @@ def _bound_calls(
 
 
 def _frozen(spec: Spec, names: Collection[str]) -> list[int]:
-    """Tests write set("X"), so set("Input") and its five letters must be understood too."""
+    """Find the inputs in `no_grad_set`. Tests write `set("Input")`, which gives five letters."""
     declared = sorted({part.name for part in (*spec.proto.inputs, *spec.inputs, *spec.outputs)})
     spelt_out = len(names) > 1 and all(len(name) == 1 for name in names)
     if not spelt_out and (strays := sorted(set(names).difference(declared))):
@@ -136,7 +136,7 @@ def _frozen(spec: Spec, names: Collection[str]) -> list[int]:
 
 
 class _Verified:
-    """The mode whose gradient was checked first, as the standard for the others."""
+    """The mode whose gradient was checked first is the standard for the others."""
 
     def __init__(self, point: Point) -> None:
         self._point, self._cotangent = point, point.plain_cotangent(RandomFactors(0))
@@ -186,7 +186,7 @@ def _verify(point: Point, request: GradientRequest, operator: Operator) -> None:
 
 
 def _cotangent(point: Point, request: GradientRequest) -> Array:
-    """The test's own, or else that of the mean of the outputs' means."""
+    """Return the test's own cotangent, or else that of the mean of the outputs' means."""
     means = [1 / (max(out.array.size, 1) * len(point.outputs)) for out in point.outputs]
     seeds = {}
     for output, seed in zip(point.outputs, request.cotangents or means, strict=False):
@@ -201,7 +201,7 @@ def _gradient(point: Point, index: int, cotangent: Array) -> Array:
 
 
 def _gradients(point: Point, cotangent: Array) -> list[Array]:
-    """The gradients of all the checked inputs as flat vectors, from one backward pass."""
+    """Return the gradients of all the checked inputs as flat vectors, from one backward pass."""
     found = point.backward.gradients(point.split(cotangent), wanted=point.wrt)
     arrays = (or_zeros(found[index], point.call.inputs[index]) for index in point.wrt)
     return [widen(as_reals(array)) for array in arrays]
@@ -221,10 +221,10 @@ def _check_differences(call: Call, wrt: list[int], rtol: float | None) -> None:
 
 
 def _confirms_stated(variable: Variable, cotangent: Array, rtol: float | None) -> bool:
-    """One cotangent proves little, so differences are taken too. False if they cannot apply.
+    """Check a stated gradient by finite differences too, since one cotangent proves little.
 
-    They cannot if the stated gradient is not meant to be the derivative, as a straight-through
-    estimator is not. A sampler's is zero by definition, whatever the cotangent.
+    Return False if the gradient is not meant to be the derivative. That is so for a
+    straight-through estimator, and for a sampler, whose gradient is zero for every cotangent.
     """
     is_varied = (cotangent != cotangent[0]).any()
     other = variable.point.plain_cotangent(RandomFactors(0))
@@ -246,7 +246,10 @@ def _confirms_stated(variable: Variable, cotangent: Array, rtol: float | None) -
 
 
 def _is_quantiser(variable: Variable) -> bool:
-    """Whether fine steps leave the outputs as they are. The largest values may set a scale."""
+    """Tell whether small steps leave the outputs unchanged.
+
+    The largest values are not moved, since the operator may take its scale from them.
+    """
     point, values = variable.point, variable.values
     smaller = np.abs(values) <= variable.scale
     shares = np.where(smaller, _FINE_ROUNDINGS * variable.precision.eps, 0)
@@ -257,7 +260,7 @@ def _is_quantiser(variable: Variable) -> bool:
 
 
 class _Loss(Differentiable):
-    """The number whose gradient the test states: the outputs, weighted by its cotangent."""
+    """A test states the gradient of this sum of the outputs, weighted by its cotangent."""
 
     def __init__(self, variable: Variable, cotangent: Array) -> None:
         self._point, self._index, self._cotangent = variable.point, variable.index, cotangent

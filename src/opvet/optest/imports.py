@@ -24,12 +24,12 @@ _HELPERS = ("utils", "op", "testsuite", "gradient_checker", "decorator_helper")
 
 @lru_cache(maxsize=16)
 def source_of(file: Path) -> bytes:
-    """Each test file is asked many questions, and so is the `op_test.py` beside it."""
+    """Read a file once, since each test file and the `op_test.py` beside it are searched often."""
     return file.read_bytes()
 
 
 def is_original(file: Path) -> bool:
-    """Whether an `op_test.py` is Paddle's or a copy of it, and not some project's own."""
+    """Tell whether an `op_test.py` is Paddle's or a copy of it, and not some project's own."""
     if not file.is_file():
         return False
     source = source_of(file)
@@ -38,22 +38,22 @@ def is_original(file: Path) -> bool:
 
 
 class StandIns:
-    """An import finder and loader.
+    """This import finder and loader supplies the modules in `standins/`.
 
-    Last in line, it supplies only what is missing. With `overrule` it goes first instead, and
-    answers only where Paddle's own `op_test.py` would be found.
+    It normally comes last, and supplies only what is missing. With `overrule` it goes first
+    instead, and answers only where Paddle's own `op_test.py` would be found.
     """
 
     overruled: ClassVar[set[Path]] = set()
-    """The originals that this process has passed over."""
+    """This process has replaced these original files."""
 
     def __init__(self, *, overrule: bool = False) -> None:
         self._overrule = overrule
         self.importer: Path | None = None
-        """The test file being imported."""
+        """This test file is being imported."""
 
     def install(self) -> Callable[[], None]:
-        """Returns the function that removes it again."""
+        """Install this finder, and return the function that removes it again."""
         sys.meta_path.insert(0 if self._overrule else len(sys.meta_path), self)
         return lambda: sys.meta_path.remove(self)
 

@@ -1,4 +1,4 @@
-"""What a test class sets out to check, read from its code."""
+"""Read from a test class's code what it sets out to check."""
 
 import dis
 import inspect
@@ -8,7 +8,7 @@ from types import CodeType
 
 
 def code_of(owner: type, *methods: str) -> list[CodeType]:
-    """The code of these methods, and of the class's own methods that they may call."""
+    """Return the code of these methods, and of the class's own methods that they may call."""
     found: dict[str, list[CodeType]] = {}
     pending = list(methods)
     while pending:
@@ -53,7 +53,7 @@ def checks_nothing(owner: type) -> bool:
 
 
 def is_zero_case(owner: type, method: str, op_type: str, must_be_named: bool) -> bool:
-    """Whether a test's zeros are an edge case, beside another test of the same operator."""
+    """Tell whether a test's zeros are an edge case, beside another test of the same operator."""
     if mentions(code_of(owner, method), "zeros") and len(tests_of(owner)) > 1:
         return True
     is_derived = any(map(tests_of, owner.__bases__))
@@ -66,7 +66,7 @@ def is_zero_case(owner: type, method: str, op_type: str, must_be_named: bool) ->
 
 
 def family_checks_gradient(owner: type) -> bool:
-    """Whether the class, a base of it or a subclass has a test of a gradient."""
+    """Tell whether the class, a base of it or a subclass has a test of a gradient."""
     return any(map(_checks_gradient, (*owner.__mro__, *owner.__subclasses__())))
 
 

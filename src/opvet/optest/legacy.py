@@ -1,4 +1,4 @@
-"""An operator run by its legacy name, straight on a scope: far cheaper than building a program."""
+"""Run an operator by its legacy name on a scope, which is far cheaper than building a program."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def describe_op(
 
 
 def legacy_attrs(proto: Any, attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes that the legacy operator has, each in the type that it expects."""
+    """Return the attributes that the legacy operator has, each in the type that it expects."""
     integer_lists = (int(core.AttrType.INTS), int(core.AttrType.LONGS))
     lists = {attr.name for attr in proto.attrs if attr.type in integer_lists}
     plain = {}
@@ -58,7 +58,7 @@ class Legacy(Differentiable):
     place: Any
     only: Collection[str] | None
     hold: Callable[[], None]
-    """Called before each run, to fix the random state."""
+    """This is called before each run, to fix the random state."""
     tap: Tap = UNTAPPED
 
     def __post_init__(self) -> None:
@@ -71,7 +71,7 @@ class Legacy(Differentiable):
         return {name: as_array(tensor) for name, tensor in self.fetch(arrays).items()}
 
     def fetch(self, arrays: Sequence[Array]) -> dict[str, Any]:
-        """The outputs as Paddle's own tensors, which carry their LoD and live in `self.scope`."""
+        """Return the outputs as Paddle's tensors, which have a LoD and live in `self.scope`."""
         self.scope = self._forward(arrays)
         names = [output.name for output in self.spec.outputs] or self._op.output_arg_names()
         wanted = [name for name in names if self.only is None or name in self.only]

@@ -1,4 +1,4 @@
-"""The ways in which one OpTest's operator can be run, each as a call for the core's checks."""
+"""Make a `Call` for each mode in which an OpTest's operator can be run."""
 
 import re
 import sys
@@ -39,14 +39,14 @@ _WRONG_DTYPE = re.compile(
 
 
 class Operator:
-    """One test's operator on one device. `notes` gathers what was not run, and why."""
+    """This is one test's operator on one device. `notes` gathers what was not run, and why."""
 
     def __init__(self, test: Any, place: Any, notes: list[str]) -> None:
         self.test, self.spec, self.place, self.notes = test, read_spec(test, notes), place, notes
         self.checked: set[str] = set()
-        """The modes that gave a result which was checked."""
+        """These modes gave a result that was checked."""
         self.has_true_gradient = True
-        """False once the test has stated a gradient that is not the derivative."""
+        """This is False once the test has stated a gradient that is not the derivative."""
         # Every run starts from one random state, so that random operators can be differenced.
         device = "cpu" if isinstance(place, paddle.CPUPlace) else None
         state = paddle.get_rng_state(device)
@@ -56,7 +56,7 @@ class Operator:
             self.spec = read_spec(test, notes, prefer_yaml=True)
 
     def calls(self, modes: Collection[str], only: Collection[str] | None) -> dict[str, Call]:
-        """The calls of these modes, the cheapest to run first. `only` limits their outputs."""
+        """Return the calls of these modes, with eager mode first. `only` limits their outputs."""
         setting = self.place, only, self.hold, self._tap
         function = getattr(self.test, "python_api", None)
         functions: dict[str, Any] = {EAGER: function, PIR: function}
@@ -79,7 +79,7 @@ class Operator:
         return calls
 
     def in_place_call(self) -> Call | None:
-        """The `tanh_` to the test's `tanh`, where Paddle has one that fits these arrays."""
+        """Return a call of the API's in-place form, such as `tanh_`, if one fits these arrays."""
         spec, function = self.spec, getattr(self.test, "python_api", None)
         module, name = str(getattr(function, "__module__", "")), getattr(function, "__name__", "")
         if not module.startswith("paddle") or hasattr(self.test, "no_need_check_inplace"):
@@ -126,7 +126,7 @@ class Operator:
         return hooks.current().tap(self.spec.op_type, self._recorded)
 
     def _recorded(self) -> RecordedCall:
-        """Legacy mode stands for the operator, since every test has it."""
+        """Describe the operator for an audit. Legacy mode is used, since every test has it."""
         spec = self.spec
 
         def with_attribute(name: str, value: Any) -> Function:
@@ -152,7 +152,7 @@ class Operator:
         )
 
     def _has_expected_shapes(self) -> bool:
-        """Whether the legacy operator can be the one meant. Values play no part in that."""
+        """Tell from the shapes of its results whether the test can mean the legacy operator."""
         legacy = Legacy(self.spec, self.place, None, self.hold)
         try:
             results = legacy([operand.array for operand in self.spec.inputs])

@@ -1,4 +1,4 @@
-"""What a test's names mean. Operators and attributes have a legacy name, and one in ops.yaml."""
+"""Resolve a test's names. Operators and attributes have a legacy name, and one in ops.yaml."""
 
 import re
 from collections.abc import Collection
@@ -12,12 +12,18 @@ from paddle.incubate.autograd.phi_ops_map import op_info, op_map
 
 from opvet.findings import UsageError
 
-# Attributes that every operator has, and that no test means to set.
+# Every operator has these attributes, and no test means to set them.
 _BOOKKEEPING = ("op_role", "op_namescope", "op_callstack", "op_device", "with_quant_attr")
+# At this ratio of `difflib`, one letter in four may differ.
+_RESEMBLANCE = 0.75
+# A suggestion needs only `difflib`'s default ratio.
+_SUGGESTIBLE = 0.6
+# An error lists all valid names if there are fewer than this, which fit on about two lines.
+_MOST_LISTED = 20
 
 
 def find_protos(op_type: str) -> list[Any]:
-    """The legacy operators that have this name: first as their own, then as that in ops.yaml."""
+    """Find the legacy operators that have this name, first as their own and then in ops.yaml."""
     protos = OpProtoHolder.instance().op_proto_map
     names = dict.fromkeys([op_type, *_legacy_names(op_type), op_type.removesuffix("_")])
     if found := [protos[name] for name in names if name in protos]:
@@ -41,18 +47,18 @@ def _kernel_names() -> frozenset[str]:
 
 
 def legacy_attribute_names(proto: Any) -> dict[str, str]:
-    """An operator's attributes that ops.yaml has renamed, from the new name to the legacy one."""
+    """Map the attributes that ops.yaml has renamed from their new names to the legacy ones."""
     renamed, known = op_map.get(proto.type, {}).get("attrs", {}), attributes_of(proto)
     return {new: old for new, old in renamed.items() if old in known and new not in known}
 
 
 def legacy_input_names(proto: Any) -> dict[str, str]:
-    """An operator's inputs, from their names in ops.yaml to the legacy ones."""
+    """Map an operator's inputs from their names in ops.yaml to the legacy ones."""
     return dict(op_map.get(proto.type, {}).get("inputs", {}))
 
 
 def optional_inputs(proto: Any) -> list[str]:
-    """The legacy names of the optional inputs in ops.yaml. Any others stand for attributes."""
+    """Return the legacy names of ops.yaml's optional inputs. Any others stand for attributes."""
     renamed, name = legacy_input_names(proto), op_map.get(proto.type, {}).get("phi_name")
     arguments = op_info.get(name or proto.type, {}).get("args", "")
     tensors = {renamed.get(each, each) for each in re.findall(r"Tensor\S* (\w+)", arguments)}
@@ -75,20 +81,20 @@ def attributes_of(proto: Any) -> set[str]:
 
 @cache
 def all_attributes() -> set[str]:
-    """The attributes of all of Paddle's operators."""
+    """Return the attributes of all of Paddle's operators."""
     return set().union(*map(attributes_of, OpProtoHolder.instance().op_proto_map.values()))
 
 
 def resembles(name: str, others: Collection[str]) -> bool:
-    # At this ratio, one letter of four may differ.
-    return bool(get_close_matches(name.lower(), [other.lower() for other in others], cutoff=0.75))
+    folded = [other.lower() for other in others]
+    return bool(get_close_matches(name.lower(), folded, cutoff=_RESEMBLANCE))
 
 
 def unknown(what: str, name: str, known: Collection[str]) -> UsageError:
     folded, by_folded = str(name).lower(), {other.lower(): other for other in known}
-    near = get_close_matches(folded, by_folded, n=5, cutoff=0.6 if len(known) > 1 else 0)
+    near = get_close_matches(folded, by_folded, n=5, cutoff=_SUGGESTIBLE if len(known) > 1 else 0)
     near.sort(key=lambda other: sorted(other) != sorted(folded))  # Swapped letters come first.
     near = near or [other for other in by_folded if folded in other]
     hint = f" Did you mean {by_folded[near[0]]!r}?" if near else ""
-    listing = f" There are: {', '.join(known) or 'none'}." if len(known) < 20 else ""
+    listing = f" There are: {', '.join(known) or 'none'}." if len(known) < _MOST_LISTED else ""
     return UsageError(f"{name!r} is no {what}.{hint}{listing}")

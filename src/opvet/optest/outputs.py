@@ -1,4 +1,4 @@
-"""OpTest.check_output: every mode's results against `self.outputs`."""
+"""`OpTest.check_output` compares every mode's results with `self.outputs`."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -121,7 +121,7 @@ def _run(operator: Operator, mode: str, call: Call, expected: list[Operand]) -> 
 
 
 def updated_inputs(operator: Operator) -> list[int]:
-    """Inputs that the operator declares as outputs too, as `Param` and `ParamOut` are."""
+    """Find the inputs that the operator declares as outputs too, as `Param` and `ParamOut` are."""
     spec = operator.spec
     kernels, name = paddle._C_ops, spec.proto.type
     in_place_only = hasattr(kernels, f"{name}_") and not hasattr(kernels, name)

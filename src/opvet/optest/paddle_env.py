@@ -21,7 +21,7 @@ _STATIC_LIST = Path("tools", "static_mode_white_list.py")
 
 @contextmanager
 def as_paddles_runner(file: Path) -> Iterator[None]:
-    """For a process that runs this one file."""
+    """Set the device, import path, mode and programs of a process that runs this one file."""
     _hide_foreign_dtypes(source_of(file))
     if not is_paddle_test_file(file):
         yield

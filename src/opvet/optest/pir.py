@@ -1,4 +1,4 @@
-"""The operator as a PIR static program, built through `python_api`."""
+"""Run an operator as a PIR static program, which is built through `python_api`."""
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -23,20 +23,20 @@ from opvet.optest.spec import as_array, fill
 class _BuiltProgram:
     program: Any
     fetches: dict[Any, Any]
-    """Outputs by name, or gradients by their input's position."""
+    """These are the outputs by name, or the gradients by their input's position."""
     scope: Any
     executor: Any
 
 
 @dataclass
 class Pir(Differentiable):
-    """Builds one program for each set of dtypes and gradients that is asked of it."""
+    """This builds one program for each set of dtypes and gradients that is asked of it."""
 
     api: PythonApi
     place: Any
     only: Collection[str] | None
     hold: Callable[[], None]
-    """Called before each run, to fix the random state."""
+    """This is called before each run, to fix the random state."""
     tap: Tap
     primitive_forward: bool = False
     primitive_backward: bool = False
@@ -69,7 +69,7 @@ class Pir(Differentiable):
             yield
 
     def misinferred(self, arrays: Sequence[Array], results: dict[str, Array]) -> list[str] | None:
-        """Outputs that symbolic inference gets wrong; None if it has no answer."""
+        """List the outputs that symbolic inference gets wrong. Return None if it has no answer."""
         built, pir = self._build(arrays, (), {}), paddle.base.libpaddle.pir
         if not pir.all_ops_defined_symbol_infer(built.program):
             return None
@@ -154,7 +154,7 @@ def _gradients(ends: list[Any], sources: list[Any], seeds: list[Any]) -> list[An
 
 @contextmanager
 def primitives(forward: bool, backward: bool) -> Iterator[None]:
-    """Whether operators, and their gradients, are rewritten into primitive ones."""
+    """Set whether operators, and their gradients, are rewritten into primitive ones."""
     before = core._is_fwd_prim_enabled(), core._is_bwd_prim_enabled()
     core._set_prim_forward_enabled(forward)
     core._set_prim_backward_enabled(backward)

@@ -1,4 +1,4 @@
-"""Which device the checks run on."""
+"""Choose the device that the checks run on."""
 
 import os
 from typing import Any
@@ -10,7 +10,7 @@ from opvet.optest.paddle_env import DEVICE_VARIABLE
 
 
 def device_name() -> str:
-    """The device that was asked for, or else the accelerator that this build has."""
+    """Name the device that was asked for, or else the accelerator that this build has."""
     if chosen := os.environ.get(DEVICE_VARIABLE):
         return chosen
     if paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count():

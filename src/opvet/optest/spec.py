@@ -1,4 +1,4 @@
-"""An OpTest's attributes, validated and translated once."""
+"""Validate an OpTest's inputs, outputs and attributes, and translate them once."""
 
 import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -18,11 +18,11 @@ from opvet.optest.names import unknown
 
 @dataclass(frozen=True)
 class Operand:
-    """One array of `self.inputs` or `self.outputs`."""
+    """An operand is one array of `self.inputs` or `self.outputs`."""
 
     slot: str
     name: str
-    """The slot's name, or the array's own where the slot holds a list."""
+    """This is the slot's name, or the array's own where the slot holds a list."""
     array: Array
     lod: list[list[int]] | None
 
@@ -31,11 +31,11 @@ class Operand:
 class Spec:
     op_type: str
     proto: Any
-    """Paddle's description of the legacy operator."""
+    """This is Paddle's description of the legacy operator."""
     inputs: list[Operand]
     outputs: list[Operand]
     attrs: dict[str, Any]
-    """Under their legacy names, and also under those that the test gave them."""
+    """Each is listed under its legacy name, and also under the name that the test gave it."""
 
     def slots(self, items: Iterable[Any]) -> dict[str, list[Any]]:
         """Group one item for each input by slot."""
@@ -45,7 +45,7 @@ class Spec:
         return grouped
 
     def output_names(self) -> dict[str, list[str]]:
-        """Names by slot for the expected outputs, and for those that the operator always has."""
+        """Name, by slot, the expected outputs and those that the operator always has."""
         by_slot = {slot.name: [slot.name] for slot in self.proto.outputs if not slot.dispensable}
         for slot in {output.slot for output in self.outputs}:
             by_slot[slot] = [output.name for output in self.outputs if output.slot == slot]
@@ -53,7 +53,7 @@ class Spec:
 
 
 def positions(wanted: Iterable[str], operands: list[Operand], role: str) -> list[int]:
-    """Where the named arrays are. A slot's name stands for all of its arrays."""
+    """Find the named arrays. A slot's name stands for all of its arrays."""
     found: list[int] = []
     for name in wanted:
         matches = [at for at, operand in enumerate(operands) if operand.name == name]
@@ -89,14 +89,14 @@ def read_spec(test: Any, notes: list[str], *, prefer_yaml: bool = False) -> Spec
 
 
 def parameters_of(function: Any) -> dict[str, inspect.Parameter]:
-    """A function's named parameters. A built-in one may not say what they are."""
+    """Return a function's named parameters. A built-in one may not say what they are."""
     found = signature_of(function) if function else {}
     starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     return {name: parameter for name, parameter in found.items() if parameter.kind not in starred}
 
 
 def _misfits(inputs: Mapping[str, Any], attrs: Collection[str], proto: Any) -> int:
-    """How many inputs and attributes an operator lacks. That tells the two named `sum` apart."""
+    """Count the inputs and attributes that an operator lacks, to tell two of one name apart."""
     slots = {(slot.name, slot.duplicable) for slot in proto.inputs}
     strays = {(slot, _is_list(given)) for slot, given in inputs.items()} - slots
     taken = names.attributes_of(proto).union(names.legacy_attribute_names(proto))
@@ -146,7 +146,7 @@ def unpacked(slot: str, given: Any) -> Iterator[Operand]:
 
 
 def _is_list(given: Any) -> bool:
-    """Whether a slot holds pairs of a name and an array."""
+    """Tell whether a slot holds pairs of a name and an array."""
     return isinstance(given, list | tuple) and all(
         isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)
         for item in given
@@ -173,7 +173,7 @@ def to_paddle(array: Array) -> Array:
 
 
 def as_array(tensor: Any) -> Array:
-    """The values of one of Paddle's DenseTensors."""
+    """Return the values of one of Paddle's DenseTensors."""
     if not tensor._is_initialized():
         return np.zeros(tensor.shape() if 0 in tensor.shape() else 0)
     return from_paddle(np.array(tensor))

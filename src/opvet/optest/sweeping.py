@@ -1,4 +1,4 @@
-"""`opvet run --sweep`: a check's inputs as the example of a sweep, with no reference."""
+"""For `opvet run --sweep`, use a check's inputs as the example of a sweep with no reference."""
 
 from collections.abc import Collection, Sequence
 from contextlib import closing
@@ -85,7 +85,7 @@ def _unswept(operator: Operator, reason: str, *doubts: Finding) -> Inconclusive:
 def _eager_config(
     operator: Operator, call: Call, outputs: Collection[str], wrt: Sequence[int]
 ) -> SweepConfig:
-    """As a plain call of `python_api`, so that a saved case needs no test to replay it."""
+    """Sweep a plain call of `python_api`, so that a saved case needs no test to replay it."""
     api = PythonApi(operator.test.python_api, operator.spec, operator.test)
     arguments, keywords = api.arguments(tensors := call.tensors({}))
     function = partial(api.function, **keywords) if keywords else api.function

@@ -1,4 +1,4 @@
-"""What test files import from `decorator_helper`."""
+"""This module stands in for Paddle's `decorator_helper`, which has decorators for tests."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from paddle import static
 
 @contextmanager
 def prog_scope() -> Iterator[None]:
-    """As a decorator, gives each call a fresh program and scope."""
+    """Provide a fresh program and scope. As a decorator, this does so for each call."""
     with (
         static.scope_guard(static.Scope()),
         static.program_guard(static.Program(), static.Program()),

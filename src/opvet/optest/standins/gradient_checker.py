@@ -1,4 +1,4 @@
-"""What test files import from `gradient_checker`: higher derivatives, on opvet's engine.
+"""This module stands in for Paddle's `gradient_checker`, which checks higher derivatives.
 
 Steps, bounds and cotangents are derived, so `eps`, `atol`, `rtol` and `y_grads` are not used.
 A wrong derivative always raises.
@@ -30,7 +30,7 @@ __tracebackhide__ = True
 
 
 class _Derivative(Differentiable):
-    """Outputs of a PIR program as a function of some of its data, extended by their backward."""
+    """This is a PIR program as a function of some of its data. It adds its backward to that."""
 
     def __init__(
         self, inputs: list[Any], outputs: list[Any], place: Any, feeds: dict[str, Array]
@@ -51,7 +51,7 @@ class _Derivative(Differentiable):
         self._program = self._program.clone(self._copies)
 
     def next(self) -> "_Derivative":
-        """The backward of this level, as a function of its inputs and cotangents."""
+        """Return the backward of this level, as a function of its inputs and cotangents."""
         gradients = [gradient for gradient in self.gradients if gradient is not None]
         return _Derivative([*self.inputs, *self.seeds], gradients, self._place, self._feeds)
 
@@ -105,7 +105,7 @@ def _check_program(
 
 
 def _operator_of(inputs: list[Any], outputs: list[Any]) -> tuple[list[str], list[str]]:
-    """The names of the operator that gives the outputs, and its legacy name for each input."""
+    """Return the names of the operator that gives the outputs, and its slot for each input."""
     operator = outputs[0].get_defining_op()
     name = operator.name().removeprefix("pd_op.")
     try:
@@ -125,7 +125,7 @@ def _check_eager(order: int, func: Any, x_init: Any, place: Any = None, **_: Any
 
 
 def _checker(check: Callable[..., None], order: int, parameters: str) -> Callable[..., bool]:
-    """A function with Paddle's parameters in Paddle's order. It refuses any others."""
+    """Make a function that takes Paddle's parameters in Paddle's order, and refuses any others."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     signature = inspect.Signature([inspect.Parameter(name, kind) for name in parameters.split()])
 

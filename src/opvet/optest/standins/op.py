@@ -1,4 +1,4 @@
-"""What test files import from `op`: a legacy operator that runs on the variables of a scope."""
+"""This module stands in for Paddle's `op`, which runs a legacy operator on a scope's variables."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from opvet.optest.spec import listed
 
 class _OperatorFactory:
     def __call__(self, *args: str, **given: Any) -> Any:
-        """`Operator("scale", X="x", Out="y", scale=2.0)`: slots name variables of the scope."""
+        """In `Operator("scale", X="x", Out="y", scale=2.0)`, slots name variables of the scope."""
         proto = find_protos(args[0] if args else given.pop("type"))[0]
         slots = {name: listed(value) for name, value in given.items()}
         program = core.ProgramDesc()

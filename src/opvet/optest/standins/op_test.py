@@ -1,4 +1,4 @@
-"""What test files import from `op_test`."""
+"""This module stands in for Paddle's `op_test`, which has the base class and its helpers."""
 
 import unittest
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.optest.case import OpTest as OpTest  # First, for its message when Paddle is missing.
+from opvet.optest.case import OpTest as OpTest  # It says so if Paddle is missing.
 
 # isort: split
 import paddle
@@ -34,7 +34,7 @@ def paddle_static_guard() -> Iterator[None]:
 
 
 def convert_float_to_uint16(values: Any, data_format: str = "NCHW") -> Array:
-    """The top half of each float32: bfloat16 by truncation, as Paddle's tests expect."""
+    """Convert to bfloat16 by keeping the top half of each float32, as Paddle's tests expect."""
     return np.asarray(np.asarray(values, np.float32).view(np.uint32) >> 16).astype(np.uint16)
 
 
@@ -112,7 +112,7 @@ def get_numeric_gradient(
     delta: float = 0.005,
     in_place: bool = False,
 ) -> Array:
-    """The gradient of the outputs' mean, element by element, for use as user_defined_grads."""
+    """Differentiate the outputs' mean element by element, for use as user_defined_grads."""
     set_input(scope, op, inputs, place)
     tensor = scope.find_var(input_to_check).get_tensor()
     values = np.array(tensor)
@@ -159,7 +159,7 @@ def get_device_class() -> type:
 
 
 def get_cuda_version() -> int:
-    """11080 for CUDA 11.8, and -1 without CUDA."""
+    """Return a number such as 11080 for CUDA 11.8, or -1 without CUDA."""
     if not paddle.is_compiled_with_cuda():
         return -1
     major, minor = paddle.version.cuda().split(".")[:2]

@@ -1,4 +1,4 @@
-"""What test files import from `testsuite`."""
+"""This module stands in for Paddle's `testsuite`, which sets up a legacy operator on a scope."""
 
 from typing import Any
 

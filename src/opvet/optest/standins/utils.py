@@ -1,4 +1,4 @@
-"""What test files import from `utils`."""
+"""This module stands in for the `utils` of Paddle's tests, which chooses modes and places."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -51,7 +51,7 @@ def compare_legacy_with_pt(test: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def convert_place(place: Any) -> Any:
-    """The name of a place's kind of device. Anything else is returned as it is."""
+    """Return the name of a place's kind of device. Anything else is returned as it is."""
     if isinstance(place, paddle.CustomPlace):
         return place.get_device_type()
     return {paddle.CPUPlace: "cpu", paddle.CUDAPlace: "gpu"}.get(type(place), place)
