@@ -223,7 +223,8 @@ class Writer:
         if inspect.ismethod(value) or isinstance(getattr(value, "__self__", None), type):
             return f"{self.expression(value.__self__)}.{value.__name__}"
         owner = value if isinstance(value, type) else None
-        members = vars(owner).values() if owner else filter(callable, [value])
+        kernel = _kernel_function(value) if self._quoting else None
+        members = vars(owner).values() if owner else filter(callable, [kernel or value])
         unwrapped = (inspect.unwrap(getattr(member, "__func__", member)) for member in members)
         if not (functions := list(filter(inspect.isfunction, unwrapped))):
             raise Unwritable
@@ -298,6 +299,15 @@ class Writer:
 def identifier(text: str) -> str:
     name = re.sub(r"\W+", "_", text).strip("_")
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"input_{name}"
+
+
+def _kernel_function(value: Any) -> FunctionType | None:
+    """Find the function whose decorators made this value, if they keep it as Triton's do."""
+    inner = value
+    while "fn" in getattr(inner, "__dict__", ()):
+        inner = inner.fn
+    is_its_own = isinstance(inner, FunctionType) and inner.__globals__.get(inner.__name__) is value
+    return inner if is_its_own else None
 
 
 def _is_frameworks(value: object) -> bool:
