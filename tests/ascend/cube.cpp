@@ -131,7 +131,7 @@ RULE(TailPastTheEnd) {
 }
 RULE(TransposedWithoutLeave) {
   Matmul<In<half, true>, In<half, true>, In<float>> both;
-  both.Init(&tiling), both.SetTensorA(at, true), both.SetTensorB(bt, true), both.IterateAll(c);
+  both.Init(&tiling), both.SetTensorA(at, true), both.SetTensorB(bt, true), both.IterateAll(c), both.End();
   mm.Init(&tiling), mm.SetTensorA(a), mm.SetTensorB(bt, wrong);
   mm.IterateAll(work);  // capacity: MatmulType does not allow
 }
@@ -150,9 +150,26 @@ RULE(TilingLeftAtZero) {
   static constexpr auto fixed = GetMatmulApiTiling<In<half>, In<half>, In<float>, In<float>>(
       GetMMConfig<MatmulConfigMode::CONFIG_MDL>(MatmulShapeParams{kM, kN, kK, 16, 16, 16}));
   Matmul<In<half>, In<half>, In<float>, In<float>, fixed> constant;
-  constant.Init(nullptr), Give(constant), constant.IterateAll(c);
+  constant.Init(nullptr), Give(constant), constant.IterateAll(c), constant.End();
   tiling.stepKa -= wrong, mm.Init(&tiling), Give(mm);
   mm.IterateAll(work);  // capacity: stepKa is 0
+}
+RULE(DepthThatDoesNotMatchItsSteps) {
+  tiling.stepKb = 2, tiling.depthB1 = wrong ? 1 : 4, mm.Init(&tiling), Give(mm);
+  mm.IterateAll(c);  // capacity: depthB1 is 1
+}
+RULE(SecondObjectBeforeTheFirstEnds) {
+  Matmul<In<half>, In<half>, In<float>> second;
+  Multiply(work), Multiply(work);
+  if (!wrong) mm.End();
+  second.Init(&tiling), Give(second);
+  second.IterateAll(c);  // unsupported: with no End between
+}
+RULE_ON(FlagThatMatmulUsesToo, MIX_AIC_1_1, 1) {
+  REGIST_MATMUL_OBJ(&pipe, GetSysWorkSpacePtr(), mm, &tiling);
+  Give(mm), mm.IterateAll(c);
+  CrossCoreSetFlag<0, PIPE_MTE3>(2 - wrong);  // unsupported: Matmul uses flags 0 to 1
+  CrossCoreWaitFlag(2 - wrong);
 }
 RULE(BiasThatTheTilingLacks) {
   tiling.isBias = !wrong, mm.Init(&tiling), Give(mm), mm.SetBias(Tensor<float>(ones));
@@ -177,6 +194,7 @@ RULE(IntegersWithNoScale) {
 RULE(GarbageFactor) {
   const auto factor = work.ReinterpretCast<half>();
   for (int at = wrong; at < kM * kK; ++at) factor.SetValue(at, a.GetValue(at));
+  DataCacheCleanAndInvalid<half, CacheLine::ENTIRE_DATA_CACHE>(factor);
   mm.Init(&tiling), mm.SetTensorA(factor), mm.SetTensorB(b);
   mm.IterateAll(c);  // uninitialized: reaches byte 0 of c
 }

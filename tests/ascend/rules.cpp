@@ -42,6 +42,10 @@ struct Core {
   void Plain() {
     if (core == 0) Through([](auto a, auto b) { Adds(b, a, 0, kChecked); });
   }
+  template <CacheLine line = CacheLine::SINGLE_CACHE_LINE>
+  static void Flush(const GlobalTensor<float>& at) {
+    DataCacheCleanAndInvalid<float, line>(at);
+  }
   static void Wait() { PipeBarrier<PIPE_ALL>(); }
 
   const bool wrong;
@@ -420,6 +424,89 @@ RULE_ON(ScalarsInOneCacheLine, 2, 2) {
   Plain();
   work.SetValue(core * (wrong ? 8 : 16), 1);  // race: cache line
 }
+RULE_ON(ScalarForAnotherCoreThatIsNotFlushed, 2, 2) {
+  if (core == 0) work.SetValue(20, 63), Flush(work[wrong ? 0 : 16]);
+  SyncAll(), Plain();
+  if (core == 1) t.SetValue(0, work.GetValue(20));  // race: still be in the data cache of core 0
+}
+RULE_ON(ScalarThatIsFlushedAfterTheCoresMeet, 2, 2) {
+  Plain();
+  if (core == 0) work.SetValue(0, 1);  // race: which core 1 reads
+  if (core == 0 && !wrong) Flush(work);
+  SyncAll();
+  core == 0 ? Flush(work) : DataCopy(t, work, 8);
+}
+RULE(CopyOfScalarsThatAreNotFlushed) {
+  for (int at = 0; at < 64; ++at) work.GetPhyAddr()[at] = at;
+  wrong ? Flush(work) : Flush<CacheLine::ENTIRE_DATA_CACHE>(x);
+  DataCopy(t, work, 64);  // race: reads byte 64 of workspace, whose new value may still be
+  Wait(), DataCopy(z, t, 64);
+}
+RULE_ON(ScalarReadOfALineFromBeforeAnotherCoresCopy, 2, 2) {
+  Plain(), Duplicate(t, 1, 8), Wait();
+  if (core == 0) work.GetValue(0);
+  SyncAll();
+  if (core == 1) DataCopy(work[8], t, 8);
+  SyncAll();
+  if (!wrong) Flush(work);
+  work.GetValue(0);
+  work.GetValue(8);  // race: whose old value may still be
+}
+// A cache holds 512 lines, so the first pass has left none of those that the second reads.
+RULE(SecondPassOverLinesThatAreStillCached) {
+  GlobalTensor<float> large;
+  large.SetGlobalBuffer((float*)GmAlloc(64 * 513));
+  Plain(), Duplicate(t, 1, 8);
+  for (int line = 0; line < 513 - wrong; ++line) large.GetValue(16 * line);
+  Wait(), DataCopy(large, t, 8);
+  large.GetValue(0);  // race: whose old value may still be
+}
+RULE(CopyIntoALineThatAScalarWriteHolds) {
+  DataCopy(t, x, 64), Wait();
+  z.SetValue(0, 0);  // race: may undo the write of a new one
+  if (!wrong) Flush(z);
+  DataCopy(z, t, 64);
+}
+RULE(VectorBeforeAWriteThroughAPointer) {
+  Through([&](auto a, auto b) {
+    std::fill_n(t.GetPhyAddr(), 64, 0);
+    if (!wrong) SetFlag<HardEvent::S_V>(0), WaitFlag<HardEvent::S_V>(0);
+    Add(b, a, t, 64);  // race: HardEvent::S_V
+  });
+}
+RULE(CopyOutBeforeAWriteThroughAPointer) {
+  for (int at = 0; at < 64; ++at) (wrong ? t.GetPhyAddr()[at] : t(at)) = at;
+  DataCopy(z, t, 64);  // race: HardEvent::S_MTE3
+}
+RULE(DataKeptInAScratchBuffer) {
+  Through([&](auto a, auto b) {
+    Duplicate(t, 0, 256);
+    Tanh(t[64], t, t[wrong ? 192 : 128].ReinterpretCast<uint8_t>(), 64);  // uninitialized: overwrites its scratch
+    Add(b, a, t[192], 64);
+  });
+}
+RULE(ResultInItsOwnScratchBuffer) {
+  Through([&](auto a, auto b) {
+    Floor(b, a, (wrong ? b : t).template ReinterpretCast<uint8_t>(), 64);  // uninitialized: overwrites its scratch
+  });
+}
+RULE(DataKeptInTheScratchBufferOfAMean) {
+  Through([&](auto a, auto b) {
+    Duplicate(t, 0, 256);
+    Mean(t, a, t[wrong ? 192 : 128].ReinterpretCast<uint8_t>(), {1, 64, 64});  // uninitialized: overwrites its scratch
+    Add(b, a, t[192], 64);
+  });
+}
+RULE(FlagThatSyncAllUsesToo) {
+  Plain(), SetKernelMode(KernelMode::AIV_MODE), CrossCoreSetFlag<0, PIPE_MTE3>(10 + wrong);
+  SyncAll();  // unsupported: uses flags 11 to 14
+  CrossCoreWaitFlag(10 + wrong);
+}
+RULE(FlagSetMoreOftenThanItCounts) {
+  Plain();
+  for (int at = 0; at < 15 + wrong; ++at) CrossCoreSetFlag<0, PIPE_MTE3>(0);  // capacity: more than 15 times
+  for (int at = 0; at < 15 + wrong; ++at) CrossCoreWaitFlag(0);
+}
 RULE_ON(CoreLeavesBeforeSyncAll, 3, 3) {
   Plain();
   if (core < 3 - wrong) SyncAll();  // race: waits for 3 cores, and 2 reach it
@@ -685,10 +772,12 @@ RULE(CubeBuffer) {
 // clang-format on
 
 // The kernel leaves the last elements of z unwritten, and the test reads them all.
-void ReadAllOfAnOutput(int unwritten) {
+void ReadAllOfAnOutput(int unwritten, bool expects_zeros) {
   auto* z = static_cast<float*>(GmAlloc((8 + unwritten) * sizeof(float)));
   ICPU_RUN_KF([](float* z) { std::fill_n(z, 8, 1); }, 1, z);
-  for (int at = 0; at < 8 + unwritten; ++at) ASSERT_EQ(z[at], at < 8);
+  const std::vector<float> saved(z, z + 8 + unwritten);
+  for (int at = 0; at < 8 + (expects_zeros ? unwritten : 0); ++at) ASSERT_EQ(saved[at], at < 8);
 }
-TEST(OutputWithSpareRoom, Little) { ReadAllOfAnOutput(127); }
-TEST(OutputWithSpareRoom, Much) { ReadAllOfAnOutput(128); }
+TEST(OutputWithSpareRoom, Little) { ReadAllOfAnOutput(127, false); }
+TEST(OutputWithSpareRoom, TakenForZeros) { ReadAllOfAnOutput(127, true); }
+TEST(OutputWithSpareRoom, Much) { ReadAllOfAnOutput(128, true); }

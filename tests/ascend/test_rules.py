@@ -9,7 +9,7 @@ import pytest
 
 from opvet.ascend.running import KernelOptions, KernelProgram, build_tests
 from opvet.ascend.suite import judge
-from opvet.findings import Mismatch, Verdict
+from opvet.findings import Inconclusive, Mismatch, Verdict
 from opvet.suite import Notes
 
 VECTOR, CUBE = (Path(__file__).with_name(name) for name in ("rules.cpp", "cube.cpp"))
@@ -52,6 +52,11 @@ def test_a_test_that_reads_an_output_which_nothing_wrote_fails(program):
     judge(program, "OutputWithSpareRoom.Little", Notes())
     with pytest.raises(Mismatch, match=r"reads byte 32 of z.* 512 of the 544 bytes are unwritten"):
         judge(program, "OutputWithSpareRoom.Much", Notes())
+
+
+def test_a_test_that_needs_an_unwritten_tail_to_be_zeros_has_not_passed(program):
+    with pytest.raises(Inconclusive, match=r"(?s)last 508 bytes of z.*start as zeros here"):
+        judge(program, "OutputWithSpareRoom.TakenForZeros", Notes())
 
 
 def test_a_flag_that_no_core_takes_is_a_note(programs):

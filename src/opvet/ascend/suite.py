@@ -167,14 +167,27 @@ def _unchecked(tracer: Tracer, passed: Trace) -> Finding | None:
         control = (tracer.run("none") if killed(corrupted.run) else corrupted).run
         if control.findings:
             return Finding("unchecked", f"{NOT_TWICE}\n  {control.findings[0].message}")
-        ignored = ignored_failures(passed.run)
-        return Finding("unchecked", _IGNORES.format(ignored[-1])) if ignored else None
+        if ignored := ignored_failures(passed.run):
+            return Finding("unchecked", _IGNORES.format(ignored[-1]))
+        return _lucky_tail(tracer, passed)
     if "wrote" not in launches:
         why = "The kernel wrote nothing, and the test does not check that. Is its tiling key right?"
         return Finding("unchecked", why)
     diagnosis = diagnose(passed, corrupted, Path(tracer.program.built.file))
     why = "The test still passes when every byte of the kernel's output is wrong."
     return Finding("unchecked", f"{why}\n  {diagnosis.advice}")
+
+
+def _lucky_tail(tracer: Tracer, passed: Trace) -> Finding | None:
+    """An output's unwritten end may be padding. If so, the test passes whatever it holds."""
+    tails = model_findings(passed.run.events, "tail")
+    if not (tails and tracer.run("tail").run.findings):
+        return None
+    advice = (
+        "It passes only because those bytes start as zeros here, as they may not on a device. "
+        "Have the kernel write them, or leave them out of the comparison if they are padding."
+    )
+    return replace(tails[0], message=f"{tails[0].message}\n  {advice}")
 
 
 def _script_trouble(run: CaseRun) -> str:

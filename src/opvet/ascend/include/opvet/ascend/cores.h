@@ -208,11 +208,13 @@ inline void InitSocState() {
 enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
 enum class DcciDst { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
 
-// Scalar writes reach memory at once here. Lines that two cores share are a race all the same.
 template <typename T, CacheLine line, DcciDst where = DcciDst::CACHELINE_OUT, typename Tensor>
 OPVET_CALL void DataCacheCleanAndInvalid(const Tensor& tensor) {
+  const void* address = nullptr;
   if constexpr (std::is_same_v<Tensor, GlobalTensor<typename Tensor::PrimType>>)
-    opvet::ascend::NotePoll(OPVET_HERE, tensor.opvet_place.address);
+    opvet::ascend::NotePoll(OPVET_HERE, address = tensor.opvet_place.address);
+  if (where != DcciDst::CACHELINE_UB)
+    opvet::ascend::FlushCache(OPVET_HERE, address, line == CacheLine::ENTIRE_DATA_CACHE);
 }
 
 }  // namespace AscendC

@@ -85,6 +85,7 @@ OPVET_MODEL void StoreTile(Site site, MatmulState& state, const MatmulOutput& ou
 OPVET_MODEL void MultiplyAll(Site site, MatmulState& state, const MatmulOutput& output);
 OPVET_MODEL void MultiplyBatch(Site site, const MatmulState& state, const MatmulOutput& output,
                                Batches batches);
+OPVET_MODEL void EndMatmul(const MatmulState& state);
 OPVET_MODEL void AwaitMatmul(Site site, MatmulState& state);
 
 // Strides are in elements.

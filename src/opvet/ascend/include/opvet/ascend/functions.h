@@ -1,4 +1,4 @@
-// The math library. Results are correctly rounded, and scratch buffers are left as they were.
+// The math library. Its results are correctly rounded.
 #pragma once
 
 #include "opvet/ascend/tensors.h"
@@ -10,41 +10,52 @@
     using namespace opvet::ascend;                       \
     Map(OPVET_HERE, Count(count), Of(dst), __VA_ARGS__); \
   }
+#define OPVET_SCRATCH_FORM(Name, parameters, count, ...)         \
+  template <typename T, bool isReuseSource = false>              \
+  OPVET_CALL void Name parameters {                              \
+    using namespace opvet::ascend;                               \
+    const UsingScratch working(OPVET_HERE, scratch.opvet_place); \
+    Map(OPVET_HERE, Count(count), Of(dst), __VA_ARGS__);         \
+  }
 #define OPVET_LIST(...) __VA_ARGS__
-#define OPVET_FORMS(Name, sources, size, ...)                                                    \
-  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources), size, __VA_ARGS__)           \
-  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources, const uint32_t count), count, \
-             __VA_ARGS__)                                                                        \
-  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources, const LocalTensor<uint8_t>&), \
-             size, __VA_ARGS__)                                                                  \
-  OPVET_FORM(Name,                                                                               \
-             (const LocalTensor<T>& dst, OPVET_LIST sources, const LocalTensor<uint8_t>&,        \
-              const uint32_t count),                                                             \
-             count, __VA_ARGS__)
+#define OPVET_FORMS(Name, sources, size, ...)                                                     \
+  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources), size, __VA_ARGS__)            \
+  OPVET_FORM(Name, (const LocalTensor<T>& dst, OPVET_LIST sources, const uint32_t count), count,  \
+             __VA_ARGS__)                                                                         \
+  OPVET_SCRATCH_FORM(                                                                             \
+      Name, (const LocalTensor<T>& dst, OPVET_LIST sources, const LocalTensor<uint8_t>& scratch), \
+      size, __VA_ARGS__)                                                                          \
+  OPVET_SCRATCH_FORM(Name,                                                                        \
+                     (const LocalTensor<T>& dst, OPVET_LIST sources,                              \
+                      const LocalTensor<uint8_t>& scratch, const uint32_t count),                 \
+                     count, __VA_ARGS__)
 
 #define OPVET_OF_ONE(Name) OPVET_FORMS(Name, (const LocalTensor<T>& src), src.GetSize(), Of(src))
 #define OPVET_OF_TWO(Name) \
   OPVET_FORMS(Name, (const LocalTensor<T>& a, const LocalTensor<T>& b), a.GetSize(), Of(a), Of(b))
-#define OPVET_CLAMP(Name)                                                                        \
-  OPVET_FORM(Name,                                                                               \
-             (const LocalTensor<T>& dst, const LocalTensor<T>& src,                              \
-              const opvet::ascend::Scalar<T> limit, const uint32_t count),                       \
-             count, Of(src), Of(limit))                                                          \
-  OPVET_FORM(Name,                                                                               \
-             (const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>&, \
-              const opvet::ascend::Scalar<T> limit, const uint32_t count),                       \
-             count, Of(src), Of(limit))
+#define OPVET_CLAMP(Name)                                                                         \
+  OPVET_FORM(Name,                                                                                \
+             (const LocalTensor<T>& dst, const LocalTensor<T>& src,                               \
+              const opvet::ascend::Scalar<T> limit, const uint32_t count),                        \
+             count, Of(src), Of(limit))                                                           \
+  OPVET_SCRATCH_FORM(                                                                             \
+      Name,                                                                                       \
+      (const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& scratch, \
+       const opvet::ascend::Scalar<T> limit, const uint32_t count),                               \
+      count, Of(src), Of(limit))
 
 // The two flags change only the error.
-#define OPVET_GELU_WITH(Name, ...)                                                          \
+#define OPVET_GELU_WITH(Name, place, ...)                                                   \
   template <typename T, bool highPrecision = false, bool highPerformance = false>           \
   OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, __VA_ARGS__) { \
     using namespace opvet::ascend;                                                          \
+    const UsingScratch working(OPVET_HERE, place);                                          \
     Map(OPVET_HERE, Count(count), Of(dst), Of(src));                                        \
   }
-#define OPVET_GELU(Name)                      \
-  OPVET_GELU_WITH(Name, const uint32_t count) \
-  OPVET_GELU_WITH(Name, const LocalTensor<uint8_t>&, const uint32_t count)
+#define OPVET_GELU(Name)                                                          \
+  OPVET_GELU_WITH(Name, {}, const uint32_t count)                                 \
+  OPVET_GELU_WITH(Name, scratch.opvet_place, const LocalTensor<uint8_t>& scratch, \
+                  const uint32_t count)
 
 namespace AscendC {
 
@@ -92,9 +103,10 @@ OPVET_FORMS(Power, (const opvet::ascend::Scalar<T>& a, const LocalTensor<T>& b),
 
 template <typename T, typename U, bool isReuseSource = false>
 OPVET_CALL void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src,
-                     const opvet::ascend::Scalar<U> factor, const LocalTensor<uint8_t>&,
+                     const opvet::ascend::Scalar<U> factor, const LocalTensor<uint8_t>& scratch,
                      const uint32_t count) {
   using namespace opvet::ascend;
+  const UsingScratch working(OPVET_HERE, scratch.opvet_place);
   Map(OPVET_HERE, Count(count), Of(dst), Of(src), Of(factor));
 }
 
@@ -106,14 +118,16 @@ OPVET_CALL void Exp(const LocalTensor<T>& dst, const LocalTensor<T>& src, const 
 }
 template <typename T, uint8_t terms, bool isReuseSource = false>
 OPVET_CALL void Exp(const LocalTensor<T>& dst, const LocalTensor<T>& src,
-                    const LocalTensor<uint8_t>&, const uint32_t count) {
+                    const LocalTensor<uint8_t>& scratch, const uint32_t count) {
   using namespace opvet::ascend;
+  const UsingScratch working(OPVET_HERE, scratch.opvet_place);
   Map(OPVET_HERE, Count(count), Of(dst), Of(src));
 }
 
 }  // namespace AscendC
 
 #undef OPVET_FORM
+#undef OPVET_SCRATCH_FORM
 #undef OPVET_LIST
 #undef OPVET_FORMS
 #undef OPVET_OF_ONE

@@ -251,11 +251,13 @@ OPVET_MODEL void SignalCores(Site site, int mode, pipe_t pipe, int id);
 OPVET_MODEL void AwaitCores(Site site, int id);
 // A core is about to look at global memory afresh, as it does to wait for another.
 OPVET_MODEL void NotePoll(Site site, const void* address);
+// Writes back and drops one line of the core's data cache, or all of them.
+OPVET_MODEL void FlushCache(Site site, const void* address, bool whole);
 
 // These check one scalar access, and return where it may take place.
 OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bool write);
 OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, int bytes,
-                               bool write);
+                               bool write, bool cached = true);
 OPVET_MODEL void* LocalReference(Site site, Local at, int bytes);
 OPVET_MODEL void AwaitStores(Site site, const void* at, int bytes);
 OPVET_MODEL void* LocalPointer(Site site, Local at);
@@ -269,6 +271,19 @@ OPVET_MODEL void FillGlobal(Site site, Global to, Type type, const void* value, 
                             bool waits);
 OPVET_MODEL void SetAtomic(const char* operation, Type type);
 OPVET_MODEL void SetPadding(const void* value, int bytes);
+
+OPVET_MODEL void SpoilScratch(Site site, const Local& scratch);
+
+// A function of the library holds this while it works in a scratch buffer. A source there is spoilt
+// before it is read, and a result after it is written.
+struct UsingScratch {
+  OPVET_PART UsingScratch(Site site, const Local& scratch) : site(site), scratch(scratch) {
+    SpoilScratch(site, scratch);
+  }
+  OPVET_PART ~UsingScratch() { SpoilScratch(site, scratch); }
+  const Site site;
+  const Local scratch;
+};
 
 // `site.api` names the operation, unless `name` does.
 OPVET_MODEL void Map(Site site, const Extent& extent, Operand&& to, Operand&& a, Operand&& b = {},

@@ -135,7 +135,7 @@ class MatmulImpl {
                   {of_a, of_b, !a_stride && !b_stride && !adds});
   }
   OPVET_CALL void WaitIterateBatch() { AwaitMatmul(OPVET_HERE, opvet_state); }
-  void End() { Restarted(); }
+  void End() { EndMatmul(Restarted()); }
 
   // These give the library scratch space and data of its own, which the model does not need.
   template <typename T>

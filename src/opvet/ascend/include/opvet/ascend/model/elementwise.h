@@ -330,7 +330,7 @@ inline void CheckInPlace(Site site, int traits, const Lanes& lanes, const Operan
   const Spans target = SpansOf(to, lanes), source = SpansOf(from, lanes);
   if (traits & Operation::kNoScratch) return RequireApart(site, to.at, target, from.at, source);
   if (from.at.address == to.at.address)
-    Report(site, "note", "works in place. Its page forbids that, though released kernels do it");
+    Report(site, "note", "works in place. The documentation forbids that, though released kernels do it");
 }
 
 OPVET_MODEL void Map(Site site, const Extent& extent, Operand&& to, Operand&& a, Operand&& b,

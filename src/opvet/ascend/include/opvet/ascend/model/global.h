@@ -5,6 +5,9 @@
 
 #include "opvet/ascend/model/local.h"
 
+// The linker puts these at the two ends of the program.
+extern "C" __attribute__((weak)) uint8_t __executable_start, _end;
+
 namespace opvet::ascend {
 
 // One range of addresses holds all that a kernel may point into, so that a plain load or store is
@@ -86,6 +89,13 @@ OPVET_MODEL void Release(void* memory) {
   if (allocation.data == memory && memory) allocation.freed = true;
 }
 
+// Where a program launches its own kernel, a pointer to the host's memory may reach it inside a
+// struct. The program's static data is let by, since that may be a __gm__ table of the kernel's.
+OPVET_RARE inline void RequireOnDevice(Site site, const Allocation& owner, const uint8_t* at) {
+  if (!owner.data && &__executable_start <= at && at < &_end) return;
+  Report(site, "usage", "is given the host's memory. Copy the data to memory from aclrtMalloc");
+}
+
 // Checks [begin, end) from `at`, and returns how many bytes of it lie past the allocation's end.
 // A read may run on to the end of its last block, which is how DataCopy takes a tail.
 inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at, int64_t begin,
@@ -93,6 +103,7 @@ inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at
   const char* verb = write ? "writes " : "reads ";
   if (uintptr_t(at + begin) < kGapBytes / 16 && !owner.data)
     Fail(site, "out-of-bounds", verb, "through a null pointer; is a SetGlobalBuffer missing?");
+  if (machine().kernel_watcher && owner.side != Side::kDevice) RequireOnDevice(site, owner, at);
   if (!owner.data) return 0;
   const char* release = owner.side == Side::kBoth ? " after its GmFree" : " after it was freed";
   if (owner.freed) Report(site, "out-of-bounds", verb, owner.name, release);
@@ -139,15 +150,14 @@ inline bool AreOrdered(const Access& one, const Access& other) {
 
 // Keeps what earlier cores wrote where `access` is about to write.
 OPVET_RARE inline void KeepRewritten(Allocation& owner, const Access& access) {
-  for (auto each = owner.claimed.upper_bound(access.begin);
-       each != owner.claimed.end() && each->second.begin < access.end; ++each) {
-    if (AreOrdered(each->second, access)) continue;
-    const uintptr_t begin = std::max(access.begin, each->second.begin);
-    const int64_t size = std::min(access.end, each->first) - begin;
+  ForEachOverlap(owner.claimed, access.begin, access.end, [&](const Access& earlier) {
+    if (AreOrdered(earlier, access)) return;
+    const uintptr_t begin = std::max(access.begin, earlier.begin);
+    const int64_t size = std::min(access.end, earlier.end) - begin;
     const auto* first = reinterpret_cast<const uint8_t*>(begin);
     owner.rewrites.push_back(
-        {each->second, access, begin, {first, first + size}, AllWritten(owner, begin, size)});
-  }
+        {earlier, access, begin, {first, first + size}, AllWritten(owner, begin, size)});
+  });
 }
 
 // A write is recorded before it takes place.
@@ -208,6 +218,11 @@ inline int OriginOf(Site site, Allocation& owner, int64_t offset) {
   return last_origin;
 }
 
+// data_cache.h defines these two, which check a copy against the lines that cores have cached.
+OPVET_APART void ReadPastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end);
+OPVET_APART void WritePastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end,
+                                 const uint8_t* values);
+
 OPVET_APART Block& ReadSpans(Site site, Allocation& owner, Global at, const Spans& spans,
                              Block& into, Mode mode) {
   const bool atomic = mode == Mode::kAtomic;
@@ -231,6 +246,8 @@ OPVET_APART Block& ReadSpans(Site site, Allocation& owner, Global at, const Span
     if (!part.bytes) continue;
     CopyBytes(&into.bytes[first], source, part.bytes);
     if (!atomic) Record(site, owner, source, part.bytes, mode);
+    if (!owner.cached.empty())
+      ReadPastCaches(site, owner, uintptr_t(source), uintptr_t(source + part.bytes));
     if (!owner.data || ((owner.trusted || owner.complete) && !owner.spoiled)) continue;
     if (AllWritten(owner, uintptr_t(source), part.bytes)) continue;
     const int64_t offset = source - owner.data;
@@ -254,6 +271,10 @@ OPVET_APART void WriteSpans(Site site, Allocation& owner, Global at, const Spans
     done += span.bytes;
     if (!part.bytes) continue;
     Record(site, owner, target, part.bytes, mode);
+    if (!owner.cached.empty()) {
+      WritePastCaches(site, owner, uintptr_t(target), uintptr_t(target + part.bytes),
+                      &from.bytes[first]);
+    }
     CopyBytes(target, &from.bytes[first], part.bytes);
     if (!owner.data) continue;
     uint8_t* states = owner.states + (target - owner.data);
@@ -267,7 +288,7 @@ OPVET_APART void WriteSpans(Site site, Allocation& owner, Global at, const Spans
 // The usual copy is of one short span, inside its allocation and defined. It takes a short cut.
 inline bool IsUsual(const Allocation& owner, Global at, const Spans& spans) {
   const uint8_t* begin = at.address + spans.low;
-  return spans.IsOneShort() && !owner.freed && begin >= owner.data &&
+  return spans.IsOneShort() && !owner.freed && owner.cached.empty() && begin >= owner.data &&
          begin + spans.bytes <= owner.data + owner.bytes;
 }
 
@@ -292,6 +313,19 @@ OPVET_OFTEN void WriteGlobal(Site site, Global at, const Spans& spans, const Blo
   Record(site, owner, target, spans.bytes, mode);
   CopyBytes(target, from.bytes.data(), spans.bytes);
   FillBytes(owner.states + (target - owner.data), kWritten, spans.bytes);
+}
+
+// The runtime allocates in units of this, so a test may round its outputs up by less.
+constexpr int64_t kAllocationBytes = 512;
+
+// Returns where the unwritten bytes at an allocation's end start, if they may be such padding.
+// Otherwise it returns the allocation's size.
+inline int64_t UnwrittenTail(const Allocation& owner) {
+  int64_t start = owner.bytes;
+  while (start > 0 && owner.states[start - 1] == kUnwritten) {
+    if (owner.bytes - --start == kAllocationBytes) return owner.bytes;
+  }
+  return start;
 }
 
 template <typename Visitor>

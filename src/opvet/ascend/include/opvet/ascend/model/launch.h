@@ -45,6 +45,7 @@ class Scheduler {
     }
     while (!waiting_.empty() && !machine().abandoned) Meet(), PassFlags();
     CheckCores();
+    EmptyCaches();
     if (!machine().abandoned) NoteSignalsLeft();
     machine().sent.clear();
     machine().arrived.clear();
@@ -149,6 +150,7 @@ class Scheduler {
     inside_model = true;
     RequireRoom(*core);
     CheckRewrites(core->index, since);
+    if (core->state == Core::kFinished) DropCleanLines(*core);
     running_core = nullptr;
     const bool waits = core->state == Core::kMeeting || core->state == Core::kAwaitingFlag;
     waits ? waiting_.push_back(std::move(core)) : spare_.push_back(core->memory);
@@ -221,6 +223,7 @@ OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks
   Tell({"launching"});
   do {
     machine().abandoned = machine().served = false;
+    machine().matmul_flags = 0;
     Scheduler(body, closure).Run();
   } while (std::exchange(machine().starts_again, false));
   RequireOneBuild(site);

@@ -183,11 +183,22 @@ OPVET_APART void OccupyInCube(Site site, Core& core, Pipe pipe, bool write, int6
   OccupyIn(memory, site, core, pipe, write, begin, end, manner);
 }
 
+// Another pipe sees a write through a plain pointer only after a flag from the scalar pipe.
+OPVET_APART void CheckPointerWrites(Site site, Core& core, Pipe pipe, bool write, int64_t begin,
+                                    int64_t end) {
+  ForEachOverlap(core.pointer_writes, begin, end, [&](const Store& store) {
+    if (store.tick > core.seen[pipe][kScalar])
+      ReportDisorder(site, pipe, write, "local memory", store.tick, kScalar, true);
+  });
+}
+
 // Checks the blocks of [begin, end) against instructions that may still be using them. The unified
 // buffer has a copy of its own, in which the compiler knows its row of the table.
 OPVET_OFTEN void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, int64_t end,
                         Manner manner = Manner::kUsual) {
   if (begin >= kModelledBytes) return OccupyInCube(site, core, pipe, write, begin, end, manner);
+  if (pipe != kScalar && core.seen[pipe][kScalar] < core.issued[kScalar])
+    CheckPointerWrites(site, core, pipe, write, begin, end);
   OccupyIn(kUnified, site, core, pipe, write, begin, end, manner);
 }
 
@@ -266,6 +277,16 @@ inline Block& ReadLocal(Site site, Pipe pipe, const Local& at, const Spans& span
     ReadSpans(site, pipe, at, spans, limit, into);
   }
   return into;
+}
+
+// The pages do not say how much of its scratch buffer a function uses, so only the first block is
+// taken to be overwritten.
+OPVET_RARE OPVET_MODEL void SpoilScratch(Site site, const Local& scratch) {
+  const Inside inside;
+  if (!scratch.buffer || scratch.bytes < kBlockBytes) return;
+  CheckOperand(site, scratch, 0, kBlockBytes, true, 1);
+  const int origin = OriginAt(site, "uninitialized", "overwrites its scratch buffer");
+  std::fill_n(running_core->memory->shadow + scratch.address, kBlockBytes, Undefined(origin));
 }
 
 inline void WriteLocal(Site site, Pipe pipe, const Local& at, const Spans& spans, const Block& from,

@@ -19,6 +19,7 @@ OPVET_MODEL bool ServeMatmuls(Site site, int objects) {
   if (objects > kMostMatmuls)
     Report(site, "capacity", "is given ", objects, " objects; the most is ", kMostMatmuls);
   machine().served = true;
+  machine().matmul_flags = 2 * objects;
   return CoreAt(site).is_cube;
 }
 
@@ -86,6 +87,14 @@ OPVET_APART void CheckTiling(Site site, const MatmulState& state) {
   for (const auto& [name, value] : positive) {
     if (value <= 0) RefuseTiling(site, "capacity", name, " is ", value, "; it must be positive");
   }
+  const std::tuple<const char*, int64_t, int64_t> depths[] = {
+      {"depthA1", t.depthA1, int64_t{t.stepM} * t.stepKa},
+      {"depthB1", t.depthB1, int64_t{t.stepN} * t.stepKb}};
+  for (const auto& [name, depth, steps] : depths) {
+    if (depth != steps && depth != 2 * steps)
+      Report(site, "capacity", "has a tiling in which ", name, " is ", depth,
+             "; it must be the product of its steps, ", steps, ", or twice that");
+  }
   if (uint32_t(t.iterateOrder) > 1)
     RefuseTiling(site, "capacity", "iterateOrder is ", t.iterateOrder, "; it must be 0 or 1");
   const int64_t k_unit = std::min<int64_t>(PerBlock(state.a.type), kFractalRows);
@@ -127,7 +136,16 @@ OPVET_APART bool BeginMatmul(Site site, const MatmulState& state) {
   RequireType(site, state.c.type,
               sum == Type::kFloat ? kReals | kTypes<bfloat16_t> : kTypes<int32_t, half>);
   CheckTiling(site, state);
+  const void* open = std::exchange(running_core->open_matmul, &state);
+  if (open && open != &state)
+    Report(site, "unsupported",
+           "follows the work of another Matmul object, with no End between them. The documentation demands "
+           "one, and what happens without it is not modelled");
   return true;
+}
+
+OPVET_MODEL void EndMatmul(const MatmulState& state) {
+  if (running_core && running_core->open_matmul == &state) running_core->open_matmul = nullptr;
 }
 
 // A request reaches the cube core after the copies out that came before it. No page says so, and
@@ -296,15 +314,18 @@ OPVET_MODEL void StoreTile(Site site, MatmulState& state, const MatmulOutput& ou
   WriteTile(site, state, tile->second, output);
 }
 
-OPVET_MODEL void MultiplyAll(Site site, MatmulState& state, const MatmulOutput& output) {
-  const Inside inside;
-  if (!BeginMatmul(site, state)) return;
+OPVET_APART void MultiplyWhole(Site site, const MatmulState& state, const MatmulOutput& output) {
   const TCubeTiling& t = state.tiling;
   if (output.sequential && (t.singleCoreM > t.baseM || t.singleCoreN > t.baseN))
     Fail(site, "unsupported", "with enSequentialWrite is not modelled for more than one tile");
   Tile all = {{}, Zeros({t.singleCoreM, t.singleCoreN})};
   AddMatmul(site, state, all);
   WriteTile(site, state, std::move(all), output);
+}
+
+OPVET_MODEL void MultiplyAll(Site site, MatmulState& state, const MatmulOutput& output) {
+  const Inside inside;
+  if (BeginMatmul(site, state)) MultiplyWhole(site, state, output);
 }
 
 // The axes that SetALayout and its like give. N and G count heads, of which a batch is a run.
@@ -357,7 +378,7 @@ OPVET_MODEL void MultiplyBatch(Site site, const MatmulState& state, const Matmul
                         {t.CLayoutInfoB, t.CLayoutInfoN, t.CLayoutInfoG, t.CLayoutInfoS2}, index);
     if (state.fixed->cfg.isBiasBatch)
       one.bias.at.global.address += index * n * SizeOf(one.bias.type);
-    MultiplyAll(site, one, {one.c.at, output.atomic, false, output.waits});
+    MultiplyWhole(site, one, {one.c.at, output.atomic, false, output.waits});
   }
 }
 

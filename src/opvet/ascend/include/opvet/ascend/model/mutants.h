@@ -1,6 +1,7 @@
 // Mutants of a kernel, made on request to see whether a test notices. OPVET_MUTANT names one.
 //
 // "corrupt" spoils every output. "baseline" changes nothing, and lists what mutants could act on.
+// "tail" puts garbage in the few bytes at an output's end that nothing has written.
 // The others are NAME:NUMBER,...; their numbers are an allocation's, or places in the program.
 // "change" is followed by a space, and a row of the table of changes.
 #pragma once
@@ -9,6 +10,10 @@
 #include "opvet/change.h"
 
 namespace opvet::ascend {
+
+// This byte makes a large number in every type. It makes no NaN, which many comparisons let
+// through.
+constexpr uint8_t kGarbage = 0x6B;
 
 class ActiveMutant {
  public:
@@ -69,6 +74,9 @@ class ActiveMutant {
       const bool chosen = name_ == "corrupt" || (Spoils() && numbers_.count(owner.serial));
       if (chosen && !Written(owner).empty()) Spoil(owner);
       if (owner.workspace) return;
+      if (name_ == "tail" && owner.data && !owner.written.empty())
+        std::replace(owner.data + UnwrittenTail(owner), owner.data + owner.bytes, uint8_t{0},
+                     kGarbage);
       for (const auto& [begin, end] : Written(owner)) {
         const std::string_view bytes(reinterpret_cast<const char*>(begin), end - begin);
         // Zeros that a skipped write would have put on zeros are no change.

@@ -35,14 +35,16 @@ OPVET_RARE inline void ReportDisorder(Site site, Pipe pipe, bool writes, const c
   const Site earlier =
       last_tick - tick < recent.size() ? recent[tick % recent.size()] : Site{"copy", nullptr};
   const std::string cure =
-      pipe == other ? Text("PipeBarrier<PIPE_", kPipeTable[pipe].name, ">()")
-                    : Text(pipe == kScalar ? "GetValue and SetValue" : "a queue",
-                           ", or SetFlag and WaitFlag for HardEvent::", kPipeTable[other].name, "_",
-                           kPipeTable[pipe].name);
+      pipe == other
+          ? Text("PipeBarrier<PIPE_", kPipeTable[pipe].name, ">()")
+          : Text(pipe == kScalar || other == kScalar ? "GetValue and SetValue" : "a queue",
+                 ", or SetFlag and WaitFlag for HardEvent::", kPipeTable[other].name, "_",
+                 kPipeTable[pipe].name);
   Announce("race",
-           Text(site.api, writes ? " writes " : " reads ", what, " that an earlier ", earlier.api,
-                " may still be ", other_writes ? "writing" : "reading", At(site),
-                "\n  the earlier one is at ", LineOf(earlier), "\n  Order them with ", cure, "."));
+           Text(site.api, writes ? " writes " : " reads ", what, " that an earlier ",
+                other == kScalar ? "plain pointer" : earlier.api, " may still be ",
+                other_writes ? "writing" : "reading", At(site), "\n  the earlier one is at ",
+                LineOf(earlier), "\n  Order them with ", cure, "."));
 }
 
 inline Pipe PipeOf(Site site, pipe_t pipe) {

@@ -38,6 +38,8 @@ class RowCall {
     }
   }
 
+  ~RowCall() { SpoilScratch(site_, scratch_); }
+
   OPVET_RARE void RequireWholeBlocks(int64_t pitch, Type type) const {
     if (const int64_t bytes = pitch * SizeOf(type); bytes % kBlockBytes)
       Report(site_, "alignment", "is given rows of ", bytes, " bytes, which is no multiple of 32");

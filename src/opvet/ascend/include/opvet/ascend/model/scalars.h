@@ -1,6 +1,7 @@
 // Scalar accesses, through a tensor or a plain pointer.
 #pragma once
 
+#include "opvet/ascend/model/data_cache.h"
 #include "opvet/ascend/model/mutants.h"
 #include "opvet/ascend/model/races.h"
 #include "opvet/ascend/model/undefined_reads.h"
@@ -38,6 +39,8 @@ inline uint8_t* TouchLocal(Site site, Core& core, int64_t address, int64_t size,
 OPVET_MODEL void* AccessLocal(Site site, Local at, int64_t offset, int bytes, bool write) {
   const Inside inside;
   CheckOperand(site, at, offset, offset + bytes, write, 1);
+  // The flag that the compiler sets after a SetValue covers all earlier scalar writes.
+  if (write) running_core->seen[kScalar].Advance(kScalar, running_core->issued[kScalar]);
   return TouchLocal(site, *running_core, at.address + offset, bytes, write, Manner::kWaiting);
 }
 
@@ -57,7 +60,7 @@ OPVET_MODEL void* LocalReference(Site site, Local at, int bytes) {
   CheckOperand(site, at, 0, bytes, false, 1);
   Core& core = *running_core;
   Occupy(site, core, kScalar, true, at.address, at.address + bytes, Manner::kWaiting);
-  core.buffers[at.buffer].pointed_at = true;
+  core.buffers[at.buffer].pointed_at = core.buffers[at.buffer].referenced = true;
   return kWatched ? core.memory->bytes + at.address : LocalPointer(site, at);
 }
 
@@ -82,14 +85,21 @@ OPVET_MODEL void AwaitStores(Site site, const void* at, int bytes) {
                         [&](const Store& store) { AwaitPipe(core, store.pipe); });
 }
 
-// Returns whether the access lies inside its allocation.
+// Returns whether the access lies inside its allocation. With `lenient`, unwritten bytes may be
+// read.
 inline bool TouchGlobal(Site site, Allocation& owner, uint8_t* at, int64_t size, bool write,
-                        bool lenient) {
+                        bool lenient, bool cached = true) {
   CheckGlobal(site, owner, at, 0, size, write, 0);
   const Span part = Clipped(owner, at, {0, size});
   running_core->issuing = kScalar;
   if (part.bytes)
     Record(site, owner, at + part.offset, part.bytes, write ? Mode::kScalarWrite : Mode::kRead);
+  // The 910 has no call that flushes the cache, and no page says what it needs instead.
+  if (part.bytes && owner.data && !owner.input && !chip.Is(Chip::k910)) {
+    const uintptr_t begin = uintptr_t(at + part.offset), end = begin + part.bytes;
+    cached ? AccessThroughCache(site, owner, begin, end, write)
+           : ReadPastCaches(site, owner, begin, end);
+  }
   for (int64_t byte = part.offset; owner.data && byte < part.offset + part.bytes; ++byte) {
     const int64_t offset = at + byte - owner.data;
     if (write) owner.states[offset] = kWritten;
@@ -100,20 +110,17 @@ inline bool TouchGlobal(Site site, Allocation& owner, uint8_t* at, int64_t size,
 }
 
 OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, int bytes,
-                               bool write) {
+                               bool write, bool cached) {
   const Inside inside;
   static std::vector<uint8_t> nowhere;
   AwaitStores(site, at.address + offset, bytes);
   Allocation& owner = Owner(at.base);
   (write ? owner.type : owner.read_type) = type;
-  if (TouchGlobal(site, owner, at.address + offset, bytes, write, false))
+  if (TouchGlobal(site, owner, at.address + offset, bytes, write, false, cached))
     return at.address + offset;
   nowhere.assign(bytes, 0);
   return nowhere.data();
 }
-
-// The runtime allocates in units of this, so a test may round its outputs up by less.
-constexpr int64_t kAllocationBytes = 512;
 
 // A test's read of an output that the kernel wrote in part. A labelled one is checked by its owner.
 inline void CheckUnwritten(Site site, Allocation& owner, int64_t first, int64_t size) {
@@ -123,12 +130,25 @@ inline void CheckUnwritten(Site site, Allocation& owner, int64_t first, int64_t 
   const int64_t offset = static_cast<const uint8_t*>(found) - owner.states;
   const int64_t rest = owner.bytes - offset;
   const uint8_t* end = owner.states + owner.bytes;
-  if (rest < kAllocationBytes && std::count(end - rest, end, kUnwritten) == rest) return;
-  if (FilledUnseen(owner) || !IsNew("unwritten", &owner)) return;
+  if (FilledUnseen(owner)) return;
+  if (offset >= UnwrittenTail(owner)) {
+    if (IsNew("tail", &owner)) {
+      Tell({"tail", "unchecked",
+            Text("The test reads the last ", rest, " bytes of ", owner.name,
+                 ", which nothing has written", At(site))});
+    }
+    return;
+  }
+  if (!IsNew("unwritten", &owner)) return;
   Announce("unwritten", Text("The test reads ", Describe(owner, uintptr_t(owner.data + offset)),
                              ", which neither it nor the kernel has written. ",
                              std::count(end - owner.bytes, end, kUnwritten), " of the ",
                              owner.bytes, " bytes are unwritten", At(site)));
+}
+
+inline void NotePointerWrite(Site site, Core& core, uintptr_t begin, uintptr_t end) {
+  Issue(site, kScalar);
+  Overlay(core.pointer_writes, Store{begin, end, last_tick, kScalar, false});
 }
 
 // A plain load or store in the arena, which model.cpp passes on.
@@ -143,11 +163,14 @@ inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool writ
       return each.pointed_at && each.address <= address &&
              address + size <= each.address + each.bytes;
     };
-    if (std::none_of(core->buffers.begin(), core->buffers.end(), holds)) {
+    const auto buffer = std::find_if(core->buffers.rbegin(), core->buffers.rend(), holds);
+    if (buffer == core->buffers.rend()) {
       Fail(site, "out-of-bounds", write ? "writes" : "reads",
            " outside the local buffers that GetPhyAddr was called on");
     }
     TouchLocal(site, *core, address, size, write, Manner::kUsual);
+    // A store through a reference from operator() looks the same, and the compiler orders that.
+    if (write && !buffer->referenced) NotePointerWrite(site, *core, address, address + size);
     return;
   }
   Allocation& owner = Owner(at);

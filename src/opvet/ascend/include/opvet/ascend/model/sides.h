@@ -5,9 +5,6 @@
 
 namespace opvet::ascend {
 
-// Large in every type, and no NaN, which many comparisons let through.
-constexpr uint8_t kGarbage = 0x6B;
-
 void Watch(Watcher of_host, Watcher of_kernels) {
   machine().host_watcher = of_host;
   machine().kernel_watcher = of_kernels;

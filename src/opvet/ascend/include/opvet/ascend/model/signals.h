@@ -6,7 +6,8 @@
 
 namespace opvet::ascend {
 
-constexpr int kCrossCoreIds = 16;
+// From the page of CrossCoreSetFlag: the ids, the most that a flag counts, and SyncAll's own ids.
+constexpr int kCrossCoreIds = 16, kMostSignals = 15, kFirstSyncAllId = 11, kLastSyncAllId = 14;
 enum FlagMode { kAllOfAKind, kVectorsOfABlock, kCubeAndVectors };
 
 inline void Learn(Knowledge& knowledge, const Knowledge& other) {
@@ -71,6 +72,18 @@ inline void RequireZeroedFlags(Site site, Global flags, int64_t cores) {
             all.end());
 }
 
+// SyncAll could take a flag of the kernel's for its own. The page calls that a risk, and no more.
+OPVET_RARE inline void RequireSyncAllIdsFree(Site site, const Core& core) {
+  for (int id = kFirstSyncAllId; id <= kLastSyncAllId; ++id) {
+    bool is_set = machine().arrived.count({core.index, id});
+    for (const auto& [key, signals] : machine().sent)
+      is_set |= key[2] == id && signals.count(core.index);
+    if (is_set)
+      Report(site, "unsupported", "uses flags 11 to 14 itself, and the kernel has set flag ", id,
+             ". What then happens is not documented, so give the flag another id");
+  }
+}
+
 OPVET_MODEL void Rendezvous(Site site, bool with_cube, const Global* flags, int64_t cores) {
   Core& core = CoreAt(site);
   if (with_cube && LacksCubes())
@@ -84,6 +97,7 @@ OPVET_MODEL void Rendezvous(Site site, bool with_cube, const Global* flags, int6
   if (flags) RequireZeroedFlags(site, *flags, awaited);
   Barrier(site, PIPE_ALL);
   RequireAllResident(site);
+  if (!flags) RequireSyncAllIdsFree(site, core);
   Yield(site, core, Core::kMeeting, awaited);
 }
 
@@ -115,6 +129,10 @@ OPVET_MODEL void SignalCores(Site site, int mode, pipe_t pipe, int id) {
   if (!core.Has(PipeOf(site, pipe)) || (core.is_cube && mode == kVectorsOfABlock)) return;
   if (mode == kAllOfAKind) RequireAllResident(site);
   id %= kCrossCoreIds;
+  if (id < machine().matmul_flags)
+    Report(site, "unsupported", "sets flag ", id, ", and Matmul uses flags 0 to ",
+           machine().matmul_flags - 1,
+           " itself. What then happens is not documented, so give the flag another id");
   const auto [senders, receivers] = TeamsOf(core, mode);
   auto& sent = machine().sent[{int(senders.first), mode, id}];
   sent.emplace(core.index, Signal{KnownAfter(core, PipeOf(site, pipe)), site, core.index});
@@ -127,8 +145,12 @@ OPVET_MODEL void SignalCores(Site site, int mode, pipe_t pipe, int id) {
     Learn(all.known, oldest->second.known);
     sent.erase(oldest);
   }
-  for (int64_t each = receivers.first; each < receivers.first + receivers.count; ++each)
+  for (int64_t each = receivers.first; each < receivers.first + receivers.count; ++each) {
     machine().arrived.emplace(std::pair(each, id), all);
+    if (machine().arrived.count({each, id}) > kMostSignals)
+      Report(site, "capacity", "may set flag ", id, " more than ", kMostSignals,
+             " times before CrossCoreWaitFlag takes it, which overflows its counter");
+  }
 }
 
 // The ids beyond the flags' are those of ordering.h, whose signals any core may take.

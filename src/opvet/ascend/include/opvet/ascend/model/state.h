@@ -31,8 +31,9 @@ struct Buffer {
   State state = kPlain;
   int32_t lease = 0;
   bool pointed_at = false;
-  Site last = {};     // The call that gave it this state.
-  Clock signal = {};  // What its next holder waits for.
+  bool referenced = false;  // Whether operator() has given a reference into it.
+  Site last = {};           // The call that gave it this state.
+  Clock signal = {};        // What its next holder waits for.
   Pipe sender = kScalar, waiter = kScalar;
   int event = -1;  // The id of the flag that carries the signal.
 };
@@ -97,6 +98,8 @@ struct Core {
   uint64_t taken_events[kPipes][kPipes] = {}, queue_events[kPipes][kPipes] = {};
   std::map<int64_t, Local> pointers;  // What GetPhyAddr has given, by address.
   Stores stores;
+  std::map<uintptr_t, Store> pointer_writes;  // Plain stores to local memory, by their ends.
+  std::deque<uintptr_t> cached_lines;         // The lines in its data cache, oldest first.
   // The source of the last copy in, the last ticks of the pipes that could use it, and its repeats.
   std::tuple<const void*, uint32_t, uint32_t> last_copy_in;
   int polls = 0;
@@ -111,7 +114,8 @@ struct Core {
   std::optional<Type> sum_type;                       // None unless the last sum was over a count.
   std::optional<std::array<int, kMostLists>> merged;  // The pairs that MrgSort took of each list.
 
-  Clock sums_ready, sums_drained;  // What a unit flag passes from Mmad to the fixpipe, and back.
+  const void* open_matmul = nullptr;  // The last Matmul object to compute, until its End.
+  Clock sums_ready, sums_drained;     // What a unit flag passes from Mmad to the fixpipe, and back.
   std::optional<std::tuple<int64_t, int64_t, int64_t>>
       drained_matrices;  // From SetFixpipeNz2ndFlag.
   std::optional<uint64_t> drain_scale;
@@ -140,6 +144,14 @@ struct Rewrite {
   bool defined;
 };
 
+// One core's copy of a line of global memory. The masks have a bit for each byte.
+struct CachedLine {
+  int core;
+  uint64_t dirty = 0;  // The core has written these, and memory does not have them yet.
+  uint64_t stale = 0;  // Memory has newer values of these.
+  Site written_at = {}, changed_at = {};
+};
+
 // A byte of global memory is one of these, or has the origin of its undefined value.
 enum GlobalState : uint8_t { kUnwritten, kWritten };
 
@@ -161,7 +173,8 @@ struct Allocation {
   std::vector<std::pair<uintptr_t, uintptr_t>> written;  // In this launch.
   std::map<uintptr_t, Access> claimed;  // By their ends: the writes of cores that ran before.
   uintptr_t claimed_end = 0;
-  std::vector<Rewrite> rewrites;  // Of the running core.
+  std::vector<Rewrite> rewrites;                        // Of the running core.
+  std::map<uintptr_t, std::vector<CachedLine>> cached;  // The copies of each line.
 };
 
 // Why a value is undefined. It becomes a finding if the value reaches an output.
@@ -176,7 +189,8 @@ struct Machine {
   bool has_cube_code = false, declared = false, declared_for_key = false, starts_again = false;
   bool is_built_for_each_core = false;
   int restarts = 0;
-  bool served = false;  // The cube cores only multiply for their vector cores.
+  bool served = false;   // The cube cores only multiply for their vector cores.
+  int matmul_flags = 0;  // Matmul takes this many ids of flags between cores, from 0 on.
   uint64_t tiling_key = 0;
   uint8_t* workspace = nullptr;
   ucontext_t scheduler;

@@ -29,6 +29,16 @@ void Overlay(std::map<uintptr_t, Range>& ranges, const Range& range) {
   ranges.emplace_hint(each, range.end, range);
 }
 
+// Passes each range of such a map that overlaps [begin, end) to `visit`.
+template <typename Range, typename Visitor>
+void ForEachOverlap(const std::map<uintptr_t, Range>& ranges, uintptr_t begin, uintptr_t end,
+                    Visitor visit) {
+  for (auto each = ranges.upper_bound(begin); each != ranges.end() && each->second.begin < end;
+       ++each) {
+    visit(each->second);
+  }
+}
+
 // Most kernels write in order of address and never look back. So stores are only listed, until an
 // access falls among them. They then move to a map, in which each byte has its latest store.
 class Stores {
@@ -38,10 +48,7 @@ class Stores {
   OPVET_OFTEN void ForEachAt(uintptr_t begin, uintptr_t end, Visitor visit) {
     if (end <= low_ || begin >= high_) return;
     if (!listed_.empty()) PlaceListed();
-    for (auto each = placed_.upper_bound(begin); each != placed_.end() && each->second.begin < end;
-         ++each) {
-      visit(each->second);
-    }
+    ForEachOverlap(placed_, begin, end, visit);
   }
 
   void Add(uintptr_t begin, uintptr_t end, uint32_t tick, Pipe pipe, bool atomic) {

@@ -24,7 +24,7 @@ OPVET_RARE OPVET_MODEL void BypassCache(Site site, void* address, Type type, voi
   const Global at = {static_cast<uint8_t*>(address), static_cast<uint8_t*>(address)};
   const int size = SizeOf(type);
   if (!write) NotePoll(site, address);
-  if (!write) return void(memcpy(value, AccessGlobal(site, at, 0, type, size, false), size));
+  if (!write) return void(memcpy(value, AccessGlobal(site, at, 0, type, size, false, false), size));
   AwaitStores(site, address, size);
   memcpy(element.Resize(size).bytes.data(), value, size);
   running_core->issuing = kScalar;
