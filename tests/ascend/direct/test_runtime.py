@@ -58,6 +58,7 @@ def test_the_fault_is_caught_and_the_right_program_passes(run, rule, kind, words
         ("UndefinedBytes", "uninitialized", "That value reaches byte 224 of z"),
         ("KernelPastTheEnd", "out-of-bounds", "writes 32 bytes past the end of z"),
         ("KernelAfterFree", "out-of-bounds", "reads x after it was freed"),
+        ("HostPointerInAStruct", "usage", "DataCopy is given the host's memory"),
         ("Crash", "crash", "SIGSEGV"),
     ],
 )

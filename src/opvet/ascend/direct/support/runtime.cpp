@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "acl/acl.h"
+#include "heap.h"
 #include "opvet/events.h"
 #include "streams.h"
 
@@ -58,7 +59,7 @@ Timeline* Submitted(Site site, aclrtStream handle) {
 }
 
 bool IsInBounds(Site site, const void* at, int64_t bytes, bool write) {
-  const Region region = RegionOf(at);
+  const Region region = RegionOf(at).data ? RegionOf(at) : HeapRegionOf(at);
   const auto refuse = [&](const std::string& text) {
     return Refuse(site, "out-of-bounds", (write ? "writes " : "reads ") + text, at);
   };
