@@ -63,7 +63,8 @@ void Allocate(const char* word) {
   memories.push_back(made);
 }
 
-// A count tells a kernel that never ends from a busy machine. The timer only says when to look.
+// Stops the kernel after `most` calls into the model. A count gives the same verdict on a busy
+// machine, and the timer only says when to look at it.
 void LimitSteps(int64_t most) {
   static int64_t limit;
   limit = most;

@@ -15,7 +15,7 @@ using ascend::RegionOf;
 using ascend::Side;
 using std::to_string;
 
-// Enough of an input to tell which file it came from.
+// This many bytes of an input are enough to tell which file it came from.
 constexpr size_t kHeadBytes = 256;
 
 struct Runtime {
@@ -24,7 +24,7 @@ struct Runtime {
   int32_t device = 0;
   int results = 0;
   std::string last_error;
-  std::map<const void*, Site> last_calls;  // That allocated or freed each memory.
+  std::map<const void*, Site> last_calls;  // The call that made or freed each allocation.
   Site launch = {};
   Timeline* launch_stream = nullptr;
 };
@@ -157,7 +157,7 @@ bool Copy(Site site, Timeline& by, void* to, size_t room, const void* from, size
   return true;
 }
 
-// Also tells what the program gives to the device, and what it takes back.
+// Copies, and reports what the program gives to the device and what it takes back.
 bool Transfer(Site site, Timeline& by, void* to, size_t room, const void* from, size_t bytes) {
   if (!Copy(site, by, to, room, from, bytes)) return false;
   const Side source = RegionOf(from).side, target = RegionOf(to).side;
@@ -181,7 +181,7 @@ aclError Synchronize(Timeline* with, bool destroys = false) {
   return Status(with);
 }
 
-// Before any static constructor of the program, since those may crash too.
+// This runs before any static constructor of the program, since those may crash too.
 __attribute__((constructor(101))) void Prepare() { ReportSignals(); }
 
 }  // namespace
@@ -298,7 +298,7 @@ aclError aclrtMallocHost(void** memory, size_t bytes) {
 aclError aclrtFree(void* memory) { return Status(Free(OPVET_HERE, Side::kDevice, memory)); }
 aclError aclrtFreeHost(void* memory) { return Status(Free(OPVET_HERE, Side::kHost, memory)); }
 
-// Its page says that this call goes by the pointers, and ignores the kind.
+// The documentation says that this call goes by the pointers, and ignores the kind.
 aclError aclrtMemcpy(void* to, size_t room, const void* from, size_t bytes, aclrtMemcpyKind kind) {
   if (to && from) HasDirection(OPVET_HERE, "note", kind, RegionOf(from).side, RegionOf(to).side);
   return Status(Transfer(OPVET_HERE, runtime.streams.host, to, room, from, bytes));

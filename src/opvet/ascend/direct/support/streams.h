@@ -57,7 +57,7 @@ class Streams {
     unfinished_.clear();
   }
 
-  // An access by the host, or by the task that was last submitted to a stream.
+  // Checks and records an access by the host, or by the task that was last submitted to a stream.
   void Access(Site site, Timeline& by, const void* at, int64_t bytes, bool write,
               const char* verb = nullptr) {
     const ascend::Region region = ascend::RegionOf(at);
@@ -94,7 +94,7 @@ class Streams {
   }
 
   std::deque<Timeline> made_{1};
-  // By allocation, and then by stream.
+  // The outer key is the allocation, and the inner key is the stream.
   std::map<const void*, std::map<const Timeline*, std::deque<Use>>> unfinished_;
 };
 

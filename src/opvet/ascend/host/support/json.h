@@ -24,7 +24,7 @@ inline std::string Json(const std::string& text) {
 
 inline std::string Json(const char* text) { return Json(std::string(text)); }
 
-// Python reads its own words for what is not finite.
+// Infinity and NaN are spelt as Python's JSON reader expects.
 template <typename T, typename = std::enable_if_t<std::is_arithmetic_v<T>>>
 std::string Json(T number) {
   if constexpr (std::is_same_v<T, bool>) return number ? "true" : "false";

@@ -8,7 +8,7 @@ using Ops::Base::CeilDiv;
 using opvet::ascend::kSumBytes;
 
 constexpr int64_t kFractalRows = opvet::ascend::kFractalRows, kBlockBytes = 32;
-// TCubeTiling's page recommends this base shape for half.
+// The documentation of TCubeTiling recommends this base shape for half.
 constexpr int64_t kUsualBase[] = {128, 256, 64};
 
 int64_t GivenOr(int64_t given, int64_t otherwise) { return given > 0 ? given : otherwise; }

@@ -1,4 +1,4 @@
-// Comes between a test and the tiling functions that it looks up.
+// Wraps the tiling functions that a test looks up, to report each call and to corrupt its results.
 #include "opvet/events.h"
 #include "opvet/host/all.h"
 

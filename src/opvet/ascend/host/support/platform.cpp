@@ -4,7 +4,7 @@
 
 namespace fe {
 
-// OPVET_PLATFORM has a label, a key and a value for each figure, apart by spaces.
+// OPVET_PLATFORM has a label, a key and a value for each figure, separated by spaces.
 PlatFormInfos& PlatFormInfos::OfTheChip() {
   static PlatFormInfos chip;
   if (chip.sections_.empty()) {
@@ -52,7 +52,7 @@ uint32_t PlatFormInfos::GetCoreNumByType(const std::string& type) const {
 }
 
 void PlatFormInfos::GetLocalMemSize(LocalMemType memory, uint64_t& bytes) const {
-  // In the order of CoreMemType, with which LocalMemType begins.
+  // The rows are in the order of CoreMemType, with which LocalMemType begins.
   constexpr const char* kKeys[][2] = {
       {"AICoreSpec", "l0_a_size"}, {"AICoreSpec", "l0_b_size"}, {"AICoreSpec", "l0_c_size"},
       {"AICoreSpec", "l1_size"},   {"SoCInfo", "l2_size"},      {"AICoreSpec", "ub_size"},

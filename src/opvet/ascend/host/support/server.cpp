@@ -50,7 +50,7 @@ struct Reader<float> {
   }
 };
 
-// A length, a space, and that many bytes.
+// Reads a length, a space, and that many bytes.
 std::string ReadBytes(std::istream& words) {
   std::string bytes(Read<size_t>(words), '\0');
   words.ignore().read(bytes.data(), bytes.size());
@@ -146,7 +146,7 @@ JsonObject Answer(std::istream& words, const std::string& definitions) {
   return request == "infer" ? Infer(functions, context) : Tile(functions, context);
 }
 
-// Before any static constructor of the operator's, since those may crash too.
+// This runs before any static constructor of the operator's, since those may crash too.
 __attribute__((constructor(101))) void Prepare() { ReportSignals(); }
 
 }  // namespace

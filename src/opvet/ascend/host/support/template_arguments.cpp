@@ -37,7 +37,7 @@ const TemplateParameter* Find(const Selection& selection, const char* name) {
   return nullptr;
 }
 
-// Every list of arguments that a selection allows.
+// Returns every list of arguments that a selection allows.
 std::vector<Values> Instances(const KernelTemplate& declared, const Selection& selection) {
   std::vector<Values> lists = {{}};
   for (const TemplateParameter& parameter : declared.parameters) {

@@ -175,7 +175,7 @@ OPVET_CALL void Fill(const GlobalTensor<T>& dst, uint64_t count, opvet::ascend::
   opvet::ascend::FillGlobal(OPVET_HERE, dst.opvet_place, opvet::ascend::kType<T>, &value, count,
                             false);
 }
-// No page describes this one, so it is taken to order everything.
+// This function is undocumented, so it is taken to order everything.
 template <typename T>
 OPVET_CALL void InitOutput(const GlobalTensor<T>& dst, uint64_t count,
                            opvet::ascend::Scalar<T> value = {}) {

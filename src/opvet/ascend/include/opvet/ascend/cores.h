@@ -32,6 +32,7 @@ enum KernelMetaType {
   KERNEL_TYPE_MAX
 };
 
+// An event holds the numbers of its two pipes, in four bits each.
 #define OPVET_EVENT(from, to) from##_##to = PIPE_##from * 16 + PIPE_##to
 
 namespace AscendC {
@@ -105,7 +106,8 @@ OPVET_CALL inline bool DeclareType(KernelMetaType type, uint64_t key) {
   return DeclareMix(OPVET_SITE("KERNEL_TASK_TYPE"), MixOf(type), &key);
 }
 
-// A cube instruction names this, so a program that holds one is known before its first launch.
+// Each cube instruction names this variable, so the model knows before the first launch whether the
+// program uses the cube.
 template <typename>
 inline const bool kCubeCode = NoteCubeCode();
 }  // namespace opvet::ascend

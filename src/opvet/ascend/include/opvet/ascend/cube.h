@@ -9,7 +9,7 @@ namespace AscendC {
 
 using ::QuantMode_t;
 
-// No page describes these, and their names say what they are.
+// These constants are undocumented, so their values follow from their names.
 constexpr int32_t BLOCK_CUBE = opvet::ascend::kFractalRows, DEFAULT_C0_SIZE = ONE_BLK_SIZE;
 constexpr uint8_t UFMode2 = 2, UFMode3 = 3;  // The values of unitFlag.
 #if __NPU_ARCH__ == 2201

@@ -58,7 +58,7 @@ struct MatmulState {
   const char* lacking;  // What its type asks for that is not modelled.
   TCubeTiling tiling;
   Scaling scaling;
-  int64_t c_columns = 0;  // Zero: as many as B has.
+  int64_t c_columns = 0;  // If it is 0, C has as many columns as B.
   int64_t tiles_done = 0;
   bool has_tiling = false, is_client = false, uses_hf32 = false;
   bool runs_ahead = false;  // An Iterate<false> has asked for all tiles.
@@ -112,7 +112,7 @@ struct Product {
   Type sum, a, b, bias_type;
   int64_t m, n, k;
   enum { kZero, kOld, kBias } start;
-  const Local* bias;  // Null: the start of the bias table.
+  const Local* bias;  // If it is null, the bias is at the start of the bias table.
   int unit_flag;
   bool aligns_k;
 };

@@ -1,10 +1,9 @@
-// TCubeTiling and the constraints that its page puts on it. Kernels and host code both include
-// this.
+// TCubeTiling and its documented constraints. Kernels and host code both include this.
 #pragma once
 
 #include <cstdint>
 
-// The order is that of the tiling data in public tests. The page leaves out some fields.
+// The fields are in the order that public tests use. The documentation leaves some of them out.
 // clang-format off
 #define OPVET_FIELDS_TCubeTiling(X)                                                                \
   X(usedCoreNum) X(M) X(N) X(Ka) X(Kb) X(singleCoreM) X(singleCoreN) X(singleCoreK) X(baseM)       \
@@ -32,12 +31,12 @@ namespace opvet::ascend {
 // The cube works on fractals of 16 rows of 32 bytes, and sums in four bytes.
 constexpr int kFractalRows = 16, kFractalBytes = 512, kSumBytes = 4;
 
-// In bytes, on the 910B.
+// The sizes of the cube's memories on the 910B, in bytes.
 struct CubeRoom {
   int64_t l1 = 512 << 10, l0a = 64 << 10, l0b = 64 << 10, l0c = 128 << 10, bias_table = 1 << 10;
 };
 
-// What a tiling asks of each memory. A double buffer that is left at zero counts as none.
+// Returns what a tiling needs of each memory. A double buffer that is left at zero counts as one.
 constexpr CubeRoom RoomFor(const AscendC::tiling::TCubeTiling& tiling, int input_bytes,
                            int bias_bytes) {
   const auto buffers = [](int given) { return given == 2 ? 2 : 1; };

@@ -44,7 +44,7 @@
        const opvet::ascend::Scalar<T> limit, const uint32_t count),                               \
       count, Of(src), Of(limit))
 
-// The two flags change only the error.
+// The two flags affect only the accuracy, which the model does not reproduce.
 #define OPVET_GELU_WITH(Name, place, ...)                                                   \
   template <typename T, bool highPrecision = false, bool highPerformance = false>           \
   OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, __VA_ARGS__) { \
@@ -110,7 +110,7 @@ OPVET_CALL void Axpy(const LocalTensor<T>& dst, const LocalTensor<U>& src,
   Map(OPVET_HERE, Count(count), Of(dst), Of(src), Of(factor));
 }
 
-// The number of Taylor terms changes only the error.
+// The number of Taylor terms affects only the accuracy.
 template <typename T, uint8_t terms, bool isReuseSource = false>
 OPVET_CALL void Exp(const LocalTensor<T>& dst, const LocalTensor<T>& src, const uint32_t count) {
   using namespace opvet::ascend;

@@ -89,7 +89,7 @@ OPVET_PART int64_t BytesOf(int64_t count) {
   return kIsNibble<T> ? count / 2 : count * int64_t{sizeof(T)};
 }
 
-// A parameter from which T is not deduced, so that `Adds(y, x, 1, n)` works for any tensor.
+// T is not deduced from a parameter of this type, so `Adds(y, x, 1, n)` works for any tensor.
 template <typename T>
 using Scalar = typename std::enable_if<true, T>::type;
 
@@ -126,7 +126,7 @@ struct Operand {
   Local at;
   Type type = Type::kOther;
   int64_t block_stride = 1;
-  int64_t repeat_stride = -1;  // Negative: the repeats follow one another.
+  int64_t repeat_stride = -1;  // If it is negative, the repeats follow one another.
   const void* scalar = nullptr;
 };
 
@@ -134,7 +134,7 @@ struct Operand {
 struct Extent {
   enum Form { kCount, kLeading, kBits } form;
   bool sets_mask;
-  int64_t count;  // Of all elements, or of the leading ones in each repeat.
+  int64_t count;  // It counts all elements, or the leading ones in each repeat.
   uint64_t bits[2];
   int64_t repeats;
 };
@@ -154,7 +154,7 @@ OPVET_PART Extent Repeats(const Word* mask, int64_t repeats, bool sets_mask) {
 struct Transfer {
   Type type;
   int64_t element_bytes, rows, row_bytes, source_gap, destination_gap;
-  bool exact = false;  // DataCopyPad
+  bool exact = false;  // DataCopyPad takes any length, and DataCopy only whole blocks.
   int64_t left = 0, right = 0;
   const void* padding = nullptr;
   bool in_blocks = false;  // The kernel gave DataCopyParams, and not a count.
@@ -194,18 +194,18 @@ enum class Group { kPair, kBlock, kRepeat, kAll };
 OPVET_MODEL void* Allocate(size_t bytes);
 OPVET_MODEL void Label(void* memory, const char* name, int element_bytes, bool input,
                        bool workspace);
-// A byte for each of the allocation's: 0 where nothing has been written.
+// Returns a mark for each byte of the allocation, which is 0 where nothing has been written.
 OPVET_MODEL const char* WrittenBytes(void* memory);
 // Says that allocations are padded to whole blocks, as the runtime pads an operator's tensors.
 OPVET_MODEL void PadTensors();
-// The calls that kernels have made into the model. They measure work without a clock.
+// Returns the number of calls into the model, which measures a kernel's work without a clock.
 OPVET_MODEL int64_t Steps();
 OPVET_MODEL void Release(void* memory);
 OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks,
                         const void* const* arguments, int count, void (*body)(void*),
                         void* closure);
 OPVET_MODEL void AskForMix(Mix mix);
-// Without `key`, it is for every tiling key that has no mix of its own.
+// Without `key`, the mix applies to every tiling key that has none of its own.
 OPVET_MODEL bool DeclareMix(Site site, Mix mix, const uint64_t* key);
 OPVET_MODEL bool NoteCubeCode();
 OPVET_MODEL bool NoteBuildForEachCore();
@@ -274,8 +274,8 @@ OPVET_MODEL void SetPadding(const void* value, int bytes);
 
 OPVET_MODEL void SpoilScratch(Site site, const Local& scratch);
 
-// A function of the library holds this while it works in a scratch buffer. A source there is spoilt
-// before it is read, and a result after it is written.
+// A library function holds one of these while it works in a scratch buffer. A source that lies
+// there becomes undefined before it is read, and a result after it is written.
 struct UsingScratch {
   OPVET_PART UsingScratch(Site site, const Local& scratch) : site(site), scratch(scratch) {
     SpoilScratch(site, scratch);
@@ -297,7 +297,7 @@ OPVET_MODEL void CompareLanes(Site site, Extent extent, Local to, Operand a, Ope
 OPVET_MODEL void ConvertScalar(Site site, Type type, void* to, float from, RoundMode mode);
 OPVET_MODEL void CompareIntoRegister(Site site, Extent extent, Operand a, Operand b, CMPMODE mode);
 OPVET_MODEL void MoveRegister(Site site, Local tensor, bool sets);
-// Without `mask`, the register chooses.
+// Without `mask`, the bits of the comparison register choose the lanes.
 OPVET_MODEL void SelectLanes(Site site, Extent extent, Operand to, const Local* mask, Operand a,
                              Operand b, SELMODE mode);
 

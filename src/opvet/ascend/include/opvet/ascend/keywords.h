@@ -53,7 +53,7 @@
 #define DT_BF16 27
 #define DT_INT4 29
 
-// And those for FORMAT_* defines.
+// The values that FORMAT_* defines are compared with.
 #define FORMAT_NCHW 0
 #define FORMAT_NHWC 1
 #define FORMAT_ND 2

@@ -22,7 +22,7 @@ struct NormGradient {
   bool spoils_source;
 };
 
-// `values` times a function of `gates`.
+// Multiplies `values` by a function of `gates`.
 OPVET_MODEL void GateLanes(Site site, Gate gate, Operand to, Operand values, Operand gates,
                            Local scratch, int64_t count, float beta = 1);
 // Fills each row whose maximum has these bits, and returns whether there was one.
@@ -108,7 +108,7 @@ OPVET_CALL bool AdjustSoftMaxRes(const LocalTensor<T>& rows, const LocalTensor<U
                            Of(rows), Of(max), !stepSizeMode, from, float(to));
 }
 
-// Its logarithm is to base 10, as its page says.
+// Its logarithm is to base 10, as documented.
 template <typename T, bool isReuseSource = false, bool isDataFormatNZ = false>
 OPVET_CALL void LogSoftMax(const LocalTensor<T>& dst, const LocalTensor<T>& sum,
                            const LocalTensor<T>& max, const LocalTensor<T>& src, OPVET_SCRATCH,

@@ -46,7 +46,8 @@
   U(bshCurLength) U(bsCurLength) U(gammaTempTensorPos) U(betaTempTensorPos)                        \
   U(inputDyTmpTensorPos) U(resForGammaTmpTensorPos) U(reserved)
 
-// These have only what the model reads. Their functions are given the shape, or no page has more.
+// These have only the fields that the model reads. Their functions are given the shape, or no more
+// fields are documented.
 #define OPVET_FIELDS_LogSoftMaxTiling(U, F) U(srcM) U(srcK)
 #define OPVET_FIELDS_TopkTiling(U, F) U(tmpLocalSize) U(allDataSize)
 #define OPVET_FIELDS_PadTiling(U, F) U(srcHeight) U(srcWidth) U(srcOriWidth) U(reserved)
@@ -78,7 +79,7 @@ enum class TopKMode { TOPK_NORMAL, TOPK_NSMALL };
 
 namespace opvet::ascend {
 
-// Whether rows of this shape may be given to a function whose isBasicBlock is true.
+// Returns whether rows of this shape may be given to a function whose isBasicBlock is true.
 constexpr bool IsBasicBlock(int64_t rows, int64_t columns, int64_t least_columns) {
   return rows % 8 == 0 && columns % 64 == 0 && columns >= least_columns && columns < 2048;
 }

@@ -17,7 +17,8 @@ template <typename Kind>
 constexpr MatmulOperand kOperand = {Kind::pos, Kind::format, kType<typename Kind::T>, Kind::isTrans,
                                     Kind::layout};
 
-// An argument that converts to this loses against any function of the same name in a kernel.
+// Arguments must be converted to this, so a kernel's own function of the same name wins the
+// overload.
 struct Length {
   template <typename T>
   constexpr Length(T given) : value(given) {}
@@ -183,7 +184,7 @@ template <typename A, typename B, typename C, typename Bias = C,
           typename Callbacks = MatmulCallBackFunc<nullptr, nullptr, nullptr>>
 class Matmul : public MatmulImpl<A, B, C, Bias, config, Callbacks> {};
 
-// The library's own, which kernels use too.
+// The Matmul library defines these for itself, and kernels use them too.
 constexpr int64_t CeilDiv(opvet::ascend::Length length, opvet::ascend::Length unit) {
   return unit.value ? (length.value + unit.value - 1) / unit.value : 0;
 }

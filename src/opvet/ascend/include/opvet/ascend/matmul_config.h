@@ -23,7 +23,8 @@ enum IterateMode : uint8_t {
   ITERATE_MODE_DEFAULT = 0xFF
 };
 
-// Kernels fill this by position, so the order is the page's. Most fields only change the speed.
+// Kernels fill this by position, so the order is the documented one. Most fields only change the
+// speed.
 struct MatmulConfig {
   bool doNorm = false, doBasicBlock = false, doMultiDataLoad = false;
   uint32_t basicM = 0, basicN = 0, basicK = 0;

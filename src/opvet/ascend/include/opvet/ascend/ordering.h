@@ -11,7 +11,7 @@ struct Slot {
   int64_t first, second;
 };
 
-// Cube cores pass over these.
+// These two do nothing on a cube core.
 OPVET_MODEL void PostTo(Site site, Slot slot);
 OPVET_MODEL void TakeFrom(Site site, Slot slot);
 // `zeroed` is whether the caller must have cleared the blocks.
@@ -89,7 +89,7 @@ class GroupBarrier {
     if (mode != PipeMode::MTE3_MODE) Stop(OPVET_HERE, "capacity", "takes only MTE3_MODE");
     if (uintptr_t(workspace) % kWorkspaceAlignment)
       Stop(OPVET_HERE, "alignment", "needs a workspace that starts on a multiple of 512 bytes");
-    // The pages do not give the workspace's size.
+    // The size of the workspace is undocumented.
     RequireWorkspace(OPVET_HERE, {workspace, workspace}, 1, true);
   }
   OPVET_CALL void Arrive(uint32_t index) {

@@ -59,7 +59,7 @@
            Group::group == Group::kRepeat ? order : ReduceOrder::ORDER_ONLY_VALUE);                \
   }
 
-// Along one axis of a matrix, with or without a scratch buffer.
+// These reduce along one axis of a matrix, with or without a scratch buffer.
 #define OPVET_REDUCE_MATRIX_WITH(Name, kind, ...)                                               \
   template <typename T, typename Axes, bool isReuseSource = false>                              \
   OPVET_CALL void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, __VA_ARGS__,       \
@@ -119,7 +119,7 @@ OPVET_CALL inline int64_t GetAccVal() {
 enum class CumSumAlgorithm { CUMSUM_ALGORITHM_LINEBYLINE, CUMSUM_ALGORITHM_SKLANSKY };
 struct CumSumConfig {
   bool isLastAxis = true, isReuseSource = false, outputLastRow = false;
-  CumSumAlgorithm algorithm = {};  // It changes only the error.
+  CumSumAlgorithm algorithm = {};  // It affects only the accuracy.
 };
 struct CumSumInfo {
   uint32_t outter = 0, inner = 0;

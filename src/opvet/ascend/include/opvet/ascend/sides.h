@@ -17,7 +17,7 @@ struct Region {
   const char* name;
 };
 
-// It is told of the host's plain loads and stores, or of what a kernel has read and written.
+// A watcher is told of the host's plain loads and stores, or of what a kernel has read and written.
 using Watcher = void (*)(Site site, const uint8_t* at, int64_t bytes, bool write);
 
 void Watch(Watcher of_host, Watcher of_kernels);

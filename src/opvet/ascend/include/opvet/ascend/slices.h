@@ -5,7 +5,7 @@
 
 namespace AscendC {
 
-// Along one axis. The first is the innermost, and its pieces are `burstLen` blocks long.
+// A slice of one axis. The first axis is the innermost, and its pieces are `burstLen` blocks long.
 struct SliceInfo {
   uint32_t startIndex = 0, endIndex = 0, stride = 0, burstLen = 1, shapeValue = 0;
 };

@@ -32,7 +32,7 @@ enum class MemDsbT { ALL, DDR, UB, SEQ };
 template <MemDsbT memory>
 void DataSyncBarrier() {}
 
-// These bear only on speed, or on a profile.
+// These affect only the speed, or a profile.
 inline void ICachePreLoad(int64_t) {}
 template <typename T>
 void DataCachePreload(const GlobalTensor<uint64_t>&, T) {}
@@ -42,5 +42,5 @@ inline void MetricsProfStop() {}
 
 }  // namespace AscendC
 
-// Released kernels give the same hint as ICachePreLoad by this name, which no page has.
+// Released kernels give the same hint as ICachePreLoad by this name, which is undocumented.
 #define PRELOAD(length) AscendC::ICachePreLoad(length)

@@ -31,7 +31,7 @@
 #include "opvet/host/strings.h"
 #include "opvet/host/tiling_data.h"
 
-// It counts on these names too.
+// Host code also uses these names unqualified.
 using std::map;
 using std::string;
 using std::vector;

@@ -9,7 +9,7 @@
 
 namespace opvet::host {
 
-// A zeroed block that starts with a `Header`, and has `bytes` more.
+// Makes a zeroed block that starts with a `Header`, and has `bytes` more.
 template <typename Header>
 std::unique_ptr<uint8_t[]> BlockWithHeader(size_t capacity, size_t bytes) {
   auto block = std::make_unique<uint8_t[]>(sizeof(Header) + bytes);

@@ -22,7 +22,7 @@ ge::graphStatus InferShape4Reduce(gert::InferShapeContext* context);
 
 namespace opvet::host {
 
-// False unless the tensor is there, with its data, and holds integers of 32 or 64 bits.
+// Returns false unless the tensor is there with its data, and holds integers of 32 or 64 bits.
 bool ReadIntegers(const gert::Tensor* tensor, gert::Shape& values);
 ge::graphStatus Reduce(const gert::Shape& shape, const std::vector<int64_t>& axes, bool keeps,
                        gert::Shape& result);

@@ -1,6 +1,6 @@
-// The tiling functions of the library. The pages do not say what they compute, only that the
-// kernel's function then has room enough. The model's functions need next to none, and read only
-// the shape from their tiling. So these answer for the model, and say that they did.
+// The tiling functions of the library. The documentation does not say what they compute, only that
+// the kernel's function then has enough room. The model's functions need almost none, and read only
+// the shape from their tiling. So these give answers that suit the model, and report that they did.
 #pragma once
 
 #include "opvet/host/all.h"
@@ -8,7 +8,7 @@
 
 namespace opvet::host {
 
-// One repeat. It is not 0, since tilings divide by it and make buffers of it.
+// The scratch size is one repeat. It is not 0, since tilings divide by it and make buffers of it.
 constexpr uint32_t kScratchBytes = 256;
 
 // Such a function gives its two results through its last two arguments.
@@ -43,7 +43,7 @@ inline uint32_t ColumnsOf(const ge::Shape& shape) { return shape.GetDim(shape.Ge
     return opvet::host::Assumed(#Function), opvet::host::kScratchBytes; \
   }
 
-// The last says that the scratch is once the size of the data, and nothing more.
+// The last function says that the scratch memory is exactly as large as the data.
 #define OPVET_SCRATCH_SIZES(Name)                                                      \
   OPVET_RANGE_OF_SIZES(Get##Name##MaxMinTmpSize)                                       \
   OPVET_ONE_SIZE(Get##Name##MaxTmpSize)                                                \

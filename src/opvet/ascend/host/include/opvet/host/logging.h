@@ -7,7 +7,7 @@ namespace opvet::host {
 
 void LogFormatted(const char* file, int line, const char* format, ...);
 
-// What printf can take in place of an argument.
+// Converts an argument to something that printf can take.
 template <typename T>
 auto Printable(const T& value) {
   if constexpr (std::is_same_v<T, std::string>) {

@@ -1,5 +1,5 @@
-// The tiling of Matmul. The pages give the constraints on a tiling, and not the toolkit's choice.
-// So these classes give some tiling that meets the constraints, and say that they chose it.
+// The tiling of Matmul. The documentation gives the constraints, but not the toolkit's choice. So
+// these classes return some tiling that meets the constraints, and report that they chose it.
 #pragma once
 
 #include "opvet/host/all.h"
@@ -103,7 +103,7 @@ class MatmulApiTilingBase {
   }
   int32_t SetBufferSpace(int32_t l1 = -1, int32_t l0c = -1, int32_t unified = -1,
                          int32_t bias_table = -1);
-  // The pages say that these two have no effect yet.
+  // The documentation says that these two have no effect yet.
   int32_t SetSplitRange(int32_t = -1, int32_t = -1, int32_t = -1, int32_t = -1, int32_t = -1,
                         int32_t = -1) {
     return 0;
@@ -132,7 +132,7 @@ class MatmulApiTilingBase {
   int32_t GetBaseK() const { return tiling_.baseK; }
 
  protected:
-  // M, N and K. What is not positive is left to the tiling.
+  // The lengths M, N and K. The tiling chooses any that is not positive.
   using Sides = std::array<int64_t, 3>;
 
   AscendC::tiling::TCubeTiling tiling_;

@@ -35,7 +35,7 @@ namespace opvet::host {
 
 using Functions = gert::OpImplKernelRegistry::OpImplFunctions;
 
-// What is registered under an operator's name. The entry is made if there is none.
+// Returns what is registered under an operator's name, and makes the entry if there is none.
 Functions& FunctionsOf(const char* name);
 const Functions* FindFunctions(const char* name);
 

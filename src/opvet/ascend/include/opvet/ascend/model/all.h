@@ -1,4 +1,11 @@
-// The whole model. opvet compiles it once; a user's own build gets it inline.
+// The whole model of the chip. opvet compiles it once, and a user's own build gets it inline.
+//
+// The headers build on each other. values.h has bytes with their shadows, which mark undefined
+// bits. state.h and hardware.h describe the cores and their memories, and findings.h reports a
+// broken rule. pipes.h orders the instructions of one core. Every access passes through local.h or
+// global.h, which check its bounds, its order and its definedness, while races.h and data_cache.h
+// compare the accesses of different cores. launch.h runs the cores in turn, and signals.h lets them
+// wait for each other. Each of the other headers computes one family of instructions.
 #pragma once
 
 #include "opvet/ascend/model/casts.h"

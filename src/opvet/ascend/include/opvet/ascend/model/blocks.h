@@ -17,14 +17,14 @@ OPVET_MODEL void AskForMix(Mix mix) { machine().asked = mix; }
 OPVET_MODEL bool NoteCubeCode() { return machine().has_cube_code = true; }
 OPVET_MODEL bool NoteBuildForEachCore() { return machine().is_built_for_each_core = true; }
 
-// Whether the launch is known to have no cube cores, and is not only run without them.
+// Returns whether the kernel or the test has said that the launch has no cube cores.
 inline bool LacksCubes() {
   const Machine& m = machine();
   return !m.mix.cubes && (m.declared || (m.asked && !m.asked->cubes));
 }
 
-// Until the kernel declares its type, the test's mode counts, and only for code that has a use for
-// it.
+// Chooses the cores of a block, until the kernel declares its own type. The test's kernel mode
+// counts only if the kernel has cube instructions.
 inline void ChooseMix(Site site) {
   Machine& m = machine();
   const Mix wanted = m.asked.value_or(kDefaultMix);

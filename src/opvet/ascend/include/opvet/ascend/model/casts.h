@@ -5,7 +5,7 @@
 
 namespace opvet::ascend {
 
-// The rounding modes of one pair of types, a bit each; none if the chip lacks the pair.
+// Returns a bit for each rounding mode of this pair of types, or 0 if the chip lacks the pair.
 inline int ModesOf(Type from, Type to) {
   constexpr int kNone = 1, kRounding = 0b111110, kOdd = 1 << int(RoundMode::CAST_ODD);
   using T = Type;
@@ -151,7 +151,7 @@ OPVET_MODEL void Convert(Site site, Extent extent, Operand to, Operand from, Rou
   WriteLocal(site, kVector, to.at, SpansOf(to, lanes), result);
 }
 
-// The bytes that these lanes of int4b_t fill, as lanes of their own.
+// Returns the bytes that these lanes of int4b_t fill, as lanes of their own.
 inline Lanes PairsOf(Site site, const Lanes& lanes) {
   Lanes pairs = {lanes.width / 2, lanes.first, lanes.last, lanes.count < 0 ? -1 : lanes.count / 2};
   bool splits = lanes.count > 0 && lanes.count % 2;

@@ -9,6 +9,7 @@
 
 namespace opvet::ascend {
 
+// These are the documented limits of blockCount and blockLen.
 constexpr int64_t kMostRows = 4095, kMostRowBytes = 2097151;
 
 // Returns whether there is anything to copy.
@@ -120,18 +121,16 @@ OPVET_APART void CombineAtomically(Site site, Global to, const Spans& target, Bl
   RequireModelled(site, type, kIntegers64);
   double* a = Decode(type, rows, ours);
   const double* b = Decode(type, ReadGlobal(site, to, target, old, Mode::kAtomic), theirs);
-  const char letter = core.atomic[1];  // Add, Max or Min.
+  const bool adds = !strcmp(core.atomic, "Add"), is_max = !strcmp(core.atomic, "Max");
   const int size = SizeOf(type);
   for (size_t at = 0; at < ours.size(); ++at) {
-    a[at] = letter == 'd'   ? a[at] + b[at]
-            : letter == 'a' ? Larger(a[at], b[at])
-                            : Smaller(a[at], b[at]);
+    a[at] = adds ? a[at] + b[at] : is_max ? Larger(a[at], b[at]) : Smaller(a[at], b[at]);
     rows.Mark(at * size, size, Either(rows.OfElement(at, size), old.OfElement(at, size)));
   }
   Encode(type, a, ours.size(), rows.bytes.data());
 }
 
-// A pipe's write to global memory, in the core's atomic mode.
+// Writes to global memory from a pipe, in the core's atomic mode.
 OPVET_OFTEN void StoreRows(Site site, Pipe pipe, Global to, Type type, const Spans& target,
                            Block& rows) {
   const Core& core = *running_core;

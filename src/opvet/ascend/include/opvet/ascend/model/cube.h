@@ -5,13 +5,13 @@
 
 namespace opvet::ascend {
 
-// From each instruction's page.
+// These limits are from the documentation of each instruction.
 constexpr int kSumsAlignment = 1024, kBiasAlignment = 64, kScalesAlignment = 128,
               kDrainAlignment = 64;
 constexpr int kLongestSide = 4095, kMostNzRows = 16384, kMostDrainedRows = 8192;
 // An Mmad of fewer fractals of output must be followed by a barrier before the next adds to them.
 constexpr int kFractalsThatOrderThemselves = 10;
-// Both values make an instruction wait for the other pipe. This one lets that pipe go on too.
+// Either value of unitFlag makes an instruction wait for the other pipe. This one also releases it.
 constexpr int kUnitFlagHandsOver = 3;
 
 OPVET_APART Memory RequireIn(Site site, const char* role, Local tensor,
@@ -66,7 +66,7 @@ OPVET_MODEL void CopyToFractals(Site site, Type type, Local to, Global from, Row
   }
 }
 
-// Into the bias table or the fixpipe buffer, where DataCopyParams counts in larger blocks.
+// Copies into the bias table or the fixpipe buffer, where DataCopyParams counts in larger blocks.
 OPVET_MODEL void CopyToTable(Site site, Type to_type, Local to, Local from, Transfer copy) {
   const Inside inside;
   if (!IsInCube(to) && !IsInCube(from))
@@ -321,7 +321,7 @@ OPVET_MODEL void SetDrainScale(uint64_t scale) {
 OPVET_MODEL void SetDrainScales(Site site, Local scales) {
   if (MemoryAt(scales.address) == kL0C) return;  // The call only clears unit flags.
   RequireIn(site, "its scales", scales, {kFixpipeBuffer});
-  Barrier(site, PIPE_FIX);  // The pages' examples do not wait for the scales' copy themselves.
+  Barrier(site, PIPE_FIX);  // The vendor's examples do not wait for the copy of the scales.
   running_core->drain_scales = scales;
 }
 

@@ -13,9 +13,9 @@ struct Operation {
   const char* name;
   Types types;
   Loop<double> real = nullptr;
-  Loop<float> single = nullptr;     // The same formula, for floats as they lie.
+  Loop<float> single = nullptr;     // The same formula, on floats that need no decoding.
   Loop<int64_t> integer = nullptr;  // With no loop, the first source is copied.
-  const char* mistake = nullptr;    // What a slip would put in its place.
+  const char* mistake = nullptr;    // The operation that a mutant puts in its place.
   enum Traits {
     kNone,
     kReadsDestination = 1,
@@ -23,7 +23,7 @@ struct Operation {
     kOrdered = 4,
     kBitwise = 8,
     kShifts = 16,
-    kLibrary = 32,    // Its page forbids work in place.
+    kLibrary = 32,    // The documentation forbids it to work in place.
     kNoScratch = 64,  // It has only its destination to work in, so work in place goes wrong.
     kBounded = 128,   // Its result is invalid beyond the largest half.
     kMultiplies = 256
@@ -174,11 +174,13 @@ inline const Operation& OperationNamed(const char* name) {
 #undef OPVET_WRAPPING
 #undef OPVET_FUNCTION
 
-// A defined 0 settles a bit of And, and a defined 1 one of Or.
+// A bit of And is defined if either source has a defined 0 there, and a bit of Or if it has a 1.
 inline void SpreadBitwise(const Operation& operation, Block& a, Block& b, Block& result) {
   const Shadow *as = a.Shadows(), *bs = b.Shadows();
   Shadow* out = result.Shadows();
-  const int settling = operation.name[0] == 'A' ? 0 : operation.name[0] == 'O' ? 0xFF : -1;
+  const int settling = !strcmp(operation.name, "And")  ? 0
+                       : !strcmp(operation.name, "Or") ? 0xFF
+                                                       : -1;
   for (size_t at = 0; at < result.bytes.size(); ++at) {
     out[at] = Either(as[at], bs[at]);
     if (settling >= 0)
@@ -229,7 +231,8 @@ OPVET_RARE inline void SpreadShifted(const Operation& operation, const Sources& 
   }
 }
 
-// A defined 0 settles a product of integers. Among floats, garbage could be NaN or infinite.
+// A product of integers is defined if a factor is a defined 0. Among floats, the other factor could
+// be NaN or infinite.
 OPVET_RARE inline void SettleZeroProducts(const Sources& from, Block& result) {
   const int size = SizeOf(from.type);
   for (size_t at = 0; at * size < result.bytes.size(); ++at) {
@@ -253,7 +256,7 @@ inline void MarkBeyondBounds(Site site, Type type, const Block& source, Block& r
   }
 }
 
-// Released kernels shift a byte into the sign bit, so they disagree with the page.
+// Some released kernels shift a bit into the sign, which the documentation says cannot happen.
 inline void NoteKeptSign(Site site, Type type, const Block& source, const void* bits) {
   static Integers values;
   const int64_t count = NumberAt(type, bits);
@@ -280,7 +283,7 @@ inline void Compute(Site site, const Operation& operation, const Lanes& lanes, c
   }
   const bool binary = b.scalar || b.type != Type::kOther,
              reads_old = operation.traits & Operation::kReadsDestination;
-  // Bits are bits, whatever type a kernel gives them.
+  // A bitwise operation works on bytes, whatever type the kernel gives them.
   const bool bitwise = operation.traits & Operation::kBitwise;
   const Sources sources = {bitwise ? Type::kUint8 : a.type, first,
                            binary ? &Load(site, b, lanes, second) : nullptr,
@@ -330,7 +333,8 @@ inline void CheckInPlace(Site site, int traits, const Lanes& lanes, const Operan
   const Spans target = SpansOf(to, lanes), source = SpansOf(from, lanes);
   if (traits & Operation::kNoScratch) return RequireApart(site, to.at, target, from.at, source);
   if (from.at.address == to.at.address)
-    Report(site, "note", "works in place. The documentation forbids that, though released kernels do it");
+    Report(site, "note",
+           "works in place. The documentation forbids that, though released kernels do it");
 }
 
 OPVET_MODEL void Map(Site site, const Extent& extent, Operand&& to, Operand&& a, Operand&& b,

@@ -8,7 +8,7 @@
 
 namespace opvet::ascend {
 
-// TopK's rows are whole groups of Sort32, and its page gives the longest.
+// TopK's rows are whole groups of Sort32, and its documentation gives their greatest length.
 constexpr int64_t kRankedGroup = 32, kLongestRanked = 4096;
 
 OPVET_RARE OPVET_MODEL void KeepFirst(Site site, RowShape shape, const Ranking& asked) {

@@ -90,7 +90,7 @@ OPVET_RARE void Report(Site site, const char* kind, Parts... parts) {
   if (IsNew(kind, site.address)) Announce(kind, Text(site.api, " ", parts..., At(site)));
 }
 
-// For faults after which the kernel cannot go on. The test does.
+// Ends the launch after a fault from which the kernel cannot go on. The test itself continues.
 [[noreturn]] inline void Abandon() {
   machine().abandoned = true;
   if (running_core) setcontext(&machine().scheduler);
@@ -111,13 +111,17 @@ OPVET_OFTEN Core& CoreAt(Site site) {
   return *running_core;
 }
 
-// Origin 0 is local memory that nothing has written or read; the first read names it.
+// A shadow has one byte for its origin. Any further origins share the last number.
+constexpr size_t kMostOrigins = 256;
+
+// Returns the number that stands for this cause of undefined values. Origin 0 is local memory that
+// nothing has written or read, and the first read gives it a name.
 template <typename... Parts>
 OPVET_RARE int OriginAt(Site site, const char* kind, const Parts&... parts) {
   static std::map<std::pair<const void*, const void*>, int> known;
   std::vector<Origin>& origins = machine().origins;
   int& origin = known[{kind, site.address}];
-  if (!origin && origins.size() < 256)
+  if (!origin && origins.size() < kMostOrigins)
     origins.push_back({kind, Text(site.api, " ", parts..., At(site))});
   return origin ? origin : origin = origins.size() - 1;
 }
@@ -176,8 +180,8 @@ inline void RequireType(Site site, Type type, Types accepted) {
   if (!IsAmong(type, accepted & ~kTypes<bfloat16_t>)) CheckType(site, type, accepted);
 }
 
-// For types that some chip takes, and that the model's arithmetic would get wrong. The 910B has
-// none of them, as RequireType says.
+// Refuses types that some chip takes, and that the model's arithmetic would get wrong. The 910B has
+// none of them, and RequireType reports them there.
 inline void RequireModelled(Site site, Type type, Types inexact) {
   if (!chip.Is(Chip::k910B) && IsAmong(type, inexact))
     Fail(site, "unsupported", "of ", NameOf(type), " is not modelled");

@@ -13,7 +13,8 @@ namespace opvet::ascend {
 // One range of addresses holds all that a kernel may point into, so that a plain load or store is
 // told apart from the program's others by one comparison. Local memories come first.
 constexpr uintptr_t kArenaBytes = uintptr_t{1} << 38, kLocalArenaBytes = uintptr_t{1} << 32;
-// Wide enough that a stray address, even past the 16 MiB system workspace, has one clear owner.
+// The gap between allocations is so wide that a stray address has one clear owner, even past the 16
+// MiB system workspace.
 constexpr uintptr_t kGapBytes = 64 << 20;
 constexpr int64_t kPageBytes = 64 << 10, kHugePageBytes = 2 << 20;
 inline uintptr_t arena = ~uintptr_t{0} - kArenaBytes;
@@ -90,7 +91,7 @@ OPVET_MODEL void Release(void* memory) {
 }
 
 // Where a program launches its own kernel, a pointer to the host's memory may reach it inside a
-// struct. The program's static data is let by, since that may be a __gm__ table of the kernel's.
+// struct. The program's static data is allowed, since that may be a __gm__ table of the kernel's.
 OPVET_RARE inline void RequireOnDevice(Site site, const Allocation& owner, const uint8_t* at) {
   if (!owner.data && &__executable_start <= at && at < &_end) return;
   Report(site, "usage", "is given the host's memory. Copy the data to memory from aclrtMalloc");
@@ -123,13 +124,13 @@ inline int64_t CheckGlobal(Site site, const Allocation& owner, const uint8_t* at
   return std::max<int64_t>(after, 0);
 }
 
-// Whether these bytes all hold defined values.
+// Returns whether these bytes all hold defined values.
 inline bool AllWritten(const Allocation& owner, uintptr_t begin, int64_t size) {
   if (!owner.data) return true;
   return AllEqual(owner.states + (begin - uintptr_t(owner.data)), kWritten, size);
 }
 
-// The part of a span that lies inside its allocation.
+// Returns the part of a span that lies inside its allocation.
 inline Span Clipped(const Allocation& owner, const uint8_t* at, Span span) {
   if (!owner.data) return span;
   const int64_t begin = std::clamp<int64_t>(owner.data - at, span.offset, span.offset + span.bytes);
@@ -138,7 +139,7 @@ inline Span Clipped(const Allocation& owner, const uint8_t* at, Span span) {
   return {begin, end - begin};
 }
 
-// Whether one of two accesses is known to have ended before the other began.
+// Returns whether one of two accesses is known to have ended before the other began.
 inline bool AreOrdered(const Access& one, const Access& other) {
   const auto precedes = [](const Access& first, const Access& second) {
     const Knowledge& known = machine().views[second.view];
@@ -192,7 +193,8 @@ OPVET_OFTEN void Record(Site site, Allocation& owner, const uint8_t* at, int64_t
   all.push_back(access());
 }
 
-// Any byte that is set but was not seen being written shows that the zeros may be meant too.
+// Returns whether the test has filled the allocation in a way that the model cannot see. One
+// nonzero byte that was never seen being written shows that, and then its zeros may be data too.
 inline bool FilledUnseen(Allocation& owner) {
   owner.searched |= owner.side == Side::kDevice;  // Only the runtime fills that.
   for (int64_t at = 0; !owner.searched && at < std::min<int64_t>(owner.bytes, kGapBytes); ++at) {
@@ -202,7 +204,7 @@ inline bool FilledUnseen(Allocation& owner) {
   return owner.trusted;
 }
 
-// The origin of one byte's value if it is undefined, else 0.
+// Returns the origin of one byte's value if that is undefined, and 0 otherwise.
 inline int OriginOf(Site site, Allocation& owner, int64_t offset) {
   const int state = owner.states[offset];
   if (state != kUnwritten) return state == kWritten ? 0 : state;
@@ -334,7 +336,7 @@ void ForEachAllocation(Visitor visit) {
   visit(machine().foreign);
 }
 
-// What this launch has written to an allocation, in order and with no byte twice.
+// Returns the ranges of an allocation that this launch has written, sorted and merged.
 inline auto& Written(Allocation& allocation) {
   auto& ranges = allocation.written;
   std::sort(ranges.begin(), ranges.end());

@@ -13,20 +13,20 @@ struct PipeTraits {
   bool on_vector_core, on_cube_core;
 };
 
-// From the guide to architecture 2201.
+// The table is from the vendor's guide to architecture 2201.
 constexpr PipeTraits kPipeTable[kPipes] = {
     {"S", PIPE_S, true, true},        {"V", PIPE_V, true, false},
     {"MTE2", PIPE_MTE2, true, true},  {"MTE3", PIPE_MTE3, true, true},
     {"MTE1", PIPE_MTE1, false, true}, {"M", PIPE_M, false, true},
     {"FIX", PIPE_FIX, false, true}};
 
-// Four ticks, which one instruction of the host compares.
+// A tick numbers an instruction. Four of them fit into one vector register of the host.
 constexpr int kTickLanes = 4;
 using Ticks = uint32_t __attribute__((vector_size(kTickLanes * sizeof(uint32_t))));
 
 OPVET_OFTEN void Learn(Ticks& ticks, Ticks other) { ticks = ticks > other ? ticks : other; }
 
-// For each pipe, the last of its instructions that is known to have finished.
+// A vector clock. For each pipe, it holds the last instruction that is known to have finished.
 struct Clock {
   typedef uint32_t Lanes __attribute__((vector_size(8 * sizeof(uint32_t)), aligned(16)));
   Lanes ticks = {};
@@ -57,7 +57,7 @@ struct Use {
 struct MemoryTraits {
   const char* name;
   int64_t start, room;
-  int64_t bytes;         // On the 910B. Chip has the unified buffer's.
+  int64_t bytes;         // The size on the 910B. Chip has that of the unified buffer.
   Use uses[kTickLanes];  // In the cube's memories, a queue orders the first two.
 };
 

@@ -6,9 +6,9 @@
 namespace opvet::ascend {
 
 struct Lanes {
-  int width = 0;                // Of one repeat.
-  int64_t first = 0, last = 0;  // Repeats.
-  int64_t count = -1;           // If not negative, lanes from the start of repeat 0; else `bits`.
+  int width = 0;                // The number of lanes in one repeat.
+  int64_t first = 0, last = 0;  // The range of repeats.
+  int64_t count = -1;           // The active lanes from repeat 0 on. If negative, `bits` has them.
   uint64_t bits[2] = {};
 
   bool Has(int64_t repeat, int lane) const {
@@ -46,7 +46,8 @@ inline int64_t CheckedRepeats(Site site, int64_t repeats, int64_t most) {
   return repeats & most;
 }
 
-// The elements of one repeat, if the widest has `size` bytes. The mask has 128 bits.
+// Returns the number of elements in a repeat, if the widest has `size` bytes. The mask has 128
+// bits.
 inline int WidthFor(int size) { return kRepeatBytes >> __builtin_ctz(std::max(size, 2)); }
 
 inline Lanes Counted(Site site, int64_t count, int width) {
@@ -84,7 +85,7 @@ inline Lanes Begin(Site site, const Extent& extent, int size, int64_t most_repea
   return {width, 0, repeats, -1, {ones(mask.count), ones(mask.count - 64)}};
 }
 
-// Starts one that neither uses the mask nor changes it.
+// Starts a vector instruction that neither uses the mask nor changes it.
 inline Lanes BeginWithoutMask(Site site, const Extent& extent, int size) {
   Issue(site, kVector);
   const int width = WidthFor(size);
@@ -100,7 +101,7 @@ inline Lanes BeginCopy(Site site, const Extent& extent, int size) {
   return Counted(site, repeats * lanes.count, lanes.count);
 }
 
-// The bytes of one repeat, from its start.
+// Returns the bytes that one repeat covers, counted from its start.
 inline Spans PatternOf(const Operand& operand, const Lanes& lanes, int64_t repeat) {
   const int size = SizeOf(operand.type), per_block = kBlockBytes / size;
   Spans pattern;
@@ -162,8 +163,8 @@ inline Block& Load(Site site, const Operand& operand, const Lanes& lanes, Block&
   return into;
 }
 
-// Whether a repeat reads what an earlier one of the same instruction wrote. That is a fault unless
-// `allowed`, as is a partial overlap within a repeat.
+// Returns whether a repeat reads what an earlier repeat of the same instruction wrote. That is a
+// fault unless `allowed`. A partial overlap within one repeat is always a fault.
 inline bool FeedsBack(Site site, const Lanes& lanes, const Operand& to, const Operand& from,
                       bool allowed) {
   if (from.scalar || from.at.buffer != to.at.buffer || !to.at.buffer) return false;

@@ -72,7 +72,7 @@ class Scheduler {
     while (!machine().arrived.empty() && Release(is_signalled)) continue;
   }
 
-  // Called when no core can go on alone.
+  // When no core can go on alone, this releases those that wait at SyncAll, or reports a hang.
   void Meet() {
     std::vector<Core*> met;
     for (const auto& core : waiting_) {
@@ -161,7 +161,8 @@ class Scheduler {
   std::vector<std::unique_ptr<Core>> waiting_;
 };
 
-// Names allocations after the launch's own words: "add<0>, 8, x, (uint8_t*)(tiling)".
+// Names each allocation after its argument in the text of the launch, such as "add<0>, 8, x,
+// (uint8_t*)(tiling)".
 inline void NameArguments(const char* text, const void* const* arguments, int count) {
   std::vector<std::string> words(1);
   int depth = 0;

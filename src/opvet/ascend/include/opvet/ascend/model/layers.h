@@ -56,7 +56,7 @@ OPVET_RARE OPVET_MODEL void NormGradientOfRows(Site site, RowShape shape,
       dxs[at] = dxs[at] * gamma[at];
       sum = sum + dxs[at], along = along + dxs[at] * xs[at], offset = offset + xs[at];
     }
-    // `offset` is 0 if the mean is the row's own, and the page's formula keeps it.
+    // `offset` is 0 if the mean is the row's own, and the documented formula keeps it.
     for (int64_t at = 0; at < shape.columns; ++at)
       dxs[at] = scale * (dxs[at] - (sum + along * (xs[at] - offset / length)) / length);
   }

@@ -5,12 +5,12 @@
 
 namespace opvet::ascend {
 
-// Bytes from a tensor's start.
+// A range of bytes, counted from the start of a tensor.
 struct Span {
   int64_t offset, bytes;
 };
 
-// Most are one span, which needs no memory from the heap.
+// The ranges that one access covers. Most accesses have one, which needs no memory from the heap.
 class Spans {
  public:
   int64_t bytes = 0, low = 0, high = 0;
@@ -96,7 +96,8 @@ OPVET_OFTEN Buffer& LeasedBuffer(Site site, const Local& at, const char* verb) {
   return buffer;
 }
 
-// Returns the address at which the tensor's buffer ends. Up to `slack` bytes past it are let by.
+// Checks the lease, alignment and bounds of an operand, and returns the address at which its buffer
+// ends. Up to `slack` bytes past that end are allowed.
 OPVET_OFTEN int64_t CheckOperand(Site site, const Local& at, int64_t begin, int64_t end, bool write,
                                  int alignment, int64_t slack = 0) {
   const char* verb = write ? "writes " : "reads ";
@@ -143,7 +144,7 @@ OPVET_RARE inline void Collide(Site site, Core& core, Memory memory, Pipe pipe, 
   }
 }
 
-// All ones in the lanes of the uses for which `holds` is true.
+// Returns all ones in the lanes of the uses for which `holds` is true.
 template <typename Test>
 OPVET_OFTEN Ticks UsesWhere(Memory memory, Test holds) {
   const auto lane = [&](int at) { return holds(kMemoryTable[memory].uses[at]) ? ~0u : 0u; };
@@ -192,8 +193,8 @@ OPVET_APART void CheckPointerWrites(Site site, Core& core, Pipe pipe, bool write
   });
 }
 
-// Checks the blocks of [begin, end) against instructions that may still be using them. The unified
-// buffer has a copy of its own, in which the compiler knows its row of the table.
+// Checks the blocks of [begin, end) against instructions that may still be using them. For speed,
+// the unified buffer gets its own inlined call, in which the compiler knows its row of the table.
 OPVET_OFTEN void Occupy(Site site, Core& core, Pipe pipe, bool write, int64_t begin, int64_t end,
                         Manner manner = Manner::kUsual) {
   if (begin >= kModelledBytes) return OccupyInCube(site, core, pipe, write, begin, end, manner);
@@ -279,8 +280,8 @@ inline Block& ReadLocal(Site site, Pipe pipe, const Local& at, const Spans& span
   return into;
 }
 
-// The pages do not say how much of its scratch buffer a function uses, so only the first block is
-// taken to be overwritten.
+// The documentation does not say how much of its scratch buffer a function uses, so only the first
+// block is taken to be overwritten.
 OPVET_RARE OPVET_MODEL void SpoilScratch(Site site, const Local& scratch) {
   const Inside inside;
   if (!scratch.buffer || scratch.bytes < kBlockBytes) return;

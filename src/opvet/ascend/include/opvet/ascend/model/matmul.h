@@ -1,11 +1,11 @@
-// The high-level Matmul. It reads and writes what its pages say, and uses no cube memory to do so.
+// The high-level Matmul. It reads and writes what its documentation says, but uses no cube memory.
 #pragma once
 
 #include "opvet/ascend/model/matrices.h"
 
 namespace opvet::ascend {
 
-// From the pages of REGIST_MATMUL_OBJ and TCubeTiling.
+// These limits are from the documentation of REGIST_MATMUL_OBJ and TCubeTiling.
 constexpr int kMostMatmuls = 4, kLongestPlainRow = 65535;
 
 // The tile that each object has computed last, and where it lies in C.
@@ -68,7 +68,7 @@ template <typename... Parts>
   Fail(site, kind, "has a tiling in which ", parts...);
 }
 
-// The constraints of TCubeTiling's page.
+// Checks the documented constraints on a TCubeTiling.
 OPVET_APART void CheckTiling(Site site, const MatmulState& state) {
   const TCubeTiling& t = state.tiling;
   using Field = std::pair<const char*, int64_t>;
@@ -139,7 +139,8 @@ OPVET_APART bool BeginMatmul(Site site, const MatmulState& state) {
   const void* open = std::exchange(running_core->open_matmul, &state);
   if (open && open != &state)
     Report(site, "unsupported",
-           "follows the work of another Matmul object, with no End between them. The documentation demands "
+           "follows the work of another Matmul object, with no End between them. The documentation "
+           "demands "
            "one, and what happens without it is not modelled");
   return true;
 }
@@ -148,8 +149,8 @@ OPVET_MODEL void EndMatmul(const MatmulState& state) {
   if (running_core && running_core->open_matmul == &state) running_core->open_matmul = nullptr;
 }
 
-// A request reaches the cube core after the copies out that came before it. No page says so, and
-// released kernels count on it.
+// A request reaches the cube core after the copies out that came before it. That is undocumented,
+// but released kernels rely on it.
 inline Pipe IssueRequest(Site site, const MatmulState& state, Pipe pipe) {
   if (!state.is_client) return Issue(site, pipe), pipe;
   Core& core = *running_core;
@@ -158,7 +159,8 @@ inline Pipe IssueRequest(Site site, const MatmulState& state, Pipe pipe) {
   return Issue(site, kFixpipe), kFixpipe;
 }
 
-// A matrix in the unified buffer goes by way of a copy. No page says what that waits for.
+// A matrix in the unified buffer is copied through the workspace. What that copy waits for is
+// undocumented, so it waits for everything.
 template <typename Copy>
 void ThroughWorkspace(Site site, const MatmulState& state, Pipe pipe, Copy copy) {
   if (!state.is_client)
@@ -222,7 +224,7 @@ OPVET_APART void AddMatmul(Site site, const MatmulState& state, Tile& tile) {
   AddProduct(tile.sums, sum, a, b);
 }
 
-// Where a tile goes in C. A sequential write packs it at the start.
+// Returns where a tile goes in C. A sequential write packs it at the start.
 OPVET_APART Spans TargetOf(Site site, const MatmulState& state, const Tile& tile,
                            const MatmulOutput& output) {
   const TCubeTiling& t = state.tiling;

@@ -26,7 +26,7 @@ struct Layout {
 
 inline int64_t PerBlock(Type type) { return kBlockBytes / SizeOf(type); }
 
-// The bytes of a part of a matrix, row by row. `offset` is in bytes.
+// Returns the bytes of a part of a matrix, row by row. `offset` is in bytes.
 OPVET_APART Spans SpansOf(Layout layout, int size, Matrix shape, Matrix start = {},
                           int64_t offset = 0) {
   Spans spans;
@@ -67,14 +67,14 @@ OPVET_APART Block Fetch(Site site, Pipe pipe, const Anywhere& from, Type type, c
   return block;
 }
 
-// The fixpipe's write, in the core's atomic mode.
+// Writes to global memory from the fixpipe, in the core's atomic mode.
 OPVET_APART void Deliver(Site site, Global to, Type type, const Spans& spans, Block& block) {
   const Core& core = *running_core;
   if (mutant.is_baseline) mutant.busy_cores.insert(core.index);
   StoreRows(site, kFixpipe, to, type, spans, block);
 }
 
-// Numbers in rows. Where any is undefined, each has a shadow.
+// A matrix of numbers, stored by rows. `shadows` is empty while all of them are defined.
 struct Grid {
   Matrix shape = {};
   Numbers numbers;
@@ -113,7 +113,7 @@ OPVET_APART void AddToEachRow(Grid& sums, const Grid& row) {
   }
 }
 
-// No page gives the order of the sum, so it is made in double, and rounded once.
+// The order of the sum is undocumented, so it is computed in double and rounded once.
 OPVET_APART void AddProduct(Grid& sums, Type sum, const Grid& a, const Grid& b) {
   const int64_t m = sums.shape.rows, n = sums.shape.columns, k = a.shape.columns;
   for (int64_t row = 0; row < m; ++row) {

@@ -11,9 +11,10 @@
 
 namespace opvet::ascend {
 
-// This byte makes a large number in every type. It makes no NaN, which many comparisons let
-// through.
-constexpr uint8_t kGarbage = 0x6B;
+// This is 2^64 divided by the golden ratio, the usual multiplier for hashing.
+constexpr uint64_t kHashFactor = 0x9E3779B97F4A7C15;
+// These bits are flipped to corrupt a byte whose type is not known.
+constexpr uint8_t kFlippedBits = 0x55;
 
 class ActiveMutant {
  public:
@@ -35,7 +36,7 @@ class ActiveMutant {
     origin = OriginAt({"", nullptr}, "mutant");
   }
 
-  // Whether the mutant `name` is to strike this call.
+  // Returns whether the mutant `name` is to change this call.
   bool Strikes(const char* name, Site site) { return started() && IsAimedAt(name, site); }
 
   bool started() const { return !name_.empty(); }
@@ -50,7 +51,7 @@ class ActiveMutant {
     constexpr double kExtremes[] = {0, 1, 1e-30, 1e-4, 100, 1e30, INFINITY, NAN};
     for (size_t at = 0; at + SizeOf(type) <= block.bytes.size(); at += SizeOf(type)) {
       uint64_t bits = uintptr_t(source + at) - arena;
-      for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 29) * 0x9E3779B97F4A7C15;
+      for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 29) * kHashFactor;
       const double size =
           level == 2 && bits >> 63 ? kExtremes[bits >> 59 & 7] : (bits >> 24 & 0xFFFFFF) * 0x1p-22;
       const double value = bits >> 62 & 1 && size > 0 ? -size : size;
@@ -65,7 +66,7 @@ class ActiveMutant {
     std::fill_n(seen.begin() + offset, size, true);
   }
 
-  // Called when a launch ends.
+  // When a launch ends, this applies any change to its outputs and reports their digest.
   void Finish() {
     if (name_.empty()) return;
     size_t digest = 0;
@@ -81,7 +82,7 @@ class ActiveMutant {
         const std::string_view bytes(reinterpret_cast<const char*>(begin), end - begin);
         // Zeros that a skipped write would have put on zeros are no change.
         for (size_t at = 0; at < bytes.size(); ++at)
-          digest += uint8_t(bytes[at]) * ((begin + at - arena) * 0x9E3779B97F4A7C15 >> 8 | 1);
+          digest += uint8_t(bytes[at]) * ((begin + at - arena) * kHashFactor >> 8 | 1);
         reached |= owner.data &&
                    memchr(owner.states + (begin - uintptr_t(owner.data)), origin, end - begin);
       }
@@ -90,7 +91,7 @@ class ActiveMutant {
     if (is_baseline) ListTargets();
   }
 
-  // Called when the test ends.
+  // When the test ends, this reports how much of each output it has read.
   void TellReads() const {
     for (const auto& [serial, seen] : read_) {
       const int64_t first = std::find(seen.begin(), seen.end(), true) - seen.begin();
@@ -106,7 +107,7 @@ class ActiveMutant {
     return name_ == name && numbers_.count(OffsetOf(site.address));
   }
 
-  // The same in every run of one program.
+  // Unlike an address, this offset is the same in every run of one program.
   static uintptr_t OffsetOf(const void* address) {
     return uint32_t(uintptr_t(address) - uintptr_t(&machine));
   }
@@ -149,11 +150,12 @@ class ActiveMutant {
     ForEachAllocation([&](Allocation& each) { wrote |= !each.written.empty(); });
     for (Allocation& each : machine().allocations) {
       if (wrote || each.read || each.workspace || each.side == Side::kHost) continue;
-      for (int64_t at = 0; at < std::min(each.bytes, kPageBytes); ++at) each.data[at] ^= 0x55;
+      for (int64_t at = 0; at < std::min(each.bytes, kPageBytes); ++at)
+        each.data[at] ^= kFlippedBits;
     }
   }
 
-  // A finite value that no tolerance takes for `value`.
+  // Returns a finite value that no tolerance would accept in place of `value`.
   static double FarFrom(Type type, double value) {
     if (type == Type::kBool) return !value;
     if (!IsFloating(type)) return value ? (value == 1 ? 0 : -value - 100) : 101;
@@ -174,7 +176,7 @@ class ActiveMutant {
       Encode(owner.type, &value, 1, &bytes[at * size]);
     };
     for (int64_t at = 0; name_ == "corrupt" && at < count; ++at) {
-      owner.type == Type::kOther ? void(bytes[at] ^= 0x55)
+      owner.type == Type::kOther ? void(bytes[at] ^= kFlippedBits)
                                  : set(at, FarFrom(owner.type, values[at]));
     }
     if (name_ == "change") change_.Apply(values, NumberOf(owner.type), set);

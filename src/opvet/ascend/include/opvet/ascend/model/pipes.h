@@ -17,7 +17,7 @@ OPVET_OFTEN Core& Issue(Site site, Pipe pipe) {
   return core;
 }
 
-// What is known once everything given to `pipe` so far has finished.
+// Returns what is known once every instruction given to `pipe` so far has finished.
 OPVET_OFTEN Clock Drained(const Core& core, Pipe pipe) {
   Clock clock = core.seen[pipe];
   Learn(clock, core.seen[kScalar]);
@@ -25,7 +25,7 @@ OPVET_OFTEN Clock Drained(const Core& core, Pipe pipe) {
   return clock;
 }
 
-// The scalar pipe waits for all that another has been given.
+// Makes the scalar pipe wait for every instruction that `pipe` has been given.
 inline void AwaitPipe(Core& core, Pipe pipe) { Learn(core.seen[kScalar], Drained(core, pipe)); }
 
 OPVET_RARE inline void ReportDisorder(Site site, Pipe pipe, bool writes, const char* what,

@@ -1,4 +1,4 @@
-// Conversions to and from 8 bits. The pages give each one's steps, and every step is rounded.
+// Conversions to and from 8 bits. They follow the documented steps, and round after each.
 #pragma once
 
 #include "opvet/ascend/model/rows.h"

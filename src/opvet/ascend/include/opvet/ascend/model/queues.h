@@ -25,7 +25,7 @@ inline void RequireTensorsFreed(const Core& core) {
   }
 }
 
-// This waits until the buffers are all made, so that it can give their total.
+// Reports an overfull unified buffer. That waits until all buffers are made, to give their total.
 inline void RequireRoom(Core& core) {
   if (!core.overfull_at.api) return;
   const int64_t used = core.used_bytes[kUnified];
@@ -140,7 +140,7 @@ OPVET_MODEL Local MakeBuffer(Site site, int64_t asked, TPosition position, Pool*
   return AddBuffer(core, offset, bytes, memory);
 }
 
-// A tensor at an address of the kernel's own choosing.
+// Makes a tensor at an address that the kernel has chosen.
 OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes, TPosition position) {
   const Inside inside;
   const Memory memory = ModelledMemory(site, position);
@@ -150,7 +150,7 @@ OPVET_MODEL Local PlaceBuffer(Site site, int64_t address, int64_t bytes, TPositi
   return place.bytes = bytes, place;
 }
 
-// All that the kernel's buffers leave.
+// Returns all the memory that the kernel's buffers leave free.
 OPVET_MODEL Local SpareBuffer(Site site) {
   const int64_t used = CoreAt(site).used_bytes[kUnified];
   return PlaceBuffer(site, used,
@@ -166,7 +166,7 @@ OPVET_MODEL Local BufferPart(Site site, Local whole, int64_t offset, int64_t byt
   return {whole.buffer, whole.address + offset, bytes};
 }
 
-// Where a queue's buffers lie.
+// Returns the position in which a queue's buffers lie.
 inline TPosition HomeOf(TPosition from, TPosition to) { return to == TPosition::GM ? from : to; }
 
 OPVET_MODEL int MakeQueue(Site site, TPosition from, TPosition to, int depth, int64_t buffers,
@@ -203,8 +203,8 @@ OPVET_OFTEN Queue& QueueAt(Site site, int id) {
   return core.queues[id];
 }
 
-// The pipes that fill and that empty a queue's tensors. The order that other queues give is not
-// documented, so they count as ordering everything.
+// Returns the pipes that fill and that empty a queue's tensors. The order that other queues give is
+// undocumented, so they count as ordering everything.
 OPVET_OFTEN std::pair<Pipe, Pipe> EndsOf(Memory memory, TPosition from, TPosition to) {
   if (memory != kUnified)
     return {kMemoryTable[memory].uses[0].pipe, kMemoryTable[memory].uses[1].pipe};

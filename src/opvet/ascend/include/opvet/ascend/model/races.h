@@ -38,7 +38,8 @@ inline void ReportConflict(const Allocation& owner, Access one, Access other) {
                         Where(one.site, one.core), "\n  and ", Where(other.site, other.core)));
 }
 
-// In order of address, each access meets the two cores of each mode that have reached furthest.
+// Finds conflicts in one pass in order of address. For each mode, an access is compared only with
+// the accesses of the two cores that reach furthest.
 inline void Sweep(const Allocation& owner, const std::vector<Access>& accesses) {
   const Access* furthest[int(Mode::kCount)][2] = {};
   for (const Access& access : accesses) {
@@ -60,7 +61,8 @@ inline void Sweep(const Allocation& owner, const std::vector<Access>& accesses) 
   }
 }
 
-// Where flags order some accesses, any of those that overlap may be the one that is not ordered.
+// Compares all overlapping pairs. Where flags order some accesses, any pair may be the unordered
+// one.
 inline void SweepPairs(const Allocation& owner, const std::vector<Access>& accesses) {
   std::vector<const Access*> open[int(Mode::kCount)];
   for (const Access& access : accesses) {
@@ -78,7 +80,8 @@ inline void SweepPairs(const Allocation& owner, const std::vector<Access>& acces
   }
 }
 
-// Called when a core stops. If it leaves the values that earlier cores left, order cannot matter.
+// This is called when a core stops. If the core leaves the same values as earlier cores did, their
+// order cannot matter.
 inline void CheckRewrites(int core, uint32_t since) {
   if (AllCores() == 1) return;
   ForEachAllocation([=](Allocation& owner) {
@@ -101,7 +104,8 @@ inline void CheckRewrites(int core, uint32_t since) {
   });
 }
 
-// A scalar write leaves as a whole line, with old values in the bytes that its core did not write.
+// A scalar write reaches memory as a whole cache line. This returns the bytes of those lines that
+// their core did not write, and which therefore hold old values.
 inline std::vector<Access> StaleBytes(std::vector<Access> writes) {
   const auto other = [](const Access& each) { return each.mode != Mode::kScalarWrite; };
   writes.erase(std::remove_if(writes.begin(), writes.end(), other), writes.end());
@@ -127,7 +131,7 @@ inline std::vector<Access> StaleBytes(std::vector<Access> writes) {
   return stale;
 }
 
-// Called whenever the cores meet, and when they end.
+// Looks for races between cores. It is called whenever they all meet, and when they end.
 inline void CheckCores() {
   ForEachAllocation([](Allocation& owner) {
     std::vector<Access> accesses = std::move(owner.accesses);
@@ -148,7 +152,7 @@ inline void CheckCores() {
   machine().views.resize(1);
 }
 
-// Whether `pipe` may start while a write to global memory is still under way.
+// Returns whether `pipe` may start while a write to global memory is still under way.
 OPVET_OFTEN bool MayOvertakeStores(const Core& core, Pipe pipe) {
   return core.seen[pipe][kOutbound] != core.issued[kOutbound] ||
          core.seen[pipe][kFixpipe] != core.issued[kFixpipe];

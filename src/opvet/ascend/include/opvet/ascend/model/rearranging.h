@@ -76,7 +76,8 @@ OPVET_MODEL void GatherLanes(Site site, Extent extent, Operand to, Local from, L
   GatherPieces(site, to.at, SpansOf(to, lanes), from, offsets, listed, SizeOf(to.type));
 }
 
-// The 8 whole blocks of each repeat. These instructions take no mask, and a stride of 0 for 1.
+// Returns the 8 whole blocks of each repeat. These instructions take no mask, and they treat a
+// stride of 0 as 1.
 inline Spans WholeBlocks(Site site, const Operand& to, int64_t repeats) {
   Spans spans;
   repeats = CheckedRepeats(site, repeats, kMostRepeats);
@@ -97,7 +98,7 @@ OPVET_MODEL void GatherBlocks(Site site, Operand to, Local from, Local offsets, 
                kBlockBytes);
 }
 
-// Each of 8 elements a repeat fills one block.
+// Brcb takes 8 elements in each repeat, and fills one block with each.
 OPVET_MODEL void Spread(Site site, Operand to, Local from, int64_t repeats) {
   const Inside inside;
   static Block source, result;
@@ -128,7 +129,7 @@ OPVET_MODEL uint64_t Compress(Site site, Local to, Operand from, Sieve sieve) {
   if (sieve.count > kModelledBytes || sieve.built_in > (chip.Is(Chip::k310P) ? 6 : 7))
     Fail(site, "capacity", "is given a mask or a pattern that is out of range");
   const int size = SizeOf(from.type), per_block = kBlockBytes / size;
-  // The 310P's count is of all elements, and other chips' of those in each repeat.
+  // On the 310P the count covers all elements. On other chips it is the count of each repeat.
   const bool of_all = sieve.count >= 0 && chip.Is(Chip::k310P);
   const int64_t width = sieve.count < 0 || of_all ? kRepeatBytes / size : sieve.count;
   const int64_t total = of_all ? sieve.count : width * sieve.repeats;

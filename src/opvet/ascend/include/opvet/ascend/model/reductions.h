@@ -33,7 +33,7 @@ struct Reducer {
     return leaves[0];
   }
 
-  // What the 950 and the 310B give for a pair or a block that the mask leaves out.
+  // Returns what the 950 and the 310B give for a pair or a block that the mask leaves out.
   double Identity() const {
     const double most = chip.Is(Chip::k310B) && type == Type::kHalf ? kLargestHalf : INFINITY;
     return kind == ReduceType::SUM ? 0 : kind == ReduceType::MAX ? -most : most;
@@ -47,8 +47,8 @@ inline Reducer ReducerFor(Site site, ReduceType kind, Type type, Types accepted,
   return {!mutated ? kind : kind == ReduceType::MAX ? ReduceType::MIN : ReduceType::MAX, type};
 }
 
-// Each repeat leaves its sum, or its value and index, there. A search for the index keeps what
-// each further round leaves too.
+// Returns the scratch memory that a reduction needs. Each repeat leaves its sum there, or its value
+// and index. A search for the index also keeps the results of each further round.
 inline int64_t ScratchBytes(ReduceType kind, const Lanes& lanes, int size, bool indexed) {
   const bool in_register = kind == ReduceType::SUM && lanes.count >= 0 && chip.Is(Chip::k910B);
   if (in_register || chip.Is(Chip::k950)) return 0;
@@ -60,7 +60,7 @@ inline int64_t ScratchBytes(ReduceType kind, const Lanes& lanes, int size, bool 
   return bytes + round;
 }
 
-// One result for each pair, block or repeat, or else one for all.
+// Returns one result for each pair, block or repeat, or else one for the whole tensor.
 inline std::vector<Partial>& Reduced(Site site, const Reducer& reducer, const Lanes& lanes,
                                      const Operand& from, Group group, int members) {
   static Block source;
@@ -92,7 +92,7 @@ OPVET_MODEL void Reduce(Site site, ReduceType kind, Extent extent, Group group, 
   const Inside inside;
   static Block result;
   const int size = SizeOf(from.type);
-  const Lanes lanes = Begin(site, extent, size, group == Group::kAll ? 0xFFFF : kMostRepeats);
+  const Lanes lanes = Begin(site, extent, size, group == Group::kAll ? UINT16_MAX : kMostRepeats);
   if (!lanes.last) return;
   if (kind == ReduceType::SUM) order = ReduceOrder::ORDER_ONLY_VALUE;
   const bool indexed = order != ReduceOrder::ORDER_ONLY_VALUE;
@@ -148,7 +148,7 @@ OPVET_MODEL uint64_t LastSum(Site site, Type type) {
   return bits;
 }
 
-// The elements of a matrix whose rows are each padded to whole blocks.
+// Returns the elements of a matrix whose rows are each padded to whole blocks.
 inline Spans PaddedRows(Matrix shape, int size) {
   const int64_t bytes = shape.columns * size;
   return Rows(shape.rows, bytes, RoundUp(bytes, kBlockBytes) - bytes);

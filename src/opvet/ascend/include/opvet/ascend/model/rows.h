@@ -6,7 +6,7 @@
 
 namespace opvet::ascend {
 
-// A number that is undefined if any that it was made from is.
+// A number with its shadow. A result is undefined if any of its operands is.
 struct Cell {
   double value = 0;
   Shadow why = 0;
@@ -60,7 +60,7 @@ class RowCall {
     return cells;
   }
   Cells Read(const Operand& from) const { return Read(from, shape_); }
-  // One value for each column. An operand that is left empty gives `otherwise`.
+  // Reads one value for each column. An operand that is left empty gives `otherwise`.
   Cells ReadAlongRow(const Operand& from, double otherwise) const {
     if (from.type == Type::kOther) return Cells(shape_.columns, {otherwise});
     return Read(from, {1, shape_.columns, shape_.columns});
@@ -69,7 +69,7 @@ class RowCall {
     return Read(from, {shape_.rows, 1, in_blocks ? kBlockBytes / SizeOf(from.type) : 1});
   }
 
-  // The pages say that the padding is overwritten, and not with what.
+  // The documentation says that the padding is overwritten, but not with what.
   OPVET_RARE void Write(const Operand& to, const Cells& cells, RowShape shape) const {
     Cells padded(shape.rows * shape.pitch);
     if (shape.columns < shape.pitch) {

@@ -122,7 +122,8 @@ OPVET_MODEL void* AccessGlobal(Site site, Global at, int64_t offset, Type type, 
   return nowhere.data();
 }
 
-// A test's read of an output that the kernel wrote in part. A labelled one is checked by its owner.
+// Checks a test's read of an output that the kernel wrote in part. launcher.py checks the
+// allocations that it has labelled.
 inline void CheckUnwritten(Site site, Allocation& owner, int64_t first, int64_t size) {
   if (owner.written.empty() || owner.trusted || owner.workspace || owner.element_bytes) return;
   const void* found = memchr(owner.states + first, kUnwritten, size);
@@ -151,7 +152,7 @@ inline void NotePointerWrite(Site site, Core& core, uintptr_t begin, uintptr_t e
   Overlay(core.pointer_writes, Store{begin, end, last_tick, kScalar, false});
 }
 
-// A plain load or store in the arena, which model.cpp passes on.
+// Checks a plain load or store in the arena. model.cpp passes these on.
 inline void TouchPlainly(const void* place, uint8_t* at, int64_t size, bool write) {
   const Inside inside;
   const Site site = {"A plain pointer", place};

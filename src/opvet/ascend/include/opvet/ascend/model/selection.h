@@ -23,7 +23,7 @@ bool Holds(CMPMODE mode, Number a, Number b) {
   }
 }
 
-// A bit for each lane of the repeats. Those that the mask leaves out have no documented value.
+// Returns a bit for each lane. The bits of lanes that the mask leaves out have no documented value.
 inline Block& Compared(Site site, const Lanes& lanes, const Operand& a, const Operand& b,
                        CMPMODE mode) {
   static Block first, second, bits;

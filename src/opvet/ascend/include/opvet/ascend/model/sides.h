@@ -34,8 +34,8 @@ OPVET_RARE void ReportOnHost(Site site, const char* kind, const char* text, Site
   Announce(kind, Text(site.api, " ", text, "\n  at \x01", Stack(), "\x02", more));
 }
 
-// A program copies whole buffers, and may never look at some of their bytes. So undefined ones
-// arrive as garbage, with a doubt that becomes a finding if the program's check then fails.
+// A program often copies a whole buffer, and looks at only a part. So undefined bytes arrive as
+// garbage, with a "doubt" event that becomes a finding if the program's check then fails.
 OPVET_RARE inline void CastDoubt(Site site, const Allocation& owner, int64_t first, int64_t bytes,
                                  uint8_t* copy) {
   int64_t unwritten = 0, first_unwritten = 0;

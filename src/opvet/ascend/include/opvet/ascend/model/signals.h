@@ -6,7 +6,8 @@
 
 namespace opvet::ascend {
 
-// From the page of CrossCoreSetFlag: the ids, the most that a flag counts, and SyncAll's own ids.
+// The documentation of CrossCoreSetFlag gives the number of ids, the most that a flag counts, and
+// the ids that SyncAll uses.
 constexpr int kCrossCoreIds = 16, kMostSignals = 15, kFirstSyncAllId = 11, kLastSyncAllId = 14;
 enum FlagMode { kAllOfAKind, kVectorsOfABlock, kCubeAndVectors };
 
@@ -14,7 +15,7 @@ inline void Learn(Knowledge& knowledge, const Knowledge& other) {
   for (const auto& [core, clock] : other) Learn(knowledge[core], clock);
 }
 
-// What a core can tell the others once `pipe` has finished.
+// Returns what a core can tell the others once `pipe` has finished.
 inline Knowledge KnownAfter(Core& core, Pipe pipe) {
   Knowledge known = machine().views[core.view];
   // Its later accesses get a view of their own, so that they are not merged with earlier ones.
@@ -72,7 +73,7 @@ inline void RequireZeroedFlags(Site site, Global flags, int64_t cores) {
             all.end());
 }
 
-// SyncAll could take a flag of the kernel's for its own. The page calls that a risk, and no more.
+// SyncAll could take a flag of the kernel's for its own. The documentation only calls that a risk.
 OPVET_RARE inline void RequireSyncAllIdsFree(Site site, const Core& core) {
   for (int id = kFirstSyncAllId; id <= kLastSyncAllId; ++id) {
     bool is_set = machine().arrived.count({core.index, id});
@@ -106,7 +107,7 @@ struct Team {
   int64_t first, count;
 };
 
-// The cores that must all set a flag, and those that may then pass their wait.
+// Returns the cores that must all set a flag, and the cores that may then pass their wait.
 inline std::pair<Team, Team> TeamsOf(const Core& core, int mode) {
   const Mix mix = machine().mix;
   const Team vectors = {core.block * mix.vectors, mix.vectors};
@@ -174,7 +175,7 @@ OPVET_MODEL void AwaitCores(Site site, int id) {
   TakeSignal(site, CoreAt(site), id % kCrossCoreIds);
 }
 
-// Called when no core can go on.
+// Says why a core waits for ever. It is called when no core can go on.
 inline void ReportHang(Core& core, int64_t meeting) {
   running_core = &core;
   if (core.state == Core::kMeeting) {
@@ -193,7 +194,7 @@ inline void ReportHang(Core& core, int64_t meeting) {
   machine().abandoned = true;
 }
 
-// The page calls a flag that is left over undefined. Released kernels leave some, so it is a note.
+// The documentation calls a leftover flag undefined. Released kernels leave some, so it is a note.
 inline void NoteSignalsLeft() {
   const auto report = [](const Signal& signal, int id) {
     if (id >= kCrossCoreIds || !IsNew("note", signal.site.address)) return;

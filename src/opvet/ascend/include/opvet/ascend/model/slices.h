@@ -15,7 +15,7 @@ OPVET_RARE OPVET_MODEL const AscendC::ShapeInfo* KeepShape(const AscendC::ShapeI
   return &kept.try_emplace(key, shape).first->second;
 }
 
-// Where each piece starts, in elements.
+// Returns where each piece starts, in elements.
 OPVET_RARE inline Integers PiecesOf(Site site, Sliced tensor, int axes, int size) {
   Integers starts = {0};
   for (int64_t axis = 0, pitch = 1; axis < axes; ++axis) {

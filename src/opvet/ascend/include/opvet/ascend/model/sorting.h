@@ -18,10 +18,10 @@ inline void BeginSorting(Site site, Type type, int64_t repeats) {
     Fail(site, "capacity", "is asked for ", repeats, " repeats; the most is ", kMostRepeats);
 }
 
-// No page says where NaN goes. Here it is the largest.
+// The order of NaN is undocumented. Here it is the largest value.
 inline bool Precedes(double a, double b) { return a > b || (a != a && b == b); }
 
-// With `scratch` all the pairs are one list. Without it, each 32 are.
+// With `scratch`, all the pairs are sorted as one list. Without it, each group of 32 is sorted.
 OPVET_MODEL void SortPairs(Site site, Local to, Operand scores, Local indices, int64_t repeats,
                            const Local* scratch) {
   const Inside inside;

@@ -33,7 +33,7 @@ struct Buffer {
   bool pointed_at = false;
   bool referenced = false;  // Whether operator() has given a reference into it.
   Site last = {};           // The call that gave it this state.
-  Clock signal = {};        // What its next holder waits for.
+  Clock signal = {};        // The next holder waits for this.
   Pipe sender = kScalar, waiter = kScalar;
   int event = -1;  // The id of the flag that carries the signal.
 };
@@ -42,7 +42,7 @@ struct Queue {
   TPosition from, to;
   int depth, first, count, next = 0;
   bool retired = false;
-  std::vector<int> waiting = {};  // Buffers.
+  std::vector<int> waiting = {};  // The indices of the buffers in the queue.
 };
 
 struct Flag {
@@ -50,7 +50,7 @@ struct Flag {
   Site site;
 };
 
-// By a core's index: how far its pipes are known to have come. Flags between cores carry this.
+// This says, for each core, how far its pipes are known to have come. Flags between cores carry it.
 using Knowledge = std::map<int, Clock>;
 
 struct Signal {
@@ -100,7 +100,8 @@ struct Core {
   Stores stores;
   std::map<uintptr_t, Store> pointer_writes;  // Plain stores to local memory, by their ends.
   std::deque<uintptr_t> cached_lines;         // The lines in its data cache, oldest first.
-  // The source of the last copy in, the last ticks of the pipes that could use it, and its repeats.
+  // These detect a loop that polls global memory. The first holds the source of the last copy in,
+  // and the ticks of the pipes that could use it. `polls` counts how often that has repeated.
   std::tuple<const void*, uint32_t, uint32_t> last_copy_in;
   int polls = 0;
 
@@ -165,15 +166,15 @@ struct Allocation {
   int element_bytes = 0;  // Where it is known, messages count in elements.
   Type type = Type::kOther, read_type = Type::kOther;
   bool freed = false, input = false, workspace = false, tiling = false;
-  bool trusted = false;   // Filled by means that are not watched.
-  bool spoiled = false;   // May hold undefined values.
+  bool trusted = false;   // It was filled in a way that the model cannot see.
+  bool spoiled = false;   // It may hold undefined values.
   bool complete = false;  // Every byte had been written when this launch began.
   bool read = false, searched = false;
-  std::vector<Access> accesses;                          // Since the cores last met.
-  std::vector<std::pair<uintptr_t, uintptr_t>> written;  // In this launch.
+  std::vector<Access> accesses;                          // They go back to when the cores last met.
+  std::vector<std::pair<uintptr_t, uintptr_t>> written;  // The ranges that this launch wrote.
   std::map<uintptr_t, Access> claimed;  // By their ends: the writes of cores that ran before.
   uintptr_t claimed_end = 0;
-  std::vector<Rewrite> rewrites;                        // Of the running core.
+  std::vector<Rewrite> rewrites;                        // The running core has made these.
   std::map<uintptr_t, std::vector<CachedLine>> cached;  // The copies of each line.
 };
 
@@ -185,7 +186,7 @@ struct Origin {
 struct Machine {
   int64_t blocks = 1;
   Mix mix = {0, 1};
-  std::optional<Mix> asked;  // By SetKernelMode.
+  std::optional<Mix> asked;  // SetKernelMode asks for this.
   bool has_cube_code = false, declared = false, declared_for_key = false, starts_again = false;
   bool is_built_for_each_core = false;
   int restarts = 0;
@@ -196,10 +197,11 @@ struct Machine {
   ucontext_t scheduler;
   bool abandoned = false, padded = false;
 
-  std::vector<Knowledge> views{1};  // Since all cores last met. The first is empty.
-  // By the first core of those that must all set a flag, its mode and its id; and then by core.
+  std::vector<Knowledge> views{1};  // They are dropped when all cores meet. The first is empty.
+  // These signals wait for the rest of their team. The outer key is the team's first core, the mode
+  // and the flag's id, and the inner key is the core that sent the signal.
   std::map<std::array<int, 3>, std::multimap<int, Signal>> sent;
-  std::multimap<std::pair<int, int>, Signal> arrived;  // By the core that may take it, and its id.
+  std::multimap<std::pair<int, int>, Signal> arrived;  // The key is the receiver and the id.
 
   std::deque<Allocation> allocations;
   Allocation foreign;
@@ -210,12 +212,12 @@ struct Machine {
 };
 
 inline uint32_t last_tick = 0;
-inline std::array<Site, 1 << 16> recent_sites;  // By tick.
+inline std::array<Site, 1 << 16> recent_sites;  // The index is the tick, modulo the size.
 
 inline Chip chip;
 inline Core* running_core = nullptr;
 
-// Never destroyed: tests free memory from static destructors.
+// The machine is never destroyed, since tests free memory from static destructors.
 OPVET_RARE inline Machine* NewMachine() { return new Machine(); }
 inline Machine& machine() {
   static Machine* instance = nullptr;
@@ -225,7 +227,7 @@ inline Machine& machine() {
 inline int64_t VectorCores() { return machine().blocks * machine().mix.vectors; }
 inline int64_t AllCores() { return VectorCores() + machine().blocks * machine().mix.cubes; }
 
-// Whether plain loads and stores are reported to the model, and whether they are the model's own.
+// Only opvet's own builds report plain loads and stores to the model.
 #ifdef OPVET_LINKED_MODEL
 constexpr bool kWatched = true;
 #else
@@ -235,6 +237,7 @@ inline bool inside_model = false;
 inline int64_t steps = 0;
 OPVET_MODEL int64_t Steps() { return steps; }
 
+// While one of these lives, loads and stores are the model's own, and are not checked.
 struct Inside {
   const bool before = inside_model;
   Inside() { steps += !before, inside_model = true; }

@@ -72,7 +72,7 @@ class Stores {
   }
 
   std::vector<Store> listed_;
-  std::map<uintptr_t, Store> placed_;  // By their ends.
+  std::map<uintptr_t, Store> placed_;  // The key is the end of the store.
   uintptr_t low_ = UINTPTR_MAX, high_ = 0;
   uint32_t latest_[kPipes] = {};
 };

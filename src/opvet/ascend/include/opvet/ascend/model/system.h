@@ -6,7 +6,7 @@
 
 namespace opvet::ascend {
 
-// Cores run in turn, so the other would never get to write.
+// Stops a core that polls for another's write. Cores run in turn, so that write would never come.
 OPVET_RARE OPVET_MODEL void NotePoll(Site site, const void* address) {
   const Inside inside;
   static std::map<const void*, int> polls;

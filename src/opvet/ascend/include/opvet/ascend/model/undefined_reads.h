@@ -1,4 +1,4 @@
-// Whether an undefined value that a scalar read took matters to the output.
+// Finds out whether an undefined value that the kernel read as a scalar affects the output.
 //
 // Scalars cannot be followed through the kernel's own C++. So the process forks at the first read
 // of each origin, and the copies wait. When the launch has ended, they run it on from there with
@@ -18,7 +18,7 @@ namespace opvet::ascend {
 
 class UndefinedReads {
  public:
-  // Called with the bytes that are about to be read, and why they are undefined.
+  // This is called before undefined bytes are read. In a forked copy, it puts garbage in them.
   void Vary(uint8_t* bytes, int size, int origin) {
     const auto is_its = [=](const Branch& each) { return each.origin == origin; };
     if (!machine().muted && branches_.size() < kMostBranches &&
@@ -28,7 +28,7 @@ class UndefinedReads {
     if (garbage_ >= 0) memset(bytes, garbage_, size);
   }
 
-  // Called when the launch ends. A copy ends here.
+  // When the launch ends, this compares its outputs with those of the copies. A copy exits here.
   void Compare() {
     if (garbage_ >= 0) {
       Send(parent_, Outputs());
@@ -72,8 +72,8 @@ class UndefinedReads {
   void Fork(int origin) {
     if (branches_.empty()) forked_ = clock();
     branches_.push_back({origin, {}});
-    // Zero, and a large number of each sign in every type. The original has NaN or zero.
-    for (int garbage : {0x00, 0x6B, 0xEB}) {
+    // The copies get zero, and a large number of each sign. The original has NaN or zero.
+    for (int garbage : {0, int{kGarbage}, kGarbage | 0x80}) {
       int ends[2];
       const pid_t id = socketpair(AF_UNIX, SOCK_STREAM, 0, ends) ? -1 : fork();
       if (id < 0) return Announce("unchecked", "Cannot fork to follow an undefined value.");

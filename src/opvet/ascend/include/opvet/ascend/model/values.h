@@ -6,7 +6,8 @@
 
 #include "opvet/ascend/interface.h"
 
-// What seldom runs is kept out of the functions that run for every instruction, and the rest in.
+// These control inlining. OPVET_RARE marks code that seldom runs, OPVET_APART code that is too
+// large to inline, and OPVET_OFTEN code that runs for every instruction.
 #ifdef OPVET_LINKED_MODEL
 #define OPVET_RARE __attribute__((cold, noinline))
 #else  // g++ warns of noinline on a function that was declared inline.
@@ -45,7 +46,11 @@ OPVET_OFTEN bool AllEqual(const void* bytes, uint8_t value, int64_t size) {
                      [=](uint8_t each) { return each == value; });
 }
 
-// For one byte: the low half has a bit set for each undefined bit, and the high half says why.
+// This byte makes a large number in every type. It is no NaN, which many comparisons let through.
+constexpr uint8_t kGarbage = 0x6B;
+
+// What is known of one byte. The low half has a bit set for each undefined bit, and the high half
+// is the number of the origin that made them undefined.
 using Shadow = uint16_t;
 
 inline Shadow Undefined(int origin) { return origin << 8 | 0xFF; }
@@ -53,7 +58,7 @@ inline Shadow Either(Shadow a, Shadow b) { return a ? a | (b & 0xFF) : b; }
 
 struct Block {
   std::vector<uint8_t> bytes;
-  std::vector<Shadow> shadow;  // Not kept up while every byte is defined.
+  std::vector<Shadow> shadow;  // It is out of date while every byte is defined.
   bool defined = true;
 
   OPVET_OFTEN Block& Resize(int64_t size) {
@@ -161,7 +166,7 @@ Number* Decode(Type type, const Block& block, std::vector<Number>& into) {
   return Decode(type, block.bytes.data(), block.bytes.size() / SizeOf(type), into);
 }
 
-// Integers wrap.
+// Stores numbers in the given type. Integers that do not fit wrap around.
 template <typename Number>
 void Encode(Type type, const Number* numbers, int64_t count, void* bytes) {
   WithType(type, [=](auto value) {
@@ -179,7 +184,7 @@ inline double NumberAt(Type type, const void* bytes) {
   return *Decode(type, bytes, 1, one);
 }
 
-// NaN wins, and -0 is less than 0.
+// The maximum as the chip computes it: NaN propagates, and -0 is less than 0.
 inline double Larger(double a, double b) {
   return a > b || a != a || (a == b && std::signbit(b)) ? a : b;
 }
