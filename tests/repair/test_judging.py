@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opvet.ascend.sweep.reference import Rejected
-from opvet.ascend.trace import Argument, Command, FileUse, Launch, Trace
+from opvet.ascend.trace import Argument, Command, FileUse, Trace, TracedLaunch
 from opvet.ascend.unchecked import diagnose
 from opvet.repair import shipped
 from opvet.repair.blame import fault_in
@@ -25,7 +25,7 @@ COUNT = 256
 def launch_of(is_filled=False):
     x = Argument(0, "x", 0, 4 * COUNT, is_filled, "float", "", 0, False)
     y = Argument(1, "y", 1, 4 * COUNT, False, "", "float", 4 * COUNT, False)
-    return Launch(0, b"", [x, y], {"float"})
+    return TracedLaunch(0, b"", [x, y], {"float"})
 
 
 def tried(tmp_path, function):

@@ -8,7 +8,10 @@ from opvet.findings import UsageError
 DEFAULT_SOC = "910B"
 HOST_BUILD_MACROS = ("__CCE_KT_TEST__", "ASCENDC_CPU_DEBUG")
 """The vendor's build for a CPU defines these, and its build for the device does not."""
+BLOCK_BYTES = 32
+"""The hardware copies and aligns data in blocks of this size."""
 
+_NEWEST_ARCHITECTURE = 3510
 _FAMILIES = ("Ascend910_93", "Ascend910B", "Ascend910", "Ascend310P", "Ascend310B", "Ascend950")
 # The guide's examples run on this many vector cores, though a launch may ask for a few more.
 _DOCUMENTED_VECTOR_CORES = {2201: 48, 3510: 64}
@@ -69,7 +72,7 @@ class Chip:
     @property
     def is_newest(self) -> bool:
         """Its kernels and tests are kept apart, in `arch35` folders."""
-        return self.architecture == 3510
+        return self.architecture == _NEWEST_ARCHITECTURE
 
     @property
     def defines(self) -> list[str]:

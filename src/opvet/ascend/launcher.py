@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from opvet.ascend.messages import model_findings
+from opvet.ascend.messages import faults_and_remarks
 from opvet.compare.precision import Array, DType
-from opvet.findings import REMARKS, Finding, UsageError
+from opvet.findings import Finding, UsageError
 from opvet.process.cleanup import scratch_folder
 from opvet.process.program import Program
 from opvet.toolchain.events import death, read_events, stack_text
@@ -115,9 +115,7 @@ class Launcher:
         said = {event.name: event.fields[0] for event in events if event.raw}
         if "usage" in said:
             raise UsageError(f"{self._title}: {said['usage']}")
-        reported = model_findings(events)
-        notes = [each for each in reported if each.kind in REMARKS]
-        findings = [each for each in reported if each.kind not in REMARKS]
+        findings, notes = faults_and_remarks(events)
         if status or "done" not in said:
             ending = death(events, status, program.exceeded, printed)
             if status == -signal.SIGALRM and launch.most_steps and not program.exceeded:

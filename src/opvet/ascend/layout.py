@@ -122,6 +122,11 @@ def describe(
     return KernelTest(file, chip, kernels, helpers, folders, flags, tiling, operator, root, code)
 
 
+def is_for_another_chip(source: Path, chip: Chip) -> bool:
+    """Whether a source is for the newest chip while `chip` is an older one, or the reverse."""
+    return bool(_NEWEST_ONLY.search(str(source))) != chip.is_newest
+
+
 def operator_of(file: Path) -> Path | None:
     return next((each for each in file.parents[:5] if _is_operator(each)), None)
 
@@ -240,8 +245,7 @@ def _kernels_of(
     names = file.stem.removeprefix("test_"), operator and operator.name
 
     def rank(source: Path) -> tuple[bool, ...]:
-        elsewhere = bool(_NEWEST_ONLY.search(str(source))) != chip.is_newest
-        return elsewhere, *(source.stem != name for name in names)
+        return is_for_another_chip(source, chip), *(source.stem != name for name in names)
 
     chosen: dict[str, Path] = {}
     for source in sorted(sources, key=rank):

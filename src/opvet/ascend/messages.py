@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opvet.ascend.api import api
-from opvet.findings import Finding, Inconclusive, Mismatch, Place, Verdict
+from opvet.findings import REMARKS, Finding, Inconclusive, Mismatch, Place, Verdict
 from opvet.toolchain.diagnostics import Diagnostic, first_errors, read_errors
 from opvet.toolchain.events import Event, user_places
 
 UNFILLED = "unfilled"
 """The model's word for global memory that nobody wrote, which may be the test's fault alone."""
-NOT_TWICE = "The test cannot be run twice, so there is no telling whether it checks anything."
+NOT_REPEATABLE = "The test cannot be run twice, so there is no telling whether it checks anything."
 
 _ADDRESS = re.compile(rb"\x01([^\x02]*)\x02")
 # Ascend C's own names are capitalised, or reserved; its headers lie under these folders.
@@ -27,6 +27,13 @@ _LIKE_THE_API = re.compile(
 def model_findings(events: Sequence[Event], name: str = "finding") -> list[Finding]:
     raw = [(event.fields[0], event.raw[1]) for event in events if event.name == name]
     return list(dict.fromkeys(_model_finding(kind, text) for kind, text in raw))
+
+
+def faults_and_remarks(events: Sequence[Event]) -> tuple[list[Finding], list[Finding]]:
+    """Return the rules that the model saw broken, and apart from them its notes."""
+    reported = model_findings(events)
+    faults = [each for each in reported if each.kind not in REMARKS]
+    return faults, [each for each in reported if each.kind in REMARKS]
 
 
 def _model_finding(kind: str, text: bytes) -> Finding:

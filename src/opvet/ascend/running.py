@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import SkipTest
 
 from opvet.ascend.building import test_inputs
-from opvet.ascend.chips import DEFAULT_SOC, architectures, chip_named
+from opvet.ascend.chips import DEFAULT_SOC, Chip, architectures, chip_named
 from opvet.ascend.host.building import second_compiler
 from opvet.ascend.host.messages import host_build_verdict
 from opvet.ascend.host.server import platform_setting
@@ -21,10 +21,11 @@ from opvet.ascend.layout import (
     is_tiling_test,
     operator_of,
 )
+from opvet.ascend.messages import faults_and_remarks
 from opvet.ascend.missing_dtypes import inferred_dtypes
 from opvet.ascend.scratch import Scratch, data_copies, scratch
 from opvet.files import shown
-from opvet.findings import UsageError, Verdict
+from opvet.findings import Finding, UsageError, Verdict
 from opvet.suite import Share
 from opvet.toolchain.build import Built, build
 from opvet.toolchain.compiler import Compiler, find_compiler
@@ -41,6 +42,15 @@ class KernelOptions:
     defines: list[str] = field(default_factory=list)
     soc: str = ""
     timeout: float = 60
+
+    @property
+    def chip(self) -> Chip:
+        return chip_named(self.soc or DEFAULT_SOC)
+
+    @property
+    def folders(self) -> list[Path]:
+        """The header folders that `-I` names, as absolute paths."""
+        return [Path(each).resolve() for each in self.includes]
 
     def require_folders(self) -> None:
         for folder in self.includes:
@@ -127,6 +137,17 @@ def launches_in(run: CaseRun) -> list[str]:
     return [event.fields[0] for event in run.events if event.name == "launch"]
 
 
+def findings_of(run: CaseRun) -> tuple[list[Finding], list[Finding]]:
+    """Return the model's faults followed by the test's own failures, and the model's notes.
+
+    If the model abandoned a launch, the test's failures only follow from that, and are left out.
+    """
+    faults, remarks = faults_and_remarks(run.events)
+    if faults and "abandoned" in launches_in(run):
+        return faults, remarks
+    return [*faults, *run.findings], remarks
+
+
 def failed_commands(run: CaseRun) -> list[str]:
     return [event.fields[0] for event in run.events if event.name == "command"]
 
@@ -167,7 +188,7 @@ def build_tests(
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _TestBuild:
     """A test has a kernel's side, a host's side, or both."""
 
     file: Path
@@ -175,7 +196,7 @@ class _Plan:
     host: HostTest | None
     inferred: Sequence[str] = ()
 
-    def with_missing_dtypes(self, built: Built) -> "_Plan":
+    def with_missing_dtypes(self, built: Built) -> "_TestBuild":
         if built.path or not self.kernel or not (flags := inferred_dtypes(self.kernel, built.log)):
             return self
         kernel = replace(self.kernel, defines=[*self.kernel.defines, *flags])
@@ -202,19 +223,18 @@ class _Plan:
         return replace(test, is_tiling=not self.kernel, environment=environment, left_out=others)
 
 
-def _plan(request: KernelOptions, file: Path, extra: Sequence[Path], with_tiling: bool) -> _Plan:
+def _plan(request: KernelOptions, file: Path, extra: Sequence[Path], with_tiling: bool) -> _TestBuild:
     kernel = None
     if not (with_tiling and is_tiling_test(file, request.includes)):
         kernel = describe(file, request.soc, request.includes, request.defines, extra)
-    chip = kernel.chip if kernel else chip_named(request.soc or DEFAULT_SOC)
-    includes = [Path(each).resolve() for each in request.includes]
-    sources = HostSources(operator_of(file) or file.parent, chip, includes)
+    chip = kernel.chip if kernel else request.chip
+    sources = HostSources(operator_of(file) or file.parent, chip, request.folders)
     defines = [f"-D{each}" for each in request.defines]
     host = HostTest(file, sources, folders_of_test(file, request.includes), defines)
-    return _Plan(file, kernel, host if host.uses_host or not kernel else None)
+    return _TestBuild(file, kernel, host if host.uses_host or not kernel else None)
 
 
-def _built(compiler: Compiler, plans: Sequence[_Plan]) -> dict[Path, Built]:
+def _built(compiler: Compiler, plans: Sequence[_TestBuild]) -> dict[Path, Built]:
     """Host code is linked in several passes, so all that needs only one is built first."""
     inputs = {plan.file: plan.inputs(compiler) for plan in plans}
     links = {x.file: link_tests(compiler, x.file.name, inputs[x.file]) for x in plans if not x.host}

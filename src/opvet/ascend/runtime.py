@@ -62,7 +62,7 @@ class Execution:
 
 def numpy_dtype(name: str) -> DType | None:
     """None for a type that NumPy lacks, or that the chip packs several of into a byte."""
-    known = getattr(np, name + "_" * (name == "bool"), None) or getattr(ml_dtypes, name, None)
+    known = getattr(np, "bool_" if name == "bool" else name, None) or getattr(ml_dtypes, name, None)
     is_packed = re.match(r"u?int[124]$|float[46]_", name)
     return np.dtype(known) if known and not is_packed else None
 
@@ -168,9 +168,9 @@ class Runtime:
         given = [f"{name}: {text}" for name, text in tensors.items()]
         given += [f"{name}={value!r}" for name, value in node.attributes.items()]
         fields = [f"{name}={_brief(value)}" for name, value in self.host.fields(tiling).items()]
-        fields = fields[:_SHOWN_FIELDS] + ["..."] * (len(fields) > _SHOWN_FIELDS)
-        launch = [f"key {tiling.key}", f"{tiling.blocks} block{'s' * (tiling.blocks != 1)}"]
-        lines = f"\n  with {', '.join(given)}\n  tiling: {', '.join([*launch, *fields])}"
+        blocks = "1 block" if tiling.blocks == 1 else f"{tiling.blocks} blocks"
+        launch = [f"key {tiling.key}", blocks, *_first(fields, _SHOWN_FIELDS)]
+        lines = f"\n  with {', '.join(given)}\n  tiling: {', '.join(launch)}"
         return replace(finding, message=finding.message + lines)
 
     def _assumed(self, output: Operand, shapes: Mapping[str, Sequence[Shape]]) -> Sequence[Shape]:
@@ -256,5 +256,8 @@ def _list_words(shapes: Sequence[Shape], numbers: Sequence[int]) -> Array:
 def _brief(value: object) -> str:
     if not isinstance(value, list):
         return f"{value:g}" if isinstance(value, float) else str(value)
-    more = ["..."] * (len(value) > _SHOWN_ELEMENTS)
-    return f"[{', '.join([*map(_brief, value[:_SHOWN_ELEMENTS]), *more])}]"
+    return f"[{', '.join(_first(list(map(_brief, value)), _SHOWN_ELEMENTS))}]"
+
+
+def _first(texts: list[str], count: int) -> list[str]:
+    return texts if len(texts) <= count else [*texts[:count], "..."]

@@ -20,6 +20,8 @@ _SCRIPTS = Path(__file__).with_name("scripts")
 _WORKING_FOLDER = "build/tests/ut/op_kernel"
 # Room above the root, for tests that climb further.
 _ROOT = "up/up/up/up/root"
+# Linux refuses a file name of more than 255 bytes, even in a test of whether it exists.
+_LONGEST_NAME = 250
 _NOT_DATA = shutil.ignore_patterns(".*", "build", "*.asc", *(f"*{each}" for each in CPP_SOURCES))
 
 
@@ -56,7 +58,7 @@ def named_data(home: Path, root: Path, texts: Iterable[str]) -> dict[str, Path]:
     starts = [word for word in words if word.startswith("..") and word.endswith("/")]
     for word in words | {start + word for start in starts for word in words if "/" in word[1:]}:
         parts = [part for part in word.split("/") if part not in ("", ".", "..")]
-        if not parts or len(word) > 250 or word in starts or re.search(r"\w/\.\.", word):
+        if not parts or len(word) > _LONGEST_NAME or word in starts or re.search(r"\w/\.\.", word):
             continue
         start = f"{working}/{'../' * word.split('/').count('..')}" if word[:2] == ".." else _ROOT
         # A path from the repository's root; or from some other, if it ends in this test's data.

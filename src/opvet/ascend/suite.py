@@ -17,7 +17,7 @@ from opvet.ascend.host.messages import (
     logged_errors,
     unsupported_calls,
 )
-from opvet.ascend.messages import NOT_TWICE, UNFILLED, model_findings, verdict_of
+from opvet.ascend.messages import NOT_REPEATABLE, UNFILLED, model_findings, verdict_of
 from opvet.ascend.missing_dtypes import inference_notes
 from opvet.ascend.running import (
     BuiltTest,
@@ -25,13 +25,14 @@ from opvet.ascend.running import (
     KernelProgram,
     build_tests,
     failed_commands,
+    findings_of,
     ignored_failures,
     killed,
     launches_in,
 )
 from opvet.ascend.trace import Trace, Tracer
 from opvet.ascend.unchecked import diagnose
-from opvet.findings import REMARKS, Finding, Inconclusive, Mismatch
+from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.process.cleanup import scratch_folder
 from opvet.suite import Notes, Share, Suite, Task
 from opvet.toolchain.gtest import CaseRun
@@ -85,13 +86,8 @@ def judge(program: KernelProgram, case: str, notes: Notes) -> None:
 def judge_traced(tracer: Tracer, notes: Notes) -> None:
     trace = tracer.run()
     run = _require_modelled(tracer.program, trace.run)
-    reported = model_findings(run.events)
-    notes.findings.extend(each for each in reported if each.kind in REMARKS)
-    notes.findings.extend(inference_notes(tracer.program.built.inferred))
-    findings = [each for each in reported if each.kind not in REMARKS]
-    # The test's own failures only follow from a launch that the model gave up.
-    if not (findings and "abandoned" in launches_in(run)):
-        findings += run.findings
+    findings, remarks = findings_of(run)
+    notes.findings.extend([*remarks, *inference_notes(tracer.program.built.inferred)])
     if run.skipped and not findings:
         raise SkipTest(run.skipped)
     if not findings and (script := _rejecting_script(trace)):
@@ -128,7 +124,7 @@ def judge_tiling(program: KernelProgram, case: str, notes: Notes) -> None:
             " and its refusals succeed.\n  Compare them with expected values."
         )
     elif program.run(case, "none").findings:
-        why = NOT_TWICE
+        why = NOT_REPEATABLE
     else:
         return
     raise Inconclusive(Finding("unchecked", why))
@@ -166,7 +162,7 @@ def _unchecked(tracer: Tracer, passed: Trace) -> Finding | None:
         # A failure is the corruption's doing only if the test passes again without it.
         control = (tracer.run("none") if killed(corrupted.run) else corrupted).run
         if control.findings:
-            return Finding("unchecked", f"{NOT_TWICE}\n  {control.findings[0].message}")
+            return Finding("unchecked", f"{NOT_REPEATABLE}\n  {control.findings[0].message}")
         if ignored := ignored_failures(passed.run):
             return Finding("unchecked", _IGNORES.format(ignored[-1]))
         return _lucky_tail(tracer, passed)

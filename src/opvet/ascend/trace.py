@@ -72,7 +72,7 @@ class Argument:
 
 
 @dataclass(frozen=True)
-class Launch:
+class TracedLaunch:
     number: int
     stack: bytes
     arguments: list[Argument | None]
@@ -89,13 +89,13 @@ class Launch:
 class Trace:
     run: CaseRun
     commands: list[Command]
-    launches: list[Launch]
+    launches: list[TracedLaunch]
     folder: Path
 
     def content(self, file: FileUse) -> bytes:
         return (self.folder / file.digest).read_bytes() if file.digest else b""
 
-    def memory(self, launch: Launch, argument: Argument, *, after: bool) -> bytes:
+    def memory(self, launch: TracedLaunch, argument: Argument, *, after: bool) -> bytes:
         """It is empty if the launch did not get that far."""
         if after and not any(x.arguments for x in self.launches if x.number == launch.number):
             return b""
@@ -167,11 +167,11 @@ def _script_fields(log: list[list[Any]]) -> dict[str, Any]:
     }
 
 
-def _launches(run: CaseRun) -> list[Launch]:
-    launches: list[Launch] = []
+def _launches(run: CaseRun) -> list[TracedLaunch]:
+    launches: list[TracedLaunch] = []
     for event in run.events:
         if event.name == "traced":
-            launches.append(Launch(len(launches), event.raw[0], [], set()))
+            launches.append(TracedLaunch(len(launches), event.raw[0], [], set()))
         elif event.name == "result":
             launches[-1].result_types.add(event.fields[0])
         elif event.name == "argument":

@@ -1,6 +1,6 @@
 """Why a test passes though its kernel's output is wrong, from two traces of it.
 
-A command is a comparison if the kernel's output reaches it: with that output spoilt, it reads
+A command is a comparison if the kernel's output reaches it: with that output corrupted, it reads
 other bytes or ends in another way. Names play no part.
 """
 
@@ -31,20 +31,20 @@ _FIX = "\n  `--fix FILE` writes a patch that does so"
 
 @dataclass(frozen=True)
 class Comparison:
-    """One command, as it ran on the real output and on the spoilt one."""
+    """One command, as it ran on the real output and on the corrupted one."""
 
     real: Command
-    spoilt: Command
+    corrupted: Command
 
     @property
     def saved(self) -> list[FileUse]:
         """The files in which it got the kernel's output."""
-        others = {each.path: each.digest for each in self.spoilt.reads}
+        others = {each.path: each.digest for each in self.corrupted.reads}
         return [x for x in self.real.reads if others.get(x.path, x.digest) != x.digest]
 
     @property
     def notices(self) -> bool:
-        return bool(self.spoilt.status) and not self.spoilt.broke_down
+        return bool(self.corrupted.status) and not self.corrupted.broke_down
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,13 @@ class Diagnosis:
         )
 
 
-def diagnose(real: Trace, spoilt: Trace, test: Path) -> Diagnosis:
-    pairs = map(Comparison, real.commands, spoilt.commands)
+def diagnose(real: Trace, corrupted: Trace, test: Path) -> Diagnosis:
+    pairs = map(Comparison, real.commands, corrupted.commands)
     comparisons = tuple(
         each
         for each in pairs
         if each.real.launches_before
-        and (each.saved or bool(each.real.status) != bool(each.spoilt.status))
+        and (each.saved or bool(each.real.status) != bool(each.corrupted.status))
     )
     sound = [each.real for each in comparisons if not each.real.broke_down]
     scripts = [each for each in real.commands if each.script or each.error]

@@ -10,7 +10,13 @@ from opvet.ascend.chips import Chip
 from opvet.ascend.entry import PRELUDE, launcher_program
 from opvet.ascend.host import Host, Tiling
 from opvet.ascend.launcher import Launch, Launched, Launcher
-from opvet.ascend.layout import SUFFIXES, include_tree, kernel_signatures, repository_of
+from opvet.ascend.layout import (
+    SUFFIXES,
+    include_tree,
+    is_for_another_chip,
+    kernel_signatures,
+    repository_of,
+)
 from opvet.ascend.messages import build_verdict
 from opvet.files import shown
 from opvet.findings import UsageError
@@ -19,7 +25,6 @@ from opvet.toolchain.cache import store
 from opvet.toolchain.compiler import find_compiler
 from opvet.toolchain.sources import read_source, with_includes
 
-_NEWEST_ONLY = re.compile(r"/arch35/|_apt\.\w+$")
 _KEY_IN_A_CONDITION = re.compile(r"(?m)^\s*#\s*(el)?if\b(.*\\\n)*.*\bTILING_KEY_VAR\b")
 # CANN's build defines the macro of one mode, and by default the first.
 _MODES = "HIGH_PERFORMANCE", "HIGH_PRECISION"
@@ -109,7 +114,7 @@ def _entry_function(folder: Path, host: Host, chip: Chip) -> tuple[Path, str]:
 
     def rank(entry: tuple[Path, str]) -> tuple[bool, ...]:
         source, function = entry
-        elsewhere = bool(_NEWEST_ONLY.search(str(source))) != chip.is_newest
+        elsewhere = is_for_another_chip(source, chip)
         return elsewhere, *(source.stem != x for x in stems), *(function != x for x in names)
 
     return min(found, key=rank)

@@ -12,6 +12,7 @@ from opvet.ascend.running import KernelOptions, KernelProgram, build_tests, kill
 from opvet.ascend.suite import judge_traced
 from opvet.ascend.trace import Trace, Tracer
 from opvet.audit.ascend import KernelBaseline, run_mutant
+from opvet.audit.changes import IN_VALUES
 from opvet.findings import Inconclusive, Verdict
 from opvet.repair.mirror import Mirror
 from opvet.repair.patch import Edit, edited
@@ -48,7 +49,9 @@ class Audit:
 
     killed: list[str] = field(default_factory=list)
     survivors: dict[str, str] = field(default_factory=dict)
-    """Each has the audit's advice."""
+    """The audit's advice for each mutant that survived."""
+    ignored_outputs: list[str] = field(default_factory=list)
+    """The outputs in which every change of the values survived."""
 
     @property
     def share(self) -> float:
@@ -109,7 +112,17 @@ def audit(result: Result, earlier: Audit | None = None) -> Audit:
             found.killed.append(name)
         else:
             found.survivors[name] = outcome.advice
-    return found
+    return replace(found, ignored_outputs=_ignored_outputs(baseline, found))
+
+
+def _ignored_outputs(baseline: KernelBaseline, found: Audit) -> list[str]:
+    def changed_by(names: Iterable[str]) -> set[int]:
+        mutants = (baseline.mutants[name] for name in names if name in baseline.mutants)
+        return {serial for each in mutants if each.kind in IN_VALUES for serial in each.numbers}
+
+    ignored = changed_by(found.survivors) - changed_by(found.killed)
+    outputs = (event.fields for event in baseline.plain.events if event.name == "output")
+    return list(dict.fromkeys(name for serial, name, *_ in outputs if int(serial) in ignored))
 
 
 def kills(result: Result, names: Iterable[str]) -> int:

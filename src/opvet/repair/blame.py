@@ -14,20 +14,20 @@ from opvet.findings import UsageError, Verdict
 from opvet.repair.closeness import GROSS, wrong
 from opvet.repair.evidence import Unrepairable
 from opvet.repair.readings import Tensor
-from opvet.repair.reference import Operator, Reference
+from opvet.repair.reference import OperatorParts, Reference
 from opvet.repair.shipped.expected_output import numpy_type
-from opvet.repair.trials import Trial
+from opvet.repair.trials import ReferenceTrial
 
 # Inputs are moved by about two roundings, in this many ways, to find where the reference jumps.
-_NUDGES = 4
-_NUDGE_BY_SIZE = {2: 2.0**-7, 4: 2.0**-22, 8: 2.0**-51}
+_PERTURBATIONS = 4
+_PERTURBATION_BY_SIZE = {2: 2.0**-7, 4: 2.0**-22, 8: 2.0**-51}
 # Tiling fields are compared as float32, which has 7 digits.
 _SAME_FIELD = 1e-5
 _SHOWN_FIELDS = 6
 
 
 def fault_in(
-    operator: Operator, trial: Trial, actual: Mapping[Tensor, Array], fields: Mapping[str, float]
+    operator: OperatorParts, trial: ReferenceTrial, actual: Mapping[Tensor, Array], fields: Mapping[str, float]
 ) -> str:
     """The fault that a mismatch shows. It raises `Unrepairable` if that cannot be told."""
     reference, reading = operator.reference, trial.reading
@@ -57,7 +57,7 @@ def fault_in(
     )
 
 
-def _is_elementwise(reference: Reference, trial: Trial) -> bool:
+def _is_elementwise(reference: Reference, trial: ReferenceTrial) -> bool:
     """Then shapes do not matter: flat inputs in another order give the same results in that."""
     sizes = {x.size for x in (*trial.inputs, *trial.expected.values()) if x is not None}
     if len(sizes) > 1:
@@ -71,7 +71,7 @@ def _is_elementwise(reference: Reference, trial: Trial) -> bool:
     )
 
 
-def _ignored_input(reference: Reference, trial: Trial) -> str:
+def _ignored_input(reference: Reference, trial: ReferenceTrial) -> str:
     """A drawn input that the kernel reads, and that makes no difference to the reference."""
     for at in trial.ranges:
         tensor, inputs = trial.reading.inputs[at], list(trial.inputs)
@@ -84,7 +84,7 @@ def _ignored_input(reference: Reference, trial: Trial) -> str:
     return ""
 
 
-def _is_gross(reference: Reference, trial: Trial, actual: Mapping[Tensor, Array]) -> bool:
+def _is_gross(reference: Reference, trial: ReferenceTrial, actual: Mapping[Tensor, Array]) -> bool:
     """Whether some element is far off, and not at a place where the reference jumps."""
     far = {
         x: wrong(actual[x], y, GROSS if "float" in x.dtype else 1)
@@ -92,20 +92,20 @@ def _is_gross(reference: Reference, trial: Trial, actual: Mapping[Tensor, Array]
     }
     draw = np.random.default_rng(0)
 
-    def nudged(values: Array | None) -> Array | None:
+    def perturbed(values: Array | None) -> Array | None:
         if values is None or "float" not in values.dtype.name:
             return values
-        factors = 1 + _NUDGE_BY_SIZE[values.itemsize] * draw.choice([-1, 1], values.shape)
+        factors = 1 + _PERTURBATION_BY_SIZE[values.itemsize] * draw.choice([-1, 1], values.shape)
         return np.asarray(values.astype(float) * factors).astype(values.dtype)
 
-    for _ in range(_NUDGES):
-        for output, values in _results(reference, trial, list(map(nudged, trial.inputs))).items():
+    for _ in range(_PERTURBATIONS):
+        for output, values in _results(reference, trial, list(map(perturbed, trial.inputs))).items():
             slack = GROSS if "float" in output.dtype else 1
             far[output] &= ~wrong(values, trial.expected[output], slack)
     return any(each.any() for each in far.values())
 
 
-def _results(reference: Reference, trial: Trial, inputs: list[Array | None]) -> dict[Tensor, Array]:
+def _results(reference: Reference, trial: ReferenceTrial, inputs: list[Array | None]) -> dict[Tensor, Array]:
     """As the trial's expected values are, or none if the reference has no such answer."""
     with suppress(Rejected, ValueError), np.errstate(all="ignore"):
         pairs = zip(trial.outputs, reference.results(trial.reading, inputs), strict=True)
@@ -114,7 +114,7 @@ def _results(reference: Reference, trial: Trial, inputs: list[Array | None]) -> 
     return {}
 
 
-def _with_own_tiling(runtime: Runtime, trial: Trial, typed: Mapping[str, float]) -> str:
+def _with_own_tiling(runtime: Runtime, trial: ReferenceTrial, typed: Mapping[str, float]) -> str:
     """If the kernel is right under the operator's own tiling, the reading and the reference are
     sound, and it is the tiling in the test that is wrong."""
     reading, definition = trial.reading, runtime.definition

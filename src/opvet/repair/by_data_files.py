@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from opvet.ascend.trace import Argument, FileUse, Launch, Trace
+from opvet.ascend.trace import Argument, FileUse, Trace, TracedLaunch
 from opvet.ascend.unchecked import Comparison
 from opvet.repair.closeness import decoded, dtype_of, least_slack
 from opvet.repair.cpp_edits import string_literal
@@ -142,7 +142,7 @@ def _match(
     return ""
 
 
-def _dtype_of_saved(trace: Trace, launch: Launch, file: FileUse) -> str:
+def _dtype_of_saved(trace: Trace, launch: TracedLaunch, file: FileUse) -> str:
     """An idle kernel shows no type, but the file's name may."""
     if not launch.result_types:
         named = re.search(r"b?float(16|32|64)|u?int(8|16|32|64)", file.path)

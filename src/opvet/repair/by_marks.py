@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
+from opvet.ascend.chips import BLOCK_BYTES
 from opvet.repair.evidence import HEADER, IDLE, Evidence, Repair, shipping
-from opvet.repair.reference import Operator
+from opvet.repair.reference import OperatorParts
 
-# A test of empty tensors still allocates up to one block of the hardware's.
-_BLOCK_BYTES = 32
 # The size of expected::Marks::kMark.
 _MARK_BYTES = 4
 
 
-def marked_outputs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
+def marked_outputs(evidence: Evidence, operator: OperatorParts) -> Iterator[Repair]:
     """The kernel must have read no input either, or else the data may be why it is idle."""
     launches = evidence.trace.launches
     if any(each.result_types or any(x.read_as for x in each.tensors) for each in launches):
@@ -22,7 +21,8 @@ def marked_outputs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
     pairs = zip(definition.outputs, launch.arguments[len(definition.inputs) :], strict=False)
     outputs = [y for x, y in pairs if y and x.presence == "required" and y.size >= _MARK_BYTES]
     outputs = [each for each in outputs if not each.is_filled]
-    if outputs and any(each.size > _BLOCK_BYTES for each in launch.tensors):
+    # A test of empty tensors still allocates up to one block for each.
+    if outputs and any(each.size > BLOCK_BYTES for each in launch.tensors):
         site, spelt = evidence.launch_site(launch)
         evidence.require_work(site)
         marks = f"expected::Marks marks({{{', '.join(spelt[x.position] for x in outputs)}}});"

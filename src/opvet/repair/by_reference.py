@@ -8,28 +8,28 @@ import numpy as np
 
 from opvet.ascend.running import launches_in
 from opvet.ascend.sweep.reference import Rejected
-from opvet.ascend.trace import Launch, Trace
+from opvet.ascend.trace import Trace, TracedLaunch
 from opvet.repair.blame import fault_in
 from opvet.repair.closeness import decoded, dtype_of
 from opvet.repair.cpp_edits import Site, string_literal
 from opvet.repair.evidence import HEADER, IDLE, SCRIPT, Evidence, Repair, Unrepairable, shipping
 from opvet.repair.patch import Edit
 from opvet.repair.readings import Tensor, readings
-from opvet.repair.reference import Operator
+from opvet.repair.reference import OperatorParts
 from opvet.repair.source_numbers import tiling_fields
-from opvet.repair.trials import Trial, trial_of
+from opvet.repair.trials import ReferenceTrial, trial_of
 
 _Given = dict[tuple[int, int], bytes]
 
 
 @dataclass(frozen=True)
 class _Check:
-    trial: Trial
+    trial: ReferenceTrial
     slacks: Mapping[Tensor, int]
     fault: str = ""
 
 
-def with_reference(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
+def with_reference(evidence: Evidence, operator: OperatorParts) -> Iterator[Repair]:
     if not (reference := operator.reference):
         raise Unrepairable(
             "Nothing says what the output should be, and the kernel's own is no proof. Name a "
@@ -63,7 +63,7 @@ def with_reference(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
     )
 
 
-def _check_of(evidence: Evidence, operator: Operator, launch: Launch, earlier: _Given) -> _Check:
+def _check_of(evidence: Evidence, operator: OperatorParts, launch: TracedLaunch, earlier: _Given) -> _Check:
     """The first reading on which kernel and reference agree, or else a sure fault."""
     reference, tracer = operator.reference, evidence.result.tracer
     assert reference
@@ -106,7 +106,7 @@ def _check_of(evidence: Evidence, operator: Operator, launch: Launch, earlier: _
     )
 
 
-def _ones(launch: Launch) -> _Given:
+def _ones(launch: TracedLaunch) -> _Given:
     unfilled = {x: dtype_of(x.read_as) for x in launch.tensors if not x.is_filled}
     return {
         (launch.number, x.position): np.ones_like(decoded(bytes(x.size), dtype)).tobytes()

@@ -29,6 +29,7 @@ _OWN_ERRORS = (
     "KeyError",
     "IndexError",
     "TypeError",
+    "ValueError",
 )
 _REJECTS = "The test's own script rejects the kernel's output."
 
@@ -37,7 +38,7 @@ def broken_script(evidence: Evidence, broken: Command) -> Repair:
     error = broken.error
     said = f"{error.name}: {error.text}" if error else "it exits with a failure"
     failed = [each for each in evidence.trace.commands if each.status]
-    is_own = not error or error.is_meant or error.name in (*_OWN_ERRORS, "ValueError")
+    is_own = not error or error.is_meant or error.name in _OWN_ERRORS
     if not is_own or failed[0] != broken:
         first = "" if failed[0] == broken else f" Before it, `{failed[0].text}` failed."
         raise Unrepairable(

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
-from opvet.repair.patch import Edit, Text
+from opvet.repair.patch import Edit, Text, in_octal
 from opvet.toolchain import lexer
 from opvet.toolchain.events import user_places
 from opvet.toolchain.outline import Unit, outline
@@ -235,11 +235,7 @@ class Sources:
 def string_literal(text: str) -> str:
     """It means the same bytes in a file of any encoding."""
     spelt = re.sub(rb'["\\]', rb"\\\g<0>", os.fsencode(text))
-    return f'"{re.sub(rb"[^ -~]", _in_octal, spelt).decode()}"'
-
-
-def _in_octal(byte: re.Match[bytes]) -> bytes:
-    return b"\\%03o" % byte[0][0]
+    return f'"{re.sub(rb"[^ -~]", in_octal, spelt).decode()}"'
 
 
 def _call_on_line(file: CppFile, function: Unit, callee: str, line: int) -> int | None:

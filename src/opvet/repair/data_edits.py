@@ -87,7 +87,8 @@ def _drawing_module(value: ast.expr) -> str:
 
 
 def _drawn(script: Script, call: ast.Call, draw: str) -> Edit | None:
-    module, count = ast.unparse(call.func).rpartition(".")[0], 1 + (called(call) == "full")
+    module = ast.unparse(call.func).rpartition(".")[0]
+    count = 2 if called(call) == "full" else 1  # np.full takes a value after the shape.
     if module not in ("np", "numpy") or len(call.args) < count:
         return None
     given = [script.source(each) for each in call.args]

@@ -13,7 +13,7 @@ from opvet.repair.data_edits import VARIATIONS, WIDENINGS
 from opvet.repair.evidence import Evidence, Repair, Unrepairable
 from opvet.repair.patch import Edit
 from opvet.repair.proposals import changed_data, repairs
-from opvet.repair.reference import Operator
+from opvet.repair.reference import OperatorParts
 
 _CONSTANT = (
     "Its data script makes constant inputs, and the test fails with random ones, so they are left "
@@ -38,7 +38,7 @@ class Outcome:
 
 
 class FileRepair:
-    def __init__(self, bench: Bench, operator: Operator) -> None:
+    def __init__(self, bench: Bench, operator: OperatorParts) -> None:
         self._bench, self._operator = bench, operator
         results = {case: bench.as_it_is(case) for case in bench.original.all_cases}
         self._outcomes = {case: Outcome(result) for case, result in results.items()}
@@ -211,8 +211,8 @@ def _wants_repair(result: Result) -> bool:
         return False
     if result.kinds == {"assertion"}:
         return True
-    spoilt = result.tracer.traces.get("corrupt")
-    return "unchecked" in result.kinds and spoilt is not None and not spoilt.run.findings
+    corrupted = result.tracer.traces.get("corrupt")
+    return "unchecked" in result.kinds and corrupted is not None and not corrupted.run.findings
 
 
 def _holds(repair: Repair, result: Result) -> bool:

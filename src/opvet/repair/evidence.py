@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from opvet.ascend.layout import operator_of
-from opvet.ascend.trace import Command, Launch, Trace
+from opvet.ascend.trace import Command, Trace, TracedLaunch
 from opvet.ascend.unchecked import Diagnosis, diagnose, script_digest
 from opvet.files import files_under, shown
 from opvet.repair.bench import Result
@@ -71,10 +71,10 @@ class Evidence:
         """The calls that ran it, from the innermost outwards."""
         return self._own(self.sources.sites(command.stack, "system", "int"))
 
-    def launch_sites(self, launch: Launch) -> list[Site]:
+    def launch_sites(self, launch: TracedLaunch) -> list[Site]:
         return self._own(self.sources.sites(launch.stack, "ICPU_RUN_KF"))
 
-    def launch_site(self, launch: Launch) -> tuple[Site, list[str]]:
+    def launch_site(self, launch: TracedLaunch) -> tuple[Site, list[str]]:
         """Where to add statements about a launch, and how its arguments are spelt there.
 
         If other cases share the launch, that is outside it, as long as its variables are too.

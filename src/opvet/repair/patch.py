@@ -93,6 +93,11 @@ def is_patch(path: Path) -> bool:
         return file.read(len(_FIRST_LINE)) == _FIRST_LINE
 
 
+def in_octal(byte: re.Match[bytes]) -> bytes:
+    """Return the escape for one matched byte, which C++ and Git spell alike."""
+    return b"\\%03o" % byte[0][0]
+
+
 def _content(path: Path) -> bytes:
     return path.read_bytes() if path.exists() else b""
 
@@ -106,4 +111,4 @@ def _quoted(path: Path) -> bytes:
     name = os.fsencode(path)
     if not re.search(rb'[^!-~]|["\\]', name):
         return name
-    return b'"%b"' % re.sub(rb'[^ -~]|["\\]', lambda byte: b"\\%03o" % byte[0][0], name)
+    return b'"%b"' % re.sub(rb'[^ -~]|["\\]', in_octal, name)

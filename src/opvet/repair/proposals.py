@@ -11,10 +11,10 @@ from opvet.repair.by_script import broken_script, called_script, uncalled_script
 from opvet.repair.data_edits import DataChange
 from opvet.repair.evidence import Evidence, Repair, Unrepairable
 from opvet.repair.patch import Edit
-from opvet.repair.reference import Operator
+from opvet.repair.reference import OperatorParts
 
 
-def repairs(evidence: Evidence, operator: Operator) -> Iterator[Repair]:
+def repairs(evidence: Evidence, operator: OperatorParts) -> Iterator[Repair]:
     """When they run out, it raises `Unrepairable` with the reasons that it knows."""
     reasons = []
     for way in (

@@ -20,7 +20,7 @@ from opvet.ascend.host import Attribute, Definition, Operand
 from opvet.ascend.runtime import Shape
 from opvet.ascend.sweep.forms import Form
 from opvet.ascend.sweep.values import is_index
-from opvet.ascend.trace import Argument, Launch
+from opvet.ascend.trace import Argument, TracedLaunch
 from opvet.repair.closeness import dtype_of, is_comparable
 from opvet.repair.evidence import Unrepairable
 from opvet.repair.shipped.expected_output import accepted, numpy_type
@@ -69,7 +69,7 @@ class Reading:
 
 
 def readings(
-    launch: Launch,
+    launch: TracedLaunch,
     code: str,
     definition: Definition | None,
     forms: Sequence[Form],
@@ -105,7 +105,7 @@ def readings(
             )
 
 
-def _observed(launch: Launch) -> tuple[list[Tensor | None], list[Tensor | None]]:
+def _observed(launch: TracedLaunch) -> tuple[list[Tensor | None], list[Tensor | None]]:
     tensors = list({each.serial: each for each in launch.tensors}.values())
     return (
         [Tensor(each.name, each, dtype_of(each.read_as)) for each in tensors if each.read_as],
@@ -114,7 +114,7 @@ def _observed(launch: Launch) -> tuple[list[Tensor | None], list[Tensor | None]]
 
 
 def _declared(
-    launch: Launch, definition: Definition, code: str
+    launch: TracedLaunch, definition: Definition, code: str
 ) -> tuple[list[Tensor | None], list[Tensor | None]]:
     operands = definition.inputs + definition.outputs
     if any(each.presence == "dynamic" for each in operands):

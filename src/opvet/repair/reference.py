@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from opvet.ascend.chips import DEFAULT_SOC, chip_named
 from opvet.ascend.host import Definition
 from opvet.ascend.layout import repository_of
 from opvet.ascend.running import KernelOptions
@@ -45,10 +44,9 @@ class Reference:
     def results(self, reading: Reading, inputs: Sequence[Array | None]) -> list[Array]:
         """It raises `Rejected` if the function does."""
         dtypes = [each.dtype if each else "bool" for each in reading.outputs]
-        given = self.function, self.is_golden, list(inputs), dict(reading.attributes), dtypes
         room = _ROOM_BYTES + _ROOM_FACTOR * sum(x.nbytes for x in inputs if x is not None)
         with users_code(), _memory_limit(room):
-            return expected_output.compute(*given)
+            return expected_output.compute(self.function, self.is_golden, list(inputs), dict(reading.attributes), dtypes)
 
     def seen_from(self, folder: Path, root: Path) -> tuple[str, list[Edit]]:
         """Its name for a test in `folder`. A file from outside the repository joins the patch."""
@@ -62,7 +60,7 @@ class Reference:
         return f"{self.place.name}:{self.name}", copy
 
 
-class Operator:
+class OperatorParts:
     """What a test's operator has to offer. Each part is loaded when it is first needed."""
 
     def __init__(self, test: Path, request: KernelOptions, named: str | None, stack: ExitStack):
@@ -98,10 +96,11 @@ class Operator:
     @cached_property
     def runtime(self) -> Runtime | None:
         """None if it has no host code that builds."""
-        request, chip = self._request, chip_named(self._request.soc or DEFAULT_SOC)
-        includes = [Path(each).resolve() for each in request.includes]
+        request = self._request
         with suppress(UsageError, Verdict):
-            runtime = Runtime(self.folder, chip, includes, request.defines, request.timeout)
+            runtime = Runtime(
+                self.folder, request.chip, request.folders, request.defines, request.timeout
+            )
             return self._stack.enter_context(closing(runtime))
         return None
 

@@ -18,7 +18,7 @@ from opvet.repair.bench import LEAST_SCORE, Bench
 from opvet.repair.engine import FileRepair, Outcome
 from opvet.repair.evidence import operator_folder
 from opvet.repair.patch import Edit, base_folder, is_patch, patch_of
-from opvet.repair.reference import Operator
+from opvet.repair.reference import OperatorParts
 from opvet.suite import Case, Notes, Share, Suite, Table, Task
 
 _SHOWN_SURVIVORS, _SHOWN_LINES = 3, 4
@@ -56,7 +56,7 @@ class Repairs(Suite):
         if self.reference and len(set(map(operator_folder, tests))) > 1:
             raise UsageError("--ref is for one operator. Name the others' in opvet.toml.")
         for test in tests:
-            Operator(test, self.request, self.reference, self._open).require_named_reference()
+            OperatorParts(test, self.request, self.reference, self._open).require_named_reference()
 
     def tasks(self) -> Iterator[Task]:
         for name in self.programs:
@@ -99,7 +99,7 @@ class Repairs(Suite):
             self._open.close()
             folder = self._open.enter_context(scratch_folder())
             bench = Bench(self.request, program, self._running, folder)
-            operator = Operator(Path(program.built.file), self.request, self.reference, self._open)
+            operator = OperatorParts(Path(program.built.file), self.request, self.reference, self._open)
             self._current = program, bench, FileRepair(bench, operator).outcomes()
         _, bench, outcomes = self._current
         try:
@@ -135,9 +135,12 @@ def _judge(case: str, outcome: Outcome, notes: Notes) -> None:
     notes.details.update(before=outcome.killed_before, after=score.killed, mutants=score.mutants)
     notes.details["survivors"] = list(audit.survivors)
     listed = [f"\n  {name}: {advice}" for name, advice in audit.survivors.items()]
-    survivors = "".join(listed[:_SHOWN_SURVIVORS]) + "\n  ..." * (len(listed) > _SHOWN_SURVIVORS)
-    if repair.gap:
-        raise Inconclusive(Finding("unchecked", f"The test is repaired in part.\n  {repair.gap}"))
+    survivors = "".join(listed[:_SHOWN_SURVIVORS])
+    if len(listed) > _SHOWN_SURVIVORS:
+        survivors += "\n  ..."
+    ignored = ", ".join(audit.ignored_outputs)
+    if gap := repair.gap or (ignored and f"Nothing compares {ignored}. Add its expected values."):
+        raise Inconclusive(Finding("unchecked", f"The test is repaired in part.\n  {gap}"))
     if not score.mutants:
         why_not = "The repaired test passes, but its kernel writes nothing, so it has no score."
         raise Inconclusive(Finding("unchecked", why_not))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.ascend.sweep.reference import Rejected
-from opvet.ascend.trace import Launch, Trace
+from opvet.ascend.trace import Trace, TracedLaunch
 from opvet.compare.precision import Array
 from opvet.repair.closeness import decoded, least_slack
 from opvet.repair.readings import Reading, Tensor
@@ -25,7 +25,7 @@ _PADDING_BYTES = 512
 
 
 @dataclass(frozen=True)
-class Trial:
+class ReferenceTrial:
     reading: Reading
     ranges: Mapping[int, Range]
     """Those of the inputs that are drawn at random, by their numbers."""
@@ -44,7 +44,7 @@ class Trial:
             x.name for x in drawn if x and x.is_index and x.name not in (self.reading.ranges or ())
         ]
 
-    def given(self, launch: Launch) -> dict[tuple[int, int], bytes]:
+    def given(self, launch: TracedLaunch) -> dict[tuple[int, int], bytes]:
         """The random inputs, as `Tracer.run` takes them."""
         pairs = enumerate(zip(self.reading.inputs, self.inputs, strict=True))
         return {
@@ -53,7 +53,7 @@ class Trial:
             if tensor and values is not None and number in self.ranges
         }
 
-    def actual(self, trace: Trace, launch: Launch) -> dict[Tensor, Array]:
+    def actual(self, trace: Trace, launch: TracedLaunch) -> dict[Tensor, Array]:
         """An output is empty if the launch did not end."""
         return {
             x: decoded(trace.memory(launch, x.argument, after=True), x.dtype)[: values.size]
@@ -67,7 +67,7 @@ class Trial:
         return {x: y for x, y in found.items() if y} if all(found.values()) else None
 
 
-def trial_of(reference: Reference, reading: Reading, trace: Trace, launch: Launch) -> Trial:
+def trial_of(reference: Reference, reading: Reading, trace: Trace, launch: TracedLaunch) -> ReferenceTrial:
     """The reference alone chooses the domain, by being finite on it. The kernel has no say."""
     held = [_held(trace, launch, x) if x else None for x in reading.inputs]
     why = Rejected("it is not finite on any of the usual ranges of inputs")
@@ -87,11 +87,11 @@ def trial_of(reference: Reference, reading: Reading, trace: Trace, launch: Launc
         expected = {x: _cut(x, y) for x, y in zip(outputs, results, strict=True) if x}
         if not ranges or all(np.isfinite(each.astype(float)).all() for each in expected.values()):
             shapes = {x.name: y.shape or (1,) for x, y in zip(outputs, results, strict=True) if x}
-            return Trial(reading, ranges, inputs, outputs, expected, shapes)
+            return ReferenceTrial(reading, ranges, inputs, outputs, expected, shapes)
     raise why
 
 
-def _held(trace: Trace, launch: Launch, tensor: Tensor) -> Array:
+def _held(trace: Trace, launch: TracedLaunch, tensor: Tensor) -> Array:
     content = trace.memory(launch, tensor.argument, after=False)
     if len(content) != tensor.argument.size:
         raise Rejected("the kernel does not finish an earlier launch")

@@ -109,7 +109,7 @@ def _plan(
         return replace(plan, skipped=scenario.refusal), None
     if lacking := scenario.refusal or next(filter(None, map(_lacking, target.flags)), ""):
         return replace(plan, unsupported=lacking), None
-    folders = [*(Path(each).resolve() for each in request.includes), *target.folders]
+    folders = [*request.folders, *target.folders]
     files = {source: list(with_includes(source, folders).values()) for source in target.sources}
     try:
         commands = commands_of(scenario.folder, scenario.name, scenario.settings, scenario.number)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from opvet.ascend.chips import DEFAULT_SOC, Chip, architectures, chip_named
+from opvet.ascend.chips import Chip, architectures
 from opvet.ascend.cmake import Statement, statements
 from opvet.ascend.direct.project import CHIP_VARIABLE, Project, Target
 from opvet.ascend.launch_syntax import has_launch
@@ -54,7 +54,7 @@ class Sample:
     has_project: bool
 
     def scenarios(self, request: KernelOptions) -> list[Scenario]:
-        chip = chip_named(request.soc or DEFAULT_SOC)
+        chip = request.chip
         bare = Scenario(self.files[0], ONLY_CASE, self.folder, chip)
         given = {x.partition("=")[0]: x.partition("=")[2] or "1" for x in request.defines}
         if not self.has_project:

@@ -9,9 +9,9 @@ from opvet.ascend.direct.building import BuiltScenario
 from opvet.ascend.direct.printed import complaint, lines_only_in
 from opvet.ascend.direct.running import SampleProgram, programs_of
 from opvet.ascend.host.messages import free_choices, unsupported_calls
-from opvet.ascend.messages import NOT_TWICE, UNFILLED, model_findings, verdict_of
-from opvet.ascend.running import killed, launches_in
-from opvet.findings import REMARKS, Finding, Inconclusive
+from opvet.ascend.messages import NOT_REPEATABLE, UNFILLED, model_findings, verdict_of
+from opvet.ascend.running import findings_of, killed, launches_in
+from opvet.findings import Finding, Inconclusive
 from opvet.suite import Notes, Task
 from opvet.toolchain.gtest import CaseRun
 
@@ -36,12 +36,8 @@ def _judge(program: SampleProgram, case: str, notes: Notes) -> None:
     run = program.run(case)
     if unsupported := unsupported_calls(run.events):
         raise Inconclusive(*unsupported)
-    reported = model_findings(run.events)
-    notes.findings.extend(each for each in reported if each.kind in REMARKS)
-    findings = [each for each in reported if each.kind not in REMARKS]
-    # The sample's own failure only follows from a launch that the model gave up.
-    if not (findings and "abandoned" in launches_in(run)):
-        findings += run.findings
+    findings, remarks = findings_of(run)
+    notes.findings.extend(remarks)
     if all(each.kind == UNFILLED for each in findings):
         findings[:0] = _weakness(program, case, run)
     # Undefined bytes reach the host as garbage. They are to blame only if the check fails.
@@ -64,7 +60,7 @@ def _weakness(program: SampleProgram, case: str, real: CaseRun) -> list[Finding]
     if wrong.findings:
         # A failure is the corruption's doing only if the sample passes again without it.
         control = program.run(case, "none") if killed(wrong) else wrong
-        return [Finding("unchecked", f"{NOT_TWICE}\n  {x.message}") for x in control.findings[:1]]
+        return [Finding("unchecked", f"{NOT_REPEATABLE}\n  {x.message}") for x in control.findings[:1]]
     if "wrote" not in launches_in(real):
         return [Finding("unchecked", "The kernel writes nothing, so there is nothing to check.")]
     if line := complaint(program, case, real, wrong):

@@ -65,7 +65,7 @@ def compile_host_code(
     lenient = ("-Wno-everything", "-fno-strict-return") if compiler.is_clang else ()
     common = ["-std=c++17", "-w", "-fno-access-control", f"-I{INCLUDE}", *lenient]
     own = [*flags, *(f"-I{folder}" for folder in folders), *header_flags()]
-    own += repairing_flags(compiler, with_includes(source, folders).values())
+    own += remapping_flags(compiler, with_includes(source, folders).values())
     header = precompile(compiler, SUPPORT / prelude, common)
     return compile_source(compiler, source, [*common, *own], header)
 
@@ -77,13 +77,13 @@ def second_compiler(first: Compiler, log: str) -> Compiler | None:
     return None if other == first else other
 
 
-def repairing_flags(compiler: Compiler, files: Iterable[SourceFile]) -> list[str]:
-    """These have clang read a mended copy of each file that needs one."""
+def remapping_flags(compiler: Compiler, files: Iterable[SourceFile]) -> list[str]:
+    """These have clang read a patched copy of each file that needs one."""
     flags = []
     for file in files if compiler.is_clang else ():
-        mended, count = _BARE_CONSTANT.subn(r"\1{};", file.code)
+        patched, count = _BARE_CONSTANT.subn(r"\1{};", file.code)
         if count:
-            code = (line_marker(file.path, 1) + mended).encode("latin-1")
+            code = (line_marker(file.path, 1) + patched).encode("latin-1")
             copy = store(Path(file.path).name, code)
             flags += ["-Xclang", "-remap-file", "-Xclang", f"{file.path};{copy}"]
     return flags

@@ -19,14 +19,14 @@ class TensorSpec:
     """The data of an input that host code reads."""
 
 
-Tensors = tuple[tuple[TensorSpec, ...], ...]
+OperandSpecs = tuple[tuple[TensorSpec, ...], ...]
 """The tensors of each operand: none if it is absent, and any number if it is dynamic."""
 
 
 @dataclass(frozen=True)
 class Node:
-    inputs: Tensors
-    outputs: Tensors
+    inputs: OperandSpecs
+    outputs: OperandSpecs
     attributes: Mapping[str, AttributeValue] = field(default_factory=dict, hash=False)
     """Those that are left out have their defaults."""
 
@@ -69,7 +69,7 @@ def request_for(action: str, definition: Definition, node: Node) -> bytes:
     return b" ".join(x if isinstance(x, bytes) else str(x).encode() for x in words)
 
 
-def _operand_words(operands: Sequence[Operand], groups: Tensors) -> Iterator[object]:
+def _operand_words(operands: Sequence[Operand], groups: OperandSpecs) -> Iterator[object]:
     if len(groups) != len(operands):
         names = ", ".join(each.name for each in operands)
         raise UsageError(f"Expected the tensors of {names}, and got those of {len(groups)}.")

@@ -12,7 +12,7 @@ from opvet.ascend.host.definition import Described, read_definition
 from opvet.ascend.host.dtypes import dtype_named, kernel_type
 from opvet.ascend.host.linking import link_host_code
 from opvet.ascend.host.messages import free_choices, host_build_verdict, logged_errors
-from opvet.ascend.host.node import Node, Refusal, Tensors, Tiling, request_for
+from opvet.ascend.host.node import Node, OperandSpecs, Refusal, Tiling, request_for
 from opvet.ascend.host.server import Server
 from opvet.ascend.host.sources import HostSources
 from opvet.ascend.host.structs import FieldValue
@@ -61,7 +61,7 @@ class Host:
     def close(self) -> None:
         self._server.close()
 
-    def infer(self, node: Node) -> Tensors | Refusal | None:
+    def infer(self, node: Node) -> OperandSpecs | Refusal | None:
         """The node's outputs with their shapes, or None if the operator does not infer them."""
         if not self._described["has_inference"]:
             return self._followed(node)
@@ -96,6 +96,11 @@ class Host:
         """The keys for which CANN would instantiate a kernel that is a template."""
         return tuple(self._instances)
 
+    @property
+    def compared_words(self) -> list[str]:
+        """The strings that the host code may compare a string attribute with."""
+        return self._sources.compared_words
+
     def template_arguments(self, key: int) -> tuple[str, ...] | None:
         if key not in self._instances:
             return None if self._instances else ()
@@ -122,7 +127,7 @@ class Host:
             f"{shown(folder)} should register one operator by OP_ADD. It has: {found}."
         )
 
-    def _followed(self, node: Node) -> Tensors | None:
+    def _followed(self, node: Node) -> OperandSpecs | None:
         names = [operand.name for operand in self.definition.inputs]
         outputs = []
         for operand, group in zip(self.definition.outputs, node.outputs, strict=True):

@@ -16,6 +16,10 @@ from opvet.toolchain.sources import SourceFile, read_source, with_includes
 _OF_THE_INTERFACE = re.compile(r"(?!.*opdev/platform)(.*/)?(aclnn|opdev/|acl/)")
 _FOR_THE_NEWEST = re.compile(r"arch35|_apt\b")
 _ARCHITECTURE = re.compile(r"arch\d\d")
+# A word after ==, != or an opening brace, as a constant's value, or in a call such as strcmp.
+_COMPARED_WORD = re.compile(
+    r'(?:[={]|(?:cmp|compare)\s*\((?:[^;"]*,)?)\s*"(\w+)"|"(\w+)"\s*[=!]='
+)
 _REGISTERS = {
     "tiling": r"\bIMPL_OP(?:_OPTILING)?\s*\(\s*{name}\s*\)[^;]*\.\s*Tiling\s*\(|\bSetTiling\s*\(",
     "inference": r"\bIMPL_OP(?:_INFERSHAPE)?\s*\(\s*{name}\s*\)[^;]*\.\s*InferShape\s*\(",
@@ -76,6 +80,13 @@ class HostSources:
             if any("BEGIN_TILING_DATA_DEF" in read_source(path).bare_code for path in own):
                 return own
         return []
+
+    @cached_property
+    def compared_words(self) -> list[str]:
+        """The one-word strings that the operator's own code compares, or looks up in a table."""
+        own = (x for path, x in self.read(self._own).items() if path.is_relative_to(self.operator))
+        found = ("".join(groups) for file in own for groups in _COMPARED_WORD.findall(file.code))
+        return list(dict.fromkeys(found))
 
     def read(self, sources: Iterable[Path]) -> dict[Path, SourceFile]:
         """These sources, and all that they include."""

@@ -10,7 +10,7 @@ from opvet.ascend.api import INCLUDE as KERNEL_INCLUDE
 from opvet.ascend.host.building import (
     HostSteps,
     compile_host_code,
-    repairing_flags,
+    remapping_flags,
     second_compiler,
 )
 from opvet.ascend.host.headers import builds_contexts, header_flags, includes_host_headers
@@ -44,7 +44,7 @@ class HostTest:
     def kernel_test_flags(self, compiler: Compiler) -> list[str]:
         """What a test needs that includes the kernel's headers too."""
         folders = [f"-I{folder}" for folder in self.sources.folders]
-        return [*folders, *header_flags(), *repairing_flags(compiler, self._files)]
+        return [*folders, *header_flags(), *remapping_flags(compiler, self._files)]
 
     def compile(self, compiler: Compiler) -> Step:
         """This is for a test of the tiling alone."""

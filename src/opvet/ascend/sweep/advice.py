@@ -1,12 +1,15 @@
 """What only the user can say about an operator, and how they would say it in opvet.toml."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from opvet.ascend.host import Definition
 from opvet.ascend.runtime import Runtime
 from opvet.ascend.sweep.forms import Form, OperatorSettings
 from opvet.ascend.sweep.guessing import Guess
 from opvet.findings import Finding
+
+# A message names at most this many tiling keys.
+_SHOWN_KEYS = 4
 
 
 def unguessable(runtime: Runtime, name: str, guess: Guess) -> Finding:
@@ -48,6 +51,28 @@ def unstated(
     required = {each.name for each in definition.outputs if each.presence != "optional"}
     if unused := unused & required - set(settings.unused):
         yield asking("never writes the output", "unused", unused)
+
+
+def unswept(name: str, keys: Mapping[int, Form]) -> Finding:
+    """Ask for a form with which the kernel's code for each of these keys can run."""
+    lines = [
+        "The tiling chooses keys that were not swept, so a part of the kernel is untested.",
+        *(f"  It chooses key {key} for {form}." for key, form in list(keys.items())[:_SHOWN_KEYS]),
+        "  Those calls may not be valid, or they may be too large for the model. State the valid",
+        f"  ones under [[kernel.{name}.forms]] in opvet.toml.",
+    ]
+    return Finding("unchecked", "\n".join(lines))
+
+
+def values_unchecked(keys: Sequence[int]) -> Finding:
+    """Ask for a reference, since nothing else could judge the values at these keys."""
+    listed = ", ".join(map(str, keys[:_SHOWN_KEYS]))
+    message = (
+        "The kernel keeps the hardware's rules and writes its outputs, but their values were not "
+        f"checked at tiling key {listed}.\n"
+        '  Name a reference with --ref, or give --ref "" if the rules are all that you want.'
+    )
+    return Finding("unchecked", message)
 
 
 def _obstacle(runtime: Runtime, guess: Guess) -> str:

@@ -30,8 +30,12 @@ _GUESSES: dict[str, Sequence[Any]] = {
 
 
 class Candidates:
-    def __init__(self, definition: Definition, settings: OperatorSettings) -> None:
-        self._definition, self._settings = definition, settings
+    """The forms to try for one operator. `words` are the strings that its host code tests for."""
+
+    def __init__(
+        self, definition: Definition, settings: OperatorSettings, words: Sequence[str]
+    ) -> None:
+        self._definition, self._settings, self._words = definition, settings, words
         self._inputs = [each.name for each in definition.inputs]
         self._indices = [each for each in definition.inputs if is_index(definition, each)]
         self._patterns: dict[tuple[str, tuple[str, ...]], list[Pattern | None]] = {
@@ -101,13 +105,18 @@ class Candidates:
         """For a form that fails: other indices, and other integers than the defaults."""
         for name, (value,) in form.values.items():
             yield replace(form, values={**form.values, name: [int(not value)]})
+        yield from self._with_guesses(form, "int", _GUESSES["int"])
+
+    def other_attributes(self, form: Form) -> Iterator[Form]:
+        """Yield the form with a guess in place of each integer or string attribute in turn."""
+        yield from self._with_guesses(form, "int", _GUESSES["int"])
+        yield from self._with_guesses(form, "string", self._words)
+
+    def _with_guesses(self, form: Form, kind: str, values: Sequence[Any]) -> Iterator[Form]:
         for each in self._definition.attributes:
-            for value in _GUESSES["int"] if each.type == "int" and not _names_dtype(each) else ():
-                attributes, guessed = (
-                    {**form.attributes, each.name: value},
-                    (*form.guessed, each.name),
-                )
-                yield replace(form, attributes=attributes, guessed=guessed)
+            for value in values if each.type == kind and not _names_dtype(each) else ():
+                attributes = {**form.attributes, each.name: value}
+                yield replace(form, attributes=attributes, guessed=(*form.guessed, each.name))
 
     def _likely(self, operand: Operand, axes: tuple[str, ...]) -> list[Pattern | None]:
         leading, last = axes[:-1], axes[-1]

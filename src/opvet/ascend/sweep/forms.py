@@ -83,7 +83,7 @@ class Form:
         turns = [(*usual[:at], 64, *usual[at + 1 :]) for at in reversed(range(rank))]
         # In a smaller input, other axes could stand in for the last by chance, or for half of it.
         has_smaller = any(pattern != self.axes for pattern in self.shapes.values())
-        return turns + [(*[2] * (rank - 1), 512)] * has_smaller
+        return [*turns, (*[2] * (rank - 1), 512)] if has_smaller else turns
 
     @property
     def unsure(self) -> list[str]:
@@ -140,8 +140,8 @@ def stated_forms(definition: Definition, settings: OperatorSettings) -> list[For
         sizes = [size for pattern in stated.shapes.values() for size in pattern]
         nodes = (node for x in sizes if isinstance(x, str) for node in ast.walk(_parsed(x)))
         axes = tuple(dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name)))
-        kept = frozenset(settings.inplace), frozenset(settings.unused)
-        forms.append(Form(axes, *msgspec.structs.astuple(stated), *kept))  # type: ignore[call-arg]
+        updated, unused = frozenset(settings.inplace), frozenset(settings.unused)
+        forms.append(Form(axes, **msgspec.structs.asdict(stated), updated=updated, unused=unused))
     return forms
 
 

@@ -17,7 +17,7 @@ from opvet.ascend.sweep.candidates import AXES, Candidates, reshaped
 from opvet.ascend.sweep.faults import FINAL_KINDS, symptom
 from opvet.ascend.sweep.forms import Form, Lengths, Pattern
 from opvet.ascend.sweep.oracles import SameElements, agreement_of
-from opvet.ascend.sweep.trials import Bench, Trial, largest
+from opvet.ascend.sweep.trials import Trial, TrialRunner, largest
 from opvet.ascend.sweep.values import LONG_PERIOD
 from opvet.findings import Finding
 
@@ -43,13 +43,13 @@ class Guess:
     failed: list[Trial] = field(default_factory=list)
     """For each rank, the first form that the tiling took and the kernel failed at."""
     refusals: list[Refusal] = field(default_factory=list)
-    keys: set[int] = field(default_factory=set)
-    """The keys that the tiling chose for some form, which may not have been a valid one."""
+    unswept: list[Form] = field(default_factory=list)
+    """The forms for which the tiling chose a further key, but which failed or were not tried."""
 
 
 class Guesser:
-    def __init__(self, bench: Bench, candidates: Candidates) -> None:
-        self._bench, self._candidates, self._guess = bench, candidates, Guess()
+    def __init__(self, runner: TrialRunner, candidates: Candidates) -> None:
+        self._runner, self._candidates, self._guess = runner, candidates, Guess()
         self._launched = 0
         self._is_stuck = False
 
@@ -62,7 +62,9 @@ class Guesser:
                 forms.append(self._tightened(found, unseen=True) if len(axes) == 1 else tight)
                 others += [tight, found]
         others += [each for form in forms for each in self._candidates.neighbours(form, False)]
-        self._add_for_keys([*others, *map(self._plainest, AXES)] if forms else [])
+        if forms:
+            varied = [each for form in forms for each in self._candidates.other_attributes(form)]
+            self._add_for_keys([*others, *map(self._plainest, AXES), *varied])
         forms[:] = map(self._doubted_if_partly_read, forms)
         if not forms and self._is_faulty_at_every_rank():
             forms.append(self._guess.failed[0].form)
@@ -72,11 +74,11 @@ class Guesser:
 
     def _plainest(self, axes: tuple[str, ...]) -> Form:
         plainest = self._candidates.plainest(axes)
-        return self._candidates.in_combination(plainest, self._bench.combination)
+        return self._candidates.in_combination(plainest, self._runner.combination)
 
     def _search(self, start: Form) -> Form | None:
-        """Checks come one after another, so a change that meets a new objection is progress."""
-        waiting, asked, objections = deque([start]), set[str](), set[object]()
+        """Checks come one after another, so a change that meets a new rejection is progress."""
+        waiting, asked, rejections = deque([start]), set[str](), set[object]()
         self._launched, failed = 0, len(self._guess.failed)
         while waiting and len(asked) < _MOST_ASKED and self._launched < _MOST_LAUNCHED:
             if self._is_stuck:
@@ -89,13 +91,13 @@ class Guesser:
                 return outcome
             if isinstance(outcome, Refusal):
                 self._guess.refusals += [outcome] if form is start else []
-                objection: object = outcome.places, re.sub(r"[^a-zA-Z]", "", outcome.reason)
+                rejection: object = outcome.places, re.sub(r"[^a-zA-Z]", "", outcome.reason)
             else:
                 self._guess.failed += [outcome] if len(self._guess.failed) == failed else []
-                objection = tuple(map(symptom, outcome.findings))
-            if objection not in objections:
-                objections.add(objection)
-                near = self._candidates.neighbours(form, not self._bench.runtime.has_inference)
+                rejection = tuple(map(symptom, outcome.findings))
+            if rejection not in rejections:
+                rejections.add(rejection)
+                near = self._candidates.neighbours(form, not self._runner.runtime.has_inference)
                 waiting.extendleft(reversed([*near, *self._candidates.last_resorts(form)]))
         return None
 
@@ -110,14 +112,14 @@ class Guesser:
         return outcome
 
     def _at_anchors(self, form: Form) -> Form | Refusal | Trial:
-        bench, plan = self._bench, self._bench.plan(form, form.anchors[0])
+        runner, plan = self._runner, self._runner.plan(form, form.anchors[0])
         if len(form.axes) == 1 and isinstance(plan, Plan) and largest(plan) > _MOST_ELEMENTS:
             form = replace(form, anchor=_OTHER_ANCHORS[:1])
         first = form.anchors[0]
-        if isinstance(plan := bench.plan(form, first), Plan) and not self._varies(form, plan):
+        if isinstance(plan := runner.plan(form, first), Plan) and not self._varies(form, plan):
             return Refusal("The lengths of the inputs change neither tiling nor outputs.", ())
         for lengths in form.anchors:
-            plan = bench.plan(form, lengths)
+            plan = runner.plan(form, lengths)
             if isinstance(plan, Plan) and largest(plan) > _MOST_ELEMENTS:
                 plan = Refusal("An output would be too large.", ())
             if isinstance(plan, Plan) and plan.tiling.workspace > _MOST_WORKSPACE_BYTES:
@@ -140,16 +142,16 @@ class Guesser:
         """A form with an axis that means nothing to the operator would pass untested."""
         lengths, seen = form.anchors[0], (plan.tiling, plan.node.outputs)
         doubled = ((*lengths[:at], 2 * x, *lengths[at + 1 :]) for at, x in enumerate(lengths))
-        others = (self._bench.plan(form, each) for each in doubled)
+        others = (self._runner.plan(form, each) for each in doubled)
         return all((x.tiling, x.node.outputs) != seen for x in others if isinstance(x, Plan))
 
     def _launch(self, form: Form, lengths: Lengths, plan: Plan | Finding) -> Trial:
         """Learn which inputs the kernel updates and, if it does any work, what it skips."""
         if isinstance(plan, Finding):
             return Trial(form, lengths, None, [plan])
-        tensors = self._bench.inputs(form, lengths, plan, LONG_PERIOD)
-        trial = self._bench.run_on(form, lengths, plan, tensors, tensors)
-        done, outputs = trial.execution, {each.name for each in self._bench.definition.outputs}
+        tensors = self._runner.inputs(form, lengths, plan, LONG_PERIOD)
+        trial = self._runner.run_on(form, lengths, plan, tensors, tensors)
+        done, outputs = trial.execution, {each.name for each in self._runner.definition.outputs}
         changed = {
             name
             for name, given in tensors.items()
@@ -173,10 +175,10 @@ class Guesser:
             return math.prod(form.size(each, lengths) for each in pattern)
 
         def tiling(of: Form) -> object:
-            plan = self._bench.plan(of, lengths)
+            plan = self._runner.plan(of, lengths)
             return isinstance(plan, Plan) and plan.tiling
 
-        for operand in self._bench.definition.inputs[1:]:
+        for operand in self._runner.definition.inputs[1:]:
             if (now := form.shapes.get(operand.name)) is None or operand.presence == "dynamic":
                 continue
             patterns = [
@@ -193,32 +195,33 @@ class Guesser:
         return form
 
     def _add_for_keys(self, others: list[Form]) -> None:
-        forms = self._guess.forms
-        keys, most = (
-            {key for form in forms for key in self._keys(form)},
-            len(forms) + _MOST_FOR_KEYS,
-        )
+        """Add the forms that reach further tiling keys, and record those that cannot be swept."""
+        forms, most = self._guess.forms, len(self._guess.forms) + _MOST_FOR_KEYS
+        keys = {key for form in forms for key in self._keys(form)}
+        unswept: dict[int, Form] = {}
         self._launched = 0
         for form in {str(each): each for each in others}.values():
-            if len(forms) == most or self._launched >= _MOST_LAUNCHED:
-                return
-            plan = self._bench.plan(form, form.anchors[0])
-            is_new = isinstance(plan, Plan) and plan.tiling.key not in keys
-            self._guess.keys |= self._keys(form) if is_new else set()
-            if is_new and isinstance(tried := self._tried(form), Form):
+            plan = self._runner.plan(form, form.anchors[0])
+            if not isinstance(plan, Plan) or plan.tiling.key in keys:
+                continue
+            has_budget = len(forms) < most and self._launched < _MOST_LAUNCHED
+            if has_budget and isinstance(tried := self._tried(form), Form):
                 forms.append(tried)
                 keys |= self._keys(tried)
+            else:
+                unswept.setdefault(plan.tiling.key, form)
+        self._guess.unswept = list(unswept.values())
 
     def _doubted_if_partly_read(self, form: Form) -> Form:
         """A kernel that reads only the start of an input may expect other sizes there."""
-        lengths, plan = form.anchors[0], self._bench.plan(form, form.anchors[0])
+        lengths, plan = form.anchors[0], self._runner.plan(form, form.anchors[0])
         if not isinstance(plan, Plan):
             return form
-        tensors = self._bench.inputs(form, lengths, plan, LONG_PERIOD)
+        tensors = self._runner.inputs(form, lengths, plan, LONG_PERIOD)
 
         def fits(name: str, share: float) -> bool:
             cut = [each.reshape(-1)[: int(share * each.size)] for each in tensors[name]]
-            trial = self._bench.run_on(form, lengths, plan, {**tensors, name: cut})
+            trial = self._runner.run_on(form, lengths, plan, {**tensors, name: cut})
             return all(each.kind != "out-of-bounds" for each in trial.findings)
 
         for name, given in tensors.items():
@@ -228,7 +231,7 @@ class Guesser:
         return form
 
     def _keys(self, form: Form) -> set[int]:
-        plans = (self._bench.plan(form, each) for each in form.anchors)
+        plans = (self._runner.plan(form, each) for each in form.anchors)
         return {each.tiling.key for each in plans if isinstance(each, Plan)}
 
     def _is_faulty_at_every_rank(self) -> bool:
@@ -249,13 +252,13 @@ class Guesser:
             and self._has_one_shape(first)
         ):
             return (
-                first.form if isinstance(agreement_of(self._bench, vectors), SameElements) else None
+                first.form if isinstance(agreement_of(self._runner, vectors), SameElements) else None
             )
         return None
 
     def _has_one_shape(self, trial: Trial) -> bool:
         """Whether all inputs have one shape, and shape inference gives the outputs that too."""
-        if not (trial.plan and self._bench.runtime.has_inference) or trial.form.unsure:
+        if not (trial.plan and self._runner.runtime.has_inference) or trial.form.unsure:
             return False
         operands = (*trial.plan.node.inputs, *trial.plan.node.outputs)
         return {specs[0].shape for specs in operands if specs} == {trial.lengths}

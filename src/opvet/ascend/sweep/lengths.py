@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from opvet.ascend.chips import BLOCK_BYTES
 from opvet.ascend.host import Refusal
 from opvet.ascend.runtime import Plan, numpy_dtype
 from opvet.ascend.sweep.forms import Form, Lengths
-from opvet.ascend.sweep.trials import Bench, largest
+from opvet.ascend.sweep.trials import TrialRunner, largest
 from opvet.findings import Finding
 
 # Either side of a block, of a repeat and of 255 repeats, then a round and a ragged length in each
@@ -32,13 +33,16 @@ _LONG = 100_000
 _WATCHED_WORDS, _COMPARED_WORDS = 64, 20
 # A word of the tiling in this range may be the length of a tile.
 _TILES = range(64, 100_000)
-_BLOCK_BYTES = 32
+# The lengths around this many such words are tried.
+_MOST_TILES = 4
+# Every chip has at least this many cores in a launch that uses all of them, apart from the 310s.
+_MANY_CORES = 32
 
 Feature = tuple[object, ...]
 
 
 @dataclass(frozen=True)
-class Ration:
+class Budget:
     """What one form may cost. Launches that reach a new key are free."""
 
     asked: int
@@ -50,10 +54,10 @@ class Ration:
     """The most in one tensor."""
 
 
-THOROUGH = Ration(100, 20, 2, _MOST_ELEMENTS)
-BRIEF = Ration(24, 6, 0, 400_000)
+THOROUGH = Budget(100, 20, 2, _MOST_ELEMENTS)
+BRIEF = Budget(24, 6, 0, 400_000)
 """For dtypes whose tiling is like that of an earlier combination."""
-SIDE = Ration(16, 5, 0, _LONG)
+SIDE = Budget(16, 5, 0, _LONG)
 """For a further form."""
 
 
@@ -65,14 +69,14 @@ class Survey:
     refused: Counter[str] = field(default_factory=Counter)
     fatal: dict[Lengths, Finding] = field(default_factory=dict)
 
-    def chosen(self, ration: Ration, is_affordable: Callable[[Lengths], bool]) -> Iterator[Lengths]:
+    def chosen(self, budget: Budget, is_affordable: Callable[[Lengths], bool]) -> Iterator[Lengths]:
         """Shortest first, each shape that shows something new in the tiling; and the longest."""
         seen: set[Feature] = set()
-        left = {False: ration.short, True: ration.long}
+        left = {False: budget.short, True: budget.long}
         ordered = sorted(self.plans, key=lambda x: (largest(self.plans[x]), x))
         features = {lengths: _features(self.plans[lengths], lengths) for lengths in ordered}
-        worthy = _most_telling(
-            [x for x in ordered if largest(self.plans[x]) <= _LONG], features, ration.short
+        worthy = _most_informative(
+            [x for x in ordered if largest(self.plans[x]) <= _LONG], features, budget.short
         )
         for lengths in ordered:
             plan = self.plans[lengths]
@@ -87,27 +91,27 @@ class Survey:
         yield from itertools.islice(filter(is_affordable, reversed(ordered)), 1)
 
 
-def survey(bench: Bench, form: Form, ration: Ration) -> Survey:
+def survey(runner: TrialRunner, form: Form, budget: Budget) -> Survey:
     found = Survey()
 
     def ask(lengths: Lengths) -> None:
-        shapes = form.shapes_at(bench.definition, lengths).values()
-        if any(math.prod(shape) > ration.elements for given in shapes for shape in given):
+        shapes = form.shapes_at(runner.definition, lengths).values()
+        if any(math.prod(shape) > budget.elements for given in shapes for shape in given):
             return
-        match bench.plan(form, lengths):
+        match runner.plan(form, lengths):
             case Refusal(reason=reason):
                 found.refused[reason] += 1
             case Finding() as crash:
                 found.fatal[lengths] = crash
-            case Plan() as plan if largest(plan) <= ration.elements:
+            case Plan() as plan if largest(plan) <= budget.elements:
                 found.plans[lengths] = plan
 
-    asked = [x for x in _candidates(len(form.axes)) if math.prod(x) <= ration.elements]
-    if len(asked) > ration.asked:
-        asked = [asked[0], *random.Random(0).sample(asked[1:-1], ration.asked - 2), asked[-1]]
+    asked = [x for x in _candidates(len(form.axes)) if math.prod(x) <= budget.elements]
+    if len(asked) > budget.asked:
+        asked = [asked[0], *random.Random(0).sample(asked[1:-1], budget.asked - 2), asked[-1]]
     for lengths in asked:
         ask(lengths)
-    if found.plans and form.axes and ration.long:
+    if found.plans and form.axes and budget.long:
         longest = max(found.plans, key=lambda lengths: lengths[::-1])
         for length in _around_tiles(found.plans[longest]):
             if (lengths := (*longest[:-1], length)) not in asked:
@@ -135,7 +139,7 @@ def _candidates(rank: int) -> list[Lengths]:
 
 def _around_tiles(plan: Plan) -> set[int]:
     """Lengths at which one core, or every core, has just whole tiles, and one element more."""
-    tiles = sorted({word for word in _words(plan) if word in _TILES})[:4]
+    tiles = sorted({word for word in _words(plan) if word in _TILES})[:_MOST_TILES]
     counts = 1, plan.tiling.blocks, 2 * plan.tiling.blocks
     return {tile * count + more for tile in tiles for count in counts for more in (0, 1) if count}
 
@@ -151,8 +155,8 @@ def _features(plan: Plan, lengths: Lengths) -> Set[Feature]:
     tiling, words = plan.tiling, _words(plan)
     first = next((specs[0] for specs in (*plan.node.inputs, *plan.node.outputs) if specs), None)
     element_bytes = np.dtype(numpy_dtype(first.dtype)).itemsize if first else 1
-    is_ragged = bool(lengths and lengths[-1] * element_bytes % _BLOCK_BYTES)
-    cores = min(tiling.blocks, 2) + (tiling.blocks >= 32)
+    is_ragged = bool(lengths and lengths[-1] * element_bytes % BLOCK_BYTES)
+    cores = min(tiling.blocks, 2) + (tiling.blocks >= _MANY_CORES)
     pairs = itertools.combinations(enumerate(words[:_COMPARED_WORDS]), 2)
     found: set[Feature] = {
         (),
@@ -167,7 +171,7 @@ def _features(plan: Plan, lengths: Lengths) -> Set[Feature]:
     return {(tiling.key, *each) for each in found}
 
 
-def _most_telling(
+def _most_informative(
     candidates: list[Lengths], features: dict[Lengths, Set[Feature]], count: int
 ) -> set[Lengths]:
     """The shortest, and then each time the one that adds most features."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opvet.ascend.host import Definition
 from opvet.ascend.runtime import Runtime, numpy_dtype
-from opvet.ascend.sweep.advice import unguessable, unstated
+from opvet.ascend.sweep.advice import unguessable, unstated, unswept, values_unchecked
 from opvet.ascend.sweep.candidates import Candidates
 from opvet.ascend.sweep.combination import CombinationSweep
 from opvet.ascend.sweep.faults import CERTAIN_KINDS
@@ -14,7 +14,7 @@ from opvet.ascend.sweep.forms import Form, OperatorSettings, stated_forms
 from opvet.ascend.sweep.guessing import Guess, Guesser
 from opvet.ascend.sweep.lengths import BRIEF, THOROUGH
 from opvet.ascend.sweep.reference import OperatorReference, Rejected, golden_of, named_reference
-from opvet.ascend.sweep.trials import Bench
+from opvet.ascend.sweep.trials import TrialRunner
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.suite import Notes
 
@@ -46,7 +46,7 @@ class OperatorSweep:
         self._folder, self._runtime, self._settings = folder, runtime, settings
         self._definition = definition = runtime.definition
         self._stated = stated_forms(definition, settings)
-        self._candidates = Candidates(definition, settings)
+        self._candidates = Candidates(definition, settings, runtime.host.compared_words)
         self._named = named_reference(settings.reference, home) if settings.reference else None
         declared = combinations_of(definition).values()
         self._usable = [at for at in declared if not _lacking(definition, at)]
@@ -59,8 +59,10 @@ class OperatorSweep:
             raise Inconclusive(Finding("unsupported", f"A sweep cannot make tensors of {lacking}."))
         # Tilings turn on the sizes of elements, so dtypes of equal sizes tile much alike.
         first = next(at for at in self._usable if self._sizes(at) == self._sizes(combination))
-        sweep = CombinationSweep(Bench(self._runtime, combination), notes)
-        if forms := self._stated or self._forms(combination):
+        sweep = CombinationSweep(TrialRunner(self._runtime, combination), notes)
+        if not self._stated:
+            sweep.note_keys(self._in_combination(self._guess.unswept, combination))
+        if forms := self._stated or self._in_combination(self._guess.forms, combination):
             reference, trouble = self._reference
             sweep.run(forms, reference, THOROUGH if combination == first else BRIEF)
             sweep.faults.doubts += [
@@ -69,14 +71,22 @@ class OperatorSweep:
             ]
         else:
             self._explain(sweep)
-        sweep.report(
-            [*self._runtime.host.template_keys, *(() if self._stated else self._guess.keys)]
-        )
+        sweep.report(self._runtime.host.template_keys)
         if sweep.faults.faults:
             notes.findings.extend(replace(each, kind="note") for each in sweep.faults.doubts)
             raise Mismatch(*sweep.faults.faults)
-        if sweep.faults.doubts:
-            raise Inconclusive(*sweep.faults.doubts)
+        if doubts := sweep.faults.doubts or self._omissions(sweep):
+            raise Inconclusive(*doubts)
+
+    def _omissions(self, sweep: CombinationSweep) -> list[Finding]:
+        """Return a finding for each part of the kernel that a sweep without faults left out."""
+        name, found = self._folder.name, []
+        if sweep.unswept_keys:
+            found.append(unswept(name, sweep.unswept_keys))
+        # With an empty reference, the user has asked for no more than the rules.
+        if sweep.unchecked_keys and self._settings.reference != "":
+            found.append(values_unchecked(sweep.unchecked_keys))
+        return found
 
     def _sizes(self, combination: int) -> list[int]:
         operands = self._definition.inputs[:1] + self._definition.outputs[:1]
@@ -105,21 +115,21 @@ class OperatorSweep:
             by_dtype.values(), key=lambda x: (first[x] != "float32", first[x] != "float16", x)
         )
         for at in liked[:_MOST_GUESSES]:
-            guess = Guesser(Bench(self._runtime, at), self._candidates).guess()
+            guess = Guesser(TrialRunner(self._runtime, at), self._candidates).guess()
             if guess.forms:
                 break
         return guess
 
-    def _forms(self, combination: int) -> list[Form]:
-        return [self._candidates.in_combination(form, combination) for form in self._guess.forms]
+    def _in_combination(self, forms: list[Form], combination: int) -> list[Form]:
+        return [self._candidates.in_combination(form, combination) for form in forms]
 
     def _explain(self, sweep: CombinationSweep) -> None:
         """No form was found. A fault that no shape could excuse is reported all the same."""
         guess, faults = self._guess, sweep.faults
         if guess.failed:
             first = guess.failed[0]
-            form = self._candidates.in_combination(first.form, sweep.bench.combination)
-            if trial := sweep.bench.run(form, first.lengths):
+            form = self._candidates.in_combination(first.form, sweep.runner.combination)
+            if trial := sweep.runner.run(form, first.lengths):
                 # At shapes that it is not meant for, a kernel may not set its queues up.
                 kinds = set(CERTAIN_KINDS) - {"queue"}
                 certain = [each for each in trial.findings if each.kind in kinds]

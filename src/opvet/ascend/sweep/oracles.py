@@ -10,7 +10,7 @@ import numpy as np
 from opvet.ascend.runtime import Plan
 from opvet.ascend.sweep.forms import Form, Lengths
 from opvet.ascend.sweep.reference import OperatorReference, Rejected
-from opvet.ascend.sweep.trials import Bench, Trial
+from opvet.ascend.sweep.trials import Trial, TrialRunner
 from opvet.ascend.sweep.values import LONG_PERIOD, SHORT_PERIOD
 from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, coarsest, is_inexact, precision, typical, widen
@@ -83,10 +83,10 @@ class SameRows:
 
 
 @dataclass(frozen=True)
-class Referee:
+class ReferenceOracle:
     """The values are those of a reference, wherever that has a finite answer."""
 
-    bench: Bench
+    runner: TrialRunner
     reference: OperatorReference
     period = LONG_PERIOD
 
@@ -101,7 +101,7 @@ class Referee:
         def expected(arrays: list[Array]) -> list[Array]:
             given = iter(arrays)
             tensors = {name: [next(given) for _ in x] for name, x in trial.tensors.items()}
-            return self.reference.results(self.bench.definition, plan, tensors)
+            return self.reference.results(self.runner.definition, plan, tensors)
 
         pairs, sensitivity = [], Sensitivity(expected, inputs, 0)
         for at, name, actual, wanted in self._paired(trial, expected(inputs)):
@@ -114,7 +114,7 @@ class Referee:
 
     def _paired(self, trial: Trial, answers: list[Array]) -> list[tuple[int, str, Array, Array]]:
         """The reference returns the outputs in order, and then any other inputs that change."""
-        outputs = [each.name for each in self.bench.definition.outputs]
+        outputs = [each.name for each in self.runner.definition.outputs]
         results = trial.execution.results
         names = list(dict.fromkeys([*outputs, *results]))
         tensors = [(name, array) for name in names for array in results[name]]
@@ -135,7 +135,7 @@ class Referee:
         return paired
 
 
-def agreement_of(bench: Bench, form: Form) -> Oracle:
+def agreement_of(runner: TrialRunner, form: Form) -> Oracle:
     """The strongest agreement that the operator shows at round lengths."""
     if not form.axes:
         return RulesOnly()
@@ -144,9 +144,9 @@ def agreement_of(bench: Bench, form: Form) -> Oracle:
     long: Lengths = (_TABLE_LENGTHS[1],)
     if len(anchor) > 1:  # A place may matter only from the second row on.
         short, long = (4, *[1] * (len(anchor) - 2), 32), anchor
-    if table := _table(bench, form, short, long):
+    if table := _table(runner, form, short, long):
         return SameElements(table)
-    trial = bench.run(form, (rows, *anchor[1:])) if len(anchor) > 1 else None
+    trial = runner.run(form, (rows, *anchor[1:])) if len(anchor) > 1 else None
     if trial and not trial.findings:
         floats = [
             name for name, x in trial.results if is_inexact(x.dtype) and x.shape[:1] == (rows,)
@@ -156,7 +156,7 @@ def agreement_of(bench: Bench, form: Form) -> Oracle:
     return RulesOnly()
 
 
-def _table(bench: Bench, form: Form, short: Lengths, long: Lengths) -> list[Array]:
+def _table(runner: TrialRunner, form: Form, short: Lengths, long: Lengths) -> list[Array]:
     """The results for one period, if each depends on the inputs at its own place alone.
 
     They must stay the same at another length and in another order, among fewer distinct values.
@@ -165,7 +165,7 @@ def _table(bench: Bench, form: Form, short: Lengths, long: Lengths) -> list[Arra
     others = [x for name, pattern in form.shapes.items() if name not in spanning for x in pattern]
     if not spanning or any(isinstance(size, str) for size in others):
         return []
-    first, plan = bench.run(form, short), bench.plan(form, long)
+    first, plan = runner.run(form, short), runner.plan(form, long)
     if not (first and isinstance(plan, Plan) and first.results) or first.findings:
         return []
     sizes = {array.size for name in spanning for array in first.tensors.get(name, ())}
@@ -180,9 +180,9 @@ def _table(bench: Bench, form: Form, short: Lengths, long: Lengths) -> list[Arra
 
     tensors = {
         name: [shuffled(x, x.shape) if name in spanning else x for x in given]
-        for name, given in bench.inputs(form, long, plan, SHORT_PERIOD).items()
+        for name, given in runner.inputs(form, long, plan, SHORT_PERIOD).items()
     }
-    second = bench.run_on(form, long, plan, tensors)
+    second = runner.run_on(form, long, plan, tensors)
     table = [array.reshape(-1)[:SHORT_PERIOD] for _, array in first.results]
     if second.findings or any(array.size > order.size for _, array in second.results):
         return []

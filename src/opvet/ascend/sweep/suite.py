@@ -12,7 +12,6 @@ from threading import Event
 import msgspec
 
 from opvet.ascend.building import KernelSteps
-from opvet.ascend.chips import DEFAULT_SOC, Chip, chip_named
 from opvet.ascend.entry import PRELUDE, launcher_parts
 from opvet.ascend.running import KernelOptions
 from opvet.ascend.runtime import Runtime
@@ -114,12 +113,9 @@ class OperatorSweeps(Suite):
             self._current = folder, self._sweep_of(folder, runtime)
         self._current[1].run(combination, notes)
 
-    def _options(self) -> tuple[Chip, list[Path], list[str]]:
-        includes = [Path(each).resolve() for each in self.request.includes]
-        return chip_named(self.request.soc or DEFAULT_SOC), includes, self.request.defines
-
     def _runtime(self, folder: Path) -> Runtime:
-        return Runtime(folder, *self._options(), self.request.timeout)
+        request = self.request
+        return Runtime(folder, request.chip, request.folders, request.defines, request.timeout)
 
     def _sweep_of(self, folder: Path, runtime: Runtime) -> OperatorSweep:
         settings, home = settings_of(folder)
@@ -128,7 +124,7 @@ class OperatorSweeps(Suite):
         return OperatorSweep(folder, runtime, settings, home)
 
     def _shared_steps(self) -> list[Step]:
-        steps = KernelSteps(find_compiler(), self._options()[0], PRELUDE, [], [], [], True)
+        steps = KernelSteps(find_compiler(), self.request.chip, PRELUDE, [], [], [], for_device=True)
         return [each for each in reversed(launcher_parts(steps)) if isinstance(each, Step)]
 
 

@@ -46,7 +46,7 @@ def largest(plan: Plan) -> int:
     return max((math.prod(each.shape) for specs in operands for each in specs), default=1)
 
 
-class Bench:
+class TrialRunner:
     """Makes trials in one combination of dtypes, and counts them."""
 
     def __init__(self, runtime: Runtime, combination: int) -> None:
