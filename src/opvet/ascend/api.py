@@ -1,4 +1,4 @@
-"""The API that the model has, read from its headers."""
+"""List the model's API by reading its headers."""
 
 import re
 from functools import cache
@@ -43,12 +43,13 @@ _DECLARATION = re.compile(
 
 @cache
 def api() -> dict[str, list[str]]:
+    """Return the supported names in each area of the API."""
     return {area: _names(header) for area, header in _AREAS.items()}
 
 
 @cache
 def library_structs() -> list[str]:
-    """The tiling structs that a kernel has without declaring them."""
+    """Return the tiling structs that a kernel may use without declaring them."""
     headers = "".join(path.read_text() for path in sorted(INCLUDE.glob("opvet/ascend/*_tiling.h")))
     return re.findall(r"#define OPVET_FIELDS_(\w+Tiling)\b", headers)
 

@@ -1,4 +1,4 @@
-"""The compiler commands for kernels, their tests and the model."""
+"""Make the compiler commands for kernels, their tests and the model."""
 
 import os
 import re
@@ -33,22 +33,22 @@ _MATMUL_FOLDERS = ("lib", "lib/matrix", "adv_api")
 
 @dataclass(frozen=True)
 class KernelSteps:
-    """How every source of one program is compiled."""
+    """The settings with which every source of one program is compiled."""
 
     compiler: Compiler
     chip: Chip
     prelude: str
-    """The header that is precompiled: its name in `support/`, or its whole path."""
+    """The header to precompile, as a name in `support/` or as an absolute path."""
     folders: Sequence[Path]
     defines: Sequence[str]
     forced: Sequence[Path]
     for_device: bool = False
-    """Whether headers and entry points are the device's too, and not those meant for a test."""
+    """Whether to take the device's branch everywhere, even for headers and entry points."""
     runtime: Path | None = None
     """The folder of the runtime's headers, for a program that launches its own kernels."""
 
     def compile(self, source: Path, *more: str, kernel: Path | None = None) -> Step:
-        """`kernel` is included before the source."""
+        """Return the step that compiles a source. If `kernel` is given, it is included first."""
         macros = self.chip.device_defines if self.for_device else self.chip.defines
         common = [*_BASE, *macros, *_watching(self.compiler)]
         common += [f"-I{self.runtime}"] if self.runtime else []
@@ -69,7 +69,7 @@ class KernelSteps:
 
     @property
     def model(self) -> list[str | Step]:
-        """What a link needs beside the sources."""
+        """The model's object file, and the linker flag that sends library calls to it."""
         flags = [*_BASE, "-O3", "-fno-strict-aliasing", "-ffp-contract=off"]
         if b" avx2 " in Path("/proc/cpuinfo").read_bytes():
             flags.append("-mavx2")
@@ -77,7 +77,7 @@ class KernelSteps:
 
 
 def test_inputs(compiler: Compiler, test: KernelTest, host: HostTest | None) -> list[str | Step]:
-    """What a kernel test is linked from. `host` is given if it includes the host's headers too."""
+    """Return the linker's inputs for a kernel test. `host` is given if it uses host code."""
     defines = [*test.defines, f'-DUT_SOC_VERSION="{test.chip.name}"', "-DKERNELUT=1"]
     code = "".join(test.code.values())
     forced = [test.tiling_header] if test.tiling_header else []
@@ -99,20 +99,24 @@ def test_inputs(compiler: Compiler, test: KernelTest, host: HostTest | None) -> 
 
 
 def own_build_flags(chip: Chip) -> list[str]:
-    """Flags for any compiler. The model is then in the headers, so there is nothing to link."""
+    """Return the flags for a user's own build, in which the model is header-only."""
     late = [f"-idirafter{folder}" for folder in (_FALLBACK, _parts_of_the_api(), SHARED)]
     return ["-std=c++17", "-g", f"-I{INCLUDE}", *late, *chip.defines]
 
 
 def _including(headers: Sequence[Path]) -> list[str]:
-    """The flags that include these first. clang's `-include` takes no path that holds a quote."""
+    """Return the flags that include these headers before the source.
+
+    They go through one generated header, because clang's `-include` takes no path that holds a
+    quote.
+    """
     names = (f"<{path}>" if '"' in str(path) else f'"{path}"' for path in headers)
     header = store("opvet_forced.h", os.fsencode("".join(f"#include {x}\n" for x in names)))
     return ["-iquote", str(header.parent), "-include", header.name]
 
 
 def _watching(compiler: Compiler) -> list[str]:
-    """A call before each load and store, which `support/model.cpp` answers."""
+    """Return the flags that make each load and store call a hook in `support/model.cpp`."""
     flags = ["-fsanitize=kernel-address", "-U_FORTIFY_SOURCE", "-ffp-contract=off"]
     if not compiler.is_clang:
         return [*flags, "-fpermissive"]
@@ -124,7 +128,7 @@ def _watching(compiler: Compiler) -> list[str]:
 
 @cache
 def _parts_of_the_api() -> Path:
-    """CANN's headers for parts of the API. Each is the whole model, which names what it lacks."""
+    """Return a folder of CANN's headers for parts of the API, each of which includes the model."""
     functions = [name.lower() for name in api()["Math library"]]
     names = [
         *(f"kernel_{part}.h" for part in ("common", "fp16", "log", "type", "utils", "tpipe")),
@@ -148,5 +152,6 @@ def _parts_of_the_api() -> Path:
 
 @cache
 def _wraps() -> str:
+    """Return the linker flag that redirects the library calls which `model.cpp` wraps."""
     names = re.findall(r"(?m)^OPVET_WRAP\([^,]+,\s*(\w+)", (SUPPORT / "model.cpp").read_text())
     return ",".join(["-Wl", *(f"--wrap={name}" for name in names)])

@@ -1,4 +1,4 @@
-"""The chips that `--soc` can name, and their limits."""
+"""Describe the chips that `--soc` can name, and their limits."""
 
 import re
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from opvet.findings import UsageError
 
 DEFAULT_SOC = "910B"
 HOST_BUILD_MACROS = ("__CCE_KT_TEST__", "ASCENDC_CPU_DEBUG")
-"""The vendor's build for a CPU defines these, and its build for the device does not."""
+"""The vendor's build for a CPU defines these macros, and its build for the device does not."""
 BLOCK_BYTES = 32
 """The hardware copies and aligns data in blocks of this size."""
 
@@ -34,7 +34,7 @@ class Chip:
     cores: int
     event_ids: int = 8
     system_workspace_bytes: int = 16 << 20
-    """GetUserWorkspace skips this much."""
+    """The part of the workspace that belongs to the system, and that `GetUserWorkspace` skips."""
 
     @property
     def family(self) -> str:
@@ -43,7 +43,10 @@ class Chip:
 
     @property
     def platform(self) -> dict[str, dict[str, int | str]]:
-        """What host code is told, by label and key. Figures that are not documented are lacking."""
+        """The figures that host code can ask for, by label and key.
+
+        Undocumented ones are left out.
+        """
         vectors = min(self.cores, _DOCUMENTED_VECTOR_CORES.get(self.architecture, self.cores))
         cubes = vectors // 2 if self.is_split else vectors
         cores: dict[str, int | str] = {
@@ -66,22 +69,22 @@ class Chip:
 
     @property
     def is_split(self) -> bool:
-        """Such a chip has cube and vector cores, and a kernel is compiled for each apart."""
+        """Whether the chip has separate cube and vector cores, each with a build of the kernel."""
         return self.is_newest or self.architecture == _910B.architecture
 
     @property
     def is_newest(self) -> bool:
-        """Its kernels and tests are kept apart, in `arch35` folders."""
+        """Whether this is the 950, whose kernels and tests are kept in `arch35` folders."""
         return self.architecture == _NEWEST_ARCHITECTURE
 
     @property
     def defines(self) -> list[str]:
-        """What a kernel's test is compiled with."""
+        """The macros with which a kernel's test is compiled."""
         return [*(f"-D{name}=1" for name in HOST_BUILD_MACROS), *self.device_defines]
 
     @property
     def device_defines(self) -> list[str]:
-        """What the build for a vector core defines, then the limits that the model enforces."""
+        """The macros of a build for a vector core, and the limits that the model enforces."""
         limits = (
             self.architecture,
             self.buffer_bytes,
@@ -113,7 +116,7 @@ _CHIPS = {
 
 
 def architectures() -> dict[int, Chip]:
-    """The first chip of each."""
+    """Return the first chip of each architecture, by the architecture's number."""
     return {chip.architecture: chip for chip in reversed(_CHIPS.values())}
 
 

@@ -1,4 +1,4 @@
-"""What a `CMakeLists.txt` says of an operator, and of its tests."""
+"""Read what a `CMakeLists.txt` says about an operator and its tests, without running CMake."""
 
 import codecs
 import itertools
@@ -10,13 +10,13 @@ from pathlib import Path
 _WORD = r'"(?:[^"\\]|\\.)*"|[^\s()"#]+'
 
 Statement = tuple[str, list[str]]
-"""A command in lower case, and its words as they are written. Inner parentheses are words too."""
+"""A command's name in lower case, and its words as written, including inner parentheses."""
 
 
 def declared_cases(path: Path, source_folder: str) -> list[tuple[list[str], list[str]]]:
-    """The chips and defines of each call of `AddOpTestCase`.
+    """Return the chips and the defines of each call of `AddOpTestCase`.
 
-    The running test finds the file in `source_folder`.
+    `source_folder` is the path by which the running test reaches the file's folder.
     """
     found = []
     for command, parts in _commands(path, source_folder):
@@ -27,7 +27,7 @@ def declared_cases(path: Path, source_folder: str) -> list[tuple[list[str], list
 
 
 def dependencies(path: Path) -> list[str]:
-    """The other operators whose code this one uses: by a list, or by the path of a source."""
+    """Return the operators that the file lists as dependencies, or whose sources it names."""
     names: list[str] = []
     for _, parts in _commands(path, str(path.parent)):
         names += re.findall(r"(\w+)/op_host/\w+\.cpp", " ".join(parts))
@@ -38,14 +38,14 @@ def dependencies(path: Path) -> list[str]:
 
 
 def named_files(path: Path) -> list[Path]:
-    """The files that any of its commands names, such as those that it copies for a test."""
+    """Return the existing files that any command names, such as data to copy for a test."""
     folder = path.parent
     parts = {part for _, parts in _commands(path, str(folder)) for part in parts}
     return sorted(folder / part for part in parts if os.path.isfile(folder / part))  # noqa: PTH113
 
 
 def forced_suffixes(path: Path) -> tuple[str, ...]:
-    """What follows an operator's name in the tiling header that a repository's tests get first."""
+    """Return the suffixes of the tiling headers that a repository includes first in its tests."""
     text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
     return tuple(re.findall(r'EXISTS\s+"[^"]*\}(_tiling\w*\.h)"', text))
 
@@ -67,7 +67,7 @@ def statements(path: Path) -> list[Statement]:
 
 
 def _commands(path: Path, source_folder: str) -> Iterator[tuple[str, list[str]]]:
-    """Each command but `set`, in lower case, with its variables expanded and its lists split."""
+    """Yield each command except `set`, with its variables expanded and its lists split."""
     variables = dict.fromkeys(("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR"), source_folder)
     for command, inside in statements(path):
         words = [

@@ -1,8 +1,9 @@
-"""A kernel's source as the device's compiler sees it.
+"""Rewrite a kernel's source so that it takes the branches which the device would take.
 
-Kernels test `__CCE_KT_TEST__` for two ends. It chooses the headers, entry points and types that a
-test needs. And inside functions it hides code, such as `SyncAll`, that the device does run.
-No one setting of the macro serves both, so files of the second kind are compiled from copies.
+Kernels test `__CCE_KT_TEST__` for two purposes. Outside functions, it chooses the headers, entry
+points and types that a test needs. Inside them, it hides code that the device does run, such as
+`SyncAll`. No single setting of the macro serves both, so a file that hides code is compiled from an
+edited copy.
 """
 
 import os
@@ -27,7 +28,7 @@ _ONLY_INCLUDES = re.compile(r"(#\s*include.*(\n\s*|$))+")
 
 
 class _Body(NamedTuple):
-    """Of a function that runs on the device."""
+    """The offsets of the body of a function that runs on the device."""
 
     start: int
     end: int
@@ -37,7 +38,7 @@ class _Body(NamedTuple):
 def device_sources(
     roots: Sequence[Path], folders: Sequence[Path], may_launch: bool = False
 ) -> list[Path]:
-    """What to compile in place of each of `roots`. Most are their own answer."""
+    """Return the file to compile for each of `roots`, which is an edited copy if one is needed."""
     launches = modelled_launches if may_launch else refused_launches
     files: dict[Path, SourceFile] = {}
     for root in roots:
@@ -59,19 +60,19 @@ def device_sources(
 
 
 def _core_tests(file: SourceFile) -> Iterator[Edit]:
-    """The device has a build for each kind of core. The model is told if a file counts on that."""
+    """Tell the model if a file relies on the device's separate build for each kind of core."""
     if any(x.word != "define" and _CORE_MACRO.search(x.rest) for x in file.directives):
         yield len(file.code), len(file.code), "\nOPVET_BUILT_FOR_EACH_CORE\n"
 
 
 def _key_tests(file: SourceFile) -> Iterator[Edit]:
-    """The device has a build for each tiling key. Here one build serves all."""
+    """Drop `constexpr` from tests of the tiling key, since one build serves all keys here."""
     for test in _CONSTANT_KEY_TEST.finditer(file.bare_code):
         yield (*test.span(1), "")
 
 
 def _guards(file: SourceFile) -> Iterator[Edit]:
-    """A guard that is to take the device's branch tests an undefined macro instead."""
+    """Make each guard that should take the device's branch test an undefined macro instead."""
     # A header that reads the tiling data stands for CANN's own, and its branch for the host works.
     if any(x.word == "define" and re.match(r"GET_TILING_DATA\b", x.rest) for x in file.directives):
         return
@@ -94,13 +95,13 @@ def _guards(file: SourceFile) -> Iterator[Edit]:
 
 
 def _only_adds_headers(host: str, device: str) -> bool:
-    """Whether the device's branch includes what the host's does, and more."""
+    """Return whether the device's branch includes the same headers as the host's, and more."""
     is_plain = all(_ONLY_INCLUDES.fullmatch(each) for each in (host, device) if each)
     return is_plain and set(_HEADER_NAME.findall(host)) < set(_HEADER_NAME.findall(device))
 
 
 def _branches(file: SourceFile, guard: Directive) -> tuple[str, str]:
-    """The code that a guard has for the host, and for the device."""
+    """Return the code that a guard has for the host, and the code that it has for the device."""
     depth, edges = guard.depth + guard.word.startswith("if"), [guard]
     for each in file.directives:
         is_edge = each.depth == depth and each.word in ("elif", "else", "endif")
@@ -132,6 +133,7 @@ def _bodies(file: SourceFile) -> Iterator[_Body]:
 def _with_includers(
     changed: set[Path], files: Mapping[Path, SourceFile], folders: Sequence[Path]
 ) -> set[Path]:
+    """Return the changed files, and every file that includes one directly or indirectly."""
     headers = {path: {x.locate(each, folders) for each in x.includes} for path, x in files.items()}
     while more := {path for path in files if path not in changed and headers[path] & changed}:
         changed = changed | more
@@ -141,7 +143,7 @@ def _with_includers(
 def _redirections(
     file: SourceFile, folders: Sequence[Path], copies: Mapping[Path, str]
 ) -> Iterator[Edit]:
-    """A copy lies elsewhere, so it names each header's copy, or else the header's whole path."""
+    """Make each include name the header's copy or its absolute path, since a copy has moved."""
     for include in file.includes:
         if header := file.locate(include, folders):
             name = os.fsencode(copies.get(header, header)).decode("latin-1")

@@ -1,4 +1,4 @@
-"""A kernel's entry function, as far as its source shows it, and the program that launches it."""
+"""Find a kernel's entry function in its source, and build the program that launches it."""
 
 import re
 from collections.abc import Sequence
@@ -25,6 +25,8 @@ _NAMED_TILING = re.compile(r"(?:REGISTER_TILING_DEFAULT|GET_TILING_DATA_WITH_STR
 
 @dataclass(frozen=True)
 class EntryFunction:
+    """A `__global__` function, and the settings with which its source is compiled."""
+
     source: Path
     function: str
     """The name includes any template arguments."""
@@ -36,7 +38,7 @@ class EntryFunction:
     tiling: str | None
 
     def program(self, fields: Sequence[str]) -> Path:
-        """The launcher for calls that set these tiling fields."""
+        """Build the launcher for calls that set these tiling fields, and return its path."""
         if fields and not self.tiling:
             raise UsageError(
                 f"{self.source.name} does not show which struct holds its tiling data. "
@@ -64,14 +66,14 @@ class EntryFunction:
 
 
 def launcher_program(steps: KernelSteps, source: Path, function: str) -> Step:
-    """The program that a `Launcher` starts. `function` includes any template arguments."""
+    """Return the step that links a `Launcher`'s program. `function` may have template arguments."""
     entry = steps.compile(_ENTRY, f"-DOPVET_ENTRY={function}", kernel=source)
     inputs = [entry, *launcher_parts(steps), "-Wl,--wrap=main", "-ldl"]
     return link(steps.compiler, source.name, inputs)
 
 
 def launcher_parts(steps: KernelSteps) -> list[str | Step]:
-    """What the programs of all kernels have in common."""
+    """Return the linker's inputs that the launchers of all kernels share."""
     plain = replace(steps, folders=[], defines=[], forced=[])
     events = support_object(steps.compiler, "events.cpp")
     return [plain.compile(SUPPORT / "launcher.cpp"), events, *steps.model]
@@ -104,7 +106,7 @@ def find_entry(
 
 
 def _tiling_struct(code: str, function: str, is_generated: bool) -> str | None:
-    """The struct that the function takes by value, that the kernel names, or the only one."""
+    """Return the struct that the function takes or the kernel names, or else the only one."""
     last = re.search(rf"\b{function}\s*\([^;{{}}]*?([\w:]+)\s+\w+\s*\)\s*\{{", code)
     if last and re.search(rf"\bstruct\s+{last[1].split(':')[-1]}\b", code):
         return last[1]

@@ -1,4 +1,4 @@
-"""The tiling structs that CANN's build generates for a kernel from its operator's host headers."""
+"""Generate the tiling structs that CANN's build derives from an operator's host headers."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,7 @@ _MACRO = re.compile(r"\b(?=(BEGIN_|END_)?TILING_DATA_\w*DEF)")
 
 
 def generated_tiling(operator: Path | None, chip: Chip, code: str) -> list[Path]:
-    """A header with those that neither the kernel nor `code` declares, if there are any."""
+    """Return a header with the structs that the kernel and `code` do not declare, if any."""
     if operator is None:
         return []
     host = "".join(read_source(path).code for path in HostSources(operator, chip).tiling_headers)
@@ -41,7 +41,7 @@ def generated_tiling(operator: Path | None, chip: Chip, code: str) -> list[Path]
 
 
 def _default_struct(operator: Path, host: str) -> str:
-    """One header may register the structs of several operators."""
+    """Return the operator's own struct, since one header may register those of several."""
     registered = _REGISTERED.findall(host)
     own = [x for owner, x in registered if owner.lower() == operator.name.replace("_", "")]
     return str([*own, *(x for _, x in registered), ""][0])

@@ -1,4 +1,4 @@
-"""`Kernel`: an Ascend C kernel, launched from Python on the host model."""
+"""Launch an Ascend C kernel from Python, on the model of the chip."""
 
 import itertools
 import re
@@ -59,7 +59,7 @@ class Kernel:
         self._programs: dict[tuple[str, ...], Path] = {}
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        """`options` are those of `launch`."""
+        """Launch the kernel and return its outputs. The keywords are those of `launch`."""
         __tracebackhide__ = True
         return returned(self.launch(arguments, **options))
 
@@ -75,7 +75,11 @@ class Kernel:
         tiling_key: int = 0,
         workspace: int = 64 << 20,
     ) -> list[Array]:
-        """`tiling` sets fields by name, and `workspace` is the user's part of it, in bytes."""
+        """Launch the kernel, and return its outputs as a list.
+
+        `tiling` sets the fields of the tiling data by name, and `workspace` is the size of the user
+        workspace in bytes.
+        """
         __tracebackhide__ = True
         counts = {"blocks": (blocks, 1), "tiling_key": (tiling_key, 0), "workspace": (workspace, 0)}
         for name, (value, least) in counts.items():
@@ -92,7 +96,7 @@ class Kernel:
     def _launch(
         self, grid: Launch, fields: tuple[str, ...], workspace: int, arguments: Sequence[Any]
     ) -> list[Array]:
-        """`grid` lacks the arguments, and has the words that follow them."""
+        """Add the arguments to `grid`, which holds only the later parameters, and launch it."""
         __tracebackhide__ = True
         named = [
             Named(each, at, each.name or self._entry.parameters[at])
@@ -117,7 +121,7 @@ class Kernel:
         return list(done.results.values())
 
     def _supplied(self, given: int, has_tiling: bool) -> list[str]:
-        """The words for the last parameters, which CANN would fill."""
+        """Return the launcher's words for the workspace and the tiling data."""
         parameters = self._entry.parameters
         rest = parameters[given:]
         words = ["tiling"] if rest and (has_tiling or "tiling" in rest[-1].lower()) else []
@@ -147,7 +151,7 @@ class Kernel:
 def build_options(
     includes: Sequence[str | PathLike[str]], defines: Mapping[str, object] | None
 ) -> tuple[list[Path], list[str]]:
-    """The user's header folders, and their macros as NAME=VALUE."""
+    """Return the user's header folders as absolute paths, and their macros as NAME=VALUE."""
     if isinstance(includes, str | PathLike) or not isinstance(defines or {}, Mapping):
         raise UsageError("includes takes a list of folders, and defines a dict.")
     macros = [f"{name}={value}" for name, value in (defines or {}).items()]
@@ -163,7 +167,7 @@ def _allocation(named: Named) -> Allocation:
 
 
 def _fields(tiling: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:
-    """Nested mappings are nested structs."""
+    """Flatten the tiling data into dotted names and their numbers as text."""
     if not isinstance(tiling, Mapping):
         raise UsageError(f"tiling takes a dict of field names and numbers, not {tiling!r}.")
     found = []

@@ -1,4 +1,4 @@
-"""`kernel<<<blocks, bytes, stream>>>(x, y)`, which is no C++, and what takes its place."""
+"""Rewrite launches of the form `kernel<<<blocks, bytes, stream>>>(x, y)` as plain C++."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from opvet.toolchain.sources import SourceFile
 
 Edit = tuple[int, int, str]
-"""Where a piece of code starts and ends, and what takes its place. It keeps every line's number."""
+"""The start and end of a piece of code, and its replacement, which keeps every line's number."""
 
 # The first `>>>` before a parenthesis ends it, even if the last setting ends in `>` too.
 _SETTINGS = re.compile(r"(?<!operator)<<<([^;]*?)>>>(?=[\s\\]*\()")
@@ -20,14 +20,14 @@ _PAIRS = {"(": ")", "[": "]", "{": "}", ")": "(", ">": "<"}
 
 
 def refused_launches(file: SourceFile) -> Iterator[Edit]:
-    """For a gtest file's kernel. There a launch lies in host code, which no test calls."""
+    """Replace each launch with a call that is refused, since a gtest file never reaches one."""
     for start, settings in _launches(file.bare_code):
         breaks = re.findall(r"\\?\n", file.bare_code[start : settings.end()])
         yield start, settings.end(), "".join(["opvet::ascend::LaunchOnDevice", *breaks])
 
 
 def modelled_launches(file: SourceFile) -> Iterator[Edit]:
-    """The kernel is called in a lambda, so that overloads and templates work as in any call."""
+    """Replace each launch with a call in a lambda, so that overloads and templates resolve."""
     for start, settings in _launches(file.bare_code):
         names = ", ".join(["kernel", *_argument_names(file.bare_code, settings.end())])
         yield start, start, "opvet::direct::Launch([&](auto&... opvet_given) { "
@@ -41,7 +41,7 @@ def has_launch(file: SourceFile) -> bool:
 
 
 def _core_declarations(code: str) -> Iterator[Edit]:
-    """A kernel's qualifier says which cores a block has, and the model is told as it starts."""
+    """Make each kernel begin by telling the model which cores its qualifier asks for."""
     for cores in _CORES.finditer(code):
         start = max(code.rfind(each, 0, cores.start()) for each in ";{}") + 1
         is_macro = code[code.rfind("\n", 0, cores.start()) + 1 :].lstrip().startswith("#")
@@ -51,7 +51,7 @@ def _core_declarations(code: str) -> Iterator[Edit]:
 
 
 def _launches(code: str) -> Iterator[tuple[int, re.Match[str]]]:
-    """Where the kernel's name starts, and the settings after it."""
+    """Yield the offset of each launched kernel's name, and the match of the settings after it."""
     for settings in _SETTINGS.finditer(code) if "<<<" in code else ():
         before = code[: settings.start()][::-1]
         at = _after_space(before, 0)
@@ -69,7 +69,10 @@ def _after_space(text: str, at: int) -> int:
 
 
 def _after_group(text: str, at: int) -> int:
-    """Where the bracket at `at` is closed. In reversed code, `>` and `)` open."""
+    """Return the offset after the bracket that closes the one at `at`.
+
+    In reversed code, `>` and `)` are the opening brackets.
+    """
     opener, at = text[at], at + 1
     inner = {">": ">)", ")": ")"}.get(opener, "([{")
     while at < len(text) and text[at] != _PAIRS[opener]:
@@ -78,7 +81,7 @@ def _after_group(text: str, at: int) -> int:
 
 
 def _argument_names(code: str, at: int) -> list[str]:
-    """What findings call each argument: the last name in it, leaving out any offset."""
+    """Return a name for each argument: its last identifier, ignoring any added offset."""
     start = code.index("(", at)
     inside = code[start + 1 : _after_group(code, start) - 1]
     inside = re.sub(r"<[\w\s:,*]*>", "", inside)

@@ -1,4 +1,4 @@
-"""One process that launches a kernel many times. `support/launcher.cpp` is its other side."""
+"""Drive one process that launches a kernel many times. Its C++ side is `support/launcher.cpp`."""
 
 import math
 import os
@@ -27,7 +27,8 @@ class Access(StrEnum):
     UPDATE = "U"
     WORKSPACE = "W"
     LIST = "L"
-    """It describes tensors, and ends with the numbers of their allocations."""
+    """It describes a list of tensors, and ends with the numbers of their allocations.
+    """
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Allocation:
 
 @dataclass(frozen=True)
 class Launch:
-    """A request. `words` has one for each parameter, as `support/entry.cpp` reads them."""
+    """A request for one launch. `words` has a word for each parameter, for `support/entry.cpp`."""
 
     blocks: int
     key: int
@@ -59,21 +60,21 @@ class Launch:
     is_padded: bool = False
     """Whether tensors are padded to 32 bytes, as the runtime pads them."""
     most_steps: int = 0
-    """A kernel that calls the model more often is stopped. 0 sets no limit."""
+    """The launch is stopped after this many calls into the model. There is no limit if it is 0."""
 
 
 @dataclass(frozen=True)
 class Launched:
-    """What came of a launch. Allocations are known by their numbers."""
+    """The outcome of a launch. Its dicts are keyed by the number of an allocation."""
 
     findings: list[Finding]
     notes: list[Finding]
     results: dict[int, Array]
-    """What the kernel could write to. It is empty if the kernel did not reach its end."""
+    """The allocations that the kernel could write to. There are none if it did not finish."""
     unwritten: dict[int, Array]
-    """The flat places that it left unwritten, where there are any."""
+    """The flat indices of the elements that the kernel left unwritten, where there are any."""
     steps: int
-    """Its calls into the model, which measure what it costs."""
+    """The number of the kernel's calls into the model, which measures the cost of the launch."""
     printed: str
 
 

@@ -1,4 +1,4 @@
-"""Find kernel tests, and all that CANN's repositories would build each of them with."""
+"""Find kernel tests, and the sources and settings with which CANN's repositories build them."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -28,22 +28,24 @@ _NEWEST_ONLY = re.compile(r"/arch35/|_apt\.\w+$")
 
 @dataclass(frozen=True)
 class KernelTest:
+    """A gtest file, and everything that is needed to build it."""
+
     file: Path
     chip: Chip
     kernels: list[Path]
-    """They are compiled apart from the test, as the helpers are."""
+    """The kernel sources that the test does not include, and that are compiled separately."""
     helpers: list[Path]
     folders: list[Path]
     defines: list[str]
     tiling_header: Path | None
     operator: Path | None
     root: Path
-    """The repository, or failing that the nearest folder that holds all of the above."""
+    """The test's repository, or else its operator's folder, or else its own folder."""
     code: dict[Path, str]
 
 
 def kernel_signatures(sources: Iterable[SourceFile]) -> dict[str, list[str]]:
-    """The entry functions that these files define, with the names of their parameters."""
+    """Return the parameter names of each entry function that these files define."""
     found = (kernel for source in sources for kernel in _KERNEL.findall(source.bare_code))
     return {name: re.findall(r"(\w+)\s*(?:,|$)", listed) for name, listed in found}
 
@@ -55,7 +57,10 @@ def is_kernel_test(path: Path, includes: Sequence[str]) -> bool:
 
 
 def is_tiling_test(path: Path, includes: Sequence[str]) -> bool:
-    """It calls an operator's tiling, and launches nothing. Shared headers speak of all contexts."""
+    """Return whether a file calls an operator's tiling and launches no kernel.
+
+    Only the operator's own files count, since the shared headers name every kind of context.
+    """
     operator = operator_of(path.resolve())
     if operator is None or is_kernel_test(path, includes):
         return False
@@ -67,7 +72,7 @@ def is_tiling_test(path: Path, includes: Sequence[str]) -> bool:
 def find_tests(
     paths: Sequence[str], soc: str, includes: Sequence[str], with_tiling: bool = False
 ) -> tuple[dict[Path, str], list[Path]]:
-    """The gtest files, each with the reason to skip it if it has one; and the other sources."""
+    """Return the gtest files, each with any reason to skip it, and the other named sources."""
     tests: dict[Path, str] = {}
     others: list[Path] = []
     for path in map(Path, paths):
@@ -102,6 +107,7 @@ def find_tests(
 def describe(
     file: Path, soc: str, includes: Sequence[str], defines: Sequence[str], extra: Sequence[Path]
 ) -> KernelTest:
+    """Collect what a gtest file is built from. `extra` has the kernels that the user named."""
     operator, repository = operator_of(file), repository_of(file)
     home, root = _home_of(file), repository or operator or file.parent
     chip, declared = _chip_and_defines([home, *filter(None, [operator])], root, soc)
@@ -138,9 +144,10 @@ def repository_of(file: Path) -> Path | None:
 
 @cache
 def include_tree(operator: Path, repository: Path | None) -> list[Path]:
-    """CANN copies each `op_kernel` folder into one tree, so kernels include `../other_op/x.h`.
+    """Return the header folders in which names such as `../other_op/x.h` resolve.
 
-    Here that tree is made of links. Its real, empty folders are where such names start from.
+    CANN copies every `op_kernel` folder into one tree. Here that tree is made of links, and
+    relative names start from real, empty folders inside it.
     """
     near = operator.parent.glob("*/op_kernel")
     far = _kernel_folders(repository) if repository else {}
@@ -201,14 +208,14 @@ def _why_skipped(test: Path, folder: Path, soc: str, is_wanted: bool) -> str:
 
 
 def _helpers(read: Collection[Path], shared: Sequence[Path]) -> list[Path]:
-    """The sources beside the shared headers that a test reads."""
+    """Return the sources that lie beside the shared headers which a test includes."""
     beside = (x.with_suffix(".cpp") for x in read if x.suffix == ".h" and x.parent in shared)
     apart = [path for path in beside if path.is_file() and path not in read]
     return [path for path in apart if not kernel_signatures([read_source(path)])]
 
 
 def _require_one_definition(linked: Sequence[Path], named: Sequence[Path]) -> None:
-    """The linker takes the first definition, so a later file would go untested."""
+    """Refuse a named file that redefines a kernel, since the linker would take the first."""
     first: dict[str, Path] = {}
     for path in dict.fromkeys(linked):
         for name in kernel_signatures([read_source(path)]):
@@ -218,7 +225,10 @@ def _require_one_definition(linked: Sequence[Path], named: Sequence[Path]) -> No
 
 
 def _chip_and_defines(homes: Sequence[Path], root: Path, soc: str) -> tuple[Chip, list[str]]:
-    """Without `--soc`, a test that is declared for other chips alone runs on the first of them."""
+    """Return the chip to run on, and the defines that the test's CMake file gives for it.
+
+    Without `--soc`, a test that is declared only for other chips runs on the first of them.
+    """
     wanted = chip_named(soc or DEFAULT_SOC)
     lists = ((x / "CMakeLists.txt", f"{TO_ROOT}/{x.relative_to(root)}") for x in homes)
     cases = next(filter(None, (declared_cases(*each) for each in lists)), [])
@@ -234,7 +244,7 @@ def _chip_and_defines(homes: Sequence[Path], root: Path, soc: str) -> tuple[Chip
 def _kernels_of(
     file: Path, operator: Path | None, chip: Chip, given: Sequence[Path], test: str
 ) -> list[Path]:
-    """For each entry function that the test names, the likeliest file that defines it."""
+    """Return the most likely source file for each entry function that the test names."""
     own = [operator / "op_kernel", *sorted(operator.glob("op_kernel/arch*"))] if operator else []
     sources = [
         each

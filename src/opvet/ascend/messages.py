@@ -1,4 +1,4 @@
-"""Findings from what the model reports, and from what the compiler says."""
+"""Turn the model's events and the compiler's errors into findings."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ from opvet.toolchain.diagnostics import Diagnostic, first_errors, read_errors
 from opvet.toolchain.events import Event, user_places
 
 UNFILLED = "unfilled"
-"""The model's word for global memory that nobody wrote, which may be the test's fault alone."""
+"""The model's kind for a read of unwritten global memory, which may be the test's fault.
+"""
 NOT_REPEATABLE = "The test cannot be run twice, so there is no telling whether it checks anything."
 
 _ADDRESS = re.compile(rb"\x01([^\x02]*)\x02")
@@ -37,7 +38,7 @@ def faults_and_remarks(events: Sequence[Event]) -> tuple[list[Finding], list[Fin
 
 
 def _model_finding(kind: str, text: bytes) -> Finding:
-    """The model's text holds addresses, which are given as lines."""
+    """Make a finding, with a file and line in place of each code address in the model's text."""
 
     def line(address: re.Match[bytes]) -> bytes:
         return str(place_in(address[0]) or "an unknown line").encode(errors="replace")
@@ -47,13 +48,13 @@ def _model_finding(kind: str, text: bytes) -> Finding:
 
 
 def place_in(text: bytes) -> Place | None:
-    """The line of the first address in a text of the model's."""
+    """Return the source line of the first code address in a text from the model."""
     address = _ADDRESS.search(text)
     return next(iter(user_places(address[1])), None) if address else None
 
 
 def verdict_of(findings: Sequence[Finding]) -> Verdict:
-    """Something that the model lacks, or that the test leaves undone, is no fault of the kernel."""
+    """Return `Inconclusive` if the model or the test is to blame, and otherwise `Mismatch`."""
     kinds = {finding.kind for finding in findings}
     blameless = "unsupported" in kinds or (
         "unchecked" in kinds and kinds <= {"unchecked", UNFILLED}
@@ -63,6 +64,7 @@ def verdict_of(findings: Sequence[Finding]) -> Verdict:
 
 
 def build_verdict(log: str) -> Verdict:
+    """Return the verdict on a failed build, which is `Inconclusive` if the model lacks a name."""
     errors = read_errors(log)
     places = tuple(Place(x.position.file, x.position.line) for x in errors[:1] if x.position.file)
     if errors and (lacking := _lacking_in_the_model(errors)):
@@ -77,7 +79,7 @@ def build_verdict(log: str) -> Verdict:
 
 
 def _lacking_in_the_model(errors: Sequence[Diagnostic]) -> str:
-    """What the model lacks, if the first error is for something that the vendor's headers have."""
+    """Return a message if the first error is for something that the vendor's headers have."""
     first, function = errors[0], errors[0].name.rpartition("::")[2]
     if _name_of_the_api(first):
         names = list(dict.fromkeys(filter(None, map(_name_of_the_api, errors))))

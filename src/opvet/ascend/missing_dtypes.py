@@ -1,4 +1,4 @@
-"""The DTYPE_ macros that a kernel needs, where its test's CMake file does not define them."""
+"""Infer the DTYPE_ macros that a kernel needs and that its test's CMake file does not define."""
 
 import re
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ _NAMED_TYPE = re.compile(r"(?:\bsizeof\s*\(\s*|#\s*define\s+DTYPE_\w+\s+)(\w+)")
 
 
 def inferred_dtypes(test: KernelTest, log: str) -> list[str]:
-    """The flags for those that the compiler lacked. There are none unless one choice alone fits.
+    """Return flags for the macros that the compiler lacked, if exactly one choice fits.
 
-    A combination of the operator's definition fits if it agrees with the macros that are given,
-    and if the test takes the `sizeof` of each of its types, or defines such a macro as it.
+    A combination of the operator's definition fits if it agrees with the macros that are given, and
+    if the test names each of its types in a `sizeof` or in a DTYPE_ macro.
     """
     if not any(x.lacks == "name" and _MACRO.fullmatch(x.name) for x in read_errors(log)):
         return []

@@ -1,4 +1,4 @@
-"""`Operator`: an operator's folder as a function of NumPy arrays, which tiles by itself."""
+"""Call an operator's folder as a function of NumPy arrays, with its own tiling."""
 
 import os
 import sys
@@ -52,7 +52,7 @@ class Operator:
         return f"Operator({str(self.path)!r})"
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        """An output may be named too, with an `Out` or `InOut` that gives its shape and dtype."""
+        """Run the operator. An `Out` or `InOut` under an output's name sets its shape and dtype."""
         if self._owner != os.getpid():  # A fork must not talk to its parent's processes.
             self._runtime, self._owner, self._lock = self._start(), os.getpid(), threading.Lock()
         buffers = self._buffers(inputs, named)
@@ -69,13 +69,13 @@ class Operator:
         return returned(list(named_results.values()))
 
     def close(self) -> None:
-        """Ends its processes now. Otherwise they end when it is collected."""
+        """End the operator's processes now, and not only when it is garbage collected."""
         self._runtime.close()
 
     def _run(
         self, buffers: Mapping[str, list[Buffer]], attributes: Mapping[str, Any], updated: list[str]
     ) -> dict[str, list[Array]]:
-        """An optional output that the kernel leaves alone is absent from the results."""
+        """Tile and launch. An optional output that the kernel does not write is left out."""
         shapes = {name: [each.shape for each in given] for name, given in buffers.items()}
         tensors = {
             name: [each.values for each in given if each.values is not None]
@@ -110,7 +110,7 @@ class Operator:
         return {name: _buffers_of(operands[name], value) for name, value in given.items()}
 
     def _combination(self, buffers: Mapping[str, list[Buffer]]) -> int:
-        """The first combination of the definition that has the dtypes of the call."""
+        """Return the first combination in the definition that has the dtypes of the call."""
         operands = self._definition.inputs + self._definition.outputs
         given = [(each, x.dtype) for each in operands for x in buffers.get(each.name, ())]
         for at in range(self._definition.combinations):

@@ -35,7 +35,7 @@ from opvet.toolchain.steps import Step
 
 @dataclass(frozen=True)
 class KernelOptions:
-    """The options of the command line."""
+    """The options of `opvet kernel`."""
 
     paths: list[str]
     includes: list[str] = field(default_factory=list)
@@ -60,28 +60,31 @@ class KernelOptions:
 
 @dataclass(frozen=True)
 class BuiltTest:
+    """The outcome of building one gtest file, in a form that can be sent to a worker."""
+
     file: str
     program: str = ""
-    """It is empty if the file did not build."""
+    """The path of the executable. It is empty if the file did not build."""
     log: str = ""
     data: dict[str, str] = field(default_factory=dict)
-    """What is copied to each place in the scratch folder."""
+    """The file or folder to copy to each place in the scratch folder."""
     skipped: str = ""
-    """Why the file was not built, if it was not."""
+    """The reason that the file was not built. It is empty if it was built."""
     is_tiling: bool = False
-    """Whether it tests the operator's tiling, and no kernel."""
+    """Whether the file tests the operator's tiling, and launches no kernel."""
     environment: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
-    """The chips whose host code is not all in the program, by the number of their architecture."""
+    """The chips whose host code is missing from the program, by their architecture.
+    """
     inferred: list[str] = field(default_factory=list)
-    """The flags that it was built with, although nobody gave them."""
+    """The DTYPE_ flags that opvet inferred for the build."""
 
 
 class KernelProgram:
-    """One test file. It has its cases, or the `problem` that keeps it from having any."""
+    """A built test file. It has either cases, or a `problem` that keeps it from running."""
 
     def __init__(self, request: KernelOptions, built: BuiltTest, running: ExitStack) -> None:
-        """`running` holds one started program at a time, since descriptors are few."""
+        """All programs share `running`, which keeps one of them started, to save descriptors."""
         self.name, self._request, self.built = shown(built.file), request, built
         self._running, self._copies = running, {to: Path(x) for to, x in built.data.items()}
         self._program: GtestProgram | None = None
@@ -102,7 +105,7 @@ class KernelProgram:
         self.cases = named if named and not self.problem else self.cases
 
     def run(self, case: str, mutant: str = "", **settings: str) -> CaseRun:
-        """`model/mutants.h` has the names of the mutants."""
+        """Run a case in a new scratch folder. `model/mutants.h` lists the names of mutants."""
         if mutant:
             settings |= {"OPVET_MUTANT": mutant, **STOP_AT_FIRST_FAILURE}
         with self.scratch() as place:
@@ -133,7 +136,7 @@ class KernelProgram:
 
 
 def launches_in(run: CaseRun) -> list[str]:
-    """How each launch ended: "wrote", "idle" or "abandoned"."""
+    """Return how each launch ended: "wrote", "idle" or "abandoned"."""
     return [event.fields[0] for event in run.events if event.name == "launch"]
 
 
@@ -153,14 +156,14 @@ def failed_commands(run: CaseRun) -> list[str]:
 
 
 def ignored_failures(run: CaseRun) -> list[str]:
-    """The commands that failed once the outputs were there to compare. `rm` compares nothing."""
+    """Return the commands that failed after the last launch, apart from `rm`."""
     ends = [at for at, event in enumerate(run.events) if event.name == "launch"]
     later = failed_commands(replace(run, events=run.events[max(ends, default=0) :]))
     return [command for command in later if not command.startswith("rm ")]
 
 
 def killed(run: CaseRun) -> bool:
-    """Whether a run with a mutant failed for the mutant's sake: after a launch, not in one."""
+    """Return whether the test caught a mutant, by failing after a launch and not during one."""
     started = sum(event.name == "launching" for event in run.events)
     return bool(run.findings) and 0 < started == len(launches_in(run))
 
@@ -168,7 +171,12 @@ def killed(run: CaseRun) -> bool:
 def build_tests(
     request: KernelOptions, share: Share | None = None, with_tiling: bool = False
 ) -> list[BuiltTest]:
-    """`with_tiling` takes the tests of operators' tiling too."""
+    """Build the gtest files that the paths name.
+
+    `with_tiling` includes tiling tests.
+
+    A file that fails to build is tried again with inferred dtypes, and then with g++.
+    """
     request.require_folders()
     paths = [path.partition("::")[0] for path in request.paths]
     reasons, extra = find_tests(paths, request.soc, request.includes, with_tiling)
@@ -189,7 +197,7 @@ def build_tests(
 
 @dataclass(frozen=True)
 class _TestBuild:
-    """A test has a kernel's side, a host's side, or both."""
+    """The kernel's part and the host's part of one test file. Either may be absent."""
 
     file: Path
     kernel: KernelTest | None
@@ -223,7 +231,9 @@ class _TestBuild:
         return replace(test, is_tiling=not self.kernel, environment=environment, left_out=others)
 
 
-def _plan(request: KernelOptions, file: Path, extra: Sequence[Path], with_tiling: bool) -> _TestBuild:
+def _plan(
+    request: KernelOptions, file: Path, extra: Sequence[Path], with_tiling: bool
+) -> _TestBuild:
     kernel = None
     if not (with_tiling and is_tiling_test(file, request.includes)):
         kernel = describe(file, request.soc, request.includes, request.defines, extra)
@@ -235,7 +245,7 @@ def _plan(request: KernelOptions, file: Path, extra: Sequence[Path], with_tiling
 
 
 def _built(compiler: Compiler, plans: Sequence[_TestBuild]) -> dict[Path, Built]:
-    """Host code is linked in several passes, so all that needs only one is built first."""
+    """Build everything at once, except the links of host code, which take several passes."""
     inputs = {plan.file: plan.inputs(compiler) for plan in plans}
     links = {x.file: link_tests(compiler, x.file.name, inputs[x.file]) for x in plans if not x.host}
     objects = [each for listed in inputs.values() for each in listed if isinstance(each, Step)]

@@ -1,4 +1,4 @@
-"""What CANN's runtime does with an operator: it infers shapes, tiles, allocates and launches."""
+"""Run an operator as CANN's runtime does: infer the shapes, tile, allocate and launch."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -22,7 +22,7 @@ from opvet.native.inspection import unwritten
 
 Shape: TypeAlias = tuple[int, ...]
 Tensors: TypeAlias = Mapping[str, Sequence[Array]]
-"""The tensors of each operand: one as a rule, none if it is absent, and several in a list."""
+"""The tensors of each operand. An absent operand has none, and a dynamic one may have several."""
 
 # A tiling takes microseconds. One that takes this long has hung, however long a kernel may run.
 _HOST_SECONDS = 10
@@ -34,7 +34,7 @@ _SHOWN_FIELDS, _SHOWN_ELEMENTS = 24, 4
 
 @dataclass(frozen=True)
 class Plan:
-    """One use of an operator that its host code has accepted."""
+    """A call of an operator that its host code has accepted, with the resulting tiling."""
 
     combination: int
     node: Node
@@ -43,25 +43,25 @@ class Plan:
 
 @dataclass(frozen=True)
 class Execution:
-    """What came of a plan. There are no results if the kernel did not reach its end."""
+    """The outcome of launching a plan. It has no results if the kernel did not finish."""
 
     findings: list[Finding]
     """The rules of the hardware that were broken."""
     notes: list[Finding] = field(default_factory=list)
     results: dict[str, list[Array]] = field(default_factory=dict)
-    """Each output, and each input that the kernel may update."""
+    """The tensors of each output, and of each input that the kernel may update."""
     gaps: dict[str, Finding] = field(default_factory=dict)
-    """The outputs that are not wholly written."""
+    """A finding for each output that is not completely written."""
     untouched: list[str] = field(default_factory=list)
-    """Those of them that are not written at all."""
+    """The outputs that are not written at all."""
     steps: int = 0
     printed: str = ""
     is_idle: bool = False
-    """Whether every result is still the first value that it was given."""
+    """Whether every result still holds its initial values."""
 
 
 def numpy_dtype(name: str) -> DType | None:
-    """None for a type that NumPy lacks, or that the chip packs several of into a byte."""
+    """Return NumPy's dtype, or None if there is none or the chip packs elements into a byte."""
     known = getattr(np, "bool_" if name == "bool" else name, None) or getattr(ml_dtypes, name, None)
     is_packed = re.match(r"u?int[124]$|float[46]_", name)
     return np.dtype(known) if known and not is_packed else None
@@ -82,7 +82,7 @@ class Runtime:
         self.host = Host(folder, chip, includes, defines, min(timeout, _HOST_SECONDS))
         self.definition = self.host.definition
         self.has_inference = True
-        """False once the operator has turned out to have no shape inference."""
+        """This becomes false once the operator has turned out to have no shape inference."""
         self._variants = Variants(folder, self.host, chip, includes, defines, timeout)
 
     def close(self) -> None:
@@ -96,9 +96,11 @@ class Runtime:
         values: Tensors,
         attributes: Mapping[str, Any],
     ) -> Plan | Refusal:
-        """`shapes` has the inputs that are present, and any outputs that are not to be inferred.
+        """Infer the output shapes and tile, or return the host code's refusal.
 
-        Of `values`, only what the host code reads is needed. If that code crashes, this raises.
+        `shapes` has the inputs that are present, and any outputs that are not to be inferred.
+        `values` needs only the inputs that the host code reads. A crash in that code raises
+        `Mismatch`.
         """
         __tracebackhide__ = True
 
@@ -131,9 +133,10 @@ class Runtime:
     def execute(
         self, plan: Plan, tensors: Tensors, updated: Collection[str] = (), most_steps: int = 0
     ) -> Execution:
-        """`tensors` has the inputs, and any first values of outputs. `updated` names inputs.
+        """Launch the kernel of a plan.
 
-        If the kernel does not build, this raises the compiler's verdict.
+        `tensors` has the inputs and any initial values of outputs. `updated` names the inputs that
+        the kernel may write to. If the kernel does not build, the verdict on that is raised.
         """
         __tracebackhide__ = True
         tiling = plan.tiling
@@ -157,7 +160,7 @@ class Runtime:
         return self._execution(memory, self._variants.launch(plan.combination, tiling, launch))
 
     def described(self, finding: Finding, plan: Plan) -> Finding:
-        """The finding, followed by the plan's tensors, attributes and tiling."""
+        """Return the finding with the plan's tensors, attributes and tiling in its message."""
         definition, node, tiling = self.definition, plan.node, plan.tiling
         operands = (*definition.inputs, *definition.outputs), (*node.inputs, *node.outputs)
         tensors = {
@@ -174,7 +177,7 @@ class Runtime:
         return replace(finding, message=finding.message + lines)
 
     def _assumed(self, output: Operand, shapes: Mapping[str, Sequence[Shape]]) -> Sequence[Shape]:
-        """Until it is inferred, an output is like the first input, and a list like a list."""
+        """Return an output's shapes before inference: those of the first input of its kind."""
         if output.name in shapes:
             return shapes[output.name]
         present = [each for each in self.definition.inputs if shapes.get(each.name)]
@@ -219,7 +222,7 @@ class _Memory:
         self.words.append(f"@{self._add(allocation)}")
 
     def pass_operand(self, operand: Operand, tensors: Sequence[Allocation]) -> None:
-        """An output that has an input's name gets that input's memory."""
+        """Add an operand's parameter. An output with an input's name shares that input's memory."""
         name, is_list = operand.name, operand.presence == "dynamic"
         if not self.numbers.get(name):
             names = [f"{name}[{at}]" for at in range(len(tensors))] if is_list else [name]
@@ -247,7 +250,7 @@ def _outputs(
 
 
 def _list_words(shapes: Sequence[Shape], numbers: Sequence[int]) -> Array:
-    """A list of tensors, laid out as `include/opvet/ascend/lists.h` describes."""
+    """Return the descriptor of a list of tensors, laid out as `lists.h` describes."""
     entries = [(len(shape) | at << 32, *(shape or (0,))) for at, shape in enumerate(shapes)]
     words = [word for entry in entries for word in entry]
     return np.array([8 * (1 + len(words)), *words, *numbers], np.uint64)

@@ -1,4 +1,4 @@
-"""A throwaway place in which a test runs, with copies of the data that it names."""
+"""Make the temporary folder in which a test runs, with copies of the data that it names."""
 
 import os
 import re
@@ -32,7 +32,7 @@ class Scratch:
 
 
 def data_copies(test: KernelTest) -> dict[str, Path]:
-    """What to copy where, relative to the scratch folder: whatever a string in the test names."""
+    """Return what to copy to each place in the scratch folder, going by the test's strings."""
     home, working = test.file.parent, f"{_ROOT}/{_WORKING_FOLDER}"
     copies = {f"{working}/{script.name}": script for script in home.glob("*.py")}
     code = "".join(test.code.values())
@@ -52,7 +52,7 @@ def data_copies(test: KernelTest) -> dict[str, Path]:
 
 
 def named_data(home: Path, root: Path, texts: Iterable[str]) -> dict[str, Path]:
-    """The copies for the paths in these texts, of a test in `home` and a repository at `root`."""
+    """Return the copies for the paths in `texts`, for a test in `home` under `root`."""
     copies, working = {}, f"{_ROOT}/{_WORKING_FOLDER}"
     words = _words(texts)
     starts = [word for word in words if word.startswith("..") and word.endswith("/")]
@@ -75,7 +75,7 @@ def named_data(home: Path, root: Path, texts: Iterable[str]) -> dict[str, Path]:
 
 @contextmanager
 def scratch(copies: dict[str, Path]) -> Iterator[Scratch]:
-    """Links are followed, so that nothing in it leads back into the user's tree."""
+    """Make a scratch folder. Links are followed, so that none leads back into the user's tree."""
     with scratch_folder() as top:
         root = top / _ROOT
         (root / _WORKING_FOLDER).mkdir(parents=True)
@@ -97,7 +97,7 @@ def scratch(copies: dict[str, Path]) -> Iterator[Scratch]:
 
 @contextmanager
 def scratch_copy(place: Scratch) -> Iterator[Scratch]:
-    """Another scratch folder, with all that has been made in this one."""
+    """Make another scratch folder, with a copy of everything in this one."""
     with scratch_folder() as top:
         original = place.folder.parents[len(Path(_ROOT, _WORKING_FOLDER).parts) - 1]
         shutil.copytree(original, top, symlinks=True, dirs_exist_ok=True)
@@ -109,7 +109,7 @@ def _words(texts: Iterable[str]) -> set[str]:
 
 
 def _environment(root: Path) -> dict[str, str]:
-    """The scripts' `python3` is the one that opvet runs in, which has NumPy."""
+    """Return the variables under which a script's `python3` is opvet's own, which has NumPy."""
 
     def before(variable: str, folder: Path) -> str:
         return os.pathsep.join(filter(None, (str(folder), os.environ.get(variable))))

@@ -1,4 +1,4 @@
-"""The cases of `opvet kernel`, and the verdict on each."""
+"""List the cases of `opvet kernel`, and give the verdict on each."""
 
 import re
 from collections.abc import Iterator
@@ -84,6 +84,7 @@ def judge(program: KernelProgram, case: str, notes: Notes) -> None:
 
 
 def judge_traced(tracer: Tracer, notes: Notes) -> None:
+    """Run a kernel test's case, and raise its verdict unless it passes and could have failed."""
     trace = tracer.run()
     run = _require_modelled(tracer.program, trace.run)
     findings, remarks = findings_of(run)
@@ -106,6 +107,7 @@ def judge_traced(tracer: Tracer, notes: Notes) -> None:
 
 
 def judge_tiling(program: KernelProgram, case: str, notes: Notes) -> None:
+    """Run a tiling test's case, and raise its verdict unless it passes and could have failed."""
     run = _require_modelled(program, program.run(case))
     if assumed := assumed_answers(run.events):
         raise Inconclusive(*assumed)
@@ -131,7 +133,7 @@ def judge_tiling(program: KernelProgram, case: str, notes: Notes) -> None:
 
 
 def _require_modelled(program: KernelProgram, run: CaseRun) -> CaseRun:
-    """Nothing else that a case did counts if it needed host code that is not there."""
+    """Return the run, or raise `Inconclusive` if it needed host code that was not built."""
     for event in run.events:
         if event.name == "tiling" and (chip := program.built.left_out.get(event.fields[0])):
             message = (
@@ -144,7 +146,7 @@ def _require_modelled(program: KernelProgram, run: CaseRun) -> CaseRun:
 
 
 def _rejecting_script(trace: Trace) -> str:
-    """A script that failed after the launch for no reason but the output, if there was one."""
+    """Return a script whose ignored failure only the kernel's output explains, if there is one."""
     run = trace.run
     ignored = ignored_failures(run)
     broke_down = _BREAKDOWN.search(run.output) or any(each.broke_down for each in trace.commands)
@@ -154,7 +156,7 @@ def _rejecting_script(trace: Trace) -> str:
 
 
 def _unchecked(tracer: Tracer, passed: Trace) -> Finding | None:
-    """The reason, if there is one, that the test's pass says nothing of the kernel."""
+    """Return the reason, if there is one, that the test's pass says nothing about the kernel."""
     if not (launches := launches_in(passed.run)):
         return Finding("unchecked", "The test launches no kernel.")
     corrupted = tracer.run("corrupt")
@@ -175,7 +177,7 @@ def _unchecked(tracer: Tracer, passed: Trace) -> Finding | None:
 
 
 def _lucky_tail(tracer: Tracer, passed: Trace) -> Finding | None:
-    """An output's unwritten end may be padding. If so, the test passes whatever it holds."""
+    """Return a finding if the test relies on zeros in the unwritten end of an output."""
     tails = model_findings(passed.run.events, "tail")
     if not (tails and tracer.run("tail").run.findings):
         return None
@@ -187,6 +189,7 @@ def _lucky_tail(tracer: Tracer, passed: Trace) -> Finding | None:
 
 
 def _script_trouble(run: CaseRun) -> str:
+    """Return lines that quote the test's failed commands and their errors."""
     commands = failed_commands(run)
     if not commands:
         return ""

@@ -1,6 +1,6 @@
-"""What one run of a kernel test did: its commands, the files that they used, and its launches.
+"""Record one run of a kernel test: its commands, the files that they used, and its launches.
 
-`model/tracing.h`, `support/model.cpp` and `scripts/opvet_script_log.py` are the other end.
+The records come from `model/tracing.h`, `support/model.cpp` and `scripts/opvet_script_log.py`.
 """
 
 import json
@@ -17,9 +17,9 @@ from opvet.toolchain.gtest import CaseRun
 @dataclass(frozen=True)
 class FileUse:
     path: str
-    """From the test's working folder."""
+    """The file's path, relative to the test's working folder."""
     digest: str
-    """Of its content. It is empty if there was no such file."""
+    """The hash of the file's content. It is empty if there was no such file."""
     line: int
     """The line of the script that opened it."""
 
@@ -34,7 +34,7 @@ class ScriptError:
 
 @dataclass(frozen=True)
 class Command:
-    """One call of `system`. Only a Python script is watched from inside."""
+    """One call of `system`. The files that it used are known only if it ran a Python script."""
 
     text: str
     status: int
@@ -44,12 +44,12 @@ class Command:
     reads: tuple[FileUse, ...] = ()
     writes: tuple[FileUse, ...] = ()
     lists_files: bool = False
-    """Whether it looks for files by a pattern, and so may find none."""
+    """Whether the script looks for files by a pattern, and so may find none."""
     error: ScriptError | None = None
 
     @property
     def broke_down(self) -> bool:
-        """Whether it ended in an error that is no verdict on what it had read."""
+        """Whether the script ended in an error that is not a verdict on the files that it read."""
         has_read = any(each.digest for each in self.reads)
         return self.error is not None and not (self.error.is_meant and has_read)
 
@@ -64,10 +64,10 @@ class Argument:
     size: int
     is_filled: bool
     read_as: str
-    """The type in which the kernel read it, as C++ spells that. It is empty if it did not."""
+    """The C++ type in which the kernel read the allocation. It is empty if the kernel did not."""
     written_as: str
     written: int
-    """In bytes, as `size` is."""
+    """The number of bytes that the kernel wrote."""
     is_tiling: bool
 
 
@@ -76,9 +76,9 @@ class TracedLaunch:
     number: int
     stack: bytes
     arguments: list[Argument | None]
-    """None stands for the workspace, and for whatever is not the start of an allocation."""
+    """The entry is None for the workspace, and for anything but the start of an allocation."""
     result_types: set[str]
-    """Those of all that it wrote, in lists of tensors too."""
+    """The C++ types of everything that the kernel wrote, including the tensors in lists."""
 
     @property
     def tensors(self) -> list[Argument]:
@@ -96,7 +96,7 @@ class Trace:
         return (self.folder / file.digest).read_bytes() if file.digest else b""
 
     def memory(self, launch: TracedLaunch, argument: Argument, *, after: bool) -> bytes:
-        """It is empty if the launch did not get that far."""
+        """Return an argument's bytes before or after a launch, if the launch got that far."""
         if after and not any(x.arguments for x in self.launches if x.number == launch.number):
             return b""
         stages = ("after", "before") if after else ("before",)
@@ -106,18 +106,18 @@ class Trace:
 
 @dataclass
 class Tracer:
-    """Runs one case, and remembers the last trace of each mutant. The plain run's is under ""."""
+    """It runs one case, and keeps the last trace of each mutant. The plain run's key is ""."""
 
     program: KernelProgram
     case: str
     folder: Path
     settings: Mapping[str, str] = field(default_factory=dict)
-    """With OPVET_KEEP, the contents of files and tensors are kept."""
+    """Variables for each run. With OPVET_KEEP, the contents of files and tensors are kept."""
     traces: dict[str, Trace] = field(default_factory=dict)
     _runs: int = 0
 
     def run(self, mutant: str = "", given: Mapping[tuple[int, int], bytes] | None = None) -> Trace:
-        """`given` replaces the test's inputs, by the numbers of a launch and of its argument."""
+        """Run the case. `given` replaces inputs, and is keyed by launch and argument number."""
         self._runs += 1
         (folder := self.folder / str(self._runs)).mkdir()
         for (launch, position), content in (given or {}).items():
@@ -130,7 +130,7 @@ class Tracer:
 
 
 def logged_command(folder: Path, text: str, status: int) -> Command:
-    """A command that was run apart from any test, as number 0."""
+    """Return the record of a command that was run by itself, with the number 0."""
     return Command(text, status, **_script_fields(_logs(folder)[0]))
 
 

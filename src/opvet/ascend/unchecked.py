@@ -1,7 +1,7 @@
-"""Why a test passes though its kernel's output is wrong, from two traces of it.
+"""Tell why a test passes although its kernel's output is wrong, by comparing two traces of it.
 
-A command is a comparison if the kernel's output reaches it: with that output corrupted, it reads
-other bytes or ends in another way. Names play no part.
+A command counts as a comparison if the kernel's output reaches it: when that output is corrupted,
+the command reads other bytes or exits with another status. Its name plays no part.
 """
 
 import hashlib
@@ -31,14 +31,14 @@ _FIX = "\n  `--fix FILE` writes a patch that does so"
 
 @dataclass(frozen=True)
 class Comparison:
-    """One command, as it ran on the real output and on the corrupted one."""
+    """One command, as it ran on the real output and on the corrupted output."""
 
     real: Command
     corrupted: Command
 
     @property
     def saved(self) -> list[FileUse]:
-        """The files in which it got the kernel's output."""
+        """The files through which the command received the kernel's output."""
         others = {each.path: each.digest for each in self.corrupted.reads}
         return [x for x in self.real.reads if others.get(x.path, x.digest) != x.digest]
 
@@ -119,7 +119,7 @@ def diagnose(real: Trace, corrupted: Trace, test: Path) -> Diagnosis:
 
 
 def script_digest(path: Path) -> str:
-    """As a trace gives it."""
+    """Return the hash by which a trace identifies a script."""
     return hashlib.sha1(path.read_bytes()).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""An operator's kernel, built as CANN builds it: for each set of dtypes and template arguments."""
+"""Build an operator's kernel as CANN does, once for each set of dtypes and template arguments."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _MODES = "HIGH_PERFORMANCE", "HIGH_PRECISION"
 
 
 class Variants:
-    """A variant is built when it is first launched. One at a time is kept running."""
+    """The builds of one kernel. Each is made at its first launch, and one at a time is running."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Variants:
         self._running: tuple[Path, Launcher] | None = None
 
     def launch(self, combination: int, tiling: Tiling, launch: Launch) -> Launched:
-        """It raises the compiler's verdict if the variant does not build."""
+        """Launch the variant for this tiling, or raise the verdict if it does not build."""
         __tracebackhide__ = True
         path, log = self._program(combination, tiling)
         if path is None:
@@ -101,7 +101,7 @@ class Variants:
 
 
 def _entry_function(folder: Path, host: Host, chip: Chip) -> tuple[Path, str]:
-    """The file and function that the definition names, or else those named like the operator."""
+    """Return the file and function that the definition names, or those named like the operator."""
     settings, kernels = host.definition.settings, folder / "op_kernel"
     usual = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", host.definition.name).lower()
     stems = settings.get("opFile.value"), folder.name, usual

@@ -19,12 +19,12 @@ from opvet.repair.patch import Edit, edited
 from opvet.suite import Notes
 
 LEAST_SCORE = 0.85
-"""A repair that kills a smaller share of the mutants is offered, but does not pass."""
+"""A repair that kills a smaller share of the mutants is offered, but it does not pass."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """The verdict of `opvet kernel` on one case. None is a pass."""
+    """The verdict of `opvet kernel` on one case, which is None for a pass, and its traces."""
 
     verdict: Verdict | SkipTest | None
     tracer: Tracer
@@ -45,7 +45,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Audit:
-    """The mutants of one case, by their names. Equivalent ones are left out."""
+    """The mutants of one case by name, without the equivalent mutants."""
 
     killed: list[str] = field(default_factory=list)
     survivors: dict[str, str] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class Bench:
         return self._result(self.original, case)
 
     def with_edits(self, edits: Iterable[Edit], cases: Collection[str]) -> dict[str, Result]:
-        """The results can be audited until the next call."""
+        """Build and run the cases with these edits. The results are valid until the next call."""
         self.mirror.hold(edited(edits))
         request, image = self._request, self.mirror.image
         named = (Path(each) for each in request.paths if Path(each).is_file())
@@ -96,7 +96,7 @@ class Bench:
 
 
 def audit(result: Result, earlier: Audit | None = None) -> Audit:
-    """`earlier` is of the same test with fewer assertions, so what that killed stays killed."""
+    """Run a case's mutants. Those that `earlier` killed with fewer assertions are not run again."""
     baseline, found = result.baseline(), Audit(list(earlier.killed) if earlier else [])
     if problem := baseline.problem():
         return Audit([], dict.fromkeys(baseline.mutants, str(problem)))
@@ -126,6 +126,6 @@ def _ignored_outputs(baseline: KernelBaseline, found: Audit) -> list[str]:
 
 
 def kills(result: Result, names: Iterable[str]) -> int:
-    """How many of these mutants a case kills."""
+    """Return the number of these mutants that a case kills."""
     baseline = result.baseline()
     return sum(killed(baseline.under(name)) for name in names if name in baseline.mutants)

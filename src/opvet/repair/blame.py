@@ -1,4 +1,4 @@
-"""Whether a mismatch with the reference shows a fault, or a wrong guess of the repair."""
+"""Tell whether a mismatch with the reference shows a fault, or only a wrong guess by the repair."""
 
 import math
 from collections.abc import Mapping
@@ -27,9 +27,12 @@ _SHOWN_FIELDS = 6
 
 
 def fault_in(
-    operator: OperatorParts, trial: ReferenceTrial, actual: Mapping[Tensor, Array], fields: Mapping[str, float]
+    operator: OperatorParts,
+    trial: ReferenceTrial,
+    actual: Mapping[Tensor, Array],
+    fields: Mapping[str, float],
 ) -> str:
-    """The fault that a mismatch shows. It raises `Unrepairable` if that cannot be told."""
+    """Describe the fault that a mismatch shows, or raise `Unrepairable` if it may show none."""
     reference, reading = operator.reference, trial.reading
     assert reference
     guessed = [*reading.guessed, *trial.drawn_indices]
@@ -58,7 +61,7 @@ def fault_in(
 
 
 def _is_elementwise(reference: Reference, trial: ReferenceTrial) -> bool:
-    """Then shapes do not matter: flat inputs in another order give the same results in that."""
+    """Return whether shuffled, flat inputs give the same results, so that shapes do not matter."""
     sizes = {x.size for x in (*trial.inputs, *trial.expected.values()) if x is not None}
     if len(sizes) > 1:
         return False
@@ -72,7 +75,7 @@ def _is_elementwise(reference: Reference, trial: ReferenceTrial) -> bool:
 
 
 def _ignored_input(reference: Reference, trial: ReferenceTrial) -> str:
-    """A drawn input that the kernel reads, and that makes no difference to the reference."""
+    """Return a random input that the kernel reads and the reference ignores, if there is one."""
     for at in trial.ranges:
         tensor, inputs = trial.reading.inputs[at], list(trial.inputs)
         assert tensor
@@ -85,7 +88,7 @@ def _ignored_input(reference: Reference, trial: ReferenceTrial) -> str:
 
 
 def _is_gross(reference: Reference, trial: ReferenceTrial, actual: Mapping[Tensor, Array]) -> bool:
-    """Whether some element is far off, and not at a place where the reference jumps."""
+    """Return whether some element is far off, at a point where the reference is continuous."""
     far = {
         x: wrong(actual[x], y, GROSS if "float" in x.dtype else 1)
         for x, y in trial.expected.items()
@@ -99,14 +102,18 @@ def _is_gross(reference: Reference, trial: ReferenceTrial, actual: Mapping[Tenso
         return np.asarray(values.astype(float) * factors).astype(values.dtype)
 
     for _ in range(_PERTURBATIONS):
-        for output, values in _results(reference, trial, list(map(perturbed, trial.inputs))).items():
+        for output, values in _results(
+            reference, trial, list(map(perturbed, trial.inputs))
+        ).items():
             slack = GROSS if "float" in output.dtype else 1
             far[output] &= ~wrong(values, trial.expected[output], slack)
     return any(each.any() for each in far.values())
 
 
-def _results(reference: Reference, trial: ReferenceTrial, inputs: list[Array | None]) -> dict[Tensor, Array]:
-    """As the trial's expected values are, or none if the reference has no such answer."""
+def _results(
+    reference: Reference, trial: ReferenceTrial, inputs: list[Array | None]
+) -> dict[Tensor, Array]:
+    """Return the reference's flat results for other inputs, or nothing if it rejects them."""
     with suppress(Rejected, ValueError), np.errstate(all="ignore"):
         pairs = zip(trial.outputs, reference.results(trial.reading, inputs), strict=True)
         like = trial.expected
@@ -115,8 +122,7 @@ def _results(reference: Reference, trial: ReferenceTrial, inputs: list[Array | N
 
 
 def _with_own_tiling(runtime: Runtime, trial: ReferenceTrial, typed: Mapping[str, float]) -> str:
-    """If the kernel is right under the operator's own tiling, the reading and the reference are
-    sound, and it is the tiling in the test that is wrong."""
+    """Blame the test's tiling data if the kernel is right under the operator's own tiling."""
     reading, definition = trial.reading, runtime.definition
     pairs = zip(reading.inputs, trial.inputs, strict=True)
     tensors = {x.name: [y] for x, y in pairs if x and y is not None}

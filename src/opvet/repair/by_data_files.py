@@ -1,4 +1,4 @@
-"""Repairs that use the inputs and expected values which a test's data script wrote."""
+"""Repair a test with the inputs and the expected values that its data script wrote."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,17 +14,17 @@ from opvet.repair.patch import Edit
 
 @dataclass(frozen=True)
 class FilePair:
-    """A file of the kernel's output, and the one that a script read beside it."""
+    """A file that holds the kernel's output, and the file that a script compared it with."""
 
     saved: str
     expected: str
     dtype: str
     slack: int | None
-    """None if they differ by more than rounding."""
+    """The multiple of the tolerance that the files need, or None if they differ by too much."""
 
 
 def file_pairs(trace: Trace, comparison: Comparison) -> list[FilePair]:
-    """There are none unless every saved file has its partner."""
+    """Pair each saved output with its expected file, or return nothing if one has no partner."""
     reads, saved, pairs = comparison.real.reads, comparison.saved, []
     launch = trace.launches[comparison.real.launches_before - 1]
     made = {
@@ -45,9 +45,9 @@ def file_pairs(trace: Trace, comparison: Comparison) -> list[FilePair]:
 def strict_comparison(
     evidence: Evidence, trace: Trace, comparisons: Sequence[Comparison]
 ) -> list[Edit]:
-    """Assertions on the files that the scripts compare, if those agree in this run of them.
+    """Return assertions on the files that the scripts compare, if those files agree.
 
-    They need not where the kernel writes nothing, since then the expected file is not to blame.
+    If the kernel writes nothing they need not agree, since the expected file is then not to blame.
     """
     edits = []
     for original, comparison in zip(evidence.diagnosis.comparisons, comparisons, strict=False):
@@ -64,7 +64,7 @@ def strict_comparison(
 
 
 def files_compared(evidence: Evidence) -> Iterator[Repair]:
-    """For a script that no exit status mends, such as one that compares a file with itself."""
+    """Compare the files directly, for a script that an exit status would not fix."""
     if edits := strict_comparison(evidence, evidence.trace, evidence.diagnosis.comparisons):
         fault = IDLE if _is_idle(evidence.trace) else ""
         yield Repair(tuple(edits), "compares the files that its script reads", fault)
@@ -77,7 +77,7 @@ def files_compared(evidence: Evidence) -> Iterator[Repair]:
 
 
 def spare_files(trace: Trace) -> list[FileUse]:
-    """What scripts wrote before any launch, and the test did not pass to the kernel."""
+    """Return the files that scripts wrote before any launch, and that the kernel was not given."""
     given = [trace.memory(x, y, after=False) for x in trace.launches for y in x.arguments if y]
     files = {x.path: x for each in trace.commands if not each.launches_before for x in each.writes}
     contents = ((file, trace.content(file)) for file in files.values())
@@ -85,7 +85,7 @@ def spare_files(trace: Trace) -> list[FileUse]:
 
 
 def loaded_inputs(evidence: Evidence) -> tuple[list[Edit], dict[int, FileUse]]:
-    """Each unfilled input gets the next spare file of its size, if there is one for each."""
+    """Load each unfilled input from the next spare file of its size, if there is one for each."""
     trace, files = evidence.trace, dict[int, FileUse]()
     compared = {x.path for each in evidence.diagnosis.comparisons for x in each.real.reads}
     spare = [each for each in spare_files(trace) if each.path not in compared]
@@ -109,7 +109,7 @@ def loaded_inputs(evidence: Evidence) -> tuple[list[Edit], dict[int, FileUse]]:
 
 
 def expected_files(evidence: Evidence) -> Iterator[Repair]:
-    """A data script may compute expected values that nothing reads. Every output needs its own."""
+    """Compare the outputs with expected files that nothing reads, if there is one for each."""
     trace = evidence.trace
     if len(trace.launches) != 1 or not (spare := spare_files(trace)):
         return
@@ -131,6 +131,7 @@ def expected_files(evidence: Evidence) -> Iterator[Repair]:
 def _match(
     trace: Trace, spare: Sequence[FileUse], actual: bytes, output: Argument, spelt: str
 ) -> str:
+    """Return an assertion on the first spare file that agrees with an output, if any does."""
     dtype = dtype_of(output.written_as)
     for file in spare if dtype else ():
         wanted = trace.content(file)
@@ -143,7 +144,7 @@ def _match(
 
 
 def _dtype_of_saved(trace: Trace, launch: TracedLaunch, file: FileUse) -> str:
-    """An idle kernel shows no type, but the file's name may."""
+    """Return the dtype of a saved output. If the kernel wrote nothing, the file's name may tell."""
     if not launch.result_types:
         named = re.search(r"b?float(16|32|64)|u?int(8|16|32|64)", file.path)
         return named[0] if named else ""

@@ -1,4 +1,4 @@
-"""The last resort for a kernel that writes nothing, which takes no expected values to show."""
+"""Assert that the kernel writes an output. This last resort needs no expected values."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _MARK_BYTES = 4
 
 
 def marked_outputs(evidence: Evidence, operator: OperatorParts) -> Iterator[Repair]:
-    """The kernel must have read no input either, or else the data may be why it is idle."""
+    """Yield that repair if the kernel touches no tensor. If it reads, its data may explain it."""
     launches = evidence.trace.launches
     if any(each.result_types or any(x.read_as for x in each.tensors) for each in launches):
         return

@@ -1,4 +1,4 @@
-"""The repair of a test that has no comparison: random inputs, and a reference's results."""
+"""Repair a test that has no comparison, with random inputs and the results of a reference."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -63,8 +63,10 @@ def with_reference(evidence: Evidence, operator: OperatorParts) -> Iterator[Repa
     )
 
 
-def _check_of(evidence: Evidence, operator: OperatorParts, launch: TracedLaunch, earlier: _Given) -> _Check:
-    """The first reading on which kernel and reference agree, or else a sure fault."""
+def _check_of(
+    evidence: Evidence, operator: OperatorParts, launch: TracedLaunch, earlier: _Given
+) -> _Check:
+    """Return the first reading on which kernel and reference agree, or else a certain fault."""
     reference, tracer = operator.reference, evidence.result.tracer
     assert reference
     site = evidence.launch_sites(launch)[0]
@@ -107,6 +109,7 @@ def _check_of(evidence: Evidence, operator: OperatorParts, launch: TracedLaunch,
 
 
 def _ones(launch: TracedLaunch) -> _Given:
+    """Return ones for each unfilled input of a launch."""
     unfilled = {x: dtype_of(x.read_as) for x in launch.tensors if not x.is_filled}
     return {
         (launch.number, x.position): np.ones_like(decoded(bytes(x.size), dtype)).tobytes()
@@ -118,6 +121,7 @@ def _ones(launch: TracedLaunch) -> _Given:
 def _statements(
     site: Site, spelt: list[str], check: _Check, name: str, variable: str
 ) -> list[Edit]:
+    """Return the edits that prepare the reference before a launch, and compare after it."""
     trial = check.trial
     attributes = json.dumps(trial.reading.attributes)
     given = [

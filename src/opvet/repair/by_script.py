@@ -1,4 +1,4 @@
-"""Repairs that make the test's own compare script count."""
+"""Repair a test by making the verdict of its own compare script count."""
 
 import os
 import re
@@ -35,6 +35,7 @@ _REJECTS = "The test's own script rejects the kernel's output."
 
 
 def broken_script(evidence: Evidence, broken: Command) -> Repair:
+    """Assert on a script that breaks down, provided that the error is the script's own."""
     error = broken.error
     said = f"{error.name}: {error.text}" if error else "it exits with a failure"
     failed = [each for each in evidence.trace.commands if each.status]
@@ -52,6 +53,7 @@ def broken_script(evidence: Evidence, broken: Command) -> Repair:
 
 
 def called_script(evidence: Evidence) -> Iterator[Repair]:
+    """Assert on the scripts that the test runs, and give them an exit status if they lack one."""
     comparisons = evidence.diagnosis.comparisons
     commands = [each.real for each in comparisons]
     # A script that finds its files by a pattern accepts anything if the data script has failed.
@@ -72,8 +74,11 @@ def called_script(evidence: Evidence) -> Iterator[Repair]:
 
 
 def uncalled_script(evidence: Evidence) -> Iterator[Repair]:
-    """The script is tried on what the test leaves behind. It may not be meant for this case, so
-    its rejection of the output is not taken for a fault."""
+    """Add a call of a compare script that the test never runs.
+
+    The script may not be meant for this case, so its rejection of the output does not count as a
+    fault.
+    """
     sites = evidence.launch_sites(evidence.trace.launches[-1])
     for path in evidence.diagnosis.uncalled if sites else ():
         if command := _working_command(evidence, path):
@@ -85,7 +90,7 @@ def uncalled_script(evidence: Evidence) -> Iterator[Repair]:
 
 
 def _assertion(evidence: Evidence, command: Command) -> list[Edit]:
-    """It goes where the status is dropped, but not into a helper through which others fail."""
+    """Assert where a command's status is dropped, but not in a helper that failing commands use."""
     failing = (x for x in evidence.trace.commands if x.status and not x.script)
     avoided = {site.place for x in failing if x != command for site in evidence.command_sites(x)}
     sites = [each for each in evidence.command_sites(command) if each.place not in avoided]
@@ -101,7 +106,7 @@ def _assertion(evidence: Evidence, command: Command) -> list[Edit]:
 
 
 def _fault(evidence: Evidence, comparisons: Sequence[Comparison]) -> str:
-    """A rejection shows no fault if set-up has failed, or if only rounding can be its reason."""
+    """Describe the fault that a rejection shows, unless set-up or rounding may explain it."""
     if any(
         x.status and not x.launches_before and x.text[:3] != "rm " for x in evidence.trace.commands
     ):
@@ -111,7 +116,7 @@ def _fault(evidence: Evidence, comparisons: Sequence[Comparison]) -> str:
 
 
 def _working_command(evidence: Evidence, script: Path) -> str:
-    """A command with which the script reads a file that the test saved, and does not break."""
+    """Return a command with which the script reads a saved output and does not break down."""
     tracer = evidence.result.tracer
     with tracer.program.scratch() as place:
         before = set(place.folder.rglob("*"))
@@ -139,7 +144,7 @@ def _holds_output(evidence: Evidence, path: Path) -> bool:
 def _argument_lists(
     evidence: Evidence, place: Scratch, folder: Path, saved: Sequence[Path]
 ) -> Iterator[list[str]]:
-    """Compare scripts take nothing, a dtype as the data script does, or the files to compare."""
+    """Yield the arguments that a compare script may take: a dtype, none, or the two files."""
     if not saved:
         return
     makers = [each for each in evidence.trace.commands if each.writes]

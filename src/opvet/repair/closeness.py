@@ -1,4 +1,4 @@
-"""What `shipped/expected_output.h` will say of two tensors, known before anything is built."""
+"""Predict what `shipped/expected_output.h` will say about two tensors, without building it."""
 
 from collections.abc import Collection
 
@@ -13,14 +13,14 @@ _SHARES = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-13, "float6
 # For a kernel that rounds several times. It is still below the audit's scale errors.
 _SLACK = 4
 GROSS = 32
-"""An error of this many shares is put down to no rounding."""
+"""Rounding cannot explain an error of this many times the tolerance."""
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {kernel_type(each): each for each in (*_SHARES, *_INTEGERS, "bool")}
 
 
 def dtype_of(spelt: str) -> str:
-    """NumPy's name for a kernel's type. It is empty for one that cannot be compared."""
+    """Return NumPy's name for a kernel's type, or "" if the type cannot be compared."""
     return _DTYPES.get(spelt, "")
 
 
@@ -34,7 +34,7 @@ def decoded(content: bytes, dtype: str) -> Array:
 
 
 def wrong(actual: Array, wanted: Array, slack: int = 1) -> Array:
-    """The elements that the header rejects. Both have one dtype and one length."""
+    """Return a mask of the elements that the header rejects. The arrays match in dtype and size."""
     share = _SHARES.get(wanted.dtype.name)
     if not share and slack == 1:
         return np.asarray(actual != wanted)
@@ -48,9 +48,9 @@ def wrong(actual: Array, wanted: Array, slack: int = 1) -> Array:
 
 
 def least_slack(actual: Array, wanted: Array, inputs: Collection[str] = ()) -> int | None:
-    """The slack that the header needs to accept them, or None if it should not.
+    """Return the slack that the header needs to accept the result, or None if it should not.
 
-    `inputs` are dtypes. A result may have passed through the narrowest of them.
+    `inputs` has the dtypes of the inputs, since a result may have passed through the narrowest.
     """
     if not wanted.size or actual.size != wanted.size:
         return None

@@ -46,7 +46,7 @@ class CppFile(Text):
         return next((x for x in head if x in ("bool", "int", "int32_t")), "")
 
     def include(self, header: str) -> list[Edit]:
-        """It follows the last of the unconditional includes that come before any function."""
+        """Add an include after the last unconditional one that comes before any function."""
         if any(f'"{header}"' in each.rest for each in lexer.directives(self.code)):
             return []
         limit = self.tokens.starts[self.functions[0].first]
@@ -59,14 +59,14 @@ class CppFile(Text):
 
 @dataclass(frozen=True)
 class Site:
-    """A call in a function."""
+    """One call in a function of the test's source."""
 
     file: CppFile
     function: Unit
     callee: int
-    """The token of its name."""
+    """The index of the token that names the called function."""
     result_type: str = ""
-    """It is empty for anything but a `bool` or an `int`."""
+    """The type that the call returns, if it is a `bool` or an `int`, and otherwise empty."""
 
     @property
     def place(self) -> tuple[Path, int]:
@@ -74,7 +74,7 @@ class Site:
 
     @property
     def arguments(self) -> list[str]:
-        """A variable that is only cast is given by its name."""
+        """The text of each argument, without the cast if it is only a cast variable."""
         tokens, opening = self.file.tokens, self._opening
         edges, at = [opening], opening + 1
         while at <= tokens.partner[opening]:
@@ -86,12 +86,12 @@ class Site:
 
     @property
     def code_before(self) -> str:
-        """Its function, as far as the call."""
+        """The code of the enclosing function, up to the call."""
         starts = self.file.tokens.starts
         return self.file.code[starts[self.function.first] : starts[self.callee]]
 
     def declares(self, expression: str) -> bool:
-        """Whether an argument uses a local variable or a parameter of the call's function."""
+        """Return whether an expression uses a local variable or a parameter of the function."""
         names = re.findall(r"(?<![\w.>])[A-Za-z_]\w*", expression)
         return any(re.search(rf"\b{name}\s*[=,;)]", self.code_before) for name in names)
 
@@ -109,7 +109,7 @@ class Site:
         return bool(self.file.result_type(self.function)) and not self._is_discarded
 
     def assertion(self) -> list[Edit]:
-        """The edits that make the test fail unless the call succeeds. There may be none."""
+        """Return the edits that fail the test unless the call succeeds, if its form allows any."""
         tokens, file = self.file.tokens, self.file
         before, after = (
             ("EXPECT_TRUE(", ")") if self.result_type == "bool" else ("EXPECT_EQ(", ", 0)")
@@ -126,7 +126,7 @@ class Site:
         return [opening, file.replace(end, end, after)]
 
     def surrounded(self, before: Sequence[str], after: Sequence[str]) -> list[Edit]:
-        """New statements around the call's own."""
+        """Return the edits that add statements before and after the call's statement."""
         file, tokens, (first, last) = self.file, self.file.tokens, self._statement
         is_governed = tokens.words[first] in ("if", "for", "while", "else")
         start, end = tokens.starts[self._start if is_governed else first], tokens.end(last)
@@ -154,7 +154,7 @@ class Site:
         return [each for each in edits if each.text]
 
     def at_the_end(self, line: str) -> Edit:
-        """A last statement for the call's function."""
+        """Return the edit that adds a last statement to the enclosing function."""
         file, starts = self.file, self.file.tokens.starts
         brace, above = starts[self.function.last], file.line_start(starts[self.function.last]) - 1
         if file.code[above + 1 : brace].strip():
@@ -168,7 +168,7 @@ class Site:
 
     @property
     def _start(self) -> int:
-        """The call's first token, with its namespaces or its object."""
+        """The call's first token, including its namespaces or its object."""
         words, at = self.file.tokens.words, self.callee
         while words[at - 1] in ("::", ".", "->"):
             at -= 1 + (words[at - 2].isidentifier() and words[at - 2] not in ("else", "return"))
@@ -176,7 +176,7 @@ class Site:
 
     @property
     def _statement(self) -> tuple[int, int]:
-        """Its first and last tokens. The vendor's launch macro needs no semicolon."""
+        """The first and last tokens of the statement. A launch macro may have no semicolon."""
         words, partner = self.file.tokens.words, self.file.tokens.partner
         first, last = self.callee, partner[self._opening]
         while words[first - 1] not in (";", "{", "}"):
@@ -212,13 +212,13 @@ class Site:
 
 
 class Sources:
-    """The files that stacks lead to, each read once."""
+    """A cache of the source files that stack traces lead to."""
 
     def __init__(self) -> None:
         self._files: dict[Path, CppFile] = {}
 
     def sites(self, stack: bytes, innermost: str, result_type: str = "") -> Iterator[Site]:
-        """The calls that led to `innermost`, from that outwards, where they are spelt out."""
+        """Yield the calls that led to `innermost`, from there outwards, except those in macros."""
         callee = innermost
         for place in user_places(stack):
             path = Path(place.file).resolve()
@@ -233,13 +233,13 @@ class Sources:
 
 
 def string_literal(text: str) -> str:
-    """It means the same bytes in a file of any encoding."""
+    """Return a C++ literal that means the same bytes in a file of any encoding."""
     spelt = re.sub(rb'["\\]', rb"\\\g<0>", os.fsencode(text))
     return f'"{re.sub(rb"[^ -~]", in_octal, spelt).decode()}"'
 
 
 def _call_on_line(file: CppFile, function: Unit, callee: str, line: int) -> int | None:
-    """None if there are several too, since a stack gives no column."""
+    """Return the only call of `callee` on a line, since a stack trace gives no column."""
     words, partner = file.tokens.words, file.tokens.partner
     assert function.body
     named = (at for at in range(function.body, function.last) if words[at] == callee)

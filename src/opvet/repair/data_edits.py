@@ -1,7 +1,7 @@
-"""Edits of a data script, for inputs that are constant or too narrow to show a fault.
+"""Edit a data script whose inputs are constant, or too narrow to show a fault.
 
-Each is given the lines on which the script saves inputs. It changes those where they are made, so
-that the script computes its expected values from the new ones.
+Each function is given the lines on which the script saves inputs. It changes those inputs where
+they are made, so that the script computes its expected values from the new ones.
 """
 
 import ast
@@ -22,7 +22,7 @@ _WIDER = 100
 
 
 def varied(draw: str, script: Script, lines: Collection[int]) -> list[Edit]:
-    """Random values in place of constant arrays."""
+    """Replace constant arrays with random values."""
     values = (made.value for made, _ in _inputs(script, lines))
     sources = [call for each in values for call in _calls(each, ("ones", "full"))]
     edits = (_drawn(script, x, f"default_rng({seed}).{draw}") for seed, x in enumerate(sources))
@@ -30,7 +30,7 @@ def varied(draw: str, script: Script, lines: Collection[int]) -> list[Edit]:
 
 
 def whole(script: Script, lines: Collection[int]) -> list[Edit]:
-    """Random fractions become 0 when they are saved as integers, so those get whole numbers."""
+    """Scale and round random fractions that are saved as integers, which would make them 0."""
     edits = []
     for made, saving in _inputs(script, lines):
         dtypes = [script.source(x.args[0]) for x in _calls(saving, ["astype"]) if x.args]
@@ -43,7 +43,7 @@ def whole(script: Script, lines: Collection[int]) -> list[Edit]:
 
 
 def wider(script: Script, lines: Collection[int]) -> list[Edit]:
-    """Larger random values, which may reach a bound that the operator has."""
+    """Scale random values up, so that they may reach a threshold of the operator."""
     edits = []
     for made, _ in _inputs(script, lines):
         value = made.value
@@ -63,7 +63,7 @@ WIDENINGS: list[DataChange] = [whole, wider]
 
 
 def _inputs(script: Script, lines: Collection[int]) -> Iterator[tuple[ast.Assign, ast.Call]]:
-    """The assignments to what is saved on these lines, each with the call that saves it."""
+    """Yield each assignment to a variable that these lines save, with the call that saves it."""
     saved = {
         name.id: call
         for call in _calls(script.tree, ["tofile"])
@@ -81,7 +81,7 @@ def _calls(node: ast.AST, names: Collection[str]) -> list[ast.Call]:
 
 
 def _drawing_module(value: ast.expr) -> str:
-    """The script's name for NumPy, if that draws floating numbers here."""
+    """Return the script's name for NumPy, if this expression draws random floats with it."""
     modules = (ast.unparse(x.func).partition(".")[0] for x in _calls(value, _RANDOM_FLOATS))
     return next((each for each in modules if each in ("np", "numpy")), "")
 

@@ -1,4 +1,4 @@
-"""Repair one test file: try each case's repairs until one holds, sharpen them, and score them."""
+"""Repair one test file: try each case's repairs until one holds, strengthen it, and score it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -29,7 +29,7 @@ _SHARED = (
 class Outcome:
     before: Result
     form: str = ""
-    """How the case is unchecked. It is empty if it has another verdict, which a repair leaves."""
+    """The way in which the case is unchecked. It is empty if the case needs no repair."""
     repair: Repair | None = None
     after: Result | None = None
     audit: Audit | None = None
@@ -64,7 +64,7 @@ class FileRepair:
         return {case: each.repair for case, each in self._outcomes.items() if each.repair}
 
     def _choose_repairs(self) -> None:
-        """All cases try their next repair together, since each round costs a build."""
+        """Try the next repair of all cases together, since each round costs a build."""
         waiting = {case: repairs(x, self._operator) for case, x in self._evidence.items()}
         while batch := self._next_batch(waiting):
             clashing = _clashing({**self._repairs, **batch})
@@ -91,7 +91,7 @@ class FileRepair:
         return batch
 
     def _try(self, batch: Mapping[str, Repair]) -> dict[str, Result]:
-        """One repair that does not compile must not take the others with it."""
+        """Run a batch of repairs, one by one if together they do not compile."""
         results = self._run({**self._repairs, **batch}, batch)
         if len(batch) > 1 and any(each.tracer.program.problem for each in results.values()):
             return {case: self._try({case: repair})[case] for case, repair in batch.items()}
@@ -121,6 +121,7 @@ class FileRepair:
             outcome.killed_before = kills(outcome.before, outcome.audit.killed)
 
     def _compare_strictly(self, cases: Collection[str]) -> None:
+        """Add a direct comparison of a script's files wherever that kills more mutants."""
         more = {case: self._stricter(case) for case in cases}
         clashing = _clashing({case: Repair(tuple(x), "") for case, x in more.items()})
         more = {case: edits for case, edits in more.items() if edits and case not in clashing}
@@ -132,7 +133,7 @@ class FileRepair:
                     self._outcomes[case] = earlier
 
     def _widen_data(self) -> None:
-        """Wider inputs are kept if a weak case gains by them, and no case is left weaker."""
+        """Widen the inputs if a weak case gains by that, and no case becomes weak or weaker."""
         for change in WIDENINGS:
             before = self._shares()
             weak = [case for case, share in before.items() if share < LEAST_SCORE]
@@ -161,6 +162,7 @@ class FileRepair:
             outcome.after, outcome.audit = result, audit(result, outcome.audit)
 
     def _stricter(self, case: str) -> list[Edit]:
+        """Return the edits of a direct comparison, if mutants survive the case's compare script."""
         outcome, evidence = self._outcomes[case], self._evidence[case]
         assert outcome.audit and outcome.after and outcome.repair
         if outcome.audit.survivors and evidence.diagnosis.comparisons:
@@ -171,7 +173,9 @@ class FileRepair:
         return []
 
     def _add(self, more: Mapping[str, list[Edit]], summary: str) -> bool:
-        """Take these edits too, unless they change the verdict on any case."""
+        """Add these edits unless they change the verdict on any case, and return whether they did
+        not.
+        """
         wider = {
             case: replace(x, edits=(*x.edits, *more[case]), summary=f"{x.summary}; {summary}")
             for case, x in self._repairs.items()
@@ -184,7 +188,7 @@ class FileRepair:
         return True
 
     def _upset(self, chosen: Mapping[str, Repair]) -> list[str]:
-        """The cases that have passed, or are repaired, and would not stay as they are."""
+        """Return the passing or repaired cases whose verdict these repairs would change."""
         settled = {case: each.after or each.before for case, each in self._outcomes.items()}
         watched = [case for case, each in settled.items() if case in chosen or not each.verdict]
         results = self._run(chosen, watched)
@@ -195,7 +199,9 @@ class FileRepair:
         return [case for case, x in outcomes if x.repair and x.after and not x.after.verdict]
 
     def _run(self, chosen: Mapping[str, Repair], cases: Collection[str]) -> dict[str, Result]:
-        """A case does not run twice in a row with the same edits."""
+        """Run the cases with these repairs, reusing the results of the last run with the same
+        edits.
+        """
         edits = frozenset(edit for each in chosen.values() for edit in each.edits)
         known = self._last_run[1] if edits == self._last_run[0] else {}
         if missing := [case for case in cases if case not in known]:
@@ -205,7 +211,7 @@ class FileRepair:
 
 
 def _wants_repair(result: Result) -> bool:
-    """It passes whatever the kernel writes, or it ignores a script that rejects the output."""
+    """Return whether a case passes on any output, or ignores a script that rejects the output."""
     trace = result.tracer.traces.get("")
     if not trace or trace.run.findings or not trace.launches:
         return False
@@ -216,7 +222,10 @@ def _wants_repair(result: Result) -> bool:
 
 
 def _holds(repair: Repair, result: Result) -> bool:
-    """A failure counts only if a wrong output fails too. A verdict could have been turned round."""
+    """Return whether a repaired case passes, or fails for a fault that the repair can vouch for.
+
+    It must then fail on a corrupted output too, or the repair may have inverted a script's verdict.
+    """
     if result.verdict is None:
         return repair.checks_values
     if not (repair.fault and isinstance(result.verdict, Mismatch) and result.tracer.traces):
@@ -236,7 +245,7 @@ def _refusal(repair: Repair, result: Result) -> str:
 
 
 def _clashing(chosen: Mapping[str, Repair]) -> set[str]:
-    """The cases that would put different text in one place."""
+    """Return the cases that would put different text in the same place."""
     texts = defaultdict[tuple[str, int, int], dict[str, frozenset[str]]](dict)
     for case, repair in chosen.items():
         for edit in repair.edits:

@@ -1,4 +1,4 @@
-"""What is known of one unchecked case, and what a repair of it is."""
+"""Gather what is known about one unchecked case, and define a repair of it."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,7 @@ _SHIPPED = Path(__file__).with_name("shipped")
 
 
 class Unrepairable(Exception):
-    """The text says why, and what the user can do."""
+    """A case cannot be repaired. The message says why, and what the user can do."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,15 @@ class Repair:
     edits: tuple[Edit, ...]
     summary: str
     fault: str = ""
-    """What it shows if the repaired test fails. If this is empty, it is the repair that failed."""
+    """The fault that a failure of the repaired test shows.
+
+    If it is empty, the repair is to blame.
+    """
     remarks: tuple[str, ...] = ()
     gap: str = ""
-    """What stays unchecked."""
+    """A description of what stays unchecked, if anything does."""
     checks_values: bool = True
-    """If not, any output passes, and it is offered only for the fault that it shows."""
+    """If this is false, any output passes, and the repair is offered only to show a fault."""
 
 
 @dataclass
@@ -45,7 +48,7 @@ class Evidence:
     result: Result
     sources: Sources
     others: Mapping[str, Result]
-    """Every case of the file, as it is."""
+    """The result of every case in the file, before any repair."""
 
     @property
     def test(self) -> Path:
@@ -64,20 +67,21 @@ class Evidence:
 
     @cached_property
     def scripts(self) -> set[str]:
-        """The paths of the user's scripts that it runs."""
+        """The paths of the user's scripts that the case runs."""
         return {str(x.path) for x in map(self.script_of, self.trace.commands) if x}
 
     def command_sites(self, command: Command) -> list[Site]:
-        """The calls that ran it, from the innermost outwards."""
+        """Return the calls that ran a command, from the innermost outwards."""
         return self._own(self.sources.sites(command.stack, "system", "int"))
 
     def launch_sites(self, launch: TracedLaunch) -> list[Site]:
         return self._own(self.sources.sites(launch.stack, "ICPU_RUN_KF"))
 
     def launch_site(self, launch: TracedLaunch) -> tuple[Site, list[str]]:
-        """Where to add statements about a launch, and how its arguments are spelt there.
+        """Return the call around which to add statements, and the text of the launch's arguments.
 
-        If other cases share the launch, that is outside it, as long as its variables are too.
+        If other cases share the launch, this is an outer call that belongs to this case alone,
+        provided that the launch's variables are visible there.
         """
         sites = self.launch_sites(launch)
         if not sites or sites[0].file.tokens.words[sites[0].callee] != "ICPU_RUN_KF":
@@ -90,7 +94,7 @@ class Evidence:
         return next((x for x in sites if self._cases_through(x) == {self.case}), sites[0]), spelt
 
     def require_work(self, site: Site) -> None:
-        """An idle kernel is no fault in a case that means it, which may share this site."""
+        """Raise `Unrepairable` if a case that uses this site may expect an idle kernel."""
         if meaning := sorted(filter(_MEANS_NO_WORK.search, self._cases_through(site))):
             raise Unrepairable(
                 f"The kernel writes nothing, and by its name {meaning[0]} may mean that. If so, "
@@ -98,7 +102,7 @@ class Evidence:
             )
 
     def script_of(self, command: Command) -> Script | None:
-        """The user's file, of which the command ran a copy."""
+        """Return the user's script of which the command ran a copy."""
         if not command.script:
             return None
         ran, digest = Path(command.script.path), command.script.digest
@@ -119,7 +123,7 @@ class Evidence:
         }
 
     def _own(self, sites: Iterable[Site]) -> list[Site]:
-        """A repository's shared helpers are left alone."""
+        """Keep the sites in the operator's own folder, so that shared helpers are never edited."""
         return [each for each in sites if each.file.path.is_relative_to(operator_folder(self.test))]
 
 
@@ -128,7 +132,7 @@ def operator_folder(test: Path) -> Path:
 
 
 def shipping(file: CppFile, *names: str) -> list[Edit]:
-    """The edits that put these of the shipped files beside a C++ file, and include the header."""
+    """Return the edits that put these shipped files beside a C++ file, and include the header."""
     edits = file.include(HEADER)
     for name in names:
         edits += new_file(file.path.with_name(name), (_SHIPPED / name).read_bytes(), file.newline)

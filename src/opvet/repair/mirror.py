@@ -1,4 +1,4 @@
-"""A stand-in for the user's tree, in which patched files are built and run."""
+"""Mirror the user's tree in a temporary folder, where patched files are built and run."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,9 +10,9 @@ from opvet.findings import Finding
 
 
 class Mirror:
-    """Every path has its image under `top`. It is a link, unless it must be a copy.
+    """Every path has an image under `top`, which is a link unless it must be a copy.
 
-    The sources beside a test are copies, since a link would include its real neighbours.
+    The sources beside a test are copies, since a linked source would include its real neighbours.
     """
 
     def __init__(self, top: Path, home: Path) -> None:
@@ -26,14 +26,14 @@ class Mirror:
         return self._top / Path(path).resolve().relative_to("/")
 
     def as_the_users(self, finding: Finding) -> Finding:
-        """With the paths that the user knows."""
+        """Return the finding with the user's own paths in place of their images."""
         top = str(self._top)
         message = finding.message.replace(f"{top}{Path.cwd()}/", "").replace(top, "")
         places = (replace(each, file=each.file.removeprefix(top)) for each in finding.places)
         return replace(finding, message=message, places=tuple(places))
 
     def hold(self, contents: Mapping[Path, bytes]) -> None:
-        """These files differ from the user's from now on, and no others."""
+        """Give these files these contents, and restore every other file to the user's version."""
         for path in self._changed - set(contents):
             if path.exists():
                 self._write(path, path.read_bytes())
@@ -44,7 +44,7 @@ class Mirror:
         self._changed = set(contents)
 
     def _write(self, path: Path, content: bytes) -> None:
-        """No write may pass through a link, which would take it to the user's tree."""
+        """Write a file's image, after replacing any link on its path to the user's tree."""
         for folder in reversed(path.parents):
             image = self._top / folder.relative_to("/")
             if image.is_symlink():

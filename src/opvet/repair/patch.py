@@ -1,6 +1,6 @@
-"""Edits of the user's files, and the patch for `git apply` that they make.
+"""Describe edits of the user's files, and turn them into a patch for `git apply`.
 
-Text is held as Latin-1, one letter for each byte, so whatever is not edited stays as it was.
+Text is held as Latin-1, with one character for each byte, so that unedited bytes never change.
 """
 
 import difflib
@@ -17,7 +17,10 @@ _FIRST_LINE = b"Written by opvet kernel --fix.\n"
 
 @dataclass(frozen=True, order=True)
 class Edit:
-    """An edit of a file that does not exist makes it."""
+    """A replacement of a range of bytes in a file.
+
+    If the file does not exist, the edit creates it.
+    """
 
     path: str
     start: int
@@ -26,7 +29,7 @@ class Edit:
 
 
 class Text:
-    """A file as it was saved, which makes edits in its own style."""
+    """The text of a file, which makes edits with the file's own line endings and indentation."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.text = path, path.read_bytes().decode("latin-1")
@@ -46,7 +49,7 @@ class Text:
         return Edit(str(self.path), start, end, text)
 
     def lines_after(self, offset: int, indent: str, lines: Sequence[str]) -> Edit:
-        """New lines below the one that holds `offset`."""
+        """Return the edit that adds lines below the one that holds `offset`."""
         added = "".join(f"{indent}{line}{self.newline}" for line in lines)
         if (end := self.text.find("\n", offset)) < 0:
             return self.replace(len(self.text), len(self.text), self.newline + added)
@@ -54,7 +57,7 @@ class Text:
 
 
 def edited(edits: Iterable[Edit]) -> dict[Path, bytes]:
-    """What each file would hold. An edit that is given twice is made once."""
+    """Return the new content of each edited file. An edit that is given twice is made once."""
     by_file = defaultdict(list)
     for edit in sorted(set(edits), reverse=True):
         by_file[Path(edit.path)].append(edit)
@@ -68,7 +71,7 @@ def edited(edits: Iterable[Edit]) -> dict[Path, bytes]:
 
 
 def base_folder(edits: Iterable[Edit]) -> Path:
-    """Where the patch is applied. In a Git repository, paths count from its top."""
+    """Return the folder in which the patch is applied, which is the top of any Git repository."""
     common = Path(os.path.commonpath([Path(each.path).parent for each in edits]))
     top = next((each for each in (common, *common.parents) if (each / ".git").exists()), None)
     return top or (Path.cwd() if common.is_relative_to(Path.cwd()) else common)
@@ -103,7 +106,7 @@ def _content(path: Path) -> bytes:
 
 
 def _lines(content: bytes) -> list[bytes]:
-    """For Git, a carriage return ends no line."""
+    """Split lines as Git does, for which a carriage return does not end one."""
     return re.findall(rb"[^\n]*\n|[^\n]+", content)
 
 

@@ -1,4 +1,4 @@
-"""The repairs that a case may take, the least first, and what may then sharpen them."""
+"""Propose the repairs of a case, smallest first, and the changes of data that strengthen them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from opvet.repair.reference import OperatorParts
 
 
 def repairs(evidence: Evidence, operator: OperatorParts) -> Iterator[Repair]:
-    """When they run out, it raises `Unrepairable` with the reasons that it knows."""
+    """Yield each possible repair, and then raise `Unrepairable` with the known reasons."""
     reasons = []
     for way in (
         _with_own_scripts(evidence),
@@ -30,7 +30,7 @@ def repairs(evidence: Evidence, operator: OperatorParts) -> Iterator[Repair]:
 
 
 def changed_data(evidence: Evidence, change: DataChange) -> list[Edit]:
-    """Other values for the inputs that a data script makes."""
+    """Return the edits that apply a change to the inputs which the case's data scripts make."""
     compared = {x.path for each in evidence.diagnosis.comparisons for x in each.real.reads}
     edits = []
     for command in evidence.trace.commands if compared else ():

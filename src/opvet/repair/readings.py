@@ -1,4 +1,6 @@
-"""The calls of a reference that one launch may stand for.
+"""Work out the calls of a reference that one launch may stand for.
+
+Each is called a reading.
 
 A launch shows sizes, types and what was read and written. The operator's definition adds names and
 defaults. Shapes and attributes are taken from the test's source, or else guessed.
@@ -38,7 +40,10 @@ class Tensor:
     argument: Argument
     dtype: str
     shape: Shape = ()
-    """The one that the test's source gives it, at first. It is empty if that gives none."""
+    """The tensor's shape.
+
+    At first it is the one in the test's source, or empty if there is none.
+    """
     is_index: bool = False
 
     @property
@@ -53,15 +58,15 @@ class Tensor:
 @dataclass(frozen=True)
 class Reading:
     inputs: tuple[Tensor | None, ...]
-    """None is an optional input that the kernel does not read."""
+    """The entry is None for an optional input that the kernel does not read."""
     outputs: tuple[Tensor | None, ...]
-    """None is an output that it does not write."""
+    """The entry is None for an output that the kernel does not write."""
     attributes: Mapping[str, Any]
     guessed: tuple[str, ...] = ()
     """The attributes that neither the test nor the user gives."""
     has_known_shapes: bool = False
     ranges: Mapping[str, tuple[float, float]] | None = None
-    """It is None unless the reading is one of a form in opvet.toml."""
+    """The ranges that a form in opvet.toml states, or None if the reading is not from a form."""
 
     def __str__(self) -> str:
         tensors = [f"{x.name}: {x.dtype} {list(x.shape)}" for x in self.inputs if x]
@@ -75,7 +80,7 @@ def readings(
     forms: Sequence[Form],
     function: Callable[..., Any],
 ) -> Iterator[Reading]:
-    """The likeliest first. `code` is the source that leads up to the launch."""
+    """Yield the readings, most likely first. `code` is the source that leads up to the launch."""
     inputs, outputs = _declared(launch, definition, code) if definition else _observed(launch)
     if not any(outputs):
         raise Unrepairable("The kernel writes to none of its arguments. Is its tiling key right?")
@@ -106,6 +111,7 @@ def readings(
 
 
 def _observed(launch: TracedLaunch) -> tuple[list[Tensor | None], list[Tensor | None]]:
+    """Return the inputs and outputs, going only by what the kernel read and wrote."""
     tensors = list({each.serial: each for each in launch.tensors}.values())
     return (
         [Tensor(each.name, each, dtype_of(each.read_as)) for each in tensors if each.read_as],
@@ -116,6 +122,7 @@ def _observed(launch: TracedLaunch) -> tuple[list[Tensor | None], list[Tensor | 
 def _declared(
     launch: TracedLaunch, definition: Definition, code: str
 ) -> tuple[list[Tensor | None], list[Tensor | None]]:
+    """Return the inputs and outputs, in the definition's combination that best fits the launch."""
     operands = definition.inputs + definition.outputs
     if any(each.presence == "dynamic" for each in operands):
         raise Unrepairable("The operator takes lists of tensors, which the repair cannot pass on.")
@@ -125,7 +132,7 @@ def _declared(
     seen = [(x, dtype) for x, y in pairs if y and (dtype := dtype_of(y.written_as or y.read_as))]
 
     def likeness(at: int) -> tuple[int, ...]:
-        """A kernel may move data in another type of its size, and an idle one shows no type."""
+        """Score a combination. Sizes count first, as a kernel may move data in another type."""
         alike = [(operand.dtypes[at], dtype) for operand, dtype in seen]
         suited = [allocated_shape(code, y.name, y.size, _size(x.dtypes[at])) for x, y in pairs if y]
         same_size = sum(_size(a) == _size(b) for a, b in alike)
@@ -158,7 +165,7 @@ def _size(dtype: str) -> int:
 
 
 def _shaped(base: Reading, fields: Mapping[str, float]) -> Iterator[Reading]:
-    """As the source has them; as matrices that share a number of rows or columns; and flat."""
+    """Yield the source's shapes, then matrices with a common row or column count, then vectors."""
     tensors = [each for each in base.inputs if each]
     largest = max(tensors, key=lambda each: each.count, default=None)
     is_written = all(each.shape for each in tensors) and bool(largest and len(largest.shape) > 1)
@@ -189,7 +196,7 @@ def _shaped(base: Reading, fields: Mapping[str, float]) -> Iterator[Reading]:
 def _stated(
     base: Reading, form: Form, definition: Definition | None, defaults: Mapping[str, Any]
 ) -> Iterator[Reading]:
-    """The form at each choice of lengths that gives the launch's sizes."""
+    """Yield the form at each choice of lengths that gives the launch's sizes."""
     assert definition
     base = replace(
         base, inputs=tuple(x if x and x.name in form.shapes else None for x in base.inputs)
@@ -229,7 +236,7 @@ def _with_shapes(base: Reading, shapes: Sequence[Shape]) -> Reading:
 
 
 def _field_for(attribute: Attribute, fields: Mapping[str, float]) -> float | None:
-    """`epsilon` may be called `eps` or `eps_str` in the tiling."""
+    """Return the tiling field for an attribute. `epsilon`, say, may be called `eps` there."""
     name = attribute.name.replace("_", "").lower()
     same = [x for x in fields if x.replace("_", "").lower() == name]
     stems = {x: re.split(r"_|(?=[A-Z])", x)[0].lower() for x in fields}
@@ -239,7 +246,11 @@ def _field_for(attribute: Attribute, fields: Mapping[str, float]) -> float | Non
 
 
 def _is_guessed(attribute: Attribute, fields: Mapping[str, float]) -> bool:
-    """Both truth values are tried. A tiling may have its own code for an integer or a word."""
+    """Return whether the attribute's value is a guess.
+
+    A flag is not, since both values are tried. An integer or a string always is, since a tiling may
+    encode it in its own way.
+    """
     is_given = attribute.type == "float" and _field_for(attribute, fields) is not None
     return not (is_given or attribute.type == "bool")
 

@@ -1,4 +1,4 @@
-"""The reference of a test's operator, as the patched test will name and call it."""
+"""Load the reference of a test's operator, and call it as the patched test will."""
 
 import os
 import re
@@ -33,23 +33,25 @@ class Reference:
     function: Callable[..., Any]
     is_golden: bool
     place: Path | str
-    """A file, or a module's name."""
+    """The file that defines the function, or the name of its module."""
     name: str
 
     @property
     def prepares_inputs(self) -> bool:
-        """Whether its golden.py has a function that makes inputs valid."""
+        """Whether the reference's golden.py has a function that makes inputs valid."""
         return "__input__" in getattr(self.function, "__globals__", {})
 
     def results(self, reading: Reading, inputs: Sequence[Array | None]) -> list[Array]:
-        """It raises `Rejected` if the function does."""
+        """Call the reference, and raise `Rejected` if it raises anything."""
         dtypes = [each.dtype if each else "bool" for each in reading.outputs]
         room = _ROOM_BYTES + _ROOM_FACTOR * sum(x.nbytes for x in inputs if x is not None)
         with users_code(), _memory_limit(room):
-            return expected_output.compute(self.function, self.is_golden, list(inputs), dict(reading.attributes), dtypes)
+            return expected_output.compute(
+                self.function, self.is_golden, list(inputs), dict(reading.attributes), dtypes
+            )
 
     def seen_from(self, folder: Path, root: Path) -> tuple[str, list[Edit]]:
-        """Its name for a test in `folder`. A file from outside the repository joins the patch."""
+        """Return the reference's name for a test in `folder`, and any edits that copy it there."""
         if isinstance(self.place, str):
             return f"{self.place}:{self.name}", []
         path = os.path.relpath(self.place, folder)
@@ -61,7 +63,7 @@ class Reference:
 
 
 class OperatorParts:
-    """What a test's operator has to offer. Each part is loaded when it is first needed."""
+    """The reference, host code and forms of a test's operator. Each is loaded on first use."""
 
     def __init__(self, test: Path, request: KernelOptions, named: str | None, stack: ExitStack):
         self.folder = operator_folder(test)
@@ -73,7 +75,7 @@ class OperatorParts:
         )
 
     def require_named_reference(self) -> None:
-        """One that cannot be loaded is a `UsageError`, before anything is run."""
+        """Raise `UsageError` before anything runs if the named reference cannot be loaded."""
         if self._named:
             self._named_reference(self._named)
 
@@ -95,7 +97,7 @@ class OperatorParts:
 
     @cached_property
     def runtime(self) -> Runtime | None:
-        """None if it has no host code that builds."""
+        """The operator's runtime, or None if it has no host code that builds."""
         request = self._request
         with suppress(UsageError, Verdict):
             runtime = Runtime(
@@ -124,7 +126,7 @@ class OperatorParts:
 
 @contextmanager
 def _memory_limit(room: int) -> Iterator[None]:
-    """Wrongly guessed shapes may broadcast to a tensor that fills the machine's memory."""
+    """Limit new memory, since wrongly guessed shapes may broadcast to an enormous tensor."""
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     pages = int(Path("/proc/self/statm").read_text().split()[5])
     limit = pages * resource.getpagesize() + room

@@ -1,4 +1,4 @@
-"""Edits of a test's Python scripts, and an exit status for the verdict of one that compares."""
+"""Edit a test's Python scripts, and give a compare script an exit status for its verdict."""
 
 import ast
 import io
@@ -22,13 +22,13 @@ class Script(Text):
         return ast.parse(self.text.encode("latin-1"))
 
     def exit_statuses(self) -> Iterator[list[Edit]]:
-        """Ways to have it exit with 1 on a mismatch, the likeliest first."""
+        """Yield ways to make the script exit with 1 on a mismatch, most likely first."""
         for edits in (list(self._dropped_verdicts()), list(self._printed_failures())):
             if edits:
                 yield edits
 
     def _dropped_verdicts(self) -> Iterator[Edit]:
-        """A function answers True or False, and its caller at most prints that."""
+        """Exit wherever a function returns a truth value that its caller at most prints."""
         judges = self._judges()
         for scope in (self.tree, *self._functions):
             for statement in _own_statements(scope):
@@ -46,7 +46,7 @@ class Script(Text):
                     yield from self._tested(name.id, statement, scope)
 
     def _tested(self, name: str, given: ast.stmt, scope: ast.AST) -> Iterator[Edit]:
-        """The test follows the last statement of the same block that uses the name."""
+        """Test a variable after the last statement of its block that uses it."""
         returns = (each for each in _own_statements(scope) if isinstance(each, ast.Return))
         if name.isascii() and not any(_uses(each, name) for each in returns):
             block = next(each for each in _blocks(scope) if given in each)
@@ -54,7 +54,7 @@ class Script(Text):
             yield self.after(last, [f"if not {name}:", self.step + self._exit])
 
     def _printed_failures(self) -> Iterator[Edit]:
-        """The branches that print a failure."""
+        """Exit at the end of each branch that prints a failure."""
         branches = (
             x for node in ast.walk(self.tree) if isinstance(node, ast.If) for x in _ifs(node)
         )
@@ -70,7 +70,7 @@ class Script(Text):
                     yield self.after(branch[-1], [self._exit])
 
     def _judges(self) -> set[str]:
-        """The functions that return nothing but truth values."""
+        """Return the names of the functions that return nothing but truth values."""
         judges: set[str] = set()
         for _ in self._functions:  # One may return another's answer.
             for function in self._functions:
@@ -92,7 +92,7 @@ class Script(Text):
 
     @cached_property
     def step(self) -> str:
-        """One level of its indentation."""
+        """One level of the script's indentation."""
         bodies = (getattr(each, "body", None) for each in self.tree.body)
         indents = (self.indent_at(self.span(body[0])[0]) for body in bodies if body)
         return next(filter(None, indents), "    ")
@@ -110,7 +110,10 @@ class Script(Text):
         return start, self._offset(node.end_lineno, node.end_col_offset)
 
     def _offset(self, line: int, column: int) -> int:
-        """`ast` counts a column in UTF-8, whatever the file's encoding."""
+        """Return the byte offset of a position.
+
+        `ast` counts columns in UTF-8, whatever the encoding.
+        """
         content = self.text.encode("latin-1")
         encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
         lines = content.splitlines(keepends=True)
@@ -120,7 +123,7 @@ class Script(Text):
 
 
 def script_at(path: Path) -> Script | None:
-    """None if it is no Python."""
+    """Return the script at a path, or None if it is not valid Python."""
     script = Script(path)
     try:
         return script if script.tree else None
@@ -141,7 +144,7 @@ def _ifs(node: ast.If) -> list[list[ast.stmt]]:
 
 
 def _blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
-    """The blocks of a function or a module, without those of the functions inside it."""
+    """Yield the blocks of a function or a module, without those of the functions inside it."""
     for part in ("body", "orelse", "finalbody", "handlers"):
         if block := getattr(node, part, None):
             yield block

@@ -1,4 +1,4 @@
-"""Numbers that a test's source spells out: the shapes of its allocations, and its tiling."""
+"""Read the shapes of a test's allocations and the fields of its tiling data from its source."""
 
 import ast
 import math
@@ -9,7 +9,7 @@ _DEPTH = 8
 
 
 def allocated_shape(code: str, variable: str, size: int, itemsize: int) -> tuple[int, ...] | None:
-    """The factors of `GmAlloc(2 * rows * sizeof(half))`, if it is a plain product of this size."""
+    """Return the factors in `GmAlloc(2 * rows * sizeof(half))`, if their product is this size."""
     found = re.findall(rf"\b{re.escape(variable)}\s*=[^;]*?GmAlloc\s*(\([^;]*)", code)
     text = found[-1].rstrip() if found else ""
     factors = _factors(text[: len(text) - (text.count(")") - text.count("("))], code, _DEPTH)
@@ -21,7 +21,7 @@ def allocated_shape(code: str, variable: str, size: int, itemsize: int) -> tuple
 
 
 def tiling_fields(code: str) -> dict[str, float]:
-    """The members that are set to a number, each with its last."""
+    """Return the last number that the code assigns to each member of a struct."""
     assigned = re.findall(r"(?:->|\.)\s*(\w+)\s*=\s*([^;=]+);", code)
     values = {name: _number(text, code, _DEPTH) for name, text in assigned}
     return {name: value for name, value in values.items() if value is not None}

@@ -1,4 +1,4 @@
-"""`opvet kernel --fix` as a test command: each case's verdict is that of its repair."""
+"""List the cases of `opvet kernel --fix`. The verdict on each is the verdict on its repair."""
 
 import re
 import shlex
@@ -36,7 +36,7 @@ class Repairs(Suite):
     reference: str | None = None
     built: list[BuiltTest] = field(default_factory=list)
     programs: list[str] = field(default_factory=list)
-    """Those that launch their kernels by themselves."""
+    """The programs that launch their own kernels, which cannot be repaired."""
     share: Share = field(default_factory=Share)
 
     def __post_init__(self) -> None:
@@ -73,7 +73,7 @@ class Repairs(Suite):
             self._open.close()
 
     def conclude(self, cases: Sequence[Case]) -> bool:
-        """An earlier patch is removed if there is no new one, so that it is not taken for this."""
+        """Write the patch. If there is none, remove an earlier one so that it cannot mislead."""
         edits = [Edit(*edit) for case in cases for edit in case.details.get("edits", ())]
         path = Path(self.patch)
         if edits:
@@ -94,12 +94,14 @@ class Repairs(Suite):
         return [Table("Repairs", columns, rows)] if rows else []
 
     def _report(self, program: KernelProgram, case: str, notes: Notes) -> None:
-        """The cases of a file are repaired together, when the first of them is asked for."""
+        """Give a case's verdict. All cases of a file are repaired when the first is asked for."""
         if not (self._current and self._current[0] is program):
             self._open.close()
             folder = self._open.enter_context(scratch_folder())
             bench = Bench(self.request, program, self._running, folder)
-            operator = OperatorParts(Path(program.built.file), self.request, self.reference, self._open)
+            operator = OperatorParts(
+                Path(program.built.file), self.request, self.reference, self._open
+            )
             self._current = program, bench, FileRepair(bench, operator).outcomes()
         _, bench, outcomes = self._current
         try:

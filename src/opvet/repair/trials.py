@@ -1,4 +1,6 @@
-"""One reading of a launch, tried: its inputs, and the results of reference and kernel."""
+"""Try one reading of a launch: draw its inputs, and compare the reference's results with the
+kernel's.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -28,24 +30,24 @@ _PADDING_BYTES = 512
 class ReferenceTrial:
     reading: Reading
     ranges: Mapping[int, Range]
-    """Those of the inputs that are drawn at random, by their numbers."""
+    """The range of each input that is drawn at random, by the input's number."""
     inputs: list[Array | None]
     outputs: list[Tensor | None]
-    """One for each result of the reference. None is one that the kernel does not write."""
+    """The output for each result of the reference, or None if the kernel does not write it."""
     expected: dict[Tensor, Array]
-    """They are flat."""
+    """The reference's results, as flat arrays."""
     output_shapes: dict[str, tuple[int, ...]]
 
     @property
     def drawn_indices(self) -> list[str]:
-        """The inputs whose valid values are not known, and were drawn all the same."""
+        """The inputs that were drawn at random although their valid values are not known."""
         drawn = (self.reading.inputs[at] for at in self.ranges)
         return [
             x.name for x in drawn if x and x.is_index and x.name not in (self.reading.ranges or ())
         ]
 
     def given(self, launch: TracedLaunch) -> dict[tuple[int, int], bytes]:
-        """The random inputs, as `Tracer.run` takes them."""
+        """Return the random inputs in the form that `Tracer.run` takes."""
         pairs = enumerate(zip(self.reading.inputs, self.inputs, strict=True))
         return {
             (launch.number, tensor.argument.position): values.tobytes()
@@ -54,21 +56,23 @@ class ReferenceTrial:
         }
 
     def actual(self, trace: Trace, launch: TracedLaunch) -> dict[Tensor, Array]:
-        """An output is empty if the launch did not end."""
+        """Return the kernel's outputs, which are empty if the launch did not finish."""
         return {
             x: decoded(trace.memory(launch, x.argument, after=True), x.dtype)[: values.size]
             for x, values in self.expected.items()
         }
 
     def slacks(self, actual: Mapping[Tensor, Array]) -> dict[Tensor, int] | None:
-        """What each output needs to pass, if all can."""
+        """Return the slack that each output needs in order to pass, or None if one cannot pass."""
         dtypes = [each.dtype for each in self.reading.inputs if each]
         found = {x: least_slack(actual[x], y, dtypes) for x, y in self.expected.items()}
         return {x: y for x, y in found.items() if y} if all(found.values()) else None
 
 
-def trial_of(reference: Reference, reading: Reading, trace: Trace, launch: TracedLaunch) -> ReferenceTrial:
-    """The reference alone chooses the domain, by being finite on it. The kernel has no say."""
+def trial_of(
+    reference: Reference, reading: Reading, trace: Trace, launch: TracedLaunch
+) -> ReferenceTrial:
+    """Draw inputs from the first range on which the reference is finite. The kernel has no say."""
     held = [_held(trace, launch, x) if x else None for x in reading.inputs]
     why = Rejected("it is not finite on any of the usual ranges of inputs")
     for ranges in _range_choices(reading, held):
@@ -99,7 +103,7 @@ def _held(trace: Trace, launch: TracedLaunch, tensor: Tensor) -> Array:
 
 
 def _range_choices(reading: Reading, held: list[Array | None]) -> Iterator[dict[int, Range]]:
-    """An input is drawn if nothing fills it, or if it holds one floating value throughout."""
+    """Yield ranges for the inputs that are unfilled, or that hold one float throughout."""
     drawn = {
         at: tensor
         for at, (tensor, values) in enumerate(zip(reading.inputs, held, strict=True))
@@ -142,7 +146,7 @@ def _outputs_for(reading: Reading, count: int) -> list[Tensor | None]:
 
 
 def _cut(output: Tensor, result: Array) -> Array:
-    """An allocation that is no plain product may be rounded up, and then its end is left out."""
+    """Flatten a result, and leave out its end if the allocation may have been rounded up."""
     written, size = output.argument.written, result.size * output.itemsize
     if not written - _PADDING_BYTES < size <= output.argument.size:
         raise Rejected(

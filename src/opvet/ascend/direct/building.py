@@ -47,13 +47,13 @@ class BuiltScenario:
     file: str
     case: str
     program: str = ""
-    """It is empty if the scenario was not built, or did not build."""
+    """The path of the executable. It is empty if the scenario was skipped or did not build."""
     log: str = ""
     skipped: str = ""
     unsupported: str = ""
     commands: Commands = field(default_factory=Commands)
     data: dict[str, str] = field(default_factory=dict)
-    """What is copied to each place in the scratch folder."""
+    """The file or folder to copy to each place in the scratch folder."""
     environment: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -76,7 +76,7 @@ def build_samples(
 
 
 def sample_build_verdict(log: str) -> Verdict:
-    """A first error for want of what opvet leaves out is not the program's fault."""
+    """Return the verdict on a failed build, which is `Inconclusive` if opvet lacks a feature."""
     errors = read_errors(log)
     if not (errors and (lacking := _lacking(errors[0].name))):
         return host_build_verdict(log)
@@ -90,7 +90,7 @@ def _lacking(name: str) -> str:
 
 
 def _named(sample: Sample, request: KernelOptions) -> list[Scenario]:
-    """A path may go on to name a case: `add.asc::SCENARIO_NUM-2`."""
+    """Return the scenarios that the paths name, as in `add.asc::SCENARIO_NUM-2`, or else all."""
     scenarios = sample.scenarios(request)
     own = {sample.folder, *sample.files, *(each.file for each in scenarios)}
     parts = (path.partition("::") for path in request.paths)
@@ -127,7 +127,10 @@ def _plan(
 
 
 def _inputs(steps: KernelSteps, files: dict[Path, list[SourceFile]]) -> list[str | Step]:
-    """A source that calls the tiling library gets the host's headers too."""
+    """Return the linker's inputs.
+
+    A source that calls the tiling library gets the host's headers.
+    """
     compiler, with_host = steps.compiler, replace(steps, forced=[both_sides()])
     hosts = [source for source, read in files.items() if includes_host_headers(read)]
     inputs: list[str | Step] = [
@@ -142,7 +145,7 @@ def _inputs(steps: KernelSteps, files: dict[Path, list[SourceFile]]) -> list[str
 
 
 def _data(folder: Path, commands: Commands, files: Sequence[SourceFile]) -> dict[str, str]:
-    """The scripts with all that lies beside them, and whatever they or the program name."""
+    """Return the copies to make: the scripts, their neighbours, and the files that are named."""
     scripts = [*commands.before, *commands.after]
     texts = [*commands.arguments, *(word for script in scripts for word in script)]
     texts += [text for file in files for text in string_literals(file.code)]

@@ -1,7 +1,7 @@
-"""How a sample is run: its scripts before the program, the program's arguments, its scripts after.
+"""Find the scripts that run before and after a sample's program, and the program's arguments.
 
-The names of the files to compare are written down only in a sample's README, so that is read.
-No shell is run, and no command but Python on one of the sample's own scripts.
+Only a sample's README names the files to compare, so the commands are read from there. No shell is
+started, and the only commands taken are those that run Python on the sample's own scripts.
 """
 
 import re
@@ -22,7 +22,7 @@ _USUAL_FILES = ("output/output.bin", "output/golden.bin")
 
 @dataclass(frozen=True)
 class Commands:
-    """A script is its path from the working folder, and then its arguments."""
+    """Each script is given as its path from the working folder, followed by its arguments."""
 
     before: list[list[str]] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
@@ -30,7 +30,7 @@ class Commands:
 
 
 def commands_of(folder: Path, program: str, settings: Mapping[str, str], scenario: str) -> Commands:
-    """`settings` override the README's variables. `scenario` is the number of the one to run."""
+    """Return the commands for the scenario of this number. `settings` override README variables."""
     readmes = sorted(folder.glob("README*.md"))
     found = (_in_readme(each, program, settings) for each in readmes)
     commands = next(filter(None, found), None) or _usual(folder)
@@ -43,7 +43,7 @@ def commands_of(folder: Path, program: str, settings: Mapping[str, str], scenari
 
 
 def script_in(folder: Path, word: str) -> Path:
-    """A README's commands start from the sample's folder, or from a `build` folder in it."""
+    """Return the path of a script that a README names from the sample's folder or its `build`."""
     return folder / word.removeprefix("../")
 
 
@@ -56,7 +56,7 @@ def _usual(folder: Path) -> Commands:
 
 
 def _in_readme(readme: Path, program: str, settings: Mapping[str, str]) -> Commands | None:
-    """The commands of the first block of code that runs the program."""
+    """Return the commands of the first code block that runs the program."""
     for block in _BLOCK.findall(readme.read_text("utf-8-sig", "replace")):
         before: list[list[str]] = []
         after: list[list[str]] = []

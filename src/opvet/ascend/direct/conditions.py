@@ -1,4 +1,4 @@
-"""The conditions of CMake's `if`."""
+"""Evaluate the conditions of CMake's `if`."""
 
 import operator
 import re
@@ -37,7 +37,7 @@ def holds(words: Sequence[Word], variables: Mapping[str, str]) -> bool:
 
 
 def _joined(rest: list[Word], variables: Mapping[str, str]) -> bool:
-    """AND and OR bind equally. CMake joins neighbours in pairs, and then those pairs in turn."""
+    """Evaluate a chain of AND and OR. They bind equally, and CMake joins neighbours in pairs."""
     values, joins = [_single(rest, variables)], []
     while join := _take(rest, *_JOINS):
         joins.append(join)

@@ -16,7 +16,7 @@ from opvet.files import files_under, shown
 from opvet.toolchain.sources import read_source, with_includes
 
 ONLY_CASE = "main"
-"""The case of a program that has no scenarios."""
+"""The name of the case of a program that has no scenarios."""
 
 _MAIN = re.compile(r"\b(?:int|int32_t|auto)\s+main\s*\(")
 _SCENARIO = re.compile(r"\b\w*SCENARIO\w*")
@@ -30,24 +30,24 @@ class Scenario:
     """One build of one program."""
 
     file: Path
-    """The source that has its `main`."""
+    """The source that defines the program's `main`."""
     case: str
     folder: Path
     chip: Chip
     name: str = "demo"
-    """What its README calls the program."""
+    """The name by which the README runs the program."""
     target: Target = field(default_factory=Target)
     settings: Mapping[str, str] = field(default_factory=dict)
     number: str = ""
     notes: Sequence[str] = ()
     refusal: str = ""
-    """Why it cannot be built."""
+    """The reason that the scenario cannot be built, if there is one."""
     is_for_another_chip: bool = False
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Sources that are built together: by the CMakeLists.txt in `folder`, or else as they are."""
+    """Sources that are built together, with the CMakeLists.txt in `folder` if there is one."""
 
     folder: Path
     files: tuple[Path, ...]
@@ -89,7 +89,7 @@ class Sample:
         ]
 
     def _numbers(self, given: Mapping[str, str]) -> tuple[str, list[str], list[str]]:
-        """The variable that chooses a scenario, its values, and a note if there may be others."""
+        """Return the variable that chooses a scenario, its values, and a note on any others."""
         for name in filter(_SCENARIO.fullmatch, dict.fromkeys(self._variables)):
             if name in given:
                 return name, [given[name]], []
@@ -138,7 +138,7 @@ class Sample:
 
 
 def find_samples(request: KernelOptions) -> tuple[list[Sample], list[str]]:
-    """The samples that the paths mean, and the paths that are left for gtest files."""
+    """Return the samples that the paths name, and the paths that are left for gtest files."""
     files = {path: Path(path.partition("::")[0]) for path in request.paths}
     sources = {x: y.resolve() for x, y in files.items() if y.suffix in SUFFIXES and y.is_file()}
     plain = [each for each in sources.values() if not has_cases(each, request.includes)]
@@ -168,7 +168,7 @@ def holds_sample(path: str, includes: list[str]) -> bool:
 
 
 def _sample_of(file: Path, parts: Sequence[Path]) -> Iterator[Sample]:
-    """For a file that is named. Its project may have the main, as a file named beside it may."""
+    """Yield the sample of a named file, whose `main` may be in its project or another file."""
     project = _project_of(file, file.parent)
     if project and (file in parts or _has_main(file)) and _is_built(file, project):
         yield project
@@ -191,7 +191,7 @@ def _samples_under(folder: Path, includes: Sequence[str]) -> Iterator[Sample]:
 
 
 def _project_of(file: Path, top: Path) -> Sample | None:
-    """The nearest CMakeLists.txt up to `top`, if it names the file."""
+    """Return the project of the nearest CMakeLists.txt up to `top`, if that names the file."""
     folders = [file.parent, *(each for each in file.parents if each.is_relative_to(top))]
     listing = next(filter(Path.is_file, (each / "CMakeLists.txt" for each in folders)), None)
     words = (word for _, each in (statements(listing) if listing else ()) for word in each)
@@ -200,7 +200,7 @@ def _project_of(file: Path, top: Path) -> Sample | None:
 
 
 def _is_built(file: Path, sample: Sample) -> bool:
-    """Whether a project makes a program of the file that has a kernel, and is no gtest."""
+    """Return whether a project builds the file into a program that has a kernel and is no gtest."""
     built = (each.target.sources for each in sample.scenarios(KernelOptions([])))
     return any(file in sources and any(map(_is_ascend_c, sources)) for sources in built)
 
@@ -220,7 +220,7 @@ def _has_main(file: Path) -> bool:
 
 
 def _listed(text: str) -> list[int]:
-    """The numbers in a setting's help, such as "1, 2 or 4-6"."""
+    """Return the numbers in a setting's help text, such as "1, 2 or 4-6"."""
     ranges = (range(int(first), int(last or first) + 1) for first, last in _RANGE.findall(text))
     return sorted({x for each in ranges for x in each[:_TOO_MANY_SCENARIOS]})
 

@@ -1,8 +1,8 @@
-"""What a check says, where it only prints its verdict.
+"""Understand a sample's check when it only prints its verdict.
 
-No word is taken to mean a pass or a failure. The sample runs with every output wrong, and with the
-values that its data script expects in their place. Lines that only the first run prints are its
-complaints, and lines that only the second prints are its approval.
+No word is assumed to mean a pass or a failure. The sample runs once with every output corrupted,
+and once with its data script's expected values in place of the outputs. Lines that only the first
+run prints are its complaints, and lines that only the second prints are its approval.
 """
 
 import re
@@ -21,20 +21,24 @@ _MOST_TRIALS = 6
 
 
 def lines_only_in(output: str, other: str) -> list[str]:
-    """Lines count as the same if only their numbers differ."""
+    """Return the lines of `output` that `other` lacks, ignoring differences in their numbers."""
     others = _forms(other)
     return [line for form, line in _forms(output).items() if form not in others]
 
 
 def complaint(program: SampleProgram, case: str, real: CaseRun, wrong: CaseRun) -> str:
-    """The line with which the sample rejects the real output, if it can be told that it does."""
+    """Return the line with which the sample rejects the real output, if it clearly does."""
     choices = islice(_expected_files(program, case, real), _MOST_TRIALS)
     trials = (_run_with(program, case, files) for files in choices)
     return complaint_in(real.output, wrong.output, [x.output for x in trials if not x.findings])
 
 
 def complaint_in(real: str, wrong: str, trials: Sequence[str]) -> str:
-    """Each trial paired files with outputs. The one least like the wrong run paired them right."""
+    """Return the complaint that the real run prints, if any.
+
+    Each trial matched the expected files to the outputs in another way, and the trial least like
+    the corrupted run is the right one.
+    """
 
     def distance(trial: str) -> int:
         return len(_forms(trial).keys() ^ _forms(wrong).keys())
@@ -53,7 +57,7 @@ def _form(line: str) -> str:
 
 
 def _forms(output: str) -> dict[str, str]:
-    """The first line of each form."""
+    """Map each line without its numbers to the first line that has that form."""
     forms: dict[str, str] = {}
     for line in filter(None, map(str.strip, output.splitlines())):
         forms.setdefault(_form(line), line)
@@ -63,7 +67,7 @@ def _forms(output: str) -> dict[str, str]:
 def _expected_files(
     program: SampleProgram, case: str, real: CaseRun
 ) -> Iterator[Sequence[Path | None]]:
-    """For each copy to the host, a file of its size that the device was not given."""
+    """Yield ways to give each copy to the host a file of its size that was not an input."""
     files = sorted(each for each in program.prepared(case).folder.rglob("*") if each.is_file())
     for size, head in (event.raw for event in real.events if event.name == "to device"):
         same = [x for x in files if x.stat().st_size == int(size) and _starts_with(x, head)]

@@ -1,4 +1,4 @@
-"""The programs that a sample's CMakeLists.txt builds. It is read, and nothing in it is run."""
+"""Find the programs that a sample's CMakeLists.txt builds, without running anything in it."""
 
 import re
 from collections import defaultdict
@@ -26,23 +26,23 @@ class Target:
     is_program: bool = False
     sources: list[Path] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
-    """Its options, with each definition as `-D`."""
+    """The target's compiler options, with each definition as a `-D` flag."""
     folders: list[Path] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
 
 
 class Project:
-    """What CMake would make of the file, if it were given these variables with `-D`."""
+    """The result of following a CMakeLists.txt, as if `given` were set with `-D`."""
 
     def __init__(
         self, folder: Path, statements: Sequence[Statement], given: Mapping[str, str]
     ) -> None:
         self.refusal = ""
-        """The message with which it stops, if it does."""
+        """The error message with which CMake would stop, if it would."""
         self.unfollowed: list[str] = []
         """Commands and conditions that may change the build, and that are not followed."""
         self.help: dict[str, str] = {}
-        """What it says of each of its settings."""
+        """The help text of each cache variable."""
         places = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR", "CMAKE_SOURCE_DIR")
         self.variables = {**dict.fromkeys((*places, "PROJECT_SOURCE_DIR"), str(folder)), **given}
         self._folder, self._targets = folder, defaultdict[str, Target](Target)
@@ -52,7 +52,7 @@ class Project:
                 break
 
     def programs(self) -> dict[str, Target]:
-        """Each is merged with the project's libraries that it links."""
+        """Return each program, merged with the project's libraries that it links."""
         return {name: self._merged(name) for name, x in self._targets.items() if x.is_program}
 
     def _merged(self, name: str) -> Target:
@@ -65,7 +65,7 @@ class Project:
         return whole
 
     def _taken(self, statements: Iterator[Statement]) -> Iterator[tuple[str, list[Word]]]:
-        """The statements of the branches that are taken."""
+        """Yield the statements of the branches that are taken, with their variables expanded."""
         # For each open `if`: whether this branch runs, and whether no later one may.
         branches: list[tuple[bool, bool]] = []
         for command, raw in statements:

@@ -26,7 +26,7 @@ _SHOWN_LINES = 4
 
 
 class SampleProgram:
-    """The scenarios of one program. Each can run, or has the problem that keeps it from running."""
+    """The scenarios of one program. Each either runs, or has an entry in `problems`."""
 
     def __init__(self, built: Sequence[BuiltScenario], timeout: float) -> None:
         self.name, self.built = shown(built[0].file), {each.case: each for each in built}
@@ -36,7 +36,7 @@ class SampleProgram:
         self._prepared: dict[str, Scratch] = {}
 
     def run(self, case: str, mutant: str = "", **settings: str) -> CaseRun:
-        """Its events end with a "script" for each script that ran after the program."""
+        """Run the program and its verifying scripts. Each of those adds a "script" event."""
         built = self.built[case]
         settings |= {**built.environment, **({"OPVET_MUTANT": mutant} if mutant else {})}
         with scratch_copy(self.prepared(case)) as place:
@@ -54,7 +54,7 @@ class SampleProgram:
             return run
 
     def prepared(self, case: str) -> Scratch:
-        """The scratch folder as the data scripts leave it. They run once."""
+        """Return the scratch folder as the data scripts leave it. They run only once."""
         if case not in self._prepared:
             built = self.built[case]
             copies = {place: Path(source) for place, source in built.data.items()}

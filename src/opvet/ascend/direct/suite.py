@@ -1,4 +1,4 @@
-"""The cases of samples, and the verdict on each."""
+"""List the cases of samples, and give the verdict on each."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -53,14 +53,16 @@ def _judge(program: SampleProgram, case: str, notes: Notes) -> None:
 
 
 def _weakness(program: SampleProgram, case: str, real: CaseRun) -> list[Finding]:
-    """What is wrong with a run in which every status is 0, if anything is."""
+    """Return findings if a run that ended with status 0 could not fail, or printed a failure."""
     if not launches_in(real):
         return [Finding("unchecked", "The program launches no kernel.")]
     wrong = program.run(case, "corrupt")
     if wrong.findings:
         # A failure is the corruption's doing only if the sample passes again without it.
         control = program.run(case, "none") if killed(wrong) else wrong
-        return [Finding("unchecked", f"{NOT_REPEATABLE}\n  {x.message}") for x in control.findings[:1]]
+        return [
+            Finding("unchecked", f"{NOT_REPEATABLE}\n  {x.message}") for x in control.findings[:1]
+        ]
     if "wrote" not in launches_in(real):
         return [Finding("unchecked", "The kernel writes nothing, so there is nothing to check.")]
     if line := complaint(program, case, real, wrong):
@@ -74,7 +76,7 @@ def _weakness(program: SampleProgram, case: str, real: CaseRun) -> list[Finding]
 
 
 def _advice(real: CaseRun, wrong: CaseRun) -> tuple[str, str]:
-    """The form of an unchecked sample, and what would mend it."""
+    """Return the way in which a sample is unchecked, and the advice for fixing it."""
     before, after = _script_outputs(real), _script_outputs(wrong)
     for script, output in after.items():
         if sign := _sign(before[script], output):
@@ -98,7 +100,7 @@ def _advice(real: CaseRun, wrong: CaseRun) -> tuple[str, str]:
 
 
 def _sign(real: str, wrong: str) -> str:
-    """How what is printed shows that the output is wrong, if it does."""
+    """Describe how the printed text changes when the output is wrong, if it does."""
     if added := lines_only_in(wrong, real):
         return f"only prints `{added[-1][:200]}`"
     missing = lines_only_in(real, wrong)

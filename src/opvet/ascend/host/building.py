@@ -1,4 +1,4 @@
-"""The compiler commands for host code."""
+"""Make the compiler commands for host code."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -24,19 +24,19 @@ _BARE_CONSTANT = re.compile(r"(?m)^([ \t]*const std::(?:unordered_)?(?:map|set)<
 
 @dataclass(frozen=True)
 class HostSteps:
-    """How the host code of one operator is compiled."""
+    """The settings with which the host code of one operator is compiled."""
 
     compiler: Compiler
     sources: HostSources
     defines: Sequence[str] = ()
-    """Each is a whole flag."""
+    """The macros, each as a whole `-D` flag."""
 
     def compile(self, source: Path, *more: str) -> Step:
         flags = [*self.defines, *more]
         return compile_host_code(self.compiler, source, self.sources.folders, flags)
 
     def support(self, name: str) -> Step:
-        """One of opvet's own sources, which all operators share."""
+        """Return the step for one of opvet's own sources, which all operators share."""
         return compile_host_code(self.compiler, SUPPORT / name)
 
     @cached_property
@@ -45,7 +45,7 @@ class HostSteps:
 
     @cached_property
     def server(self) -> list[Step]:
-        """What makes a program of the objects. It also holds the kernel's template arguments."""
+        """The objects that turn host code into a server, with the kernel's template arguments."""
         steps = [self.support("server.cpp"), support_object(self.compiler, "events.cpp")]
         header = self.sources.key_header
         if header and header not in self.sources.read(self.sources.files):
@@ -60,7 +60,7 @@ def compile_host_code(
     flags: Sequence[str] = (),
     prelude: str = "prelude.h",
 ) -> Step:
-    """`prelude` is the header in `support/` that is precompiled. Nothing is optimised."""
+    """Return a step that compiles without optimisation, with `support/{prelude}` precompiled."""
     # Host code is written for g++, which lets these pass.
     lenient = ("-Wno-everything", "-fno-strict-return") if compiler.is_clang else ()
     common = ["-std=c++17", "-w", "-fno-access-control", f"-I{INCLUDE}", *lenient]
@@ -71,14 +71,14 @@ def compile_host_code(
 
 
 def second_compiler(first: Compiler, log: str) -> Compiler | None:
-    """CANN's code is written for g++, and now and then holds something that only it accepts."""
+    """Return g++ if it may accept what another compiler rejected, since CANN is written for it."""
     is_doubtful = isinstance(host_build_verdict(log), Mismatch) and "file not found" not in log
     other = next(all_compilers()) if is_doubtful else first
     return None if other == first else other
 
 
 def remapping_flags(compiler: Compiler, files: Iterable[SourceFile]) -> list[str]:
-    """These have clang read a patched copy of each file that needs one."""
+    """Return the flags that make clang read a patched copy of each file that needs one."""
     flags = []
     for file in files if compiler.is_clang else ():
         patched, count = _BARE_CONSTANT.subn(r"\1{};", file.code)

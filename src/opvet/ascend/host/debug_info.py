@@ -1,4 +1,4 @@
-"""The layout of a plain struct, which only the compiler knows, from its debugging information."""
+"""Read the layout of a plain struct from the debugging information of an object file."""
 
 import os
 import re
@@ -22,12 +22,12 @@ class _DebugEntry:
     children: list["_DebugEntry"] = field(default_factory=list)
 
     def number(self, name: str) -> int:
-        """A reference to another entry is its offset."""
+        """Return a detail as an integer. A reference to another entry is that entry's offset."""
         return int(self.details[name].split()[0].strip("<>"), 0)
 
 
 def compiled_struct(compiled: Path, variable: str) -> Struct | None:
-    """The type of a variable, from an object file's debugging information."""
+    """Return the struct that is the type of a variable in an object file."""
     entries = _debug_entries(compiled)
     for entry in entries.values():
         if entry.tag == "variable" and entry.details.get("name") == variable:
@@ -56,7 +56,7 @@ def _debug_entries(compiled: Path) -> dict[int, _DebugEntry]:
 def _type_of(
     owner: _DebugEntry, entries: Mapping[int, _DebugEntry]
 ) -> tuple[str | Struct | None, int]:
-    """An entry's type, or None for one that has no plain value; and its length as an array."""
+    """Return an entry's type, or None if it has no plain value, and its length as an array."""
     entry = entries.get(owner.number("type")) if "type" in owner.details else None
     if entry is None or entry.tag == "pointer_type":
         return None, 0

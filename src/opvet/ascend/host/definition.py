@@ -1,4 +1,4 @@
-"""What an operator's `OpDef` class declares, for one chip."""
+"""Read what an operator's `OpDef` class declares for one chip."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -21,15 +21,15 @@ class Operand:
     name: str
     presence: Literal["required", "optional", "dynamic"]
     dtypes: tuple[str, ...]
-    """There is one for each of the definition's combinations, and so it is with `formats`."""
+    """The operand's dtype in each combination of the definition. `formats` is indexed alike."""
     formats: tuple[str, ...]
     is_value_dependent: bool = False
-    """Whether host code reads its data."""
+    """Whether the host code reads the operand's data."""
     is_scalar: bool = False
     initial_value: float | None = None
-    """What the runtime fills an output with, if the tiling asks for that."""
+    """The value that the runtime fills an output with before the launch, if any."""
     shape_follows: str = ""
-    """The input whose shape an output has, where there is no shape inference."""
+    """The input whose shape an output takes if the operator has no shape inference."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Definition:
         return max((len(each.dtypes) for each in (*self.inputs, *self.outputs)), default=0)
 
     def kernel_defines(self, combination: int) -> list[str]:
-        """The macros with which CANN would compile the kernel for one combination."""
+        """Return the macros with which CANN would compile the kernel for one combination."""
         defines = {}
         for operand in (*self.outputs, *self.inputs):
             name, dtype = operand.name.upper(), operand.dtypes[combination]
@@ -98,6 +98,7 @@ def _config_for(described: Described, chip: Chip) -> Described:
 
 
 def _amended(operands: Sequence[Described], changes: Sequence[Described]) -> list[dict[str, Any]]:
+    """Apply a chip's own configuration to the operands of the general definition."""
     by_name = {each["name"]: dict(each) for each in operands}
     for change in changes:
         by_name.setdefault(change["name"], {}).update(change)
@@ -125,10 +126,10 @@ def _operands(operator: str, listed: Sequence[Described]) -> list[Operand]:
 
 
 def _combinations(operands: Sequence[Described]) -> dict[tuple[int, str], list[str]]:
-    """The dtypes and the formats of each operand, as columns of one table.
+    """Return the dtypes and the formats of each operand, as the columns of one table.
 
     The lists of `DataType` and `Format` are read side by side. Those of `DataTypeList` and
-    `FormatList` combine with all else. An operand that follows another has that one's column.
+    `FormatList` are combined with every row. An operand that follows another shares its column.
     """
     lists = {
         (at, what): each.get(what) or ["ND"]

@@ -1,4 +1,4 @@
-"""The three names of a data type: CANN's, NumPy's and the kernel's."""
+"""Convert between the three names of a data type: CANN's, NumPy's and the kernel's."""
 
 _RENAMED = {"DT_FLOAT": "float32", "DT_DOUBLE": "float64", "DT_BF16": "bfloat16"}
 _IN_A_KERNEL = {
@@ -16,7 +16,7 @@ _IN_A_KERNEL = {
 
 
 def dtype_named(enumerator: str) -> str:
-    """A type that NumPy lacks keeps CANN's name, in lower case."""
+    """Return NumPy's name for an enumerator, or CANN's name in lower case if NumPy has none."""
     return _RENAMED.get(enumerator, enumerator.removeprefix("DT_").lower())
 
 

@@ -1,4 +1,4 @@
-"""The vendor's headers for host code, each of which stands for one of opvet's."""
+"""Provide the vendor's header names for host code. Each includes one of opvet's headers."""
 
 import itertools
 from collections.abc import Iterable
@@ -13,6 +13,7 @@ _FALLBACK = Path(__file__).with_name("fallback")
 
 
 def _in(folders: str, names: str) -> list[str]:
+    """Return the path of each of these headers in each of these folders."""
     pairs = itertools.product(folders.split(), names.split())
     return [f"{folder}/{name}.h".removeprefix("./") for folder, name in pairs]
 
@@ -75,7 +76,7 @@ def includes_host_headers(files: Iterable[SourceFile]) -> bool:
 
 
 def builds_contexts(files: Iterable[SourceFile]) -> bool:
-    """Whether a test makes the contexts with which to call host code."""
+    """Return whether a test makes the contexts with which host code is called."""
     return _includes_any(files, _BUILDERS)
 
 
@@ -84,7 +85,7 @@ def _includes_any(files: Iterable[SourceFile], names: Iterable[str]) -> bool:
 
 
 def header_flags() -> list[str]:
-    """They go after the flags for the user's own folders."""
+    """Return the flags that find these headers. They must follow those for the user's folders."""
     return [f"-I{INCLUDE}", f"-I{_vendor_headers()}", "-idirafter", str(_FALLBACK)]
 
 

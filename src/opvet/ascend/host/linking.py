@@ -1,7 +1,8 @@
 """Link host code that calls functions outside its own files.
 
-Such a function is sought in the sources nearby. One that is not found is often never called, as
-when it serves another chip. So it is replaced by one that reports the call as unsupported.
+Such a function is sought in the sources nearby. One that is not found is often never called, for
+example because it serves another chip. It is therefore replaced by a function that reports the call
+as unsupported.
 """
 
 import re
@@ -22,7 +23,10 @@ _TABLE = re.compile(r"(?:vtable|typeinfo|VTT) for (.*)")
 
 
 def link_host_code(steps: HostSteps, objects: Sequence[Step], link: Link) -> Built:
-    """`link` makes the step that links a program from these inputs and any of its own."""
+    """Link the objects, adding sources while they define missing symbols.
+
+    `link` makes the linker's step from a list of inputs.
+    """
     flags = ["-Wl,-z,muldefs", *(["-Wl,--error-limit=0"] if steps.compiler.has_lld else [])]
     inputs = [*objects, steps.support("runtime.cpp")]
     tried = set(inputs)
@@ -42,7 +46,7 @@ def link_host_code(steps: HostSteps, objects: Sequence[Step], link: Link) -> Bui
 
 
 def _stand_ins(compiler: Compiler, undefined: Mapping[str, str]) -> list[str | Step]:
-    """They replace functions and virtual tables. Nothing can replace a variable."""
+    """Return replacements for undefined functions and virtual tables. A variable can have none."""
     tables = [symbol for symbol, name in undefined.items() if _TABLE.match(name)]
     lines = [
         f'OPVET_UNDEFINED({number}, "{symbol}", "{api_name(name)}")\n'
@@ -56,7 +60,7 @@ def _stand_ins(compiler: Compiler, undefined: Mapping[str, str]) -> list[str | S
 
 
 def _undefined(built: Built) -> dict[str, str]:
-    """Each symbol that a link lacked, with its name in C++."""
+    """Return the demangled name of each symbol that a link lacked."""
     errors = [] if built.path else read_errors(built.log)
     if not (symbols := sorted({error.name for error in errors if error.lacks == "symbol"})):
         return {}

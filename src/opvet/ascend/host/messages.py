@@ -1,4 +1,4 @@
-"""Findings from what host code reports, and from what the compiler says of it."""
+"""Turn the events of host code and its compiler's errors into findings."""
 
 import re
 from collections.abc import Sequence
@@ -23,14 +23,17 @@ def unsupported_calls(events: Sequence[Event]) -> list[Finding]:
 
 
 def assumed_answers(events: Sequence[Event]) -> list[Finding]:
-    """The library's answers serve a kernel on the model. A test of their values cannot use them."""
+    """Return a finding if the tiling used a library function whose real result is undocumented."""
     wording = "The tiling depends on {}, whose result is not documented."
     assumed = [each for each in events if each.name == "assumed"]
     return [_unsupported(each, wording) for each in assumed[:1]]
 
 
 def free_choices(events: Sequence[Event]) -> list[Finding]:
-    """A kernel may count on the toolkit's choice. Its failure with another then proves nothing."""
+    """Return a finding if opvet chose a tiling that the toolkit may choose differently.
+
+    A kernel may rely on the toolkit's choice, so its failure then proves nothing.
+    """
     wording = (
         "opvet chose {}, and the toolkit may choose otherwise. Either the kernel counts on the "
         "toolkit's choice, or it has a fault."
@@ -52,7 +55,7 @@ def logged_errors(events: Sequence[Event]) -> Refusal:
 
 
 def host_build_verdict(log: str) -> Verdict:
-    """A first error for want of something that the toolkit would have is not the code's fault."""
+    """Return the verdict on a failed build, which is `Inconclusive` if it needs the toolkit."""
     errors = read_errors(log)
     if not (errors and (lacking := _lacking_on_the_host(errors[0]))):
         return build_verdict(log)

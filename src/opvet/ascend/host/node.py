@@ -1,4 +1,4 @@
-"""One use of an operator, what its host code answers, and the request that asks."""
+"""Describe one call of an operator, the host code's answers, and the request that asks for them."""
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ class Node:
     inputs: OperandSpecs
     outputs: OperandSpecs
     attributes: Mapping[str, AttributeValue] = field(default_factory=dict, hash=False)
-    """Those that are left out have their defaults."""
+    """The attributes by name. Those that are left out have their defaults."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Tiling:
     key: int
     blocks: int
     workspace: int
-    """In bytes. It includes the system's part if the tiling added that."""
+    """The size of the workspace in bytes, including the system's part if the tiling added it."""
     template_arguments: tuple[str, ...] | None = ()
-    """As C++ spells them. They are None if CANN would build no kernel for the key."""
+    """The kernel's template arguments in C++, or None if CANN would build no kernel for the key."""
     struct: str = ""
     """The C++ name of the struct that the data holds, if it is known."""
     needs_atomic: bool = False
@@ -55,7 +55,7 @@ class Refusal:
 
 
 def request_for(action: str, definition: Definition, node: Node) -> bytes:
-    """The words that `support/server.cpp` reads."""
+    """Encode a request as the words that `support/server.cpp` reads."""
     if unknown := set(node.attributes) - {each.name for each in definition.attributes}:
         known = ", ".join(each.name for each in definition.attributes) or "none"
         raise UsageError(f"{definition.name} has no attribute {min(unknown)!r}. It has: {known}.")

@@ -1,4 +1,4 @@
-"""Build an operator's host code, and ask it things."""
+"""Build an operator's host code, and call its shape inference and its tiling."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,7 +62,7 @@ class Host:
         self._server.close()
 
     def infer(self, node: Node) -> OperandSpecs | Refusal | None:
-        """The node's outputs with their shapes, or None if the operator does not infer them."""
+        """Return the node's outputs with their shapes, or None if nothing infers them."""
         if not self._described["has_inference"]:
             return self._followed(node)
         blank = tuple(tuple(replace(x, shape=()) for x in group) for group in node.outputs)
@@ -108,16 +108,16 @@ class Host:
         return tuple(kernel_type(dtype_named(x)) if x.startswith("DT_") else x for x in words)
 
     def tiling_header(self, key: int) -> list[Path]:
-        """What CANN would generate for the kernel, where the kernel does not name its struct."""
+        """Return the header that CANN would generate for a kernel that names no struct."""
         return self._structs.kernel_header(key, self._instances.get(key, {}).get("struct", ""))
 
     def fields(self, tiling: Tiling) -> dict[str, FieldValue]:
-        """The tiling's data by name. It is empty if its struct cannot be found."""
+        """Return the fields of the tiling data by name, or none if its struct cannot be found."""
         layout = self._structs.layout(tiling.struct)
         return layout.values(tiling.data) if layout else {}
 
     def _own_definition(self, definitions: Sequence[Described]) -> Described:
-        """Of several, it is the one that the folder is named for."""
+        """Return the only definition, or else the one that the folder is named after."""
         folder = self._sources.operator
         named = [x for x in definitions if x["name"].lower() == folder.name.replace("_", "")]
         if named or len(definitions) == 1:
@@ -128,6 +128,7 @@ class Host:
         )
 
     def _followed(self, node: Node) -> OperandSpecs | None:
+        """Return the outputs with the shapes of the inputs that they follow, if all follow one."""
         names = [operand.name for operand in self.definition.inputs]
         outputs = []
         for operand, group in zip(self.definition.outputs, node.outputs, strict=True):
@@ -139,7 +140,7 @@ class Host:
 
     @cached_property
     def _instances(self) -> dict[int, Described]:
-        """The kernel's own declaration counts, since host code may hold other chips' too."""
+        """The template instances by key, from the kernel's own header and not another chip's."""
         for file, instances in self._declared["templates"].items():
             if Path(file).resolve() == self._sources.key_header:
                 return {each["key"]: each for each in instances}

@@ -1,4 +1,4 @@
-"""The process that runs an operator's host code; `support/server.cpp` is its other side."""
+"""Drive the process that runs an operator's host code. Its C++ side is `support/server.cpp`."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from opvet.toolchain.events import Event, death, read_events
 
 
 def platform_setting(chip: Chip) -> dict[str, str]:
-    """The variable from which `support/platform.cpp` takes the chip's figures."""
+    """Return the variable from which `support/platform.cpp` takes the chip's figures."""
     workspaces = {str(x.architecture): x.system_workspace_bytes for x in architectures().values()}
     sections: dict[str, Mapping[str, object]] = {**chip.platform, "system_workspace": workspaces}
     words = (f"{label} {key} {x}" for label, each in sections.items() for key, x in each.items())
@@ -22,7 +22,7 @@ def platform_setting(chip: Chip) -> dict[str, str]:
 
 
 class Server:
-    """It starts at the first request, and again after one that ended it."""
+    """The process starts at the first request, and again after a request that ended it."""
 
     def __init__(self, path: Path, chip: Chip, timeout: float) -> None:
         self._path, self._chip, self._timeout = path, chip, timeout
@@ -55,7 +55,7 @@ class Server:
         return program
 
     def _events(self, program: Program, when: str, needs_answer: bool) -> list[Event]:
-        """Wait for the program, and raise the verdict if it did not come to an end."""
+        """Wait for the program and return its events, or raise the verdict if it did not finish."""
         answer = program.receive(self._timeout)
         status = program.end() if answer is None else os.waitstatus_to_exitcode(answer)
         events, output = read_events(program.take_events()), program.take_output()

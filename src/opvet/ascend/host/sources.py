@@ -1,4 +1,4 @@
-"""Which files hold an operator's host code for one chip."""
+"""Find the files that hold an operator's host code for one chip."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,9 +17,7 @@ _OF_THE_INTERFACE = re.compile(r"(?!.*opdev/platform)(.*/)?(aclnn|opdev/|acl/)")
 _FOR_THE_NEWEST = re.compile(r"arch35|_apt\b")
 _ARCHITECTURE = re.compile(r"arch\d\d")
 # A word after ==, != or an opening brace, as a constant's value, or in a call such as strcmp.
-_COMPARED_WORD = re.compile(
-    r'(?:[={]|(?:cmp|compare)\s*\((?:[^;"]*,)?)\s*"(\w+)"|"(\w+)"\s*[=!]='
-)
+_COMPARED_WORD = re.compile(r'(?:[={]|(?:cmp|compare)\s*\((?:[^;"]*,)?)\s*"(\w+)"|"(\w+)"\s*[=!]=')
 _REGISTERS = {
     "tiling": r"\bIMPL_OP(?:_OPTILING)?\s*\(\s*{name}\s*\)[^;]*\.\s*Tiling\s*\(|\bSetTiling\s*\(",
     "inference": r"\bIMPL_OP(?:_INFERSHAPE)?\s*\(\s*{name}\s*\)[^;]*\.\s*InferShape\s*\(",
@@ -38,7 +36,7 @@ class HostSources:
 
     @cached_property
     def folders(self) -> list[Path]:
-        """Where its headers are sought."""
+        """The folders in which the host code's headers are sought."""
         own = [self.operator / "op_host", self.operator, self.operator.parent]
         names = (".", "common/inc", "common/inc/op_host")
         shared = [self.repository / name for name in names] if self.repository else []
@@ -46,7 +44,7 @@ class HostSources:
 
     @cached_property
     def files(self) -> list[Path]:
-        """Its own sources, and any nearby that registers a function which they do not."""
+        """The operator's sources, and any nearby that registers its tiling or its inference."""
         files = list(self._own)
         code = "".join(file.bare_code for file in self.read(files).values())
         for name in re.findall(r"\bOP_ADD\s*\(\s*(\w+)", code):
@@ -73,7 +71,7 @@ class HostSources:
 
     @cached_property
     def tiling_headers(self) -> list[Path]:
-        """The headers that may declare its tiling structs. With none, it uses another's."""
+        """The headers that may declare the tiling structs: its own, or else a dependency's."""
         for folders in ([self.operator / "op_host"], self._dependencies):
             headers = (x for folder in folders for x in sorted(folder.glob("**/*.h")))
             own = [x for x in headers if x.parent.name != "op_api" and self._is_for_the_chip(x)]
@@ -89,14 +87,14 @@ class HostSources:
         return list(dict.fromkeys(found))
 
     def read(self, sources: Iterable[Path]) -> dict[Path, SourceFile]:
-        """These sources, and all that they include."""
+        """Return these sources and every file that they include."""
         found: dict[Path, SourceFile] = {}
         for source in sources:
             found |= with_includes(source, self.folders)
         return found
 
     def defining(self, function: str) -> list[Path]:
-        """The nearby sources that seem to define `scope::name`. "Class::" means any method."""
+        """Return nearby sources that seem to define `scope::name`, or a method of `Class::`."""
         scope, name = ["", *map(re.escape, function.split("::"))][-2:]
         name = name or r"\w+"
         body = r"\s*\([^;{}]*\)[\w\s]*[{:]"
@@ -109,7 +107,7 @@ class HostSources:
         ]
 
     def lacks_code_for(self, chip: Chip) -> bool:
-        """Whether some of the operator's sources for another chip are left out."""
+        """Return whether some of the operator's sources for another chip are left out."""
         return not set(replace(self, chip=chip)._own) <= set(self.files)
 
     @cached_property
@@ -118,7 +116,9 @@ class HostSources:
 
     @cached_property
     def _for_other_chips(self) -> list[Path]:
-        """Code for all chips may call into these. One that registers a tiling would replace it."""
+        """The sources for other chips that common code may call, except any that registers a
+        tiling.
+        """
         left_out = (x for x in _sources_in(self.operator / "op_host") if x not in self.files)
         registers = re.compile(_REGISTERS["tiling"].format(name=r"\w+")).search
         return [path for path in left_out if not registers(read_source(path).bare_code)]
@@ -136,7 +136,9 @@ class HostSources:
 
     @cached_property
     def _nearby(self) -> list[Path]:
-        """CANN links every operator into one library, so each may count on the code of others."""
+        """The sources of other operators that this one may call, since CANN links them all
+        together.
+        """
         folders = [path.parent for path in self.read(self._own) if path.parent.name == "op_host"]
         folders += [self.operator / "op_graph", *self._dependencies]
         if self.repository:
@@ -145,7 +147,7 @@ class HostSources:
         return [path for path in found if self._is_for_the_chip(path) and path not in self._own]
 
     def _is_for_the_chip(self, path: Path) -> bool:
-        """Code for one chip lies in a folder that is named for it, or for its architecture."""
+        """Return whether a file serves this chip, going by the names of the file and its folder."""
         if named := known_chip(path.parent.name):
             return named.architecture == self.chip.architecture
         if _FOR_THE_NEWEST.search(f"{path.parent.name}/{path.name}"):

@@ -1,4 +1,4 @@
-"""The layout of tiling data: as named fields, and as the struct that a kernel is built with."""
+"""Describe the layout of tiling data, to decode its fields and to declare it for a kernel."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ FieldValue = int | float | list[int] | list[float]
 class Member:
     name: str
     type: "str | Struct"
-    """A scalar's type is spelt as in NumPy: "u4"."""
+    """A nested struct, or NumPy's code for a scalar type, such as "u4"."""
     offset: int
     count: int = 0
-    """It is 0 unless the member is an array."""
+    """The length of an array, or 0 if the member is not an array."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Struct:
     members: tuple[Member, ...]
 
     def values(self, data: bytes) -> dict[str, FieldValue]:
-        """The members that lie within the data. One of a nested struct is named "outer.inner"."""
+        """Decode the members that lie within the data. A nested one is named "outer.inner"."""
         found: dict[str, FieldValue] = {}
         for member in self.members:
             rest, count = data[member.offset :], max(member.count, 1)
@@ -43,7 +43,7 @@ class Struct:
         return found
 
     def with_nested(self) -> Iterator["Struct"]:
-        """Those that it holds come before it."""
+        """Yield the structs that this one holds, and then this one."""
         for member in self.members:
             if isinstance(member.type, Struct):
                 yield from member.type.with_nested()
@@ -51,7 +51,7 @@ class Struct:
 
     @property
     def declaration(self) -> str:
-        """It is laid out as macros lay out a struct on the host."""
+        """The struct in C++, with the layout that the macros give it on the host."""
         lines = [f"struct alignas(8) {self.name} {{"]
         for member in self.members:
             inner = member.type
@@ -63,7 +63,7 @@ class Struct:
 
 
 def declared_struct(described: Described) -> Struct:
-    """A struct that macros declare, from what `support/tiling_data.cpp` says of it."""
+    """Return a struct that macros declare, from its description by `support/tiling_data.cpp`."""
     members = (
         Member(
             each["name"],

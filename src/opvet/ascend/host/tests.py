@@ -28,26 +28,26 @@ _NUMBERED_NAME = re.compile(r"(?m)^#define ((?:DT|FORMAT)_\w+) (\d+)$")
 
 @dataclass(frozen=True)
 class HostTest:
-    """A gtest file, as far as host code is concerned."""
+    """The part of a gtest file's build that concerns host code."""
 
     file: Path
     sources: HostSources
     own_folders: Sequence[Path]
-    """They hold the test's headers, and those that the repository's tests share."""
+    """The folders of the test's headers, and of those that the repository's tests share."""
     defines: Sequence[str]
-    """Each is a whole flag."""
+    """The macros, each as a whole `-D` flag."""
 
     @property
     def uses_host(self) -> bool:
         return includes_host_headers(self._files)
 
     def kernel_test_flags(self, compiler: Compiler) -> list[str]:
-        """What a test needs that includes the kernel's headers too."""
+        """Return the flags that a kernel test needs in order to include host headers too."""
         folders = [f"-I{folder}" for folder in self.sources.folders]
         return [*folders, *header_flags(), *remapping_flags(compiler, self._files)]
 
     def compile(self, compiler: Compiler) -> Step:
-        """This is for a test of the tiling alone."""
+        """Return the step that compiles a test of the tiling alone."""
         return compile_host_code(compiler, self.file, self._folders, self.defines, "test_prelude.h")
 
     def link(self, compiler: Compiler, inputs: Sequence[str | Step]) -> Built:
@@ -60,7 +60,7 @@ class HostTest:
         return link_host_code(steps, objects, link)
 
     def is_helper(self, source: Path) -> bool:
-        """Whether a shared source is built here, and not as a kernel test's other helpers are."""
+        """Return whether a shared source must be built as host code, and not as kernel code."""
         return includes_host_headers(with_includes(source, self.own_folders).values()) or any(
             each.name.startswith("nlohmann/") for each in with_includes(source)[source].includes
         )
@@ -74,7 +74,7 @@ class HostTest:
         return list(with_includes(self.file, self._folders).values())
 
     def _helpers(self, compiler: Compiler) -> list[Step]:
-        """The sources beside the shared headers. Some serve the graph engine, and do not build."""
+        """Return the steps for the sources beside the shared headers, if they build."""
         shared = [x for x in self.own_folders if not x.is_relative_to(self.sources.operator)]
 
         def with_source(header: Path) -> list[Path]:
@@ -92,7 +92,7 @@ class HostTest:
 def _helper(
     compiler: Compiler, source: Path, folders: Sequence[Path], flags: Sequence[str]
 ) -> Step | None:
-    """Objects of both compilers link together, so g++ gets only the file that needs it."""
+    """Compile one helper, with g++ if necessary, since objects of both compilers link together."""
     step = compile_host_code(compiler, source, folders, flags, "test_prelude.h")
     if (built := build([step])[step]).path:
         return step
@@ -108,7 +108,7 @@ def _link_after(
 
 @cache
 def both_sides() -> Path:
-    """The header that reconciles the kernel's macros with the host's enumerators."""
+    """Return a header that reconciles the kernel's macros with the host's enumerators."""
     headers = sorted(KERNEL_INCLUDE.glob("opvet/ascend/*.h"))
     macros = _NUMBERED_NAME.findall("".join(path.read_text() for path in headers))
     lines = [

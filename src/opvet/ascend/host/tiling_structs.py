@@ -1,4 +1,4 @@
-"""Which struct holds an operator's tiling data, and what its kernel must be told of that."""
+"""Find the struct that holds an operator's tiling data, and declare it for the kernel."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _PROBE = "opvet_probe"
 
 
 class TilingStructs:
-    """Either macros declare a struct on the host, or both sides share a plain one."""
+    """An operator's tiling structs, which macros declare on the host or both sides share."""
 
     def __init__(
         self, steps: HostSteps, operator: str, registered: Mapping[str, Described]
@@ -34,7 +34,10 @@ class TilingStructs:
         return self._declared.get(f"{self._operator}_{key}") or self._declared.get(self._operator)
 
     def kernel_header(self, key: int, selected: str) -> list[Path]:
-        """`selected` is the plain struct that the key's template arguments name, if any."""
+        """Return the header that gives the kernel its struct for this key, if it needs one.
+
+        `selected` is the plain struct that the key's template arguments name.
+        """
         if chosen := self.declared_for(key):
             lines = ["#include <cstdint>", *self._declarations]
             if not self._kernel_default:
@@ -47,7 +50,7 @@ class TilingStructs:
         return [store("generated_tiling.h", "\n".join([*lines, ""]).encode())]
 
     def layout(self, name: str) -> Struct | None:
-        """With no name, it is that of the struct which the kernel reads."""
+        """Return the layout of the named struct, or by default of the one that the kernel reads."""
         name = name or self._kernel_default
         if name and name not in self._layouts:
             self._layouts[name] = self._plain_struct(name)
@@ -62,7 +65,7 @@ class TilingStructs:
 
     @cached_property
     def _kernel_default(self) -> str:
-        """A file may also register, under `#if`, a struct that only another chip's sources have."""
+        """The struct that the kernel registers, ignoring any that only another chip has."""
         files = self._steps.sources.kernel_files
         named = [x for file in files.values() for x in _DEFAULT_STRUCT.findall(file.bare_code)]
         present = (

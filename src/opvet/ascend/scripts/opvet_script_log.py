@@ -70,7 +70,7 @@ def _on_exit() -> None:
 
 
 def _line() -> int:
-    """The script's own innermost line."""
+    """Return the innermost line of the script itself that is being executed."""
     frame: Any = sys._getframe()
     while frame and Path(frame.f_code.co_filename).name != _SCRIPT.name:
         frame = frame.f_back
@@ -78,7 +78,7 @@ def _line() -> int:
 
 
 def _described(path: Path) -> tuple[str, str]:
-    """Its path from the test's working folder, and its content's digest if it is there."""
+    """Return a file's path from the test's working folder, and its hash if it exists."""
     name = os.path.relpath(path, os.environ["OPVET_TEST_FOLDER"])
     if not path.is_file():
         return name, ""

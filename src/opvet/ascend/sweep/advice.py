@@ -1,4 +1,4 @@
-"""What only the user can say about an operator, and how they would say it in opvet.toml."""
+"""Ask for what only the user can know about an operator, and show how to state it in opvet.toml."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -13,6 +13,7 @@ _SHOWN_KEYS = 4
 
 
 def unguessable(runtime: Runtime, name: str, guess: Guess) -> Finding:
+    """Ask for a form, since none could be guessed."""
     definition = runtime.definition
     shapes = ", ".join(f'{each.name} = ["m", "n"]' for each in definition.inputs)
     needed = ", ".join(f"{x.name} = ..." for x in definition.attributes if x.default is None)
@@ -30,7 +31,7 @@ def unguessable(runtime: Runtime, name: str, guess: Guess) -> Finding:
 def unstated(
     definition: Definition, name: str, settings: OperatorSettings, forms: Sequence[Form]
 ) -> Iterator[Finding]:
-    """A kernel may mean to update an input, or to skip an output. It may also be wrong to."""
+    """Ask whether the kernel is meant to update an input, or to leave an output unwritten."""
 
     def asking(habit: str, key: str, names: set[str]) -> Finding:
         message = (

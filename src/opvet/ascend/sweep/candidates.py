@@ -1,4 +1,4 @@
-"""The forms that an operator might take, by the habits of operators in general."""
+"""Propose the forms that an operator might take, from the conventions of operators in general."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,7 @@ class Candidates:
         }
 
     def plainest(self, axes: tuple[str, ...]) -> Form:
-        """As far as can be, all inputs have one shape."""
+        """Return the form in which as many inputs as possible have the same shape."""
         shapes = {name: self.patterns(name, axes)[0] for name in self._inputs}
         attributes = [each for each in self._definition.attributes if each.default is None]
         numbers = [each for each in attributes if "int" in each.type and not _names_dtype(each)]
@@ -61,7 +61,7 @@ class Candidates:
         )
 
     def in_combination(self, form: Form, combination: int) -> Form:
-        """An attribute may have to name the output's dtype, and a format may fix an axis."""
+        """Adapt a form to a combination, whose output dtype or format may constrain it."""
         definition, attributes, guessed = self._definition, dict(form.attributes), [*form.guessed]
         dtypes = definition.outputs[0].dtypes if definition.outputs else ()
         codes = [
@@ -80,11 +80,14 @@ class Candidates:
         return replace(form, attributes=attributes, guessed=tuple(dict.fromkeys(guessed)))
 
     def patterns(self, name: str, axes: tuple[str, ...]) -> list[Pattern | None]:
-        """The shapes that an operand may have, likeliest first. None stands for its absence."""
+        """Return an operand's possible shapes, most likely first. None means that it is absent."""
         return self._patterns[name, axes]
 
     def neighbours(self, form: Form, with_outputs: bool) -> Iterator[Form]:
-        """One input changed with all after it, alone, or with the next; an attribute; an output."""
+        """Yield the forms that differ in the shapes of some inputs, an attribute or an output.
+
+        An input changes together with all inputs after it, then alone, and then with the next one.
+        """
         inputs, axes = self._inputs, form.axes
         for width in (len(inputs), 1, 2) if inputs else ():
             for at in (*range(1, len(inputs)), 0):
@@ -102,7 +105,7 @@ class Candidates:
                 yield reshaped(form, [output.name], pattern)
 
     def last_resorts(self, form: Form) -> Iterator[Form]:
-        """For a form that fails: other indices, and other integers than the defaults."""
+        """Yield variations of a failing form, with other indices and other integer attributes."""
         for name, (value,) in form.values.items():
             yield replace(form, values={**form.values, name: [int(not value)]})
         yield from self._with_guesses(form, "int", _GUESSES["int"])
@@ -146,7 +149,7 @@ def reshaped(form: Form, names: Sequence[str], pattern: Pattern | None) -> Form:
 
 
 def _alternatives(attribute: Attribute) -> Sequence[Any]:
-    """A default is kept, since other values may not be valid, but a flag has two."""
+    """Return the values to try. A default is kept, unless the attribute is a flag."""
     if attribute.default is None and attribute.type == "list_int":
         return [(int("pad" not in attribute.name),) * length for length in (1, 2, 3, 4, 6)] + [(0,)]
     if attribute.default is None:

@@ -91,7 +91,10 @@ class CombinationSweep:
     def _with_oracles(
         self, forms: Sequence[Form], reference: OperatorReference | None
     ) -> list[tuple[Form, Oracle]]:
-        """A form that the reference rejects is not valid, unless it rejects them all."""
+        """Give each form its oracle.
+
+        Forms that the reference rejects are dropped, unless all are.
+        """
         if reference:
             oracle = ReferenceOracle(self.runner, reference)
             rejections = [self._rejection(form, oracle) for form in forms]
@@ -151,7 +154,7 @@ class CombinationSweep:
             self._remarks.setdefault(symptom(remark), remark)
 
     def _examine(self, form: Form, oracle: Oracle, lengths: Lengths) -> Trial | None:
-        """None if the host code or the reference refuses these lengths."""
+        """Launch and judge one shape, or return None if the tiling or the reference refuses."""
         trial = self.runner.run(form, lengths, oracle.period)
         if trial is None or trial.findings:
             return trial
@@ -163,5 +166,5 @@ class CombinationSweep:
 
 
 def _growth(known: Lengths, lengths: Lengths) -> float:
-    """At most how many times the work of `known` a linear kernel has at `lengths`."""
+    """Return the most by which a linear kernel's work can grow from `known` to `lengths`."""
     return math.prod(max(1, new / old) for old, new in zip(known, lengths, strict=True))

@@ -1,4 +1,4 @@
-"""From the trials that fail to findings: one for each cause, at the least lengths that show it."""
+"""Turn failing trials into one finding for each cause, at the smallest lengths that show it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ from opvet.sweep.space import Group, Role, Space
 CERTAIN_KINDS = ("dtype", "queue", "compile-error", "unsupported", "structure", "usage")
 """No wrong guess at shapes or values explains a finding of these kinds."""
 FINAL_KINDS = ("compile-error", "unsupported", "usage", "timeout")
-"""After one of these, other shapes would only cost time."""
+"""After a finding of these kinds, other shapes would only cost time."""
 
 # The shapes that shrinking may try: fewer if the failing one has more elements than `_LONG`.
 _SHAPES, _LONG_SHAPES, _LONG = 20, 6, 100_000
@@ -38,13 +38,16 @@ class Faults:
     runtime: Runtime
     faults: list[Finding] = field(default_factory=list)
     doubts: list[Finding] = field(default_factory=list)
-    """What would be a fault if the inputs were known to be valid, or the model were whole."""
+    """The findings that would be faults if the inputs were known to be valid and modelled."""
     is_stuck: bool = False
-    """Whether a launch has run out of time, as longer ones would."""
+    """Whether a launch has timed out, as longer ones would too."""
     _seen: set[Symptom] = field(default_factory=set)
 
     def add(self, trial: Trial, examine: Examine | None = None) -> None:
-        """What shows beside a known fault is taken to follow from it."""
+        """Shrink and report a trial's new findings.
+
+        Those beside a known fault are put down to it.
+        """
         self.is_stuck |= any(each.kind == "timeout" for each in trial.findings)
         # A fault of dtypes, say, is at every shape, and must not hide those at some.
         for is_certain in (True, False):
@@ -72,12 +75,13 @@ class Faults:
 
 
 def _group(trial: Trial, is_certain: bool) -> list[Finding]:
-    """Where the model lacks something, what else it reports cannot be believed."""
+    """Return the certain or the uncertain findings. An `unsupported` one hides all others."""
     findings = [each for each in trial.findings if each.kind == "unsupported"] or trial.findings
     return [each for each in findings if (each.kind in CERTAIN_KINDS) == is_certain]
 
 
 def _doubt(trial: Trial, finding: Finding) -> str:
+    """Return the reason that a finding may not be the operator's fault, if there is one."""
     if finding.kind == "compile-error":
         return "opvet supplies the macros and tiling structs of this build, and may lack some."
     if finding.kind == "usage":
@@ -91,7 +95,10 @@ def _doubt(trial: Trial, finding: Finding) -> str:
 
 
 def _shrunk(trial: Trial, finding: Finding, examine: Examine) -> Trial:
-    """The shrinker cuts arrays, so each axis is given to it as an array of that length."""
+    """Return the smallest trial with the same symptom.
+
+    The shrinker works on arrays, so each axis is given to it as an array of that length.
+    """
     failing: dict[Lengths, Trial | None] = {trial.lengths: trial}
 
     def defect(sample: Sample) -> Defect | None:

@@ -1,4 +1,4 @@
-"""How the shapes, values and attributes of one call go together; `[kernel]` in opvet.toml."""
+"""Describe how the shapes, values and attributes of a call relate, as opvet.toml may state."""
 
 import ast
 import operator
@@ -23,7 +23,7 @@ Lengths: TypeAlias = tuple[int, ...]
 _Cycle: TypeAlias = Annotated[tuple[int | float | str, ...], msgspec.Meta(min_length=1)]
 
 LIST_LENGTH = 2
-"""The tensors in a dynamic operand. As a rule the second is half as long as the first."""
+"""The number of tensors in a dynamic operand. Usually the second is half as long as the first."""
 
 _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -43,7 +43,7 @@ class StatedForm(Strict, frozen=True):
 class OperatorSettings(Strict, frozen=True):
     forms: tuple[StatedForm, ...] = ()
     reference: str | None = None
-    """Empty means none, even if there is a golden.py."""
+    """The name of the reference. An empty one means none, even if there is a golden.py."""
     inplace: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()
 
@@ -61,11 +61,11 @@ class Form:
     updated: frozenset[str] = frozenset()
     """The inputs that the kernel writes to, although they are not outputs."""
     unused: frozenset[str] = frozenset()
-    """The outputs that it leaves alone."""
+    """The outputs that the kernel leaves unwritten."""
     guessed: tuple[str, ...] = ()
     """The indices and attributes whose valid values are not known."""
     anchor: Lengths | None = None
-    """Lengths at which it is known to work, if the usual ones are not."""
+    """Lengths at which the form is known to work, if it fails at the usual anchors."""
 
     def __str__(self) -> str:
         shapes = [f"{name}: [{', '.join(map(str, x))}]" for name, x in self.shapes.items()]
@@ -75,7 +75,7 @@ class Form:
 
     @property
     def anchors(self) -> list[Lengths]:
-        """Round lengths, with each axis the longest in turn. The last is a multiple of 32."""
+        """Round lengths, with each axis the longest in turn. The last axis is a multiple of 32."""
         rank = len(self.axes)
         if self.anchor or rank < 2:
             return [self.anchor or (2048,) * rank]
@@ -87,7 +87,7 @@ class Form:
 
     @property
     def unsure(self) -> list[str]:
-        """What is guessed, apart from inputs that are absent."""
+        """The guessed attributes and inputs, without the inputs that are absent."""
         return [name for name in self.guessed if name in self.shapes or name not in self.values]
 
     def size(self, size: Size, lengths: Lengths) -> int:
@@ -113,7 +113,7 @@ class Form:
         }
 
     def attributes_at(self, definition: Definition, lengths: Lengths) -> dict[str, Any]:
-        """Text in place of an integer is arithmetic on the axes."""
+        """Return the attributes, evaluating any expression that stands in place of an integer."""
 
         def value(given: Any) -> Any:
             if isinstance(given, list | tuple):
@@ -125,7 +125,7 @@ class Form:
 
 
 def stated_forms(definition: Definition, settings: OperatorSettings) -> list[Form]:
-    """The forms of opvet.toml. A name that the operator lacks is a `UsageError`."""
+    """Return the forms in opvet.toml. A name that the operator lacks is a `UsageError`."""
     inputs = [each.name for each in definition.inputs]
     outputs = [each.name for each in definition.outputs]
     _require_names(settings.inplace, inputs, "input")

@@ -1,7 +1,7 @@
-"""Find forms that an operator takes, with nothing to go by but its definition and its behaviour.
+"""Find the forms that an operator takes, from its definition and its behaviour alone.
 
-A tiling that accepts some shapes is weak evidence, since many check nothing. So a form is believed
-only if the kernel also stays within its tensors and fills its outputs at its anchors, which are
+Many tilings validate nothing, so it means little that one accepts a shape. A form is trusted only
+if the kernel also stays within its tensors and fills its outputs at the form's anchors, which are
 round lengths. A fault at other lengths is then the operator's own.
 """
 
@@ -41,7 +41,7 @@ _MOST_OF_AN_INPUT = 7 / 8
 class Guess:
     forms: list[Form] = field(default_factory=list)
     failed: list[Trial] = field(default_factory=list)
-    """For each rank, the first form that the tiling took and the kernel failed at."""
+    """For each rank, the first trial that the tiling accepted and the kernel failed."""
     refusals: list[Refusal] = field(default_factory=list)
     unswept: list[Form] = field(default_factory=list)
     """The forms for which the tiling chose a further key, but which failed or were not tried."""
@@ -54,6 +54,7 @@ class Guesser:
         self._is_stuck = False
 
     def guess(self) -> Guess:
+        """Search each rank for a form, and then add the forms that reach other tiling keys."""
         forms, others = self._guess.forms, []
         for axes in AXES:
             if len(forms) < _MOST_RANKS and (found := self._search(self._plainest(axes))):
@@ -77,7 +78,11 @@ class Guesser:
         return self._candidates.in_combination(plainest, self._runner.combination)
 
     def _search(self, start: Form) -> Form | None:
-        """Checks come one after another, so a change that meets a new rejection is progress."""
+        """Search from `start` for a form that works.
+
+        Host code makes its checks in order, so a change that meets a new rejection is progress, and
+        its neighbours are tried next.
+        """
         waiting, asked, rejections = deque([start]), set[str](), set[object]()
         self._launched, failed = 0, len(self._guess.failed)
         while waiting and len(asked) < _MOST_ASKED and self._launched < _MOST_LAUNCHED:
@@ -102,7 +107,7 @@ class Guesser:
         return None
 
     def _tried(self, form: Form, is_first: bool = False) -> Form | Refusal | Trial:
-        """The form with what its anchors have shown, or else what stands against it."""
+        """Return the form with what its anchors showed, or the refusal or the failing trial."""
         outcome = self._at_anchors(form)
         for length in _OTHER_ANCHORS if is_first and len(form.axes) == 1 else ():
             if not (isinstance(outcome, Form) or self._is_stuck):
@@ -139,14 +144,14 @@ class Guesser:
         return form
 
     def _varies(self, form: Form, plan: Plan) -> bool:
-        """A form with an axis that means nothing to the operator would pass untested."""
+        """Return whether every axis affects the tiling or the outputs, as it must to be tested."""
         lengths, seen = form.anchors[0], (plan.tiling, plan.node.outputs)
         doubled = ((*lengths[:at], 2 * x, *lengths[at + 1 :]) for at, x in enumerate(lengths))
         others = (self._runner.plan(form, each) for each in doubled)
         return all((x.tiling, x.node.outputs) != seen for x in others if isinstance(x, Plan))
 
     def _launch(self, form: Form, lengths: Lengths, plan: Plan | Finding) -> Trial:
-        """Learn which inputs the kernel updates and, if it does any work, what it skips."""
+        """Launch a form, and record which inputs the kernel updates and which outputs it skips."""
         if isinstance(plan, Finding):
             return Trial(form, lengths, None, [plan])
         tensors = self._runner.inputs(form, lengths, plan, LONG_PERIOD)
@@ -165,9 +170,11 @@ class Guesser:
         return replace(trial, form=form, findings=[x for x in trial.findings if x not in excused])
 
     def _tightened(self, form: Form, unseen: bool = False) -> Form:
-        """Each input at the least shape that works; with `unseen`, if the tiling stays the same.
+        """Give each input the smallest shape that works.
 
-        A tensor that is too large does no harm to a kernel, but it is not how the kernel is used.
+        With `unseen`, the tiling must not change.
+
+        A tensor that is too large does a kernel no harm, but it is not how the kernel is used.
         """
         lengths = form.anchors[0]
 
@@ -213,7 +220,7 @@ class Guesser:
         self._guess.unswept = list(unswept.values())
 
     def _doubted_if_partly_read(self, form: Form) -> Form:
-        """A kernel that reads only the start of an input may expect other sizes there."""
+        """Mark an input's shape as a guess if the kernel reads only the start of it."""
         lengths, plan = form.anchors[0], self._runner.plan(form, form.anchors[0])
         if not isinstance(plan, Plan):
             return form
@@ -235,7 +242,7 @@ class Guesser:
         return {each.tiling.key for each in plans if isinstance(each, Plan)}
 
     def _is_faulty_at_every_rank(self) -> bool:
-        """Whether the kernel fails alike at several ranks, at shapes that cannot be wrong."""
+        """Return whether the kernel fails alike at several ranks, on shapes that must be valid."""
         failed = self._guess.failed
         if len(failed) < 2 or not all(map(self._has_one_shape, failed)):
             return False
@@ -243,7 +250,7 @@ class Guesser:
         return any(kind != UNFILLED for kind, _, _ in shared)
 
     def _faulty_matrices(self) -> Form | None:
-        """An operator that is pointwise on vectors owes the same on the matrices that it takes."""
+        """Return a failing form of matrices, if the operator is elementwise on vectors."""
         vectors, first = self._guess.forms[0], next(iter(self._guess.failed), None)
         if (
             len(vectors.axes) == 1
@@ -252,12 +259,14 @@ class Guesser:
             and self._has_one_shape(first)
         ):
             return (
-                first.form if isinstance(agreement_of(self._runner, vectors), SameElements) else None
+                first.form
+                if isinstance(agreement_of(self._runner, vectors), SameElements)
+                else None
             )
         return None
 
     def _has_one_shape(self, trial: Trial) -> bool:
-        """Whether all inputs have one shape, and shape inference gives the outputs that too."""
+        """Return whether all inputs have one shape, which shape inference gives the outputs too."""
         if not (trial.plan and self._runner.runtime.has_inference) or trial.form.unsure:
             return False
         operands = (*trial.plan.node.inputs, *trial.plan.node.outputs)

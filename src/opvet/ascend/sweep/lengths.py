@@ -1,4 +1,4 @@
-"""Which lengths are worth a launch. The tiling is asked, since that costs far less."""
+"""Choose the lengths that are worth a launch, by asking the tiling, which costs far less."""
 
 import itertools
 import math
@@ -43,34 +43,34 @@ Feature = tuple[object, ...]
 
 @dataclass(frozen=True)
 class Budget:
-    """What one form may cost. Launches that reach a new key are free."""
+    """The limits on the sweep of one form. Launches that reach a new key do not count."""
 
     asked: int
-    """The shapes that the tiling is asked about."""
+    """The number of shapes that the tiling is asked about."""
     short: int
     long: int
-    """The launches of each size, apart from the longest."""
+    """The number of launches of long tensors, besides the longest. `short` counts the others."""
     elements: int
-    """The most in one tensor."""
+    """The largest number of elements in one tensor."""
 
 
 THOROUGH = Budget(100, 20, 2, _MOST_ELEMENTS)
 BRIEF = Budget(24, 6, 0, 400_000)
-"""For dtypes whose tiling is like that of an earlier combination."""
+"""The budget for dtypes that tile like those of an earlier combination."""
 SIDE = Budget(16, 5, 0, _LONG)
-"""For a further form."""
+"""The budget for a form that only adds a tiling key."""
 
 
 @dataclass
 class Survey:
-    """What the host code says to many lengths of one form."""
+    """The host code's answers for many lengths of one form."""
 
     plans: dict[Lengths, Plan] = field(default_factory=dict)
     refused: Counter[str] = field(default_factory=Counter)
     fatal: dict[Lengths, Finding] = field(default_factory=dict)
 
     def chosen(self, budget: Budget, is_affordable: Callable[[Lengths], bool]) -> Iterator[Lengths]:
-        """Shortest first, each shape that shows something new in the tiling; and the longest."""
+        """Yield each shape whose tiling shows something new, shortest first, and the longest."""
         seen: set[Feature] = set()
         left = {False: budget.short, True: budget.long}
         ordered = sorted(self.plans, key=lambda x: (largest(self.plans[x]), x))
@@ -120,7 +120,7 @@ def survey(runner: TrialRunner, form: Form, budget: Budget) -> Survey:
 
 
 def _candidates(rank: int) -> list[Lengths]:
-    """Each axis climbs the ladder in turn, beside short ones. Every run makes the same choice."""
+    """Return lengths in which each axis climbs the ladder in turn, while the others stay short."""
     if rank < 2:
         return [(length,) for length in _LADDER] if rank else [()]
     draw, found = random.Random(rank), [(1,) * rank]
@@ -138,7 +138,7 @@ def _candidates(rank: int) -> list[Lengths]:
 
 
 def _around_tiles(plan: Plan) -> set[int]:
-    """Lengths at which one core, or every core, has just whole tiles, and one element more."""
+    """Return the lengths at which one core or all cores have whole tiles, and those plus one."""
     tiles = sorted({word for word in _words(plan) if word in _TILES})[:_MOST_TILES]
     counts = 1, plan.tiling.blocks, 2 * plan.tiling.blocks
     return {tile * count + more for tile in tiles for count in counts for more in (0, 1) if count}
@@ -151,7 +151,10 @@ def _words(plan: Plan) -> list[int]:
 
 
 def _features(plan: Plan, lengths: Lengths) -> Set[Feature]:
-    """What a kernel's branches may turn on. A tail, say, is a word that is 0 or equals another."""
+    """Return the properties of a tiling on which a kernel may branch.
+
+    The absence of a tail, for example, shows as a word that is 0 or equals another word.
+    """
     tiling, words = plan.tiling, _words(plan)
     first = next((specs[0] for specs in (*plan.node.inputs, *plan.node.outputs) if specs), None)
     element_bytes = np.dtype(numpy_dtype(first.dtype)).itemsize if first else 1
@@ -174,7 +177,7 @@ def _features(plan: Plan, lengths: Lengths) -> Set[Feature]:
 def _most_informative(
     candidates: list[Lengths], features: dict[Lengths, Set[Feature]], count: int
 ) -> set[Lengths]:
-    """The shortest, and then each time the one that adds most features."""
+    """Choose the shortest candidate, and then repeatedly the one that adds most features."""
     chosen = candidates[:1]
     seen = {feature for each in chosen for feature in features[each]}
     while candidates and len(chosen) < count:

@@ -1,4 +1,4 @@
-"""The sweep of one operator: which forms it is swept in, and the verdict on each combination."""
+"""Choose the forms in which an operator is swept, and give the verdict on each combination."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -23,7 +23,7 @@ _MOST_GUESSES = 2
 
 
 def combinations_of(definition: Definition) -> dict[str, int]:
-    """A name for each distinct combination of dtypes, and its position in the definition."""
+    """Name each distinct combination of dtypes, and map it to its position in the definition."""
     operands = definition.inputs + definition.outputs
     distinct: dict[tuple[str, ...], int] = {}
     formats = [{x.formats[at] for x in operands} for at in range(definition.combinations)]
@@ -38,7 +38,7 @@ def combinations_of(definition: Definition) -> dict[str, int]:
 
 
 class OperatorSweep:
-    """`home` is where the path of the reference in `settings` starts."""
+    """The sweep of one operator. The path of the reference in `settings` is relative to `home`."""
 
     def __init__(
         self, folder: Path, runtime: Runtime, settings: OperatorSettings, home: Path
@@ -52,7 +52,7 @@ class OperatorSweep:
         self._usable = [at for at in declared if not _lacking(definition, at)]
 
     def run(self, combination: int, notes: Notes) -> None:
-        """It returns if the combination passes, and raises its verdict if not."""
+        """Sweep one combination, and raise its verdict unless it passes."""
         if not self._definition.combinations:
             raise Inconclusive(Finding("unsupported", "The operator has no tensor to sweep."))
         if lacking := _lacking(self._definition, combination):
@@ -108,7 +108,10 @@ class OperatorSweep:
 
     @cached_property
     def _guess(self) -> Guess:
-        """Forms are guessed in float32 if they can be, since kernels are best tested in it."""
+        """The guessed forms.
+
+        They are sought in float32 if possible, where kernels are best tested.
+        """
         first = (*self._definition.inputs, *self._definition.outputs)[0].dtypes
         by_dtype = {first[at]: at for at in reversed(self._usable)}
         liked = sorted(
@@ -124,7 +127,7 @@ class OperatorSweep:
         return [self._candidates.in_combination(form, combination) for form in forms]
 
     def _explain(self, sweep: CombinationSweep) -> None:
-        """No form was found. A fault that no shape could excuse is reported all the same."""
+        """Report that no form was found, and any fault that no choice of shapes could explain."""
         guess, faults = self._guess, sweep.faults
         if guess.failed:
             first = guess.failed[0]
@@ -140,6 +143,6 @@ class OperatorSweep:
 
 
 def _lacking(definition: Definition, combination: int) -> str:
-    """A dtype of the combination that no NumPy array has, if there is one."""
+    """Return a dtype of the combination that NumPy cannot hold, if there is one."""
     dtypes = (each.dtypes[combination] for each in definition.inputs + definition.outputs)
     return next((each for each in dtypes if not numpy_dtype(each)), "")

@@ -1,4 +1,4 @@
-"""What the values of a launch are held to: a reference, or the operator's own at other places."""
+"""Judge the values of a launch, by a reference or by the operator's own results elsewhere."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -36,11 +36,13 @@ class Oracle(Protocol):
         """The inputs must repeat after this many elements."""
 
     def judge(self, trial: Trial) -> list[Finding]:
-        """It raises `Rejected` if the inputs are not valid."""
+        """Return the findings on a trial's values, or raise `Rejected` for invalid inputs."""
 
 
 @dataclass(frozen=True)
 class RulesOnly:
+    """This oracle accepts any values. It is used when nothing can judge them."""
+
     title = "rules only"
     period = SHORT_PERIOD
 
@@ -50,10 +52,10 @@ class RulesOnly:
 
 @dataclass(frozen=True)
 class SameElements:
-    """A pointwise operator gives an element one result, at any length and place."""
+    """An elementwise operator must give equal inputs one result, at any length and position."""
 
     table: Sequence[Array]
-    """Each result's first period, at a short and round length."""
+    """The first period of each result, from a launch at a short and round length."""
     title = "agreement of elements"
     period = SHORT_PERIOD
 
@@ -84,7 +86,7 @@ class SameRows:
 
 @dataclass(frozen=True)
 class ReferenceOracle:
-    """The values are those of a reference, wherever that has a finite answer."""
+    """The values must match those of a reference, wherever its answer is finite."""
 
     runner: TrialRunner
     reference: OperatorReference
@@ -113,7 +115,9 @@ class ReferenceOracle:
         return _differences(pairs, "got {}, but {} from the reference")
 
     def _paired(self, trial: Trial, answers: list[Array]) -> list[tuple[int, str, Array, Array]]:
-        """The reference returns the outputs in order, and then any other inputs that change."""
+        """Pair each result with the reference's, which returns outputs first and then updated
+        inputs.
+        """
         outputs = [each.name for each in self.runner.definition.outputs]
         results = trial.execution.results
         names = list(dict.fromkeys([*outputs, *results]))
@@ -136,7 +140,7 @@ class ReferenceOracle:
 
 
 def agreement_of(runner: TrialRunner, form: Form) -> Oracle:
-    """The strongest agreement that the operator shows at round lengths."""
+    """Return the oracle for the strongest agreement that the operator shows at round lengths."""
     if not form.axes:
         return RulesOnly()
     anchor, rows = form.anchors[0], _TABLE_LENGTHS[0]
@@ -157,9 +161,10 @@ def agreement_of(runner: TrialRunner, form: Form) -> Oracle:
 
 
 def _table(runner: TrialRunner, form: Form, short: Lengths, long: Lengths) -> list[Array]:
-    """The results for one period, if each depends on the inputs at its own place alone.
+    """Return one period of each result if the operator is elementwise, and otherwise nothing.
 
-    They must stay the same at another length and in another order, among fewer distinct values.
+    The results must stay the same at another length, in another order, and among fewer distinct
+    values.
     """
     spanning = [name for name, pattern in form.shapes.items() if pattern == form.axes]
     others = [x for name, pattern in form.shapes.items() if name not in spanning for x in pattern]

@@ -1,4 +1,4 @@
-"""An operator's reference: its golden.py, or a function that the user names."""
+"""Load and call an operator's reference: its golden.py, or a function that the user names."""
 
 import importlib
 import inspect
@@ -33,10 +33,11 @@ class OperatorReference:
     title: str
     function: Callable[..., Any]
     is_golden: bool
-    """A golden.py gets the kernel's own dtypes, and keywords that describe the call."""
+    """Whether it is from a golden.py, which gets the kernel's dtypes and extra keywords.
+    """
 
     def results(self, definition: Definition, plan: Plan, tensors: Tensors) -> list[Array]:
-        """One array for each tensor that the reference returns."""
+        """Call the reference, and return one array for each tensor in its result."""
         inputs: list[Any] = []
         for operand in definition.inputs:
             given = tensors.get(operand.name, ())
@@ -61,7 +62,7 @@ class OperatorReference:
 
 
 def named_reference(name: str, home: Path) -> OperatorReference:
-    """`name` is FILE.py:FUNCTION, with the file's path from `home`, or MODULE:FUNCTION."""
+    """Load MODULE:FUNCTION, or FILE.py:FUNCTION with a path that is relative to `home`."""
     place, _, function = name.rpartition(":")
     if not place:
         raise UsageError(f"{name!r} is no reference. Write numpy:tanh, or refs.py:gelu.")
@@ -78,7 +79,7 @@ def named_reference(name: str, home: Path) -> OperatorReference:
 
 
 def golden_of(folder: Path) -> OperatorReference | None:
-    """The function that `__golden__` names for the kernel. `Rejected` says if it is unusable."""
+    """Load the function that `__golden__` names for the kernel, or raise `Rejected`."""
     path = folder / _GOLDEN
     if not path.is_file():
         return None
@@ -94,6 +95,7 @@ def golden_of(folder: Path) -> OperatorReference | None:
 
 @contextmanager
 def users_code() -> Iterator[None]:
+    """Silence the user's code, and turn whatever it raises into `Rejected`."""
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
             yield
@@ -103,7 +105,7 @@ def users_code() -> Iterator[None]:
 
 
 def _taken(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    """The keywords that a function has a use for."""
+    """Return the keywords that a function accepts."""
     if isinstance(function, np.ufunc):
         return {}
     try:
@@ -116,6 +118,7 @@ def _taken(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, 
 
 
 def _description(plan: Plan) -> dict[str, Any]:
+    """Return the keywords with which CANN's test tool describes a call to a golden.py."""
     described: dict[str, Any] = {"testcase_name": "sweep"}
     for side, operands in (("input", plan.node.inputs), ("output", plan.node.outputs)):
         first = [specs[0] if specs else None for specs in operands]

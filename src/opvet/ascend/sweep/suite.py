@@ -1,4 +1,4 @@
-"""`opvet kernel --sweep` as a test command: a case for each operator and combination of dtypes."""
+"""List the cases of `opvet kernel --sweep`: one for each operator and combination of dtypes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ class OperatorSweeps(Suite):
     request: KernelOptions
     reference: str | None = None
     cases: dict[str, dict[str, int]] = field(default_factory=dict)
-    """Each operator's folder and its combinations. It has none if its host code does not load."""
+    """The combinations of each operator's folder. There are none if its host code does not load."""
     share: Share = field(default_factory=Share)
 
     def __post_init__(self) -> None:
@@ -94,7 +94,7 @@ class OperatorSweeps(Suite):
         return [each for each in tables if each.rows]
 
     def _combinations(self, folder: Path) -> dict[str, int]:
-        """Misuse stops the run, unless it concerns an operator that was only come upon."""
+        """Return an operator's combinations. Misuse stops the run only if the user named it."""
         try:
             runtime = self._runtime(folder)
         except (Verdict, UsageError) as problem:
@@ -106,7 +106,7 @@ class OperatorSweeps(Suite):
             return combinations_of(runtime.definition)
 
     def _run(self, folder: Path, combination: int, notes: Notes) -> None:
-        """One operator at a time keeps its processes, and what has been learnt of its forms."""
+        """Sweep one case. The latest operator keeps its processes and its guessed forms."""
         if not (self._current and self._current[0] == folder):
             self.close()
             runtime = self._open.enter_context(closing(self._runtime(folder)))
@@ -124,12 +124,14 @@ class OperatorSweeps(Suite):
         return OperatorSweep(folder, runtime, settings, home)
 
     def _shared_steps(self) -> list[Step]:
-        steps = KernelSteps(find_compiler(), self.request.chip, PRELUDE, [], [], [], for_device=True)
+        steps = KernelSteps(
+            find_compiler(), self.request.chip, PRELUDE, [], [], [], for_device=True
+        )
         return [each for each in reversed(launcher_parts(steps)) if isinstance(each, Step)]
 
 
 def find_operators(paths: Sequence[str]) -> list[Path]:
-    """The folders at or under these paths that hold `op_host` and `op_kernel`."""
+    """Return the folders at or under these paths that hold `op_host` and `op_kernel`."""
     found: list[Path] = []
     for path in map(Path, paths):
         if not path.is_dir():
@@ -143,7 +145,10 @@ def find_operators(paths: Sequence[str]) -> list[Path]:
 
 
 def settings_of(operator: Path) -> tuple[OperatorSettings, Path]:
-    """Those nearest to the working folder, or else to the operator, and their file's folder."""
+    """Return an operator's settings and the folder of their file.
+
+    They are sought from the working folder first, and then from the operator's folder.
+    """
     for start in (Path.cwd(), operator):
         everyones = section("kernel", dict[str, OperatorSettings], start)
         if operator.name in everyones and (file := settings_file(start)):

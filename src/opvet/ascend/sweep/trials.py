@@ -1,4 +1,4 @@
-"""One call of an operator in one combination of dtypes: its plan, its inputs and its launch."""
+"""Plan, fill and launch one call of an operator in one combination of dtypes."""
 
 import math
 from collections import Counter
@@ -23,7 +23,7 @@ class Trial:
     form: Form
     lengths: Lengths
     plan: Plan | None
-    """There is none if the host code crashed."""
+    """The plan is None if the host code crashed."""
     findings: list[Finding]
     tensors: Tensors = field(default_factory=dict)
     execution: Execution = field(default_factory=lambda: Execution([]))
@@ -41,23 +41,23 @@ class Trial:
 
 
 def largest(plan: Plan) -> int:
-    """The elements in the largest tensor of a plan."""
+    """Return the number of elements in the largest tensor of a plan."""
     operands = (*plan.node.inputs, *plan.node.outputs)
     return max((math.prod(each.shape) for specs in operands for each in specs), default=1)
 
 
 class TrialRunner:
-    """Makes trials in one combination of dtypes, and counts them."""
+    """It runs trials in one combination of dtypes, and remembers their plans."""
 
     def __init__(self, runtime: Runtime, combination: int) -> None:
         self.runtime, self.combination, self.definition = runtime, combination, runtime.definition
         self.keys: Counter[int] = Counter()
-        """The launches with each tiling key."""
+        """The number of launches with each tiling key."""
         self._plans: dict[tuple[str, Lengths], Plan | Refusal | Finding] = {}
         self._has_hung = False
 
     def plan(self, form: Form, lengths: Lengths) -> Plan | Refusal | Finding:
-        """A finding means that the host code crashed, or called what the model lacks."""
+        """Return the host code's answer, or a finding if it crashed or is unsupported."""
         key = str(form), lengths
         if key not in self._plans:
             if self._has_hung:  # Each further hang would cost as much.
@@ -67,7 +67,7 @@ class TrialRunner:
         return self._plans[key]
 
     def run(self, form: Form, lengths: Lengths, period: int = SHORT_PERIOD) -> Trial | None:
-        """None if the host code refuses these lengths."""
+        """Launch a form at these lengths, or return None if the host code refuses them."""
         plan = self.plan(form, lengths)
         if not isinstance(plan, Plan):
             return Trial(form, lengths, None, [plan]) if isinstance(plan, Finding) else None
@@ -92,7 +92,7 @@ class TrialRunner:
         return Trial(form, lengths, plan, [*done.findings, *gaps], tensors, done)
 
     def inputs(self, form: Form, lengths: Lengths, plan: Plan, period: int) -> Tensors:
-        """An output is among them if the form gives it first values."""
+        """Return the input tensors, and those of any output that the form gives initial values."""
         operands = self.definition.inputs + self.definition.outputs
         specs = (*plan.node.inputs, *plan.node.outputs)
         return {

@@ -1,4 +1,4 @@
-"""The values of a sweep's inputs. They are ordinary, since it is shapes that are under test."""
+"""Make the values of a sweep's inputs. They are ordinary, because the shapes are under test."""
 
 import math
 import re
@@ -26,7 +26,7 @@ _LARGEST_INTEGER = 5
 
 
 def is_index(definition: Definition, operand: Operand) -> bool:
-    """Whether an input holds positions or sizes, so that most values are not valid for it."""
+    """Return whether an input holds positions or sizes, so that most values are invalid for it."""
     dtypes = set(operand.dtypes)
     if operand.is_value_dependent and any("int" in each for each in dtypes):
         return dtypes <= _INDEX_TYPES or bool(_INDEX_NAMES.search(operand.name))
@@ -45,7 +45,7 @@ def filled(
     period: int,
     number: int = 0,
 ) -> Array:
-    """Tensor `number` of an operand. Its first elements are the same at every length."""
+    """Return tensor `number` of an operand. Its first elements are the same at every length."""
     seed = zlib.crc32(f"{name} {number}".encode())
     if name in form.values:
         cycle = np.array([form.number(each, lengths) for each in form.values[name]])
@@ -71,7 +71,7 @@ def _between(low: float, high: float, dtype: DType, shares: Array) -> Array:
 
 @cache
 def _ordinary(seed: int, dtype: DType, is_first: bool) -> Array:
-    """Only the first input has both signs. The others may be scales, variances or divisors."""
+    """Return a period of values. Only the first input has both signs, as others may be scales."""
     (sizes, others), kind = _shares(seed), category(dtype)
     if kind == "bool":
         return np.asarray(sizes < 0.5)

@@ -31,7 +31,7 @@ def random_values(seed: int, dtype: str, shape: list[int], low: float, high: flo
 
 
 def load(name: str) -> tuple[Callable[..., Any], bool]:
-    """The function, and whether it is that of an operator's golden.py."""
+    """Return the named function, and whether it comes from an operator's golden.py."""
     place, _, function = name.rpartition(":")
     if place.endswith(".py"):
         names = runpy.run_path(str(Path(__file__).parent / place))
@@ -56,7 +56,7 @@ def compute(
     attributes: dict[str, Any],
     output_dtypes: list[str],
 ) -> list[Any]:
-    """A golden.py gets the kernel's own types, and any other function float64."""
+    """Call the reference. A golden.py gets the kernel's own types, and any other gets float64."""
     keywords = dict(attributes)
     if is_golden:
         inputs = [None if each is None else each.copy() for each in inputs]

@@ -1,4 +1,4 @@
-"""Stands in where TensorFlow is not installed. Data generators import it for one dtype."""
+"""This replaces TensorFlow if it is not installed, since data scripts import it for one dtype."""
 
 from types import SimpleNamespace
 
