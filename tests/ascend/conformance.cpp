@@ -174,6 +174,7 @@ CASE(SlicedCopiesGoByPiecesOfEachAxis, float) {
   GlobalTensor<float> far;
   far.SetGlobalBuffer(static_cast<float*>(GmAlloc(4096)));
   for (int at = 0; at < 261; ++at) far.SetValue(at, at);
+  DataCacheCleanAndInvalid<float, CacheLine::ENTIRE_DATA_CACHE>(far);
   const SliceInfo from[] = {{16, 70, 7, 3, 87}, {0, 2, 1, 1, 3}}, to[] = {{0, 47, 0, 3, 48}, {0, 1, 0, 1, 2}};
   DataCopy(z, far, to, from, 2), Expect(z, {0, 23, 24, 48, 95, 96}, {16, 39, 47, 190, 244, -1});
   DataCopy(far[512], x, from, to, 2);
@@ -204,7 +205,8 @@ CASE(ChannelsMoveToTheLastAxisAndBack, float) {
   Transpose(x, x, bits, {2, 3, 2, 4, TransposeType::TRANSPOSE_NCHW2NHWC});  // race: writes over its own source
 }
 CASE(ACoreThatPollsForEverIsUnsupported, float) {
-  auto* flag = static_cast<int32_t*>(memset(GmAlloc(4), 0, 4));
+  auto* flag = static_cast<int32_t*>(GmAlloc(4));
+  WriteGmByPassDCache(flag, 0);
   while (!ReadGmByPassDCache(flag)) continue;  // unsupported: polls global memory
 }
 CASE(TheCounterOfCyclesOnlyRises, float) {

@@ -158,12 +158,16 @@ RULE(DepthThatDoesNotMatchItsSteps) {
   tiling.stepKb = 2, tiling.depthB1 = wrong ? 1 : 4, mm.Init(&tiling), Give(mm);
   mm.IterateAll(c);  // capacity: depthB1 is 1
 }
+RULE(DepthWithRoomForMoreBlocks) {
+  tiling.depthA1 = wrong ? 8 : 2, mm.Init(&tiling), Give(mm);
+  mm.IterateAll(c);  // note: depthA1 is 8
+}
 RULE(SecondObjectBeforeTheFirstEnds) {
   Matmul<In<half>, In<half>, In<float>> second;
   Multiply(work), Multiply(work);
   if (!wrong) mm.End();
   second.Init(&tiling), Give(second);
-  second.IterateAll(c);  // unsupported: with no End between
+  second.IterateAll(c);  // note: with no End between
 }
 RULE_ON(FlagThatMatmulUsesToo, MIX_AIC_1_1, 1) {
   REGIST_MATMUL_OBJ(&pipe, GetSysWorkSpacePtr(), mm, &tiling);

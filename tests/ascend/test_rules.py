@@ -76,9 +76,14 @@ def test_only_the_garbage_that_matters_is_blamed(program):
 def test_the_fault_is_caught_and_the_right_kernel_passes(programs, source, rule, kind, words, line):
     program = programs(source)
     judge(program, f"{rule}.Right", Notes())
-    with pytest.raises(Verdict) as caught:
-        judge(program, f"{rule}.Wrong", Notes())
-    due = [each.message for each in caught.value.findings if each.kind == kind]
+    if kind == "note":  # Released kernels break this rule too.
+        judge(program, f"{rule}.Wrong", notes := Notes())
+        found = notes.findings
+    else:
+        with pytest.raises(Verdict) as caught:
+            judge(program, f"{rule}.Wrong", Notes())
+        found = caught.value.findings
+    due = [each.message for each in found if each.kind == kind]
     place = rf"{source.name}:{line}, (cube )?core \d"
-    assert all(each.places for each in caught.value.findings if each.kind == kind)
-    assert any(words in message and re.search(place, message) for message in due), str(caught.value)
+    assert all(each.places for each in found if each.kind == kind)
+    assert any(words in message and re.search(place, message) for message in due), found

@@ -91,9 +91,11 @@ OPVET_APART void CheckTiling(Site site, const MatmulState& state) {
       {"depthA1", t.depthA1, int64_t{t.stepM} * t.stepKa},
       {"depthB1", t.depthB1, int64_t{t.stepN} * t.stepKb}};
   for (const auto& [name, depth, steps] : depths) {
-    if (depth != steps && depth != 2 * steps)
-      Report(site, "capacity", "has a tiling in which ", name, " is ", depth,
-             "; it must be the product of its steps, ", steps, ", or twice that");
+    if (depth == steps || depth == 2 * steps) continue;
+    // The Norm template loads one block at a time, and released kernels give it room for more.
+    const bool is_harmless = state.fixed->cfg.doNorm && depth > steps;
+    Report(site, is_harmless ? "note" : "capacity", "has a tiling in which ", name, " is ", depth,
+           "; it must be the product of its steps, ", steps, ", or twice that");
   }
   if (uint32_t(t.iterateOrder) > 1)
     RefuseTiling(site, "capacity", "iterateOrder is ", t.iterateOrder, "; it must be 0 or 1");
@@ -138,10 +140,9 @@ OPVET_APART bool BeginMatmul(Site site, const MatmulState& state) {
   CheckTiling(site, state);
   const void* open = std::exchange(running_core->open_matmul, &state);
   if (open && open != &state)
-    Report(site, "unsupported",
+    Report(site, "note",
            "follows the work of another Matmul object, with no End between them. The documentation "
-           "demands "
-           "one, and what happens without it is not modelled");
+           "forbids that, though released kernels do it");
   return true;
 }
 
