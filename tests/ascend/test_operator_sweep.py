@@ -82,7 +82,7 @@ def test_a_right_operator_passes_at_each_key_that_it_can_reach(swept):
     ("fault", "kind", "words"),
     [
         ("LostTail", "unwritten", "x: float32 513,"),
-        ("Overfull", "capacity", "planted.cpp:18"),
+        ("Overfull", "capacity", "planted.cpp:19"),
         ("WrongOffset", "value", "for the same inputs at another length"),
         ("WholeTile", "out-of-bounds", "x: float32 1,"),
         ("Division", "crash", "planted_tiling.cpp:"),
@@ -97,6 +97,20 @@ def test_a_planted_fault_is_one_finding_at_its_least_shape(swept, fault, kind, w
     assert isinstance(verdict, opvet.Mismatch)
     assert [each.kind for each in verdict.findings] == [kind]
     assert words in str(verdict)
+
+
+@pytest.mark.parametrize("variant", ["KeyByString", "KeyByInteger"])
+def test_a_key_that_needs_another_value_of_an_attribute_is_swept(swept, variant):
+    verdict, notes = swept("planted", variant)
+    assert (verdict, notes.details["sweep"]["keys"]) == (None, ["0", "1", "2"])
+
+
+def test_a_key_that_the_tiling_chooses_and_that_was_not_swept_is_no_pass(swept):
+    verdict, _ = swept("planted", "EmptyBranch")
+    assert isinstance(verdict, opvet.Inconclusive)
+    assert re.search("It chooses key 2 for .*method='fast'", str(verdict))
+    stated = ONE_SHAPE + 'attributes = { method = "fast" }'
+    assert isinstance(swept("planted", "EmptyBranch", stated)[0], opvet.Mismatch)
 
 
 def test_a_write_within_the_last_block_is_only_a_note(swept):
@@ -117,9 +131,10 @@ def test_refusals_are_counted_and_a_sweep_of_nothing_does_not_pass(swept):
 
 
 def test_a_wrong_formula_needs_a_reference(swept):
-    verdict, notes = swept("planted", "WrongFormula", ONE_SHAPE)
-    assert verdict is None
-    assert "Values were not checked" in notes.findings[0].message
+    verdict, _ = swept("planted", "WrongFormula", ONE_SHAPE)
+    assert isinstance(verdict, opvet.Inconclusive)
+    assert "values were not checked" in str(verdict)
+    assert swept("planted", "WrongFormula", ONE_SHAPE, "")[0] is None
     assert swept("planted", 0, ONE_SHAPE, "numpy:add")[0] is None
     verdict, _ = swept("planted", "WrongFormula", ONE_SHAPE, "numpy:add")
     assert [each.kind for each in verdict.findings] == ["value"]
@@ -128,10 +143,8 @@ def test_a_wrong_formula_needs_a_reference(swept):
 def test_a_write_to_an_input_passes_only_once_it_is_stated(swept):
     verdict, _ = swept("planted", "WritesInput")
     assert isinstance(verdict, opvet.Inconclusive)
-    assert (
-        swept("planted", "WritesInput", f"{str(verdict).partition('toml:')[2]}\n{ONE_SHAPE}")[0]
-        is None
-    )
+    stated = f"{str(verdict).partition('toml:')[2]}\n{ONE_SHAPE}"
+    assert swept("planted", "WritesInput", stated, "")[0] is None
     assert swept("planted", "WritesInput", ONE_SHAPE)[0].findings[0].kind == "input-modified"
 
 

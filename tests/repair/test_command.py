@@ -171,6 +171,16 @@ def test_a_stated_form_settles_a_call_and_an_idle_kernel_needs_none(tmp_path):
     assert "expected::Marks marks({y});" in patch
 
 
+@pytest.mark.slow
+def test_a_repair_that_leaves_one_of_many_outputs_unchecked_does_not_pass(tmp_path):
+    test = Path(__file__).with_name("many_outputs.cpp")
+    _, found = cases(shutil.copy(test, tmp_path), "--fix", "fix.patch", cwd=tmp_path)
+    assert score(found["ComparesAll"]) == ("passed", 1)
+    status, share = score(found["ForgetsTheLast"])
+    assert (status, share > 0.85) == ("inconclusive", True)
+    assert "Nothing compares d" in found["ForgetsTheLast"]["said"]
+
+
 def test_a_program_that_launches_its_own_kernel_is_not_passed_over(tmp_path):
     done, found = cases(ROOT / "examples/ascend/scale", "--fix", "fix.patch", cwd=tmp_path)
     assert (done.returncode, [each["status"] for each in found.values()]) == (1, ["unsupported"])

@@ -62,10 +62,12 @@ class Guesser:
                 # Vectors of one length are what a pointwise operator is given most.
                 forms.append(self._tightened(found, unseen=True) if len(axes) == 1 else tight)
                 others += [tight, found]
-        others += [each for form in forms for each in self._candidates.neighbours(form, False)]
+        # The higher rank comes first, since rows can agree only if there are several.
+        for form in reversed(forms):
+            others += self._candidates.neighbours(form, with_outputs=False)
+            others += self._candidates.other_attributes(form)
         if forms:
-            varied = [each for form in forms for each in self._candidates.other_attributes(form)]
-            self._add_for_keys([*others, *map(self._plainest, AXES), *varied])
+            self._add_for_keys([*others, *map(self._plainest, AXES)])
         forms[:] = map(self._doubted_if_partly_read, forms)
         if not forms and self._is_faulty_at_every_rank():
             forms.append(self._guess.failed[0].form)

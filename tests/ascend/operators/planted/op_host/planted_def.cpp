@@ -10,6 +10,8 @@ class Planted : public OpDef {
     Input("x").ParamType(REQUIRED).DataType({ge::DT_FLOAT}).Format({ge::FORMAT_ND});
     Input("y").ParamType(REQUIRED).DataType({ge::DT_FLOAT}).Format({ge::FORMAT_ND});
     Output("z").ParamType(REQUIRED).DataType({ge::DT_FLOAT}).Format({ge::FORMAT_ND});
+    Attr("method").AttrType(OPTIONAL).String("plain");
+    Attr("level").AttrType(OPTIONAL).Int(0);
     AICore().AddConfig("ascend910b");
   }
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include "log/log.h"
 #include "register/op_impl_registry.h"
@@ -22,7 +23,10 @@ static ge::graphStatus Tile(gert::TilingContext* context) {
   *context->GetTilingData<PlantedTiling>() = {length, share, tile, fault};
   context->SetBlockDim(fault == kLostTail ? std::max(1u, length / share)
                                           : (length + share - 1) / share);
-  const uint32_t mode = share > tile ? (fault == kUnlistedKey ? 3 : 1) : 0;
+  uint32_t mode = share > tile ? (fault == kUnlistedKey ? 3 : 1) : 0;
+  const bool is_fast = !strcmp(context->GetAttrs()->GetStr(0), "fast");
+  if (is_fast && (fault == kKeyByString || fault == kEmptyBranch)) mode = 2;
+  if (*context->GetAttrs()->GetInt(1) == 2 && fault == kKeyByInteger) mode = 2;
   context->SetTilingKey(GET_TPL_TILING_KEY(mode));
   context->GetWorkspaceSizes(1)[0] = 0;
   return ge::GRAPH_SUCCESS;

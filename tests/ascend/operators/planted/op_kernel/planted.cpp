@@ -3,11 +3,12 @@
 
 using namespace AscendC;
 
-// Mode 0 has one tile on each core, and mode 1 several.
+// Mode 0 has one tile on each core, and the others have several.
 template <uint32_t kMode>
 __global__ __aicore__ void planted(GM_ADDR x, GM_ADDR y, GM_ADDR z, GM_ADDR workspace,
                                    GM_ADDR tiling) {
   GET_TILING_DATA_WITH_STRUCT(PlantedTiling, plan, tiling);
+  if (kMode == 2 && plan.fault == kEmptyBranch) return;
   GlobalTensor<float> xs, ys, zs;
   xs.SetGlobalBuffer(reinterpret_cast<__gm__ float*>(x));
   ys.SetGlobalBuffer(reinterpret_cast<__gm__ float*>(y));

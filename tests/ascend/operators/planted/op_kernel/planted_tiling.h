@@ -21,6 +21,9 @@ enum Fault : uint32_t {
   kNoOutput,
   kHangs,
   kFirstAxis,
+  kKeyByString,
+  kKeyByInteger,
+  kEmptyBranch,
 };
 
 struct PlantedTiling {
