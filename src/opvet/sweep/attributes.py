@@ -1,7 +1,7 @@
 """Give other values to the attributes that the user has not listed, and to optional tensors.
 
-An example shows one side of each flag. Only a reference can say that another value is valid, so a
-value is tried if the reference heeds it and the operator takes it.
+An example shows only one side of each flag. Only a reference can say that another value is valid,
+so a value is tried if it changes the reference's result and the operator accepts it.
 """
 
 import math
@@ -23,13 +23,15 @@ from opvet.sweep.probe import roughly_equal, shapes_of
 from opvet.sweep.subject import NO_ANSWER, Evaluate, OperatorRaised, OpUnderTest, Outputs
 from opvet.sweep.values import are_finite
 
-# The example, new values, a longer axis or two, other signs and the commonest layouts.
+# This many inputs cover the example, new values, a longer axis or two, other signs and the
+# commonest layouts.
 _BUDGET = 10
 _REDUCTIONS = ("mean", "sum", "none")
 _AXIS = re.compile(r"dim\d?|axis\d?")
 # Two right operators draw different random numbers.
 _RANDOM = re.compile(r"drop|seed")
-# Any positive floats will do for these. A mask or an index has rules that only its name hints at.
+# Optional tensors with these names accept any positive floats. A mask or an index has rules that
+# its name does not reveal, so none is supplied.
 _PER_CHANNEL = re.compile(r"(\w+_)?(bias|weight|gamma|beta)")
 _PER_ELEMENT = re.compile(r"(\w+_)?(residual|gate|state)")
 
@@ -40,7 +42,10 @@ def other_values(
     bind: Callable[[Arguments], SweepConfig],
     listed: Mapping[Key, Sequence[Any]],
 ) -> Iterator[tuple[SweepConfig, str]]:
-    """A short sweep and its title for each value that is not `listed`, unless a list is empty."""
+    """Yield a short sweep and its title for each value that the user has not `listed`.
+
+    An attribute with an empty list gets no values.
+    """
     if not (usual.reference and (wanted := _answer(usual, usual.expect))):
         return
     defaults = {name: it.default for name, it in signature_of(given.fn).items()}
@@ -62,7 +67,7 @@ def other_values(
         is_optional = key in given.positions and defaults.get(name, ...) is None
         for other in [None] if is_optional else _neighbours(name, value, usual):
             config = None if other in (swept or ()) else _bound(with_value, other)
-            # What stands in for None is a guess, and may be of the wrong type.
+            # The value that replaces None is a guess, and may have the wrong type.
             if config and _is_valid(config.subject, wanted, owed=value is not None):
                 yield config, f"{name}={other!r}"
 
@@ -70,7 +75,7 @@ def other_values(
 def told_lengths(
     given: Arguments, usual: OpUnderTest, bind: Callable[[Arguments], SweepConfig]
 ) -> set[int]:
-    """Lengths that the operator takes from an integer argument, and its reference from the axis."""
+    """Find the lengths that the operator reads from an argument, and its reference from a shape."""
     lengths, told = {size for array in usual.call.inputs for size in array.shape}, set()
     for slot, value in enumerate(given.values if usual.reference else ()):
         if type(value) is int and value > 1 and value in lengths:
@@ -94,7 +99,7 @@ def _neighbours(name: str, value: Any, usual: OpUnderTest) -> list[Any]:
         is_length = value > 1 and any(value in shape for shape in shapes)
         others = [1] if is_length or value < 0 else [1, value + 1, 2 * value]
     elif type(value) is float and math.isfinite(value):
-        # An epsilon has to be large to show, and a share must stay a share.
+        # An epsilon must be large to have an effect, and a fraction must stay below 1.
         others = [0.125 if abs(value) < 0.01 else 0.75 * value]
     elif value is None:
         others = [2]
@@ -109,10 +114,10 @@ def _neighbours(name: str, value: Any, usual: OpUnderTest) -> list[Any]:
 def _supplied(
     name: str, with_value: Callable[[Any], SweepConfig], usual: OpUnderTest, wanted: Outputs
 ) -> Iterator[tuple[SweepConfig, str]]:
-    """Give an optional tensor. A reference broadcasts it from more shapes than a kernel takes.
+    """Supply an optional tensor, in the most likely shape at which both functions agree.
 
-    So the shape is the likeliest one at which the two agree. If there is none, it is the very
-    likeliest, or one at which the operator ignores the tensor.
+    A reference broadcasts from more shapes than a kernel accepts. If the two agree at no shape, the
+    most likely shape is used, or one at which the operator ignores the tensor.
     """
     call, outputs, per_channel = usual.call, shapes_of(wanted), _PER_CHANNEL.fullmatch(name)
     floats = [at for at, array in enumerate(call.inputs) if is_inexact(array.dtype)]
@@ -129,9 +134,8 @@ def _supplied(
         config = _bound(with_value, call.framework.from_numpy(values, call.templates[floats[0]]))
         if config and _is_valid(config.subject, wanted, owed=False):
             variation, subject = (config, f"{name} of shape {shape_text(shape)}"), config.subject
-            if roughly_equal(
-                got := _answer(subject, subject.run), _answer(subject, subject.expect)
-            ):
+            got = _answer(subject, subject.run)
+            if roughly_equal(got, _answer(subject, subject.expect)):
                 yield variation
                 return
             owed += [variation] if shape == shapes[0] or roughly_equal(got, wanted) else []
@@ -139,7 +143,7 @@ def _supplied(
 
 
 def _bound(with_value: Callable[[Any], SweepConfig], value: Any) -> SweepConfig | None:
-    """Other options may name a tensor that is now left out."""
+    """Configure a sweep with the value, unless another option names a tensor that it removes."""
     with suppress(UsageError):
         return with_value(value)
     return None
@@ -152,9 +156,10 @@ def _answer(subject: OpUnderTest, run: Evaluate) -> Outputs | None:
 
 
 def _is_valid(subject: OpUnderTest, before: Outputs, *, owed: bool) -> bool:
-    """Whether the reference heeds the value, and not at random, and the operator takes it.
+    """Whether the value changes the reference's result repeatably, and the operator accepts it.
 
-    If an answer is `owed`, the operator must say why it refuses what its own framework takes.
+    If an answer is `owed`, an exception that states no precondition counts as acceptance, so that
+    the sweep reports it.
     """
     inputs, wanted = subject.call.inputs, _answer(subject, subject.expect)
     if not wanted or roughly_equal(wanted, before) or not are_finite([*wanted.values()]):

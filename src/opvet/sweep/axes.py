@@ -14,22 +14,27 @@ from opvet.sweep.space import MOST_ELEMENTS, VECTOR, Dim, Group, Role, Shape
 from opvet.sweep.structure import packing_of
 from opvet.sweep.subject import most_elements
 
-# The most elements for an output that grows faster than the length of an axis.
+# An output that grows faster than the length of an axis gets at most this many elements.
 _STEEP_ELEMENTS = 1 << 16
-# Subsets of equally long axes that are tried apart; their number doubles with each axis.
+# At most this many subsets of equally long axes are tried. Their number doubles with each axis.
 _MOST_SUBSETS = 48
-# Three axes of one argument grow no further together: as a filter, that costs their product.
+# Three axes of one argument grow together to at most this length, since a filter costs their
+# product.
 _LONGEST_CUBE = 11
 # A larger example is cut down, since hundreds of inputs are derived from it.
 _HANDY_ELEMENTS = 512
+# An output grows faster than its axis if the measured exponent is above this, between 1 and 2.
+_SUPERLINEAR = 1.4
+# Kernels that need a multiple of some block nearly always accept a multiple of this.
+_BLOCK = 64
 
 
 class Axes:
-    """`tie` gives the space its groups of axes, and base shapes of a handy size."""
+    """`tie` groups the axes that must have one length, and gives the space small base shapes."""
 
     def __init__(self, probe: Probe) -> None:
         self._probe, self._space = probe, probe.space
-        self._size = most_elements(probe.outputs.values())  # At the base shapes.
+        self._size = most_elements(probe.outputs.values())  # This is measured at the base shapes.
 
     def tie(self) -> None:
         space = self._space
@@ -47,7 +52,7 @@ class Axes:
             shape = space.base[index]
             matrices = space.roles[index] is Role.PATTERN and index not in space.masks
             for axis in range(-len(shape), -2 if matrices else 0):
-                # An axis of 1 is a batch if it leads; any other is tied to those at its place.
+                # A leading axis of length 1 is a batch. Any other is tied to those at its position.
                 place = 0 if shape[axis] != 1 or axis == -len(shape) or single else axis
                 if shape[axis] not in frozen and (math.prod(shape) != 1 or single):
                     alike.setdefault((shape[axis], place), []).append((index, axis))
@@ -57,7 +62,7 @@ class Axes:
             return
         pointed = max((int(np.abs(array).max()) + 1 for array in indices if array.ndim), default=0)
         for (length, _), dims in sorted(alike.items(), reverse=True):
-            # Indices that stay as they are must keep what they point at.
+            # An axis must stay long enough for the indices that do not change.
             least = min(length, space.example[packed[length]].size if length in packed else pointed)
             inseparable = length in packed or (length == 1 and self._probe.cautious)
             groups = [self._grown(dims, whole=True)] if inseparable else self._free_groups(dims)
@@ -68,7 +73,7 @@ class Axes:
         space.groups.sort(key=lambda group: min((at, -axis) for at, axis in group.dims))
 
     def _is_counted(self, group: Group) -> bool:
-        """An operator that reads a fixed number of entries ignores more, and needs them all."""
+        """Whether the operator reads a fixed number of entries, so the axis must not shrink."""
         space = self._space
         if self._probe.subject.reference or space.having(Role.CHOICE, Role.OFFSETS):
             return False
@@ -76,7 +81,7 @@ class Axes:
         return space.fits(shapes) and self._probe.ignores_surplus(space.draw(shapes), space.base)
 
     def _free_groups(self, dims: list[Dim]) -> Iterator[Group]:
-        # An axis of 1 may be what broadcasts, so there a fault is as good as a refusal.
+        # An axis of length 1 may be meant to broadcast, so a fault there counts as a refusal.
         is_one = Group(tuple(dims)).length(self._space.base) == 1
         if whole := self._grown(dims, whole=not is_one):
             parts = [whole] if is_one else list(self._split(whole))
@@ -85,21 +90,23 @@ class Axes:
         elif not self._probe.cautious:
             for part in self._parts(dims):
                 group = self._grown(part)
-                # A kernel that reads its lengths from one argument takes others that are longer.
+                # A kernel that reads its lengths from one argument accepts longer others by
+                # accident, so a shorter length must be accepted too.
                 if group and (
                     self._probe.subject.reference or self._at(group, -1) is not Reply.REFUSED
                 ):
                     yield from [group] if is_one else self._split(group)
                     yield from self._free_groups([dim for dim in dims if dim not in part])
                     return
-            # A fault that a batch of one hides may be an error at every larger batch.
+            # A fault that a batch of one hides may raise an error at every larger batch.
             base = self._space.base
             if is_one and self._probe.subject.reference and (0, -len(base[0])) in dims:
                 yield from filter(None, [self._grown(dims, owed=True)] if len(base[0]) > 1 else [])
 
     def _split(self, group: Group) -> Iterator[Group]:
-        # Without anyone saying so, arguments may have to agree and a matrix to be square. An image
-        # need not be.
+        """Divide a group into the smallest parts that can grow independently."""
+        # Arguments may have to agree, and a matrix to be square, without the operator saying so. An
+        # image need not be square.
         base = self._space.base
         batched = any(axis == -len(base[at]) < -2 for at, axis in group.dims)
         is_matrix = len(group.dims) == 2 and all(len(base[at]) == 2 for at, _ in group.dims)
@@ -128,10 +135,11 @@ class Axes:
                 yield [dim for atom in subset for dim in atom]
 
     def _grown(self, dims: Sequence[Dim], whole: bool = False, owed: bool = False) -> Group | None:
-        """The axes as a group, if they can be longer.
+        """Return the axes as a group if they can be made longer together.
 
-        A fault at a length is what the sweep is looking for if that length is `owed`, if the axes
-        are the `whole` of those that are equally long, or if another length is taken.
+        A fault at the new length usually shows that the length is invalid. The group is kept all
+        the same, so that the sweep reports the fault, in three cases: the operator must accept the
+        length (`owed`), the axes are all those of their length (`whole`), or another length works.
         """
         space, group, failing = self._space, Group(tuple(dims)), None
         length = group.length(space.base)
@@ -142,7 +150,7 @@ class Axes:
         worst = self._size * (longer / length) ** len(dims) if length else 0
         if worst > 4 * MOST_ELEMENTS or not space.fits(group.resized(space.base, longer)):
             longer = length + 1 if length < VECTOR else length - 1
-        steps = [1, math.gcd(length, 64), length if 0 < length < VECTOR else 1, 64]
+        steps = [1, math.gcd(length, _BLOCK), length if 0 < length < VECTOR else 1, _BLOCK]
         # A row with an invariant may consist of pairs.
         pairs = length % 2 == 0 and any((at, -1) in dims for at in space.structured)
         steps = [math.lcm(step, 1 + pairs) for step in steps if step < longer or step == 1]
@@ -170,12 +178,14 @@ class Axes:
         return Reply.REFUSED if more < 0 and reply is Reply.FAULTED else reply
 
     def _most(self, length: int, grown: int) -> int:
-        """The length at which the outputs reach their limit, if they go on growing so."""
+        """Extrapolate the length at which the outputs reach their size limit."""
         if not (length and grown != length and self._size and self._probe.last_size):
             return MOST_ELEMENTS
         power = math.log(self._probe.last_size / self._size) / math.log(grown / length)
         room = _STEEP_ELEMENTS / self._size
-        return max(length + 1, int(length * room ** (1 / power))) if power > 1.4 else MOST_ELEMENTS
+        if power <= _SUPERLINEAR:
+            return MOST_ELEMENTS
+        return max(length + 1, int(length * room ** (1 / power)))
 
     def _make_handy(self, group: Group) -> None:
         space = self._space

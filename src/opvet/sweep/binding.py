@@ -1,4 +1,4 @@
-"""Bind a user's call and its options to what a sweep works on, and refuse what cannot work."""
+"""Turn the user's call and options into a sweep's configuration, and reject bad options."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,8 +28,12 @@ from opvet.sweep.variations import by_slot
 
 __tracebackhide__ = True
 
-# Enough inputs for all that is derived for an operator of three or four arguments.
+# This many inputs cover all that is derived for an operator of three or four arguments.
 BUDGET = 500
+# Numbers in this range may be thresholds. Smaller ones are epsilons, and larger ones are masks.
+_LEAST_CONSTANT, _GREATEST_CONSTANT = 1e-3, 1e4
+# With both signs, this many fit into one vector of samples beside the usual round numbers.
+_MOST_CONSTANTS = 8
 
 
 @dataclass(frozen=True)
@@ -43,15 +47,15 @@ class SweepConfig:
     source: Callable[[], CallSource | None] = lambda: None
     require_comparable: Callable[[], None] = lambda: None
     cautious: bool = False
-    """The operator may crash if its arguments' lengths disagree."""
+    """Whether the operator may crash if its arguments' lengths disagree."""
     values: bool = True
-    """False if another sweep answers for the outputs."""
+    """Whether outputs are checked. It is false if another sweep checks them."""
     verified: bool = False
-    """The caller has checked the example itself, against its own expected results."""
+    """Whether the caller has already checked the example against its own expected results."""
     budget: int = BUDGET
     autocast: bool = False
     is_asked_for: bool = True
-    """False for a variation of the sweep's own, which may fail but leaves no doubts."""
+    """It is false for a variation that opvet chose, which can fail but is never inconclusive."""
 
 
 def config_for(
@@ -68,7 +72,10 @@ def config_for(
     rtol: float | None = None,
     told: Collection[int] = (),
 ) -> SweepConfig:
-    """`arguments` have their parameters already. `kept` names the outputs that count."""
+    """Configure a sweep of `arguments`, which must already include their parameters.
+
+    If `kept` is given, only the outputs that it names are checked.
+    """
     if order not in (0, 1, 2):
         raise UsageError(f"order must be 0, 1 or 2, not {order!r}.")
     writable = Writable.of(arguments, inplace)
@@ -85,7 +92,7 @@ def config_for(
     subject = replace(subject, rtol=(given_bound(rtol, None) or Bound()).relative)
     limits = by_slot(arguments, domain or {}, "domain", arguments.positions, "tensor")
     domains = {i: Domain.of(limits[at]) for i, at in enumerate(arguments.positions) if at in limits}
-    # The reference would not follow a change in these.
+    # The reference is not given these parameters, so they must not change.
     unseen = reference.unseen if reference else ()
     domains |= dict.fromkeys(unseen, Domain.of("fixed"))
     has_floats = any(is_inexact(array.dtype) for array in call.inputs)
@@ -95,7 +102,7 @@ def config_for(
         subject = replace(subject, call=call.tracking(chosen) if seen != chosen else call, wrt=seen)
 
     def require_comparable() -> None:
-        """Wrong values are left to the sweep, which shrinks and saves them."""
+        """Raise if shapes or dtypes conflict. The sweep itself finds and shrinks wrong values."""
         try:
             if reference:
                 check_against_reference(call, reference)
@@ -130,6 +137,7 @@ def subject_for(
 
 
 def compiled_form(subject: OpUnderTest, arguments: Arguments) -> OpUnderTest:
+    """Return the operator under its framework's compiler, compiled afresh for each shape."""
     framework, values = subject.call.framework, arguments.values
     traced = sorted({slot for slot in arguments.positions if slot < len(values)})
     order = [traced.index(at) if at in traced else len(traced) + at for at in range(len(values))]
@@ -162,6 +170,7 @@ def compiled_form(subject: OpUnderTest, arguments: Arguments) -> OpUnderTest:
 
 
 def _constants(fn: Any, example: tuple[Any, ...]) -> list[float]:
+    """Collect the numbers in a function's arguments and code that could be thresholds."""
     inner = getattr(fn, "func", fn)
     mentioned = [
         example,
@@ -169,4 +178,5 @@ def _constants(fn: Any, example: tuple[Any, ...]) -> list[float]:
         getattr(getattr(inner, "__code__", None), "co_consts", ()),
     ]
     numbers = [leaf for _, leaf in leaves(mentioned) if type(leaf) in (int, float)]
-    return [number for number in dict.fromkeys(numbers) if 1e-3 <= abs(number) <= 1e4][:8]
+    moderate = (it for it in numbers if _LEAST_CONSTANT <= abs(it) <= _GREATEST_CONSTANT)
+    return list(dict.fromkeys(moderate))[:_MOST_CONSTANTS]

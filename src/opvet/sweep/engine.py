@@ -23,7 +23,7 @@ from opvet.sweep.binding import SweepConfig
 from opvet.sweep.explore import Exploration
 from opvet.sweep.gradients import gradient_scale
 from opvet.sweep.infer import Inference
-from opvet.sweep.oracle import require_telling
+from opvet.sweep.oracle import require_zeros_to_fail
 from opvet.sweep.progress import Progress
 from opvet.sweep.results import Counterexample, Defect, Summary, SweepResult
 from opvet.sweep.sample import Sample
@@ -40,22 +40,25 @@ from opvet.sweep.subject import (
 
 __tracebackhide__ = True
 
-# How each framework says that an operator has no gradient. Any other error is the backward's own.
+# This is how the frameworks say that an operator has no gradient. Any other error is the backward's
+# own.
 _NO_GRADIENT = re.compile(
     r"derivative for .* is not implemented|You must implement either the backward"
     r"|Differentiation rule for .* not implemented|does not support (JVP|differentiation)"
     r"|differentiation does not work|_grad.* (is )?not (registered|found)|has no gradop",
     re.IGNORECASE,
 )
-# The example must run in a fork within this many seconds, and ten times what it took before.
-_FORK_SECONDS = 5
-# Ten times the slowest compilation of one operator in the catalogue.
+# The example must run in a fork within this many seconds, plus a multiple of what it took before.
+_FORK_SECONDS, _FORK_SLOWDOWN = 5, 10
+# This is ten times the slowest compilation of one operator in the catalogue.
 _HANG_SECONDS = 120
+# Under a long time limit, one input may take this share of it.
+_HANG_SHARE = 1 / 5
 
 
 def step_seconds(seconds: float | None) -> float:
-    """One input that takes longer is a hang. Compiling on a busy machine is not."""
-    return max(_HANG_SECONDS, (seconds or 0) / 5)
+    """Return the time after which one input counts as hanging."""
+    return max(_HANG_SECONDS, (seconds or 0) * _HANG_SHARE)
 
 
 def _dtypes(subject: OpUnderTest) -> list[str]:
@@ -63,7 +66,10 @@ def _dtypes(subject: OpUnderTest) -> list[str]:
 
 
 class Sweep:
-    """Gathers the findings of an example and its variations. `steps` is for a supervised caller."""
+    """Gathers the findings of an example and its variations.
+
+    A caller that already runs under a `Supervisor` passes its `steps`, and then no fork is made.
+    """
 
     def __init__(
         self,
@@ -88,10 +94,13 @@ class Sweep:
         self._doubts: list[Finding] = []
         self.summary = Summary()
         self.has_gradient = False
-        """Whether the example has floating inputs and outputs, and its framework gradients."""
+        """Whether the example has floating inputs and outputs in a framework with gradients."""
 
     def add(self, config: SweepConfig, title: str = "") -> None:
-        """Sweep the example, on which an error comes through, or a variation with its title."""
+        """Sweep the example, or a variation of it that has a `title`.
+
+        An exception on the example itself reaches the caller.
+        """
         subject, waiting = config.subject, time.monotonic()
         self._operator, self._title, result = subject.call.name, title, SweepResult()
         self._dtypes, doubts = self._dtypes or _dtypes(subject), len(self._doubts)
@@ -134,7 +143,7 @@ class Sweep:
         raise verdict
 
     def outcome(self) -> tuple[list[NamedFinding], list[Finding]]:
-        """The faults that are not listed as known, and every reason why this is no pass."""
+        """Return the faults that are not listed as known, and the reasons to be inconclusive."""
         notes, faults = self.summary.notes, []
         notes += [text for name, text in self._notes.items() if name not in self._findings]
         for name, fault in self._findings.items():
@@ -157,7 +166,11 @@ class Sweep:
         return faults, list(dict.fromkeys(self._doubts))
 
     def _refused(self, config: SweepConfig, refusal: OperatorRaised) -> None:
-        """An operator may lack a dtype, but it owes an answer at each attribute, as a port does."""
+        """Judge an exception on the example or on a variation of it.
+
+        An operator may lack a dtype. It must accept any attribute that its reference accepts, and a
+        port must accept every call that its original does.
+        """
         subject = config.subject
         reference, text = subject.reference, f"{self._operator} raises {refusal}"
         is_port = reference and reference.is_foreign
@@ -174,14 +187,14 @@ class Sweep:
         self.doubt(Finding("unsupported", f"{text}\n  {advice}"))
 
     def fail(self, finding: Finding, name: str = "") -> None:
-        """Keep a fault at the example itself, for which there is nothing to shrink or save."""
+        """Record a fault at the example itself, where there is nothing to shrink or save."""
         name = name or f"{VALUE}-{finding.kind}"
         title = self._title and f", with {self._title}"
         message = f"{finding.message}\n  finding {name}, from the example{title}"
         self._findings.setdefault(name, NamedFinding(name, replace(finding, message=message)))
 
     def _listed(self, name: str, finding: Finding) -> str:
-        """The reason that `known=` or opvet.toml gives for a finding, if either does."""
+        """Return the reason that `known=` or opvet.toml gives for a finding, if either does."""
         case = f"{self._operator}::{name}"
         entries = [entry for entry in section("known", list[Known]) if "::" in entry.case]
         reasons = (it.reason for it in entries if it.names(case) and it.excuses(finding.kind))
@@ -206,13 +219,15 @@ class Sweep:
             raise Inconclusive(Finding("unchecked", f"{message} Missing return?"))
         config.require_comparable()
         if subject.rtol:
-            require_telling(subject.call.name, outputs, subject.rtol)
+            require_zeros_to_fail(subject.call.name, outputs, subject.rtol)
         order, scale = self._derivatives(config, outputs)
         explore = partial(self._explore, replace(config, order=order), outputs, scale)
         call, steps = subject.call, self._steps or Steps()
-        # Some kernels crash or hang at an edge. Others wait for threads, which a fork lacks.
+        # A fork contains the kernels that crash or hang at an edge. Some kernels wait for threads
+        # that a fork lacks, so the example is tried in one first.
         forks = self._steps is None and call.framework.can_fork(call.templates)
-        if forks and survives_fork(lambda: call.run({}), _FORK_SECONDS + 10 * example_seconds):
+        patience = _FORK_SECONDS + _FORK_SLOWDOWN * example_seconds
+        if forks and survives_fork(lambda: call.run({}), patience):
             with closing(Supervisor(explore, step_seconds(self._seconds))) as supervisor:
                 result: SweepResult = supervisor.run(None)
         else:
@@ -236,7 +251,7 @@ class Sweep:
         eager: SweepResult | None,
         steps: Steps,
     ) -> SweepResult:
-        """Sweep the eager operator or, given what came of that, the compiled one."""
+        """Sweep the eager operator, or the compiled one if the `eager` result is given."""
         steps, result = self._watched(steps.under(self._title)), eager or SweepResult()
         subject, order, seed = config.subject, config.order, self._seed
         try:
@@ -264,7 +279,7 @@ class Sweep:
         return Steps(enter, steps.fatal)
 
     def _derivatives(self, config: SweepConfig, outputs: Outputs) -> tuple[int, float]:
-        """The order that the operator has, of that which was asked for, and its gradient's size."""
+        """Return the highest order that can be checked, and the size of the example's gradient."""
         subject, call = config.subject, config.subject.call
         has_floats = any(is_inexact(output.dtype) for output in outputs.values())
         if not (config.order and subject.wrt and has_floats):
@@ -273,7 +288,7 @@ class Sweep:
         try:
             with backward_errors(call), call.isolated():
                 scale = gradient_scale(subject)
-        except Verdict:  # The sweep will meet it again, and say it better.
+        except Verdict:  # The sweep will find it again, and report it in more detail.
             return config.order, 1.0
         except OperatorRaised as refusal:
             assert refusal.__cause__

@@ -1,4 +1,4 @@
-"""One pass over the samples. It finds one counterexample for each cause, or reasons for doubt."""
+"""Try each sample in turn, and keep one counterexample for each cause of failure."""
 
 import math
 from collections.abc import Callable
@@ -32,13 +32,13 @@ from opvet.sweep.ways import WAYS, contradiction, left_behind
 
 # Hypothesis's health check asks for as many valid inputs.
 _LEAST_JUDGED = 10
-# Candidates for shrinking one finding. A try at a crash costs a process, and a shape may cost a
-# compilation.
+# These limit the candidates for shrinking one finding. Each try at a crash costs a process, and
+# each new shape may cost a compilation.
 _SHRINKS, _CRASH_SHRINKS, _COMPILED_SHAPES = 160, 40, 10
-# A full gradient check of a smooth operator takes fewer runs for each input. Among many kinks it
-# takes thousands, so after one such check the kink rule decides alone.
+# A full gradient check of a smooth operator takes fewer runs than this for each input. Among many
+# kinks it takes thousands, so after one such check only the kink rule is used.
 _SMOOTH_RUNS = 200
-# A fault at some lengths shows at other shapes too, since their sizes are odd ones.
+# A fault with one of these causes tends to show with the others too, since all change the shapes.
 _SHAPES = {"length", "0-d", "rank", "broadcast", "packed"}
 
 
@@ -60,13 +60,13 @@ def _contradiction(finding: Finding | None) -> Defect | None:
     return Defect(finding, Claim.of(finding), evidence=Evidence.CONTRADICTION)
 
 
-class _Spoiled(Exception):
-    """The operator has kept state, and nothing that it does from now on says more."""
+class _KeptState(Exception):
+    """The operator has kept state from an earlier call, so later results would mean nothing."""
 
 
 @dataclass
 class Exploration:
-    """Adds to `result` what comes of `subject`, which is the eager or the compiled form."""
+    """Sweeps `subject`, which is the eager or the compiled form, and adds to `result`."""
 
     subject: OpUnderTest
     order: int
@@ -78,7 +78,8 @@ class Exploration:
     severity: Severity
 
     def __post_init__(self) -> None:
-        # Inputs are first tried in the quickest way. A defect must show in the user's way too.
+        # Inputs are first tried in the framework's quickest way, which for JAX is one compiled
+        # function. A defect must then also show when the operator is called as the user calls it.
         self._quick = self.subject
         if not self.subject.eager:
             self._quick = self.subject.through(self.inference.subject.call.function)
@@ -90,8 +91,8 @@ class Exploration:
         self._is_rough = False
         # An input of this many elements has run out of time, so none as large is tried again.
         self._too_slow = math.inf
-        # For each stage: why the example's gradient was inconclusive, and the inputs for which no
-        # other sample has made up for that.
+        # For each stage, this holds why the example's gradient was inconclusive, and the inputs
+        # whose gradient no later sample has been able to check either.
         self._blind: dict[str, tuple[list[Finding], set[int]]] = {}
 
     def run(self) -> None:
@@ -103,13 +104,13 @@ class Exploration:
             self._step = f"{self.subject.call.name} {number} {sample.label}"
             try:
                 self._try(sample)
-            except _Spoiled:
+            except _KeptState:
                 return
             except Discarded as reason:
                 summary.set_aside[str(reason)] += 1
                 self._refusals.note_discarded(sample)
             except OperatorRaised as refusal:
-                if number == 0 and not self._samples.went_well:  # The example's own forward.
+                if number == 0 and not self._samples.went_well:  # The example's forward raised.
                     raise
                 if isinstance(refusal.__cause__, Inconclusive):  # A kernel cannot run here.
                     self.result.doubts += refusal.__cause__.findings
@@ -126,7 +127,7 @@ class Exploration:
         return self._quick.call.function is not self.subject.call.function
 
     def _passes_unfused(self, stage: str, sample: Sample) -> bool:
-        """An error may be the compiler's, which the user has not asked for."""
+        """Whether an error came only from opvet's compiling of the function."""
         with suppress(Discarded):
             return self._is_fused and not examine(self.subject, sample, stage, self.seed)
         return False
@@ -161,10 +162,12 @@ class Exploration:
         if derived and (large or half):
             order = min(order, 1)
         for level, stage in enumerate((GRADIENT, SECOND)[:order], 1):
-            # A second derivative is held to the backward's own slopes, so it is a separate matter.
+            # A second derivative is compared with the backward's own slopes, so it is checked even
+            # if the gradient was wrong.
             if self._is_explained(stage, sample):
                 continue
-            # Each further dtype would cost a compilation, so there the slopes alone decide.
+            # A full check would compile another dtype or take too many runs, so only the slopes
+            # decide.
             if subject.eager or (derived and (level == 2 or self._is_rough)):
                 sample = replace(sample, thorough=False)
             gradients = GradientChecks(subject, sample, level, self.seed)
@@ -182,7 +185,8 @@ class Exploration:
     def _doubts(self) -> list[Finding]:
         name, judged, doubts = self.subject.call.name, self._judged[VALUE], []
         starved = judged < min(_LEAST_JUDGED, self._unjudged) or not judged
-        # Where values must fit together, as in a Cholesky factorisation, new ones seldom do.
+        # Where values must fit together, as in a Cholesky factorisation, new ones seldom do. Many
+        # refusals are then expected.
         if starved or (self._refusals.unexplained > judged and self._samples.takes_new_values):
             message = f"{name} could be judged on only {judged} inputs."
             for error, count in self.result.summary.refused.most_common(1):
@@ -209,6 +213,7 @@ class Exploration:
         return [found for found in self.result.found if found.stage == stage and found.fails]
 
     def _fails(self, stage: str, sample: Sample, check: Callable[[], Defect | None]) -> bool:
+        """Run one check, record any defect, and say whether the sample counts as failed."""
         step, self._stage = f"{stage}: {self._step}", stage
         death = self.steps.fatal.get(step)
         if death is None:
@@ -222,12 +227,12 @@ class Exploration:
         if defect and (stage != VALUE or self.config.values):
             self._add(stage, sample, defect, deadly=bool(death))
         self.steps.enter(f"after {step}")
-        # A note at ordinary values is no reason to leave out their gradients, or their edges.
+        # After a note at ordinary values, the gradients and the edge values are still tried.
         is_noted = defect and self.config.values and self.result.found[-1].note
         return defect is not None and not (is_noted and sample.ordinary and sample.cause != "empty")
 
     def _require_no_state(self, sample: Sample, defect: Defect | None) -> None:
-        """The example must still give what it first gave, or an earlier call is to blame."""
+        """Run the example again, and blame an earlier call if its result has changed."""
         subject, inference = self.subject, self.inference
         is_small = most_elements(subject.call.inputs) <= ROOMY_ELEMENTS
         is_cheap = is_small and not self._samples.is_interpreted
@@ -244,7 +249,7 @@ class Exploration:
                     f"State that {subject.call.name} keeps hides the rest. Mend it, or use xfail."
                 )
                 self.result.doubts.append(Finding("unchecked", message))
-            raise _Spoiled
+            raise _KeptState
 
     def _add(self, stage: str, sample: Sample, defect: Defect, *, deadly: bool = False) -> None:
         found = self.severity.weigh(self.subject, stage, sample, defect)
@@ -316,7 +321,7 @@ def _explains(found: Counterexample, sample: Sample, example: Arrays) -> bool:
     if first.cause == sample.cause or found.is_everywhere or (first.layout and first.ordinary):
         return True
     if first.cause in _SHAPES or first.cause == "empty":
-        alike = list(map(np.shape, first.arrays)) == list(map(np.shape, sample.arrays))
+        alike = first.shapes == sample.shapes
         long = first.cause == "length" and most_elements(sample.arrays) > THOROUGH_ELEMENTS
         return alike or long or {first.cause, sample.cause} <= _SHAPES
     special = not sample.ordinary or sample.layout == "broadcast" or sample.cause == "aliased"

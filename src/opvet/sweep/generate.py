@@ -1,4 +1,4 @@
-"""Every input that a sweep tries, with the most telling first."""
+"""Generate every input that a sweep tries, starting with those most likely to show a fault."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,18 +17,22 @@ from opvet.sweep.values import Family
 from opvet.sweep.ways import WAYS
 
 _KINDS = ("floating", "complex", "integer", "bool")
-# Powers of four keep a matrix's structure exactly, and its square root's too.
+# Scaling by a power of four is exact, both for a matrix and for its square root.
 _RESCALINGS = [4.0**power for power in (1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 7, -7)]
+# The arguments of a pointwise operator meet in pairs of these values, as in 0 ** 0.
 _PAIRED = (0, 1, -1, 2, -2, 3, 0.5)
+# Without `strict`, values with these causes seldom give more than a note.
 _EXTREME = ("huge", "tiny", "nan")
-# Special values go into the layouts for which libraries have kernels of their own.
+# Special values are also tried in these layouts, for which libraries have separate kernels.
 _OWN_KERNELS = ("transposed", "strided", "channels-last")
-# A kernel may take the strides of one argument for those of another.
+# These layouts are also given to one argument alone, since a kernel may use the strides of one
+# argument for another.
 _ALONE = ("transposed", "sliced", "swapped", "strided", "broadcast")
-# A fault that one combination of lengths in eight shows is missed by one seed in 25.
+# If one combination of lengths in eight shows a fault, this many miss it for one seed in 25.
 _COMBINATIONS = 24
-# A broadcast has other values, which are degenerate over a long axis.
+# These layouts keep the values. A broadcast repeats them, which is degenerate over a long axis.
 _KEEPING = [layout for layout in LAYOUTS if layout != "broadcast"]
+# Values with these causes are also tried on axes that have a loop's body and tail.
 _ON_VECTORS = ("zeros", "ties", "offset", "inf", "nan")
 
 
@@ -42,9 +46,12 @@ class SampleGenerator:
         self._strict = strict
         self._sparing = not (strict or subject.properties.pointwise)
         self.went_well = True
-        """The caller says here whether the last sample passed. No edge is tried at a bad shape."""
+        """The caller sets this after each sample.
+
+        No edge values are tried at a shape that failed.
+        """
         self.takes_new_values = True
-        """False if the example's values must fit together in a way that new ones do not."""
+        """This is false if the example's values fit together in a way that new values do not."""
 
     @property
     def is_interpreted(self) -> bool:
@@ -78,10 +85,10 @@ class SampleGenerator:
         for short in shapes.short():
             yield short
             is_lone = self.went_well and all(short.arrays[at].size == 1 for at in space.free)
-            # A single row or column counts as contiguous whatever its stride.
+            # Frameworks call a single row or column contiguous, whatever its stride is.
             if self.went_well and not shapes.interpreted:
                 yield from self._laid_out(replace(short, gradients=False), ["sliced"])
-            # A lone element skips the loops, and whatever guards are in them.
+            # A single element may take a path that skips the loops and the guards in them.
             if is_lone:
                 yield from self._edges(short, lambda family: family is values.ALL_ZEROS)
         yield from indices.samples(self._inference, base, vectors)
@@ -125,7 +132,7 @@ class SampleGenerator:
             yield from self._laid_out(replace(edge, gradients=False), _OWN_KERNELS)
 
     def _combined(self) -> Iterator[Sample]:
-        """Random shapes, each also in one of the layouts."""
+        """Yield random combinations of lengths, and each of them in a random layout too."""
         for sample in islice(self._shapes.together(), _COMBINATIONS):
             yield (sample := replace(sample, gradients=bool(self._subject.against)))
             if self.went_well and (layouts := list(self._laid_out(sample, _KEEPING))):
@@ -147,19 +154,15 @@ class SampleGenerator:
                     dense[at] = values.every_integer(dtype)
             yield from (*self._changed(long, dense, alone=True), *self._changed(long, dense))
             return
-        long, pairs = (
-            replace(long, gradients=False),
-            zip(long.arrays, self._space.base, strict=True),
-        )
+        long = replace(long, gradients=False)
+        pairs = zip(long.arrays, self._space.base, strict=True)
         if any(array.shape[-1:] > shape[-1:] for array, shape in pairs):
             yield from self._with(long, values.MASKED)
-            # A bias masks the first blocks of the scores, beside queries and keys that are finite.
+            # An attention bias masks the first blocks of scores while the other inputs stay finite.
             floats = self._space.data("floating")
             for at in floats[1:]:
-                if (
-                    long.arrays[at].ndim > 1
-                    and long.arrays[at].shape[-1] > self._space.base[at][-1]
-                ):
+                shape = long.arrays[at].shape
+                if len(shape) > 1 and shape[-1] > self._space.base[at][-1]:
                     yield from self._changed(long, {at: values.MASKED})
         # Sums of one sign outgrow a narrow accumulator.
         if any(array.itemsize < 4 for array in long.arrays):
@@ -200,12 +203,13 @@ class SampleGenerator:
     def _changed(
         self, plain: Sample, families: Mapping[int, Family], alone: bool = False
     ) -> Iterator[Sample]:
-        """The arguments changed by their families, all together or each alone."""
+        """Yield samples in which the families change all arguments together, or each `alone`."""
         able = [at for at in families if plain.arrays[at].size]
         sets = [able] if able else []
         if alone:
             sets = [[at] for at in able if families[at].separately]
-            # Arguments of one shape may be of one kind, as the two sides of a merge are.
+            # Arguments of one shape may play one role, as the two sides of a merge do, so they also
+            # get their infinities together.
             shapes = {plain.arrays[at].shape for at in able if families[at].cause == "inf"}
             kinds = [
                 [at for at in able if plain.arrays[at].shape == shape] for shape in sorted(shapes)
@@ -220,7 +224,7 @@ class SampleGenerator:
             yield Sample(arrays, family.cause, family.text + where, gradients=gradients)
 
     def _crossed(self, plain: Sample) -> Iterator[Sample]:
-        """Special values of one argument against those of another, as in 0 ** 0 or max(x, x)."""
+        """Pair the special values of one argument with those of another, as in `max(x, x)`."""
         space = self._space
         numbers = space.data("floating", "integer")
         if len(numbers) < 2 or not all(plain.arrays[at].size for at in numbers):
@@ -244,7 +248,7 @@ class SampleGenerator:
             for at, x in enumerate(plain.arrays)
             if x.size > 1 and at not in subject.call.parameters
         ]
-        # A broadcast repeats values, which only ordinary data can bear.
+        # A broadcast repeats values, so it suits only data that is read and has no structure.
         bound = [*subject.writable, *(at for at, domain in space.domains.items() if domain.into)]
         repeatable = [at for at in inputs if space.roles[at] is Role.DATA and at not in bound]
         for layout in layouts:

@@ -1,4 +1,4 @@
-"""What is asked of an operator's derivatives at one input. The package `gradient` answers."""
+"""Choose which checks of the package `gradient` to apply to the derivatives at one input."""
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -48,15 +48,16 @@ from opvet.sweep.subject import (
     backward_errors,
 )
 
-# A right backward loses digits over a long axis, and at values that nobody chose.
+# Derived inputs get this much more tolerance, because a right backward loses digits over a long
+# axis and at values that nobody chose.
 _DERIVED_RTOL = 0.004
-# To locate a fault that is known to exist, the slack is this many times less.
+# To locate a fault that is known to exist, the tolerance is divided by this.
 _SHARPER = 32
 # Each order of derivative may raise an input to the fourth power, as that of 1 / x^2 nearly does.
 _POWER = 4
-# The gradient's size is that of a large element, since so many are often near zero.
+# A gradient's size is this quantile of its elements, since many of them are often near zero.
 _LARGE = 0.9
-# Entries of a cotangent that a message shows.
+# A message shows this many entries of a cotangent.
 _SHOWN = 4
 
 
@@ -81,7 +82,7 @@ def _gradients(point: Point, cotangent: Array, wrt: Collection[int]) -> dict[int
 
 
 def gradient_scale(subject: OpUnderTest) -> float:
-    """How large the gradient is at the example. An error of the backward comes through."""
+    """Measure the gradient's size at the example. An error of the backward reaches the caller."""
     point = Point(subject.call, subject.wrt)
     cotangent = varied_cotangent(point.size) * np.isfinite(point.centre)
     gradients = _gradients(point, cotangent, subject.wrt).values()
@@ -89,7 +90,10 @@ def gradient_scale(subject: OpUnderTest) -> float:
 
 
 class GradientChecks:
-    """`defect` raises `Discarded` or `OperatorRaised` where the input says nothing."""
+    """Checks the derivatives of one order at one sample.
+
+    `defect` raises `Discarded` or `OperatorRaised` if the sample cannot be judged.
+    """
 
     def __init__(self, subject: OpUnderTest, sample: Sample, order: int, seed: int) -> None:
         self._subject, self._sample, self._order, self._seed = subject, sample, order, seed
@@ -118,7 +122,7 @@ class GradientChecks:
             except Inconclusive as doubt:
                 raise Discarded("inconclusive") from doubt
             except OperatorRaised as refusal:
-                # The contract notes how it has called a backward that works when called plainly.
+                # If the plain backward works, the contract adds a note on how it was called.
                 how = getattr(refusal.__cause__, "__notes__", None)
                 if not (how and self._sample.cause == "example"):
                     raise
@@ -137,14 +141,14 @@ class GradientChecks:
         if sample.cause == "example" and self._order == 1 and not subject.eager:
             with suppress(Inconclusive):  # The full check will say why.
                 self._require_any_use()
-        # With a reference, every element costs no more than a few do by differences.
+        # A reference checks every element for the cost of a few finite differences.
         is_cheap = subject.against and sample.ordinary and self._order == 1
         if (sample.thorough or is_cheap) and (defect := self._in_full()):
             return defect
         return None if self.judged and sample.ordinary else self._by_slopes()
 
     def _is_within_reach(self) -> bool:
-        """A backward squares and cubes what its forward does not, and nobody guards against it."""
+        """Whether the powers that a backward takes of the inputs stay within the dtype's range."""
         subject, arrays = self._subject, self._sample.arrays
         if self._sample.ordinary or powers_fit(self._unmasked(), _POWER * self._order):
             return True
@@ -153,7 +157,7 @@ class GradientChecks:
         return bool(simple and has_flags and "overflow" not in subject.flags(arrays)[1])
 
     def _unmasked(self) -> list[Array]:
-        """The floating values, less the example's least, which may be a mask such as -1e9."""
+        """Return the floating values, except the example's least, which may be a mask."""
         pairs = zip(self._sample.arrays, self._subject.call.inputs, strict=True)
         return [x[x != own.real.min(initial=0)] for x, own in pairs if is_inexact(x.dtype)]
 
@@ -184,7 +188,7 @@ class GradientChecks:
         return self._call.setting()
 
     def _require_any_use(self) -> None:
-        """The parts of the backward's contract that would slow `check_grad` down."""
+        """Check the parts of the backward's contract that are too slow for `check_grad`."""
         backward, rng = Backward(self._call, self._subject.wrt), RandomFactors(self._seed)
         cotangents = {name: rng.like(backward.outputs[name]) for name in backward.differentiable}
         contract = Contract(backward, cotangents, self._subject.wrt)
@@ -193,7 +197,7 @@ class GradientChecks:
             contract.require_any_layout(partial(_laid_out, LAYOUTS[name]))
 
     def _without_outputs(self) -> Defect | None:
-        """An input that no output depends on has a gradient of zeros, not of stale memory."""
+        """Require a gradient of zeros, and not of stale memory, if the output is empty."""
         point = Point(self._call, self._subject.wrt)
         for index in self._subject.wrt if self._order == 1 else ():
             poison(self._call, [self._call.inputs[index]], STALE[0])
@@ -201,12 +205,13 @@ class GradientChecks:
             if not point.size and gradient.any():
                 place = int(np.argmax(gradient != 0))
                 violation = Violation(index, place, gradient[place], Slopes.of(0), 0)
-                # A NaN is a mean of nothing, and no sign of stale memory.
+                # A NaN may be the mean of no elements, so it is no sign of stale memory.
                 evidence = Evidence.DIFFERS if np.isnan(gradient[place]) else Evidence.CONTRADICTION
                 return replace(self._defect(point, violation), evidence=evidence)
         return self._by_slopes() if point.size and self._order == 1 else None
 
     def _by_slopes(self, sharper: int = 1) -> Defect | None:
+        """Apply the kink rule: each gradient must lie between the one-sided slopes."""
         rule = self._rule(sharper)
         violation = self._violation(rule)
         # The operator may cast down inside. Learning that takes a while, so it waits for an alarm.
@@ -223,7 +228,7 @@ class GradientChecks:
         return next(filter(None, found), None)
 
     def _is_at_kink(self, finding: Finding) -> bool:
-        """There the reference's gradient is only one of many right ones."""
+        """Whether the wrong element is at a kink, where other gradients are right too."""
         inputs = {self._call.label(at).name: at for at in self._subject.wrt}
         if (index := inputs.get(finding.tensor)) is None or not finding.worst:
             return False
@@ -257,7 +262,7 @@ class GradientChecks:
         return point, cotangent, _gradients(point, cotangent, self._subject.wrt)
 
     def _intended(self, arrays: Arrays, *, wide: bool = True) -> dict[int, Array]:
-        """The gradients that the reference's autograd gives."""
+        """Return the gradients that the reference's autograd gives."""
         assert self._subject.against
         call = self._subject.against.call(arrays[: len(self._call.inputs)], wide=wide)
         try:
@@ -268,7 +273,7 @@ class GradientChecks:
     def _sides(
         self, point: Point, cotangent: Array, working: Precision, inner: Precision | None
     ) -> OneSided:
-        """Measure the sharpest function whose slopes the gradient ought to be."""
+        """Measure one-sided slopes on the most precise function that is available."""
         subject, inputs = self._subject.eager or self._subject, list(map(widen, point.call.inputs))
         if self._order == 2:
             subject = replace(subject, call=point.call, reference=None)
@@ -288,7 +293,7 @@ class GradientChecks:
         return OneSided(function, inputs, cotangent, measuring)
 
     def _resolution(self) -> Precision:
-        """The coarsest type that the operator computes in at its widest, as the example shows."""
+        """Return the least precise type that the operator uses inside when given its widest."""
         subject, rng = self._subject.eager or self._subject, RandomFactors(self._seed)
         call, wide = subject.call, self._properties.upcasts
         call = subject.at(list(map(widen, call.inputs))) if wide else call
@@ -300,7 +305,7 @@ class GradientChecks:
         return precision(np.dtype(np.float32))  # Its backward has no float64 form.
 
     def _across_lanes(self, rule: KinkRule) -> Defect | None:
-        """Where no slope decides, a vector body and its tail must still give one answer."""
+        """At NaN and infinity, require one gradient from a loop's vector body and its tail."""
         subject, sample = self._subject, self._sample
         if self._order > 1 or sample.cause not in ("nan", "inf") or not has_lanes(subject, sample):
             return None
@@ -319,7 +324,8 @@ class GradientChecks:
                 )
                 numbers = gradient[place], other[place], rule.atol
                 defect = self._claimed(message, variable, place, *numbers)
-                # A NaN that goes in may spread to its gradient or not, but two numbers contradict.
+                # A NaN input may or may not spread to its gradient. Two different numbers are a
+                # contradiction.
                 spreads = np.isnan(rule.point.centre[place]) and np.isnan(numbers[:2]).any()
                 evidence = Evidence.SHARED if spreads else Evidence.CONTRADICTION
                 return replace(defect, evidence=evidence)
@@ -344,7 +350,7 @@ class GradientChecks:
         return replace(defect, evidence=Evidence.SLIGHT) if self._is_slight(violation) else defect
 
     def _is_slight(self, violation: Violation) -> bool:
-        """As for values: the error is small beside a usual gradient, and absent in float64."""
+        """Whether the error is small beside a usual gradient, and absent in float64."""
         subject, slopes = self._subject, violation.slopes
         scale = slopes.steepest + self._properties.gradient_scale
         is_small = slopes.distance(violation.gradient) <= SLIGHT_AT_ORDINARY * scale
@@ -361,7 +367,7 @@ class GradientChecks:
         return False
 
     def _claimed(self, message: str, variable: Variable, place: int, *numbers: float) -> Defect:
-        """`numbers` are the backward's value, the right one, and the bound between them."""
+        """Make a defect from the backward's value, the right value and the bound, in that order."""
         got, expected, bound = map(float, numbers)
         worst = variable.element(place, got, expected, bound)
         quantity = "gradient" if self._order == 1 else "second"

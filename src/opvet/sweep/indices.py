@@ -1,4 +1,4 @@
-"""Inputs whose indices and masks have other values, as far as those are known to be valid."""
+"""Give indices and masks other values, as far as those are known to be valid."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -14,11 +14,11 @@ from opvet.sweep.space import VECTOR, Role
 from opvet.sweep.subject import Arrays, Outputs
 from opvet.sweep.values import are_finite, masks
 
-# Beyond any axis of a handy example, and beyond the integers that float16 holds exactly.
+# This is beyond any axis of a small example, and beyond the integers that float16 holds exactly.
 _FAR = 3001
-# The label that losses ignore by default, and the padding of indices elsewhere.
+# Losses ignore the first of these labels by default, and the second pads indices elsewhere.
 _IGNORED, _PADDING = -100, -1
-# The last so many rows are tested for being unused. Each costs a run of the reference.
+# At most this many rows are tested for being unused, since each costs a run of the reference.
 _MOST_ROWS = 48
 
 
@@ -27,7 +27,7 @@ def _holds(array: Array, value: int) -> bool:
 
 
 def learn_targets(inference: Inference) -> None:
-    """An index points into an axis if more of its values are told apart once that axis grows."""
+    """Find the axis that each index points into: growing it makes larger indices valid."""
     space = inference.space
     for index in space.having(Role.CHOICE) if inference.subject.reference else ():
         if _tells_apart(inference, space.draw(space.base), index, VECTOR - 1):
@@ -59,7 +59,7 @@ def samples(inference: Inference, base: Sample, vectors: Sequence[Sample]) -> It
         for end in space.pool(index)[[0, -1]] if array.size else ():
             same = space.confined(base.arrays, {index: np.full_like(array, end)})
             yield Sample(same, "ties", f"{same[index].flat[0]} throughout {name}")
-        # A length of nothing is valid wherever the reference has an answer for it.
+        # A length of zero is valid wherever the reference has an answer for it.
         if (
             inference.subject.reference
             and index not in space.domains
@@ -79,10 +79,10 @@ def samples(inference: Inference, base: Sample, vectors: Sequence[Sample]) -> It
 
 
 def unused(inference: Inference) -> Iterator[Sample]:
-    """NaN in the rows that nothing picks, such as the slots of a cache that are never written."""
+    """Put NaN in the rows that nothing selects, such as the unwritten slots of a cache."""
     space = inference.space
     is_indexed = bool(space.having(Role.CHOICE, Role.OFFSETS))
-    # A right operator may multiply by a mask.
+    # A right operator may multiply by a mask, and NaN then spreads.
     is_plain = not (space.masks or inference.properties.pointwise)
     if not (inference.subject.reference and (is_indexed or is_plain)):
         return
@@ -100,7 +100,7 @@ def unused(inference: Inference) -> Iterator[Sample]:
         array, name = space.example[index], inference.subject.call.label(index).name
         if array.ndim > 1 and 0 < array.size <= ROOMY_ELEMENTS and index not in space.domains:
             rows = range(array.size // array.shape[-1])[-_MOST_ROWS:]
-            # Without indices, what is left out lies at one end, as before a window.
+            # Without indices, unused rows lie at one end, as they do before a sliding window.
             ends = (is_idle(index, row) for row in (0, rows[-1]))
             if (is_indexed or any(ends)) and (idle := [at for at in rows if is_idle(index, at)]):
                 text = f"nan in the rows of {name} that are not used"
@@ -108,7 +108,7 @@ def unused(inference: Inference) -> Iterator[Sample]:
 
 
 def _sentinels(inference: Inference, arrays: Arrays, index: int) -> Iterator[int]:
-    """Values outside the range of an index that are valid all the same."""
+    """Yield the values outside an index's range that are valid all the same."""
     subject = inference.subject
     given = [number for number in subject.constants if isinstance(number, int)]
     ends = {size for array in arrays for size in array.shape}
@@ -123,7 +123,7 @@ def _sentinels(inference: Inference, arrays: Arrays, index: int) -> Iterator[int
     for value in dict.fromkeys([*(n for n in given if n not in ends), _IGNORED, _PADDING, past]):
         if not (answer := _answer(inference, arrays, index, value)):
             continue
-        # A reference may wrap, clip or match nothing by accident. Then it has defined nothing.
+        # A reference may wrap, clip or match nothing by accident. Such a value is no sentinel.
         sizes = ends.union(*(output.shape for output in answer.values()))
         alike = (_FAR, 0, *(value + size for size in sizes)) if value < 0 else (_FAR, past - 1)
         if not any(roughly_equal(answer, _answer(inference, arrays, index, n)) for n in alike):
@@ -133,9 +133,8 @@ def _sentinels(inference: Inference, arrays: Arrays, index: int) -> Iterator[int
     # An operator need not know every sentinel of its reference, but it must know those it is given.
     owed = [value for value in defined if value in given and value != _PADDING]
     if not set(defined) & set(agreed):
-        owed += [value for value in defined if inference.takes(_with_last(arrays, index, value))][
-            :1
-        ]
+        taken = [value for value in defined if inference.takes(_with_last(arrays, index, value))]
+        owed += taken[:1]
     yield from dict.fromkeys([*owed, *agreed])
 
 

@@ -1,4 +1,4 @@
-"""Find out, by trying, what the example leaves open."""
+"""Learn by experiment which inputs an operator accepts, and what kind of function it is."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,9 @@ from opvet.sweep.subject import (
     Outputs,
 )
 from opvet.sweep.values import is_narrow
+
+# On a tiny example, one random mixture or permutation may change nothing, so several are tried.
+_MIXTURES, _PERMUTATIONS = 4, 3
 
 
 def _scale(arrays: Arrays) -> float:
@@ -50,7 +53,8 @@ class Inference(Probe):
             self._upcasts = is_narrow(example) and roughly_equal(
                 self.subject.upcast(example), outputs
             )
-        # An example of scalars has no axis to lengthen, so it is given one if that is taken.
+        # An example of scalars has no axis to lengthen, so it gets one if the operator accepts
+        # that.
         vectors = [array.ravel() for array in example]
         if not any(shapes) and (results := self.tried(vectors, by_operator=True)):
             self.space = replace(self.space, example=vectors, base=[(1,)] * len(shapes))
@@ -62,14 +66,14 @@ class Inference(Probe):
             keep_order(self.space)
 
     def batches(self) -> list[int]:
-        """The inputs that may be given leading axes."""
+        """Return the inputs that may be given leading axes."""
         space = self.space
         free, ranks = space.free, {at: len(space.base[at]) for at in space.free}
         for chosen in ([at for at in free if ranks[at] == max(ranks.values())], free[:1]):
             shapes = [(2, *shape) if at in chosen else shape for at, shape in enumerate(space.base)]
             if (self.cautious and not self.properties.uniform) or not space.fits(shapes):
                 return []
-            # Two right functions often part ways at a new rank, as over `axis=1` and `axis=-1`.
+            # Two right functions often differ at a new rank, as `axis=1` and `axis=-1` do.
             if self.agrees(space.draw(shapes)):
                 return chosen
         return []
@@ -85,8 +89,13 @@ class Inference(Probe):
         return replace(found, spanning=spanning) if pointwise else found
 
     def _locality(self, full: Shape, spanning: Sequence[int]) -> tuple[bool, bool]:
+        """Return whether the operator is pointwise, and whether it is uniform too.
+
+        It is pointwise if mixing two inputs mixes their results in the same way. It is uniform if
+        permuting the inputs also permutes the results.
+        """
         space = self.space
-        # The others must be no more than a bias or a table, as the factors in addmm are not.
+        # Smaller inputs must broadcast to the full shape, which the factors of addmm do not.
         for shape in space.base:
             sizes = zip(shape[::-1], full[::-1], strict=False)
             if len(shape) > 1 and any(size not in (1, whole) for size, whole in sizes):
@@ -98,7 +107,7 @@ class Inference(Probe):
         first, second = self.tried(one), self.tried(other)
         if not first or not second or {*shapes_of(first), *shapes_of(second)} != {full}:
             return False, False
-        for _ in range(4):
+        for _ in range(_MIXTURES):
             mask = space.random.random(full) < 0.5
             mixed = [np.where(mask, x, other[i]) if i in spanning else x for i, x in enumerate(one)]
             blend = {name: np.where(mask, out, second[name]) for name, out in first.items()}
@@ -106,7 +115,7 @@ class Inference(Probe):
                 return False, False
         if any(at not in spanning and len(shape) for at, shape in enumerate(space.base)):
             return True, False
-        for _ in range(3):
+        for _ in range(_PERMUTATIONS):
             order = space.random.permutation(math.prod(full)).reshape(full)
             moved = [x.take(order) if x.shape == full else x for x in one]
             due = {name: np.asarray(out.take(order)) for name, out in first.items()}

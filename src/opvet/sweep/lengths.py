@@ -1,4 +1,4 @@
-"""How long an axis can be made. It is decided by counts, so that every machine tries the same."""
+"""Decide how long each axis can be made, by counts that are the same on every machine."""
 
 import math
 import sys
@@ -13,15 +13,15 @@ from opvet.sweep.infer import Inference
 from opvet.sweep.space import MOST_ELEMENTS, Group, Shape
 from opvet.sweep.subject import NO_ANSWER, most_elements, operator_errors
 
-# Just past powers of two, where blocks end, 16-bit indices overflow, and a grid reaches its limit.
-# The vocabularies of language models reach the last.
+# These lengths lie just past powers of two, where blocks end, 16-bit indices overflow, and a GPU's
+# grid reaches its limit. The vocabularies of language models reach the last.
 GRID, VOCABULARY = 65603, 131101
 _LADDER = (131, 259, 515, 1031, 4099, 16451, 32835, GRID, VOCABULARY)
 # Work is counted at these lengths, each four times the last, and estimated for the others.
 _COUNTED = (8, 32, 128, 512)
-# The limits of one run. The bytes are for its largest tensor, and there are a few such at a time.
+# One run may use this many bytes for its largest tensor, and this many lines of Python.
 _MOST_BYTES, _MOST_LINES = 32 << 20, 1 << 20
-# An interpreted kernel takes this share of the lines for one block, and a compiled one far less.
+# An interpreted kernel takes more than this share of those lines on the smallest input.
 _INTERPRETED = 1 / 32
 
 
@@ -32,7 +32,7 @@ def is_interpreted(inference: Inference) -> bool:
 
 
 def slim_shapes(inference: Inference, *, interpreted: bool) -> list[Shape]:
-    """Shapes beside which one axis can be long."""
+    """Return the smallest shapes that are accepted, beside which one axis can be long."""
     space = inference.space
     shapes = space.base
     for group in space.groups:
@@ -51,39 +51,40 @@ def slim_shapes(inference: Inference, *, interpreted: bool) -> list[Shape]:
 def longest(
     inference: Inference, group: Group, shapes: Sequence[Shape], interpreted: bool, top: int = GRID
 ) -> int:
-    """The longest rung that keeps a run within its limits, or 0 if the first is too long."""
+    """Return the greatest length at which a run stays within its limits, or 0 if none fits."""
     fits, most = inference.space.fits, min(top, group.most)
     rungs = [rung for rung in _LADDER if rung <= most and fits(group.resized(shapes, rung))]
     earlier: list[float] = []
-    # The first is for interpreted kernels, which may be too dear to be counted at the second.
+    # Only interpreted kernels are counted at the first length, since the second may be too costly
+    # for them.
     for length in _COUNTED[not interpreted :]:
         if len(rungs) < 2 or rungs[-1] < 2 * length:
             break
         work = _work(inference, group.resized(shapes, length), interpreted)
         if max(work) > 1:
             return max([rungs[0], *(rung for rung in rungs if rung < length)])
-        # A run that is too dear at the next length must not be counted there.
+        # A run that would be too costly at the next length must not be counted there.
         horizon = 8 * length if length < _COUNTED[-1] else top
         for before, now in zip(earlier, work, strict=False):
             if now > before:
-                dear = partial(_is_too_dear, before, now, length)
-                if dear(horizon):
-                    rungs[1:] = [rung for rung in rungs[1:] if not dear(rung)]
+                is_too_costly = partial(_is_too_costly, before, now, length)
+                if is_too_costly(horizon):
+                    rungs[1:] = [rung for rung in rungs[1:] if not is_too_costly(rung)]
         earlier = work
     return max(rungs, default=0)
 
 
-def _is_too_dear(before: float, now: float, counted: int, length: int) -> bool:
-    """Growth is taken to be linear, quadratic or cubic, whichever is nearest."""
+def _is_too_costly(before: float, now: float, counted: int, length: int) -> bool:
+    """Extrapolate a count as linear, quadratic or cubic, and say if it passes its limit."""
     power = max(1, round(math.log(now / before, 4))) if before else 1
     return bool(now + (now - before) * ((length / counted) ** power - 1) / (1 - 4**-power) > 1)
 
 
 def _work(inference: Inference, shapes: Sequence[Shape], interpreted: bool) -> list[float]:
-    """Counts for one run of the reference and of the operator, each as a share of its limit."""
+    """Count the work of the operator and of the reference, each as a share of its limit."""
     arrays, subject = inference.space.draw(shapes), inference.subject
     framework, shares = subject.call.framework, [0.0] * 6
-    if not framework.compiles:  # There a run at a new length would cost a compilation.
+    if not framework.compiles:  # Otherwise each length would cost a compilation.
         # The first run at a length is not counted, since it may import or compile something.
         shares[0] = (
             most_elements((inference.tried(arrays, by_operator=True) or {}).values())
@@ -104,7 +105,7 @@ def _work(inference: Inference, shapes: Sequence[Shape], interpreted: bool) -> l
 
 
 def _python_work(framework: Framework, run: Callable[[], object]) -> list[float]:
-    """The lines of Python that a run executes, and the peak of NumPy's memory."""
+    """Count a run's lines of Python and NumPy's peak memory, each as a share of its limit."""
     lines, tracer, was_tracing = 0, sys.gettrace(), tracemalloc.is_tracing()
 
     def count(*_: object) -> Any:
@@ -118,7 +119,7 @@ def _python_work(framework: Framework, run: Callable[[], object]) -> list[float]
     tracemalloc.reset_peak()
     held = tracemalloc.get_traced_memory()[0]
     try:
-        with framework.uncompiled():  # Or the counter would be compiled with the function.
+        with framework.uncompiled():  # Otherwise the counter would be compiled too.
             sys.settrace(count)
             run()
         return [lines / _MOST_LINES, (tracemalloc.get_traced_memory()[1] - held) / _MOST_BYTES]

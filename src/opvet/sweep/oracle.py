@@ -1,7 +1,8 @@
-"""Decide whether one output at a derived input is wrong, and what shows it.
+"""Decide whether one output at a derived input is wrong, and how strong the evidence is.
 
-An element is right if it is close to the standard's, if a convention leaves it open, or if it lies
-within the standard's envelope. Each test costs more than the last, and is made only on demand.
+The output is compared with a standard, which is the reference or another run of the operator. An
+element is right if it is close to the standard's, if a convention leaves it open, or if it lies
+within the standard's envelope. Each test costs more than the last, and is made only if needed.
 """
 
 from collections.abc import Iterator
@@ -22,37 +23,42 @@ from opvet.sweep.values import all_perturbed, are_finite
 
 UNSETTLED = "it is ill-conditioned, or a tie"
 
-# Relative errors that are let pass at a derived input: half of the dtype's digits, or two steps of
-# a half type. Subtler ones show on the example.
+# A derived input may have this relative error, which is about half of the dtype's digits. A half
+# type gets two steps. Subtler errors show on the example.
 _CLOSE = {32: 2.0**-11, 64: 2.0**-20}
-# Roundings of an ordinary result that a vanishing one may be off by, as in 1 + erf(x). Float64
-# kernels hold float32 constants.
+# A result near zero may be off by this many roundings of an ordinary result, as in 1 + erf(x). The
+# figure for float64 allows for float32 constants.
 _FLOOR_ROUNDINGS = {8: 4, 16: 4, 32: 256, 64: 2**23}
-# The envelope is sampled, and a sweep makes hundreds of comparisons. Half types have less to spare.
+# The envelope is widened by this factor, because it is only sampled and a sweep makes hundreds of
+# comparisons. Half types have fewer digits to spare.
 _MARGIN = {8: 1, 16: 2, 32: 4, 64: 4}
 # At ordinary values, a formula that loses more than this share is no longer merely imprecise.
 SLIGHT_AT_ORDINARY = 2.0**-6
-# A move by this share takes most problems well away from a singular one beside them. The search
-# ends after so many moves that have not.
+# Moving the inputs by this share takes most problems well away from a singular one. The search ends
+# after `_MOVES` moves that have not helped.
 _AWAY, _MOVES = 2.0**-5, 3
-# `exp(x) - 1` is useless beside a tiny x. A formula that is so for fewer inputs has a branch.
+# `exp(x) - 1` loses all digits at more than this share of tiny inputs. A formula that loses them at
+# fewer has a branch for such inputs.
 _MOSTLY = 0.75
 
 
 @dataclass(frozen=True)
 class Standard:
-    """What an operator's outputs are held to."""
+    """A function whose results the operator's outputs are compared with."""
 
     run: Evaluate
     source: str
-    """How a message introduces its values."""
+    """The words that introduce its values in a message."""
     wide: bool = False
     """Whether it computes in float64."""
     narrow: Evaluate | None = None
-    """The same in the operator's dtypes, if it is a reference. No operator excuses itself."""
+    """Runs it in the operator's dtypes.
+
+    Only a reference has this, so no operator excuses itself.
+    """
 
 
-def require_telling(operator: str, outputs: Outputs, rtol: float) -> None:
+def require_zeros_to_fail(operator: str, outputs: Outputs, rtol: float) -> None:
     """Raise `Inconclusive` if the user's tolerance would also accept zeros on the example."""
     for name, output in outputs.items():
         if is_inexact(output.dtype):
@@ -73,6 +79,7 @@ class ValueOracle:
         """The reasons for which elements could not be judged."""
 
     def wrong(self) -> tuple[Pair, Wrong, Evidence] | None:
+        """Return the wrong elements and the evidence against them, if there are any."""
         bound = self._close() if self._inexact else Bound()
         if not (suspects := self._missing(bound)).any():
             return self._lost_near_zero()
@@ -94,6 +101,7 @@ class ValueOracle:
         return self._found(suspects, bound, self._evidence(suspects, bound))
 
     def _close(self) -> Bound:
+        """Return the bound within which a result passes without any further run."""
         compute, properties = self._compute, self._properties
         scale = max(properties.output_scale, min(properties.input_scale, 1))
         if not properties.pointwise:  # Terms of the size of the other results may have cancelled.
@@ -105,7 +113,7 @@ class ValueOracle:
         return Bound(relative + rtol, floor + rtol * properties.output_scale)
 
     def _for_floats(self) -> Iterator[tuple[Array, Array]]:
-        """Ever more of the envelope, each with the elements at which it says nothing at all."""
+        """Yield ever wider allowances, each with the elements at which any result passes."""
         envelope, margin = self._envelope, _MARGIN[max(self._compute.bits, 8)]
         room, nowhere = np.zeros(self._got.shape), np.zeros(self._got.shape, bool)
         for exact in (True, False) if self._is_exact.any() else (False,):
@@ -121,6 +129,7 @@ class ValueOracle:
             yield room + error, nowhere
 
     def _for_integers(self) -> Iterator[tuple[Array, Array]]:
+        """Yield no allowance, but ever more elements that a tie or a threshold could explain."""
         decides_as, actual = self._envelope.decides_as, self._pair.actual
         if any(is_inexact(array.dtype) for array in self._sample.arrays):
             if self._is_exact.any():
@@ -130,7 +139,7 @@ class ValueOracle:
             yield np.zeros(()), decides_as(actual, exact=False) & self._envelope.is_index(actual)
 
     def _evidence(self, suspects: Array, bound: Bound) -> Evidence:
-        """Tell a wrong formula from a right one that rounding spoils, by other dtypes' runs."""
+        """Tell a wrong formula from a right one that rounding spoils, by running other dtypes."""
         got, wanted, sample = self._got, self._wanted, self._sample
         floats = any(is_inexact(array.dtype) for array in sample.arrays)
         combines_edges = not (sample.ordinary or self._properties.pointwise)
@@ -141,18 +150,21 @@ class ValueOracle:
         if not self._inexact and not (floats and combines_edges):
             return Evidence.DIFFERS
         if throughout(np.isinf(wanted)) and are_finite(sample.arrays):
-            return Evidence.DOUBTFUL  # An epsilon keeps the operator from a pole.
+            return Evidence.DOUBTFUL  # An epsilon may keep the operator from a pole.
         if self._is_degenerate and throughout(np.isfinite(got)):
             return Evidence.DOUBTFUL
-        # Coordinates are rounded at the size of their axis.
+        # A coordinate's rounding error grows with the length of its axis.
         drift = POSITION_ROUNDINGS * self._compute.accumulator.unit * max(got.shape, default=0)
         share = min(SLIGHT_AT_ORDINARY + drift, GROSS) if sample.ordinary else GROSS
         # An index that rounding has changed is one of two nearly equal choices.
         is_slight = not self._inexact or throughout(self._near(got, wanted, share))
         rounding = (
-            Evidence.SLIGHT if is_slight or self._is_accident(suspects) else Evidence.PRECISION
+            Evidence.SLIGHT
+            if is_slight or self._is_ill_conditioned(suspects)
+            else Evidence.PRECISION
         )
-        # A cast inside the operator hides from float64 that it merely cancels at an edge.
+        # An operator that casts down inside also cancels in its float64 run, which then proves
+        # nothing.
         may_cancel = combines_edges and sample.cause not in ("small", "tiny")
         may_cancel &= self._inexact or sample.cause in ("large", "offset")
         if not self._standard.narrow or (is_slight and may_cancel):
@@ -173,7 +185,7 @@ class ValueOracle:
         return Evidence.DOUBTFUL if is_doubtful else Evidence.DIFFERS
 
     def _lost_near_zero(self) -> tuple[Pair, Wrong, Evidence] | None:
-        """A function that vanishes with its input must keep some digits there."""
+        """Require a function that vanishes with its input to keep some digits near zero."""
         (x, *others), wanted = self._sample.arrays, self._wanted
         is_simple = self._properties.pointwise and not others and x.shape == wanted.shape
         if not (self._sample.cause == "tiny" and is_simple and self._standard.wide):
@@ -192,7 +204,7 @@ class ValueOracle:
     def _found(
         self, suspects: Array, bound: Bound, evidence: Evidence
     ) -> tuple[Pair, Wrong, Evidence] | None:
-        """What is not in question takes the operator's value, so that it goes unmentioned."""
+        """Describe the wrong elements. The others are given the operator's value to hide them."""
         right = self._wanted if self._inexact else self._wanted.astype(self._got.dtype)
         pair = replace(self._pair, expected=np.where(suspects, right, self._got))
         wrong = scan(pair.actual, pair.expected, bound)
@@ -210,7 +222,7 @@ class ValueOracle:
 
     @property
     def _is_degenerate(self) -> bool:
-        """At zeros and ties an epsilon or a rounding decides, and float64 may have another one."""
+        """Whether an epsilon or a rounding decides the result, and may differ in float64."""
         is_own_upcast = self._standard.wide and not self._standard.narrow
         is_single = any(
             x.size == 1 < usual.size
@@ -219,10 +231,11 @@ class ValueOracle:
         is_special = is_single or self._sample.cause in ("zeros", "ties", "round")
         return is_own_upcast and self._compute.bits > 16 and is_special
 
-    def _is_accident(self, suspects: Array) -> bool:
-        """Among many random problems, a few are too ill-conditioned for any algorithm.
+    def _is_ill_conditioned(self, suspects: Array) -> bool:
+        """Whether the error goes away at nearby inputs.
 
-        Those are isolated, and a fault of a length, a zero or a sign is still there nearby.
+        Among many random problems, a few are too ill-conditioned for any algorithm. Those are
+        isolated, whereas a fault of a length, a zero or a sign is still there nearby.
         """
         is_kept = self._sample.ordinary or self._sample.cause in ("zeros", "negatives")
         if self._properties.pointwise or not is_kept or not self._standard.wide:
@@ -241,7 +254,10 @@ class ValueOracle:
 
     @cached_property
     def _is_exact(self) -> Array:
-        """Where a jump has one right answer: both runs of a pointwise reference give it."""
+        """Mark the elements on which a pointwise reference agrees in both dtypes.
+
+        Even on a jump, such an element has one right answer.
+        """
         if not self._properties.pointwise or self._narrow is None:
             return np.zeros(self._got.shape, bool)
         return ~self._missing(self._close() if self._inexact else Bound(), self._narrow)
@@ -260,7 +276,7 @@ class ValueOracle:
         return self._subject.flags(self._sample.arrays)[1] if self._standard.narrow else set()
 
     def _output(self, run: Evaluate, arrays: Arrays | None = None) -> Array | None:
-        """What `run` gives for this output, or None if the inputs are outside its domain."""
+        """Return this output of `run`, or None if the inputs are outside its domain."""
         try:
             result = run([np.array(array) for array in arrays or self._sample.arrays])
         except NO_ANSWER:

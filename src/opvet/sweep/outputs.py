@@ -1,4 +1,4 @@
-"""The oracles for an operator's outputs at one input."""
+"""Apply every oracle to an operator's outputs at one input."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -35,35 +35,40 @@ from opvet.sweep.values import are_finite
 
 # Allocators keep several free blocks of a size, and an operator may take its result last.
 _STALE_BLOCKS = 8
+# From this many elements on, only two blocks are filled, to save time.
+_LARGE_BLOCK = 1 << 14
 
 
 def poison(call: Call, like: Arrays, value: int) -> None:
     """Leave `value` in free memory of the sizes that a run is about to ask for."""
     for array in filter(np.size, like):
         stale = np.full(array.shape, value).astype(array.dtype)
-        count = _STALE_BLOCKS if array.size < 1 << 14 else 2
+        count = _STALE_BLOCKS if array.size < _LARGE_BLOCK else 2
         blocks = [call.framework.allocated(stale, call.templates[0]) for _ in range(count)]
         del blocks
 
 
 class OutputChecks:
-    """`defect` raises `Discarded` or `OperatorRaised` where the input says nothing."""
+    """Checks the outputs at one sample.
+
+    `defect` raises `Discarded` or `OperatorRaised` if the sample cannot be judged.
+    """
 
     def __init__(self, subject: OpUnderTest, sample: Sample) -> None:
         self._subject, self._sample = subject, sample
         self._call, self._arrays = subject.at(sample.arrays), sample.arrays
         self.excuses: set[str] = set()
         self.judged = False
-        """Whether there was a finite result to be wrong about."""
+        """Whether any result was finite, so that a wrong one could have been seen."""
 
     def defect(self) -> Defect | None:
-        # First, so that the operator is never given what the reference rejects.
+        # The reference runs first, so that the operator is never given what it rejects.
         expected = self._expected()
         try:
             tensors = self._call.tensors({})
             self._actual = self._subject.run_on(tensors)
             defect = self._modified(tensors) or self._stale() or self._against_standard(expected)
-            defect = defect or self._mistyped() or self._without_a_number()
+            defect = defect or self._mistyped() or self._nan_at_zero()
         except Mismatch as mismatch:
             return Defect(mismatch.findings[0])
         if not self._actual and any(map(np.size, expected.values() if expected else self._arrays)):
@@ -97,7 +102,7 @@ class OutputChecks:
         return None
 
     def _stale(self) -> Defect | None:
-        """An element that is never written shows what the memory last held."""
+        """Run again with other numbers in free memory, which unwritten elements then show."""
         sample = self._sample
         if sample.layout or not (sample.ordinary or sample.cause == "zeros"):
             return None
@@ -142,15 +147,15 @@ class OutputChecks:
             return self._against(Standard(subject.upcast, "float64 gives", wide=True))
         standard = Standard(subject.expect, "expected", wide=True, narrow=subject.expect_narrow)
         if not (defect := self._against(standard, expected)):
-            return self._exactly()
+            return self._by_check_output()
         with suppress(*NO_ANSWER):
             if self._against_itself():
                 return replace(defect, evidence=Evidence.CONTRADICTION)
-        # The same values are also tried by themselves, and one cause gives one finding.
+        # The same values are also tried in the plain layout, and are reported there.
         return None if sample.layout and not sample.ordinary else defect
 
     def _against_itself(self) -> Defect | None:
-        """Compiled or not, in any layout, and at any place in a loop, values give one result."""
+        """Require the same result when compiled, in any layout, and at any place in a loop."""
         subject, defect = self._subject, None
         if subject.eager:
             defect = self._against(Standard(subject.eager.run, "eager gives"))
@@ -160,8 +165,8 @@ class OutputChecks:
             source = "at another place the same input gives"
             defect = self._against(Standard(self._run_reversed, source))
         elif not subject.reference:
-            defect = self._in_a_window()
-        # At an edge, two orders of adding up may lose different digits.
+            defect = self._last_rows_alone()
+        # At edge values, two orders of summation may lose different digits.
         may_differ = not (self._sample.ordinary or subject.properties.pointwise)
         if defect and not (may_differ and defect.evidence is Evidence.SLIGHT):
             return replace(defect, evidence=Evidence.CONTRADICTION)
@@ -171,12 +176,12 @@ class OutputChecks:
         return self._subject.run([array.copy(order="C") for array in arrays])
 
     def _run_reversed(self, arrays: Arrays) -> Outputs:
-        """A loop's vector body and its tail are two kernels, and this swaps their inputs."""
+        """Run on reversed inputs, which swaps the values of a loop's vector body and its tail."""
         outputs = self._subject.run([np.flip(array).copy() for array in arrays])
         return {name: np.flip(output) for name, output in outputs.items()}
 
-    def _exactly(self) -> Defect | None:
-        """The user's own example is held to the bounds of `check_output`, but for its ties."""
+    def _by_check_output(self) -> Defect | None:
+        """Hold the user's own example to the bounds of `check_output`, unless it has ties."""
         subject = self._subject
         if self._sample.cause != "example" or subject.eager or subject.rtol:
             return None
@@ -188,7 +193,7 @@ class OutputChecks:
         return None
 
     def _against(self, standard: Standard, expected: Outputs | None = None) -> Defect | None:
-        """The defect with the strongest evidence, so that a note on one output hides no other."""
+        """Return the defect with the strongest evidence, so that a note hides no fault."""
         try:
             expected = standard.run(self._arrays) if expected is None else expected
         except OperatorRaised as refusal:
@@ -215,7 +220,7 @@ class OutputChecks:
         return Defect(pair.finding("value", message, wrong), claim, evidence=evidence)
 
     def _mistyped(self) -> Defect | None:
-        """Inputs of the example's dtypes give its dtypes. Scalars have rules of their own."""
+        """Require the example's output dtypes, unless an input has become 0-d or changed dtype."""
         example = self._subject.call.inputs
         pairs = zip(self._arrays, example, strict=True)
         if any(x.dtype != usual.dtype or (usual.ndim and not x.ndim) for x, usual in pairs):
@@ -228,8 +233,8 @@ class OutputChecks:
                 return Defect(finding, Claim("dtype", which, [], got, usual))
         return None
 
-    def _without_a_number(self) -> Defect | None:
-        """With no reference, a NaN at a zero is wrong if the results beside it have a limit."""
+    def _nan_at_zero(self) -> Defect | None:
+        """Without a reference, report a NaN at a zero if the results near it have a limit."""
         subject, random = self._subject, np.random.default_rng(0)
         lost = any(np.isnan(widen(output)).any() for output in self._actual.values())
         # A function of two numbers may be left undefined at zero on purpose, as a remainder is.
@@ -267,7 +272,7 @@ class OutputChecks:
     def _misshapen(self, which: int, name: str, expected: Array, source: str) -> Defect | None:
         actual, arrays = self._actual[name], self._arrays
         if not are_finite(arrays) or not powers_fit(arrays, 2):
-            self.excuses.add(NON_FINITE)  # How many distinct NaNs there are, say.
+            self.excuses.add(NON_FINITE)  # Libraries count distinct NaNs differently, say.
             return None
         # NumPy makes a 0-d array 1-d, and squeezes, in many places where frameworks do not.
         squeezed = actual.squeeze().shape == expected.squeeze().shape
@@ -277,8 +282,8 @@ class OutputChecks:
         finding = Finding("shape", f"Output of {self._call.name} is wrong: {shapes}", tensor=name)
         return Defect(finding, Claim("shape", which, [], repr(actual.shape), repr(expected.shape)))
 
-    def _in_a_window(self) -> Defect | None:
-        """Where rows are independent, the last of a long axis come out as they do by themselves."""
+    def _last_rows_alone(self) -> Defect | None:
+        """If rows are independent, compare a long axis's last rows with a run on them alone."""
         subject, arrays = self._subject, self._arrays
         length = max(max(array.shape, default=0) for array in arrays)
         shapes = [each.shape for each in self._actual.values()]
@@ -300,7 +305,7 @@ class OutputChecks:
 
         first, last = np.arange(VECTOR), np.arange(length - VECTOR, length)
         try:
-            # Early rows, each moved and in other company, show that rows are independent.
+            # The rows are independent if early ones give the same results in another selection.
             if agrees(last) or not (agrees(first) and agrees(2 * VECTOR - 2 * first)):
                 return None
         except OperatorRaised:
@@ -317,6 +322,7 @@ class OutputChecks:
 
 
 def has_lanes(subject: OpUnderTest, sample: Sample) -> bool:
+    """Whether reversing the inputs would move special values between a loop's body and tail."""
     size = most_elements(sample.arrays)
     special = not sample.ordinary and not sample.layout
     return subject.properties.uniform and special and 1 < size <= VECTOR

@@ -1,15 +1,16 @@
-"""Tell an error that says what an operator takes from one that comes by accident."""
+"""Tell an exception that states a precondition from one that happens by accident."""
 
 import re
 
 from opvet.sweep.subject import OperatorRaised
 
-# What Python and frameworks raise when code goes wrong. Any other class was chosen on purpose.
+# Python and the frameworks raise these when code goes wrong. Any other class was chosen on purpose.
 _ACCIDENTS = (
     *(RuntimeError, IndexError, KeyError, TypeError, AttributeError),
     *(ZeroDivisionError, OverflowError, UnboundLocalError),
 )
-# A precondition is worded as a demand. "Must match" is PyTorch's word for shapes that collide.
+# A precondition is worded as a demand. "Must match" is left out, because PyTorch says that whenever
+# two shapes collide.
 _DEMAND = re.compile(
     r"(?i)must(?! match)|should|expect|requir|support|implemented|allowed|can't|exceed|at most"
 )
@@ -20,7 +21,7 @@ _NO_MEMORY = re.compile(
 
 
 def lacks_memory(refusal: OperatorRaised) -> bool:
-    """That says something of the machine, and nothing of the operator."""
+    """Whether memory ran out, which is the machine's limit and not the operator's fault."""
     return bool(_NO_MEMORY.search(str(refusal)))
 
 

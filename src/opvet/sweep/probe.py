@@ -24,33 +24,38 @@ from opvet.sweep.subject import (
 )
 from opvet.sweep.values import all_perturbed, are_finite
 
+# Even a float64 kernel may hold float32 constants or approximate, so no rough bound is tighter.
+_LEAST_SLACK = 1e-3
+# This relative step is a few roundings of float32.
+_FEW_ROUNDINGS = 2.0**-20
+
 
 class Reply(Enum):
-    """What comes of trying another length."""
+    """The outcome of trying an input with another length."""
 
     TAKEN = auto()
     REFUSED = auto()
     RAISED = auto()
     """The reference answers, and the operator raises by accident."""
     FAULTED = auto()
-    """The operator leaves its memory, dies, or gives another shape than the reference."""
+    """The operator leaves its buffers, dies, or gives another shape than the reference."""
 
 
 def rough_bound(array: Array, dtypes: Sequence[DType]) -> Bound:
-    """Half of the digits of the coarsest dtype: no right path loses more at ordinary values."""
+    """Allow half of the least precise dtype's digits.
+
+    No right code loses more at ordinary values.
+    """
     if not is_inexact(array.dtype):
         return Bound()
-    slack = max(coarsest([array.dtype, *filter(is_inexact, dtypes)]).eps ** 0.5, 1e-3)
+    slack = max(coarsest([array.dtype, *filter(is_inexact, dtypes)]).eps ** 0.5, _LEAST_SLACK)
     return Bound(slack, slack * typical(array))
 
 
 def roughly_equal(one: Outputs | None, other: Outputs | None) -> bool:
-    if (
-        one is None
-        or other is None
-        or shapes_of(one) != shapes_of(other)
-        or one.keys() != other.keys()
-    ):
+    if one is None or other is None:
+        return False
+    if shapes_of(one) != shapes_of(other) or one.keys() != other.keys():
         return False
     for name, array in one.items():
         bound = rough_bound(array, [other[name].dtype])
@@ -64,7 +69,11 @@ def shapes_of(outputs: Outputs) -> list[Shape]:
 
 
 class Probe:
-    """`cautious` is for operators that trust their input: no lengths part, and no indices move."""
+    """Runs the operator and its reference on experimental inputs.
+
+    `cautious` is for an operator that trusts its inputs and may crash. Equal lengths then stay
+    equal, and indices stay as they are.
+    """
 
     def __init__(
         self, subject: OpUnderTest, outputs: Outputs, space: Space, steps: Steps, cautious: bool
@@ -106,7 +115,7 @@ class Probe:
     def has_answer(self, arrays: Arrays) -> bool:
         """Whether the result is finite, and stays put when inputs move by a few roundings."""
         outputs = self.tried(arrays)
-        nearby = self.tried(all_perturbed(arrays, 2.0**-20, np.random.default_rng(0)))
+        nearby = self.tried(all_perturbed(arrays, _FEW_ROUNDINGS, np.random.default_rng(0)))
         results = list((outputs or {}).values())
         return roughly_equal(outputs, nearby) and any(map(np.size, results)) and are_finite(results)
 
@@ -124,13 +133,13 @@ class Probe:
         self.last_size = most_elements(ours.values())
         if not wanted or all(wanted.get(name, x).shape == x.shape for name, x in ours.items()):
             return Reply.TAKEN
-        # An operator that was written for the example's size alone does not follow.
+        # An operator that is written for the example's size alone keeps its output's shape.
         sizes = {size for array in self.space.example for size in (*array.shape, array.size)}
         unmoved = shapes_of(ours) == shapes_of(self.outputs)
         return Reply.REFUSED if unmoved and sizes & set(self.subject.constants) else Reply.FAULTED
 
     def _run(self, arrays: Arrays) -> Outputs:
-        """These inputs may well be invalid, so a death counts as a refusal."""
+        """Run the operator. The inputs may well be invalid, so a crash counts as a refusal."""
         indices = b"".join(x.tobytes() for x in arrays if not is_inexact(x.dtype))
         step = f"trying {[array.shape for array in arrays]} ({zlib.crc32(indices):x})"
         self.heaviest = max(self.heaviest, arrays, key=lambda some: sum(map(np.size, some)))

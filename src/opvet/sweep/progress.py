@@ -10,13 +10,13 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-# A quick sweep shows nothing, and a slow one no more than the eye can follow.
+# A quick sweep shows nothing, and a slow one redraws no faster than the eye can follow.
 _QUIET_SECONDS, _REDRAW_SECONDS = 2.0, 0.1
 _STDERR, _CLEAR_LINE = 2, "\r\x1b[K"
 
 
 class Progress:
-    """One line on the terminal, if there is one."""
+    """Shows the current step on one line of the terminal, if there is a terminal."""
 
     def __init__(self) -> None:
         self._due = time.monotonic() + _QUIET_SECONDS

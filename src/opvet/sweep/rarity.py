@@ -1,4 +1,4 @@
-"""How likely training is to meet an input, judged from its values beside the example's."""
+"""Judge how likely training is to meet an input, by comparing its values with the example's."""
 
 import math
 from collections.abc import Iterator
@@ -19,9 +19,9 @@ _NEARBY, _FAR = 16, 4096
 _FEW = 8
 # Activations with outliers, and the masks of float16, reach about 1e4.
 _LARGEST = 2.0**14
-# The mildest mask in use, and a few roundings of float32.
+# The mildest mask in use has this size, and results within a few float32 roundings are the same.
 _MASK, _SAME = 1e4, 2.0**-20
-# Beside the example's values, a smaller one is lost in float32, and epsilons are larger.
+# A value below this share of the example's is lost in a float32 sum, and is under any epsilon.
 _SMALLEST = 2.0**-24
 # Counters, hashes and timestamps stay below the last bits of int64.
 _LARGEST_INTEGER = 2**62
@@ -41,12 +41,13 @@ class Rarity(IntEnum):
 class Oddity:
     rarity: Rarity
     index: int = 0
-    """The input that it is about."""
+    """The position of the input that is odd."""
     text: str = ""
     is_small: bool = False
 
 
 def oddest_of(subject: OpUnderTest, sample: Sample, finding: Finding) -> Oddity:
+    """Return the way in which the sample is furthest from the example."""
     oddities = _oddities(subject, sample, finding)
     return max(oddities, key=lambda each: each.rarity, default=Oddity(Rarity.USUAL))
 
@@ -99,7 +100,7 @@ def _of_values(
     elif sizes.max() < top / _FAR:
         yield Oddity(Rarity.UNLIKELY, index, "is far smaller than in the example", is_small=True)
     elif sizes.max() > top * _NEARBY:
-        # Float16 ends so soon that any argument may overflow it.
+        # The range of float16 is so small that any argument may overflow it.
         grows = _is_activation(subject, index, sample) or array.dtype == np.float16
         rarity = Rarity.LARGE if grows else Rarity.UNLIKELY
         yield Oddity(rarity, index, "is far larger than in the example")
@@ -115,7 +116,10 @@ def _is_shifted(array: Array, usual: Array) -> bool:
 
 
 def _is_activation(subject: OpUnderTest, index: int, sample: Sample) -> bool:
-    """Parameters have fewer axes, and probabilities, rates and pixels have one sign."""
+    """Whether an input is an activation.
+
+    Parameters have fewer axes than activations. Probabilities, rates and pixels have one sign.
+    """
     example = subject.call.inputs
     ranks = [array.squeeze().ndim if is_inexact(array.dtype) else 0 for array in example]
     if sample.cause != "offset" and sum(is_inexact(array.dtype) for array in example) == 1:
@@ -126,7 +130,7 @@ def _is_activation(subject: OpUnderTest, index: int, sample: Sample) -> bool:
 
 
 def _is_mask(subject: OpUnderTest, sample: Sample, index: int, finding: Finding) -> bool:
-    """A mask takes elements out of a reduction, and leaves the other results finite."""
+    """Whether -inf masks elements out of a reduction, and leaves the other results finite."""
     masked = np.isinf(widen(sample.arrays[index]))
     is_other = finding.kind == "gradient" and finding.tensor != subject.call.label(index).name
     if subject.properties.pointwise or masked.all() or is_other:
@@ -134,7 +138,7 @@ def _is_mask(subject: OpUnderTest, sample: Sample, index: int, finding: Finding)
     usual = widen(subject.call.inputs[index]).real
     if usual.min() >= 0 and usual.any() and not _is_activation(subject, index, sample):
         return False  # Nobody masks pixels or probabilities with -inf.
-    # It may come out again, as from log_softmax, but only from a row that has other elements.
+    # The -inf may reach the output, as in log_softmax, but only from a row with other elements.
     kept = masked & ~masked.all(-1, keepdims=True)
     # Unless a reference says what -inf means, a mask of -1e4 must give the very same results. An
     # angle or a direction only comes near them.
@@ -150,13 +154,13 @@ def _is_mask(subject: OpUnderTest, sample: Sample, index: int, finding: Finding)
 
 
 def _overflows(subject: OpUnderTest, sample: Sample) -> Iterator[bool]:
-    """An argument that does this is an exponent, which training keeps small."""
+    """Say for each output whether its right value overflows, as it does at a large exponent."""
     for result, largest in _results(subject, sample.arrays):
         yield bool((np.abs(result) > largest).any())
 
 
 def _results(subject: OpUnderTest, arrays: Arrays) -> Iterator[tuple[Array, float]]:
-    """The right floating results, as far as they are known, each with the most that it can be."""
+    """Yield the best known value of each floating output, and the largest that its dtype holds."""
     with suppress(*NO_ANSWER):
         actual = subject.run(arrays)
         right = subject.expect(arrays) if subject.reference else actual
@@ -168,7 +172,7 @@ def _results(subject: OpUnderTest, arrays: Arrays) -> Iterator[tuple[Array, floa
 
 
 def domain_without(subject: OpUnderTest, oddity: Oddity) -> str:
-    """The option to type, which keeps the argument to values like the example's."""
+    """Return the text of a `domain` option that keeps the argument near the example's values."""
     values = widen(subject.call.inputs[oddity.index]).real * 1.0
     values = values[np.isfinite(values)]
     top = float(f"{_NEARBY * (np.abs(values).max(initial=0) or 1):.0e}")

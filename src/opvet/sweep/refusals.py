@@ -1,4 +1,4 @@
-"""Tell an operator that says what it takes from one that breaks."""
+"""Decide which of the operator's exceptions at derived inputs are faults."""
 
 from collections.abc import Iterator
 
@@ -8,12 +8,12 @@ from opvet.sweep.infer import Inference
 from opvet.sweep.preconditions import is_failed_launch, is_stated, lacks_memory
 from opvet.sweep.results import Defect, Evidence
 from opvet.sweep.sample import Sample
-from opvet.sweep.space import VECTOR, Shape
+from opvet.sweep.space import VECTOR
 from opvet.sweep.subject import OperatorRaised, OpUnderTest
 from opvet.sweep.values import are_finite
 from opvet.sweep.ways import OWED_WAYS
 
-# Right operators raise at these as often as they answer.
+# At inputs with these causes, right operators raise as often as they answer.
 _UNPROMISED = ("empty", "huge", "tiny", "offset", "inf", "nan", "integers", "range")
 
 
@@ -27,7 +27,7 @@ def raised(subject: OpUnderTest, sample: Sample, stage: str, refusal: OperatorRa
         "  If it need not take such inputs, have it raise a ValueError, or give it a domain=."
     )
     finding = Finding("error", message, cause=type(refusal.__cause__).__name__)
-    # Many a right forward reshapes with -1, which an empty batch leaves ambiguous.
+    # Many right operators reshape with -1, which is ambiguous for an empty batch.
     is_common = (
         sample.is_empty_batch
         and stage == VALUE
@@ -37,11 +37,11 @@ def raised(subject: OpUnderTest, sample: Sample, stage: str, refusal: OperatorRa
 
 
 class Refusals:
-    """Decides which errors are faults. That takes knowing which shapes the operator has taken."""
+    """Collects exceptions, and judges them once it knows all the shapes that were accepted."""
 
     def __init__(self, subject: OpUnderTest, inference: Inference) -> None:
         self._subject, self._inference, space = subject, inference, inference.space
-        # A port is held to its original, and may refuse neither more nor less.
+        # A port to another framework must accept exactly the inputs that its original accepts.
         self._is_port = bool(subject.against and subject.against.is_foreign)
         self._suspects: list[tuple[str, Sample, Defect, bool]] = []
         self._taken = {tuple(space.base)}
@@ -53,18 +53,14 @@ class Refusals:
         """How many errors stated no precondition, at inputs that may have an answer."""
 
     def note_taken(self, sample: Sample) -> None:
-        if sample.cause != "empty":  # It may have a path of its own.
-            self._taken.add(_shapes(sample))
+        if sample.cause != "empty":  # An empty input may take a separate path.
+            self._taken.add(sample.shapes)
 
     def note_discarded(self, sample: Sample) -> None:
         tried, name = self._inference.tried, self._subject.call.name
         plain = sample.cause in ("length", "empty", "0-d") and not sample.layout
-        if (
-            self._is_port
-            and plain
-            and not tried(sample.arrays)
-            and tried(sample.arrays, by_operator=True)
-        ):
+        is_rejected = self._is_port and plain and not tried(sample.arrays)
+        if is_rejected and tried(sample.arrays, by_operator=True):
             message = f"{name} takes an input that its reference rejects."
             self._suspects.append((VALUE, sample, Defect(Finding("error", message)), True))
 
@@ -75,7 +71,7 @@ class Refusals:
         if lacks_memory(refusal):
             return
         if sample.layout or sample.cause in OWED_WAYS:
-            # Its contiguous copy was taken. Only a broadcast has other values than that.
+            # The plain call on these values was accepted, unless a broadcast has changed them.
             valid = sample.cause in ("ordinary", *OWED_WAYS) and sample.layout != "broadcast"
         elif sample.is_empty_batch and (stage != VALUE or self._subject.against):
             valid = owed = are_finite([*(self._inference.tried(sample.arrays) or {}).values()])
@@ -88,8 +84,8 @@ class Refusals:
             valid, self.unexplained = False, self.unexplained + 1
         if valid:
             certain = owed or is_failed_launch(refusal) or sample.cause == "packed"
-            # NumPy slices and pads where a framework refuses. A reference of the operator's own
-            # kind shows that any length is valid.
+            # NumPy slices and pads where a framework refuses, so only a reference that takes
+            # tensors proves a length valid.
             certain |= self._subject.against is not None
             self._suspects.append(
                 (stage, sample, raised(self._subject, sample, stage, refusal), certain)
@@ -101,14 +97,10 @@ class Refusals:
                 yield stage, sample, defect
 
     def _is_within_limits(self, sample: Sample) -> bool:
-        """An operator may have a least and a greatest length, but no gaps between them."""
+        """Whether each length lies between two that were accepted. An operator may have limits."""
         return all(
             min(taken) <= size <= max(taken)
-            for at, shape in enumerate(_shapes(sample))
+            for at, shape in enumerate(sample.shapes)
             for axis, size in enumerate(shape)
             if (taken := [each[at][axis] for each in self._taken if len(each[at]) == len(shape)])
         )
-
-
-def _shapes(sample: Sample) -> tuple[Shape, ...]:
-    return tuple(array.shape for array in sample.arrays)

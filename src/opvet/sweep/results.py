@@ -1,4 +1,4 @@
-"""What a sweep comes to: defects, the inputs that show them, and an account of what was tried."""
+"""The results of a sweep: defects, the inputs that show them, and a summary of what was tried."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class Evidence(Enum):
     CONTRADICTION = auto()
     """The operator gives another result for the same values."""
     DIFFERS = auto()
-    """It computes something else than its standard does."""
+    """It computes another function than its reference does."""
     PRECISION = auto()
     """Its formula is right, but runs out of range or digits in this dtype."""
     SHARED = auto()
@@ -42,7 +42,7 @@ class Defect:
 
 
 def name_of(stage: str, sample: Sample, compiled: bool) -> str:
-    """A finding's name. It is stable from run to run, so that it can be listed as known."""
+    """Return a finding's name. It is stable from run to run, so it can be listed as known."""
     cause = "ordinary" if sample.cause == "example" else sample.cause
     if sample.layout:
         cause = "layout" if cause == "ordinary" else f"{cause}-layout"
@@ -56,7 +56,7 @@ class Counterexample:
     first: Sample
     """The input at which the defect was first seen."""
     least: Sample
-    """The least input that shows it."""
+    """The smallest input that still shows it."""
     defect: Defect
     note: str = ""
     """Why it is only a note, if it is."""
@@ -69,7 +69,7 @@ class Counterexample:
 
     @property
     def fails(self) -> bool:
-        """Only a finding that fails the sweep may keep other inputs from being tried."""
+        """Whether it fails the sweep. Only then may it keep other inputs from being tried."""
         return not (self.note or self.known)
 
     def note_text(self, title: str) -> str:
@@ -80,7 +80,7 @@ class Counterexample:
 
     @property
     def is_everywhere(self) -> bool:
-        return self.fails and self.first.cause in ("example", "ordinary") and not self.first.layout
+        return self.fails and self.first.is_plain
 
 
 @dataclass
@@ -89,13 +89,13 @@ class Summary:
 
     tried: int = 0
     set_aside: Counter[str] = field(default_factory=Counter)
-    """Inputs at which some result could not be judged, by reason."""
+    """Counts the inputs at which some result could not be judged, by reason."""
     refused: Counter[str] = field(default_factory=Counter)
-    """Inputs at which the operator raised an error, by that error."""
+    """Counts the inputs at which the operator raised an exception, by that exception."""
     notes: list[str] = field(default_factory=list)
     known: list[Finding] = field(default_factory=list)
     complete: bool = True
-    """False if time ran out."""
+    """This is false if the time ran out."""
 
     def absorb(self, other: "Summary") -> None:
         self.tried += other.tried
@@ -113,7 +113,7 @@ class Summary:
 
 @dataclass
 class SweepResult:
-    """What came of one form of the operator. It is plain data, and can come back from a fork."""
+    """The result of sweeping one variation. It is plain data, so it can come back from a fork."""
 
     properties: OpProperties = field(default_factory=OpProperties)
     summary: Summary = field(default_factory=Summary)

@@ -1,7 +1,7 @@
 """Call one compiled function with each value of the attributes in turn, as a program does.
 
-The compiled sweep compiles afresh for each, so it cannot see a value that was baked in, or what a
-compiler does once it has made a number that changes into a variable.
+The compiled sweep compiles afresh for each value. So it cannot see a value that was baked into the
+program, or a fault in the program that a compiler makes once it treats that value as a variable.
 """
 
 from collections.abc import Sequence
@@ -15,12 +15,15 @@ from opvet.sweep.binding import subject_for
 from opvet.sweep.subject import NO_ANSWER
 from opvet.sweep.ways import disagreement
 
-# PyTorch compiles one function so many times, and then runs it eagerly.
+# PyTorch compiles one function at most this many times, and then runs it eagerly.
 _MOST_VALUES = 8
 
 
 def reused_program(examples: Sequence[tuple[str, Arguments]]) -> Finding | None:
-    """A finding if the program ever differs from the eager operator. The example comes first."""
+    """Return a finding if the compiled function ever differs from the eager one.
+
+    The first of `examples` is the user's own.
+    """
     first = examples[0][1]
     fn, framework = first.fn, first.framework
     program = framework.compiled(lambda given: fn(*given[0], **given[1]), any_values=True)
@@ -33,7 +36,7 @@ def reused_program(examples: Sequence[tuple[str, Arguments]]) -> Finding | None:
 
         eager = subject_for(arguments, None)
         inputs, how = eager.call.inputs, f"Compiled once and then called with {title}"
-        # An attribute that cannot be traced is refused, and has had its own sweep.
+        # An attribute that cannot be traced raises here. Its own sweep has already checked it.
         with eager.call.isolated(gradients=False), suppress(*NO_ANSWER):
             got, wanted = eager.through(run).run(inputs), eager.run(inputs)
             found = disagreement(eager, how, got, wanted, [array.dtype for array in inputs])

@@ -10,12 +10,12 @@ from opvet.compare.precision import Array, category, is_inexact
 from opvet.sweep.probe import Probe, roughly_equal, shapes_of
 from opvet.sweep.space import Domain, Role, Space
 from opvet.sweep.structure import invariant_of, is_transform, mask_values, packing_of
-from opvet.sweep.subject import (
-    Arrays,
-)
+from opvet.sweep.subject import Arrays
 
-# Words in the names of integers that cut an axis.
+# These words in its name show that an integer tensor divides an axis into sequences.
 _CUTTING = re.compile(r"size|count|len|split|off|ends")
+# An integer at least this large, and twice as large as any axis, is no index.
+_BEYOND_INDICES = 1000
 
 
 def role_of(probe: Probe, index: int) -> Role:
@@ -34,7 +34,7 @@ def role_of(probe: Probe, index: int) -> Role:
     if kind == "integer" and probe.cautious and (floats or len({x.shape for x in example}) > 1):
         return Role.FIXED
     if (packing := packing_of(array, example)) and _cuts(probe, index, packing.form):
-        # If the operator is told the longest of the sequences, none may get longer.
+        # If an argument gives the length of the longest sequence, the sequences must not change.
         if packing.lengths(array).max() not in {*probe.subject.constants} - {1, 2}:
             space.packings[index] = packing
         return Role.OFFSETS
@@ -49,7 +49,8 @@ def role_of(probe: Probe, index: int) -> Role:
         return Role.PATTERN
     if kind != "integer":
         return Role.DATA
-    # Others than quantised values and one of a pair of operands are positions or lengths.
+    # Integers beside floats are positions or lengths, unless they are quantised values or have the
+    # shape of an operand.
     like_data = array.itemsize == 1 or array.shape in [x.shape for x in floats]
     if (not floats or (probe.subject.reference and like_data)) and _is_number(probe, index):
         return Role.DATA
@@ -57,7 +58,7 @@ def role_of(probe: Probe, index: int) -> Role:
 
 
 def _cuts(probe: Probe, index: int, form: str) -> bool:
-    """A few indices often add up to the length of an axis, but then others will do as well."""
+    """Whether integers divide an axis. Indices may add up to its length by chance."""
     if form == "offsets" or _CUTTING.search(probe.subject.call.label(index).name):
         return True
     arrays = list(probe.space.example)
@@ -66,7 +67,7 @@ def _cuts(probe: Probe, index: int, form: str) -> bool:
 
 
 def _as_mask(probe: Probe, index: int) -> tuple[float, float] | None:
-    """Floats that are all one are a mask, and no weight, if a half counts as zero or one."""
+    """Treat floats that are all 1 as a mask if a value of 0.5 acts like 0 or like 1."""
     example = probe.space.example
     if not (example[index] == 1).all() or example[index].size < 2:
         return None
@@ -80,9 +81,9 @@ def _as_mask(probe: Probe, index: int) -> tuple[float, float] | None:
 
 
 def _is_number(probe: Probe, index: int) -> bool:
-    """Whether large values are taken, and neither index nor size anything."""
+    """Whether integers are plain data: a large value is accepted, and changes no shape."""
     arrays = list(probe.space.example)
-    beyond = max(1000, *(2 * size for array in arrays for size in array.shape))
+    beyond = max(_BEYOND_INDICES, *(2 * size for array in arrays for size in array.shape))
     top = min(beyond, np.iinfo(arrays[index].dtype).max)
     arrays[index] = arrays[index].copy()
     arrays[index].flat[-1] = top
@@ -115,7 +116,7 @@ def _is_symmetric(probe: Probe, arrays: Arrays, axes: Mapping[int, int]) -> bool
 
 
 def keep_order(space: Space) -> None:
-    """Boundaries and segment ids must be sorted, and no reference says so."""
+    """Keep sorted arguments sorted, since references seldom check boundaries or segment ids."""
     for index in space.having(Role.DATA, Role.CHOICE):
         array = space.example[index]
         is_real = category(array.dtype) in ("floating", "integer")

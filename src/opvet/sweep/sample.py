@@ -44,15 +44,15 @@ class Sample:
     """What is special about the values, or else about the shapes."""
     text: str
     ordinary: bool = False
-    """The values are like the example's."""
+    """Whether the values are spread like the example's."""
     gradients: bool = True
     thorough: bool = False
     """Whether every element of the gradient is checked, as by `check_grad`."""
     layout: str = ""
     laid: Sequence[int] = ()
-    """The inputs that are in that layout."""
+    """The positions of the inputs that have `layout`."""
     earlier: Arrays = ()
-    """The inputs of an earlier call, which leaves state behind."""
+    """The inputs of an earlier call that may leave state behind."""
 
     @staticmethod
     def of_example(subject: OpUnderTest) -> "Sample":
@@ -64,8 +64,17 @@ class Sample:
         return f"{self.text} ({', '.join(shapes)})"
 
     @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(array.shape for array in self.arrays)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether nothing about its values, shapes or layout is special."""
+        return self.cause in ("example", "ordinary") and not self.layout
+
+    @property
     def is_empty_batch(self) -> bool:
-        """Training meets it, as when no token is routed to an expert."""
+        """Whether only the batch axis is empty, as when no token is routed to an expert."""
         return not self.arrays[0].size and all(0 not in each.shape[1:] for each in self.arrays)
 
     def layout_text(self, index: int) -> str:
@@ -73,7 +82,7 @@ class Sample:
         return f" {self.layout}" if is_laid else ""
 
     def moved_to(self, arrays: Arrays) -> "Sample":
-        """The same sample at other arrays, which are put into its layout."""
+        """Return the same sample with other arrays, which are given its layout."""
         laid = [
             LAYOUTS[self.layout](array) if at in self.laid and array.size > 1 else array
             for at, array in enumerate(arrays)

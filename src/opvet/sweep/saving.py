@@ -1,4 +1,4 @@
-"""Save what a sweep has found and put it into words, or put a saved case to the test again."""
+"""Save a counterexample and write its message, or check a saved case again."""
 
 import warnings
 from dataclasses import astuple, dataclass, replace
@@ -76,7 +76,7 @@ def save(
 
 
 def replayed(saved: SavedCase, operator: str = "", reference: str = "") -> Finding | None:
-    """The finding as it is now, if there still is one. This runs the case's code."""
+    """Run the case's code, and return its finding if it still has one."""
     header = saved.record
     arguments, standard = restored(saved, operator, reference)
     subject = subject_for(arguments, standard, saved.source.kept)

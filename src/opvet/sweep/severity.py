@@ -1,7 +1,6 @@
-"""Whether a defect fails the sweep, or is a note. docs/reference/sweep.md has the table.
+"""Decide whether a defect fails the sweep or is a note. docs/reference/sweep.md has the table.
 
-Two things decide: what shows that the result is wrong, and how likely training is to meet the
-input.
+That depends on the strength of the evidence, and on how likely training is to meet the input.
 """
 
 from collections.abc import Callable
@@ -21,7 +20,7 @@ from opvet.sweep.values import are_finite
 
 # One fault's error varies from input to input by less than this factor.
 _FAR_WORSE = 16
-# Other kinds, such as a crash or a write to an input, fail at any input.
+# Only these kinds can be notes. Others, such as a crash or a write to an input, always fail.
 _WEIGHED = ("value", "gradient", "shape", "dtype", "error")
 
 _WEAK = {
@@ -35,13 +34,13 @@ _WEAK = {
 class Severity:
     strict: bool = False
     listed: Callable[[str, Finding], str] = lambda name, finding: ""
-    """The reason that the user has given for a finding of that name, if any."""
+    """Gives the user's reason for a finding that is listed as known, or an empty string."""
     _everywhere: list[Counterexample] = field(default_factory=list)
 
     def weigh(
         self, subject: OpUnderTest, stage: str, sample: Sample, defect: Defect
     ) -> Counterexample:
-        """A known fault at ordinary values shows at edges too, and is then given back itself."""
+        """Classify a defect. If it repeats a known fault at ordinary values, return that fault."""
         compiled = bool(subject.eager)
         for earlier in self._everywhere:
             is_alike = _is_like(defect.finding, earlier.defect.finding)
@@ -50,13 +49,13 @@ class Severity:
         note = "" if self.strict else _note(subject, sample, defect)
         known = self.listed(name_of(stage, sample, compiled), defect.finding)
         found = Counterexample(stage, compiled, sample, sample, defect, note, known)
-        if known and sample.cause in ("example", "ordinary") and not sample.layout:
+        if known and sample.is_plain:
             self._everywhere.append(found)
         return found
 
 
 def _is_like(finding: Finding, known: Finding) -> bool:
-    """Whether it is of the same kind, and not far worse."""
+    """Whether a finding has the kind of a known one, and is not far worse."""
     if finding.kind != known.kind or not (finding.worst and known.worst):
         return finding.kind == known.kind
     ours, theirs = (
@@ -67,7 +66,7 @@ def _is_like(finding: Finding, known: Finding) -> bool:
 
 
 def _note(subject: OpUnderTest, sample: Sample, defect: Defect) -> str:
-    """Why the defect does not fail the sweep, or nothing if it does."""
+    """Return why the defect is only a note, or an empty string if it fails the sweep."""
     evidence, kind = defect.evidence, defect.finding.kind
     if sample.cause == "example" or evidence is Evidence.CONTRADICTION or kind not in _WEIGHED:
         return ""
@@ -90,7 +89,7 @@ def _note(subject: OpUnderTest, sample: Sample, defect: Defect) -> str:
 
 
 def _of_gradient(subject: OpUnderTest, sample: Sample, defect: Defect, rarity: Rarity) -> Evidence:
-    """A backward overflows and cancels more readily than its forward, most of all in a chain."""
+    """Weaken the evidence at unusual inputs, where a backward overflows and cancels readily."""
     worst, evidence, properties = defect.finding.worst, defect.evidence, subject.properties
     if worst is None or rarity is Rarity.USUAL or evidence is Evidence.SLIGHT:
         return evidence
@@ -107,14 +106,14 @@ def _of_gradient(subject: OpUnderTest, sample: Sample, defect: Defect, rarity: R
 
 
 def _breaks_down(sample: Sample, finding: Finding) -> bool:
-    """Otherwise large scores have merely rounded to ties, which give another finite result."""
+    """Whether the error is more than large scores that round to ties and give a finite result."""
     is_finite = finding.worst is not None and np.isfinite(finding.worst.actual)
     has_float16 = any(array.dtype == np.float16 for array in sample.arrays)
     return not is_finite or sample.cause == "offset" or has_float16
 
 
 def _hides_nan(subject: OpUnderTest, sample: Sample, finding: Finding) -> bool:
-    """A NaN may spread in any way. If it leaves no trace, though, a diverged run looks healthy."""
+    """Whether a NaN input reaches no output at all, so that a diverged run would look healthy."""
     if finding.kind != "value" or not (finding.worst and np.isnan(finding.worst.expected)):
         return False
     with suppress(*NO_ANSWER):
@@ -123,7 +122,7 @@ def _hides_nan(subject: OpUnderTest, sample: Sample, finding: Finding) -> bool:
 
 
 def _is_plainly_wrong(subject: OpUnderTest, sample: Sample, finding: Finding) -> bool:
-    """A function of one number gives a wrong number, where no overflow or epsilon explains it."""
+    """Whether a function of one number gives a wrong one that no overflow or epsilon explains."""
     worst = finding.worst if finding.kind == "value" else None
     floats = [widen(array) for array in sample.arrays if is_inexact(array.dtype)]
     if worst is None or len(floats) != 1 or not subject.properties.pointwise:

@@ -1,4 +1,4 @@
-"""Inputs of ordinary values in other shapes than the example's."""
+"""Make samples that have ordinary values, in other shapes than the example's."""
 
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -19,20 +19,26 @@ from opvet.sweep.values import extremes_last, opposed
 
 # Among more elements than this, kinks lie so close that a full gradient check takes seconds.
 THOROUGH_ELEMENTS = 4000
-# The most elements of an input whose axes are all long at once, or which is laid out as it is.
+# An input has at most this many elements if all its axes are long at once, or if it keeps the
+# example's shape for other layouts.
 ROOMY_ELEMENTS = 1 << 15
-# A multiple of every usual block with its neighbours, one block, whole vectors but no whole block,
-# and whole blocks of any size.
+# These are a multiple of every usual block and its neighbours, one block, whole vectors that fill
+# no block, and whole blocks of any size.
 _BLOCKS = (256, 257, 255, 64, 200, 4096)
 # Kernels are chosen by size, and these fall into the powers of two that the others leave out.
 _BETWEEN = (3, 12, 24, 40, 96, 520, 1031, 3000, 12288)
-# Lengths that axes take together: none to speak of, tails of every width, blocks, and several.
+# Axes take these lengths together. They give single elements, tails of every width, and one or
+# several blocks.
 _TOGETHER = (1, 1, 2, 3, 5, 8, 17, 32, 33, 48, 64, 65, 100, 128, 130, 192, 300, 1024, 1100)
-# Just past 2^14 and 2^15, where XLA starts to split rows of float64 and of float32.
+# These lie just past 2^14 and 2^15, where XLA starts to split rows of float64 and of float32.
 _SPLIT_ROWS = (16451, 32835)
-# The chunk of most kernels for packed sequences.
+# Most kernels for packed sequences work in chunks of this length.
 _CHUNK = 64
 _HIGH_RANK = 6
+# All axes are tried at the first of these lengths that is cheap enough. Each has a partial tile.
+_TILED = (131, VECTOR, 35, 19)
+# An input with all axes long may take at most this many multiplications.
+_MOST_WORK = 16 * ROOMY_ELEMENTS
 
 
 class Shapes:
@@ -55,13 +61,13 @@ class Shapes:
         return Sample(arrays, cause, "ordinary values", True, thorough=thorough)
 
     def vectors(self, went_well: Callable[[], bool]) -> Generator[Sample, None, list[Sample]]:
-        """Each axis long enough for a loop's body and tail. It returns a few that passed."""
+        """Make each axis long enough for a loop's body and tail, and return a few that passed."""
         space, passed = self._space, []
         thin = self._thin if self._uniform or self.interpreted else space.base
         for at, group in enumerate(self._groups()):
             if space.fits(shapes := group.resized(thin, min(VECTOR, group.most))):
                 yield (vector := self.plain(shapes, thorough=group.most >= VECTOR))
-                if not went_well():  # From here on, only multiples of a length that works.
+                if not went_well():  # From here on, use only multiples of a length that works.
                     space.groups[at] = replace(group, step=group.length(space.base) or 1)
                 elif group.most >= VECTOR:
                     passed.append(vector)
@@ -71,6 +77,7 @@ class Shapes:
         return passed[: 1 if self.interpreted else 2]
 
     def short(self) -> Iterator[Sample]:
+        """Yield samples whose axes have length 1 or 2."""
         space, groups = self._space, self._groups()
         for group in groups if len(groups) > 1 and not self._few else ():
             yield self.plain(group.resized(space.base, 1))
@@ -79,7 +86,7 @@ class Shapes:
             yield replace(self.plain(space.all_at(1)), gradients=not self._few)
 
     def long(self) -> Iterator[tuple[Sample, bool]]:
-        """Each sample comes with whether it is the longest of its axis."""
+        """Yield samples with long axes, each with whether it is the longest for its axis."""
         space, call, thin = self._space, self._subject.call, self._thin
         limits, slow, has_rows = self._limits, None, False
         with suppress(*NO_ANSWER), operator_errors():
@@ -101,9 +108,9 @@ class Shapes:
                     gradients, has_rows = not has_rows, True
                 yield replace(sample, gradients=gradients), length == limit
         # Tiles are ordered and guarded wrongly only where there are several along two axes.
-        for length in (
-            (131, VECTOR, 35, 19) if len(limits) > 1 and not (self._few or self.interpreted) else ()
-        ):
+        if len(limits) < 2 or self._few or self.interpreted:
+            return
+        for length in _TILED:
             shapes = space.base
             for at, (group, limit) in enumerate(limits.items()):
                 shapes = group.resized(shapes, min(length + 2 * at, limit or 1))
@@ -113,7 +120,7 @@ class Shapes:
                 return
 
     def between(self) -> Iterator[Sample]:
-        """They are worth their cost where a reference decides each in a run or two."""
+        """Yield further lengths, if a reference can decide each in a run or two."""
         if self._subject.reference and not (self._few or self.interpreted):
             for group, limit in self._limits.items():
                 for length in (n for n in _BETWEEN if n < max(limit, min(VECTOR, group.most))):
@@ -122,7 +129,7 @@ class Shapes:
                     yield replace(sample, gradients=bool(self._subject.against and is_short))
 
     def narrowest(self) -> Iterator[Sample]:
-        """With the other axes at 1, rows may reach a grid's limit, and columns a vocabulary."""
+        """Grow one axis to a grid's limit or a vocabulary's size, with the others at length 1."""
         space, inference = self._space, self._inference
         if not self._subject.reference or self._few or self.interpreted:
             return
@@ -131,40 +138,37 @@ class Shapes:
             is_last = self._subject.against and any(axis == -1 for _, axis in group.dims)
             shapes, top = space.all_at(1), VOCABULARY if is_last and not self._uniform else GRID
             may_grow = 0 < limit < top and inference.takes(space.draw(group.resized(shapes, 2)))
-            if may_grow and (length := longest(inference, group, shapes, False, top)) > max(
-                limit, GRID - 1
-            ):
+            length = longest(inference, group, shapes, False, top) if may_grow else 0
+            if length > limit and length >= GRID:
                 yield replace(self.plain(group.resized(shapes, length)), gradients=False)
 
     def together(self) -> Iterator[Sample]:
-        """Random lengths for all axes at once, without end. Many faults need two to meet."""
+        """Yield random lengths for all axes at once, without end. Many faults need two to meet."""
         space, limits = self._space, self._limits
         if not self._subject.reference or self._few or self.interpreted or len(limits) < 2:
             return
         while True:
             shapes, groups = space.all_at(1), list(limits)
             for at in space.random.permutation(len(groups)).tolist():
-                usual, most = (
-                    groups[at].length(space.base),
-                    min(max(limits[groups[at]], VECTOR), groups[at].most),
-                )
+                group = groups[at]
+                usual, most = group.length(space.base), min(max(limits[group], VECTOR), group.most)
                 options = [
-                    groups[at].resized(shapes, n) for n in (usual, usual, *_TOGETHER) if n <= most
+                    group.resized(shapes, n) for n in (usual, usual, *_TOGETHER) if n <= most
                 ]
                 cheap = [it for it in options if self._is_cheap(it)] or [shapes]
                 shapes = cheap[space.random.integers(len(cheap))]
             yield self.plain(shapes)
 
     def _is_cheap(self, shapes: Sequence[Shape]) -> bool:
-        """At worst, as in a matrix product, the work grows with every axis."""
+        """Whether the work is small even if it grows with every axis, as in a matrix product."""
         work = math.prod(group.length(shapes) for group in self._limits)
-        return self._space.fits(shapes, ROOMY_ELEMENTS) and work < 16 * ROOMY_ELEMENTS
+        return self._space.fits(shapes, ROOMY_ELEMENTS) and work < _MOST_WORK
 
     def empty(self) -> Iterator[Sample]:
         space = self._space
         for group in self._groups()[-1:] if self._few else space.groups:
             empty = self.plain(group.resized(space.base, 0), "empty")
-            # A reference may take indices into nothing, but its backward need not.
+            # A reference may accept indices into an empty axis, but a backward need not.
             is_sound = not space.points_outside(empty.arrays)
             if (is_sound or self._subject.reference) and not group.least:
                 yield replace(empty, gradients=is_sound)
@@ -193,11 +197,11 @@ class Shapes:
                 yield sample
 
     def unlike(self) -> Iterator[Sample]:
-        """Shapes that an operator need not take, but must get right if it does."""
+        """Yield shapes that an operator need not accept, but must get right if it does."""
         subject = self._subject
         # On an accelerator nothing would stop a kernel that takes equal shapes for granted.
         unguarded = self._inference.cautious or subject.call.on_accelerator
-        # An operator may take such shapes by oversight, so something must say that they are valid.
+        # An operator may accept such shapes by oversight, so other evidence must show them valid.
         if (subject.reference or subject.properties.pointwise) and not (unguarded or subject.eager):
             for chain in self._unlike_shapes():
                 yield from takewhile(
@@ -205,7 +209,7 @@ class Shapes:
                 )
 
     def packed(self) -> Iterator[Sample]:
-        """Sequences of one token, of whole blocks and of none."""
+        """Yield packed sequences of one token, of whole blocks and of no token."""
         space = self._space
         for index in {space.example[at].tobytes(): at for at in space.packings}.values():
             packing = space.packings[index]
@@ -224,7 +228,7 @@ class Shapes:
                     yield from self._cut(arrays, index, lengths)
 
     def _cut(self, arrays: Arrays, index: int, lengths: Array) -> Iterator[Sample]:
-        """The lengths in all offsets that are equal in the example, and in each of them alone."""
+        """Write the lengths into all offsets that are equal in the example, and into each alone."""
         space, text = self._space, f"sequences of lengths {lengths.tolist()}"
         usual = space.example[index]
         equal = [at for at in space.packings if np.array_equal(space.example[at], usual)]
@@ -261,11 +265,12 @@ class Shapes:
             return False
         at_own = arrays[0].shape == self._space.example[0].shape != self._space.base[0]
         usual = [x.shape for x in self._space.example] if at_own else self._space.base
-        # A reference may pass over a surplus by accident, as a loop over another argument does.
+        # A reference may ignore surplus entries by accident, as when it loops over another
+        # argument.
         return not inference.ignores_surplus(arrays, usual)
 
     def _unlike_shapes(self) -> Iterator[list[list[Shape]]]:
-        """Chains of shapes, in which each is tried only if the one before it was taken."""
+        """Yield chains of shapes. Each shape is tried only if the one before it was accepted."""
         space, pointwise = self._space, self._subject.properties.pointwise
         base, full = space.base, max(space.base, key=math.prod)
         movable = [at for at in space.having(Role.DATA, Role.PATTERN) if at not in space.domains]

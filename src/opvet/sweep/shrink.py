@@ -1,4 +1,4 @@
-"""Cut a failing input down: fewer elements first, then plainer values."""
+"""Reduce a failing input, first to fewer elements and then to plainer values."""
 
 import cmath
 import math
@@ -18,8 +18,14 @@ from opvet.sweep.values import shows
 
 Examine = Callable[[Sample], Defect | None]
 
-# Nobody reads more values than this, so only a repetition of them is worth the tries.
+# Nobody reads more values than this, so a longer array is only tried as a repeated pattern.
 _MOST_READ = 1024
+# A candidate must miss its bound by this factor, or by half the factor of the first failure.
+_CLEAR_FAILURE = 16
+# An array of more elements than this is long enough to be made of equal values.
+_SHORT = 16
+# Values are simplified in this many pieces, and so many blocks are dropped one at a time.
+_PIECES = 8
 
 
 class _OutOfTries(Exception):
@@ -27,22 +33,26 @@ class _OutOfTries(Exception):
 
 
 class Shrinker:
-    """`sample` and `defect` are the best that have been found so far."""
+    """Keeps the smallest `sample` that has been found so far, and its `defect`.
+
+    A candidate is kept only if it fails in the same way, fails clearly, and still has the special
+    values that name the finding.
+    """
 
     def __init__(self, space: Space, sample: Sample, defect: Defect, examine: Examine) -> None:
         self._space, self._examine = space, examine
         self.sample, self.defect = sample, defect
-        self._shapes = {tuple(map(np.shape, sample.arrays))}
+        self._shapes = {sample.shapes}
         # An input that barely fails makes a poor report.
-        self._least_severity = min(_severity(defect) / 2, 16)
+        self._least_severity = min(_severity(defect) / 2, _CLEAR_FAILURE)
         self._must_show = shows(sample.cause, sample.arrays, space.example)
 
     def shrink(self, tries: int, shapes: int) -> None:
-        """`shapes` limits the distinct shapes among the tries."""
+        """Try at most `tries` candidates, in at most `shapes` distinct shapes."""
         self._tries_left, self._most_shapes = tries, shapes
         with suppress(_OutOfTries, OutOfTime):
             self._plain_layout()
-            if self.defect.finding.kind == "error":  # At a lesser input it may be a precondition.
+            if self.defect.finding.kind == "error":  # A smaller input may break a precondition.
                 return
             self._drop_leading_axes()
             for group in sorted(self._space.groups, key=self._length, reverse=True):
@@ -87,7 +97,7 @@ class Shrinker:
                 return
 
     def _length(self, group: Group) -> int:
-        shapes = [array.shape for array in self.sample.arrays]
+        shapes = self.sample.shapes
         lengths = {shapes[at][axis] if len(shapes[at]) >= -axis else 0 for at, axis in group.dims}
         return lengths.pop() if len(lengths) == 1 else 0
 
@@ -101,7 +111,7 @@ class Shrinker:
             windows = [range(1), range(count - 1, count), range(half), range(count - half, count)]
             if not any(self._keep(group, each) for each in dict.fromkeys(windows)):
                 break
-        # Neither half fails, so there is a least length, or the ends are both needed.
+        # Neither half fails, so the fault needs a least length or needs both ends.
         for from_end in (True, False):
             low, high = (self._length(group) // step + 1) // 2, self._length(group) // step
             while high - low > 1:
@@ -110,7 +120,9 @@ class Shrinker:
                     high = middle
                 else:
                     low = middle
-        for dropped in range(count := self._length(group) // step)[::-1] if count <= 8 else ():
+        for dropped in (
+            range(count := self._length(group) // step)[::-1] if count <= _PIECES else ()
+        ):
             kept = [at for at in range(self._length(group) // step) if at != dropped]
             if kept and 0 < dropped < len(kept):
                 self._keep(group, kept)
@@ -136,14 +148,16 @@ class Shrinker:
         array = self.sample.arrays[index]
         places = np.arange(array.size).reshape(array.shape)
         # Equal values are a special case of their own, so only long arrays are made of them.
-        plain = places % 7 + 1 if array.size <= 16 else np.ones_like(places)
+        plain = places % 7 + 1 if array.size <= _SHORT else np.ones_like(places)
         yield lambda x: plain
-        if array.size > 16:
+        if array.size > _SHORT:
             yield lambda x: np.full_like(x, x.flat[-1])
             yield lambda x: places % 7 + 1
         if array.size > _MOST_READ:
             return
-        for piece in np.array_split(places.ravel(), min(array.size, 8)) if array.size > 1 else ():
+        for piece in (
+            np.array_split(places.ravel(), min(array.size, _PIECES)) if array.size > 1 else ()
+        ):
             yield partial(_with_values, np.isin(places, piece), plain)
         if is_inexact(array.dtype):
             yield np.round
@@ -164,13 +178,13 @@ def _to_digits(values: Array, digits: int) -> Array:
 
 
 def _symptom(defect: Defect) -> tuple[str, bool]:
-    """Two inputs show one defect only if they fail in the same way."""
+    """Return the way in which a defect fails. Two inputs show one fault only if that is equal."""
     worst = defect.finding.worst
     return defect.finding.kind, worst is None or cmath.isfinite(worst.actual)
 
 
 def _severity(defect: Defect) -> float:
-    """The error as a multiple of what was allowed."""
+    """Return the error as a multiple of what was allowed."""
     worst = defect.finding.worst
     if worst is None or not 0 < worst.bound < math.inf:
         return math.inf

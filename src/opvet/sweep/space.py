@@ -1,4 +1,4 @@
-"""The inputs that an operator can be expected to take: what may vary, and within what limits."""
+"""Describe the valid inputs of an operator, and draw ordinary ones from them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -15,25 +15,33 @@ from opvet.sweep.subject import Arrays
 
 Shape: TypeAlias = tuple[int, ...]
 Dim: TypeAlias = tuple[int, int]
-"""An input, and one of its axes counted from the end, so that leading axes may be added."""
+"""An input's position and one of its axes.
 
-# Prime, and past four of the widest vectors: a loop of this length has a body and a tail.
+Axes count from the end, so leading ones may be added.
+"""
+
+# This is prime and exceeds four of the widest vectors, so a loop of this length has a body and a
+# tail.
 VECTOR = 67
 # No derived input, or output of one, has more elements.
 MOST_ELEMENTS = 1 << 20
+# New values are drawn from a sample of about this many of the example's.
+_POOL = 4096
+# No ordinary value is below this share of a typical one.
+_NEAR_ZERO = 1 / 16
 _LARGEST = float(np.finfo(np.float64).max)
 
 
 class Role(Enum):
     DATA = auto()
     CHOICE = auto()
-    """An index or a label: it takes the example's values, or others that are known to be valid."""
+    """An index or a label takes the example's values, or others that are known to be valid."""
     PATTERN = auto()
-    """A mask or a transform: it is the example, stretched to the shape."""
+    """A mask or a transform is the example's, stretched to the new shape."""
     OFFSETS = auto()
-    """The bounds of packed sequences, which follow the axis that they cut."""
+    """The bounds of packed sequences follow the length of the axis that they divide."""
     PARAMETER = auto()
-    """Its values vary, but its shape and layout are the module's decision."""
+    """A parameter's values vary, but its module decides its shape and layout."""
     FIXED = auto()
 
 
@@ -104,7 +112,7 @@ class Space:
     domains: dict[int, Domain]
     random: np.random.Generator
     base: list[Shape]
-    """The example's shapes, or handier ones."""
+    """The example's shapes, or smaller ones if those are large."""
     groups: list[Group] = field(default_factory=list)
     parted: list[Group] = field(default_factory=list)
     """Axes that are equally long in the example, and have turned out to be independent."""
@@ -136,15 +144,15 @@ class Space:
         ]
 
     def all_at(self, length: int) -> list[Shape]:
-        """The base shapes, with every axis that may vary cut to this length."""
+        """Return the base shapes, with every axis that may vary cut to this length."""
         shapes = self.base
         for group in self.groups:
             shapes = group.resized(shapes, min(length, group.length(shapes)))
         return shapes
 
     def draw(self, shapes: Sequence[Shape]) -> list[Array]:
-        """Ordinary values: new ones, spread as the example's are."""
-        kept = self._parameters  # They may be large, and one draw hides no more than many.
+        """Draw new values that are spread like the example's."""
+        kept = self._parameters  # Parameters may be large, so they are drawn only once.
         arrays = [
             kept[at] if at in kept else self._ordinary(at, shapes) for at in range(len(shapes))
         ]
@@ -152,7 +160,7 @@ class Space:
         return self.confined(arrays, dict(enumerate(arrays)))
 
     def confined(self, ordinary: Arrays, changed: Mapping[int, Array]) -> list[Array]:
-        """`ordinary` with the changes, as far as they are valid."""
+        """Apply the changes to `ordinary`, as far as they keep the inputs valid."""
         arrays = list(ordinary)
         for index, values in changed.items():
             array = np.asarray(values).astype(self.example[index].dtype, order="C")
@@ -174,7 +182,7 @@ class Space:
         return any(arrays[at].size and self._room(at, arrays) == 0 for at in indices)
 
     def _room(self, index: int, arrays: Arrays) -> int | None:
-        """One more than these integers may be, if an axis that they may refer to has changed."""
+        """Return the exclusive limit of these indices, if an axis that they fit has changed."""
         pool = self.pool(index)
         # A length may equal its axis, which an index may not.
         rooms = [
@@ -187,7 +195,7 @@ class Space:
         return reach or min(rooms, default=None)
 
     def _reach(self, index: int, shapes: Sequence[Shape]) -> int:
-        """The length of the axis that an index points into, if it is beyond the example's."""
+        """Return the length of the axis that an index points into, or 0 unless it has grown."""
         target = self.targets.get(index)
         length = target.length(shapes) if target and all(shapes[at] for at, _ in target.dims) else 0
         top = np.iinfo(self.example[index].dtype).max
@@ -222,27 +230,27 @@ class Space:
         places = shares * (pool.size - 1)
         below = np.asarray(places).astype(np.intp)
         values = pool[below] + (places - below) * np.diff(pool)[below]
-        # Nearness to zero is for other families to try.
-        near = typical(pool) / 16
+        # Values near zero are left to the families of edge values.
+        near = typical(pool) * _NEAR_ZERO
         return np.where(np.abs(values) < near, values + np.copysign(near, values), values)
 
     def pool(self, index: int) -> Array:
-        """The example's finite values, in order."""
+        """Return a sorted sample of the example's finite values."""
         if index not in self._pools:
             example = self.example[index]
-            values = widen(example.flat[:: max(1, example.size // 4096) | 1])
+            values = widen(example.flat[:: max(1, example.size // _POOL) | 1])
             if values.dtype.kind == "c":
                 values = values.view(np.float64)
             values = np.sort(values[np.isfinite(values)])
             if values.dtype.kind in "iu" and values.size > 1 and 1 < values[0] == values[-1]:
-                # Below a length or an index, others are valid too.
+                # If one length or index is valid, the smaller ones are too.
                 values = np.linspace(1, values[0], 7).astype(values.dtype)
             self._pools[index] = values if values.size else np.zeros(1, values.dtype)
         return self._pools[index]
 
 
 def _stretched(example: Array, shape: Shape) -> Array:
-    """The nearest element of the example for each place, so that padding stays at its end."""
+    """Resize by taking the nearest element, so that padding stays at its end."""
     if len(shape) < example.ndim:
         return np.resize(example, shape)
     for axis in range(-example.ndim, 0):

@@ -1,4 +1,4 @@
-"""Structure that an example's values show, and that derived inputs must keep to be valid."""
+"""Recognise structure in an example's values that derived inputs must keep to be valid."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import numpy as np
 from opvet.compare.precision import Array, category, precision, widen
 from opvet.sweep.subject import Arrays
 
-# An additive mask hides a score with at most this; BERT's is the mildest in use.
+# An additive mask is at most this. BERT's -1e4 is the mildest in use, and bfloat16 rounds it up.
 _MASKING = -1e4 * 0.99
-# Roundings by which an example may miss an invariant that it was made to have.
+# An example may miss an invariant that it was made to have by this many roundings.
 _ROUNDINGS = 8
 # A rounding is kept within these limits. A float64 example may have been made in float32, and
 # random values could meet an invariant to within a few roundings of bfloat16.
@@ -37,7 +37,7 @@ class Packing:
         return np.cumsum([0, *lengths] if self.form == "offsets" else lengths)
 
     def fitted(self, array: Array, arrays: Arrays) -> Array:
-        """The same proportions for the axis as it is in `arrays`, with no sequence empty."""
+        """Scale the sequences to the axis's length in `arrays`, and leave none of them empty."""
         lengths, total = (
             self.lengths(array.astype(np.int64)),
             arrays[self.dim[0]].shape[self.dim[1]],
@@ -65,7 +65,7 @@ def packing_of(array: Array, example: Arrays) -> Packing | None:
 
 
 def mask_values(array: Array) -> tuple[float, float] | None:
-    """The two values of what may be a mask. Floats of one value do not show that they are one."""
+    """Return the two values of an array that looks like a mask. Constant floats do not."""
     values = np.unique(widen(array)).tolist()
     if category(array.dtype) == "bool" or values == [0, 1]:
         return 0, 1
@@ -85,7 +85,7 @@ def is_transform(array: Array) -> bool:
 
 
 def invariant_of(array: Array) -> Callable[[Array], Array] | None:
-    """A map onto the kind of array that this one is, if no chance could have made it so."""
+    """If the array has an invariant, such as rows that sum to 1, return a map that imposes it."""
     if category(array.dtype) != "floating" or array.size < 4 or (array == array.flat[0]).all():
         return None
     x = widen(array)
@@ -97,7 +97,7 @@ def invariant_of(array: Array) -> Callable[[Array], Array] | None:
         return all(_is_near(into(part), part, array, scale) for part in parts)
 
     def wherever_possible(into: Callable[[Array], Array], x: Array) -> Array:
-        """NaN throughout stands for values that cannot be mapped, such as zeros to shares."""
+        """Give NaN throughout for values that cannot be mapped, as zeros cannot to shares."""
         mapped = into(x) if x.size else x
         return mapped + np.nan if not np.isfinite(mapped).all() else mapped
 
@@ -132,7 +132,7 @@ def _unit(x: Array, axis: int) -> Array:
 
 
 def _boxes(x: Array) -> Array:
-    """The lower corner comes before the upper one."""
+    """Sort each box's coordinates, so that its lower corner comes before its upper one."""
     return np.sort(x.reshape(-1, 2, 2), 1).reshape(x.shape) if x.shape[-1] == 4 else x
 
 

@@ -1,4 +1,4 @@
-"""The operator under test, bound to its example, with all that can say what it ought to give."""
+"""The operator under test, bound to its example and to its reference."""
 
 import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ def most_elements(arrays: Iterable[Array]) -> int:
 
 
 class Discarded(Exception):
-    """At this input right cannot be told from wrong. The text says why."""
+    """Right cannot be told from wrong at this input. The message says why."""
 
 
 class OperatorRaised(Exception):
@@ -36,11 +36,15 @@ class OperatorRaised(Exception):
 
 
 class OutOfTime(BaseException):
-    """It is no `Exception`, which the checks take for the edge of the operator's domain."""
+    """The time limit has passed.
+
+    This is not an `Exception`, because the checks take any of those for the edge of the operator's
+    domain.
+    """
 
 
 NO_ANSWER = (Discarded, OperatorRaised, Mismatch)
-"""What a run may end in at inputs that were only made to learn something."""
+"""A run may end in these at inputs that were made only to learn about the operator."""
 
 
 @contextmanager
@@ -74,14 +78,14 @@ def backward_errors(call: Call) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class OpProperties:
-    """What kind of function the operator is. A saved case keeps them, in this order."""
+    """What kind of function the operator is. A saved case keeps these fields, in this order."""
 
     pointwise: bool = False
-    """Each output element depends on the inputs at its own place only."""
+    """Whether each output element depends only on the input elements at its own position."""
     uniform: bool = False
-    """Pointwise, and by the same function at every place."""
+    """Whether it is pointwise and applies the same function at every position."""
     upcasts: bool = False
-    """It computes the same function in float64."""
+    """Whether it computes the same function when it is given float64."""
     input_scale: float = 1.0
     output_scale: float = 1.0
     gradient_scale: float = 1.0
@@ -96,17 +100,17 @@ class OpUnderTest:
     reference: Reference | None = None
     writable: Collection[int] = ()
     destroys: Collection[str] = ()
-    """What else `inplace` lets the backward overwrite."""
+    """What else `inplace` lets the backward overwrite, such as its cotangent."""
     wrt: Sequence[int] = ()
     constants: Sequence[float] = ()
-    """Numbers that the operator was given or mentions: its thresholds may be among them."""
+    """The numbers in the operator's arguments and code, which may include its thresholds."""
     told: Collection[int] = ()
-    """Lengths that it is given as numbers too. Axes that are so long cannot vary."""
+    """The lengths that it also gets as integer arguments. Axes of these lengths cannot vary."""
     eager: "OpUnderTest | None" = None
     """The uncompiled form, if this one is compiled."""
     properties: OpProperties = field(default_factory=OpProperties)
     rtol: float = 0.0
-    """The share by which it may be off on purpose."""
+    """The relative error that the user allows on purpose."""
     dtypes: Mapping[str, str] = field(default_factory=dict)
     """The dtype of each output on the example."""
 
@@ -116,7 +120,7 @@ class OpUnderTest:
         return self.reference if isinstance(self.reference, TensorReference) else None
 
     def through(self, function: Function) -> "OpUnderTest":
-        """The same, with another way of running the operator."""
+        """Return a copy that runs the operator through another function."""
         return replace(self, call=replace(self.call, function=function))
 
     def at(self, arrays: Arrays) -> Call:
@@ -131,7 +135,7 @@ class OpUnderTest:
             return {name: np.array(self.call.framework.to_numpy(out)) for name, out in outputs}
 
     def expect(self, arrays: Arrays) -> Outputs:
-        """Run the reference in float64. It raises `Discarded` to reject the arrays."""
+        """Run the reference in float64, and raise `Discarded` if it rejects the arrays."""
         assert self.reference
         return self._answer(self.reference.wide, arrays)
 
@@ -155,7 +159,7 @@ class OpUnderTest:
             raise Discarded("the operator refuses it in float64") from error
 
     def flags(self, arrays: Arrays) -> tuple[Outputs | None, set[str]]:
-        """Run the reference in the arrays' own dtypes, and note its floating-point flags."""
+        """Run the reference in the arrays' own dtypes, and collect NumPy's floating-point flags."""
         assert self.reference
         raised: set[str] = set()
         with np.errstate(all="call", call=lambda flag, _: raised.add(flag.split()[0])):

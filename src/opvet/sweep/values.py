@@ -1,4 +1,4 @@
-"""Families of edge values, each made from ordinary ones, and questions about a sample's values."""
+"""Make families of edge values from ordinary ones, and tell which of them a sample has."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -11,21 +11,21 @@ from opvet.compare.perturb import perturbed
 from opvet.compare.precision import Array, DType, category, is_inexact, precision, typical, widen
 from opvet.sweep.subject import Arrays
 
-# Where common operators bend or jump: clamps, hard activations, roundings and softplus.
+# Common operators bend or jump at these: clamps, hard activations, roundings and softplus.
 _ROUND = (1, -1, 0.5, -0.5, 2, -2, 3, -3, 6, 1.5, -1.5, 2.5, -2.5, 20)
 # Of 100,000 random rows of this length, one has a deviation of 1% of its mean.
 _SHORT_ROW = 4
-# Powers of two left free at each end of a dtype's range, for a doubling or a constant factor.
+# This many powers of two stay free at each end of a dtype's range, for a constant factor.
 _HEADROOM = {16: 3, 32: 8, 64: 8}
 
 
 @dataclass(frozen=True)
 class Family:
     cause: str
-    """Findings are grouped by it."""
+    """The cause that names a finding at these values."""
     text: str
     make: Callable[[Array], Array]
-    """It is given ordinary values, widened."""
+    """Turns ordinary values, given in float64, into the edge values."""
     separately: bool = True
     """Whether it is also tried on each argument alone."""
     laid_out: bool = False
@@ -33,7 +33,7 @@ class Family:
 
 
 def _few(x: Array, values: Array | float, *, single: bool = False) -> Array:
-    """`values` in one element; or in the last, which is in a loop's tail, and some others."""
+    """Put `values` into a `single` element, or into every fifth and the last, in a loop's tail."""
     places = np.arange(x.size).reshape(x.shape)
     chosen = places == x.size // 3 if single else (places % 5 == 1) | (places == x.size - 1)
     return np.where(chosen, np.asarray(values).astype(x.dtype), x)
@@ -65,7 +65,7 @@ def _clipped(x: Array, most: float) -> Array:
 
 
 def _tied_ends(x: Array) -> Array:
-    """The greatest and the least of each row come twice."""
+    """Make the greatest and the least value of each row occur twice."""
     rows = x.reshape(-1, x.shape[-1] if x.ndim else 1).copy()
     order, row = np.argsort(rows, axis=-1), np.arange(len(rows))
     for end, beside in ((-1, -2), (0, 1))[: rows.shape[1] // 2]:
@@ -85,7 +85,7 @@ def _plain() -> Iterator[Family]:
 
 
 def masks(shape: tuple[int, ...]) -> Iterator[tuple[str, Array]]:
-    """Where a mask may have one of its two values."""
+    """Yield the sets of places at which a mask is given one of its two values."""
     like = np.zeros(shape, bool)
     yield "the start of each row", np.isinf(_masked(like))
     yield "a few places", _few(like, True)
@@ -94,7 +94,7 @@ def masks(shape: tuple[int, ...]) -> Iterator[tuple[str, Array]]:
 
 
 def families(dtype: DType, constants: Sequence[float]) -> list[Family]:
-    """Every dtype of a category has the same number of families, in the same order."""
+    """Return the families for a dtype. All dtypes of a category have them in the same order."""
     if category(dtype) == "bool":
         return [ALL_ZEROS, Family("ties", "all true", np.ones_like)]
     if category(dtype) == "integer":
@@ -111,7 +111,7 @@ def _integers(dtype: DType) -> Iterator[Family]:
     yield from _plain()
     near = {f"2^{bits}": [2**bits + step for step in (1, -1, 3, 0)] for bits in (24, 31, 53)}
     near = {text: [*values, *(-value for value in values)] for text, values in near.items()}
-    # The very least is left to the last family: divided by -1, it kills the process.
+    # The least integer has a family of its own, because dividing it by -1 kills the process.
     near["the dtype's limits"] = [limits.max, limits.min + 1, limits.max - 1]
     for text, values in near.items():
         held = [n for n in values if limits.min < n <= limits.max] or [limits.max // 2]
@@ -122,7 +122,7 @@ def _integers(dtype: DType) -> Iterator[Family]:
 
 
 def every_integer(dtype: DType) -> Family:
-    """Narrow integers are often codes, as of float8, and any one of them may be special."""
+    """Cover a narrow integer type. Its values are often codes, and any one may be special."""
     codes = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
     return Family("integers", f"every {dtype.name}", partial(_cycled, values=codes))
 
@@ -150,7 +150,7 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
     )
     yield Family("small", "values over 256", lambda x: x / 256)
     yield Family("large", "one value of 200", lambda x: _few(x, 200, single=True))
-    # Each takes about half of the dtype's digits, which a square then loses altogether.
+    # Each offset uses up about half of the dtype's digits, and a square then loses the rest.
     offset = {64: 1e8, 32: 1e4}.get(kind.bits, 1 / 16 / kind.eps)
     yield Family("offset", f"an offset of {offset:g}", lambda x: _unit(x) + offset, laid_out=True)
     top = math.log2(kind.largest) - _HEADROOM.get(kind.bits, 1)
@@ -174,7 +174,7 @@ def _floats(dtype: DType, constants: Sequence[float]) -> Iterator[Family]:
 
 
 def extremes_last(x: Array) -> Array:
-    """The least and greatest values moved into a loop's tail, where a reduction may lose them."""
+    """Move the least and greatest values into a loop's tail, where a reduction may lose them."""
     flat = x.ravel().copy()
     for place, find in ((-1, np.argmax), (-2, np.argmin)) if x.size > 2 else ():
         places = [place, int(find(widen(flat)))]
@@ -183,7 +183,7 @@ def extremes_last(x: Array) -> Array:
 
 
 def opposed(x: Array) -> Array:
-    """Short rows with both signs, if there are both. Among many, some would be nearly constant."""
+    """Give each short row both signs, since among many rows some would be nearly constant."""
     if not (x.ndim and x.size and 1 < x.shape[-1] <= _SHORT_ROW and x.min() < 0 < x.max()):
         return x
     x = x.copy()
@@ -196,13 +196,13 @@ def _leading_nan(x: Array) -> Array:
 
 
 def _masked(x: Array) -> Array:
-    """As in masked attention, where a running maximum starts at minus infinity."""
+    """Start each row with -inf, as masked attention does to its running maximum."""
     length = x.shape[-1] if x.ndim else 1
     return np.where(np.arange(length) < length // 2, -np.inf, x).reshape(x.shape)
 
 
 def _ranging(x: Array, first: float, last: float) -> Array:
-    """Magnitudes from one power of two to another."""
+    """Spread the magnitudes from `2**first` to `2**last`."""
     return _signed(np.asarray(2.0 ** np.linspace(first, last, x.size).reshape(x.shape)))
 
 
@@ -215,7 +215,7 @@ FAR_BELOW = Family(
     "large", "values times -100", lambda x: np.abs(_unit(x)) * -100, separately=False
 )
 DENSE = Family("range", "every size from 2e-4 to 4e+3", partial(_ranging, first=-12, last=12))
-"""For a long axis: a fault in one piece of an approximation may span a narrow band only."""
+"""This fills a long axis, since a piecewise approximation may be wrong in only a narrow band."""
 
 
 def are_finite(arrays: Arrays) -> bool:
@@ -234,7 +234,7 @@ def is_narrow(arrays: Arrays) -> bool:
 
 
 def shows(cause: str, arrays: Arrays, example: Arrays) -> bool:
-    """Whether the arrays have what inputs of this cause are made to have."""
+    """Whether the arrays have the special values that this cause stands for."""
     for array, usual in zip(arrays, example, strict=True):
         values, scale = widen(array).real * 1.0, typical(usual, 1) or 1.0
         sizes = np.abs(values[np.isfinite(values) & (values != 0)])

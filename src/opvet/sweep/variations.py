@@ -1,4 +1,4 @@
-"""Options that name arguments, and the other examples that they ask for."""
+"""Make the variations of the example that `dtypes` and `attributes` ask for."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +21,7 @@ _MOST_VARIATIONS = 200
 def by_slot(
     arguments: Arguments, given: Mapping[Key, Any], option: str, among: Collection[int], kind: str
 ) -> dict[int, Any]:
+    """Turn an option's keys, which are names or positions, into the arguments' slots."""
     if not isinstance(given, Mapping):
         raise UsageError(f"{option} must be a dict by the positions or names of arguments.")
     slots = partial(arguments.slots, option=option, among=among, kind=kind)
@@ -34,7 +35,7 @@ def examples_of(
     *,
     exact: bool = False,
 ) -> list[tuple[str, Arguments]]:
-    """The example itself, and then each variation of it under a title, all with parameters."""
+    """Return the example and then each variation, with its title and its parameters."""
     example = given.with_parameters(exact=exact)
     examples = [("", example)]
     for changed in _pairwise(_choices(given, attributes)):
@@ -47,7 +48,7 @@ def examples_of(
 
 
 def _choices(given: Arguments, attributes: Mapping[Key, Sequence[Any]]) -> dict[Key, Sequence[Any]]:
-    """The values for each slot, and for each keyword that the example leaves at its default."""
+    """Return the values for each slot, and for each keyword that is left at its default."""
     declared, choices = signature_of(given.fn), {}
     takes_any = not declared or any(it.kind == it.VAR_KEYWORD for it in declared.values())
     if isinstance(attributes, Mapping):
@@ -66,7 +67,7 @@ def _choices(given: Arguments, attributes: Mapping[Key, Sequence[Any]]) -> dict[
 
 
 def _pairwise(choices: Mapping[Key, Sequence[Any]]) -> list[dict[Key, Any]]:
-    """Each value alone, and then each pair of values, since a fault may need two of them."""
+    """Return each value alone, and then each pair of values, since a fault may need two."""
     singles = [{key: value} for key, values in choices.items() for value in values]
     pairs = [one | other for one, other in combinations(singles, 2) if one.keys() != other.keys()]
     if len(singles) + len(pairs) > _MOST_VARIATIONS:
@@ -86,7 +87,7 @@ def dtype_named(given: Any) -> DType:
 
 
 def _cast(example: Arguments, dtype: DType) -> Arguments:
-    """Floats take the dtype; integers do if there are no floats, as they are then no indices."""
+    """Cast the floats. Without floats, cast the integers, which are then not indices."""
     framework = example.framework
     arrays = [framework.to_numpy(tensor) for tensor in example.tensors]
     floats = any(is_inexact(array.dtype) for array in arrays)

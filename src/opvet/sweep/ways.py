@@ -1,4 +1,4 @@
-"""Other ways of making one call. Each must give what the plain call gives."""
+"""Make one call in other ways, each of which must give what the plain call gives."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -33,9 +33,9 @@ from opvet.sweep.subject import (
 from opvet.sweep.values import all_perturbed
 
 Variants: TypeAlias = Iterator[tuple[str, Callable[[], Outputs]]]
-"""Each has the words that say how it calls, and gives the outputs at the arrays."""
+"""Each variant has the words that say how it calls, and a function that gives its outputs."""
 
-# An operator may refuse the other ways with any error.
+# An operator must accept these ways. It may refuse the others with any exception.
 OWED_WAYS = ("address", "no-grad")
 # A kernel loads no more than this many elements beyond a short row.
 _BLOCK = 1024
@@ -78,7 +78,7 @@ def contradiction(subject: OpUnderTest, sample: Sample) -> Finding | None:
 
 
 def left_behind(subject: OpUnderTest, sample: Sample, before: Outputs) -> Finding | None:
-    """A finding if the sample's earlier call has changed its outputs, and not at random."""
+    """Return a finding if the sample's earlier call has changed its outputs for good."""
     shapes = ", ".join(shape_text(array.shape) for array in sample.earlier)
     how, dtypes = f"After an earlier call ({shapes})", [x.dtype for x in sample.arrays]
     with suppress(*NO_ANSWER):
@@ -106,7 +106,7 @@ def disagreement(
 
 
 def _is_stable(subject: OpUnderTest, arrays: Arrays) -> bool:
-    """Two right paths round differently, and an ill-conditioned result makes much of that."""
+    """Whether the result is well-conditioned, so that two right paths must nearly agree."""
     dtypes = [array.dtype for array in arrays if is_inexact(array.dtype)]
     size = 2 * coarsest([*dtypes, np.dtype(np.float32)]).eps
     nearby = all_perturbed(arrays, size, np.random.default_rng(0))
@@ -121,7 +121,7 @@ def _floats(subject: OpUnderTest, arrays: Arrays) -> list[int]:
 
 
 def _others(arrays: Arrays) -> list[Array]:
-    """Other floats, beside indices that stay valid."""
+    """Return other floats, and the same indices so that they stay valid."""
     return [np.flip(x).copy() if is_inexact(x.dtype) else x for x in arrays]
 
 
@@ -145,7 +145,7 @@ def _with_far_rows(subject: OpUnderTest, arrays: Arrays) -> Variants:
 
 
 def _among_nans(subject: OpUnderTest, arrays: Arrays) -> Variants:
-    """A kernel that loads a whole block and multiplies the surplus by zero depends on its luck."""
+    """Surround the inputs with NaN, to catch a kernel that multiplies surplus loads by zero."""
     call = subject.call
     if not call.framework.keeps_arrays(call.templates[0]):
         return
@@ -185,7 +185,7 @@ def _in_training(subject: OpUnderTest, arrays: Arrays) -> Variants:
 
 
 def _aliased(subject: OpUnderTest, arrays: Arrays) -> Variants:
-    # What is written early may be read late, unless each element has one place in both.
+    # An in-place operator may read what it has already overwritten, unless it is pointwise.
     harmless = subject.properties.pointwise and len(subject.writable) == 1
     for pair in combinations(_floats(subject, arrays), 2):
         first, second = (arrays[at] for at in pair)
@@ -216,7 +216,7 @@ def _reusing_buffers(subject: OpUnderTest, arrays: Arrays) -> Variants:
 
 
 def _with_one_dtype_apart(subject: OpUnderTest, arrays: Arrays) -> Variants:
-    """The other dtype holds the same values, so only the arithmetic may get finer."""
+    """Give one argument another dtype that holds its values, so the result can only get finer."""
     wider = {"floating": {2: "float32", 4: "float64"}, "integer": {4: "int64", 8: "int32"}}
     dtypes = [wider.get(category(x.dtype), {}).get(x.itemsize, x.dtype) for x in arrays]
     converted = [array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
@@ -267,4 +267,4 @@ WAYS: Mapping[str, Callable[[OpUnderTest, Arrays], Variants]] = {
     "autocast": _under_autocast,
     "vmap": _mapped,
 }
-"""By the cause that names their findings."""
+"""The ways of calling, by the cause that names their findings."""
