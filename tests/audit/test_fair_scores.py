@@ -124,7 +124,7 @@ def test_an_operator_that_runs_at_import_gets_no_score(audit):
     stored = "def test_it(): opvet.check_output(lambda x: op(x), X, ref=lambda x: STORED)"
     write(
         stored="STORED = op(X)\n" + stored,
-        nested="def make(): return op(X)\nSTORED = make()\n" + stored,
+        nested="def make():\n import wave\n return op(X)\nSTORED = make()\n" + stored,
         after_a_crash="STORED = op(X)\ndef test_a(): pass\ndef test_b(): os.abort()\n" + stored,
         other="STORED = RIGHT\n" + stored,
         kernel="from opvet.native import In, Kernel, Out\nK = Kernel('swish.c', 'swish')\n"
@@ -174,3 +174,12 @@ def test_an_unseen_ascend_mutant_survives_only_if_other_inputs_show_it(audit, dt
         path.write_text(path.read_text().replace("float", dtype).replace("2.0f * at", "0"))
     result = audit("add/test_add.cpp::Add.AfterReview", "-k", "wrong-instruction")
     assert list(result.statuses().values()) == [status]
+
+
+def test_a_sweep_that_wears_out_earns_no_kill_from_a_brief_control_run(audit):
+    write(
+        worn="RUNS = []\ndef test_it():\n RUNS.append(0)\n assert op(X).any() and len(RUNS) < 4\n"
+        " opvet.check(op, X, ref=op, inputs=3)"
+    )
+    found = statuses(audit("suite", "-k", "zeros or scaled"), "worn")
+    assert found == {"zeros": "passed", "scaled": "failed"}

@@ -87,6 +87,13 @@ class Mutant(NamedTuple):
         return self.part if self.kind in (*IN_VALUES, "garbage") else ""
 
     @property
+    def route(self) -> tuple[str, str]:
+        """Mutants with the same route pass the same tensors through the same wrappers."""
+        if self.in_gradient:
+            return "gradient", self.part
+        return "values" if self.kind in (*IN_VALUES, "transposed") else self.kind, self.part
+
+    @property
     def reruns(self) -> bool:
         """Whether it changes what the operator is given, and with that every output."""
         kinds = "swapped-operands", "ignored-input", "ignored-factor", "ignored-attribute"

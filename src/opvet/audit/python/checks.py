@@ -9,7 +9,7 @@ from typing import Any
 from opvet.audit.python.frames import call_and_scope, variables_of
 from opvet.audit.python.identity import names_of
 from opvet.audit.python.importing import IMPORT
-from opvet.audit.python.injector import ANY_CHECK, INJECTOR, CallLog
+from opvet.audit.python.injector import ANY_CHECK, INJECTOR, CallLog, Control
 from opvet.audit.python.origins import are_independent, have_one_origin
 from opvet.audit.python.recording import record
 from opvet.audit.python.wrapper import call_operator, hooked_inputs, intercept, mutated_outputs
@@ -60,6 +60,8 @@ class AuditHook(Hook):
             log.ran_at_import |= IMPORT.has_called(fn)
             log.sweeps |= check.__name__ == "check"
             log.add(recorded)
+        if INJECTOR.control is Control.BRIEF and check.__name__ == "check":
+            options = {**options, "inputs": 1}
         self._mutated = fn if INJECTOR.mutates(subject) else None
         try:
             with INJECTOR.inside(ANY_CHECK):

@@ -15,7 +15,11 @@ _LIBRARY = re.compile(r"-packages/|/lib/python\d|^<")
 
 
 def is_users(frame: FrameType) -> bool:
-    return not (_is_opvets(frame) or _LIBRARY.search(frame.f_code.co_filename))
+    return is_users_file(frame.f_code.co_filename)
+
+
+def is_users_file(file: str) -> bool:
+    return not (file.startswith(_OPVET) or _LIBRARY.search(file))
 
 
 def is_opvets_error(error: BaseException) -> bool:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import numpy as np
 
@@ -19,6 +20,14 @@ ANY_CHECK = "(a check)"
 
 # A log keeps this many calls that are alike, since more would rarely bring a new mutant.
 _MOST_ALIKE = 6
+
+
+class Control(Enum):
+    """A control run does all that a mutant does, but passes on the correct values."""
+
+    FULL = auto()
+    BRIEF = auto()
+    """Each sweep tries only one input."""
 
 
 @dataclass
@@ -77,8 +86,7 @@ class Injector:
     test: str = ""
     subject: str | None = None
     mutant: Mutant = field(default_factory=lambda: Mutant(""))
-    placebo: bool = False
-    """Whether to do all that the mutant does, but hand the right values on."""
+    control: Control | None = None
     logs: dict[str, CallLog] | None = None
     effect: Effect = field(default_factory=Effect)
     written: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -133,12 +141,12 @@ class Injector:
             wrong = wrong_values(self.mutant, recorded, outputs)
         for name, array in wrong.items():
             self.note(outputs[name], array)
-        return {name: outputs[name].copy() for name in wrong} if self.placebo else wrong
+        return {name: outputs[name].copy() for name in wrong} if self.control else wrong
 
     def gradient(self, right: Array) -> Array:
         wrong = wrong_gradient(self.mutant, right)
         self.note(right, wrong)
-        return right.copy() if self.placebo else wrong
+        return right.copy() if self.control else wrong
 
     def pull(self, pull: Pull, names: Sequence[str], cotangents: Arrays) -> list[Array | None]:
         """Run a backward on NumPy arrays, mutated. `names` are those of its results."""

@@ -17,7 +17,7 @@ from opvet.audit.python import checks, draws, named, tolerances
 from opvet.audit.python.applicable import MutantFinder, OperatorUse
 from opvet.audit.python.frames import is_opvets_error
 from opvet.audit.python.importing import IMPORT
-from opvet.audit.python.injector import INJECTOR, CallLog, Effect
+from opvet.audit.python.injector import INJECTOR, CallLog, Control, Effect
 from opvet.call import hooks
 from opvet.findings import REMARKS, Finding, UsageError
 from opvet.frameworks.interception import loaded_interceptions
@@ -140,11 +140,11 @@ class AuditPlugin:
         return uses
 
     def attempt(
-        self, test: str, injection: Injection, mutant: Mutant, placebo: bool, watch: bool
+        self, test: str, injection: Injection, mutant: Mutant, control: Control | None, watch: bool
     ) -> AuditedRun:
         """Run a test by itself, fixtures and all. `watch` asks for the tolerances that it uses."""
         subject = injection.subject
-        INJECTOR.subject, INJECTOR.mutant, INJECTOR.placebo = subject, mutant, placebo
+        INJECTOR.subject, INJECTOR.mutant, INJECTOR.control = subject, mutant, control
         INJECTOR.written[subject].update(injection.written)
         if injection.is_importable and subject not in self._wrapped:
             with suppress(UsageError):  # Direct calls then kill nothing.
@@ -157,7 +157,7 @@ class AuditPlugin:
                 seen = stack.enter_context(tolerances.watching()) if watch else []
                 return replace(self._run(test, None), tolerances=seen)
         finally:
-            INJECTOR.subject = None
+            INJECTOR.subject = INJECTOR.control = None
 
     def _wrap(self, name: str) -> None:
         self._wrapped.add(name)

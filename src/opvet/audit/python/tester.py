@@ -6,6 +6,7 @@ from opvet.audit.mutants import Mutant
 from opvet.audit.python.advice import advice
 from opvet.audit.python.baseline import AuditedOperator, PlannedMutant
 from opvet.audit.python.client import CLIENT
+from opvet.audit.python.injector import Control
 from opvet.audit.python.plugin import AuditedFile, AuditedRun
 from opvet.audit.target import Outcome
 from opvet.findings import DEATHS, Finding, Inconclusive
@@ -29,6 +30,8 @@ class MutantTester:
     """Whether every test is run against every mutant, and not only until one kills it."""
     _stateful: set[str] = field(default_factory=set)
     """The tests that get a new process for each run."""
+    _controlled: set[tuple[str, tuple[str, str]]] = field(default_factory=set)
+    """Each of these pairs of a test and a mutant's route has passed a full control run."""
     _probes: dict[tuple[str, Mutant], bool] = field(default_factory=dict)
 
     def run_mutant(self, plan: PlannedMutant) -> Outcome:
@@ -67,7 +70,7 @@ class MutantTester:
         return Outcome(False, remedy, alone)
 
     def _judge(self, test: str, mutant: Mutant) -> tuple[bool, AuditedRun]:
-        """To kill a mutant, a test must fail on what it changed, and then pass under a placebo."""
+        """To kill a mutant, a test must fail on what it changed, and then pass a control run."""
         run = self._run(test, mutant)
         kinds = {finding.kind for finding in run.findings} - UNDECIDED
         if not kinds:
@@ -76,7 +79,7 @@ class MutantTester:
                 return False, run
         elif run.opvets_error:
             raise _NoVerdict(f"meets an error inside opvet: {run.opvets_error}")
-        elif self._run(test, mutant, placebo=True).status == "passed":
+        elif self._passes_control(test, mutant):
             is_own = kinds - _GUARDS or mutant.kind == "overwritten-input"
             return run.effect.changed and bool(is_own), run
         if test in self._stateful:
@@ -84,10 +87,21 @@ class MutantTester:
         self._stateful.add(test)
         return self._judge(test, mutant)
 
+    def _passes_control(self, test: str, mutant: Mutant) -> bool:
+        """A control run shows that neither the wrappers nor an earlier run made the test fail.
+
+        The wrappers need to be cleared only once for each route, so later sweeps can be brief.
+        """
+        is_cleared = (test, mutant.route) in self._controlled and test not in self._stateful
+        run = self._run(test, mutant, control=Control.BRIEF if is_cleared else Control.FULL)
+        if run.status == "passed":
+            self._controlled.add((test, mutant.route))
+        return run.status == "passed"
+
     def _run(
-        self, test: str, mutant: Mutant, *, placebo: bool = False, watch: bool = False
+        self, test: str, mutant: Mutant, *, control: Control | None = None, watch: bool = False
     ) -> AuditedRun:
-        request = test, self.operator.injection, mutant, placebo, watch
+        request = test, self.operator.injection, mutant, control, watch
         if test in self._stateful:
             CLIENT.stop()
         try:

@@ -164,7 +164,7 @@ def _overwrite(recorded: RecordedCall, inputs: Sequence[Tensor]) -> None:
     if at is not None and (right := recorded.call.inputs[at]).size and 0 not in right.strides:
         overwrite = partial(interception_of(inputs[at]).overwrite, inputs[at])
         INJECTOR.note(right, wrong := PLAINLY_WRONG.applied(right))
-        if not INJECTOR.placebo:
+        if not INJECTOR.control:
             INJECTOR.undo.callback(overwrite, right)
             overwrite(wrong)
 
@@ -185,7 +185,7 @@ def _traced(recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str,
     if not INJECTOR.mutant.reruns:
         return tracing.when_known(list(outputs.values()), list(inputs), change)
     results = dict(outputs)
-    if not INJECTOR.placebo and (altered := altered_call(INJECTOR.mutant, recorded, inputs)):
+    if not INJECTOR.control and (altered := altered_call(INJECTOR.mutant, recorded, inputs)):
         tensors = [it if is_traced(it) else tracing.concrete(it) for it in altered[1]]
         with suppress(Exception):  # The operator refuses such arguments.
             results |= altered[0](tensors)
