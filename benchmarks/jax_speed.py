@@ -3,7 +3,7 @@
 A first call is made with JAX's caches empty, so it includes compiling. A test suite mostly makes
 first calls, since JAX compiles anew for each shape.
 
-Usage: python benchmarks/jax_speed.py [--dtype float32] [NAME...]
+Usage: python benchmarks/jax_speed.py [--unseen] [--dtype float32] [NAME...]
 """
 
 import argparse
@@ -53,6 +53,41 @@ FUNCTIONS = {
 }
 
 
+@jax.custom_vjp
+def rms_norm(x, weight):
+    return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6) * weight
+
+
+def rms_norm_backward(saved, cotangent):
+    x, weight = saved
+    scale = jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6)
+    unit, weighted = x * scale, cotangent * weight
+    along = jnp.mean(weighted * unit, -1, keepdims=True)
+    return (weighted - unit * along) * scale, (cotangent * unit).sum(0)
+
+
+rms_norm.defvjp(lambda *args: (rms_norm(*args), args), rms_norm_backward)
+
+
+def recurrence(x, decay):
+    return jax.lax.scan(lambda state, row: (jnp.tanh(state * decay + row),) * 2, x[0], x)[1]
+
+
+# These were chosen once the speed had been tuned on those above, and it was not tuned further.
+UNSEEN = {
+    "gelu": (jax.nn.gelu, [2]),
+    "softplus": (jax.nn.softplus, [2]),
+    "logsumexp": (partial(jax.nn.logsumexp, axis=-1), [2]),
+    "glu": (jax.nn.glu, [2]),
+    "variance": (partial(jnp.var, axis=0), [2]),
+    "cumsum": (partial(jnp.cumsum, axis=1), [2]),
+    "rfft": (jnp.fft.rfft, [2]),
+    "mlp": (lambda x, w, b: jax.nn.relu(x @ w.T @ w + b), [2, 2, 1]),
+    "scan": (recurrence, [2, 1]),
+    "custom_rms_norm": (rms_norm, [2, 1]),
+}
+
+
 def milliseconds(job):
     start = time.process_time()
     job()
@@ -62,7 +97,7 @@ def milliseconds(job):
 def first_and_repeated(job):
     jax.clear_caches()
     first, second = milliseconds(job), milliseconds(job)
-    repeats = min(100, int(300 / second))
+    repeats = min(100, int(150 / second))
     return first, min([second, *(milliseconds(job) for _ in range(repeats))])
 
 
@@ -73,26 +108,28 @@ def peer(fn, args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(FUNCTIONS)}")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(FUNCTIONS | UNSEEN)}")
+    parser.add_argument("--unseen", action="store_true", help="time the second set of functions")
     parser.add_argument("--dtype", default="float64")
     options, rng = parser.parse_args(), np.random.default_rng(0)
     jax.config.update("jax_enable_x64", options.dtype == "float64")
     opvet.check_grad(jnp.sin, jnp.ones(3))  # Imports are not timed.
     peer(jnp.sin, [jnp.ones(3)])
-    print(
-        "| Function | Elements | First call, ms | Peer | Speed-up | Repeat, ms | Peer | Speed-up |"
-    )
+    print("| Function | Elements | First, ms | Peer | Speed-up | Repeat, ms | Peer | Speed-up |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    for name in options.names or FUNCTIONS:
-        fn, ranks = FUNCTIONS[name]
-        for shape in SHAPES:
+    for shape in SHAPES:
+        speedups, size = [], f"{np.prod(shape):,}"
+        for name in options.names or (UNSEEN if options.unseen else FUNCTIONS):
+            fn, ranks = (FUNCTIONS | UNSEEN)[name]
             args = [jnp.asarray(rng.standard_normal(shape[-it:]), options.dtype) for it in ranks]
             ours = first_and_repeated(partial(opvet.check_grad, fn, *args))
             theirs = first_and_repeated(partial(peer, fn, args))
-            cells = [
-                f"{a:,.2f} | {b:,.2f} | {b / a:.2f}x" for a, b in zip(ours, theirs, strict=True)
-            ]
-            print(f"| {name} | {args[0].size:,} | {' | '.join(cells)} |", flush=True)
+            speedups.append(np.divide(theirs, ours))
+            columns = zip(ours, theirs, speedups[-1], strict=True)
+            cells = " | ".join("{:,.2f} | {:,.2f} | {:.2f}x".format(*it) for it in columns)
+            print(f"| {name} | {size} | {cells} |", flush=True)
+        first, repeated = np.exp(np.log(speedups).mean(0))
+        print(f"| **geometric mean** | {size} | | | **{first:.2f}x** | | | **{repeated:.2f}x** |")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 """A compiled JAX program outlives its check, and must never stand in for another function."""
 
+from dataclasses import replace
 from functools import cache
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.interpreters import ad
 
 import opvet
+from opvet.frameworks.jax import linearizing
 
 X = np.linspace(-1.3, 1.7, 12, dtype=np.float32).reshape(3, 4)
 
@@ -53,6 +56,40 @@ def test_a_custom_rule_is_checked_with_its_present_state(mode):
     factor = 2
     with pytest.raises(opvet.Mismatch, match="Gradient of"):
         opvet.check_grad(fn, jnp.asarray(X))
+
+
+def test_a_rule_that_is_right_only_once_is_caught():
+    def backward(saved, seed):
+        return (seed * jnp.cos(saved[0]) * (saved[1].pop() if saved[1] else 0),)
+
+    @jax.tree_util.register_static
+    class Stash(list):
+        __hash__, __eq__ = object.__hash__, object.__eq__
+
+    fn = jax.custom_vjp(lambda x: jnp.sin(x))
+    fn.defvjp(lambda x: (jnp.sin(x), (x, Stash([1]))), backward)
+    with jax.enable_x64(True), pytest.raises(opvet.Mismatch):
+        opvet.check_grad(fn, jnp.asarray(X, jnp.float64))
+
+
+def test_a_replaced_rule_of_a_primitive_is_checked(monkeypatch):
+    def wrong(primals, tangents, **_):
+        return jax.lax.sinh(*primals), tangents[0]
+
+    opvet.check_grad(jax.lax.sinh, jnp.asarray(X))
+    monkeypatch.setitem(ad.primitive_jvps, jax.lax.sinh_p, wrong)
+    with pytest.raises(opvet.Mismatch, match="Gradient of"):
+        opvet.check_grad(jax.lax.sinh, jnp.asarray(X))
+
+
+def test_a_fault_of_the_compiled_program_alone_is_not_the_functions(monkeypatch):
+    def lose_gradients(function, chosen):
+        linear = by_programs(function, chosen)
+        return replace(linear, pull=lambda seeds: [0 * it for it in linear.pull(seeds)])
+
+    by_programs = linearizing.by_programs
+    monkeypatch.setattr(linearizing, "by_programs", lose_gradients)
+    opvet.check_grad(jnp.sin, jnp.asarray(X))
 
 
 def test_finite_differences_do_not_run_the_python_function():

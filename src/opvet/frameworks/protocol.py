@@ -205,6 +205,11 @@ class Framework(ABC):
         """`function`, made quick to start at other shapes and dtypes than those of `usual`."""
         return function
 
+    def run_quickly(self, check: "Callable[[Framework], None]") -> None:
+        """Run a gradient check with this adapter, unless it passes with a quicker one."""
+        __tracebackhide__ = True
+        check(self)
+
     def uncompiled(self) -> AbstractContextManager[object]:
         """A context in which functions that the user has compiled run as plain Python."""
         return nullcontext()

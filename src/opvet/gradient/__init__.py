@@ -78,7 +78,7 @@ def check_grad(
 
     if against is None:
         if not passes_on_device(arguments.framework, arguments.tensors, by_differences):
-            by_differences(arguments.framework)
+            arguments.framework.run_quickly(by_differences)
         return
     reference = tensor_reference(arguments, against)
     call, chosen = chosen_inputs(arguments, arguments.bind(), wrt)

@@ -1,30 +1,26 @@
 """JAX."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import primitives
+from jax.extend.core import primitives, take_current_trace
 
 from opvet.compare.precision import Array, DType, is_inexact
 from opvet.compare.structure import Opened, leaves
-from opvet.frameworks.jax import programs, widening
-from opvet.frameworks.jax.fusing import Fused, is_nested
+from opvet.frameworks.jax import linearizing, widening
+from opvet.frameworks.jax.fusing import Fused
 from opvet.frameworks.protocol import (
     Framework,
     Function,
     InputTypes,
     Linearization,
     Program,
-    Pull,
     Tensor,
 )
-
-_Restricted: TypeAlias = Callable[..., dict[str, Tensor]]
 
 _WIDE = frozenset(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
 # Up to this many elements, a compiled identity takes in a NumPy array faster than `device_put`
@@ -118,11 +114,21 @@ class Adapter(Framework):
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
     ) -> Linearization:
-        restricted, chosen = _of(function, tensors, wrt), {index: tensors[index] for index in wrt}
-        if isinstance(function, Fused):
-            return function.vjp(tensors, wrt) or _eager_vjp(restricted, chosen)
-        program = programs.traced(restricted, chosen)
-        return _program_vjp(program, restricted) if program else _eager_vjp(restricted, chosen)
+        if isinstance(function, Fused) and (linear := function.vjp(tensors, wrt)):
+            return linear
+        chosen = {index: tensors[index] for index in wrt}
+        return linearizing.eagerly(_of(function, tensors, wrt), chosen)
+
+    def run_quickly(self, check: Callable[[Framework], None]) -> None:
+        __tracebackhide__ = True
+        compiling = _Compiling()
+        try:
+            return check(compiling if jax.default_backend() == "cpu" else self)
+        except Exception:
+            if not compiling.has_compiled:
+                raise
+        # A compiled program rounds differently, so only the function itself can fail a check.
+        return check(self)
 
     def jvp(
         self, function: Function, tensors: Sequence[Tensor], index: int, tangent: Tensor
@@ -136,35 +142,31 @@ class Adapter(Framework):
         return dict(tangents)
 
 
-def _eager_vjp(restricted: _Restricted, chosen: Mapping[int, Tensor]) -> Linearization:
-    outputs, pullback = jax.vjp(restricted, *chosen.values())
-    return Linearization(outputs, list(outputs), _as_pairs_of_reals(pullback), reusable=True)
+class _Compiling(Adapter):
+    """An adapter for one check, which linearizes with compiled programs wherever it can."""
+
+    has_compiled = False
+
+    def vjp(
+        self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
+    ) -> Linearization:
+        # Within a second derivative, the cotangents may be tracers although the inputs are not.
+        if _is_outermost():
+            chosen = {index: tensors[index] for index in wrt}
+            if linear := linearizing.by_programs(_of(function, tensors, wrt), chosen):
+                self.has_compiled = True
+                return linear
+        return super().vjp(function, tensors, wrt)
 
 
-def _program_vjp(program: programs.Program, restricted: _Restricted) -> Linearization:
-    """Linearize with a compiled program, provided that it gives the function's own outputs."""
-    eager = cache(partial(_eager_vjp, restricted, program.arguments))
-    own = restricted(*program.arguments.values()) if program.has_backward else eager().outputs
-    if (outputs := program.outputs_like(own)) is None:
-        return eager()
-
-    def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor | None]:
-        if program.has_backward and not is_nested(list(cotangents.values())):
-            return _as_pairs_of_reals(program.backward)(cotangents)
-        return eager().pull(cotangents)
-
-    return Linearization(outputs, list(outputs), pull, reusable=True, rerun=program.forward)
+def _is_outermost() -> bool:
+    """Tell whether no transformation of JAX's is at work."""
+    # Taking the current trace puts that of plain evaluation in its place.
+    with take_current_trace() as current, take_current_trace() as plain:
+        return current is plain
 
 
-def _as_pairs_of_reals(pullback: Pull) -> Pull:
-    def pull(cotangents: dict[str, Tensor]) -> Sequence[Tensor]:
-        seeds = {name: _conjugate(seed) for name, seed in cotangents.items()}
-        return [_conjugate(gradient) for gradient in pullback(seeds)]
-
-    return pull
-
-
-def _of(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> _Restricted:
+def _of(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> linearizing.Restricted:
     """`function` as a function of the chosen tensors alone, with its inexact outputs alone."""
 
     def restricted(*chosen: Tensor) -> dict[str, Tensor]:
@@ -173,8 +175,3 @@ def _of(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> _R
         return {name: output for name, output in outputs.items() if is_inexact(output.dtype)}
 
     return restricted
-
-
-def _conjugate(tensor: Tensor) -> Tensor:
-    """JAX's cotangents are the conjugates of those that treat a complex number as two reals."""
-    return jnp.conj(tensor) if tensor.dtype.kind == "c" else tensor

@@ -13,20 +13,20 @@ from opvet.frameworks.protocol import Function, Linearization, Tensor
 
 Vjp: TypeAlias = Callable[[Function, Sequence[Tensor], Sequence[int]], Linearization]
 
-# No rewriting of formulas, no skipped roundings, and no time spent on the machine code.
+# These keep XLA from rewriting formulas or skipping roundings, and choose its quickest compiler.
 _OPTIONS = {
     "xla_disable_hlo_passes": "algsimp",
     "xla_allow_excess_precision": False,
-    "xla_backend_optimization_level": 0,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
 _CONTROL_FLOW = ("cond", "while", "scan")
 
 
-def jit_quickly(function: Callable[..., Any], **options: Any) -> Any:
-    """It cannot be called inside another transformation."""
-    quick = jax.jit(function, compiler_options=_OPTIONS, **options)
+def jit_quickly(function: Callable[..., Any], *, optimised: bool = False, **options: Any) -> Any:
+    """Compile a function as it is written. It cannot be called inside another transformation."""
+    level = {"xla_backend_optimization_level": 2 if optimised else 0}
+    quick = jax.jit(function, compiler_options=_OPTIONS | level, **options)
     rewritten = jax.jit(function, **options)
 
     def run(*args: Any) -> Any:

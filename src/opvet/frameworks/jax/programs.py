@@ -1,129 +1,97 @@
-"""Run a small function, and its backward pass, as compiled programs that later checks can reuse.
+"""Trace a JAX function, and find its compiled program by the content of the trace.
 
-On small arrays, nearly all of JAX's time goes to Python: it dispatches each primitive apart, and
-differentiates the function again at each call. Here the function is traced once for each
-linearization, and the compiled program is looked up by the content of that trace. The arrays that
-the function closes over are the program's arguments, and its numbers are part of the content, so
-a changed closure, global or attribute never meets a stale program.
-
-A custom derivative rule is Python code, which a trace does not show. A function that has one gets
-only a compiled forward pass, and its rules run as they do under `jax.vjp`.
+The function is traced afresh for each linearization, and only the compilation is reused. The arrays
+that the function closes over are the program's arguments, and its numbers are part of the content.
+So a changed closure, global or attribute never meets a stale program.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 from jax.extend import core, linear_util
-from jax.interpreters import partial_eval
+from jax.interpreters import ad, partial_eval
 
-from opvet.compare.precision import Array, is_inexact, precision
+from opvet.compare.precision import is_inexact, precision
 from opvet.frameworks.jax.fusing import is_nested, jit_quickly
 from opvet.frameworks.protocol import Tensor
 
-# The machine code is not optimised. Beyond this many elements, it is slower than separate calls.
-_MOST_ELEMENTS = 1 << 12
-# This many compiled programs are kept. A check needs one for each dtype in which it runs.
-_MOST_PROGRAMS = 256
-# Two compilations differ in whether they fuse multiplications with additions. They count as the
-# same function if they agree within this many epsilons of the largest element.
-_AGREEMENT_IN_EPS = 16
+Flat: TypeAlias = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
-_STOCK_PRIMITIVES = {it for it in vars(core.primitives).values() if isinstance(it, core.Primitive)}
+# Optimising the machine code takes about 20 ms, which it repays beyond this many elements.
+_MOST_UNOPTIMISED = 1 << 15
+# This many compiled programs are kept. A check needs up to two for each dtype in which it runs.
+_MOST_PROGRAMS = 256
+
+_STOCK_PRIMITIVES = {
+    member
+    for module in (core.primitives, jax.lax, jax.lax.linalg)
+    for member in vars(module).values()
+    if isinstance(member, core.Primitive)
+}
 _RULE_CALLS = {core.primitives.custom_jvp_call_p, core.primitives.custom_vjp_call_p}
 _JAX_FOLDER = Path(jax.__file__).parent
 _DEBUG_INFO = core.DebugInfo("opvet", "the checked function", None, None)
 
 
-class _Compiled(NamedTuple):
-    forward: Callable[..., list[Tensor]]
+class TracedProgram(NamedTuple):
+    """The compiled passes of a function, which take lists of arrays."""
+
+    forward: Callable[..., Sequence[Tensor]]
     backward: Callable[..., Sequence[Tensor]] | None
+    """It takes the arguments and the cotangents. It is None if the function has a custom
+    derivative rule, since that is Python code which the trace does not show."""
 
 
-@dataclass(frozen=True)
-class Program:
-    """A function as it was traced at `arguments`, which are keyed by their index in the call."""
-
-    compiled: _Compiled
-    constants: Sequence[Tensor]
-    arguments: Mapping[int, Tensor]
-    names: Sequence[str]
-
-    @property
-    def has_backward(self) -> bool:
-        return self.compiled.backward is not None
-
-    def forward(self, changed: Mapping[int, Array]) -> dict[str, Tensor]:
-        arguments = [changed.get(index, tensor) for index, tensor in self.arguments.items()]
-        return dict(zip(self.names, self.compiled.forward(self.constants, arguments), strict=True))
-
-    def backward(self, cotangents: Mapping[str, Tensor]) -> Sequence[Tensor]:
-        assert self.compiled.backward is not None
-        seeds = [cotangents[name] for name in self.names]
-        return self.compiled.backward(self.constants, list(self.arguments.values()), seeds)
-
-    def outputs_like(self, expected: Mapping[str, Tensor]) -> dict[str, Tensor] | None:
-        """Return the program's outputs, or None if they are not what the function itself gave.
-
-        They differ if the function is random or stateful, or magnifies its rounding errors.
-        """
-        outputs = self.forward({})
-        if outputs.keys() != expected.keys():
-            return None
-        pairs = ((np.asarray(outputs[name]), np.asarray(it)) for name, it in expected.items())
-        return outputs if all(_agree(*pair) for pair in pairs) else None
-
-
-def traced(
-    function: Callable[..., dict[str, Tensor]], arguments: Mapping[int, Tensor]
-) -> Program | None:
-    """Trace `function`, which takes the values of `arguments`. Return None if it must run as is."""
-    tensors = list(arguments.values())
-    forms = list(map(jax.typeof, tensors))
-    if is_nested(tensors) or jax.default_backend() != "cpu" or not all(map(_is_suitable, forms)):
+def traced(function: Flat, arguments: Sequence[Tensor]) -> TracedProgram | None:
+    """Trace `function` at the types of `arguments`. Return None if it must run as it is."""
+    forms = list(map(jax.typeof, arguments))
+    if any(map(_is_half, forms)):
         return None
-    names: list[str] = []
 
-    def flat(*tracers: Tensor) -> list[Tensor]:
+    def flat(*tracers: Tensor) -> Sequence[Tensor]:
         # As under `jax.vjp`, whatever does not depend on the arguments stays a concrete array. So
         # no tracer is left behind in a table that the function caches, or in a key that it splits.
         with jax.ensure_compile_time_eval():
-            outputs = function(*tracers)
-        names[:] = sorted(outputs)  # This is the order that `jax.vjp` gives.
-        return [outputs[name] for name in names]
+            return function(tracers)
 
     try:
         # `jax.make_jaxpr` does the same, but takes four times as long on a short function.
         wrapped = linear_util.wrap_init(flat, debug_info=_DEBUG_INFO)
         jaxpr, _, constants = partial_eval.trace_to_jaxpr_dynamic(wrapped, forms)
-        compiled = None if is_nested(constants) else _compiled(_Trace(_content(jaxpr), jaxpr))
+        program = None if is_nested(constants) else _compiled(_Trace(_content(jaxpr), jaxpr))
     except Exception:  # It may read its arguments' values. Any real error recurs when it is called.
         return None
-    return compiled and Program(compiled, constants, arguments, names)
+    if program is None:
+        return None
+    forward, backward = program
+    return TracedProgram(partial(forward, constants), backward and partial(backward, constants))
 
 
 @dataclass(frozen=True)
 class _Trace:
-    """Two traces that have the same content compute the same forward pass."""
+    """Two traces that have the same content compute the same function."""
 
     content: Hashable
     jaxpr: core.Jaxpr = field(compare=False)
 
 
 @lru_cache(_MOST_PROGRAMS)
-def _compiled(trace: _Trace) -> _Compiled | None:
+def _compiled(trace: _Trace) -> TracedProgram | None:
+    """Return the passes of a trace. They take its constants before their other arguments."""
     jaxpr = trace.jaxpr
     equations = list(_all_equations(jaxpr))
     primitives = {equation.primitive for equation in equations}
-    forms = [result.aval for equation in equations for result in equation.outvars]
-    if jaxpr.effects or not (primitives <= _STOCK_PRIMITIVES and all(map(_is_suitable, forms))):
+    forms = [it.aval for equation in equations for it in (*equation.invars, *equation.outvars)]
+    if jaxpr.effects or not primitives <= _STOCK_PRIMITIVES or any(map(_is_half, forms)):
         return None
+    is_large = any(form.size > _MOST_UNOPTIMISED for form in forms)
+    jit: Callable[..., Any] = partial(jit_quickly, optimised=is_large)
     # What the user has compiled is checked as the user's options compile it.
-    jit: Callable[..., Any] = jit_quickly
     if any(map(_is_users_jit, equations)):
         if not (len(jaxpr.eqns) == 1 and _is_users_jit(jaxpr.eqns[0])):
             return None
@@ -135,7 +103,7 @@ def _compiled(trace: _Trace) -> _Compiled | None:
     def backward(constants: Sequence[Tensor], arguments: Sequence[Tensor], seeds: Any) -> Any:
         return jax.vjp(partial(forward, constants), arguments)[1](seeds)[0]
 
-    return _Compiled(jit(forward), None if primitives & _RULE_CALLS else jit(backward))
+    return TracedProgram(jit(forward), None if primitives & _RULE_CALLS else jit(backward))
 
 
 def _all_equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
@@ -151,17 +119,10 @@ def _is_users_jit(equation: core.JaxprEqn) -> bool:
     return _JAX_FOLDER not in Path(source or "").parents
 
 
-def _is_suitable(form: Any) -> bool:
-    """Half types are left out, since their rounding depends on what the compiler has fused."""
-    is_half = is_inexact(form.dtype) and precision(form.dtype).bits <= 16
-    return form.size <= _MOST_ELEMENTS and not is_half
-
-
-def _agree(actual: Array, expected: Array) -> bool:
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return False
-    gap, size = (np.abs(it).max(initial=0) for it in (actual - expected, expected))
-    return bool(gap <= _AGREEMENT_IN_EPS * precision(expected.dtype).eps * size < np.inf)
+def _is_half(form: Any) -> bool:
+    """Half types are not compiled, since their rounding depends on what the compiler has fused."""
+    dtype = form.dtype  # That of a random key is not NumPy's.
+    return isinstance(dtype, np.dtype) and is_inexact(dtype) and precision(dtype).bits <= 16
 
 
 def _content(value: Any) -> Hashable:
@@ -189,14 +150,16 @@ def _jaxpr_content(jaxpr: core.Jaxpr) -> Hashable:
             for it in items
         )
 
-    def parameters(equation: core.JaxprEqn) -> Hashable:
-        if equation.primitive in _RULE_CALLS:  # The rules play no part in the forward pass.
-            return _content(equation.params["call_jaxpr"])
-        return tuple((name, _content(value)) for name, value in equation.params.items())
-
     given = atoms(jaxpr.constvars), atoms(jaxpr.invars)
-    equations = tuple(
-        (it.primitive, parameters(it), it.ctx, atoms(it.invars), atoms(it.outvars))
-        for it in jaxpr.eqns
-    )
+    equations = tuple((_operation(it), atoms(it.invars), atoms(it.outvars)) for it in jaxpr.eqns)
     return given, equations, atoms(jaxpr.outvars)
+
+
+def _operation(equation: core.JaxprEqn) -> Hashable:
+    """Describe an equation without its operands. A test may have replaced a primitive's rules."""
+    primitive = equation.primitive
+    if primitive in _RULE_CALLS:  # The custom rules play no part in the forward pass.
+        return primitive, _content(equation.params["call_jaxpr"])
+    parameters = tuple((name, _content(value)) for name, value in equation.params.items())
+    rules = ad.primitive_jvps.get(primitive), ad.primitive_transposes.get(primitive)
+    return primitive, parameters, rules, equation.ctx
