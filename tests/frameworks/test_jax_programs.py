@@ -32,9 +32,19 @@ HOLDERS = {
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
-def test_a_function_is_checked_with_its_present_state(holder):
+def test_a_program_computes_with_the_present_state(holder):
     state, x = np.zeros(4, np.float32), jnp.asarray(X)
     fn = HOLDERS[holder](state)
+    for share in (0, 1, 0):
+        state[:] = share
+        linear = linearizing.by_programs(lambda x: {"out": fn(x)}, {0: x})
+        moved = linear.rerun({0: X + 1})["out"]
+        np.testing.assert_allclose(moved, np.sin(X + 1) + (X + 1) * share, rtol=1e-5)
+
+
+def test_a_function_is_checked_with_its_present_state():
+    state, x = np.zeros(4, np.float32), jnp.asarray(X)
+    fn = HOLDERS["array"](state)
     opvet.check_grad(fn, x)
     state[:] = 1
     with pytest.raises(opvet.Mismatch, match="Gradient of"):

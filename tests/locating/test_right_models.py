@@ -47,6 +47,17 @@ def test_dropout_is_replayed_in_both_frameworks():
         assert {"dropout", "self_attn"} <= set(summary.checked) and not summary.unchecked
 
 
+@pytest.mark.parametrize("has_reference", [True, False])
+def test_a_dropout_of_a_transposed_tensor_is_checked(has_reference):
+    def model(last):
+        return nn.Sequential(nn.Linear(8, 8), Applying(lambda x: x.T), last)
+
+    x, against = torch.randn(6, 8), model(nn.Dropout()) if has_reference else None
+    assert "2" in opvet.locate(model(nn.Dropout()), x, against=against).checked
+    wrong = Applying(lambda x: nn.functional.dropout(x + (x - x.detach()) / 100))
+    assert blamed(model(wrong), x, against=against) == [("2",)]
+
+
 def test_a_dropout_with_other_numbers_is_no_fault_and_no_pass():
     def ending(layer):
         return nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 32), layer)

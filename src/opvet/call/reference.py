@@ -21,6 +21,7 @@ from opvet.compare.scan import identical
 from opvet.compare.structure import children, leaves
 from opvet.findings import Finding, ReferenceConflict, UsageError, Verdict
 from opvet.frameworks import framework_of, framework_of_function, framework_of_package
+from opvet.frameworks.layout import in_order_of
 from opvet.frameworks.numpy import Adapter as NumPy
 from opvet.frameworks.patching import patch
 from opvet.frameworks.protocol import Framework, InputTypes, Tensor
@@ -147,6 +148,8 @@ class TensorReference(Reference):
         self._wide_result = framework.widened(partial(self._result, wide=True), self._types)
         self._wide_function = framework.fused(partial(self._outputs, self._wide_result), [])
         self._limits: list[Any] | None = None
+        self.keeps_order = False
+        """Whether its inputs lie in memory in the order of the operator's, and not in C order."""
 
     @property
     def note(self) -> str:
@@ -166,12 +169,15 @@ class TensorReference(Reference):
         """The reference as an operator of those inputs, which it gets as plain, dense tensors."""
         if wide and self._limits is None:
             self._note_limits()
+        inputs = [self._as_given(array, wide) for array in arrays]
+        if self.keeps_order:
+            inputs = list(map(in_order_of, inputs, self._operator.inputs))
         return replace(
             self._operator,
             name=name_of(self.fn),
             framework=self.framework,
             function=self._wide_function if wide else partial(self._outputs, self._result),
-            inputs=[self._as_given(array, wide) for array in arrays],
+            inputs=inputs,
             templates=self._templates,
             offsets={},
             is_reference=wide or self._is_elsewhere,

@@ -40,6 +40,15 @@ def laid_out_like(values: Array, like: Array) -> Array:
     return copy
 
 
+def in_order_of(values: Array, like: Array) -> Array:
+    """Return the values without gaps, with their axes in memory in the order of those of `like`."""
+    if like.flags.c_contiguous or like.shape != values.shape:
+        return values
+    copy = np.empty_like(like, values.dtype)
+    copy[...] = values
+    return copy
+
+
 def placed(values: Array, steps: list[int], offset: int = 0, skew: int = 0) -> tuple[Array, int]:
     """Memory that holds `values` at those steps among zeros, and the place of the first element.
 

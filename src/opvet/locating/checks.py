@@ -166,6 +166,8 @@ class Trial:
             outcome.values_agree = False
             raise
         outcome.values_agree = True
+        if self.reference.keeps_order:
+            sides.cache_clear()
         outputs = self.boundary.outputs.items()
         real = {
             self.boundary.called(at): it.cotangent for at, it in outputs if it.cotangent is not None
@@ -212,6 +214,9 @@ class Trial:
             if kind == "nondeterministic" and randomness(wide):
                 raise Inconclusive(*mismatch.findings) from None
             if self._draw_differently(call, wide):
+                if not self.reference.keeps_order:  # Dropout draws its mask in the order of memory.
+                    self.reference.keeps_order = True
+                    return self._check_values(call)
                 message = "it draws other random numbers than its reference in float64"
                 raise Inconclusive(Finding("nondeterministic", message)) from None
             raise
