@@ -360,3 +360,59 @@ class TestPatches:
             text = fails(tuned(1, 2), verdict=opvet.Inconclusive, kind="unsupported")
             assert "Triton 4.0" in text
             fails(copy[(1,)], verdict=opvet.Inconclusive, kind="unsupported")
+
+
+@jit
+def summing(x, y, way: tl.constexpr):
+    at = tl.arange(0, 4)
+    row = tl.load(x + tl.program_id(0) * 4 + at)
+    if way == "atomic":
+        tl.atomic_add(y + at, row)
+    elif way == "last":
+        tl.store(y + at, row)
+    else:
+        tl.store(y + at, tl.load(y + at) + row)
+
+
+class TestRaces:
+    def test_a_sum_over_programs_needs_atomics(self, fails):
+        def total(x, way):
+            summing[(3,)](x, y := torch.zeros(4), way)
+            return y
+
+        x = torch.arange(1.0, 13).reshape(3, 4)
+        opvet.check_output(total, x, "atomic", against=lambda x, _: x.sum(0))
+        text = fails(
+            opvet.check_output, total, x, "plain", against=lambda x, _: x.sum(0), kind="race"
+        )
+        assert "After kernel summing, element 0 of y is another" in text
+
+    def test_programs_may_store_to_one_place_only_if_they_agree(self, watched):
+        summing[(3,)](torch.ones(12), y := torch.zeros(4), "last")
+        assert y.tolist() == [1] * 4
+        with pytest.raises(opvet.Inconclusive, match="depends on the order of the programs"):
+            summing[(3,)](torch.arange(12.0), y, "last")
+
+    def test_a_shift_in_place_is_no_pass(self, watched):
+        x = torch.arange(20.0)
+        with pytest.raises(opvet.Inconclusive, match="depends on the order of the programs"):
+            copy[(2,)](x, x, 16, 16, 1)
+
+    def test_a_load_of_another_programs_memory_is_harmless_if_it_is_unused(self, watched):
+        @jit
+        def double(x):
+            at = tl.arange(0, 8)
+            tl.store(x + at, tl.load(x + at) * 2, at % 2 == tl.program_id(0))
+
+        double[(2,)](x := torch.arange(8.0))
+        assert x.tolist() == list(range(0, 16, 2))
+
+    def test_a_program_that_waits_for_another_does_not_hang(self, watched):
+        @jit
+        def relay(flags):
+            while tl.load(flags + tl.program_id(0)) == 0:
+                pass
+            tl.store(flags + tl.program_id(0) + 1, 1)
+
+        with pytest.raises(opvet.Inconclusive, match="waits for another"):
+            relay[(2,)](torch.tensor([1, 0, 0]))

@@ -166,7 +166,9 @@ def _is_outermost() -> bool:
         return current is plain
 
 
-def _of(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> linearizing.Restricted:
+def _of(
+    function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
+) -> linearizing.Restricted:
     """`function` as a function of the chosen tensors alone, with its inexact outputs alone."""
 
     def restricted(*chosen: Tensor) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 While a check runs, `interpreting` replaces private parts of Triton, so it refuses any release
 outside `TESTED`. `launching.py` then starts each kernel, and `memory.py` checks its every access.
+`races.py` repeats a launch whose programs share memory, to see whether their order matters.
 `syntax.py`, `numbers.py`, `libdevice.py` and `reductions.py` make it compute what the compiled
 kernel would. `autotuner.py` picks the configuration that `tuning.py` has put in force, and
 `places.py` finds the kernel's lines for a message. Importing this package does not import Triton.

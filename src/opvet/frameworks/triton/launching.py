@@ -13,6 +13,7 @@ from triton.runtime import interpreter
 
 from opvet.frameworks.patching import patch
 from opvet.frameworks.triton.memory import Memory, launches
+from opvet.frameworks.triton.races import AccessLog, require_no_race
 
 _rewritten: dict[object, object] = {}
 """Stands in for Triton's cache of rewritten kernels, since checks rewrite them differently."""
@@ -53,9 +54,18 @@ def _launch(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) 
             for name, value in given.items()
         }
         interpreter.interpreter_builder.set_grid_dim(*sizes)
-        for program in product(*map(range, sizes)):
-            interpreter.interpreter_builder.set_grid_idx(*program)
+        programs = list(product(*map(range, sizes)))
+
+        def run(log: AccessLog) -> None:
+            memory.log = log
+            interpreter.interpreter_builder.set_grid_idx(*programs[log.program])
             function(**arguments)
+
+        log = AccessLog()
+        for turn in range(len(programs)):
+            log.program = turn
+            run(log)
+        require_no_race(log, len(programs), run, memory.element_text)
 
 
 def _on_host(undo: ExitStack, function: Any, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import gc
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any
 
 import ml_dtypes
@@ -16,6 +15,7 @@ from opvet.compare.precision import Array
 from opvet.findings import Finding, Mismatch
 from opvet.frameworks.patching import patch
 from opvet.frameworks.triton.places import kernel_places
+from opvet.frameworks.triton.races import AccessLog, native
 
 # Addresses have at most 48 bits. Those from this one up say which argument a pointer came from,
 # and so follow each lane through arithmetic, `where` and reshaping.
@@ -37,6 +37,7 @@ class Memory:
     """For each tag, the start of the storage, its end, and the argument's own address."""
     others: set[tuple[int, int]] = field(default_factory=set)
     """The storages that have been found for pointers with no tag."""
+    log: AccessLog = field(default_factory=AccessLog)
 
     def tagged(self, pointer: Array, name: str, storage: Any) -> Array:
         tag = np.uint64(len(self.names) << _TAG_SHIFT)
@@ -58,6 +59,18 @@ class Memory:
                 tag, address = int(tags[is_stray][0]), int(strays[is_stray][0])
                 raise Mismatch(self._finding(verb, tag, address, itemsize, int(is_stray.sum())))
         return addresses.view(np.uint64)
+
+    def element_text(self, address: int) -> str:
+        """Describe an address that has been stored to, to start a sentence."""
+        itemsize = next((it.after.itemsize for it in self.log.stores if address in it.addresses), 1)
+        spans = zip(self.names, self.spans.tolist(), strict=True)
+        places = [
+            (address - at, name) for name, (start, end, at) in spans if start <= address < end
+        ]
+        if not places:
+            return f"After kernel {self.kernel}, address {address:#x}"
+        distance, name = min(places, key=lambda place: (place[0] < 0, abs(place[0])))
+        return f"After kernel {self.kernel}, element {distance // itemsize} of {name}"
 
     def _in_no_tensor(self, addresses: Array, itemsize: int) -> Array:
         is_stray = np.ones(addresses.shape, bool)
@@ -110,25 +123,29 @@ def _live_spans(generation: int) -> set[tuple[int, int]]:
 
 def patch_memory(undo: ExitStack) -> None:
     """Every access, by block pointer or descriptor too, ends in one of four native functions."""
-    native = SimpleNamespace(**vars(interpreter._interpreter))
 
     def load(pointers: Array, mask: Array, other: Array, dtype: np.dtype[Any]) -> Any:
         addresses = launches[-1].checked("loads", pointers, mask, dtype.itemsize)
+        launches[-1].log.note_load(addresses, np.asarray(mask, bool))
         bits = np.dtype(f"u{dtype.itemsize}")  # The native code knows only NumPy's own types.
         return native.load(addresses, mask, np.asarray(other).view(bits), bits).view(dtype)
 
     def store(pointers: Array, values: Array, mask: Array) -> None:
         addresses = launches[-1].checked("stores to", pointers, mask, values.itemsize)
-        native.store(addresses, values.view(f"u{values.itemsize}"), mask)
+        bits = values.view(f"u{values.itemsize}")
+        launches[-1].log.note_store(addresses, bits, np.asarray(mask, bool))
+        native.store(addresses, bits, mask)
 
     def update(operation: Any, pointers: Array, values: Array, mask: Array, order: Any) -> Any:
         addresses = launches[-1].checked("updates", pointers, mask, values.itemsize)
+        launches[-1].log.has_atomics = True
         if values.dtype == ml_dtypes.bfloat16 and operation == native.RMW_OP.FADD:
             return _add_atomically(addresses, values, mask)
         return native.atomic_rmw(operation, addresses, values, mask, order)
 
     def swap(pointers: Array, expected: Array, values: Array, order: Any) -> Any:
         addresses = launches[-1].checked("updates", pointers, True, values.itemsize)
+        launches[-1].log.has_atomics = True
         bits = f"u{values.itemsize}"
         old = native.atomic_cas(addresses, expected.view(bits), values.view(bits), order)
         return old.view(values.dtype)
