@@ -51,6 +51,31 @@ def test_check_pir_really_runs_the_static_graph(check, wrong):
     assert_raised(outcome(check(check_pir=True), **attributes), Mismatch, "tanh (PIR)")
 
 
+@pytest.mark.parametrize("size", [(12, 10), (512, 256)])
+def test_a_further_mode_whose_outputs_agree_is_still_held_to_its_gradient(monkeypatch, size):
+    case, backward = tanh(x=normal(*size)), Legacy._backward
+    assert outcome(gradient(check_pir=True), **case) is None
+    monkeypatch.setattr(Legacy, "_backward", lambda *args: [it * 1.01 for it in backward(*args)])
+    assert_raised(outcome(gradient(check_pir=True), **case), Mismatch, "tanh (legacy)")
+
+
+def test_a_static_graph_with_another_shape_of_output_fails_without_taking_the_cotangent():
+    case = tanh(in_static_graphs_only(lambda x: paddle.tanh(paddle.concat([x, x]))))
+    assert_raised(outcome(gradient(check_pir=True), **case), Mismatch, "shape (24, 10)")
+
+
+def test_large_arrays_that_share_memory_with_paddle_are_compared_and_left_as_they_were():
+    x = normal(512, 256)
+    before, wrong = x.copy(), np.tanh(x)
+    wrong[-1, -1] += 1e-3
+    assert outcome(forward(check_pir=True), **tanh(x=x)) is None
+    assert_raised(outcome(forward(), **tanh(lambda x: paddle.tanh_(x), x)), Mismatch, "modified")
+    for options in ({}, {"check_dygraph": False}, {"check_dygraph": False, "check_pir": True}):
+        result = outcome(forward(**options), **unary("tanh", paddle.tanh, wrong, x))
+        assert_raised(result, Mismatch, "[511, 255]")
+    np.testing.assert_array_equal(x, before)
+
+
 def test_the_decomposed_program_really_runs():
     attributes = tanh(public_python_api=lambda x: paddle.tanh(x) * 1.001, prim_op_type="comp")
     assert_raised(outcome(forward(check_prim_pir=True), **attributes), Mismatch, "(decomposed)")
@@ -319,7 +344,7 @@ def test_a_wrong_gradient_beside_an_empty_tensor_fails(monkeypatch):
     doubled = with_gradient_times(KIT, 2.0)
     case = EMPTY["inner size"] | {"python_api": lambda bias, x, y: doubled(bias) * 2}
     assert_raised(outcome(gradient(["X", "Input"]), **case), Mismatch, "input Input")
-    monkeypatch.setattr(Legacy, "pull", lambda *_: [NONE.T])
+    monkeypatch.setattr(Legacy, "_backward", lambda *_: [NONE.T])
     assert_raised(outcome(gradient(), **tanh(x=NONE)), Mismatch, "wrong shape")
 
 

@@ -58,6 +58,19 @@ def test_opvet_says_once_that_it_stands_in_for_paddles_own_base_class():
     assert done.stdout.count("stands in for op_test.py") == 1
 
 
+def test_under_plain_pytest_only_paddles_tests_lose_the_dtype_names_of_ml_dtypes():
+    paddles = """
+        import numpy, paddle, pytest
+        from op_test import OpTest
+        def test_refused():
+            with pytest.raises(TypeError):
+                numpy.dtype("uint4")
+    """
+    other = "import numpy\ndef test_known(): numpy.dtype('uint4')"
+    files = write("test_a.py", paddles), write("test_b.py", other)
+    assert "2 passed" in call(sys.executable, "-m", "pytest", *files).stdout
+
+
 def test_a_projects_own_op_test_is_a_test_file_like_any_other():
     write("op_test.py", "def test_own(): assert False")
     write("relu_test.py", "# uses paddle\ndef test_relu(): assert False")

@@ -1,8 +1,9 @@
 """Call `python_api` with an operator's inputs and attributes, and name what it returns."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import paddle
 from paddle.base import core, framework
 
@@ -18,6 +19,14 @@ from opvet.optest.spec import Spec, listed, parameters_of
 _BY_NAME_ONLY = ("name", "dtype", "out", "output")
 
 
+class KernelSignature(NamedTuple):
+    """A kernel takes and returns these legacy names, in this order."""
+
+    inputs: list[str]
+    attrs: list[str]
+    outputs: list[str]
+
+
 class PythonApi:
     """This binds a function to a test's attributes. It takes eager tensors and PIR values alike.
 
@@ -25,9 +34,11 @@ class PythonApi:
     kernel's signature gives: inputs first, then attributes.
     """
 
-    def __init__(self, function: Callable[..., Any], spec: Spec, test: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], spec: Spec, signature: KernelSignature, test: Any
+    ) -> None:
         self.function, self.spec = function, spec
-        inputs, attrs, outputs = _kernel_signature(spec)
+        inputs, attrs, outputs = signature
         self._outputs = list(getattr(test, "python_out_sig", outputs))
         self._names = spec.output_names() | getattr(test, "python_out_sig_sub_name", {})
         self._parameters = parameters_of(function)
@@ -36,7 +47,7 @@ class PythonApi:
         self._by_name = passed.union(_BY_NAME_ONLY)
         renamed = legacy_attribute_names(spec.proto)
         taken = {renamed.get(name, name) for name in passed & self._parameters.keys()}
-        self._order = inputs + [None if name in taken else name for name in attrs]
+        self._order = [*inputs, *(None if name in taken else name for name in attrs)]
 
     def __call__(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         arguments, keywords = self.arguments(tensors)
@@ -81,21 +92,21 @@ def _holds_values(tensor: Any) -> bool:
     return isinstance(tensor, paddle.Tensor) and (tensor._is_initialized() or 0 in tensor.shape)
 
 
-def _kernel_signature(spec: Spec) -> list[list[Any]]:
-    """The legacy names of the inputs, attributes and outputs. They depend on the values."""
-    proto = spec.proto
-    tensors = spec.slots(to_tensor(operand.array, paddle.CPUPlace()) for operand in spec.inputs)
-    results = {
-        slot: [core.eager.Tensor() for _ in names] for slot, names in spec.output_names().items()
-    }
+def kernel_signature(spec: Spec) -> KernelSignature:
+    """Ask Paddle which kernel it would run. That depends on the attributes and the given inputs."""
+    proto, place = spec.proto, paddle.CPUPlace()
+    # Paddle reads only what kind of tensor each slot holds, so one element stands for an array.
+    tensors = spec.slots(to_tensor(np.zeros(1, it.array.dtype), place) for it in spec.inputs)
+    blank = core.eager.Tensor(np.zeros(0, np.float32), place)
+    results = {slot: [blank] * len(names) for slot, names in spec.output_names().items()}
     attrs = legacy_attrs(proto, spec.attrs)
     try:
         tracer = framework._dygraph_tracer()
         found = tracer._get_kernel_signature(proto.type, tensors, results, attrs)
     except RuntimeError:  # A custom operator has no phi kernel, and takes what it declares.
         inputs, outputs = ([slot.name for slot in slots] for slots in (proto.inputs, proto.outputs))
-        return [inputs, declared_attributes(proto), outputs]
-    return [list(names) for names in found]
+        return KernelSignature(inputs, declared_attributes(proto), outputs)
+    return KernelSignature(*map(list, found))
 
 
 def _for_mode(value: Any) -> Any:

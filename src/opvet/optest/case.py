@@ -201,7 +201,7 @@ class OpTest(unittest.TestCase):
                     if mode == LEGACY:  # Some tests override calc_output.
                         outputs = [np.array(tensor) for tensor in self.calc_output(place)]
                     else:
-                        outputs = [to_paddle(array) for array in call.run({}).values()]
+                        outputs = [to_paddle(array).copy() for array in call.run({}).values()]
                     answer = checker(sorted(outputs, key=lambda array: array.shape[:1] or (0,)))
                     operator.checked.add(mode)
                     if answer is not None and not np.all(answer):

@@ -12,7 +12,7 @@ from opvet.call.hooks import UNTAPPED, Tap
 from opvet.compare.precision import Array
 from opvet.frameworks.explicit import Differentiable
 from opvet.optest.names import attributes_of
-from opvet.optest.spec import Spec, as_array, fill
+from opvet.optest.spec import Passes, Spec, as_array, fill, types_of
 
 _GRAD = core.grad_var_suffix()
 
@@ -73,11 +73,9 @@ class Legacy(Differentiable):
     def fetch(self, arrays: Sequence[Array]) -> dict[str, Any]:
         """Return the outputs as Paddle's tensors, which have a LoD and live in `self.scope`."""
         self.scope = self._forward(arrays)
-        names = [output.name for output in self.spec.outputs] or self._op.output_arg_names()
-        wanted = [name for name in names if self.only is None or name in self.only]
-        tensors = {name: self.scope.find_var(name).get_tensor() for name in wanted}
+        tensors = self._outputs(self.scope)
         if self.tap is not UNTAPPED:
-            own = {name: as_array(tensor) for name, tensor in tensors.items()}
+            own = _copies(tensors)
             for name, array in self.tap.forward(lambda _: own, arrays).items():
                 if array is not own[name]:
                     fill(tensors[name], np.asarray(array, order="C"), self.place)
@@ -86,7 +84,26 @@ class Legacy(Differentiable):
     def pull(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
     ) -> list[Array | None]:
+        return self._backward(self._forward(arrays), wrt, cotangents)
+
+    def both_passes(
+        self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
+    ) -> Passes | None:
+        """Run the operator and its backward once. Return None if the cotangents do not fit."""
         scope = self._forward(arrays)
+        outputs = _copies(self._outputs(scope))
+        if types_of(outputs) != types_of(cotangents):
+            return None
+        return Passes(outputs, self._backward(scope, wrt, cotangents))
+
+    def _outputs(self, scope: Any) -> dict[str, Any]:
+        names = [output.name for output in self.spec.outputs] or self._op.output_arg_names()
+        wanted = [name for name in names if self.only is None or name in self.only]
+        return {name: scope.find_var(name).get_tensor() for name in wanted}
+
+    def _backward(
+        self, scope: Any, wrt: Sequence[int], cotangents: dict[str, Array]
+    ) -> list[Array | None]:
         for name, seed in cotangents.items():
             tensor = scope.var(name + _GRAD).get_tensor()
             fill(tensor, seed, self.place)
@@ -118,6 +135,10 @@ class Legacy(Differentiable):
         self.hold()
         runnable(self._op).run(scope, self.place)
         return scope
+
+
+def _copies(tensors: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: as_array(tensor).copy() for name, tensor in tensors.items()}
 
 
 def _written(tensor: Any) -> Array | None:

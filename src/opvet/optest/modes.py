@@ -17,7 +17,7 @@ from opvet.findings import Verdict
 from opvet.frameworks.explicit import Explicit
 from opvet.frameworks.paddle.adapter import Adapter as Eager
 from opvet.frameworks.protocol import Framework, Function, Tensor
-from opvet.optest.api import PythonApi
+from opvet.optest.api import KernelSignature, PythonApi, kernel_signature
 from opvet.optest.legacy import Legacy
 from opvet.optest.names import declared_attributes, find_protos, optional_inputs
 from opvet.optest.pir import Pir
@@ -67,7 +67,7 @@ class Operator:
                 if mode != EAGER:  # That mode is on by default, so the test did not ask for it.
                     self.notes.append(f"{mode}: the test has no python_api to build a program with")
                 continue
-            api = PythonApi(functions[mode], self.spec, self.test)
+            api = self.api(functions[mode])
             if mode == EAGER:
                 calls[mode] = self._call(mode, Eager(), self._eager(api, only))
             else:
@@ -94,7 +94,7 @@ class Operator:
         result = spec.outputs[0].array
         if (target.shape, target.dtype) != (result.shape, result.dtype):
             return None
-        api = PythonApi(in_place, spec, self.test)
+        api = self.api(in_place)
         call = self._call(IN_PLACE, Eager(), self._eager(api, None))
         try:
             api(call.tensors({}))
@@ -120,6 +120,17 @@ class Operator:
                 raise
             types = "/".join(dict.fromkeys(dtypes))
             self.notes.append(f"{mode}: no {types} kernel to check {spec.op_type} on {self.place}")
+
+    @property
+    def is_tapped(self) -> bool:
+        return self._tap is not hooks.UNTAPPED
+
+    def api(self, function: Callable[..., Any]) -> PythonApi:
+        return PythonApi(function, self.spec, self._signature, self.test)
+
+    @cached_property
+    def _signature(self) -> KernelSignature:
+        return kernel_signature(self.spec)
 
     @cached_property
     def _tap(self) -> hooks.Tap:

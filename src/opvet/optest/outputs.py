@@ -11,7 +11,7 @@ from opvet.call.call import Call
 from opvet.call.writes import require_unmodified
 from opvet.compare.perturb import Sensitivity
 from opvet.compare.precision import Array, coarsest, is_inexact
-from opvet.compare.scan import Bound
+from opvet.compare.scan import Bound, identical
 from opvet.compare.values import Pair, compare_pairs
 from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.forward.dtypes import require_precise_enough
@@ -102,7 +102,7 @@ def _require_telling_data(operator: Operator, expected: list[Operand]) -> None:
 
 
 def _same(array: Array, other: Array | None) -> bool:
-    return other is not None and array.dtype == other.dtype and np.array_equal(array, other)
+    return other is not None and identical(array, other)
 
 
 def _run(operator: Operator, mode: str, call: Call, expected: list[Operand]) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from opvet.optest.imports import OP_TEST, is_original, source_of
+from opvet.optest.imports import is_original, source_of
 
 DEVICE_VARIABLE = "OPVET_DEVICE"
 SWEEP_VARIABLE = "OPVET_SWEEP"
@@ -22,10 +22,14 @@ _STATIC_LIST = Path("tools", "static_mode_white_list.py")
 @contextmanager
 def as_paddles_runner(file: Path) -> Iterator[None]:
     """Set the device, import path, mode and programs of a process that runs this one file."""
-    _hide_foreign_dtypes(source_of(file))
-    if not is_paddle_test_file(file):
+    with ExitStack() as stack:
+        stack.enter_context(foreign_dtypes_hidden(file))
+        if is_paddle_test_file(file):
+            _set_up_paddle(file, stack)
         yield
-        return
+
+
+def _set_up_paddle(file: Path, stack: ExitStack) -> None:
     import paddle
 
     if device := os.environ.get(DEVICE_VARIABLE):
@@ -35,28 +39,40 @@ def as_paddles_runner(file: Path) -> Iterator[None]:
     lists = (folder / _STATIC_LIST for folder in file.parents)
     if (listing := next(filter(Path.is_file, lists), None)) and file.stem in _names_in(listing):
         paddle.enable_static()
-    with ExitStack() as stack:
-        base = paddle.base
-        stack.enter_context(base.program_guard(base.Program(), base.Program()))
-        stack.enter_context(base.scope_guard(base.core.Scope()))
+    base = paddle.base
+    stack.enter_context(base.program_guard(base.Program(), base.Program()))
+    stack.enter_context(base.scope_guard(base.core.Scope()))
+
+
+@contextmanager
+def foreign_dtypes_hidden(file: Path) -> Iterator[None]:
+    """Hide names such as `uint4` that ml_dtypes teaches NumPy.
+
+    Paddle's tests use them as examples of a wrong dtype, and expect NumPy to refuse them.
+    """
+    if "opvet.optest.case" not in sys.modules or not _uses_paddle_alone(file):
         yield
+        return
+    known, paddle = sys.modules["numpy"].sctypeDict, sys.modules["paddle"]
+    taught = known.keys() & sys.modules["ml_dtypes"].__all__
+    hidden = {name: known.pop(name) for name in taught if not hasattr(paddle, name)}
+    try:
+        yield
+    finally:
+        known.update(hidden)
 
 
-def _hide_foreign_dtypes(source: bytes) -> None:
-    """ml_dtypes teaches NumPy names such as `uint4`, which Paddle's tests use as wrong dtypes."""
-    if OP_TEST in sys.modules and b"paddle" in source and not re.search(b"ml_dtypes|jax", source):
-        for name in sys.modules["ml_dtypes"].__all__:
-            if not hasattr(sys.modules["paddle"], name):
-                sys.modules["numpy"].sctypeDict.pop(name, None)
+@cache
+def _uses_paddle_alone(file: Path) -> bool:
+    source = source_of(file)
+    return b"paddle" in source and not re.search(b"ml_dtypes|jax", source)
 
 
 def in_paddles_order(file: Path, items: list[Any]) -> list[Any]:
-    """unittest runs classes by name, and tests that leave a mode switched on rely on that."""
-    return (
-        sorted(items, key=lambda item: item.nodeid.split("::"))
-        if is_paddle_test_file(file)
-        else items
-    )
+    """Sort cases by name, as unittest does. Tests that leave a mode switched on rely on that."""
+    if not is_paddle_test_file(file):
+        return items
+    return sorted(items, key=lambda item: item.nodeid.split("::"))
 
 
 def is_paddle_test_file(file: Path) -> bool:

@@ -16,14 +16,21 @@ from opvet.compare.precision import Array
 from opvet.frameworks.explicit import Differentiable
 from opvet.frameworks.patching import patch
 from opvet.optest.api import PythonApi
-from opvet.optest.spec import as_array, fill
+from opvet.optest.spec import Passes, as_array, fill, types_of
+
+# With this flag, an executor runs its program in the calling thread, and starts no thread pool.
+_IN_ONE_THREAD = "FLAGS_enable_pir_in_executor_trace_run"
+
+
+class _Misfit(Exception):
+    """A program's outputs are not known to have the names, shapes and dtypes of the cotangents."""
 
 
 @dataclass(frozen=True)
 class _BuiltProgram:
     program: Any
     fetches: dict[Any, Any]
-    """These are the outputs by name, or the gradients by their input's position."""
+    """These are the outputs by name, and any gradients by their input's position."""
     scope: Any
     executor: Any
 
@@ -54,6 +61,17 @@ class Pir(Differentiable):
         gradients = self._run(arrays, wrt, cotangents)
         return [gradients.get(index) for index in wrt]
 
+    def both_passes(
+        self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
+    ) -> Passes | None:
+        """Run one program for outputs and gradients. Return None if the cotangents may not fit."""
+        try:
+            results = self._run(arrays, wrt, cotangents, must_fit=True)
+        except _Misfit:
+            return None
+        outputs = {name: results[name] for name in cotangents}
+        return Passes(outputs, [results.get(index) for index in wrt])
+
     @contextmanager
     def guard(self) -> Iterator[None]:
         """Switch to static mode. That is slow, so a caller may do it once around many runs."""
@@ -63,6 +81,8 @@ class Pir(Differentiable):
         with ExitStack() as stack:
             stack.enter_context(primitives(self.primitive_forward, self.primitive_backward))
             stack.enter_context(paddle.pir_utils.IrGuard())
+            stack.callback(paddle.set_flags, paddle.get_flags(_IN_ONE_THREAD))
+            paddle.set_flags({_IN_ONE_THREAD: True})
             # Paddle records the Python stack in each operator that it builds, at great cost.
             patch(stack, sys, tracebacklimit=0)
             patch(stack, self, _is_guarded=True)
@@ -86,10 +106,14 @@ class Pir(Differentiable):
             return None
 
     def _run(
-        self, arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]
+        self,
+        arrays: Sequence[Array],
+        wrt: Sequence[int],
+        seeds: dict[str, Array],
+        must_fit: bool = False,
     ) -> dict[Any, Array]:
         with self.guard():
-            built = self._build(arrays, wrt, seeds)
+            built = self._build(arrays, wrt, seeds, must_fit)
             if not built.fetches:
                 return {}
             lods = [operand.lod for operand in self.api.spec.inputs] + [None] * len(seeds)
@@ -107,7 +131,11 @@ class Pir(Differentiable):
         return dict(zip(built.fetches, map(as_array, results), strict=True))
 
     def _build(
-        self, arrays: Sequence[Array], wrt: Sequence[int], seeds: dict[str, Array]
+        self,
+        arrays: Sequence[Array],
+        wrt: Sequence[int],
+        seeds: dict[str, Array],
+        must_fit: bool = False,
     ) -> _BuiltProgram:
         key = (*(array.dtype for array in arrays), *wrt, *seeds)
         if key not in self._built:
@@ -118,11 +146,12 @@ class Pir(Differentiable):
                     for at, array in enumerate([*arrays, *seeds.values()])
                 ]
                 fetches: dict[Any, Any] = self._outputs(program, data[: len(arrays)])
+                cotangents = dict(zip(seeds, data[len(arrays) :], strict=True))
+                if must_fit and types_of(fetches) != types_of(cotangents):
+                    raise _Misfit
                 if wrt:
-                    ends, sources = [fetches[name] for name in seeds], [data[at] for at in wrt]
-                    fetches = dict(
-                        zip(wrt, _gradients(ends, sources, data[len(arrays) :]), strict=True)
-                    )
+                    found = _gradients(fetches, [data[at] for at in wrt], cotangents)
+                    fetches |= zip(wrt, found, strict=True)
             fetches = {name: value for name, value in fetches.items() if value is not None}
             self._built[key] = _BuiltProgram(
                 program, fetches, core.Scope(), paddle.static.Executor(self.place)
@@ -146,7 +175,8 @@ def _data(position: int, array: Array, tracked: bool) -> Any:
     return value
 
 
-def _gradients(ends: list[Any], sources: list[Any], seeds: list[Any]) -> list[Any]:
+def _gradients(outputs: dict[str, Any], sources: list[Any], given: dict[str, Any]) -> list[Any]:
+    ends, seeds = [outputs[name] for name in given], list(given.values())
     for end, seed in zip(ends, seeds, strict=True):
         seed.set_type(end.type())  # The inferred shape may have unknown sizes.
     return list(ir_backward.grad(ends, sources, seeds, allow_unused=True))

@@ -11,7 +11,8 @@ import numpy as np
 from opvet.call.arguments import signature_of
 from opvet.compare.precision import Array
 from opvet.findings import UsageError
-from opvet.frameworks.paddle.tensors import BFLOAT16
+from opvet.frameworks.layout import aligned
+from opvet.frameworks.paddle.tensors import BFLOAT16, LEAST_SHARED, shared_view
 from opvet.optest import names
 from opvet.optest.names import unknown
 
@@ -50,6 +51,19 @@ class Spec:
         for slot in {output.slot for output in self.outputs}:
             by_slot[slot] = [output.name for output in self.outputs if output.slot == slot]
         return by_slot
+
+
+@dataclass(frozen=True)
+class Passes:
+    """These are the results of a forward pass and of the backward pass that follows it."""
+
+    outputs: dict[str, Array]
+    gradients: list[Array | None]
+
+
+def types_of(values: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
+    """Return the dtype and the shape of each named array or PIR value."""
+    return {name: (value.dtype, *value.shape) for name, value in values.items()}
 
 
 def positions(wanted: Iterable[str], operands: list[Operand], role: str) -> list[int]:
@@ -173,14 +187,21 @@ def to_paddle(array: Array) -> Array:
 
 
 def as_array(tensor: Any) -> Array:
-    """Return the values of one of Paddle's DenseTensors."""
+    """Return the values of one of Paddle's DenseTensors. A large one gives a read-only view."""
     if not tensor._is_initialized():
         return np.zeros(tensor.shape() if 0 in tensor.shape() else 0)
-    return from_paddle(np.array(tensor))
+    view = shared_view(tensor)
+    return from_paddle(np.array(tensor)) if view is None else view
 
 
 def fill(tensor: Any, array: Array, place: Any, lod: list[list[int]] | None = None) -> Any:
-    tensor.set(to_paddle(array), place)
+    """Put a copy of an array into one of Paddle's DenseTensors."""
+    if array.size >= LEAST_SHARED and place.is_cpu_place():
+        own = aligned(array.size, array.dtype).reshape(array.shape)
+        own[...] = array
+        tensor.set(to_paddle(own), place, zero_copy=True)
+    else:
+        tensor.set(to_paddle(array), place)
     if lod:
         tensor.set_recursive_sequence_lengths(lod)
     return tensor

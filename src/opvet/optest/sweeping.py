@@ -13,7 +13,6 @@ from opvet.call.repeat import randomness
 from opvet.compare.precision import is_inexact
 from opvet.compare.structure import leaves
 from opvet.findings import Finding, Inconclusive, Mismatch
-from opvet.optest.api import PythonApi
 from opvet.optest.intent import family_checks_gradient
 from opvet.optest.modes import EAGER, LEGACY, Operator
 from opvet.optest.outputs import updated_inputs
@@ -86,7 +85,7 @@ def _eager_config(
     operator: Operator, call: Call, outputs: Collection[str], wrt: Sequence[int]
 ) -> SweepConfig:
     """Sweep a plain call of `python_api`, so that a saved case needs no test to replay it."""
-    api = PythonApi(operator.test.python_api, operator.spec, operator.test)
+    api = operator.api(operator.test.python_api)
     arguments, keywords = api.arguments(tensors := call.tensors({}))
     function = partial(api.function, **keywords) if keywords else api.function
     result = function(*api.arguments(call.tensors({}))[0])

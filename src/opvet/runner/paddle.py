@@ -13,7 +13,7 @@ import pytest
 
 from opvet.findings import Finding
 from opvet.optest.imports import OP_TEST
-from opvet.optest.paddle_env import paddle_mode
+from opvet.optest.paddle_env import foreign_dtypes_hidden, paddle_mode
 from opvet.runner import internals
 
 # Paddle's error has these words if an API has no eager form.
@@ -57,9 +57,10 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
     if not _is_paddle_test(item):
         return None
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    reports = internals.run_unlogged(item, nextitem)
-    if eager := next((each for each in reports if hasattr(each, "opvet_needs_static")), None):
-        reports = _in_static_mode(item, nextitem, eager)
+    with foreign_dtypes_hidden(item.path):
+        reports = internals.run_unlogged(item, nextitem)
+        if eager := next((each for each in reports if hasattr(each, "opvet_needs_static")), None):
+            reports = _in_static_mode(item, nextitem, eager)
     for report in reports:
         item.ihook.pytest_runtest_logreport(report=report)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)

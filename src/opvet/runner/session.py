@@ -83,6 +83,8 @@ class Recorder:
             self.pytest_xdist_node_collection_finished([item.nodeid for item in session.items])
         result = yield
         self._looped = True
+        # Nobody sees pytest's own list of failures, and each entry of it searches all reports.
+        session.config.option.tbstyle = "no"
         return result
 
     @pytest.hookimpl(optionalhook=True)
