@@ -1,6 +1,8 @@
 """Run Paddle's own test files under their op_test.py and under opvet; compare verdicts and time.
 
 Usage: python benchmarks/paddle_suite.py PADDLE/test/legacy_test [test_trace_op.py ...]
+
+`paddle_timed.txt` lists the files whose times are published.
 """
 
 import collections
@@ -13,15 +15,18 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 LIMIT = 100  # seconds for one file upstream, where a hang has no other end
 
 
 def timed(command, scratch, limit=None):
-    start = time.perf_counter()
+    """Return the seconds on the clock and on the CPU, with those of all child processes."""
+    start = np.array([time.perf_counter(), sum(os.times()[2:4])])
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     with contextlib.suppress(subprocess.TimeoutExpired):
         subprocess.run(command, cwd=scratch, env=environment, capture_output=True, timeout=limit)
-    return time.perf_counter() - start
+    return np.array([time.perf_counter(), sum(os.times()[2:4])]) - start
 
 
 def upstream(files, scratch):
@@ -54,7 +59,6 @@ def really_passed(test, case):
 
 def large_softmax_gradient():
     """A check that Paddle's OpTest would need half a million runs for."""
-    import numpy as np
     import paddle
 
     from opvet import OpTest
@@ -81,7 +85,9 @@ def main(folder, names):
             print(name, case["status"], case["findings"][0]["message"].partition("\n")[0][:120])
     tally = collections.Counter(cases.get(name, missing)["status"] for name in real)
     print(f"\n{len(real)} tests really run and pass upstream; here: {dict(tally)}")
-    print(f"{len(files)} files: {their_seconds:.1f} s upstream, {our_seconds:.1f} s here")
+    for clock, theirs, mine in zip(("wall", "CPU"), their_seconds, our_seconds, strict=True):
+        times = f"{theirs:.1f} s upstream, {mine:.1f} s here, {theirs / mine:.2f}x"
+        print(f"{len(files)} files, {clock} time: {times}")
     slowest = sorted(real, key=lambda name: -tests[name].get("grad_seconds", 0))[:10]
     for name in slowest:
         theirs, mine = tests[name].get("grad_seconds", 0), cases[name]["seconds"]
