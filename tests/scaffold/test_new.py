@@ -60,6 +60,25 @@ def test_arguments_and_a_reference_are_found(path, case):
     assert not any(draft.failing.values())
 
 
+CUSTOM = """import torch
+class TanhFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.tanh() if x.ndim else x.clone()
+    @staticmethod
+    def backward(ctx, dy):
+        return dy / ctx.saved_tensors[0].cosh() ** 2
+"""
+
+
+@pytest.mark.parametrize("module", ["mine.", "mine:", "mine.py:"])
+def test_a_custom_function_gets_the_reference_that_has_the_name_of_its_class(module):
+    write("mine.py", CUSTOM)
+    draft = drafted(f"{module}TanhFunction.apply", "normal(3)", "torch")
+    assert "np.tanh" in draft.reference.text and list(draft.failing["values"]) == ["0-d"]
+
+
 def test_the_written_test_fails_once_an_option_is_ignored():
     scope = drafted("torch.cumsum").loaded()
     scope["test_values"]("dim=0")
@@ -119,6 +138,7 @@ def test_optional_tensors_are_passed_and_every_output_is_kept():
     draft = drafted("torch.nn.functional.layer_norm")
     assert {"weight", "bias", "weight and bias"} <= {*draft.chosen["values"]}
     assert any(name.startswith("eps=") for name in draft.chosen["values"])
+    assert any("reference raises: ValueError" in remark for remark in draft.remarks)
     scope = drafted("torch.topk").loaded()
     scope["test_values"]("plain")
     scope["operator"] = lambda x, k: (x.topk(k).values, x.topk(k).indices.flip(-1))
@@ -204,6 +224,7 @@ def test_a_crash_on_one_case_leaves_the_others():
     ("path", "given", "words"),
     [
         ("trace", "", "with its module"),
+        ("mine.py", "", "is a file"),
         ("nowhere.trace", "", "Cannot import nowhere"),
         ("paddle.trce", "", "Did you mean paddle.trace"),
         ("torch.Size", "", "is a class, but not a module"),

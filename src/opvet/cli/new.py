@@ -35,7 +35,8 @@ def new(
 
     if optest and against:
         raise UsageError("An OpTest's expected values come from NumPy, so it takes no --against.")
-    name = f"test_{function.partition('(')[0].rpartition('.')[2]}{'_op' if optest else ''}.py"
+    stem = function.partition("(")[0].replace(":", ".").removesuffix(".apply").rpartition(".")[2]
+    name = f"test_{stem}{'_op' if optest else ''}.py"
     path = output / name if output and output.is_dir() else output or Path(name)
     if path.exists():
         raise UsageError(f"{path} exists already. Remove it, or name another file with -o.")

@@ -40,6 +40,13 @@ class TestedFunction:
         return self.path.rpartition(".")[2]
 
     @property
+    def operator_name(self) -> str:
+        """Guess what libraries call this operator. For `SiLUFunction.apply`, that is `silu`."""
+        if self.name != "apply":
+            return self.name.removesuffix("_")
+        return self.path.split(".")[-2].lower().removesuffix("function")
+
+    @property
     def spelling(self) -> Spelling:
         return spelling_of(self.framework)
 
@@ -69,11 +76,14 @@ def _named(method: Callable[..., Any]) -> list[Parameter]:
 
 
 def find_function(named: str, framework: str = "") -> TestedFunction:
-    if not (found := _NAME.fullmatch(named)):
+    # Other commands take MODULE:NAME, and a shell completes a module's name to its file's.
+    if not (found := _NAME.fullmatch(re.sub(r"^([\w.]+?)(\.py)?:", r"\1.", named))):
         raise UsageError(f"Name a function with its module, such as paddle.trace, not {named!r}.")
     package, _, rest = found[1].partition(".")
     for spelling in map(spelling_of, PACKAGES):
         package = spelling.nicknames.get(package, package)
+    if rest == "py":
+        raise UsageError(f"{named} is a file. Name a function in it, as in {package}.NAME.")
     path = f"{package}.{rest}"
     home, _, name = path.rpartition(".")
     try:

@@ -32,7 +32,7 @@ def _entries() -> dict[str, Entry]:
 def same_named(draft: Draft, only_numpy: bool) -> Iterator[Reference]:
     """Yield functions of the same name from NumPy and the catalogue, and then from frameworks."""
     function, listed = draft.function, ", ".join(draft.names)
-    name = function.name.removesuffix("_")
+    name = function.operator_name
     for home in () if function.is_module else _NUMPY_MODULES:
         alias, dot, rest = home.partition(".")
         if callable(getattr(import_module(MODULES["ref"][alias] + dot + rest), name, None)):

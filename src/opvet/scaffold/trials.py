@@ -87,5 +87,7 @@ def is_disagreement(error: BaseException | None) -> bool:
 
 
 def first_line(error: object) -> str:
+    """Quote an error's first line. If a reference raised, its own error is on the second."""
     lines = str(error).strip().splitlines() or [repr(error)]
-    return lines[0].rstrip(":")[:_QUOTED_CHARACTERS]
+    count = 2 if isinstance(error, ReferenceConflict) and error.findings[0].cause else 1
+    return ": ".join(line.strip(" :") for line in lines[:count])[:_QUOTED_CHARACTERS]
