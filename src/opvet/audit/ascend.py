@@ -1,4 +1,4 @@
-"""Ascend C gtest files and samples. The model makes each mutant at run time, in one build."""
+"""Audit Ascend C gtest files and samples. The model makes each mutant at run time."""
 
 import sys
 from collections.abc import Iterator
@@ -84,7 +84,7 @@ class KernelFiles(Target):
             try:
                 baseline = KernelBaseline(program, case, self._open.enter_context(scratch_folder()))
                 problem = baseline.problem()
-            except Inconclusive as breakdown:  # Of a sample's script.
+            except Inconclusive as breakdown:  # A sample's script has broken down.
                 problem = breakdown
             if problem:
                 yield Task.failing(f"{program.name}::{case}", problem)
@@ -99,7 +99,7 @@ class KernelFiles(Target):
 
 
 class KernelBaseline:
-    """One case, run as it is."""
+    """This holds one case's run without a mutant, and makes its runs with one."""
 
     def __init__(self, program: KernelProgram | SampleProgram, case: str, replays: Path) -> None:
         self.case, self._program = case, program
@@ -127,16 +127,16 @@ class KernelBaseline:
 
     @cached_property
     def blind(self) -> CaseRun | None:
-        """Its run with every output wrong, if it passes even that."""
+        """This is the run with every output wrong, if the test passes even that."""
         corrupted = self._run("corrupt")
         return None if killed(corrupted) else corrupted
 
     def under(self, name: str) -> CaseRun:
-        """A test that is blind to its scripts' verdict need not wait for them."""
+        """Run under a mutant. A test that ignores its scripts' verdict need not wait for them."""
         return self._run(self.mutants[name].setting, OPVET_SKIP_SCRIPTS="1" if self.blind else "")
 
     def shows_on_other_data(self, name: str) -> bool | None:
-        """Whether other inputs would show a mutant. None means that opvet cannot vary them."""
+        """Tell whether other inputs would show a mutant, or None if they cannot be varied."""
         mutant, varied = self.mutants[name], False
         if mutant.kind not in BY_VALUES_ALONE:
             return True
@@ -194,7 +194,7 @@ def _require_visible(name: str, baselines: list[KernelBaseline]) -> None:
 
 
 def _digests(run: CaseRun) -> list[str]:
-    """A digest of what each launch wrote."""
+    """Return a digest of what each launch wrote."""
     return [event.fields[0] for event in run.events if event.name == "outcome"]
 
 

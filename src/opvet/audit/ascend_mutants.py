@@ -1,4 +1,4 @@
-"""The mutants that the Ascend model can make of one run, and what a survivor says of the test."""
+"""List the mutants that the Ascend model can make of a run, and give advice on survivors."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from opvet.toolchain.gtest import CaseRun
 _OUTPUTS = 3
 _FLOATING = ("half", "bfloat16_t", "float", "double")
 
-# By the model's name: the name in reports, and its description.
+# This maps the model's name for a mutant to its name in reports and its description.
 _AT_CALL = {
     "instruction": ("wrong-instruction", "a wrong instruction in place of {}"),
     "operands": ("swapped-operands", "swapped operands of {}"),
@@ -26,7 +26,7 @@ _AT_CALL = {
     "remainder": ("dropped-remainder", "a length rounded down to 32 bytes by {}"),
 }
 BY_VALUES_ALONE = ("instruction", "operands", "rounding")
-"""Mutants that no other length or offset would bring out."""
+"""Only other values could show these mutants, and no other length or offset."""
 
 _IF_UNCHANGED = {
     "remainder": "Its lengths divide evenly. Add one that is no multiple of 32 bytes.",
@@ -61,7 +61,7 @@ class KernelMutant:
 
 
 def mutants_in(events: Sequence[Event]) -> dict[str, KernelMutant]:
-    """The mutants by name. The instantiations of one template line make one mutant."""
+    """Return the mutants by name. The instantiations of one template line make one mutant."""
     mutants: dict[str, KernelMutant] = {}
     for name, mutant in (*_in_outputs(events), *_at_calls(events)):
         numbers = mutants[name].numbers if name in mutants else ()
@@ -104,7 +104,7 @@ def _in_outputs(events: Sequence[Event]) -> Iterator[tuple[str, KernelMutant]]:
             # Many kernels take only whole blocks, so `dropped-remainder` is what asks for a tail.
             change = IN_VALUES[kind]
             changed = range(elements)[change.places(elements)]
-            is_idle = len(changed) <= (change.operation == "roll")
+            is_idle = not changed or (change.operation == "roll" and len(changed) == 1)
             if not (is_idle or (change.needs_floats and dtype not in _FLOATING)):
                 yield f"{kind}[{name}]", KernelMutant(kind, f"{change.words} in {name}", numbers)
         if has_input and count < _OUTPUTS:

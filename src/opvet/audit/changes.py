@@ -1,4 +1,4 @@
-"""The one table of what a mutant does to an array, for tests in Python and in C++.
+"""This is the one table of what a mutant does to an array, for tests in Python and in C++.
 
 C++ is sent a row as text, and `toolchain/support/opvet/change.h` applies it.
 """
@@ -11,9 +11,9 @@ import numpy as np
 from opvet.compare.precision import Array, DType, is_inexact, precision, typical, widen
 
 VECTOR = 16
-"""Elements in a vector loop's step, as for float32 under AVX-512."""
+"""A vector loop takes this many elements in a step, as it does for float32 under AVX-512."""
 
-# The significant bits of the next narrower type: float32, float16, bfloat16, float8.
+# These are the significant bits of float32, float16, bfloat16 and float8.
 _NARROWER_BITS = (24, 11, 8, 4)
 # These shares of an array, from the golden ratio, fall in step with no row length.
 _INNER, _OTHER = 0.618, 0.382
@@ -26,7 +26,7 @@ class Change(NamedTuple):
     operation: Literal["zero", "tail", "move", "scale", "round", "roll", "nan"]
     start: float = 0
     stop: float = 1
-    """The elements that it falls on, as shares of the array. Equal shares pick one element."""
+    """The change falls between these shares of the array. Equal shares pick one element."""
     amount: float = 0
     roundings: int = 0
     """In a narrow type, the amount is at least this many of its roundings."""
@@ -47,7 +47,9 @@ class Change(NamedTuple):
         if self.start != self.stop:
             return slice(start, int(self.stop * size))
         # A scalar has one mutant that moves an element, and not three.
-        return slice(start, start + (size > 1 or 0 < self.start < 1))
+        if size <= 1 and self.start in (0, 1):
+            return slice(start, start)
+        return slice(start, start + 1)
 
     def applied(self, array: Array, places: slice | None = None) -> Array:
         wrong = array.copy(order="C")

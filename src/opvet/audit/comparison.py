@@ -1,4 +1,4 @@
-"""C++ comparison files, those that `opvet diff` runs.
+"""Audit the C++ comparison files that `opvet diff` runs.
 
 Each case counts as one mutant, and each function that returns tensors gets the table of changes.
 """
@@ -28,7 +28,7 @@ class ComparisonFiles(Target):
     options: Options
     files: list[HookedFile] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
-    """The GoogleTest files beside them that no target can audit."""
+    """These GoogleTest files lie beside them, and no target can audit them."""
 
     @classmethod
     def claim(cls, paths: list[str], options: Options) -> tuple[Self, list[str]]:

@@ -1,4 +1,4 @@
-"""The mutants of an operator that is called from Python, as functions of NumPy arrays.
+"""Define the mutants of an operator that is called from Python, as functions of NumPy arrays.
 
 `changes.py` has those that only change an array, which tests in C++ get too.
 """
@@ -23,7 +23,7 @@ from opvet.frameworks.protocol import Function, Tensor
 from opvet.frameworks.spelling import PACKAGES, package_of
 
 BLOCK = 1024
-"""The most threads in a CUDA block, and so a usual limit on the rows that a kernel handles."""
+"""A CUDA block has at most this many threads, which often limits a kernel's rows."""
 LARGE = 100
 """The exponential of a larger number overflows float32."""
 
@@ -54,9 +54,9 @@ _WORDS = {
 class Mutant(NamedTuple):
     kind: str
     part: str = ""
-    """The input, attribute or output that it concerns. By default it is the first output."""
+    """This names the input, attribute or output concerned. The default is the first output."""
     start: int = 0
-    """The first element that a `garbage` mutant spoils."""
+    """A `garbage` mutant spoils the elements from this index on."""
 
     @property
     def name(self) -> str:
@@ -83,7 +83,7 @@ class Mutant(NamedTuple):
 
     @property
     def output(self) -> str:
-        """The output that it falls on, if that is not the first."""
+        """This names the output that the mutant changes, if that is not the first."""
         return self.part if self.kind in (*IN_VALUES, "garbage") else ""
 
     @property
@@ -95,18 +95,18 @@ class Mutant(NamedTuple):
 
     @property
     def reruns(self) -> bool:
-        """Whether it changes what the operator is given, and with that every output."""
+        """This is true if the mutant changes the operator's arguments, and so every output."""
         kinds = "swapped-operands", "ignored-input", "ignored-factor", "ignored-attribute"
         return self.kind in kinds
 
 
 def is_of_a_framework(recorded: RecordedCall) -> bool:
-    """Only then does the test choose the operator's memory, and may it choose any shape."""
+    """Tell whether a call takes a framework's tensors, which may have any layout and shape."""
     return package_of(recorded.call.framework) in PACKAGES
 
 
 def value_mutants(recorded: RecordedCall, outputs: Arrays) -> Iterator[Mutant]:
-    """The mutants that may apply to a call. Some of them may be equivalent."""
+    """Yield the mutants that may apply to a call. Some of them may be equivalent."""
     operands = list(dict.fromkeys(recorded.names[at] for at in recorded.operands()))
     yield from (Mutant(kind) for kind in (*IN_VALUES, "transposed"))
     yield from (Mutant("copied-input", name) for name in operands)
@@ -126,7 +126,7 @@ def gradient_mutants(names: Sequence[str]) -> Iterator[Mutant]:
 
 
 def targeted(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arrays:
-    """The outputs that a mutant in values falls on."""
+    """Return the outputs that a mutant of values changes."""
     groups = recorded.groups(outputs)
     names = groups.get(mutant.output or next(iter(groups), ""), [])
     numeric = [name for name in names if category(outputs[name].dtype) != "other"]
@@ -135,7 +135,7 @@ def targeted(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arrays:
 
 @np.errstate(all="ignore")
 def wrong_values(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arrays:
-    """What the mutant gives in place of some of `outputs`."""
+    """Return what the mutant gives in place of some of `outputs`."""
     inputs = recorded.call.inputs
     if mutant.reruns:
         if not (altered := altered_call(mutant, recorded, inputs)):
@@ -162,7 +162,7 @@ def wrong_values(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> Arr
 
 @np.errstate(all="ignore")
 def wrong_gradient(mutant: Mutant, gradient: Array) -> Array:
-    """For a mutant in the cotangent, `gradient` is that."""
+    """Return a mutated gradient, or a mutated cotangent if that is what the mutant changes."""
     if mutant.kind == "cotangent-ignored":
         return np.ones_like(gradient)
     is_spared = not gradient.size or (mutant.in_cotangent and gradient.flags.c_contiguous)
@@ -179,7 +179,7 @@ def is_default(attribute: Attribute) -> bool:
 def altered_call(
     mutant: Mutant, recorded: RecordedCall, inputs: Sequence[Tensor]
 ) -> tuple[Function, list[Tensor]] | None:
-    """The function and inputs of a mutant that reruns, or None if it leaves this call alone."""
+    """Return the function and inputs that a mutant reruns, or None if it spares this call."""
     function, altered, operands = recorded.call.function, list(inputs), recorded.operands()
     if mutant.kind == "ignored-attribute":
         attribute = recorded.attributes.get(mutant.part)

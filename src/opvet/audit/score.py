@@ -1,4 +1,4 @@
-"""Scores, from the details that `target.planted` leaves on cases."""
+"""Compute scores from the details that `target.planted` leaves on cases."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -28,12 +28,12 @@ class Score:
 
 
 def counted(cases: Sequence[Case]) -> list[Case]:
-    """The mutants that make up the scores. One that `opvet.toml` lists as known is excused."""
+    """Return the mutants that count. One that `opvet.toml` lists as known is left out."""
     return [case for case in cases if "caught" in case.details and case.status != "known"]
 
 
 def scores(cases: Sequence[Case]) -> Scores:
-    """There is one for each file and operator."""
+    """Return a score for each file and operator."""
     found: Scores = defaultdict(Score)
     for case in counted(cases):
         found[case.details["file"], case.details["subject"]].count(case.details["caught"])

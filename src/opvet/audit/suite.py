@@ -1,4 +1,4 @@
-"""The audit of any mix of paths: hands each to its target, and judges the scores."""
+"""Audit any mix of paths, by handing each to its target and then judging the scores."""
 
 import pkgutil
 import sys
@@ -21,7 +21,7 @@ TARGETS = [
     "opvet.audit.ascend:KernelFiles",
     "opvet.audit.comparison:ComparisonFiles",
 ]
-"""Each is a `Target`. They are asked in this order."""
+"""Each of these names a `Target`. They are asked in this order."""
 
 
 @dataclass
@@ -29,9 +29,9 @@ class Audit(Suite):
     paths: list[str]
     options: Options
     least: float | None
-    """The lowest score that passes, as a share. With None, no mutant may survive."""
+    """This is the lowest score that passes, as a share. With None, no mutant may survive."""
     prepared: dict[str, Any] = field(default_factory=dict)
-    """The fields of each target that claimed something."""
+    """This holds the fields of each target that claimed a path, as plain data for the workers."""
 
     def prepare(self) -> None:
         for path in self.paths:
@@ -66,7 +66,7 @@ class Audit(Suite):
                 stack.callback(target.close)
 
     def conclude(self, cases: Sequence[Case]) -> bool:
-        """Every file needs a score. A least score excuses survivors, and nothing else."""
+        """Require a score for every file. A minimum score excuses survivors, and nothing else."""
         tried = [case for case in counted(cases) if case.status in ("passed", "failed")]
         excused = [case for case in cases if case.status == "known"] if tried else []
         unscored = _files_of(cases) - _files_of([*tried, *excused])

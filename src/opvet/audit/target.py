@@ -1,4 +1,4 @@
-"""What a kind of test provides in order to be audited. `suite.TARGETS` lists the kinds."""
+"""Define what a kind of test provides in order to be audited. `suite.TARGETS` lists the kinds."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -10,12 +10,12 @@ from opvet.findings import Finding, Inconclusive, Mismatch
 from opvet.suite import Notes, Suite, Task
 
 MOST_SCORED_ALONE = 4
-"""Up to this many tests get scores of their own unasked. Each then runs against every mutant."""
+"""Up to this many tests are also scored one by one, which runs each against every mutant."""
 
 
 @dataclass(frozen=True)
 class Options:
-    """The options of the command. A target reads those that concern it."""
+    """These are the options of the command. A target reads those that concern it."""
 
     timeout: float = 60
     ops: list[str] = field(default_factory=list)
@@ -26,12 +26,12 @@ class Options:
 
 
 class Target(Suite):
-    """A suite whose tasks come from `planted` and `Task.failing`. `prepare` may set its fields."""
+    """A target's tasks come from `planted` and `Task.failing`. `prepare` may set its fields."""
 
     @classmethod
     @abstractmethod
     def claim(cls, paths: list[str], options: Options) -> tuple[Self, list[str]]:
-        """The suite for the files and folders that hold tests of this kind, and which those are.
+        """Return the suite for the paths that hold tests of this kind, and those paths.
 
         A file goes to the first target that claims it, and a folder to all that do.
         """
@@ -39,18 +39,18 @@ class Target(Suite):
 
 @dataclass(frozen=True)
 class Outcome:
-    """What the tests made of one mutant."""
+    """An outcome says what the tests made of one mutant."""
 
     caught: bool
     advice: str = ""
-    """What to add to the tests, if the mutant survived."""
+    """This says what to add to the tests, if the mutant survived."""
     tests: Mapping[str, bool] = field(default_factory=dict)
-    """Whether each test kills it by itself, if all were asked. It gives each its own score."""
+    """If every test was run, this says whether each one kills the mutant by itself."""
     caught_by: str = ""
 
 
 def planted(file: str, subject: str, fault: str, words: str, trial: Callable[[], Outcome]) -> Task:
-    """The case of the mutant named `fault`. Those with one file and `subject` make up a score.
+    """Make the case of the mutant `fault`. Those with one file and `subject` make up a score.
 
     `trial` raises `unittest.SkipTest` for an equivalent mutant, which is not counted. It raises
     `Inconclusive` for one that could not be tried, which counts as not killed.
@@ -73,5 +73,5 @@ def planted(file: str, subject: str, fault: str, words: str, trial: Callable[[],
 
 
 def file_of(path: str) -> Path:
-    """A path may go on to name a test: `FILE::TEST`."""
+    """Return the file of a path that may also name a test, as `FILE::TEST` does."""
     return Path(path.partition("::")[0])

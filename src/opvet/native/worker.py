@@ -42,7 +42,7 @@ class Region:
     size: int
     writable: bool
     watched: bool
-    """Whether each access to its last page is inspected."""
+    """If this is true, each access to the last page is inspected."""
 
 
 @dataclass(frozen=True)

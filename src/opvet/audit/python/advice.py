@@ -9,6 +9,7 @@ from opvet.audit.python.baseline import PlannedMutant
 from opvet.audit.python.plugin import AuditedRun
 from opvet.audit.python.tolerances import ABSOLUTE, RELATIVE
 
+# These mutants change only some elements, so a test may miss them by not reading those.
 _LOCAL = (
     "dropped-tail",
     "skipped-tile",
@@ -18,7 +19,7 @@ _LOCAL = (
     "gradient-element",
     "transposed",
 )
-# This many tests are questioned about one survivor. It bounds the advice, and not the verdict.
+# This many tests are run again to explain one survivor. It does not affect the verdict.
 _ASKED = 8
 
 
@@ -28,7 +29,10 @@ def advice(
     notices: Callable[[str, Mutant], bool],
     tolerances: Callable[[str, Mutant], list[dict[str, float]]],
 ) -> str:
-    """`notices` says whether a test fails under a mutant, and `tolerances` which it then uses."""
+    """Say why a mutant survived.
+
+    `notices` tells whether a test fails under a mutant, and `tolerances` which ones it then uses.
+    """
     mutant = plan.mutant
     changed = [test for test, run in survivals.items() if run.effect.changed][:_ASKED]
     if plan.hidden and not changed:
@@ -102,5 +106,5 @@ def _accepting(seen: list[dict[str, float]], errors: list[tuple[float, float]]) 
 
 
 def _short(number: float) -> str:
-    """As people write tolerances: 1e-2."""
+    """Format a number as people write tolerances, such as 1e-2."""
     return re.sub(r"\.?0*e-0?", "e-", f"{number:.2e}") if number < 0.1 else f"{number:g}"

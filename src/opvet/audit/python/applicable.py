@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,9 +38,22 @@ _LARGE = 1 << 20
 _SEVERAL = (5, 7)
 
 
+class _OtherData(NamedTuple):
+    """This describes random inputs on which a mutant is tried."""
+
+    is_near: bool
+    """If this is true, they lie a little above the test's values, and so mostly in the domain."""
+    spread: float
+    shape: tuple[int, ...] = ()
+
+
+# The last spread is wide enough to reach the flat parts of activations such as relu6.
+_NEAR, _BOTH_SIGNS, _WIDE = _OtherData(True, 0.25), _OtherData(False, 1), _OtherData(False, 8)
+
+
 @dataclass
 class OperatorUse:
-    """One test's use of one operator. The fields that `CallLog` also has mean the same."""
+    """This is one test's use of one operator. Fields that `CallLog` also has mean the same."""
 
     backward: bool
     short_name: str
@@ -48,21 +61,21 @@ class OperatorUse:
     sweeps: bool
     ran_at_import: bool
     written: set[str] = field(default_factory=set)
-    """The arguments in which the operator leaves its results."""
+    """The operator leaves its results in these arguments."""
     supplied: set[str] = field(default_factory=set)
-    """The arguments that some call was given."""
+    """Some call was given each of these arguments."""
     elements: int = 0
-    """The size of its inputs, which stands for the cost of the test."""
+    """This is the size of the inputs, which stands for the cost of the test."""
     shown: list[Mutant] = field(default_factory=list)
-    """The mutants that change its results."""
+    """These mutants change the results."""
     hidden: dict[Mutant, str] = field(default_factory=dict)
-    """The mutants that only other data would show, each with what is special about this data."""
+    """Only other data would show these mutants. Each value says what is special about this data."""
     unproven: set[Mutant] = field(default_factory=set)
-    """The mutants in `shown` whose effect cannot be told from the operator's own randomness."""
+    """The effect of these mutants in `shown` cannot be told from the operator's own randomness."""
 
 
 class MutantFinder:
-    """It serves one operator, and remembers what it has tried, since tests resemble each other."""
+    """A finder serves one operator. It remembers what it has tried, since tests are alike."""
 
     def __init__(self) -> None:
         self._found: set[Mutant] = set()
@@ -114,7 +127,7 @@ class MutantFinder:
                     use.hidden[mutant] = reason
 
     def _try_gradients(self, recorded: RecordedCall, log: CallLog, use: OperatorUse) -> None:
-        """Whether a test shows these depends on its cotangents, so all count as shown."""
+        """Add the mutants of gradients. All count as shown, as a test's cotangents are unknown."""
         inputs = recorded.call.inputs
         kinds = [(array.dtype, min(array.size, 2)) for array in inputs]
         key = (*recorded.names, *kinds, log.wants_gradients, log.backward)
@@ -135,7 +148,7 @@ class MutantFinder:
                 return
 
     def _gradients(self, recorded: RecordedCall, log: CallLog) -> list[tuple[str, Array]]:
-        """The gradients of the operands for a random cotangent, each with its operand's name."""
+        """Return each operand's name and its gradient for a random cotangent."""
         call, names = recorded.call, recorded.names
         wrt = [at for at in recorded.operands() if is_inexact(call.inputs[at].dtype)]
         with call.isolated():
@@ -157,11 +170,11 @@ class MutantFinder:
             return [(names[at], array) for at, array in found.items() if array is not None]
 
     def _other_data(self, recorded: RecordedCall, outputs: Arrays) -> Iterator[Result]:
-        """Try values near the test's, then of either sign, then wide. Give those in the domain."""
+        """Yield the call's results on other values, if those lie in the operator's domain."""
         arrays, operands = recorded.call.inputs, recorded.operands()
-        recipes: list[Any] = [(True, 0.25, ()), (False, 1, ()), (False, 8, ())]
+        recipes = [_NEAR, _BOTH_SIGNS, _WIDE]
         if all(arrays[at].size == 1 for at in operands):
-            recipes.append((True, 0.25, _SEVERAL))
+            recipes.append(_NEAR._replace(shape=_SEVERAL))
         for near, spread, shape in recipes if operands else ():
             inputs = list(arrays)
             for at in operands:
@@ -193,7 +206,7 @@ def _hooks_see_strides(recorded: RecordedCall) -> bool:
 
 
 def _overwriting(recorded: RecordedCall) -> list[Mutant]:
-    """A write to the first input, unless the operator is meant to write to one."""
+    """Return a mutant that writes to the first input, unless the operator is meant to write."""
     call, operands = recorded.call, recorded.operands()
     if not (is_of_a_framework(recorded) and call.framework.mutable) or recorded.written:
         return []
@@ -202,7 +215,7 @@ def _overwriting(recorded: RecordedCall) -> list[Mutant]:
 
 
 def _repeats(recorded: RecordedCall, outputs: Arrays) -> bool:
-    """A random or stateful operator changes when it is run again, whatever it is given."""
+    """Tell whether a second run gives the same results, unlike a random or stateful operator."""
     try:
         again = recorded.run()
         return not any(differs(Mutant(""), outputs[name], again[name]) for name in outputs)

@@ -20,11 +20,11 @@ from opvet.suite import BAD
 class PlannedMutant:
     mutant: Mutant
     tests: list[str]
-    """The tests to run against it, the likeliest and cheapest first."""
+    """These tests are run against it, with the likeliest and cheapest first."""
     hidden: str
-    """What is special about the data, if no test was seen to show the mutant."""
+    """If no test was seen to show the mutant, this says what is special about the data."""
     may_be_equivalent: bool
-    """Whether only calls whose results never repeat were seen to show it."""
+    """This is true if only calls whose results never repeat were seen to show the mutant."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class AuditedOperator:
     name: str
     plans: list[PlannedMutant]
     units: dict[str, str]
-    """For each test that uses the operator, the class or function that shares its score."""
+    """This maps each test of the operator to the class or function that shares its score."""
     injection: Injection
     is_swept: bool
 
@@ -42,7 +42,7 @@ class FileBaseline:
     file: AuditedFile
     operators: list[AuditedOperator] = field(default_factory=list)
     problems: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    """The findings of each test or operator that cannot be scored, as JSON for the workers."""
+    """These are the findings of each test or operator that gets no score, as JSON for workers."""
     unknown: dict[str, str] = field(default_factory=dict)
     passed: list[str] = field(default_factory=list)
 
@@ -68,10 +68,11 @@ def run_baseline(file: AuditedFile) -> FileBaseline:
     busy = {test for name in uses if not name.startswith(RESULT_IN) for test in uses[name]}
     idle = [test for test in baseline.passed if test not in busy]
     names = {key: max(use.short_name for use in uses[key].values()) for key in uses}
+    bare_names = [short or subject for subject, short in names.items()]
     for subject, by_test in uses.items():
         # Two functions with one bare name must not share a score.
         short = names[subject]
-        name = short if [names[key] or key for key in names].count(short) == 1 else subject
+        name = short if bare_names.count(short) == 1 else subject
         if any(use.ran_at_import for use in by_test.values()):
             message = (
                 f"{name} is called while the file is imported, where no mutant can reach it, so a "
@@ -92,7 +93,7 @@ def run_baseline(file: AuditedFile) -> FileBaseline:
 
 
 def _observe(baseline: FileBaseline, test: str, following: str | None) -> dict[str, OperatorUse]:
-    """Run one test and enter its result. If it passes, give its use of each operator."""
+    """Run one test and record its result. If it passes, return its use of each operator."""
     try:
         run = CLIENT.ask(baseline.file, "observe", test, following)
     except ChildLost as lost:

@@ -25,7 +25,7 @@ from opvet.frameworks.protocol import Function, Pull, Tensor
 __tracebackhide__ = True
 
 RESULT_IN = "result in "
-"""Begins the subject of a test that only shows `assert_close` a finished result."""
+"""This begins the subject of a test that only gives `assert_close` a finished result."""
 
 _MAY_BE_ONE_RESULT = (
     "both arguments of assert_close have the same bits, and its caller's source does not rule out "
@@ -38,7 +38,7 @@ class AuditHook(Hook):
 
     def __init__(self) -> None:
         self._mutated: Callable[..., Any] | None = None
-        """The function that the running check was given, if its mutant is switched on."""
+        """The running check was given this function, and its mutant is switched on."""
 
     def check(
         self, check: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
@@ -144,7 +144,7 @@ class AuditHook(Hook):
 
 
 def _are_identical(actual: Any, expected: Any) -> bool:
-    """Whether both hold tensors, and the same bits in them."""
+    """Tell whether both results hold tensors, and the same bits in them."""
 
     def contents(result: Any) -> list[bytes]:
         return [values_of(leaf).tobytes() for _, leaf in leaves(result) if framework_of(leaf)]
@@ -169,7 +169,7 @@ class _WatchingTap(Tap):
 class _MutatingTap(Tap):
     names: Sequence[str]
     recorded: RecordedCall | None = None
-    """It is needed for the forward pass alone."""
+    """Only the forward pass needs this."""
 
     def forward(self, function: Function, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         assert self.recorded is not None

@@ -1,4 +1,4 @@
-"""The near end of `plugin.py`. It keeps one child at a time, and starts it again when needed."""
+"""Send requests to `plugin.py`. One child is kept at a time, and started again when needed."""
 
 from contextlib import ExitStack, closing
 from functools import partial
@@ -29,7 +29,7 @@ class FileClient:
         return listing
 
     def ask(self, file: AuditedFile, *request: Any) -> Any:
-        """The request is the name of a method of `AuditPlugin`, and then its arguments."""
+        """Send a request, which is the name of a method of `AuditPlugin` and then its arguments."""
         if file != self._file:
             self.start(file, is_baseline=request[0] == "observe")
         self._file = None  # A child that does not answer is lost.

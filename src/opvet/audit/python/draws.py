@@ -12,11 +12,11 @@ States = dict[str, Any]
 Records = dict[tuple[str, str], dict[str, States]]
 
 RECORDED: Records = {}
-"""The states by file and test, and then by pytest's phase. A child is given its parent's."""
+"""This keeps the states by file and test, and then by pytest's phase. Children inherit it."""
 
 
 def seed() -> None:
-    """With this, a test that seeds nothing gets the same score each time."""
+    """Seed every generator, so that a test that seeds nothing gets the same score each time."""
     for start, _, _ in _generators().values():
         start(0)
 
@@ -32,7 +32,7 @@ def restore(saved: States) -> None:
 
 
 def _generators() -> dict[str, tuple[Callable[..., Any], ...]]:
-    """How to seed, read and set each. States are plain data, which need no framework to hold."""
+    """Return the functions that seed, read and set each generator. States are plain data."""
     found: dict[str, Any] = {
         "random": (random.seed, random.getstate, random.setstate),
         "numpy": (np.random.seed, np.random.get_state, np.random.set_state),

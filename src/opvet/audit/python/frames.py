@@ -1,4 +1,4 @@
-"""Whose code a frame runs, and what its source says."""
+"""Find out whose code a frame runs, and what its source says."""
 
 import ast
 import inspect
@@ -23,7 +23,7 @@ def is_users_file(file: str) -> bool:
 
 
 def is_opvets_error(error: BaseException) -> bool:
-    """Whether opvet broke, in its own code or in a library's. A verdict is an `AssertionError`."""
+    """Tell whether opvet itself, or a library that it called, raised an error and not a verdict."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     owned = [frame for frame in frames if _is_opvets(frame) or is_users(frame)]
     return not isinstance(error, AssertionError) and any(map(_is_opvets, owned[-1:]))
@@ -43,7 +43,7 @@ def call_and_scope(frame: FrameType) -> tuple[ast.Call | None, ast.AST | None]:
 @cache
 def _calls_by_end(file: str) -> dict[object, tuple[ast.Call, ast.AST]]:
     tree = ast.parse("".join(linecache.getlines(file)))
-    # The walk meets outer scopes first, so the innermost has the last word.
+    # The walk meets outer scopes first, so the innermost scope's entry is the one that stays.
     scopes = (node for node in ast.walk(tree) if isinstance(node, ast.Module | ast.FunctionDef))
     return {
         (call.end_lineno, call.end_col_offset): (call, scope)

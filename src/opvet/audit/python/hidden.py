@@ -1,4 +1,4 @@
-"""Why a mutant changes nothing in a test's calls, although it would in other calls."""
+"""Explain why a mutant changes nothing in a test's calls, although it would in other calls."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,12 @@ Result = tuple[RecordedCall, Arrays]
 
 # Rows are not made longer in a call that would then have more elements than this.
 _MOST_ELEMENTS = 1 << 21
+# A row of this length is longer than a block, and has a tail.
+_LONG_ROW = BLOCK + 7
+# Two inputs count as proportional within this share, which allows for bfloat16's rounding.
+_PROPORTIONAL = 1e-2
+# The advice names this many things that are special about the data.
+_MOST_FACTS = 3
 _ADVICE = {
     "ignored-strides": "every input is contiguous. Add a transposed or sliced one",
     "long-rows": f"no row is longer than {BLOCK:,} elements. Add a case with longer ones",
@@ -53,7 +59,7 @@ def hidden_by_size(mutant: Mutant, recorded: RecordedCall, outputs: Arrays) -> s
 def hidden_by_values(
     mutant: Mutant, recorded: RecordedCall, others: Sequence[Result], outputs: Arrays
 ) -> str | None:
-    """`others` are the same call with other values."""
+    """Say how the test's values hide a mutant. `others` are the same call with other values."""
     if mutant.kind in TRIGGERS:
         return _ADVICE[mutant.kind] if _can_be_triggered(mutant, recorded) else None
     name = mutant.part
@@ -74,18 +80,17 @@ def hidden_by_values(
 
 
 def _can_be_triggered(mutant: Mutant, recorded: RecordedCall) -> bool:
-    """Whether the operator gives finite results for inputs at which the mutant is wrong."""
+    """Tell whether the operator gives finite results for inputs at which the mutant is wrong."""
     inputs, operands = list(recorded.call.inputs), recorded.operands()
     if not (operands and (first := inputs[operands[0]]).size > 1):
         return False
     if mutant.kind == "ignored-strides":
         inputs[operands[0]] = np.repeat(first, 2, -1)[..., ::2]
     elif mutant.kind == "large-values":
-        inputs[operands[0]] = (widen(first) * 2 * LARGE / abs(widen(first)).max()).astype(
-            first.dtype
-        )
+        large = widen(first) * 2 * LARGE / abs(widen(first)).max()
+        inputs[operands[0]] = large.astype(first.dtype)
     else:  # Axes of equal length are taken to be tied.
-        shapes = [[BLOCK + 7 if x == first.shape[-1] else x for x in it.shape] for it in inputs]
+        shapes = [[_LONG_ROW if x == first.shape[-1] else x for x in it.shape] for it in inputs]
         if max(map(math.prod, shapes)) > _MOST_ELEMENTS:
             return False
         inputs = list(map(np.resize, inputs, shapes))
@@ -97,7 +102,7 @@ def _can_be_triggered(mutant: Mutant, recorded: RecordedCall) -> bool:
 
 
 def _heeds(name: str, calls: Sequence[Result]) -> bool:
-    """Whether some other value of an attribute changes the results."""
+    """Tell whether some other value of an attribute changes the results."""
     recorded, outputs = calls[0]
     attribute, arrays = recorded.attributes[name], [*recorded.call.inputs, *outputs.values()]
     guesses = other_values(name, attribute.value, [it.shape for it in arrays], recorded.doc)
@@ -126,11 +131,11 @@ def _peculiarity(recorded: RecordedCall) -> str:
     for (one, a), (other, b) in combinations(arrays.items(), 2):
         if a.shape == b.shape and not {one, other} & constant.keys():
             ratio = np.vdot(a, b) / np.vdot(a, a)
-            if np.allclose(b, ratio * a, rtol=1e-2, atol=0):
+            if np.allclose(b, ratio * a, rtol=_PROPORTIONAL, atol=0):
                 facts.append(f"{other} = {'' if np.isclose(ratio, 1) else f'{ratio:.3g} * '}{one}")
     varied = {name: array for name, array in arrays.items() if name not in constant}
     facts += [
         f"{name} holds only whole numbers" for name, a in varied.items() if (a == a.round()).all()
     ]
     signs = [f"{name} is never negative" for name, a in varied.items() if (a.real >= 0).all()]
-    return ", and ".join([*facts, *signs][:3]) or "its values are a special case"
+    return ", and ".join([*facts, *signs][:_MOST_FACTS]) or "its values are a special case"

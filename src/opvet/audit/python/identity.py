@@ -12,7 +12,7 @@ _PREAMBLE = ("RESUME", "COPY_FREE_VARS", "PUSH_NULL", "MAKE_CELL")
 
 
 class Proxy:
-    """The base class of an object that only passes its calls on to `__wrapped__`."""
+    """An object of this class only passes its calls on to `__wrapped__`."""
 
     __wrapped__: Any
 

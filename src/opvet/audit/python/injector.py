@@ -1,4 +1,4 @@
-"""The state that all wrappers share while a test runs: the mutant, or else the logs of calls."""
+"""Hold the state that all wrappers share while a test runs: a mutant, or the logs of calls."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from opvet.compare.precision import Array, category, sample, widen
 from opvet.frameworks.protocol import Pull
 
 ANY_CHECK = "(a check)"
-"""It is hidden while one of opvet's checks runs, which meets the operator through the hook."""
+"""This subject is hidden while one of opvet's checks runs, since the hook mutates there."""
 
 # A log keeps this many calls that are alike, since more would rarely bring a new mutant.
 _MOST_ALIKE = 6
@@ -32,24 +32,24 @@ class Control(Enum):
 
 @dataclass
 class CallLog:
-    """The calls that one test makes of one operator in the baseline."""
+    """A log has the calls that one test makes of one operator in the baseline."""
 
     calls: list[RecordedCall] = field(default_factory=list)
     error: str = ""
-    """Why some call could not be recorded."""
+    """This says why some call could not be recorded."""
     backward: bool = False
-    """Whether the test may run the operator's backward."""
+    """This is true if the test may run the operator's backward."""
     tracks_arguments: bool = False
-    """Whether the test called the operator directly with a tensor that requires a gradient."""
+    """This is true if the test called the operator directly with a tensor that tracks gradients."""
     wants_gradients: bool = True
-    """If not, gradients count only where the operator has a backward written for it."""
+    """If this is false, gradients count only where the operator has a custom backward."""
     wraps_kernel: bool = False
     ran_at_import: bool = False
-    """Whether the operator was also called while the test file was imported."""
+    """This is true if the operator was also called while the test file was imported."""
     sweeps: bool = False
-    """Whether the test makes hundreds of calls for each that is logged."""
+    """This is true if the test makes hundreds of calls for each that is logged."""
     short_name: str = ""
-    """The bare name of a checked function whose subject is its name with its module."""
+    """This is the bare name of a checked function, if its subject also names its module."""
     _alike: Counter[object] = field(default_factory=Counter)
 
     def add(self, record: Callable[[], RecordedCall]) -> None:
@@ -67,16 +67,16 @@ class CallLog:
 
 @dataclass
 class Effect:
-    """What a mutant did during one test."""
+    """An effect says what a mutant did during one test."""
 
     reached: bool = False
     changed: bool = False
     obstacle: str = ""
-    """Why some call could not be mutated."""
+    """This says why some call could not be mutated."""
     size: int = 0
-    """The size of the largest array that it changed."""
+    """This is the size of the largest array that the mutant changed."""
     errors: list[tuple[float, float]] = field(default_factory=list)
-    """Some of the errors that it made, each with the magnitude of the right value."""
+    """These are some of the errors that it made, each with the magnitude of the correct value."""
 
 
 @dataclass
@@ -90,10 +90,10 @@ class Injector:
     logs: dict[str, CallLog] | None = None
     effect: Effect = field(default_factory=Effect)
     written: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """By operator, the arguments that it has been seen to write its results to."""
+    """Each operator has been seen to write its results to these arguments."""
     kernel_calls: int = 0
     undo: ExitStack = field(default_factory=ExitStack)
-    """It puts back the inputs that a mutant has overwritten, which other runs may share."""
+    """This puts back the inputs that a mutant has overwritten, which other runs may share."""
     _hidden: list[str] = field(default_factory=list)
 
     def log(self, subject: str) -> CallLog | None:
@@ -134,7 +134,7 @@ class Injector:
             self._hidden = hidden
 
     def values(self, recorded: RecordedCall, outputs: Arrays) -> Arrays:
-        """Replacements for some of the outputs."""
+        """Return replacements for some of the outputs."""
         if self.mutant.in_gradient:
             return {}
         with self.inside(str(self.subject)):
@@ -149,7 +149,7 @@ class Injector:
         return right.copy() if self.control else wrong
 
     def pull(self, pull: Pull, names: Sequence[str], cotangents: Arrays) -> list[Array | None]:
-        """Run a backward on NumPy arrays, mutated. `names` are those of its results."""
+        """Run a mutated backward on NumPy arrays. `names` are those of its results."""
         if self.mutant.in_cotangent:
             cotangents = {name: self.gradient(each) for name, each in cotangents.items()}
         return [
@@ -172,7 +172,7 @@ class Injector:
 
 @np.errstate(all="ignore")
 def differs(mutant: Mutant, right: Array, wrong: Array) -> bool:
-    """Whether they differ by more than a right operator might, by adding in another order."""
+    """Tell whether two arrays differ by more than another order of addition would explain."""
     if right.dtype != wrong.dtype or category(right.dtype) == "other":
         return right.dtype != wrong.dtype
     return difference("", right, wrong, mutant.kind != "lower-precision") is not None

@@ -16,7 +16,7 @@ def install(name: str, test_module: ModuleType | None) -> None:
     """Call this after the tests are imported, since only then are their folders on the path."""
     owner, attribute = _owner(name, test_module)
     function = getattr(owner, attribute, None)
-    if isinstance(function, Wrapper):  # Another name for one that is in place.
+    if isinstance(function, Wrapper):  # It is wrapped already, under another name.
         return
     if isinstance(function, type):
         raise UsageError(f"--op {name} is a class. Name its method, such as {name}.forward.")
@@ -34,7 +34,7 @@ def install(name: str, test_module: ModuleType | None) -> None:
     for holder in gc.get_referrers(function):
         if holder is not wrapper and holder is not vars(wrapper):
             _swap(holder, function, wrapper)
-    sys._clear_type_cache()  # Class dictionaries may have changed behind its back.
+    sys._clear_type_cache()  # Class dictionaries were changed without Python's knowledge.
 
 
 def _owner(name: str, test_module: ModuleType | None) -> tuple[Any, str]:
@@ -55,7 +55,7 @@ def _owner(name: str, test_module: ModuleType | None) -> tuple[Any, str]:
 
 
 def _swap(holder: Any, function: Any, wrapper: Wrapper) -> None:
-    """The holder may be an importing module, a test's parameters, a table or a closure."""
+    """Replace a function in what holds it, such as a module, a test's parameters or a closure."""
     if type(holder) in (dict, list):
         for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
             if value is function:

@@ -1,4 +1,4 @@
-"""Whether the two sides of a comparison come from one call, as far as the source shows."""
+"""Tell from the source whether the two sides of a comparison come from one call."""
 
 import ast
 import inspect
@@ -14,14 +14,14 @@ _FUNCTIONS = {"asarray", "array"}
 
 
 def have_one_origin(call: ast.Call, scope: ast.AST) -> bool:
-    """`scope` is the function that makes the call."""
+    """Tell whether both sides are the same expression. `scope` is the function around `call`."""
     sides = call.args[:2]
     known = _results(scope, call)
     return len({ast.dump(_Resolver(known).visit(deepcopy(x))) for x in sides}) < len(sides)
 
 
 def are_independent(call: ast.Call, scope: ast.AST, variables: Mapping[str, Any]) -> bool:
-    """Whether `scope` computes both sides, and neither with a helper that calls the other's code.
+    """Tell whether `scope` computes both sides, and neither side's function calls the other's.
 
     `variables` are those of the running `scope`.
     """
@@ -35,7 +35,7 @@ def are_independent(call: ast.Call, scope: ast.AST, variables: Mapping[str, Any]
 
 
 def _is_foreign(node: ast.AST, assigned: Collection[str]) -> bool:
-    """Whether a value was computed elsewhere, as an argument or a global variable is."""
+    """Tell whether a value was computed elsewhere, as an argument or a global variable is."""
     if isinstance(node, ast.Tuple | ast.List):
         return any(_is_foreign(each, assigned) for each in node.elts)
     if isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
@@ -52,7 +52,7 @@ def _function_called(node: ast.AST, variables: Mapping[str, Any]) -> Any:
 
 
 def _calls(function: Any, other: Any, seen: set[int]) -> bool:
-    """Whether a function refers to `other`, directly or through the functions of its module."""
+    """Tell whether a function refers to `other`, directly or through functions of its module."""
     if id(function) in seen or not (other and hasattr(function, "__globals__")):
         return False
     seen.add(id(function))
@@ -64,7 +64,7 @@ def _calls(function: Any, other: Any, seen: set[int]) -> bool:
 
 
 def _results(scope: ast.AST, call: ast.Call) -> dict[str, ast.expr]:
-    """The variables that are assigned once, and that nothing has used before the call.
+    """Return the variables that are assigned once, and that nothing has used before the call.
 
     One that has been used may be a buffer that some function has filled, so two of them need
     not be equal although they were made alike.
@@ -98,7 +98,7 @@ def _pairs(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
 
 
 class _Resolver(ast.NodeTransformer):
-    """Drops conversions, and puts what made the compared variable in its place."""
+    """This drops conversions, and replaces a variable with the expression that made it."""
 
     def __init__(self, known: Mapping[str, ast.expr]) -> None:
         self._known = known
@@ -116,6 +116,6 @@ class _Resolver(ast.NodeTransformer):
             inner = self.visit(node.func.value)
         elif getattr(node.func, "attr", "") in _FUNCTIONS and node.args:
             inner = self.visit(node.args[0])
-        else:  # Its variables stay, since two inputs may be drawn by the same words.
+        else:  # Its variables stay, since the same expression may draw two different inputs.
             inner = _Resolver({}).generic_visit(node)
         return inner

@@ -1,4 +1,4 @@
-"""What runs in the child that imports one test file: its tests, with and without mutants."""
+"""Run one file's tests, with and without mutants, in the child that has imported the file."""
 
 import os
 import sys
@@ -31,7 +31,7 @@ _OP_TEST_CASE = "opvet.optest.case"
 class AuditedFile:
     path: str
     selections: list[str]
-    """The file, or some tests in it, as pytest takes them."""
+    """These name the file, or some tests in it, as pytest's arguments do."""
     ops: list[str]
     timeout: float
 
@@ -39,18 +39,18 @@ class AuditedFile:
 @dataclass(frozen=True)
 class Listing:
     tests: dict[str, str]
-    """For each test, the class or function that shares a score with it."""
+    """This maps each test to the class or function that shares a score with it."""
     problems: list[Finding]
-    """Why the file could not be collected."""
+    """These say why the file could not be collected."""
     unknown: dict[str, str]
-    """Why each of some `--op` names could not be found."""
+    """This maps each `--op` name that was not found to the reason."""
 
 
 @dataclass(frozen=True)
 class AuditedRun:
     status: str
     findings: list[Finding]
-    """Why the test did not pass."""
+    """These say why the test did not pass."""
     opvets_error: str
     effect: Effect
     tolerances: list[dict[str, float]] = field(default_factory=list)
@@ -59,7 +59,7 @@ class AuditedRun:
 
 @dataclass(frozen=True)
 class Injection:
-    """Where an operator's mutants go in. A new child has to be told, as it ran no baseline."""
+    """This says where an operator's mutants go in, since a new child has run no baseline."""
 
     subject: str
     is_importable: bool
@@ -72,7 +72,7 @@ def serve(
     """Import the file in this child, and answer the parent's requests until the pipe closes."""
     draws.RECORDED.update(recorded)
     sys.dont_write_bytecode = True
-    # Inputs on which a mutant showed are nothing to remember.
+    # Hypothesis must not remember the inputs on which a mutant showed.
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(scratch)
     draws.seed()
     # With --op, the function that it names is the only operator.
@@ -131,7 +131,7 @@ class AuditPlugin:
             INJECTOR.logs = None
 
     def uses(self) -> dict[str, OperatorUse]:
-        """The last test's use of each operator. It is asked apart, as other data may be fatal."""
+        """Return the last test's use of each operator. This tries other data, which may crash."""
         logs, self._logs = self._logs, {}
         operators = {name: logs[name] for name in logs if not name.startswith(checks.RESULT_IN)}
         saved = draws.states()
@@ -142,7 +142,7 @@ class AuditPlugin:
     def attempt(
         self, test: str, injection: Injection, mutant: Mutant, control: Control | None, watch: bool
     ) -> AuditedRun:
-        """Run a test by itself, fixtures and all. `watch` asks for the tolerances that it uses."""
+        """Run a test by itself, with its fixtures. `watch` asks for the tolerances that it uses."""
         subject = injection.subject
         INJECTOR.subject, INJECTOR.mutant, INJECTOR.control = subject, mutant, control
         INJECTOR.written[subject].update(injection.written)
@@ -179,7 +179,7 @@ class AuditPlugin:
 
 
 def _unit(test: str, item: pytest.Item) -> str:
-    """An OpTest class has its forward check in one method, and its gradient check in another."""
+    """Name what is scored as one test. An OpTest class is, as its methods share the checks."""
     case = sys.modules.get(_OP_TEST_CASE)
     if case and issubclass(getattr(item, "cls", None) or object, case.OpTest):
         return test.partition("[")[0].rpartition("::")[0]

@@ -25,7 +25,10 @@ _overloads = cache(overloads_of)
 
 
 def record(arguments: Arguments, written: set[str]) -> RecordedCall:
-    """`written` names the arguments that get results. A traced input's values are made up."""
+    """Record a call, in which the arguments in `written` get results.
+
+    A traced input has no values, so some are made up for it.
+    """
     arguments = arguments.with_tensors(list(map(_with_values, arguments.tensors)))
     call, names = arguments.bind(), [arguments.names[slot] for slot in arguments.positions]
     positional = arguments.names[: arguments.positional_count]
@@ -68,7 +71,7 @@ def with_writes(
 def outputs_of(
     result: Any, names: Sequence[str], tensors: Sequence[Tensor], written: set[str]
 ) -> dict[str, Tensor]:
-    """The tensors in a result by name, or else its floats, or else the arguments written to."""
+    """Return a result's tensors by name, or else its floats, or else the arguments written to."""
     found = dict(_named_leaves(result))
     return (
         {name: leaf for name, leaf in found.items() if framework_of(leaf)}
@@ -78,7 +81,7 @@ def outputs_of(
 
 
 def with_outputs(result: Any, changed: Mapping[str, Tensor]) -> Any:
-    """`result`, with other tensors under some of the names that `outputs_of` gives."""
+    """Return `result` with other tensors under some of the names that `outputs_of` gives."""
     names = (name for name, _ in _named_leaves(result))
     return map_leaves(lambda leaf: changed.get(next(names), leaf), result)
 
@@ -91,12 +94,12 @@ def _with_values(tensor: Tensor) -> Tensor:
 
 
 def _named_leaves(result: Any) -> list[tuple[str, Any]]:
-    """An entry of a returned dictionary goes by its key."""
+    """Name each leaf of a result. An entry of a returned dictionary is named by its key."""
     return [(re.sub(r"^out\['(\w+)'\]", r"\1", path), leaf) for path, leaf in leaves(result, "out")]
 
 
 def _built_in_parameters(arguments: Arguments) -> tuple[set[str], dict[str, Attribute]]:
-    """Of a function that has schemas and no signature, those that are given and the others."""
+    """Return the given and the unset parameters of a function that has only schemas."""
     if not inspect.isbuiltin(arguments.fn) or signature_of(arguments.fn):
         return set(), {}
     overloads, count = (

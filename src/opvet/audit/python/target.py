@@ -1,4 +1,4 @@
-"""Python test files as a target of the audit."""
+"""Audit Python test files."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from opvet.suite import Task
 class PythonFiles(Target):
     files: list[AuditedFile]
     named: list[str]
-    """The files that were asked for themselves, and not found in a folder."""
+    """The user named these files themselves, and not only a folder that holds them."""
     options: Options
     baselines: list[FileBaseline] = field(default_factory=list)
 
@@ -70,7 +70,7 @@ class PythonFiles(Target):
         CLIENT.stop()
 
     def _concerns_the_audit(self, baseline: FileBaseline) -> bool:
-        """With `--op`, a folder's other files are left out: they neither call it nor name it."""
+        """With `--op`, leave out a folder's files that neither call nor name the function."""
         path, ops = baseline.file.path, self.options.ops
         if not ops or path in self.named:
             return True

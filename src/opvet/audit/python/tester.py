@@ -19,7 +19,7 @@ _GUARDS = {"out-of-bounds", "unwritten", "uninitialized", "input-modified", *DEA
 
 
 class _NoVerdict(Exception):
-    """How a test ended says nothing about the mutant. The message tells why."""
+    """The way in which a test ended says nothing about the mutant. The message tells why."""
 
 
 @dataclass
@@ -27,9 +27,9 @@ class MutantTester:
     file: AuditedFile
     operator: AuditedOperator
     scores_alone: bool
-    """Whether every test is run against every mutant, and not only until one kills it."""
+    """If this is true, every test is run against every mutant, even after one has killed it."""
     _stateful: set[str] = field(default_factory=set)
-    """The tests that get a new process for each run."""
+    """These tests get a new process for each run."""
     _controlled: set[tuple[str, tuple[str, str]]] = field(default_factory=set)
     """Each of these pairs of a test and a mutant's route has passed a full control run."""
     _probes: dict[tuple[str, Mutant], bool] = field(default_factory=dict)

@@ -16,7 +16,7 @@ RELATIVE = ("rtol", "rel", "rel_tol", "max_relative_error")
 
 @contextmanager
 def watching() -> Iterator[list[dict[str, float]]]:
-    """Gives a list, which gains the tolerances of each call that has any."""
+    """Yield a list, which gains the tolerances of each call that has any."""
     found: list[dict[str, float]] = []
 
     def profile(frame: FrameType, event: str, function: Any) -> None:

@@ -24,7 +24,7 @@ from opvet.frameworks.protocol import Tensor
 
 
 class Wrapper(Proxy):
-    """Stands in for an operator, and behaves like it until a mutant is switched on."""
+    """A wrapper stands in for an operator, and behaves like it until a mutant is switched on."""
 
     def __init__(self, function: Callable[..., Any], subject: str) -> None:
         self.__wrapped__, self._subject = function, subject
@@ -45,7 +45,7 @@ class Wrapper(Proxy):
         return MethodType(self, instance) if binds else self
 
     def __getitem__(self, grid: Any) -> "Wrapper":
-        """Triton's `kernel[grid](...)`."""
+        """Support Triton's `kernel[grid](...)`."""
         kernel: Any = self.__wrapped__
         innermost = kernel
         while hasattr(innermost, "fn"):  # Triton's decorators each keep there what they wrap.
@@ -73,7 +73,7 @@ def call_operator(
 
 
 def _as_given(arguments: Arguments, tensors: Sequence[Tensor]) -> Any:
-    """Call the user's own function or module, which holds a hooked parameter only meanwhile."""
+    """Call the user's own function or module. A hooked parameter is put in for this call only."""
     __tracebackhide__ = True
     own = arguments.tensors
     hooked = {id(own[at]): tensors[at] for at in arguments.parameters if tensors[at] is not own[at]}
@@ -137,7 +137,7 @@ def _hooked(tensor: Tensor, copy: bool = True) -> Tensor:
 def mutated_outputs(
     recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str, Tensor]
 ) -> dict[str, Tensor]:
-    """Replacements for some outputs. Those that are arguments are changed where they lie."""
+    """Return replacements for some outputs. Those that are arguments are changed in place."""
     if INJECTOR.mutant.in_cotangent:
         return {name: _hooked(output) for name, output in outputs.items()}
     if INJECTOR.mutant.in_gradient:
@@ -170,7 +170,7 @@ def _overwrite(recorded: RecordedCall, inputs: Sequence[Tensor]) -> None:
 
 
 def _traced(recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str, Tensor]) -> Any:
-    """A callback changes the values. It cannot call the operator, so a rerun is traced too."""
+    """Mutate traced outputs in a callback. That cannot call the operator, so a rerun is traced."""
 
     def change(arrays: list[Array], given: list[Array]) -> list[Array]:
         right = dict(zip(outputs, arrays, strict=True))
@@ -195,7 +195,7 @@ def _traced(recorded: RecordedCall, inputs: Sequence[Tensor], outputs: dict[str,
 def _completed(
     recorded: RecordedCall, tensors: Sequence[Tensor], result: Any, written: set[str]
 ) -> RecordedCall:
-    """The record of a call that has returned, with its outputs unless they are traced."""
+    """Complete the record of a call that has returned, with its outputs unless they are traced."""
     recorded = with_writes(recorded, tensors, written)
     outputs = outputs_of(result, recorded.names, tensors, written)
     if any(map(is_traced, outputs.values())):
