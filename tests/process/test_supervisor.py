@@ -1,10 +1,12 @@
 """A supervised child that dies costs one step."""
 
 import os
+import sys
 import time
 from contextlib import closing
 
 import pytest
+from commands import call
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -42,3 +44,23 @@ def test_an_error_in_the_work_itself_is_no_verdict_on_an_operator():
     supervisor = Supervisor(lambda *_: [][0], 60)
     with closing(supervisor), pytest.raises(ChildError, match="IndexError"):
         supervisor.run(None)
+
+
+GARBAGE_AT_THE_FORK = """
+import os
+from opvet.process.supervisor import crash_in_fork
+
+class OwnsThreads:
+    def __init__(self):
+        self.cycle, self.owner = self, os.getpid()
+    def __del__(self):
+        if os.getpid() != self.owner:
+            os.abort()
+
+os.register_at_fork(before=OwnsThreads, after_in_child=lambda: [[] for _ in range(100_000)])
+print(crash_in_fork(lambda: [[] for _ in range(100_000)]), crash_in_fork(os.abort).cause)
+"""
+
+
+def test_a_fork_does_not_die_of_its_parents_garbage_even_before_its_work_begins():
+    assert call(sys.executable, "-c", GARBAGE_AT_THE_FORK).stdout == "None SIGABRT\n"

@@ -6,13 +6,14 @@ import re
 import signal
 import sys
 import warnings
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from importlib import import_module, metadata
 from pathlib import Path
 
 from opvet.optest.imports import OP_TEST, source_of
 from opvet.optest.paddle_env import DEVICE_VARIABLE, is_paddle_test_file
+from opvet.process.child import collector_paused
 
 # These libraries are slow to import, and safe to fork once they are imported.
 _FRAMEWORKS = frozenset({"torch", "paddle"})
@@ -38,8 +39,9 @@ def import_frameworks(file: Path, *, freeze: bool = False) -> bool:
         return not late & _preloaded
     # A conftest.py that has imported a framework may hold tensors, which checks must find.
     freeze = freeze and absent | _preloaded >= _FRAMEWORKS
-    # If an import fails, the file's own process reports why.
-    with _collector_paused(), warnings.catch_warnings(action="ignore"), suppress(Exception):
+    # An import makes many objects and little garbage, so collecting during it is wasted. If it
+    # fails, the file's own process reports why.
+    with collector_paused(), warnings.catch_warnings(action="ignore"), suppress(Exception):
         _import_for(source, late)
     if imported := absent & sys.modules.keys():
         _preloaded.update(imported)
@@ -63,18 +65,6 @@ def _import_for(source: bytes, left_out: Collection[str]) -> None:
     if "opvet" in names:
         import_module("opvet.forward")
         import_module("opvet.gradient")
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """An import makes many objects and little garbage, so collecting during it is wasted."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _top_imports(source: bytes) -> set[str]:

@@ -1,6 +1,7 @@
 """Run Python code in a child that answers over a pipe. Its crash or hang becomes a finding."""
 
 import faulthandler
+import gc
 import os
 import re
 import select
@@ -44,11 +45,17 @@ class ChildLost(Exception):
 class Child:
     """A child runs `serve` in a process group of its own, which never outlives this process.
 
-    It is a fork. With `spawn` it is a new interpreter, and `serve` must be picklable.
+    It is a fork. With `spawn` it is a new interpreter, and `serve` must be picklable. With `freeze`
+    a fork never collects its parent's garbage, whose finalizers may wait for threads that it lacks.
     """
 
     def __init__(
-        self, serve: Callable[[Connection], None], timeout: float, *, spawn: bool = False
+        self,
+        serve: Callable[[Connection], None],
+        timeout: float,
+        *,
+        spawn: bool = False,
+        freeze: bool = False,
     ) -> None:
         self._timeout, self._started = timeout, 0.0
         self._status: int | None = None
@@ -58,7 +65,7 @@ class Child:
         self._poller.register(self._pipe, select.POLLIN)
         with far_end:
             self._process = _spawn(far_end) if spawn else None
-            self.pid = self._process.pid if self._process else _fork(serve, far_end)
+            self.pid = self._process.pid if self._process else _fork(serve, far_end, freeze)
         adopt_group(self.pid)
         if spawn:
             self.send(serve)
@@ -148,12 +155,26 @@ def can_fork(harmless: frozenset[int] = frozenset()) -> bool:
     return not threads() - harmless
 
 
-def _fork(serve: Callable[[Connection], None], pipe: Connection) -> int:
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Keep the garbage collector from running."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _fork(serve: Callable[[Connection], None], pipe: Connection, freeze: bool) -> int:
     _stop_openmp_threads()
     for stream in filter(None, (sys.stdout, sys.stderr)):  # Or both would write what is buffered.
         stream.flush()
-    with warnings.catch_warnings(action="ignore"):  # Python warns of any thread, even an idle one.
-        pid = os.fork()
+    # Python warns of any thread, even an idle one. Handlers run inside `fork`, and could collect.
+    with warnings.catch_warnings(action="ignore"), collector_paused():
+        if (pid := os.fork()) == 0 and freeze:
+            gc.freeze()
     # Both sides set the group, so that it exists whichever runs first.
     with suppress(ProcessLookupError, PermissionError):
         os.setpgid(pid, pid)

@@ -1,6 +1,5 @@
 """Run work in a child that is replaced when it dies, so that a crash or a hang costs one step."""
 
-import gc
 import os
 import traceback
 from collections.abc import Callable, Mapping
@@ -87,7 +86,7 @@ class Supervisor:
         self._child = None
 
     def _attempt(self, request: object, fatal: dict[str, Finding]) -> Any:
-        self._child = self._child or Child(self._serve, self._timeout)
+        self._child = self._child or Child(self._serve, self._timeout, freeze=True)
         kind, content = "step", "starting"
         try:
             self._child.send((request, fatal))
@@ -103,8 +102,6 @@ class Supervisor:
         return result
 
     def _serve(self, pipe: Connection) -> None:
-        # The parent's garbage may own threads, which a fork lacks; collecting it would crash.
-        gc.freeze()
         while True:
             request, fatal = pipe.recv()
             steps = Steps(lambda step: pipe.send(("step", step)), fatal)
