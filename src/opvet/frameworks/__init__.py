@@ -1,4 +1,14 @@
-"""Adapters. None is imported until a user's own tensor shows that its framework is loaded."""
+"""This package holds all that differs between NumPy, PyTorch, Paddle and JAX.
+
+`protocol.py` defines `Framework`, which is what the checks need, and the functions here find the
+adapter for a tensor or a function. No adapter is imported until the user's own code has loaded its
+framework. Three smaller interfaces serve other parts of opvet: `interception.py` changes tensors
+during an audit, `layers.py` watches a model's modules for `locate`, and `spelling.py` writes source
+text. The packages `torch`, `paddle` and `jax` implement these in files of the same names.
+`numpy.py` and `explicit.py` are the adapters for plain arrays, and `resident.py` wraps an adapter
+so that its arrays stay on a GPU. They all copy arrays through `layout.py`, and replace a library's
+attributes through `patching.py`.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -18,7 +28,7 @@ _OWNERS: dict[type, Framework] = {}
 
 
 def framework_of(value: object) -> Framework | None:
-    """The adapter for a tensor, or None for any other value."""
+    """Return the adapter for a tensor, or None for any other value."""
     kind = type(value)
     if kind not in _OWNERS and kind not in structure.PLAIN:
         owner = next((framework for framework in _loaded() if framework.owns(value)), None)
@@ -28,7 +38,7 @@ def framework_of(value: object) -> Framework | None:
 
 
 def owner_of(tensor: Tensor) -> Framework:
-    """The adapter for what is known to be a tensor."""
+    """Return the adapter for a value that is known to be a tensor."""
     framework = framework_of(tensor)
     assert framework is not None
     return framework
@@ -39,12 +49,12 @@ def values_of(tensor: Tensor) -> Array:
 
 
 def framework_of_package(wanted: str) -> Framework | None:
-    """The adapter for an imported package or any module of it, such as `torch.nn`."""
+    """Return the adapter for an imported package, or for a module of it such as `torch.nn`."""
     return next(_loaded(wanted.partition(".")[0]), None)
 
 
 def framework_of_function(fn: Any) -> Framework | None:
-    """The framework that has defined a function, or of which it is a module."""
+    """Return the framework that has defined a function, or whose module or layer it is."""
     if isinstance(fn, partial):
         return framework_of_function(fn.func)
     owner = getattr(fn, "__self__", fn) if ismethod(fn) else fn

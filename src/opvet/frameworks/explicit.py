@@ -1,4 +1,4 @@
-"""Operators that take NumPy arrays and bring their own backward, such as compiled programs."""
+"""Adapt operators that take NumPy arrays and bring their own backward, as compiled programs do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -17,18 +17,18 @@ class Differentiable(ABC):
     def pull(
         self, arrays: Sequence[Array], wrt: Sequence[int], cotangents: dict[str, Array]
     ) -> Sequence[Array | None]:
-        """Gradients of the inputs at `wrt`, where None is zero."""
+        """Return the gradients of the inputs at `wrt`, where None stands for zero."""
 
 
 class Explicit(NumPy):
-    """The framework of calls whose function is a `Differentiable`."""
+    """This is the framework of any call whose function is a `Differentiable`."""
 
     name = "NumPy"
     has_strides = False
     mutable = False
 
     def __init__(self, tapped: Callable[[Pull, Sequence[int]], Pull] = lambda pull, _: pull):
-        """`tapped` may put another backward in place of that for some inputs."""
+        """`tapped` gets each backward with the inputs that it serves, and may replace it."""
         self._tapped = tapped
 
     def vjp(

@@ -1,10 +1,10 @@
-"""How a running call is changed without cutting it out of its framework's graph.
+"""Change the tensors of a running call without cutting them out of their framework's graph.
 
 Each built-in framework has its side in `NAME/interception.py`.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -19,18 +19,15 @@ from opvet.frameworks.spelling import PACKAGES, package_of
 Change = Callable[[Array], Array]
 LateChange = Callable[[list[Array], list[Array]], list[Array]]
 
-# A search of a graph stops here, since Paddle's nodes have no identity to tell them by.
-_MOST_NODES = 10_000
-
 
 class Interception:
     """This class serves NumPy, and any added framework as if it had no gradients."""
 
     hooks_see_strides = False
-    """Whether a gradient reaches a hook with the strides that it was sent with."""
+    """This says whether a gradient reaches a hook with the strides that it was sent with."""
 
     def replaced(self, tensor: Tensor, array: Array) -> Tensor:
-        """A tensor with other values, through which the gradient passes unchanged."""
+        """Return a tensor with other values, through which the gradient passes unchanged."""
         framework = owner_of(tensor)
         copy = np.empty_like(framework.to_numpy(tensor), array.dtype, shape=array.shape)
         copy[...] = array  # It has the order in memory that the operator gave its result.
@@ -40,25 +37,28 @@ class Interception:
         tensor[...] = self.replaced(tensor, array)
 
     def with_grad_hook(self, tensor: Tensor, change: Change, copy: bool) -> Tensor:
-        """The same values, whose gradient is changed. Without `copy`, it may be the same tensor."""
+        """Return the same values, with `change` applied to their gradient.
+
+        Without `copy`, the result may be the tensor itself.
+        """
         return tensor
 
     def has_own_backward(self, output: Tensor) -> bool:
-        """Whether a backward that someone wrote in Python lies behind the output."""
+        """Tell whether the output's graph has a backward that someone wrote in Python."""
         return False
 
     def is_traced(self, tensor: Tensor) -> bool:
-        """Whether the tensor has no values yet, as under a compiler or a transformation."""
+        """Tell whether the tensor has no values yet, as under a compiler or a transformation."""
         return False
 
     def concrete(self, value: Tensor | Array) -> Tensor:
-        """An array's values as a tensor, even while the framework traces."""
+        """Make a tensor that has the array's values, even while the framework traces."""
         return value
 
     def when_known(
         self, tensors: list[Tensor], others: list[Tensor], change: LateChange
     ) -> list[Tensor]:
-        """Traced `tensors`, changed once they have values. Derivatives pass through as they are.
+        """Change traced tensors once they have values. Derivatives pass through as they are.
 
         `change` gets their values and those of `others`. It must not call the framework.
         """
@@ -71,7 +71,7 @@ class Interception:
         """Seed the global generator, if there is one."""
 
     def random_state(self) -> object:
-        """The generator's state as plain data, which a process without the framework can hold."""
+        """Return the generator's state as plain data, which needs no framework to be held."""
         return None
 
     def set_random_state(self, state: Any) -> None:
@@ -79,7 +79,7 @@ class Interception:
 
 
 class Taped(Interception):
-    """PyTorch and Paddle. A clone passes gradients on, whatever is then written into it."""
+    """This class serves PyTorch and Paddle, whose clones pass gradients on even if overwritten."""
 
     def replaced(self, tensor: Tensor, array: Array) -> Tensor:
         before = values_of(tensor)
@@ -99,14 +99,6 @@ class Taped(Interception):
         alias.register_hook(hook)
         return alias
 
-    def nodes(self, output: Tensor) -> Iterator[Any]:
-        pending, seen = [output.grad_fn], set[Any]()
-        while pending and len(seen) < _MOST_NODES:
-            if (node := pending.pop()) is not None and node not in seen:
-                seen.add(node)
-                yield node
-                pending += [it[0] if isinstance(it, tuple) else it for it in node.next_functions]
-
 
 def interception_of(tensor: Tensor) -> Interception:
     return _interception(package_of(owner_of(tensor)))
@@ -117,12 +109,12 @@ def is_traced(tensor: Tensor) -> bool:
 
 
 def is_tracked(tensor: Tensor) -> bool:
-    """Whether a gradient may be asked for it."""
+    """Tell whether a gradient may be asked for the tensor."""
     return owner_of(tensor).is_tracked(tensor) or is_traced(tensor)
 
 
 def loaded_interceptions() -> dict[str, Interception]:
-    """Those of the built-in frameworks that the user has imported, by package."""
+    """Return the interceptions of the built-in frameworks that are imported, by package."""
     return {package: _interception(package) for package in PACKAGES if package in sys.modules}
 
 

@@ -1,4 +1,4 @@
-"""How the calls of a model's layers are watched and replaced.
+"""Watch and replace the calls of a model's layers.
 
 PyTorch and Paddle have their sides in `NAME/layers.py`.
 """
@@ -15,28 +15,28 @@ from opvet.frameworks.spelling import package_of
 
 Layer: TypeAlias = Any
 Handler: TypeAlias = Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
-"""Takes over a call. It gets the function that would have run, its arguments and its keywords."""
+"""A handler takes over a call. It gets the function, its arguments and its keywords."""
 
 
 class Mode(NamedTuple):
-    """The switches of a framework under which a call is made."""
+    """A mode holds the framework's switches under which a call is made."""
 
     gradients: bool
     autocast: Any
-    """The framework's own description of it, which is None while it is off."""
+    """This is the framework's own description of autocast, or None while that is off."""
 
 
-class Operator(NamedTuple):
+class NotedOperator(NamedTuple):
     name: str
     function: Callable[..., Any]
     is_custom: bool
-    """Whether someone has added it to the framework."""
+    """This is set if someone has added the operator to the framework."""
 
 
 class Layers(ABC):
     @abstractmethod
     def named(self, model: Layer) -> Iterable[tuple[str, Layer]]:
-        """The layers inside a model whose calls can be taken over, each under one path."""
+        """Return the layers in a model whose calls can be taken over, each under one path."""
 
     @abstractmethod
     def intercept(self, undo: ExitStack, layer: Layer, handler: Handler) -> None:
@@ -47,31 +47,34 @@ class Layers(ABC):
 
     @abstractmethod
     def mode(self, like: Tensor) -> Mode:
-        """The present mode, for tensors on the device of `like`."""
+        """Return the present mode, for tensors on the device of `like`."""
 
     @abstractmethod
     def in_mode(self, mode: Mode) -> AbstractContextManager[object]: ...
 
     @abstractmethod
     def random_state(self, likes: Sequence[Tensor]) -> Callable[[], None]:
-        """A function that puts the generators of those tensors' devices back to where they are."""
+        """Return a function that restores the present random state of those tensors' devices."""
 
     def compiler_of(self, layer: Layer) -> Callable[[Layer], Layer] | None:
-        """If a layer is compiled, a function that compiles a layer inside it likewise."""
+        """If a layer is compiled, return a function that compiles a layer inside it likewise."""
         return None
 
     def noting_operators(
-        self, note: Callable[[Operator, Sequence[Any], dict[str, Any]], Any]
+        self, note: Callable[[NotedOperator, Sequence[Any], dict[str, Any]], Any]
     ) -> AbstractContextManager[object]:
-        """A context in which `note` makes each outermost call of an operator, if that can be."""
+        """Return a context in which `note` makes each outermost call of an operator.
+
+        In a framework that cannot show its operators, the context does nothing.
+        """
         return nullcontext()
 
     def detached(self, tensor: Tensor) -> Tensor:
-        """The same memory, outside the graph."""
+        """Return a tensor that shares the memory, but is outside the graph."""
         return tensor.detach()
 
     def cloned(self, tensor: Tensor) -> Tensor:
-        """Other memory, inside the graph."""
+        """Return a copy in other memory, which stays inside the graph."""
         return tensor.clone()
 
     def on_cotangent(self, tensor: Tensor, see: Callable[[Tensor], Tensor | None]) -> None:

@@ -1,4 +1,4 @@
-"""Copies that keep an array's strides, since many faults show in one memory layout only."""
+"""Copy arrays with their strides or into others, since many faults show in one layout only."""
 
 from collections.abc import Callable
 
@@ -17,20 +17,20 @@ _MOST_TRANSPOSED = 1 << 18
 
 
 def aligned(count: int, dtype: DType, *, zeroed: bool = False, skew: int = 0) -> Array:
-    """Flat memory on the host, which starts `skew` bytes after a boundary of `ALIGNMENT`."""
+    """Allocate flat host memory that starts `skew` bytes after a multiple of `ALIGNMENT`."""
     raw = (np.zeros if zeroed else np.empty)(count * dtype.itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(count, dtype, raw, (skew - raw.ctypes.data) % ALIGNMENT)
 
 
 def blank_like(array: Array, dtype: DType) -> Array:
-    """A contiguous array of that shape, on that device, whose values are not set."""
+    """Allocate a contiguous array of that shape on that device, without setting its values."""
     if array.size < _LEAST_ALIGNED or is_on_device(array):
         return np.empty(array.shape, dtype, like=beside(array))
     return aligned(array.size, dtype).reshape(array.shape)
 
 
 def laid_out_like(values: Array, like: Array) -> Array:
-    """A copy of `values` with the strides of `like`, gaps and broadcasting included."""
+    """Copy `values` into the strides of `like`, gaps and broadcasting included."""
     if not like.flags.c_contiguous:
         steps = element_strides(like)
         memory, start = placed(values, steps)
@@ -50,7 +50,7 @@ def in_order_of(values: Array, like: Array) -> Array:
 
 
 def placed(values: Array, steps: list[int], offset: int = 0, skew: int = 0) -> tuple[Array, int]:
-    """Memory that holds `values` at those steps among zeros, and the place of the first element.
+    """Return memory that holds `values` at those steps among zeros, and where they start.
 
     That place is `offset`, or a later one of the same alignment if negative steps need room.
     """
@@ -67,7 +67,7 @@ def placed(values: Array, steps: list[int], offset: int = 0, skew: int = 0) -> t
 
 
 def overlaps_itself(array: Array) -> bool:
-    """Whether two elements may share memory, as in a broadcast or a sliding window."""
+    """Tell whether two elements may share memory, as in a broadcast or a sliding window."""
     reach = 1
     for step, size in sorted(zip(map(abs, element_strides(array)), array.shape, strict=True)):
         if size > 1 and step < reach:
@@ -81,17 +81,17 @@ def element_strides(array: Array) -> list[int]:
 
 
 def span(shape: tuple[int, ...], steps: list[int]) -> int:
-    """How many elements lie between the first and the last, both included."""
+    """Count the elements from the first to the last, with the gaps between them."""
     return 1 + sum(step * (size - 1) for step, size in zip(steps, shape, strict=True))
 
 
 def underlying(array: Array) -> Array:
-    """The stretch of memory that a strided array of a built-in dtype covers."""
+    """Return the stretch of memory that a strided array of a built-in dtype covers."""
     return as_strided(array, [span(array.shape, element_strides(array))], [array.itemsize])
 
 
 def scattered(values: Array) -> Array:
-    """A copy that is far from contiguous: it has gaps, and is transposed unless it is large."""
+    """Return a copy that has gaps, and that is also transposed unless it is large."""
     if values.size > _MOST_TRANSPOSED:
         spaced = np.zeros((*values.shape, 2), values.dtype, like=beside(values))[..., 0]
     else:
@@ -101,7 +101,7 @@ def scattered(values: Array) -> Array:
 
 
 def broadcast(values: Array) -> Array:
-    """The first value, seen everywhere through strides of zero.
+    """Return the first value, repeated everywhere through strides of zero.
 
     The memory behind it has the full size, so a kernel that ignores strides stays in bounds.
     """
@@ -111,12 +111,12 @@ def broadcast(values: Array) -> Array:
 
 
 def sliced(values: Array) -> Array:
-    """A copy with gaps between its rows, as one part of a fused projection has."""
+    """Return a copy with gaps between its rows, as one part of a fused projection has."""
     return np.concatenate([values, values, values], -1)[..., : values.shape[-1]]
 
 
 def swapped(values: Array) -> Array:
-    """The values with two outer axes swapped in memory, as heads and positions are in attention."""
+    """Swap two outer axes in memory, as attention does with its heads and positions."""
     return values.swapaxes(-2, -3).copy().swapaxes(-2, -3) if values.ndim > 2 else values
 
 

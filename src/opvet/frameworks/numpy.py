@@ -1,4 +1,4 @@
-"""NumPy, for forward values."""
+"""Adapt NumPy, which has values but no gradients."""
 
 import numpy as np
 

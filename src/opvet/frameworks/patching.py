@@ -6,7 +6,7 @@ _ABSENT = object()
 
 
 def patch(undo: ExitStack, owner: object, **values: object) -> None:
-    """Closing `undo` puts back what was there."""
+    """Set attributes of `owner`. Closing `undo` puts back what was there."""
     for name, value in values.items():
         old = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)

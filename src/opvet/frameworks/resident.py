@@ -18,7 +18,7 @@ _LEFT_TO_THE_HOST = Exception
 
 
 def _resident(inner: Framework, cupy: Any) -> Framework:
-    """A copy of an adapter, whose tensors cross over as CuPy arrays that share their memory."""
+    """Copy an adapter, so that its tensors become CuPy arrays that share their memory."""
 
     # Each library has its own streams and reuses freed memory at once, so a handover waits.
     def to_numpy(tensor: Tensor) -> Array:

@@ -1,4 +1,4 @@
-"""How each framework's code is spelt, in the scripts and tests that opvet writes.
+"""Spell each framework's code, for the scripts and tests that opvet writes.
 
 A built-in framework has its side in `NAME/spelling.py`, which must not import it: a script can be
 written where the framework is not installed.
@@ -19,75 +19,81 @@ PACKAGES = ("torch", "paddle", "jax")
 
 @dataclass(frozen=True)
 class Derivative:
-    """What a script differentiates. Each field but the last two is source text."""
+    """This says what a script differentiates, in pieces of source text."""
 
     arguments: str
-    """The operator's own arguments."""
+    """These are the operator's own arguments."""
     inputs: list[str]
-    """The names that the script's function `run` takes."""
+    """These are the names that the script's function `run` takes."""
     sources: list[str]
-    """The names whose gradients are wanted."""
+    """These are the names whose gradients are wanted."""
     ends: str
-    """The outputs within `out` that `cotangents` belong to."""
+    """These are the outputs within `out` that `cotangents` belong to."""
     overwritten: list[str]
     is_second: bool
-    """Whether the gradients are differentiated in turn, with the cotangents in `second`."""
+    """If set, the gradients are differentiated in turn, with the cotangents in `second`."""
 
 
 class Spelling:
-    """This class is NumPy's. Fields with braces are templates."""
+    """This class spells NumPy, and the others derive from it. Fields with braces are templates."""
 
     package = "numpy"
     homes: tuple[str, ...] = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
-    """The modules in which it publishes what it defines in private ones."""
+    """The framework publishes its functions in these modules, wherever it defines them."""
     nicknames: ClassVar[Mapping[str, str]] = {}
-    """What users call some of its modules."""
+    """Users usually import some of its modules under these names."""
     aliases: ClassVar[Mapping[str, str]] = {}
     """Catalogue entries call its modules by these names."""
     from_numpy = "{}"
     cast = "{tensor}.astype(ml_dtypes.{dtype})"
     conversion = ""
-    """The body of a function of an array `value` and the name of a `dtype`."""
+    """This is the body of a function that makes a tensor of an array `value` and a `dtype` name."""
     view = "np.lib.stride_tricks.as_strided({memory}[{start}:], {shape}, {byte_steps})"
-    """It is empty if there are no strides."""
+    """This makes a strided view. It is empty if the framework has no strides."""
     empty = "np.zeros({count}, np.dtype({dtype!r}))"
-    """Flat memory of which only the pages that are written to are ever used."""
+    """This allocates flat memory, of which only the pages that are written to are ever used."""
     compiled = parameter = "{}"
     module_class = ""
     module_cast = "module"
-    """A `module`, with its parameters in the dtype that `dtype` names."""
+    """This gives `module` with its parameters in the dtype that `dtype` names."""
     seeding = "pass"
 
     def tensor_of(self, array: Array) -> Tensor:
-        """What the spelling of an array gives. This imports the framework."""
+        """Make the tensor that the source text of an array would give.
+
+        This imports the framework.
+        """
         scope = {self.package: import_module(self.package), "array": array}
         return eval(self.from_numpy.format("array"), scope)
 
     def device_of(self, tensor: Tensor) -> str:
-        """The device, if a tensor's `to` takes its name."""
+        """Return the tensor's device, if a tensor's `to` takes its name, and otherwise "cpu"."""
         return "cpu"
 
     def dressed(self, text: str, like: Tensor, spelt: Callable[[object], str]) -> str:
-        """A plain tensor, given what an array cannot say of `like`. `spelt` writes down a class."""
+        """Add to a plain tensor's source what an array cannot say of `like`, such as its class.
+
+        `spelt` returns the source of a class.
+        """
         return text
 
     def settings(self, arrays: Sequence[Array]) -> list[str]:
-        """The lines that must come before these arrays become tensors."""
+        """Return the lines that must come before these arrays become tensors."""
         return []
 
     def derivative(self, wanted: Derivative) -> Iterator[str]:
-        """The lines that leave a list of gradients in `grads`."""
+        """Yield the lines that leave a list of gradients in `grads`."""
         yield "backward = lambda *args, **kwargs: operator.backward(*args, *cotangents, **kwargs)"
         yield f"grads = backward({wanted.arguments})"
         yield "grads = grads if isinstance(grads, (list, tuple)) else [grads]"
 
     def overloads(self, function: Callable[..., Any], name: str) -> Iterator[list[Parameter]]:
-        """The parameters of a built-in function that has no signature."""
+        """Yield the parameter lists of a built-in function that has no signature."""
         return iter(())
 
 
 class TapedSpelling(Spelling):
-    """PyTorch and Paddle, whose tensors record a graph."""
+    """This class serves PyTorch and Paddle, whose tensors record a graph."""
 
     track: str
     grad: str
@@ -107,7 +113,7 @@ class TapedSpelling(Spelling):
 
 
 def package_of(framework: Framework) -> str:
-    """A built-in framework's package, or else the module of an added one's adapter."""
+    """Return a built-in framework's package, or the module of an added framework's adapter."""
     module = type(framework).__module__
     if not module.startswith("opvet.frameworks."):
         return module
@@ -117,7 +123,7 @@ def package_of(framework: Framework) -> str:
 
 @cache
 def spelling_of(package: str) -> Spelling:
-    """An added framework has no spelling, so its arrays are written as NumPy's."""
+    """Return a package's spelling. An added framework has none, so it gets NumPy's."""
     if package not in PACKAGES:
         return Spelling()
     spelling: Spelling = import_module(f"opvet.frameworks.{package}.spelling").SPELLING

@@ -1,9 +1,10 @@
-"""`opvet.locate`: which module of a model is wrong? docs/reference/checks.md is its manual.
+"""`opvet.locate` finds the wrong modules of a model. docs/reference/checks.md is its manual.
 
-`recording.py` keeps the `Visit` of each module in one `Step`, and `matching.py` finds its twin in
-the reference. `search.py` cuts each off from those inside it (`alone.py`) and has `checks.py` try
-it. `overwrites.py` finds harmful writes, `operators.py` names the operator inside a faulty module,
-and `verdict.py` and `saving.py` tell the user.
+`run.py` directs the work. `recording.py` watches one training step (`step.py`), and keeps each call
+of a module as a `Visit` (`visits.py`). `matching.py` finds each call's counterpart in the
+reference. `search.py` cuts each module off from those inside it (`alone.py`), and has `checks.py`
+check it. `overwrites.py` finds harmful writes, and `operators.py` names the operator inside a
+faulty module. `verdict.py` and `saving.py` tell the user, and `interrupts.py` makes Ctrl-C safe.
 
 The package is not called `locate`, since importing it would then hide the function.
 """

@@ -1,4 +1,4 @@
-"""A module's own code, cut off from the modules inside it.
+"""Run a module's own code, cut off from the modules inside it.
 
 The calls that it makes of those are not run. What it gives them counts among its results, and what
 they gave it in the model counts among its inputs. So no error of theirs reaches it, no rounding
@@ -24,36 +24,36 @@ from opvet.sweep.subject import operator_errors
 
 @dataclass(frozen=True)
 class Boundary:
-    """The tensors that cross into and out of a module's own code, on both sides alike."""
+    """These tensors cross into and out of a module's own code, in the model and the reference."""
 
     inputs: dict[str, Recorded]
     aliases: dict[str, str]
-    """For each place that is filled, the name of its input. One tensor may fill several."""
+    """For each place that takes a tensor, this names its input. One tensor may fill several."""
     outputs: dict[str, Recorded]
     cuts: dict[str, Visit]
 
     @staticmethod
     def of(visit: Visit, cuts: Sequence[Visit]) -> "Boundary":
-        given = _common(visit.inputs, (visit.twin or visit).inputs)
+        given = _common(visit.inputs, visit.reference.inputs)
         first = {id(it): name for name, it in reversed(given.items())}
         aliases = {name: first[id(it)] for name, it in given.items()}
         inputs = {name: given[name] for name in aliases.values()}
-        results = _common(visit.outputs, (visit.twin or visit).outputs)
+        results = _common(visit.outputs, visit.reference.outputs)
         outputs = {_result(name): it for name, it in results.items()}
         named, counts = {}, Counter[str]()
         for cut in cuts:
             counts[cut.path] += 1
             name = cut.path.removeprefix(f"{visit.path}.")
             name += f"#{counts[cut.path]}" if counts[cut.path] > 1 else ""
-            named[name], twin = cut, cut.twin or cut
-            outputs |= _common(cut.inputs, twin.inputs, f"{name}.")
-            returned = _common(cut.outputs, twin.outputs, f"{name}.")
+            named[name], counterpart = cut, cut.reference
+            outputs |= _common(cut.inputs, counterpart.inputs, f"{name}.")
+            returned = _common(cut.outputs, counterpart.outputs, f"{name}.")
             inputs |= returned
             aliases |= {key: key for key in returned}
         return Boundary(inputs, aliases, outputs, named)
 
     def called(self, output: str) -> str:
-        """The name that the checks give an output."""
+        """Return the name that the checks give an output."""
         return "out" if list(self.outputs) == [_result("out")] else f"out[{output!r}]"
 
 
@@ -67,8 +67,11 @@ def _result(path: str) -> str:
     return "result" + path.removeprefix("out")
 
 
-class Alone(Portion):
-    """One side of a comparison. `visit` is the model's call, which sets mode and random state."""
+class IsolatedModule(Portion):
+    """This is a module of the model or of the reference, as a function of its boundary's tensors.
+
+    `visit` is always the model's call, which sets the mode and the random state.
+    """
 
     def __init__(
         self,
@@ -94,7 +97,7 @@ class Alone(Portion):
         self.module, self.__name__ = own.layer, type(own.layer).__name__
         self.call, self.mode, self.rewind = own.call, visit.mode, visit.rewind
         self.passed_on: dict[str, str] = {}
-        """The outputs of the latest run that were the very tensors of inputs, with their names."""
+        """This maps each output of the latest run that was itself an input to that input."""
 
     def __call__(self, /, **tensors: Tensor) -> Any:
         allow_interrupt()
@@ -146,7 +149,7 @@ class Alone(Portion):
 
     @contextmanager
     def refusing_cuts(self) -> Iterator[None]:
-        """For a backward pass, in which a checkpoint would run what was cut off after all."""
+        """Raise within a backward pass if a checkpoint runs a module that was cut off."""
 
         def refuse(*_: object) -> None:
             raise RuntimeError("a checkpoint runs a module that was cut off")
@@ -157,17 +160,17 @@ class Alone(Portion):
             yield
 
     def holds(self, cut: Visit, parameters: Collection[int]) -> bool:
-        """Whether this side's layer of a cut has one of those parameters, given by `id`."""
-        layer: Layer = (cut if cut in self._names else _side(cut, True)).layer
+        """Tell whether a module that was cut off has one of those parameters, given by `id`."""
+        layer: Layer = (cut if cut in self._names else cut.reference).layer
         return any(id(it) in parameters for it in self._framework.parameters(layer).values())
 
 
 def _side(visit: Visit, is_reference: bool) -> Visit:
-    return (visit.twin or visit) if is_reference else visit
+    return visit.reference if is_reference else visit
 
 
 def calls_of(visit: Visit, cuts: Collection[Visit]) -> Iterator[Visit]:
-    """The calls that are still made, or stood in for, when those are cut off."""
+    """Yield the inner calls that are still made, or replaced, when `cuts` are cut off."""
     for child in visit.children:
         yield child
         if child not in cuts:

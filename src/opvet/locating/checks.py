@@ -1,4 +1,4 @@
-"""Put one module to the checks of values and gradients, at the inputs that it had in the model."""
+"""Check the values and gradients of one module, at the inputs that it had in the model."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -22,7 +22,7 @@ from opvet.gradient import check_call
 from opvet.gradient.connected import ignored_inputs
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.reference import Sides, check_as_used, sides_of
-from opvet.locating.alone import Alone, Boundary
+from opvet.locating.alone import Boundary, IsolatedModule
 from opvet.locating.visits import Visit
 from opvet.sweep.subject import OperatorRaised, backward_errors
 
@@ -33,17 +33,17 @@ _MANY_WEIGHTS = 1 << 16
 
 
 @dataclass
-class Outcome:
-    """What came of one call of a module."""
+class ModuleOutcome:
+    """This is the result of checking one call of a module."""
 
     faults: list[Finding] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     values_agree: bool | None = None
-    """None if they could not be compared."""
+    """This is None if the values could not be compared."""
 
     @contextmanager
     def noting(self, what: str) -> Iterator[None]:
-        """Take down whatever keeps a check of `what` from passing."""
+        """Record any fault or doubt that keeps a check of `what` from passing."""
         try:
             with self.doubting(what):
                 yield
@@ -52,7 +52,7 @@ class Outcome:
 
     @contextmanager
     def doubting(self, what: str) -> Iterator[None]:
-        """The same, but a fault comes through."""
+        """Record any doubt that keeps a check of `what` from passing, and let a fault through."""
         try:
             yield
         except Inconclusive as doubt:
@@ -66,35 +66,40 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Bench:
-    """Where the modules of one model are checked."""
+class Backend:
+    """This holds the framework and the devices on which the modules of one model are checked."""
 
     framework: Framework
     layers: Layers
     like: Tensor
-    """A tensor on the model's device."""
+    """This is a tensor on the model's device."""
     elsewhere: Tensor | None
-    """A tensor on the reference's device, if that is not the model's."""
+    """This is a tensor on the reference's device, if that is not the model's."""
 
 
-class Trial:
-    """One call without its cuts, beside its twin. If it has none, it is its own reference."""
+class ModuleCheck:
+    """This checks one call, without the modules that are cut off, against its counterpart.
+
+    A call that has no counterpart is compared with its own run in float64.
+    """
 
     def __init__(
         self,
-        bench: Bench,
+        backend: Backend,
         visit: Visit,
         boundary: Boundary,
         *,
         compiled: Callable[..., object] | None = None,
         keeps_values: bool = False,
     ) -> None:
-        self._bench, self.visit, self.boundary = bench, visit, boundary
-        alone = partial(Alone, bench.framework, bench.layers, visit, boundary)
+        self._backend, self.visit, self.boundary = backend, visit, boundary
+        alone = partial(IsolatedModule, backend.framework, backend.layers, visit, boundary)
         self.ours = self.theirs = alone()
         if compiled is not None:
             self.ours.call = compiled
-        if compiled is not None or (visit.twin and visit.twin.layer is not visit.layer):
+        if compiled is not None or (
+            visit.counterpart and visit.counterpart.layer is not visit.layer
+        ):
             self.theirs = alone(is_reference=True)
         self._given = Arguments(
             self.ours, (), {at: it.tensor for at, it in boundary.inputs.items()}
@@ -103,7 +108,7 @@ class Trial:
         self.call = self.arguments.bind()
         self.theirs.keeps_values = keeps_values
         self.reference = TensorReference(
-            self.arguments, self.theirs, bench.framework, bench.elsewhere
+            self.arguments, self.theirs, backend.framework, backend.elsewhere
         )
         tracked = [at for at, it in enumerate(boundary.inputs.values()) if it.is_tracked]
         has_floats = any(is_inexact(it.values.dtype) for it in boundary.outputs.values())
@@ -112,7 +117,7 @@ class Trial:
         self._seen = [at for at in self.tracked if at not in self.reference.unseen]
 
     def entangled(self) -> list[Visit]:
-        """Run both sides, and give the cuts whose parameters they use without calling them.
+        """Run both sides, and return the cuts whose parameters they use without calling them.
 
         It raises `OperatorRaised` if either side cannot run with those cuts.
         """
@@ -128,15 +133,18 @@ class Trial:
         return found
 
     def without_wiring(self) -> Boundary:
-        """The boundary after `entangled`, less what both sides pass on from the same input."""
+        """Return the boundary without the outputs that both sides merely pass on.
+
+        Call `entangled` first, which shows those.
+        """
         same = self.ours.passed_on.items() & self.theirs.passed_on.items()
         passed = {name for name, _ in same}
         outputs = {name: it for name, it in self.boundary.outputs.items() if name not in passed}
         return replace(self.boundary, outputs=outputs)
 
-    def outcome(self, *, vary: bool = False, differences: bool = True) -> Outcome:
-        """With `vary`, parameters that are constant get other values too."""
-        outcome = Outcome()
+    def outcome(self, *, vary: bool = False, differences: bool = True) -> ModuleOutcome:
+        """Run the checks. With `vary`, parameters that are constant get other values too."""
+        outcome = ModuleOutcome()
         replaceable = self.arguments.replaceable if vary else []
         varied = [at for at in replaceable if at not in self.reference.unseen]
         with self.call.isolated(), outcome.noting("values"):
@@ -145,17 +153,19 @@ class Trial:
             remark = "\n  its parameters are not the reference's, which has kept its own values"
             outcome.faults = [replace(it, message=it.message + remark) for it in outcome.faults]
         # Without a reference, the float64 run has shown only that the dtype does no harm.
-        compared = self._seen if self.visit.twin and outcome.values_agree else []
+        compared = self._seen if self.visit.counterpart and outcome.values_agree else []
         rest = [at for at in self.tracked if at not in compared]
         if rest and differences and not outcome.faults:
             exact = self._given.with_parameters(exact=True).bind().tracking(self.tracked)
             with exact.isolated(), outcome.noting("gradients"), backward_errors(exact):
-                is_as_wide = bool(outcome.values_agree and not (outcome.doubts or self.visit.twin))
+                is_as_wide = bool(
+                    outcome.values_agree and not (outcome.doubts or self.visit.counterpart)
+                )
                 check = partial(self._by_differences, rest, is_as_wide)
                 with_varied_parameters(exact, varied, 0, check)
         return outcome
 
-    def _beside_reference(self, outcome: Outcome, call: Call) -> None:
+    def _beside_reference(self, outcome: ModuleOutcome, call: Call) -> None:
         sides = cache(partial(sides_of, call.tracking(self.tracked), self.reference, self._seen))
         outcome.values_agree = None
         try:
@@ -176,22 +186,25 @@ class Trial:
             with outcome.doubting("gradients"), backward_errors(call):
                 check_as_used(sides(), self._seen, real)
 
-    def _sides(self) -> Iterator[tuple[Alone, Call]]:
+    def _sides(self) -> Iterator[tuple[IsolatedModule, Call]]:
         yield self.ours, self.call
         if self.theirs is not self.ours:
             yield self.theirs, self.reference.call(self.call.inputs)
 
-    def _forget_changed(self, side: Alone, backward: Backward) -> None:
-        """A tensor stays the same object if it is changed in place."""
+    def _forget_changed(self, side: IsolatedModule, backward: Backward) -> None:
+        """Do not count a tensor as passed on if it has been changed in place."""
         inputs = dict(zip(self.boundary.inputs, backward.call.inputs, strict=False))
         for name, source in list(side.passed_on.items()):
             key = self.boundary.called(name)
-            values = self._bench.framework.to_numpy(backward.linear.outputs[key])
+            values = self._backend.framework.to_numpy(backward.linear.outputs[key])
             if source not in inputs or change_text("", inputs[source], values):
                 del side.passed_on[name]
 
     def _is_plainly_right(self, call: Call, sides: Callable[[], Sides]) -> bool:
-        """A layer that is mostly weights is spared the full check if its gradient's passes do."""
+        """Tell whether a layer that is mostly weights can be spared the full check of its values.
+
+        It can if the forward passes that its gradient check needs are already close enough.
+        """
         holdings, sizes = self.arguments.holdings, [array.size for array in call.inputs]
         is_heavy = 2 * sum(sizes[at] for at in call.parameters) > sum(sizes) > _MANY_WEIGHTS
         if not (is_heavy and self._seen and holdings) or holdings.buffers:
@@ -222,13 +235,16 @@ class Trial:
             raise
 
     def _is_lost_in_sums(self, call: Call, wide: Call, findings: Sequence[Finding]) -> bool:
-        """The far tail of an activation has few right digits, and no use for more."""
+        """Tell whether the errors would be lost in a sum, as in an activation's far tail."""
         outputs, names = call.run({}), {finding.tensor for finding in findings}
         wrong = {name: array for name, array in outputs.items() if name in names}
         return wrong.keys() == names and are_plainly_right(wrong, wide.run({}))
 
     def _expect_writes(self, wide: Call) -> bool:
-        """A parameter that the reference updates too, as for an embedding's norm, is a result."""
+        """Count the parameters that the reference overwrites as results, and tell if there are any.
+
+        An embedding with `max_norm` does that to its weight.
+        """
         _, left = self.reference.run(wide.inputs)
         written = [at for at in wide.parameters if modified(wide, at, left[at])]
         if not written or self.reference.arguments.written:
@@ -245,7 +261,10 @@ class Trial:
             self.ours.rewind = self.theirs.rewind = rewind
 
     def _by_differences(self, wrt: Sequence[int], is_as_wide: bool, call: Call) -> None:
-        """`is_as_wide` says that the values and gradients are known to be those in float64."""
+        """Check gradients by finite differences.
+
+        `is_as_wide` says that the values and gradients are known to agree with those in float64.
+        """
         backward, rng = Backward(call, self.tracked), RandomFactors(0)
         cotangents = {name: rng.like(backward.outputs[name]) for name in backward.differentiable}
         unreached = [at for at, it in backward.gradients(cotangents).items() if it is None]
@@ -253,8 +272,8 @@ class Trial:
         if not (used := [at for at in wrt if at not in idle]):
             return
         sharper: Mismatch | None = None
-        # Float64 has the last word. In a narrower type, rounding makes stairs of a tail such as
-        # 1 + erf(x), and hides an error of several percent in the gradient of a large mean.
+        # The check in float64 decides. In a narrower type, rounding turns a tail such as 1 + erf(x)
+        # into steps, and hides an error of several percent in the gradient of a large mean.
         if is_as_wide:
             try:
                 with suppress(Inconclusive, OperatorRaised), backward_errors(call):
@@ -270,7 +289,7 @@ class Trial:
 
 
 def _widened_and_summed(call: Call, outputs: Mapping[str, Array]) -> Call:
-    """The call in float64, its own casts included, with each result added to a large one.
+    """Return the call in float64, casts included, with a large number added to each result.
 
     As in the model, an element that no sum would notice, such as one of 1e-28, then has no effect.
     """

@@ -1,4 +1,4 @@
-"""Which call in the reference stands for which in the model."""
+"""Find the call in the reference that corresponds to each call in the model."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,29 +9,29 @@ from opvet.locating.visits import Recorded, Visit
 
 
 def match(ours: Visit, theirs: Visit) -> None:
-    """Make two calls twins, and likewise those inside them that have one path and one form."""
+    """Pair two calls, and likewise those inside them that have the same path and the same form."""
     _rename(theirs, ours)
-    ours.twin = theirs
+    ours.counterpart = theirs
     left, right = _by_path(ours.below()), _by_path(theirs.below())
     pending = list(ours.children)
     while pending:
         visit = pending.pop()
         calls, candidates = left[visit.path], right[visit.path]
-        twin = candidates[calls.index(visit)] if len(calls) == len(candidates) else None
-        if twin and _have_one_form(visit, twin):
-            match(visit, twin)
+        counterpart = candidates[calls.index(visit)] if len(calls) == len(candidates) else None
+        if counterpart and _have_one_form(visit, counterpart):
+            match(visit, counterpart)
         else:
             pending += visit.children
 
 
 def shared(ours: Mapping[str, Recorded], theirs: Mapping[str, Recorded]) -> list[str]:
-    """The names of the tensors that have one shape, and one kind of dtype, on both sides."""
+    """Name the tensors that have the same shape, and the same kind of dtype, on both sides."""
     return [name for name in ours if name in theirs and _form(ours[name]) == _form(theirs[name])]
 
 
 def unshared_inputs(visit: Visit) -> list[str]:
-    """Those for which each side keeps its own, such as a mask that only one of them needs."""
-    ours, theirs = visit.inputs, (visit.twin or visit).inputs
+    """Name the inputs of which each side keeps its own, such as a mask that only one needs."""
+    ours, theirs = visit.inputs, visit.reference.inputs
     return sorted({*ours, *theirs} - set(shared(ours, theirs)))
 
 

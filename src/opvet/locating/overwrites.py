@@ -15,13 +15,15 @@ from opvet.findings import Finding
 from opvet.frameworks.layers import Layer
 from opvet.frameworks.protocol import Tensor
 from opvet.gradient.contract import gross_misses
-from opvet.locating.step import Step
+from opvet.locating.step import TrainingStep
 from opvet.locating.visits import Visit
 
 
-def harmful_writes(step: Step, root: Visit) -> Iterator[tuple[Visit, Finding]]:
+def harmful_writes(step: TrainingStep, root: Visit) -> Iterator[tuple[Visit, Finding]]:
     intended = {
-        it.path for it in root.below() if it.overwritten and it.twin and it.twin.overwritten
+        it.path
+        for it in root.below()
+        if it.overwritten and it.counterpart and it.counterpart.overwritten
     }
     writers = {it.path: it for it in root.below() if _written(it) and it.path not in intended}
     if not writers:
@@ -34,7 +36,7 @@ def harmful_writes(step: Step, root: Visit) -> Iterator[tuple[Visit, Finding]]:
     suspects, blamed = list(writers), list[str]()
 
     def damage(exposed: int) -> list[str]:
-        """What changes if the first few suspects get the model's own tensors."""
+        """Name the results that change if the first few suspects get the model's own tensors."""
         return sound.changes_in(_Shielded(step, [*blamed, *suspects[exposed:]]))
 
     if not (suspects and damage(len(suspects))):
@@ -50,7 +52,7 @@ def harmful_writes(step: Step, root: Visit) -> Iterator[tuple[Visit, Finding]]:
 
 
 def _written(visit: Visit) -> list[tuple[str, str]]:
-    """The tensors that a call may have overwritten, each with what that is to the call."""
+    """Name the tensors that a call may have overwritten, each with a sentence that says so."""
     inputs = [name for name, it in visit.inputs.items() if it.is_overwritten]
     outputs = [name for name, it in visit.outputs.items() if it.is_cotangent_overwritten]
     return [
@@ -70,12 +72,12 @@ def _finding(visit: Visit, changed: str) -> Finding:
 
 
 class _Shielded:
-    """A step in which the modules at some paths get copies of their inputs and cotangents."""
+    """In this step, the modules at some paths get copies of their inputs and cotangents."""
 
-    def __init__(self, step: Step, paths: Collection[str]) -> None:
+    def __init__(self, step: TrainingStep, paths: Collection[str]) -> None:
         self._step, self._paths = step, paths
         self.used: set[str] = set()
-        """Those of the paths whose results have had a cotangent."""
+        """These are the paths whose results have had a cotangent."""
         self._results: dict[str, Array] = step.run(self._watch, results=True)
 
     def changes_in(self, other: "_Shielded") -> list[str]:

@@ -10,26 +10,29 @@ import numpy as np
 from opvet.call.arguments import Arguments
 from opvet.call.writes import change_text
 from opvet.compare.precision import Array
-from opvet.compare.structure import leaves, map_leaves
+from opvet.compare.structure import map_leaves
 from opvet.findings import UsageError
 from opvet.frameworks.layers import Layer, Layers
 from opvet.frameworks.layout import as_it_is
 from opvet.frameworks.protocol import Framework, Tensor
 from opvet.locating.interrupts import allow_interrupt
-from opvet.locating.step import Step
-from opvet.locating.visits import Recorded, Visit, with_own_state
+from opvet.locating.step import TrainingStep
+from opvet.locating.visits import Recorded, Visit, named_leaves, with_own_state
 
 
-def record(step: Step, likes: Sequence[Tensor]) -> Visit:
-    """The call of the model itself. `likes` lie on the devices whose random state counts."""
-    recorder = Recorder(step.framework, step.layers, likes)
+def record(step: TrainingStep, likes: Sequence[Tensor]) -> Visit:
+    """Record a step, and return the model's own call.
+
+    The random state is kept for the devices of `likes`.
+    """
+    recorder = VisitRecorder(step.framework, step.layers, likes)
     step.run(recorder.watch)
     recorder.note_overwrites()
     return recorder.outermost[0]
 
 
 def random_state(layers: Layers, likes: Sequence[Tensor]) -> Callable[[], None]:
-    """A function that puts back the present state of Python's, NumPy's and the framework's."""
+    """Return a function that restores the random state of Python, NumPy and the framework."""
     own, python, numpy = layers.random_state(likes), random.getstate(), np.random.get_state()
 
     def rewind() -> None:
@@ -40,13 +43,13 @@ def random_state(layers: Layers, likes: Sequence[Tensor]) -> Callable[[], None]:
     return rewind
 
 
-class Recorder:
+class VisitRecorder:
     def __init__(self, framework: Framework, layers: Layers, likes: Sequence[Tensor]) -> None:
         self._framework, self._layers, self._likes = framework, layers, likes
         self.outermost: list[Visit] = []
         self._open: list[Visit] = []
         self._latest: dict[int, Recorded] = {}
-        """By the `id` of a tensor, so that one which many modules get is kept once."""
+        """It is keyed by `id`, so that a tensor which many modules get is kept once."""
         self._tensors: list[tuple[Tensor, Recorded]] = []
         self._cotangents: list[tuple[Tensor, Recorded]] = []
 
@@ -81,7 +84,7 @@ class Recorder:
             result = call(*args, **kwargs)
         finally:
             self._open.pop()
-        visit.result, live = self._kept(result), _leaves(given)
+        visit.result, live = self._kept(result), named_leaves(given)
         inputs = [(name, it) for name, it in visit.inputs.items() if name in live]
         visit.overwritten = [name for name, it in inputs if self._differs(live[name], it.values)]
         (self._open[-1].children if self._open else self.outermost).append(visit)
@@ -97,13 +100,16 @@ class Recorder:
     def _note_recomputation(
         self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> None:
-        """Only now does a reentrant checkpoint show which inputs have gradients."""
+        """Note which inputs have gradients. A reentrant checkpoint shows it only in its rerun."""
         calls = self.outermost[0].below()
         if not (visits := [it for it in calls if it.layer is layer and not it.is_recomputed]):
             return
         visit = visits[-1]
         visit.is_recomputed = True
-        visit.mode, live = self._layers.mode(self._likes[0]), _leaves(_named(layer, args, kwargs))
+        visit.mode, live = (
+            self._layers.mode(self._likes[0]),
+            named_leaves(_named(layer, args, kwargs)),
+        )
         for name, recorded in visit.inputs.items():
             if self._framework.owns(tensor := live.get(name)):
                 recorded.is_tracked |= self._framework.is_tracked(tensor)
@@ -122,8 +128,8 @@ class Recorder:
             values = as_it_is(framework.to_numpy(tensor))
         except (UsageError, RuntimeError):  # It is sparse, or has no values, as under `vmap`.
             return self._layers.detached(tensor)
-        twin = framework.stand_in(values, tensor, framework.offset(tensor))
-        recorded = Recorded(twin, values, framework.is_tracked(tensor))
+        kept = framework.stand_in(values, tensor, framework.offset(tensor))
+        recorded = Recorded(kept, values, framework.is_tracked(tensor))
         self._latest[id(tensor)] = recorded
         self._tensors.append((tensor, recorded))
         if recorded.is_tracked:
@@ -145,7 +151,3 @@ def _named(layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[st
     names = Arguments(layer, [None] * len(args)).names
     unique = [f"arg{at}" if name in kwargs else name for at, name in enumerate(names)]
     return dict(zip(unique, args, strict=True)) | kwargs
-
-
-def _leaves(slots: dict[str, Any]) -> dict[str, Any]:
-    return {path: leaf for name, slot in slots.items() for path, leaf in leaves(slot, name)}

@@ -1,4 +1,4 @@
-"""From a user's model to the faults in it, with the model left as it was."""
+"""Find the faults in a user's model, and leave the model as it was."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,13 +13,13 @@ from opvet.findings import Finding, ReferenceConflict, UsageError
 from opvet.frameworks import framework_of_function
 from opvet.frameworks.layers import Layer, layers_of
 from opvet.frameworks.protocol import Framework, Tensor
-from opvet.locating.checks import Bench
+from opvet.locating.checks import Backend
 from opvet.locating.interrupts import deferring_interrupts
 from opvet.locating.matching import match, shared
 from opvet.locating.overwrites import harmful_writes
 from opvet.locating.recording import random_state, record
 from opvet.locating.search import Search
-from opvet.locating.step import Step
+from opvet.locating.step import TrainingStep
 from opvet.locating.verdict import Fault, ModelSummary, faults_of, summary_of
 from opvet.locating.visits import Visit
 from opvet.sweep.progress import Progress
@@ -29,7 +29,7 @@ __tracebackhide__ = True
 
 @dataclass(frozen=True)
 class Located:
-    bench: Bench
+    backend: Backend
     root: Visit
     faults: list[Fault]
     summary: ModelSummary
@@ -43,14 +43,14 @@ def located(
     against: Layer | None,
     cotangents: Mapping[str, Array] | None = None,
 ) -> Iterator[Located]:
-    """Within the context, both models still hold the copies of their attributes."""
+    """Search a model. Within the context, both models still hold copies of their attributes."""
     arguments = _arguments(model, args, kwargs, against)
     framework, like = arguments.framework, arguments.tensors[0]
     layers = layers_of(framework)
     assert layers
     like, theirs = _held(framework, model, like), _held(framework, against, like)
     is_elsewhere = layers.device(like) != layers.device(theirs)
-    bench = Bench(framework, layers, like, theirs if is_elsewhere else None)
+    backend = Backend(framework, layers, like, theirs if is_elsewhere else None)
     with deferring_interrupts(), ExitStack() as stack:
         stack.enter_context(replace(arguments.bind(), templates=[like, theirs]).isolated())
         stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -58,15 +58,15 @@ def located(
         progress = stack.enter_context(closing(Progress()))
         likes = [like, theirs]
         rewind = random_state(layers, likes)
-        step = Step(framework, layers, model, args, kwargs or {}, rewind, cotangents or {})
+        step = TrainingStep(framework, layers, model, args, kwargs or {}, rewind, cotangents or {})
         root = record(step, likes)
         if against is not None:
             _match(root, _reference_step(step, arguments, against, like, theirs), theirs)
-        search = Search(bench, root, progress)
+        search = Search(backend, root, progress)
         search.examine(root)
         progress.show("opvet: looking for overwritten tensors")
         faults = faults_of(search, list(harmful_writes(step, root)))
-        yield Located(bench, root, faults, summary_of(search))
+        yield Located(backend, root, faults, summary_of(search))
 
 
 def _arguments(
@@ -89,7 +89,7 @@ def _arguments(
 
 
 def _held(framework: Framework, model: Layer | None, otherwise: Tensor) -> Tensor:
-    """A tensor with the device and the dtype in which a model computes."""
+    """Return a tensor with the device and the dtype in which a model computes."""
     tensors = [] if model is None else framework.parameters(model).values()
     stored = [] if model is None else framework.buffers(model)
     return next((it for it in (*tensors, *stored) if "float" in str(it.dtype)), otherwise)
@@ -97,7 +97,7 @@ def _held(framework: Framework, model: Layer | None, otherwise: Tensor) -> Tenso
 
 @contextmanager
 def _guarded(framework: Framework, model: Layer, against: Layer | None) -> Iterator[None]:
-    """Every layer gets copies of its attributes and buffers, so one step puts all of it back."""
+    """Give every layer copies of its attributes and buffers, and restore the originals on exit."""
     holdings = Holdings(framework, model, {"against": against})
     copies = {
         id(it): framework.copied(it) for it in holdings.buffers if not framework.is_tracked(it)
@@ -107,33 +107,37 @@ def _guarded(framework: Framework, model: Layer, against: Layer | None) -> Itera
 
 
 def _reference_step(
-    step: Step, arguments: Arguments, against: Layer, ours: Tensor, theirs: Tensor
-) -> Step:
-    """The same step for the reference, with inputs on its device and in its dtype."""
+    step: TrainingStep, arguments: Arguments, against: Layer, ours: Tensor, theirs: Tensor
+) -> TrainingStep:
+    """Return the same step for the reference, with inputs on its device and in its dtype."""
     framework = step.framework
 
     def moved(tensor: Tensor) -> Tensor:
         values = framework.to_numpy(tensor)
         if tensor.dtype == ours.dtype and is_inexact(values.dtype):
             values = values.astype(framework.to_numpy(theirs).dtype)
-        twin = framework.from_numpy(values.copy(), theirs)
-        return framework.tracked(twin) if framework.is_tracked(tensor) else twin
+        copy = framework.from_numpy(values.copy(), theirs)
+        return framework.tracked(copy) if framework.is_tracked(tensor) else copy
 
     args, kwargs = arguments.split(arguments.rebuilt(list(map(moved, arguments.tensors))))
     return replace(step, model=against, args=args, kwargs=kwargs, has_backward=False)
 
 
-def _match(root: Visit, step: Step, like: Tensor) -> None:
+def _match(root: Visit, step: TrainingStep, like: Tensor) -> None:
     try:
-        twin = record(step, [like])
+        counterpart = record(step, [like])
     except Exception as error:
         error.add_note("Raised by against, which gets the model's inputs.")
         raise
-    if not root.outputs.keys() == twin.outputs.keys() == {*shared(root.outputs, twin.outputs)}:
+    if (
+        not root.outputs.keys()
+        == counterpart.outputs.keys()
+        == {*shared(root.outputs, counterpart.outputs)}
+    ):
         ours, theirs = (
             ", ".join(f"{name} {it.values.shape}" for name, it in side.outputs.items())
-            for side in (root, twin)
+            for side in (root, counterpart)
         )
         message = f"The model's results are {ours or 'none'}, and the reference's are {theirs}."
         raise ReferenceConflict(Finding("structure", message, modules=("",)))
-    match(root, twin)
+    match(root, counterpart)

@@ -21,7 +21,7 @@ _MOST_BYTES = 1 << 26
 
 
 def saved(fault: Fault, found: Located) -> Finding:
-    """The finding, with the command that shows it again.
+    """Save a fault, and return its finding with the command that shows it again.
 
     A module is saved whole if it can be written down. Otherwise the case holds the model's inputs,
     and the user names the model.
@@ -30,7 +30,10 @@ def saved(fault: Fault, found: Located) -> Finding:
     if not (written := _with_module(visit, found)):
         visit = found.root
         arguments = _arguments(visit, _unnamed)
-        written = arguments, source_without_operator(arguments, has_reference=bool(visit.twin))
+        written = (
+            arguments,
+            source_without_operator(arguments, has_reference=bool(visit.counterpart)),
+        )
     (arguments, source), finding = written, fault.finding
     call, path = arguments.bind(), f"{finding.modules[0]}."
     tracked = [at for at, it in enumerate(visit.inputs.values()) if it.is_tracked]
@@ -68,7 +71,7 @@ def saved(fault: Fault, found: Located) -> Finding:
 
 
 def replayed(saved: SavedCase, operator: str = "", reference: str = "") -> Finding | None:
-    """The saved module's finding as it is now, if it still has one. This runs the case's code."""
+    """Return the saved module's finding as it is now, if it has one. This runs the case's code."""
     header = saved.record
     arguments, tensors, against = loaded(saved, operator, reference)
     framework = arguments.framework
@@ -95,15 +98,19 @@ def replayed(saved: SavedCase, operator: str = "", reference: str = "") -> Findi
 
 
 def _with_module(visit: Visit, found: Located) -> tuple[Arguments, CallSource] | None:
-    bench, arguments = found.bench, _arguments(visit, visit.layer).with_parameters()
+    backend, arguments = found.backend, _arguments(visit, visit.layer).with_parameters()
     # A case cannot say that a call is made without gradients, or differently in the reference.
-    is_plain = visit.mode.gradients and bench.elsewhere is None and not unshared_inputs(visit)
+    is_plain = visit.mode.gradients and backend.elsewhere is None and not unshared_inputs(visit)
     size = sum(it.itemsize * int(it.numel()) for it in arguments.tensors)
     if not (is_plain and visit.inputs) or size > _MOST_BYTES:
         return None
     with suppress(ReferenceConflict, UsageError):
-        twin = visit.twin
-        reference = TensorReference(arguments, twin.layer, bench.framework) if twin else None
+        counterpart = visit.counterpart
+        reference = (
+            TensorReference(arguments, counterpart.layer, backend.framework)
+            if counterpart
+            else None
+        )
         source = source_of_call(arguments, reference, arguments.bind(), None)
         if not source.live.missing:
             return arguments, source
@@ -119,4 +126,4 @@ def _arguments(visit: Visit, fn: Callable[..., object]) -> Arguments:
 
 
 def _unnamed(*args: object) -> None:
-    """Stands for a model that the user will name."""
+    """This stands for a model that the user will name."""

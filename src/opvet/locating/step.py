@@ -1,4 +1,4 @@
-"""One forward and backward pass of a model, on copies of all that it could change."""
+"""Run one forward and backward pass of a model, on copies of all that it could change."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -19,24 +19,27 @@ from opvet.locating.interrupts import allow_interrupt
 from opvet.locating.visits import copied, with_own_state
 
 Watcher: TypeAlias = Callable[[str, Layer, Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
-"""Makes each call of a module. It gets the path, the module, and what a `Handler` gets."""
+"""A watcher makes each call of a module.
+
+It gets the path, the module, and what a `Handler` gets.
+"""
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     framework: Framework
     layers: Layers
     model: Layer
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     rewind: Callable[[], None]
-    """Puts the random state back to what it was when the user called."""
+    """It puts the random state back to what it was when the user called."""
     cotangents: Mapping[str, Array] = field(default_factory=dict)
-    """For the model's results, if they are not to be made up."""
+    """These are the cotangents of the model's results. If there are none, they are made up."""
     has_backward: bool = True
 
     def run(self, watch: Watcher, *, results: bool = False) -> dict[str, Array]:
-        """With `results`, return the tracked outputs and all gradients, by what they are called."""
+        """Run the step, and return its tracked outputs, and with `results` its gradients too."""
         allow_interrupt()
         model = self.model
 

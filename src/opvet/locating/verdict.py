@@ -1,4 +1,4 @@
-"""What a search comes to: one fault for each faulty kind of module, or an account of the pass."""
+"""Turn a search into one fault for each faulty kind of module, or into a summary of the pass."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,17 +20,17 @@ _SHOWN = 5
 class Fault:
     finding: Finding
     shown_by: Visit
-    """The smallest call that shows it again."""
+    """This is the smallest call that shows the fault again."""
 
 
 @dataclass(frozen=True)
 class ModelSummary:
-    """What `opvet.locate` has checked. The model itself has the path ""."""
+    """This says what `opvet.locate` has checked. The model itself has the path ""."""
 
     checked: list[str]
-    """The modules that were checked in full. Those that only call others are not listed."""
+    """These modules were checked in full. Those that only call others are not listed."""
     unchecked: dict[str, str]
-    """The other modules, each with the reason. It is empty if `opvet.locate` returns."""
+    """These are the other modules, each with the reason. There are none if `locate` returns."""
 
     def __str__(self) -> str:
         paths = defaultdict(list)
@@ -66,7 +66,7 @@ def verdict(findings: Sequence[Finding], summary: ModelSummary) -> ModelSummary:
 
 
 def require_all_checked(summary: ModelSummary) -> None:
-    """The module that could not be checked may well be the faulty one."""
+    """Raise `Inconclusive` if a module was left unchecked, since that may be the faulty one."""
     if summary.unchecked or not summary.checked:
         advice = "Check those with opvet.check, or give against= a model that takes float64."
         message = f"No fault was found, but one may hide in what was left: {summary}\n  {advice}"
@@ -76,14 +76,14 @@ def require_all_checked(summary: ModelSummary) -> None:
 def _fault(search: Search, group: list[tuple[Visit, Finding]], is_write: bool) -> Fault:
     (visit, finding), paths = group[0], tuple(dict.fromkeys(it.path for it, _ in group))
     shown_by = search.root if is_write else search.compiled_in.get(visit, visit)
-    if visit in search.compiled_in or search.bench.layers.compiler_of(visit.layer):
+    if visit in search.compiled_in or search.backend.layers.compiler_of(visit.layer):
         where = " when it is compiled"
     else:
-        where = "" if is_write else culprit_text(search.bench, visit, search.cuts[visit], finding)
+        where = "" if is_write else culprit_text(search.backend, visit, search.cuts[visit], finding)
     lines = [f"{visit.title} is wrong{where}", *(f"  {it}" for it in finding.message.splitlines())]
     if own := unshared_inputs(visit):
         lines.append(f"  the reference has another form of {', '.join(own)}, and was given its own")
-    if visit.twin and visit.twin.layer.training != visit.layer.training:
+    if visit.counterpart and visit.counterpart.layer.training != visit.layer.training:
         lines.append("  only one of the module and its reference is in training mode")
     if paths[1:]:
         lines.append(f"  the same in {_listed(paths[1:])}")

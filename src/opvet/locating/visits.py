@@ -1,4 +1,4 @@
-"""One call of a module within a model, kept so that it can be made again."""
+"""Keep one call of a module within a model, so that it can be made again."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 
 from opvet.compare.precision import Array
 from opvet.compare.structure import children, leaves, map_leaves
-from opvet.frameworks import framework_of
+from opvet.frameworks import framework_of, owner_of
 from opvet.frameworks.layers import Layer, Mode
 from opvet.frameworks.protocol import Tensor
 
@@ -17,13 +17,16 @@ _DEEPEST_OBJECT = 3
 
 
 class Recorded:
-    """A copy of a tensor that has passed between modules. It is no dataclass, so it is a leaf."""
+    """This is a copy of a tensor that has passed between modules.
+
+    It is no dataclass, since `leaves` would open that.
+    """
 
     def __init__(self, tensor: Tensor, values: Array, is_tracked: bool) -> None:
         self.tensor, self.values, self.is_tracked = tensor, values, is_tracked
         self.cotangent: Array | None = None
         self.is_overwritten = self.is_cotangent_overwritten = False
-        """Whether anything had changed them by the end of the backward pass."""
+        """These are set if the tensor or its cotangent had changed by the end of the step."""
 
 
 @dataclass(eq=False, repr=False)
@@ -32,19 +35,24 @@ class Visit:
     layer: Layer
     call: Callable[..., Any]
     slots: dict[str, Any]
-    """The arguments by name, with a `Recorded` for each tensor. The positional ones come first."""
+    """These are the arguments by name, positional ones first. Each tensor is a `Recorded`."""
     positional_count: int
     mode: Mode
     rewind: Callable[[], None]
-    """Puts the random state back to what it was at the call."""
+    """It puts the random state back to what it was at the call."""
     result: Any = None
     children: list["Visit"] = field(default_factory=list)
     overwritten: list[str] = field(default_factory=list)
-    """The inputs that its forward pass has changed."""
+    """The forward pass has changed these inputs."""
     is_recomputed: bool = False
-    """Whether a checkpoint has run it again during the backward pass."""
-    twin: "Visit | None" = None
-    """The same call in the reference, if there is one."""
+    """This is set if a checkpoint has run the call again during the backward pass."""
+    counterpart: "Visit | None" = None
+    """This is the same call in the reference, if there is one."""
+
+    @property
+    def reference(self) -> "Visit":
+        """Return the counterpart. A call that has none is its own reference."""
+        return self.counterpart or self
 
     @property
     def inputs(self) -> dict[str, Recorded]:
@@ -52,7 +60,7 @@ class Visit:
 
     @property
     def leaves(self) -> dict[str, Any]:
-        return {path: it for name, slot in self.slots.items() for path, it in leaves(slot, name)}
+        return named_leaves(self.slots)
 
     @property
     def outputs(self) -> dict[str, Recorded]:
@@ -64,7 +72,7 @@ class Visit:
         return f"{self.path} ({kind})" if self.path else f"{kind} itself"
 
     def below(self) -> Iterator["Visit"]:
-        """The calls inside this one, in the order in which they began."""
+        """Yield the calls inside this one, in the order in which they began."""
         for child in self.children:
             yield child
             yield from child.below()
@@ -74,12 +82,16 @@ class Visit:
         return [value for _, value in items[:count]], dict(items[count:])
 
 
+def named_leaves(slots: Mapping[str, Any]) -> dict[str, Any]:
+    return {path: leaf for name, slot in slots.items() for path, leaf in leaves(slot, name)}
+
+
 def _recorded(named: Mapping[str, Any]) -> dict[str, Recorded]:
     return {name: leaf for name, leaf in named.items() if isinstance(leaf, Recorded)}
 
 
 def with_own_state(value: Any, inner: Callable[[Tensor], Tensor], depth: int = 0) -> Any:
-    """A copy of the lists and objects in an argument, since a call may add to them, as to a cache.
+    """Copy the lists and objects in an argument, since a call may add to them, as to a cache.
 
     `inner` is applied to the tensors inside objects. All others stay as they are.
     """
@@ -99,16 +111,16 @@ def with_own_state(value: Any, inner: Callable[[Tensor], Tensor], depth: int = 0
     if not is_data or callable(value) or depth == _DEEPEST_OBJECT:
         return value
     try:
-        twin = copy.copy(value)
+        other = copy.copy(value)
     except Exception:  # Its class is the user's, and may refuse.
         return value
-    if twin is not value:
-        vars(twin).update(with_own_state(vars(value), inner, depth + 1))
-    return twin
+    if other is not value:
+        vars(other).update(with_own_state(vars(value), inner, depth + 1))
+    return other
 
 
 def filled(value: Any, root: str, tensor_for: Callable[[str, Recorded], Tensor]) -> Any:
-    """A recorded value for one more run, with a tensor for each `Recorded` and its path."""
+    """Copy a recorded value for one more run, with a tensor in place of each `Recorded`."""
     paths = (path for path, _ in leaves(value, root))
 
     def fill(leaf: Any) -> Any:
@@ -119,6 +131,4 @@ def filled(value: Any, root: str, tensor_for: Callable[[str, Recorded], Tensor])
 
 
 def copied(tensor: Tensor) -> Tensor:
-    framework = framework_of(tensor)
-    assert framework
-    return framework.copied(tensor)
+    return owner_of(tensor).copied(tensor)

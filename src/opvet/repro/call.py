@@ -45,14 +45,12 @@ def source_of_call(
 
 
 def source_without_operator(arguments: Arguments, *, has_reference: bool) -> CallSource:
-    """Only the arguments are written down, and a replay is told what to run."""
+    """Write down only the arguments. A replay must then be told what to run."""
     call, writer = arguments.bind(), Writer({}, quoting=False)
     names, package = _input_names(call, {"operator", _REFERENCE}), package_of(call.framework)
     writer.missing += ["operator", _REFERENCE] if has_reference else ["operator"]
-    code, device = (
-        _code(writer, arguments, names),
-        spelling_of(package).device_of(call.templates[0]),
-    )
+    code = _code(writer, arguments, names)
+    device = spelling_of(package).device_of(call.templates[0])
     script = Code(
         f"{code.text}\noperator = ...  # Fill it in.".lstrip(), code.missing, code.arguments
     )
@@ -72,7 +70,10 @@ def _input_names(call: Call, taken: set[str]) -> list[str]:
 def _writers(
     arguments: Arguments, reference: Reference | None, names: Sequence[str]
 ) -> tuple[Writer, Writer]:
-    """The live code and the standalone one. The operator's parameters go by their `names`."""
+    """Write the live code and the standalone code.
+
+    The operator's parameters go by their `names`.
+    """
     held = {
         id(tensors[at]): names[at]
         for tensors in (arguments.originals, arguments.tensors)
@@ -92,7 +93,7 @@ def _writers(
 
 
 def _counterparts(reference: Reference | None, held: Mapping[int, str]) -> dict[int, str]:
-    """The reference's parameters that take the operator's values are written as those."""
+    """Return the source of each parameter of the reference that takes the operator's values."""
     if not isinstance(reference, TensorReference):
         return {}
     package, texts = package_of(reference.framework), {}
@@ -124,7 +125,7 @@ def _code(writer: Writer, arguments: Arguments, names: Sequence[str]) -> Code:
 
 
 def needed_options(source: CallSource) -> list[str]:
-    """The options by which a replay is told what the case could not record."""
+    """Return the options by which a replay is told what the case could not record."""
     kinds = {name == _REFERENCE for name in source.live.missing}
     return ["--reference" if is_reference else "--operator" for is_reference in sorted(kinds)]
 
@@ -156,7 +157,10 @@ def require_trust(saved: SavedCase) -> None:
 
 
 def restored(saved: SavedCase, operator: str, reference: str) -> tuple[Arguments, Reference | None]:
-    """The call and its reference, or those named in their place. This runs the case's code."""
+    """Return the call and its reference, or those named in their place.
+
+    This runs the case's code.
+    """
     header = saved.record
     arguments, _, scope = _made_again(saved, operator, reference)
     if header.schema > 1:  # Before that, a module's parameters were no inputs.
@@ -168,7 +172,7 @@ def restored(saved: SavedCase, operator: str, reference: str) -> tuple[Arguments
 
 
 def loaded(saved: SavedCase, operator: str, reference: str) -> tuple[Arguments, list[Tensor], Any]:
-    """A module's call, the saved values of its tensors, and its reference or None."""
+    """Return a module's call, the saved values of its tensors, and its reference or None."""
     arguments, tensors, scope = _made_again(saved, operator, reference)
     if any(form.is_parameter for form in saved.record.inputs):
         arguments = arguments.with_parameters()
@@ -220,7 +224,7 @@ def _require_same_parameters(arguments: Arguments, inputs: Sequence[Input]) -> N
 
 
 def _tensor(source: CallSource, array: Array, form: Input) -> Tensor:
-    """A tensor of the input's kind, with its values and strides."""
+    """Make a tensor of the input's kind, with its values and strides."""
     package = source.framework
     if package == Spelling.package:
         return array

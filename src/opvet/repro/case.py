@@ -1,7 +1,7 @@
-"""Saved cases: a safetensors file whose metadata is JSON. Loading one runs no code.
+"""A saved case is a safetensors file whose metadata is JSON. Loading one runs no code.
 
-The structs here are the stored format. A change to their fields needs a new `SCHEMA`. Those that
-an earlier version lacks have defaults, which say what a case of that version meant.
+The structs here are the stored format. A change to their fields needs a new `SCHEMA`. Those that an
+earlier version lacks have defaults, which say what a case of that version meant.
 """
 
 import hashlib
@@ -36,7 +36,7 @@ _WIDEST_SPAN = 1 << 40
 
 
 class Form(msgspec.Struct, frozen=True):
-    """An array without its values."""
+    """This describes an array without its values."""
 
     name: str
     dtype: str
@@ -55,24 +55,24 @@ class Form(msgspec.Struct, frozen=True):
 
 
 class Claim(msgspec.Struct, frozen=True):
-    """One number that is wrong, so that a script can show it without opvet."""
+    """A claim names one number that is wrong, so that a script can show it without opvet."""
 
     quantity: str
-    """`output`, `shape`, `dtype`, `input` after the call, `stale`, `gradient` or `second`."""
+    """It is `output`, `shape`, `dtype`, a changed `input`, `stale`, `gradient` or `second`."""
     which: int
-    """The position of the output or the input."""
+    """This is the position of the output or the input."""
     places: list[int]
-    """Flat indices. A gradient's count complex numbers as two."""
+    """These are flat indices. In a gradient, a complex number counts as two."""
     got: str
     expected: str
     """Numbers are kept as Python spells them, since JSON has no NaN and no complex numbers."""
     slack: float = 0.0
     output: str = ""
-    """The name of an output, for which `places` is the index of one element."""
+    """If this names an output, `places` is the index of one element of it."""
 
     @staticmethod
     def of(finding: Finding) -> "Claim | None":
-        """That a finding's worst element is wrong, if it has one."""
+        """Return the claim that a finding's worst element is wrong, if it has one."""
         if (worst := finding.worst) is None or not finding.tensor:
             return None
         numbers = repr(worst.actual), repr(worst.expected)
@@ -89,12 +89,12 @@ class StoredFault(msgspec.Struct, frozen=True):
     finding: StoredFinding
     claim: Claim | None = None
     varied: bool = False
-    """Whether a gradient's cotangent is varied, and not all ones."""
+    """This is set if a gradient's cotangent is varied, and not all ones."""
     outputs: list[Form] = []
 
 
 class StoredTraits(msgspec.Struct, frozen=True):
-    """What the sweep had inferred of the operator, in the order of its `OpProperties`."""
+    """The sweep had inferred these of the operator. They are in the order of `OpProperties`."""
 
     pointwise: bool
     uniform: bool
@@ -106,41 +106,41 @@ class StoredTraits(msgspec.Struct, frozen=True):
 
 
 class Code(msgspec.Struct, frozen=True):
-    """Python source that leaves the operator in `operator`, and perhaps a `reference`.
+    """This Python source leaves the operator in `operator`, and perhaps defines `reference`.
 
     A reference that takes tensors comes with their package, as `reference_framework`.
     """
 
     text: str
     missing: list[str]
-    """Names whose values could not be written down."""
+    """The values of these names could not be written down."""
     arguments: str
-    """The text between a call's parentheses, with the tensors under the recipe's `names`."""
+    """This is the text between the call's parentheses. The tensors go by the recipe's `names`."""
 
 
 class CallSource(msgspec.Struct, frozen=True):
-    """How to make the call again."""
+    """This says how to make the call again."""
 
     framework: str
-    """The module of its adapter."""
+    """This is the framework's package, or the module of an added framework's adapter."""
     names: list[str]
     live: Code
     """It imports the user's code where it can, so that a replay sees a fix."""
     standalone: Code
     """It quotes that code, and leaves the reference out."""
     folders: list[str] = []
-    """Where that code is imported from."""
+    """The user's code is imported from these folders."""
     device: str = "cpu"
     kept: list[str] | None = None
-    """The outputs that count, if not all do."""
+    """Only these outputs count. If it is None, all do."""
 
 
 class Input(Form, frozen=True):
     strides: list[int]
     offset: int = 0
-    """How many elements of its storage lie before it."""
+    """This many elements of its storage lie before it."""
     is_parameter: bool = False
-    """Whether the operator holds it. The recipe's code then finds it under its name."""
+    """This is set if the operator holds the input. The recipe's code finds it by its name."""
 
 
 class CaseHeader(msgspec.Struct, frozen=True):
@@ -162,14 +162,14 @@ class CaseHeader(msgspec.Struct, frozen=True):
     recipe: CallSource | None
     inputs: list[Input]
     earlier: list[Input] = []
-    """The inputs of a call that must come first, for the state that it leaves behind."""
+    """A call with these inputs must come first, for the state that it leaves behind."""
     destroys: list[str] = []
-    """The words in `inplace` that name no argument."""
+    """These are the words in `inplace` that name no argument."""
     rtol: float = 0.0
     module: str | None = None
-    """In a case of `locate`, the path of the faulty module within the operator."""
+    """In a case of `locate`, this is the path of the faulty module within the operator."""
     cotangents: list[Input] = []
-    """Those that the operator's results had in the model, by the results' names."""
+    """The operator's results had these cotangents in the model. They go by the results' names."""
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class SavedCase:
         arrays = {str(at): np.frombuffer(data, np.uint8) for at, data in enumerate(raw)}
         content = serialized(arrays, {_KEY: msgspec.json.encode(self.record).decode()})
         stem = re.sub(r"(?a)\W+", "_", self.record.operator).strip("_")[:60] or "operator"
-        # Named by what makes it the same case, so that a rerun replaces it.
+        # The name comes from what makes it the same case, so that a rerun replaces the file.
         identity = msgspec.json.encode([self.record.name, self.record.recipe, self.record.inputs])
         name = f"{stem}-{hashlib.sha256(identity + b''.join(raw)).hexdigest()[:8]}{_SUFFIX}"
         folder = folder or hooks.current().case_folder or files.project_folder(_FOLDER)
@@ -208,7 +208,7 @@ class SavedCase:
 
     @property
     def is_trusted(self) -> bool:
-        """Whether a sweep of this user's own has written this very code."""
+        """Tell whether one of this user's own runs has written this very code."""
         return self._receipt().exists()
 
     def _receipt(self) -> Path:

@@ -1,4 +1,4 @@
-"""Numbers and arrays as Python source."""
+"""Write numbers and arrays as Python source."""
 
 import re
 from typing import Any
@@ -16,17 +16,17 @@ def number_text(text: str) -> str:
 
 
 def as_plain(array: Array) -> Array:
-    """The same values in one of NumPy's own dtypes."""
+    """Return the same values in one of NumPy's own dtypes."""
     return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
 
 
 def is_repetition(flat: Array) -> bool:
-    """Whether one value comes throughout, bit for bit, too often to be worth listing."""
+    """Tell whether one value is repeated throughout, bit for bit, too often to be worth listing."""
     return flat.size > 4 and flat.tobytes() == flat[:1].tobytes() * flat.size
 
 
 def array_source(array: Array) -> str:
-    """Narrow floats are written as float32, which holds them, and with no more digits than due."""
+    """Return the source of an array. Types that NumPy lacks are written as float32."""
     values = as_plain(array)
     dtype, flat = f"dtype={values.dtype.name!r}", values.ravel()
     if not flat.size:

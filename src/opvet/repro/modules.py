@@ -1,4 +1,4 @@
-"""The attributes that make a module what it is. A saved case writes these down, and no others."""
+"""Find the attributes that define a module. A saved case writes these down, and no others."""
 
 import inspect
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ class ModuleAttribute(NamedTuple):
     name: str
     value: Any
     is_stock: bool
-    """Whether the framework's own classes read it, so that it holds no data of the user's."""
+    """This is set if the framework's own classes read it, so it holds no data of the user's."""
 
 
 def framework_of_module(value: object) -> Framework | None:
@@ -23,7 +23,7 @@ def framework_of_module(value: object) -> Framework | None:
 
 
 def state_of(module: Any, package: str) -> list[ModuleAttribute] | None:
-    """What a new, bare module lacks of this one. It is None if the module cannot be copied."""
+    """Return the attributes that a bare module lacks, or None if the module cannot be copied."""
     if not (base := spelling_of(package).module_class):
         return None
     bare = vars(resolve_name(base)())
@@ -47,7 +47,7 @@ def state_of(module: Any, package: str) -> list[ModuleAttribute] | None:
 
 
 def _read(owner: type) -> Iterator[object]:
-    """The names that a class's methods mention, but for its constructor."""
+    """Yield the names that a class's methods mention, apart from its constructor."""
     members = (it for name, it in vars(owner).items() if name != "__init__")
     functions = filter(inspect.isfunction, (getattr(it, "fget", it) for it in members))
     codes = [it.__code__ for it in map(inspect.unwrap, functions) if inspect.isfunction(it)]

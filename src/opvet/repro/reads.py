@@ -1,4 +1,4 @@
-"""What a piece of code reads from outside itself. A saved case quotes that, and no more."""
+"""Find what a piece of code reads from outside itself. A saved case quotes that, and no more."""
 
 import ast
 import dis
@@ -8,11 +8,11 @@ from typing import Any, Literal, TypeAlias
 
 Access: TypeAlias = tuple[Literal["attribute", "item", "every item"], Any]
 Read: TypeAlias = tuple[Access, ...]
-"""The way from a name to the part that is used, as in `config.sizes["width"]`."""
+"""A read leads from a name to the part that is used, as in `config.sizes["width"]`."""
 
 
 def free_names(node: ast.AST) -> Iterator[str]:
-    """The names that the code reads from outside, as the compiler itself finds them."""
+    """Yield the names that the code reads from outside, as the compiler itself finds them."""
     own = {getattr(node, "name", "")}
     codes = [compile(ast.unparse(node), "", "exec")]
     for code in codes:
@@ -27,7 +27,7 @@ def free_names(node: ast.AST) -> Iterator[str]:
 
 
 def reads_of(name: str, node: ast.AST, outer: Read = ()) -> Iterator[Read]:
-    """Every use of the name. `outer` is what the enclosing code takes from `node`."""
+    """Yield every use of the name. `outer` is what the enclosing code takes from `node`."""
     match node:
         case ast.Name(id=found) if found == name:
             yield outer

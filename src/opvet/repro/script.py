@@ -1,4 +1,4 @@
-"""A saved case as a script for a bug report. It needs the framework and NumPy, and not opvet."""
+"""Turn a saved case into a script for a bug report, which needs only the framework and NumPy."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,14 +21,14 @@ from opvet.repro.case import SECOND, VALUE, Claim, Form, SavedCase
 from opvet.repro.literals import as_plain, as_tensor, number_text, on_device, tensor_source
 
 STALE = (77, 101)
-"""Values to leave in free memory. Every dtype holds them, and few right results have them."""
+"""These are left in free memory. Every dtype holds them, and few right results have them."""
 
 SCRIPT_NAMES = (
     *(*PACKAGES, "np", "types", "zip", "print", "range", "tuple", "list", "str", "set", "object"),
     *("run", "out", "ends", "backward", "cotangents", "second", "sources", "grads"),
     *("got", "expected", "results", "stale", "freed"),
 )
-"""The names that a script needs for itself."""
+"""A script needs these names for itself."""
 
 # Memory with more unused elements than this is allocated and filled, and not written out.
 _MOST_GAPS = 1 << 20
@@ -36,7 +36,7 @@ _MOST_GAPS = 1 << 20
 _MOST_FAR_ROWS = 32
 # A sweep gives a backward its cotangents in these layouts.
 _COTANGENT_LAYOUTS = (scattered, broadcast, sliced, swapped)
-# The causes whose call differs from the plain one in a way that a script does not repeat.
+# With these causes, the call differs from the plain one in a way that a script does not repeat.
 _OTHER_WAYS = (
     "no-grad",
     "training",
@@ -50,19 +50,19 @@ _OTHER_WAYS = (
 
 
 def varied_cotangent(count: int) -> Array:
-    """Values that are positive, unlike their neighbours, and exact in every dtype."""
+    """Return values that are positive, unlike their neighbours, and exact in every dtype."""
     return 1 - np.arange(count) * 3 % 7 / 8
 
 
 def cotangents_for(forms: Sequence[Form], *, varied: bool) -> list[Array]:
-    """Sweeps use these, so that a script can write them down."""
+    """Return the cotangents that a sweep uses, which a script can write down."""
     likes = [np.empty(form.shape, form.numpy) for form in forms]
     make = varied_cotangent if varied else np.ones
     return [from_reals(make(as_reals(like).size), like) for like in likes]
 
 
 def far_strides(array: Array) -> dict[int, list[int]]:
-    """For two axes, strides that fit into 32 bits while the last index times one does not."""
+    """For two axes, return strides that fit into 32 bits while the last offset does not."""
     axes = [axis for axis, size in enumerate(array.shape) if 2 < size <= _MOST_FAR_ROWS]
     found = {axis: element_strides(array) for axis in axes[:2]}
     for axis, steps in found.items():
@@ -75,7 +75,7 @@ def script_for(saved: SavedCase) -> str:
 
 
 def printable(text: str) -> str:
-    """A control character could hide code from whoever reads it in a terminal."""
+    """Replace control characters, which could hide code from whoever reads it in a terminal."""
     return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
 
 
@@ -246,7 +246,10 @@ class _Script:
         yield f"        np.testing.assert_allclose(got, expected, rtol=0, atol={bound})"
 
     def _random_view(self, like: Array) -> str:
-        """A tensor with the form and strides of `like`. A kernel that ignores them stays in it."""
+        """Return the source of a random tensor with the form and strides of `like`.
+
+        Its memory is large enough for a kernel that ignores the strides.
+        """
         steps = element_strides(like)
         count, dtype = max(span(like.shape, steps), like.size), as_plain(like).dtype.name
         values = f"np.random.default_rng(0).normal(size={count}).astype({dtype!r})"

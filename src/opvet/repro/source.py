@@ -33,11 +33,13 @@ _ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 
 
 class Unwritable(Exception):
-    pass
+    """A value cannot be written down as source."""
 
 
 class Writer:
-    """Gathers statements. With `quoting`, a user's own code is copied in and not imported.
+    """A writer gathers statements.
+
+    With `quoting`, it copies a user's code in and does not import it.
 
     `held` has the text for some tensors, by their `id`, wherever they are met.
     """
@@ -45,11 +47,11 @@ class Writer:
     def __init__(self, held: Mapping[int, str], *, quoting: bool) -> None:
         self._quoting, self._held = quoting, held
         self._made: dict[int, str] = {}
-        """The names of the modules and parameters that have been written, by their `id`."""
+        """These are the names of the modules and parameters that are written, by their `id`."""
         self._imports: dict[str, None] = {}
         self._statements: dict[str, None] = {}
         self.names: dict[str, int | str] = {}
-        """What each name means: a held tensor's text, or any other value's `id`."""
+        """Each name means a held tensor, given by its text, or another value, given by its `id`."""
         self._reads: dict[str, list[Read]] = {}
         self.missing: list[str] = []
         self.folders: list[str] = []
@@ -82,7 +84,7 @@ class Writer:
                 self._statements[f"{name} = ...  # A {type(value).__name__}; fill it in."] = None
 
     def _part(self, value: Any, reads: Collection[Read]) -> str:
-        """An expression for a stand-in that has only the items and attributes that are read."""
+        """Return the source of a stand-in that has only the items and attributes that are read."""
         if not reads:
             return "..."
         ways = {read[0][0] if read else "whole" for read in reads}
@@ -107,9 +109,11 @@ class Writer:
         return self.expression(value)
 
     def expression(self, value: Any, given: Mapping[int, str] | None = None) -> str:
-        """`given` is for arguments of the call. It has the text for some objects, by their `id`.
+        """Return the source of a value, or raise `Unwritable`.
 
-        Of any other dict, or list of texts, there is no telling how much the operator needs.
+        `given` is passed for the call's own arguments, and has the text for some objects by their
+        `id`. Any other dict or list of strings is refused, since it may hold secrets that the
+        operator does not need.
         """
         each = partial(self.expression, given=given)
         texts = type(value) in (list, tuple, set) and any(isinstance(x, str | bytes) for x in value)
@@ -171,7 +175,7 @@ class Writer:
         return self._with_numpy(f"{text}[()]" if isinstance(value, np.generic) else text)
 
     def _module(self, module: Any, framework: Framework) -> str:
-        """A module does not know how it was constructed, so it gets its state, as in a copy."""
+        """Write a module down by its state, as a copy would, since its construction is unknown."""
         package = package_of(framework)
         base, state = spelling_of(package).module_class, state_of(module, package)
         if state is None:
@@ -337,7 +341,7 @@ def _parsed(text: str) -> ast.Module:
 
 
 def _assignments(function: FunctionType) -> Iterator[ast.Assign]:
-    """The assignments in the module, and in each function that this one is defined in."""
+    """Yield the assignments in the module, and in each function that encloses this one."""
     tree, line = _tree(function), function.__code__.co_firstlineno
     inner = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
     for body in (tree.body, *(f.body for f in inner if f.lineno <= line <= (f.end_lineno or 0))):

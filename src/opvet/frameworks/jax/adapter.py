@@ -1,4 +1,4 @@
-"""JAX."""
+"""Adapt JAX."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -143,7 +143,7 @@ class Adapter(Framework):
 
 
 class _Compiling(Adapter):
-    """An adapter for one check, which linearizes with compiled programs wherever it can."""
+    """This adapter serves one check, and linearizes with compiled programs wherever it can."""
 
     has_compiled = False
 
@@ -169,7 +169,7 @@ def _is_outermost() -> bool:
 def _of(
     function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
 ) -> linearizing.Restricted:
-    """`function` as a function of the chosen tensors alone, with its inexact outputs alone."""
+    """Make `function` take only the chosen tensors, and return only its inexact outputs."""
 
     def restricted(*chosen: Tensor) -> dict[str, Tensor]:
         replaced = dict(zip(wrt, chosen, strict=True))

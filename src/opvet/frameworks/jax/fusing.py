@@ -43,7 +43,11 @@ def is_nested(tensors: Sequence[Tensor]) -> bool:
 
 
 class Fused:
-    """`function` itself runs on tensors in the form of `usual`, and whatever cannot be traced."""
+    """This runs a function as one compiled program.
+
+    The function itself runs instead on tensors that have the shapes and dtypes of `usual`, and
+    wherever it cannot be traced.
+    """
 
     def __init__(self, function: Function, usual: Sequence[Tensor], vjp: Vjp) -> None:
         # At each eager call, JAX compiles the branches of a condition or a loop again.

@@ -1,4 +1,4 @@
-"""Changing JAX's arrays. Under a transformation they are tracers, whose values come later."""
+"""Change JAX's arrays. Under a transformation they are tracers, whose values come later."""
 
 from typing import Any
 

@@ -17,7 +17,7 @@ from opvet.frameworks.jax.programs import Flat, traced
 from opvet.frameworks.protocol import Linearization, Pull, Tensor
 
 Restricted: TypeAlias = Callable[..., dict[str, Tensor]]
-"""A function of the chosen inputs alone, which returns its inexact outputs alone."""
+"""Such a function takes only the chosen inputs, and returns only its inexact outputs."""
 
 # Two compilations differ in whether they fuse multiplications with additions. They count as the
 # same function if they agree within this many epsilons of the largest element.
@@ -30,9 +30,10 @@ def eagerly(function: Restricted, chosen: Mapping[int, Tensor]) -> Linearization
 
 
 def by_programs(function: Restricted, chosen: Mapping[int, Tensor]) -> Linearization | None:
-    """Return None unless the function can be compiled, and then gives its own outputs.
+    """Linearize with compiled programs, or return None if they cannot stand for the function.
 
-    It gives others if it is random or stateful, or if it magnifies its rounding errors.
+    They give other outputs than the function if it is random or stateful, or if it magnifies its
+    rounding errors.
     """
     arguments, names = list(chosen.values()), list[str]()
 

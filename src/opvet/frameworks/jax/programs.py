@@ -39,7 +39,7 @@ _DEBUG_INFO = core.DebugInfo("opvet", "the checked function", None, None)
 
 
 class TracedProgram(NamedTuple):
-    """The compiled passes of a function, which take lists of arrays."""
+    """These are the compiled passes of a function. They take lists of arrays."""
 
     forward: Callable[..., Sequence[Tensor]]
     backward: Callable[..., Sequence[Tensor]] | None

@@ -1,4 +1,4 @@
-"""JAX in source text."""
+"""Spell JAX in source text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
@@ -34,7 +34,7 @@ class _JaxSpelling(Spelling):
         return ['jax.config.update("jax_enable_x64", True)'] if is_wide else []
 
     def derivative(self, wanted: Derivative) -> Iterator[str]:
-        """Its cotangents and gradients are the conjugates of the other frameworks'."""
+        """JAX's cotangents and gradients are the conjugates of the other frameworks'."""
         sources = ", ".join(wanted.sources)
         pull = "[g.conj() for g in jax.vjp({}, {})[1]([c.conj() for c in {}])]"
         yield f"\n\ndef ends({sources}):\n    out = run({', '.join(wanted.inputs)})"

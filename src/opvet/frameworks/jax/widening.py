@@ -23,7 +23,8 @@ def widened(function: Callable[..., Any], types: InputTypes) -> Callable[..., An
     has_64_bits = any(dtype.name.endswith(("float64", "int64", "128")) for dtype in types.dtypes)
 
     def traced(tensors: Sequence[Tensor]) -> Any:
-        # Traced as the operator is called, it sees that dtype's limits and draws its numbers.
+        # The function is traced in the operator's dtypes, so that it sees their limits and draws
+        # the same random numbers.
         forms = map(jax.ShapeDtypeStruct, (tensor.shape for tensor in tensors), types.dtypes)
         with jax.enable_x64(has_64_bits):
             program, shapes = jax.make_jaxpr(function, return_shape=True)(list(forms))
@@ -81,7 +82,7 @@ class _Evaluator:
         return list(result) if primitive.multiple_results else [result]
 
     def _rewritten(self, value: Any) -> Any:
-        """The body of a loop, or the branches of a choice, traced again with wide types."""
+        """Trace the body of a loop, or the branches of a condition, again with wide types."""
         if type(value) is tuple:
             return tuple(map(self._rewritten, value))
         if not isinstance(value, core.ClosedJaxpr):

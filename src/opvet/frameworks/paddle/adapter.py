@@ -1,4 +1,4 @@
-"""Paddle, in eager mode."""
+"""Adapt Paddle in eager mode."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,12 +8,14 @@ import paddle
 
 from opvet.compare.precision import Array, DType
 from opvet.frameworks.paddle import autograd, tensors
+from opvet.frameworks.paddle.layers import LAYERS
 from opvet.frameworks.patching import patch
 from opvet.frameworks.protocol import Framework, Function, InputTypes, Program, Stored, Tensor
 
 # Paddle's Python functions cast and make tensors through these.
 _TAKE_A_DTYPE = ("cast", "full", "full_like", "empty", "empty_like", "arange", "linspace", "eye")
-# How a `PyLayer` that returns every gradient, and a recurrent layer, refuse a frozen argument.
+# With these words a `PyLayer` that returns every gradient, and a recurrent layer, refuse a frozen
+# argument.
 _WANTS_ALL_GRADIENTS = ("backward function should return None", "tensor shall not be nullptr")
 _STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}
 # In Paddle 3.3 these backward kernels are cubic or quadratic, and take a second at such lengths.
@@ -57,8 +59,7 @@ class Adapter(Framework):
     @contextmanager
     def isolated(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         with ExitStack() as stack:
-            for device in {"cpu", paddle.get_device()}:
-                stack.callback(paddle.set_rng_state, paddle.get_rng_state(device), device)
+            stack.callback(LAYERS.random_state(tensors))
             if not paddle.in_dynamic_mode():
                 stack.enter_context(paddle.base.dygraph.guard())
             # An error in a backward pass can leave gradients switched off.

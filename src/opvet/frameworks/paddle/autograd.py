@@ -1,4 +1,4 @@
-"""Paddle's reverse mode."""
+"""Run Paddle's reverse mode."""
 
 import gc
 from collections.abc import Iterable, Sequence
@@ -12,12 +12,12 @@ import paddle
 from opvet.frameworks.paddle.omissions import frozen_inputs, require_survival, unused_results
 from opvet.frameworks.protocol import Function, Linearization, Tensor
 
-# The parameters seen so far, by the address of their node in the graph.
+# These are the parameters seen so far, by the address of their node in the graph.
 _PARAMETERS: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 def tracked(tensor: Tensor) -> Tensor:
-    """In-place operators refuse a leaf, so they get a copy that is laid out like it."""
+    """Track a tensor, and return a copy in its layout, since in-place operators refuse a leaf."""
     tensor.stop_gradient = False
     if not paddle.is_grad_enabled():
         return tensor
@@ -84,7 +84,7 @@ def vjp(function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]) -> Li
 
 
 def _with_accumulated(returned: Tensor | None, source: Tensor) -> Tensor | None:
-    """A backward pass inside the backward, as in `recompute`, leaves its share in `.grad`."""
+    """Add the share that an inner backward pass, as in `recompute`, has left in `.grad`."""
     if source.grad is None:
         return returned
     accumulated = source.grad.clone()
@@ -93,7 +93,7 @@ def _with_accumulated(returned: Tensor | None, source: Tensor) -> Tensor | None:
 
 
 def nodes_behind(outputs: Iterable[Tensor]) -> dict[int, Any]:
-    """The nodes in the outputs' graph, by their addresses."""
+    """Return the nodes in the outputs' graph, by their addresses."""
     pending, nodes = [output.grad_fn for output in outputs], {}
     while pending:
         if (node := pending.pop()) and node.node_ptr() not in nodes:

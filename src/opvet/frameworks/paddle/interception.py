@@ -1,4 +1,4 @@
-"""Changing Paddle's tensors while a call runs."""
+"""Change Paddle's tensors while a call runs."""
 
 import pickle
 from typing import Any
@@ -9,6 +9,7 @@ import paddle
 from opvet.compare.precision import Array
 from opvet.frameworks import owner_of
 from opvet.frameworks.interception import Taped
+from opvet.frameworks.paddle.autograd import nodes_behind
 from opvet.frameworks.protocol import Tensor
 
 
@@ -18,7 +19,7 @@ class _PaddleInterception(Taped):
         tensor.get_tensor()._share_data_with(source.get_tensor())
 
     def has_own_backward(self, output: Tensor) -> bool:
-        return any("PyLayer" in node.name() for node in self.nodes(output))
+        return any("PyLayer" in node.name() for node in nodes_behind([output]).values())
 
     def seed(self, seed: int) -> None:
         paddle.seed(seed)

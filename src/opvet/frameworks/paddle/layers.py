@@ -1,4 +1,4 @@
-"""Watching and replacing the calls of Paddle's layers."""
+"""Watch and replace the calls of Paddle's layers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,4 @@
-"""Paddle in source text."""
+"""Spell Paddle in source text."""
 
 from collections.abc import Mapping
 from typing import ClassVar

@@ -1,4 +1,4 @@
-"""Paddle's tensors as NumPy arrays, and back."""
+"""Convert Paddle's tensors to NumPy arrays, and back."""
 
 from types import SimpleNamespace
 from typing import Any

@@ -1,4 +1,4 @@
-"""PyTorch."""
+"""Adapt PyTorch."""
 
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -12,6 +12,7 @@ from opvet.findings import UsageError
 from opvet.frameworks import triton
 from opvet.frameworks.protocol import Framework, Function, InputTypes, Program, Stored, Tensor
 from opvet.frameworks.torch import autograd, dispatch, tensors, tf32, widening
+from opvet.frameworks.torch.layers import LAYERS, ORIGINAL
 
 
 class Adapter(Framework):
@@ -65,12 +66,9 @@ class Adapter(Framework):
     @contextmanager
     def isolated(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.callback(torch.set_rng_state, torch.get_rng_state())
-            for device in {tensor.device for tensor in tensors if not tensor.is_cpu}:
-                module = torch.get_device_module(device)
-                stack.callback(module.set_rng_state, module.get_rng_state(device), device)
-                if device.type == "cuda":
-                    tf32.turn_off(stack)
+            stack.callback(LAYERS.random_state(tensors))
+            if any(tensor.is_cuda for tensor in tensors):
+                tf32.turn_off(stack)
             stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
             stack.enter_context(triton.interpreting())
             yield
@@ -146,5 +144,4 @@ class Adapter(Framework):
 
     def checkpoint(self, module: Any) -> Iterable[Stored]:
         state = module.state_dict(keep_vars=True).items()
-        # A compiled module keeps the original under this name.
-        return [Stored(name.replace("_orig_mod.", ""), it) for name, it in state if self.owns(it)]
+        return [Stored(name.replace(f"{ORIGINAL}.", ""), it) for name, it in state if self.owns(it)]

@@ -1,4 +1,4 @@
-"""PyTorch's reverse and forward modes."""
+"""Run PyTorch's reverse and forward modes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -22,7 +22,7 @@ def recording() -> Iterator[None]:
 
 
 class _Alias(torch.autograd.Function):  # type: ignore[misc]
-    """The same memory as a leaf, under a name that an in-place operator may write to."""
+    """This gives a leaf's memory as a tensor that an in-place operator may write to."""
 
     @staticmethod
     def forward(ctx: Any, leaf: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ def _fresh_grads(leaves: list[Tensor]) -> Iterator[None]:
 
 
 def _sum(returned: Tensor | None, accumulated: Tensor | None) -> Tensor | None:
-    """A backward pass inside the backward leaves its share of a gradient in `.grad`."""
+    """Add the share of a gradient that an inner backward pass has left in `.grad`."""
     shares = [grad.to_dense() for grad in (returned, accumulated) if grad is not None]
     return sum(shares[1:], shares[0]) if shares else None
 

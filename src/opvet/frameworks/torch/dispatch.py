@@ -1,4 +1,4 @@
-"""Modes that see each of PyTorch's own operators as it runs."""
+"""These modes see each of PyTorch's own operators as it runs."""
 
 from typing import Any
 
@@ -8,15 +8,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from opvet.compare.structure import leaves
 
 
-class Mode(TorchDispatchMode):  # type: ignore[misc]
+class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Skipping would import it.
 
 
-class Counting(Mode):
+class Counting(DispatchMode):
     largest = 0
-    """The most elements that any operator has given."""
+    """This is the largest number of elements that any operator has given."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))

@@ -1,4 +1,4 @@
-"""Changing PyTorch's tensors while a call runs."""
+"""Change PyTorch's tensors while a call runs."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from opvet.compare.precision import Array
 from opvet.frameworks import owner_of
 from opvet.frameworks.interception import Taped
 from opvet.frameworks.protocol import Tensor
+from opvet.frameworks.torch.autograd import nodes_behind
 
 
 class _TorchInterception(Taped):
@@ -19,7 +20,7 @@ class _TorchInterception(Taped):
 
     def has_own_backward(self, output: Tensor) -> bool:
         written = torch.autograd.function.BackwardCFunction
-        return any(isinstance(node, written) for node in self.nodes(output))
+        return any(isinstance(node, written) for node in nodes_behind([output]))
 
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)

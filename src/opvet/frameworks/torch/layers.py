@@ -1,4 +1,4 @@
-"""Watching and replacing the calls of PyTorch's modules."""
+"""Watch and replace the calls of PyTorch's modules."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -7,20 +7,20 @@ from typing import Any
 
 import torch
 
-from opvet.frameworks.layers import Handler, Layer, Layers, Mode, Operator, shadow
+from opvet.frameworks.layers import Handler, Layer, Layers, Mode, NotedOperator, shadow
 from opvet.frameworks.patching import patch
 from opvet.frameworks.protocol import Tensor
 
-# The name under which a compiled module keeps the original.
-_ORIGINAL = "_orig_mod"
+# A compiled module keeps the original under this name.
+ORIGINAL = "_orig_mod"
 
 
 class _TorchLayers(Layers):
     def named(self, model: Layer) -> Iterator[tuple[str, Layer]]:
         for path, layer in model.named_modules():
             steps = path.split(".")
-            if path and steps[-1] != _ORIGINAL:
-                yield ".".join(step for step in steps if step != _ORIGINAL), layer
+            if path and steps[-1] != ORIGINAL:
+                yield ".".join(step for step in steps if step != ORIGINAL), layer
 
     def intercept(self, undo: ExitStack, layer: Layer, handler: Handler) -> None:
         # `Module.compile` takes over a module's calls through this attribute too.
@@ -69,11 +69,11 @@ class _TorchLayers(Layers):
 
     @contextmanager
     def noting_operators(
-        self, note: Callable[[Operator, Sequence[Any], dict[str, Any]], Any]
+        self, note: Callable[[NotedOperator, Sequence[Any], dict[str, Any]], Any]
     ) -> Iterator[None]:
         is_inside = False
 
-        def outermost(operator: Operator, run: Any, args: Any, kwargs: Any) -> Any:
+        def outermost(operator: NotedOperator, run: Any, args: Any, kwargs: Any) -> Any:
             nonlocal is_inside
             if is_inside:
                 return run(*args, **kwargs)
@@ -87,13 +87,13 @@ class _TorchLayers(Layers):
             def __torch_function__(self, op: Any, _: Any, args: Any = (), named: Any = None) -> Any:
                 is_custom = type(op).__module__ == "torch._ops" and not str(op).startswith("aten.")
                 name = str(op) if is_custom else getattr(op, "__name__", str(op))
-                return outermost(Operator(name, op, is_custom), op, args, named or {})
+                return outermost(NotedOperator(name, op, is_custom), op, args, named or {})
 
         # `Function.apply` passes each call on to this class, even if it was bound long ago.
         base = torch.autograd.function._SingleLevelFunction
 
         def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-            operator = Operator(function.__name__, function.apply, True)
+            operator = NotedOperator(function.__name__, function.apply, True)
             inherited: Any = super(base, function)
             return outermost(operator, inherited.apply, args, kwargs)
 

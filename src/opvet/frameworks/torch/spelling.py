@@ -1,4 +1,4 @@
-"""PyTorch in source text."""
+"""Spell PyTorch in source text."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -42,7 +42,7 @@ class _TorchSpelling(TapedSpelling):
         return text if is_plain else f"{text}.as_subclass({spelt(type(like))})"
 
     def overloads(self, function: Callable[..., Any], name: str) -> Iterator[list[Parameter]]:
-        """Its built-in functions have no signatures, but their operators do."""
+        """PyTorch's built-in functions have no signatures, but their ATen operators do."""
         operators = sys.modules["torch"].ops.aten
         packet = function if hasattr(function, "overloads") else getattr(operators, name, None)
         for overload in packet.overloads() if packet else ():

@@ -1,4 +1,4 @@
-"""PyTorch's tensors as NumPy arrays, and back."""
+"""Convert PyTorch's tensors to NumPy arrays, and back."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +34,7 @@ def native(dtype: DType) -> Any:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether its values and strides say all that there is to say of a tensor."""
+    """Tell whether a tensor is described in full by its values and strides."""
     is_lazy = tensor.is_conj() or tensor.is_neg()
     return not (_has_own_class(tensor) or is_lazy or tensor.storage_offset() or _skew(tensor))
 
@@ -102,13 +102,13 @@ def stand_in(array: Array, like: Tensor, offset: int) -> Tensor:
 def copy_attributes(
     source: Tensor, target: Tensor, own: Callable[[Any], Any] = lambda it: it
 ) -> None:
-    """Kernels use what is attached to a tensor, such as a scale or a buffer for its gradient."""
+    """Copy a tensor's attributes. Kernels use them, as for a scale or a gradient buffer."""
     if vars(source) and not _dispatches(source):
         target.__dict__.update({name: own(value) for name, value in vars(source).items()})
 
 
 def _in_storage(array: Array, like: Tensor, offset: int) -> Tensor:
-    """A tensor at that offset in a storage which is aligned as that of `like` is."""
+    """Make a tensor at that offset, in a storage that is aligned as that of `like` is."""
     skew = _skew(like) // array.itemsize * array.itemsize
     if not (offset or skew) or not array.size:
         tensor = from_numpy(array, like)
@@ -122,7 +122,7 @@ def _in_storage(array: Array, like: Tensor, offset: int) -> Tensor:
 
 
 def _skew(tensor: Tensor) -> int:
-    """The bytes by which a storage is misaligned, as one that NumPy has allocated may be."""
+    """Count the bytes by which a storage is misaligned, as one that NumPy has allocated may be."""
     return int(tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize) % ALIGNMENT
 
 

@@ -8,7 +8,7 @@ _CUDA_LEVELS = ("all", "matmul", "conv", "rnn")
 
 
 def turn_off(stack: ExitStack) -> None:
-    """Closing `stack` restores the settings."""
+    """Turn TF32 off until `stack` is closed."""
     get, put = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
     # There are older switches too, which raise when read unless they agree with the newer ones.
     with suppress(RuntimeError):

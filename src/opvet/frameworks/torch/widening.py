@@ -10,7 +10,7 @@ import torch
 from opvet.compare.structure import leaves, map_leaves
 from opvet.frameworks.patching import patch
 from opvet.frameworks.protocol import InputTypes, Tensor
-from opvet.frameworks.torch.dispatch import Mode
+from opvet.frameworks.torch.dispatch import DispatchMode
 from opvet.frameworks.torch.tensors import native
 
 _WIDE = (torch.float64, torch.complex128)
@@ -34,13 +34,13 @@ def widening(types: InputTypes) -> Iterator[None]:
             yield
 
 
-class _Widening(Mode):
+class _Widening(DispatchMode):
     def __init__(self, types: InputTypes) -> None:
         super().__init__()
         self.usual, self.default = native(types.usual), torch.get_default_dtype()
         self._wider = dict.fromkeys([torch.float32, *map(native, types.halves)], torch.float64)
         self._wider[torch.complex64] = torch.complex128
-        # Wide tensors that owe nothing to the inputs, with the dtypes that they would have had.
+        # These wide tensors do not depend on the inputs. Each has the dtype that it would have had.
         self._constants: dict[int, tuple[weakref.ref[Tensor], Any]] = {}
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any, kwargs: Any = None) -> Any:

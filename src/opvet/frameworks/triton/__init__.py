@@ -1,4 +1,4 @@
-"""Triton's interpreter, made fit to judge a kernel on a CPU.
+"""This package makes Triton's interpreter fit to judge a kernel on a CPU.
 
 While a check runs, `interpreting` replaces private parts of Triton, so it refuses any release
 outside `TESTED`. `launching.py` then starts each kernel, and `memory.py` checks its every access.

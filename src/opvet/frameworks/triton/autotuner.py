@@ -49,7 +49,10 @@ def _is_interpreted(kernel: Any) -> bool:
 
 
 def _in_turn(tuning: Tuning, tuner: Any, configs: list[Any]) -> list[Any]:
-    """`configs`, this round's first. Those that the kernel cannot tell apart count once."""
+    """Return `configs` with this round's first.
+
+    Those that a kernel cannot tell apart count once.
+    """
     distinct: dict[tuple[str, object], int] = {}
     for at, config in enumerate(configs):
         seen = [f"{k}={v}" for k, v in config.all_kwargs().items() if k in tuner.arg_names]

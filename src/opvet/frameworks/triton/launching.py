@@ -16,7 +16,7 @@ from opvet.frameworks.triton.memory import Memory, launches
 from opvet.frameworks.triton.races import AccessLog, require_no_race
 
 _rewritten: dict[object, object] = {}
-"""Stands in for Triton's cache of rewritten kernels, since checks rewrite them differently."""
+"""This replaces Triton's cache of rewritten kernels, since checks rewrite them differently."""
 
 
 def patch_launches(undo: ExitStack) -> None:
@@ -69,7 +69,7 @@ def _launch(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) 
 
 
 def _on_host(undo: ExitStack, function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments, with tensors of a GPU copied to the CPU until the launch is over."""
+    """Return the arguments, with a GPU's tensors copied to the CPU until the launch is over."""
     if all(storage.device.type == "cpu" for storage in _storages(tuple(arguments.values()))):
         return arguments
     executor = interpreter.GridExecutor(function, [], None)
@@ -87,7 +87,7 @@ def _storages(value: Any) -> list[Any]:
 
 
 def _argument(memory: Memory, name: str, value: Any, annotation: object = "") -> Any:
-    """What a compiled kernel would receive. A float, for one, is a float32 unless annotated."""
+    """Return what a compiled kernel would receive. A float is a float32 unless it is annotated."""
     jit = import_module("triton.runtime.jit")
     declared = jit._normalize_ty(annotation)
     if "constexpr" in declared:

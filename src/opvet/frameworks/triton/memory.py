@@ -24,7 +24,7 @@ _TAG_SHIFT = 52
 
 @dataclass
 class Memory:
-    """What one launch may touch.
+    """This is the memory that one launch may touch.
 
     A pointer is held to the storage of its argument. That is wider than a view, since a launcher
     may pass `buffer[0]` to stand for the whole buffer. A pointer made from an integer has no
@@ -34,9 +34,9 @@ class Memory:
     kernel: str
     names: list[str] = field(default_factory=lambda: [""])
     spans: Array = field(default_factory=lambda: np.zeros((1, 3), np.int64))
-    """For each tag, the start of the storage, its end, and the argument's own address."""
+    """Each tag has a row with the start of the storage, its end, and the argument's address."""
     others: set[tuple[int, int]] = field(default_factory=set)
-    """The storages that have been found for pointers with no tag."""
+    """These storages have been found for pointers that have no tag."""
     log: AccessLog = field(default_factory=AccessLog)
 
     def tagged(self, pointer: Array, name: str, storage: Any) -> Array:
@@ -46,7 +46,7 @@ class Memory:
         return pointer + tag
 
     def checked(self, verb: str, pointers: Array, mask: Array | bool, itemsize: int) -> Array:
-        """The plain addresses, if all those that are not masked off are in bounds."""
+        """Return the plain addresses, or raise if one that is not masked off is out of bounds."""
         tags, addresses = _untagged(pointers)
         spans = self.spans[np.where((tags > 0) & (tags < len(self.spans)), tags, 0)]
         is_outside = (addresses < spans[..., 0]) | (addresses + itemsize > spans[..., 1])
@@ -99,11 +99,11 @@ class Memory:
 
 
 launches: list[Memory] = []
-"""The memory of each launch that is running. The last is the innermost."""
+"""Each launch that is running has its memory here. The last is the innermost."""
 
 
 def _untagged(pointers: Array) -> tuple[Array, Array]:
-    """Tags and addresses. The nearest tag is taken, since an offset may be negative."""
+    """Split pointers into tags and addresses. An offset may be negative, so tags are rounded."""
     signed = np.asarray(pointers).view(np.int64)
     tags = np.asarray((signed + (1 << _TAG_SHIFT - 1)) >> _TAG_SHIFT)
     return tags, np.asarray(signed - (tags << _TAG_SHIFT))

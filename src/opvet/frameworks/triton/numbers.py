@@ -58,7 +58,7 @@ def patch_numbers(undo: ExitStack) -> None:
 
 
 def _converted(own: Any, data: Array, source: Any, target: Any, rounding: Any) -> Any:
-    """The bits of `data` in another floating type. A GPU's conversions to 8 bits saturate."""
+    """Return the bits of `data` in another floating type. Conversions to 8 bits saturate."""
     if source.name not in _FLOATS or target.name not in _FLOATS:
         return own(data, source, target, rounding)
     exact, dtype = data.view(_FLOATS[source.name]).astype(np.float64), _FLOATS[target.name]

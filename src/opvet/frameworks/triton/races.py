@@ -21,7 +21,7 @@ from opvet.findings import Finding, Inconclusive, Mismatch
 _MOST_LOADS_FACTOR = 16
 
 native = SimpleNamespace(**vars(interpreter._interpreter))
-"""The interpreter's own functions for memory, which check nothing."""
+"""These are the interpreter's own functions for memory, which check nothing."""
 
 
 class _Store(NamedTuple):
@@ -37,7 +37,7 @@ class _Waiting(Exception):
 
 @dataclass
 class AccessLog:
-    """What the programs of one launch have done to memory. They go by their turn in the grid."""
+    """This logs what the programs of one launch do to memory. They are numbered in grid order."""
 
     most_loads: float = math.inf
     program: int = 0

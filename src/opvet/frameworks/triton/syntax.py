@@ -24,7 +24,7 @@ def patch_syntax(undo: ExitStack) -> None:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Sends a kernel's calls, logic and loops to `callee`, `_logical` and `_loop`."""
+    """This sends a kernel's calls, logic and loops to `callee`, `_logical` and `_loop`."""
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         node.body = [self.visit(statement) for statement in node.body]
@@ -65,7 +65,7 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def callee(function: Any) -> Any:
-    """What the compiler would call. The interpreter misses all that was imported by name."""
+    """Return what the compiler would call. The interpreter misses what was imported by name."""
     if function is builtins.min or function is builtins.max:
         return partial(_extreme, function)
     if isinstance(function, interpreter.triton.JITFunction):

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 
 @dataclass(eq=False)
 class Tuning:
-    """One pass over the configurations."""
+    """A tuning is one pass over the configurations."""
 
     thread: int = field(default_factory=threading.get_ident)
     round: int = 0
     titles: dict[int, dict[object, str]] = field(default_factory=dict)
-    """For each round, what each autotuner will take."""
+    """For each round, this names the configuration that each autotuner will take."""
     chosen: dict[object, dict[object, object]] = field(default_factory=dict)
-    """Stands in for each autotuner's cache, which is left as it was."""
+    """This replaces each autotuner's cache, which is left as it was."""
     is_settled: bool = False
-    """Whether the autotuner that is at work has found a configuration that runs."""
+    """This is set once the autotuner that is at work has found a configuration that runs."""
 
 
 tunings: list[Tuning] = []
-"""The passes that are under way. The last is the innermost."""
+"""These passes are under way. The last is the innermost."""
 
 
 def configurations() -> Iterator[str]:
