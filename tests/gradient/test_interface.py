@@ -222,7 +222,7 @@ def test_a_failure_reads_the_same_every_time(kit, fails):
 def test_the_number_of_calls_does_not_grow_with_size(size):
     calls = []
     check_grad(lambda x: calls.append(1) or x.exp(), torch.tensor(normal(size)))
-    assert len(calls) <= 12
+    assert len(calls) <= 10
 
 
 @pytest.mark.parametrize(

@@ -198,6 +198,17 @@ def test_jumps_that_add_up_in_a_half_only_sum_are_no_slope(dtype):
         check_grad(sawtooth, kit.tensor(normal(100) * 3, dtype))
 
 
+@pytest.mark.parametrize("distance", [1e-9, 1e-7, 5e-7, 1e-5])
+def test_a_jump_just_beside_an_element_is_no_slope(distance):
+    kit = Torch()
+    fn = kit.custom(lambda x: (x * 1000).round() / 1000, lambda x, grad: grad * 0)
+    with suppress(Inconclusive):
+        check_grad(fn, kit.tensor([-1.5815 * (1 + distance), 0.3, 2.7182]))
+    lost = kit.custom(lambda x: x.float().double(), lambda x, grad: grad * 0)
+    with pytest.raises(Mismatch):
+        check_grad(lost, kit.tensor([-1.5815 * (1 + distance), 0.3, 2.7182]))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_fine_staircase_with_zero_gradient_passes(kit, seed):
     fn = kit.custom(lambda x: kit.ops.round(x * 1000) / 1000, lambda x, grad: grad * 0)

@@ -26,8 +26,8 @@ class Backward:
         self._is_spent = False
         self.keeps = False
         """Whether backward passes keep the graph. A kernel may not survive that."""
-        self.takes_strides = False
-        """Whether a strided cotangent has been seen to give the very same gradients."""
+        self.is_steady = False
+        """Whether a second pass through the graph, with a strided cotangent, gave the same bits."""
         self.outputs = {name: self._own(array) for name, array in self._forward().items()}
         """The floating outputs of the first forward pass."""
         self.differentiable = [name for name in self.outputs if name in self.linear.tracked]

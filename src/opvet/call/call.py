@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.call.heap import reusing_memory
 from opvet.compare.precision import Array, DType
 from opvet.findings import Verdict
 from opvet.frameworks.layout import laid_out_like
@@ -152,6 +153,8 @@ class Call:
                 state = (state[0], state[1].tolist(), *state[2:])
             restore.callback(np.random.set_state, state)
             restore.enter_context(self.framework.isolated(self.templates))
+            elements = max((array.size for array in self.inputs), default=0)
+            restore.enter_context(reusing_memory(elements * np.dtype(np.float64).itemsize))
             if gradients:
                 restore.enter_context(self.framework.recording())
             with np.errstate(all="ignore"):

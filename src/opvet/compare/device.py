@@ -26,10 +26,11 @@ def beside(array: Array) -> Array | None:
 
 def spans(array: Array) -> Sequence[slice]:
     """Cut the first axis into blocks that stay in the cache. A GPU takes it in one piece."""
+    rows = len(array)
     if array.size <= _SPAN or is_on_device(array):
-        return (slice(0, len(array)),)
-    length = max(1, _SPAN * len(array) // array.size)
-    return [slice(at, min(at + length, len(array))) for at in range(0, len(array), length)]
+        return (slice(0, rows),)
+    length = max(1, _SPAN * rows // array.size)
+    return [slice(at, min(at + length, rows)) for at in range(0, rows, length)]
 
 
 def on_host(array: Any) -> Any:

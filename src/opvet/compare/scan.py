@@ -1,5 +1,6 @@
 """Element-by-element comparison against a bound, in a fixed amount of extra memory."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -90,9 +91,12 @@ def identical(one: Array, other: Array) -> bool:
     alike = (one.shape, one.dtype) == (other.shape, other.dtype) and not is_on_device(one)
     if not (alike and one.flags.c_contiguous and other.flags.c_contiguous):
         return False
-    left, right = one.reshape(-1).view(np.uint8), other.reshape(-1).view(np.uint8)
+    if one.size <= BLOCK:
+        return one.tobytes() == other.tobytes()
+    word = f"u{math.gcd(one.nbytes, 8)}"
+    left, right = one.reshape(-1).view(word), other.reshape(-1).view(word)
     pieces = (slice(start, start + BLOCK * 8) for start in range(0, left.size, BLOCK * 8))
-    return all(left[piece].tobytes() == right[piece].tobytes() for piece in pieces)
+    return all((left[piece] == right[piece]).all() for piece in pieces)
 
 
 def blocks(

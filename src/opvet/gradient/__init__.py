@@ -28,6 +28,7 @@ from opvet.gradient.point import Point, Variable
 from opvet.gradient.reference import check_against
 from opvet.gradient.search import Support
 from opvet.gradient.selection import chosen_inputs, precise_part, require_no_hidden_parameters
+from opvet.gradient.upcast import Upcasts
 
 __tracebackhide__ = True
 
@@ -59,13 +60,13 @@ def check_grad(
     writable = Writable.of(arguments, inplace)
 
     def check(call: Call, chosen: Sequence[int], reference: TensorReference | None) -> None:
-        run = partial(check_call, order=order, rtol=rtol, seed=seed, reference=reference)
+        run = partial(_check_isolated, order=order, rtol=rtol, seed=seed, reference=reference)
 
         def at(call: Call) -> None:
             backward = run(call, chosen, writable=writable)
             if part := precise_part(call, chosen, backward.outputs):
                 with suppress(Inconclusive):  # The whole has been conclusive.
-                    run(*part)
+                    run(*part, writable=None)
             if wrt is None:
                 require_no_hidden_parameters(backward)
 
@@ -104,23 +105,35 @@ def check_call(
     Given `writable`, the backward is also held to its contract, and must meet all of those inputs.
     """
     with call.isolated():
-        if reference:
-            options: dict[str, Any] = {"order": order, "rtol": rtol, "seed": seed}
-            return check_against(call, reference, wrt, writable=writable, **options)
-        point = Point(call, wrt)
-        if writable is None:
-            _check_orders(point, order, rtol, seed)
-            return point.backward
-        contract = _begin_contract(point, writable, seed)
-        try:
-            _check_orders(point, order, rtol, seed)
-        except Mismatch as mismatch:
-            given = (contract or _contract(point, seed)).usual
-            raise Mismatch(*with_missing_named(mismatch.findings, call, given)) from None
-        if contract:
-            contract.require_partial_passes()
-        require_connected(point)
+        return _check_isolated(call, wrt, writable, order, rtol, seed, reference)
+
+
+def _check_isolated(
+    call: Call,
+    wrt: Sequence[int],
+    writable: Writable | None,
+    order: int,
+    rtol: float,
+    seed: int,
+    reference: TensorReference | None,
+) -> Backward:
+    if reference:
+        options: dict[str, Any] = {"order": order, "rtol": rtol, "seed": seed}
+        return check_against(call, reference, wrt, writable=writable, **options)
+    point = Point(call, wrt)
+    if writable is None:
+        _check_orders(point, order, rtol, seed)
         return point.backward
+    contract = _begin_contract(point, writable, seed)
+    try:
+        _check_orders(point, order, rtol, seed)
+    except Mismatch as mismatch:
+        given = (contract or _contract(point, seed)).usual
+        raise Mismatch(*with_missing_named(mismatch.findings, call, given)) from None
+    if contract:
+        contract.require_partial_passes()
+    require_connected(point)
+    return point.backward
 
 
 def _contract(point: Point, seed: int) -> Contract:
@@ -133,7 +146,7 @@ def _begin_contract(point: Point, writable: Writable, seed: int) -> Contract | N
     """Make the contract's first passes. It holds large arrays, so keep it only if more follow."""
     contract = _contract(point, seed)
     contract.require_harmless(writable, scattered)
-    point.backward.keeps = False
+    point.backward.keeps = point.backward.is_steady
     return contract if contract.has_partial_passes else None
 
 
@@ -158,9 +171,10 @@ def _check_orders(point: Point, order: int, rtol: float, seed: int) -> None:
 def _check_point(point: Point, rtol: float, rng: RandomFactors) -> list[Support]:
     """Check each input in turn. A fault in one outranks doubt about another."""
     evidence, faults, doubts = [], [], []
+    upcasts = Upcasts(point, rng)
     for index in point.wrt:
         try:
-            evidence.append(check_argument(Variable(point, index, rtol), rng))
+            evidence.append(check_argument(Variable(point, index, rtol), upcasts, rng))
         except Mismatch as mismatch:
             faults += mismatch.findings
         except Inconclusive as doubt:

@@ -4,7 +4,7 @@ That run is the operator's own upcast, or the user's reference. docs/methods.md 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -78,17 +78,23 @@ class Comparison:
     """The reference in the operator's dtypes, which shows what error a sound backward has."""
     given: Gradients | None = None
     """What `narrow` gives, if that pass has been made."""
+    wide_pass: Gradients | None = None
+    """What `wide` gives, if that pass has been made."""
 
     def __post_init__(self) -> None:
         inputs = self.narrow.call.inputs
         self.given = self.given or self.narrow.gradients(self.cotangents, self.layout, self.wrt)
         self.actual = {at: or_zeros(self.given[at], inputs[at]) for at in self.wrt}
-        self.stated = self.wide.gradients(self.cotangents)
+        self.stated = self.wide_pass or self.wide.gradients(self.cotangents)
         wide = self.wide.call.inputs
         self.expected = {at: or_zeros(self.stated[at], wide[at]) for at in self.wrt}
         self._nonzero = {at: _nonzero_sample(it) for at, it in self.expected.items()}
         # An input without a gradient may be a mask, whose values mean nothing once they are moved.
         self._movable = [index for index, it in self.stated.items() if it is not None]
+
+    def under(self, cotangents: dict[str, Array], layout: Layout = contiguous) -> "Comparison":
+        """Make the same comparison for other cotangents."""
+        return replace(self, cotangents=cotangents, layout=layout, given=None, wide_pass=None)
 
     def outcome(self, index: int, lost: float = 0.0) -> Wrong | Allowance:
         """The allowance that a gradient meets, or its wrong elements. `lost` is always allowed."""

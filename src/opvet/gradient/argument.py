@@ -11,7 +11,7 @@ from opvet.gradient.factors import RandomFactors
 from opvet.gradient.inner import inner_precision, rounds_cotangent
 from opvet.gradient.point import Variable
 from opvet.gradient.search import ProbeSchedule, RoundsInside, Support
-from opvet.gradient.upcast import require_same_gradient, upcast
+from opvet.gradient.upcast import Upcasts
 
 __tracebackhide__ = True
 
@@ -19,7 +19,7 @@ __tracebackhide__ = True
 _CROWD = 10_000
 
 
-def check_argument(variable: Variable, rng: RandomFactors) -> Support:
+def check_argument(variable: Variable, upcasts: Upcasts, rng: RandomFactors) -> Support:
     """Raise unless the gradient for one input is shown to be right."""
     if not (variable.values.size and variable.point.size):
         # There are no slopes, but the backward must run, and give zeros of the right shape.
@@ -28,33 +28,33 @@ def check_argument(variable: Variable, rng: RandomFactors) -> Support:
             raise variable.mismatch(Finding("gradient", message))
         return Support.ZERO
     try:
-        return _check_as_declared(variable, rng)
+        return _check_as_declared(variable, upcasts, rng)
     except RoundsInside as found:
         point = replace(variable.point, inner=found.inner)
-    return _check_as_declared(replace(variable, point=point), rng)
+    return _check_as_declared(replace(variable, point=point), upcasts, rng)
 
 
-def _check_as_declared(variable: Variable, rng: RandomFactors) -> Support:
+def _check_as_declared(variable: Variable, upcasts: Upcasts, rng: RandomFactors) -> Support:
     # Differences in half precision are too blunt to be worth taking if a wider type can serve.
     blunt = variable.working.bits <= 16
-    if blunt and (evidence := _through_upcast(variable, rng)):
+    if blunt and (evidence := _through_upcast(variable, upcasts, rng)):
         require_broadcast_works(variable, None, rng)
         return evidence
     schedule = ProbeSchedule(variable, rng)
     first, second, *further = step_plans(variable.working)
-    layout = contiguous if variable.point.backward.takes_strides else scattered
+    layout = contiguous if variable.point.backward.is_steady else scattered
     try:
         schedule.probe(first)
         require_broadcast_works(variable, schedule.probe(second, layout), rng)
     except Mismatch:
         if not blunt and variable.values.size > _CROWD:  # An upcast outlines a fault better.
-            _through_upcast(variable, rng)
+            _through_upcast(variable, upcasts, rng)
         raise
     if schedule.coverage.ample:
         return Support.CHECKED
-    if not blunt and (evidence := _through_upcast(variable, rng)):
+    if not blunt and (evidence := _through_upcast(variable, upcasts, rng)):
         return evidence
-    for plan in further:
+    for plan in filter(schedule.could_add, further):
         schedule.probe(plan)
         if schedule.coverage.ample:
             return Support.CHECKED
@@ -64,13 +64,14 @@ def _check_as_declared(variable: Variable, rng: RandomFactors) -> Support:
     return schedule.evidence()
 
 
-def _through_upcast(variable: Variable, rng: RandomFactors) -> Support | None:
+def _through_upcast(variable: Variable, upcasts: Upcasts, rng: RandomFactors) -> Support | None:
     """Check the gradient in a wider dtype, then this one against that; None if that cannot tell."""
-    with upcast(variable) as wide:
-        if wide is None:
+    with upcasts.of(variable) as upcast:
+        if upcast is None:
             return None
+        wide = upcast.widened(variable)
         try:
-            evidence = check_argument(wide, rng)
+            evidence = check_argument(wide, upcast.further, rng)
         except Inconclusive:
             return None
         except Mismatch:
@@ -78,7 +79,7 @@ def _through_upcast(variable: Variable, rng: RandomFactors) -> Support | None:
                 return None  # Its backward stayed narrow.
             raise
         try:
-            require_same_gradient(variable, wide, rng, is_zero=evidence is not Support.CHECKED)
+            upcast.require_same_gradient(variable, is_zero=evidence is not Support.CHECKED)
         except Mismatch:
             # Autocast narrows float32 and leaves float64 alone, so only the upcast is exact.
             if variable.working.bits == 32 and (inner := inner_precision(variable, rng)):

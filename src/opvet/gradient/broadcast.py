@@ -7,17 +7,19 @@ from opvet.gradient.contract import Contract, are_identical
 from opvet.gradient.differences import SAFETY
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable, dot
-from opvet.gradient.probe import Probe
+from opvet.gradient.probe import Measured
 
 # A probe settles the matter if its error is below this share of its slopes.
 _SHARP = 0.01
 
 
-def require_broadcast_works(variable: Variable, probe: Probe | None, rng: RandomFactors) -> None:
+def require_broadcast_works(variable: Variable, probe: Measured | None, rng: RandomFactors) -> None:
     """A passing `probe` already knows the answer, which saves a backward pass."""
     __tracebackhide__ = True
     point = variable.point
     if not point.call.framework.has_strides or all(out.array.size < 2 for out in point.outputs):
+        return
+    if variable.given is not None:  # This is an upcast, and the user's own dtype gets the test.
         return
     if probe is not None:
         slope, error = probe.slopes.slope, probe.slopes.error

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -111,9 +111,9 @@ def confirm(variable: Variable, measurements: list[Measurement]) -> Confirmation
     if not repeated:
         strengths = (abs(found.measured) / found.bound for found in agreeing)
         return Confirmation(None, max(strengths, default=0.0))
-    if _is_at_a_jump(measurements):
-        return Confirmation(None, math.inf)
     tread = variable.point.inner.eps if variable.point.inner else _SINGLE_TREAD
+    if _is_at_a_jump(measurements, tread):
+        return Confirmation(None, math.inf)
     # A slope that a step resolves is better evidence than a finer step's standing still.
     worst = min(repeated, key=lambda found: (found.flat, found.bound))
     # A step that spans many periods measures nearly nothing, while a finer one meets the claim.
@@ -138,11 +138,21 @@ def confirm_element(
     return confirm(variable, [measure_claim(variable, *step, cotangent, claimed) for step in steps])
 
 
-def _is_at_a_jump(measurements: list[Measurement]) -> bool:
-    """At a jump the outputs change by the same amount however fine the step."""
-    coarser, finest = measurements[-2:]
-    change, before = finest.measured * finest.size, coarser.measured * coarser.size
-    unclaimed = finest.claimed == 0 and not finest.credible and coarser.size > finest.size
+def _is_at_a_jump(measurements: list[Measurement], tread: float) -> bool:
+    """At a jump, the outputs change by the same amount for a coarser and a finer step.
+
+    The jump may lie a little to one side, so that the finest steps miss it. It must then stand
+    alone over more than a `tread`, or it could be one of the jumps that rounding makes.
+    """
+    return any(
+        _is_same_jump(coarser, finer) and (finer is measurements[-1] or coarser.size > tread)
+        for coarser, finer in pairwise(measurements)
+    )
+
+
+def _is_same_jump(coarser: Measurement, finer: Measurement) -> bool:
+    change, before = finer.measured * finer.size, coarser.measured * coarser.size
+    unclaimed = finer.claimed == 0 and not finer.credible and coarser.size > finer.size
     return unclaimed and change != 0 and math.isclose(change, before, rel_tol=_SAME_JUMP)
 
 

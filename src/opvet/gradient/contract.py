@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from opvet.call.backward import Backward, Gradients, or_zeros
+from opvet.call.repeat import difference
 from opvet.call.writes import COTANGENT, SAVED, Writable, change_text, modified
 from opvet.compare.device import beside, largest_known
 from opvet.compare.precision import Array, DType, precision, typical, widen
@@ -213,9 +214,10 @@ class Contract:
             other = plain.get(name, output)
             if identical(output, other):
                 continue
+            if difference(name, output, other):
+                backward.require_repeatable()
             size = typical(other, 1)
             if other.shape == output.shape and (wrong := gross_misses(output, other, size)):
-                backward.require_repeatable()
                 pair, verbs = Pair(name, output, other), "got {}, but {} with no gradient tracked"
                 text = describe(f"Output of {call.name} changes in training", pair, wrong, verbs)
                 raise Mismatch(pair.finding("value", text, wrong))
@@ -230,7 +232,7 @@ class Contract:
             self.backward.start_afresh()
             return
         if are_identical(second, self.usual):
-            self.backward.takes_strides = layout is not contiguous
+            self.backward.is_steady = layout is not contiguous
             self._sound_layout = layout
             return
         if not self._differences(second, self.usual, self.cotangents):

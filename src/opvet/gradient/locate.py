@@ -13,7 +13,7 @@ from opvet.gradient.confirm import Confirmation, Measurement, confirm_element, i
 from opvet.gradient.differences import SAFETY, central, relative_floor
 from opvet.gradient.directions import restricted
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.groups import Sums
+from opvet.gradient.groups import Sums, group_outputs
 from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Probe
 
@@ -22,6 +22,8 @@ DerivativeRule = Callable[[Variable], float]
 
 # Elements examined for one alarm, and shown in a message.
 SUSPECTS = 3
+# A step of this share of each value halves it, which moves any sum or mean that it enters.
+_SHRINKING = -0.5
 # The slope of a sigmoid at 13, where fast kernels stop following it, is 2e-6.
 _CLAMPED_SLOPE = 4e-6
 # A cotangent this many times larger or smaller than usual still fits every dtype.
@@ -67,14 +69,40 @@ def residual_of(probe: Probe, places: Array | slice) -> float:
     return float(probe.claimed[places].sum() - dot(probe.cotangent, change) / probe.unit)
 
 
+def _worst_groups(sums: Sums) -> list[int]:
+    over = np.flatnonzero(sums.over)
+    severity = sums.residual[over] / sums.bound[over]
+    worst: list[int] = over[np.argsort(-severity, kind="stable")[:SUSPECTS]].tolist()
+    return worst
+
+
+def is_mixing(probe: Probe, sums: Sums) -> bool:
+    """Whether the worst groups raised their alarms only because the operator mixes groups.
+
+    A normalisation mixes the elements of a row so faintly that most of them pass one by one. For a
+    cotangent on the outputs of one group alone, the probe's identity is exact all the same.
+    """
+    variable, width = probe.variable, probe.step.size // sums.groups
+    for group in _worst_groups(sums):
+        outputs = group_outputs(variable, sums.grouping, group)
+        gradient = variable.gradient(restricted(probe.cotangent, outputs), probe.layout)
+        gap = dot(gradient, probe.step) / probe.unit - sums.measured[group]
+        if not abs(gap) <= sums.bound[group]:
+            return False
+        others = variable.values * _SHRINKING
+        others[group * width : (group + 1) * width] = 0
+        if not variable.change(variable.representable(others))[outputs].any():
+            return False
+    return True
+
+
 def suspects(probe: Probe, sums: Sums) -> Iterator[tuple[int, int]]:
     """Elements that may be wrong, likeliest first, each with its group."""
     width = probe.step.size // sums.groups
-    over = np.flatnonzero(sums.over)
-    severity = sums.residual[over] / sums.bound[over]
+    worst = _worst_groups(sums)
     found: list[int] = []
-    for group in over[np.argsort(-severity, kind="stable")[:SUSPECTS]].tolist():
-        places = np.arange(group * width, (group + 1) * width, like=over)
+    for group in worst:
+        places = np.arange(group * width, (group + 1) * width, like=probe.step)
         places = places[probe.step[places] != 0]
         while places.size:
             found.append(bisect(places, lambda half: residual_of(probe, half)))
@@ -82,7 +110,7 @@ def suspects(probe: Probe, sums: Sums) -> Iterator[tuple[int, int]]:
             places = places[places != found[-1]]
             if len(found) == SUSPECTS:
                 return
-            if over.size >= SUSPECTS or not places.size:
+            if len(worst) == SUSPECTS or not places.size:
                 break
             if abs(residual_of(probe, places)) <= sums.bound[group]:
                 break

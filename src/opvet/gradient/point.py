@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opvet.call.backward import Backward, Gradients
+from opvet.call.backward import Backward, Gradients, or_zeros
 from opvet.call.call import Call
 from opvet.compare.device import spans
 from opvet.compare.patterns import array_text, element_text, index_of
@@ -130,6 +130,7 @@ class Point:
             arrays = self.backward.outputs_at(changed)
         except Exception:  # Some operators raise outside their domain where others give NaN.
             arrays = {}
+        del changed  # The result can then take the place of a large input.
         change = np.empty_like(self.centre)
         for output in self.outputs:
             array, places = arrays.get(output.name), output.places
@@ -162,12 +163,15 @@ class Point:
 
     def flat(self, index: int, gradients: Gradients) -> Array:
         """One of a backward pass's gradients as a vector, with zeros if it gave none."""
-        array = gradients[index]
-        if array is None:
-            array = np.zeros_like(self.call.inputs[index])
-        elif self.call.framework.reports_unused or index in self.reached or array.any():
-            self.reached.add(index)
+        self.note_reached({index: gradients[index]})
+        array = or_zeros(gradients[index], self.call.inputs[index])
         return as_reals(array).astype(np.float64, copy=False)
+
+    def note_reached(self, gradients: Gradients) -> None:
+        for index, array in gradients.items():
+            is_new = array is not None and index not in self.reached
+            if is_new and (self.call.framework.reports_unused or np.any(array)):
+                self.reached.add(index)
 
     @cached_property
     def summed(self) -> Gradients:
@@ -261,13 +265,16 @@ class Variable:
 
     def change(self, step: Array, multiple: int = 1) -> Array:
         """How the outputs change when this input takes a multiple of a step."""
+        return self.point.change({self.index: self._stepped(step, multiple)})
+
+    def _stepped(self, step: Array, multiple: int) -> Array:
         # It is made where the operator can use it as it is, which saves a copy.
         moved = blank_like(self.values, self.precision.real)
         combine = np.add if multiple > 0 else np.subtract
         for span in spans(step):
             steps = step[span] if abs(multiple) == 1 else step[span] * abs(multiple)
             combine(self.values[span], steps, out=moved[span], casting="unsafe")
-        return self.point.change({self.index: from_reals(moved, self.array)})
+        return from_reals(moved, self.array)
 
     def moved_to(self, values: Array) -> "Variable":
         inputs = list(self.point.call.inputs)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,13 @@ _LARGE, _SMALL = 0.75, 0.25
 _POOLED_ROUNDINGS = 4
 # The typical error must stay finite, even if most outputs are muted.
 _LARGEST_UNIT = 1e300
+
+
+class Measured(NamedTuple):
+    """The part of a probe that is still of use once it has passed."""
+
+    step: Array
+    slopes: Differences
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def check_against(
         comparison = _comparison(narrow, wide, cotangents, wrt, rtol, peer, given)
     _require_agreement(comparison)
     if corners:
-        further = replace(comparison, cotangents=corners, given=None)
+        further = comparison.under(corners)
         _require_agreement(further, "for a cotangent that is zero but in its corners")
     contract.require_any_layout(scattered)
     contract.require_any_layout(broadcast)
@@ -103,7 +103,7 @@ def check_as_used(sides: Sides, wrt: Sequence[int], real: Mapping[str, Array]) -
         _require_agreement(comparison, lost=lost_in_sums)
         doubts = _without_evidence(comparison)
         if used:
-            further = replace(comparison, cotangents=used, given=None, layout=as_it_is)
+            further = comparison.under(used, as_it_is)
             _require_agreement(further, "for the cotangent that it gets in the model", lost_in_sums)
         if doubts:
             raise Inconclusive(*doubts)

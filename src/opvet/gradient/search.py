@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from enum import Enum, auto
+from itertools import takewhile
 
 import numpy as np
 
@@ -17,10 +18,10 @@ from opvet.gradient.factors import RandomFactors
 from opvet.gradient.groups import Sums, finest_tally, group_outputs, sums
 from opvet.gradient.inner import inner_precision
 from opvet.gradient.kinks import require_singular
-from opvet.gradient.locate import WrongDerivative, examine, suspects
+from opvet.gradient.locate import WrongDerivative, examine, is_mixing, suspects
 from opvet.gradient.paths import along_paths
 from opvet.gradient.point import Variable, dot
-from opvet.gradient.probe import Probe, run_probe
+from opvet.gradient.probe import Measured, Probe, run_probe
 
 __tracebackhide__ = True
 
@@ -32,6 +33,8 @@ _FEW_PIECES = 10
 _NOISY = 1 / 4
 # An output that moves by this many roundings has jumped.
 _JUMP_ROUNDINGS = 64
+# For values of this size or more, steps in proportion to 1 are much like the usual ones.
+_NEAR_ONE = 0.5
 
 
 class Support(Enum):
@@ -67,11 +70,33 @@ class ProbeSchedule:
         self._misled = False
         self._precision_known = variable.point.inner is not None
         self._most_groups = variable.values.size
+        self._bends: dict[float, bool] = {}
+        """For each size of step, whether an output has bent or jumped within it."""
+
+    @property
+    def _straight_step(self) -> float:
+        """The longest step, up to the usual one, within which conclusive probes met only rounding.
+
+        It is 0 if there is none.
+        """
+        if self._pooled or not self.coverage.conclusive:
+            return 0.0
+        straight = takewhile(lambda size: not self._bends[size], sorted(self._bends))
+        return min(max(straight, default=0.0), usual_step(self._variable.working))
+
+    def could_add(self, plan: StepPlan) -> bool:
+        """Whether a further plan could show more than the earlier ones did.
+
+        Where the operator is straight, a finer step only drowns in more rounding.
+        """
+        straight = self._straight_step
+        is_repeat = plan.reach is Reach.UNIT and self._variable.scale >= _NEAR_ONE
+        return plan.size >= straight and not (is_repeat and straight)
 
     def probe(
         self, plan: StepPlan, layout: Layout = contiguous, *, piece: Array | None = None
-    ) -> Probe | None:
-        """Run one plan, and raise if it leads to a fault. Returns the probe if it passed."""
+    ) -> Measured | None:
+        """Run one plan, and raise if it leads to a fault. Return its slopes if it passes."""
         variable = self._variable
         step = self._movable(direction(variable, plan.reach, self._rng, plan.size))
         step = variable.representable(step if piece is None else restricted(step, piece))
@@ -80,9 +105,10 @@ class ProbeSchedule:
             if not self._is_finite(probe):
                 step = self._movable(step)
                 continue
+            self._note_bends(probe)
             alarm = self._follow_up(probe, whole=piece is None)
             if alarm is None:
-                return probe
+                return Measured(step, probe.slopes)
             if self._pooled:
                 self._misled |= alarm == 0
                 self.coverage.doubt = min(filter(None, (self.coverage.doubt, alarm)), default=0)
@@ -103,9 +129,9 @@ class ProbeSchedule:
             if not pieces:
                 return
             piece = pieces.popleft()
-            probe = self.probe(plan, piece=piece)
+            measured = self.probe(plan, piece=piece)
             ends = self._variable.values[piece[[0, -1]]]
-            if ends[0] != ends[1] and (probe is None or probe.slopes.rough.any()):
+            if ends[0] != ends[1] and (measured is None or measured.slopes.rough.any()):
                 pieces.extend(np.array_split(piece, 2))
 
     def probe_along_gradient(self) -> None:
@@ -115,7 +141,8 @@ class ProbeSchedule:
         # Paths cross jumps. Finer steps have found a staircase, or refuted an alarm as on one.
         if self._misled or (coverage.still and not self._movable(gradient).any()):
             return
-        confirmation = confirm(variable, list(along_paths(variable, cotangent, gradient)))
+        paths = along_paths(variable, cotangent, gradient, self._straight_step)
+        confirmation = confirm(variable, list(paths))
         found = confirmation.violation
         if found and not found.measured and self._is_noise(cotangent, gradient):
             return
@@ -148,6 +175,19 @@ class ProbeSchedule:
         )
         raise Inconclusive(Finding("unchecked", message, tensor=variable.name))
 
+    def _note_bends(self, probe: Probe) -> None:
+        self._bends[probe.size] = probe.slopes.is_bent or self._bends.get(probe.size, False)
+        # Float64 outputs that are mostly rough are far likelier to be rounded than to be at kinks.
+        rough, working = probe.slopes.rough, self._variable.working
+        is_usual = working.bits == 64 and probe.size == usual_step(working)
+        if is_usual and probe.slopes.is_bent and 2 * np.count_nonzero(rough) > rough.size:
+            self._require_declared_precision()
+
+    def _require_declared_precision(self) -> None:
+        if not self._precision_known and (inner := inner_precision(self._variable, self._rng)):
+            raise RoundsInside(inner)
+        self._precision_known = True
+
     def _is_noise(self, cotangent: Array, gradient: Array) -> bool:
         """Whether the outputs stand still, and the gradient is zero but for rounding."""
         if not self.coverage.still:
@@ -167,7 +207,10 @@ class ProbeSchedule:
         """None if the probe passes; else the alarm's relative size, or 0 if it was refuted."""
         tally = finest_tally(probe, self._most_groups, self.coverage.visible)
         while tally.grouping.count > 1 and tally.wrong:
-            self._investigate(probe, sums(probe, tally.grouping))
+            alarms = sums(probe, tally.grouping)
+            # In a wider type, the groups of an operator that mixes them fail plainly, if at all.
+            if probe.variable.working.bits > 16 or not is_mixing(probe, alarms):
+                self._investigate(probe, alarms)
             if not self._pooled:
                 return 0.0
             self._most_groups = tally.grouping.count - 1
@@ -185,9 +228,9 @@ class ProbeSchedule:
 
     def _investigate(self, probe: Probe, alarm: Sums) -> float:
         """Raise if a suspect is wrong. Otherwise say how firmly the suspects were cleared."""
-        if not self._precision_known and (inner := inner_precision(probe.variable, self._rng)):
-            raise RoundsInside(inner)
-        self._precision_known = True
+        self._require_declared_precision()
+        # A fault must show in the first backward pass of a graph, which is the one that users run.
+        probe.variable.point.backward.start_afresh()
         results = [
             examine(probe, place, group_outputs(probe.variable, alarm.grouping, group), self._rng)
             for place, group in suspects(probe, alarm)

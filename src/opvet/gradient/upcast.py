@@ -1,14 +1,19 @@
-"""The same operator in a wider dtype, where differences see what the narrow one's cannot."""
+"""Run an operator in a wider dtype, where finite differences are sharper.
+
+The gradient is first checked in the wider dtype. The narrow gradient is then compared with it.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from opvet.call.backward import or_zeros
+from opvet.call.backward import Gradients, or_zeros
+from opvet.compare.perturb import perturbed
 from opvet.compare.precision import Array, DType, coarsest, is_inexact, precision, sample, typical
-from opvet.compare.scan import Wrong, scan
+from opvet.compare.scan import Wrong, identical, scan
 from opvet.frameworks.layout import scattered
 from opvet.gradient.agreement import Comparison
 from opvet.gradient.contract import STRIDES_IGNORED
@@ -16,24 +21,123 @@ from opvet.gradient.factors import RandomFactors
 from opvet.gradient.kinks import require_singular
 from opvet.gradient.point import Point, Variable, as_reals
 
+# Both dtypes compute one function if this share of their outputs are close.
+_MOST = 0.9
+# Two outputs are close within this many roundings, or within this share of how the outputs vary.
+_ROUNDINGS, _SHARE_OF_VARIATION = 16, 1 / 8
+# A slope may be lost altogether, as in a saturated softmax, if it is below this many roundings of
+# the accumulator. For large outputs the limit grows, up to this share of the largest slope.
+_LOST_ROUNDINGS, _LOST_SHARE = 64, 1 / 1024
+# A value that is scaled by this share of `eps` rounds back to itself.
+_BELOW_ROUNDING = 1 / 8
 
-@contextmanager
-def upcast(variable: Variable) -> Iterator[Variable | None]:
-    """The variable in the next wider dtype, if the operator accepts that."""
-    point, bits = variable.point, 32 if variable.working.bits < 32 else 64
-    if variable.working.bits == 64 or point.inner:
-        yield None
-        return
-    inputs = [array.astype(_at_least(array.dtype, bits)) for array in point.call.inputs]
-    given = variable.array if variable.given is None else variable.given
-    with point.call.framework.double_precision() if bits == 64 else nullcontext():
+
+class Upcast:
+    """An operator at one point in two dtypes, and a backward pass of each for one cotangent."""
+
+    def __init__(self, narrow: Point, wide: Point, close: Array, rng: RandomFactors) -> None:
+        self.narrow, self.wide = narrow, wide
+        self.further = Upcasts(wide, rng)
+        """The wide point's own upcasts."""
+        self._rng = rng
+        self._cotangents = {output.name: rng.like(output.array) for output in narrow.outputs}
+        for output in () if close.all() else narrow.outputs:
+            as_reals(self._cotangents[output.name])[~close[output.places]] = 0
+        # This pass is made at once, because it shows whether the backward accepts the dtype.
+        self._wide_pass = wide.backward.gradients(self._cotangents)
+
+    def widened(self, variable: Variable) -> Variable:
+        given = variable.array if variable.given is None else variable.given
+        return replace(variable, point=self.wide, given=given)
+
+    def is_cast_back(self) -> bool:
+        """Whether the operator drops the further digits, so that the upcast gains nothing."""
+        has_slope = any(it is not None and it.any() for it in self._wide_pass.values())
+        if not (has_slope and identical(self.narrow.centre, self.wide.centre)):
+            return False
+        finer = {}
+        for index in self.narrow.wrt:
+            share = _BELOW_ROUNDING * precision(self.narrow.call.inputs[index].dtype).eps
+            finer[index] = perturbed(self.wide.call.inputs[index], np.asarray(share))
+        return not self.wide.change(finer).any()
+
+    @cached_property
+    def _narrow_pass(self) -> Gradients:
+        gradients = self.narrow.backward.gradients(self._cotangents, scattered, self.narrow.wrt)
+        self.narrow.note_reached(gradients)
+        return gradients
+
+    def require_same_gradient(self, variable: Variable, *, is_zero: bool) -> None:
+        """Compare the narrow gradient, element by element, with the wide one."""
+        __tracebackhide__ = True
+        index, backward = variable.index, self.narrow.backward
+        comparison = Comparison(
+            backward,
+            self.wide.backward,
+            self._cotangents,
+            [index],
+            variable.working,
+            variable.rtol,
+            given=self._narrow_pass,
+            wide_pass=self._wide_pass,
+        )
+        actual, expected = comparison.actual[index], comparison.expected[index]
+        if not (np.isfinite(actual).all() and np.isfinite(expected).all()):
+            broken = np.isfinite(as_reals(expected)) & ~np.isfinite(as_reals(actual))
+            require_singular(variable, broken, self._rng)
+            comparison.set_aside(index, ~(np.isfinite(actual) & np.isfinite(expected)))
+        lost = _lost_slope(variable, expected, is_zero=is_zero)
+        wrong = comparison.outcome(index, lost)
+        if isinstance(wrong, Wrong):
+            dtype = self.wide.call.inputs[index].dtype
+            finding = comparison.wrong_finding(index, wrong, f"and in {dtype}")
+            lines = [finding.message, f"  finite differences confirm the {dtype} gradient"]
+            plain = or_zeros(backward.gradients(self._cotangents, wanted=[index])[index], actual)
+            if not scan(plain, expected, wrong.bound, stop=True):
+                lines.append(f"  pattern: {STRIDES_IGNORED}")
+            raise variable.mismatch(replace(finding, message="\n".join(lines)))
+        if not is_zero and (biased := comparison.bias_finding(index, lost)):
+            raise variable.mismatch(biased)
+
+
+class Upcasts:
+    """The upcasts of one point. Each is made on demand, and serves all the point's inputs."""
+
+    def __init__(self, point: Point, rng: RandomFactors) -> None:
+        self._point, self._rng = point, rng
+        self._by_bits: dict[int, Upcast | None] = {}
+
+    @contextmanager
+    def of(self, variable: Variable) -> Iterator[Upcast | None]:
+        """Give the upcast to the next wider dtype, or None if the operator does not accept it."""
+        if variable.working.bits == 64 or variable.point.inner:
+            yield None
+            return
+        bits = 32 if variable.working.bits < 32 else 64
+        with self._point.call.framework.double_precision() if bits == 64 else nullcontext():
+            if bits not in self._by_bits:
+                self._by_bits[bits] = self._made(bits)
+            yield self._by_bits[bits]
+
+    def _made(self, bits: int) -> Upcast | None:
+        narrow = self._point
+        inputs = [array.astype(_at_least(array.dtype, bits)) for array in narrow.call.inputs]
         try:
-            wide = replace(variable, point=point.moved_to(inputs), given=given)
-            wide.point.gradient(point.wrt[0], np.zeros_like(wide.point.centre))
-        except Exception:  # A kernel for one dtype only; it is then checked in that alone.
-            wide = variable
-        is_wider = wide.working.bits > variable.working.bits
-        yield wide if is_wider and _agree(point, wide.point) else None
+            wide = narrow.moved_to(inputs)
+        except Exception:  # The kernel exists for one dtype only.
+            return None
+        shapes = [[output.array.shape for output in it.outputs] for it in (narrow, wide)]
+        if coarsest(wide.dtypes).bits < bits or shapes[0] != shapes[1]:
+            return None
+        close = _close(narrow, wide)
+        if np.count_nonzero(close) < _MOST * np.count_nonzero(np.isfinite(narrow.centre)):
+            return None
+        wide.backward.keeps = narrow.backward.keeps
+        try:
+            upcast = Upcast(narrow, wide, close, self._rng)
+        except Exception:  # Its backward exists for one dtype only.
+            return None
+        return None if bits == 64 and upcast.is_cast_back() else upcast
 
 
 def _at_least(dtype: DType, bits: int) -> DType:
@@ -42,50 +146,24 @@ def _at_least(dtype: DType, bits: int) -> DType:
     return np.dtype(f"complex{2 * bits}" if dtype.kind == "c" else f"float{bits}")
 
 
-def _agree(narrow: Point, wide: Point) -> bool:
-    """Whether both dtypes compute one function, up to the narrow one's noise."""
-    if [out.array.shape for out in narrow.outputs] != [out.array.shape for out in wide.outputs]:
-        return False
-    return bool(np.count_nonzero(_close(narrow, wide)) >= 0.9 * np.isfinite(narrow.centre).sum())
-
-
 def _close(narrow: Point, wide: Point) -> Array:
-    roundings = 16 / coarsest(narrow.dtypes).eps ** 0.5  # Nearly half the digits may be lost.
-    rounding = narrow.rounding + narrow.typical_rounding
+    """Mark the outputs that are the same in both dtypes, but for the narrow one's noise."""
+    roundings = _ROUNDINGS / coarsest(narrow.dtypes).eps ** 0.5  # Half the digits may be lost.
     # A large offset must not hide that they differ, as when the wider type draws other numbers.
     some = sample(narrow.centre)
-    variation = typical(some - np.median(np.nan_to_num(some))) or np.inf
-    allowed = np.minimum(roundings * rounding, 16 * rounding + variation / 8)
-    close: Array = np.abs(narrow.centre - wide.centre) < allowed
+    leeway = _SHARE_OF_VARIATION * (typical(some - np.median(np.nan_to_num(some))) or np.inf)
+    close = np.empty(narrow.size, bool, like=narrow.centre)
+    for block in narrow.blocks():
+        rounding = block.rounding + block.typical_rounding
+        allowed = np.minimum(roundings * rounding, _ROUNDINGS * rounding + leeway)
+        gaps = np.abs(narrow.centre[block.places] - wide.centre[block.places])
+        close[block.places] = gaps < allowed
     return close
 
 
-def require_same_gradient(
-    narrow: Variable, wide: Variable, rng: RandomFactors, *, is_zero: bool
-) -> None:
-    """Compare the narrow gradient, element by element, with the wide one that was just verified."""
-    __tracebackhide__ = True
-    point, working, index = narrow.point, narrow.working, narrow.index
-    cotangents = point.split(point.plain_cotangent(rng, _close(point, wide.point)))
-    backwards = point.backward, wide.point.backward
-    comparison = Comparison(*backwards, cotangents, [index], working, narrow.rtol, scattered)
-    actual, expected = comparison.actual[index], comparison.expected[index]
-    if not np.isfinite(as_reals(actual).sum(dtype=np.float64) + expected.sum()):
-        require_singular(
-            narrow, np.isfinite(as_reals(expected)) & ~np.isfinite(as_reals(actual)), rng
-        )
-        comparison.set_aside(index, ~(np.isfinite(actual) & np.isfinite(expected)))
-    # A slope far below one may be lost altogether, as in a saturated softmax.
-    lost = working.eps**0.5 if is_zero else 64 * working.accumulator.unit
-    lost = max(lost, min(lost * typical(point.centre), float(np.abs(expected).max()) / 1024))
-    lost *= min(1.0, point.size / narrow.values.size)
-    wrong = comparison.outcome(index, lost)
-    if isinstance(wrong, Wrong):
-        finding = comparison.wrong_finding(index, wrong, f"and in {wide.array.dtype}")
-        lines = [finding.message, f"  finite differences confirm the {wide.array.dtype} gradient"]
-        plain = or_zeros(point.backward.gradients(cotangents, wanted=[index])[index], actual)
-        if not scan(plain, expected, wrong.bound, stop=True):
-            lines.append(f"  pattern: {STRIDES_IGNORED}")
-        raise narrow.mismatch(replace(finding, message="\n".join(lines)))
-    if not is_zero and (biased := comparison.bias_finding(index, lost)):
-        raise narrow.mismatch(biased)
+def _lost_slope(variable: Variable, expected: Array, *, is_zero: bool) -> float:
+    """The error that is fair in any element of the narrow gradient."""
+    point, working = variable.point, variable.working
+    lost = working.eps**0.5 if is_zero else _LOST_ROUNDINGS * working.accumulator.unit
+    lost = max(lost, min(lost * typical(point.centre), _LOST_SHARE * float(np.abs(expected).max())))
+    return float(lost * min(1.0, point.size / variable.values.size))
