@@ -75,11 +75,21 @@ def test_cases_that_ran_without_an_include_say_so(built):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 def test_code_that_only_gcc_accepts_is_built_with_it(opvet, project):
-    # clang takes the parentheses for a function's parameters.
-    vexing = "TEST(Vexing, Parse) { std::string s(std::string(my::kText)); OPVET_RECORD(s); }"
-    constant = 'namespace my { const char* kText = "x"; }'
-    (project / "vexing.cpp").write_text(f"#include <ATen/ATen.h>\n{constant}\n{vexing}\n")
-    assert opvet("diff", "vexing.cpp", cwd=project).status("Vexing.Parse") == "passed"
+    # clang refuses an initialiser for an array of variable length.
+    code = "int count = 2; int values[count] = {3, 4}; EXPECT_EQ(values[1], 4);"
+    (project / "own.cpp").write_text(f"#include <ATen/ATen.h>\nTEST(Gnu, Own) {{ {code} }}\n")
+    assert opvet("diff", "own.cpp", cwd=project).status("Gnu.Own") == "passed"
+
+
+@pytest.mark.skipif(not shutil.which("clang++"), reason="clang++ is not installed")
+def test_a_variable_that_clang_takes_for_a_function_is_a_variable(opvet, project):
+    (project / "vexing.cpp").write_text(
+        '#include <ATen/ATen.h>\nnamespace my { const char* kText = "x"; }\n'
+        'TEST(Vexing, Parse) { std::string s(std::string(my::kText)); EXPECT_EQ(s, "x"); }\n'
+        "TEST(Vexing, Wrong) { std::string s(int my::kText); OPVET_RECORD(s); }\n"
+    )
+    result = opvet("diff", "vexing.cpp", cwd=project, OPVET_CXX="clang++")
+    assert [case["status"] for case in result.cases.values()] == ["passed", "unsupported"]
 
 
 def test_no_case_passes_without_the_environment_that_would_check_it(opvet, project):

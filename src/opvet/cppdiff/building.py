@@ -1,14 +1,18 @@
-"""The build steps for one library.
+"""Describe the build steps for one library.
 
 A host program links the library and GoogleTest, once. Each test file becomes a small module that
 the host loads, so no file pays for linking or starting a framework.
+
+Large headers are precompiled in layers, with GoogleTest and the standard library in the lowest.
+With clang, the inline functions of that layer are compiled only once too, for the host. Each file
+is still a translation unit of its own, so nothing in it can affect another.
 """
 
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from opvet.cppdiff.backends import SUPPORT, Backend
@@ -16,12 +20,12 @@ from opvet.cppdiff.sources import ComparisonSource
 from opvet.toolchain import steps
 from opvet.toolchain.cache import store, store_together
 from opvet.toolchain.compiler import Compiler, all_compilers
-from opvet.toolchain.gtest import link_tests
+from opvet.toolchain.gtest import WRAP_RUN, link_tests
 from opvet.toolchain.lexer import line_marker
 from opvet.toolchain.sources import SourceFile
 from opvet.toolchain.steps import Step
 
-# A file that includes a header of a group gets the first such precompiled.
+# Of each group, the first header that a file includes is precompiled for it.
 _HEAVY = (
     ("ATen/ATen.h", "ATen/core/Tensor.h", "ATen/Tensor.h"),
     ("torch/extension.h", "torch/torch.h", "torch/all.h"),
@@ -43,6 +47,11 @@ _CLANG_MODULES = (
     *("-fmodules", "-fno-implicit-modules", "-fno-implicit-module-maps"),
     *("-Xclang", "-fno-validate-pch"),
 )
+# The first flags leave a module's inline functions out of its importers' objects. The second put
+# them into this importer's object.
+_SHARING, _DEFINING = ("-Xclang", "-fmodules-codegen"), ("-Xclang", "-building-pch-with-obj")
+# Another flag, such as -fvisibility or -include, could leave a shared function undefined.
+_FIT_FOR_SHARING = ("-D", "-U", "-I", "-W")
 _GCC = ("-ftrack-macro-expansion=0", "-fno-diagnostics-show-caret")
 _WHOLE_TRACE = "-ftemplate-backtrace-limit=0"
 
@@ -58,7 +67,17 @@ class BackendSteps:
         given = [each[2:] for each in backend.flags if each.startswith("-I")]
         given += [each for each in backend.flags if each.startswith("/")]
         own = (str(SUPPORT), str(steps.SUPPORT))
-        self.search_path = (*backend.include, *given, *own, *compiler.search_path)
+        self._search_path = (*backend.include, *given, *own, *compiler.search_path)
+        self.has_header = cache(self._finds)
+        # libc++ gives its inline functions hidden visibility, so the host cannot export them.
+        self._shares_code = (
+            compiler.is_clang
+            and all(flag.startswith(_FIT_FOR_SHARING) for flag in backend.flags)
+            and not any(folder.endswith("/c++/v1") for folder in compiler.search_path)
+        )
+
+    def _finds(self, name: str) -> bool:
+        return any(Path(folder, name).exists() for folder in self._search_path)
 
     @cached_property
     def host(self) -> Step:
@@ -73,18 +92,35 @@ class BackendSteps:
         gtest = ("-lgmock", "-lgtest") if has_mock else ("-lgtest",)
         exported = ("-rdynamic", "-Wl,--whole-archive", *gtest, "-Wl,--no-whole-archive")
         runtimes = [flag for flag in backend.flags if flag.startswith(("-fopenmp", "-fsanitize"))]
-        libraries = ("-Wl,--no-as-needed", *backend.link, "-Wl,--allow-shlib-undefined")
+        # The shared code goes first, since a library's copy of a function has no bounds checks.
+        shared = [self._shared_code()] if self._shares_code else []
+        libraries = ("-Wl,--no-as-needed", *shared, *backend.link, "-Wl,--allow-shlib-undefined")
         inputs: list[str | Step] = [*own, *theirs, *exported, *runtimes, *libraries]
         return link_tests(compiler, f"the host for {backend.name}", inputs)
 
+    def _shared_code(self) -> Step:
+        """Compile the prelude's inline functions.
+
+        They form a shared library, since a few call C++20 functions that libgtest may not have.
+        """
+        flags = (*self._flags, *_DEFINING, *_including(()))
+        code = self._on_modules(store("prelude.cpp", b""), flags, [()])
+        # RUN_ALL_TESTS is one of these functions.
+        inputs: list[str | Step] = [code, WRAP_RUN, "-Wl,-Bsymbolic-functions"]
+        return steps.link(self._linker, code.title, inputs, shared=True)
+
     def header(self, heavy: Sequence[str]) -> Step:
-        """For clang a module: with a PCH, each file would instantiate torch's vtables again."""
+        """Precompile the prelude and these headers.
+
+        clang gets a module, since with a PCH each file would instantiate torch's vtables again.
+        """
         flags = (*self._flags, *self._library) if heavy else self._flags
         if not self.compiler.is_clang:
             lines = "".join(f"#include <{name}>\n" for name in (_PRELUDE, *heavy))
             return steps.precompile(self.compiler, store(_LAYER, lines.encode()), flags)
         name = f"headers{len(heavy)}"
-        emit = (*flags, f"-fmodule-name={name}", "-Xclang", "-emit-module")
+        sharing = _SHARING if self._shares_code and not heavy else ()
+        emit = (*flags, *sharing, f"-fmodule-name={name}", "-Xclang", "-emit-module")
         layer = self._on_modules(_layer(heavy), emit, [heavy[:at] for at in range(len(heavy))])
         return replace(layer, suffix=".pcm", title=name)
 
@@ -94,9 +130,12 @@ class BackendSteps:
         return replace(step, arguments=(*map(self.header, layers), *step.arguments))
 
     def heavy_headers(self, source: ComparisonSource) -> tuple[str, ...]:
-        """Only what the file itself includes before any macro or code, so it means the same."""
+        """Choose the headers to precompile for a file.
+
+        It must include them before any macro or code, or precompiling could change their meaning.
+        """
         leading = set(_opening_includes(source, source.files[0]))
-        leading = {x for x in leading if any(Path(at, x).exists() for at in self.search_path)}
+        leading = set(filter(self.has_header, leading))
         groups = (*_HEAVY, *((each,) for each in self.backend.precompile))
         chosen = (next((each for each in group if each in leading), "") for group in groups)
         return tuple(filter(None, chosen))
@@ -106,9 +145,8 @@ class BackendSteps:
         flags = (*self._flags, *self._library, *folders)
         if not self.compiler.is_clang:
             return steps.compile_source(self.compiler, copy, flags, self.header(heavy))
-        # By name, since clang cannot include a path that holds a quote.
-        top = ("-iquote", str(_layer(heavy).parent), "-include", _LAYER)
-        return self._on_modules(copy, (*flags, *top), [heavy[:at] for at in range(len(heavy) + 1)])
+        layers = [heavy[:at] for at in range(len(heavy) + 1)]
+        return self._on_modules(copy, (*flags, *_including(heavy)), layers)
 
     def module(self, source: ComparisonSource, compiled: Step) -> Step:
         names = {each.name for file in source.files for each in file.includes}
@@ -118,7 +156,7 @@ class BackendSteps:
         return steps.link(self._linker, compiled.title, inputs, shared=True)
 
     def _checked_headers(self) -> Path:
-        """A folder that hides the library's `ArrayRef` with a copy whose `[]` checks its index."""
+        """Make a folder that hides the library's `ArrayRef` behind a copy with a bounds check."""
         copies = {}
         for name in _ARRAY_REFS:
             paths = (Path(folder, name) for folder in self.backend.include)
@@ -130,8 +168,13 @@ class BackendSteps:
         return store_together(copies)
 
 
+def _including(heavy: Sequence[str]) -> tuple[str, ...]:
+    """Include a layer by its name, since clang cannot include a path that holds a quote."""
+    return "-iquote", str(_layer(heavy).parent), "-include", _LAYER
+
+
 def _layer(heavy: Sequence[str]) -> Path:
-    """The map of a module that adds the last of these headers to the module of the others."""
+    """Write the map of a module that adds the last of these headers to that of the others."""
     below = [_layer(heavy[:-1]).with_name(_LAYER)] if heavy else []
     lines = "".join(f"#include <{name}>\n" for name in (*below, (_PRELUDE, *heavy)[-1]))
     described = (SUPPORT / "heavy.modulemap").read_text().replace("LAYER", str(len(heavy)))
@@ -140,7 +183,7 @@ def _layer(heavy: Sequence[str]) -> Path:
 
 
 def _opening_includes(source: ComparisonSource, file: SourceFile, depth: int = 0) -> Iterator[str]:
-    """Includes that come unconditionally before all else, here or in a header of the project."""
+    """Yield the unconditional includes that open a file, following the project's own headers."""
     end = min([*_macros(file), *file.tokens.starts[:1], len(file.code)])
     for each in file.includes:
         if each.directive.start < end and each.directive.depth == (1 if _is_guarded(file) else 0):
@@ -154,7 +197,7 @@ def _opening_includes(source: ComparisonSource, file: SourceFile, depth: int = 0
 
 
 def _macros(file: SourceFile) -> list[int]:
-    """Where it defines what a library may read: all but its guard and its own switches."""
+    """Find the macros that a library may read: all but the file's guard and its own switches."""
     directives = file.directives[2:] if _is_guarded(file) else file.directives
     tested = " ".join(each.rest for each in directives if each.word.startswith(("if", "elif")))
     own = {name for name in re.findall(r"\w+", tested) if not _LIBRARY_MACRO.match(name)}

@@ -6,7 +6,7 @@ listed. Other declarations are removed, and what needed them fails in the next r
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +25,7 @@ Edit = tuple[int, int, str]
 Edits = dict[SourceFile, list[Edit]]
 
 _KEPT_PROBLEMS = 20
+_VEXING_PARSE = "parameter declarator cannot be qualified"
 _OPERATOR = re.compile(r"(<<|>>|[-+*/%^&|<>=!])=?")
 
 
@@ -45,15 +46,15 @@ class Cut:
 
 
 class Cuts:
-    def __init__(self, source: ComparisonSource, search_path: Sequence[str], hooks: Edits) -> None:
+    def __init__(self, source: ComparisonSource, has_header: Callable[[str], bool], hooks: Edits) -> None:
         self.source, self._hooks = source, hooks
+        self._wrapped: set[tuple[SourceFile, int]] = set()
         self.units: dict[Unit, Cut] = {}
         self.includes: dict[Include, Problem] = {}
         # A missing header stops the compiler, so each would otherwise cost a round.
         for file in source.files:
             for each in file.includes:
-                paths = (Path(folder, each.name) for folder in search_path)
-                if not (each in source.local or _is_writer(each) or any(map(Path.exists, paths))):
+                if not (each in source.local or _is_writer(each) or has_header(each.name)):
                     self._drop(file, each, f"there is no header <{each.name}>")
 
     def store(self) -> Path:
@@ -63,6 +64,22 @@ class Cuts:
         files[main] += "".join(f'#include "{self._name(x)}"\n' for x in self.source.companions)
         folder = store_together({name: code.encode("latin-1") for name, code in files.items()})
         return folder / main
+
+    def disambiguate(self, errors: Sequence[Diagnostic]) -> bool:
+        """Rewrite what clang misreads as a function declaration, and tell whether there was any.
+
+        clang takes `Options x(Device(c10::kCPU));` for a function, and rejects it. g++ declares a
+        variable, as the author meant. Both do so once `c10::kCPU` is in a comma expression.
+        """
+        before = len(self._wrapped)
+        for at in (error.position for error in errors if error.message == _VEXING_PARSE):
+            if (file := self.source.file(at.file)) and file.tokens.partner:
+                words, opener = file.tokens.words, file.token_at(at.line, at.column)
+                while opener > 0 and (words[opener] == "::" or words[opener].isidentifier()):
+                    opener -= 1
+                if opener > 0 and words[opener] == "(":
+                    self._wrapped.add((file, opener))
+        return len(self._wrapped) > before
 
     def blame(self, errors: Sequence[Diagnostic]) -> bool:
         """Cut the code that holds these errors, and tell whether anything new was cut."""
@@ -183,6 +200,7 @@ class Cuts:
 
     def _render(self, file: SourceFile) -> str:
         edits = [*self._include_edits(file), *self._cut_edits(file), *self._hooks.get(file, ())]
+        edits += self._comma_edits(file)
         pieces, at = [line_marker(file.path, 1)], 0
         for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
             if start >= at:
@@ -200,6 +218,12 @@ class Cuts:
                 yield *span, breaks
             elif _is_writer(each):
                 yield *span, f"#include <opvet/{WRITER}>{breaks}"
+
+    def _comma_edits(self, file: SourceFile) -> Iterable[Edit]:
+        tokens = file.tokens
+        for opener in (opener for owner, opener in self._wrapped if owner is file):
+            start, end = tokens.end(opener), tokens.starts[tokens.partner[opener]]
+            yield from ((start, start, "((void)0, "), (end, end, ")"))
 
     def _cut_edits(self, file: SourceFile) -> Iterable[Edit]:
         tokens = file.tokens

@@ -35,20 +35,20 @@ class BuiltModule(msgspec.Struct):
     blocked: dict[str, list[Problem]] = {}
     """The cases whose own code does not build."""
     stubs: list[list[Problem]] = []
-    """By number, why each function that a case may reach was cut."""
+    """Why each function was cut, by the number that its stub reports."""
     dropped: list[Problem] = []
     """Includes and registrations that the cases run without."""
     broken: list[Problem] = []
     """Why nothing in the file builds."""
     crash: list[Finding] = []
-    """How it died on being loaded."""
+    """How the module died while it was being loaded, if it did."""
 
 
 class FileBuild:
     """The rounds of compiling and cutting that one file takes on one library."""
 
     def __init__(self, source: ComparisonSource, steps: BackendSteps, hooks: Edits) -> None:
-        self.source, self.host = source, steps.host
+        self.source = source
         self.module = BuiltModule(steps.backend.name)
         self.listed: dict[str, Place] = {}
         self._hooks = hooks
@@ -57,7 +57,7 @@ class FileBuild:
     def begin(self, steps: BackendSteps) -> None:
         self.done, self.module.broken = False, []
         self.steps, self.heavy = steps, steps.heavy_headers(self.source)
-        self.cuts = Cuts(self.source, steps.search_path, self._hooks)
+        self.cuts = Cuts(self.source, steps.has_header, self._hooks)
         self.rounds: list[list[Diagnostic]] = []
 
     def plan(self) -> Step:
@@ -68,16 +68,15 @@ class FileBuild:
     def take_build(self, built: dict[Step, Built], timeout: float) -> Future[CaseOutput] | None:
         """Cut what did not compile, or else begin to list the cases."""
         header, linked = built[self.steps.header(self.heavy)], built[self._linked]
-        if header.path is None and not self.heavy:
-            raise UsageError(
-                f"GoogleTest does not compile with the flags for {self.module.backend}:\n"
-                + first_errors(header.log)
-            )
+        if not self.heavy:
+            _require_prelude(self.module.backend, header)
         if header.path is None:
             self.heavy = ()
         elif linked.path is None:
-            self.rounds.append([error for error in read_errors(linked.log) if error.position.file])
-            self._cut(self.rounds[-1], first_errors(linked.log))
+            errors = [error for error in read_errors(linked.log) if error.position.file]
+            if not self.cuts.disambiguate(errors):
+                self.rounds.append(errors)
+                self._cut(errors, first_errors(linked.log))
         else:
             self.module.path = str(linked.path)
             self.module.object_path = str(built[self._compiled].path)
@@ -104,7 +103,7 @@ class FileBuild:
             self._finish()
 
     def problems_of(self, case: str, place: Place | None) -> list[Problem]:
-        """Why a case was cut, if it was."""
+        """Say why a case was cut, if it was."""
         found = self.source.unit_of(case, self.listed.get(case, place))
         if found and found[1] in self.cuts.units:
             return self.cuts.units[found[1]].problems
@@ -139,69 +138,98 @@ class FileBuild:
 
 
 def build_all(files: Sequence[Sequence[FileBuild]], timeout: float) -> None:
-    """`files` has each file's builds, one for each library."""
-    _build_jobs([job for jobs in files for job in jobs], timeout)
-    doubted = [job for jobs in files for job in _at_odds_with_clang(jobs)]
-    if doubted and (gcc := next((each for each in all_compilers() if not each.is_clang), None)):
-        sharing = Counter(job.module.backend for job in doubted)
-        for job in doubted:
-            job.begin(BackendSteps(gcc, job.steps.backend))
-            # g++ takes twice as long to precompile headers as to read them. That pays if files
-            # share the result, or if this one is run alone, as it is while it is being edited.
-            if len(files) > 1 and sharing[job.module.backend] == 1:
-                job.heavy = ()
-        _build_jobs(doubted, timeout)
+    """Finish every build. `files` holds each file's builds, one for each library.
+
+    The libraries and most tests are written for g++, which accepts more than clang does. An error
+    may be clang's alone if it is not about a missing name, and either lies in a library's own code
+    or occurs with every library. Such a build starts again with a more lenient compiler.
+    """
+    jobs = [job for builds in files for job in builds]
+    _start_hosts(jobs)
+    _build_jobs(jobs, timeout, len(files))
+    doubted = [job for builds in files for job in _at_odds_with_clang(builds)]
+    _restart_with_gcc(doubted, len(files))
+    _build_jobs(doubted, timeout, len(files))
 
 
-def _build_jobs(jobs: Sequence[FileBuild], timeout: float) -> None:
-    """What libraries share is built first. Then no library waits for another's rounds."""
-    hosts = {job.module.backend: job.host for job in jobs}
-    shared = {job.steps.header(()) for job in jobs if job.steps.compiler.is_clang or not job.heavy}
-    built = build([*shared, *hosts.values()])
-    for name, step in hosts.items():
-        if built[step].path is None:
-            said = first_errors(built[step].log)
+def _start_hosts(jobs: Sequence[FileBuild]) -> None:
+    """Build the hosts and the prelude before the files, since libraries may share their parts."""
+    libraries = {job.module.backend: job.steps for job in jobs}
+    preludes = {name: steps.header(()) for name, steps in libraries.items()}
+    # With g++, a file that has heavy headers does not use the precompiled prelude.
+    used = {job.module.backend for job in jobs if job.steps.compiler.is_clang or not job.heavy}
+    built = build([*(preludes[name] for name in used), *(x.host for x in libraries.values())])
+    for name, steps in libraries.items():
+        if name in used:
+            _require_prelude(name, built[preludes[name]])
+        if built[steps.host].path is None:
+            said = first_errors(built[steps.host].log)
             raise UsageError(f"No program can be linked with {name}:\n{said}")
-        host(name, str(built[step].path))
+        host(name, str(built[steps.host].path))
     for job in jobs:
-        job.module.host = str(built[job.host].path)
-    groups = [[job for job in jobs if job.module.backend == name] for name in hosts]
+        job.module.host = str(built[job.steps.host].path)
+
+
+def _require_prelude(backend: str, prelude: Built) -> None:
+    if prelude.path is None:
+        said = first_errors(prelude.log)
+        raise UsageError(f"GoogleTest does not compile with the flags for {backend}:\n{said}")
+
+
+def _build_jobs(jobs: Sequence[FileBuild], timeout: float, files: int) -> None:
+    """Give each library a thread, so that none waits for another's rounds."""
+    names = dict.fromkeys(job.module.backend for job in jobs)
+    groups = [[job for job in jobs if job.module.backend == name] for name in names]
     stop = Event()
-    with ThreadPoolExecutor(len(groups)) as threads:
+    with ThreadPoolExecutor(len(groups) or 1) as threads:
         try:
-            list(threads.map(lambda group: _rounds(group, timeout, stop), groups))
+            list(threads.map(lambda group: _rounds(group, timeout, files, stop), groups))
         finally:
             stop.set()
 
 
-def _rounds(jobs: Sequence[FileBuild], timeout: float, stop: Event) -> None:
+def _rounds(jobs: Sequence[FileBuild], timeout: float, files: int, stop: Event) -> None:
     while not stop.is_set() and (waiting := [job for job in jobs if not job.done]):
         built = build([job.plan() for job in waiting], stop)
         listings = [(job, job.take_build(built, timeout)) for job in waiting]
         for job, listing in listings:
             if listing:
                 job.take_listing(listing.result()[0])
+        _restart_with_gcc([job for job in waiting if _fails_in_library(job)], files)
 
 
-def _at_odds_with_clang(jobs: Sequence[FileBuild]) -> list[FileBuild]:
-    """Both libraries and most tests are written for g++, which accepts more than clang does.
+def _restart_with_gcc(jobs: Sequence[FileBuild], files: int) -> None:
+    if not (jobs and (gcc := next((x for x in all_compilers() if not x.is_clang), None))):
+        return
+    sharing = Counter(job.module.backend for job in jobs)
+    for job in jobs:
+        job.begin(BackendSteps(gcc, job.steps.backend))
+        # g++ takes twice as long to precompile headers as to read them. That pays if files share
+        # the result, or if this one is run alone, as it is while it is being edited.
+        if files > 1 and sharing[job.module.backend] == 1:
+            job.heavy = ()
 
-    An error may be clang's alone if it is for no missing name, and it either lies in the library's
-    own code or comes with every library.
-    """
 
-    def is_doubtful(error: Diagnostic) -> bool:
-        return not (_PLAINLY_WRONG.search(error.message) or error.name)
+def _is_doubtful(error: Diagnostic) -> bool:
+    return not (_PLAINLY_WRONG.search(error.message) or error.name)
 
-    def in_library(job: FileBuild) -> bool:
-        firsts = [errors[0] for errors in job.rounds if errors and is_doubtful(errors[0])]
-        chains = ([error.position, *error.requesters] for error in firsts)
-        return any(not any(job.source.file(at.file) for at in chain) for chain in chains)
+
+def _fails_in_library(job: FileBuild) -> bool:
+    """Tell whether clang's last round began with a doubtful error that no test code asked for."""
+    if not (job.steps.compiler.is_clang and job.rounds and job.rounds[-1]):
+        return False
+    first = job.rounds[-1][0]
+    chain = (first.position, *first.requesters)
+    return _is_doubtful(first) and not any(job.source.file(at.file) for at in chain)
+
+
+def _at_odds_with_clang(builds: Sequence[FileBuild]) -> list[FileBuild]:
+    """Return a file's clang builds if they all have a doubtful error in the same place."""
 
     def doubts(job: FileBuild) -> set[Position]:
-        """Only the first error on a line counts: the rest may be the compiler's confusion."""
+        """Only the first error on a line counts, since the others may follow from it."""
         leading = {each.position.line: each for errors in job.rounds[::-1] for each in errors[::-1]}
-        return {each.position for each in leading.values() if is_doubtful(each)}
+        return {each.position for each in leading.values() if _is_doubtful(each)}
 
-    common = set.intersection(*map(doubts, jobs))
-    return [job for job in jobs if job.steps.compiler.is_clang and (common or in_library(job))]
+    jobs = [job for job in builds if job.steps.compiler.is_clang]
+    return jobs if jobs and set.intersection(*map(doubts, jobs)) else []

@@ -27,6 +27,7 @@ from opvet.toolchain.steps import Step, language_of
 
 # Waits wake this often, since an unbounded wait could miss Ctrl-C or the `stop` event.
 _WAKE_SECONDS = 0.1
+_HEADERS = (".gch", ".pcm")
 # A failure is remembered only if it blames the code, and not the machine or a missing file.
 _IN_THE_CODE = re.compile(r":\d+: error: |undefined (reference|symbol)")
 _CUT_SHORT = re.compile(r"fatal error: (?!too many)|internal compiler error|cannot find|unable to")
@@ -43,7 +44,7 @@ class Built:
 
 
 def build(steps: Iterable[Step], stop: Event | None = None) -> dict[Step, Built]:
-    """The result of each step, and of each that they need. A failure stops only its dependants.
+    """Return the results of these steps and of all they need. A failure stops its dependants.
 
     Ctrl-C ends the compilers. It does not reach a build in another thread, so `stop` does that.
     """
@@ -54,7 +55,9 @@ def build(steps: Iterable[Step], stop: Event | None = None) -> dict[Step, Built]
     with ThreadPoolExecutor(usable_cores()) as pool:
         try:
             while order.is_active():
-                for step in (ready := order.get_ready()):
+                # Precompiled headers go first, since they are slow and other steps wait for them.
+                ready = sorted(order.get_ready(), key=lambda step: step.suffix not in _HEADERS)
+                for step in ready:
                     needs = {need: built[need] for need in step.needs}
                     if known := builder.known(step, needs):
                         built[step] = known
@@ -89,6 +92,7 @@ def _graph(steps: Iterable[Step]) -> dict[Step, list[Step]]:
 class _Builder:
     def __init__(self, stop: Event) -> None:
         self.stop, self._cache = stop, Cache()
+        self._plans: dict[tuple[object, ...], str] = {}
 
     def known(self, step: Step, needs: Mapping[Step, Built]) -> Built | None:
         """Return the cached result, or a failure if a needed step failed. None means run it."""
@@ -124,10 +128,15 @@ class _Builder:
             "stderr": subprocess.STDOUT,
         }
         _show_progress(f"building {step.title}")
-        with started(command, **options) as real, started([*command, "-###"], **options) as asked:
-            plan, said = self._output(asked), self._output(real)
+        # The cache's own files add no inputs, so commands that differ only in those share a plan.
+        alike = (step.compiler, *("" if self._cache.holds(word) else word for word in command))
+        with started(command, **options) as real:
+            if alike not in self._plans:
+                with started([*command, "-###"], **options) as asked:
+                    self._plans[alike] = self._output(asked)
+            said = self._output(real)
         _show_progress("")
-        return real.returncode, said, plan
+        return real.returncode, said, self._plans[alike]
 
     def _output(self, process: "subprocess.Popen[bytes]") -> str:
         while not self.stop.is_set():

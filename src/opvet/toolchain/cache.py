@@ -87,6 +87,9 @@ class Cache:
         self._root = f"{self.outputs.parent}/"
         self._stamp = cache(stamp_of)
 
+    def holds(self, path: str) -> bool:
+        return path.startswith(self._root)
+
     def lookup(self, key: str) -> CacheEntry | None:
         """Return None if the entry is missing or damaged, or if one of its inputs differs."""
         try:
@@ -117,7 +120,7 @@ class Cache:
         """Store a result. If an input changed after `started`, only this run may use it."""
         # The cache's own files are named for their content.
         paths = sorted(reads.opened | reads.possible | reads.folders)
-        files = {x: self._state(x, reads.names) for x in paths if not x.startswith(self._root)}
+        files = {x: self._state(x, reads.names) for x in paths if not self.holds(x)}
         present = {path for path, (_, content) in files.items() if content}
         is_whole = reads.is_complete and reads.opened & files.keys() <= present
         is_settled = is_whole and not _changed_since(started, present)
@@ -141,7 +144,7 @@ class Cache:
                 present = sorted(listing(path) & names)
                 return digest(present) if present else ""
             is_program = bool(status.st_mode & stat.S_IXUSR) and not path.endswith(SOURCES)
-            if not path.startswith(self._root):
+            if not self.holds(path):
                 if _LIBRARY.search(path):
                     return digest(stamp_of(path))
                 if is_program and status.st_size > _LARGE_PROGRAM_BYTES:

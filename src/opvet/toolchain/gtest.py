@@ -18,16 +18,16 @@ from opvet.toolchain.steps import Step, link, support_object
 STOP_AT_FIRST_FAILURE = {"OPVET_FAILURE_LIMIT": "1"}
 LISTING = "-*"
 """Given as a case's name, this makes the program emit a "case" event for each of its cases."""
+WRAP_RUN = "-Wl,--wrap=_ZN7testing8UnitTest3RunEv"
+"""This linker flag sends `RUN_ALL_TESTS` through support/gtest_main.cpp."""
 
 _SHOWN_FAILURES, _SHOWN_FAILURE_LETTERS = 3, 2000
-# These send the program's `main` and its `RUN_ALL_TESTS` through support/gtest_main.cpp.
-_WRAPS = "-Wl,--wrap=main,--wrap=_ZN7testing8UnitTest3RunEv"
 
 
 def link_tests(compiler: Compiler, title: str, inputs: Sequence[str | Step]) -> Step:
     """Link a `GtestProgram` from objects that hold tests, and the libraries that they need."""
     support = [support_object(compiler, name) for name in ("gtest_main.cpp", "events.cpp")]
-    return link(compiler, title, [*support, *inputs, _WRAPS, "-lgtest", "-ldl"])
+    return link(compiler, title, [*support, *inputs, "-Wl,--wrap=main", WRAP_RUN, "-lgtest", "-ldl"])
 
 
 @dataclass(frozen=True)

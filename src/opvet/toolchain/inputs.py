@@ -153,7 +153,7 @@ def _by_first_part(names: Iterable[str]) -> dict[str, list[str]]:
 
 def _text(path: str) -> str:
     """Return a file's text, or "" for a module, a precompiled header or a missing file."""
-    with suppress(OSError):
-        if not path.endswith((".pcm", ".gch")):
-            return os.fsdecode(Path(path).read_bytes())
+    if not path.endswith((".pcm", ".gch")):
+        with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123 - Path triples the cost
+            return os.fsdecode(file.read())
     return ""

@@ -10,6 +10,10 @@
 
 #include "opvet/record.h"
 
+#ifdef __clang__
+#include "opvet/common_templates.h"
+#endif
+
 // GoogleTest reports no assertion that holds, but every assertion begins with this macro.
 #undef GTEST_AMBIGUOUS_ELSE_BLOCKER_
 #define GTEST_AMBIGUOUS_ELSE_BLOCKER_ \
