@@ -6,8 +6,9 @@ import pytest
 
 
 @pytest.fixture(scope="module")
-def ran(opvet):
-    return opvet("diff", "test/running.cpp", "--timeout", "3", "-n", "2")
+def ran(opvet, tmp_path_factory):
+    outside = str(tmp_path_factory.mktemp("outside"))
+    return opvet("diff", "test/running.cpp", "--timeout", "3", "-n", "2", OUTSIDE=outside)
 
 
 @pytest.mark.parametrize(
@@ -82,6 +83,19 @@ def test_a_mishap_fails_even_if_both_sides_have_it(ran, line_of, case, kind, sid
 @pytest.mark.parametrize("case", ["Checks.Nothing", "Checks.NeverReached", "Checks.ThrowsUnasked"])
 def test_a_case_that_checks_nothing_or_throws_everywhere_unasked_is_inconclusive(ran, case):
     assert (ran.status(case), ran.kinds(case)) == ("inconclusive", {"unchecked"})
+
+
+@pytest.mark.parametrize(
+    ("case", "said"), [("Stream", "/stream"), ("Descriptor", "/descriptor"), ("TooMuch", "256 MiB")]
+)
+def test_a_case_whose_output_cannot_be_compared_is_inconclusive(ran, case, said):
+    assert ran.status(f"Outside.{case}") == "inconclusive"
+    assert said in ran.said(f"Outside.{case}")
+
+
+@pytest.mark.parametrize("case", ["ReadBack", "Device"])
+def test_a_file_that_holds_no_result_may_lie_anywhere(ran, case):
+    assert ran.status(f"Outside.{case}") == "passed"
 
 
 def test_a_skip_on_one_library_is_no_agreement(ran):

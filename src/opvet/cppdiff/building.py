@@ -84,7 +84,7 @@ class BackendSteps:
         compiler, backend = self.compiler, self.backend
         own = [
             steps.compile_source(compiler, SUPPORT / name, [*LANGUAGE, "-O1", f"-I{SUPPORT}"])
-            for name in ("module.cpp", "records.cpp", "memory.cpp")
+            for name in ("module.cpp", "records.cpp", "memory.cpp", "files.cpp")
         ]
         flags = [*LANGUAGE, *backend.flags, *backend.switch, *(f"-I{x}" for x in backend.include)]
         theirs = [steps.compile_source(compiler, Path(each), flags) for each in backend.sources]

@@ -46,7 +46,9 @@ class Cut:
 
 
 class Cuts:
-    def __init__(self, source: ComparisonSource, has_header: Callable[[str], bool], hooks: Edits) -> None:
+    def __init__(
+        self, source: ComparisonSource, has_header: Callable[[str], bool], hooks: Edits
+    ) -> None:
         self.source, self._hooks = source, hooks
         self._wrapped: set[tuple[SourceFile, int]] = set()
         self.units: dict[Unit, Cut] = {}

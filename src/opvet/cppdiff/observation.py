@@ -1,5 +1,6 @@
 """Read the events of a run into an observation of what one case did on one library."""
 
+import os
 import re
 from array import array
 from collections import Counter
@@ -60,10 +61,15 @@ class Observation(msgspec.Struct, omit_defaults=True):
     """The keys of the differences between two runs."""
     apis: dict[str, bool] = {}
     """The library functions that the case uses, and whether each was called."""
+    overflowed: bool = False
+    """Whether the case was stopped for recording too much."""
+    stray_files: list[str] = []
+    """The files that it left outside its working folder, and never read back."""
 
     @property
     def finished(self) -> bool:
-        return not (self.unsupported or self.absent or self.skipped or self.trouble)
+        is_missing = self.unsupported or self.absent or self.skipped
+        return not (is_missing or self.trouble or self.overflowed)
 
     @property
     def has_records(self) -> bool:
@@ -102,6 +108,7 @@ def observe(
 ) -> tuple[Observation, Trace]:
     seen, trace = Observation(skipped=run.skipped or ""), Trace()
     repeats: Counter[str] = Counter()
+    unread: set[bytes] = set()
     stopped, thrown = _container_misuse(run.output), b""
     for event in run.events:
         match event.name, event.raw:
@@ -126,11 +133,18 @@ def observe(
                 trace.hooks.setdefault(what.decode(), []).append(int(number))
             case "asserted", _:
                 seen.asserted = True
+            case "overflow", _:
+                seen.overflowed = True
+            case "wrote", (path,):
+                unread.add(path)
+            case "read", (path,):
+                unread.discard(path)
             case "unsupported", (number, _):
                 seen.unsupported = module.stubs[int(number)]
             case "out-of-range", (index, size):
                 stopped = f"Index {int(index)} is out of range for an array of size {int(size)}."
     seen.text += "".join(_decoded(content) + PIECE_END for content in files.values())
+    seen.stray_files = [_decoded(path) for path in sorted(filter(os.path.exists, unread))]
     seen.trouble = [_explained(each, stopped, thrown) for each in run.findings]
     return seen, trace
 

@@ -58,13 +58,16 @@ def judge(written: WrittenCase, sides: Sequence[Side], comparisons: Sequence[Com
     if lacking or compared:
         raise Inconclusive(*lacking, *trouble, *compared)
     reasons = [why_unchecked(written, side.seen) for side in sides]
-    if all(reasons):
-        message = f"{written.place}: {reasons[0]}"
+    uncompared = list(filter(None, (_why_uncompared(side.seen) for side in sides)))
+    if uncompared or all(reasons):
+        message = f"{written.place}: {(uncompared or reasons)[0]}"
         raise Inconclusive(Finding("unchecked", message, places=(written.place,)))
 
 
 def why_unchecked(written: WrittenCase, seen: Observation) -> str:
     """Say why agreement with this observation would show nothing, or return "" if it counts."""
+    if reason := _why_uncompared(seen):
+        return reason
     if seen.threw:
         return (
             f"{seen.threw[0]} throws on every library, so no result was compared. Mend the call; "
@@ -76,6 +79,17 @@ def why_unchecked(written: WrittenCase, seen: Observation) -> str:
         "the case neither records nor asserts, so any library would pass it. "
         "Add OPVET_RECORD(...) or an EXPECT."
     )
+
+
+def _why_uncompared(seen: Observation) -> str:
+    if seen.overflowed:
+        return "the case records more than the 256 MiB that opvet compares. Split it up."
+    if seen.stray_files:
+        return (
+            f"the case writes {seen.stray_files[0]}, which is not compared, since it lies outside "
+            "the working folder. Give the file a relative path, or use OPVET_RECORD(...)."
+        )
+    return ""
 
 
 def _lacking(side: Side, written: WrittenCase) -> list[Finding]:

@@ -27,7 +27,9 @@ _SHOWN_FAILURES, _SHOWN_FAILURE_LETTERS = 3, 2000
 def link_tests(compiler: Compiler, title: str, inputs: Sequence[str | Step]) -> Step:
     """Link a `GtestProgram` from objects that hold tests, and the libraries that they need."""
     support = [support_object(compiler, name) for name in ("gtest_main.cpp", "events.cpp")]
-    return link(compiler, title, [*support, *inputs, "-Wl,--wrap=main", WRAP_RUN, "-lgtest", "-ldl"])
+    return link(
+        compiler, title, [*support, *inputs, "-Wl,--wrap=main", WRAP_RUN, "-lgtest", "-ldl"]
+    )
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ paddle_api_test::ThreadSafeParam g_custom_param;
 namespace opvet {
 namespace {
 
-constexpr int kCallers = 8;
+constexpr int kCallers = 8, kFrames = 64;
 
 // The dynamic linker fills a function's slot on its first call, so a changed slot is a trace.
 struct Slot {
@@ -95,6 +95,7 @@ Main LoadTests() {
     EndCase();
   }
   FindExtent();
+  WatchFiles();
   WatchCalls(module);
   return reinterpret_cast<Main>(dlsym(module, "main"));
 }
@@ -126,6 +127,18 @@ __attribute__((noinline)) std::string Callers() {
   return found;
 }
 
+bool IsCalledByTest() {
+  void* frames[kFrames];
+  Dl_info host, caller;
+  dladdr(&base, &host);
+  for (int at = 0, count = backtrace(frames, kFrames); at < count; ++at) {
+    if (!dladdr(frames[at], &caller)) break;
+    if (caller.dli_fbase != host.dli_fbase && !strstr(caller.dli_fname, "c++.so"))
+      return path == caller.dli_fname;
+  }
+  return false;
+}
+
 std::string Describe(const std::string& callers) {
   std::string text;
   for (size_t at = 0; at < callers.size(); at += sizeof base) {
@@ -142,9 +155,9 @@ std::string Describe(const std::string& callers) {
 void Throw(void* error, void* type, void (*destroy)(void*)) asm("__cxa_throw");
 void Throw(void* error, void* type, void (*destroy)(void*)) {
   static const auto real = reinterpret_cast<decltype(&Throw)>(dlsym(RTLD_NEXT, "__cxa_throw"));
-  void* frames[64];
+  void* frames[kFrames];
   last_throw.clear();
-  for (int at = 0, count = backtrace(frames, std::size(frames)); at < count; ++at) {
+  for (int at = 0, count = backtrace(frames, kFrames); at < count; ++at) {
     const uintptr_t address = reinterpret_cast<uintptr_t>(frames[at]) - 1;
     if (base <= address && address < end) {
       last_throw.append(reinterpret_cast<const char*>(&address), sizeof address);

@@ -30,9 +30,9 @@ size_t recorded;
 
 void Count(size_t bytes) {
   if ((recorded += bytes) <= kLimitBytes) return;
-  Emit({"exception", "", "0", "The case records more than 256 MiB, which is the limit."});
+  Emit({"overflow"});
   Emit({"done"});
-  _exit(1);
+  _exit(0);
 }
 
 std::string Joined(const int64_t* numbers, size_t count) {

@@ -1,4 +1,5 @@
 #include <ATen/ATen.h>
+#include <fcntl.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
 
@@ -24,6 +25,19 @@ TEST(Text, Printed) {
   file.captureStdout([] { printf(kRight ? "this" : "that"); });
 }
 TEST(Text, OwnFile) { std::ofstream(g_custom_param.get()) << (kRight ? 4 : 5); }
+
+std::string Outside(const char* name) { return std::string(getenv("OUTSIDE")) + "/" + name; }
+TEST(Outside, Stream) {
+  std::ofstream(Outside("stream")) << kRight;
+  Write(1);
+}
+TEST(Outside, Descriptor) { Write(open(Outside("descriptor").c_str(), O_WRONLY | O_CREAT, 0600) > 0); }
+TEST(Outside, ReadBack) {
+  std::ofstream(Outside("read"), std::ios::app) << "same";
+  Write(std::ifstream(Outside("read")).get());
+}
+TEST(Outside, Device) { Write(fopen("/dev/null", "w") != nullptr); }
+TEST(Outside, TooMuch) { OPVET_RECORD(std::string_view("", size_t{1} << 29)); }
 
 TEST(Varying, Address) { Write("at", new int); }
 TEST(Varying, LibraryAddress) { Write(reinterpret_cast<uintptr_t>(&getpid)); }
