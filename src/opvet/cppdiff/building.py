@@ -94,9 +94,9 @@ class BackendSteps:
         runtimes = [flag for flag in backend.flags if flag.startswith(("-fopenmp", "-fsanitize"))]
         # The shared code goes first, since a library's copy of a function has no bounds checks.
         shared = [self._shared_code()] if self._shares_code else []
-        libraries = ("-Wl,--no-as-needed", *shared, *backend.link, "-Wl,--allow-shlib-undefined")
-        inputs: list[str | Step] = [*own, *theirs, *exported, *runtimes, *libraries]
-        return link_tests(compiler, f"the host for {backend.name}", inputs)
+        libraries = (*backend.link, "-Wl,--allow-shlib-undefined")
+        inputs: list[str | Step] = [*own, *theirs, *exported, *runtimes, "-Wl,--no-as-needed"]
+        return link_tests(compiler, f"the host for {backend.name}", [*inputs, *shared, *libraries])
 
     def _shared_code(self) -> Step:
         """Compile the prelude's inline functions.
