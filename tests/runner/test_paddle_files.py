@@ -71,6 +71,12 @@ def test_under_plain_pytest_only_paddles_tests_lose_the_dtype_names_of_ml_dtypes
     assert "2 passed" in call(sys.executable, "-m", "pytest", *files).stdout
 
 
+def test_a_script_loses_those_dtype_names_unless_it_uses_ml_dtypes():
+    source = "import numpy, paddle{}\nfrom opvet import OpTest\nprint('uint4' in numpy.sctypeDict)"
+    for more, printed in (("", "False\n"), (", ml_dtypes", "True\n")):
+        assert call(sys.executable, write("test_a.py", source.format(more))).stdout == printed
+
+
 def test_a_projects_own_op_test_is_a_test_file_like_any_other():
     write("op_test.py", "def test_own(): assert False")
     write("relu_test.py", "# uses paddle\ndef test_relu(): assert False")

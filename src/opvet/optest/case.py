@@ -2,9 +2,11 @@
 
 import os
 import random
+import sys
 import unittest
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,7 @@ from opvet.optest.legacy import Legacy
 from opvet.optest.modes import DECOMPOSED, EAGER, IN_PLACE, LEGACY, PIR, SYMBOLIC, Operator
 from opvet.optest.names import has_backward, unknown
 from opvet.optest.outputs import check_outputs
-from opvet.optest.paddle_env import SWEEP_VARIABLE, paddle_mode
+from opvet.optest.paddle_env import SWEEP_VARIABLE, hide_foreign_dtypes, paddle_mode
 from opvet.optest.pir import primitives
 from opvet.optest.places import device_place
 from opvet.optest.spec import Operand, from_paddle, listed, positions, read_spec, to_paddle
@@ -46,6 +48,10 @@ _MODE_KEYWORDS = {
     "check_prim_pir": {DECOMPOSED},
     "check_symbol_infer": {SYMBOLIC},
 }
+
+# A test file that runs as a script has no runner that would do this for it.
+if (_script := Path(getattr(sys.modules["__main__"], "__file__", ""))).is_file():
+    hide_foreign_dtypes(_script)
 
 
 class _UnlessInherited:
@@ -215,7 +221,7 @@ class OpTest(unittest.TestCase):
         self, place: Any, parallel: bool = False, no_check_set: Collection[str] | None = None
     ) -> tuple[list[Any], list[str]]:
         with self._operator(place) as operator:
-            operator.hold = lambda: None
+            operator.reset_rng = lambda: None
             names = [output.name for output in operator.spec.outputs]
             only = [name for name in names if name not in no_check_set] if no_check_set else None
             call = operator.calls([LEGACY], only)[LEGACY]

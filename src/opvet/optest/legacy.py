@@ -57,7 +57,7 @@ class Legacy(Differentiable):
     spec: Spec
     place: Any
     only: Collection[str] | None
-    hold: Callable[[], None]
+    reset_rng: Callable[[], None]
     """This is called before each run, to fix the random state."""
     tap: Tap = UNTAPPED
 
@@ -132,7 +132,7 @@ class Legacy(Differentiable):
             fill(scope.var(name).get_tensor(), array, self.place, operand.lod)
         for name in self._op.output_arg_names():
             scope.var(name).get_tensor()
-        self.hold()
+        self.reset_rng()
         runnable(self._op).run(scope, self.place)
         return scope
 

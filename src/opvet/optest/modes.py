@@ -50,14 +50,14 @@ class Operator:
         # Every run starts from one random state, so that random operators can be differenced.
         device = "cpu" if isinstance(place, paddle.CPUPlace) else None
         state = paddle.get_rng_state(device)
-        self.hold: Callable[[], None] = lambda: paddle.set_rng_state(state, device)
+        self.reset_rng: Callable[[], None] = lambda: paddle.set_rng_state(state, device)
         is_ambiguous = len(find_protos(self.spec.op_type)) > 1
         if is_ambiguous and getattr(test, "python_api", None) and not self._has_expected_shapes():
             self.spec = read_spec(test, notes, prefer_yaml=True)
 
     def calls(self, modes: Collection[str], only: Collection[str] | None) -> dict[str, Call]:
         """Return the calls of these modes, with eager mode first. `only` limits their outputs."""
-        setting = self.place, only, self.hold, self._tap
+        setting = self.place, only, self.reset_rng, self._tap
         function = getattr(self.test, "python_api", None)
         functions: dict[str, Any] = {EAGER: function, PIR: function}
         functions[DECOMPOSED] = getattr(self.test, "public_python_api", function)
@@ -142,7 +142,7 @@ class Operator:
 
         def with_attribute(name: str, value: Any) -> Function:
             changed = replace(spec, attrs=spec.attrs | {name: value})
-            return Legacy(changed, self.place, None, self.hold)
+            return Legacy(changed, self.place, None, self.reset_rng)
 
         defaults = paddle.base.core.get_op_attrs_default_value(spec.proto.type.encode())
         attributes = {
@@ -154,7 +154,7 @@ class Operator:
         order = [slot.name for slot in spec.proto.outputs if not slot.intermediate]
         slots = {value.name: slot for slot in order for value in spec.outputs if value.slot == slot}
         slots = slots or {value.name: value.slot for value in spec.outputs}
-        call = self._call(LEGACY, Explicit(), Legacy(spec, self.place, None, self.hold))
+        call = self._call(LEGACY, Explicit(), Legacy(spec, self.place, None, self.reset_rng))
         call = replace(call, inputs=[array.copy() for array in call.inputs])
         names = [value.slot for value in spec.inputs]
         omitted = [slot for slot in optional_inputs(spec.proto) if slot not in names]
@@ -164,7 +164,7 @@ class Operator:
 
     def _has_expected_shapes(self) -> bool:
         """Tell from the shapes of its results whether the test can mean the legacy operator."""
-        legacy = Legacy(self.spec, self.place, None, self.hold)
+        legacy = Legacy(self.spec, self.place, None, self.reset_rng)
         try:
             results = legacy([operand.array for operand in self.spec.inputs])
         except (ValueError, RuntimeError):  # Paddle refuses these shapes or dtypes.
@@ -176,7 +176,7 @@ class Operator:
             for operand, tensor in zip(self.spec.inputs, tensors, strict=True):
                 if operand.lod:
                     tensor.value().get_tensor().set_recursive_sequence_lengths(operand.lod)
-            self.hold()
+            self.reset_rng()
             return {name: out for name, out in api(tensors).items() if only is None or name in only}
 
         return partial(self._tap.forward, run)

@@ -46,20 +46,24 @@ def _set_up_paddle(file: Path, stack: ExitStack) -> None:
 
 @contextmanager
 def foreign_dtypes_hidden(file: Path) -> Iterator[None]:
-    """Hide names such as `uint4` that ml_dtypes teaches NumPy.
+    hidden = hide_foreign_dtypes(file)
+    try:
+        yield
+    finally:
+        if hidden:
+            sys.modules["numpy"].sctypeDict.update(hidden)
+
+
+def hide_foreign_dtypes(file: Path) -> dict[str, type]:
+    """Remove the names such as `uint4` that ml_dtypes teaches NumPy, and return what was removed.
 
     Paddle's tests use them as examples of a wrong dtype, and expect NumPy to refuse them.
     """
     if "opvet.optest.case" not in sys.modules or not _uses_paddle_alone(file):
-        yield
-        return
+        return {}
     known, paddle = sys.modules["numpy"].sctypeDict, sys.modules["paddle"]
     taught = known.keys() & sys.modules["ml_dtypes"].__all__
-    hidden = {name: known.pop(name) for name in taught if not hasattr(paddle, name)}
-    try:
-        yield
-    finally:
-        known.update(hidden)
+    return {name: known.pop(name) for name in taught if not hasattr(paddle, name)}
 
 
 @cache

@@ -42,7 +42,7 @@ class Pir(Differentiable):
     api: PythonApi
     place: Any
     only: Collection[str] | None
-    hold: Callable[[], None]
+    reset_rng: Callable[[], None]
     """This is called before each run, to fix the random state."""
     tap: Tap
     primitive_forward: bool = False
@@ -123,7 +123,7 @@ class Pir(Differentiable):
                     zip([*arrays, *seeds.values()], lods, strict=True)
                 )
             }
-            self.hold()
+            self.reset_rng()
             fetches = list(built.fetches.values())
             results = built.executor.run(
                 built.program, feed, fetches, scope=built.scope, return_numpy=False

@@ -56,7 +56,7 @@ def sweep_operator(operator: Operator, outputs: Collection[str], inputs: Sequenc
 
 def _config(operator: Operator, outputs: Collection[str], inputs: Sequence[str]) -> SweepConfig:
     spec = operator.spec
-    operator.hold = lambda: None
+    operator.reset_rng = lambda: None
     mode = EAGER if EAGER in operator.checked else LEGACY
     call = operator.calls([mode], outputs)[mode]
     if any(operand.lod for operand in spec.inputs):

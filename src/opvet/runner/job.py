@@ -141,10 +141,8 @@ class Job:
             return
         where = hint = ""
         if isinstance(self.work, PythonTests):
-            where, hint = (
-                f" in {', '.join(self.work.paths) or Path.cwd()}",
-                " Tests are named test_*.",
-            )
+            where = f" in {', '.join(self.work.paths) or Path.cwd()}"
+            hint = " Tests are named test_*."
         if self.keyword:
             hint = f" Nothing matches -k {self.keyword!r}."
         raise UsageError(f"No case found{where}.{hint}")

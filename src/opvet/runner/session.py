@@ -103,9 +103,8 @@ class Recorder:
         self._bar.show(self._ran, self._expected, bad + nodeid.partition("::")[0])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if (listing := getattr(report, "opvet_listing", None)) and (
-            file := vars(report)["opvet_file"]
-        ) not in self.collected:
+        listing, file = getattr(report, "opvet_listing", None), getattr(report, "opvet_file", "")
+        if listing and file not in self.collected:
             self.collected[file] = listing["collected"]
             self._expected += listing["selected"]
         if report.when == "setup":

@@ -1,5 +1,6 @@
 """Convert Paddle's tensors to NumPy arrays, and back."""
 
+import math
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,8 +29,9 @@ _IN_NUMPY = ("FP16", "FP32", "FP64", "COMPLEX64", "COMPLEX128", "INT32", "INT64"
 def to_numpy(tensor: Tensor) -> Array:
     if tensor.is_sparse():  # Paddle would end the process.
         raise UsageError("Only dense tensors can be checked; try .to_dense().")
-    is_large = tensor.size >= LEAST_SHARED and tensor.is_dense() and tensor.is_contiguous()
-    if is_large and (view := shared_view(tensor.get_tensor())) is not None:
+    is_large = math.prod(tensor.shape) >= LEAST_SHARED  # `tensor.size` is many times slower.
+    is_plain = is_large and tensor.is_dense() and tensor.is_contiguous()
+    if is_plain and (view := shared_view(tensor.get_tensor())) is not None:
         return view
     array: Array = tensor.numpy()
     return array.view(_EXTENDED[tensor.dtype]) if tensor.dtype in _EXTENDED else array
