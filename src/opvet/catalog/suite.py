@@ -30,7 +30,7 @@ from opvet.sweep.variations import dtype_named, examples_of
 _MARKS = {"passed": "ok", "inconclusive": "?", "unsupported": "?"}
 
 
-class _CatalogSection(Strict, frozen=True):
+class CatalogSettings(Strict, frozen=True):
     entries: tuple[str, ...] = ()
 
 
@@ -65,7 +65,7 @@ def planned(
     if not (frameworks := frameworks or list(filter(find_spec, PACKAGES))):
         raise UsageError(f"None of {', '.join(PACKAGES)} is installed. See `opvet doctor`.")
     home = (settings_file() or Path("-")).parent
-    added = [os.path.relpath(home / path) for path in section("catalog", _CatalogSection).entries]
+    added = [os.path.relpath(home / path) for path in section("catalog", CatalogSettings).entries]
     return Catalog(
         files=list(map(str, files or added)),
         built_in=not files,
