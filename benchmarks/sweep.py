@@ -50,6 +50,7 @@ OPERATORS = {
         attention(paddle.nn.functional.softmax),
         attention(jax.nn.softmax),
     ),
+    "RMS norm 512x4096": ([(512, 4096), (4096,)], norm, norm, norm, norm),
     "tanh 1024x1024": ([(1024, 1024)], np.tanh, torch.tanh, paddle.tanh, jnp.tanh),
 }
 TENSORS = torch.from_numpy, paddle.to_tensor, jnp.asarray

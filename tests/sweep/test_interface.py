@@ -209,3 +209,25 @@ def test_bad_use_is_explained(arguments, options, complaint):
 
 def test_an_operator_that_returns_nothing_is_inconclusive(fails):
     fails(opvet.check, lambda x: None, X, verdict=opvet.Inconclusive, kind="unchecked")
+
+
+def test_a_flag_that_the_sweep_tries_by_itself_gives_the_user_no_warning(recwarn):
+    def double(x, legacy=False):
+        if legacy:
+            warnings.warn("legacy is deprecated", stacklevel=1)
+        return x * (3 if legacy else 2)
+
+    opvet.check(double, np.array([0.5, -1.0, 2.0]), ref=double)
+    assert not recwarn
+
+
+def test_a_flag_that_leaves_the_references_result_unwritten_is_not_tried():
+    def double(x, write=True):
+        out = np.empty_like(x)
+        if write:
+            out[...] = 2 * x
+        return out
+
+    x = np.array([0.5, -1.0, 2.0], np.float32)
+    unvaried = opvet.check(double, x, ref=double, attributes={"write": []})
+    assert opvet.check(double, x, ref=double).tried == unvaried.tried

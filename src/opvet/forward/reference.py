@@ -35,9 +35,7 @@ def check_against_reference(
     call: Call, reference: Reference, given: Bound | None = None, seed: int = 0
 ) -> None:
     """Raise a verdict unless the outputs are right. `given` is the user's own bound, if any."""
-    runs = _Runs(call, reference, seed)
-    require_values(runs.pairs)
-    require_fitting_dtypes(runs.pairs, call, reference.is_foreign, runs.narrow_result, runs.depends)
+    runs = _comparable_runs(call, reference, seed)
     # Most right outputs are settled here, with no further run and no copy of a large array.
     scale = runs.narrow_sensitivity.input_scale
     if given or not all(meets_least_tolerance(pair, scale) for pair in runs.pairs):
@@ -46,6 +44,18 @@ def check_against_reference(
         _require_unbiased(call, runs)
     require_numbers(f"Output of {call.name}", runs.pairs, runs.theirs.result, "out", call.inputs)
     runs.require_writes_compared()
+
+
+def require_same_forms(call: Call, reference: Reference) -> None:
+    """Check the nesting, shapes and dtypes of the outputs, and leave their values alone."""
+    _comparable_runs(call, reference, seed=0)
+
+
+def _comparable_runs(call: Call, reference: Reference, seed: int) -> "_Runs":
+    runs = _Runs(call, reference, seed)
+    require_values(runs.pairs)
+    require_fitting_dtypes(runs.pairs, call, reference.is_foreign, runs.narrow_result, runs.depends)
+    return runs
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from opvet.optest.spec import positions
 from opvet.process.supervisor import Steps, Supervisor
 from opvet.sweep.binding import SweepConfig, config_for
 from opvet.sweep.engine import Sweep
-from opvet.sweep.subject import OpUnderTest
+from opvet.sweep.subject import OpUnderTest, least_values
 
 __tracebackhide__ = True
 
@@ -69,7 +69,8 @@ def _config(operator: Operator, outputs: Collection[str], inputs: Sequence[str])
         at for at in positions(inputs, spec.inputs, "input") if is_inexact(call.inputs[at].dtype)
     ]
     if mode == LEGACY:
-        return SweepConfig(OpUnderTest(call, wrt=wrt), order=1 if wrt else 0)
+        subject = OpUnderTest(call, wrt=wrt, least=least_values(call.inputs))
+        return SweepConfig(subject, order=1 if wrt else 0)
     return _eager_config(operator, call, outputs, wrt)
 
 

@@ -6,8 +6,9 @@ so a value is tried if it changes the reference's result and the operator accept
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,10 @@ from opvet.call.arguments import Arguments, Key, signature_of
 from opvet.compare.patterns import shape_text
 from opvet.compare.precision import is_inexact
 from opvet.findings import Inconclusive, Mismatch, UsageError
+from opvet.frameworks.numpy import Adapter as NumPy
+from opvet.repro.script import STALE
 from opvet.sweep.binding import SweepConfig
+from opvet.sweep.outputs import poison
 from opvet.sweep.preconditions import is_stated
 from opvet.sweep.probe import roughly_equal, shapes_of
 from opvet.sweep.subject import NO_ANSWER, Evaluate, OperatorRaised, OpUnderTest, Outputs
@@ -149,10 +153,30 @@ def _bound(with_value: Callable[[Any], SweepConfig], value: Any) -> SweepConfig 
     return None
 
 
+@contextmanager
+def _quietly(subject: OpUnderTest) -> Iterator[None]:
+    """Hide the warnings about values that the user never gave, such as deprecated flags."""
+    with subject.call.isolated(gradients=False), warnings.catch_warnings(action="ignore"):
+        yield
+
+
 def _answer(subject: OpUnderTest, run: Evaluate) -> Outputs | None:
-    with subject.call.isolated(gradients=False), suppress(Inconclusive, *NO_ANSWER):
+    with _quietly(subject), suppress(Inconclusive, *NO_ANSWER):
         return run(subject.call.inputs)
     return None
+
+
+def _is_repeatable(subject: OpUnderTest, wanted: Outputs) -> bool:
+    """A value may make the reference random, or leave it unwritten as `where=False` does."""
+    call = replace(subject.call, framework=NumPy())
+    if subject.against:
+        call = subject.against.call(call.inputs)
+    for value in STALE:
+        with _quietly(subject), call.setting():
+            poison(call, list(wanted.values()), value)
+        if not roughly_equal(wanted, _answer(subject, subject.expect)):
+            return False
+    return True
 
 
 def _is_valid(subject: OpUnderTest, before: Outputs, *, owed: bool) -> bool:
@@ -164,10 +188,10 @@ def _is_valid(subject: OpUnderTest, before: Outputs, *, owed: bool) -> bool:
     inputs, wanted = subject.call.inputs, _answer(subject, subject.expect)
     if not wanted or roughly_equal(wanted, before) or not are_finite([*wanted.values()]):
         return False
-    if not roughly_equal(wanted, _answer(subject, subject.expect)):
+    if not _is_repeatable(subject, wanted):
         return False
     try:
-        with subject.call.isolated(gradients=False):
+        with _quietly(subject):
             outputs = subject.run_on(tensors := subject.call.tensors({}))
     except OperatorRaised as refusal:
         is_own = subject.against and not subject.against.is_foreign

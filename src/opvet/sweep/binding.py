@@ -16,14 +16,14 @@ from opvet.compare.scan import Bound
 from opvet.compare.structure import leaves
 from opvet.compare.tolerance import given_bound
 from opvet.findings import ReferenceConflict, UsageError, Verdict
-from opvet.forward.reference import check_against_reference
+from opvet.forward.reference import require_same_forms
 from opvet.frameworks.numpy import Adapter as NumPy
 from opvet.frameworks.protocol import Framework, Tensor
 from opvet.gradient.selection import chosen_inputs
 from opvet.repro.call import source_of_call
 from opvet.repro.case import CallSource
 from opvet.sweep.space import Domain
-from opvet.sweep.subject import OpUnderTest, Outputs
+from opvet.sweep.subject import OpUnderTest, Outputs, least_values
 from opvet.sweep.variations import by_slot
 
 __tracebackhide__ = True
@@ -105,7 +105,7 @@ def config_for(
         """Raise if shapes or dtypes conflict. The sweep itself finds and shrinks wrong values."""
         try:
             if reference:
-                check_against_reference(call, reference)
+                require_same_forms(call, reference)
         except Verdict as verdict:
             if isinstance(verdict, ReferenceConflict) or verdict.findings[0].kind == "dtype":
                 raise
@@ -133,7 +133,8 @@ def subject_for(
     if type(call.framework) is NumPy:
         call = replace(call, function=with_numbers)
     call = call if kept is None else call.keeping(kept)
-    return OpUnderTest(call, reference, constants=_constants(arguments.fn, arguments.values))
+    constants = _constants(arguments.fn, arguments.values)
+    return OpUnderTest(call, reference, constants=constants, least=least_values(call.inputs))
 
 
 def compiled_form(subject: OpUnderTest, arguments: Arguments) -> OpUnderTest:

@@ -16,7 +16,6 @@ from opvet.compare.precision import (
     Array,
     Precision,
     coarsest,
-    is_inexact,
     precision,
     typical,
     widen,
@@ -158,8 +157,8 @@ class GradientChecks:
 
     def _unmasked(self) -> list[Array]:
         """Return the floating values, except the example's least, which may be a mask."""
-        pairs = zip(self._sample.arrays, self._subject.call.inputs, strict=True)
-        return [x[x != own.real.min(initial=0)] for x, own in pairs if is_inexact(x.dtype)]
+        arrays = self._sample.arrays
+        return [arrays[at][arrays[at] != least] for at, least in self._subject.least.items()]
 
     def _in_full(self) -> Defect | None:
         """Check every element, as `check_grad` does. The example is held to the contract too."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from opvet.call.call import Call
 from opvet.call.reference import Reference, TensorReference
-from opvet.compare.precision import Array, widen
+from opvet.compare.precision import Array, is_inexact, widen
 from opvet.findings import Mismatch, Verdict
 from opvet.frameworks.protocol import Function, Tensor
 
@@ -21,6 +21,11 @@ Evaluate: TypeAlias = Callable[[Arrays], Outputs]
 
 def most_elements(arrays: Iterable[Array]) -> int:
     return max(map(np.size, arrays), default=0)
+
+
+def least_values(arrays: Arrays) -> dict[int, float]:
+    floats = {at: array for at, array in enumerate(arrays) if is_inexact(array.dtype)}
+    return {at: float(array.real.min(initial=0)) for at, array in floats.items()}
 
 
 class Discarded(Exception):
@@ -104,6 +109,8 @@ class OpUnderTest:
     wrt: Sequence[int] = ()
     constants: Sequence[float] = ()
     """The numbers in the operator's arguments and code, which may include its thresholds."""
+    least: Mapping[int, float] = field(default_factory=dict)
+    """The least value of each floating input in the example, or 0. It may be a mask."""
     told: Collection[int] = ()
     """The lengths that it also gets as integer arguments. Axes of these lengths cannot vary."""
     eager: "OpUnderTest | None" = None
