@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import warm
 from commands import results, write
@@ -198,6 +199,14 @@ def test_an_op_test_has_the_form_that_paddles_guide_asks_for():
     assert warm.opvet("run", "test_trace_op.py").returncode == 0
     Path("test_trace_op.py").write_text(text.replace("np.trace(x, **options)", "np.trace(x)"))
     assert warm.opvet("run", "test_trace_op.py", "-k", "Axis1Minus1").returncode == 1
+
+
+def test_the_definitions_that_an_op_test_copies_stand_alone():
+    from opvet.scaffold.op_test import _definitions
+
+    scope = {"np": np}
+    exec("\n".join(_definitions("defs.cosine(x, y)")), scope)
+    assert scope["cosine"](np.ones(4), -np.ones(4)) == -1
 
 
 def test_giving_up_names_the_commonest_error():

@@ -188,11 +188,14 @@ def _text(draft: Draft, cases: list[_Case], remarks: list[str]) -> str:
 
 
 def _definitions(text: str) -> list[str]:
-    """Return the source of the catalogue's functions that an expression calls, directly or not."""
+    """Return the source of the catalogue's functions and constants that an expression needs."""
     names, sources = re.findall(r"\bdefs\.(\w+)", text), {}
     for name in names:
-        if name not in sources and inspect.isfunction(function := getattr(definitions, name, None)):
-            tree = ast.parse(inspect.getsource(function))
+        value = getattr(definitions, name, None)
+        if isinstance(value, float):
+            sources[name] = f"{name} = {value!r}"
+        elif name not in sources and inspect.isfunction(value):
+            tree = ast.parse(inspect.getsource(value))
             for node in ast.walk(tree):  # The annotations must go, since they name opvet's types.
                 for field in {"annotation", "returns"} & set(node._fields):
                     setattr(node, field, None)
