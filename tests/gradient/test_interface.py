@@ -234,6 +234,7 @@ def test_the_number_of_calls_does_not_grow_with_size(size):
         ((torch.argmax, torch.ones(3)), {}, "no floating-point PyTorch tensor"),
         ((torch.add, torch.ones(3), jnp.ones(3)), {}, "mix PyTorch and JAX"),
         ((torch.ones(3), torch.ones(3)), {}, "the operator itself"),
+        ((torch.nn.Tanh, torch.ones(3)), {}, "Tanh is a class"),
         ((torch.neg, torch.ones(3)), {"order": 3}, "1 or 2"),
         ((torch.neg, torch.ones(3)), {"wrt": 1}, "There are: 0"),
         ((torch.neg, torch.ones(3)), {"wrt": torch.ones(3)}, "There are: 0"),

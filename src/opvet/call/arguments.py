@@ -51,6 +51,11 @@ class Arguments:
                 f"The first argument must be the operator itself, not a {type(fn).__name__}. "
                 "Pass the function, then its arguments: (fn, x), not (fn(x))."
             )
+        if isinstance(fn, type) and hasattr(fn, "forward"):
+            raise UsageError(
+                f"{fn.__name__} is a class. Pass an instance of a module, or "
+                f"{fn.__name__}.apply for a custom autograd function."
+            )
         kwargs = {} if kwargs is None else kwargs
         if not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
             raise UsageError("kwargs must be a dict of the operator's keywords, as {'dim': 1}.")
