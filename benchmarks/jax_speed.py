@@ -42,16 +42,6 @@ def swish_backward(x, cotangent):
 
 swish.defvjp(lambda x: (swish(x), x), swish_backward)
 
-# Each function, with the number of axes of each argument.
-FUNCTIONS = {
-    "tanh": (jnp.tanh, [2]),
-    "softmax": (jax.nn.softmax, [2]),
-    "layer_norm": (layer_norm, [2, 1, 1]),
-    "jit_layer_norm": (jax.jit(layer_norm), [2, 1, 1]),
-    "attention": (attention, [2, 2, 2]),
-    "custom_vjp": (swish, [2]),
-}
-
 
 @jax.custom_vjp
 def rms_norm(x, weight):
@@ -73,8 +63,34 @@ def recurrence(x, decay):
     return jax.lax.scan(lambda state, row: (jnp.tanh(state * decay + row),) * 2, x[0], x)[1]
 
 
-# These were chosen once the speed had been tuned on those above, and it was not tuned further.
-UNSEEN = {
+@jax.custom_jvp
+def log1pexp(x):
+    return jnp.log1p(jnp.exp(x))
+
+
+log1pexp.defjvps(lambda tangent, _, x: tangent / (1 + jnp.exp(-x)))
+
+
+def rotary(x):
+    left, right = jnp.split(x, 2, -1)
+    angles = jnp.arange(len(x))[:, None] * 0.9 ** jnp.arange(left.shape[1])
+    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    return jnp.concatenate([left * cos - right * sin, right * cos + left * sin], -1)
+
+
+def cross_entropy(x):
+    labels = jnp.arange(len(x))[:, None] % x.shape[1]
+    return -jnp.take_along_axis(jax.nn.log_softmax(x), labels, 1).mean()
+
+
+# Each function comes with the number of axes of each argument.
+FUNCTIONS = {
+    "tanh": (jnp.tanh, [2]),
+    "softmax": (jax.nn.softmax, [2]),
+    "layer_norm": (layer_norm, [2, 1, 1]),
+    "jit_layer_norm": (jax.jit(layer_norm), [2, 1, 1]),
+    "attention": (attention, [2, 2, 2]),
+    "custom_vjp": (swish, [2]),
     "gelu": (jax.nn.gelu, [2]),
     "softplus": (jax.nn.softplus, [2]),
     "logsumexp": (partial(jax.nn.logsumexp, axis=-1), [2]),
@@ -85,6 +101,19 @@ UNSEEN = {
     "mlp": (lambda x, w, b: jax.nn.relu(x @ w.T @ w + b), [2, 2, 1]),
     "scan": (recurrence, [2, 1]),
     "custom_rms_norm": (rms_norm, [2, 1]),
+}
+# opvet's speed has not been tuned to these.
+UNSEEN = {
+    "mish": (jax.nn.mish, [2]),
+    "elu": (jax.nn.elu, [2]),
+    "erf": (jax.lax.erf, [2]),
+    "standardize": (jax.nn.standardize, [2]),
+    "norm": (partial(jnp.linalg.norm, axis=1), [2]),
+    "swiglu": (lambda gate, up: jax.nn.silu(gate) * up, [2, 2]),
+    "convolve": (lambda x, w: jax.vmap(jnp.convolve, (0, None))(x, w[:3]), [2, 1]),
+    "rotary": (rotary, [2]),
+    "cross_entropy": (cross_entropy, [2]),
+    "custom_jvp": (log1pexp, [2]),
 }
 
 

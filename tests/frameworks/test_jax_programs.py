@@ -114,6 +114,15 @@ def test_finite_differences_do_not_run_the_python_function():
     assert len(calls) < 8  # Two probes take eight evaluations.
 
 
+@pytest.mark.parametrize("fn", [jax.nn.softplus, jnp.var, jax.jit(jnp.sin)])
+def test_a_function_under_jit_gets_a_program(fn):
+    assert linearizing.by_programs(lambda x: {"out": fn(x)}, {0: jnp.asarray(X)})
+
+
+def test_a_function_that_donates_its_argument_passes():
+    opvet.check_grad(jax.jit(lambda x: jnp.sin(x), donate_argnums=0), jnp.asarray(X))
+
+
 def test_a_function_that_reads_its_values_is_still_checked():
     def fn(x, share):
         return partly_detached(x, share) if x.sum() > 0 else x

@@ -153,9 +153,10 @@ class _Compiling(Adapter):
         # Within a second derivative, the cotangents may be tracers although the inputs are not.
         if _is_outermost():
             chosen = {index: tensors[index] for index in wrt}
+            had_compiled, self.has_compiled = self.has_compiled, True  # Compiling may raise.
             if linear := linearizing.by_programs(_of(function, tensors, wrt), chosen):
-                self.has_compiled = True
                 return linear
+            self.has_compiled = had_compiled
         return super().vjp(function, tensors, wrt)
 
 

@@ -34,6 +34,8 @@ _STOCK_PRIMITIVES = {
     if isinstance(member, core.Primitive)
 }
 _RULE_CALLS = {core.primitives.custom_jvp_call_p, core.primitives.custom_vjp_call_p}
+# Every `jax.jit` has a mesh among its parameters. It is plain data, although it can be called.
+_MESHES = (jax.sharding.Mesh, jax.sharding.AbstractMesh)
 _JAX_FOLDER = Path(jax.__file__).parent
 _DEBUG_INFO = core.DebugInfo("opvet", "the checked function", None, None)
 
@@ -133,7 +135,7 @@ def _content(value: Any) -> Hashable:
         return _jaxpr_content(value.jaxpr), tuple(np.asarray(it).tobytes() for it in value.consts)
     if isinstance(value, tuple):
         return tuple(map(_content, value))
-    if callable(value):
+    if callable(value) and not isinstance(value, _MESHES):
         raise TypeError("The content of a Python function cannot be told.")
     known: Hashable = value
     return known
