@@ -91,3 +91,12 @@ def test_each_element_of_a_broadcast_argument_is_compared_alone(fails):
     spoil = scaled_at(kit, bias.shape, 1234, 1.001)
     assert count_runs(lambda bias: (x + bias).tanh(), bias) <= 12
     assert "bias[1234]" in fails(check_grad, lambda bias: (x + spoil(bias)).tanh(), bias)
+
+
+def test_a_wide_layer_norm_in_float32_raises_no_alarm_that_has_to_be_investigated(fails):
+    kit = Torch()
+    x, weight = kit.tensor(normal(32, 4096), "float32"), kit.tensor(normal(4096, seed=1), "float32")
+    norm = only(kit, "float32", lambda x: F.layer_norm(x, [4096], weight, weight.flip(0)))
+    assert count_runs(norm, x) <= 40
+    lose = scaled_at(kit, x.shape, (20, 4095), 0)
+    assert "x[20, 4095]" in fails(check_grad, lambda x: norm(lose(x)), x)

@@ -46,7 +46,7 @@ class Coverage:
     @property
     def visible(self) -> float | None:
         """The relative error that should show in each element, until nearly all have been seen."""
-        if self._count_unseen() <= _UNSEEN_SHARE * self._variable.values.size:
+        if self.are_few(self.count_unseen()):
             return None
         least = _ELEMENT_ERROR.get(self._variable.working.bits, _COARSE_ELEMENT_ERROR)
         return least + SAFETY * self._variable.rtol
@@ -86,7 +86,7 @@ class Coverage:
         if self.rough is None or not self.sharp:
             return False
         share = _UNSEEN_SHARE if self.width == 1 else _UNSEEN_SHARE_IN_GROUPS
-        few = self._count_unseen() <= share * self._variable.values.size
+        few = self.count_unseen() <= share * self._variable.values.size
         return bool(few and not self.rough.any())
 
     @property
@@ -94,6 +94,10 @@ class Coverage:
         visible = min(_VISIBLE_ERROR + self._variable.rtol, 1 / CONCLUSIVE)
         return self.strength * visible >= 1 and not 0 < self.doubt * self.strength < 1
 
-    def _count_unseen(self) -> int:
+    def are_few(self, elements: int) -> bool:
+        """Whether so many elements are too few to be worth a probe of their own."""
+        return elements <= _UNSEEN_SHARE * self._variable.values.size
+
+    def count_unseen(self) -> int:
         unseen = self._unseen
         return self._variable.values.size if unseen is None else int(np.count_nonzero(unseen))

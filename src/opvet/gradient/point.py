@@ -136,8 +136,11 @@ class Point:
             array, places = arrays.get(output.name), output.places
             if array is None or array.shape != output.array.shape:
                 change[places] = np.nan
-            else:
-                np.subtract(as_reals(array), self.centre[places], out=change[places])
+            elif array.dtype == np.float64:
+                np.subtract(array.ravel(), self.centre[places], out=change[places])
+            else:  # NumPy is several times slower to cast within a subtraction than before it.
+                change[places] = as_reals(array)
+                change[places] -= self.centre[places]
         return change
 
     def representable(self, cotangent: Array) -> Array:

@@ -15,7 +15,7 @@ from opvet.gradient.coverage import CONCLUSIVE, Coverage
 from opvet.gradient.directions import Reach, StepPlan, direction, restricted, usual_step
 from opvet.gradient.explain import explain, headline
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.groups import Sums, finest_tally, group_outputs, sums
+from opvet.gradient.groups import Sums, Tally, finest_tally, group_outputs, sums
 from opvet.gradient.inner import inner_precision
 from opvet.gradient.kinks import require_singular
 from opvet.gradient.locate import WrongDerivative, examine, is_mixing, suspects
@@ -71,7 +71,7 @@ class ProbeSchedule:
         self._precision_known = variable.point.inner is not None
         self._most_groups = variable.values.size
         self._bends: dict[float, bool] = {}
-        """For each size of step, whether an output has bent or jumped within it."""
+        """For each size of step, whether bends or jumps within it may have blunted a probe."""
 
     @property
     def _straight_step(self) -> float:
@@ -219,12 +219,25 @@ class ProbeSchedule:
             total, terms = tally.total, probe.cotangent / probe.unit * probe.slopes.slope
             alarm = total.residual[0] / max(abs(total.measured[0]), dot(terms, terms) ** 0.5)
             return 0.0 if self._investigate(probe, total) * alarm > 1 else float(alarm)
-        self.coverage.add(probe, tally)
-        if whole:
-            self.coverage.add_stillness(probe)
-        if self._frozen is not None:
-            self.coverage.set_aside(self._frozen)
+        self._record(probe, tally, whole=whole)
         return None
+
+    def _record(self, probe: Probe, tally: Tally, *, whole: bool) -> None:
+        coverage, unseen = self.coverage, self.coverage.count_unseen()
+        coverage.add(probe, tally)
+        if whole:
+            coverage.add_stillness(probe)
+        if self._frozen is not None:
+            coverage.set_aside(self._frozen)
+        if not coverage.sharp:
+            return
+        # Smaller groups that a sharp probe has refuted could only seem to fit a blunt one.
+        self._most_groups = min(self._most_groups, probe.step.size // coverage.width)
+        # If a finer step shows little new and no kink is left, what seemed to bend was noise.
+        is_finer = probe.size < usual_step(self._variable.working)
+        is_futile = coverage.are_few(unseen - coverage.count_unseen())
+        if is_finer and is_futile and not np.any(coverage.rough):
+            self._bends[probe.size] = False
 
     def _investigate(self, probe: Probe, alarm: Sums) -> float:
         """Raise if a suspect is wrong. Otherwise say how firmly the suspects were cleared."""
