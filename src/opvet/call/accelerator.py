@@ -1,4 +1,4 @@
-"""Two ways in which accelerators are less exact by design. Each must show itself to be excused."""
+"""Detect TF32 and atomic sums, two ways in which accelerators are less exact by design."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -15,6 +15,8 @@ _LAST_BIT = np.uint32(1 << 13)
 _KEPT_BITS = ~(_LAST_BIT - 1)
 # An operator that reads every bit responds to those below the last about ten times this much.
 _BLIND = 1 / 32
+# A few elements respond to the lower bits all the same, where a sum rounds the other way.
+_NEARLY_ALL = 0.9
 # Beyond float16's range, which has the same ten bits.
 _HUGE, _TINY = 2.0**17, 2.0**-30
 # Atomic sums often land in the same order twice, but hardly this often.
@@ -22,7 +24,7 @@ _RUNS = 6
 
 
 def tf32_outputs(call: Call) -> Collection[str]:
-    """The outputs that see exactly TF32's bits of some float32 input, as a product on tensor
+    """Name the outputs that read only TF32's bits of some float32 input, as a product on tensor
     cores does. A cast to float16 or bfloat16 does not pass for that."""
     found: set[str] = set()
     for index, array in enumerate(call.inputs):
@@ -64,8 +66,10 @@ def _read_as_tf32(call: Call, index: int) -> set[str]:
 
 
 def _is_blind(fine: Array, coarse: Array) -> bool:
-    """Nearly every element must be, since one jump makes any other response look small."""
-    return bool(np.count_nonzero(fine < _BLIND * coarse) > 0.9 * np.count_nonzero(coarse > 0))
+    """Tell whether nearly every element ignores the fine change. One jump would mislead a sum."""
+    return bool(
+        np.count_nonzero(fine < _BLIND * coarse) > _NEARLY_ALL * np.count_nonzero(coarse > 0)
+    )
 
 
 def _uses_all_bits(array: Array) -> bool:
@@ -73,7 +77,7 @@ def _uses_all_bits(array: Array) -> bool:
 
 
 def sums_in_any_order(call: Call, run: Callable[[], Array]) -> bool:
-    """Whether `run` gives results that differ at all, as sums of atomic additions do."""
+    """Tell whether `run` gives results that differ at all, as sums of atomic additions do."""
     if not call.on_accelerator:
         return False
     first = run().copy()

@@ -1,4 +1,4 @@
-"""A user's call, taken apart into the tensors of one framework and everything else."""
+"""Take a user's call apart into the tensors of one framework and everything else."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -22,19 +22,19 @@ from opvet.frameworks.numpy import Adapter as NumPy
 from opvet.frameworks.protocol import Framework, Tensor
 
 Key: TypeAlias = int | str
-"""An argument by its position or name, or a parameter by its name."""
+"""A key is an argument's position or name, or a parameter's name."""
 Keys: TypeAlias = Key | Collection[Key]
 
 
 class OwnBackward(ABC):
-    """A function of NumPy arrays that brings its backward. NumPy scalars are its settings."""
+    """A function of NumPy arrays that has its own backward. NumPy scalars count as its settings."""
 
     @abstractmethod
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
     @abstractmethod
     def differentiable(self, arguments: "Arguments", call: Call) -> Call:
-        """`call`, with a framework that runs that backward."""
+        """Return `call` with a framework that runs this function's backward."""
 
 
 class Arguments:
@@ -82,7 +82,7 @@ class Arguments:
         self._only_tensors = len(own) == len(self.values) and not any(self._paths)
 
     def with_parameters(self, *, exact: bool = False) -> "Arguments":
-        """The same call, with the trainable parameters that it holds as further inputs."""
+        """Return the same call, with the trainable parameters that it holds as further inputs."""
         is_module = self.framework.is_module
         modules = {self.names[at]: it for at, it in enumerate(self.values) if is_module(it)}
         holdings = Holdings(self.framework, self.fn, modules, exact=exact)
@@ -98,7 +98,7 @@ class Arguments:
         return extended
 
     def writing(self, indices: Sequence[int]) -> "Arguments":
-        """The same call. If it returns None, those tensors are its result."""
+        """Return the same call, whose result is those tensors if the function returns None."""
         changed = copy(self)
         changed.written = indices
         return changed
@@ -109,7 +109,7 @@ class Arguments:
         return changed
 
     def with_values(self, changed: Mapping[Key, Any]) -> "Arguments":
-        """The same call before `with_parameters`, with new values in slots or under keywords."""
+        """Return the call without its parameters, with new values in some slots or keywords."""
         values = [changed.get(slot, value) for slot, value in enumerate(self.values)]
         args, kwargs = self.split(values)
         added = {key: value for key, value in changed.items() if isinstance(key, str)}
@@ -117,22 +117,28 @@ class Arguments:
 
     @property
     def parameters(self) -> range:
-        """The indices of the tensors that are parameters."""
+        """Return the indices of the tensors that are parameters."""
         return range(len(self._paths), len(self.tensors))
 
     @property
     def replaceable(self) -> list[int]:
-        """The parameters that can be given other values. A captured program keeps its own."""
+        """Return the parameters that can be given other values.
+
+        A captured program keeps its own.
+        """
         held = self.holdings.tensors if self.holdings else {}
         return [index for index in self.parameters if id(self.originals[index]) in held]
 
     @property
     def names(self) -> list[str]:
-        """What each slot is called."""
+        """Return the name of each slot."""
         return [*self._positional_names, *self.keywords, *self._parameter_names]
 
     def slots(self, keys: Keys, option: str, among: Collection[int], kind: str) -> list[int]:
-        """The slots that an option's keys pick. The name of a layer picks all its parameters."""
+        """Return the slots that an option's keys pick.
+
+        The name of a layer picks all its parameters.
+        """
         picked = []
         for key in listed(keys):
             matches = [slot for slot in sorted(set(among)) if self._is_named(slot, key)]
@@ -144,12 +150,12 @@ class Arguments:
         return picked
 
     def inputs(self, keys: Keys, option: str) -> list[int]:
-        """The indices of the tensors that an option's keys pick."""
+        """Return the indices of the tensors that an option's keys pick."""
         slots = self.slots(keys, option, self.positions, "tensor")
         return [index for index, slot in enumerate(self.positions) if slot in slots]
 
     def bind(self, framework: Framework | None = None) -> Call:
-        """`framework` may stand in for the tensors' own."""
+        """Make the `Call`. A `framework` that is given takes the place of the tensors' own."""
         framework = framework or self.framework
         call = Call(
             name_of(self.fn),
@@ -165,7 +171,7 @@ class Arguments:
         return self.fn.differentiable(self, call) if isinstance(self.fn, OwnBackward) else call
 
     def run(self, tensors: Sequence[Tensor]) -> Any:
-        """The operator's own result, with `tensors` in place of its arguments and parameters."""
+        """Run the operator with `tensors` in place of its arguments and parameters."""
         with self.holding(tensors):
             return self.invoke(self.fn, tensors)
 
@@ -175,7 +181,7 @@ class Arguments:
         tensors: Sequence[Any],
         other: Callable[[Array], Array] = np.copy,
     ) -> Any:
-        """Call any function with these arguments; see `rebuilt`."""
+        """Call any function with these arguments, as `rebuilt` makes them."""
 
         def run(tensors: Sequence[Any]) -> Any:
             args, kwargs = self.split(self.rebuilt(tensors, other))
@@ -188,7 +194,7 @@ class Arguments:
         return hooks.current().invoke(self, fn, tensors, run)
 
     def rebuilt(self, tensors: Sequence[Any], other: Callable[[Array], Array] = np.copy) -> Any:
-        """The `values` with `tensors` in place, and `other` applied to stray NumPy arrays."""
+        """Return `values` with `tensors` in place, and with `other` applied to any NumPy array."""
         if self._only_tensors:
             return tensors[: len(self.values)]
         remaining = iter(tensors)
@@ -205,7 +211,7 @@ class Arguments:
         return values[:count], dict(zip(self.keywords, values[count:], strict=True))
 
     def holding(self, tensors: Sequence[Tensor]) -> AbstractContextManager[object]:
-        """A context in which the function holds `tensors`, and copies of its buffers."""
+        """Return a context in which the function holds `tensors`, and copies of its buffers."""
         if self.holdings is None:
             return nullcontext()
         framework = self.framework
@@ -257,19 +263,19 @@ class Arguments:
 
 
 def listed(keys: Keys) -> Collection[Any]:
-    """An option takes one key or several."""
+    """Return an option's keys as a collection, since the user may give one key or several."""
     return keys if isinstance(keys, list | tuple | set | range) else [keys]
 
 
 def tensors_in(result: Any, framework: Framework) -> dict[str, Tensor]:
-    """The tensors of a result, by names such as `out[0]`."""
+    """Return the tensors of a result, by names such as `out[0]`."""
     if framework.owns(result):
         return {"out": result}
     return {path: leaf for path, leaf in leaves(result, "out") if framework.owns(leaf)}
 
 
 def signature_of(fn: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    """What a function declares. A module, and an autograd function, declare it in `forward`."""
+    """Return the parameters that a function declares, or those of a module's `forward`."""
     owner = getattr(fn, "__self__", None)
     if isinstance(owner, type) and fn.__name__ == "apply" and hasattr(owner, "forward"):
         declared = list(signature_of(owner.forward).items())

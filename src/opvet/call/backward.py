@@ -1,4 +1,4 @@
-"""A call's backward pass, from arrays to arrays."""
+"""Run a call's backward pass, from arrays to arrays."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -15,11 +15,11 @@ from opvet.frameworks.layout import Layout, blank_like, contiguous
 from opvet.frameworks.protocol import Tensor
 
 Gradients = dict[int, Array | None]
-"""By the index of the input. None means that the backward gave no gradient at all."""
+"""The key is the index of an input. None means that the backward gave no gradient at all."""
 
 
 class Backward:
-    """Runs the forward pass at once, and again whenever a backward pass has used up its graph."""
+    """Runs backward passes, and a new forward pass whenever one has used up the graph."""
 
     def __init__(self, call: Call, tracked: Sequence[int]) -> None:
         self.call, self.tracked = call, tracked
@@ -33,7 +33,7 @@ class Backward:
         self.differentiable = [name for name in self.outputs if name in self.linear.tracked]
 
     def at(self, inputs: Sequence[Array]) -> "Backward":
-        """The same at other values, which are cast to the dtypes of these inputs."""
+        """Return the backward at other values, which are cast to the dtypes of these inputs."""
         pairs = zip(inputs, self.call.inputs, strict=True)
         arrays = [array.astype(own.dtype, copy=False) for array, own in pairs]
         return Backward(replace(self.call, inputs=arrays), self.tracked)
@@ -93,7 +93,7 @@ class Backward:
         return {name: self.call.framework.to_numpy(it) for name, it in outputs.items()}
 
     def ones(self) -> dict[str, Array]:
-        """Cotangents of ones for all outputs. They are views that take no memory."""
+        """Return a cotangent of ones for each output, as a view that takes no memory."""
         return {
             name: np.broadcast_to(np.ones(1, it.dtype, like=beside(it)).reshape(()), it.shape)
             for name, it in self.outputs.items()
@@ -112,7 +112,7 @@ class Backward:
             )
 
     def require_same_outputs(self, again: Mapping[str, Array]) -> None:
-        """A second forward pass is needed anyway, and shows randomness at no further cost."""
+        """Raise if a second forward pass shows that the operator is random."""
         for name, first in self.outputs.items():
             second = again[name]
             same = second.shape == first.shape and (second == first).all()
@@ -151,9 +151,13 @@ class Backward:
         return self._own(gradient)
 
     def _own(self, array: Array) -> Array:
-        """A kernel may write its next result into the same memory."""
+        """Copy a result, because a kernel may write its next one into the same memory."""
         return array if self.call.is_reference else array.copy(order="C")
 
 
 def or_zeros(gradient: Array | None, like: Array) -> Array:
     return np.zeros_like(like, order="C") if gradient is None else gradient
+
+
+def wrong_gradient_text(call: Call, title: str) -> str:
+    return f"Gradient of {call.name} is wrong for {title}"

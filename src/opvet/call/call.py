@@ -1,4 +1,4 @@
-"""An operator bound to its inputs, run on fresh copies so that nothing is disturbed."""
+"""Bind an operator to its inputs, and run it on fresh copies so that nothing is disturbed."""
 
 import os
 import random
@@ -15,6 +15,9 @@ from opvet.compare.precision import Array, DType
 from opvet.findings import Verdict
 from opvet.frameworks.layout import laid_out_like
 from opvet.frameworks.protocol import Framework, Function, Linearization, Pull, Tensor
+
+# A longer list of names would hide the rest of a message.
+_MOST_NAMED = 4
 
 # Random state, warning filters and frameworks' settings belong to the process, so checks take
 # turns. A fork gets a new lock, since the thread that holds the old one may not exist there.
@@ -34,9 +37,9 @@ class Label:
     """How messages refer to one input."""
 
     title: str
-    """In a headline: "argument 0"."""
+    """A headline uses the title, such as "argument 0"."""
     name: str
-    """Before an index: "x"."""
+    """An element is named by this and its index, as in "x[3]"."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,9 @@ class Call:
     framework: Framework
     function: Function
     inputs: Sequence[Array]
-    """Never written to: they may be the user's own memory."""
+    """These are never written to, because they may be the user's own memory."""
     templates: Sequence[Tensor]
-    """For each input, a tensor on the right device."""
+    """For each input, this has a tensor on the right device."""
     label: Callable[[int], Label]
     tracked: Sequence[int] = ()
     """The inputs whose gradients a backward pass is asked for, if more than those checked."""
@@ -64,21 +67,26 @@ class Call:
     holding: Callable[[Sequence[Tensor]], AbstractContextManager[object]] = nullcontext
     """A context in which the function holds these inputs. A checkpoint's backward needs it."""
     setting: Callable[[], AbstractContextManager[object]] = nullcontext
-    """A context for everything that is done with its tensors."""
+    """Everything that is done with the call's tensors runs in this context."""
 
     @property
     def on_accelerator(self) -> bool:
         return any(map(self.framework.is_on_accelerator, self.templates))
 
+    def names_text(self, indices: Sequence[int]) -> str:
+        """List some inputs for a message, which names only the first few."""
+        names = [self.label(index).name for index in indices]
+        return ", ".join(names[:_MOST_NAMED]) + (" and others" if names[_MOST_NAMED:] else "")
+
     def held_as(self, dtype: DType) -> DType:
-        """The dtype in which the framework now holds such values. It may lack 64 bits."""
+        """Return the dtype in which the framework holds such values, which may have fewer bits."""
         like = self.templates[0] if self.templates else self.framework.blank()
         return self.framework.to_numpy(self.framework.from_numpy(np.zeros(1, dtype), like)).dtype
 
     def tensors(
         self, changed: Mapping[int, Array], inputs: Sequence[Array] | None = None
     ) -> list[Tensor]:
-        """Fresh tensors for one run, perhaps at other `inputs`. `changed` arrays are given away."""
+        """Make fresh tensors for one run. They may take over the memory of the `changed` arrays."""
         tensors, arrays = [], self.inputs if inputs is None else inputs
         for index, (array, like) in enumerate(zip(arrays, self.templates, strict=True)):
             values = changed.get(index)
@@ -91,7 +99,7 @@ class Call:
         return tensors
 
     def run(self, changed: Mapping[int, Array]) -> dict[str, Array]:
-        """The outputs, which may be memory that the operator writes to again on its next run."""
+        """Run the operator. It may write to the memory of these outputs again on its next run."""
         with self.setting():
             outputs = self.function(self.tensors(changed))
             return {name: self.framework.to_numpy(output) for name, output in outputs.items()}
@@ -99,7 +107,10 @@ class Call:
     def linearize(
         self, tensors: Sequence[Tensor], wrt: Sequence[int]
     ) -> tuple[Linearization, Sequence[Tensor]]:
-        """A forward pass that tracks some inputs, and the tensors that the operator got in it."""
+        """Run a forward pass that tracks some inputs.
+
+        Also return the tensors that the operator got.
+        """
         if not self.framework.mutable:
             return self.framework.vjp(self.function, tensors, wrt), tensors
         received: list[Tensor] = []
@@ -120,7 +131,7 @@ class Call:
         return replace(linear, pull=while_holding(linear.pull), pull_keeping=keeping), received
 
     def keeping(self, names: Collection[str]) -> "Call":
-        """The same call, with only some of its outputs."""
+        """Return the same call, with only some of its outputs."""
 
         def function(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
             return {name: it for name, it in self.function(tensors).items() if name in names}
@@ -128,7 +139,7 @@ class Call:
         return replace(self, function=function, kept=names)
 
     def tracking(self, indices: Sequence[int]) -> "Call":
-        """The same call, whose backward passes are asked for these gradients too."""
+        """Return the same call, whose backward passes are asked for these gradients too."""
         return replace(self, tracked=sorted({*self.tracked, *indices}))
 
     def in_each_configuration(self, check: Callable[[], None]) -> None:

@@ -31,8 +31,7 @@ def with_varied_parameters(
         else:
             values = rng.uniform(*_SMALL_WEIGHTS, array.shape)
         inputs[index] = np.asarray(np.asarray(values).astype(array.dtype), like=beside(array))
-    names = [call.label(index).name for index in constant]
-    shown = ", ".join(names[:3]) + (" and others" if names[3:] else "")
+    shown = call.names_text(constant)
     with remarking(f"with random values in {shown}, where the module has a constant"):
         check(replace(call, inputs=inputs))
 

@@ -1,4 +1,4 @@
-"""The tensors that a module or a closure holds itself, and how others take their place."""
+"""Find the tensors that a module or a closure holds, and put others in their place."""
 
 import dis
 import inspect
@@ -59,13 +59,13 @@ class Holdings:
         """The module that `fn` is, or of which it is the `forward`, a `partial` or a decorator."""
         self.modules: list[object] = []
         self.parameters: dict[str, Tensor] = {}
-        """The trainable ones, by the names through which `fn` reaches them."""
+        """The trainable parameters, by the names through which `fn` reaches them."""
         self.buffers: list[Tensor] = []
-        """What else a call could change: buffers, frozen parameters and tensors with a `.grad`."""
+        """The other tensors that a call could change, such as buffers and frozen parameters."""
         self.tensors: dict[int, Tensor] = {}
-        """All that can be replaced, by `id`."""
+        """All tensors that can be replaced, by `id`."""
         self.left: dict[int, Tensor] = {}
-        """What the latest call has left in the place of each that was replaced."""
+        """For each replaced tensor, this has what the latest call left in its place."""
         self._places: list[tuple[Any, _Place]] = []
         self._attributes: list[tuple[object, dict[str, Any]]] = []
         self._left_out = set(map(id, portion.left_out if portion else ()))
@@ -79,7 +79,7 @@ class Holdings:
             self.module = None
 
     def counts(self, tensor: Tensor) -> bool:
-        """False for a tensor of the modules that only layers which are left out hold."""
+        """Tell whether a tensor matters. It does not if only layers that are left out hold it."""
         return not self._left_out or id(tensor) in self.tensors
 
     @contextmanager
@@ -233,7 +233,7 @@ def _set_arguments(bound: Any, arguments: tuple[Any, ...]) -> None:
 
 @lru_cache
 def _reads(code: CodeType) -> list[tuple[bool, str, list[str]]]:
-    """Each variable that code reads: whether it is global, its name, and the attributes taken."""
+    """List the variables that code reads: whether each is global, its name and its attributes."""
     reads: list[tuple[bool, str, list[str]]] = []
     attributes: list[str] = []
     for step in dis.get_instructions(code):

@@ -1,4 +1,4 @@
-"""The one place where a call is intercepted, for a tool that watches or changes calls.
+"""Let a tool watch or change calls. This is the one place where a call is intercepted.
 
 The checks, the native kernels and `OpTest` each offer their calls to the installed `Hook`.
 """
@@ -22,13 +22,16 @@ _Result = TypeVar("_Result")
 
 
 class Tap:
-    """Sees each run of an operator that is no Python function. This one changes nothing."""
+    """A tap sees each run of an operator that is not a Python function.
+
+    This one changes nothing.
+    """
 
     def forward(self, function: Function, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         return function(tensors)
 
     def backward(self, pull: Pull, wrt: Sequence[int]) -> Pull:
-        """What to run for a backward that is in no framework's graph, and serves `wrt`."""
+        """Wrap a backward that is in no framework's graph. It gives the gradients for `wrt`."""
         return pull
 
 
@@ -46,7 +49,10 @@ class Hook:
     def check(
         self, check: Callable[..., _Result], args: Sequence[Any], options: Mapping[str, Any]
     ) -> _Result:
-        """A call of `check_output`, `check_grad` or `check`. `args` begin with the operator."""
+        """Make a call of `check_output`, `check_grad` or `check`.
+
+        The operator is first in `args`.
+        """
         return check(*args, **options)
 
     def invoke(
@@ -56,29 +62,32 @@ class Hook:
         tensors: Sequence[Tensor],
         run: Callable[[Sequence[Tensor]], _Result],
     ) -> _Result:
-        """One run of `fn`, a checked function or its reference. `tensors` include parameters."""
+        """Run a checked function or its reference once. `tensors` include the parameters."""
         return run(tensors)
 
     def backward_tap(self, arguments: "Arguments") -> Tap:
-        """The tap for the backward that a checked function brings."""
+        """Return the tap for the backward that a checked function brings."""
         return UNTAPPED
 
     def compared(self, actual: Any, expected: Any) -> tuple[Any, Any]:
-        """What `assert_close` is to compare."""
+        """Return the two values that `assert_close` is to compare."""
         return actual, expected
 
     def operator(
         self, name: str, fn: Callable[..., _Result], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> _Result:
-        """One call of an operator outside a check's control, such as the launch of a kernel."""
+        """Call an operator outside the control of any check, as when a test launches a kernel."""
         return fn(*args, **kwargs)
 
     def tap(self, name: str, record: Callable[[], RecordedCall]) -> Tap:
-        """The tap for all runs in one check of an `OpTest`. `record` describes its operator."""
+        """Return the tap for all runs in one check of an `OpTest`.
+
+        `record` describes its operator.
+        """
         return UNTAPPED
 
     def gradient_tap(self, operators: Collection[str], names: Sequence[str]) -> Tap:
-        """The tap for the backward alone of an operator that goes by any of these names."""
+        """Return the tap for the backward alone of an operator that goes by any of these names."""
         return UNTAPPED
 
 
@@ -91,7 +100,7 @@ def current() -> Hook:
 
 @contextmanager
 def installed(hook: Hook) -> Iterator[None]:
-    """The hook serves the whole process, since a backward pass may run in another thread."""
+    """Install a hook for the whole process, since a backward pass may run in another thread."""
     global _hook
     before, _hook = _hook, hook
     try:

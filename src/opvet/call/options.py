@@ -1,4 +1,4 @@
-"""Guesses at other values for a function's optional arguments. A trial must show them valid."""
+"""Guess other values for a function's optional arguments. A trial must show them valid."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class TensorGuess(NamedTuple):
 
 
 def overloads_of(function: Any, package: str, name: str = "") -> list[list[Parameter]]:
-    """The named parameters of its signature, or of each schema if it is built in and has none."""
+    """List a function's named parameters, once for each schema if it has no signature."""
     declared = signature_of(function).values()
     named = [it for it in declared if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
     if any(each.default is each.empty for each in named):
@@ -43,7 +43,7 @@ def is_of_the_values(name: str) -> bool:
 
 
 def other_values(name: str, default: object, shapes: Sequence[Shape], doc: str = "") -> list[Any]:
-    """`shapes` are those of a call's inputs and outputs, and `doc` describes the function."""
+    """Guess other values for a parameter, from the shapes of a call's tensors and from `doc`."""
     if not is_of_the_values(name):
         return []
     if isinstance(default, bool | np.bool_):
@@ -67,7 +67,7 @@ def other_values(name: str, default: object, shapes: Sequence[Shape], doc: str =
 
 
 def _related(shapes: Sequence[Shape]) -> list[Shape]:
-    """Whole shapes come first, since a kernel that is given too small a tensor may crash."""
+    """List likely shapes, the largest first, since too small a tensor may crash a kernel."""
     axes = sorted({size for shape in shapes for size in shape}, reverse=True)
     squares = [(shape[-2],) * 2 for shape in shapes if len(shape) > 2]
     return list(dict.fromkeys([*shapes, *squares, *((size,) for size in axes)]))

@@ -1,4 +1,4 @@
-"""Which parameter or buffer of a reference stands for which of the operator's."""
+"""Match the parameters and buffers of a reference with those of the operator."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -45,7 +45,7 @@ class _Candidate:
 def counterparts(
     ours: Holdings, theirs: Holdings, frameworks: tuple[Framework, Framework]
 ) -> dict[int, Counterpart]:
-    """By the `id` of the reference's tensor.
+    """Find the counterpart of each of the reference's tensors, and return them by its `id`.
 
     Two modules are matched by name, and what is left by values or shape. Inside a closure only
     tensors with equal values are, since its author may have converted them between conventions.
@@ -102,7 +102,7 @@ def _require_same_shape(ours: _Candidate, theirs: _Candidate) -> None:
 
 
 def _require_all_matched(ours: list[_Candidate], theirs: list[_Candidate]) -> None:
-    """A parameter that the operator lacks would go unnoticed while it holds ones or zeros."""
+    """Raise if the operator lacks a parameter, which ones or zeros in the reference would hide."""
     spare, missing = ([it.stored.name for it in side if it.is_trainable] for side in (ours, theirs))
     if missing and spare:
         raise UsageError(

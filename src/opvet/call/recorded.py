@@ -1,4 +1,4 @@
-"""A call that a hook has seen, kept so that it can be made again with other inputs or settings."""
+"""Keep a call that a hook has seen, so that it can be made with other inputs or settings."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,7 @@ class RecordedCall:
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     with_attribute: Callable[[str, Any], Function] | None = None
     slots: Mapping[str, str] = field(default_factory=dict)
-    """The shared name of each output, the main one first, where that is not its own."""
+    """For an output that belongs to a list, this has the list's name. The main output is first."""
     written: Collection[int] = ()
     outputs: Arrays | None = None
     """What the caller got from the call, if that is known."""
@@ -44,7 +44,7 @@ class RecordedCall:
         return replace(self, call=replace(self.call, inputs=inputs), outputs=None)
 
     def operands(self) -> list[int]:
-        """The inputs that hold data: not buffers to fill, nor indices beside floats."""
+        """Return the inputs that hold data, which leaves out buffers to fill and indices."""
         arrays = self.call.inputs
         read = [at for at in range(len(arrays)) if at not in self.written] or list(self.written)
         floating = [at for at in read if is_inexact(arrays[at].dtype)]

@@ -1,4 +1,4 @@
-"""A reference, bound to the inputs of the operator's call: `ref=` in NumPy, or `against=`."""
+"""Bind a reference to the operator's inputs: `ref=` takes arrays, and `against=` tensors."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -34,7 +34,7 @@ _NAME_THE_FRAMEWORK = "If it belongs to another framework, say which: against=(t
 
 
 class Reference(ABC):
-    """Says what an operator ought to give. Its own errors come through."""
+    """A reference says what an operator ought to give. Its own errors reach the caller."""
 
     is_foreign = False
     """Whether it belongs to another framework than the operator."""
@@ -46,17 +46,17 @@ class Reference(ABC):
 
     @property
     def is_operator(self) -> bool:
-        """Whether it is the operator itself, so that only its float64 run is a standard."""
+        """Tell whether it is the operator itself, so that only its float64 run is a standard."""
         return bool(inspect.unwrap(self.fn) == inspect.unwrap(self.arguments.fn))
 
     def buffers_left(self, *, changed_only: bool = False) -> list[tuple[str, Array, Array]]:
-        """The paired buffers by name, as the latest run of each side has left them."""
+        """Return the paired buffers by name, as the latest run of each side has left them."""
         return []
 
     @property
     @abstractmethod
     def note(self) -> str:
-        """What to tell the user about an error that it has raised."""
+        """Return what to tell the user about an error that the reference has raised."""
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -92,7 +92,7 @@ class Reference(ABC):
 
     @abstractmethod
     def run(self, arrays: Sequence[Array], *, wide: bool = True) -> tuple[Any, Sequence[Tensor]]:
-        """Its result and the inputs as it has left them, in float64 or in the arrays' dtypes."""
+        """Return the result and the inputs after the run. With `wide`, it runs in float64."""
 
     def wide(self, arrays: Sequence[Array]) -> dict[str, Array]:
         return dict(_named_arrays(self.run(arrays)[0], "out"))
@@ -115,7 +115,7 @@ class NumPyReference(Reference):
 
 
 class TensorReference(Reference):
-    """It has gradients too. Its parameters take the values of the operator's.
+    """A reference that has gradients too. Its parameters take the values of the operator's.
 
     It runs on the device of `like`, if that is given.
     """
@@ -166,7 +166,7 @@ class TensorReference(Reference):
             return (self._wide_result(tensors) if wide else self._result(tensors)), tensors
 
     def call(self, arrays: Sequence[Array], *, wide: bool = True) -> Call:
-        """The reference as an operator of those inputs, which it gets as plain, dense tensors."""
+        """Bind the reference to those inputs, which it gets as plain, dense tensors."""
         if wide and self._limits is None:
             self._note_limits()
         inputs = [self._as_given(array, wide) for array in arrays]
@@ -270,7 +270,7 @@ class TensorReference(Reference):
 def reference_for(
     arguments: Arguments, ref: Callable[..., Any] | None, against: Against | None
 ) -> Reference | None:
-    """Bind whichever is given. opvet never guesses: `x.var(-1)` runs on both kinds, and differs."""
+    """Bind `ref` or `against`. It is never guessed which is meant, since `x.var(-1)` differs."""
     if against is not None and ref is not None:
         raise UsageError("Give one reference: ref= for NumPy arrays, or against= for tensors.")
     if against is not None:
@@ -322,7 +322,7 @@ def _one_sided(refuser: str, other: str, error: Exception) -> ReferenceConflict:
 
 
 def _wide_dtype(tensor: Tensor) -> DType | None:
-    """Frameworks name their dtypes alike, and a held tensor need not have a NumPy form."""
+    """Return the wide dtype for a tensor. It goes by name, since NumPy may lack the dtype."""
     name = str(tensor.dtype)
     if "complex" in name or "float" in name:
         return np.dtype(np.complex128 if "complex" in name else np.float64)
@@ -330,7 +330,7 @@ def _wide_dtype(tensor: Tensor) -> DType | None:
 
 
 def _named_arrays(value: Any, path: str) -> Iterator[tuple[str, Array]]:
-    """The arrays in a reference's result. A list of numbers stands for an array too."""
+    """Yield the arrays in a reference's result. A list of numbers counts as an array too."""
     if framework := framework_of(value):
         yield path, framework.to_numpy(value)
         return

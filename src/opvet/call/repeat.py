@@ -15,7 +15,7 @@ _RUNS = 10
 
 
 def randomness(call: Call) -> Finding | None:
-    """A finding if repeated runs on the same inputs differ by more than rounding."""
+    """Return a finding if repeated runs on the same inputs differ by more than rounding."""
     first = {name: output.copy() for name, output in call.run({}).items()}
     most_terms = max((array.size for array in call.inputs), default=0)
     for _ in range(_RUNS):
@@ -32,7 +32,7 @@ def randomness(call: Call) -> Finding | None:
 
 
 def draw_differently(ours: Call, theirs: Call, rewind: Callable[[], None]) -> bool:
-    """Whether both calls are random, and make other numbers of one state of the generators.
+    """Tell whether both calls are random, and draw different numbers from the same seed.
 
     With the same numbers, both results change alike from one run to the next, even if one of
     them is off by a factor. With other numbers, the changes have nothing in common.
@@ -50,7 +50,7 @@ def draw_differently(ours: Call, theirs: Call, rewind: Callable[[], None]) -> bo
 
 
 def _is_reordering(call: Call, first: Array, second: Array, terms: int) -> bool:
-    """Whether atomic additions of `terms` values in all could give both results."""
+    """Tell whether atomic additions of `terms` values in all could give both results."""
     if not (call.on_accelerator and is_inexact(first.dtype) and first.shape == second.shape):
         return False
     chain = unordered_sum(precision(first.dtype), first, terms) * 2
@@ -58,7 +58,7 @@ def _is_reordering(call: Call, first: Array, second: Array, terms: int) -> bool:
 
 
 def difference(name: str, first: Array, second: Array, terms: float = 1) -> str | None:
-    """`terms` is how many values each element may be a sum of; 0 allows no rounding."""
+    """Describe how two runs differ, allowing for the rounding of a sum of `terms` values."""
     if first.shape != second.shape:
         return f"{name} had shape {first.shape}, then {second.shape}"
     bound = tolerance_between_runs(first, terms) if terms and is_inexact(first.dtype) else Bound()

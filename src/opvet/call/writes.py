@@ -31,7 +31,7 @@ class Writable:
 
 
 def change_text(name: str, before: Array, after: Array) -> str | None:
-    """How an array has changed, if it has."""
+    """Describe how an array has changed, if it has."""
     if after.shape != before.shape:
         return f"its shape became {shape_text(after.shape)}"
     if identical(before, after) or not (wrong := scan(after, before, Bound())):
@@ -43,7 +43,7 @@ def change_text(name: str, before: Array, after: Array) -> str | None:
 
 
 def modified(call: Call, index: int, tensor: Tensor) -> str | None:
-    """How a tensor that a run was given now differs from the call's input, if it does."""
+    """Describe how a run has changed a tensor that it was given, if it has."""
     before, after = call.inputs[index], call.framework.to_numpy(tensor)
     return change_text("", before, after) and change_text(call.label(index).name, before, after)
 

@@ -1,4 +1,4 @@
-"""A steady factor between two results, which the allowance for a chain of roundings would hide.
+"""Find a steady factor between two results, which the allowance for roundings would hide.
 
 Roundings change when the inputs move a little, and average out. A wrong factor does not.
 """
@@ -39,7 +39,7 @@ _RESIDUE = 2.0**-40
 
 
 def scale_error(actual: Array, expected: Array) -> float:
-    """The share by which `actual` is too large, by least squares. Huge elements do not dominate."""
+    """Fit the share by which `actual` is too large. Huge elements do not dominate the fit."""
     if actual.shape != expected.shape:
         return np.nan
     got, wanted = _fitted(actual), _fitted(expected)
@@ -56,7 +56,7 @@ def scale_error(actual: Array, expected: Array) -> float:
 
 
 def lost_step(actual: Array, expected: Array, start: Array) -> float | None:
-    """The share that `actual` has taken of a step from `start`, if it is clearly under a half.
+    """Return the share of its step from `start` that `actual` took, if clearly under a half.
 
     An optimizer's step in half precision is often within the bound of each element.
     """
@@ -93,7 +93,7 @@ class Bias:
         return self.working.bits == 16 and abs(scale_error(actual, expected)) > suspect
 
     def steady(self, output: int, pair: Pair, allowed: float, peer: Array | None) -> float | None:
-        """The factor by which an output is off, if that is more than is fair and `allowed`.
+        """Return the factor by which an output is off, if that is more than is fair and `allowed`.
 
         `peer` is what the reference gives in half precision. A bias that it shares is fair too.
         """
@@ -138,7 +138,7 @@ class Bias:
         return draws
 
     def _condition(self, output: int, expected: Array) -> float:
-        """The most that an output grows, in proportion, when one input does."""
+        """Return the most that an output grows, in proportion, when one input does."""
         growths = [0.0]
         for index in self.movable:
             inputs = list(self.inputs)

@@ -20,7 +20,7 @@ def is_on_device(array: object) -> bool:
 
 
 def beside(array: Array) -> Array | None:
-    """The value of `like=` that makes an array on the same device. It refuses NumPy scalars."""
+    """Return the value of `like=` that makes an array on the same device as this one."""
     return array if is_on_device(array) else None
 
 
@@ -34,22 +34,22 @@ def spans(array: Array) -> Sequence[slice]:
 
 
 def on_host(array: Any) -> Any:
-    """Numbers and NumPy's own arrays pass through."""
+    """Copy an array from a GPU to the host. Return any other value as it is."""
     return array.get() if is_on_device(array) else array
 
 
 def largest(sizes: Array) -> float:
-    """The largest of values that are not negative, or 0 if there are none."""
+    """Return the largest of values that are not negative, or 0 if there are none."""
     return float(sizes.max()) if sizes.size else 0.0
 
 
 def largest_known(sizes: Array) -> float:
-    """The largest of values that are not negative, passing over NaN."""
+    """Return the largest of values that are not negative, passing over NaN."""
     return largest(np.fmax(sizes, 0))
 
 
 def strided(memory: Array, shape: tuple[int, ...], steps: list[int], start: int = 0) -> Array:
-    """A view of flat `memory`, with steps and start in elements."""
+    """Return a view of flat `memory`, with steps and start in elements."""
     strides = [step * memory.itemsize for step in steps]
     if not is_on_device(memory):
         offset = start * memory.itemsize

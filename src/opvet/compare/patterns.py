@@ -1,4 +1,4 @@
-"""Words for where wrong elements lie and how they are wrong."""
+"""Describe where wrong elements lie, and how they are wrong."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ def element_text(name: str, shape: tuple[int, ...], place: int) -> str:
 
 
 def numbers_text(*values: complex) -> list[str]:
-    """The values with five digits, or as many more as it takes to tell them apart."""
+    """Write the values with five digits, or with as many more as it takes to tell them apart."""
     if all(isinstance(value, int) for value in values):
         return [str(value) for value in values]
     for digits in range(5, 18):
@@ -63,7 +63,7 @@ def _limit(axis: int, shape: tuple[int, ...], first: int, last: int) -> str:
 
 
 def factor_text(factor: float, scatter: float) -> str:
-    """`scatter` is the factor's relative uncertainty."""
+    """Describe a constant factor, whose relative uncertainty is `scatter`."""
     if factor == 0:
         return "zero where it should not be"
     if math.isclose(factor, -1, rel_tol=max(scatter, 1e-3)):

@@ -1,4 +1,4 @@
-"""How far a function's results move when its inputs are off by a few roundings."""
+"""Measure how far a function's results move when its inputs are off by a few roundings."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ _Movement = tuple[list[Array], list[Array] | None]
 """The signs of one perturbation, and how far each output moved unless it left the domain."""
 
 INPUT_ROUNDINGS = 32
-"""Roundings by which each input may be off: a backward-stable algorithm stays well within them."""
+"""Each input may be off by so many roundings. A backward-stable algorithm stays well within."""
 
 # Bounds are tried after this many perturbations. Most right results need only the first few.
 _STAGES = (1, 2, 3, 4, 6, 16)
@@ -24,12 +24,12 @@ _FAR = 1e4
 
 
 def perturbed(array: Array, shares: Array) -> Array:
-    """A copy with each element multiplied by `1 + share`, and rounded to its dtype again."""
+    """Return a copy with each element multiplied by `1 + share`, and rounded to its dtype again."""
     return np.asarray(array * (1 + shares), like=beside(array)).astype(array.dtype, copy=False)
 
 
 def replacements(array: Array) -> Iterator[Array]:
-    """Quite other values, mildest first. A function that none of them changes ignores the array."""
+    """Yield very different values. A function that ignores all of them does not read the array."""
     negated = perturbed(array, np.asarray(-2.0, like=beside(array)))
     yield negated
     for value in (0, 1, _FAR, -_FAR, math.nan):
@@ -39,7 +39,7 @@ def replacements(array: Array) -> Iterator[Array]:
 
 
 class Sensitivity:
-    """Measures `function` around `inputs`. Inputs keep their dtypes, and are never changed."""
+    """Measures `function` around `inputs`, which keep their dtypes and are never changed."""
 
     def __init__(self, function: Function, inputs: Sequence[Array], seed: int) -> None:
         self._function = function
@@ -52,7 +52,7 @@ class Sensitivity:
         return self._inputs
 
     def result(self, output: int, shape: tuple[int, ...], inputs: list[Array]) -> Array | None:
-        """One output at other inputs, or None if they are outside the domain."""
+        """Return one output at other inputs, or None if they are outside the domain."""
         try:
             result = widen(self._function(inputs)[output])
         except Exception:
@@ -65,13 +65,13 @@ class Sensitivity:
 
     @property
     def input_scale(self) -> float:
-        """How large the inputs are, but for a mask such as 0 and -1e9."""
+        """Return the size of the inputs, leaving out any mask such as 0 and -1e9."""
         inexact = [array for array in self._inputs if is_inexact(array.dtype)]
         scales = [typical(array, 0.75) for array in inexact if not is_mask(array)]
         return max(scales, default=0.0)
 
     def estimates(self, output: int, size: float) -> Iterator[Array]:
-        """Ever better estimates of an output's movement under relative perturbations of `size`."""
+        """Yield ever better estimates of how far an output moves if the inputs move by `size`."""
         measured = self._measured.setdefault(size, [])
         widest = None
         for done in range(_STAGES[-1]):
@@ -84,7 +84,7 @@ class Sensitivity:
                 yield widest
 
     def terms(self, output: int, size: float) -> float:
-        """About how many values are added up into one element of an output."""
+        """Estimate how many values are added up into one element of an output."""
         chosen = [self._random.random(array.shape) < 1 / _SPARSE for array in self._inputs]
         moves = self._distance(self.perturbed(chosen, size), self.perturbed(chosen, 0))
         if moves is None or np.count_nonzero(moves[output]) < moves[output].size / 4:
@@ -93,7 +93,7 @@ class Sensitivity:
         return max(longest_axis, self.largest_input / moves[output].size)
 
     def depends(self, output: int, index: int) -> bool:
-        """Whether an output is seen to depend on an input. An error shows that it was read."""
+        """Tell whether an output is seen to depend on an input. An error shows that it was read."""
         if not self._inputs[index].size:
             return False
 
@@ -114,7 +114,7 @@ class Sensitivity:
         return [np.asarray(drawn * 2 - 1, like=beside(self._inputs[0])) for drawn in bits]
 
     def perturbed(self, signs: list[Array], size: float | None) -> list[Array]:
-        """The inputs times `1 + sign * size`; None stands for each dtype's least step."""
+        """Return the inputs times `1 + sign * size`. None stands for each dtype's least step."""
         return [
             perturbed(array, sign * (precision(array.dtype).eps if size is None else float(size)))
             if is_inexact(array.dtype)

@@ -16,7 +16,7 @@ WITHIN, UNBOUNDED = 1, len(_EDGES)
 
 
 def levels_of(ratios: Array) -> Array:
-    """NaN, as from no error against no allowance, is the lowest level."""
+    """Grade errors that are multiples of their bounds. NaN, from 0 / 0, gets the lowest level."""
     levels = np.zeros_like(ratios, np.uint8)
     for edge in _EDGES:
         levels += ratios > edge
@@ -38,7 +38,7 @@ def error_picture(name: str, actual: Array, expected: Array, bound: Bound) -> Pi
 
 
 def picture(name: str, levels: Array, note: str = "") -> Picture:
-    """Columns follow the last long axis, and a vector is wrapped. A cell shows its worst level."""
+    """Shrink levels to a grid, in which each cell shows its worst one. A vector is wrapped."""
     axes = [size for size in levels.shape if size > 1]
     width = axes[-1] if len(axes) > 1 else _COLUMNS * math.ceil(levels.size / _ROWS / _COLUMNS)
     width, flat = min(width, levels.size), on_host(levels).ravel()

@@ -1,4 +1,4 @@
-"""What each dtype can represent, and how large an array's values usually are."""
+"""Look up what each dtype can represent, and estimate how large an array's values are."""
 
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -25,23 +25,23 @@ _LEAST_MASK, _MASK_GAP = 1e3, 30
 
 @dataclass(frozen=True)
 class Precision:
-    """A floating type; for a complex one, the type of its parts."""
+    """The limits of a floating type, or those of the parts of a complex type."""
 
     real: DType
     bits: int
     eps: float
     largest: float
     underflow: float
-    """Anything smaller may become zero: hardware often flushes the wide types' subnormals."""
+    """Anything smaller may become zero, since hardware often flushes subnormal numbers."""
 
     @property
     def unit(self) -> float:
-        """The largest relative error of one rounding."""
+        """Return the largest relative error of one rounding."""
         return self.eps / 2
 
     @property
     def accumulator(self) -> "Precision":
-        """The type in which a sound kernel adds up values of this one."""
+        """Return the type in which a sound kernel adds up values of this one."""
         return self if self.bits >= 32 else precision(np.dtype(np.float32))
 
 
@@ -56,7 +56,7 @@ def precision(dtype: DType) -> Precision:
 
 @cache
 def category(dtype: DType) -> str:
-    """One of floating, complex, integer, bool and other."""
+    """Classify a dtype as floating, complex, integer, bool or other."""
     # The kind letters of ml_dtypes' types do not tell floats from integers; their names do.
     for prefixes, name in (
         (("float", "bfloat"), "floating"),
@@ -78,24 +78,24 @@ def coarsest(dtypes: list[DType]) -> Precision:
 
 
 def compute_precision(dtypes: list[DType]) -> Precision:
-    """The coarsest type to compute in. Float8 is for storage: kernels widen it first."""
+    """Return the coarsest type that is computed in. Kernels widen float8 before they compute."""
     return coarsest([dtype for dtype in dtypes if precision(dtype).bits > 8] or dtypes)
 
 
 def widen(array: Array) -> Array:
-    """A copy with floats as float64, complex numbers as complex128 and the rest unchanged."""
+    """Copy an array, with floats as float64 and complex numbers as complex128."""
     wide = {"floating": np.float64, "complex": np.complex128}.get(category(array.dtype))
     return array.astype(wide or array.dtype)
 
 
 @lru_cache(maxsize=_SIZES_KEPT)
 def sample_places(size: int) -> Array | slice:
-    """The places of a few hundred elements from all over an array of that size."""
+    """Return the places of a few hundred elements from all over an array of that size."""
     return (_SAMPLE_PLACES * size).astype(np.intp) if size > _SAMPLE else slice(None)
 
 
 def sample(array: Array) -> Array:
-    """A few hundred elements from all over the array."""
+    """Return a few hundred elements from all over the array."""
     places = sample_places(array.size)
     if is_on_device(array):
         return np.asarray(on_host(array.ravel()[places]))
@@ -103,14 +103,14 @@ def sample(array: Array) -> Array:
 
 
 def is_mask(array: Array) -> bool:
-    """Whether its values are zeros and one hugely negative number, from a sample."""
+    """Tell from a sample whether an array holds only zeros and one hugely negative number."""
     values = widen(sample(array)).real
     masked = values <= -_LEAST_MASK
     return bool(masked.any() and not values[~masked].any() and not np.ptp(values[masked]) > 0)
 
 
 def typical(array: Array, quantile: float = 0.5) -> float:
-    """A quantile of the finite, non-zero magnitudes, from a sample; 0 if there are none.
+    """Estimate a quantile of the finite, non-zero magnitudes. Return 0 if there are none.
 
     Unlike a root mean square, it is not carried away by one huge value, and it leaves out masks.
     """

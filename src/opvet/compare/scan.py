@@ -1,4 +1,4 @@
-"""Element-by-element comparison against a bound, in a fixed amount of extra memory."""
+"""Compare arrays element by element against a bound, in a fixed amount of extra memory."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -87,7 +87,10 @@ def scan(actual: Array, expected: Array, bound: Bound, *, stop: bool = False) ->
 
 
 def identical(one: Array, other: Array) -> bool:
-    """A quick test for the same bits. It says False of arrays that are strided or on a GPU."""
+    """Test quickly for the same bits.
+
+    The answer is False for arrays that are strided or on a GPU.
+    """
     alike = (one.shape, one.dtype) == (other.shape, other.dtype) and not is_on_device(one)
     if not (alike and one.flags.c_contiguous and other.flags.c_contiguous):
         return False
@@ -102,7 +105,7 @@ def identical(one: Array, other: Array) -> bool:
 def blocks(
     actual: Array, expected: Array, bound: Bound
 ) -> Iterator[tuple[int, Array, Array, Bound]]:
-    """Matching flat pieces, each after the place where it starts."""
+    """Cut the arrays and the bound into matching flat blocks, and yield each with its start."""
     start, per_element = 0, isinstance(bound.absolute, np.ndarray) or is_on_device(bound.absolute)
     operands: list[Any] = [actual, expected, *([bound.absolute] if per_element else [])]
     pieces: Iterable[Any]
@@ -123,7 +126,7 @@ _NOTHING = (np.empty(0, np.intp), np.empty(0))
 
 
 def misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
-    """Places in one block that miss the bound, and by what multiple of it."""
+    """Find the places in one block that miss the bound, and the multiples by which they miss it."""
     if not is_inexact(actual.dtype):
         places = np.flatnonzero(actual != expected)
         if places.size and np.any(bound.absolute):
@@ -145,7 +148,7 @@ def misses(actual: Array, expected: Array, bound: Bound) -> tuple[Array, Array]:
 
 
 def missing(actual: Array, expected: Array, bound: Bound) -> Array:
-    """Which elements miss the bound, as an array of their shape."""
+    """Mark the elements that miss the bound."""
     mask = np.zeros(actual.size, bool)
     for start, got, wanted, local in blocks(actual, expected, bound):
         mask[start + misses(got, wanted, local)[0]] = True
@@ -162,7 +165,7 @@ def _computable(block: Array) -> Array:
 
 
 def _agree_beyond_range(actual: Array, expected: Array, allowed: Array) -> Array:
-    """NaN and infinity must agree in place; an expectation that overflows the dtype counts."""
+    """Mark where NaN and infinities agree. An expected value that overflows counts as infinite."""
     got, wanted = widen(actual), widen(expected)
     agree: Array = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
     if category(actual.dtype) == "complex":

@@ -1,4 +1,4 @@
-"""Nested values: tuples, lists, mappings, dataclasses and the containers of frameworks."""
+"""Walk through tuples, lists, mappings, dataclasses and the containers of frameworks."""
 
 import copy
 import dataclasses
@@ -14,11 +14,14 @@ class Opened(NamedTuple):
 
 PLAIN = (bool, int, float, complex, str, bytes, type(None), slice)
 OPENERS: list[Callable[[object], Opened | None]] = []
-"""They open further kinds of container. `frameworks/` adds the one that asks the adapters."""
+"""These functions open further kinds of container.
+
+`frameworks/` adds one that asks the adapters.
+"""
 
 
 def children(value: Any) -> dict[str, Any] | None:
-    """A container's items by the text that reaches them, or None for a leaf."""
+    """Return a container's items by the text that reaches them, or None for a leaf."""
     kind: type = type(value)
     if _is_atom(kind):
         return None
@@ -33,7 +36,7 @@ def children(value: Any) -> dict[str, Any] | None:
 
 @lru_cache
 def _is_atom(kind: type) -> bool:
-    """Every call of an operator asks this of its tensors and numbers, so it goes by the class."""
+    """Tell whether a class is never a container. The answer is cached, since every run asks it."""
     is_container = issubclass(kind, tuple | list | Mapping) or dataclasses.is_dataclass(kind)
     return kind in PLAIN or (hasattr(kind, "dtype") and not is_container)
 

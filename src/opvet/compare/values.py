@@ -28,7 +28,7 @@ class Pair:
         return error_picture(self.name, self.actual, self.expected, wrong.bound)
 
     def finding(self, kind: str, message: str, wrong: Wrong) -> Finding:
-        """A finding that names this pair, and has its picture and its worst element."""
+        """Return a finding that names this pair, and has its picture and its worst element."""
         place = wrong.places[0]
         got, wanted = self.actual.flat[place].item(), self.expected.flat[place].item()
         bound = wrong.bound.at(self.expected, place)
@@ -71,7 +71,7 @@ def _outcome(pair: Pair, given: Bound | None) -> Wrong | Bound:
 
 
 def _blindness(pair: Pair, bound: Bound, is_given: bool) -> str | None:
-    """Why a pair would meet its bound with a plainly wrong result too, if it would."""
+    """Say why a plainly wrong result would meet the bound too, if it would."""
     if not _accepts_zeros(pair, bound):
         return None
     dtype = pair.actual.dtype
@@ -90,7 +90,7 @@ def _blindness(pair: Pair, bound: Bound, is_given: bool) -> str | None:
 
 
 def _accepts_zeros(pair: Pair, bound: Bound) -> bool:
-    """Whether zeros would pass in place of every finite value. One NaN does not make a check."""
+    """Tell whether zeros would pass in place of every finite value."""
     if isinstance(bound.absolute, float | int):  # A sample nearly always decides, and is cheap.
         large = typical(pair.expected, 1)
         if large * (1 - bound.relative) > bound.absolute:

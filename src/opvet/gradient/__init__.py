@@ -1,4 +1,22 @@
-"""Gradient checks at constant cost. docs/methods.md describes the method."""
+"""Check an operator's gradients at one input. docs/methods.md describes the method.
+
+`selection.py` chooses the inputs to check, and `contract.py` tests what callers expect of any
+backward pass. With `against=`, `reference.py` then compares the gradients with the reference's,
+within the allowances of `agreement.py`.
+
+Without a reference, `point.py` presents the operator as a map between flat vectors, and
+`argument.py` checks each input in turn. Read that file first. It has `search.py` run probes, each
+of which (`probe.py`) takes a step from `directions.py`, measures it in `differences.py`, and is
+judged in `groups.py`. `coverage.py` records what the probes could have caught. An alarm goes
+through `locate.py` and `confirm.py`, and `explain.py` writes the finding. Where probes stay blunt,
+`upcast.py` tries a wider dtype, `inner.py` looks for a cast inside the operator, and `paths.py`
+integrates the backward. `singular.py` judges gradients that are not finite, `broadcast.py` tries
+the cotangent of a sum, `connected.py` finds inputs and outputs that the backward never meets, and
+`higher.py` checks second derivatives.
+
+Sweeps also use `kinks.py`, which holds a gradient to the one-sided slopes within the bounds of
+`edges.py`. All random numbers come from `factors.py`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -143,7 +161,10 @@ def _contract(point: Point, seed: int) -> Contract:
 
 
 def _begin_contract(point: Point, writable: Writable, seed: int) -> Contract | None:
-    """Make the contract's first passes. It holds large arrays, so keep it only if more follow."""
+    """Make the contract's first passes.
+
+    Return it only if more follow, since it holds large arrays.
+    """
     contract = _contract(point, seed)
     contract.require_harmless(writable, scattered)
     point.backward.keeps = point.backward.is_steady

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from opvet.call.accelerator import sums_in_any_order, tf32_outputs
-from opvet.call.backward import Backward, Gradients, or_zeros
+from opvet.call.backward import Backward, Gradients, or_zeros, wrong_gradient_text
 from opvet.compare.bias import Bias
 from opvet.compare.device import beside, is_on_device, largest, largest_known
 from opvet.compare.perturb import Sensitivity, perturbed
@@ -53,7 +53,10 @@ _SINGLE = precision(np.dtype(np.float32))
 
 @dataclass(frozen=True)
 class Allowance:
-    """`chain` is a worst case, which most elements stay far below. `rarely` is for a few."""
+    """The bounds on a gradient.
+
+    Most elements stay far below `chain`, and a few may add `rarely`.
+    """
 
     strict: Bound
     chain: Bound
@@ -97,7 +100,10 @@ class Comparison:
         return replace(self, cotangents=cotangents, layout=layout, given=None, wide_pass=None)
 
     def outcome(self, index: int, lost: float = 0.0) -> Wrong | Allowance:
-        """The allowance that a gradient meets, or its wrong elements. `lost` is always allowed."""
+        """Return the allowance that a gradient meets, or its wrong elements.
+
+        `lost` is always allowed.
+        """
         if not np.isfinite(self.expected[index].sum()):  # There the standard says nothing.
             self.set_aside(index, ~np.isfinite(self.expected[index]))
         for allowance in self._allowances(index, lost):
@@ -112,7 +118,10 @@ class Comparison:
         return wrong
 
     def _is_on_kinks(self, index: int, place: int) -> bool:
-        """Rounding may put each output on either side of its own kink, as on a grid of pixels."""
+        """Tell whether an element's gradient lies between the slopes at its outputs' kinks.
+
+        Rounding may put each output on either side of its own kink, as on a grid of pixels.
+        """
         call, names = self.wide.call, list(self.cotangents)
         array, weights = call.inputs[index], list(self.cotangents.values())
         if array.dtype != np.float64 or is_on_device(array) or any(map(np.iscomplexobj, weights)):
@@ -141,23 +150,26 @@ class Comparison:
         self._nonzero[index] = _nonzero_sample(self.expected[index])
 
     def is_cancelled(self, index: int) -> bool:
-        """Whether the true gradient is zero, as that of a bias before a normalisation is."""
+        """Tell whether the true gradient is zero, as that of a bias before a normalisation is."""
         if self.stated[index] is None:
             return False
         return self.size(index, 1) <= _CANCELLED * self._largest_term(index)
 
     def size(self, index: int, quantile: float = 0.75) -> float:
-        """A quantile of the magnitudes in the expected gradient that are not zero."""
+        """Return a quantile of the magnitudes in the expected gradient that are not zero."""
         return typical(self._nonzero[index], quantile)
 
     def wrong_finding(self, index: int, wrong: Wrong, source: str) -> Finding:
-        """`source` says where the expected gradient comes from, as in "the reference"."""
+        """Describe wrong elements. `source` names what gave the expected gradient."""
         pair = self._pair(index)
         text = describe(self._headline(index), pair, wrong, f"backward gives {{}}, {source} {{}}")
         return pair.finding("gradient", text, wrong)
 
     def bias_finding(self, index: int, floor: float = 0.0) -> Finding | None:
-        """A finding if a gradient is off by a steady factor. `floor` is an error that is fair."""
+        """Return a finding if a gradient is off by a steady factor.
+
+        An error of `floor` is allowed.
+        """
         pair = self._pair(index)
         if not self._bias.may_show(pair.actual, pair.expected):
             return None
@@ -169,7 +181,7 @@ class Comparison:
         return self._bias.finding("gradient", self._headline(index), pair, factor)
 
     def saved_rounding(self, index: int) -> float | Array:
-        """What an elementwise backward loses if it subtracts from a result that it has saved."""
+        """Estimate what an elementwise backward loses if it subtracts from its saved result."""
         array = self.narrow.call.inputs[index]
         for name, cotangent in self.cotangents.items():
             if cotangent.size == array.size:
@@ -191,7 +203,7 @@ class Comparison:
         return _SINGLE.unit * _SINGLE_ROUNDINGS  # Kernels in float64 hold float32 constants.
 
     def _allowances(self, index: int, lost: float) -> Iterator[Allowance]:
-        """Ever wider allowances. Each costs more to derive, so they are derived on demand."""
+        """Yield ever wider allowances. Each costs more to derive than the one before."""
         actual, expected, share = self.actual[index], self.expected[index], self._share
         if self._is_long_sum(index):
             share *= _LONG_SUM_SHARE
@@ -222,7 +234,7 @@ class Comparison:
         return self.working.bits <= 16 and self._output_size >= _LONG_SUM * self.actual[index].size
 
     def _narrow_sum(self, index: int) -> Wrong | None:
-        """A sum that is kept in 16 bits is noisier throughout than any one cause can explain.
+        """Find the wrong elements of a sum that is kept in 16 bits, which is noisy throughout.
 
         Allowances add up, and together they could hide that.
         """
@@ -241,14 +253,14 @@ class Comparison:
         return wrong if wrong and wrong.count > actual.size / 3 else None
 
     def _largest_term(self, index: int) -> float:
-        """A guess at the size of the terms that cancel in a gradient."""
+        """Estimate the size of the terms that cancel in a gradient."""
         outputs = max(typical(self.wide.outputs[name], 0.75) for name in self.cotangents)
         array = self.narrow.call.inputs[index]
         own = outputs / (typical(array) or 1.0) * min(1, self._output_size / max(1, array.size))
         return max(own, *(self.size(at, 0.9) for at in self.wrt))
 
     def _on_accelerator(self, index: int) -> Bound:
-        """A backward may use TF32 if its forward does, and may always use atomics."""
+        """Allow a backward to use atomic additions, and to use TF32 if its forward does."""
         call, expected = self.narrow.call, self.expected[index]
         if self.working.bits == 32 and tf32_outputs(call):
             saved = self.saved_rounding(index) / (self._share * _SAVED_SHARE)
@@ -276,7 +288,7 @@ class Comparison:
     def _changes(
         self, backward: Backward, centre: dict[int, Array], *, from_zero: bool
     ) -> dict[int, Array]:
-        """The most that each gradient changes when the inputs do in their last digits."""
+        """Measure how far each gradient moves when the inputs change in their last digits."""
         widest = {at: np.zeros(it.shape, like=beside(it)) for at, it in centre.items()}
         for draw in range(_REDRAWS):
             # Opposite moves come in pairs, so that both sides of a kink are met.
@@ -315,7 +327,7 @@ class Comparison:
         return [*self.cotangents.values(), *(self.narrow.call.inputs[at] for at in self._movable)]
 
     def _as_function(self, backward: Backward) -> Callable[[list[Array]], list[Array]]:
-        """The gradients as a function of `_variables`."""
+        """Return the gradients as a function of `_variables`."""
 
         def gradients(variables: list[Array]) -> list[Array]:
             cotangents = dict(zip(self.cotangents, variables, strict=False))
@@ -336,11 +348,11 @@ class Comparison:
 
     def _headline(self, index: int) -> str:
         call = self.narrow.call
-        return f"Gradient of {call.name} is wrong for {call.label(index).title}"
+        return wrong_gradient_text(call, call.label(index).title)
 
 
 def _nonzero_sample(array: Array) -> Array:
-    """Enough magnitudes to take a size from. What is left of terms that cancel counts as zero."""
+    """Sample the magnitudes that are not zero. What is left of terms that cancel counts as zero."""
     some = np.abs(sample(array))
     if 2 * np.count_nonzero(some > _CANCELLED * typical(some, 1)) > some.size:
         return some

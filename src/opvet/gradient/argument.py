@@ -1,4 +1,4 @@
-"""Check the gradient for one input: in which dtype, with which probes, until when."""
+"""Check the gradient for one input, and decide which dtype and which probes that takes."""
 
 from dataclasses import replace
 
@@ -65,7 +65,7 @@ def _check_as_declared(variable: Variable, upcasts: Upcasts, rng: RandomFactors)
 
 
 def _through_upcast(variable: Variable, upcasts: Upcasts, rng: RandomFactors) -> Support | None:
-    """Check the gradient in a wider dtype, then this one against that; None if that cannot tell."""
+    """Check the gradient through a wider dtype. Return None if that gives no verdict."""
     with upcasts.of(variable) as upcast:
         if upcast is None:
             return None

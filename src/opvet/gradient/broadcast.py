@@ -1,4 +1,4 @@
-"""The cotangent that `.sum().backward()` sends: one value, with every stride zero."""
+"""Test the cotangent that `.sum().backward()` sends, whose strides are all zero."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _SHARP = 0.01
 
 
 def require_broadcast_works(variable: Variable, probe: Measured | None, rng: RandomFactors) -> None:
-    """A passing `probe` already knows the answer, which saves a backward pass."""
+    """Raise if a broadcast cotangent gives a wrong gradient. A `probe` saves one backward pass."""
     __tracebackhide__ = True
     point = variable.point
     if not point.call.framework.has_strides or all(out.array.size < 2 for out in point.outputs):

@@ -33,7 +33,7 @@ _SINGLE_TREAD = 2.0**-21
 
 @dataclass(frozen=True)
 class Measurement:
-    """A derivative by one step size, beside what the gradient rule claims for it."""
+    """A derivative as one step size measures it, and as the gradient rule claims it."""
 
     claimed: float
     measured: float
@@ -53,11 +53,11 @@ class Confirmation:
     violation: Measurement | None
     """The sharpest measurement that proves the claim wrong, if it is proved wrong."""
     strength: float = 0.0
-    """If it is not, this is the derivative over the tightest bound that the claim met."""
+    """If the claim stands, this is the derivative divided by the tightest bound that it met."""
 
 
 def _element_steps(variable: Variable, place: int) -> Iterator[tuple[Array, float, float]]:
-    """Steps of one element from coarse to fine: the vector, its length, its relative size."""
+    """Yield steps of one element from coarse to fine, each with its length and relative size."""
     own = variable.size_at(place)
     coarsest = LARGEST_STEP * max(own, variable.scale, 1.0)
     smallest = max(2 * variable.working.eps * own, _LEAST_STEP)
@@ -139,7 +139,7 @@ def confirm_element(
 
 
 def _is_at_a_jump(measurements: list[Measurement], tread: float) -> bool:
-    """At a jump, the outputs change by the same amount for a coarser and a finer step.
+    """Tell whether a coarser and a finer step change the outputs alike, as they do at a jump.
 
     The jump may lie a little to one side, so that the finest steps miss it. It must then stand
     alone over more than a `tread`, or it could be one of the jumps that rounding makes.
@@ -157,7 +157,7 @@ def _is_same_jump(coarser: Measurement, finer: Measurement) -> bool:
 
 
 def is_at_a_kink(variable: Variable, place: int) -> bool:
-    """Whether some output bends sharply at every step size, as neither noise nor curves do.
+    """Tell whether some output bends sharply at every step size, as neither noise nor curves do.
 
     The other outputs are then no guide either: the middle one of three equal values in a sort
     stands still whichever way one of them moves, yet it has to give its gradient to one.

@@ -1,4 +1,4 @@
-"""A gradient check says nothing of an argument or an output that the backward never meets."""
+"""Find the inputs and outputs that the backward never meets, since they go unchecked."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -38,7 +38,7 @@ def require_connected(point: Point) -> None:
 def ignored_inputs(
     call: Call, outputs: Mapping[str, Array], unreached: Iterable[int]
 ) -> list[Finding]:
-    """A doubt for each input that the outputs ignore, of those that the backward did not reach."""
+    """Return a finding for each of the `unreached` inputs that the outputs ignore."""
     doubts = []
     for index in unreached if any(map(np.size, outputs.values())) else ():
         if call.inputs[index].size and _is_ignored(call, outputs, index):
@@ -53,7 +53,7 @@ def ignored_inputs(
 
 
 def with_missing_named(findings: list[Finding], call: Call, given: Gradients) -> list[Finding]:
-    """Tell a gradient that is absent from one that is wrong, since it may be absent by design."""
+    """Add to each finding whether the gradient is absent, since that may be by design."""
     remarks = {}
     for index, gradient in given.items():
         if gradient is None:
@@ -83,7 +83,10 @@ def _unchecked(point: Point, rng: RandomFactors) -> Iterator[tuple[str, str]]:
 
 
 def _is_ignored(call: Call, outputs: Mapping[str, Array], index: int) -> bool:
-    """A comparison has no backward either, but its result changes with its input."""
+    """Tell whether no value of an input changes the outputs.
+
+    A comparison's input does change them.
+    """
     for values in replacements(call.inputs[index]):
         try:
             results = call.run({index: values})
@@ -106,7 +109,7 @@ def _has_slope(point: Point, name: str, rng: RandomFactors) -> bool:
 
 
 def _is_constant_by_design(point: Point, name: str) -> bool:
-    """Whether an output is meant to have no gradient, as a normalisation's saved mean is."""
+    """Tell whether an output is meant to have no gradient, as a normalisation's saved mean is."""
     call, to_numpy = point.call, point.call.framework.to_numpy
     saved: list[Tensor] = []
     with call.framework.noting_constants(saved.append):

@@ -1,4 +1,4 @@
-"""What callers expect of any backward pass, whatever its formula.
+"""Test what callers expect of any backward pass, whatever its formula.
 
 It leaves their tensors alone, and gives the same gradients however it is asked for them.
 """
@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from opvet.call.backward import Backward, Gradients, or_zeros
+from opvet.call.backward import Backward, Gradients, or_zeros, wrong_gradient_text
 from opvet.call.repeat import difference
 from opvet.call.writes import COTANGENT, SAVED, Writable, change_text, modified
 from opvet.compare.device import beside, largest_known
@@ -39,12 +39,12 @@ Item = TypeVar("Item")
 
 
 def gross_slack(dtype: DType) -> float:
-    """The share of a large element by which two sound runs in this dtype may differ."""
+    """Return the share of a large element by which two sound runs in this dtype may differ."""
     return max(_LEAST_SLACK, _SLACK_IN_EPS * precision(dtype).eps)
 
 
 def gross_misses(actual: Array, expected: Array, size: float, noise: float = 0) -> Wrong | None:
-    """The elements at which two runs in one dtype plainly differ. `size` is that of a large one."""
+    """Find where two runs in one dtype plainly differ. `size` is that of a large element."""
     slack = gross_slack(actual.dtype)
     bound = Bound(slack, slack * size + _SLACK_IN_EPS * noise)
     if identical(actual, expected) or not scan(actual, expected, bound, stop=True):
@@ -53,14 +53,14 @@ def gross_misses(actual: Array, expected: Array, size: float, noise: float = 0) 
 
 
 def are_identical(one: Gradients, other: Gradients) -> bool:
-    """A quick test for two backward passes that gave the very same bits."""
+    """Test quickly whether two backward passes gave the very same bits."""
     pairs = ((gradient, other[index]) for index, gradient in one.items())
     return all(a is b if a is None or b is None else identical(a, b) for a, b in pairs)
 
 
 @dataclass(eq=False)
 class Contract:
-    """Holds a backward to the contract, for random `cotangents`."""
+    """Tests a backward against the contract, with random `cotangents`."""
 
     backward: Backward
     cotangents: dict[str, Array]
@@ -72,7 +72,7 @@ class Contract:
 
     @cached_property
     def usual(self) -> Gradients:
-        """The gradients of the first pass."""
+        """Return the gradients of the first pass."""
         return self.backward.gradients(self.cotangents)
 
     def require_harmless(self, writable: Writable, layout: Layout = contiguous) -> None:
@@ -115,7 +115,10 @@ class Contract:
             self._require_second_pass(layout)
 
     def require_any_layout(self, layout: Layout) -> None:
-        """`broadcast` is the layout that `.sum().backward()` sends: ones, with strides of zero."""
+        """Raise if the layout of the cotangents changes the gradients.
+
+        A broadcast one holds ones.
+        """
         sizes = [cotangent.size for cotangent in self.cotangents.values()]
         has_strides = self._call.framework.has_strides and max(sizes, default=0) > 1
         if not has_strides or layout is self._sound_layout:
@@ -147,7 +150,7 @@ class Contract:
 
     @property
     def has_partial_passes(self) -> bool:
-        """Whether there is any argument to freeze, or any output to leave unused."""
+        """Tell whether there is any argument to freeze, or any output to leave unused."""
         # An immutable framework's backward is one function, which is always asked for everything.
         several = max(len(self.cotangents), len(self.backward.tracked)) > 1
         return self._call.framework.mutable and several
@@ -184,13 +187,13 @@ class Contract:
         except Exception as error:
             if call.framework.refuses_frozen(error):
                 return
-            error.add_note(f"opvet froze {self._names(frozen)}, as callers may.")
+            error.add_note(f"opvet froze {call.names_text(frozen)}, as callers may.")
             raise
-        pattern = f"only when no gradient is needed for {self._names(frozen)}"
+        pattern = f"only when no gradient is needed for {call.names_text(frozen)}"
         self._require_same(found, self.usual, self.cotangents, "with nothing frozen", pattern)
 
     def _require_usual_forward(self, writable: Writable) -> dict[int, Array]:
-        """A forward pass that prepares a backward must give and spare what a plain one does.
+        """Raise if a forward pass gives other results, or writes more, when gradients are tracked.
 
         Returns the inputs that it has overwritten, as it has left them.
         """
@@ -263,7 +266,7 @@ class Contract:
     ) -> None:
         findings = []
         for index, pair, wrong in self._differences(found, usual, cotangents):
-            headline = f"Gradient of {self._call.name} is wrong for {self._call.label(index).title}"
+            headline = wrong_gradient_text(self._call, self._call.label(index).title)
             text = describe(headline, pair, wrong, f"backward gives {{}}, but {{}} {usually}")
             findings.append(pair.finding("gradient", f"{text}\n  {pattern}", wrong))
         if findings:
@@ -297,13 +300,9 @@ class Contract:
                 differences.append((index, pair, wrong))
         return differences
 
-    def _names(self, indices: Sequence[int]) -> str:
-        names = [self._call.label(index).name for index in indices]
-        return ", ".join(names[:_FEW]) + (" and others" if names[_FEW:] else "")
-
 
 def _subsets(items: Sequence[Item]) -> Iterator[list[Item]]:
-    """Proper subsets, in one of which any item is present while any other is absent."""
+    """Yield proper subsets, such that for any two items, some subset has only the first."""
     places = range(len(items))
     if len(items) <= _FEW:
         halves = [{place} for place in places]

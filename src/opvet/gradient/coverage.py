@@ -1,4 +1,4 @@
-"""What the probes that passed could have caught."""
+"""Keep account of the faults that the probes which passed could have caught."""
 
 import numpy as np
 
@@ -31,7 +31,10 @@ class Coverage:
     def __init__(self, variable: Variable) -> None:
         self._variable = variable
         self.strength = 0.0
-        """The derivative over its bound, at best: the inverse of the least scale error caught."""
+        """The best ratio of a derivative to its bound.
+
+        Its inverse is the least scale error caught.
+        """
         self.doubt = 0.0
         """The relative size of the smallest alarm that was neither proved nor refuted."""
         self.still = False
@@ -41,11 +44,11 @@ class Coverage:
         self._unseen: Array | None = None
         """Elements whose error no probe would have shown."""
         self.width = variable.values.size
-        """How many elements share a bound, at best."""
+        """The least number of elements that have shared one bound."""
 
     @property
     def visible(self) -> float | None:
-        """The relative error that should show in each element, until nearly all have been seen."""
+        """Return the relative error to look for in each element, or None once few are left."""
         if self.are_few(self.count_unseen()):
             return None
         least = _ELEMENT_ERROR.get(self._variable.working.bits, _COARSE_ELEMENT_ERROR)
@@ -95,7 +98,7 @@ class Coverage:
         return self.strength * visible >= 1 and not 0 < self.doubt * self.strength < 1
 
     def are_few(self, elements: int) -> bool:
-        """Whether so many elements are too few to be worth a probe of their own."""
+        """Tell whether so many elements are too few to be worth a probe of their own."""
         return elements <= _UNSEEN_SHARE * self._variable.values.size
 
     def count_unseen(self) -> int:

@@ -1,4 +1,4 @@
-"""Finite differences of every output, central or one-sided, each with an estimate of its error."""
+"""Take central or one-sided differences of every output, and estimate their errors."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -42,7 +42,7 @@ _HEADROOM = 64
 
 @dataclass(frozen=True)
 class Differences:
-    """Changes of the outputs per step."""
+    """The change of each output for one step, and the error of that change."""
 
     slope: Array
     error: Array
@@ -53,12 +53,12 @@ class Differences:
 
 
 def relative_floor(working: Precision) -> float:
-    """How exact a right backward is, before SAFETY multiplies it."""
+    """Return the relative error of a right backward, before `SAFETY` multiplies it."""
     return _FLOORS.get(working.bits, working.unit)
 
 
 def measure(variable: Variable, step: Array, size: float) -> Differences:
-    """Difference all outputs along `step`, which is `size` times the values."""
+    """Take finite differences of all outputs along `step`, which is `size` times the values."""
     point, relative = variable.point, _relative_error(variable, size)
     changes = [variable.change(step, multiple) for multiple in _MULTIPLES]
     # The results take the place of two of the changes, block by block.
@@ -73,7 +73,7 @@ def measure(variable: Variable, step: Array, size: float) -> Differences:
 
 
 def measure_at(variable: Variable, step: Array, size: float, places: Array) -> Differences:
-    """Like `measure`, for only the outputs at `places`."""
+    """Do as `measure` does, for only the outputs at `places`."""
     point, level = variable.point, variable.point.typical_rounding
     changes = [variable.change(step, multiple)[places] for multiple in _MULTIPLES]
     block = Block(
@@ -113,7 +113,7 @@ def _reduce(changes: list[Array], centre: Array, block: Block, relative: float) 
 
 
 def central(variable: Variable, step: Array) -> Array:
-    """A plain central difference, for when the errors are already known."""
+    """Take a plain central difference, which is enough once the errors are known."""
     change = variable.change(step)
     change -= variable.change(step, -1)
     change /= 2
@@ -140,7 +140,7 @@ class Slopes(NamedTuple):
         return np.maximum(-self.low, self.high)
 
     def distance(self, gradient: Any) -> Any:
-        """How far outside the slopes a gradient lies; negative between them."""
+        """Return how far outside the slopes a gradient lies. It is negative between them."""
         return np.maximum(self.low - gradient, gradient - self.high)
 
     def apart(self, other: "Slopes") -> Any:
@@ -148,18 +148,18 @@ class Slopes(NamedTuple):
 
 
 Move = Mapping[int, Array]
-"""A direction, by the index of each input that moves."""
+"""A move gives a direction for each input that moves, by the input's index."""
 
 
 @dataclass
 class OneSided:
-    """Measures `cotangent · function(inputs)`, where the function is NaN outside its domain."""
+    """Measures slopes of `cotangent · function(inputs)`, which is NaN outside its domain."""
 
     function: Callable[[Sequence[Array]], Array]
     inputs: Sequence[Array]
     cotangent: Array
     precision: Precision
-    """That of the function, which may be coarser than its inputs'."""
+    """The precision of the function, which may be coarser than that of its inputs."""
 
     def __post_init__(self) -> None:
         self.centre = self.function(self.inputs)
@@ -168,18 +168,21 @@ class OneSided:
         return as_reals(self.inputs[index]).astype(np.float64, copy=False)
 
     def exact(self, values: Any, lengths: Any) -> Any:
-        """The nearest lengths that can be added to the values without rounding."""
+        """Return the nearest lengths that can be added to the values without rounding."""
         sizes = np.abs(values)
         return (sizes + lengths).astype(self.precision.real).astype(np.float64) - sizes
 
     def of_each(self, move: Move, lengths: Array | float) -> Slopes:
-        """The weighted slope of each output. A pointwise function may have a length for each."""
+        """Measure the weighted slope of each output.
+
+        A pointwise function may have a length for each.
+        """
         left, right = self._change(move, -lengths) / -lengths, self._change(move, lengths) / lengths
         noise = np.abs(self.centre * self.cotangent) * (SAFETY * self.precision.unit) / lengths
         return Slopes(np.minimum(left, right), np.maximum(left, right), noise)
 
     def of_sum(self, move: Move, length: float, outputs: slice = ALL) -> Slopes:
-        """Each output may take either side of its own kink, so lesser slopes add to lesser."""
+        """Add up the lesser slopes and the greater ones, as each output has its own kink."""
         low, high, noise = (part[outputs] for part in self.of_each(move, length))
         # Outputs that stand still are exact, unless all do: then a change may have been lost.
         stirred = (low != 0) | (high != 0)
@@ -202,12 +205,15 @@ class Ladder:
     def of(
         sides: OneSided, move: Move, size: float, scale: float, outputs: slice = ALL
     ) -> "Ladder":
-        """`size` is that of the values that move, and `scale` that of ordinary ones."""
+        """Measure a ladder.
+
+        The moving values have about that `size`, and ordinary ones that `scale`.
+        """
         lengths = sides.exact(size, one_sided_steps(sides.precision, size, scale)).tolist()
         return Ladder(lengths, [sides.of_sum(move, length, outputs) for length in lengths])
 
     def finite_slopes(self, working: Precision) -> Slopes | None:
-        """None at a pole, a cusp or a jump, where slopes grow as steps shrink, or at an edge."""
+        """Return the finest slopes, or None at a pole, a cusp, a jump or the edge of the domain."""
         rungs = list(self.rungs)
         while len(rungs) > 2 and rungs[-1].steepest < SAFETY * rungs[-1].noise:
             rungs.pop()
@@ -216,7 +222,7 @@ class Ladder:
         return fine if fine.steepest - fine.noise <= limit else None
 
     def against(self, gradient: float, slack: Callable[[Slopes], Any]) -> int | None:
-        """The finest step that excludes the gradient, if no other step speaks for it."""
+        """Find the finest step that excludes the gradient, unless another step supports it."""
         # Standing still may be a tread of some inner rounding, unless every step stands still.
         is_flat = not any(rung.steepest for rung in self.rungs)
         for at, (coarser, rung) in reversed(list(enumerate(pairwise(self.rungs), 1))):
@@ -238,6 +244,6 @@ def shifted(inputs: Sequence[Array], move: Move, lengths: Array | float) -> list
 
 
 def norm(terms: Array) -> float:
-    """The root of the sum of squares, as independent errors add up. It never overflows."""
+    """Add up independent errors as the root of their sum of squares, without overflow."""
     most = largest(np.abs(terms))
     return most * float(np.square(terms / most).sum()) ** 0.5 if 0 < most < np.inf else most

@@ -1,4 +1,4 @@
-"""Which way to step, and how far."""
+"""Choose the direction and the length of each step."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -14,13 +14,13 @@ from opvet.gradient.point import Variable
 
 class Reach(Enum):
     TIED = auto()
-    """In proportion to each value, and alike for equal ones: signs, zeros and ties all stay."""
+    """Each step is in proportion to its value, and equal values get equal steps."""
     RELATIVE = auto()
-    """In proportion to each value, or to a typical one where that is zero."""
+    """Each step is in proportion to its value, or to a typical value where that is zero."""
     ABSOLUTE = auto()
-    """At least in proportion to a typical value, so that tiny elements move the outputs too."""
+    """No step is smaller than that of a typical value, so tiny elements move the outputs too."""
     UNIT = auto()
-    """At least in proportion to 1, for when all the values are tiny."""
+    """No step is smaller than that of the value 1, in case all the values are tiny."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def usual_step(working: Precision) -> float:
 
 @cache
 def step_plans(working: Precision) -> list[StepPlan]:
-    """The two plans that every check runs, then those for what these leave unseen.
+    """List the two plans that every check runs, and then those for what these leave unseen.
 
     Coarser steps lift faint slopes out of the rounding; finer ones fit between kinks.
     """
@@ -63,7 +63,7 @@ def step_plans(working: Precision) -> list[StepPlan]:
 
 
 def one_sided_steps(measuring: Precision, size: float, scale: float) -> Array:
-    """Lengths from coarse to fine for a value of this size, beside ordinary ones of that scale."""
+    """List step lengths from coarse to fine, for a value of `size` among values of `scale`."""
     coarsest, finest, stride = _ONE_SIDED.get(measuring.bits, _ONE_SIDED[16])
     # Steps of its own size may be too small for a tiny value to move the outputs.
     extra = int(np.log2(max(scale, size)) - np.log2(size)) // stride
@@ -72,7 +72,7 @@ def one_sided_steps(measuring: Precision, size: float, scale: float) -> Array:
 
 
 def direction(variable: Variable, reach: Reach, rng: RandomFactors, size: float = 1.0) -> Array:
-    """A random direction whose entries are about `size` times as large as the values."""
+    """Draw a random direction whose entries are about `size` times as large as the values."""
     along, keyed = np.empty_like(variable.values), rng.keyed() if reach is Reach.TIED else None
     least = max(variable.scale, 1.0) if reach is Reach.UNIT else variable.scale
     for span in spans(along):
@@ -91,7 +91,7 @@ def direction(variable: Variable, reach: Reach, rng: RandomFactors, size: float 
 
 
 def restricted(vector: Array, places: slice | Array | int) -> Array:
-    """A copy that is zero outside `places`."""
+    """Return a copy that is zero outside `places`."""
     part = np.zeros_like(vector)
     part[places] = vector[places]
     return part

@@ -1,4 +1,4 @@
-"""How much can be asked of a gradient at values that nobody chose, such as zeros or huge ones."""
+"""Bound the error of a gradient at the edge values of a sweep, such as zeros or huge ones."""
 
 import math
 from collections.abc import Iterator
@@ -25,14 +25,14 @@ def gross_error(working: Precision) -> float:
 
 
 def lost_share(point: Point, working: Precision) -> float:
-    """A backward subtracts its terms, as in 1 - tanh(x)^2, and may lose half of their digits."""
+    """Return the share of its terms that a backward may lose, as in 1 - tanh(x)^2."""
     return max(math.sqrt(working.eps), _FLOAT32_CONSTANTS) * (_SECOND if point.is_backward else 1)
 
 
 def combined_terms(
     point: Point, gradients: list[Array], working: Precision, usual: float, values: list[Array]
 ) -> float:
-    """The size of the terms where elements are combined, given that of the example's gradient.
+    """Estimate the size of a backward's terms, given the `usual` size of the example's gradient.
 
     Those of a mean shrink with its length, and those of a product grow with each factor.
     `values` are the floating inputs, as multiples of the example's size.

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opvet.call.backward import wrong_gradient_text
 from opvet.call.repeat import difference
 from opvet.compare.patterns import factor_text, numbers_text, rearrangement, region
 from opvet.compare.picture import WITHIN, levels_of
@@ -41,7 +42,7 @@ def fault_line(variable: Variable, fault: WrongDerivative, rule: str = "backward
 
 
 def headline(variable: Variable) -> str:
-    return f"Gradient of {variable.point.call.name} is wrong for {variable.title()}"
+    return wrong_gradient_text(variable.point.call, variable.title())
 
 
 def explain(probe: Probe, sums: Sums, faults: list[WrongDerivative]) -> Finding:
@@ -61,7 +62,7 @@ def explain(probe: Probe, sums: Sums, faults: list[WrongDerivative]) -> Finding:
 
 
 def _picture(probe: Probe, sums: Sums, extent: Box, faults: list[WrongDerivative]) -> Picture:
-    """The picture uses what has been measured already, so it costs no call of the operator."""
+    """Draw the errors from what has been measured already, without another run of the operator."""
     variable, width = probe.variable, probe.step.size // sums.groups
     shared = levels_of(sums.residual / sums.bound).repeat(width).reshape(*variable.array.shape, -1)
     levels = np.minimum(shared, WITHIN)
@@ -138,7 +139,7 @@ def _factor(faults: list[WrongDerivative]) -> str | None:
 
 
 def _extent(probe: Probe, sums: Sums, faults: list[WrongDerivative]) -> Box:
-    """The smallest box that holds the wrong elements, by binary search along each axis."""
+    """Find the smallest box that holds the wrong elements, by binary search along each axis."""
     array = probe.variable.array
     parts = probe.step.size // array.size
     known = Box.around(np.array([fault.place // parts for fault in faults]), array.shape)
@@ -154,7 +155,7 @@ def _extent(probe: Probe, sums: Sums, faults: list[WrongDerivative]) -> Box:
 
 
 def _clean_layers(probe: Probe, layers: Array, most: int) -> int:
-    """How many leading layers hold no wrong element; at most `most` do."""
+    """Count the leading layers that hold no wrong element, up to `most`."""
     clean = 0
     while clean < most:
         middle = (clean + most + 1) // 2

@@ -1,4 +1,4 @@
-"""Random factors in ±[0.5, 1]: never near zero, so no element is left out by chance."""
+"""Draw random factors in ±[0.5, 1]. None is near zero, so no element is left out by chance."""
 
 import random
 from collections.abc import Callable
@@ -39,7 +39,7 @@ class RandomFactors:
         return self._bank[start : start + count]
 
     def like(self, array: Array) -> Array:
-        """Factors of an array's shape and dtype, in memory of their own."""
+        """Draw factors of an array's shape and dtype, in memory of their own."""
         real = precision(array.dtype).real
         count = array.size * array.itemsize // real.itemsize
         if count <= _TILE:
@@ -51,7 +51,7 @@ class RandomFactors:
         return factors.view(array.dtype).reshape(array.shape)
 
     def keyed(self) -> Callable[[Array], Array]:
-        """A function that gives equal factors for equal float64 keys."""
+        """Return a function that gives equal factors for equal float64 keys."""
         mixer = np.uint64(_MIXER ^ self._random.getrandbits(63 - _BANK_BITS) << _BANK_BITS)
 
         def factors(keys: Array) -> Array:

@@ -30,7 +30,10 @@ class Grouping:
 
     count: int
     repeats: tuple[int, ...]
-    """How often each output goes through all the groups: once, unless the input is broadcast."""
+    """How often each output runs through all the groups.
+
+    That is once, unless the input is broadcast.
+    """
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def whole(variable: Variable) -> Grouping:
 
 
 def groupings(variable: Variable) -> Iterator[Grouping]:
-    """The groupings that the shapes of the input and the outputs allow, finest first."""
+    """Yield the groupings that the shapes of the input and the outputs allow, finest first."""
     array, once = variable.array, whole(variable).repeats
     outputs = [output.array for output in variable.point.outputs]
     filled = [output for output in outputs if output.size]
@@ -92,7 +95,10 @@ def groupings(variable: Variable) -> Iterator[Grouping]:
 
 
 def _broadcast_repeats(shape: tuple[int, ...], output: tuple[int, ...]) -> int:
-    """How often an output repeats an input of this shape, as it does a bias; 0 if it cannot."""
+    """Count how often an output repeats an input such as a bias.
+
+    Return 0 if the shapes do not fit.
+    """
     axes = tuple(size for size in shape if size > 1)
     for first in range(len(output) - len(axes), -1, -1):
         if output[first : first + len(axes)] == axes:
@@ -134,7 +140,7 @@ def sums(probe: Probe, grouping: Grouping, chosen: slice | Array = ALL) -> Sums:
 
 
 def group_outputs(variable: Variable, grouping: Grouping, group: int) -> Array:
-    """The places of the outputs that belong to one group."""
+    """Return the places of the outputs that belong to one group."""
     places = np.arange(variable.point.size, like=variable.values)
     return np.concatenate(
         [
@@ -146,7 +152,7 @@ def group_outputs(variable: Variable, grouping: Grouping, group: int) -> Array:
 
 
 def _dots(left: Array, right: Array) -> Array:
-    """One dot product for each index of the middle axis."""
+    """Compute one dot product for each index of the middle axis."""
     if left.size == left.shape[1]:
         products: Array = (left * right).ravel()
         return products
@@ -161,7 +167,7 @@ def _is_plainly_wrong(probe: Probe, grouping: Grouping) -> bool:
 
 
 def _tally(probe: Probe, grouping: Grouping, visible: float | None) -> tuple[Tally, int]:
-    """Also count the groups whose two sides differ at all. It works in blocks of groups."""
+    """Tally one grouping in blocks. Also count the groups whose two sides differ at all."""
     gradient, step = (it.reshape(grouping.count, -1) for it in (probe.gradient, probe.step))
     faint = None if visible is None else np.empty(step.shape, bool, like=step)
     wrong = unequal = 0

@@ -1,4 +1,4 @@
-"""Second derivatives and forward mode."""
+"""Check second derivatives and forward mode."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -20,7 +20,7 @@ from opvet.gradient.point import Point, Variable, from_reals
 
 
 def backward_point(point: Point, rng: RandomFactors) -> Point:
-    """The backward pass as an operator, to be checked in its turn."""
+    """Make the backward pass an operator of its own, so that it can be checked in turn."""
     cotangents = point.split(point.plain_cotangent(rng, np.isfinite(point.centre)))
     second = backward_call(point.call, point.wrt, cotangents)
     variables = [*point.wrt, *range(len(point.call.inputs), len(second.inputs))]
@@ -31,7 +31,7 @@ def backward_point(point: Point, rng: RandomFactors) -> Point:
 
 
 def backward_call(call: Call, wrt: Sequence[int], cotangents: dict[str, Array]) -> Call:
-    """The gradients at `wrt`, as a function of the call's inputs and then of the cotangents."""
+    """Make a call from the inputs and the cotangents to the gradients at `wrt`."""
     count, names = len(call.inputs), list(cotangents)
 
     def backward(tensors: Sequence[Tensor]) -> dict[str, Tensor]:

@@ -21,7 +21,7 @@ _LEAST_STRAY, _MOST_STRAY = 1 / 32, 64
 
 
 def inner_precision(variable: Variable, rng: RandomFactors) -> Precision | None:
-    """The type that the operator rounds to inside, if that is narrower than those it takes."""
+    """Find the type that the operator rounds to inside, if that is narrower than its inputs'."""
     single = _NARROWER[0]
     # Where the forward is too flat to show a cast, the noise of the backward still does.
     noisy = variable.working.bits == 64 and _stray(variable, rng) > single.eps * _LEAST_STRAY
@@ -29,7 +29,7 @@ def inner_precision(variable: Variable, rng: RandomFactors) -> Precision | None:
 
 
 def _staircase(variable: Variable, rng: RandomFactors) -> Precision | None:
-    """The type whose rounding makes the operator, or a part of it, a staircase, if there is one."""
+    """Find the type whose rounding makes a staircase of the operator or of a part, if any does."""
     candidates = [narrow for narrow in _NARROWER if narrow.eps > variable.working.eps]
     if not candidates:
         return None
@@ -60,7 +60,7 @@ def _staircase(variable: Variable, rng: RandomFactors) -> Precision | None:
 
 
 def _rounds_in_part(variable: Variable, narrow: Precision, rng: RandomFactors) -> bool:
-    """A narrow branch beside a wide one, as in a residual block under autocast.
+    """Tell whether a narrow branch lies beside a wide one, as in a residual block under autocast.
 
     Both passes must show it: a backward that alone is narrow is a fault.
     """
@@ -73,12 +73,12 @@ def _rounds_in_part(variable: Variable, narrow: Precision, rng: RandomFactors) -
 
 
 def rounds_cotangent(variable: Variable, narrow: Precision, rng: RandomFactors) -> bool:
-    """Whether the backward is linear in the cotangent to about that precision, and no better."""
+    """Tell whether the backward is linear in the cotangent to just about that precision."""
     return _LEAST_STRAY < _stray(variable, rng) / narrow.eps < _MOST_STRAY
 
 
 def _stray(variable: Variable, rng: RandomFactors) -> float:
-    """How far the backward is from linear in the cotangent."""
+    """Measure how far the backward is from linear in the cotangent."""
     cotangent = variable.point.plain_cotangent(rng)
     gradient = variable.gradient(cotangent)
     scaled = variable.gradient(variable.point.representable(cotangent * INEXACT_FACTOR))

@@ -14,9 +14,7 @@ import numpy as np
 
 from opvet.compare.device import largest_known
 from opvet.compare.patterns import numbers_text
-from opvet.compare.picture import UNBOUNDED
 from opvet.compare.precision import Array, Precision, typical
-from opvet.findings import Finding
 from opvet.gradient.differences import ALL, SAFETY, Ladder, Move, OneSided, Slopes, norm, shifted
 from opvet.gradient.directions import one_sided_steps, restricted
 from opvet.gradient.factors import RandomFactors
@@ -25,8 +23,6 @@ from opvet.gradient.point import Point, Variable, dot
 
 # Suspects that are followed up in one input. Each costs about a dozen runs.
 _SUSPECTS = 4
-# A check at one input can afford more of them than a sweep can at each.
-_SINGULAR_SUSPECTS = 12
 # Three opposite pairs of points are tried beside a suspect. Its own input and the others move by
 # these shares, so that each of two tied arguments is once the larger.
 _NEARBY = (1, 1), (1, 0.25), (0.25, 1)
@@ -74,7 +70,10 @@ class KinkRule:
     rtol: float
     atol: float
     intended: Callable[[Sequence[Array]], dict[int, Array]] | None = None
-    """A reference's gradients at any inputs. Where they are finite, they stand for the slopes."""
+    """This gives a reference's gradients at any inputs.
+
+    Finite ones take the place of the slopes.
+    """
 
     def __post_init__(self) -> None:
         self.stated = self.intended(self.sides.inputs) if self.intended else {}
@@ -102,11 +101,11 @@ class KinkRule:
         if (sharp & (slopes.distance(0.0) > slack)).any():
             self.sloped.add(index)
         is_suspect = (slopes.distance(gradient) > slack) | ~np.isfinite(gradient)
-        suspects = _various(self.sides.values(index), places[is_suspect], _SUSPECTS)
+        suspects = various(self.sides.values(index), places[is_suspect], _SUSPECTS)
         return next(filter(None, (self._follow_up(index, place) for place in suspects)), None)
 
     def at_tie(self) -> Violation | None:
-        """Equal elements that move together stay clear of their kink, so they have one slope.
+        """Test equal elements by moving them together, which keeps them clear of their kink.
 
         The largest such value is tried. Zero is not, since it lies on so many other kinks.
         """
@@ -143,13 +142,15 @@ class KinkRule:
         return bool(slopes.high - slopes.low > self.slack(slopes) + 2 * slopes.noise)
 
     def _sizes(self, index: int) -> Array:
-        """The size to which each element's steps are in proportion."""
+        """Return the size to which each element's steps are in proportion."""
         values = self.sides.values(index)
         sizes = np.where(values == 0, min(self.scale, typical(values) or 1, 1), np.abs(values))
         return np.where(np.isfinite(sizes), sizes, 0)
 
     def are_right_together(self, places: Mapping[int, Array]) -> bool:
-        """A first look at several inputs for the price of one. False says nothing yet.
+        """Test several inputs with one move.
+
+        If the answer is False, each must still be tested alone.
 
         Each input's steps shrink until it has the slack of the others, so none hides behind them.
         """
@@ -177,19 +178,19 @@ class KinkRule:
         return self._drawn[index]
 
     def _claim(self, index: int, places: Array) -> tuple[float, float]:
-        """The size of the slope that the gradient claims along those elements, and its slack."""
+        """Return the size of the slope that is claimed along those elements, and its slack."""
         steps = self._steps(index)
         size = norm((self.gradients[index] * steps)[places])
         return size, self.rtol * size / SAFETY + self.atol * typical(steps)
 
     def _beside(self, move: Move, places: Mapping[int, Array]) -> Slopes:
-        """The slopes along a move of those elements, less what the gradient claims."""
+        """Measure the slopes along a move of those elements, less what the gradient claims."""
         low, high, noise = self.sides.of_sum(move, one_sided_steps(self.sides.precision, 1, 1)[1])
         claimed = sum(dot(self.gradients[at][some], move[at][some]) for at, some in places.items())
         return Slopes(low - claimed, high - claimed, noise)
 
     def _worth_a_look(self, index: int, places: Array) -> Array:
-        """Where elements are combined, each costs two runs. So they first move all at once."""
+        """Move all elements at once, and choose the few that are worth runs of their own."""
         gradient, (size, slack) = self.gradients[index], self._claim(index, places)
 
         def beside(some: Array) -> Slopes:
@@ -222,7 +223,7 @@ class KinkRule:
         return Slopes(*np.reshape(found, (places.size, len(Slopes._fields))).T)
 
     def _is_vast(self, value: float) -> bool:
-        """Here even a fine step may span a whole tread of a staircase, or period of a sine."""
+        """Tell whether a value is so large that a fine step may span a whole stair or period."""
         return bool(abs(value) > self.sides.precision.eps**-0.5)
 
     def _follow_up(self, index: int, place: int) -> Violation | None:
@@ -259,7 +260,10 @@ class KinkRule:
         return Violation(index, place, gradient, slopes, float(self.slack(slopes)))
 
     def _nearby(self, inputs: Sequence[Array], index: int, place: int) -> Iterator[list[Array]]:
-        """Inputs a few roundings away, or a few steps. Zeros move only if the element is one."""
+        """Yield inputs that lie a few roundings away.
+
+        Zeros move only if the element is itself zero.
+        """
         rng, is_zero = RandomFactors(0), self.sides.values(index)[place] == 0
         size = self.working.unit * (_ROUNDINGS if self.working.bits > 16 else _HALF_ROUNDINGS)
         size = max(size, _STEPS_AWAY * one_sided_steps(self.sides.precision, 1, 1)[-1])
@@ -272,7 +276,7 @@ class KinkRule:
                 yield shifted(inputs, steps, sign)
 
     def _own_spread(self, index: int, place: int) -> float:
-        """How much the backward varies among nearby points, at the element or at its equals.
+        """Measure how much the backward varies among nearby points, at the element or its equals.
 
         Where elements are combined, it shows terms that cancel, and kinks that no single element
         crosses, as at the median of three equal values. The point itself is left out, since a
@@ -287,13 +291,13 @@ class KinkRule:
         return largest_known(np.ptp(gradients, 0)[sizes == sizes[place]]) if gradients else 0.0
 
     def _summed_rounding(self, index: int) -> float:
-        """An element that gathers many terms may be off by a rounding for each, every time."""
+        """Allow one rounding for each of the terms that an element of the gradient adds up."""
         terms = max(it.size for it in self.gradients.values()) / self.gradients[index].size
         largest = max(typical(it[it != 0], 1) for it in self.gradients.values())
         return (terms - 1) * self.working.accumulator.unit * largest
 
     def _is_beside_singularity(self, gradient: float, outputs: slice) -> bool:
-        """Zero times an infinite slope is NaN, so one singular element may spoil other gradients.
+        """Tell whether a singular element may have spoiled this gradient, as 0 times infinity does.
 
         Likewise a first derivative that jumps, in any input, has no second one to be right about.
         """
@@ -311,57 +315,8 @@ def _is_flat(slopes: Slopes, slack: float) -> bool:
     return bool(abs(slopes.low + slopes.high) / 2 + slopes.noise <= slack)
 
 
-def _various(values: Array, places: Array, count: int) -> list[int]:
-    """A few of the places, over the whole range of their values, and the last of them."""
+def various(values: Array, places: Array, count: int) -> list[int]:
+    """Choose a few of the places from the whole range of their values, and also the last one."""
     distinct = places[np.unique(values[places], return_index=True)[1]].tolist()
     spread = np.linspace(0, len(distinct) - 1, min(count, len(distinct))).astype(int)
     return list(dict.fromkeys([*(distinct[at] for at in spread), *places[-1:].tolist()]))
-
-
-def require_singular(variable: Variable, suspects: Array, rng: RandomFactors) -> None:
-    """Raise if some of the `suspects` has no finite gradient although its slopes are finite."""
-    point = variable.point
-    defined = np.isfinite(point.centre)
-    cotangent = point.plain_cotangent(rng, defined)
-    gradient = variable.gradient(cotangent)
-    broken = suspects & ~np.isfinite(gradient)
-    places = np.flatnonzero(broken & np.isfinite(variable.values))
-    if defined.size == broken.size and defined[places].any():
-        places = places[defined[places]]
-    for place in _various(variable.values, places, _SINGULAR_SUSPECTS):
-        if slopes := _finite_slopes(variable, place, broken, cotangent):
-            point.require_repeatable()
-            message = (
-                f"Gradient of {point.call.name} is not finite for {variable.title()}\n"
-                f"  at {variable.element_text(place)}: backward gives {gradient[place]}, "
-                "although the outputs and their slopes on both sides are finite\n"
-                f"  {np.count_nonzero(broken):,} of {broken.size:,} elements are like this"
-            )
-            levels = np.where(broken, UNBOUNDED, 0).astype(np.uint8)
-            picture = variable.picture(levels, "Only finiteness is shown.")
-            worst = variable.element(place, gradient[place], (slopes.low + slopes.high) / 2, np.inf)
-            raise variable.mismatch(Finding("gradient", message, picture, worst=worst))
-
-
-def _finite_slopes(
-    variable: Variable, place: int, broken: Array, cotangent: Array
-) -> Slopes | None:
-    if not np.isfinite(variable.point.centre).all():
-        # This element may feed an output that is not finite. If it does not, giving its value
-        # to the other suspects brings every output back into the domain.
-        try:
-            variable = variable.moved_to(np.where(broken, variable.values[place], variable.values))
-        except Exception:  # The operator refuses that input, so nothing can be shown.
-            return None
-        same_shape = variable.point.size == cotangent.size
-        if not same_shape or np.isfinite(variable.gradient(cotangent)[place]):
-            return None
-    point, index, size = variable.point, variable.index, variable.size_at(place)
-
-    def function(inputs: Sequence[Array]) -> Array:
-        return point.change({index: inputs[index].copy()}) + point.centre
-
-    weights = np.where(cotangent == 0, 1, cotangent)
-    sides = OneSided(function, point.call.inputs, weights, variable.working)
-    move = {index: restricted(np.ones_like(variable.values), place)}
-    return Ladder.of(sides, move, size, size).finite_slopes(variable.precision)

@@ -1,4 +1,4 @@
-"""From a probe that raised an alarm to an entry of the Jacobian that is provably wrong."""
+"""Narrow a probe's alarm down to an entry of the Jacobian that is provably wrong."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Probe
 
 DerivativeRule = Callable[[Variable], float]
-"""What a gradient rule says of one derivative, at any point."""
+"""Such a function gives what a gradient rule claims for one derivative, at any point."""
 
 # Elements examined for one alarm, and shown in a message.
 SUSPECTS = 3
@@ -64,7 +64,7 @@ def bisect(places: Array, residual: Callable[[Array], float]) -> int:
 
 
 def residual_of(probe: Probe, places: Array | slice) -> float:
-    """The probe's residual if only the elements at `places` had moved."""
+    """Return the probe's residual if only the elements at `places` had moved."""
     change = central(probe.variable, restricted(probe.step, places))
     return float(probe.claimed[places].sum() - dot(probe.cotangent, change) / probe.unit)
 
@@ -77,7 +77,7 @@ def _worst_groups(sums: Sums) -> list[int]:
 
 
 def is_mixing(probe: Probe, sums: Sums) -> bool:
-    """Whether the worst groups raised their alarms only because the operator mixes groups.
+    """Tell whether the worst groups raised their alarms only because the operator mixes groups.
 
     A normalisation mixes the elements of a row so faintly that most of them pass one by one. For a
     cotangent on the outputs of one group alone, the probe's identity is exact all the same.
@@ -97,7 +97,7 @@ def is_mixing(probe: Probe, sums: Sums) -> bool:
 
 
 def suspects(probe: Probe, sums: Sums) -> Iterator[tuple[int, int]]:
-    """Elements that may be wrong, likeliest first, each with its group."""
+    """Yield the elements that may be wrong, likeliest first, each with its group."""
     width = probe.step.size // sums.groups
     worst = _worst_groups(sums)
     found: list[int] = []
@@ -139,7 +139,7 @@ def examine(
 def _telling_cotangents(
     probe: Probe, place: int, outputs: Array, rng: RandomFactors
 ) -> Iterator[Array]:
-    """Cotangents under which the element's gradient may show wrong, simplest first."""
+    """Yield cotangents under which the element's gradient may show to be wrong, simplest first."""
     variable, point = probe.variable, probe.variable.point
     column = central(variable, restricted(probe.step, place))
     shares = probe.cotangent * column
@@ -189,7 +189,7 @@ def _is_rounding(
     measurement: Measurement,
     rng: RandomFactors,
 ) -> bool:
-    """Whether the backward merely lost a slope far smaller than its other ones.
+    """Tell whether the backward merely lost a slope far smaller than its other ones.
 
     `1 - sigmoid(x)` is right although it vanishes at x = 40. A tiny slope that is doubled is not.
     """

@@ -61,7 +61,10 @@ def along_paths(
 
 
 def _shares(shortest: float) -> list[float]:
-    """Lengths that lie a power of two apart. A path shares three stops with one twice as long."""
+    """List lengths that are a power of two apart.
+
+    A path shares three stops with one twice as long.
+    """
     octaves = int(math.log2(_LONGEST / shortest))
     stride = max(1, octaves // (_PATHS - 1))
     return [_LONGEST / 2**power for power in range(0, octaves + 1, stride)][::-1]
@@ -78,7 +81,10 @@ class _Line:
         self._stops: dict[float, _Stop | None] = {}
 
     def integrate(self, share: float) -> Measurement | None:
-        """The claim and the change are divided by the larger one, so that paths can be compared."""
+        """Measure one path.
+
+        Claim and change are divided by the larger, so that paths can be compared.
+        """
         variable, places = self._variable, [share * stop for stop in _STOPS]
         known = {place: stop for place, stop in self._stops.items() if place in places}
         self._stops = known
@@ -124,7 +130,7 @@ class _Line:
 
 
 def _simpson(gradients: Sequence[Array], steps: Sequence[Array]) -> tuple[float, float, float]:
-    """The integral, a bound for its error, and the sum of its terms' sizes."""
+    """Return the integral, a bound for its error, and the sum of its terms' sizes."""
     integral = error = total = 0.0
     for span, start in product(spans(steps[0]), (0, 2)):
         first, middle, last = (gradient[span] for gradient in gradients[start : start + 3])

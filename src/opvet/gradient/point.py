@@ -1,4 +1,4 @@
-"""An operator at one point, seen as a map between flat vectors of float64.
+"""Present an operator at one point as a map between flat vectors of float64.
 
 A complex number is a pair of reals, and all outputs that carry a gradient are joined end to end.
 """
@@ -32,13 +32,13 @@ def as_reals(array: Array) -> Array:
 
 
 def from_reals(values: Array, like: Array) -> Array:
-    """The inverse of `as_reals`; it shares memory with `values` where it can."""
+    """Undo `as_reals`. The result shares memory with `values` where it can."""
     real = values.astype(precision(like.dtype).real, order="C", copy=False)
     return real.view(like.dtype).reshape(like.shape)
 
 
 def dot(left: Array, right: Array) -> float:
-    """Not through BLAS, whose threads would then spin and slow the framework's own."""
+    """Compute a dot product without BLAS, whose threads would spin and slow the framework's own."""
     return float(np.einsum("i,i", left, right))
 
 
@@ -108,7 +108,7 @@ class Point:
         return replace(self, call=replace(self.call, inputs=inputs))
 
     def joined(self, arrays: dict[str, Array]) -> Array:
-        """The joined vector of some outputs' arrays; those that are absent count as zero."""
+        """Join some outputs' arrays into one vector. Those that are absent count as zero."""
         if len(self.outputs) == 1 and self.outputs[0].name in arrays:
             return as_reals(arrays[self.outputs[0].name]).astype(np.float64, copy=False)
         vector = np.zeros(self.size, like=self.outputs[0].array)
@@ -125,7 +125,7 @@ class Point:
         return part_text(output.name, output.array, place - output.places.start)
 
     def change(self, changed: dict[int, Array]) -> Array:
-        """How the outputs change at other inputs; NaN where those are outside the domain."""
+        """Return how the outputs change at other inputs. The change is NaN outside the domain."""
         try:
             arrays = self.backward.outputs_at(changed)
         except Exception:  # Some operators raise outside their domain where others give NaN.
@@ -157,15 +157,15 @@ class Point:
         return self.representable(rng.factors(self.size) * usable)
 
     def split(self, cotangent: Array) -> dict[str, Array]:
-        """The inverse of `joined`, in the outputs' dtypes."""
+        """Undo `joined`, giving arrays in the outputs' dtypes."""
         return {out.name: from_reals(cotangent[out.places], out.array) for out in self.outputs}
 
     def gradient(self, index: int, cotangent: Array, layout: Layout = contiguous) -> Array:
-        """One backward pass; the result is the caller's own."""
+        """Run one backward pass. The caller may write to the result."""
         return self.flat(index, self.backward.gradients(self.split(cotangent), layout, [index]))
 
     def flat(self, index: int, gradients: Gradients) -> Array:
-        """One of a backward pass's gradients as a vector, with zeros if it gave none."""
+        """Return one of a backward pass's gradients as a vector, which is zero if it gave none."""
         self.note_reached({index: gradients[index]})
         array = or_zeros(gradients[index], self.call.inputs[index])
         return as_reals(array).astype(np.float64, copy=False)
@@ -178,19 +178,19 @@ class Point:
 
     @cached_property
     def summed(self) -> Gradients:
-        """The gradients of the outputs' sum, whose cotangent has strides of zero."""
+        """Return the gradients of the outputs' sum, whose cotangent has strides of zero."""
         return self.backward.gradients(self.backward.ones(), broadcast, self.wrt)
 
     @cached_property
     def summed_plainly(self) -> Gradients:
-        """The same gradients, from a contiguous cotangent."""
+        """Return the same gradients, from a contiguous cotangent."""
         return self.backward.gradients(self.backward.ones(), contiguous, self.wrt)
 
     def require_repeatable(self) -> None:
         self.backward.require_repeatable()
 
     def blocks(self) -> Iterator[Block]:
-        """The joined vector in pieces that stay in the cache, each within one output."""
+        """Yield the joined vector in blocks that stay in the cache, each within one output."""
         for output, level in zip(self.outputs, self._levels, strict=True):
             centre, start = self.centre[output.places], output.places.start
             exactness = self._exactness(output)
@@ -200,18 +200,18 @@ class Point:
 
     @cached_property
     def rounding(self) -> Array:
-        """The usual error of one rounding of each output, which is half the largest."""
+        """Return the usual error of one rounding of each output, which is half the largest."""
         return np.concatenate([block.rounding for block in self.blocks()])
 
     @cached_property
     def largest_rounding(self) -> float:
-        """About the largest finite entry of `rounding`."""
+        """Estimate the largest finite entry of `rounding`."""
         pairs = [(typical(self.centre[it.places], 1), self._exactness(it)) for it in self.outputs]
         return max(size * kind.unit / 2 + kind.underflow for size, kind in pairs)
 
     @cached_property
     def typical_rounding(self) -> float | Array:
-        """For each output, the rounding of a fairly large element of its array."""
+        """Return, for each output, the rounding of a fairly large element of its array."""
         if len(self.outputs) == 1:
             return self._levels[0]
         joined = np.empty_like(self.centre)
@@ -252,7 +252,7 @@ class Variable:
     point: Point
     index: int
     rtol: float = 0.0
-    """The caller's own allowance."""
+    """The relative error that the user allows."""
     given: Array | None = None
     """The input as the user gave it, if this one is an upcast."""
 
@@ -267,7 +267,7 @@ class Variable:
         return self.point.gradient(self.index, cotangent, layout)
 
     def change(self, step: Array, multiple: int = 1) -> Array:
-        """How the outputs change when this input takes a multiple of a step."""
+        """Return how the outputs change when this input takes a multiple of a step."""
         return self.point.change({self.index: self._stepped(step, multiple)})
 
     def _stepped(self, step: Array, multiple: int) -> Array:
@@ -285,7 +285,7 @@ class Variable:
         return replace(self, point=self.point.moved_to(inputs))
 
     def neighbours(self, rng: RandomFactors) -> Iterator["Variable"]:
-        """This variable with all inputs moved by a few roundings, which redraws their noise."""
+        """Yield this variable with the inputs moved by a few roundings, to redraw the noise."""
         for _ in range(_PERTURBATIONS):
             inputs = list(self.point.call.inputs)
             for index in self.point.wrt:
@@ -300,7 +300,10 @@ class Variable:
                 yield replace(self, point=point)
 
     def representable(self, step: Array) -> Array:
-        """Round a step, in place, to what the dtype really takes; zero at a NaN or infinity."""
+        """Round a step, in place, to what the dtype can take.
+
+        It is zero at a NaN or an infinity.
+        """
         for span in spans(step):
             part, values = step[span], self.values[span]
             part += values
@@ -324,7 +327,10 @@ class Variable:
         return self.point.call.label(self.index).name
 
     def element(self, place: int, claimed: float, measured: float, bound: float) -> Element:
-        """A wrong derivative by one of `values`. Both parts of a complex number share an index."""
+        """Describe a wrong derivative by one of `values`.
+
+        Both parts of a complex number share an index.
+        """
         index = index_of(self.array.shape, place * self.array.size // self.values.size)
         return Element(index, float(claimed), float(measured), float(bound))
 
@@ -341,7 +347,7 @@ class Variable:
         return f"{self.point.call.label(self.index).title} ({array_text(shown)})"
 
     def mismatch(self, finding: Finding) -> Mismatch:
-        """The verdict for a finding about this input, which says so if it was made in an upcast."""
+        """Make the verdict for a finding about this input, and say if an upcast found it."""
         message = finding.message
         if self.given is not None:
             message += f"\n  measured in {self.array.dtype}, where differences are sharper"

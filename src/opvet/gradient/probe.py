@@ -1,4 +1,4 @@
-"""One direction, one cotangent, one backward pass: the whole Jacobian at constant cost."""
+"""Test the whole Jacobian at constant cost, with one direction and one backward pass."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,13 +49,13 @@ class Probe:
 
     @cached_property
     def claimed(self) -> Array:
-        """Each element's term of `gradient · step`. Only an alarm needs them all at once."""
+        """Return each element's term of `gradient · step`. Only an alarm needs them all at once."""
         terms: Array = self.gradient * self.step * (1 / self.unit)
         return terms
 
     @cached_property
     def noise(self) -> Array:
-        """The variance of each output's term of `cotangent · slopes`."""
+        """Return the variance of each output's term of `cotangent · slopes`."""
         variances: Array = np.square(self.cotangent * (1 / self.unit) * self.error)
         return variances
 
@@ -69,7 +69,7 @@ def run_probe(
     *,
     pooled: bool,
 ) -> Probe:
-    """With `pooled`, no output is trusted to be more exact than is usual for the others."""
+    """Run one probe. With `pooled`, no output counts as more exact than is usual for the others."""
     point = variable.point
     slopes = measure(variable, step, size)
     error = slopes.error

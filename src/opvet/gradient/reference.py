@@ -54,7 +54,7 @@ def check_against(
     seed: int,
     writable: Writable | None,
 ) -> Backward:
-    """Without `writable`, the backward's contract is left unchecked."""
+    """Compare gradients with the reference's. With `writable`, test the backward's contract too."""
     narrow, wide, peer = sides_of(call, reference, wrt)
     rng = RandomFactors(seed)
     cotangents = _cotangents(narrow, wide, rng)
@@ -163,7 +163,7 @@ def _require_same_outputs(narrow: Backward, wide: Backward) -> None:
 
 
 def _cotangents(narrow: Backward, wide: Backward, rng: RandomFactors) -> dict[str, Array]:
-    """Random ones, for the results to which the reference gives a gradient and a finite value."""
+    """Draw cotangents for the results with a gradient and a finite value in the reference."""
     cotangents = {}
     for name in wide.differentiable or wide.outputs:
         cotangent = rng.like(narrow.outputs[name])
@@ -174,7 +174,7 @@ def _cotangents(narrow: Backward, wide: Backward, rng: RandomFactors) -> dict[st
 
 
 def _corners(cotangents: dict[str, Array]) -> dict[str, Array]:
-    """Cotangents that are zero but in the corners, where loops begin and end, if any are needed.
+    """Make cotangents that are zero except in the corners, where loops begin and end.
 
     All the rest of a gradient then comes from the sums inside the backward, each with one term.
     The corners of a large cotangent are made heavy in place, which shows nearly as much.
@@ -201,7 +201,7 @@ def _require_agreement(
     special: str = "",
     lost: Callable[[Array, Array], float] = lambda *_: 0.0,
 ) -> None:
-    """Unless its cotangents are `special` in the way stated, it must also be able to fail.
+    """Raise if the gradients differ, or if zeros would pass for cotangents that are not `special`.
 
     `lost` gives the error that is always allowed, from a gradient and the expected one.
     """
@@ -241,7 +241,7 @@ def _remark(comparison: Comparison, index: int, special: str) -> str:
 
 
 def _accepts_zeros(comparison: Comparison, index: int, allowance: Allowance) -> bool:
-    """Whether a gradient that is not zero could be replaced by zeros, and still pass."""
+    """Tell whether a gradient that is not zero could be replaced by zeros, and still pass."""
     expected, size = comparison.expected[index], comparison.size(index)
     widest = allowance.strict + allowance.chain + allowance.rarely
     if not size or (
@@ -272,7 +272,7 @@ def _ignored(comparison: Comparison) -> list[Finding]:
 
 
 def _without_evidence(comparison: Comparison) -> list[Finding]:
-    """Two gradients that are zero, or set aside, agree whatever the backward does."""
+    """Return a finding for each gradient that would agree whatever the backward did."""
     call, wide, doubts = comparison.narrow.call, comparison.wide, []
     for name, output in wide.outputs.items():
         if output.size and np.isnan(sample(output)).all() and np.isnan(output).all():
@@ -291,7 +291,7 @@ def _without_evidence(comparison: Comparison) -> list[Finding]:
 def _check_second_order(
     first: Comparison, peer: Callable[[], Call] | None, rng: RandomFactors
 ) -> None:
-    """Each backward pass is an operator of the inputs and the cotangents, compared in its turn."""
+    """Compare each backward pass in turn, as an operator of the inputs and the cotangents."""
     count, wrt = len(first.narrow.call.inputs), first.wrt
     variables = [*wrt, *range(count, count + len(first.cotangents))]
 
@@ -321,7 +321,7 @@ def _check_second_order(
 def _check_forward_mode(
     first: Comparison, second: Backward, index: int, name: str, tangent: Array
 ) -> None:
-    """A backward pass is linear in its cotangents, and its gradient for them is the tangent."""
+    """Compare a tangent with the gradient of the reference's backward for its cotangents."""
     call, framework = first.narrow.call, first.narrow.call.framework
     seed = framework.from_numpy(tangent.copy(), call.templates[index])
     tangents = framework.jvp(call.function, call.tensors({}), index, seed)

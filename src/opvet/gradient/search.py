@@ -17,11 +17,11 @@ from opvet.gradient.explain import explain, headline
 from opvet.gradient.factors import RandomFactors
 from opvet.gradient.groups import Sums, Tally, finest_tally, group_outputs, sums
 from opvet.gradient.inner import inner_precision
-from opvet.gradient.kinks import require_singular
 from opvet.gradient.locate import WrongDerivative, examine, is_mixing, suspects
 from opvet.gradient.paths import along_paths
 from opvet.gradient.point import Variable, dot
 from opvet.gradient.probe import Measured, Probe, run_probe
+from opvet.gradient.singular import require_singular
 
 __tracebackhide__ = True
 
@@ -53,7 +53,7 @@ class RoundsInside(Exception):
 
 
 def _noise(variable: Variable, cotangent: Array, rng: RandomFactors) -> float:
-    """How far the gradient moves when the inputs move by a few roundings; a real one does not."""
+    """Measure how far the gradient moves when the inputs move by a few roundings."""
     gradient = variable.gradient(cotangent)
     moves = (nearby.gradient(cotangent) - gradient for nearby in variable.neighbours(rng))
     return max(map(typical, moves), default=0.0)
@@ -75,9 +75,9 @@ class ProbeSchedule:
 
     @property
     def _straight_step(self) -> float:
-        """The longest step, up to the usual one, within which conclusive probes met only rounding.
+        """Return the longest step, up to the usual one, within which probes met only rounding.
 
-        It is 0 if there is none.
+        It is 0 if there is none, or if the probes have not been conclusive.
         """
         if self._pooled or not self.coverage.conclusive:
             return 0.0
@@ -85,7 +85,7 @@ class ProbeSchedule:
         return min(max(straight, default=0.0), usual_step(self._variable.working))
 
     def could_add(self, plan: StepPlan) -> bool:
-        """Whether a further plan could show more than the earlier ones did.
+        """Tell whether a further plan could show more than the earlier ones did.
 
         Where the operator is straight, a finer step only drowns in more rounding.
         """
@@ -117,7 +117,7 @@ class ProbeSchedule:
         return None
 
     def probe_between_kinks(self, plan: StepPlan) -> None:
-        """One element at a kink mutes every sum that it enters; the others still need checking.
+        """Probe parts of the input, since one element at a kink mutes every sum that it enters.
 
         Kinks lie at particular values, so halving in order of value isolates them soonest.
         """
@@ -189,13 +189,13 @@ class ProbeSchedule:
         self._precision_known = True
 
     def _is_noise(self, cotangent: Array, gradient: Array) -> bool:
-        """Whether the outputs stand still, and the gradient is zero but for rounding."""
+        """Tell whether the outputs stand still, and the gradient is zero but for rounding."""
         if not self.coverage.still:
             return False
         return _noise(self._variable, cotangent, self._rng) > typical(gradient) * _NOISY
 
     def _is_level_on_both_sides(self) -> bool:
-        """Whether this is a jump between constant pieces, as for floor at an integer."""
+        """Tell whether this is a jump between constant pieces, as for floor at an integer."""
         variable = self._variable
         step = direction(variable, Reach.RELATIVE, self._rng, usual_step(variable.working))
         variable.representable(step)
@@ -204,7 +204,7 @@ class ProbeSchedule:
         return bool(jumps.any() and (rows[0] == rows[1]).all() and (rows[2] == rows[3]).all())
 
     def _follow_up(self, probe: Probe, *, whole: bool) -> float | None:
-        """None if the probe passes; else the alarm's relative size, or 0 if it was refuted."""
+        """Return None if the probe passes, 0 if its alarm is refuted, and else the alarm's size."""
         tally = finest_tally(probe, self._most_groups, self.coverage.visible)
         while tally.grouping.count > 1 and tally.wrong:
             alarms = sums(probe, tally.grouping)
@@ -255,7 +255,10 @@ class ProbeSchedule:
         return min(cleared, default=0)
 
     def _is_finite(self, probe: Probe) -> bool:
-        """Whether the probe stands; if not, the elements that spoiled it are dealt with."""
+        """Tell whether the probe is usable.
+
+        If it is not, deal with the elements that spoiled it.
+        """
         if math.isfinite(dot(probe.gradient, probe.step) / probe.unit):
             return True
         broken = ~np.isfinite(probe.claimed)

@@ -1,4 +1,4 @@
-"""Which gradients are checked, and which results they are checked through."""
+"""Choose the gradients to check, and the results to check them through."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from opvet.frameworks.protocol import Tensor
 
 
 def chosen_inputs(arguments: Arguments, call: Call, wrt: Keys | None) -> tuple[Call, list[int]]:
-    """The inputs to check, and the call with its parameters tracked as they are in training."""
+    """Choose the inputs to check, and track the call's parameters as they are in training."""
     inexact = [index for index, array in enumerate(call.inputs) if is_inexact(array.dtype)]
     if not inexact:
         raise UsageError(
@@ -38,7 +38,7 @@ def chosen_inputs(arguments: Arguments, call: Call, wrt: Keys | None) -> tuple[C
 
 
 def _unused_parameters(arguments: Arguments, call: Call, inexact: list[int]) -> set[int]:
-    """A closure may hold a whole model and train a part. A module answers for all of its own."""
+    """Find the parameters that a closure holds but does not use. A module's own always count."""
     framework, originals = call.framework, arguments.originals
     module = arguments.holdings and arguments.holdings.module
     own = set(map(id, framework.parameters(module).values()))
@@ -79,7 +79,7 @@ def require_no_hidden_parameters(backward: Backward) -> None:
 def precise_part(
     call: Call, wrt: Sequence[int], outputs: Mapping[str, Array]
 ) -> tuple[Call, list[int]] | None:
-    """The results and inputs that no half precision touches, if there is any beside them."""
+    """Select the results and inputs that no half precision touches, if the call has both kinds."""
 
     def is_half(array: Array) -> bool:
         return is_inexact(array.dtype) and precision(array.dtype).bits <= 16

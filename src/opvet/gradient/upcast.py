@@ -18,8 +18,8 @@ from opvet.frameworks.layout import scattered
 from opvet.gradient.agreement import Comparison
 from opvet.gradient.contract import STRIDES_IGNORED
 from opvet.gradient.factors import RandomFactors
-from opvet.gradient.kinks import require_singular
 from opvet.gradient.point import Point, Variable, as_reals
+from opvet.gradient.singular import require_singular
 
 # Both dtypes compute one function if this share of their outputs are close.
 _MOST = 0.9
@@ -51,7 +51,7 @@ class Upcast:
         return replace(variable, point=self.wide, given=given)
 
     def is_cast_back(self) -> bool:
-        """Whether the operator drops the further digits, so that the upcast gains nothing."""
+        """Tell whether the operator drops the further digits, so that the upcast gains nothing."""
         has_slope = any(it is not None and it.any() for it in self._wide_pass.values())
         if not (has_slope and identical(self.narrow.centre, self.wide.centre)):
             return False
@@ -101,7 +101,7 @@ class Upcast:
 
 
 class Upcasts:
-    """The upcasts of one point. Each is made on demand, and serves all the point's inputs."""
+    """Makes each upcast of a point on demand, once for all of the point's inputs."""
 
     def __init__(self, point: Point, rng: RandomFactors) -> None:
         self._point, self._rng = point, rng
@@ -162,7 +162,7 @@ def _close(narrow: Point, wide: Point) -> Array:
 
 
 def _lost_slope(variable: Variable, expected: Array, *, is_zero: bool) -> float:
-    """The error that is fair in any element of the narrow gradient."""
+    """Return the error that is fair in any element of the narrow gradient."""
     point, working = variable.point, variable.working
     lost = working.eps**0.5 if is_zero else _LOST_ROUNDINGS * working.accumulator.unit
     lost = max(lost, min(lost * typical(point.centre), _LOST_SHARE * float(np.abs(expected).max())))
