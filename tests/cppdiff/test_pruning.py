@@ -92,6 +92,26 @@ def test_a_variable_that_clang_takes_for_a_function_is_a_variable(opvet, project
     assert [case["status"] for case in result.cases.values()] == ["passed", "unsupported"]
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
+def test_a_library_header_that_clang_rejects_costs_no_case(opvet, project):
+    (project / "library").mkdir()
+    (project / "library/early.h").write_text(
+        "#include <vector>\nstruct Item;\n"
+        "using Items = std::vector<Item>;\n"
+        "struct List { Items all; List(Items items) : all(std::move(items)) {} };\n"
+        "struct Item {};\n"
+    )
+    with (project / "opvet.toml").open("a") as file:
+        file.write('[diff.backends.early]\ninclude = ["library"]\n')
+    for name, kind in ("Plain", "auto"), ("Constant", "constexpr auto"):
+        body = f"{kind} n = std::vector<int>(2).size(); EXPECT_EQ(List(Items(2)).all.size(), n);"
+        source = f"#include <early.h>\nTEST(A, {name}) {{ {body} }}\n"
+        (project / f"{name}.cpp").write_text(source)
+    options = ("--backends", "early", "--save", "early.json")
+    result = opvet("diff", "Plain.cpp", "Constant.cpp", *options, cwd=project)
+    assert [case["status"] for case in result.cases.values()] == ["passed"] * 2
+
+
 def test_no_case_passes_without_the_environment_that_would_check_it(opvet, project):
     with (project / "small.cpp").open("a") as file:
         file.write("auto* leaks = testing::AddGlobalTestEnvironment(new at::LeakChecker);\n")

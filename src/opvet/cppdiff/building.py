@@ -55,23 +55,30 @@ _FIT_FOR_SHARING = ("-D", "-U", "-I", "-W")
 _GCC = ("-ftrack-macro-expansion=0", "-fno-diagnostics-show-caret")
 _WHOLE_TRACE = "-ftemplate-backtrace-limit=0"
 
+Headers = tuple[str, ...]
+"""The headers that are precompiled above the prelude, lowest first."""
+
 
 class BackendSteps:
-    def __init__(self, compiler: Compiler, backend: Backend) -> None:
-        self.compiler, self.backend = compiler, backend
+    def __init__(self, compiler: Compiler, backend: Backend, *, lazy_vector: bool = False) -> None:
+        """With `lazy_vector`, tests get the `std::vector` of support/opvet/lazy_vector.h."""
+        self.compiler, self.backend, self.lazy_vector = compiler, backend, lazy_vector
         self._linker = next(all_compilers())  # g++ starts in a fraction of clang's time.
         quiet = _CLANG if compiler.is_clang else _GCC
-        self._flags = (*LANGUAGE, *_MODULE, *quiet, _WHOLE_TRACE, *backend.flags, f"-I{SUPPORT}")
+        language = (*LANGUAGE, "-DOPVET_LAZY_VECTOR") if lazy_vector else LANGUAGE
+        self._flags = (*language, *_MODULE, *quiet, _WHOLE_TRACE, *backend.flags, f"-I{SUPPORT}")
         folders = (self._checked_headers(), *backend.include)
         self._library = (*backend.switch, *(f"-I{each}" for each in folders))
         given = [each[2:] for each in backend.flags if each.startswith("-I")]
         given += [each for each in backend.flags if each.startswith("/")]
         own = (str(SUPPORT), str(steps.SUPPORT))
         self._search_path = (*backend.include, *given, *own, *compiler.search_path)
-        self.has_header = cache(self._finds)
+        # Every file asks for the same few headers and layers, in every round.
+        self.has_header, self._layer = cache(self._finds), cache(_layer)
         # libc++ gives its inline functions hidden visibility, so the host cannot export them.
         self._shares_code = (
             compiler.is_clang
+            and not lazy_vector
             and all(flag.startswith(_FIT_FOR_SHARING) for flag in backend.flags)
             and not any(folder.endswith("/c++/v1") for folder in compiler.search_path)
         )
@@ -103,13 +110,13 @@ class BackendSteps:
 
         They form a shared library, since a few call C++20 functions that libgtest may not have.
         """
-        flags = (*self._flags, *_DEFINING, *_including(()))
+        flags = (*self._flags, *_DEFINING, *self._including(()))
         code = self._on_modules(store("prelude.cpp", b""), flags, [()])
         # RUN_ALL_TESTS is one of these functions.
         inputs: list[str | Step] = [code, WRAP_RUN, "-Wl,-Bsymbolic-functions"]
         return steps.link(self._linker, code.title, inputs, shared=True)
 
-    def header(self, heavy: Sequence[str]) -> Step:
+    def header(self, heavy: Headers) -> Step:
         """Precompile the prelude and these headers.
 
         clang gets a module, since with a PCH each file would instantiate torch's vtables again.
@@ -121,32 +128,36 @@ class BackendSteps:
         name = f"headers{len(heavy)}"
         sharing = _SHARING if self._shares_code and not heavy else ()
         emit = (*flags, *sharing, f"-fmodule-name={name}", "-Xclang", "-emit-module")
-        layer = self._on_modules(_layer(heavy), emit, [heavy[:at] for at in range(len(heavy))])
+        below = [heavy[:at] for at in range(len(heavy))]
+        layer = self._on_modules(self._layer(heavy), emit, below)
         return replace(layer, suffix=".pcm", title=name)
 
-    def _on_modules(self, source: Path, flags: Sequence[str], layers: list[Sequence[str]]) -> Step:
-        maps = (f"-fmodule-map-file={_layer(each)}" for each in layers)
+    def _on_modules(self, source: Path, flags: Sequence[str], layers: list[Headers]) -> Step:
+        maps = (f"-fmodule-map-file={self._layer(each)}" for each in layers)
         step = steps.compile_source(self.compiler, source, (*flags, *_CLANG_MODULES, *maps))
         return replace(step, arguments=(*map(self.header, layers), *step.arguments))
 
-    def heavy_headers(self, source: ComparisonSource) -> tuple[str, ...]:
+    def _including(self, heavy: Headers) -> tuple[str, ...]:
+        """Include a layer by its name, since clang cannot include a path that holds a quote."""
+        return "-iquote", str(self._layer(heavy).parent), "-include", _LAYER
+
+    def heavy_headers(self, source: ComparisonSource) -> Headers:
         """Choose the headers to precompile for a file.
 
         It must include them before any macro or code, or precompiling could change their meaning.
         """
-        leading = set(_opening_includes(source, source.files[0]))
-        leading = set(filter(self.has_header, leading))
+        leading = set(filter(self.has_header, _opening_includes(source, source.files[0])))
         groups = (*_HEAVY, *((each,) for each in self.backend.precompile))
         chosen = (next((each for each in group if each in leading), "") for group in groups)
         return tuple(filter(None, chosen))
 
-    def compile(self, source: ComparisonSource, copy: Path, heavy: Sequence[str]) -> Step:
+    def compile(self, source: ComparisonSource, copy: Path, heavy: Headers) -> Step:
         folders = ("-iquote", str(Path(source.path).parent), *(f"-I{x}" for x in source.folders))
         flags = (*self._flags, *self._library, *folders)
         if not self.compiler.is_clang:
             return steps.compile_source(self.compiler, copy, flags, self.header(heavy))
         layers = [heavy[:at] for at in range(len(heavy) + 1)]
-        return self._on_modules(copy, (*flags, *_including(heavy)), layers)
+        return self._on_modules(copy, (*flags, *self._including(heavy)), layers)
 
     def module(self, source: ComparisonSource, compiled: Step) -> Step:
         names = {each.name for file in source.files for each in file.includes}
@@ -168,12 +179,7 @@ class BackendSteps:
         return store_together(copies)
 
 
-def _including(heavy: Sequence[str]) -> tuple[str, ...]:
-    """Include a layer by its name, since clang cannot include a path that holds a quote."""
-    return "-iquote", str(_layer(heavy).parent), "-include", _LAYER
-
-
-def _layer(heavy: Sequence[str]) -> Path:
+def _layer(heavy: Headers) -> Path:
     """Write the map of a module that adds the last of these headers to that of the others."""
     below = [_layer(heavy[:-1]).with_name(_LAYER)] if heavy else []
     lines = "".join(f"#include <{name}>\n" for name in (*below, (_PRELUDE, *heavy)[-1]))

@@ -22,6 +22,7 @@ from opvet.toolchain.gtest import LISTING, CaseRun
 from opvet.toolchain.steps import Step
 
 _PLAINLY_WRONG = re.compile(r"^expected|^too (many|few)|^static.assert")
+_ABOUT_CONSTEXPR = re.compile(r"const(expr|eval|init|ant)|literal type")
 
 
 class BuiltModule(msgspec.Struct):
@@ -68,15 +69,15 @@ class FileBuild:
     def take_build(self, built: dict[Step, Built], timeout: float) -> Future[CaseOutput] | None:
         """Cut what did not compile, or else begin to list the cases."""
         header, linked = built[self.steps.header(self.heavy)], built[self._linked]
-        if not self.heavy:
+        if not (self.heavy or self.steps.lazy_vector):
             _require_prelude(self.module.backend, header)
-        if header.path is None:
+        if header.path is None and self.heavy:
             self.heavy = ()
         elif linked.path is None:
             errors = [error for error in read_errors(linked.log) if error.position.file]
             if not self.cuts.disambiguate(errors):
                 self.rounds.append(errors)
-                self._cut(errors, first_errors(linked.log))
+                self._cut(errors, "" if errors else first_errors(linked.log))
         else:
             self.module.path = str(linked.path)
             self.module.object_path = str(built[self._compiled].path)
@@ -142,7 +143,8 @@ def build_all(files: Sequence[Sequence[FileBuild]], timeout: float) -> None:
 
     The libraries and most tests are written for g++, which accepts more than clang does. An error
     may be clang's alone if it is not about a missing name, and either lies in a library's own code
-    or occurs with every library. Such a build starts again with a more lenient compiler.
+    or occurs with every library. Such a build starts again with g++. That is several times as
+    slow, so the two most common disagreements are worked round with clang first.
     """
     jobs = [job for builds in files for job in builds]
     _start_hosts(jobs)
@@ -195,7 +197,9 @@ def _rounds(jobs: Sequence[FileBuild], timeout: float, files: int, stop: Event) 
         for job, listing in listings:
             if listing:
                 job.take_listing(listing.result()[0])
-        _restart_with_gcc([job for job in waiting if _fails_in_library(job)], files)
+        for job in filter(_needs_lazy_vector, waiting):
+            job.begin(BackendSteps(job.steps.compiler, job.steps.backend, lazy_vector=True))
+        _restart_with_gcc(list(filter(_needs_gcc, waiting)), files)
 
 
 def _restart_with_gcc(jobs: Sequence[FileBuild], files: int) -> None:
@@ -221,6 +225,22 @@ def _fails_in_library(job: FileBuild) -> bool:
     first = job.rounds[-1][0]
     chain = (first.position, *first.requesters)
     return _is_doubtful(first) and not any(job.source.file(at.file) for at in chain)
+
+
+def _needs_lazy_vector(job: FileBuild) -> bool:
+    """Tell whether a library's header uses a `std::vector` of a type that is still incomplete."""
+    if job.steps.lazy_vector or not _fails_in_library(job):
+        return False
+    first = job.rounds[-1][0]
+    return "incomplete type" in first.message and first.position.file.endswith("/stl_vector.h")
+
+
+def _needs_gcc(job: FileBuild) -> bool:
+    if job.steps.lazy_vector:
+        messages = (error.message for errors in job.rounds for error in errors)
+        if job.module.broken or any(map(_ABOUT_CONSTEXPR.search, messages)):
+            return True
+    return _fails_in_library(job)
 
 
 def _at_odds_with_clang(builds: Sequence[FileBuild]) -> list[FileBuild]:

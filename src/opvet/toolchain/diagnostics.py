@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from opvet.files import shown
 
@@ -106,6 +107,7 @@ def first_errors(log: str, lines: int = 12) -> str:
     return "\n".join(line[:SHOWN_LETTERS] for line in said).strip()
 
 
+@lru_cache(1 << 14)  # Every test file refers to much the same functions.
 def api_name(qualified: str) -> str:
     """Strip a qualified name of its template arguments, parameters and ABI tags."""
     name, operator, sign = [*re.split(r"\b(operator)\b", qualified, maxsplit=1), "", ""][:3]

@@ -1,5 +1,9 @@
-// Precompiled, and included before every test file.
+// This header is precompiled, and included before every test file.
 #pragma once
+
+#ifdef OPVET_LAZY_VECTOR
+#include "opvet/lazy_vector.h"
+#endif
 
 #include <gtest/gtest.h>
 
