@@ -5,8 +5,9 @@ has each chip's limits. For `opvet kernel`, `layout.py` finds the parts of a gte
 help of `cmake.py`, while `generated.py` and `missing_dtypes.py` supply what CANN's build would.
 `building.py` makes the compiler commands, for sources that `device_build.py` and `launch_syntax.py`
 may have rewritten. `running.py` builds the test and runs each case in a folder from `scratch.py`.
-`suite.py` gives the verdict, with findings from `messages.py`. If a test checks nothing,
-`unchecked.py` tells why from the runs that `trace.py` records.
+The case's Python scripts run in forks of the process that `script_server.py` starts from
+`scripts/`. `suite.py` gives the verdict, with findings from `messages.py`. If a test checks
+nothing, `unchecked.py` tells why from the runs that `trace.py` records.
 
 From Python, `kernel.py` launches one function, which `entry.py` finds and builds, in the process
 that `launcher.py` drives. `operator.py` calls a whole operator through `runtime.py`, which joins

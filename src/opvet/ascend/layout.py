@@ -1,5 +1,7 @@
 """Find kernel tests, and the sources and settings with which CANN's repositories build them."""
 
+import glob
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -149,10 +151,8 @@ def include_tree(operator: Path, repository: Path | None) -> list[Path]:
     CANN copies every `op_kernel` folder into one tree. Here that tree is made of links, and
     relative names start from real, empty folders inside it.
     """
-    near = operator.parent.glob("*/op_kernel")
-    far = _kernel_folders(repository) if repository else {}
-    found = far | {each.parent.name: each for each in sorted(near)}
-    links = {name: each.resolve() for name, each in found.items()}
+    far = _kernel_folders(repository, ("*/*/*", "*/*")) if repository else {}
+    links = far | _kernel_folders(operator.parent, ("*",))
     tree = cache_folder("trees") / digest(links)
     if not (tree / "_/_").is_dir():
         tree.mkdir(exist_ok=True)
@@ -165,10 +165,15 @@ def include_tree(operator: Path, repository: Path | None) -> list[Path]:
 
 
 @cache
-def _kernel_folders(repository: Path) -> dict[str, Path]:
-    patterns = ("*/*/*/op_kernel", "*/*/op_kernel")
-    found = (each for pattern in patterns for each in sorted(repository.glob(pattern)))
-    return {each.parent.name: each for each in found if each.parent.name != "ut"}
+def _kernel_folders(top: Path, depths: tuple[str, ...]) -> dict[str, str]:
+    """Return each operator's `op_kernel` folder at these depths. Of two, the later one counts.
+
+    A repository has thousands of folders, on which `glob` is several times faster than `pathlib`.
+    """
+    patterns = (f"{depth}/op_kernel" for depth in depths)
+    found = (x for each in patterns for x in sorted(glob.glob(each, root_dir=top)))  # noqa: PTH207
+    named = {each.split("/")[-2]: f"{top}/{each}" for each in found}
+    return {name: os.path.realpath(path) for name, path in named.items() if name != "ut"}
 
 
 def _is_operator(folder: Path) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from opvet.ascend.host import Host
 from opvet.ascend.layout import KernelTest
 from opvet.findings import Finding, UsageError, Verdict
 from opvet.toolchain.diagnostics import read_errors
@@ -41,8 +42,6 @@ def inference_notes(flags: Sequence[str]) -> list[Finding]:
 
 
 def _combinations(test: KernelTest) -> list[dict[str, str]]:
-    from opvet.ascend.host import Host  # It loads NumPy, which `opvet kernel` does without.
-
     if test.operator is None:
         return []
     try:

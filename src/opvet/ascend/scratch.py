@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +10,11 @@ from pathlib import Path
 
 from opvet.ascend.cmake import named_files
 from opvet.ascend.layout import KernelTest
+from opvet.ascend.script_server import script_variables
 from opvet.files import CPP_SOURCES
 from opvet.process.cleanup import scratch_folder
 from opvet.toolchain.lexer import string_literals
 
-_SCRIPTS = Path(__file__).with_name("scripts")
 # CANN's repositories run their tests here, and tests find their data by climbing from it.
 _WORKING_FOLDER = "build/tests/ut/op_kernel"
 # Room above the root, for tests that climb further.
@@ -109,14 +108,4 @@ def _words(texts: Iterable[str]) -> set[str]:
 
 
 def _environment(root: Path) -> dict[str, str]:
-    """Return the variables under which a script's `python3` is opvet's own, which has NumPy."""
-
-    def before(variable: str, folder: Path) -> str:
-        return os.pathsep.join(filter(None, (str(folder), os.environ.get(variable))))
-
-    return {
-        "PATH": before("PATH", Path(sys.executable).parent),
-        "PYTHONPATH": before("PYTHONPATH", _SCRIPTS),
-        "OPS_NN_ROOT": str(root),
-        "OPVET_ROOT": str(root),
-    }
+    return {**script_variables(), "OPS_NN_ROOT": str(root), "OPVET_ROOT": str(root)}

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from opvet.ascend.host.definition import Described
 from opvet.ascend.host.dtypes import kernel_type
 
@@ -29,6 +27,8 @@ class Struct:
 
     def values(self, data: bytes) -> dict[str, FieldValue]:
         """Decode the members that lie within the data. A nested one is named "outer.inner"."""
+        import numpy as np  # `opvet kernel` imports this module, and starts without NumPy.
+
         found: dict[str, FieldValue] = {}
         for member in self.members:
             rest, count = data[member.offset :], max(member.count, 1)
@@ -52,6 +52,8 @@ class Struct:
     @property
     def declaration(self) -> str:
         """The struct in C++, with the layout that the macros give it on the host."""
+        import numpy as np
+
         lines = [f"struct alignas(8) {self.name} {{"]
         for member in self.members:
             inner = member.type
