@@ -1,6 +1,6 @@
 """Ascend C on the host: from an edit to its verdict, and the cost of the checks.
 
-python benchmarks/ascend.py [edits] [checks] [audit]
+python benchmarks/ascend.py [edits] [checks] [audit] [fix]
 """
 
 import json
@@ -78,10 +78,16 @@ def audit():
     print(f"audit of {faults} faults, with the edited kernel's build: {took:.2f} s")
 
 
+def fix():
+    command = [*OPVET, "kernel", "test_add.cpp", "--fix", "add.patch", "--ref", "numpy:add"]
+    seconds(command)
+    print(f"--fix, with the edited kernel's build: {after_edits('add.cpp', command):.2f} s")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["OPVET_CACHE_DIR"] = f"{folder}/cache"
         os.chdir(shutil.copytree(EXAMPLE, f"{folder}/add"))
-        parts = {"edits": edit_to_verdict, "checks": cost_of_checks, "audit": audit}
+        parts = {"edits": edit_to_verdict, "checks": cost_of_checks, "audit": audit, "fix": fix}
         for name in sys.argv[1:] or parts:
             parts[name]()

@@ -70,7 +70,8 @@ class KernelSteps:
     @property
     def model(self) -> list[str | Step]:
         """The model's object file, and the linker flag that sends library calls to it."""
-        flags = [*_BASE, "-O3", "-fno-strict-aliasing", "-ffp-contract=off"]
+        # The linked model throws nothing, and code for unwinding would be slow to compile.
+        flags = [*_BASE, "-O3", "-fno-exceptions", "-fno-strict-aliasing", "-ffp-contract=off"]
         if b" avx2 " in Path("/proc/cpuinfo").read_bytes():
             flags.append("-mavx2")
         return [compile_source(self.compiler, SUPPORT / "model.cpp", flags), _wraps()]

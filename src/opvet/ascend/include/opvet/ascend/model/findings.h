@@ -14,14 +14,27 @@
 
 namespace opvet::ascend {
 
-inline void Append(std::string& text, const std::string& part) { text += part; }
-inline void Append(std::string& text, int64_t number) { text += std::to_string(number); }
+// One piece of a message. All messages share the function that joins their pieces, because a copy
+// of it for each list of types would be slow to compile.
+struct Piece {
+  Piece(const char* text) : text(text) {}
+  Piece(const std::string& text) : text(text) {}
+  template <typename Number, typename = std::enable_if_t<std::is_convertible_v<Number, int64_t>>>
+  Piece(Number number) : number(number) {}
+  std::string_view text;
+  std::optional<int64_t> number;
+};
+
+OPVET_RARE inline std::string Join(std::initializer_list<Piece> pieces) {
+  std::string text;
+  for (const Piece& piece : pieces)
+    text.append(piece.number ? std::to_string(*piece.number) : piece.text);
+  return text;
+}
 
 template <typename... Parts>
-OPVET_RARE std::string Text(const Parts&... parts) {
-  std::string text;
-  (Append(text, parts), ...);
-  return text;
+OPVET_OFTEN std::string Text(const Parts&... parts) {
+  return Join({parts...});
 }
 
 // In a user's own build nothing reads events, so the launch throws its findings when it ends.

@@ -235,7 +235,9 @@ OPVET_MODEL void Launch(Site site, Chip limits, const char* text, int64_t blocks
   int64_t written = 0;
   ForEachAllocation([&](Allocation& each) { written += each.written.size(); });
   Tell({"launch", machine().abandoned ? "abandoned" : written ? "wrote" : "idle"});
+#ifndef OPVET_LINKED_MODEL
   if (!unheard.empty()) throw std::runtime_error(std::exchange(unheard, ""));
+#endif
 }
 
 }  // namespace opvet::ascend
