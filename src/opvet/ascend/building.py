@@ -22,8 +22,8 @@ SUPPORT = Path(__file__).with_name("support")
 _FALLBACK = Path(__file__).with_name("fallback")
 
 _BASE = ("-std=c++17", "-w", f"-I{INCLUDE}", "-DOPVET_LINKED_MODEL")
-# Each define that goes into the precompiled header costs another. clang needs only those that
-# libraries look at; g++ refuses the header for any name that it holds, even a parameter's.
+# Each distinct set of defines costs another precompiled header. clang needs only the defines that
+# libraries test, but g++ refuses the header if it holds the name of any other.
 _FOR_LIBRARIES = re.compile(r"-D(_|NDEBUG|GTEST_)")
 _NOT_THE_OPERATORS = re.compile(
     r"-D(?!(ORIG_)?DTYPE_|FORMAT_|UT_|KERNELUT|OPVET_ENTRY|OpvetTiling)"

@@ -15,7 +15,7 @@ _NEWEST_ARCHITECTURE = 3510
 _FAMILIES = ("Ascend910_93", "Ascend910B", "Ascend910", "Ascend310P", "Ascend310B", "Ascend950")
 # The guide's examples run on this many vector cores, though a launch may ask for a few more.
 _DOCUMENTED_VECTOR_CORES = {2201: 48, 3510: 64}
-# From the guide to cache coherence, and from the guide to each architecture.
+# These sizes come from the guide to cache coherence, and from the guide to each architecture.
 _L2_BYTES = 192 << 20
 _CUBE_INPUT_BYTES = {"l1_size": 512 << 10, "l0_a_size": 64 << 10, "l0_b_size": 64 << 10}
 _CUBE_BYTES = {

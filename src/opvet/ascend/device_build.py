@@ -88,7 +88,7 @@ def _guards(file: SourceFile) -> Iterator[Edit]:
             inside.append(guard)
         elif _only_adds_headers(host, device):
             of_headers.append(guard)
-    # The code that comes to light may need headers that are hidden with it.
+    # The uncovered code may need headers that are hidden with it.
     for guard in inside and [*inside, *of_headers]:
         for name in _HOST_MACRO.finditer(file.code, guard.start, guard.end):
             yield (*name.span(), "OPVET_NEVER_DEFINED")

@@ -99,7 +99,7 @@ def find_entry(
     tiling = tiling or _tiling_struct(code, name[1], is_generated=bool(forced))
     flags = [f"-D{each}" for each in defines]
     if tiling and not forced and "REGISTER_TILING_DEFAULT" not in code:
-        flags.append(f"-DOpvetTiling={tiling}")  # What GET_TILING_DATA declares.
+        flags.append(f"-DOpvetTiling={tiling}")  # GET_TILING_DATA declares this type.
     return EntryFunction(
         source, function, signatures[name[1]], chip, folders, flags, forced, tiling
     )

@@ -123,7 +123,8 @@ def describe(
     # A test that includes its kernel may still declare another build of it.
     declares = re.search(r"\b__global__\b[^;{}]*;", included[file].bare_code)
     if not extra and (declares or not kernel_signatures(included.values())):
-        named = "".join(read_source(path).bare_code for path in code)  # A path is no call.
+        # Strings are left out, since a kernel's name in a path is not a call of it.
+        named = "".join(read_source(path).bare_code for path in code)
         kernels = _kernels_of(file, operator, chip, given, named)
     tiling = _tiling_header(home, operator, repository)
     flags = [*declared, *(f"-D{each}" for each in defines)]

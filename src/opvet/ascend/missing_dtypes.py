@@ -21,7 +21,7 @@ def inferred_dtypes(test: KernelTest, log: str) -> list[str]:
     if not any(x.lacks == "name" and _MACRO.fullmatch(x.name) for x in read_errors(log)):
         return []
     given = dict(flag.removeprefix("-D").partition("=")[::2] for flag in test.defines)
-    # A compiler names only the first of a line's, and quotes the line.
+    # A compiler names only the first missing macro of a line, but it quotes the whole line.
     missing = set(_MACRO.findall(log)) - set(given)
     named = set(_NAMED_TYPE.findall(test.code[test.file]))
     choices = {

@@ -17,7 +17,7 @@ from opvet.toolchain.lexer import string_literals
 
 # CANN's repositories run their tests here, and tests find their data by climbing from it.
 _WORKING_FOLDER = "build/tests/ut/op_kernel"
-# Room above the root, for tests that climb further.
+# The root has folders above it, for tests that climb further.
 _ROOT = "up/up/up/up/root"
 # Linux refuses a file name of more than 255 bytes, even in a test of whether it exists.
 _LONGEST_NAME = 250
@@ -60,7 +60,7 @@ def named_data(home: Path, root: Path, texts: Iterable[str]) -> dict[str, Path]:
         if not parts or len(word) > _LONGEST_NAME or word in starts or re.search(r"\w/\.\.", word):
             continue
         start = f"{working}/{'../' * word.split('/').count('..')}" if word[:2] == ".." else _ROOT
-        # A path from the repository's root; or from some other, if it ends in this test's data.
+        # The path starts at the repository's root, or else it ends in this test's own data.
         sources = [(parts, root.joinpath(*parts))] if len(parts) > 1 else []
         sources += [(parts[: at + 1], home / part) for at, part in enumerate(parts)]
         for place, source in sources:

@@ -38,7 +38,7 @@ from opvet.suite import Notes, Share, Suite, Task
 from opvet.toolchain.gtest import CaseRun
 
 _TROUBLE = re.compile(r"(?im)^.*(error|fail|no such file|not found).*$")
-# How a shell or Python says that a script did not get as far as its verdict.
+# With these words, a shell or Python says that a script did not get as far as its verdict.
 _BREAKDOWN = re.compile(
     r"(?m)^(?!Assertion)[\w.]+(Error|Exception)\b|No such file|not found|denied"
 )

@@ -6,7 +6,7 @@ from opvet.ascend.chips import BLOCK_BYTES
 from opvet.repair.evidence import HEADER, IDLE, Evidence, Repair, shipping
 from opvet.repair.reference import OperatorParts
 
-# The size of expected::Marks::kMark.
+# This is the size of expected::Marks::kMark.
 _MARK_BYTES = 4
 
 

@@ -80,7 +80,7 @@ def _check_of(
             runs.append((given, tracer.run(given=given)))
         return next(trace for each, trace in runs if each == given)
 
-    # On zeros a kernel may pass over an input or an output, so its roles are seen on ones.
+    # Given zeros, a kernel may skip an input or an output, so it is watched on ones instead.
     if not all(each.read_as or each.written for each in launch.tensors):
         woken = run_with(earlier | _ones(launch)).launches[launch.number :]
         launch = woken[0] if woken and woken[0].arguments else launch

@@ -21,7 +21,7 @@ from opvet.repair.evidence import Evidence, Repair, Unrepairable
 from opvet.repair.patch import Edit
 from opvet.repair.script_edits import script_at
 
-# Errors that a script has on any machine. Others may come of a package or a file that is not here.
+# A script has these errors on any machine. Others may be due to a missing package or file.
 _OWN_ERRORS = (
     "NameError",
     "SyntaxError",

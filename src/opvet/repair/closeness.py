@@ -8,9 +8,10 @@ from opvet.ascend.host.dtypes import kernel_type
 from opvet.compare.precision import Array
 from opvet.repair.shipped.expected_output import numpy_type
 
-# The header's shares: two to four roundings of a narrow type, and CANN's usual one for float32.
+# These are the header's relative tolerances: two to four roundings of a narrow type, and CANN's
+# usual tolerance for float32.
 _SHARES = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-13, "float64": 2.0**-40}
-# For a kernel that rounds several times. It is still below the audit's scale errors.
+# A kernel that rounds several times gets this slack, which is still below the audit's scale errors.
 _SLACK = 4
 GROSS = 32
 """Rounding cannot explain an error of this many times the tolerance."""

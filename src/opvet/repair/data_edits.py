@@ -13,8 +13,9 @@ from opvet.repair.script_edits import Script, called
 
 DataChange = Callable[[Script, Collection[int]], list[Edit]]
 
-# Around 1, so that a constant which they multiply keeps its sign and about its size. The second
-# is for a script that computes in a narrow type, where only powers of two add no rounding.
+# The values lie around 1, so that a constant which they multiply keeps its sign and rough size. The
+# second draw is for a script that computes in a narrow type, where only powers of two add no
+# rounding.
 _DRAWS = ("uniform(0.5, 1.5, {})", "choice([0.5, 1, 2], {})")
 _RANDOM_FLOATS = ("rand", "randn", "random", "uniform")
 # Numbers up to 1 then fit into int8, and their squares into float16.

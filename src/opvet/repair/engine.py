@@ -143,7 +143,7 @@ class FileRepair:
                 continue
             scripts = {edit.path for edits in more.values() for edit in edits}
             changed = [case for case in before if scripts & self._evidence[case].scripts]
-            for case in changed:  # What other data killed may survive these.
+            for case in changed:  # A mutant that the earlier data killed may survive the new data.
                 self._outcomes[case].audit = None
             self._audit(changed)
             now = self._shares()

@@ -28,7 +28,7 @@ from opvet.repair.evidence import Unrepairable
 from opvet.repair.shipped.expected_output import accepted, numpy_type
 from opvet.repair.source_numbers import allocated_shape, tiling_fields
 
-# Each costs a call of the reference.
+# These limit the readings, each of which costs a call of the reference.
 _MOST_ATTRIBUTE_CHOICES, _MOST_STATED_SHAPES, _MOST_ROW_LENGTHS = 24, 8, 6
 # A form's lengths are sought among divisors, and this many tries take a fraction of a second.
 _MOST_LENGTHS = 50_000
@@ -267,7 +267,8 @@ def _values(
         values = [None if given is None else int(given), *values]
         values += [-1, 0, 1, -2] if re.search("dim|axis", attribute.name) else []
     elif attribute.type == "string":
-        with suppress(OSError, TypeError):  # The words that the reference compares it with.
+        # The reference's source shows the words that it tests for.
+        with suppress(OSError, TypeError):
             source = inspect.getsource(function)
             lines = re.findall(rf"\b{attribute.name}\b[\w.()]* (?:==|in) (.*)", source)
             values += re.findall(r"""["'](\w+)["']""", " ".join(lines))

@@ -17,8 +17,8 @@ from opvet.repair.shipped.expected_output import numpy_type, random_values
 
 Range = tuple[float, float]
 
-# Both signs; then the domains of a root or a variance, of a probability, and of acosh. The ends
-# are exact in every type, and away from the poles.
+# The first range has both signs. The others suit a root or a variance, a probability, and acosh.
+# Their ends are exact in every type, and lie away from the poles.
 _FLOAT_RANGES = ((-2, 2), (0.125, 2), (0.0625, 0.9375), (1.125, 3))
 # Products of two fit into int8. Only the first input has zero, since the others may be divisors.
 _LARGEST_INTEGER = 9
@@ -132,7 +132,7 @@ def _range_choices(reading: Reading, held: list[Array | None]) -> Iterator[dict[
         yield {at: range_of(at, x, others if at else first) for at, x in drawn.items()}
         if not drawn:
             return
-    if any(each.is_index for each in drawn.values()):  # It may run along an axis of length 1.
+    if any(each.is_index for each in drawn.values()):  # An index may run along an axis of length 1.
         yield {at: (0, 0) if x.is_index else range_of(at, x, signed) for at, x in drawn.items()}
 
 

@@ -29,7 +29,7 @@ from opvet.toolchain.steps import Step, compile_source, link, support_object
 
 _INCLUDE, _SUPPORT = Path(__file__).with_name("include"), Path(__file__).with_name("support")
 
-# By a name that the compiler lacks, or an option that it is given.
+# A feature is recognised by a name that the compiler lacks, or by a compiler option.
 _NOT_MODELLED = {
     "register-based programming": r"__simd_\w+|(AscendC::)?(Reg|MicroAPI)|asc_vf_call",
     "SIMT programming": r"--enable-simt|__simt_\w+|simt_api/.*|(AscendC::)?Simt|(thread|block)Idx",

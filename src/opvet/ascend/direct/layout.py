@@ -20,7 +20,7 @@ ONLY_CASE = "main"
 
 _MAIN = re.compile(r"\b(?:int|int32_t|auto)\s+main\s*\(")
 _SCENARIO = re.compile(r"\b\w*SCENARIO\w*")
-# Twice the most that a sample of the vendor's has. A file that takes this number too sets no limit.
+# This is twice the most that a vendor's sample has. A file that accepts it sets no limit.
 _TOO_MANY_SCENARIOS = 32
 _RANGE = re.compile(r"(?<![\w.])(\d+)(?:\s*[-~]\s*(\d+))?(?![\w.])", re.ASCII)
 

@@ -16,7 +16,7 @@ from opvet.toolchain.gtest import CaseRun
 
 _NUMBER = r"[-+]?(?:0x[\da-f]+|\d[\d.]*(?:e[-+]?\d+)?|\b(?:nan|inf)\b)"
 _NUMBERS = re.compile(rf"(?i)\s*{_NUMBER}(?:[\s,]+{_NUMBER})*\s*")
-# Enough for three outputs of one size, in every order.
+# This is enough to try three outputs of one size in every order.
 _MOST_TRIALS = 6
 
 

@@ -66,7 +66,7 @@ class Project:
 
     def _taken(self, statements: Iterator[Statement]) -> Iterator[tuple[str, list[Word]]]:
         """Yield the statements of the branches that are taken, with their variables expanded."""
-        # For each open `if`: whether this branch runs, and whether no later one may.
+        # Each open `if` has two flags: whether this branch runs, and whether no later one may.
         branches: list[tuple[bool, bool]] = []
         for command, raw in statements:
             if command == "if":

@@ -11,7 +11,7 @@ from opvet.ascend.host.structs import Member, Struct
 
 _ENTRY = re.compile(r" *<(\d+)><(\w+)>: Abbrev Number: \d+ \(DW_TAG_(\w+)\)")
 _DETAIL = re.compile(r" *<\w+> +DW_AT_(\w+) *: (?:\(.*?\): )?(.*)")
-# NumPy's letter for each encoding that DWARF has for a scalar.
+# This maps each encoding that DWARF has for a scalar to NumPy's letter for it.
 _KINDS = {2: "b", 4: "f", 5: "i", 6: "i", 7: "u", 8: "u"}
 
 

@@ -16,7 +16,7 @@ from opvet.toolchain.sources import SourceFile, read_source, with_includes
 _OF_THE_INTERFACE = re.compile(r"(?!.*opdev/platform)(.*/)?(aclnn|opdev/|acl/)")
 _FOR_THE_NEWEST = re.compile(r"arch35|_apt\b")
 _ARCHITECTURE = re.compile(r"arch\d\d")
-# A word after ==, != or an opening brace, as a constant's value, or in a call such as strcmp.
+# This finds a word that is compared, assigned, listed in a table, or passed to a call like strcmp.
 _COMPARED_WORD = re.compile(r'(?:[={]|(?:cmp|compare)\s*\((?:[^;"]*,)?)\s*"(\w+)"|"(\w+)"\s*[=!]=')
 _REGISTERS = {
     "tiling": r"\bIMPL_OP(?:_OPTILING)?\s*\(\s*{name}\s*\)[^;]*\.\s*Tiling\s*\(|\bSetTiling\s*\(",

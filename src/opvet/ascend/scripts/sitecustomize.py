@@ -10,7 +10,7 @@ import socket
 import sys
 import zlib
 
-# Last on the path, so that an installed package comes first.
+# This goes last on the path, so that an installed package comes first.
 sys.path.append(os.path.join(os.path.dirname(__file__), "lacking"))  # noqa: PTH118, PTH120
 
 SETUP = repr((sys.prefix, sys.version, sys.path, sys.flags, sys.getfilesystemencoding()))

@@ -14,7 +14,7 @@ from opvet.ascend.sweep.values import is_index
 
 AXES = ("n",), ("m", "n"), ("b", "m", "n"), ("b", "c", "m", "n"), ("b", "c", "d", "m", "n")
 
-# Formats that put no demand on a tensor's shape. The others pack channels into blocks.
+# These formats put no demand on a tensor's shape. The others pack channels into blocks.
 _PLAIN_FORMATS = {"ND", "NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "HWCN"}
 _FIVE_AXES = "NC1HWC0"
 _NAMES_THE_OUTPUTS_DTYPE = re.compile(r"(?i)(dst|out|output|y)_?d?type|dtype")
@@ -125,9 +125,9 @@ class Candidates:
         leading, last = axes[:-1], axes[-1]
         found: list[Pattern | None] = [axes, (last,), (1,), axes[1:2] or (1,), axes[:1]]
         found += [(*leading, 1), leading, axes[:2], (*[1] * len(leading), last), ()]
-        found.append((*leading, f"2 * {last}"))  # Two halves, as in a gated unit.
+        found.append((*leading, f"2 * {last}"))  # A gated unit takes two halves.
         if len(axes) <= 2:
-            found.append((*axes, last))  # Square matrices.
+            found.append((*axes, last))  # Some operators take square matrices.
         per_axis: list[Pattern | None] = [(1,), (len(axes),), (2 * len(axes),), (len(axes), 2), ()]
         if operand.is_value_dependent or operand.is_scalar:
             found = per_axis

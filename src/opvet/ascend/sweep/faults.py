@@ -20,7 +20,7 @@ CERTAIN_KINDS = ("dtype", "queue", "compile-error", "unsupported", "structure", 
 FINAL_KINDS = ("compile-error", "unsupported", "usage", "timeout")
 """After a finding of these kinds, other shapes would only cost time."""
 
-# The shapes that shrinking may try: fewer if the failing one has more elements than `_LONG`.
+# Shrinking may try this many shapes, and fewer if the failing one has over `_LONG` elements.
 _SHAPES, _LONG_SHAPES, _LONG = 20, 6, 100_000
 # A kernel that is stopped on tensors this small has hung. On larger ones it may only be slow.
 _HANGS_BELOW = 4096
@@ -49,7 +49,7 @@ class Faults:
         Those beside a known fault are put down to it.
         """
         self.is_stuck |= any(each.kind == "timeout" for each in trial.findings)
-        # A fault of dtypes, say, is at every shape, and must not hide those at some.
+        # A certain fault shows at every shape, and must not hide those that show only at some.
         for is_certain in (True, False):
             group = _group(trial, is_certain)
             if group and self._seen.isdisjoint(map(symptom, group)):

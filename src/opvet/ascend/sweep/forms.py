@@ -81,7 +81,8 @@ class Form:
             return [self.anchor or (2048,) * rank]
         usual = (*[{2: 32, 3: 8}.get(rank, 4)] * (rank - 1), 32)
         turns = [(*usual[:at], 64, *usual[at + 1 :]) for at in reversed(range(rank))]
-        # In a smaller input, other axes could stand in for the last by chance, or for half of it.
+        # If some input is smaller, another axis could match its length by chance. A last anchor
+        # with one long axis rules that out.
         has_smaller = any(pattern != self.axes for pattern in self.shapes.values())
         return [*turns, (*[2] * (rank - 1), 512)] if has_smaller else turns
 

@@ -21,11 +21,11 @@ from opvet.ascend.sweep.trials import Trial, TrialRunner, largest
 from opvet.ascend.sweep.values import LONG_PERIOD
 from opvet.findings import Finding
 
-# What a kernel does when its tensors are not the ones that it is meant for.
+# A kernel has findings of these kinds if it is given shapes that it is not meant for.
 _MISFITS = ("out-of-bounds", "unwritten", "uninitialized", UNFILLED)
 # For each rank, the search asks the tiling about this many forms, and launches this many.
 _MOST_ASKED, _MOST_LAUNCHED = 150, 12
-# The ranks that are swept, and the further forms that are swept for the keys that they reach.
+# This many ranks are swept, and this many further forms for the keys that they reach.
 _MOST_RANKS, _MOST_FOR_KEYS = 2, 4
 # A kernel may be right only on one core, or only if all 48 get whole tiles.
 _OTHER_ANCHORS = 256, 49_152
@@ -59,7 +59,7 @@ class Guesser:
         for axes in AXES:
             if len(forms) < _MOST_RANKS and (found := self._search(self._plainest(axes))):
                 tight = self._tightened(found)
-                # Vectors of one length are what a pointwise operator is given most.
+                # An elementwise operator is usually given vectors of one length, so those are kept.
                 forms.append(self._tightened(found, unseen=True) if len(axes) == 1 else tight)
                 others += [tight, found]
         # The higher rank comes first, since rows can agree only if there are several.

@@ -16,26 +16,27 @@ from opvet.ascend.sweep.forms import Form, Lengths
 from opvet.ascend.sweep.trials import TrialRunner, largest
 from opvet.findings import Finding
 
-# Either side of a block, of a repeat and of 255 repeats, then a round and a ragged length in each
-# octave or two. The last gives 48 cores more than their local memories hold of any dtype but int8.
+# The lengths lie on either side of a block, a repeat and 255 repeats. Above that, every octave or
+# two has a round and a ragged one. The last overfills the local memories of 48 cores in any dtype
+# but int8.
 _LADDER = (
     *(1, 2, 3, 7, 8, 9, 16, 17, 31, 32, 33, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257),
     *(384, 511, 768, 1000, 1024, 1025, 1536, 2047, 2048, 3073, 4096, 4097, 6144, 8192, 8193),
     *(12_289, 16_384, 16_385, 24_576, 32_769, 49_152, 65_536, 65_537, 98_305, 131_072, 196_609),
     *(300_001, 393_216, 524_289, 786_432, 1_048_576, 1_500_007),
 )
-# Beside a long axis the others have these lengths: one core, a few, and around all of them.
+# Beside a long axis, the others have these lengths, which take one core, a few, or about all.
 _BESIDE = (1, 3, 16, 47, 49, 64, 97, 200)
 _MOST_ELEMENTS = _LADDER[-1]
-# A launch of more elements takes long enough to be rationed.
+# A launch of more elements than this takes long, and so has a budget of its own.
 _LONG = 100_000
-# The words at the start of the tiling data that are watched, and those compared with each other.
+# This many words at the start of the tiling data are watched, and this many are compared in pairs.
 _WATCHED_WORDS, _COMPARED_WORDS = 64, 20
 # A word of the tiling in this range may be the length of a tile.
 _TILES = range(64, 100_000)
 # The lengths around this many such words are tried.
 _MOST_TILES = 4
-# Every chip has at least this many cores in a launch that uses all of them, apart from the 310s.
+# A launch with this many blocks counts as using all cores. The 910 has 32, and later chips more.
 _MANY_CORES = 32
 
 Feature = tuple[object, ...]

@@ -57,7 +57,7 @@ class OperatorSweep:
             raise Inconclusive(Finding("unsupported", "The operator has no tensor to sweep."))
         if lacking := _lacking(self._definition, combination):
             raise Inconclusive(Finding("unsupported", f"A sweep cannot make tensors of {lacking}."))
-        # Tilings turn on the sizes of elements, so dtypes of equal sizes tile much alike.
+        # Tilings depend on the size of an element, so dtypes of equal sizes tile much alike.
         first = next(at for at in self._usable if self._sizes(at) == self._sizes(combination))
         sweep = CombinationSweep(TrialRunner(self._runtime, combination), notes)
         if not self._stated:

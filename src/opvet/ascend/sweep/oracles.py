@@ -19,11 +19,11 @@ from opvet.compare.tolerance import ErrorModel, derive_tolerance, tolerance_at_t
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding
 
-# Kernels approximate on purpose, to about float16's last digit. A wrong place errs by far more.
+# Kernels approximate on purpose, to about float16's last digit. A misplaced element errs by more.
 _APPROXIMATION = 2.0**-10
-# The roundings in a chain of operations in a half type.
+# A chain of operations in a half type may round this many times.
 _HALF_ROUNDINGS = 4
-# Two round lengths at which a whole period fits into each tensor of a list.
+# At these two round lengths, a whole period fits into each tensor of a list.
 _TABLE_LENGTHS = 128, 256
 
 
@@ -146,7 +146,7 @@ def agreement_of(runner: TrialRunner, form: Form) -> Oracle:
     anchor, rows = form.anchors[0], _TABLE_LENGTHS[0]
     short: Lengths = (_TABLE_LENGTHS[0],)
     long: Lengths = (_TABLE_LENGTHS[1],)
-    if len(anchor) > 1:  # A place may matter only from the second row on.
+    if len(anchor) > 1:  # An element's position may matter only from the second row on.
         short, long = (4, *[1] * (len(anchor) - 2), 32), anchor
     if table := _table(runner, form, short, long):
         return SameElements(table)

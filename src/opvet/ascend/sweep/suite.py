@@ -47,7 +47,7 @@ class OperatorSweeps(Suite):
         if self.reference and len(found) > 1:
             raise UsageError("--ref is for one operator. Name the others' in opvet.toml.")
         stop = Event()
-        # What every kernel needs takes longest, so it is built beside the host code.
+        # The parts that all kernels share take longest, so they are built beside the host code.
         with ThreadPoolExecutor(1) as pool:
             shared = pool.submit(build, self._shared_steps(), stop)
             try:

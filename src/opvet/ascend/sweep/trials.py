@@ -122,7 +122,8 @@ class TrialRunner:
         self, form: Form, lengths: Lengths, operand: Operand, shapes: list[Shape], period: int
     ) -> list[Array]:
         dtype = np.dtype(numpy_dtype(operand.dtypes[self.combination]))
-        period = LONG_PERIOD if operand.is_value_dependent else period  # As the tiling saw them.
+        # An input that the tiling reads must have the values that the tiling saw.
+        period = LONG_PERIOD if operand.is_value_dependent else period
         return [
             filled(form, lengths, operand.name, shape, dtype, period, number)
             for number, shape in enumerate(shapes)

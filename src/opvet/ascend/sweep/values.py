@@ -17,7 +17,7 @@ SHORT_PERIOD, LONG_PERIOD = 61, 4093
 
 _INDEX_TYPES = {"int32", "int64", "uint32", "uint64"}
 _INDEX_NAMES = re.compile(r"(?i)ind(ex|ices)|idx|argm|perm|shape|stride|offset|lengths|axes|axis")
-# Away from zero, where quotients overflow in float16, and within the domain of most functions.
+# The values stay away from zero, where float16 quotients overflow, and in most functions' domains.
 _LEAST, _MOST = 1 / 8, 15 / 16
 # The first input goes beyond 1 too, where many activations change their formula.
 _MOST_OF_THE_FIRST = 2.0
