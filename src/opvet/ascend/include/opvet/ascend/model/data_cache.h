@@ -63,7 +63,7 @@ inline CachedLine* FindCopy(std::vector<CachedLine>& copies, int core) {
 }
 
 // Checks a read of [begin, end) by a copy, or by anything else that bypasses the cache.
-OPVET_APART void ReadPastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end) {
+inline void ReadPastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end) {
   for (auto each = owner.cached.lower_bound(LineAt(begin));
        each != owner.cached.end() && each->first < end; ++each) {
     for (const CachedLine& copy : each->second) {
@@ -75,8 +75,8 @@ OPVET_APART void ReadPastCaches(Site site, Allocation& owner, uintptr_t begin, u
 
 // Notes a write that bypasses the cache, before it takes place. Only the bytes that it changes
 // become stale.
-OPVET_APART void WritePastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end,
-                                 const uint8_t* values) {
+inline void WritePastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end,
+                            const uint8_t* values) {
   for (auto each = owner.cached.lower_bound(LineAt(begin));
        each != owner.cached.end() && each->first < end; ++each) {
     const uintptr_t line = each->first;

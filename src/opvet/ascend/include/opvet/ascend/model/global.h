@@ -221,9 +221,9 @@ inline int OriginOf(Site site, Allocation& owner, int64_t offset) {
 }
 
 // data_cache.h defines these two, which check a copy against the lines that cores have cached.
-OPVET_APART void ReadPastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end);
-OPVET_APART void WritePastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end,
-                                 const uint8_t* values);
+inline void ReadPastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end);
+inline void WritePastCaches(Site site, Allocation& owner, uintptr_t begin, uintptr_t end,
+                            const uint8_t* values);
 
 OPVET_APART Block& ReadSpans(Site site, Allocation& owner, Global at, const Spans& spans,
                              Block& into, Mode mode) {
