@@ -19,7 +19,7 @@ SCRIPTS = {
     "syntax": "print(",
     "seeds": "import random, numpy; print(random.random(), numpy.random.rand())",
     "neighbour": "import neighbour; print(neighbour.VALUE)",
-    "unclosed": "import atexit; atexit.register(print, 'last'); f = open('left', 'w'); f.write('x')",
+    "unclosed": "import atexit; atexit.register(print, 1); f = open('left', 'w'); f.write('x')",
 }
 
 
