@@ -229,6 +229,22 @@ def test_a_crash_on_one_case_leaves_the_others():
     assert '"high rank"' in Path("tests/test_it.py").read_text()
 
 
+@pytest.mark.slow
+def test_a_crash_in_the_backward_stays_in_sight_in_every_run():
+    write(
+        "mine.py",
+        "import os\n"
+        "def negative(x):\n"
+        "    if x.requires_grad and not x.ndim: x.register_hook(lambda gradient: os.abort())\n"
+        "    return -x",
+    )
+    said = warm.opvet("new", "mine.negative", "--framework", "torch").stdout
+    assert "test_gradient is marked as fatal on 0-d" in said
+    assert warm.opvet("run", "test_negative.py", "--json", "r.json").returncode == 0
+    known = {it["id"].partition("::")[2] for it in results("r.json") if it["status"] == "known"}
+    assert known == {"test_gradient[0-d]", "test_edges"}
+
+
 @pytest.mark.parametrize(
     ("path", "given", "words"),
     [

@@ -45,6 +45,8 @@ class Draft:
     """This maps each test to the cases that it runs."""
     failing: dict[str, dict[str, str]] = field(default_factory=dict)
     """This maps each test to the cases that fail it, each with the reason."""
+    fatal: dict[str, dict[str, str]] = field(default_factory=dict)
+    """This maps each test to the cases on which it crashes or hangs, each with the reason."""
     known: dict[str, str] = field(default_factory=dict)
     """This maps the name of each finding of the sweep to its message."""
     remarks: list[str] = field(default_factory=list)
@@ -73,8 +75,9 @@ class Draft:
     def warnings(self) -> list[str]:
         """List what the user must look into. The file shows these in its marks, not as comments."""
         lines = [
-            f"test_{test} is marked as failing on {name}: {reason}"
-            for test, failures in self.failing.items()
+            f"test_{test} is marked as {mark} on {name}: {reason}"
+            for mark, tests in (("failing", self.failing), ("fatal", self.fatal))
+            for test, failures in tests.items()
             for name, reason in failures.items()
         ]
         lines += [f"test_edges lists {name} as known: {why}" for name, why in self.known.items()]

@@ -152,31 +152,33 @@ class Explorer:
 
 
 def _with_outcomes(draft: Draft, outcomes: _Outcomes) -> Draft:
-    """Keep a case that passes or disagrees, and leave one that cannot be judged out of its test."""
+    """Keep a case that passes, disagrees or crashes, and leave out one that cannot be judged."""
     chosen: dict[str, list[str]] = {test: [] for test in outcomes}
     failing: dict[str, dict[str, str]] = {test: {} for test in outcomes}
+    fatal: dict[str, dict[str, str]] = {test: {} for test in outcomes}
     left_out: dict[tuple[str, str], list[str]] = defaultdict(list)
     for test, errors in outcomes.items():
         for name, error in errors.items():
-            if error and not is_disagreement(error):
+            if isinstance(error, Crashed):
+                fatal[test][name] = first_line(error)
+            elif is_disagreement(error):
+                failing[test][name] = first_line(error)
+            elif error:
                 left_out[test, first_line(error)].append(name)
                 continue
             chosen[test].append(name)
-            if error:
-                failing[test][name] = first_line(error)
     remarks = [
         f"test_{test} leaves out {', '.join(names)}: {reason}"
         for (test, reason), names in left_out.items()
     ]
-    crashed = (isinstance(x, Crashed) for errors in outcomes.values() for x in errors.values())
-    if not (draft.reference or chosen["gradient"] or chosen["edges"] or any(crashed)):
+    if not (draft.reference or chosen["gradient"] or chosen["edges"]):
         raise UsageError(
             f"{draft.function.path} runs, but has no known reference and no gradient that can "
             f"be checked, so a test of it would prove nothing. Give --against.\n  {remarks[0]}"
         )
     if failing["edges"]:
         remarks.append("While test_edges is expected to fail, it shows no other fault.")
-    return replace(draft, chosen=chosen, failing=failing).with_remarks(*remarks)
+    return replace(draft, chosen=chosen, failing=failing, fatal=fatal).with_remarks(*remarks)
 
 
 def _symmetric(call: str, name: str) -> str:

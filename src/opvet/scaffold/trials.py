@@ -63,7 +63,7 @@ class Trials:
 
     @cached_property
     def _tests(self) -> dict[str, Any]:
-        return replace(self.draft, chosen={}, failing={}).loaded()
+        return replace(self.draft, chosen={}, failing={}, fatal={}).loaded()
 
     @cached_property
     def _makers(self) -> dict[str, Any]:
