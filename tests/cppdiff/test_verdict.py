@@ -12,7 +12,15 @@ def ran(opvet, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "case", ["Text.Same", "Text.Rounding", "Checks.Holds", "Checks.ByHand", "Typed.Same"]
+    "case",
+    [
+        "Text.Same",
+        "Text.Rounding",
+        "Checks.Holds",
+        "Checks.ByHand",
+        "Typed.Same",
+        "Prepared.BySuite",
+    ],
 )
 def test_libraries_that_agree_pass(ran, case):
     assert (ran.status(case), ran.kinds(case)) == ("passed", set())
@@ -69,6 +77,7 @@ def test_what_varies_between_runs_is_no_difference_and_no_match(ran, case):
         ("Mishap.ThrowOnBoth", "error", ["left", "right"]),
         ("Mishap.Hang", "timeout", ["right"]),
         ("Mishap.PastSizes", "out-of-bounds", ["left", "right"]),
+        ("Mishap.PastString", "out-of-bounds", ["left", "right"]),
         ("Mishap.PastVector", "out-of-bounds", ["left", "right"]),
         ("Checks.FailsOnOne", "assertion", ["right"]),
         ("Checks.FailsOnBoth", "assertion", ["left", "right"]),

@@ -77,7 +77,7 @@ class FileBuild:
             errors = [error for error in read_errors(linked.log) if error.position.file]
             if not self.cuts.disambiguate(errors):
                 self.rounds.append(errors)
-                self._cut(errors, "" if errors else first_errors(linked.log))
+                self._cut(errors, first_errors(linked.log))
         else:
             self.module.path = str(linked.path)
             self.module.object_path = str(built[self._compiled].path)

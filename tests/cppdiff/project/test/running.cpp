@@ -31,13 +31,22 @@ TEST(Outside, Stream) {
   std::ofstream(Outside("stream")) << kRight;
   Write(1);
 }
-TEST(Outside, Descriptor) { Write(open(Outside("descriptor").c_str(), O_WRONLY | O_CREAT, 0600) > 0); }
+TEST(Outside, Descriptor) {
+  Write(open(Outside("descriptor").c_str(), O_WRONLY | O_CREAT, 0600) > 0);
+}
 TEST(Outside, ReadBack) {
   std::ofstream(Outside("read"), std::ios::app) << "same";
   Write(std::ifstream(Outside("read")).get());
 }
 TEST(Outside, Device) { Write(fopen("/dev/null", "w") != nullptr); }
 TEST(Outside, TooMuch) { OPVET_RECORD(std::string_view("", size_t{1} << 29)); }
+
+class Prepared : public testing::Test {
+ protected:
+  static void SetUpTestSuite() { ready = true; }
+  static inline bool ready = false;
+};
+TEST_F(Prepared, BySuite) { EXPECT_TRUE(ready); }
 
 TEST(Varying, Address) { Write("at", new int); }
 TEST(Varying, LibraryAddress) { Write(reinterpret_cast<uintptr_t>(&getpid)); }
@@ -50,6 +59,7 @@ TEST(Mishap, CrashOnOne) { Write(kRight ? *static_cast<volatile int*>(nullptr) :
 TEST(Mishap, ThrowOnBoth) { at::arange(1, 1).cuda(); }
 TEST(Mishap, Hang) { kRight&& pause(); }
 TEST(Mishap, PastSizes) { Write(at::arange(2, 3).sizes()[2]); }
+TEST(Mishap, PastString) { Write(std::string("ab")[5]); }
 TEST(Mishap, PastVector) { Write(std::vector<int>(3)[3]); }
 TEST(Mishap, SkippedOnBoth) { GTEST_SKIP(); }
 TEST(Mishap, SkippedOnOne) {

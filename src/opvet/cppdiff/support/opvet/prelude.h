@@ -13,6 +13,7 @@
 #include <shared_mutex>
 
 #include "opvet/record.h"
+#include "opvet/registration.h"
 
 #ifdef __clang__
 #include "opvet/common_templates.h"
