@@ -1,11 +1,13 @@
 """Time `opvet diff` beside building each file plainly for both libraries.
 
-    python benchmarks/cpp_diff.py FOLDER [--sample 7] [--exclude PATTERN] [--edit FILE]
+    python benchmarks/cpp_diff.py FOLDER [--sample 7] [--exclude PATTERN] [--edit NAME]
 
 FOLDER holds comparison tests, and is not changed. The plain build is that of a CMake project with
 one program for each file and library: g++ compiles the file, and whatever sources lie in the
-project's src/, then links and starts them. It is measured on a sample of the files and scaled up,
-on the assumption that it would keep every core busy.
+project's src/, then links the program and has it list its cases. It runs no case, and gives up on a
+file that does not compile. It is timed on a fixed sample of the files, evenly spaced by their
+likely cost, and scaled up on the assumption that it would keep every core busy. opvet is timed on
+all the files. With two cores, PaddleCppAPITest takes about three minutes.
 """
 
 import argparse
@@ -33,7 +35,7 @@ def cpu_seconds():
 
 
 def tree_memory(pid):
-    """The proportional set size of a process and its descendants, in bytes."""
+    """Return the proportional set size of a process and its descendants, in bytes."""
     try:
         rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
         tasks = Path(f"/proc/{pid}/task").glob("*/children")
@@ -44,7 +46,7 @@ def tree_memory(pid):
 
 
 def timed(command, *, watch=False, **options):
-    """Wall seconds, CPU seconds and peak memory."""
+    """Run a command, and return its wall seconds, CPU seconds and peak memory."""
     wall, cpu, peak = time.monotonic(), cpu_seconds(), 0
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(list(map(str, command)), **quiet, **options)
@@ -71,7 +73,7 @@ class Plain:
         return timed(["g++", *self.flags, "-c", source, "-o", output])[1]
 
     def file(self, source):
-        """CPU seconds to compile it, and then if possible to link and start it."""
+        """Return the CPU seconds to compile a file and, if that works, to link and start it."""
         output, program = self.scratch / "test.o", self.scratch / "test"
         seconds = self.compile(source, output)
         if output.exists():
@@ -86,7 +88,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sample", type=int, default=7, help="files to build plainly")
     parser.add_argument("--exclude", default="^$", help="a regular expression for paths")
-    parser.add_argument("--edit", type=Path, help="the file to edit and rerun; default: sampled")
+    parser.add_argument("--edit", help="the name of a file to edit and rerun; default: the sample")
     options = parser.parse_args()
     folder = options.folder.resolve()
     root = next(
@@ -94,11 +96,13 @@ def main():
     )
     sources = [x for x in find_sources([str(folder)], []) if not re.search(options.exclude, x.path)]
     files = [Path(source.path) for source in sources]
-    # Evenly spaced, by what decides the cost: whether torch/ headers are included, and the length.
+    # The cost depends on whether torch/ headers are included, and then on the length.
     sources.sort(key=lambda x: ("<torch/" in x.files[0].code, len(x.files[0].code)))
     count = min(options.sample, len(files))
     sample = [Path(sources[int((at + 0.5) * len(files) / count)].path) for at in range(count)]
-    edited = [options.edit.resolve()] if options.edit else sample
+    edited = [x for x in files if x.name == options.edit] if options.edit else sample
+    if not edited:
+        parser.error(f"No test file is named {options.edit}.")
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)

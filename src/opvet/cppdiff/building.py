@@ -59,6 +59,11 @@ Headers = tuple[str, ...]
 """The headers that are precompiled above the prelude, lowest first."""
 
 
+def library_flags(backend: Backend) -> list[str]:
+    """Return the flags for code that uses a library's headers as they are."""
+    return [*LANGUAGE, *backend.flags, *backend.switch, *(f"-I{x}" for x in backend.include)]
+
+
 class BackendSteps:
     def __init__(self, compiler: Compiler, backend: Backend, *, lazy_vector: bool = False) -> None:
         """With `lazy_vector`, tests get the `std::vector` of support/opvet/lazy_vector.h."""
@@ -93,7 +98,7 @@ class BackendSteps:
             steps.compile_source(compiler, SUPPORT / name, [*LANGUAGE, "-O1", f"-I{SUPPORT}"])
             for name in ("module.cpp", "records.cpp", "memory.cpp", "files.cpp")
         ]
-        flags = [*LANGUAGE, *backend.flags, *backend.switch, *(f"-I{x}" for x in backend.include)]
+        flags = library_flags(backend)
         theirs = [steps.compile_source(compiler, Path(each), flags) for each in backend.sources]
         has_mock = any(Path(each, "gmock/gmock.h").exists() for each in compiler.search_path)
         gtest = ("-lgmock", "-lgtest") if has_mock else ("-lgtest",)

@@ -21,6 +21,7 @@ from opvet.toolchain.events import user_places
 from opvet.toolchain.gtest import LISTING, CaseRun
 from opvet.toolchain.steps import Step
 
+_KEPT_ERRORS = 3
 _PLAINLY_WRONG = re.compile(r"^expected|^too (many|few)|^static.assert")
 _ABOUT_CONSTEXPR = re.compile(r"const(expr|eval|init|ant)|literal type")
 
@@ -67,7 +68,7 @@ class FileBuild:
         return self._linked
 
     def take_build(self, built: dict[Step, Built], timeout: float) -> Future[CaseOutput] | None:
-        """Cut what did not compile, or else begin to list the cases."""
+        """Cut what did not compile. If everything did, begin to list the cases."""
         header, linked = built[self.steps.header(self.heavy)], built[self._linked]
         if not (self.heavy or self.steps.lazy_vector):
             _require_prelude(self.module.backend, header)
@@ -98,9 +99,7 @@ class FileBuild:
                 self.module.broken = causes
                 self._finish()
         else:
-            listed = (event.fields for event in run.events if event.name == "case")
-            self.listed = {name: Place(file, int(line)) for name, file, line in listed}
-            self.module.crash = run.findings
+            self.listed, self.module.crash = run.listed, run.findings
             self._finish()
 
     def problems_of(self, case: str, place: Place | None) -> list[Problem]:
@@ -118,8 +117,8 @@ class FileBuild:
 
     def _cut(self, errors: Sequence[Diagnostic], said: str) -> None:
         if not self.cuts.blame(errors):
-            known = [Problem(x.position.file, x.position.line, x.message) for x in errors[:3]]
-            self.module.broken = known or [Problem(self.source.path, 1, said)]
+            known = [Problem(x.position.file, x.position.line, x.message) for x in errors]
+            self.module.broken = known[:_KEPT_ERRORS] or [Problem(self.source.path, 1, said)]
             self._finish()
 
     def _finish(self) -> None:

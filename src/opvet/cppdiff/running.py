@@ -16,6 +16,8 @@ MOST_RERUNS = 3
 
 A random bit looks constant in all of them once in 8 times.
 """
+# A rerun's number is this much higher, so its memory is filled unlike that of either library.
+_RUNS_APART = 3
 
 
 def reruns_for(found: Sequence[Difference]) -> int:
@@ -68,7 +70,7 @@ class CaseRunner:
     ) -> Future[CaseOutput] | None:
         if case not in module.runnable:
             return None
-        number = self._first_run + self._plan.modules.index(module) + 3 * attempt
+        number = self._first_run + self._plan.modules.index(module) + _RUNS_APART * attempt
         ours = {"OPVET_RUN": str(number), "OPVET_RESULT_FILE": f"{Path(self._plan.path).stem}.txt"}
         serving = host(module.backend, module.host, min(attempt, 1))
         return serving.submit(module.path, case, self._timeout, {**ours, **settings})

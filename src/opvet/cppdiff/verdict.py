@@ -12,6 +12,7 @@ from opvet.findings import Finding, Inconclusive, Mismatch, Place
 from opvet.toolchain.diagnostics import SHOWN_LETTERS
 from opvet.toolchain.events import user_places
 
+# A message shows this many differences or compile errors.
 _SHOWN = 3
 
 

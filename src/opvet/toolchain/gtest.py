@@ -42,6 +42,12 @@ class CaseRun:
     """Its failed assertions, uncaught exceptions, failure of `main`, crash or timeout."""
     skipped: str | None
 
+    @property
+    def listed(self) -> dict[str, Place]:
+        """The program's cases, if this run was a listing."""
+        cases = (event.fields for event in self.events if event.name == "case")
+        return {name: Place(file, int(line)) for name, file, line in cases}
+
 
 class GtestProgram:
     """A running test program. The constructor raises `Mismatch` if it dies before `main`."""
@@ -69,8 +75,7 @@ class GtestProgram:
         run = self.run(LISTING, folder, environment)
         if run.findings:
             raise Mismatch(*run.findings)
-        listed = (event.fields for event in run.events if event.name == "case")
-        return {name: Place(file, int(line)) for name, file, line in listed}
+        return run.listed
 
     def run(self, case: str, folder: Path, environment: Mapping[str, str] | None = None) -> CaseRun:
         """Run one case, with `folder` as its working folder."""

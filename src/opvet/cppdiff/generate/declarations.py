@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from opvet.cppdiff.backends import Backend
-from opvet.cppdiff.building import LANGUAGE
+from opvet.cppdiff.building import library_flags
 from opvet.findings import UsageError
 from opvet.process.cleanup import started
 from opvet.toolchain.compiler import Compiler
@@ -88,8 +88,7 @@ def read(code: str, header: str) -> Iterator[Declaration]:
 
 
 def _preprocessed(headers: Sequence[str], backend: Backend, compiler: Compiler) -> str:
-    flags = [*LANGUAGE, *backend.flags, *backend.switch, *(f"-I{x}" for x in backend.include)]
-    command = [compiler.path, *flags, "-E", "-x", "c++", "-"]
+    command = [compiler.path, *library_flags(backend), "-E", "-x", "c++", "-"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with started(command, env=dict(compiler.environment), **pipes) as running:
         text, said = running.communicate("".join(f"#include <{x}>\n" for x in headers).encode())

@@ -1,4 +1,4 @@
-// The memory under the tensors that opvet::Input makes.
+// Provides the memory under the tensors that opvet::Input makes.
 #include <cstring>
 #include <map>
 #include <vector>
@@ -10,7 +10,7 @@
 namespace opvet {
 namespace {
 
-// Elements before and after each input, where a stray write shows. They keep its alignment.
+// This many elements on each side of an input show a stray write, and keep its alignment.
 constexpr int64_t kMargin = 16;
 // The values repeat after this many. With their quarters, all are exact in bfloat16.
 constexpr int kPeriod = 47;
@@ -28,7 +28,7 @@ void Append(std::vector<char>& bytes, T value) {
   bytes.insert(bytes.end(), reinterpret_cast<char*>(&value), reinterpret_cast<char*>(&value + 1));
 }
 
-// It says whether it knows the dtype. The value must be exact in it, or is cut to an integer.
+// Returns false for an unknown dtype. The value must be exact in it, or is cut to an integer.
 bool AppendAs(const std::string& dtype, float value, std::vector<char>& bytes) {
   uint32_t bits;
   memcpy(&bits, &value, sizeof bits);
@@ -49,7 +49,7 @@ bool AppendAs(const std::string& dtype, float value, std::vector<char>& bytes) {
   return !bytes.empty();
 }
 
-// 1.25, -2.5, 3.75, 4, -5.25 and so on. A later input starts further on.
+// Gives 1.25, -2.5, 3.75, 4, -5.25 and so on. A later input starts further on.
 float Ordinary(int64_t place) {
   const int number = (place + kPeriod * kMargin + 7 * inputs.size()) % kPeriod + 1;
   return (number % 3 == 2 ? -1 : 1) * (number + number % 4 / 4.0f);

@@ -1,4 +1,4 @@
-// What the host's sources share about the test file that this process has loaded.
+// Declares what the host's sources share about the test file that this process has loaded.
 #pragma once
 
 #include <string>

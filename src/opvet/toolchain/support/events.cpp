@@ -47,8 +47,8 @@ std::string_view Walk(int first, int exact) {
 void OnSignal(int number) {
   char name[16];
   snprintf(name, sizeof name, "%d", number);
-  constexpr int kInterrupted = 3;  // After Walk, this handler and the kernel's trampoline.
-  auto volatile walk = Walk;       // Not to be inlined, or the count above is wrong.
+  constexpr int kInterrupted = 3;  // It follows Walk, this handler and the kernel's trampoline.
+  auto volatile walk = Walk;       // Inlining Walk would make that count wrong.
   Emit({"signal", name, walk(kInterrupted, kInterrupted)});
   raise(number);
 }

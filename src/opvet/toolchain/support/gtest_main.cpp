@@ -71,7 +71,7 @@ int CallMain(int argc, char** argv) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   is_driven = true;
-  setenv("OPVET_CASE", request, 1);  // For the child of a threadsafe death test too.
+  setenv("OPVET_CASE", request, 1);  // The child of a threadsafe death test reads it too.
   char* field = strchr(request, 0) + 1;
   if (chdir(field) != 0) _exit(126);
   setenv("PWD", field, 1);
@@ -81,7 +81,7 @@ int CallMain(int argc, char** argv) {
   Leave(CallMain(argc, argv), nullptr);
 }
 
-// Before any static constructor of the tests, since those may crash too.
+// This runs before any static constructor of the tests, since those may crash too.
 __attribute__((constructor(101))) void Prepare() { opvet::ReportSignals(); }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Inputs that no factory of the library has made, and a record of all that one call does.
+// Makes inputs without the library's factories, and records all that one call does.
 //
 // OPVET_RECORD_CALL(call, tensors...) records the call's result or its exception, which of the
 // tensors share memory with the result, and what has become of them and of the memory around them.
@@ -30,7 +30,7 @@ inline constexpr const char* kResult = "the result";
 
 using Sizes = std::vector<std::int64_t>;
 
-// The elements from a tensor's first to its last.
+// Counts the elements from a tensor's first to its last.
 inline std::int64_t SpanOf(at::IntArrayRef sizes, at::IntArrayRef strides) {
   std::int64_t span = 1;
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
@@ -40,7 +40,7 @@ inline std::int64_t SpanOf(at::IntArrayRef sizes, at::IntArrayRef strides) {
   return span;
 }
 
-// A tensor of small, distinct values of both signs, or of `values`. It is contiguous by default.
+// Makes a tensor of `values`, or of small values of both signs. It is contiguous by default.
 inline at::Tensor Input(at::ScalarType dtype, const Sizes& sizes, Sizes strides = {},
                         const Sizes& values = {}) {
   if (strides.empty()) {

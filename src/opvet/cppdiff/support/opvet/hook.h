@@ -1,4 +1,4 @@
-// Mutants of library calls, for an audit. cppdiff/hooks.py puts a hook round each call, and
+// Mutates library calls for an audit. cppdiff/hooks.py wraps each call in a hook, and
 // OPVET_MUTANT="CALL KIND" turns one on. OPVET_CHANGE="NAME ROW" applies a row of the table of
 // changes to the tensors that the functions of that name return.
 #pragma once
@@ -29,7 +29,7 @@ inline CallMutant MutantAt(int call) {
   return chosen == call ? static_cast<CallMutant>(kind) : kNone;
 }
 
-// For a call that is a whole statement.
+// Tells whether a call that is a whole statement should run.
 constexpr bool Runs(int call) {
   if (std::is_constant_evaluated()) return true;
   Report("entered", call);

@@ -1,4 +1,4 @@
-// What a test file may call in the program that loads it.
+// Declares what a test file may call in the program that loads it.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +14,7 @@ void RecordText(std::string_view text);
 void RecordValue(std::string_view label, std::string_view kind, std::string_view type,
                  std::string_view form, std::string_view data);
 
-// Memory for `count` elements, which begin with the `given` values. It lasts as long as the case.
+// Allocates `count` elements, which begin with the `given` values and last as long as the case.
 void* NewMemory(const std::string& dtype, std::int64_t count, const std::int64_t* values,
                 std::size_t given);
 
@@ -23,7 +23,7 @@ void RecordMemory(const std::string& label, const void* data);
 
 [[noreturn]] void Skip(const std::string& why);
 
-// Called by every GoogleTest assertion. Returns 0.
+// Every GoogleTest assertion calls this. It returns 0.
 int Asserted();
 
 // Stands in for the body of a function that does not build on this library.

@@ -1,6 +1,6 @@
 // OPVET_RECORD(expression): record a value by its type, or that computing it threw.
 // OPVET_RECORD_MAY_THROW(expression): the same, where an exception on every library is a pass.
-// Types are told by what they can do, so this header needs no library's headers.
+// Types are recognised by their members, so this header needs no library's headers.
 #pragma once
 
 #include <cstdint>
@@ -178,7 +178,7 @@ void Record(const std::string& label, const T& value) {
         },
         value);
   } else if constexpr (std::is_class_v<T> && sizeof(T) <= 2 && requires { float(value); }) {
-    Record(label, static_cast<float>(value));  // Half and its kin.
+    Record(label, static_cast<float>(value));  // This is Half or a similar type.
   } else {
     static_assert(
         requires(std::ostream & out) { out << value; },

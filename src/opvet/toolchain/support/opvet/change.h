@@ -1,4 +1,4 @@
-// What a mutant does to an array. It is a row of the table in audit/changes.py, sent as text.
+// Applies a mutant to an array. The mutant is a row of the table in audit/changes.py, sent as text.
 #pragma once
 
 #include <algorithm>
@@ -56,7 +56,7 @@ class Change {
     return operation == "scale" ? value * (1 + amount) : operation == "nan" ? NAN : value;
   }
 
-  // The median of the finite magnitudes that are not zero.
+  // Returns the median of the finite magnitudes that are not zero.
   static double Typical(const std::vector<double>& values) {
     std::vector<double> sizes;
     for (const double each : values) {

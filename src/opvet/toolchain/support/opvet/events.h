@@ -1,4 +1,4 @@
-// How compiled code reports to opvet. toolchain/events.py reads what this writes.
+// Lets compiled code report to opvet. toolchain/events.py reads what this writes.
 #pragma once
 
 #include <initializer_list>
@@ -11,16 +11,16 @@ namespace opvet {
 // Returns false where there is no such file, as in a user's own build.
 bool Emit(std::initializer_list<std::string_view> fields);
 
-// The callers of this function, innermost first, for events.py to turn into files and lines.
+// Returns the callers, innermost first, for events.py to turn into files and lines.
 std::string Stack();
 
-// One return address, in the same form.
+// Formats one return address in the same form.
 std::string Place(const void* return_address);
 
 // From now on, a fatal signal or SIGALRM emits {"signal", number, stack} before it kills.
 void ReportSignals();
 
-// The socket to process/program.py, or -1. Programs that this one starts do not get it.
+// Returns the socket to process/program.py, or -1. Programs that this one starts do not get it.
 int TakeSocket();
 
 }  // namespace opvet

@@ -1,4 +1,4 @@
-// What passes between gtest_main.cpp and a program that loads its tests in each case's process.
+// Connects gtest_main.cpp with a program that loads its tests in each case's process.
 #pragma once
 
 namespace testing {
@@ -13,7 +13,7 @@ using Main = int (*)(int, char**, char**);
 __attribute__((weak)) Main LoadTests();
 __attribute__((weak)) void FinishCase();
 
-// What RUN_ALL_TESTS calls in place of UnitTest::Run.
+// RUN_ALL_TESTS calls this in place of UnitTest::Run.
 int RunSelected(testing::UnitTest* all) asm("__wrap__ZN7testing8UnitTest3RunEv");
 
 // Ends the case's process at once. The events that it has emitted decide its verdict.
