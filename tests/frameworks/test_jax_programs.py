@@ -93,8 +93,8 @@ def test_a_replaced_rule_of_a_primitive_is_checked(monkeypatch):
 
 
 def test_a_fault_of_the_compiled_program_alone_is_not_the_functions(monkeypatch):
-    def lose_gradients(function, chosen):
-        linear = by_programs(function, chosen)
+    def lose_gradients(*args, **options):
+        linear = by_programs(*args, **options)
         return replace(linear, pull=lambda seeds: [0 * it for it in linear.pull(seeds)])
 
     by_programs = linearizing.by_programs

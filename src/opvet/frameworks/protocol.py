@@ -40,7 +40,10 @@ class Linearization:
     reentrant: bool = False
     """This is set if the graph has a checkpoint that runs a backward pass of its own."""
     rerun: Callable[[Mapping[int, Array]], dict[str, Tensor]] | None = None
-    """It computes the outputs quickly, with other values for some of the chosen inputs."""
+    """It computes the outputs quickly, with other values for some of the chosen inputs.
+
+    Give it only for a function that was seen to repeat its outputs, with and without gradients.
+    """
 
 
 @dataclass(frozen=True)

@@ -198,6 +198,8 @@ class Contract:
         Returns the inputs that it has overwritten, as it has left them.
         """
         backward, call, to_numpy = self.backward, self._call, self._call.framework.to_numpy
+        if backward.linear.rerun:  # The adapter has compared both passes already.
+            return {}
         arguments = enumerate(backward.arguments if call.framework.mutable else ())
         changes = {at: change for at, it in arguments if (change := modified(call, at, it))}
         written = {at: to_numpy(backward.arguments[at]).copy() for at in changes}

@@ -102,7 +102,7 @@ class Point:
         self.size = self.outputs[-1].places.stop
         self.centre = self.joined({output.name: output.array for output in self.outputs})
         if self.backward.linear.reusable:
-            self.backward.require_same_outputs(call.run({}))
+            self.backward.require_same_outputs(self.backward.outputs_at({}))
 
     def moved_to(self, inputs: Sequence[Array]) -> "Point":
         return replace(self, call=replace(self.call, inputs=inputs))

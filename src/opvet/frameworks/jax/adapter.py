@@ -145,7 +145,10 @@ class Adapter(Framework):
 class _Compiling(Adapter):
     """This adapter serves one check, and linearizes with compiled programs wherever it can."""
 
-    has_compiled = False
+    def __init__(self) -> None:
+        self.has_compiled = False
+        self._confirmed: Function | None = None
+        """This is the latest function whose program gave the function's own outputs."""
 
     def vjp(
         self, function: Function, tensors: Sequence[Tensor], wrt: Sequence[int]
@@ -154,7 +157,9 @@ class _Compiling(Adapter):
         if _is_outermost():
             chosen = {index: tensors[index] for index in wrt}
             had_compiled, self.has_compiled = self.has_compiled, True  # Compiling may raise.
-            if linear := linearizing.by_programs(_of(function, tensors, wrt), chosen):
+            restricted, is_confirmed = _of(function, tensors, wrt), function is self._confirmed
+            if linear := linearizing.by_programs(restricted, chosen, is_confirmed=is_confirmed):
+                self._confirmed = function
                 return linear
             self.has_compiled = had_compiled
         return super().vjp(function, tensors, wrt)

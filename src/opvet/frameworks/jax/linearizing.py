@@ -29,11 +29,14 @@ def eagerly(function: Restricted, chosen: Mapping[int, Tensor]) -> Linearization
     return Linearization(outputs, list(outputs), _as_pairs_of_reals(pullback), reusable=True)
 
 
-def by_programs(function: Restricted, chosen: Mapping[int, Tensor]) -> Linearization | None:
+def by_programs(
+    function: Restricted, chosen: Mapping[int, Tensor], *, is_confirmed: bool = False
+) -> Linearization | None:
     """Linearize with compiled programs, or return None if they cannot stand for the function.
 
     They give other outputs than the function if it is random or stateful, or if it magnifies its
-    rounding errors.
+    rounding errors. `is_confirmed` says that this has been ruled out at other inputs, which
+    spares compiling the function's primitives for one more dtype.
     """
     arguments, names = list(chosen.values()), list[str]()
 
@@ -44,7 +47,7 @@ def by_programs(function: Restricted, chosen: Mapping[int, Tensor]) -> Lineariza
 
     if (program := traced(flat, arguments)) is None:
         return None
-    own = flat(arguments)
+    own = program.forward(arguments) if is_confirmed else flat(arguments)
     backward = program.backward or _backward_by_rules(flat, arguments, own)
     if backward is None or not _agree(outputs := program.forward(arguments), own):
         return None
