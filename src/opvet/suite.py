@@ -33,6 +33,8 @@ class Task:
     id: str
     """It has the form `group::name`. One worker runs a whole group, in order."""
     run: Callable[[Notes], None]
+    announce: Callable[[], None] = lambda: None
+    """This is called before the previous task runs, so that the work may begin a little early."""
 
     @staticmethod
     def failing(case: str, error: Exception) -> "Task":

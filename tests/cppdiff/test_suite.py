@@ -47,6 +47,14 @@ def test_a_file_with_no_case_left_says_so(opvet, project):
     assert statuses(opvet("diff", "none.cpp", cwd=project)) == {"(file)": "skipped"}
 
 
+def test_only_the_selected_cases_run_and_each_once_on_each_library(opvet, project):
+    log, body = project / "log", 'EXPECT_EQ(system("echo {0} >> \\"$LOG\\""), 0);'
+    cases = (f"TEST(Logged, {name}) {{ {body.format(name)} }}\n" for name in ("A1", "B2", "A3"))
+    (project / "logged.cpp").write_text("".join(cases))
+    assert opvet("diff", "logged.cpp", "-k", "not B2", cwd=project, LOG=str(log)).code == 0
+    assert log.read_text().split() == ["A1", "A1", "A3", "A3"]
+
+
 def test_a_known_difference_passes_until_it_is_gone(opvet, project):
     entries = ["Small.Differs", "Small.Lacking", "Small.Address"]
     with (project / "opvet.toml").open("a") as file:

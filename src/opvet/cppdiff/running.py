@@ -34,10 +34,16 @@ class CaseRunner:
         """Runs with different numbers find different bytes in memory that they never wrote."""
         self._plan, self._timeout, self._first_run = plan, timeout, first_run
         self._symbols: dict[str, Symbols] = {}
+        self._begun: dict[str, list[Future[CaseOutput] | None]] = {}
+
+    def begin(self, case: str) -> None:
+        """Start a case in the background. The next `run` of it takes the results."""
+        self._begun[case] = [self._start(each, case, 0, {}) for each in self._plan.modules]
 
     def run(self, case: str, settings: Mapping[str, str] | None = None) -> list[Side]:
         modules = self._plan.modules
-        started = [self._start(each, case, 0, settings or {}) for each in modules]
+        begun = self._begun.pop(case, None)
+        started = begun or [self._start(each, case, 0, settings or {}) for each in modules]
         return [self._side(each, case, run) for each, run in zip(modules, started, strict=True)]
 
     def find_unstable(self, case: str, sides: Sequence[Side], times: int) -> None:

@@ -2,7 +2,7 @@
 
 import atexit
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -78,8 +78,11 @@ class DiffSuite(Suite):
     def tasks(self) -> Iterator[Task]:
         for plan in self.files:
             runner = CaseRunner(plan, self.timeout, _FIRST_RUN_AFTER_SAVING if self.baseline else 0)
+            file = shown(plan.path)
             for case in plan.cases:
-                yield Task(f"{shown(plan.path)}::{case}", partial(self._check, plan, runner, case))
+                check = partial(self._check, plan, runner, case)
+                announce = partial(self._upcoming.append, partial(runner.begin, case))
+                yield Task(f"{file}::{case}", check, announce)
 
     def close(self) -> None:
         close_hosts()
@@ -107,11 +110,12 @@ class DiffSuite(Suite):
         return failed and Path(self.save).samefile(self.baseline)
 
     def _check(self, plan: FilePlan, runner: CaseRunner, case: str, notes: Notes) -> None:
+        begin_next = self._upcoming.pop() if self._upcoming else None
         written, live = plan.cases[case], runner.run(case)
         best = max(live, key=lambda side: (side.seen.finished, not side.seen.unsupported))
-        for side in live if self.save else [best]:
-            runner.name_apis(case, side)
         if self.save:
+            for side in live:
+                runner.name_apis(case, side)
             runner.find_unstable(case, live, MOST_RERUNS)
             self._keep(plan, case, live)
         pairs = self._pairs(shown(plan.path), written, live)
@@ -120,6 +124,10 @@ class DiffSuite(Suite):
             doubted = [side for x in comparisons if x.found for side in (x.expected, x.actual)]
             times = reruns_for([each for x in comparisons for each in x.found])
             runner.find_unstable(case, [side for side in live if side in doubted], times)
+        if begin_next:  # This case's processes have ended, so two cases never run at once.
+            begin_next()
+        if not self.save:
+            runner.name_apis(case, best)
         self._leave_notes(plan, case, comparisons, notes)
         saved = dict.fromkeys(side for pair in pairs for side in pair if side not in live)
         if cause := symptoms(case, written, [*saved, *live], comparisons):
@@ -143,6 +151,11 @@ class DiffSuite(Suite):
         if names[0] in self.versions:
             return [(saved.get(each.name, saved[names[0]]), each) for each in live]
         return [(saved[names[0]], each) for each in (*list(saved.values())[1:], *live)]
+
+    @cached_property
+    def _upcoming(self) -> list[Callable[[], None]]:
+        """This holds what begins the next case, which runs while the present one is judged."""
+        return []
 
     @cached_property
     def _saved(self) -> SavedResults:

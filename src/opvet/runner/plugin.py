@@ -13,7 +13,7 @@ from opvet.runner.internals import link_to_controller
 from opvet.runner.isolation import file_items
 from opvet.runner.plan import plan_of
 from opvet.runner.shard import GROUPS
-from opvet.runner.tasks import task_items
+from opvet.runner.tasks import TaskItem, task_items
 
 _OWN_THREADS = pytest.StashKey[frozenset[int]]()
 
@@ -44,6 +44,12 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     elif hasattr(config, "workerinput"):
         config.pluginmanager.register(import_module("opvet.runner.workers").InWorker(config))
     return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(nextitem: pytest.Item | None) -> None:
+    if isinstance(nextitem, TaskItem):
+        nextitem.announce()
 
 
 def pytest_collection(session: pytest.Session) -> bool:

@@ -37,6 +37,9 @@ class TaskItem(pytest.Item):
         super().__init__(**options)
         self._task, self.opvet_notes = task, Notes()
 
+    def announce(self) -> None:
+        self._task.announce()
+
     def runtest(self) -> None:
         self._task.run(self.opvet_notes)
 
