@@ -41,7 +41,10 @@ _BOUNDS_CHECK = rb"\g<0> if (\1 >= this->size()) ::opvet::OutOfRange(\1, this->s
 LANGUAGE = ("-std=c++20", "-D_GLIBCXX_USE_CXX11_ABI=1", "-w", "-fno-omit-frame-pointer")
 # With a section for each function, the object says which function refers to what.
 _MODULE = ("-D_GLIBCXX_ASSERTIONS", "-ffunction-sections", "-fdata-sections", "-fplt")
-_CLANG = ("-ferror-limit=0", "-fno-spell-checking", "-fno-caret-diagnostics", "-Wno-narrowing")
+_CLANG = (
+    *("-ferror-limit=0", "-fno-spell-checking", "-fno-caret-diagnostics", "-Wno-narrowing"),
+    *("-gno-column-info", "-fno-addrsig"),  # Nothing reads what these would emit.
+)
 # The cache has checked the module's inputs by content; clang would object to their times.
 _CLANG_MODULES = (
     *("-fmodules", "-fno-implicit-modules", "-fno-implicit-module-maps"),
