@@ -100,3 +100,17 @@ def test_a_wide_layer_norm_in_float32_raises_no_alarm_that_has_to_be_investigate
     assert count_runs(norm, x) <= 40
     lose = scaled_at(kit, x.shape, (20, 4095), 0)
     assert "x[20, 4095]" in fails(check_grad, lambda x: norm(lose(x)), x)
+
+
+def test_a_rotation_that_mixes_only_some_elements_is_not_investigated_but_a_fault_is(fails):
+    def rotate(x):
+        angles = torch.arange(20.0)[:, None] * 0.5 ** torch.arange(150, dtype=x.dtype)
+        cos, sin, (left, right) = angles.cos(), angles.sin(), x.chunk(2, -1)
+        return torch.cat([left * cos - right * sin, right * cos + left * sin], -1)
+
+    kit = Torch()
+    x = kit.tensor(normal(20, 300))
+    assert count_runs(rotate, x) <= 20
+    for place in ((7, 1), (7, 149)):
+        spoil = scaled_at(kit, x.shape, place, 1.001)
+        assert f"x{list(place)}" in fails(check_grad, lambda x, spoil=spoil: rotate(spoil(x)), x)

@@ -277,15 +277,18 @@ def test_a_transformer_layer_under_autocast_passes():
     check_grad(torch.autocast("cpu")(layer), torch.tensor(normal(6, 2, 32)).float(), wrt=0)
 
 
-def test_parameters_under_autocast_are_not_held_to_their_exact_upcast():
+@pytest.mark.parametrize("seed", range(3))
+def test_parameters_under_autocast_are_not_held_to_their_exact_upcast(seed, fails):
     class Residual(torch.nn.Linear):
         def forward(self, x):
             return torch.nn.functional.layer_norm(x + super().forward(x), [32])
 
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        layer = Residual(32, 32)
-    check_grad(torch.autocast("cpu")(layer), torch.tensor(normal(6, 32)).float())
+        torch.manual_seed(seed)
+        layer = torch.autocast("cpu")(Residual(32, 32))
+    x, wrong = torch.tensor(normal(6, 32)).float(), with_gradient_times(Torch(), 1.1)
+    check_grad(layer, x)
+    fails(check_grad, lambda x: layer(wrong(x)), x, wrt=0, kind="gradient")
 
 
 def test_tensors_are_found_inside_a_registered_pytree(fails):

@@ -12,6 +12,7 @@ from opvet.gradient.factors import RandomFactors
 from opvet.gradient.point import Variable
 
 _NARROWER = [precision(np.dtype(kind)) for kind in (np.float32, np.float16, ml_dtypes.bfloat16)]
+_FLOAT32, _FLOAT16, _BFLOAT16 = _NARROWER
 # At steps of two roundings, curvature costs a smooth operator far less of its slope than this.
 _NOISY_SHARE = 1 / 300
 # A step below the tread of any narrower type, as a power of eps, and one far above them all.
@@ -22,10 +23,9 @@ _LEAST_STRAY, _MOST_STRAY = 1 / 32, 64
 
 def inner_precision(variable: Variable, rng: RandomFactors) -> Precision | None:
     """Find the type that the operator rounds to inside, if that is narrower than its inputs'."""
-    single = _NARROWER[0]
     # Where the forward is too flat to show a cast, the noise of the backward still does.
-    noisy = variable.working.bits == 64 and _stray(variable, rng) > single.eps * _LEAST_STRAY
-    return _staircase(variable, rng) or (single if noisy else None)
+    noisy = variable.working.bits == 64 and _stray(variable, rng) > _FLOAT32.eps * _LEAST_STRAY
+    return _staircase(variable, rng) or (_FLOAT32 if noisy else None)
 
 
 def _staircase(variable: Variable, rng: RandomFactors) -> Precision | None:
@@ -34,7 +34,7 @@ def _staircase(variable: Variable, rng: RandomFactors) -> Precision | None:
     if not candidates:
         return None
     if variable.working.bits == 32 and tf32_outputs(variable.point.call):
-        return precision(np.dtype(np.float16))  # Its fraction has the same length.
+        return _FLOAT16  # Its fraction has the same length.
     along = direction(variable, Reach.RELATIVE, rng)
 
     def change(size: float) -> Array:
@@ -54,6 +54,9 @@ def _staircase(variable: Variable, rng: RandomFactors) -> Precision | None:
     found = next((narrow for narrow in candidates if most_move(narrow.eps)), None)
     if found is None:
         return None
+    # Where one jump moves a whole row, bfloat16's treads look as narrow as float16's.
+    if found is _FLOAT16 and _ignores_rounding(variable, _BFLOAT16):
+        return _BFLOAT16
     # Cancellation and rounding to decimals make treads too, so a cast must show itself otherwise.
     cast = _ignores_rounding(variable, found) or rounds_cotangent(variable, found, rng)
     return found if cast else None

@@ -79,8 +79,8 @@ def _worst_groups(sums: Sums) -> list[int]:
 def is_mixing(probe: Probe, sums: Sums) -> bool:
     """Tell whether the worst groups raised their alarms only because the operator mixes groups.
 
-    A normalisation mixes the elements of a row so faintly that most of them pass one by one. For a
-    cotangent on the outputs of one group alone, the probe's identity is exact all the same.
+    A normalisation mixes a row so faintly that most elements pass one by one, and a rotation mixes
+    only some. For a cotangent on one group's outputs alone, the identity is exact all the same.
     """
     variable, width = probe.variable, probe.step.size // sums.groups
     for group in _worst_groups(sums):
@@ -91,7 +91,7 @@ def is_mixing(probe: Probe, sums: Sums) -> bool:
             return False
         others = variable.values * _SHRINKING
         others[group * width : (group + 1) * width] = 0
-        if not variable.change(variable.representable(others))[outputs].any():
+        if not np.nan_to_num(variable.change(variable.representable(others))[outputs]).any():
             return False
     return True
 

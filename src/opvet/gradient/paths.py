@@ -78,6 +78,8 @@ class _Line:
         self._gradient, self._along = gradient, along
         # What takes no part may be NaN, so it is set to zero and not multiplied by zero.
         self._unused, self._unmoved = np.flatnonzero(cotangent == 0), np.flatnonzero(along == 0)
+        # An output near zero is often a difference of larger terms, and is as noisy as they are.
+        self._usual_noise = np.abs(cotangent) * variable.point.typical_rounding
         self._stops: dict[float, _Stop | None] = {}
 
     def integrate(self, share: float) -> Measurement | None:
@@ -99,7 +101,7 @@ class _Line:
         rounding = roundings[0] + roundings[-1]
         # A fourth difference shows an output's noise, and at least the height of any jump.
         fourth = np.abs(sum(weight * it for weight, it in zip(_FOURTH, outputs, strict=True)))
-        jumps = float(fourth[fourth > 2 * SAFETY * rounding].sum())
+        jumps = float(fourth[fourth > 2 * SAFETY * np.maximum(rounding, self._usual_noise)].sum())
         if jumps > SAFETY * curvature:  # No bend explains them, and they may add up further on.
             return None
         underflow = variable.precision.underflow * float(np.abs(steps[-1] - steps[0]).sum())

@@ -208,10 +208,11 @@ class ProbeSchedule:
         tally = finest_tally(probe, self._most_groups, self.coverage.visible)
         while tally.grouping.count > 1 and tally.wrong:
             alarms = sums(probe, tally.grouping)
-            # In a wider type, the groups of an operator that mixes them fail plainly, if at all.
-            if probe.variable.working.bits > 16 or not is_mixing(probe, alarms):
+            mixes = is_mixing(probe, alarms)
+            if not mixes:
                 self._investigate(probe, alarms)
-            if not self._pooled:
+            # In a half type, mixing is as faint as noise, so pooled errors may save the grouping.
+            if not self._pooled and (not mixes or probe.variable.working.bits <= 16):
                 return 0.0
             self._most_groups = tally.grouping.count - 1
             tally = finest_tally(probe, self._most_groups, self.coverage.visible)

@@ -28,8 +28,9 @@ _ROUNDINGS, _SHARE_OF_VARIATION = 16, 1 / 8
 # A slope may be lost altogether, as in a saturated softmax, if it is below this many roundings of
 # the accumulator. For large outputs the limit grows, up to this share of the largest slope.
 _LOST_ROUNDINGS, _LOST_SHARE = 64, 1 / 1024
-# A value that is scaled by this share of `eps` rounds back to itself.
-_BELOW_ROUNDING = 1 / 8
+# A value that moves by the first multiple of `eps` rounds back to itself. The second is float32's
+# usual step, and a change that shows there would show at the first in float64.
+_BELOW_ROUNDING, _ABOVE_ROUNDING = 2.0**-3, 2.0**15
 
 
 class Upcast:
@@ -55,11 +56,17 @@ class Upcast:
         has_slope = any(it is not None and it.any() for it in self._wide_pass.values())
         if not (has_slope and identical(self.narrow.centre, self.wide.centre)):
             return False
-        finer = {}
+        # Outputs that stand still for a step that the narrow dtype holds are merely flat.
+        moves = np.abs(self._change(_ABOVE_ROUNDING)) > self.narrow.rounding
+        return bool(moves.any() and not self._change(_BELOW_ROUNDING).any())
+
+    def _change(self, roundings: float) -> Array:
+        """Return how the wide outputs change when the inputs move by some narrow roundings."""
+        moved = {}
         for index in self.narrow.wrt:
-            share = _BELOW_ROUNDING * precision(self.narrow.call.inputs[index].dtype).eps
-            finer[index] = perturbed(self.wide.call.inputs[index], np.asarray(share))
-        return not self.wide.change(finer).any()
+            share = roundings * precision(self.narrow.call.inputs[index].dtype).eps
+            moved[index] = perturbed(self.wide.call.inputs[index], np.asarray(share))
+        return self.wide.change(moved)
 
     @cached_property
     def _narrow_pass(self) -> Gradients:
