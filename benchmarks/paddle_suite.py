@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/paddle_suite.py PADDLE/test/legacy_test [test_trace_op.py ...]
 
-`paddle_timed.txt` lists the files whose times are published.
+`paddle_timed.txt` and `paddle_other.txt` list the files of the published figures.
 """
 
 import collections

@@ -117,7 +117,7 @@ class Sensitivity:
         """Return the inputs times `1 + sign * size`. None stands for each dtype's least step."""
         return [
             perturbed(array, sign * (precision(array.dtype).eps if size is None else float(size)))
-            if is_inexact(array.dtype)
+            if is_inexact(array.dtype) and size != 0
             else array.copy()
             for array, sign in zip(self._inputs, signs, strict=True)
         ]

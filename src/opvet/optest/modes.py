@@ -38,6 +38,14 @@ _WRONG_DTYPE = re.compile(
 )
 
 
+def _rng_resetter(place: Any) -> Callable[[], None]:
+    """Return a function that puts Paddle's generator back into the state that it has now."""
+    if not isinstance(place, paddle.CPUPlace):
+        return partial(paddle.set_rng_state, paddle.get_rng_state())
+    generator = paddle.base.core.default_cpu_generator()  # `set_rng_state` looks it up each time.
+    return partial(generator.set_state, generator.get_state())
+
+
 class Operator:
     """This is one test's operator on one device. `notes` gathers what was not run, and why."""
 
@@ -48,9 +56,7 @@ class Operator:
         self.has_true_gradient = True
         """This is False once the test has stated a gradient that is not the derivative."""
         # Every run starts from one random state, so that random operators can be differenced.
-        device = "cpu" if isinstance(place, paddle.CPUPlace) else None
-        state = paddle.get_rng_state(device)
-        self.reset_rng: Callable[[], None] = lambda: paddle.set_rng_state(state, device)
+        self.reset_rng = _rng_resetter(place)
         is_ambiguous = len(find_protos(self.spec.op_type)) > 1
         if is_ambiguous and getattr(test, "python_api", None) and not self._has_expected_shapes():
             self.spec = read_spec(test, notes, prefer_yaml=True)
