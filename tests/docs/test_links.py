@@ -52,10 +52,10 @@ def test_the_pages_that_comments_and_messages_name_exist():
 
 
 def test_the_files_of_this_repository_that_the_manual_names_exist():
-    own = r"(?<![\w/-])(?:benchmarks|examples|src/opvet|tests/pinned)/[\w/.-]*\w"
+    own = r"(?<![\w/-])(?:benchmarks|examples|src/opvet|tests/pinned)/[\w/.*-]*\w"
     named = {path for page in PAGES for path in re.findall(own, page.read_text())}
     assert named
-    assert sorted(path for path in named if not (ROOT / path).exists()) == []
+    assert sorted(path for path in named if not any(ROOT.glob(path))) == []
 
 
 def test_the_source_files_that_the_architecture_names_exist():
