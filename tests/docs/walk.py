@@ -60,6 +60,9 @@ def edit(block, folder):
     file = folder / block.path
     assert file.read_text().count(old) == 1, f"{block.path} must hold this once:\n{old}"
     file.write_text(file.read_text().replace(old, new))
+    # Some versions of setuptools miss an edit that comes in the same second as the last build.
+    later = file.stat().st_mtime + 1
+    os.utime(file, (later, later))
 
 
 def shell(command, folder, **variables):
