@@ -35,7 +35,8 @@ def test_the_script_shows_the_fault_without_the_users_files(tmp_path, monkeypatc
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     write("kernels.py", KERNELS)
     check = "opvet.check(kernels.triple, torch.arange(3.0), ref=lambda x: 3 * x, order=0, inputs=1)"
-    assert "Mismatch" in call(sys.executable, "-c", f"import kernels, opvet, torch; {check}").stderr
+    failure = call(sys.executable, "-c", f"import kernels, opvet, torch; {check}").stderr
+    assert "Mismatch" in failure and "replay: TRITON_INTERPRET=1 opvet replay" in failure
     (case,) = Path(".opvet/cases").glob("*.case")
     Path("kernels.py").unlink()
     script = write("script.py", call(*OPVET, "replay", case, "--script").stdout)

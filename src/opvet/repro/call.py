@@ -19,6 +19,7 @@ from opvet.frameworks import owner_of, values_of
 from opvet.frameworks.layout import as_it_is
 from opvet.frameworks.protocol import Tensor
 from opvet.frameworks.spelling import PACKAGES, Spelling, package_of, spelling_of
+from opvet.frameworks.triton import is_interpreter_asked_for
 from opvet.repro.case import CallSource, Code, Input, SavedCase
 from opvet.repro.script import SCRIPT_NAMES, printable
 from opvet.repro.source import Unwritable, Writer, identifier
@@ -136,7 +137,9 @@ def replay_lines(saved: SavedCase) -> tuple[list[str], Path | None]:
         path = saved.write(None)
     except (OSError, UsageError) as error:
         return [f"  the case could not be saved: {error}"], None
-    lines, source = [f"  replay: opvet replay {shlex.quote(str(path))}"], saved.record.recipe
+    setting = "TRITON_INTERPRET=1 " if is_interpreter_asked_for() else ""
+    lines = [f"  replay: {setting}opvet replay {shlex.quote(str(path))}"]
+    source = saved.record.recipe
     if source and (missing := ", ".join(source.live.missing)):
         lines[-1] += "".join(f" {option} MODULE:NAME" for option in needed_options(source))
         advice = "so give an importable function or module as MODULE:NAME"

@@ -20,7 +20,7 @@ from opvet.findings import Finding, Inconclusive
 from opvet.frameworks.patching import patch
 from opvet.frameworks.triton.tuning import configurations
 
-__all__ = ["TESTED", "configurations", "interpreting"]
+__all__ = ["TESTED", "configurations", "interpreting", "is_interpreter_asked_for"]
 
 TESTED = ("3.6", "3.7", "3.8", "3.9")
 
@@ -38,10 +38,13 @@ def interpreting() -> Iterator[None]:
         yield
 
 
+def is_interpreter_asked_for() -> bool:
+    return os.environ.get("TRITON_INTERPRET", "").lower() in _TRUE and bool(find_spec("triton"))
+
+
 def _may_interpret() -> bool:
     """An operator may import Triton only when it is called, so the environment counts too."""
-    is_asked_for = os.environ.get("TRITON_INTERPRET", "").lower() in _TRUE
-    return _INTERPRETER in sys.modules or bool(is_asked_for and find_spec("triton"))
+    return _INTERPRETER in sys.modules or is_interpreter_asked_for()
 
 
 def _patch_interpreter(undo: ExitStack) -> None:
