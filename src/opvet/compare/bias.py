@@ -36,6 +36,8 @@ _SMALL_STEP = 8
 _LEAST_MOVES = 16
 # Below this share of the largest, an element is what float64 has left of terms that cancel.
 _RESIDUE = 2.0**-40
+# An element that is off by this share, which is 16 roundings of bfloat16, was not just rounded.
+_FAR_OFF = 1 / 16
 
 
 def scale_error(actual: Array, expected: Array) -> float:
@@ -53,6 +55,30 @@ def scale_error(actual: Array, expected: Array) -> float:
     weights = 1 / (sizes + typical(sizes, 0.75))
     errors = ((got - wanted) * weights * (wanted * weights).conj()).real
     return float(errors.sum() / ((sizes * weights) ** 2).sum())
+
+
+def _bias(actual: Array, expected: Array) -> float:
+    """Fit the scale error. Elements that are far off count only as far as their total size is.
+
+    A tie that breaks the other way moves a gradient from one element to another, and loses none of
+    it. The fit alone would see only the element that it left.
+    """
+    whole = scale_error(actual, expected)
+    if np.isnan(whole) or not _far_off(_fitted(actual), _fitted(expected)).any():
+        return whole
+    got, wanted = widen(actual), widen(expected)
+    far, finite = _far_off(got, wanted), np.isfinite(got - wanted)
+    gain = (np.abs(got[far]) - np.abs(wanted[far])).sum() / (np.abs(wanted[finite]).sum() or np.inf)
+    near = scale_error(np.where(far, wanted, got).astype(actual.dtype), expected)
+    # Of the two measures of those elements, the smaller counts, and neither if their signs differ.
+    return float(np.median([near, whole, near + gain]))
+
+
+def _far_off(got: Array, wanted: Array) -> Array:
+    """Mark the elements that differ grossly. Which side is the larger one makes no difference."""
+    sizes = np.maximum(np.abs(got), np.abs(wanted))
+    far: Array = np.abs(got - wanted) > _FAR_OFF * (sizes + typical(sizes, 0.75))
+    return far
 
 
 def lost_step(actual: Array, expected: Array, start: Array) -> float | None:
@@ -90,7 +116,7 @@ class Bias:
 
     def may_show(self, actual: Array, expected: Array) -> bool:
         suspect = _SUSPECT_ROUNDINGS * self.working.unit
-        return self.working.bits == 16 and abs(scale_error(actual, expected)) > suspect
+        return self.working.bits == 16 and abs(_bias(actual, expected)) > suspect
 
     def steady(self, output: int, pair: Pair, allowed: float, peer: Array | None) -> float | None:
         """Return the factor by which an output is off, if that is more than is fair and `allowed`.
@@ -98,12 +124,12 @@ class Bias:
         `peer` is what the reference gives in half precision. A bias that it shares is fair too.
         """
         expected = pair.expected
-        draws = [scale_error(pair.actual, expected), *(draw[output] for draw in self._redraws)]
+        draws = [_bias(pair.actual, expected), *(draw[output] for draw in self._redraws)]
         errors = np.array([error for error in draws if np.isfinite(error)])
         unit = self.working.unit
         # A single draw says nothing of its own noise, which may be that of a few roundings.
         spread = errors.std(ddof=1) / np.sqrt(errors.size) if errors.size > 1 else unit
-        shared = 0.0 if peer is None else scale_error(peer, expected) * np.sign(errors.mean())
+        shared = 0.0 if peer is None else _bias(peer, expected) * np.sign(errors.mean())
         certain = abs(errors.mean()) - _CONFIDENCE * spread - allowed - np.fmax(shared, 0)
         # A rounded constant that scales an input has as much effect as scaling that input has.
         if certain <= _FAIR_ROUNDINGS * unit or certain <= self._condition(output, expected) * unit:
@@ -134,7 +160,7 @@ class Bias:
                 results = self.narrow(inputs), self.wide(inputs)
             except Exception:  # The inputs have left the domain.
                 continue
-            draws.append(list(map(scale_error, *results)))
+            draws.append(list(map(_bias, *results)))
         return draws
 
     def _condition(self, output: int, expected: Array) -> float:

@@ -6,6 +6,7 @@ That run is the operator's own upcast, or the user's reference. docs/methods.md 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -15,11 +16,12 @@ from opvet.compare.bias import Bias
 from opvet.compare.device import beside, is_on_device, largest, largest_known
 from opvet.compare.perturb import Sensitivity, perturbed
 from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
-from opvet.compare.scan import Bound, Wrong, scan
+from opvet.compare.scan import Bound, Wrong, error_and_allowance, scan
 from opvet.compare.tolerance import TF32, unordered_sum, within_chain
 from opvet.compare.values import Pair, describe
 from opvet.findings import Finding
 from opvet.frameworks.layout import Layout, contiguous
+from opvet.gradient.contract import gross_misses
 from opvet.gradient.differences import SAFETY, OneSided
 
 # Worst-case roundings of a backward pass. Wide types get more: long sums are kept in them.
@@ -41,12 +43,18 @@ _LIKE_THE_REFERENCE = 2
 # For normal errors, the upper quartile of their sizes is this many medians. A few rows that have
 # lost all their digits would move the quartile itself.
 _UPPER_QUARTILE = 1.7
+# Errors in a smaller share of the elements are not usual. They come from ties that broke otherwise.
+_USUAL_SHARE = 1 / 4
 # Its largest errors may fall on other elements, and are up to this many of its usual ones.
 _LARGEST_OF_USUAL = 16
 # Float64's roundings leave less than this share of its terms in a gradient that is truly zero.
 _CANCELLED = 2.0**-36
 # So many elements are measured one by one, with steps of this share of their size.
 _MOST_KINKS, _BESIDE = 16, 2.0**-26
+# A move by this share of an element is four times the reach of a kink's allowance in bfloat16.
+_OFF_THE_KINK = 1 / 4
+# So many of the allowances come before the first one that a kink can widen.
+_WITHOUT_KINKS = 2
 
 _SINGLE = precision(np.dtype(np.float32))
 
@@ -104,6 +112,16 @@ class Comparison:
 
         `lost` is always allowed.
         """
+        pair = self._pair(index)
+        outcome = self._outcome_here(index, lost)
+        if isinstance(outcome, Wrong) or self.working.bits > 16:
+            return outcome
+        if wrong := self._wrong_off_kinks(index, pair, lost):
+            # The finding needs the elements that were set aside at a kink.
+            self.actual[index], self.expected[index] = pair.actual, pair.expected
+        return wrong or outcome
+
+    def _outcome_here(self, index: int, lost: float) -> Wrong | Allowance:
         if not np.isfinite(self.expected[index].sum()):  # There the standard says nothing.
             self.set_aside(index, ~np.isfinite(self.expected[index]))
         for allowance in self._allowances(index, lost):
@@ -114,8 +132,49 @@ class Comparison:
         if wrong.count <= _MOST_KINKS and self._is_on_kinks(index, wrong.places[0]):
             places = np.arange(self.actual[index].size).reshape(self.actual[index].shape)
             self.set_aside(index, places == wrong.places[0])
-            return self.outcome(index, lost)
+            return self._outcome_here(index, lost)
         return wrong
+
+    def _wrong_off_kinks(self, index: int, pair: Pair, lost: float) -> Wrong | None:
+        """Find the elements that a nearby kink has excused, and that are wrong away from it too.
+
+        In half precision many elements are near a kink, such as half of the maxima of long rows.
+        """
+        actual, expected = pair.actual, pair.expected
+        for allowance in islice(self._allowances(index, lost), _WITHOUT_KINKS):
+            plain = allowance.strict + allowance.chain
+            if not scan(actual, expected, plain, stop=True):
+                return None
+        excused = _beyond(actual, expected, plain)
+        # Neighbours move in opposite directions, which breaks a tie between them.
+        signs = excused * (np.cumsum(excused).reshape(excused.shape) % 2 * 2 - 1)
+        for step in (_OFF_THE_KINK, -_OFF_THE_KINK) if excused.any() else ():
+            moved = self._moved(index, perturbed(self.narrow.call.inputs[index], step * signs))
+            if moved and isinstance(there := moved._outcome_here(index, lost), Wrong):
+                again = _beyond(moved.actual[index], moved.expected[index], there.bound + plain)
+                if wrong := scan(np.where(again & excused, actual, expected), expected, plain):
+                    return wrong
+        return None
+
+    def _moved(self, index: int, values: Array) -> "Comparison | None":
+        """Compare at other values of one input, if both sides still compute the same function."""
+
+        def at(backward: Backward) -> Backward:
+            inputs = list(backward.call.inputs)
+            inputs[index] = values
+            return backward.at(inputs)
+
+        def peer() -> Backward | None:
+            return at(unmoved) if (unmoved := self.peer()) else None
+
+        try:
+            narrow, wide = at(self.narrow), at(self.wide)
+            pairs = ((it, wide.outputs[name]) for name, it in narrow.outputs.items())
+            if any(gross_misses(ours, theirs, typical(theirs, 1)) for ours, theirs in pairs):
+                return None
+            return replace(self, narrow=narrow, wide=wide, peer=peer, given=None, wide_pass=None)
+        except Exception:  # The inputs have left the domain.
+            return None
 
     def _is_on_kinks(self, index: int, place: int) -> bool:
         """Tell whether an element's gradient lies between the slopes at its outputs' kinks.
@@ -216,7 +275,7 @@ class Comparison:
         yield Allowance(strict, chain)
         if self._peer_gradients:
             errors = np.nan_to_num(np.abs(self._peer_gradients[index] - expected), posinf=0)
-            usual = _UPPER_QUARTILE * typical(errors[errors != 0])
+            usual = _usual_error(errors, expected)
             strict += Bound(0, np.asarray(_LIKE_THE_REFERENCE * (errors + usual)))
             chain += Bound(0, _LARGEST_OF_USUAL * usual)
             yield Allowance(strict, chain)
@@ -224,7 +283,7 @@ class Comparison:
         strict += Bound(0, self._jumps[index])
         # Cancellation inside the backward shows as its own noise. That excuses a few elements and
         # never the bulk, or a sum in too narrow a type would excuse itself.
-        most = largest_known(np.abs(expected))
+        most = 2 * largest_known(np.abs(expected))  # Elements of opposite sign may swap at a tie.
         noise = Bound(0, np.minimum(_LAST_DIGITS * self._noise[index], most))
         for moves in self._sensitivity.estimates(self.wrt.index(index), share):
             yield Allowance(strict, chain + Bound(0, moves), noise)
@@ -349,6 +408,19 @@ class Comparison:
     def _headline(self, index: int) -> str:
         call = self.narrow.call
         return wrong_gradient_text(call, call.label(index).title)
+
+
+def _usual_error(errors: Array, expected: Array) -> float:
+    """Estimate the upper quartile of the errors that a sound backward has throughout."""
+    if np.count_nonzero(errors) < _USUAL_SHARE * np.count_nonzero(expected):
+        return 0.0
+    return _UPPER_QUARTILE * typical(errors[errors != 0])
+
+
+def _beyond(actual: Array, expected: Array, bound: Bound) -> Array:
+    """Mark the finite elements that miss a bound."""
+    error, allowed = error_and_allowance(actual, expected, bound)
+    return (error > allowed) & np.isfinite(error)
 
 
 def _nonzero_sample(array: Array) -> Array:
