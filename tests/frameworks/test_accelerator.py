@@ -17,6 +17,7 @@ RANDOM = torch.Generator().manual_seed(0)
 @pytest.fixture(autouse=True)
 def accelerator(monkeypatch):
     monkeypatch.setattr(framework_of(torch.ones(1)), "is_on_accelerator", lambda _: True)
+    RANDOM.manual_seed(0)
 
 
 def tensor(values, dtype=torch.float32):
@@ -161,4 +162,13 @@ def test_a_race_that_loses_additions_does_not_pass_for_atomics(fails, dtype, cou
     x = tensor(normal(count, 64 if dtype is torch.float32 else 512), dtype)
     fails(opvet.check_output, lambda x: atomic_sum(x, 0.01), x, ref=lambda x: x.sum(0))
     fails(opvet.check_output, lambda x: atomic_sum(x[1:]), x, ref=lambda x: x.sum(0))
-    fails(opvet.check_grad, repeating(count, 0.01), x[0])
+    for _ in range(5):
+        fails(opvet.check_grad, repeating(count, 0.01), x[0])
+
+
+@pytest.mark.parametrize(("dtype", "count"), SUMS[1:])
+def test_atomic_sums_that_stay_in_half_precision_for_wider_inputs_pass(dtype, count):
+    lookup = differentiable(
+        lambda row: row.repeat(count, 1), lambda g, row: atomic_sum(g.to(dtype)).to(row.dtype)
+    )
+    opvet.check_grad(lookup, tensor(normal(512), dtype))

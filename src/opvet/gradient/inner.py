@@ -24,7 +24,9 @@ _LEAST_STRAY, _MOST_STRAY = 1 / 32, 64
 def inner_precision(variable: Variable, rng: RandomFactors) -> Precision | None:
     """Find the type that the operator rounds to inside, if that is narrower than its inputs'."""
     # Where the forward is too flat to show a cast, the noise of the backward still does.
-    noisy = variable.working.bits == 64 and _stray(variable, rng) > _FLOAT32.eps * _LEAST_STRAY
+    noisy = variable.working.bits == 64 and (
+        _stray(variable, variable.point.plain_cotangent(rng)) > _FLOAT32.eps * _LEAST_STRAY
+    )
     return _staircase(variable, rng) or (_FLOAT32 if noisy else None)
 
 
@@ -77,12 +79,23 @@ def _rounds_in_part(variable: Variable, narrow: Precision, rng: RandomFactors) -
 
 def rounds_cotangent(variable: Variable, narrow: Precision, rng: RandomFactors) -> bool:
     """Tell whether the backward is linear in the cotangent to just about that precision."""
-    return _LEAST_STRAY < _stray(variable, rng) / narrow.eps < _MOST_STRAY
-
-
-def _stray(variable: Variable, rng: RandomFactors) -> float:
-    """Measure how far the backward is from linear in the cotangent."""
     cotangent = variable.point.plain_cotangent(rng)
+    is_rounded = _LEAST_STRAY < _stray(variable, cotangent) / narrow.eps < _MOST_STRAY
+    return is_rounded and not _races(variable, cotangent, narrow)
+
+
+def _races(variable: Variable, cotangent: Array, narrow: Precision) -> bool:
+    """Tell whether two backward passes differ in a way that narrow roundings cannot explain.
+
+    Roundings repeat exactly. Only atomic sums in the narrow type do not, and they fit that type.
+    """
+    first, second = variable.gradient(cotangent), variable.gradient(cotangent)
+    differ = typical(first - second, 1) > _LEAST_STRAY * narrow.eps * typical(first, 1)
+    return differ and typical(first - first.astype(narrow.real).astype(np.float64), 1) > 0
+
+
+def _stray(variable: Variable, cotangent: Array) -> float:
+    """Measure how far the backward is from linear in the cotangent."""
     gradient = variable.gradient(cotangent)
     scaled = variable.gradient(variable.point.representable(cotangent * INEXACT_FACTOR))
     # By the largest entries: in a saturated operator the small ones are noise in any dtype.
