@@ -155,15 +155,6 @@ def in_float32(function):
     return lambda x: function(x.float() if x.itemsize == 2 else x).to(x.dtype)
 
 
-def with_backward_edit(function, edit):
-    def backward(x, grad):
-        with torch.enable_grad():
-            leaf = x.detach().requires_grad_()
-            return edit(torch.autograd.grad(function(leaf), leaf, grad)[0])
-
-    return Torch().custom(function, backward)
-
-
 SELECTIONS = {
     "router": lambda x: x.sigmoid().topk(8).values,
     "sort": lambda x: (x * 0.9).sort(-1).values,
@@ -176,8 +167,9 @@ SELECTIONS = {
 def test_ties_that_rounding_makes_pass_and_hide_no_scale_error(name, seed, dtype, error, fails):
     select, x = SELECTIONS[name], example(56, 320, dtype, seed)[0]
     check_grad(select, x, against=in_float32(select))
-    scaled = with_backward_edit(select, lambda gradient: gradient * (1 + 2 * error))
-    assert "steady bias" in fails(check_grad, scaled, x, against=in_float32(select))
+    scale = with_gradient_times(Torch(), 1 + 2 * error)
+    text = fails(check_grad, lambda x: select(scale(x)), x, against=in_float32(select))
+    assert "steady bias" in text
 
 
 @pytest.mark.parametrize("roundings", [0, 1, 3])
@@ -186,10 +178,10 @@ def test_ties_that_rounding_makes_pass_and_hide_no_scale_error(name, seed, dtype
 def test_a_wrong_row_is_found_where_its_maximum_is_nearly_tied(dtype, factor, roundings, fails):
     x = example(20, 50, dtype)[0]
     x[7, 3], x[7, 30] = 5, 5 + 4 * roundings * torch.finfo(x.dtype).eps
-    weights = torch.ones(20, 1, dtype=x.dtype).index_fill(0, torch.tensor(7), factor)
-    wrong = with_backward_edit(lambda x: x.max(-1).values, lambda gradient: gradient * weights)
+    scale = with_gradient_times(Torch(), np.where(np.arange(20)[:, None] == 7, factor, 1))
     check_grad(lambda x: x.max(-1).values, x, against=lambda x: x.amax(-1))
-    assert "at x[7, " in fails(check_grad, wrong, x, against=lambda x: x.amax(-1))
+    text = fails(check_grad, lambda x: scale(x).max(-1).values, x, against=lambda x: x.amax(-1))
+    assert "at x[7, " in text
 
 
 def test_a_kernel_is_not_judged_off_a_tie_where_it_computes_another_function():
@@ -204,9 +196,8 @@ def test_one_tie_that_the_reference_breaks_otherwise_in_half_widens_no_other_bou
     x = example(20, 50, "bfloat16")[0]
     x[7, 3] = x[7, 30] = 5
     check_grad(lambda x: x.amax(-1), x, against=reference)
-    weights = torch.ones(20, 1, dtype=x.dtype).index_fill(0, torch.tensor(11), 0)
-    wrong = with_backward_edit(lambda x: x.amax(-1), lambda gradient: gradient * weights)
-    assert "at x[11, " in fails(check_grad, wrong, x, against=reference)
+    scale = with_gradient_times(Torch(), np.where(np.arange(20)[:, None] == 11, 0, 1))
+    assert "at x[11, " in fails(check_grad, lambda x: scale(x).amax(-1), x, against=reference)
 
 
 def test_a_gradient_that_cancels_passes_beside_others_and_proves_nothing_alone(fails):
