@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from opvet.compare.device import Array as Array
 from opvet.compare.device import is_on_device, on_host
@@ -107,6 +108,12 @@ def is_mask(array: Array) -> bool:
     values = widen(sample(array)).real
     masked = values <= -_LEAST_MASK
     return bool(masked.any() and not values[~masked].any() and not np.ptp(values[masked]) > 0)
+
+
+def fits_in(array: Array, dtype: DTypeLike) -> bool:
+    """Tell whether a sample of the values would lose nothing in a narrower real type."""
+    values = sample(array).real
+    return bool(np.array_equal(values.astype(dtype), values, equal_nan=True))
 
 
 def typical(array: Array, quantile: float = 0.5) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from opvet.compare.device import is_on_device
 from opvet.compare.envelope import Envelope
 from opvet.compare.perturb import INPUT_ROUNDINGS, Sensitivity
-from opvet.compare.precision import Array, Precision, precision, sample, typical, widen
+from opvet.compare.precision import Array, Precision, fits_in, precision, sample, typical, widen
 from opvet.compare.scan import Bound, Wrong, scan
 from opvet.findings import UsageError
 
@@ -290,12 +290,7 @@ def _went_through_single(actual: Array, expected: Array, model: ErrorModel) -> b
     """Whether a float64 result was computed in float32. Only its constants may be that narrow."""
     if model.sensitivity is not None:
         return not model.follows_closely()
-    return _fits_single(actual) and not _fits_single(expected)
-
-
-def _fits_single(array: Array) -> bool:
-    values = sample(array).real
-    return bool(np.array_equal(values.astype(np.float32), values, equal_nan=True))
+    return fits_in(actual, np.float32) and not fits_in(expected, np.float32)
 
 
 def _cancelled(expected: Array, model: ErrorModel) -> float | Array:

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from opvet.call.accelerator import tf32_outputs
-from opvet.compare.precision import Array, Precision, precision, typical
+from opvet.compare.precision import Array, Precision, fits_in, precision, typical
 from opvet.gradient.contract import INEXACT_FACTOR
 from opvet.gradient.differences import central, measure
 from opvet.gradient.directions import LARGEST_STEP, Reach, direction
@@ -91,7 +91,7 @@ def _races(variable: Variable, cotangent: Array, narrow: Precision) -> bool:
     """
     first, second = variable.gradient(cotangent), variable.gradient(cotangent)
     differ = typical(first - second, 1) > _LEAST_STRAY * narrow.eps * typical(first, 1)
-    return differ and typical(first - first.astype(narrow.real).astype(np.float64), 1) > 0
+    return differ and not fits_in(first, narrow.real)
 
 
 def _stray(variable: Variable, cotangent: Array) -> float:
