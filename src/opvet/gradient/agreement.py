@@ -6,7 +6,6 @@ That run is the operator's own upcast, or the user's reference. docs/methods.md 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -43,18 +42,16 @@ _LIKE_THE_REFERENCE = 2
 # For normal errors, the upper quartile of their sizes is this many medians. A few rows that have
 # lost all their digits would move the quartile itself.
 _UPPER_QUARTILE = 1.7
-# Errors in a smaller share of the elements are not usual. They come from ties that broke otherwise.
-_USUAL_SHARE = 1 / 4
 # Its largest errors may fall on other elements, and are up to this many of its usual ones.
 _LARGEST_OF_USUAL = 16
+# Errors in a smaller share of the elements are not usual. They come from ties that broke otherwise.
+_USUAL_SHARE = 1 / 4
 # Float64's roundings leave less than this share of its terms in a gradient that is truly zero.
 _CANCELLED = 2.0**-36
 # So many elements are measured one by one, with steps of this share of their size.
 _MOST_KINKS, _BESIDE = 16, 2.0**-26
 # A move by this share of an element is four times the reach of a kink's allowance in bfloat16.
 _OFF_THE_KINK = 1 / 4
-# So many of the allowances come before the first one that a kink can widen.
-_WITHOUT_KINKS = 2
 
 _SINGLE = precision(np.dtype(np.float32))
 
@@ -112,8 +109,10 @@ class Comparison:
 
         `lost` is always allowed.
         """
+        if outcome := self._tightest_outcome(index, lost):
+            return outcome
         pair = self._pair(index)
-        outcome = self._outcome_here(index, lost)
+        outcome = self._wider_outcome(index, lost)
         if isinstance(outcome, Wrong) or self.working.bits > 16:
             return outcome
         if wrong := self._wrong_off_kinks(index, pair, lost):
@@ -122,9 +121,19 @@ class Comparison:
         return wrong or outcome
 
     def _outcome_here(self, index: int, lost: float) -> Wrong | Allowance:
+        return self._tightest_outcome(index, lost) or self._wider_outcome(index, lost)
+
+    def _tightest_outcome(self, index: int, lost: float) -> Wrong | Allowance | None:
+        """Judge a gradient that meets the tightest allowance, as most do. Else return None."""
         if not np.isfinite(self.expected[index].sum()):  # There the standard says nothing.
             self.set_aside(index, ~np.isfinite(self.expected[index]))
-        for allowance in self._allowances(index, lost):
+        allowance = self._tightest_allowance(index, lost)
+        if allowance.misses(self.actual[index], self.expected[index]):
+            return None
+        return self._narrow_sum(index) or allowance
+
+    def _wider_outcome(self, index: int, lost: float) -> Wrong | Allowance:
+        for allowance in self._wider_allowances(index, lost):
             if not (wrong := allowance.misses(self.actual[index], self.expected[index])):
                 return self._narrow_sum(index) or allowance
         self.narrow.require_repeatable()
@@ -141,14 +150,14 @@ class Comparison:
         In half precision many elements are near a kink, such as half of the maxima of long rows.
         """
         actual, expected = pair.actual, pair.expected
-        for allowance in islice(self._allowances(index, lost), _WITHOUT_KINKS):
-            plain = allowance.strict + allowance.chain
-            if not scan(actual, expected, plain, stop=True):
-                return None
+        allowance = self._allowance_without_kinks(index, lost)
+        plain = allowance.strict + allowance.chain
         excused = _beyond(actual, expected, plain)
+        if not excused.any():
+            return None
         # Neighbours move in opposite directions, which breaks a tie between them.
         signs = excused * (np.cumsum(excused).reshape(excused.shape) % 2 * 2 - 1)
-        for step in (_OFF_THE_KINK, -_OFF_THE_KINK) if excused.any() else ():
+        for step in (_OFF_THE_KINK, -_OFF_THE_KINK):
             moved = self._moved(index, perturbed(self.narrow.call.inputs[index], step * signs))
             if moved and isinstance(there := moved._outcome_here(index, lost), Wrong):
                 again = _beyond(moved.actual[index], moved.expected[index], there.bound + plain)
@@ -261,18 +270,23 @@ class Comparison:
             return self.working.unit * _HALF_ROUNDINGS
         return _SINGLE.unit * _SINGLE_ROUNDINGS  # Kernels in float64 hold float32 constants.
 
-    def _allowances(self, index: int, lost: float) -> Iterator[Allowance]:
-        """Yield ever wider allowances. Each costs more to derive than the one before."""
-        actual, expected, share = self.actual[index], self.expected[index], self._share
-        if self._is_long_sum(index):
-            share *= _LONG_SUM_SHARE
-        strict = Bound(self.rtol, 4 * precision(actual.dtype).underflow + lost)
-        chain = Bound(share, share * self.size(index))
-        yield Allowance(strict, chain)
-        strict += Bound(0, self.saved_rounding(index))
+    def _tightest_allowance(self, index: int, lost: float) -> Allowance:
+        share = self._share * (_LONG_SUM_SHARE if self._is_long_sum(index) else 1)
+        strict = Bound(self.rtol, 4 * precision(self.actual[index].dtype).underflow + lost)
+        return Allowance(strict, Bound(share, share * self.size(index)))
+
+    def _allowance_without_kinks(self, index: int, lost: float) -> Allowance:
+        """Return the widest allowance that no kink can have widened."""
+        tightest = self._tightest_allowance(index, lost)
+        strict = tightest.strict + Bound(0, self.saved_rounding(index))
         if self.is_cancelled(index):
             strict += Bound(0, self._share * self._largest_term(index))
-        yield Allowance(strict, chain)
+        return Allowance(strict, tightest.chain)
+
+    def _wider_allowances(self, index: int, lost: float) -> Iterator[Allowance]:
+        """Yield ever wider allowances. Each costs more to derive than the one before."""
+        yield (plain := self._allowance_without_kinks(index, lost))
+        strict, chain, expected = plain.strict, plain.chain, self.expected[index]
         if self._peer_gradients:
             errors = np.nan_to_num(np.abs(self._peer_gradients[index] - expected), posinf=0)
             usual = _usual_error(errors, expected)
@@ -285,7 +299,7 @@ class Comparison:
         # never the bulk, or a sum in too narrow a type would excuse itself.
         most = 2 * largest_known(np.abs(expected))  # Elements of opposite sign may swap at a tie.
         noise = Bound(0, np.minimum(_LAST_DIGITS * self._noise[index], most))
-        for moves in self._sensitivity.estimates(self.wrt.index(index), share):
+        for moves in self._sensitivity.estimates(self.wrt.index(index), plain.chain.relative):
             yield Allowance(strict, chain + Bound(0, moves), noise)
         yield Allowance(strict, chain + self._on_accelerator(index), noise)
 
